@@ -15,6 +15,7 @@ YOKE_API void yoke_options_free(yoke_options *options);
  * Set one option from text, as it would be typed on the command line.
  *
  * @param name In `a_b` or `a-b` form, without leading dashes.
+ * @param value For a list, its items between commas, or a JSON array.
  * @return YOKE_EINVALID for an unknown name or a bad value, or YOKE_EUNSUPPORTED for a Trainer
  *         option that yoke cannot honour. The options are then unchanged.
  */
@@ -36,7 +37,7 @@ YOKE_API int yoke_options_parse(yoke_options *options, const char *command, int 
 /** Owned by the library. Later releases may add fields at the end. */
 typedef struct {
     const char *name;
-    const char *type;          /**< "bool", "int", "number", "text", "size" or "a|b|c" */
+    const char *type;          /**< "bool", "int", "number", "text", "size", "list" or "a|b|c" */
     const char *default_value; /**< NULL if there is none */
     const char *group;         /**< a heading for help texts */
     const char *help;

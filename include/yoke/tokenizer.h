@@ -11,7 +11,8 @@ typedef struct yoke_tokenizer yoke_tokenizer;
  * Load a tokenizer from a folder or by its name on the Hub.
  *
  * @param[out] out The tokenizer, or NULL on failure. Release it with yoke_tokenizer_free().
- * @param options Read for the Hub's settings. NULL means the defaults.
+ * @param options Read for the Hub's settings, `add_tokens`, `add_special_tokens` and
+ *        `chat_template_path`. NULL means the defaults.
  * @return YOKE_ENOTFOUND if there are no tokenizer files there.
  */
 YOKE_API int yoke_tokenizer_load(yoke_tokenizer **out, const char *name_or_path,
@@ -26,6 +27,49 @@ YOKE_API void yoke_tokenizer_free(yoke_tokenizer *tokenizer);
  */
 YOKE_API int yoke_tokenizer_encode(const yoke_tokenizer *tokenizer, const char *text, size_t size,
                                    bool add_special_tokens, int32_t **ids, size_t *count);
+
+/** UTF-8, which may include NUL. */
+typedef struct {
+    const char *data;
+    size_t size;
+} yoke_text;
+
+typedef struct {
+    const yoke_text *first, *second;  /**< `second` is NULL unless it is a pair */
+    bool is_split_into_words;         /**< each of the two is then an array of words */
+    size_t first_words, second_words; /**< the sizes of those arrays */
+    bool add_special_tokens;
+    size_t max_length; /**< the longer text is cut first; 0 means no limit */
+} yoke_encode_request;
+
+typedef struct {
+    int32_t id, type;
+    int32_t sequence, word; /**< which text, and which word of it; -1 around the texts */
+    size_t start, end;      /**< bytes of the text, or of the word if it was split already */
+} yoke_token;
+
+/**
+ * Encode a text or a pair, and say where each token came from.
+ *
+ * @param[out] tokens Release with yoke_free().
+ */
+YOKE_API int yoke_tokenizer_encode_tokens(const yoke_tokenizer *tokenizer,
+                                          const yoke_encode_request *request, yoke_token **tokens,
+                                          size_t *count);
+
+/**
+ * Render the model's Jinja chat template. Encode the result without adding special tokens.
+ *
+ * @param messages JSON: a list of messages, or an object with "messages" and further variables for
+ *        the template, such as "tools".
+ * @param[out] text Ends with a NUL. Release with yoke_free().
+ * @param[out] size Its length without that NUL. May be NULL.
+ * @return YOKE_ENOTFOUND if the model has no template; YOKE_EUNSUPPORTED, naming the construct, if
+ *         the template needs one that yoke lacks.
+ */
+YOKE_API int yoke_tokenizer_apply_chat_template(const yoke_tokenizer *tokenizer,
+                                                const char *messages, bool add_generation_prompt,
+                                                char **text, size_t *size);
 
 /**
  * Decode to valid UTF-8; bytes that form no character become U+FFFD.

@@ -64,3 +64,14 @@ json_t *yk_json_number(double value)
 {
     return isfinite(value) ? json_real(value) : json_null();
 }
+
+int yk_json_put(json_t *object, const char *key, json_t *value)
+{
+    return json_object_set_new(object, key, value) ? yk_fail(YOKE_ENOMEM, "out of memory")
+                                                   : YOKE_OK;
+}
+
+int yk_json_push(json_t *array, json_t *value)
+{
+    return json_array_append_new(array, value) ? yk_fail(YOKE_ENOMEM, "out of memory") : YOKE_OK;
+}

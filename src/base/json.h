@@ -16,4 +16,15 @@ int yk_json_write(const char *folder, const char *name, const json_t *value);
 /* A number, or null where JSON has no spelling for it. */
 json_t *yk_json_number(double value);
 
+/* Sets object[key] and takes over `value`. A NULL value is taken for a failed allocation. */
+int yk_json_put(json_t *object, const char *key, json_t *value);
+int yk_json_push(json_t *array, json_t *value);
+
+/* NULL if the key is absent or null. */
+static inline json_t *yk_json_field(const json_t *object, const char *key)
+{
+    json_t *value = json_object_get(object, key);
+    return json_is_null(value) ? NULL : value;
+}
+
 #endif

@@ -6,11 +6,11 @@
 #include "options/value.h"
 
 /* The text that the value would have on the command line. */
-static char *json_as_argument(const json_t *value)
+static char *json_as_argument(const json_t *value, bool takes_list)
 {
-    if (json_is_array(value) && json_array_size(value) == 0)
+    if (!takes_list && json_is_array(value) && json_array_size(value) == 0)
         return yk_format("none");
-    if (json_is_array(value) && json_array_size(value) == 1)
+    if (!takes_list && json_is_array(value) && json_array_size(value) == 1)
         value = json_array_get(value, 0);
     if (json_is_string(value))
         return yk_format("%s", json_string_value(value));
@@ -31,7 +31,8 @@ static int set_from_json(yoke_options *options, const char *command, const char 
         YK_TRY(yk_list_append(unused, " ", 1));
         return yk_list_append(unused, name, strlen(name));
     }
-    YK_AUTO_FREE char *text = json_as_argument(value);
+    YK_AUTO_FREE char *text =
+        json_as_argument(value, meaning.option && meaning.option->kind == YK_LIST_OF_TEXT);
     return text ? yoke_options_set(options, name, text) : YOKE_ENOMEM;
 }
 
@@ -63,9 +64,34 @@ static bool is_flag(const char *argument)
            strcspn(argument, " \n") >= strcspn(argument, "=");
 }
 
-/* `next` is the following argument, or NULL. Sets `*took_next` if it was this flag's value. */
+static bool is_value(const char *argument, bool may_be_a_file)
+{
+    return !is_flag(argument) && !(may_be_a_file && yk_has_extension(argument, ".json"));
+}
+
+/* Several values become one JSON array. */
+static int set_list(yoke_options *options, const char *name, const char *const *values, int count)
+{
+    json_auto_t *items = json_array();
+    for (int i = 0; i < count; i++)
+        if (json_array_append_new(items, json_string(values[i])) != 0)
+            return yk_fail(YOKE_EINVALID, "--%s takes UTF-8 text", name);
+    YK_AUTO_FREE char *text = json_as_argument(items, true);
+    return text ? yoke_options_set(options, name, text) : YOKE_ENOMEM;
+}
+
+/* Another command's flag is let through only where it asks for nothing. */
+static bool asks_for_nothing(yk_option_name meaning, const char *value)
+{
+    const char *usual = meaning.option->info.default_value;
+    if (!usual && meaning.option->kind == YK_BOOL)
+        usual = "false";
+    return value && usual && yk_value_is_among(value, usual) != meaning.negated;
+}
+
+/* `rest` are the `left` arguments after the flag. Sets `*taken` to how many were its values. */
 static int set_from_flag(yoke_options *options, const char *command, const char *flag,
-                         const char *next, bool *took_next)
+                         const char *const *rest, int left, int *taken)
 {
     const char *equals = strchr(flag, '=');
     YK_AUTO_FREE char *name = yk_format("%.*s", (int)strcspn(flag + 2, "="), flag + 2);
@@ -73,25 +99,29 @@ static int set_from_flag(yoke_options *options, const char *command, const char 
         return YOKE_ENOMEM;
     yk_option_name meaning;
     YK_TRY(yk_option_look_up(name, &meaning));
-    if (meaning.option && !yk_command_takes(command, meaning.option))
-        return yk_fail(YOKE_EINVALID, "--%s does not apply to %s; see yoke %s --help", name,
-                       command, command);
-    if (equals)
-        return yoke_options_set(options, name, equals + 1);
-
     bool may_stand_alone = !meaning.option || meaning.option->kind == YK_BOOL;
-    *took_next = next && !is_flag(next) && !(may_stand_alone && yk_has_extension(next, ".json"));
-    return yoke_options_set(options, name, *took_next ? next : may_stand_alone ? "true" : NULL);
+    bool is_list = meaning.option && meaning.option->kind == YK_LIST_OF_TEXT;
+    *taken = !equals && left > 0 && is_value(rest[0], may_stand_alone);
+    while (is_list && *taken && *taken < left && is_value(rest[*taken], true))
+        ++*taken;
+    const char *value = equals ? equals + 1 : *taken ? rest[0] : may_stand_alone ? "true" : NULL;
+
+    if (meaning.option && !yk_command_takes(command, meaning.option))
+        return asks_for_nothing(meaning, value)
+                   ? YOKE_OK
+                   : yk_fail(YOKE_EINVALID, "--%s does not apply to %s; see yoke %s --help", name,
+                             command, command);
+    return *taken > 1 ? set_list(options, name, rest, *taken)
+                      : yoke_options_set(options, name, value);
 }
 
 int yoke_options_parse(yoke_options *options, const char *command, int argc,
                        const char *const *argv)
 {
     for (int i = 0; i < argc; i++) {
-        bool took_next = false;
+        int taken = 0;
         if (is_flag(argv[i]))
-            YK_TRY(set_from_flag(options, command, argv[i], i + 1 < argc ? argv[i + 1] : NULL,
-                                 &took_next));
+            YK_TRY(set_from_flag(options, command, argv[i], argv + i + 1, argc - i - 1, &taken));
         else if (yk_has_extension(argv[i], ".json"))
             YK_TRY(read_json_file(options, command, argv[i]));
         else
@@ -99,7 +129,7 @@ int yoke_options_parse(yoke_options *options, const char *command, int argc,
                            "unexpected argument '%s'; options start with --, and a value with "
                            "spaces needs quotes",
                            argv[i]);
-        i += took_next;
+        i += taken;
     }
     return YOKE_OK;
 }

@@ -9,8 +9,12 @@ enum {
     EVAL = 2,
     GENERATE = 4,
     TOKENIZE = 8,
-    MODEL_USERS = TRAIN | EVAL | GENERATE,
-    DATA_USERS = TRAIN | EVAL | TOKENIZE,
+    PREDICT = 16,
+    MERGE = 32,
+    MODEL_USERS = TRAIN | EVAL | PREDICT | GENERATE,
+    GENERATORS = MODEL_USERS,
+    DATA_USERS = TRAIN | EVAL | PREDICT | TOKENIZE,
+    LOADERS = MODEL_USERS | TOKENIZE | MERGE,
 };
 
 enum { LONGEST_NAME = 63 };
@@ -21,6 +25,7 @@ enum { LONGEST_NAME = 63 };
     .info.type = "number", .kind = YK_NUMBER, .least = (from), .most = (to)
 #define TYPE_SIZE .info.type = "size", .kind = YK_SIZE
 #define TYPE_TEXT .info.type = "text", .kind = YK_TEXT
+#define TYPE_LIST .info.type = "list", .kind = YK_LIST_OF_TEXT
 #define TYPE_CHOICE(choices) .info.type = (choices), .kind = YK_CHOICE
 
 #define ENTRY(field, type, default_text, users, heading, help_text) \
@@ -40,11 +45,17 @@ static const struct {
     {"evaluation_strategy", "eval_strategy"},
     {"no_cuda", "use_cpu"},
     {"use_auth_token", "token"},
+    {"generation_num_beams", "num_beams"},
+    {"text_column_name", "text_column"},
+    {"label_column_name", "label_column"},
+    {"summary_column", "target_column"},
+    {"max_length", "max_seq_length"},
 };
 
 bool yk_command_takes(const char *command, const yk_option *option)
 {
-    static const char *const in_bit_order[] = {"train", "eval", "generate", "tokenize"};
+    static const char *const in_bit_order[] = {"train",    "eval",    "generate",
+                                               "tokenize", "predict", "merge"};
     for (size_t i = 0; command && i < YK_COUNT(in_bit_order); i++)
         if (!strcmp(command, in_bit_order[i]))
             return option->commands >> i & 1;

@@ -4,7 +4,15 @@
 
 #include "options/options.h"
 
-typedef enum { YK_BOOL, YK_INT, YK_NUMBER, YK_SIZE, YK_TEXT, YK_CHOICE } yk_option_kind;
+typedef enum {
+    YK_BOOL,
+    YK_INT,
+    YK_NUMBER,
+    YK_SIZE,
+    YK_TEXT,
+    YK_LIST_OF_TEXT,
+    YK_CHOICE
+} yk_option_kind;
 
 typedef struct {
     yoke_option_info info;

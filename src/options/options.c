@@ -93,3 +93,9 @@ const char *yoke_options_get(const yoke_options *options, const char *name)
     const char *given = options->given[meaning.option - yk_option_table];
     return given ? given : meaning.option->info.default_value;
 }
+
+bool yk_option_is_changed(const yoke_options *options, size_t index)
+{
+    const char *given = options->given[index], *usual = yk_option_table[index].info.default_value;
+    return given && !yk_value_is_among(given, usual ? usual : "");
+}

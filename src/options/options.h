@@ -4,6 +4,7 @@
 
 #include <string.h>
 
+#include "base/json.h"
 #include "options/table.h"
 #include "yoke/options.h"
 
@@ -12,6 +13,7 @@
 #define YK_FIELD_NUMBER(least, most) double
 #define YK_FIELD_SIZE int64_t
 #define YK_FIELD_TEXT const char *
+#define YK_FIELD_LIST const char *
 #define YK_FIELD_CHOICE(choices) const char *
 
 #define YK_OPTION_INDEX(name, ...) YK_OPTION_##name,
@@ -31,6 +33,13 @@ static inline bool yk_evaluates_during_training(const yoke_options *options)
 {
     return options->eval_on_start || !YK_CHOSEN(options, eval_strategy, "no");
 }
+
+/* A list option's value, which is a JSON array of strings or names between commas, as an array.
+ * A NULL value gives an empty one. */
+int yk_option_items(const char *name, const char *value, json_t **items);
+
+/* Whether the option was given, and with another value than its default. */
+bool yk_option_is_changed(const yoke_options *options, size_t index);
 
 /* `options` may be NULL, for the defaults. */
 int yk_options_copy(yoke_options **out, const yoke_options *options);

@@ -7,7 +7,6 @@
 #define NO_TRACKERS "this release logs to the screen and to trainer_state.json only"
 #define NO_UPLOADS "yoke does not upload; run `hf upload` on the output folder"
 #define ONE_DEVICE "this release trains on one device"
-#define ONLY_CLM "this release trains all the weights of a causal language model, and nothing else"
 #define ONLY_FILES "yoke reads local files; use --train_file"
 #define PYTORCH_ONLY "it tunes a part of the Python stack that yoke does not have, so remove it"
 #define PRECISION "choose the precision with --fp32, --bf16 or --fp16, and --save_dtype"
@@ -16,7 +15,6 @@ static const yk_refusal refusals[] = {
     {"lr_scheduler_kwargs", "{}", NOT_YET},
     {"optim_args", "", NOT_YET},
     {"optim_target_modules", "", NOT_YET},
-    {"label_smoothing_factor", "0", NOT_YET},
     {"gradient_checkpointing", "false", NOT_YET},
     {"gradient_checkpointing_kwargs", "", NOT_YET},
     {"neftune_noise_alpha", "", NOT_YET},
@@ -35,8 +33,12 @@ static const yk_refusal refusals[] = {
     {"max_memory", "", NOT_YET},
     {"weight_column", "", NOT_YET},
     {"encoding", "", NOT_YET},
-    {"num_beams", "1", NOT_YET},
     {"num_return_sequences", "1", NOT_YET},
+    {"generation_config", "", NOT_YET},
+    {"use_dora", "false", NOT_YET},
+    {"packing", "false", NOT_YET},
+    {"label_all_tokens", "false", NOT_YET},
+    {"return_entity_level_metrics", "false", NOT_YET},
     {"debug", "", NOT_YET},
 
     {"save_strategy", "no", NO_CHECKPOINTS},
@@ -90,23 +92,6 @@ static const yk_refusal refusals[] = {
     {"fsdp_config", "", ONE_DEVICE},
     {"deepspeed", "", ONE_DEVICE},
 
-    {"do_predict", "false", ONLY_CLM},
-    {"test_file", "", ONLY_CLM},
-    {"label_column", "", ONLY_CLM},
-    {"source_column", "", ONLY_CLM},
-    {"target_column", "", ONLY_CLM},
-    {"source_prefix", "", ONLY_CLM},
-    {"mlm_probability", "", ONLY_CLM},
-    {"predict_with_generate", "false", ONLY_CLM},
-    {"generation_max_length", "", ONLY_CLM},
-    {"generation_num_beams", "", ONLY_CLM},
-    {"generation_config", "", ONLY_CLM},
-    {"use_peft", "false", ONLY_CLM},
-    {"lora_r", "", ONLY_CLM},
-    {"lora_alpha", "", ONLY_CLM},
-    {"lora_dropout", "", ONLY_CLM},
-    {"lora_target_modules", "", ONLY_CLM},
-
     {"dataset_name", "", ONLY_FILES},
     {"dataset_config_name", "", ONLY_FILES},
     {"streaming", "false", ONLY_FILES},
@@ -146,13 +131,15 @@ static const yk_refusal refusals[] = {
     {"torch_dtype", "float32", PRECISION},
 
     {"auto_find_batch_size", "false", "yoke cuts each step into passes that fit, so remove it"},
-    {"prediction_loss_only", "true|false", "evaluation computes only the loss"},
     {"full_determinism", "true|false", "runs always repeat exactly"},
     {"logging_nan_inf_filter", "false", "yoke never hides a loss that is not finite"},
-    {"save_safetensors", "true", "yoke writes safetensors only"},
-    {"max_seq_length", "", "use --block_size"},
+    {"ignore_mismatched_sizes", "true", "new labels always get a new output layer"},
+    {"ignore_pad_token_for_loss", "true", "yoke never pads"},
+    {"assistant_only_loss", "true", "sft learns the replies alone; clm learns a whole text"},
+    {"completion_only_loss", "true", "sft learns the replies alone; clm learns a whole text"},
+    {"source_lang", "", "name the key with --source_column, as in translation.en"},
+    {"target_lang", "", "name the key with --target_column, as in translation.de"},
     {"pad_to_max_length", "false", "yoke never pads, so remove it"},
-    {"max_length", "", "use --max_new_tokens"},
 };
 
 const yk_refusal *yk_refusal_at(size_t index)

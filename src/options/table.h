@@ -6,20 +6,28 @@
 
 /* clang-format off */
 #define YK_OPTIONS(X) \
-    X(model_name_or_path, TEXT, NULL, MODEL_USERS | TOKENIZE, "Model", \
+    X(model_name_or_path, TEXT, NULL, LOADERS, "Model", \
       "A model's name on the Hub, or a local folder.") \
-    X(config_name, TEXT, NULL, MODEL_USERS | TOKENIZE, "Model", \
+    X(config_name, TEXT, NULL, LOADERS, "Model", \
       "Where to take config.json from. Without a model, the weights are random.") \
-    X(tokenizer_name, TEXT, NULL, MODEL_USERS | TOKENIZE, "Model", \
+    X(tokenizer_name, TEXT, NULL, LOADERS, "Model", \
       "Where to take the tokenizer from, if not from the model.") \
-    X(model_revision, TEXT, "main", MODEL_USERS | TOKENIZE, "Model", \
+    X(model_revision, TEXT, "main", LOADERS, "Model", \
       "The branch, tag or commit to download.") \
-    X(cache_dir, TEXT, NULL, MODEL_USERS | TOKENIZE, "Model", \
+    X(cache_dir, TEXT, NULL, LOADERS, "Model", \
       "The download cache, if not the standard Hugging Face one.") \
-    X(token, TEXT, NULL, MODEL_USERS | TOKENIZE, "Model", \
+    X(token, TEXT, NULL, LOADERS, "Model", \
       "The Hub access token, if not HF_TOKEN or the stored one.") \
-    X(task, CHOICE("clm"), "clm", DATA_USERS, "Model", \
-      "What the model learns: clm predicts the next token.") \
+    X(base_model_name_or_path, TEXT, NULL, LOADERS, "Model", \
+      "The model under a LoRA adapter, if not the one that the adapter names.") \
+    X(task, CHOICE("auto|clm|mlm|seq2seq|sft|classification|token-classification"), "auto", \
+      DATA_USERS, "Model", "What the model learns. auto goes by the config and the data's keys.") \
+    X(add_tokens, LIST, NULL, TRAIN | TOKENIZE, "Model", \
+      "Words to add to the tokenizer. The embedding grows to hold them.") \
+    X(add_special_tokens, LIST, NULL, TRAIN | TOKENIZE, "Model", \
+      "The same, for markers that are never normalized or masked, and not shown in output.") \
+    X(chat_template_path, TEXT, NULL, DATA_USERS | GENERATE, "Model", \
+      "A Jinja file to use, and to save, in place of the model's chat template.") \
     X(dropout, NUMBER(0, 0.999), NULL, TRAIN | EVAL, "Model", \
       "Replaces every dropout rate of the config for this run.") \
     \
@@ -27,21 +35,46 @@
       "The text or JSON Lines file to train on.") \
     X(validation_file, TEXT, NULL, TRAIN | EVAL, "Data", \
       "The text or JSON Lines file to score.") \
+    X(test_file, TEXT, NULL, TRAIN | PREDICT, "Data", \
+      "The text or JSON Lines file to make predictions for.") \
     X(validation_split_percentage, NUMBER(0, 99), "5", TRAIN, "Data", \
       "The share of rows held out from the start of the training file, if this option or " \
       "evaluation is asked for and there is no validation file.") \
     X(block_size, INT(1, INT32_MAX), NULL, DATA_USERS, "Data", \
-      "The most tokens in a row of text. Default: 1024, or the model's limit if lower.") \
+      "The most tokens in a row of text. Default: 1024, or the model's limit if lower; " \
+      "128 for classification.") \
+    X(max_seq_length, INT(1, INT32_MAX), NULL, DATA_USERS, "Data", \
+      "The same limit, under the name that the scripts for encoders give it.") \
     X(line_by_line, BOOL, "false", DATA_USERS, "Data", \
-      "Make each non-blank line a row, with EOS appended, instead of cutting blocks.") \
+      "Make each non-blank line a row, instead of cutting blocks. For clm it ends with EOS.") \
     X(keep_linebreaks, BOOL, "true", DATA_USERS, "Data", \
       "Keep a text file's line breaks when joining its lines into blocks.") \
     X(text_column, TEXT, NULL, DATA_USERS, "Data", \
       "The JSON key that holds the text. Default: text, or else the first key.") \
+    X(text_pair_column, TEXT, NULL, DATA_USERS, "Data", \
+      "The key of a pair's second text. Default: text_pair, sentence2 or hypothesis, if any.") \
+    X(label_column, TEXT, NULL, DATA_USERS, "Data", \
+      "The key of the label. Default: label or labels; for words also ner_tags or tags.") \
+    X(do_regression, BOOL, NULL, DATA_USERS, "Data", \
+      "Treat labels as quantities, not classes. Default: if any has a decimal point.") \
+    X(source_column, TEXT, NULL, DATA_USERS, "Data", \
+      "For seq2seq, the key of the input. Default: source, prompt or text.") \
+    X(target_column, TEXT, NULL, DATA_USERS, "Data", \
+      "For seq2seq, the key of the output. Default: target, completion or summary.") \
+    X(source_prefix, TEXT, NULL, DATA_USERS | GENERATE, "Data", \
+      "For seq2seq, text to put before each input, such as \"summarize: \".") \
+    X(max_source_length, INT(1, INT32_MAX), "1024", DATA_USERS, "Data", \
+      "For seq2seq, the most tokens in an input.") \
+    X(max_target_length, INT(1, INT32_MAX), "128", DATA_USERS, "Data", \
+      "For seq2seq, the most tokens in an output.") \
+    X(mlm_probability, NUMBER(1e-9, 1), "0.15", TRAIN | EVAL, "Data", \
+      "For mlm, the share of tokens to predict.") \
     X(max_train_samples, INT(1, INT64_MAX), NULL, TRAIN | TOKENIZE, "Data", \
       "Use only the first rows of the training data.") \
     X(max_eval_samples, INT(1, INT64_MAX), NULL, TRAIN | EVAL, "Data", \
       "Use only the first rows of the validation data.") \
+    X(max_predict_samples, INT(1, INT64_MAX), NULL, TRAIN | PREDICT, "Data", \
+      "Use only the first rows of the test data.") \
     X(train_sampling_strategy, CHOICE("random|sequential"), "random", TRAIN, "Data", \
       "Shuffle each epoch as Trainer does, or keep the file's order.") \
     X(data_seed, INT(0, UINT32_MAX), NULL, TRAIN, "Data", \
@@ -77,37 +110,62 @@
       "Added to AdamW's denominator.") \
     X(max_grad_norm, NUMBER(0, 1e30), "1", TRAIN, "Training", \
       "Clip the gradient to this norm; 0 turns clipping off.") \
+    X(label_smoothing_factor, NUMBER(0, 1), "0", TRAIN | EVAL, "Training", \
+      "The share of each label that is spread evenly over all classes.") \
     X(seed, INT(0, UINT32_MAX), "42", MODEL_USERS, "Training", \
       "Seeds shuffling, dropout, random weights and sampling.") \
+    \
+    X(use_peft, BOOL, "false", TRAIN, "LoRA", \
+      "Freeze the model, and train and save a LoRA adapter.") \
+    X(lora_r, INT(1, 1 << 16), "16", TRAIN, "LoRA", \
+      "The adapter's rank.") \
+    X(lora_alpha, NUMBER(1e-6, 1e6), "32", TRAIN, "LoRA", \
+      "The adapter's output is multiplied by this over the rank.") \
+    X(lora_dropout, NUMBER(0, 0.999), "0.05", TRAIN, "LoRA", \
+      "Dropout on the adapter's input.") \
+    X(lora_target_modules, LIST, NULL, TRAIN, "LoRA", \
+      "The linear layers to adapt, or all-linear. Default: attention's queries and values.") \
+    X(lora_modules_to_save, LIST, NULL, TRAIN, "LoRA", \
+      "Modules to train whole and save with the adapter, besides a classifier.") \
+    X(use_rslora, BOOL, "false", TRAIN, "LoRA", \
+      "Divide by the root of the rank instead.") \
     \
     X(do_train, BOOL, "true", TRAIN, "Evaluation and logging", \
       "As in the example scripts. To score without training, use yoke eval.") \
     X(do_eval, BOOL, NULL, TRAIN | EVAL, "Evaluation and logging", \
       "Evaluate after training. Default: if there is validation data.") \
+    X(do_predict, BOOL, NULL, TRAIN | PREDICT, "Evaluation and logging", \
+      "Write predictions.jsonl after training. Default: if there is a test file.") \
+    X(predict_with_generate, BOOL, "false", TRAIN | EVAL | PREDICT, "Evaluation and logging", \
+      "For seq2seq, also generate in evaluation, and report exact match and ROUGE-L.") \
+    X(prediction_loss_only, BOOL, "false", LOADERS, "Evaluation and logging", \
+      "Report the loss alone, without accuracy or other metrics.") \
     X(eval_strategy, CHOICE("no|steps|epoch"), "no", TRAIN, "Evaluation and logging", \
       "When to evaluate during training as well.") \
     X(eval_steps, NUMBER(1e-9, INT32_MAX), NULL, TRAIN, "Evaluation and logging", \
       "Steps between evaluations; below 1, a share of all steps. Default: logging_steps.") \
     X(eval_on_start, BOOL, "false", TRAIN, "Evaluation and logging", \
       "Evaluate before the first step as well.") \
-    X(per_device_eval_batch_size, INT(1, INT32_MAX), NULL, TRAIN | EVAL, "Evaluation and logging", \
-      "The most rows scored at once. Default: as many as fit a pass.") \
+    X(per_device_eval_batch_size, INT(1, INT32_MAX), NULL, TRAIN | EVAL | PREDICT, \
+      "Evaluation and logging", "The most rows scored at once. Default: as many as fit a pass.") \
     X(logging_strategy, CHOICE("no|steps|epoch"), "steps", TRAIN, "Evaluation and logging", \
       "When to add the loss, gradient norm and learning rate to the log.") \
     X(logging_steps, NUMBER(1e-9, INT32_MAX), "500", TRAIN, "Evaluation and logging", \
       "Steps between log entries; below 1, a share of all steps.") \
     X(logging_first_step, BOOL, "false", TRAIN, "Evaluation and logging", \
       "Log the first step as well.") \
-    X(disable_tqdm, BOOL, "false", TRAIN | EVAL, "Evaluation and logging", \
+    X(disable_tqdm, BOOL, "false", TRAIN | EVAL | PREDICT, "Evaluation and logging", \
       "Show a run's progress as plain lines, even on a terminal.") \
     \
-    X(output_dir, TEXT, "trainer_output", TRAIN | EVAL, "Saving", \
+    X(output_dir, TEXT, "trainer_output", TRAIN | EVAL | MERGE, "Saving", \
       "Where the model and the results go.") \
-    X(overwrite_output_dir, BOOL, "false", TRAIN, "Saving", \
+    X(overwrite_output_dir, BOOL, "false", TRAIN | MERGE, "Saving", \
       "Replace a model that is already there.") \
-    X(save_dtype, CHOICE("float32|bfloat16|float16"), "float32", TRAIN, "Saving", \
+    X(save_dtype, CHOICE("float32|bfloat16|float16"), "float32", TRAIN | MERGE, "Saving", \
       "The type of the saved weights.") \
-    X(max_shard_size, SIZE, "50GB", TRAIN, "Saving", \
+    X(save_safetensors, BOOL, "true", TRAIN | MERGE, "Saving", \
+      "If false, write pytorch_model.bin instead.") \
+    X(max_shard_size, SIZE, "50GB", TRAIN | MERGE, "Saving", \
       "Split the saved weights into files of at most this size.") \
     \
     X(use_cpu, BOOL, "false", MODEL_USERS, "Device", \
@@ -118,23 +176,35 @@
       "Activations and products in bfloat16.") \
     X(fp16, BOOL, "false", MODEL_USERS, "Device", \
       "Activations and products in float16, with loss scaling.") \
-    X(micro_batch_tokens, INT(1, 1 << 24), NULL, TRAIN | EVAL, "Device", \
+    X(micro_batch_tokens, INT(1, 1 << 24), NULL, TRAIN | EVAL | PREDICT, "Device", \
       "The most tokens in one pass; a longer row gets a pass of its own. It changes memory and " \
       "speed, not results.") \
     \
     X(prompt, TEXT, NULL, GENERATE, "Generation", \
-      "The text to continue.") \
-    X(max_new_tokens, INT(1, INT32_MAX), "50", GENERATE, "Generation", \
-      "Stop after this many tokens, unless EOS comes first.") \
-    X(do_sample, BOOL, "false", GENERATE, "Generation", \
+      "The text to continue or answer.") \
+    X(chat, BOOL, NULL, GENERATE, "Generation", \
+      "Give the prompt as a user's message. Default: if the model has a chat template, except " \
+      "for GPT-2.") \
+    X(max_new_tokens, INT(1, INT32_MAX), "50", GENERATORS, "Generation", \
+      "Stop after this many tokens, unless EOS comes first. For a seq2seq file, the default " \
+      "follows max_target_length.") \
+    X(generation_max_length, INT(2, INT32_MAX), NULL, GENERATORS, "Generation", \
+      "For seq2seq, the same limit with the decoder's start token counted.") \
+    X(num_beams, INT(1, 1024), "1", GENERATORS, "Generation", \
+      "Above 1, search this many continuations at once and give the likeliest.") \
+    X(length_penalty, NUMBER(-100, 100), "1", GENERATORS, "Generation", \
+      "A beam's score is divided by its length to this power.") \
+    X(no_repeat_ngram_size, INT(0, INT32_MAX), "0", GENERATORS, "Generation", \
+      "If positive, no run of this many tokens may occur twice.") \
+    X(do_sample, BOOL, "false", GENERATORS, "Generation", \
       "Draw each token at random instead of taking the likeliest.") \
-    X(temperature, NUMBER(1e-6, 1e6), "1", GENERATE, "Generation", \
+    X(temperature, NUMBER(1e-6, 1e6), "1", GENERATORS, "Generation", \
       "When sampling, divides the logits.") \
-    X(top_k, INT(0, INT32_MAX), "50", GENERATE, "Generation", \
+    X(top_k, INT(0, INT32_MAX), "50", GENERATORS, "Generation", \
       "When sampling, keep this many of the likeliest tokens; 0 keeps all.") \
-    X(top_p, NUMBER(0, 1), "1", GENERATE, "Generation", \
+    X(top_p, NUMBER(0, 1), "1", GENERATORS, "Generation", \
       "When sampling, keep the fewest likeliest tokens that reach this probability.") \
-    X(repetition_penalty, NUMBER(1e-6, 1e6), "1", GENERATE, "Generation", \
+    X(repetition_penalty, NUMBER(1e-6, 1e6), "1", GENERATORS, "Generation", \
       "Above 1, makes tokens that are already in the text less likely.")
 /* clang-format on */
 

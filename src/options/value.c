@@ -115,6 +115,30 @@ static int parse_in_range(const yk_option *option, const char *text, void *field
     return YOKE_OK;
 }
 
+static json_t *split_at_commas(const char *text)
+{
+    json_auto_t *items = json_array();
+    for (size_t length; *text; text += length + (text[length] == ',')) {
+        length = strcspn(text, ",");
+        if (json_array_append_new(items, json_stringn(text, length)) != 0)
+            return NULL;
+    }
+    return json_incref(items);
+}
+
+int yk_option_items(const char *name, const char *value, json_t **items)
+{
+    *items = value && *value == '[' ? json_loads(value, 0, NULL) : NULL;
+    if (!*items)
+        *items = split_at_commas(value ? value : "");
+    bool valid = *items != NULL;
+    for (size_t i = 0; i < json_array_size(*items); i++)
+        valid &= json_string_length(json_array_get(*items, i)) > 0;
+    return valid ? YOKE_OK
+                 : yk_fail(YOKE_EINVALID, "--%s takes a list of UTF-8 texts, none of them empty",
+                           name);
+}
+
 int yk_option_parse_value(const yk_option *option, const char *text, yoke_options *options)
 {
     void *field = (char *)options + option->offset;
@@ -137,8 +161,14 @@ int yk_option_parse_value(const yk_option *option, const char *text, yoke_option
             return yk_fail(YOKE_EINVALID, "--%s cannot be '%s'; this release has %s", name, text,
                            option->info.type);
         break;
+    case YK_LIST_OF_TEXT: {
+        json_auto_t *items = NULL;
+        YK_TRY(yk_option_items(name, text, &items));
+        break;
+    }
     case YK_TEXT:
-        if (!*text && option != &yk_option_table[YK_OPTION_prompt])
+        if (!*text && option != &yk_option_table[YK_OPTION_prompt] &&
+            option != &yk_option_table[YK_OPTION_source_prefix])
             return yk_fail(YOKE_EINVALID, "--%s is empty; give it a value or leave it out", name);
         break;
     }

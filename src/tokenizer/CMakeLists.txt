@@ -1,1 +1,1 @@
-yoke_layer(tokenizer yk_hub PkgConfig::pcre2 PkgConfig::utf8proc)
+yoke_layer(tokenizer yk_hub yk_jinja PkgConfig::pcre2 PkgConfig::utf8proc)

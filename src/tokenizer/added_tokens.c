@@ -1,34 +1,5 @@
 #include "tokenizer/added_tokens.h"
 
-static int trie_insert(yk_trie *trie, yk_text text, int32_t index)
-{
-    int32_t node = 0;
-    for (size_t at = 0; at < text.size; at++) {
-        uint8_t byte = text.data[at];
-        trie->starts[byte] |= at == 0;
-        int32_t child = yk_map_get(&trie->edges, node, byte);
-        if (child < 0) {
-            child = (int32_t)trie->edges.count + 1;
-            YK_TRY(yk_map_set(&trie->edges, node, byte, child));
-        }
-        node = child;
-    }
-    return yk_map_set(&trie->ends, node, 0, index);
-}
-
-/* The index of the longest token that starts at `at`, or -1. */
-static int32_t trie_longest(const yk_trie *trie, yk_text text, size_t at)
-{
-    int32_t longest = -1;
-    for (int32_t node = 0; at < text.size; at++) {
-        if ((node = yk_map_get(&trie->edges, node, (uint8_t)text.data[at])) < 0)
-            break;
-        int32_t index = yk_map_get(&trie->ends, node, 0);
-        longest = index < 0 ? longest : index;
-    }
-    return longest;
-}
-
 int yk_added_tokens_insert(yk_added_tokens *added, yk_added_token token, bool normalized)
 {
     int32_t index = (int32_t)added->tokens.count;
@@ -43,19 +14,17 @@ int yk_added_tokens_insert(yk_added_tokens *added, yk_added_token token, bool no
                        "gaps in the vocabulary's ids",
                        YK_QUOTE(text), token.id);
     if (token.single_word && !added->word_character.code)
-        YK_TRY(yk_regex_compile(&added->word_character, "[" YK_REGEX_WORD "]"));
+        YK_TRY(yk_regex_compile(&added->word_character, "[" YK_REGEX_WORD "]", YK_REGEX_ANCHORED));
     YK_TRY(yk_map_set(&added->by_id, token.id, 0, index));
-    return trie_insert(&added->tries[normalized], text, index);
+    return yk_trie_insert(&added->tries[normalized], text, index);
 }
 
 void yk_added_tokens_release(yk_added_tokens *added)
 {
     for (size_t i = 0; i < added->tokens.count; i++)
         free(added->tokens.items[i].text.items);
-    for (size_t i = 0; i < YK_COUNT(added->tries); i++) {
-        free(added->tries[i].edges.slots);
-        free(added->tries[i].ends.slots);
-    }
+    for (size_t i = 0; i < YK_COUNT(added->tries); i++)
+        yk_trie_release(&added->tries[i]);
     free(added->tokens.items);
     free(added->by_id.slots);
     pcre2_code_free(added->word_character.code);
@@ -71,14 +40,12 @@ const yk_added_token *yk_added_tokens_find(const yk_added_tokens *added, int32_t
 static const yk_added_token *search(const yk_added_tokens *added, yk_added_scan *scan)
 {
     const yk_trie *trie = &added->tries[scan->normalized];
-    for (size_t at = scan->searched; trie->ends.count && at < scan->text.size; at++) {
+    for (size_t at = scan->searched; trie->values.count && at < scan->text.size; at++) {
         if (!trie->starts[(uint8_t)scan->text.data[at]])
             continue;
-        int32_t index = trie_longest(trie, scan->text, at);
-        if (index >= 0) {
-            scan->searched = at + added->tokens.items[index].text.count;
+        int32_t index = yk_trie_longest(trie, scan->text, at, &scan->searched);
+        if (index >= 0)
             return &added->tokens.items[index];
-        }
     }
     return NULL;
 }

@@ -2,8 +2,8 @@
 #ifndef YK_TOKENIZER_ADDED_TOKENS_H
 #define YK_TOKENIZER_ADDED_TOKENS_H
 
-#include "tokenizer/map.h"
 #include "tokenizer/regex.h"
+#include "tokenizer/trie.h"
 
 typedef struct {
     yk_bytes text; /* normalized, if the token is */
@@ -11,12 +11,6 @@ typedef struct {
     bool lstrip, rstrip, single_word, special;
     bool skippable; /* left out by skip_special_tokens */
 } yk_added_token;
-
-typedef struct {
-    bool starts[256]; /* the bytes that a token starts with */
-    yk_map edges;     /* node and byte to node; the root is 0 */
-    yk_map ends;      /* node to index of the token that ends there */
-} yk_trie;
 
 typedef struct {
     YK_LIST(yk_added_token) tokens;

@@ -52,18 +52,18 @@ static int encode_chunk(const batch *job, yk_encoder *encoder, chunk *part)
 /* Chunks are taken in order and a taken one is finished, so the first failure is always found. */
 static void work(batch *job, int threads)
 {
-    yk_encoder encoder;
-    int ready = yk_encoder_init(&encoder, job->tokenizer, job->bytes / threads);
+    yk_encoder *encoder;
+    int ready = yk_encoder_new(&encoder, job->tokenizer, job->bytes / threads);
     for (size_t i; !job->stop && (i = job->taken++) < job->chunks.count;) {
         /* Worked on aside, because neighbouring chunks share cache lines. */
         chunk part = job->chunks.items[i];
-        if ((part.status = ready ? ready : encode_chunk(job, &encoder, &part))) {
+        if ((part.status = ready ? ready : encode_chunk(job, encoder, &part))) {
             part.message = strdup(yoke_error_last());
             job->stop = true;
         }
         job->chunks.items[i] = part;
     }
-    yk_encoder_release(&encoder);
+    yk_encoder_free(encoder);
 }
 
 static int collect(const batch *job, yk_ids *ids, size_t *failed)

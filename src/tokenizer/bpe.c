@@ -6,7 +6,7 @@ typedef struct {
     yk_map ranks;    /* left and right id to rank */
     yk_ids products; /* rank to the id that it makes */
     yk_text unknown; /* its data is NULL if unknown characters are dropped */
-    bool fuse_unk, ignore_merges;
+    bool fuse_unk, byte_fallback, ignore_merges;
 } bpe;
 
 static int refuse_unsupported(const json_t *spec)
@@ -14,8 +14,6 @@ static int refuse_unsupported(const json_t *spec)
     const char *setting = NULL;
     if (json_number_value(json_object_get(spec, "dropout")) > 0)
         setting = "dropout";
-    else if (json_is_true(json_object_get(spec, "byte_fallback")))
-        setting = "byte_fallback";
     else if (json_string_length(json_object_get(spec, "continuing_subword_prefix")))
         setting = "continuing_subword_prefix";
     else if (json_string_length(json_object_get(spec, "end_of_word_suffix")))
@@ -70,6 +68,7 @@ static int load(void *state, json_t *spec, yoke_tokenizer *tokenizer)
         self->unknown = yk_text_of_json(json_object_get(spec, "unk_token"));
     YK_TRY(refuse_unsupported(spec));
     YK_TRY(yk_read_flag(spec, "fuse_unk", &self->fuse_unk));
+    YK_TRY(yk_read_flag(spec, "byte_fallback", &self->byte_fallback));
     YK_TRY(yk_read_flag(spec, "ignore_merges", &self->ignore_merges));
     YK_TRY(yk_vocabulary_load(&tokenizer->vocabulary, json_object_get(spec, "vocab")));
 
@@ -92,23 +91,24 @@ static void release(void *state)
     free(self->products.items);
 }
 
-/* Appends one id for each character. */
-static int append_characters(const bpe *self, yk_text word, yk_ids *out)
+/* Appends one id for each character, or for each byte of one that the vocabulary lacks. */
+static int append_characters(const bpe *self, yk_text word, yk_word_tokens *out)
 {
     bool after_unknown = false;
     for (size_t at = 0, end = 0; at < word.size; at = end) {
         yk_text_next(word, &end);
         int32_t id = yk_vocabulary_find(self->vocabulary, yk_text_slice(word, at, end));
-        bool dropped = id < 0 && (!self->unknown.data || (self->fuse_unk && after_unknown));
-        after_unknown = id < 0;
-        if (dropped)
-            continue;
-        if (id < 0 && (id = yk_vocabulary_find(self->vocabulary, self->unknown)) < 0)
-            return yk_fail(YOKE_EINVALID,
-                           "the text needs the unk_token \"%.*s\", which the vocabulary in "
-                           "tokenizer.json lacks",
-                           YK_QUOTE(self->unknown));
-        YK_TRY(yk_list_push(out, id));
+        bool spelled = false;
+        if (id < 0 && self->byte_fallback)
+            YK_TRY(yk_word_tokens_push_bytes(out, self->vocabulary, word, at, end, &spelled));
+        bool unknown = id < 0 && !spelled, fused = unknown && self->fuse_unk && after_unknown;
+        after_unknown = unknown && self->unknown.data;
+        if (fused)
+            out->ends.items[out->ends.count - 1] = (int32_t)end;
+        else if (after_unknown)
+            YK_TRY(yk_vocabulary_need_unknown(self->vocabulary, self->unknown, &id));
+        if (id >= 0)
+            YK_TRY(yk_word_tokens_push(out, id, end));
     }
     return YOKE_OK;
 }
@@ -161,31 +161,29 @@ static void join_pairs(const bpe *self, merger *m)
     }
 }
 
-static int encode(const void *state, yk_text word, yk_bytes *scratch, yk_ids *out)
+static int encode(const void *state, yk_text word, yk_word_tokens *out)
 {
     const bpe *self = state;
     int32_t whole = self->ignore_merges ? yk_vocabulary_find(self->vocabulary, word) : -1;
     if (whole >= 0)
-        return yk_list_push(out, whole);
-    if (word.size >= INT32_MAX)
-        return yk_fail(YOKE_EINVALID, "a word of a gigabyte or more is too long; break it up");
-
-    size_t first = out->count;
+        return yk_word_tokens_push(out, whole, word.size);
     YK_TRY(append_characters(self, word, out));
-    size_t count = out->count - first;
+    size_t count = out->ids.count, kept = 0;
     if (count < 2)
         return YOKE_OK;
 
-    YK_TRY(yk_list_reserve(scratch, 2 * count * (sizeof(uint64_t) + sizeof(int32_t))));
-    merger m = {.ids = out->items + first, .count = (int32_t)count};
-    m.tree = (uint64_t *)scratch->items;
+    YK_TRY(yk_list_reserve(&out->scratch, 2 * count * (sizeof(uint64_t) + sizeof(int32_t))));
+    merger m = {.ids = out->ids.items, .count = (int32_t)count};
+    m.tree = (uint64_t *)out->scratch.items;
     m.previous = (int32_t *)(m.tree + 2 * count);
     m.next = m.previous + count;
     join_pairs(self, &m);
 
-    out->count = first;
-    for (int32_t i = 0; i < m.count; i = m.next[i])
-        out->items[out->count++] = m.ids[i];
+    for (int32_t i = 0; i < m.count; i = m.next[i], kept++) {
+        out->ids.items[kept] = m.ids[i];
+        out->ends.items[kept] = out->ends.items[m.next[i] - 1];
+    }
+    out->ids.count = out->ends.count = kept;
     return YOKE_OK;
 }
 

@@ -38,7 +38,8 @@ static int load_pre_tokenizer(void *state, json_t *spec, yoke_tokenizer *tokeniz
     YK_TRY(load_alphabet(state, spec, tokenizer));
     YK_TRY(yk_read_flag(spec, "add_prefix_space", &self->add_prefix_space));
     YK_TRY(yk_read_flag(spec, "use_regex", &use_regex));
-    return use_regex ? yk_regex_compile(&self->word, word_pattern) : YOKE_OK;
+    tokenizer->needs_spaces = !self->add_prefix_space;
+    return use_regex ? yk_regex_compile(&self->word, word_pattern, YK_REGEX_ANCHORED) : YOKE_OK;
 }
 
 static void release(void *state)
@@ -46,37 +47,44 @@ static void release(void *state)
     pcre2_code_free(((byte_level *)state)->word.code);
 }
 
-/* `out` has room for twice the word's size. */
-static yk_text spell(const byte_level *self, yk_text word, char *out)
+static int spell(const byte_level *self, yk_piece word, yk_rewrite *out)
 {
+    yk_rewrite_clear(out);
+    YK_TRY(yk_list_reserve(&out->bytes, 2 * word.text.size));
+    if (word.origins)
+        YK_TRY(yk_list_reserve(&out->origins, 2 * word.text.size));
+    char *bytes = out->bytes.items;
     size_t size = 0;
-    for (size_t at = 0; at < word.size; at++) {
-        unsigned character = self->character_of[(uint8_t)word.data[at]];
+    for (size_t at = 0; at < word.text.size; at++) {
+        unsigned character = self->character_of[(uint8_t)word.text.data[at]];
         if (character >= 0x80)
-            out[size++] = (char)(0xC0 | character >> 6);
-        out[size++] = (char)(character < 0x80 ? character : 0x80 | (character & 0x3F));
+            bytes[size++] = (char)(0xC0 | character >> 6);
+        bytes[size++] = (char)(character < 0x80 ? character : 0x80 | (character & 0x3F));
+        while (word.origins && out->origins.count < size)
+            out->origins.items[out->origins.count++] = word.origins[at];
     }
-    return (yk_text){out, size};
+    out->bytes.count = size;
+    return YOKE_OK;
 }
 
-static int split(const void *state, yk_encoder *encoder, size_t place, yk_text text)
+static int split(const void *state, yk_encoder *encoder, size_t place, yk_piece piece)
 {
     const byte_level *self = state;
-    yk_bytes *prefixed = &encoder->stage_scratch[place][0];
-    yk_bytes *spelled = &encoder->stage_scratch[place][1];
-    if (self->add_prefix_space && text.data[0] != ' ') {
-        prefixed->count = 0;
-        YK_TRY(yk_list_push(prefixed, ' '));
-        YK_TRY(yk_list_append(prefixed, text.data, text.size));
-        text = yk_text_of_bytes(prefixed);
+    yk_rewrite *prefixed = &encoder->stage_scratch[place][0];
+    yk_rewrite *spelled = &encoder->stage_scratch[place][1];
+    if (self->add_prefix_space && piece.text.data[0] != ' ') {
+        yk_rewrite_clear(prefixed);
+        YK_TRY(yk_rewrite_put_code(prefixed, piece, 0, 1, ' '));
+        YK_TRY(yk_rewrite_keep(prefixed, piece, 0, piece.text.size));
+        piece = yk_rewrite_result(prefixed, piece);
     }
     /* The pattern matches at every character, so each turn moves on. */
-    for (size_t at = 0, end = text.size; at < text.size; at = end) {
+    for (size_t at = 0, end = piece.text.size; at < piece.text.size; at = end) {
         if (self->word.code)
-            YK_TRY(yk_regex_match(&self->word, encoder->match, text, at, &end));
-        YK_TRY(yk_list_reserve(spelled, 2 * (end - at)));
-        yk_text word = spell(self, yk_text_slice(text, at, end), spelled->items);
-        YK_TRY(yk_encoder_emit(encoder, place + 1, word));
+            YK_TRY(yk_regex_match(&self->word, encoder->match, piece.text, at, &end));
+        yk_piece word = yk_piece_slice(piece, at, end);
+        YK_TRY(spell(self, word, spelled));
+        YK_TRY(yk_encoder_emit(encoder, place + 1, yk_rewrite_result(spelled, word)));
     }
     return YOKE_OK;
 }

@@ -1,107 +1,143 @@
-/* The tokenizer classes of `transformers`. Most keep only the vocabulary and the post-processor of
- * tokenizer.json, and build the other stages themselves. */
-#include "tokenizer/files.h"
+/* The tokenizer classes of `transformers`, and how `AutoTokenizer` chooses among them. */
+#include "tokenizer/classes.h"
+
 #include "tokenizer/stage.h"
 
-static json_t *byte_level(bool add_prefix_space)
-{
-    return json_pack("{sssbsbsb}", "type", "ByteLevel", "add_prefix_space", add_prefix_space,
-                     "trim_offsets", true, "use_regex", true);
-}
+#define END_OF_TEXT "\"<|endoftext|>\""
+#define BERT_TOKENS                                                                   \
+    "{\"unk_token\": \"[UNK]\", \"sep_token\": \"[SEP]\", \"pad_token\": \"[PAD]\", " \
+    "\"cls_token\": \"[CLS]\", \"mask_token\": \"[MASK]\"}"
+#define LLAMA_ROLES "\"bos_token\": \"<s>\", \"eos_token\": \"</s>\", \"unk_token\": \"<unk>\""
+#define ROBERTA_TOKENS                                                    \
+    "{" LLAMA_ROLES ", \"sep_token\": \"</s>\", \"cls_token\": \"<s>\", " \
+    "\"pad_token\": \"<pad>\", \"mask_token\": \"<mask>\"}"
 
-static int rebuild_gpt2(yk_tokenizer_files *files)
-{
-    bool add_prefix_space = false;
-    if (yk_read_flag(files->config, "add_prefix_space", &add_prefix_space)) {
-        yk_error_prefix("tokenizer_config.json");
-        return YOKE_EINVALID;
-    }
-    const json_t *model = json_object_get(files->spec, "model");
-    YK_TRY(
-        yk_json_put(files->spec, "model",
-                    json_pack("{sssO?sO?}", "type", "BPE", "vocab", json_object_get(model, "vocab"),
-                              "merges", json_object_get(model, "merges"))));
-    YK_TRY(yk_json_put(files->spec, "normalizer", json_null()));
-    YK_TRY(yk_json_put(files->spec, "pre_tokenizer", byte_level(add_prefix_space)));
-    return yk_json_put(files->spec, "decoder", byte_level(true));
-}
+enum { GENERIC, GPT2, BERT, DISTILBERT, ROBERTA, XLM_ROBERTA, T5, LLAMA, CODE_LLAMA, QWEN2 };
 
-static const yk_tokenizer_class gpt2 = {
-    .name = "GPT2Tokenizer",
-    .default_tokens = "{\"bos_token\": \"<|endoftext|>\", \"eos_token\": \"<|endoftext|>\","
-                      " \"unk_token\": \"<|endoftext|>\", \"pad_token\": null}",
-    .rebuild = rebuild_gpt2,
+static const yk_tokenizer_class classes[] = {
+    /* Saved under its older name, which versions 4 and 5 both know. */
+    [GENERIC] = {.name = "PreTrainedTokenizerFast", .default_tokens = "{}"},
+    [GPT2] = {"GPT2Tokenizer",
+              "{\"bos_token\": " END_OF_TEXT ", \"eos_token\": " END_OF_TEXT
+              ", \"unk_token\": " END_OF_TEXT ", \"pad_token\": null}",
+              YK_VOCAB_AND_MERGES, .rebuild = yk_rebuild_gpt2},
+    [BERT] = {"BertTokenizer", BERT_TOKENS, YK_VOCAB_LINES, yk_rebuild_bert, "cls A sep",
+              "cls A sep | B sep"},
+    [DISTILBERT] = {"DistilBertTokenizer", BERT_TOKENS, YK_VOCAB_LINES, yk_rebuild_bert,
+                    "cls A sep", "cls A sep | B sep"},
+    [ROBERTA] = {"RobertaTokenizer", ROBERTA_TOKENS, YK_VOCAB_AND_MERGES, yk_rebuild_gpt2,
+                 "cls A sep", "cls A sep sep B sep"},
+    [XLM_ROBERTA] = {"XLMRobertaTokenizer", ROBERTA_TOKENS, YK_SENTENCEPIECE,
+                     yk_rebuild_xlm_roberta, "bos A eos", "bos A eos eos B eos"},
+    [T5] = {"T5Tokenizer",
+            "{\"eos_token\": \"</s>\", \"unk_token\": \"<unk>\", \"pad_token\": \"<pad>\"}",
+            YK_SENTENCEPIECE, yk_rebuild_t5, "A eos", "A eos B eos"},
+    [LLAMA] = {"LlamaTokenizer", "{" LLAMA_ROLES "}", .rebuild = yk_rebuild_llama},
+    [CODE_LLAMA] = {"CodeLlamaTokenizer", "{" LLAMA_ROLES "}", YK_TOKENIZER_JSON,
+                    yk_rebuild_code_llama, "bos A", "bos A | bos B"},
+    [QWEN2] = {"Qwen2Tokenizer",
+               "{\"eos_token\": " END_OF_TEXT ", \"unk_token\": " END_OF_TEXT
+               ", \"pad_token\": " END_OF_TEXT "}",
+               YK_VOCAB_AND_MERGES, .rebuild = yk_rebuild_qwen2},
 };
-
-/* Saved under its older name, which versions 4 and 5 both know. */
-static const yk_tokenizer_class generic = {.name = "PreTrainedTokenizerFast",
-                                           .default_tokens = "{}"};
 
 typedef struct {
     const char *name;
-    const yk_tokenizer_class *class;
-} class_entry;
+    int class;
+    bool overrules; /* the class that the files name */
+} model_type;
 
-static const class_entry by_class_name[] = {
-    {"GPT2Tokenizer", &gpt2},
-    {"GPT2TokenizerFast", &gpt2},
-    {"PreTrainedTokenizerFast", &generic},
-    {"TokenizersBackend", &generic},
-    {0},
+static const model_type model_types[] = {
+    {"gpt2", GPT2, false},       {"gpt_neo", GPT2, false},
+    {"gptj", GPT2, false},       {"bert", BERT, false},
+    {"distilbert", BERT, false}, {"roberta", ROBERTA, false},
+    {"t5", T5, false},           {"xlm-roberta", XLM_ROBERTA, false},
+    {"mt5", T5, false},          {"llama", GENERIC, false},
+    {"mistral", GENERIC, true},  {"qwen2", QWEN2, true},
+    {"qwen3", QWEN2, false},
 };
 
-static const class_entry by_model_type[] = {
-    {"gpt2", &gpt2},
-    {"gpt_neo", &gpt2},
-    {"gptj", &gpt2},
-    {0},
-};
-
-/* Leaves `*class` alone if `file` does not have `key`. */
-static int look_up(const class_entry *table, const char *file_name, const json_t *file,
-                   const char *key, const yk_tokenizer_class **class)
+static int refuse(const char *file_name, const char *key, yk_text name)
 {
-    yk_text name = yk_text_of_json(json_object_get(file, key));
+    return yk_fail(YOKE_EUNSUPPORTED,
+                   "%s: the tokenizer of %s \"%.*s\" is not supported; " YK_USE_IDS, file_name, key,
+                   YK_QUOTE(name));
+}
+
+/* Leaves `*class` alone if `file` names none. */
+static int choose_by_name(const char *file_name, const json_t *file, int *class)
+{
+    yk_text name = yk_read_text(file, "tokenizer_class", "");
     if (!name.size)
         return YOKE_OK;
-    while (table->name && strcmp(table->name, name.data) != 0)
-        table++;
-    if (!table->name)
-        return yk_fail(YOKE_EUNSUPPORTED,
-                       "%s: the tokenizer of %s \"%.*s\" is not supported; " YK_USE_IDS, file_name,
-                       key, YK_QUOTE(name));
-    *class = table->class;
-    return YOKE_OK;
+    const char *wanted = !strcmp(name.data, "TokenizersBackend") ? classes[GENERIC].name
+                         : !strncmp(name.data, "MT5", 3)         ? name.data + 1
+                                                                 : name.data;
+    for (*class = 0; *class < (int)YK_COUNT(classes); ++*class) {
+        size_t length = strlen(classes[*class].name);
+        if (!strncmp(wanted, classes[*class].name, length) &&
+            (!wanted[length] || !strcmp(wanted + length, "Fast")))
+            return YOKE_OK;
+    }
+    return refuse(file_name, "tokenizer_class", name);
+}
+
+static int default_for(yk_vocabulary_form form)
+{
+    return form == YK_VOCAB_AND_MERGES ? GPT2
+           : form == YK_VOCAB_LINES    ? BERT
+           : form == YK_SENTENCEPIECE  ? T5
+                                       : GENERIC;
 }
 
 /* An unknown model type is refused even beside a known class, because `AutoTokenizer` overrules
  * the class for some types. */
-static int choose(const yk_tokenizer_files *files, const yk_tokenizer_class **class)
+static int choose(const yk_tokenizer_files *files, int *class)
 {
-    *class = files->has_tokenizer_json ? &generic : &gpt2;
-    YK_TRY(look_up(by_model_type, "config.json", files->model_config, "model_type", class));
+    yk_text name = yk_read_text(files->model_config, "model_type", "");
+    const model_type *type = NULL;
+    for (size_t i = 0; i < YK_COUNT(model_types); i++)
+        if (!strcmp(name.data, model_types[i].name))
+            type = &model_types[i];
+    if (name.size && !type)
+        return refuse("config.json", "model_type", name);
+    *class = type ? type->class : default_for(files->form);
+    if (type && type->overrules)
+        return YOKE_OK;
     if (yk_is_set(json_object_get(files->config, "tokenizer_class")))
-        return look_up(by_class_name, "tokenizer_config.json", files->config, "tokenizer_class",
-                       class);
-    return look_up(by_class_name, "config.json", files->model_config, "tokenizer_class", class);
+        YK_TRY(choose_by_name("tokenizer_config.json", files->config, class));
+    else
+        YK_TRY(choose_by_name("config.json", files->model_config, class));
+
+    /* DeepSeek's models name Llama's class, which would drop their spaces. */
+    const json_t *decoder = json_object_get(files->spec, "decoder");
+    if (*class == LLAMA && !strcmp(yk_read_text(decoder, "type", "").data, "ByteLevel"))
+        *class = GENERIC;
+    return YOKE_OK;
 }
 
 static int keep_spec(yk_tokenizer_files *files)
 {
-    if (!files->has_tokenizer_json)
-        return yk_fail(YOKE_EINVALID,
-                       "the class %s needs a tokenizer.json; add one, or set "
-                       "tokenizer_class to GPT2Tokenizer",
-                       generic.name);
-
     /* Early files do not name their model. */
     json_t *model = json_object_get(files->spec, "model");
-    if (!json_object_get(model, "type") && json_object_get(model, "merges"))
-        YK_TRY(yk_json_put(model, "type", json_string("BPE")));
+    const char *type = json_object_get(model, "merges")                     ? "BPE"
+                       : json_object_get(model, "max_input_chars_per_word") ? "WordPiece"
+                       : json_is_array(json_object_get(model, "vocab"))     ? "Unigram"
+                                                                            : NULL;
+    if (type && !json_object_get(model, "type"))
+        YK_TRY(yk_json_put(model, "type", json_string(type)));
 
     json_t *pad_token = json_object_get(json_object_get(files->spec, "padding"), "pad_token");
     if (pad_token && !json_object_get(files->config, "pad_token"))
         YK_TRY(yk_json_put(files->config, "pad_token", json_incref(pad_token)));
+    return YOKE_OK;
+}
+
+/* Words that stand alone are cut as within a text only if each gets a space. */
+static int add_prefix_space(yk_tokenizer_files *files, int class)
+{
+    if (files->is_for_words && (class == GPT2 || class == ROBERTA))
+        return yk_json_put(files->config, "add_prefix_space", json_true());
     return YOKE_OK;
 }
 
@@ -111,7 +147,15 @@ int yk_tokenizer_class_apply(yk_tokenizer_files *files, const yk_tokenizer_class
         return yk_fail(YOKE_EUNSUPPORTED,
                        "tokenizer_config.json: \"fast_tokenizer_files\" is not supported; remove "
                        "it and name the wanted file tokenizer.json");
-    YK_TRY(choose(files, chosen));
+    int class;
+    YK_TRY(choose(files, &class));
+    *chosen = &classes[class];
+    if (!files->has_tokenizer_json && files->form != (*chosen)->older_form)
+        return yk_fail(class == GENERIC ? YOKE_EINVALID : YOKE_EUNSUPPORTED,
+                       "the class %s needs a tokenizer.json, not %s; add one, as "
+                       "save_pretrained() does, or set tokenizer_class to %s",
+                       (*chosen)->name, files->spec_origin, classes[default_for(files->form)].name);
+    YK_TRY(add_prefix_space(files, class));
     YK_TRY((*chosen)->rebuild ? (*chosen)->rebuild(files) : keep_spec(files));
 
     /* These point at the source's code and files, which a saved copy does not have. */
@@ -121,4 +165,21 @@ int yk_tokenizer_class_apply(yk_tokenizer_files *files, const yk_tokenizer_class
     for (size_t i = 0; i < YK_COUNT(foreign_keys); i++)
         json_object_del(files->config, foreign_keys[i]);
     return yk_json_put(files->config, "tokenizer_class", json_string((*chosen)->name));
+}
+
+int yk_tokenizer_class_finish(yk_tokenizer_files *files, const yk_tokenizer_class *class,
+                              const json_t *roles)
+{
+    YK_TRY(yk_resolve_template(files, roles));
+    if (class->single)
+        YK_TRY(yk_put_template(files, roles, class->single, class->pair));
+    if (class != &classes[ROBERTA])
+        return YOKE_OK;
+    bool trims = true, add_prefix_space = false;
+    YK_TRY(yk_read_flag(files->config, "trim_offsets", &trims));
+    YK_TRY(yk_read_flag(files->config, "add_prefix_space", &add_prefix_space));
+    return yk_json_put(files->spec, "post_processor",
+                       json_pack("{sss[{sssbsb}O]}", "type", "Sequence", "processors", "type",
+                                 "ByteLevel", "trim_offsets", trims, "add_prefix_space",
+                                 add_prefix_space, json_object_get(files->spec, "post_processor")));
 }

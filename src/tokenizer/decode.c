@@ -18,14 +18,13 @@ static int look_up(const yoke_tokenizer *tokenizer, const int32_t *ids, size_t c
     return YOKE_OK;
 }
 
-/* Takes the spaces out of each of these patterns in turn. */
-static void clean_up_spaces(yk_bytes *text)
+void yk_clean_up_spaces(yk_bytes *text, size_t start)
 {
     static const char *const patterns[] = {" .",   " ?",  " !",  " ,",   " ' ",
                                            " n't", " 'm", " 's", " 've", " 're"};
     for (size_t i = 0; i < YK_COUNT(patterns); i++) {
-        size_t length = strlen(patterns[i]), kept = 0, match_end = 0;
-        for (size_t at = 0; at < text->count; at++) {
+        size_t length = strlen(patterns[i]), kept = start, match_end = 0;
+        for (size_t at = start; at < text->count; at++) {
             if (at >= match_end && at + length <= text->count &&
                 !memcmp(text->items + at, patterns[i], length))
                 match_end = at + length;
@@ -48,7 +47,7 @@ static int run_decoder(const yoke_tokenizer *tokenizer, yk_token_texts tokens[2]
         YK_TRY(stages->items[i].kind->decode(stages->items[i].state, &tokens[1], &tokens[0]));
     }
     if (tokenizer->clean_up_spaces)
-        clean_up_spaces(&tokens[0].bytes);
+        yk_clean_up_spaces(&tokens[0].bytes, 0);
     return yk_list_push(&tokens[0].bytes, '\0');
 }
 

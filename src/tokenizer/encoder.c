@@ -10,133 +10,217 @@ struct yk_cached_word {
 
 enum { MAX_CACHED_WORDS = 1 << 16, BYTES_PER_CACHED_WORD = 16 };
 
-int yk_encoder_init(yk_encoder *encoder, const yoke_tokenizer *tokenizer, size_t bytes)
+int yk_encoder_new(yk_encoder **out, const yoke_tokenizer *tokenizer, size_t bytes)
 {
     size_t words = 1;
     while (words < MAX_CACHED_WORDS && words * BYTES_PER_CACHED_WORD < bytes)
         words *= 2;
-    *encoder = (yk_encoder){
-        .tokenizer = tokenizer,
-        .match = pcre2_match_data_create(1, NULL),
-        .cache = yk_alloc(words, sizeof(yk_cached_word)),
-        .cache_size = words,
-    };
+    yk_encoder *encoder = *out = yk_alloc(1, sizeof **out);
+    if (!encoder)
+        return YOKE_ENOMEM;
+    encoder->tokenizer = tokenizer;
+    encoder->match = pcre2_match_data_create(1, NULL);
+    encoder->cache = yk_alloc(words, sizeof(yk_cached_word));
+    encoder->cache_size = words;
     return encoder->match && encoder->cache ? YOKE_OK : yk_fail(YOKE_ENOMEM, "out of memory");
 }
 
-void yk_encoder_release(yk_encoder *encoder)
+void yk_encoder_free(yk_encoder *encoder)
 {
+    if (!encoder)
+        return;
     for (size_t side = 0; side < 2; side++) {
-        free(encoder->normalized[side].items);
+        yk_rewrite_release(&encoder->normalized[side]);
+        free(encoder->sides[side].items);
         for (size_t place = 0; place < YK_MAX_STAGES; place++)
-            free(encoder->stage_scratch[place][side].items);
+            yk_rewrite_release(&encoder->stage_scratch[place][side]);
     }
-    free(encoder->model_scratch.items);
+    free(encoder->word.ids.items);
+    free(encoder->word.ends.items);
+    free(encoder->word.scratch.items);
+    free(encoder->origins.items);
     free(encoder->cache);
     pcre2_match_data_free(encoder->match);
+    free(encoder);
 }
 
-static int encode_word(yk_encoder *encoder, yk_text word)
+static int run_model(yk_encoder *encoder, yk_text word)
 {
-    yk_ids *ids = encoder->ids;
-    size_t first = ids->count;
-    yk_cached_word *entry = NULL;
-    if (word.size <= sizeof entry->text) {
-        entry = &encoder->cache[yk_text_hash(word) & (encoder->cache_size - 1)];
-        if (yk_text_equal(word, (yk_text){entry->text, entry->size})) {
-            /* A copy of fixed size is a few instructions; the excess is overwritten later. */
-            YK_TRY(yk_list_reserve(ids, YK_COUNT(entry->ids)));
-            memcpy(ids->items + first, entry->ids, sizeof entry->ids);
-            ids->count += entry->count;
-            return YOKE_OK;
-        }
-    }
     const yk_stage *model = &encoder->tokenizer->steps[YK_MODEL].items[0];
-    YK_TRY(model->kind->encode(model->state, word, &encoder->model_scratch, ids));
+    if (word.size >= INT32_MAX)
+        return yk_fail(YOKE_EINVALID, "a word of a gigabyte or more is too long; break it up");
+    encoder->word.ids.count = encoder->word.ends.count = 0;
+    return model->kind->encode(model->state, word, &encoder->word);
+}
 
-    size_t count = ids->count - first;
-    if (entry && count && count <= YK_COUNT(entry->ids)) {
-        entry->size = (uint8_t)word.size;
-        entry->count = (uint8_t)count;
-        memcpy(entry->text, word.data, word.size);
-        memcpy(entry->ids, ids->items + first, count * sizeof *entry->ids);
+/* `ends` is read only if the word has origins. */
+static int put_word(yk_encoder *encoder, yk_piece word, const int32_t *ids, const int32_t *ends,
+                    size_t count)
+{
+    if (!encoder->tokens)
+        return yk_list_append(encoder->ids, ids, count);
+    for (size_t i = 0; i < count; i++) {
+        yk_origin at = {0};
+        if (word.origins)
+            at = yk_piece_origin(word, i ? ends[i - 1] : 0, ends[i]);
+        YK_TRY(yk_list_push(
+            encoder->tokens,
+            (yoke_token){.id = ids[i], .word = encoder->words, .start = at.start, .end = at.end}));
     }
+    encoder->words++;
     return YOKE_OK;
 }
 
-int yk_encoder_emit(yk_encoder *encoder, size_t place, yk_text piece)
+static int encode_word(yk_encoder *encoder, yk_piece piece)
+{
+    yk_text word = piece.text;
+    yk_cached_word *entry = NULL;
+    if (word.size <= sizeof entry->text && !piece.origins) {
+        entry = &encoder->cache[yk_text_hash(word) & (encoder->cache_size - 1)];
+        if (yk_text_equal(word, (yk_text){entry->text, entry->size}))
+            return put_word(encoder, piece, entry->ids, NULL, entry->count);
+    }
+    YK_TRY(run_model(encoder, word));
+    const yk_ids *ids = &encoder->word.ids;
+    if (entry && ids->count && ids->count <= YK_COUNT(entry->ids)) {
+        entry->size = (uint8_t)word.size;
+        entry->count = (uint8_t)ids->count;
+        memcpy(entry->text, word.data, word.size);
+        memcpy(entry->ids, ids->items, ids->count * sizeof *entry->ids);
+    }
+    return put_word(encoder, piece, ids->items, encoder->word.ends.items, ids->count);
+}
+
+int yk_encoder_emit(yk_encoder *encoder, size_t place, yk_piece piece)
 {
     const yk_stages *stages = &encoder->tokenizer->steps[YK_PRE_TOKENIZER];
-    if (!piece.size)
+    if (!piece.text.size)
         return YOKE_OK;
     if (place == stages->count)
         return encode_word(encoder, piece);
     return stages->items[place].kind->split(stages->items[place].state, encoder, place, piece);
 }
 
-int yk_normalize(const yoke_tokenizer *tokenizer, yk_bytes buffers[2], yk_text *text)
+int yk_normalize(const yoke_tokenizer *tokenizer, yk_rewrite buffers[2], yk_piece *piece)
 {
     const yk_stages *stages = &tokenizer->steps[YK_NORMALIZER];
     for (size_t i = 0; i < stages->count; i++) {
-        yk_bytes *out = &buffers[i % 2];
-        out->count = 0;
-        YK_TRY(stages->items[i].kind->normalize(stages->items[i].state, *text, out));
-        *text = yk_text_of_bytes(out);
+        yk_rewrite *out = &buffers[i % 2];
+        yk_rewrite_clear(out);
+        YK_TRY(stages->items[i].kind->normalize(stages->items[i].state, *piece, out));
+        *piece = yk_rewrite_result(out, *piece);
     }
     return YOKE_OK;
 }
 
 /* Runs on the raw text, and again on each part of it once that is normalized. */
-static int encode_around_added_tokens(yk_encoder *encoder, yk_text text, bool normalized)
+static int encode_around_added_tokens(yk_encoder *encoder, yk_piece piece, bool normalized)
 {
     const yoke_tokenizer *tokenizer = encoder->tokenizer;
-    yk_added_scan scan = {.text = text, .normalized = normalized};
+    yk_added_scan scan = {.text = piece.text, .normalized = normalized};
     for (;;) {
-        yk_text part;
+        yk_text before;
         int32_t id;
-        YK_TRY(yk_added_tokens_next(&tokenizer->added, &scan, encoder->match, &part, &id));
+        YK_TRY(yk_added_tokens_next(&tokenizer->added, &scan, encoder->match, &before, &id));
+        size_t start = (size_t)(before.data - piece.text.data), end = start + before.size;
+        yk_piece part = yk_piece_slice(piece, start, end);
         if (normalized) {
             YK_TRY(yk_encoder_emit(encoder, 0, part));
-        } else if (part.size) {
+        } else if (before.size) {
             YK_TRY(yk_normalize(tokenizer, encoder->normalized, &part));
             YK_TRY(encode_around_added_tokens(encoder, part, true));
         }
         if (id < 0)
             return YOKE_OK;
-        YK_TRY(yk_list_push(encoder->ids, id));
+        int32_t size = (int32_t)(scan.consumed - end);
+        YK_TRY(put_word(encoder, yk_piece_slice(piece, end, scan.consumed), &id, &size, 1));
     }
+}
+
+static int first_piece(yk_text text, yk_piece *piece)
+{
+    *piece = (yk_piece){.text = {text.size ? text.data : "", text.size}, .is_first = true};
+    return yk_text_validate(piece->text);
 }
 
 int yk_encoder_run(yk_encoder *encoder, yk_text text, bool add_special_tokens, yk_ids *ids)
 {
-    const yk_ids *template = &encoder->tokenizer->template;
-    if (!text.size)
-        text.data = "";
-    YK_TRY(yk_text_validate(text));
+    const yk_template *template = &encoder->tokenizer->templates[0];
+    yk_piece piece;
+    YK_TRY(first_piece(text, &piece));
     encoder->ids = ids;
-    if (!add_special_tokens || !template->count)
-        return encode_around_added_tokens(encoder, text, false);
-    for (size_t i = 0; i < template->count; i++)
-        YK_TRY(template->items[i] == YK_TEMPLATE_TEXT
-                   ? encode_around_added_tokens(encoder, text, false)
-                   : yk_list_push(ids, template->items[i]));
+    encoder->tokens = NULL;
+    for (size_t i = 0; i < template->count; i++) {
+        if (template->items[i].id < 0)
+            YK_TRY(encode_around_added_tokens(encoder, piece, false));
+        else if (add_special_tokens)
+            YK_TRY(yk_list_push(ids, template->items[i].id));
+    }
     return YOKE_OK;
+}
+
+static int mark_origins(yk_encoder *encoder, yk_piece *piece)
+{
+    if (piece->text.size >= INT32_MAX)
+        return yk_fail(YOKE_EINVALID, "a text of two gigabytes or more is too long; break it up");
+    YK_TRY(yk_list_reserve(&encoder->origins, piece->text.size + 1));
+    for (size_t start = 0, end = 0; start < piece->text.size; start = end) {
+        yk_text_next(piece->text, &end);
+        for (size_t at = start; at < end; at++)
+            encoder->origins.items[at] = (yk_origin){(uint32_t)start, (uint32_t)end};
+    }
+    piece->origins = encoder->origins.items;
+    return YOKE_OK;
+}
+
+int yk_encoder_run_tokens(yk_encoder *encoder, yk_text text, bool with_offsets, yk_tokens *tokens)
+{
+    yk_piece piece;
+    YK_TRY(first_piece(text, &piece));
+    if (with_offsets)
+        YK_TRY(mark_origins(encoder, &piece));
+    encoder->tokens = tokens;
+    encoder->words = 0;
+    return encode_around_added_tokens(encoder, piece, false);
 }
 
 int yoke_tokenizer_encode(const yoke_tokenizer *tokenizer, const char *text, size_t size,
                           bool add_special_tokens, int32_t **ids, size_t *count)
 {
     yk_ids list = {0};
-    yk_encoder encoder;
-    int status = yk_encoder_init(&encoder, tokenizer, size);
+    yk_encoder *encoder;
+    int status = yk_encoder_new(&encoder, tokenizer, size);
     if (!status)
         status = yk_list_reserve(&list, 1);
     if (!status)
-        status = yk_encoder_run(&encoder, (yk_text){text, size}, add_special_tokens, &list);
-    yk_encoder_release(&encoder);
+        status = yk_encoder_run(encoder, (yk_text){text, size}, add_special_tokens, &list);
+    yk_encoder_free(encoder);
     if (status)
         free(list.items);
     *ids = status ? NULL : list.items;
     *count = status ? 0 : list.count;
     return status;
+}
+
+int yk_word_tokens_push(yk_word_tokens *out, int32_t id, size_t end)
+{
+    YK_TRY(yk_list_push(&out->ids, id));
+    return yk_list_push(&out->ends, (int32_t)end);
+}
+
+int yk_word_tokens_push_bytes(yk_word_tokens *out, const yk_vocabulary *vocabulary, yk_text word,
+                              size_t start, size_t end, bool *spelled)
+{
+    size_t before = out->ids.count;
+    *spelled = true;
+    for (size_t at = start; at < end && *spelled; at++) {
+        char name[8];
+        snprintf(name, sizeof name, "<0x%02X>", (uint8_t)word.data[at]);
+        int32_t id = yk_vocabulary_find(vocabulary, yk_text_of(name));
+        *spelled = id >= 0;
+        YK_TRY(yk_word_tokens_push(out, id, at + 1));
+    }
+    if (!*spelled)
+        out->ids.count = out->ends.count = before;
+    return YOKE_OK;
 }

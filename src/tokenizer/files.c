@@ -6,17 +6,6 @@
 
 #define NAMED_TEMPLATES "additional_chat_templates"
 
-int yk_json_put(json_t *object, const char *key, json_t *value)
-{
-    return json_object_set_new(object, key, value) ? yk_fail(YOKE_ENOMEM, "out of memory")
-                                                   : YOKE_OK;
-}
-
-int yk_json_push(json_t *array, json_t *value)
-{
-    return json_array_append_new(array, value) ? yk_fail(YOKE_ENOMEM, "out of memory") : YOKE_OK;
-}
-
 static int read_optional(yk_repo *repo, const char *name, bool wanted, json_t **object)
 {
     YK_AUTO_FREE char *path = NULL;
@@ -51,20 +40,40 @@ static int read_merges(const char *path, json_t *merges)
     return YOKE_OK;
 }
 
-/* Tells a tokenizer that yoke cannot read from none at all. */
-static int fail_without_vocabulary(yk_repo *repo)
+/* A token's id is the number of its line. */
+static int read_vocabulary_lines(const char *path, json_t **spec)
 {
-    static const char *const others[] = {"vocab.txt", "spiece.model", "tokenizer.model",
-                                         "sentencepiece.bpe.model"};
-    for (size_t i = 0; i < YK_COUNT(others); i++) {
+    YK_AUTO_FREE char *content = NULL;
+    size_t size = 0;
+    YK_TRY(read_text(path, &content, &size));
+    if (!(*spec = json_pack("{sss{s{}}}", "version", "1.0", "model", "vocab")))
+        return yk_fail(YOKE_ENOMEM, "out of memory");
+    json_t *ids = json_object_get(json_object_get(*spec, "model"), "vocab");
+    json_int_t id = 0;
+    for (size_t at = 0, end; at < size; at = end + 1) {
+        const char *newline = memchr(content + at, '\n', size - at);
+        end = newline ? (size_t)(newline - content) : size;
+        content[yk_text_skip_space_back((yk_text){content, size}, end, at)] = '\0';
+        YK_TRY(yk_json_put(ids, content + at, json_integer(id++)));
+    }
+    return YOKE_OK;
+}
+
+static int read_single_file(yk_tokenizer_files *files, yk_repo *repo)
+{
+    static const char *const names[] = {"vocab.txt", "spiece.model", "sentencepiece.bpe.model",
+                                        "tokenizer.model"};
+    for (size_t i = 0; i < YK_COUNT(names); i++) {
         YK_AUTO_FREE char *path = NULL;
-        YK_TRY(yk_repo_find(repo, others[i], &path));
+        YK_TRY(yk_repo_find(repo, names[i], &path));
+        files->spec_origin = names[i];
+        files->form = i == 0 ? YK_VOCAB_LINES : YK_SENTENCEPIECE;
         if (path)
-            return yk_fail(YOKE_EUNSUPPORTED, "%s: a tokenizer in %s is not supported; " YK_USE_IDS,
-                           yk_repo_name(repo), others[i]);
+            return (i == 0 ? read_vocabulary_lines : yk_read_sentencepiece)(path, &files->spec);
     }
     return yk_fail(YOKE_ENOTFOUND,
-                   "%s has no tokenizer: it needs tokenizer.json, or vocab.json and merges.txt",
+                   "%s has no tokenizer: it needs tokenizer.json, vocab.txt, spiece.model, or "
+                   "vocab.json and merges.txt",
                    yk_repo_name(repo));
 }
 
@@ -75,7 +84,8 @@ static int read_vocabulary_and_merges(yk_tokenizer_files *files, yk_repo *repo)
     YK_TRY(yk_repo_find(repo, "vocab.json", &vocabulary_path));
     YK_TRY(yk_repo_find(repo, "merges.txt", &merges_path));
     if (!vocabulary_path && !merges_path)
-        return fail_without_vocabulary(repo);
+        return read_single_file(files, repo);
+    files->form = YK_VOCAB_AND_MERGES;
     if (!vocabulary_path || !merges_path)
         return yk_fail(YOKE_EINVALID, "%s: %s is missing; add it, or a tokenizer.json",
                        yk_repo_name(repo), merges_path ? "vocab.json" : "merges.txt");
@@ -133,7 +143,36 @@ static int read_chat_templates(yk_tokenizer_files *files, yk_repo *repo)
     return read_chat_template(files, repo, "chat_template.jinja");
 }
 
-int yk_tokenizer_files_read(yk_tokenizer_files *files, yk_repo *repo)
+static int list_new_tokens(json_t *list, const char *option, const char *value, bool special)
+{
+    json_auto_t *tokens = NULL;
+    YK_TRY(yk_option_items(option, value, &tokens));
+    for (size_t i = 0; i < json_array_size(tokens); i++)
+        YK_TRY(yk_json_push(list, json_pack("{sOsbsb}", "content", json_array_get(tokens, i),
+                                            "special", special, "normalized", !special)));
+    return YOKE_OK;
+}
+
+static int apply_options(yk_tokenizer_files *files, const yoke_options *options)
+{
+    files->is_for_words = YK_CHOSEN(options, task, "token-classification");
+    if (!(files->new_tokens = json_array()))
+        return yk_fail(YOKE_ENOMEM, "out of memory");
+    YK_TRY(list_new_tokens(files->new_tokens, "add_tokens", options->add_tokens, false));
+    YK_TRY(list_new_tokens(files->new_tokens, "add_special_tokens", options->add_special_tokens,
+                           true));
+    if (!options->chat_template_path)
+        return YOKE_OK;
+    YK_AUTO_FREE char *content = NULL;
+    size_t size = 0;
+    YK_TRY(read_text(options->chat_template_path, &content, &size));
+    json_object_del(files->config, "chat_template");
+    json_object_clear(files->chat_templates);
+    return yk_json_put(files->chat_templates, "chat_template.jinja",
+                       json_stringn_nocheck(content, size));
+}
+
+int yk_tokenizer_files_read(yk_tokenizer_files *files, yk_repo *repo, const yoke_options *options)
 {
     YK_AUTO_FREE char *path = NULL;
     YK_TRY(yk_repo_find(repo, "tokenizer.json", &path));
@@ -146,7 +185,8 @@ int yk_tokenizer_files_read(yk_tokenizer_files *files, yk_repo *repo)
     bool legacy = !json_object_get(files->config, "added_tokens_decoder");
     YK_TRY(read_optional(repo, "special_tokens_map.json", legacy, &files->special_tokens_map));
     YK_TRY(read_optional(repo, "added_tokens.json", legacy, &files->added_token_ids));
-    return read_chat_templates(files, repo);
+    YK_TRY(read_chat_templates(files, repo));
+    return apply_options(files, options);
 }
 
 void yk_tokenizer_files_release(yk_tokenizer_files *files)
@@ -157,4 +197,5 @@ void yk_tokenizer_files_release(yk_tokenizer_files *files)
     json_decref(files->special_tokens_map);
     json_decref(files->added_token_ids);
     json_decref(files->chat_templates);
+    json_decref(files->new_tokens);
 }

@@ -9,36 +9,51 @@
 /* The remedy for whatever is refused. */
 #define YK_USE_IDS "tokenize the data with `transformers` and give rows of input_ids instead"
 
+/* The files that hold the vocabulary. */
+typedef enum {
+    YK_TOKENIZER_JSON,
+    YK_VOCAB_AND_MERGES,
+    YK_VOCAB_LINES,
+    YK_SENTENCEPIECE,
+} yk_vocabulary_form;
+
 /* An optional file is an empty object if it is missing. */
 typedef struct {
-    json_t *spec;               /* tokenizer.json, or vocab.json and merges.txt in its shape */
+    json_t *spec;               /* tokenizer.json, or the older files in its shape */
     json_t *config;             /* tokenizer_config.json */
     json_t *model_config;       /* config.json */
     json_t *special_tokens_map; /* these two are read only without "added_tokens_decoder" */
     json_t *added_token_ids;    /* added_tokens.json */
     json_t *chat_templates;     /* path inside the folder to text */
     const char *spec_origin;    /* for messages */
+    yk_vocabulary_form form;
     bool has_tokenizer_json;
+
+    /* From the options. */
+    json_t *new_tokens; /* a list, to add after those of the files */
+    bool is_for_words;  /* the texts will be split into words already */
 } yk_tokenizer_files;
 
 /* Release `files` even on failure. */
-int yk_tokenizer_files_read(yk_tokenizer_files *files, yk_repo *repo);
+int yk_tokenizer_files_read(yk_tokenizer_files *files, yk_repo *repo, const yoke_options *options);
 void yk_tokenizer_files_release(yk_tokenizer_files *files);
+
+int yk_read_sentencepiece(const char *path, json_t **spec);
 
 /* The paths, inside `folder`, of its chat templates other than the default one. */
 int yk_list_named_templates(const char *folder, json_t **names);
 
-/* Sets object[key] and takes over `value`. A NULL value is taken for a failed allocation. */
-int yk_json_put(json_t *object, const char *key, json_t *value);
-int yk_json_push(json_t *array, json_t *value);
-
 /* What a class of `transformers` does in code. */
 typedef struct {
     const char *name;
-    const char *default_tokens; /* as a JSON object of roles */
+    const char *default_tokens;    /* as a JSON object of roles */
+    yk_vocabulary_form older_form; /* that it reads where there is no tokenizer.json */
 
     /* Replaces stages of the spec. A class that has none takes tokenizer.json as it is. */
     int (*rebuild)(yk_tokenizer_files *files);
+
+    /* The templates that it puts in place of the spec's, as for yk_put_template(); or NULL. */
+    const char *single, *pair;
 } yk_tokenizer_class;
 
 /* Chooses the class as `AutoTokenizer` does, records it in the config and applies it. */
@@ -47,6 +62,14 @@ int yk_tokenizer_class_apply(yk_tokenizer_files *files, const yk_tokenizer_class
 /* Gives the spec its final "added_tokens", and `roles` the id of each key such as "eos_token". */
 int yk_resolve_tokens(yk_tokenizer_files *files, const yk_tokenizer_class *class,
                       const yk_vocabulary *vocabulary, json_t *roles);
+
+/* Gives the spec its final post-processor, once the roles have their ids. */
+int yk_tokenizer_class_finish(yk_tokenizer_files *files, const yk_tokenizer_class *class,
+                              const json_t *roles);
+
+/* A layout is as in "cls A sep | B sep": roles, the texts, and a bar where type 1 starts. */
+int yk_put_template(yk_tokenizer_files *files, const json_t *roles, const char *single,
+                    const char *pair);
 
 /* Turns add_bos_token and add_eos_token into the spec's post-processor. */
 int yk_resolve_template(yk_tokenizer_files *files, const json_t *roles);

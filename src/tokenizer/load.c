@@ -6,11 +6,13 @@ static bool has_flag(const json_t *entry, const char *flag)
     return json_is_true(json_object_get(entry, flag));
 }
 
-static int load_added_token(yoke_tokenizer *tokenizer, const json_t *entry, yk_bytes buffers[2])
+static int load_added_token(yoke_tokenizer *tokenizer, const json_t *entry, yk_rewrite buffers[2])
 {
-    yk_text content = yk_text_of_json(json_object_get(entry, "content")), text = content;
+    yk_text content = yk_text_of_json(json_object_get(entry, "content"));
+    yk_piece piece = {.text = content};
     if (has_flag(entry, "normalized"))
-        YK_TRY(yk_normalize(tokenizer, buffers, &text));
+        YK_TRY(yk_normalize(tokenizer, buffers, &piece));
+    yk_text text = piece.text;
     yk_added_token token = {
         .id = yk_token_id(json_object_get(entry, "id")),
         .lstrip = has_flag(entry, "lstrip"),
@@ -28,17 +30,17 @@ static int load_added_token(yoke_tokenizer *tokenizer, const json_t *entry, yk_b
 static int load_added_tokens(yoke_tokenizer *tokenizer)
 {
     const json_t *entries = json_object_get(tokenizer->files.spec, "added_tokens");
-    yk_bytes buffers[2] = {0};
+    yk_rewrite buffers[2] = {0};
     int status = YOKE_OK;
     tokenizer->size = tokenizer->vocabulary.id_limit;
     for (size_t i = 0; !status && i < json_array_size(entries); i++)
         status = load_added_token(tokenizer, json_array_get(entries, i), buffers);
-    free(buffers[0].items);
-    free(buffers[1].items);
+    yk_rewrite_release(&buffers[0]);
+    yk_rewrite_release(&buffers[1]);
     return status;
 }
 
-static int read_settings(yoke_tokenizer *tokenizer)
+static int read_settings(yoke_tokenizer *tokenizer, const yk_tokenizer_class *class)
 {
     const json_t *config = tokenizer->files.config;
     bool clean_up = false, even_bpe = false;
@@ -49,7 +51,8 @@ static int read_settings(yoke_tokenizer *tokenizer)
                         &even_bpe));
     bool is_bpe = tokenizer->steps[YK_MODEL].items[0].kind == &yk_bpe;
     tokenizer->clean_up_spaces = clean_up && (even_bpe || !is_bpe);
-    return yk_resolve_template(&tokenizer->files, tokenizer->roles);
+    tokenizer->truncates_left = !strcmp(yk_read_text(config, "truncation_side", "").data, "left");
+    return yk_tokenizer_class_finish(&tokenizer->files, class, tokenizer->roles);
 }
 
 static int build(yoke_tokenizer *tokenizer)
@@ -60,7 +63,7 @@ static int build(yoke_tokenizer *tokenizer)
     YK_TRY(yk_tokenizer_class_apply(&tokenizer->files, &class));
     YK_TRY(yk_stages_load(tokenizer, YK_MODEL));
     YK_TRY(yk_resolve_tokens(&tokenizer->files, class, &tokenizer->vocabulary, tokenizer->roles));
-    int status = read_settings(tokenizer);
+    int status = read_settings(tokenizer, class);
     if (status) {
         yk_error_prefix("tokenizer_config.json");
         return status;
@@ -68,6 +71,7 @@ static int build(yoke_tokenizer *tokenizer)
     for (yk_step step = 0; step < YK_STEP_COUNT; step++)
         if (step != YK_MODEL)
             YK_TRY(yk_stages_load(tokenizer, step));
+    YK_TRY(yk_complete_templates(tokenizer));
     return load_added_tokens(tokenizer);
 }
 
@@ -77,7 +81,9 @@ int yoke_tokenizer_load(yoke_tokenizer **out, const char *name_or_path, const yo
     yk_repo *repo = NULL;
     YK_TRY(yk_repo_open(&repo, name_or_path, options));
     yoke_tokenizer *tokenizer = yk_alloc(1, sizeof *tokenizer);
-    int status = tokenizer ? yk_tokenizer_files_read(&tokenizer->files, repo) : YOKE_ENOMEM;
+    int status = tokenizer ? yk_tokenizer_files_read(&tokenizer->files, repo,
+                                                     yk_options_or_defaults(options))
+                           : YOKE_ENOMEM;
     if (!status && (status = build(tokenizer)))
         yk_error_prefix("%s", yk_repo_name(repo));
     yk_repo_close(repo);
@@ -98,7 +104,8 @@ void yoke_tokenizer_free(yoke_tokenizer *tokenizer)
     yk_vocabulary_release(&tokenizer->vocabulary);
     yk_tokenizer_files_release(&tokenizer->files);
     json_decref(tokenizer->roles);
-    free(tokenizer->template.items);
+    free(tokenizer->templates[0].items);
+    free(tokenizer->templates[1].items);
     free(tokenizer);
 }
 
@@ -112,4 +119,26 @@ int32_t yoke_tokenizer_special_id(const yoke_tokenizer *tokenizer, const char *r
     char key[128];
     snprintf(key, sizeof key, "%s_token", role);
     return yk_token_id(json_object_get(tokenizer->roles, key));
+}
+
+bool yk_tokenizer_is_added(const yoke_tokenizer *tokenizer, int32_t id)
+{
+    return yk_added_tokens_find(&tokenizer->added, id) != NULL;
+}
+
+bool yk_tokenizer_is_special(const yoke_tokenizer *tokenizer, int32_t id)
+{
+    const yk_added_token *token = yk_added_tokens_find(&tokenizer->added, id);
+    return token && token->special;
+}
+
+bool yk_tokenizer_needs_spaces(const yoke_tokenizer *tokenizer)
+{
+    return tokenizer->needs_spaces;
+}
+
+int32_t yk_tokenizer_max_length(const yoke_tokenizer *tokenizer)
+{
+    double most = json_number_value(json_object_get(tokenizer->files.config, "model_max_length"));
+    return most >= 1 && most < INT32_MAX ? (int32_t)most : INT32_MAX;
 }

@@ -52,9 +52,22 @@ static int sort_marks(yk_ids *codes, size_t start, size_t end)
     return YOKE_OK;
 }
 
-/* Orders the decomposed `codes`, composes them if `options` say so, and moves them to `out`. */
-static int flush(yk_ids *codes, utf8proc_option_t options, yk_bytes *out)
+typedef struct {
+    size_t start, end;
+} source;
+
+/* The decomposed characters that later ones may still change, and where in `from` each was. */
+typedef struct {
+    utf8proc_option_t options;
+    yk_piece from;
+    yk_ids codes;
+    YK_LIST(source) sources;
+} converter;
+
+/* Orders the waiting characters, composes them if the options say so, and moves them to `out`. */
+static int flush(converter *c, yk_rewrite *out)
 {
+    yk_ids *codes = &c->codes;
     for (size_t start = 0, end = 0; start < codes->count; start = ++end) {
         while (end < codes->count && combining_class(codes->items[end]))
             end++;
@@ -63,48 +76,67 @@ static int flush(yk_ids *codes, utf8proc_option_t options, yk_bytes *out)
     }
     utf8proc_ssize_t count = (utf8proc_ssize_t)codes->count;
     if (count > 1)
-        count = utf8proc_normalize_utf32(codes->items, count, options);
-    YK_TRY(yk_list_reserve(out, 4 * codes->count));
-    for (utf8proc_ssize_t i = 0; i < count; i++)
-        out->count += utf8proc_encode_char(codes->items[i], (uint8_t *)out->items + out->count);
-    codes->count = 0;
+        count = utf8proc_normalize_utf32(codes->items, count, c->options);
+    for (utf8proc_ssize_t i = 0; i < count; i++) {
+        source at = c->sources.items[i];
+        if ((size_t)count < codes->count)
+            at = (source){c->sources.items[0].start, c->sources.items[codes->count - 1].end};
+        YK_TRY(yk_rewrite_put_code(out, c->from, at.start, at.end, codes->items[i]));
+    }
+    codes->count = c->sources.count = 0;
     return YOKE_OK;
 }
 
-static int convert(utf8proc_option_t options, yk_text text, yk_ids *codes, yk_bytes *out)
+/* Only marks, and the vowels and final consonants of Hangul, reach back to what came before. */
+static bool reaches_back(int32_t code)
 {
-    for (size_t at = 0, end = 0; at < text.size; at = end) {
-        int32_t code = yk_text_next(text, &end);
-        bool inert = is_inert(code);
-
-        /* Nothing reaches back across an ASCII character, so the buffer stays short. */
-        if ((inert || code < 0x80) && codes->count)
-            YK_TRY(flush(codes, options, out));
-        if (inert || (code < 0x80 && (end == text.size || (uint8_t)text.data[end] < 0x80))) {
-            YK_TRY(yk_list_append(out, text.data + at, end - at));
-            continue;
-        }
-        YK_TRY(yk_list_reserve(codes, MAX_DECOMPOSITION));
-        codes->count += utf8proc_decompose_char(code, codes->items + codes->count,
-                                                MAX_DECOMPOSITION, options, NULL);
-    }
-    return flush(codes, options, out);
+    int category = utf8proc_category(code);
+    return category == UTF8PROC_CATEGORY_MN || category == UTF8PROC_CATEGORY_MC ||
+           combining_class(code) || (code >= 0x1161 && code <= 0x11C2);
 }
 
-static int normalize(const void *state, yk_text text, yk_bytes *out)
+static int convert(converter *c, yk_rewrite *out)
 {
-    yk_ids codes = {0};
-    int status = convert(*(const int *)state, text, &codes, out);
-    free(codes.items);
+    yk_text text = c->from.text;
+    for (size_t at = 0, end = 0; at < text.size; at = end) {
+        while (end + 1 < text.size &&
+               ((uint8_t)text.data[end] | (uint8_t)text.data[end + 1]) < 0x80)
+            end++;
+        int32_t code = end > at ? 0 : yk_text_next(text, &end), parts[MAX_DECOMPOSITION];
+        if (code == 0 || is_inert(code)) {
+            YK_TRY(flush(c, out));
+            YK_TRY(yk_rewrite_keep(out, c->from, at, end));
+            continue;
+        }
+        size_t count = utf8proc_decompose_char(code, parts, MAX_DECOMPOSITION, c->options, NULL);
+        if (!reaches_back(parts[0]))
+            YK_TRY(flush(c, out));
+        YK_TRY(yk_list_append(&c->codes, parts, count));
+        for (size_t i = 0; i < count; i++)
+            YK_TRY(yk_list_push(&c->sources, (source){at, end}));
+    }
+    return flush(c, out);
+}
+
+static int normalize(const void *state, yk_piece from, yk_rewrite *out)
+{
+    converter c = {.options = *(const int *)state, .from = from};
+    int status = convert(&c, out);
+    free(c.codes.items);
+    free(c.sources.items);
     return status;
+}
+
+void yk_choose_normal_form(void *state, const char *form)
+{
+    *(int *)state = UTF8PROC_STABLE | (strchr(form, 'K') ? UTF8PROC_COMPAT : 0) |
+                    (strchr(form, 'C') ? UTF8PROC_COMPOSE : UTF8PROC_DECOMPOSE);
 }
 
 static int load(void *state, json_t *spec, yoke_tokenizer *tokenizer)
 {
     (void)tokenizer;
-    const char *form = json_string_value(json_object_get(spec, "type"));
-    *(int *)state = UTF8PROC_STABLE | (strchr(form, 'K') ? UTF8PROC_COMPAT : 0) |
-                    (strchr(form, 'C') ? UTF8PROC_COMPOSE : UTF8PROC_DECOMPOSE);
+    yk_choose_normal_form(state, json_string_value(json_object_get(spec, "type")));
     return YOKE_OK;
 }
 

@@ -7,44 +7,57 @@
 #include "tokenizer/files.h"
 #include "tokenizer/stage.h"
 
-/* Stands for the text's own ids in a template. */
-enum { YK_TEMPLATE_TEXT = -1 };
+/* These stand for a text's own ids in a template. */
+enum { YK_FIRST_TEXT = -1, YK_SECOND_TEXT = -2 };
+
+typedef struct {
+    int32_t id, type;
+} yk_template_item;
+typedef YK_LIST(yk_template_item) yk_template;
 
 struct yoke_tokenizer {
     yk_tokenizer_files files;
     yk_vocabulary vocabulary;
     yk_added_tokens added;
     yk_stages steps[YK_STEP_COUNT];
-    yk_ids template; /* what add_special_tokens gives; empty if it adds nothing */
-    json_t *roles;   /* "eos_token" and the like to ids */
+    yk_template templates[2]; /* for one text, and for a pair */
+    json_t *roles;            /* "eos_token" and the like to ids */
     int32_t size;
-    bool clean_up_spaces;
+    bool clean_up_spaces, trims_offsets, truncates_left, needs_spaces;
 };
+
+/* Gives a tokenizer without a post-processor the templates that add nothing. */
+int yk_complete_templates(yoke_tokenizer *tokenizer);
 
 typedef struct yk_cached_word yk_cached_word;
 
 struct yk_encoder {
     const yoke_tokenizer *tokenizer;
+    yk_tokens *tokens; /* the output; or NULL, and then `ids` is */
     yk_ids *ids;
+    int32_t words; /* in `tokens` so far */
     pcre2_match_data *match;
-    yk_bytes normalized[2], model_scratch;
-    yk_bytes stage_scratch[YK_MAX_STAGES][2]; /* for the pre-tokenizer at each place */
+    YK_LIST(yk_origin) origins;
+    yk_rewrite normalized[2];
+    yk_rewrite stage_scratch[YK_MAX_STAGES][2]; /* for the pre-tokenizer at each place */
+    yk_word_tokens word;
+    yk_tokens sides[2]; /* of a pair, before they are cut and joined */
     yk_cached_word *cache;
     size_t cache_size;
 };
 
-/* `bytes` is about how much text it will see. Release `encoder` even on failure. */
-int yk_encoder_init(yk_encoder *encoder, const yoke_tokenizer *tokenizer, size_t bytes);
-void yk_encoder_release(yk_encoder *encoder);
-
-/* Checks that `text` is UTF-8 and appends its ids. */
+/* Each checks that `text` is UTF-8 and appends to its output; the second adds no special tokens. */
 int yk_encoder_run(yk_encoder *encoder, yk_text text, bool add_special_tokens, yk_ids *ids);
+int yk_encoder_run_tokens(yk_encoder *encoder, yk_text text, bool with_offsets, yk_tokens *tokens);
 
 /* Passes a piece to the pre-tokenizer at `place`, or to the model after the last one. */
-int yk_encoder_emit(yk_encoder *encoder, size_t place, yk_text piece);
+int yk_encoder_emit(yk_encoder *encoder, size_t place, yk_piece piece);
 
-/* Replaces `*text` with its normal form, which may lie in `buffers`. */
-int yk_normalize(const yoke_tokenizer *tokenizer, yk_bytes buffers[2], yk_text *text);
+/* Replaces `*piece` with its normal form, which may lie in `buffers`. */
+int yk_normalize(const yoke_tokenizer *tokenizer, yk_rewrite buffers[2], yk_piece *piece);
+
+/* Takes out the space before punctuation and English contractions, from byte `start` on. */
+void yk_clean_up_spaces(yk_bytes *text, size_t start);
 
 static inline yk_text yk_token_texts_get(const yk_token_texts *tokens, size_t i)
 {

@@ -51,7 +51,14 @@ typedef struct {
     bool native; /* false where the system forbids JIT compiling */
 } yk_regex;
 
-int yk_regex_compile(yk_regex *regex, const char *pattern);
+typedef enum { YK_REGEX_ANCHORED, YK_REGEX_SEARCHES } yk_regex_use;
+
+int yk_regex_compile(yk_regex *regex, const char *pattern, yk_regex_use use);
+
+/* The first match from `from` on that is not empty. Both ends are the text's size if there is none.
+ */
+int yk_regex_search(const yk_regex *regex, pcre2_match_data *scratch, yk_text text, size_t from,
+                    size_t *start, size_t *end);
 
 /* Sets `*end` to the end of the match that starts exactly at `at`, or to `at` if there is none. */
 int yk_regex_match(const yk_regex *regex, pcre2_match_data *scratch, yk_text text, size_t at,

@@ -1,8 +1,5 @@
 #include "tokenizer/pipeline.h"
 
-/* As a post-processor, ByteLevel only trims offsets. */
-static const yk_stage_kind byte_level_post_processor = {.type = "ByteLevel"};
-
 #define KINDS(...)                 \
     (const yk_stage_kind *const[]) \
     {                              \
@@ -13,12 +10,20 @@ static const struct {
     const char *key, *sequence_key;
     const yk_stage_kind *const *kinds;
 } steps[YK_STEP_COUNT] = {
-    [YK_NORMALIZER] = {"normalizer", "normalizers", KINDS(&yk_nfc, &yk_nfd, &yk_nfkc, &yk_nfkd)},
-    [YK_PRE_TOKENIZER] = {"pre_tokenizer", "pretokenizers", KINDS(&yk_byte_level_pre_tokenizer)},
-    [YK_MODEL] = {"model", NULL, KINDS(&yk_bpe)},
+    [YK_NORMALIZER] = {"normalizer", "normalizers",
+                       KINDS(&yk_nfc, &yk_nfd, &yk_nfkc, &yk_nfkd, &yk_bert_normalizer,
+                             &yk_precompiled, &yk_lowercase, &yk_replace, &yk_prepend, &yk_strip)},
+    [YK_PRE_TOKENIZER] = {"pre_tokenizer", "pretokenizers",
+                          KINDS(&yk_byte_level_pre_tokenizer, &yk_bert_pre_tokenizer, &yk_metaspace,
+                                &yk_split, &yk_digits, &yk_punctuation, &yk_whitespace,
+                                &yk_whitespace_split)},
+    [YK_MODEL] = {"model", NULL, KINDS(&yk_bpe, &yk_wordpiece, &yk_unigram)},
     [YK_POST_PROCESSOR] = {"post_processor", "processors",
-                           KINDS(&byte_level_post_processor, &yk_template_processing)},
-    [YK_DECODER] = {"decoder", "decoders", KINDS(&yk_byte_level_decoder)},
+                           KINDS(&yk_byte_level_processing, &yk_bert_processing,
+                                 &yk_roberta_processing, &yk_template_processing)},
+    [YK_DECODER] = {"decoder", "decoders",
+                    KINDS(&yk_byte_level_decoder, &yk_wordpiece_decoder, &yk_metaspace_decoder,
+                          &yk_replace_decoder, &yk_byte_fallback, &yk_fuse, &yk_strip_decoder)},
 };
 
 int yk_read_flag(const json_t *object, const char *key, bool *value)
@@ -29,6 +34,12 @@ int yk_read_flag(const json_t *object, const char *key, bool *value)
     else if (yk_is_set(flag))
         return yk_fail(YOKE_EINVALID, "\"%s\" must be true or false", key);
     return YOKE_OK;
+}
+
+yk_text yk_read_text(const json_t *object, const char *key, const char *fallback)
+{
+    const json_t *value = json_object_get(object, key);
+    return json_is_string(value) ? yk_text_of_json(value) : yk_text_of(fallback);
 }
 
 static int refuse_type(yk_step step, const char *type)
@@ -42,16 +53,22 @@ static int refuse_type(yk_step step, const char *type)
                    type, known);
 }
 
-static int add_stage(yoke_tokenizer *tokenizer, yk_step step, const yk_stage_kind *kind,
-                     json_t *spec)
+int yk_stages_add(yoke_tokenizer *tokenizer, yk_step step, const yk_stage_kind *kind, void **state)
 {
     yk_stages *stages = &tokenizer->steps[step];
     if (stages->count == YK_MAX_STAGES)
         return yk_fail(YOKE_EUNSUPPORTED, "more than %d stages are not supported", YK_MAX_STAGES);
-    void *state = yk_alloc(1, kind->state_size);
-    if (!state)
+    if (!(*state = yk_alloc(1, kind->state_size)))
         return YOKE_ENOMEM;
-    stages->items[stages->count++] = (yk_stage){kind, state};
+    stages->items[stages->count++] = (yk_stage){kind, *state};
+    return YOKE_OK;
+}
+
+static int add_stage(yoke_tokenizer *tokenizer, yk_step step, const yk_stage_kind *kind,
+                     json_t *spec)
+{
+    void *state;
+    YK_TRY(yk_stages_add(tokenizer, step, kind, &state));
     return kind->load ? kind->load(state, spec, tokenizer) : YOKE_OK;
 }
 

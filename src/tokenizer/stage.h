@@ -2,7 +2,11 @@
 #ifndef YK_TOKENIZER_STAGE_H
 #define YK_TOKENIZER_STAGE_H
 
-#include "tokenizer/text.h"
+#include "tokenizer/piece.h"
+#include "tokenizer/vocabulary.h"
+
+/* U+2581, with which SentencePiece writes a space. */
+#define YK_VISIBLE_SPACE "\xE2\x96\x81"
 
 typedef enum {
     YK_NORMALIZER,
@@ -16,8 +20,17 @@ typedef enum {
 /* The most stages that one step may have. */
 enum { YK_MAX_STAGES = 32 };
 
-/* One thread's buffers and output. */
-typedef struct yk_encoder yk_encoder;
+/* What a model makes of one word. */
+typedef struct {
+    yk_ids ids, ends; /* each token, and the byte of the word that it ends at */
+    yk_bytes scratch;
+} yk_word_tokens;
+
+int yk_word_tokens_push(yk_word_tokens *out, int32_t id, size_t end);
+
+/* Spells word[start, end) in tokens such as <0x0A>, if the vocabulary has them all. */
+int yk_word_tokens_push_bytes(yk_word_tokens *out, const yk_vocabulary *vocabulary, yk_text word,
+                              size_t start, size_t end, bool *spelled);
 
 /* What decoders work on: tokens that lie end to end in `bytes`. */
 typedef struct {
@@ -37,13 +50,13 @@ typedef struct {
 
     /* The one that suits the step is set. Each gets valid UTF-8 and appends to its output. */
     union {
-        int (*normalize)(const void *state, yk_text text, yk_bytes *out);
+        int (*normalize)(const void *state, yk_piece from, yk_rewrite *out);
 
         /* Hands each piece to yk_encoder_emit() with `place` + 1. */
-        int (*split)(const void *state, yk_encoder *encoder, size_t place, yk_text text);
+        int (*split)(const void *state, yk_encoder *encoder, size_t place, yk_piece piece);
 
         /* The ids must depend on the word alone, since they are cached. */
-        int (*encode)(const void *state, yk_text word, yk_bytes *scratch, yk_ids *out);
+        int (*encode)(const void *state, yk_text word, yk_word_tokens *out);
 
         int (*decode)(const void *state, const yk_token_texts *tokens, yk_token_texts *out);
     };
@@ -59,14 +72,29 @@ typedef struct {
     size_t count;
 } yk_stages;
 
-extern const yk_stage_kind yk_nfc, yk_nfd, yk_nfkc, yk_nfkd;
-extern const yk_stage_kind yk_byte_level_pre_tokenizer, yk_byte_level_decoder;
-extern const yk_stage_kind yk_bpe;
-extern const yk_stage_kind yk_template_processing;
+extern const yk_stage_kind yk_nfc, yk_nfd, yk_nfkc, yk_nfkd, yk_bert_normalizer, yk_precompiled,
+    yk_lowercase, yk_replace, yk_prepend, yk_strip;
+extern const yk_stage_kind yk_byte_level_pre_tokenizer, yk_bert_pre_tokenizer, yk_metaspace,
+    yk_split, yk_digits, yk_punctuation, yk_whitespace, yk_whitespace_split;
+extern const yk_stage_kind yk_bpe, yk_wordpiece, yk_unigram;
+extern const yk_stage_kind yk_template_processing, yk_byte_level_processing, yk_bert_processing,
+    yk_roberta_processing;
+extern const yk_stage_kind yk_byte_level_decoder, yk_wordpiece_decoder, yk_metaspace_decoder,
+    yk_replace_decoder, yk_byte_fallback, yk_fuse, yk_strip_decoder;
 
 /* Loads one step from the tokenizer's spec, with every "Sequence" flattened. */
 int yk_stages_load(yoke_tokenizer *tokenizer, yk_step step);
 void yk_stages_release(yk_stages *stages);
+
+/* Appends a stage with a zeroed state and does not load it, for a kind that is a chain of others.
+ */
+int yk_stages_add(yoke_tokenizer *tokenizer, yk_step step, const yk_stage_kind *kind, void **state);
+
+/* Fills the state of one of the four normal forms, by its name. */
+void yk_choose_normal_form(void *state, const char *form);
+
+/* A string, or `fallback` if the key holds none. */
+yk_text yk_read_text(const json_t *object, const char *key, const char *fallback);
 
 /* Reads a boolean, and leaves `*value` alone if it is missing or null. */
 int yk_read_flag(const json_t *object, const char *key, bool *value);

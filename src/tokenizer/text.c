@@ -23,8 +23,15 @@ size_t yk_text_back(yk_text text, size_t at)
     return at;
 }
 
-/* Unicode's White_Space property. YK_REGEX_SPACE is the same set. */
-static bool is_space(int32_t code)
+size_t yk_text_length(yk_text text)
+{
+    size_t length = 0;
+    for (size_t at = 0; at < text.size; at++)
+        length += (text.data[at] & 0xC0) != 0x80;
+    return length;
+}
+
+bool yk_is_space(int32_t code)
 {
     return (code >= '\t' && code <= '\r') || code == ' ' || code == 0x85 || code == 0xA0 ||
            code == 0x1680 || (code >= 0x2000 && code <= 0x200A) || code == 0x2028 ||
@@ -33,7 +40,7 @@ static bool is_space(int32_t code)
 
 size_t yk_text_skip_space(yk_text text, size_t at)
 {
-    for (size_t next = at; at < text.size && is_space(yk_text_next(text, &next));)
+    for (size_t next = at; at < text.size && yk_is_space(yk_text_next(text, &next));)
         at = next;
     return at;
 }
@@ -42,7 +49,7 @@ size_t yk_text_skip_space_back(yk_text text, size_t at, size_t limit)
 {
     while (at > limit) {
         size_t start = yk_text_back(text, at), next = start;
-        if (!is_space(yk_text_next(text, &next)))
+        if (!yk_is_space(yk_text_next(text, &next)))
             break;
         at = start;
     }

@@ -15,6 +15,11 @@ static inline yk_text yk_text_slice(yk_text text, size_t start, size_t end)
     return (yk_text){text.data + start, end - start};
 }
 
+static inline yk_text yk_text_of(const char *string)
+{
+    return (yk_text){string, strlen(string)};
+}
+
 static inline yk_text yk_text_of_bytes(const yk_bytes *bytes)
 {
     return (yk_text){bytes->items ? bytes->items : "", bytes->count};
@@ -45,6 +50,12 @@ static inline int32_t yk_text_next(yk_text text, size_t *at)
         code = code << 6 | (text.data[(*at)++] & 0x3F);
     return code;
 }
+
+/* In characters. */
+size_t yk_text_length(yk_text text);
+
+/* Unicode's White_Space property. YK_REGEX_SPACE is the same set. */
+bool yk_is_space(int32_t code);
 
 /* Where the character that ends at `at` starts. */
 size_t yk_text_back(yk_text text, size_t at);

@@ -152,6 +152,8 @@ static int add_all(numbering *n, const json_t *already_added)
         YK_TRY(add_unlisted(n, token, seen));
     for (size_t i = 0; i < json_array_size(n->special.extra); i++)
         YK_TRY(add_unlisted(n, json_array_get(n->special.extra, i), seen));
+    for (size_t i = 0; i < json_array_size(n->files->new_tokens); i++)
+        YK_TRY(add_unlisted(n, json_array_get(n->files->new_tokens, i), seen));
     return YOKE_OK;
 }
 

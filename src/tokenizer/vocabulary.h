@@ -21,10 +21,16 @@ typedef struct {
 
 /* Reads {"token": id, ...}, whose keys it borrows. */
 int yk_vocabulary_load(yk_vocabulary *vocabulary, json_t *ids);
+
+/* Reads [["token", score], ...], whose tokens it borrows. */
+int yk_vocabulary_load_scored(yk_vocabulary *vocabulary, const json_t *entries);
 void yk_vocabulary_release(yk_vocabulary *vocabulary);
 
 /* The id, or -1. */
 int32_t yk_vocabulary_find(const yk_vocabulary *vocabulary, yk_text text);
+
+/* The id of the model's unknown token, or an error that says it is missing. */
+int yk_vocabulary_need_unknown(const yk_vocabulary *vocabulary, yk_text unknown, int32_t *id);
 
 /* The token's text, whose data is NULL if there is no such id. */
 yk_text yk_vocabulary_text(const yk_vocabulary *vocabulary, int32_t id);

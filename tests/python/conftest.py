@@ -1,7 +1,9 @@
+import ctypes
 import os
 from pathlib import Path
 
 import pytest
+import tokenizing
 from support import ROOT, Yoke, make_tiny_model
 
 
@@ -26,3 +28,11 @@ def yoke(build_dir, tmp_path):
 def tiny(tmp_path_factory):
     """The folder of a small random GPT-2 with a byte-level tokenizer."""
     return make_tiny_model(tmp_path_factory.mktemp("tiny"))
+
+
+@pytest.fixture(scope="session")
+def load(build_dir):
+    """Loads a tokenizer with the library."""
+    library = ctypes.CDLL(build_dir / "libyoke.so")
+    library.yoke_error_last.restype = ctypes.c_char_p
+    return lambda source: tokenizing.Yoke(library, source)

@@ -6,17 +6,40 @@ import random
 import subprocess
 from pathlib import Path
 
+import pytest
 import torch
+from huggingface_hub import hf_hub_download
 from tokenizers import pre_tokenizers
 from transformers import GPT2Config, GPT2LMHeadModel, GPT2Tokenizer
 
 ROOT = Path(__file__).resolve().parents[2]
 FORTUNES = Path("/usr/share/games/fortunes")
 GPT2 = "openai-community/gpt2"
+HUB = {
+    "bert": "google-bert/bert-base-uncased",
+    "multilingual-bert": "google-bert/bert-base-multilingual-cased",
+    "distilbert": "distilbert/distilbert-base-uncased",
+    "roberta": "FacebookAI/roberta-base",
+    "xlm-roberta": "FacebookAI/xlm-roberta-base",
+    "t5": "google-t5/t5-small",
+    "flan-t5": "google/flan-t5-small",
+    "ner": "dslim/bert-base-NER",
+    "smollm2": "HuggingFaceTB/SmolLM2-135M-Instruct",
+}
 END = "<|endoftext|>"
 VOCAB_SIZE = 257
 EOS = VOCAB_SIZE - 1
 TINY = {"n_embd": 48, "n_head": 3, "n_layer": 2, "n_positions": 80, "vocab_size": VOCAB_SIZE}
+
+
+def hub_model(short_name):
+    """Its name on the Hub. Not every mirror has SmolLM2."""
+    if short_name == "smollm2":
+        try:
+            hf_hub_download(HUB[short_name], "config.json")
+        except OSError as error:
+            pytest.skip(f"SmolLM2 cannot be had: {error}")
+    return HUB[short_name]
 
 
 def read_json(path):

@@ -13,85 +13,13 @@ import pytest
 from huggingface_hub import hf_hub_download
 from support import END, FORTUNES, GPT2
 from tokenizers import Tokenizer, pre_tokenizers
+from tokenizing import CODE_POINTS, ROLES, SPACES, assert_same, assert_same_ids, mixtures
 from transformers import AutoTokenizer
-
-ROLES = ["bos", "eos", "unk", "sep", "pad", "cls", "mask", "image"]
-CODE_POINTS = [chr(c) for c in range(0x110000) if not 0xD800 <= c < 0xE000]
-SPACES = "\t\n\v\f\r\x1c\x1d\x1e\x1f \x85\xa0\u1680\u180e\u2003\u200b\u2028\u2029\u3000\ufeff"
-
-
-class Yoke:
-    """A yoke_tokenizer."""
-
-    def __init__(self, library, source):
-        self.library, self.handle = library, ctypes.c_void_p()
-        self.check(
-            library.yoke_tokenizer_load(ctypes.byref(self.handle), bytes(Path(source)), None)
-        )
-        weakref.finalize(self, library.yoke_tokenizer_free, self.handle)
-
-    def check(self, status):
-        assert status == 0, self.library.yoke_error_last().decode()
-
-    def convert(self, function, data, flag, item_type):
-        out, size = ctypes.POINTER(item_type)(), ctypes.c_size_t()
-        length = ctypes.c_size_t(len(data))
-        self.check(function(self.handle, data, length, flag, ctypes.byref(out), ctypes.byref(size)))
-        result = out[: size.value]
-        self.library.yoke_free(out)
-        return result
-
-    def encode(self, text, special=True):
-        encode = self.library.yoke_tokenizer_encode
-        return self.convert(encode, text.encode(), special, ctypes.c_int32)
-
-    def decode(self, ids, skip=False):
-        array = (ctypes.c_int32 * len(ids))(*ids)
-        return self.convert(self.library.yoke_tokenizer_decode, array, skip, ctypes.c_char).decode()
-
-    def size(self):
-        return self.library.yoke_tokenizer_size(self.handle)
-
-    def special_id(self, role):
-        found = self.library.yoke_tokenizer_special_id(self.handle, role.encode())
-        return None if found < 0 else found
-
-    def save(self, folder):
-        self.check(self.library.yoke_tokenizer_save(self.handle, bytes(folder)))
-
-
-@pytest.fixture(scope="module")
-def load(build_dir):
-    library = ctypes.CDLL(build_dir / "libyoke.so")
-    library.yoke_error_last.restype = ctypes.c_char_p
-    return lambda source: Yoke(library, source)
 
 
 @pytest.fixture(scope="module")
 def gpt2(load):
     return load(GPT2), AutoTokenizer.from_pretrained(GPT2)
-
-
-def assert_same_ids(ours, oracle, texts, special=True):
-    batch = oracle(texts, add_special_tokens=special, return_attention_mask=False, verbose=False)
-    for text, expected in zip(texts, batch["input_ids"], strict=True):
-        if ours.encode(text, special) != expected:
-            pytest.fail(f"ids differ for {text[:200]!a}: expected {expected[:50]}")
-    return batch["input_ids"]
-
-
-def assert_same(ours, oracle, texts):
-    assert ours.size() == max(oracle.get_vocab().values()) + 1
-    for role in ROLES:
-        assert ours.special_id(role) == getattr(oracle, f"{role}_token_id", None), role
-    assert_same_ids(ours, oracle, texts, special=False)
-    for ids, skip in itertools.product(assert_same_ids(ours, oracle, texts), (False, True)):
-        assert ours.decode(ids, skip) == oracle.decode(ids, skip_special_tokens=skip)
-
-
-def mixtures(parts, count, seed=0):
-    rng = random.Random(seed)
-    return ["".join(rng.choices(parts, k=rng.randrange(12))) for _ in range(count)]
 
 
 def test_fortunes(gpt2):

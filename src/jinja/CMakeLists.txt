@@ -1,0 +1,1 @@
+yoke_layer(jinja yk_base PkgConfig::utf8proc)

@@ -1,0 +1,15 @@
+/* Each replaces the stages of the spec as one class of `transformers` does. */
+#ifndef YK_TOKENIZER_CLASSES_H
+#define YK_TOKENIZER_CLASSES_H
+
+#include "tokenizer/files.h"
+
+int yk_rebuild_bert(yk_tokenizer_files *files);
+int yk_rebuild_code_llama(yk_tokenizer_files *files);
+int yk_rebuild_gpt2(yk_tokenizer_files *files);
+int yk_rebuild_llama(yk_tokenizer_files *files);
+int yk_rebuild_qwen2(yk_tokenizer_files *files);
+int yk_rebuild_t5(yk_tokenizer_files *files);
+int yk_rebuild_xlm_roberta(yk_tokenizer_files *files);
+
+#endif

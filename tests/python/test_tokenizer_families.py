@@ -1,0 +1,188 @@
+"""WordPiece, Unigram and byte fallback against AutoTokenizer, with pairs and offsets."""
+
+import itertools
+import json
+import random
+import shutil
+from pathlib import Path
+
+import pytest
+import transformers
+from huggingface_hub import hf_hub_download
+from support import FORTUNES, HUB, hub_model
+from tokenizers import Regex, Tokenizer, decoders, models, normalizers, pre_tokenizers, trainers
+from tokenizing import CODE_POINTS, SPACES, assert_same, assert_same_ids, mixtures
+from transformers import AutoTokenizer
+
+WORDS = [
+    *"The quick unaffable Straße İstanbul naïve café e\u0301 ΟΔΟΣ привет 日本語 한국어 مرحبا".split(),
+    *"हिन्दी ไทย ｆｕｌｌ ﬁne ½ 2024 3.14 don't I'M x_1 f(x)={a:[1]}; // ## ##ing ▁ 𝔘".split(),
+    *["👩\u200d👩\u200d👧", "🇩🇪", "👍🏽", "❤\ufe0f", "\0", "\ufffd", "\r\n", " .", " n't"],
+]
+MARKERS = ["[MASK]", "[SEP]", "<mask>", "<s>", "</s>", "<unk>", "<extra_id_3>", "<|im_end|>"]
+TEXTS = [
+    *mixtures([*WORDS, *SPACES, *" " * 30, *MARKERS], 600),
+    *mixtures(CODE_POINTS[:0x500] * 40 + CODE_POINTS[:0x20000], 300),
+    Path(__file__).read_text(),
+    "a" * 101,
+    "ab" * 3000,
+]
+SENTENCES = [" ".join(random.Random(i).choices(WORDS[:14], k=i % 9 + 1)) for i in range(60)]
+
+
+def prose():
+    return [(FORTUNES / name).read_text()[:30000] for name in ("literature", "de/sprichworte")]
+
+
+def assert_same_tokens(ours, oracle, sides, max_length=0, offsets=True):
+    split = isinstance(sides[0], list)
+    wanted = oracle(
+        *sides, is_split_into_words=split, truncation=max_length > 0, max_length=max_length or None
+    ).encodings[0]
+    tokens = ours.tokens(*sides, max_length=max_length)
+    assert [t.id for t in tokens] == wanted.ids, sides
+    assert [t.type for t in tokens] == wanted.type_ids, sides
+    assert [None if t.word < 0 else t.word for t in tokens] == wanted.word_ids, sides
+    for token, span in zip(tokens, wanted.offsets, strict=True):
+        if token.sequence >= 0 and offsets:
+            text = (sides[token.sequence][token.word] if split else sides[token.sequence]).encode()
+            found = tuple(len(text[:at].decode()) for at in (token.start, token.end))
+            # `tokenizers` leaves a combining accent out of its letter's span.
+            assert found == span or "\u0301" in text.decode(), (sides, token.id)
+
+
+def assert_same_pairs(ours, oracle):
+    for i, (first, second) in enumerate(itertools.pairwise(SENTENCES)):
+        assert_same_tokens(ours, oracle, [first], max_length=i % 3 * 5)
+        assert_same_tokens(ours, oracle, [first, second], max_length=i % 4 and 6 + i % 13)
+        assert_same_tokens(ours, oracle, [first.split(), second.split()])
+
+
+@pytest.mark.parametrize("short_name", HUB)
+def test_real_tokenizers(load, tmp_path, short_name):
+    name = hub_model(short_name)
+    ours, oracle = load(name), AutoTokenizer.from_pretrained(name)
+    assert_same(ours, oracle, TEXTS + prose())
+    assert_same_pairs(ours, oracle)
+    ours.save(tmp_path)
+    assert_same(ours, AutoTokenizer.from_pretrained(tmp_path), TEXTS[:100])
+    assert_same_ids(load(tmp_path), oracle, TEXTS[:100])
+
+
+@pytest.mark.parametrize("name", ["bert", "t5"])
+def test_every_character(load, name):
+    assigned = CODE_POINTS[:0x1F800] + CODE_POINTS[0x1F800::97]
+    texts = ["a".join(assigned[at : at + 8]) for at in range(0, len(assigned), 8)]
+    assert_same_ids(load(HUB[name]), AutoTokenizer.from_pretrained(HUB[name]), texts)
+
+
+@pytest.mark.parametrize(
+    ("name", "file"),
+    [("bert", "vocab.txt"), ("t5", "spiece.model"), ("xlm-roberta", "sentencepiece.bpe.model")],
+)
+def test_an_older_file_alone(load, tmp_path, name, file):
+    for needed in (file, "config.json", "tokenizer_config.json"):
+        shutil.copy(hf_hub_download(HUB[name], needed), tmp_path)
+    ours, oracle = load(tmp_path), AutoTokenizer.from_pretrained(HUB[name])
+    texts = [text for text in TEXTS[:300] if "<mask>" not in text]
+    assert_same(ours, oracle, [*texts, "a<mask>b"])
+    if name == "bert":
+        (tmp_path / "config.json").unlink()
+        assert_same(load(tmp_path), oracle, texts)
+
+
+@pytest.fixture(scope="module")
+def learned():
+    """A vocabulary and merges in SentencePiece's spelling, with every byte."""
+    tokenizer = Tokenizer(models.BPE())
+    tokenizer.pre_tokenizer = pre_tokenizers.Metaspace()
+    reserved = ["<unk>", "<s>", "</s>", *(f"<0x{byte:02X}>" for byte in range(256))]
+    tokenizer.train_from_iterator(
+        prose(), trainers.BpeTrainer(vocab_size=900, special_tokens=reserved)
+    )
+    model = json.loads(tokenizer.to_str())["model"]
+    return {"vocab": model["vocab"], "merges": [tuple(merge) for merge in model["merges"]]}
+
+
+@pytest.mark.parametrize(
+    ("class_name", "model_type", "settings"),
+    [
+        ("LlamaTokenizer", "llama", {"add_bos_token": True}),
+        ("LlamaTokenizer", "llama", {"legacy": True, "add_eos_token": True}),
+        ("LlamaTokenizer", "llama", {"add_prefix_space": False, "truncation_side": "left"}),
+        ("LlamaTokenizer", "mistral", {"add_bos_token": True}),
+        ("CodeLlamaTokenizer", "llama", {}),
+    ],
+)
+def test_byte_fallback(load, tmp_path, learned, class_name, model_type, settings):
+    getattr(transformers, class_name)(**learned, **settings).save_pretrained(tmp_path)
+    (tmp_path / "config.json").write_text(json.dumps({"model_type": model_type}))
+    ours, oracle = load(tmp_path), AutoTokenizer.from_pretrained(tmp_path)
+    assert_same(ours, oracle, [*TEXTS, "a ▁<PRE> b"])
+    assert_same_tokens(ours, oracle, ["naïve 日本語 The quick"], max_length=7)
+    for ids in (random.Random(i).choices(range(300), k=6) for i in range(500)):
+        assert ours.decode(ids) == oracle.decode(ids)
+
+
+@pytest.mark.parametrize("model_type", ["qwen2", "qwen3"])
+def test_qwen(load, tmp_path, model_type):
+    model = json.loads(Path(hf_hub_download(HUB["roberta"], "tokenizer.json")).read_text())["model"]
+    merges = [tuple(merge.split()) for merge in model["merges"]]
+    transformers.Qwen2Tokenizer(vocab=model["vocab"], merges=merges).save_pretrained(tmp_path)
+    (tmp_path / "config.json").write_text(json.dumps({"model_type": model_type}))
+    ours, oracle = load(tmp_path), AutoTokenizer.from_pretrained(tmp_path)
+    assert_same(ours, oracle, TEXTS + prose())
+    assert_same_pairs(ours, oracle)
+
+
+BEHAVIORS = ["removed", "isolated", "merged_with_previous", "merged_with_next", "contiguous"]
+STAGES = {
+    "old llama": {
+        "normalizer": normalizers.Sequence(
+            [normalizers.Prepend("▁"), normalizers.Replace(" ", "▁")]
+        )
+    },
+    "tidy": {
+        "normalizer": normalizers.Sequence(
+            [
+                normalizers.Strip(),
+                normalizers.Lowercase(),
+                normalizers.Replace(Regex(r"\s{2,}"), " "),
+            ]
+        ),
+        "pre_tokenizer": pre_tokenizers.Whitespace(),
+        "decoder": decoders.Sequence([decoders.Strip("e", 1, 0), decoders.Metaspace()]),
+    },
+    "digits": {"pre_tokenizer": pre_tokenizers.Digits(individual_digits=True)},
+    "numbers": {"pre_tokenizer": pre_tokenizers.Digits()},
+    "punctuation": {"pre_tokenizer": pre_tokenizers.Punctuation("contiguous")},
+    **{
+        f"{behavior} {invert}": {
+            "pre_tokenizer": pre_tokenizers.Split(Regex(r"[aeiou\s]|\p{N}{1,3}"), behavior, invert)
+        }
+        for behavior in BEHAVIORS
+        for invert in (False, True)
+    },
+}
+
+
+@pytest.mark.parametrize("case", STAGES)
+def test_stages_of_a_tokenizer_json(load, tmp_path, learned, case):
+    scored = [(token, -1 - number % 7 / 3) for token, number in learned["vocab"].items()]
+    unigram = models.Unigram(scored, unk_id=0, byte_fallback=True)
+    tokenizer = Tokenizer(unigram if case == "tidy" else models.BPE(**learned, byte_fallback=True))
+    for step, stage in STAGES[case].items():
+        setattr(tokenizer, step, stage)
+    tokenizer.save(str(tmp_path / "tokenizer.json"))
+    ours, oracle = load(tmp_path), transformers.TokenizersBackend.from_pretrained(tmp_path)
+    assert_same(ours, oracle, TEXTS[:200] + TEXTS[600:700])
+    for text in SENTENCES:
+        assert_same_tokens(ours, oracle, [text], offsets=case != "tidy")
+
+
+def test_a_byte_level_model_that_names_llamas_class(load, tmp_path):
+    """As DeepSeek-Coder does. Rebuilding it as that class would lose its spaces."""
+    shutil.copy(hf_hub_download(HUB["roberta"], "tokenizer.json"), tmp_path)
+    (tmp_path / "tokenizer_config.json").write_text('{"tokenizer_class": "LlamaTokenizerFast"}')
+    oracle = transformers.TokenizersBackend.from_pretrained(tmp_path)
+    assert_same_ids(load(tmp_path), oracle, TEXTS[:200])
