@@ -1,1 +1,1 @@
-yoke_layer(hub yk_options PkgConfig::curl PkgConfig::crypto)
+yoke_layer(hub yk_options PkgConfig::curl PkgConfig::crypto PkgConfig::zlib)

@@ -1,29 +1,12 @@
-#include "hub/safetensors.h"
-
-#include <errno.h>
-#include <fcntl.h>
+/* A safetensors file: 8 bytes of header length, a JSON header, then the tensors end to end. */
 #include <string.h>
-#include <sys/stat.h>
-#include <unistd.h>
 
 #include "base/memory.h"
 #include "hub/names.h"
+#include "hub/weight_file.h"
 
-#define LFS_POINTER_START "version https://git-lfs"
-#define GET_IT_AGAIN "delete it and download or copy it again"
-#define MOST_ELEMENTS (INT64_MAX / 64)
-
-enum {
-    LARGEST_HEADER = 100000000, /* the format's own limit */
-    ELEMENTS_PER_TASK = 1 << 19,
-    ELEMENTS_PER_CONVERSION = 1 << 14,
-    ENDED_EARLY = -1, /* beside errno values */
-};
-
-const char *yk_safetensors_type(yk_dtype dtype)
-{
-    return dtype == YK_F32 ? "F32" : dtype == YK_BF16 ? "BF16" : "F16";
-}
+enum { LARGEST_HEADER = 100000000 }; /* the format's own limit */
+enum { HEADER_ALIGNMENT = 8 };
 
 /* Every type's name holds its width, as in I64 and F8_E4M3. 0 if it does not. */
 static int64_t bits_of(const char *type)
@@ -32,92 +15,28 @@ static int64_t bits_of(const char *type)
     return bits <= 64 ? bits : 0;
 }
 
-bool yk_shape_is_sane(const yk_tensor_info *tensor)
+static int read_header(yk_weight_file *file)
 {
-    int64_t product = 1;
-    if (tensor->rank < 0 || tensor->rank > YK_MAX_RANK)
-        return false;
-    for (int i = 0; i < tensor->rank; i++) {
-        if (tensor->shape[i] < 0 || tensor->shape[i] > MOST_ELEMENTS / product)
-            return false;
-        product *= YK_MAX(tensor->shape[i], 1);
-    }
-    return true;
-}
-
-int64_t yk_tensor_info_count(const yk_tensor_info *tensor)
-{
-    int64_t count = 1;
-    for (int i = 0; i < tensor->rank; i++)
-        count *= tensor->shape[i];
-    return count;
-}
-
-/* Returns 0, an errno value or ENDED_EARLY, since messages belong to the calling thread. */
-static int read_exactly(int descriptor, void *to, int64_t size, int64_t offset)
-{
-    for (int64_t done = 0; done < size;) {
-        ssize_t got = pread(descriptor, (char *)to + done, (size_t)(size - done), offset + done);
-        if (got == 0)
-            return ENDED_EARLY;
-        if (got < 0 && errno != EINTR)
-            return errno;
-        done += YK_MAX(got, 0);
-    }
-    return 0;
-}
-
-static int report_read(const yk_safetensors *file, int problem)
-{
-    if (problem == ENDED_EARLY)
-        return yk_fail(YOKE_EIO, "%s was cut short while it was being read", file->path);
-    errno = problem;
-    return problem ? yk_fail_errno("cannot read %s", file->path) : YOKE_OK;
-}
-
-static int fail_truncated(const yk_safetensors *file, int64_t size, uint64_t needed)
-{
-    return yk_fail(YOKE_EINVALID, "%s is truncated: it has %lld bytes of at least %llu; %s",
-                   file->path, (long long)size, (unsigned long long)needed, GET_IT_AGAIN);
-}
-
-static int fail_tensor(const yk_safetensors *file, const char *name, const char *problem)
-{
-    return yk_fail(YOKE_EINVALID, "%s is damaged: tensor \"%s\" %s; %s", file->path,
-                   yk_printable(name).text, problem, GET_IT_AGAIN);
-}
-
-static int read_header(yk_safetensors *file, int64_t size)
-{
-    char start[32] = "";
     uint64_t length;
-    YK_TRY(report_read(
-        file, read_exactly(file->descriptor, start, YK_MIN(size, (int64_t)sizeof start), 0)));
-    memcpy(&length, start, sizeof length);
-    if (!memcmp(start, LFS_POINTER_START, strlen(LFS_POINTER_START)))
-        return yk_fail(YOKE_EINVALID,
-                       "%s is a Git LFS pointer, not the weights; run `git lfs pull` in its folder",
-                       file->path);
-    if (size < (int64_t)sizeof length)
-        return fail_truncated(file, size, sizeof length);
+    YK_TRY(yk_weight_file_bytes(file, 0, sizeof length, &length));
     if (length < 2 || length > LARGEST_HEADER)
         return yk_fail(YOKE_EINVALID,
                        "%s is not a safetensors file: it claims a header of %llu bytes; %s",
-                       file->path, (unsigned long long)length, GET_IT_AGAIN);
+                       file->path, (unsigned long long)length, YK_GET_IT_AGAIN);
     file->data_start = (int64_t)(sizeof length + length);
-    if (file->data_start > size)
-        return fail_truncated(file, size, (uint64_t)file->data_start);
+    if (file->data_start > file->size)
+        return yk_weight_file_truncated(file, (uint64_t)file->data_start);
 
     YK_AUTO_FREE char *text = yk_alloc(length, 1);
     if (!text)
         return YOKE_ENOMEM;
-    YK_TRY(report_read(file, read_exactly(file->descriptor, text, (int64_t)length, sizeof length)));
+    YK_TRY(yk_weight_file_bytes(file, sizeof length, (int64_t)length, text));
     json_error_t error;
     file->header = json_loadb(text, length, JSON_REJECT_DUPLICATES, &error);
     if (!json_is_object(file->header))
         return yk_fail(YOKE_EINVALID, "%s is damaged: its header is not a JSON object (%s); %s",
                        file->path, file->header ? "an array" : yk_printable(error.text).text,
-                       GET_IT_AGAIN);
+                       YK_GET_IT_AGAIN);
     return YOKE_OK;
 }
 
@@ -127,7 +46,7 @@ static int64_t count_at(const json_t *array, size_t index)
     return json_is_integer(value) ? json_integer_value(value) : -1;
 }
 
-static int parse_tensor(const yk_safetensors *file, const char *name, const json_t *entry,
+static int parse_tensor(const yk_weight_file *file, const char *name, const json_t *entry,
                         yk_stored_tensor *tensor)
 {
     const json_t *shape = json_object_get(entry, "shape");
@@ -137,9 +56,9 @@ static int parse_tensor(const yk_safetensors *file, const char *name, const json
                                  .begin = count_at(offsets, 0),
                                  .end = count_at(offsets, 1)};
     if (!tensor->type || !bits_of(tensor->type))
-        return fail_tensor(file, name, "has no valid dtype");
+        return yk_weight_file_bad_tensor(file, name, "has no valid dtype");
     if (json_array_size(offsets) != 2 || tensor->begin < 0 || tensor->end < tensor->begin)
-        return fail_tensor(file, name, "has no valid data_offsets");
+        return yk_weight_file_bad_tensor(file, name, "has no valid data_offsets");
     if (json_array_size(shape) > YK_MAX_RANK)
         return yk_fail(YOKE_EUNSUPPORTED, "%s: tensor \"%s\" has more than %d dimensions",
                        file->path, yk_printable(name).text, YK_MAX_RANK);
@@ -147,10 +66,11 @@ static int parse_tensor(const yk_safetensors *file, const char *name, const json
     for (int i = 0; i < tensor->info.rank; i++)
         tensor->info.shape[i] = count_at(shape, (size_t)i);
     if (!json_is_array(shape) || !yk_shape_is_sane(&tensor->info))
-        return fail_tensor(file, name, "has no valid shape");
+        return yk_weight_file_bad_tensor(file, name, "has no valid shape");
     int64_t bits = yk_tensor_info_count(&tensor->info) * bits_of(tensor->type);
     if (bits % 8 || bits / 8 != tensor->end - tensor->begin)
-        return fail_tensor(file, name, "has a size that disagrees with its shape and dtype");
+        return yk_weight_file_bad_tensor(file, name,
+                                         "has a size that disagrees with its shape and dtype");
     return YOKE_OK;
 }
 
@@ -164,35 +84,29 @@ static int by_place(const void *first, const void *second)
     return strcmp(a->info.name, b->info.name);
 }
 
-static int check_layout(const yk_safetensors *file, int64_t size)
+static int check_layout(const yk_weight_file *file)
 {
     int64_t end = 0;
     for (size_t i = 0; i < file->count; i++) {
         const yk_stored_tensor *tensor = &file->tensors[i];
         if (tensor->begin != end)
-            return fail_tensor(file, tensor->info.name,
-                               tensor->begin < end ? "overlaps another" : "comes after a gap");
+            return yk_weight_file_bad_tensor(file, tensor->info.name,
+                                             tensor->begin < end ? "overlaps another"
+                                                                 : "comes after a gap");
         end = tensor->end;
     }
-    if (end > size - file->data_start)
-        return fail_truncated(file, size, (uint64_t)end + (uint64_t)file->data_start);
-    if (end < size - file->data_start)
+    if (end > file->size - file->data_start)
+        return yk_weight_file_truncated(file, (uint64_t)end + (uint64_t)file->data_start);
+    if (end < file->size - file->data_start)
         return yk_fail(YOKE_EINVALID, "%s is damaged: %lld bytes follow its last tensor; %s",
-                       file->path, (long long)(size - file->data_start - end), GET_IT_AGAIN);
+                       file->path, (long long)(file->size - file->data_start - end),
+                       YK_GET_IT_AGAIN);
     return YOKE_OK;
 }
 
-int yk_safetensors_open(yk_safetensors *file, const char *path)
+int yk_safetensors_list(yk_weight_file *file)
 {
-    struct stat info;
-    *file = (yk_safetensors){.path = yk_format("%s", path), .descriptor = -1};
-    if (!file->path)
-        return YOKE_ENOMEM;
-    file->descriptor = open(path, O_RDONLY | O_CLOEXEC);
-    if (file->descriptor < 0 || fstat(file->descriptor, &info) != 0)
-        return yk_fail_errno("cannot open %s", path);
-    YK_TRY(read_header(file, info.st_size));
-
+    YK_TRY(read_header(file));
     if (!(file->tensors = yk_alloc(json_object_size(file->header), sizeof *file->tensors)))
         return YOKE_ENOMEM;
     const char *name;
@@ -202,64 +116,44 @@ int yk_safetensors_open(yk_safetensors *file, const char *path)
             YK_TRY(parse_tensor(file, name, entry, &file->tensors[file->count++]));
     }
     qsort(file->tensors, file->count, sizeof *file->tensors, by_place);
-    return check_layout(file, info.st_size);
+    return check_layout(file);
 }
 
-void yk_safetensors_close(yk_safetensors *file)
+static json_t *describe_tensor(const yk_save *save, size_t index, int64_t begin)
 {
-    if (file->descriptor >= 0)
-        close(file->descriptor);
-    json_decref(file->header);
-    free(file->tensors);
-    free(file->path);
-    *file = (yk_safetensors){.descriptor = -1};
+    const yk_tensor_info *tensor = &save->tensors[index];
+    json_auto_t *shape = json_array();
+    for (int i = 0; i < tensor->rank; i++)
+        if (json_array_append_new(shape, json_integer(tensor->shape[i])) != 0)
+            return NULL;
+    return json_pack("{ss sO s[II]}", "dtype", yk_safetensors_type(save->dtype), "shape", shape,
+                     "data_offsets", (json_int_t)begin,
+                     (json_int_t)begin + yk_saved_size(save, index));
 }
 
-static int read_floats(int descriptor, int64_t offset, yk_dtype dtype, int64_t count, float *out)
+static int write_header(yk_atomic_file *file, const yk_save *save, size_t first, size_t end)
 {
-    if (dtype == YK_F32)
-        return read_exactly(descriptor, out, count * (int64_t)sizeof *out, offset);
-    uint16_t halves[ELEMENTS_PER_CONVERSION];
-    for (int64_t at = 0; at < count; at += ELEMENTS_PER_CONVERSION) {
-        int64_t length = YK_MIN(count - at, ELEMENTS_PER_CONVERSION);
-        YK_TRY(read_exactly(descriptor, halves, 2 * length, offset + 2 * at));
-        yk_convert(out + at, YK_F32, halves, dtype, (size_t)length);
+    json_auto_t *header = json_pack("{s{ss}}", YK_SAFETENSORS_METADATA, "format", "pt");
+    int64_t begin = 0;
+    for (size_t i = first; i < end; i++) {
+        if (json_object_set_new(header, save->tensors[i].name, describe_tensor(save, i, begin)))
+            return yk_fail(YOKE_ENOMEM, "out of memory while saving weights");
+        begin += yk_saved_size(save, i);
     }
-    return 0;
+    YK_AUTO_FREE char *text = json_dumps(header, JSON_COMPACT);
+    if (!text)
+        return yk_fail(YOKE_ENOMEM, "out of memory while saving weights");
+    size_t length = strlen(text);
+    uint64_t padded = (uint64_t)yk_round_up((int64_t)length, HEADER_ALIGNMENT);
+    YK_TRY(yk_atomic_write(file, &padded, sizeof padded));
+    YK_TRY(yk_atomic_write(file, text, length));
+    return yk_atomic_write(file, "        ", padded - length);
 }
 
-static int float_type_of(const yk_safetensors *file, const yk_stored_tensor *tensor,
-                         yk_dtype *dtype)
+int yk_safetensors_write(yk_atomic_file *file, const yk_save *save, size_t first, size_t end)
 {
-    static const yk_dtype dtypes[] = {YK_F32, YK_BF16, YK_F16};
-    for (size_t i = 0; i < YK_COUNT(dtypes); i++) {
-        *dtype = dtypes[i];
-        if (!strcmp(tensor->type, yk_safetensors_type(*dtype)))
-            return YOKE_OK;
-    }
-    return yk_fail(YOKE_EUNSUPPORTED,
-                   "%s: tensor \"%s\" is %s; use a model saved in F32, F16 or BF16", file->path,
-                   yk_printable(tensor->info.name).text, yk_printable(tensor->type).text);
-}
-
-int yk_safetensors_read(const yk_safetensors *file, const yk_stored_tensor *tensor, int64_t first,
-                        int64_t count, int threads, float *out)
-{
-    yk_dtype dtype;
-    YK_TRY(float_type_of(file, tensor, &dtype));
-    int64_t size = (int64_t)yk_dtype_size(dtype);
-    int64_t offset = file->data_start + tensor->begin + first * size;
-
-    /* Most of the time goes to faulting in `out`, which threads do side by side. */
-    int problem = 0;
-#pragma omp parallel for num_threads(threads) schedule(dynamic) if (count > ELEMENTS_PER_TASK)
-    for (int64_t at = 0; at < count; at += ELEMENTS_PER_TASK) {
-        int result = read_floats(file->descriptor, offset + at * size, dtype,
-                                 YK_MIN(count - at, ELEMENTS_PER_TASK), out + at);
-        if (result) {
-#pragma omp atomic write
-            problem = result;
-        }
-    }
-    return report_read(file, problem);
+    YK_TRY(write_header(file, save, first, end));
+    for (size_t i = first; i < end; i++)
+        YK_TRY(yk_write_elements(file, save, i, NULL));
+    return YOKE_OK;
 }

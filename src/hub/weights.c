@@ -5,7 +5,7 @@
 #include "base/memory.h"
 #include "base/system.h"
 #include "hub/names.h"
-#include "hub/safetensors.h"
+#include "hub/weight_file.h"
 
 typedef struct {
     size_t file;
@@ -13,9 +13,10 @@ typedef struct {
 } located_tensor;
 
 struct yk_weights {
-    YK_LIST(yk_safetensors) files;
+    YK_LIST(yk_weight_file) files;
     YK_LIST(located_tensor) tensors;
     json_t *index_of; /* by name */
+    yk_weight_format format;
     int threads;
 };
 
@@ -30,8 +31,8 @@ static int add_file(yk_weights *weights, const char *path)
 {
     YK_TRY(yk_list_reserve(&weights->files, 1));
     size_t number = weights->files.count++;
-    yk_safetensors *file = &weights->files.items[number];
-    YK_TRY(yk_safetensors_open(file, path));
+    yk_weight_file *file = &weights->files.items[number];
+    YK_TRY(yk_weight_file_open(file, path, weights->format));
     for (size_t i = 0; i < file->count; i++) {
         const char *name = file->tensors[i].info.name;
         ptrdiff_t twin = yk_weights_find(weights, name);
@@ -95,36 +96,34 @@ static int add_shards(yk_weights *weights, yk_repo *repo, const char *index_path
     return YOKE_OK;
 }
 
-static int refuse_pickled_weights(yk_repo *repo)
+const char *yk_weights_file_name(yk_weights_role role, yk_weight_format format)
 {
-    static const char *const names[] = {"pytorch_model.bin", "pytorch_model.bin.index.json"};
-    for (size_t i = 0; i < YK_COUNT(names); i++) {
-        bool found;
-        YK_TRY(yk_repo_has(repo, names[i], &found));
-        if (found)
-            return yk_fail(YOKE_EUNSUPPORTED,
-                           "%s has its weights only as %s, and yoke reads safetensors; convert it "
-                           "with from_pretrained() and save_pretrained() in transformers",
-                           yk_repo_name(repo), names[i]);
-    }
-    return YOKE_OK;
+    static const char *const names[YK_WEIGHTS_ROLES][YK_WEIGHT_FORMATS] = {
+        {"model.safetensors", "pytorch_model.bin"},
+        {"adapter_model.safetensors", "adapter_model.bin"}};
+    return names[role][format];
 }
 
-static int add_files(yk_weights *weights, yk_repo *repo)
+static int add_files(yk_weights *weights, yk_repo *repo, yk_weights_role role)
 {
     YK_AUTO_FREE char *path = NULL;
-    YK_TRY(yk_repo_find(repo, YK_SAFETENSORS_NAME, &path));
-    if (path)
-        return add_file(weights, path);
-    YK_TRY(yk_repo_find(repo, YK_SAFETENSORS_INDEX_NAME, &path));
-    if (path)
-        return add_shards(weights, repo, path);
-    YK_TRY(refuse_pickled_weights(repo));
-    YK_TRY(yk_repo_require(repo, YK_SAFETENSORS_NAME, &path));
+    for (weights->format = 0; weights->format < YK_WEIGHT_FORMATS; weights->format++) {
+        const char *name = yk_weights_file_name(role, weights->format);
+        char index[64];
+        YK_TRY(yk_repo_find(repo, name, &path));
+        if (path)
+            return add_file(weights, path);
+        snprintf(index, sizeof index, "%s.index.json", name);
+        YK_TRY(yk_repo_find(repo, index, &path));
+        if (path)
+            return add_shards(weights, repo, path);
+    }
+    weights->format = YK_SAFETENSORS;
+    YK_TRY(yk_repo_require(repo, yk_weights_file_name(role, YK_SAFETENSORS), &path));
     return add_file(weights, path);
 }
 
-int yk_weights_open(yk_weights **out, yk_repo *repo)
+int yk_weights_open(yk_weights **out, yk_repo *repo, yk_weights_role role)
 {
     yk_weights *weights = yk_alloc(1, sizeof *weights);
     *out = NULL;
@@ -132,7 +131,7 @@ int yk_weights_open(yk_weights **out, yk_repo *repo)
         return YOKE_ENOMEM;
     weights->index_of = json_object();
     weights->threads = yk_thread_count();
-    int status = add_files(weights, repo);
+    int status = add_files(weights, repo, role);
     if (status)
         yk_weights_close(weights);
     else
@@ -145,7 +144,7 @@ void yk_weights_close(yk_weights *weights)
     if (!weights)
         return;
     for (size_t i = 0; i < weights->files.count; i++)
-        yk_safetensors_close(&weights->files.items[i]);
+        yk_weight_file_close(&weights->files.items[i]);
     free(weights->files.items);
     free(weights->tensors.items);
     json_decref(weights->index_of);
@@ -178,6 +177,6 @@ int yk_weights_read(const yk_weights *weights, size_t index, int64_t first, int6
         return yk_fail(YOKE_EINVALID, "tensor \"%s\" does not have %lld elements from %lld on",
                        yk_printable(info->name).text, (long long)count, (long long)first);
     const located_tensor *tensor = &weights->tensors.items[index];
-    return yk_safetensors_read(&weights->files.items[tensor->file], tensor->stored, first, count,
+    return yk_weight_file_read(&weights->files.items[tensor->file], tensor->stored, first, count,
                                weights->threads, out);
 }

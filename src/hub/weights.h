@@ -1,4 +1,4 @@
-/* A model's named tensors on disk, in one safetensors file or in shards with an index. */
+/* A model's named tensors on disk, in one file or in shards with an index. */
 #ifndef YK_HUB_WEIGHTS_H
 #define YK_HUB_WEIGHTS_H
 
@@ -17,8 +17,14 @@ int64_t yk_tensor_info_count(const yk_tensor_info *tensor);
 
 typedef struct yk_weights yk_weights;
 
-/* Reads and checks the headers only. */
-int yk_weights_open(yk_weights **out, yk_repo *repo);
+typedef enum { YK_SAFETENSORS, YK_TORCH, YK_WEIGHT_FORMATS } yk_weight_format;
+typedef enum { YK_WHOLE_MODEL, YK_ADAPTER, YK_WEIGHTS_ROLES } yk_weights_role;
+
+/* Such as "model.safetensors". An index has ".index.json" after that. */
+const char *yk_weights_file_name(yk_weights_role role, yk_weight_format format);
+
+/* Reads and checks the headers only. Prefers safetensors. */
+int yk_weights_open(yk_weights **out, yk_repo *repo, yk_weights_role role);
 void yk_weights_close(yk_weights *weights);
 
 size_t yk_weights_count(const yk_weights *weights);
@@ -36,10 +42,19 @@ int yk_weights_read(const yk_weights *weights, size_t index, int64_t first, int6
 typedef int (*yk_weights_source)(void *user, size_t index, int64_t first, int64_t count,
                                  float *out);
 
-/* Writes model.safetensors, or shards of at most `max_shard_size` bytes and their index, a few MiB
- * at a time. Weight files of an earlier save in `folder` are removed only once the new ones are
- * whole. */
-int yk_weights_save(const char *folder, const yk_tensor_info *tensors, size_t count, yk_dtype dtype,
-                    int64_t max_shard_size, yk_weights_source source, void *user);
+typedef struct {
+    const yk_tensor_info *tensors;
+    size_t count;
+    yk_weights_source source;
+    void *user;
+    yk_dtype dtype;
+    yk_weight_format format;
+    yk_weights_role role;
+    int64_t max_shard_size; /* in bytes; an adapter is never split */
+} yk_save;
+
+/* Writes one file, or shards and their index, a few MiB at a time. Weight files of an earlier save
+ * in `folder` are removed only once the new ones are whole. */
+int yk_weights_save(const char *folder, const yk_save *what);
 
 #endif

@@ -5,16 +5,26 @@
 #include <fnmatch.h>
 #include <string.h>
 #include <unistd.h>
+#include <zlib.h>
 
 #include "base/file.h"
 #include "base/memory.h"
 #include "hub/names.h"
-#include "hub/safetensors.h"
+#include "hub/weight_file.h"
 
 #define FIVE_DIGITS "[0-9][0-9][0-9][0-9][0-9]"
-#define SHARD_PATTERN "model-" FIVE_DIGITS "-of-" FIVE_DIGITS ".safetensors"
+#define SHARD "-" FIVE_DIGITS "-of-" FIVE_DIGITS
 
-enum { ELEMENTS_PER_WRITE = 1 << 20, HEADER_ALIGNMENT = 8 };
+enum { ELEMENTS_PER_WRITE = 1 << 20 };
+
+static const char *const weight_files[] = {"model.safetensors",
+                                           "model.safetensors.index.json",
+                                           "model" SHARD ".safetensors",
+                                           "pytorch_model.bin",
+                                           "pytorch_model.bin.index.json",
+                                           "pytorch_model" SHARD ".bin",
+                                           "adapter_model.safetensors",
+                                           "adapter_model.bin"};
 
 /* A shard, or the index, which has no tensors. */
 typedef struct {
@@ -25,13 +35,7 @@ typedef struct {
 
 typedef struct {
     const char *folder;
-    const yk_tensor_info *tensors;
-    size_t count;
-    yk_dtype dtype;
-    yk_weights_source source;
-    void *user;
-    float *values;
-    uint16_t *halves;
+    const yk_save *what;
     YK_LIST(output) outputs;
 } saver;
 
@@ -40,19 +44,14 @@ static int fail_out_of_memory(void)
     return yk_fail(YOKE_ENOMEM, "out of memory while saving weights");
 }
 
-static int64_t bytes_of(const saver *save, size_t index)
-{
-    return yk_tensor_info_count(&save->tensors[index]) * (int64_t)yk_dtype_size(save->dtype);
-}
-
 static int check_tensors(const saver *save)
 {
     json_auto_t *seen = json_pack("{sn}", YK_SAFETENSORS_METADATA);
     if (!seen)
         return fail_out_of_memory();
-    for (size_t i = 0; i < save->count; i++) {
-        const char *name = save->tensors[i].name, *problem = NULL;
-        if (!yk_shape_is_sane(&save->tensors[i]))
+    for (size_t i = 0; i < save->what->count; i++) {
+        const char *name = save->what->tensors[i].name, *problem = NULL;
+        if (!yk_shape_is_sane(&save->what->tensors[i]))
             problem = "its shape is not valid";
         else if (json_object_get(seen, name))
             problem = "its name is taken";
@@ -68,65 +67,45 @@ static int check_tensors(const saver *save)
 /* Tensors keep their order and are never split, so one that is too large gets a shard to itself. */
 static int plan_shards(saver *save, int64_t max_shard_size)
 {
+    const char *name = yk_weights_file_name(save->what->role, save->what->format);
+    const char *extension = strchr(name, '.');
     size_t next = 0;
     do {
-        output shard = {.name = YK_SAFETENSORS_NAME, .first = next};
+        output shard = {.first = next};
+        snprintf(shard.name, sizeof shard.name, "%s", name);
         for (int64_t room = max_shard_size;
-             next < save->count && (next == shard.first || bytes_of(save, next) <= room); next++)
-            room -= bytes_of(save, next);
+             next < save->what->count &&
+             (next == shard.first || yk_saved_size(save->what, next) <= room);
+             next++)
+            room -= yk_saved_size(save->what, next);
         shard.end = next;
         YK_TRY(yk_list_push(&save->outputs, shard));
-    } while (next < save->count);
+    } while (next < save->what->count);
 
     size_t shards = save->outputs.count;
     for (size_t i = 0; shards > 1 && i < shards; i++)
         snprintf(save->outputs.items[i].name, sizeof save->outputs.items[i].name,
-                 "model-%05zu-of-%05zu.safetensors", i + 1, shards);
+                 "%.*s-%05zu-of-%05zu%s", (int)(extension - name), name, i + 1, shards, extension);
     return YOKE_OK;
 }
 
-static json_t *describe_tensor(const saver *save, size_t index, int64_t begin)
-{
-    const yk_tensor_info *tensor = &save->tensors[index];
-    json_auto_t *shape = json_array();
-    for (int i = 0; i < tensor->rank; i++)
-        if (json_array_append_new(shape, json_integer(tensor->shape[i])) != 0)
-            return NULL;
-    return json_pack("{ss sO s[II]}", "dtype", yk_safetensors_type(save->dtype), "shape", shape,
-                     "data_offsets", (json_int_t)begin, (json_int_t)begin + bytes_of(save, index));
-}
-
-static int write_header(const saver *save, output *shard)
-{
-    json_auto_t *header = json_pack("{s{ss}}", YK_SAFETENSORS_METADATA, "format", "pt");
-    int64_t begin = 0;
-    for (size_t i = shard->first; i < shard->end; i++) {
-        if (json_object_set_new(header, save->tensors[i].name, describe_tensor(save, i, begin)))
-            return fail_out_of_memory();
-        begin += bytes_of(save, i);
-    }
-    YK_AUTO_FREE char *text = json_dumps(header, JSON_COMPACT);
-    if (!text)
-        return fail_out_of_memory();
-    size_t length = strlen(text);
-    uint64_t padded = (uint64_t)yk_round_up((int64_t)length, HEADER_ALIGNMENT);
-    YK_TRY(yk_atomic_write(&shard->file, &padded, sizeof padded));
-    YK_TRY(yk_atomic_write(&shard->file, text, length));
-    return yk_atomic_write(&shard->file, "        ", padded - length);
-}
-
-static int write_tensor(const saver *save, size_t index, yk_atomic_file *file)
+int yk_write_elements(yk_atomic_file *file, const yk_save *save, size_t index, uint32_t *crc)
 {
     int64_t total = yk_tensor_info_count(&save->tensors[index]);
-    for (int64_t first = 0; first < total; first += ELEMENTS_PER_WRITE) {
-        int64_t count = YK_MIN(total - first, ELEMENTS_PER_WRITE);
-        const void *data = save->values;
-        YK_TRY(save->source(save->user, index, first, count, save->values));
-        if (save->dtype != YK_F32) {
-            yk_convert(save->halves, save->dtype, save->values, YK_F32, (size_t)count);
-            data = save->halves;
-        }
-        YK_TRY(yk_atomic_write(file, data, (size_t)count * yk_dtype_size(save->dtype)));
+    int64_t piece = YK_MIN(total, ELEMENTS_PER_WRITE);
+    YK_AUTO_FREE float *values = yk_alloc(2 * piece, sizeof *values);
+    if (!values)
+        return YOKE_ENOMEM;
+    float *converted = save->dtype == YK_F32 ? values : values + piece;
+    for (int64_t first = 0; first < total; first += piece) {
+        size_t count = (size_t)YK_MIN(total - first, piece),
+               size = count * yk_dtype_size(save->dtype);
+        YK_TRY(save->source(save->user, index, first, (int64_t)count, values));
+        if (converted != values)
+            yk_convert(converted, save->dtype, values, YK_F32, count);
+        if (crc)
+            *crc = (uint32_t)crc32_z(*crc, (const Bytef *)converted, size);
+        YK_TRY(yk_atomic_write(file, converted, size));
     }
     return YOKE_OK;
 }
@@ -148,9 +127,8 @@ static int make_durable(const output *out)
 static int stage_shard(const saver *save, output *shard)
 {
     YK_TRY(begin_output(save, shard));
-    YK_TRY(write_header(save, shard));
-    for (size_t i = shard->first; i < shard->end; i++)
-        YK_TRY(write_tensor(save, i, &shard->file));
+    YK_TRY((save->what->format == YK_TORCH ? yk_torch_write : yk_safetensors_write)(
+        &shard->file, save->what, shard->first, shard->end));
     return make_durable(shard);
 }
 
@@ -161,10 +139,11 @@ static int stage_index(saver *save)
     for (size_t s = 0; s < save->outputs.count; s++) {
         const output *shard = &save->outputs.items[s];
         for (size_t i = shard->first; i < shard->end; i++) {
-            if (json_object_set_new(weight_map, save->tensors[i].name, json_string(shard->name)))
+            if (json_object_set_new(weight_map, save->what->tensors[i].name,
+                                    json_string(shard->name)))
                 return fail_out_of_memory();
-            parameters += yk_tensor_info_count(&save->tensors[i]);
-            size += bytes_of(save, i);
+            parameters += yk_tensor_info_count(&save->what->tensors[i]);
+            size += yk_saved_size(save->what, i);
         }
     }
     json_auto_t *index = json_pack("{s{sIsI} sO}", "metadata", "total_parameters", parameters,
@@ -172,8 +151,10 @@ static int stage_index(saver *save)
     YK_AUTO_FREE char *text = json_dumps(index, JSON_INDENT(2) | JSON_SORT_KEYS);
     if (!text)
         return fail_out_of_memory();
-    YK_TRY(yk_list_push(&save->outputs, (output){.name = YK_SAFETENSORS_INDEX_NAME}));
+    YK_TRY(yk_list_push(&save->outputs, (output){0}));
     output *out = &save->outputs.items[save->outputs.count - 1];
+    snprintf(out->name, sizeof out->name, "%s.index.json",
+             yk_weights_file_name(save->what->role, save->what->format));
     YK_TRY(begin_output(save, out));
     YK_TRY(yk_atomic_write(&out->file, text, strlen(text)));
     YK_TRY(yk_atomic_write(&out->file, "\n", 1));
@@ -197,8 +178,10 @@ static bool is_stale(const saver *save, const char *name)
     for (size_t i = 0; i < save->outputs.count; i++)
         if (!strcmp(name, save->outputs.items[i].name))
             return false;
-    return !strcmp(name, YK_SAFETENSORS_NAME) || !strcmp(name, YK_SAFETENSORS_INDEX_NAME) ||
-           fnmatch(SHARD_PATTERN, name, 0) == 0;
+    for (size_t i = 0; i < YK_COUNT(weight_files); i++)
+        if (fnmatch(weight_files[i], name, 0) == 0)
+            return true;
+    return false;
 }
 
 /* An old model.safetensors would be loaded in place of new shards. */
@@ -215,15 +198,10 @@ static int remove_stale_files(const saver *save)
     return status;
 }
 
-int yk_weights_save(const char *folder, const yk_tensor_info *tensors, size_t count, yk_dtype dtype,
-                    int64_t max_shard_size, yk_weights_source source, void *user)
+int yk_weights_save(const char *folder, const yk_save *what)
 {
-    YK_AUTO_FREE float *values = yk_alloc(ELEMENTS_PER_WRITE, sizeof *values);
-    YK_AUTO_FREE uint16_t *halves = yk_alloc(ELEMENTS_PER_WRITE, sizeof *halves);
-    if (!values || !halves)
-        return YOKE_ENOMEM;
-    saver save = {folder, tensors, count, dtype, source, user, values, halves, {0}};
-    int status = stage_all(&save, max_shard_size);
+    saver save = {.folder = folder, .what = what};
+    int status = stage_all(&save, what->role == YK_ADAPTER ? INT64_MAX : what->max_shard_size);
     for (size_t i = 0; i < save.outputs.count; i++)
         status = yk_atomic_finish(&save.outputs.items[i].file, status);
     if (!status)

@@ -78,7 +78,7 @@ static int build(yoke_model *model, const char *name, source *from, const yoke_o
     YK_TRY(open_device(model, options, &dtype));
     if (name) {
         YK_TRY(yk_repo_open(&from->repo, name, options));
-        YK_TRY(yk_weights_open(&from->files, from->repo));
+        YK_TRY(yk_weights_open(&from->files, from->repo, YK_WHOLE_MODEL));
     }
     YK_TRY(read_generation_config(model, from->repo));
     YK_TRY(declare_weights(model, from->files));

@@ -21,8 +21,9 @@ static int save_weights(const yoke_model *model, const char *folder, const yoke_
     yk_dtype dtype = YK_CHOSEN(options, save_dtype, "bfloat16")  ? YK_BF16
                      : YK_CHOSEN(options, save_dtype, "float16") ? YK_F16
                                                                  : YK_F32;
-    return yk_weights_save(folder, tensors, count, dtype, options->max_shard_size, download,
-                           (void *)model);
+    return yk_weights_save(folder, &(yk_save){tensors, count, download, (void *)model, dtype,
+                                              options->save_safetensors ? YK_SAFETENSORS : YK_TORCH,
+                                              YK_WHOLE_MODEL, options->max_shard_size});
 }
 
 static int save_config(const yoke_model *model, const char *folder, const yoke_options *options)

@@ -155,7 +155,7 @@ def test_weights_that_cannot_be_used(yoke, model):
     change_tensors(model, lambda tensors: {"other": tensors[WTE]})
     assert "has none of the tensors of a gpt2 model" in yoke.error("eval", **options)
     (model / "model.safetensors").rename(model / "pytorch_model.bin")
-    assert "only as pytorch_model.bin" in yoke.error("eval", **options)
+    assert "pytorch_model.bin is not weights" in yoke.error("eval", **options)
     index = {"weight_map": {WTE: "../model.safetensors"}}
     (model / "model.safetensors.index.json").write_text(json.dumps(index))
     assert "points outside its folder" in yoke.error("eval", **options)
