@@ -24,6 +24,22 @@ YOKE_API void yoke_dataset_free(yoke_dataset *dataset);
 YOKE_API int yoke_dataset_add(yoke_dataset *dataset, const int32_t *input_ids, size_t count,
                               const int32_t *labels, size_t label_count);
 
+/** A row for any task. What is not needed stays NULL. */
+typedef struct {
+    const int32_t *input_ids, *token_type_ids;
+    size_t count;
+    const int32_t *labels; /**< one for each id; seq2seq's target; or a classifier's one class */
+    size_t label_count;
+    const float *values; /**< for regression and multi-label, a number for each output */
+    size_t value_count;
+} yoke_example;
+
+/** Append a copy of one row, without padding. A trainer checks it against the model. */
+YOKE_API int yoke_dataset_add_example(yoke_dataset *dataset, const yoke_example *example);
+
+/** For mlm: have masks drawn for the rows without labels. The tokenizer is not kept. */
+YOKE_API int yoke_dataset_set_masking(yoke_dataset *dataset, const yoke_tokenizer *tokenizer);
+
 /** The number of rows. */
 YOKE_API size_t yoke_dataset_size(const yoke_dataset *dataset);
 
@@ -39,13 +55,17 @@ YOKE_API bool yoke_dataset_row_continues(const yoke_dataset *dataset, size_t row
  * @param[out] out The rows, or NULL on failure. Release them with yoke_dataset_free().
  * @param tokenizer May be NULL if every record has `input_ids`.
  * @param config The model whose vocabulary and length the rows must fit, or NULL.
- * @param options Read for `block_size`, `line_by_line`, `keep_linebreaks` and `text_column`. May be
- *        NULL.
+ * @param options Read for `task` and the data options. May be NULL.
  * @return YOKE_ENOTFOUND if the file is missing, or holds text and there is no tokenizer.
  */
 YOKE_API int yoke_dataset_read(yoke_dataset **out, const char *path,
                                const yoke_tokenizer *tokenizer, const yoke_config *config,
                                const yoke_options *options);
+
+/** The same for yoke_predict(): a row for each record or non-blank line, with no label. */
+YOKE_API int yoke_dataset_read_inputs(yoke_dataset **out, const char *path,
+                                      const yoke_tokenizer *tokenizer, const yoke_config *config,
+                                      const yoke_options *options);
 
 /**
  * Read the data that the options name: `train_file` and `validation_file`, or a validation split of
@@ -58,5 +78,16 @@ YOKE_API int yoke_dataset_read(yoke_dataset **out, const char *path,
 YOKE_API int yoke_datasets_load(yoke_dataset **train, yoke_dataset **validation,
                                 const yoke_tokenizer *tokenizer, const yoke_config *config,
                                 const yoke_options *options);
+
+/** The task that it was read for, such as "mlm"; NULL unless it was read from a file. */
+YOKE_API const char *yoke_dataset_task(const yoke_dataset *dataset);
+
+/**
+ * Give a config the head and the labels that a dataset was read for. Call it before the model is
+ * loaded. Labels other than the model's own get a new output layer.
+ *
+ * @return YOKE_EINVALID if no row has a label.
+ */
+YOKE_API int yoke_config_fit_dataset(yoke_config *config, const yoke_dataset *dataset);
 
 #endif

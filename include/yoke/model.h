@@ -10,8 +10,10 @@ typedef struct yoke_config yoke_config;
  * Read and check a model's config.json, without its weights.
  *
  * @param[out] out The config, or NULL on failure. Release it with yoke_config_free().
- * @param name_or_path A name on the Hub, a folder, or the JSON file itself.
- * @param options Read for the Hub's settings. NULL means the defaults.
+ * @param name_or_path A name on the Hub, a folder, or the JSON file itself. A LoRA adapter gives
+ * its base's config, with its own head and labels.
+ * @param options Read for the Hub's settings, `task` and `base_model_name_or_path`. NULL means the
+ * defaults.
  * @return YOKE_EUNSUPPORTED for a model type, or a value, whose math yoke does not have.
  */
 YOKE_API int yoke_config_load(yoke_config **out, const char *name_or_path,
@@ -25,6 +27,28 @@ YOKE_API int32_t yoke_config_vocab_size(const yoke_config *config);
 /** The most tokens that a row may have. */
 YOKE_API int32_t yoke_config_max_length(const yoke_config *config);
 
+/** 0 unless the model is a classifier. */
+YOKE_API int32_t yoke_config_label_count(const yoke_config *config);
+
+/** NULL if there is no such label. Valid until the config changes. */
+YOKE_API const char *yoke_config_label(const yoke_config *config, int32_t index);
+
+/** The model under the adapter that the config was read from, or NULL. Valid until it changes. */
+YOKE_API const char *yoke_config_base_model(const yoke_config *config);
+
+/**
+ * Set a key of config.json, such as "num_labels". A failure changes nothing.
+ *
+ * @param json The value as JSON; `null` removes the key.
+ */
+YOKE_API int yoke_config_set(yoke_config *config, const char *key, const char *json);
+
+/**
+ * Make room for `size` tokens, unless there is room already. A model that is loaded with this
+ * config starts each new token at the mean of the old ones.
+ */
+YOKE_API int yoke_config_grow_vocabulary(yoke_config *config, int32_t size);
+
 /** Weights on a device. One thread at a time may use a model or anything made from it. */
 typedef struct yoke_model yoke_model;
 
@@ -33,9 +57,10 @@ typedef struct yoke_model yoke_model;
  * files lack start at random; they are listed in a warning, as are those that go unused.
  *
  * @param[out] out The model, or NULL on failure. Release it with yoke_model_free().
- * @param name_or_path Where the weights are, or NULL for random ones, drawn from `seed`.
+ * @param name_or_path A model or a LoRA adapter, or NULL for random ones, drawn from `seed`.
  * @param config Copied. NULL means the one beside the weights.
- * @param options Read for the Hub's settings, `use_cpu`, the precision and `seed`. May be NULL.
+ * @param options Read for the Hub's settings, `use_cpu`, the precision, `seed`, `use_peft` and the
+ *        other LoRA options. May be NULL.
  */
 YOKE_API int yoke_model_load(yoke_model **out, const char *name_or_path, const yoke_config *config,
                              const yoke_options *options);
@@ -47,11 +72,19 @@ YOKE_API const yoke_config *yoke_model_config(const yoke_model *model);
 
 /**
  * Write the weights, config.json and generation_config.json into `folder`, creating it if needed.
- * Each file appears whole or not at all.
+ * Of a model with LoRA, write the adapter alone. Each file appears whole or not at all.
  *
- * @param options Read for `save_dtype` and `max_shard_size`. NULL means the defaults.
+ * @param options Read for `save_dtype`, `save_safetensors` and `max_shard_size`. NULL means the
+ * defaults.
  */
 YOKE_API int yoke_model_save(const yoke_model *model, const char *folder,
                              const yoke_options *options);
+
+/**
+ * The same, but always a whole model, with any adapter added into its weights. Frozen weights have
+ * only the precision that the model was loaded in, so load it in fp32 to lose nothing.
+ */
+YOKE_API int yoke_model_save_merged(const yoke_model *model, const char *folder,
+                                    const yoke_options *options);
 
 #endif

@@ -24,6 +24,9 @@ YOKE_API int yoke_options_set(yoke_options *options, const char *name, const cha
 /** An option's value as text, or NULL if it is unknown or has none. Valid until it is set. */
 YOKE_API const char *yoke_options_get(const yoke_options *options, const char *name);
 
+/** Whether a bool option is on, however its value was spelled. */
+YOKE_API bool yoke_options_is_true(const yoke_options *options, const char *name);
+
 /**
  * Set options from arguments: `--name value`, `--name=value`, a bare `--flag`, or the path of a
  * JSON file that holds an object of options. A later value replaces an earlier one.

@@ -19,6 +19,14 @@ YOKE_API int yoke_trainer_new(yoke_trainer **out, yoke_model *model, const yoke_
 
 YOKE_API void yoke_trainer_free(yoke_trainer *trainer);
 
+/** Lend the tokenizer that `predict_with_generate` needs. It must outlive the trainer. */
+YOKE_API void yoke_trainer_set_tokenizer(yoke_trainer *trainer, const yoke_tokenizer *tokenizer);
+
+typedef struct {
+    const char *name; /**< its key in the results, such as "eval_accuracy" */
+    double value;
+} yoke_metric;
+
 /** Owned by the trainer, and kept current. Later releases may add fields at the end. */
 typedef struct {
     int64_t step;          /**< steps finished */
@@ -43,6 +51,14 @@ typedef struct {
     /* The memory plan. */
     int64_t pass_tokens;
     size_t device_memory; /**< bytes: weights, gradients, optimizer state and activations */
+
+    /* The last evaluation's results besides the loss. */
+    const yoke_metric *metrics;
+    size_t metric_count;
+
+    /* Of the training data, set by yoke_trainer_train(). */
+    const char *task;
+    int64_t cut_rows, unlabelled_rows;
 } yoke_trainer_state;
 
 YOKE_API const yoke_trainer_state *yoke_trainer_get_state(const yoke_trainer *trainer);
@@ -126,6 +142,10 @@ YOKE_API int yoke_trainer_show_progress(yoke_trainer *trainer);
  * @param for_model Also refuse a folder that holds a model, unless `overwrite_output_dir` is set.
  */
 YOKE_API int yoke_output_dir_prepare(const yoke_options *options, bool for_model);
+
+/** The same for yoke_model_save_merged(), whose result is a whole model even if it read an adapter.
+ */
+YOKE_API int yoke_output_dir_prepare_merged(const yoke_options *options);
 
 /**
  * Write trainer_state.json and train_results.json if there has been training, and eval_results.json

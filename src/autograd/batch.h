@@ -8,7 +8,15 @@
  * second, so every pass lays its tensors out as the one that was measured did. */
 typedef struct {
     int64_t count, capacity;
+
+    /* For tokens, what keys their dropout: each one's row's place in the step, and its position. */
+    const int32_t *places, *positions;
 } yk_extent;
+
+static inline yk_extent yk_exactly(int64_t count)
+{
+    return (yk_extent){.count = count, .capacity = count};
+}
 
 /* Row numbers to look up, and the same grouped by value for the backward pass (see scatter_add). */
 typedef struct {
@@ -16,25 +24,37 @@ typedef struct {
     const int32_t *values;
     const int32_t *group_values, *group_starts, *members;
     int64_t groups;
+    int32_t sole_value; /* if one group has them all; otherwise -1 */
 } yk_index;
 
 typedef struct {
-    yk_index ids, positions; /* per token */
-    const int32_t *places;   /* per token: its row's place in the step */
+    yk_index ids, positions, types; /* per token */
+    const int32_t *cache_rows;      /* per token: where a KV cache keeps it */
     const yk_attention_row *rows;
-    int32_t row_count;
+    yk_extent row_count;
     yk_extent longest; /* tokens in a row, cached ones included */
 } yk_sequences;
 
-/* Where the head runs. Without labels it gives logits. */
+typedef enum { YK_NO_LOSS, YK_CROSS_ENTROPY, YK_SQUARED_ERROR, YK_LOGISTIC_LOSS } yk_loss;
+
+/* Where the head runs: among the decoder's tokens if there is a decoder, else among the input's. */
 typedef struct {
     yk_index tokens;
-    const int32_t *labels;
+    yk_loss loss;
+    const void *labels; /* for each, a class; or with the last two losses a float per class */
+    bool wants_logits;
 } yk_targets;
+
+typedef struct yk_tensor yk_tensor;
 
 typedef struct {
     yk_sequences input;
     yk_targets targets;
+
+    /* Only for an encoder with a decoder, whose encoder reads `input`. */
+    yk_sequences decoder;
+    const yk_attention_row *cross_rows; /* the decoder's queries with the encoder's keys */
+    yk_tensor *encoded;                 /* the encoder's result, once it is there */
 } yk_batch;
 
 #endif

@@ -3,70 +3,90 @@
 #include "autograd/product.h"
 
 /* Each chunk reads the whole table and its gradient, which these many rows make up for. */
-enum { CPU_CHUNK_ROWS = 1024, GPU_CHUNK_ROWS = 4096 };
+enum { CPU_CHUNK_ROWS = 1024, GPU_CHUNK_ROWS = 4096, MOST_CHUNK_LOGITS = 1 << 28 };
 
 typedef struct {
-    yk_tensor *x;
-    const yk_param *table;
-    const int32_t *labels;
+    yk_product product;
+    const yk_targets *targets;
 } classifier;
 
-static yk_extent chunk_rows(const yk_tape *t, yk_extent all)
+static yk_extent chunk_rows(const yk_tape *t, yk_extent all, int64_t cols)
 {
     int64_t most = t->params->device->is_host ? CPU_CHUNK_ROWS : GPU_CHUNK_ROWS;
+    most = YK_MIN(most, YK_MAX(MOST_CHUNK_LOGITS / cols, 1));
     int64_t chunks = YK_MAX(yk_ceil_div(all.count, most), 1);
-    return (yk_extent){yk_ceil_div(all.count, chunks), YK_MIN(all.capacity, most)};
+    return (yk_extent){.count = yk_ceil_div(all.count, chunks),
+                       .capacity = YK_MIN(all.capacity, most)};
 }
 
-static void run_chunks(yk_tape *t, yk_tensor *losses, const classifier *op, bool with_grads,
-                       double *total)
+/* `args` is complete but for the labels. */
+static void find_losses(yk_tape *t, const yk_targets *targets, int64_t first,
+                        yk_cross_entropy_args args)
 {
-    yk_affine layer = {op->table, NULL};
-    yk_extent chunk = chunk_rows(t, losses->rows);
-    int64_t cols = op->table->padded_rows;
+    if (targets->loss == YK_CROSS_ENTROPY) {
+        args.labels = (const int32_t *)targets->labels + first;
+        YK_RUN(t, cross_entropy, &args);
+        return;
+    }
+    YK_RUN(t, value_loss,
+           &(yk_value_loss_args){args.losses, args.logits, args.logits_grad,
+                                 (const float *)targets->labels + first * args.classes, args.rows,
+                                 args.classes, args.cols, args.grad_scale,
+                                 targets->loss == YK_LOGISTIC_LOSS});
+}
+
+static void run_chunks(yk_tape *t, const classifier *op, bool with_grads, double *total)
+{
+    const yk_product *product = &op->product;
+    int64_t cols = yk_product_width(product), first = 0;
+    yk_extent all = product->x->rows, chunk = chunk_rows(t, all, cols);
     bool accumulate = false, own_grad = with_grads && t->params->dtype != YK_F32;
-    yk_matrix x_grad = with_grads ? yk_tape_grad_of(t, op->x, &accumulate) : (yk_matrix){0};
+    yk_matrix x_grad = with_grads ? yk_tape_grad_of(t, product->x, &accumulate) : (yk_matrix){0};
+    yk_matrix losses = yk_tape_take(t, all, 1, YK_F32);
     yk_cross_entropy_args loss = {.logits = yk_tape_take(t, chunk, cols, YK_F32),
-                                  .classes = op->table->rows,
+                                  .classes = product->layer.weight->rows,
                                   .cols = cols,
-                                  .grad_scale = t->loss_grad};
+                                  .grad_scale = t->loss_grad,
+                                  .smoothing = t->pass.label_smoothing};
     if (with_grads)
         loss.logits_grad = own_grad ? yk_tape_take(t, chunk, cols, t->params->dtype) : loss.logits;
 
-    for (int64_t first = 0; first < losses->rows.count && yk_tape_is_live(t); first += loss.rows) {
-        yk_matrix x = yk_matrix_from(op->x->value, first, 0);
-        loss.rows = YK_MIN(chunk.count, losses->rows.count - first);
-        loss.losses = (float *)losses->value.data + first;
-        loss.labels = op->labels + first;
-        yk_product(t, loss.logits, x, loss.rows, layer);
-        YK_RUN(t, cross_entropy, &loss);
+    /* Once at least, so that a measuring tape sees what a chunk takes. */
+    do {
+        loss.rows = chunk.count = YK_MIN(chunk.count, all.count - first);
+        loss.losses = (float *)losses.data + first;
+        yk_product_forward(t, product, first, chunk, loss.logits);
+        if (yk_tape_is_live(t))
+            find_losses(t, op->targets, first, loss);
         if (with_grads)
-            yk_product_backward(t, loss.logits_grad, x, yk_matrix_from(x_grad, first, 0),
-                                accumulate, loss.rows, layer);
-    }
+            yk_product_backward(t, product, first, chunk, loss.logits_grad, x_grad, accumulate);
+    } while ((first += chunk.count) < all.count && yk_tape_is_live(t));
     if (total)
-        YK_RUN(t, sum, &(yk_sum_args){total, losses->value.data, losses->rows.count, false});
+        YK_RUN(t, sum, &(yk_sum_args){total, losses.data, all.count, false});
     if (own_grad)
         yk_tape_give_back(t, loss.logits_grad);
     yk_tape_give_back(t, loss.logits);
+    yk_tape_give_back(t, losses);
 }
 
 static void classify_backward(yk_tape *t, yk_tensor *out, const void *memo)
 {
-    run_chunks(t, out, memo, true, t->backward_loss);
+    (void)out;
+    run_chunks(t, memo, true, t->backward_loss);
 }
 
-yk_tensor *yk_classify(yk_tape *t, yk_tensor *x, const yk_param *table, const yk_targets *targets)
+yk_tensor *yk_classify(yk_tape *t, yk_tensor *x, yk_affine layer, const yk_targets *targets)
 {
-    yk_tensor *out = yk_tape_tensor(t, x->rows, targets->labels ? 1 : table->padded_rows, YK_F32);
-    if (!targets->labels) {
-        yk_product(t, out->value, x->value, x->rows.count, (yk_affine){table, NULL});
+    classifier op = {yk_product_of(t, x, layer), targets};
+    int64_t cols = targets->wants_logits ? yk_product_width(&op.product) : 0;
+    yk_tensor *out = yk_tape_tensor(t, x->rows, cols, YK_F32);
+    if (targets->wants_logits)
+        yk_product_forward(t, &op.product, 0, x->rows, out->value);
+    if (targets->loss == YK_NO_LOSS)
         return out;
-    }
-    classifier op = {x, table, targets->labels};
     if (t->pass.forward_loss)
-        run_chunks(t, out, &op, false, t->pass.forward_loss);
-    x->saved = true;
+        run_chunks(t, &op, false, t->pass.forward_loss);
+    op.product.x->saved = true;
     yk_tape_record(out, classify_backward, op);
     return out;
 }

@@ -9,27 +9,44 @@ static void gather(yk_tape *t, yk_tensor *out, yk_matrix table, const yk_index *
 
 static void scatter(yk_tape *t, const yk_tensor *out, yk_matrix table_grad, const yk_index *index)
 {
-    YK_RUN(t, scatter_add,
-           &(yk_scatter_add_args){table_grad, out->grad, index->group_values, index->group_starts,
-                                  index->members, index->groups, out->cols});
+    /* Token types are mostly all the same, and one long group would not spread over the device. */
+    if (index->sole_value >= 0 && table_grad.dtype == YK_F32)
+        YK_RUN(t, column_sum,
+               &(yk_column_sum_args){yk_matrix_from(table_grad, index->sole_value, 0).data,
+                                     out->grad, out->rows.count, out->cols});
+    else
+        YK_RUN(t, scatter_add,
+               &(yk_scatter_add_args){table_grad, out->grad, index->group_values,
+                                      index->group_starts, index->members, index->groups,
+                                      out->cols});
 }
+
+/* The lookups whose tables are trained. */
+typedef struct {
+    const yk_param *tables[YK_MAX_LOOKUPS];
+    yk_index indices[YK_MAX_LOOKUPS];
+    int count;
+} embedding;
 
 static void embedding_backward(yk_tape *t, yk_tensor *out, const void *memo)
 {
-    const yk_lookup *lookups = memo;
-    for (int i = 0; i < YK_MAX_LOOKUPS && lookups[i].table; i++)
-        scatter(t, out, yk_grad(t, lookups[i].table), lookups[i].index);
+    const embedding *op = memo;
+    for (int i = 0; i < op->count; i++)
+        scatter(t, out, yk_grad(t, op->tables[i]), &op->indices[i]);
 }
 
 yk_tensor *yk_embedding(yk_tape *t, const yk_lookup lookups[YK_MAX_LOOKUPS])
 {
     yk_tensor *out = yk_tape_tensor(t, lookups[0].index->size, lookups[0].table->cols, YK_F32);
-    yk_lookup memo[YK_MAX_LOOKUPS] = {0};
+    embedding op = {0};
     for (int i = 0; i < YK_MAX_LOOKUPS && lookups[i].table; i++) {
         gather(t, out, yk_master(t, lookups[i].table), lookups[i].index, i > 0);
-        memo[i] = lookups[i];
+        op.tables[op.count] = lookups[i].table;
+        op.indices[op.count] = *lookups[i].index;
+        op.count += !lookups[i].table->frozen;
     }
-    yk_tape_record(out, embedding_backward, memo);
+    if (op.count)
+        yk_tape_record(out, embedding_backward, op);
     return out;
 }
 
@@ -41,11 +58,7 @@ typedef struct {
 static void select_backward(yk_tape *t, yk_tensor *out, const void *memo)
 {
     const selection *op = memo;
-    bool accumulate;
-    yk_matrix grad = yk_tape_grad_of(t, op->x, &accumulate);
-    if (!accumulate)
-        YK_RUN(t, zero, grad.data, op->x->rows.count * out->cols * yk_dtype_size(grad.dtype));
-    scatter(t, out, grad, op->rows);
+    scatter(t, out, yk_tape_zeroed_grad_of(t, op->x), op->rows);
 }
 
 yk_tensor *yk_select(yk_tape *t, yk_tensor *x, const yk_index *rows)

@@ -1,34 +1,118 @@
 #include "autograd/ops.h"
 
+/* A norm of each of `parts` runs of x's columns, from `first_col` on. */
 typedef struct {
     yk_tensor *x, *stats;
-    yk_affine norm;
-} layernorm;
+    yk_affine weights;
+    int64_t first_col;
+    int32_t parts;
+    bool rms;
+} norm;
 
-static void layernorm_backward(yk_tape *t, yk_tensor *out, const void *memo)
+static norm norm_of(yk_tape *t, yk_tensor *x, yk_affine weights, int32_t parts, bool rms)
 {
-    const layernorm *op = memo;
-    yk_norm_backward_args args = {.out_grad = out->grad,
-                                  .x = op->x->value,
-                                  .weight = yk_master(t, op->norm.weight).data,
-                                  .stats = op->stats->value.data,
-                                  .weight_grad = yk_grad(t, op->norm.weight).data,
-                                  .bias_grad = yk_grad(t, op->norm.bias).data,
-                                  .rows = out->rows.count,
-                                  .cols = out->cols};
-    args.x_grad = yk_tape_grad_of(t, op->x, &args.accumulate);
-    YK_RUN(t, norm_backward, &args);
+    norm op = {x, yk_tape_tensor(t, x->rows, 2 * (int64_t)parts, YK_F32), weights, 0, parts, rms};
+    x->saved = op.stats->saved = true;
+    return op;
 }
 
-yk_tensor *yk_layernorm(yk_tape *t, yk_tensor *x, yk_affine norm, float eps)
+static void run_forward(yk_tape *t, const norm *op, const yk_tensor *out, float eps)
 {
-    layernorm op = {x, yk_tape_tensor(t, x->rows, 2, YK_F32), norm};
-    yk_tensor *out = yk_tape_tensor(t, x->rows, x->cols, t->params->dtype);
     YK_RUN(t, norm,
-           &(yk_norm_args){out->value, x->value, yk_master(t, norm.weight).data,
-                           yk_master(t, norm.bias).data, op.stats->value.data, x->rows.count,
-                           x->cols, eps});
-    x->saved = op.stats->saved = true;
-    yk_tape_record(out, layernorm_backward, op);
+           &(yk_norm_args){.out = yk_matrix_from(out->value, 0, op->first_col),
+                           .x = yk_matrix_from(op->x->value, 0, op->first_col),
+                           .weight = yk_master(t, op->weights.weight).data,
+                           .bias = op->weights.bias ? yk_master(t, op->weights.bias).data : NULL,
+                           .stats = op->stats->value.data,
+                           .rows = out->rows.count * op->parts,
+                           .cols = op->weights.weight->cols,
+                           .parts = op->parts,
+                           .rms = op->rms,
+                           .eps = eps});
+}
+
+static void run_backward(yk_tape *t, const norm *op, const yk_tensor *out, yk_matrix x_grad,
+                         bool accumulate)
+{
+    YK_RUN(t, norm_backward,
+           &(yk_norm_backward_args){.x_grad = yk_matrix_from(x_grad, 0, op->first_col),
+                                    .out_grad = yk_matrix_from(out->grad, 0, op->first_col),
+                                    .x = yk_matrix_from(op->x->value, 0, op->first_col),
+                                    .weight = yk_master(t, op->weights.weight).data,
+                                    .stats = op->stats->value.data,
+                                    .weight_grad = yk_grad_or_null(t, op->weights.weight),
+                                    .bias_grad = yk_grad_or_null(t, op->weights.bias),
+                                    .rows = out->rows.count * op->parts,
+                                    .cols = op->weights.weight->cols,
+                                    .parts = op->parts,
+                                    .rms = op->rms,
+                                    .accumulate = accumulate});
+}
+
+static void norm_backward(yk_tape *t, yk_tensor *out, const void *memo)
+{
+    const norm *op = memo;
+    bool accumulate;
+    yk_matrix x_grad = yk_tape_grad_of(t, op->x, &accumulate);
+    run_backward(t, op, out, x_grad, accumulate);
+}
+
+static yk_tensor *whole_rows(yk_tape *t, norm op, float eps, yk_dtype dtype)
+{
+    yk_tensor *out = yk_tape_tensor(t, op.x->rows, op.x->cols, dtype);
+    run_forward(t, &op, out, eps);
+    yk_tape_record(out, norm_backward, op);
+    return out;
+}
+
+yk_tensor *yk_layernorm(yk_tape *t, yk_tensor *x, yk_affine weights, float eps)
+{
+    return whole_rows(t, norm_of(t, x, weights, 1, false), eps, t->params->dtype);
+}
+
+yk_tensor *yk_layernorm_wide(yk_tape *t, yk_tensor *x, yk_affine weights, float eps)
+{
+    return whole_rows(t, norm_of(t, x, weights, 1, false), eps, YK_F32);
+}
+
+yk_tensor *yk_rmsnorm(yk_tape *t, yk_tensor *x, const yk_param *gain, float eps)
+{
+    return whole_rows(t, norm_of(t, x, (yk_affine){gain, NULL}, 1, true), eps, t->params->dtype);
+}
+
+typedef struct {
+    norm queries, keys;
+} head_norms;
+
+/* The values pass through as they are. */
+static void copy_values(yk_tape *t, const norm *keys, yk_matrix to, yk_matrix from)
+{
+    int64_t width = keys->parts * keys->weights.weight->cols, first = keys->first_col + width;
+    YK_RUN(t, copy,
+           &(yk_copy_args){yk_matrix_from(to, 0, first), yk_matrix_from(from, 0, first),
+                           keys->x->rows.count, width, NULL});
+}
+
+static void norm_heads_backward(yk_tape *t, yk_tensor *out, const void *memo)
+{
+    const head_norms *op = memo;
+    yk_matrix grad = yk_tape_take(t, out->rows, out->cols, out->grad.dtype);
+    run_backward(t, &op->queries, out, grad, false);
+    run_backward(t, &op->keys, out, grad, false);
+    copy_values(t, &op->keys, grad, out->grad);
+    yk_tape_hand_grad(t, op->keys.x, &grad);
+}
+
+yk_tensor *yk_norm_heads(yk_tape *t, yk_tensor *qkv, const yk_param *query_gain,
+                         const yk_param *key_gain, float eps, yk_heads heads)
+{
+    head_norms op = {.queries = norm_of(t, qkv, (yk_affine){query_gain, NULL}, heads.heads, true)};
+    op.keys = norm_of(t, qkv, (yk_affine){key_gain, NULL}, heads.kv_heads, true);
+    op.keys.first_col = (int64_t)heads.heads * heads.head_dim;
+    yk_tensor *out = yk_tape_tensor(t, qkv->rows, qkv->cols, qkv->value.dtype);
+    run_forward(t, &op.queries, out, eps);
+    run_forward(t, &op.keys, out, eps);
+    copy_values(t, &op.keys, out->value, qkv->value);
+    yk_tape_record(out, norm_heads_backward, op);
     return out;
 }

@@ -1,11 +1,11 @@
-/* The ops that models are written in. Tensors are [tokens, width]. Embeddings and residual sums are
- * fp32, so that small updates survive; every other activation has the model's dtype. */
+/* The ops that models are written in. Tensors are [tokens, width]. Embeddings, residual sums and
+ * the results of the `wide` ops are fp32; every other activation has the model's dtype. */
 #ifndef YK_AUTOGRAD_OPS_H
 #define YK_AUTOGRAD_OPS_H
 
 #include "autograd/tape.h"
 
-/* A linear layer or a norm. A linear layer's bias may be NULL. */
+/* A linear layer or a norm. The bias may be NULL. */
 typedef struct {
     const yk_param *weight, *bias;
 } yk_affine;
@@ -15,7 +15,7 @@ typedef struct {
     const yk_index *index;
 } yk_lookup;
 
-enum { YK_MAX_LOOKUPS = 4 };
+enum { YK_MAX_LOOKUPS = 3 };
 
 /* The sum of the lookups, which end at the first with no table. */
 yk_tensor *yk_embedding(yk_tape *t, const yk_lookup lookups[YK_MAX_LOOKUPS]);
@@ -24,25 +24,78 @@ yk_tensor *yk_embedding(yk_tape *t, const yk_lookup lookups[YK_MAX_LOOKUPS]);
 yk_tensor *yk_select(yk_tape *t, yk_tensor *x, const yk_index *rows);
 
 yk_tensor *yk_layernorm(yk_tape *t, yk_tensor *x, yk_affine norm, float eps);
+yk_tensor *yk_layernorm_wide(yk_tape *t, yk_tensor *x, yk_affine norm, float eps);
+yk_tensor *yk_rmsnorm(yk_tape *t, yk_tensor *x, const yk_param *gain, float eps);
+
 yk_tensor *yk_linear(yk_tape *t, yk_tensor *x, yk_affine layer);
+yk_tensor *yk_linear_wide(yk_tape *t, yk_tensor *x, yk_affine layer);
+
 yk_tensor *yk_activate(yk_tape *t, yk_tensor *x, yk_activation function);
 
-/* residual + dropout(x), in fp32. `residual` may be NULL. */
-yk_tensor *yk_add_dropped(yk_tape *t, yk_tensor *residual, yk_tensor *x, float rate,
-                          const yk_sequences *tokens);
+/* The function of x's first half, times its second. Nothing else may use x. */
+yk_tensor *yk_gate(yk_tape *t, yk_tensor *x, yk_activation function, yk_dtype dtype);
+
+/* The rate of a place that has no dropout, whatever the pass asks for. */
+#define YK_NO_DROPOUT (-1.0f)
+
+/* residual + factor * dropout(x). `residual` may be NULL. */
+yk_tensor *yk_blend(yk_tape *t, yk_tensor *residual, yk_tensor *x, float rate, float factor,
+                    yk_dtype dtype);
+
+static inline yk_tensor *yk_add_dropped(yk_tape *t, yk_tensor *residual, yk_tensor *x, float rate)
+{
+    return yk_blend(t, residual, x, rate, 1, YK_F32);
+}
+
+/* dropout(x), in the model's dtype. */
+static inline yk_tensor *yk_dropped(yk_tape *t, yk_tensor *x, float rate)
+{
+    return yk_blend(t, NULL, x, rate, 1, t->params->dtype);
+}
+
+/* A learned bias by the distance from a query to a key. */
+typedef struct {
+    const yk_param *table;   /* [buckets, heads]; NULL for none */
+    const yk_param *buckets; /* a constant that yk_distance_index() filled */
+    int32_t reach;           /* greater distances count as this one */
+} yk_distance_bias;
+
+/* How many words that constant has. */
+int64_t yk_distance_index_size(int32_t reach, int32_t bucket_count);
+
+/* Completes one whose first words are the bucket of each distance from -reach to reach. */
+void yk_distance_index(int32_t *words, int32_t reach, int32_t bucket_count);
 
 typedef struct {
     int32_t heads, kv_heads, head_dim;
     float scale, dropout;
     bool causal;
+    int32_t window; /* if positive, how many keys a causal query sees */
+    yk_distance_bias bias;
 } yk_heads;
 
 /* Self-attention within each row. `qkv` holds a token's queries, keys and values side by side. */
 yk_tensor *yk_attention(yk_tape *t, yk_tensor *qkv, const yk_sequences *tokens, yk_heads heads);
 
-/* The output layer, which must be a pass's last op. x has a row for each target. Without labels
- * the result is the fp32 logits, padded like the table. With them it is each target's
- * cross-entropy, and logits exist only a chunk at a time. */
-yk_tensor *yk_classify(yk_tape *t, yk_tensor *x, const yk_param *table, const yk_targets *targets);
+/* From the decoder's queries to the encoder's keys and values, which `kv` holds side by side. */
+yk_tensor *yk_cross_attention(yk_tape *t, yk_tensor *q, yk_tensor *kv, const yk_batch *batch,
+                              yk_heads heads);
+
+/* RMSNorm of each head of the queries and of the keys. */
+yk_tensor *yk_norm_heads(yk_tape *t, yk_tensor *qkv, const yk_param *query_gain,
+                         const yk_param *key_gain, float eps, yk_heads heads);
+
+typedef struct {
+    const yk_param *frequencies; /* a constant: head_dim / 2 floats */
+    float scale;
+} yk_rotation;
+
+/* Rotary positions for the queries and keys. Works in place, so nothing else may use `qkv`. */
+yk_tensor *yk_rotate(yk_tape *t, yk_tensor *qkv, yk_rotation rotation, yk_heads heads);
+
+/* The output layer, whose weight is a table, and the loss; it must be a pass's last op. x has a row
+ * for each target. If they want logits the result holds those, in fp32 and padded like the table.
+ * Otherwise logits exist only a chunk at a time. */
+yk_tensor *yk_classify(yk_tape *t, yk_tensor *x, yk_affine layer, const yk_targets *targets);
 
 #endif

@@ -1,13 +1,27 @@
-/* The three products of a linear layer, over `rows` tokens. */
+/* The products of a linear layer and of its adapters. */
 #ifndef YK_AUTOGRAD_PRODUCT_H
 #define YK_AUTOGRAD_PRODUCT_H
 
 #include "autograd/ops.h"
 
-void yk_product(yk_tape *t, yk_matrix out, yk_matrix x, int64_t rows, yk_affine layer);
+/* One use of a layer. */
+typedef struct {
+    yk_affine layer;
+    yk_tensor *x;                       /* its input, in the model's dtype */
+    yk_dropout dropouts[YK_MAX_PACKED]; /* its adapters' */
+} yk_product;
 
-/* Adds to the layer's gradients, and writes `x_grad` or adds to it. */
-void yk_product_backward(yk_tape *t, yk_matrix out_grad, yk_matrix x, yk_matrix x_grad,
-                         bool accumulate, int64_t rows, yk_affine layer);
+/* Converts x if need be, and has it saved if a weight's gradient needs it. */
+yk_product yk_product_of(yk_tape *t, yk_tensor *x, yk_affine layer);
+
+int64_t yk_product_width(const yk_product *product);
+
+/* Both work on `rows.count` of x's rows, from `first` on, which are the first of `out`. */
+void yk_product_forward(yk_tape *t, const yk_product *product, int64_t first, yk_extent rows,
+                        yk_matrix out);
+
+/* Adds to the layer's gradients, and writes those rows of `x_grad` or adds to them. */
+void yk_product_backward(yk_tape *t, const yk_product *product, int64_t first, yk_extent rows,
+                         yk_matrix out_grad, yk_matrix x_grad, bool accumulate);
 
 #endif

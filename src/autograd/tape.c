@@ -12,7 +12,8 @@ void yk_tape_begin(yk_tape *t, yk_pass pass)
 {
     yk_arena_reset(&t->arena, t->arena.memory, t->arena.size);
     t->pass = pass;
-    t->length = t->cache.used = t->dropout_sites = 0;
+    t->length = t->dropout_sites = 0;
+    t->caches[YK_OWN_KEYS].used = t->caches[YK_ENCODER_KEYS].used = 0;
     t->status = YOKE_OK;
 }
 
@@ -20,7 +21,7 @@ void yk_tape_trim(yk_tape *t, size_t first, const yk_tensor *kept)
 {
     for (size_t i = first; i < t->length; i++) {
         yk_tensor *tensor = t->tensors.items[i];
-        if (tensor != kept && !(tensor->saved && t->pass.grads))
+        if (tensor != kept && !tensor->pinned && !(tensor->saved && t->pass.grads))
             release(t, &tensor->value);
     }
 }
@@ -85,7 +86,20 @@ static yk_tensor *next_tensor(yk_tape *t)
 yk_tensor *yk_tape_tensor(yk_tape *t, yk_extent rows, int64_t cols, yk_dtype dtype)
 {
     yk_tensor *tensor = next_tensor(t);
-    *tensor = (yk_tensor){.value = yk_tape_take(t, rows, cols, dtype), .rows = rows, .cols = cols};
+    *tensor = (yk_tensor){.value = yk_tape_take(t, rows, cols, dtype),
+                          .rows = rows,
+                          .cols = cols,
+                          .grad_dtype = dtype};
+    return tensor;
+}
+
+yk_tensor *yk_tape_take_over(yk_tape *t, yk_tensor *x)
+{
+    yk_tensor *tensor = next_tensor(t);
+    *tensor = (yk_tensor){
+        .value = x->value, .rows = x->rows, .cols = x->cols, .grad_dtype = x->grad_dtype};
+    if (!t->status)
+        x->value.data = NULL;
     return tensor;
 }
 
@@ -93,30 +107,45 @@ yk_matrix yk_tape_grad_of(yk_tape *t, yk_tensor *x, bool *accumulate)
 {
     *accumulate = x->grad.data != NULL;
     if (!*accumulate)
-        x->grad = yk_tape_take(t, x->rows, x->cols, x->value.dtype);
+        x->grad = yk_tape_take(t, x->rows, x->cols, x->grad_dtype);
     return x->grad;
+}
+
+yk_matrix yk_tape_zeroed_grad_of(yk_tape *t, yk_tensor *x)
+{
+    bool accumulate;
+    yk_matrix grad = yk_tape_grad_of(t, x, &accumulate);
+    if (!accumulate)
+        YK_RUN(t, zero, grad.data, x->rows.count * x->cols * yk_dtype_size(grad.dtype));
+    return grad;
 }
 
 void yk_tape_hand_grad(yk_tape *t, yk_tensor *x, yk_matrix *grad)
 {
-    if (!x->grad.data && grad->dtype == x->value.dtype) {
+    if (!x->grad.data && grad->dtype == x->grad_dtype) {
         x->grad = *grad;
         grad->data = NULL;
         return;
     }
     yk_dropout_add_args add = {
-        .x = *grad, .residual = x->grad, .rows = x->rows.count, .cols = x->cols};
+        .x = *grad, .residual = x->grad, .rows = x->rows.count, .cols = x->cols, .factor = 1};
     bool accumulate;
     add.out = yk_tape_grad_of(t, x, &accumulate);
     YK_RUN(t, dropout_add, &add);
     release(t, grad);
 }
 
-yk_dropout yk_tape_dropout(yk_tape *t, float rate)
+yk_dropout yk_tape_fixed_dropout(yk_tape *t, float rate)
 {
     uint64_t key = yk_random_fold(t->pass.random_key, t->dropout_sites++);
-    double chance = t->pass.dropout_rate < 0 ? rate : (float)t->pass.dropout_rate;
     if (!t->pass.dropout)
         return (yk_dropout){0};
-    return (yk_dropout){key, (uint32_t)(chance * 0x1p32), (float)(1 / (1 - chance))};
+    return (yk_dropout){key, (uint32_t)(rate * 0x1p32), (float)(1 / (1 - (double)rate))};
+}
+
+yk_dropout yk_tape_dropout(yk_tape *t, float rate)
+{
+    if (rate < 0)
+        return (yk_dropout){0};
+    return yk_tape_fixed_dropout(t, t->pass.dropout_rate < 0 ? rate : (float)t->pass.dropout_rate);
 }

@@ -11,43 +11,46 @@
 #include "autograd/params.h"
 
 typedef struct yk_tape yk_tape;
-typedef struct yk_tensor yk_tensor;
 
 /* `memo` is what the op gave to yk_tape_record(). */
 typedef void (*yk_backward)(yk_tape *t, yk_tensor *out, const void *memo);
 
-enum { YK_MEMO_SIZE = 256 };
+enum { YK_MEMO_SIZE = 320 };
 
 struct yk_tensor {
     yk_matrix value, grad; /* the gradient is absent until a consumer supplies it */
     yk_extent rows;
     int64_t cols;
-    bool saved; /* a backward function reads the value */
+    yk_dtype grad_dtype; /* the value's, unless its maker says otherwise */
+    bool saved;          /* a backward function reads the value */
+    bool pinned;         /* later blocks read it */
     yk_backward backward;
     _Alignas(max_align_t) unsigned char memo[YK_MEMO_SIZE];
 };
 
-/* What one pass is for. All zeros gives logits, without dropout. */
+/* What one pass is for. */
 typedef struct {
     float *grads;         /* laid out like the weights; if set, the pass is recorded */
     bool dropout;         /* whether it is on */
     double dropout_rate;  /* replaces each op's rate, unless it is negative */
     uint64_t random_key;  /* the same for every pass of a step */
     double *forward_loss; /* device memory that the forward pass adds its losses to, or NULL */
-    int64_t cached;       /* tokens of the one row whose keys and values are in the cache */
+    float label_smoothing;
+    bool uses_caches;
 } yk_pass;
 
-/* Each attention op's keys and values, one after another. Off if `tokens` is 0. */
+/* A row for each token, with every attention op's keys and values side by side. */
 typedef struct {
-    char *memory;
-    int64_t tokens;
-    size_t used;
+    yk_matrix matrix;
+    int64_t used; /* columns, by the pass's ops so far */
 } yk_kv_cache;
+
+enum { YK_OWN_KEYS, YK_ENCODER_KEYS, YK_CACHES };
 
 struct yk_tape {
     const yk_params *params;
     yk_arena arena;
-    yk_kv_cache cache;
+    yk_kv_cache caches[YK_CACHES];
     yk_pass pass;
     double *backward_loss; /* set for the backward pass: see yk_tape_backward() */
     float loss_grad;
@@ -93,6 +96,9 @@ void yk_tape_give_back(yk_tape *t, yk_matrix matrix);
 /* Tensors end in reverse order, so make any that `out`'s backward function reads before `out`. */
 yk_tensor *yk_tape_tensor(yk_tape *t, yk_extent rows, int64_t cols, yk_dtype dtype);
 
+/* A new tensor in x's memory, for an op that works in place. x must not be saved. */
+yk_tensor *yk_tape_take_over(yk_tape *t, yk_tensor *x);
+
 #define yk_tape_record(out, function, memo_value)                            \
     do {                                                                     \
         _Static_assert(sizeof(memo_value) <= YK_MEMO_SIZE, "the memo fits"); \
@@ -103,15 +109,22 @@ yk_tensor *yk_tape_tensor(yk_tape *t, yk_extent rows, int64_t cols, yk_dtype dty
 /* x's gradient, for a kernel that can add to it. `*accumulate` is false if it is new. */
 yk_matrix yk_tape_grad_of(yk_tape *t, yk_tensor *x, bool *accumulate);
 
+/* The same for a kernel that can only add: a new one is zeroed. */
+yk_matrix yk_tape_zeroed_grad_of(yk_tape *t, yk_tensor *x);
+
 /* Adds `*grad` to x's gradient, taking its memory over and leaving it absent. */
 void yk_tape_hand_grad(yk_tape *t, yk_tensor *x, yk_matrix *grad);
 
-/* The mask of the next dropout site, which is off unless the pass uses dropout. */
+/* The mask of the next dropout site, which is off unless the pass uses dropout. A negative rate
+ * makes no site. */
 yk_dropout yk_tape_dropout(yk_tape *t, float rate);
+
+/* The same for a rate that is not the config's, and so is never replaced. */
+yk_dropout yk_tape_fixed_dropout(yk_tape *t, float rate);
 
 static inline yk_matrix yk_master(const yk_tape *t, const yk_param *param)
 {
-    return yk_param_in(param, t->params->weights, YK_F32);
+    return yk_param_values(t->params, param);
 }
 
 static inline yk_matrix yk_working(const yk_tape *t, const yk_param *param)
@@ -122,6 +135,12 @@ static inline yk_matrix yk_working(const yk_tape *t, const yk_param *param)
 static inline yk_matrix yk_grad(const yk_tape *t, const yk_param *param)
 {
     return yk_param_in(param, t->pass.grads, YK_F32);
+}
+
+/* NULL if the parameter is absent or frozen. */
+static inline float *yk_grad_or_null(const yk_tape *t, const yk_param *param)
+{
+    return param && !param->frozen ? yk_grad(t, param).data : NULL;
 }
 
 #endif

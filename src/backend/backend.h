@@ -6,7 +6,7 @@
 #include "backend/kernels.h"
 
 /* Raise it with any change to this file or kernels.h, so that a stale module is refused. */
-enum { YK_BACKEND_ABI = 1 };
+enum { YK_BACKEND_ABI = 2 };
 
 enum { YK_DEVICE_ALIGNMENT = 256, YK_REASON_SIZE = 512 };
 
@@ -59,11 +59,13 @@ struct yk_backend {
     void (*norm)(yk_device *, const yk_norm_args *);
     void (*norm_backward)(yk_device *, const yk_norm_backward_args *);
     void (*activation)(yk_device *, const yk_activation_args *);
-    /* Serves both directions. Reads no pointer, and never shrinks when a count grows. */
+    void (*rotate)(yk_device *, const yk_rotate_args *);
+    /* Serves both directions. Follows no pointer, and never shrinks when a count grows. */
     size_t (*attention_scratch_size)(yk_device *, const yk_attention_args *);
     void (*attention)(yk_device *, const yk_attention_args *);
     void (*attention_backward)(yk_device *, const yk_attention_backward_args *);
     void (*cross_entropy)(yk_device *, const yk_cross_entropy_args *);
+    void (*value_loss)(yk_device *, const yk_value_loss_args *);
     void (*sum)(yk_device *, const yk_sum_args *);
     void (*adamw)(yk_device *, const yk_adamw_args *);
 };

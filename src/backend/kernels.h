@@ -28,6 +28,13 @@ static inline yk_matrix yk_matrix_from(yk_matrix matrix, int64_t row, int64_t co
     return matrix;
 }
 
+/* Row `row` of a matrix that has `parts` of them, each `cols` wide, in each of its own. */
+static inline yk_matrix yk_matrix_part(yk_matrix matrix, int64_t row, int32_t parts, int64_t cols)
+{
+    return parts == 1 ? yk_matrix_from(matrix, row, 0)
+                      : yk_matrix_from(matrix, row / parts, row % parts * cols);
+}
+
 /* An element is kept, and multiplied by `scale`, if its random bits are at least `threshold`:
  *     yk_random_bits(yk_random_line(key, place, position, head), column) >= threshold
  * A threshold of 0 turns dropout off, and `scale` is then unused. */
@@ -41,6 +48,7 @@ typedef struct {
 typedef struct {
     yk_matrix out, x;
     int64_t rows, cols;
+    const int32_t *out_rows; /* where each row goes, all different; or NULL to keep their order */
 } yk_copy_args;
 
 /* out[m, n] = a[m, k] b[k, n] + bias, plus the old `out` if `accumulate`. k is at least 1.
@@ -70,11 +78,13 @@ typedef struct {
     int64_t groups, cols;
 } yk_scatter_add_args;
 
-/* out = residual + dropout(x), with head 0 in the mask's key. `residual` may be absent, and `out`
- * may be x or residual. `places` and `positions` are per row, and unused without dropout. */
+/* out = residual + factor * dropout(x), with head 0 in the mask's key. `residual` may be absent,
+ * and `out` may be x or residual. `places` and `positions` are per row, and unused without dropout.
+ */
 typedef struct {
     yk_matrix out, x, residual;
     int64_t rows, cols;
+    float factor;
     yk_dropout dropout;
     const int32_t *places, *positions;
 } yk_dropout_add_args;
@@ -86,38 +96,57 @@ typedef struct {
     int64_t rows, cols;
 } yk_column_sum_args;
 
-/* LayerNorm: out = (x - mean) * rstd * weight + bias. */
+/* LayerNorm: out = (x - mean) * rstd * weight + bias. RMSNorm takes the mean to be 0.
+ * `parts` of the `rows` lie side by side in each row of a matrix, as a token's heads do. */
 typedef struct {
     yk_matrix out, x;
-    const float *weight, *bias;
-    float *stats; /* [rows, 2]: each row's mean and rstd = 1 / sqrt(variance + eps) */
+    const float *weight, *bias; /* the bias may be NULL */
+    float *stats;               /* [rows, 2]: each row's mean and rstd = 1 / sqrt(variance + eps) */
     int64_t rows, cols;
+    int32_t parts;
+    bool rms;
     float eps;
 } yk_norm_args;
 
-/* Writes x_grad, or adds to it if `accumulate`. Adds to weight_grad and bias_grad unless both are
- * NULL. */
+/* Writes x_grad, or adds to it if `accumulate`. Adds to weight_grad and bias_grad unless they are
+ * NULL; the second is if the first is. */
 typedef struct {
     yk_matrix x_grad, out_grad, x;
     const float *weight, *stats;
     float *weight_grad, *bias_grad;
     int64_t rows, cols;
-    bool accumulate;
+    int32_t parts;
+    bool rms, accumulate;
 } yk_norm_backward_args;
 
-typedef enum { YK_GELU_TANH, YK_GELU_ERF, YK_RELU, YK_SILU } yk_activation;
+typedef enum { YK_GELU_TANH, YK_GELU_ERF, YK_RELU, YK_SILU, YK_TANH } yk_activation;
 
 /* out = f(x). With `out_grad` present it is the backward pass: out = out_grad * f'(x).
- * `out` may be x or out_grad. */
+ * With `gated` present, `out` is multiplied by it, and gated_grad = out_grad * f(x) going backward.
+ * An output may be any of the inputs. */
 typedef struct {
     yk_matrix out, x, out_grad;
     int64_t rows, cols;
     yk_activation function;
+    yk_matrix gated, gated_grad;
 } yk_activation_args;
 
+/* Rotary positions, in place. In each head, columns i and i + head_dim / 2 of a row turn by the
+ * angle position * frequencies[i], a product in fp32, and are multiplied by `scale`. */
+typedef struct {
+    yk_matrix x;
+    const int32_t *positions;
+    const float *frequencies;
+    int64_t rows;
+    int32_t heads, head_dim;
+    float scale;
+    bool backward; /* the angles are negated */
+} yk_rotate_args;
+
 /* Where one row's queries, and the keys and values that they see, lie among the tokens. Both counts
- * are at least 1, and no two rows overlap. Query i has position kv_count - q_count + i if
- * attention is causal, which lets a KV cache hold the earlier keys; otherwise i. */
+ * are at least 1. Rows are in the order of their queries, and may share keys only if there is no
+ * backward pass. Query i has position kv_count - q_count + i if attention is causal, which lets a
+ * KV cache hold the earlier keys; otherwise i. */
 typedef struct {
     int32_t q_start, q_count, kv_start, kv_count;
     int32_t place; /* the row's place in the step, for dropout */
@@ -125,8 +154,8 @@ typedef struct {
 
 enum { YK_MAX_HEAD_DIM = 256 };
 
-/* Per row and head, out = dropout(softmax(scale * q k^T)) v. A causal query sees the keys up to its
- * position. The mask's column is the key's index in its row. q and out are [tokens, heads *
+/* Per row and head, out = dropout(softmax(scale * q k^T + bias)) v. A causal query sees the keys up
+ * to its position. The mask's column is the key's index in its row. q and out are [tokens, heads *
  * head_dim]; k and v have kv_heads heads, and head h uses h / (heads / kv_heads). All matrices
  * share one dtype. Tokens outside every row are neither read nor written. */
 typedef struct {
@@ -138,6 +167,13 @@ typedef struct {
     int32_t heads, kv_heads, head_dim;
     float scale; /* positive */
     bool causal;
+    int32_t window; /* if positive, a causal query sees only the last this many of those keys */
+
+    /* [2 * bias_reach + 1, heads], or NULL. A score's row here is its key's index less its query's
+     * position, clamped to the reach either way, plus the reach, which is at least 1. */
+    const float *bias;
+    int32_t bias_reach;
+
     yk_dropout dropout;
     void *scratch; /* attention_scratch_size() bytes */
 } yk_attention_args;
@@ -146,18 +182,31 @@ typedef struct {
 typedef struct {
     yk_attention_args forward;
     yk_matrix out_grad, q_grad, k_grad, v_grad;
+    float *bias_grad; /* shaped like the bias, and added to; or NULL */
 } yk_attention_backward_args;
 
-/* losses[r] = -log softmax(logits[r, :classes])[labels[r]]. If `logits_grad` is present it gets
- * grad_scale * (softmax - one_hot), and zeros from `classes` up to `cols`; it may be `logits`.
+/* losses[r] = -sum(target * log softmax(logits[r, :classes])), where the target has `smoothing`
+ * spread over all classes and the rest at labels[r]. If `logits_grad` is present it gets
+ * grad_scale * (softmax - target), and zeros from `classes` up to `cols`; it may be `logits`.
  * Logits are fp32, and may be overwritten either way. */
 typedef struct {
     float *losses;
     yk_matrix logits, logits_grad;
     const int32_t *labels;
     int64_t rows, classes, cols;
-    float grad_scale;
+    float grad_scale, smoothing;
 } yk_cross_entropy_args;
+
+/* The same for `targets`, [rows, classes]: losses[r] is the mean over the classes of the squared
+ * error or, if `logistic`, of the cross-entropy of sigmoid(logit). */
+typedef struct {
+    float *losses;
+    yk_matrix logits, logits_grad;
+    const float *targets;
+    int64_t rows, classes, cols;
+    float grad_scale;
+    bool logistic;
+} yk_value_loss_args;
 
 /* *total += the sum of x, or of its squares. Any NaN or infinity in x makes it non-finite. */
 typedef struct {

@@ -124,3 +124,13 @@ int yk_write_file(const char *path, const void *data, size_t size)
     YK_TRY(yk_atomic_open(&file, path));
     return yk_atomic_finish(&file, yk_atomic_write(&file, data, size));
 }
+
+int yk_remove_outdated(const char *folder, const char *name)
+{
+    YK_AUTO_FREE char *path = yk_path_join(folder, name);
+    if (!path)
+        return YOKE_ENOMEM;
+    if (unlink(path) == 0 || errno == ENOENT)
+        return YOKE_OK;
+    return yk_fail_errno("cannot remove the outdated %s", path);
+}

@@ -33,4 +33,7 @@ int yk_atomic_finish(yk_atomic_file *file, int status);
 
 int yk_write_file(const char *path, const void *data, size_t size);
 
+/* Removes folder/name, which an earlier save may have left, if it is there. */
+int yk_remove_outdated(const char *folder, const char *name);
+
 #endif

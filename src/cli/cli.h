@@ -17,7 +17,7 @@ typedef struct {
     yoke_options *options;
     yoke_config *config;
     yoke_tokenizer *tokenizer;
-    yoke_dataset *train, *validation;
+    yoke_dataset *train, *validation, *test;
     yoke_model *model;
     yoke_trainer *trainer;
     const char *problem; /* the command's own error, in place of the library's */
@@ -31,6 +31,8 @@ typedef struct {
 
 int run_train(job *j);
 int run_eval(job *j);
+int run_predict(job *j);
+int run_merge(job *j);
 int run_generate(job *j);
 int run_tokenize(job *j);
 int run_env(job *j);
@@ -47,6 +49,13 @@ int load_config(job *j);
  */
 int load_tokenizer(job *j, bool required);
 int load_model(job *j);
+
+/* Gives the config room for all of the tokenizer's tokens. */
+int grow_vocabulary(job *j);
+
+/* Unless they are `required`, options that ask for no predictions leave the rows NULL. */
+int load_test_rows(job *j, bool required);
+int save_predictions(job *j);
 
 void release_job(job *j);
 

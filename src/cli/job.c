@@ -38,11 +38,27 @@ int load_tokenizer(job *j, bool required)
         return required ? refuse(j, "--tokenizer_name is missing, and no model supplies one")
                         : YOKE_OK;
     int status = yoke_tokenizer_load(&j->tokenizer, name, j->options);
+    const char *base = j->config ? yoke_config_base_model(j->config) : NULL;
+    if (status == YOKE_ENOTFOUND && base && !named)
+        status = yoke_tokenizer_load(&j->tokenizer, base, j->options);
+    required |= yoke_options_get(j->options, "add_tokens") ||
+                yoke_options_get(j->options, "add_special_tokens") ||
+                yoke_options_get(j->options, "chat_template_path");
     if (named || required || (status != YOKE_ENOTFOUND && status != YOKE_EUNSUPPORTED))
         return status;
     if (status == YOKE_EUNSUPPORTED)
         fprintf(stderr, "warning: going on without a tokenizer: %s\n", yoke_error_last());
     return YOKE_OK;
+}
+
+int grow_vocabulary(job *j)
+{
+    int32_t size = j->tokenizer ? yoke_tokenizer_size(j->tokenizer) : 0;
+    if (size <= yoke_config_vocab_size(j->config))
+        return YOKE_OK;
+    fprintf(stderr, "vocabulary grows from %d to the tokenizer's %d tokens\n",
+            yoke_config_vocab_size(j->config), size);
+    return yoke_config_grow_vocabulary(j->config, size);
 }
 
 int load_model(job *j)
@@ -57,6 +73,7 @@ void release_job(job *j)
     yoke_model_free(j->model);
     yoke_dataset_free(j->train);
     yoke_dataset_free(j->validation);
+    yoke_dataset_free(j->test);
     yoke_tokenizer_free(j->tokenizer);
     yoke_config_free(j->config);
     yoke_options_free(j->options);

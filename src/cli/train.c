@@ -1,6 +1,7 @@
 /* yoke train and yoke eval. */
 #include <limits.h>
 #include <signal.h>
+#include <string.h>
 #include <unistd.h>
 
 #include "cli.h"
@@ -32,16 +33,36 @@ static int stop_if_signalled(yoke_trainer *trainer, yoke_event event, void *user
     return YOKE_OK;
 }
 
+/* The tokenizer is saved as the task uses it, and for words that may differ. */
+static int settle_task(job *j, const yoke_dataset *data)
+{
+    const char *task = yoke_dataset_task(data);
+    TRY(yoke_config_fit_dataset(j->config, data));
+    if (!j->tokenizer || strcmp(task, "token-classification") != 0 ||
+        !strcmp(task, yoke_options_get(j->options, "task")))
+        return YOKE_OK;
+    TRY(yoke_options_set(j->options, "task", task));
+    yoke_tokenizer_free(j->tokenizer);
+    j->tokenizer = NULL;
+    return load_tokenizer(j, true);
+}
+
 /* The data comes before the weights, so that a mistake in it costs no long download. */
 static int set_up(job *j, bool trains)
 {
     TRY(load_config(j));
     TRY(load_tokenizer(j, false));
+    if (trains)
+        TRY(grow_vocabulary(j));
     TRY(yoke_datasets_load(trains ? &j->train : NULL, &j->validation, j->tokenizer, j->config,
                            j->options));
+    TRY(settle_task(j, trains ? j->train : j->validation));
+    if (trains)
+        TRY(load_test_rows(j, false));
     TRY(yoke_output_dir_prepare(j->options, trains));
     TRY(load_model(j));
     TRY(yoke_trainer_new(&j->trainer, j->model, j->options));
+    yoke_trainer_set_tokenizer(j->trainer, j->tokenizer);
     return yoke_trainer_show_progress(j->trainer);
 }
 
@@ -99,7 +120,12 @@ int run_train(job *j)
     const yoke_trainer_state *state = yoke_trainer_get_state(j->trainer);
     if (j->validation && state->eval_step != state->step)
         TRY(evaluate(j));
-    return print_results(j);
+    TRY(print_results(j));
+    if (!j->test)
+        return YOKE_OK;
+    yoke_trainer_free(j->trainer); /* its memory is of more use to the predictions */
+    j->trainer = NULL;
+    return save_predictions(j);
 }
 
 int run_eval(job *j)

@@ -4,11 +4,30 @@ int yoke_dataset_new(yoke_dataset **out)
 {
     *out = yk_alloc(1, sizeof **out);
     /* With memory from the start, even an empty row has an address. */
-    if (*out && !yk_list_reserve(&(*out)->values, 1))
+    if (*out && !yk_list_reserve(&(*out)->values, 1)) {
+        (*out)->stop_id = -1;
         return YOKE_OK;
+    }
     free(*out);
     *out = NULL;
     return YOKE_ENOMEM;
+}
+
+int yk_dataset_new_like(yoke_dataset **out, const yoke_dataset *other)
+{
+    YK_TRY(yoke_dataset_new(out));
+    yoke_dataset *dataset = *out;
+    dataset->task = other->task;
+    dataset->label_names = json_incref(other->label_names);
+    dataset->loss = other->loss;
+    dataset->stop_id = other->stop_id;
+    if (!other->masking.is_special)
+        return YOKE_OK;
+    dataset->masking = other->masking;
+    if (!(dataset->masking.is_special = yk_alloc(other->masking.vocab_size, sizeof(bool))))
+        return YOKE_ENOMEM;
+    memcpy(dataset->masking.is_special, other->masking.is_special, other->masking.vocab_size);
+    return YOKE_OK;
 }
 
 void yoke_dataset_free(yoke_dataset *dataset)
@@ -17,30 +36,70 @@ void yoke_dataset_free(yoke_dataset *dataset)
         return;
     free(dataset->values.items);
     free(dataset->rows.items);
+    free(dataset->masking.is_special);
+    json_decref(dataset->label_names);
+    json_decref(dataset->words);
+    free(dataset->missing);
     free(dataset);
+}
+
+int yk_dataset_push(yoke_dataset *dataset, yk_row row)
+{
+    const int32_t *parts[] = {row.ids, row.types, row.labels};
+    const size_t counts[] = {row.length, row.types ? row.length : 0,
+                             row.labels ? row.label_count : 0};
+    yk_stored_row stored = {dataset->values.count,
+                            row.length,
+                            (int32_t)counts[2],
+                            row.types != NULL,
+                            row.labels != NULL,
+                            row.has_values,
+                            false,
+                            row.was_cut};
+    /* Growing the values would move a row of this dataset. */
+    uintptr_t old_start = (uintptr_t)dataset->values.items;
+    YK_TRY(yk_list_reserve(&dataset->values, counts[0] + counts[1] + counts[2]));
+    YK_TRY(yk_list_push(&dataset->rows, stored));
+    for (size_t i = 0; i < YK_COUNT(parts); i++) {
+        uintptr_t own = ((uintptr_t)parts[i] - old_start) / sizeof(int32_t);
+        YK_TRY(yk_list_append(&dataset->values,
+                              own < stored.start ? dataset->values.items + own : parts[i],
+                              counts[i]));
+    }
+    return YOKE_OK;
+}
+
+int yoke_dataset_add_example(yoke_dataset *dataset, const yoke_example *example)
+{
+    size_t label_count = example->values ? example->value_count : example->label_count;
+    if (example->count > INT32_MAX || label_count > INT32_MAX)
+        return yk_fail(YOKE_EINVALID, "a row of %zu tokens is too long for any model",
+                       YK_MAX(example->count, label_count));
+    if (example->labels && example->values)
+        return yk_fail(YOKE_EINVALID, "a row has labels or values, not both");
+    const void *labels = example->values ? (const void *)example->values : example->labels;
+    return yk_dataset_push(dataset, (yk_row){example->input_ids, example->token_type_ids, labels,
+                                             (int32_t)example->count, (int32_t)label_count,
+                                             example->values != NULL, false});
+}
+
+int yk_fail_label_count(size_t count, size_t label_count)
+{
+    return yk_fail(YOKE_EINVALID,
+                   "there are %zu input_ids and %zu labels; give one label for each id, with -100 "
+                   "where there is none",
+                   count, label_count);
 }
 
 int yoke_dataset_add(yoke_dataset *dataset, const int32_t *input_ids, size_t count,
                      const int32_t *labels, size_t label_count)
 {
-    if (count > INT32_MAX)
-        return yk_fail(YOKE_EINVALID, "a row of %zu tokens is too long for any model", count);
     if (label_count != (labels ? count : 0))
-        return yk_fail(YOKE_EINVALID,
-                       "there are %zu input_ids and %zu labels; give one label for each id, with "
-                       "-100 where there is none",
-                       count, label_count);
-    yk_stored_row row = {dataset->values.count, (int32_t)count, labels != NULL, false};
-    /* The ids may be a row of this dataset, which growing it would move. */
-    uintptr_t own = ((uintptr_t)input_ids - (uintptr_t)dataset->values.items) / sizeof *input_ids;
-    uintptr_t own_labels = ((uintptr_t)labels - (uintptr_t)dataset->values.items) / sizeof *labels;
-    YK_TRY(yk_list_reserve(&dataset->values, count + label_count));
-    YK_TRY(yk_list_push(&dataset->rows, row));
-    YK_TRY(yk_list_append(&dataset->values,
-                          own < row.start ? dataset->values.items + own : input_ids, count));
-    return yk_list_append(&dataset->values,
-                          own_labels < row.start ? dataset->values.items + own_labels : labels,
-                          label_count);
+        return yk_fail_label_count(count, label_count);
+    return yoke_dataset_add_example(dataset, &(yoke_example){.input_ids = input_ids,
+                                                             .count = count,
+                                                             .labels = labels,
+                                                             .label_count = label_count});
 }
 
 size_t yoke_dataset_size(const yoke_dataset *dataset)
@@ -51,8 +110,15 @@ size_t yoke_dataset_size(const yoke_dataset *dataset)
 yk_row yk_dataset_at(const yoke_dataset *dataset, size_t index)
 {
     yk_stored_row row = dataset->rows.items[index];
-    const int32_t *ids = dataset->values.items + row.start;
-    return (yk_row){ids, row.has_labels ? ids + row.length : ids, row.length};
+    const int32_t *ids = dataset->values.items + row.start, *rest = ids + row.length;
+    const int32_t *labels = row.has_types ? rest + row.length : rest;
+    return (yk_row){ids,
+                    row.has_types ? rest : NULL,
+                    row.has_labels ? labels : NULL,
+                    row.length,
+                    row.label_count,
+                    row.has_values,
+                    row.was_cut};
 }
 
 const int32_t *yoke_dataset_row(const yoke_dataset *dataset, size_t row, size_t *count)
@@ -74,36 +140,19 @@ int yk_dataset_extend(yoke_dataset *dataset, const int32_t *ids, size_t count)
     return YOKE_OK;
 }
 
-int yk_dataset_copy_row(yoke_dataset *to, const yoke_dataset *from, size_t index)
+const char *yoke_dataset_task(const yoke_dataset *dataset)
 {
-    yk_row row = yk_dataset_at(from, index);
-    bool labelled = row.labels != row.ids;
-    return yoke_dataset_add(to, row.ids, row.length, labelled ? row.labels : NULL,
-                            labelled ? row.length : 0);
+    return dataset->task;
 }
 
-int yk_check_vocabulary(const int32_t *ids, const int32_t *labels, size_t count,
-                        const yoke_config *config)
+int yoke_config_fit_dataset(yoke_config *config, const yoke_dataset *dataset)
 {
-    int32_t vocab_size = yoke_config_vocab_size(config);
-    for (size_t i = 0; i < count; i++) {
-        bool bad_id = ids[i] < 0 || ids[i] >= vocab_size;
-        if (bad_id || labels[i] >= vocab_size || (labels[i] < 0 && labels[i] != YOKE_NO_LABEL))
-            return yk_fail(YOKE_EINVALID,
-                           "%s %d is outside the model's vocabulary, which runs from 0 to %d; use "
-                           "the model's own tokenizer%s",
-                           bad_id ? "token id" : "label", bad_id ? ids[i] : labels[i],
-                           vocab_size - 1, bad_id ? "" : ", and -100 for no label");
-    }
+    if (dataset->missing)
+        return yk_fail(YOKE_EINVALID, "%s", dataset->missing);
+    if (dataset->task)
+        YK_TRY(yk_config_set_head(config, yk_head_of_task(dataset->task)));
+    if (dataset->label_names)
+        YK_TRY(yk_config_set_labels(config, dataset->label_names, dataset->loss));
+    config->changes.stop_id = dataset->stop_id;
     return YOKE_OK;
-}
-
-int yk_check_row(yk_row row, const yoke_config *config)
-{
-    int32_t most = yoke_config_max_length(config);
-    if (row.length > most)
-        return yk_fail(YOKE_EINVALID,
-                       "the row has %d tokens, and the model takes at most %d; shorten or split it",
-                       row.length, most);
-    return yk_check_vocabulary(row.ids, row.labels, (size_t)row.length, config);
 }

@@ -2,37 +2,61 @@
 #define YK_DATA_DATASET_H
 
 #include "base/memory.h"
+#include "models/config.h"
 #include "yoke/dataset.h"
 
+/* Among the dataset's values lie its ids, then any types, then any labels. */
 typedef struct {
     size_t start;
-    int32_t length;
-    bool has_labels; /* they follow the ids */
+    int32_t length, label_count;
+    bool has_types, has_labels;
+    bool has_values; /* its labels are the bits of floats */
     bool continues;  /* the record of the row before */
+    bool was_cut;
 } yk_stored_row;
+
+/* What masking takes from a tokenizer. */
+typedef struct {
+    int32_t mask_id, vocab_size;
+    bool *is_special; /* by id; NULL if the dataset has no masking */
+} yk_masking;
 
 struct yoke_dataset {
     yk_ids values;
     YK_LIST(yk_stored_row) rows;
+    yk_masking masking;
+
+    /* What reading a file found out. */
+    const char *task;    /* NULL unless it was read */
+    json_t *label_names; /* a classifier's; NULL if no row has a label */
+    yk_loss loss;
+    int32_t stop_id; /* the token that ends a reply, or -1 */
+    char *missing;   /* says that no row has a label, and why; or NULL */
+    json_t *words;   /* for each row to predict for, its words, if it has them */
 };
 
 typedef struct {
-    const int32_t *ids, *labels;
-    int32_t length;
+    const int32_t *ids, *types, *labels; /* the last two may be NULL */
+    int32_t length, label_count;
+    bool has_values, was_cut;
 } yk_row;
 
 yk_row yk_dataset_at(const yoke_dataset *dataset, size_t index);
 
-/* Appends ids to the last row, which must have no labels of its own. */
+/* Appends a copy of a row, which may be one of its own. */
+int yk_dataset_push(yoke_dataset *dataset, yk_row row);
+
+/* Appends ids to the last row, which must have nothing else. */
 int yk_dataset_extend(yoke_dataset *dataset, const int32_t *ids, size_t count);
 
-/* Appends a copy of another dataset's row. */
-int yk_dataset_copy_row(yoke_dataset *to, const yoke_dataset *from, size_t index);
+int yk_fail_label_count(size_t count, size_t label_count);
 
-int yk_check_vocabulary(const int32_t *ids, const int32_t *labels, size_t count,
-                        const yoke_config *config);
+/* An empty dataset that knows what `other` found out. */
+int yk_dataset_new_like(yoke_dataset **out, const yoke_dataset *other);
 
-/* Whether the model can take the row. The message does not say which row it is. */
-int yk_check_row(yk_row row, const yoke_config *config);
+/* The row with masks drawn from `key`, and labels at those. `scratch` has room for twice its
+ * length. Of the chosen tokens, 80% become the mask, 10% a random token, and 10% stay. */
+yk_row yk_mask_row(const yk_masking *masking, yk_row row, double chance, uint64_t key,
+                   int32_t *scratch);
 
 #endif

@@ -1,18 +1,14 @@
-/* One file into rows. */
+#include "data/read.h"
+
 #include "base/file.h"
 #include "base/log.h"
-#include "data/json_lines.h"
+#include "data/record.h"
 
-enum { USUAL_BLOCK_SIZE = 1024 };
-
-static int choose_block_size(const yoke_config *config, const yoke_options *options, int32_t *size)
+static bool starts_with_record(yk_lines lines)
 {
-    int32_t most = config ? yoke_config_max_length(config) : INT32_MAX;
-    if (options->block_size > most)
-        return yk_fail(YOKE_EINVALID, "--block_size is %lld, and the model takes at most %d tokens",
-                       (long long)options->block_size, most);
-    *size = options->block_size ? (int32_t)options->block_size : YK_MIN(most, USUAL_BLOCK_SIZE);
-    return YOKE_OK;
+    json_auto_t *record = NULL;
+    yk_text line;
+    return yk_lines_next(&lines, &line) && line.data[0] == '{' && !yk_record_parse(line, &record);
 }
 
 /* By its name, or by its first line if it has no extension to go by, as with a pipe. */
@@ -21,7 +17,7 @@ static bool is_json_lines(const char *path, const yk_lines *lines)
     if (yk_has_extension(path, ".jsonl") || yk_has_extension(path, ".json") ||
         yk_has_extension(path, ".ndjson"))
         return true;
-    if (!yk_starts_with_record(*lines))
+    if (!starts_with_record(*lines))
         return false;
     if (!yk_has_extension(path, ".txt"))
         return true;
@@ -31,51 +27,86 @@ static bool is_json_lines(const char *path, const yk_lines *lines)
     return false;
 }
 
-static int read_text(yk_lines *lines, yk_row_maker *maker, const yoke_options *options)
+/* A line of plain text counts as a record with one key. */
+static int read_first_record(yk_reading *reading, yk_lines lines, bool has_records)
 {
-    if (options->text_column && !YK_CHOSEN(options, text_column, "text"))
+    if (!has_records && reading->options->text_column &&
+        !YK_CHOSEN(reading->options, text_column, "text"))
         return yk_fail(YOKE_EINVALID, "--text_column needs JSON Lines, and %s is plain text",
-                       maker->path);
-    bool keep_breaks = options->keep_linebreaks && !options->line_by_line;
-    for (yk_text line; yk_lines_next(lines, &line);) {
-        line.size -= !keep_breaks && line.data[line.size - 1] == '\n';
-        YK_TRY(yk_row_maker_add_text(maker, line, lines->number));
-    }
-    return YOKE_OK;
+                       reading->path);
+    for (yk_text line; has_records && yk_lines_next(&lines, &line);)
+        if (!yk_is_blank(line))
+            return yk_blame_line(reading->path, lines.number,
+                                 yk_record_parse(line, &reading->first));
+    reading->first = json_pack("{ss}", "text", "");
+    return reading->first ? YOKE_OK : yk_fail(YOKE_ENOMEM, "out of memory");
 }
 
-static int read_rows(yk_lines *lines, yk_row_maker *maker, const yoke_options *options)
+static yk_known_labels known_labels(const yk_reading *reading, yk_use use, const yoke_dataset *like)
 {
-    if (yk_has_extension(maker->path, ".csv") || yk_has_extension(maker->path, ".tsv"))
-        return yk_fail(YOKE_EUNSUPPORTED,
-                       "%s: this release does not read tables; save the text column as a .txt or "
-                       ".jsonl file",
-                       maker->path);
-    YK_TRY(choose_block_size(maker->config, options, &maker->block_size));
-    YK_TRY(yk_lines_open(lines, maker->path));
-    bool records = is_json_lines(maker->path, lines);
-    if (YK_GIVEN(options, keep_linebreaks) && (records || options->line_by_line))
-        yk_log_warning("--keep_linebreaks has no effect with JSON Lines or --line_by_line");
-    maker->style = options->line_by_line                       ? YK_LINE_PER_ROW
-                   : records && !YK_GIVEN(options, block_size) ? YK_TEXT_PER_ROW
-                                                               : YK_JOIN_TEXTS;
-    return records ? yk_read_json_lines(lines, maker, options) : read_text(lines, maker, options);
+    const yoke_config *config = reading->config;
+    if (like)
+        return (yk_known_labels){like->label_names, like->loss, false};
+    if (!config)
+        return (yk_known_labels){0};
+    /* A config without this head may name labels, but says nothing of their kind. */
+    return (yk_known_labels){yk_config_known_labels(config, reading->task->head), config->loss,
+                             use == YK_FOR_TRAINING || !config->is_classifier};
 }
 
-int yoke_dataset_read(yoke_dataset **out, const char *path, const yoke_tokenizer *tokenizer,
-                      const yoke_config *config, const yoke_options *options)
+static int read_rows(yk_reading *reading, yk_lines *lines, yk_use use, const yoke_dataset *like,
+                     yoke_dataset *rows)
+{
+    if (yk_has_extension(reading->path, ".csv") || yk_has_extension(reading->path, ".tsv"))
+        return yk_fail(
+            YOKE_EUNSUPPORTED,
+            "%s: this release does not read tables; save the text column as a .txt or .jsonl file",
+            reading->path);
+    YK_TRY(yk_lines_open(lines, reading->path));
+    bool has_records = is_json_lines(reading->path, lines);
+    YK_TRY(read_first_record(reading, *lines, has_records));
+    YK_TRY(yk_choose_task(reading, like ? like->task : reading->options->task));
+    rows->task = reading->task->name;
+    bool in_blocks = !reading->predicts && (reading->task == &yk_clm || reading->task == &yk_mlm);
+    YK_TRY(in_blocks ? yk_read_blocks(reading, lines, has_records, rows)
+                     : yk_read_examples(reading, lines, has_records,
+                                        known_labels(reading, use, like), rows));
+    if (reading->task == &yk_mlm && reading->tokenizer)
+        YK_TRY(yoke_dataset_set_masking(rows, reading->tokenizer));
+    return rows->rows.count ? YOKE_OK
+                            : yk_fail(YOKE_EINVALID, "%s has no text in it", reading->path);
+}
+
+int yk_dataset_read(yoke_dataset **out, const char *path, const yoke_tokenizer *tokenizer,
+                    const yoke_config *config, const yoke_options *options, yk_use use,
+                    const yoke_dataset *like)
 {
     YK_TRY(yoke_dataset_new(out));
-    yk_row_maker maker = {.rows = *out, .path = path, .tokenizer = tokenizer, .config = config};
+    yk_reading reading = {path, tokenizer, config, yk_options_or_defaults(options),
+                          .predicts = use == YK_FOR_PREDICTING};
     yk_lines lines = {0};
-    int status = read_rows(&lines, &maker, yk_options_or_defaults(options));
+    int status = read_rows(&reading, &lines, use, like, *out);
     free(lines.content);
-    status = yk_row_maker_finish(&maker, status);
-    if (!status && yoke_dataset_size(*out) == 0)
-        status = yk_fail(YOKE_EINVALID, "%s has no text in it", path);
+    json_decref(reading.first);
+    yk_chat_close(&reading.chat);
     if (status) {
         yoke_dataset_free(*out);
         *out = NULL;
     }
     return status;
+}
+
+int yoke_dataset_read(yoke_dataset **out, const char *path, const yoke_tokenizer *tokenizer,
+                      const yoke_config *config, const yoke_options *options)
+{
+    return yk_dataset_read(out, path, tokenizer, config, options, YK_FOR_SCORING, NULL);
+}
+
+int yoke_dataset_read_inputs(yoke_dataset **out, const char *path, const yoke_tokenizer *tokenizer,
+                             const yoke_config *config, const yoke_options *options)
+{
+    YK_TRY(yk_dataset_read(out, path, tokenizer, config, options, YK_FOR_PREDICTING, NULL));
+    if (options && options->max_predict_samples)
+        (*out)->rows.count = YK_MIN((*out)->rows.count, (size_t)options->max_predict_samples);
+    return YOKE_OK;
 }

@@ -3,24 +3,19 @@
 #include "base/log.h"
 #include "base/meter.h"
 #include "data/lines.h"
+#include "data/packing.h"
+#include "data/record.h"
 
 enum { BYTES_AT_ONCE = 8 << 20 };
 
-int yk_row_maker_blame(const yk_row_maker *maker, size_t line, int status)
-{
-    if (status)
-        yk_error_prefix("%s, line %zu", maker->path, line);
-    return status;
-}
-
 static int check_ids(const yk_row_maker *maker, const int32_t *ids, size_t count)
 {
-    return maker->config ? yk_check_vocabulary(ids, ids, count, maker->config) : YOKE_OK;
+    return maker->reading->config ? yk_check_ids(ids, count, maker->reading->config) : YOKE_OK;
 }
 
 static void note_length(yk_row_maker *maker, size_t count, size_t line)
 {
-    if (count > (size_t)maker->block_size && maker->long_texts++ == 0)
+    if (count > (size_t)maker->reading->max_length && maker->long_texts++ == 0)
         maker->first_long_line = line;
 }
 
@@ -32,7 +27,8 @@ static int fill_blocks(yk_row_maker *maker, const int32_t *ids, size_t count)
             YK_TRY(yoke_dataset_add(rows, NULL, 0, NULL, 0));
             rows->rows.items[rows->rows.count - 1].continues = maker->style == YK_TEXT_PER_ROW;
         }
-        size_t room = (size_t)(maker->block_size - rows->rows.items[rows->rows.count - 1].length);
+        size_t room =
+            (size_t)(maker->reading->max_length - rows->rows.items[rows->rows.count - 1].length);
         taken = YK_MIN(count, room);
         YK_TRY(yk_dataset_extend(rows, ids, taken));
         maker->last_row_is_open = taken < room;
@@ -43,24 +39,39 @@ static int fill_blocks(yk_row_maker *maker, const int32_t *ids, size_t count)
 /* A line that is cut short gets no EOS, because its text does not end there. */
 static int add_line(yk_row_maker *maker, const int32_t *ids, size_t count, size_t line)
 {
-    int32_t eos = yoke_tokenizer_special_id(maker->tokenizer, "eos");
+    int32_t eos = yoke_tokenizer_special_id(maker->reading->tokenizer, "eos");
     if (eos < 0)
         return yk_fail(YOKE_EINVALID,
                        "--line_by_line ends each row with EOS, and the tokenizer has "
                        "none; set \"eos_token\" in its tokenizer_config.json");
     bool lacks_eos = count == 0 || ids[count - 1] != eos;
-    size_t most = (size_t)maker->block_size;
+    size_t most = (size_t)maker->reading->max_length;
     note_length(maker, count + lacks_eos, line);
     YK_TRY(check_ids(maker, &eos, 1));
-    YK_TRY(yoke_dataset_add(maker->rows, ids, YK_MIN(count, most), NULL, 0));
+    YK_TRY(yk_dataset_push(maker->rows, (yk_row){.ids = ids,
+                                                 .length = (int32_t)YK_MIN(count, most),
+                                                 .was_cut = count + lacks_eos > most}));
     return yk_dataset_extend(maker->rows, &eos, lacks_eos && count < most);
+}
+
+/* An encoder expects its special tokens, so a line that is cut short keeps those at its end. */
+static int add_enclosed_line(yk_row_maker *maker, const int32_t *ids, size_t count, size_t line)
+{
+    size_t kept = YK_MIN(count, (size_t)maker->reading->max_length);
+    size_t closing = YK_MIN(yk_tokenizer_closing_count(maker->reading->tokenizer), kept);
+    note_length(maker, count, line);
+    YK_TRY(yk_dataset_push(
+        maker->rows,
+        (yk_row){.ids = ids, .length = (int32_t)(kept - closing), .was_cut = kept < count}));
+    return yk_dataset_extend(maker->rows, ids + count - closing, closing);
 }
 
 static int add_encoded(yk_row_maker *maker, const int32_t *ids, size_t count, size_t line)
 {
     YK_TRY(check_ids(maker, ids, count));
     if (maker->style == YK_LINE_PER_ROW)
-        return add_line(maker, ids, count, line);
+        return (maker->reading->task == &yk_clm ? add_line : add_enclosed_line)(maker, ids, count,
+                                                                                line);
     if (maker->style == YK_TEXT_PER_ROW) {
         note_length(maker, count, line);
         YK_TRY(yoke_dataset_add(maker->rows, NULL, 0, NULL, 0));
@@ -79,13 +90,14 @@ static int encode_waiting(yk_row_maker *maker, yk_ids *ids)
         return YOKE_ENOMEM;
     for (size_t i = 0, start = 0; i < count; start = waiting[i++].end)
         texts[i] = (yk_text){maker->waiting_bytes.items + start, waiting[i].end - start};
-    int status =
-        yk_tokenizer_encode_batch(maker->tokenizer, texts, count, true, ids, lengths, &failed);
+    int status = yk_tokenizer_encode_batch(maker->reading->tokenizer, texts, count, true, ids,
+                                           lengths, &failed);
     if (status)
-        return failed < count ? yk_row_maker_blame(maker, waiting[failed].line, status) : status;
+        return failed < count ? yk_blame_line(maker->reading->path, waiting[failed].line, status)
+                              : status;
     for (size_t i = 0, start = 0; i < count; start += lengths[i++]) {
         status = add_encoded(maker, ids->items + start, lengths[i], waiting[i].line);
-        YK_TRY(yk_row_maker_blame(maker, waiting[i].line, status));
+        YK_TRY(yk_blame_line(maker->reading->path, waiting[i].line, status));
     }
     return YOKE_OK;
 }
@@ -101,12 +113,11 @@ static int flush(yk_row_maker *maker)
 
 int yk_row_maker_add_text(yk_row_maker *maker, yk_text text, size_t line)
 {
-    if (!maker->tokenizer)
-        return yk_fail(YOKE_ENOTFOUND,
-                       "%s holds text, and the model supplies no tokenizer; name one with "
-                       "--tokenizer_name, or give input_ids in JSON Lines",
-                       maker->path);
-    if (maker->style == YK_LINE_PER_ROW && yk_is_blank(text))
+    YK_TRY(yk_need_tokenizer(maker->reading));
+    /* For mlm, a blank text would give nothing but special tokens. */
+    if ((maker->style == YK_LINE_PER_ROW ||
+         (maker->style == YK_JOIN_TEXTS && maker->reading->task == &yk_mlm)) &&
+        yk_is_blank(text))
         return YOKE_OK;
     YK_TRY(yk_list_append(&maker->waiting_bytes, text.data, text.size));
     YK_TRY(yk_list_push(&maker->waiting, (yk_waiting_text){maker->waiting_bytes.count, line}));
@@ -114,20 +125,15 @@ int yk_row_maker_add_text(yk_row_maker *maker, yk_text text, size_t line)
     return enough ? flush(maker) : YOKE_OK;
 }
 
-static int add_given_row(yk_row_maker *maker, const yk_ids *ids, const yk_ids *labels)
+int yk_row_maker_add_row(yk_row_maker *maker, yk_row row, size_t line)
 {
-    yoke_dataset *rows = maker->rows;
-    YK_TRY(yoke_dataset_add(rows, ids->items, ids->count, labels ? labels->items : NULL,
-                            labels ? labels->count : 0));
-    maker->last_row_is_open = false;
-    yk_row row = yk_dataset_at(rows, rows->rows.count - 1);
-    return maker->config ? yk_check_row(row, maker->config) : YOKE_OK;
-}
-
-int yk_row_maker_add_ids(yk_row_maker *maker, const yk_ids *ids, const yk_ids *labels, size_t line)
-{
+    const yk_reading *reading = maker->reading;
     YK_TRY(flush(maker));
-    return yk_row_maker_blame(maker, line, add_given_row(maker, ids, labels));
+    maker->last_row_is_open = false;
+    if (reading->config)
+        YK_TRY(yk_blame_line(reading->path, line,
+                             yk_check_row(row, reading->config, reading->task->head)));
+    return yk_dataset_push(maker->rows, row);
 }
 
 int yk_row_maker_finish(yk_row_maker *maker, int status)
@@ -142,11 +148,12 @@ int yk_row_maker_finish(yk_row_maker *maker, int status)
     if (maker->style == YK_LINE_PER_ROW)
         yk_log_warning("%s: rows cut short at %d tokens: %s, the first at line %zu; without "
                        "--line_by_line all the text is used",
-                       maker->path, maker->block_size, count.text, maker->first_long_line);
+                       maker->reading->path, maker->reading->max_length, count.text,
+                       maker->first_long_line);
     else
         yk_log_info(
             "%s: texts over %d tokens, which training cuts into several rows: %s, the first at "
             "line %zu",
-            maker->path, maker->block_size, count.text, maker->first_long_line);
+            maker->reading->path, maker->reading->max_length, count.text, maker->first_long_line);
     return YOKE_OK;
 }

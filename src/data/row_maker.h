@@ -3,13 +3,12 @@
 #ifndef YK_DATA_ROW_MAKER_H
 #define YK_DATA_ROW_MAKER_H
 
-#include "data/dataset.h"
-#include "tokenizer/tokenizer.h"
+#include "data/task.h"
 
 typedef enum {
     YK_JOIN_TEXTS,   /* into blocks */
     YK_TEXT_PER_ROW, /* a long one goes on in further rows */
-    YK_LINE_PER_ROW, /* with EOS; a long one is cut short, and a blank one left out */
+    YK_LINE_PER_ROW, /* for clm with EOS; a long one is cut short, and a blank one left out */
 } yk_row_style;
 
 typedef struct {
@@ -19,11 +18,8 @@ typedef struct {
 /* Set the first group of fields and zero the rest. */
 typedef struct {
     yoke_dataset *rows;
-    const char *path;
-    const yoke_tokenizer *tokenizer; /* may be NULL */
-    const yoke_config *config;       /* may be NULL */
+    const yk_reading *reading;
     yk_row_style style;
-    int32_t block_size;
 
     yk_bytes waiting_bytes;
     YK_LIST(yk_waiting_text) waiting;
@@ -34,14 +30,10 @@ typedef struct {
 /* The text is copied. */
 int yk_row_maker_add_text(yk_row_maker *maker, yk_text text, size_t line);
 
-/* `labels` may be NULL. */
-int yk_row_maker_add_ids(yk_row_maker *maker, const yk_ids *ids, const yk_ids *labels, size_t line);
+int yk_row_maker_add_row(yk_row_maker *maker, yk_row row, size_t line);
 
 /* If `status` is YOKE_OK, makes the last rows and says what was too long. Frees the maker's own
  * memory, and returns the first failure. */
 int yk_row_maker_finish(yk_row_maker *maker, int status);
-
-/* Puts the file and the line before the last error, if `status` is one. */
-int yk_row_maker_blame(const yk_row_maker *maker, size_t line, int status);
 
 #endif

@@ -2,7 +2,7 @@
 #include <math.h>
 
 #include "base/log.h"
-#include "data/dataset.h"
+#include "data/read.h"
 #include "options/options.h"
 
 /* As in Trainer, an evaluation strategy overrules --do_eval false. */
@@ -28,9 +28,9 @@ static int split_off(yoke_dataset *train, yoke_dataset **validation, const yoke_
                        "%s makes too few rows (%zu) to hold some out for validation; lower "
                        "--block_size, or give --validation_file",
                        options->train_file, all);
-    YK_TRY(yoke_dataset_new(validation));
+    YK_TRY(yk_dataset_new_like(validation, train));
     for (size_t i = 0; i < held; i++)
-        YK_TRY(yk_dataset_copy_row(*validation, train, i));
+        YK_TRY(yk_dataset_push(*validation, yk_dataset_at(train, i)));
     train->rows.count -= held;
     memmove(train->rows.items, train->rows.items + held,
             train->rows.count * sizeof *train->rows.items);
@@ -53,11 +53,16 @@ static int load(yoke_dataset **train, yoke_dataset **validation, const yoke_toke
     if (!train && !wants_validation(options))
         return yk_fail(YOKE_EINVALID, "--do_eval false leaves nothing to do; remove it");
     if (train)
-        YK_TRY(yoke_dataset_read(train, options->train_file, tokenizer, config, options));
+        YK_TRY(yk_dataset_read(train, options->train_file, tokenizer, config, options,
+                               YK_FOR_TRAINING, NULL));
     if (!validation)
         return YOKE_OK;
+    const char *idle = yk_changed_generation_option(options);
+    if (idle && !options->predict_with_generate && !options->test_file)
+        yk_log_warning("--%s has no effect without --predict_with_generate or --test_file", idle);
     if (!wants_validation(options)) {
-        if (options->max_eval_samples || options->per_device_eval_batch_size)
+        if (options->predict_with_generate || options->max_eval_samples ||
+            options->per_device_eval_batch_size)
             yk_log_warning("the evaluation options have no effect without --validation_file or "
                            "--do_eval");
         return YOKE_OK;
@@ -66,7 +71,8 @@ static int load(yoke_dataset **train, yoke_dataset **validation, const yoke_toke
         return split_off(*train, validation, options);
     if (YK_GIVEN(options, validation_split_percentage))
         yk_log_warning("--validation_split_percentage has no effect beside --validation_file");
-    return yoke_dataset_read(validation, options->validation_file, tokenizer, config, options);
+    return yk_dataset_read(validation, options->validation_file, tokenizer, config, options,
+                           YK_FOR_SCORING, train ? *train : NULL);
 }
 
 int yoke_datasets_load(yoke_dataset **train, yoke_dataset **validation,

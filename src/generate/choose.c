@@ -34,19 +34,47 @@ static int32_t sample(yk_candidate *candidates, int32_t count, const yoke_option
     return candidates[chosen].id;
 }
 
-int32_t yk_choose_token(const float *logits, yk_candidate *candidates, int32_t count,
-                        const yk_ids *text, const yoke_options *options, double chance)
+static float log_of_sum(const float *logits, int32_t count)
 {
+    float largest = logits[0];
+    double sum = 0;
+    for (int32_t id = 1; id < count; id++)
+        largest = YK_MAX(largest, logits[id]);
+    /* Most are too small to matter, and are not worth their exponentials. */
+    for (int32_t id = 0; id < count; id++)
+        sum += logits[id] > largest - 30 ? expf(logits[id] - largest) : 0;
+    return largest + (float)log(sum);
+}
+
+static void forbid_repeats(yk_candidate *candidates, const yk_ids *text, size_t size)
+{
+    for (size_t first = 0; size && first + size <= text->count; first++)
+        if (!memcmp(text->items + first, text->items + text->count - (size - 1),
+                    (size - 1) * sizeof(int32_t)))
+            candidates[text->items[first + size - 1]].score = -INFINITY;
+}
+
+bool yk_score_candidates(yk_candidate *candidates, const float *logits, int32_t count,
+                         bool as_log_probabilities, const yk_ids *text, const yoke_options *options)
+{
+    float level = as_log_probabilities ? log_of_sum(logits, count) : 0;
     for (int32_t id = 0; id < count; id++) {
         if (!isfinite(logits[id]))
-            return -1;
-        candidates[id] = (yk_candidate){logits[id], id};
+            return false;
+        candidates[id] = (yk_candidate){logits[id] - level, id};
     }
     float penalty = (float)options->repetition_penalty;
     for (size_t i = 0; i < text->count; i++) {
-        float logit = logits[text->items[i]];
-        candidates[text->items[i]].score = logit < 0 ? logit * penalty : logit / penalty;
+        float score = logits[text->items[i]] - level;
+        candidates[text->items[i]].score = score < 0 ? score * penalty : score / penalty;
     }
+    forbid_repeats(candidates, text, (size_t)options->no_repeat_ngram_size);
+    return true;
+}
+
+int32_t yk_choose_token(yk_candidate *candidates, int32_t count, const yoke_options *options,
+                        double chance)
+{
     if (options->do_sample)
         return sample(candidates, count, options, chance);
     int32_t best = 0;

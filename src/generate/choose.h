@@ -10,10 +10,15 @@ typedef struct {
     int32_t id;
 } yk_candidate;
 
-/* Applies the repetition penalty to the ids in `text`, then takes the best or, with do_sample,
- * applies temperature, top-k and top-p in that order and picks by `chance`, from [0, 1).
- * `candidates` is room for `count`. Returns -1 if a logit is not finite. */
-int32_t yk_choose_token(const float *logits, yk_candidate *candidates, int32_t count,
-                        const yk_ids *text, const yoke_options *options, double chance);
+/* Copies the logits, or their log-softmax, into `candidates`, and applies the penalties for what
+ * is in `text` already. False if a logit is not finite. */
+bool yk_score_candidates(yk_candidate *candidates, const float *logits, int32_t count,
+                         bool as_log_probabilities, const yk_ids *text,
+                         const yoke_options *options);
+
+/* Takes the best or, with do_sample, applies temperature, top-k and top-p in that order and picks
+ * by `chance`, from [0, 1). Reorders the candidates. */
+int32_t yk_choose_token(yk_candidate *candidates, int32_t count, const yoke_options *options,
+                        double chance);
 
 #endif

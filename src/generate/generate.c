@@ -1,21 +1,37 @@
-/* One pass over the prompt, then one for each new token, with earlier keys and values cached. */
-#include "yoke/generate.h"
+/* One pass over a group's prompts, then one for each new token, with earlier keys and values
+ * cached.
+ */
+#include "generate/generate.h"
 
 #include "base/counter_random.h"
 #include "base/log.h"
-#include "generate/choose.h"
+#include "base/meter.h"
+#include "generate/search.h"
 #include "models/runner.h"
+#include "yoke/generate.h"
+
+/* Each step reads all the weights, however few rows it has, so groups are as large as is useful. */
+enum { CPU_GROUP_ROWS = 48, GPU_GROUP_ROWS = 256, LEAST_GROUP_TOKENS = 4096 };
 
 typedef struct {
-    const yoke_model *model;
-    const yoke_options *options;
-    yk_runner runner;
-    yk_ids text; /* the prompt, then the new tokens */
-    float *logits;
-    yk_candidate *candidates;
-} generation;
+    yk_search search;
+    yk_prompt prompt;
+    int32_t source_start; /* among the encoder's tokens */
+} member;
 
-static int check_options(const yoke_options *options)
+typedef struct {
+    const yk_generation *job;
+    const yk_model_shape *shape;
+    yk_search_rules rules;
+    yk_runner runner;
+    int32_t bos, slot_tokens;
+    int64_t new_tokens, stopped_short;
+    member *group;
+    size_t members, most_members;
+    YK_LIST(float) logits;
+} generator;
+
+int yk_generation_check(const yoke_options *options)
 {
     const char *sampling = options->temperature != 1                        ? "temperature"
                            : options->top_p != 1                            ? "top_p"
@@ -23,6 +39,14 @@ static int check_options(const yoke_options *options)
                                                                             : NULL;
     if (sampling && !options->do_sample)
         return yk_fail(YOKE_EINVALID, "--%s applies only to sampling; add --do_sample", sampling);
+    if (options->do_sample && options->num_beams > 1)
+        return yk_fail(YOKE_EUNSUPPORTED,
+                       "beams cannot be sampled; give --num_beams or --do_sample");
+    if (options->length_penalty != 1 && options->num_beams == 1)
+        return yk_fail(YOKE_EINVALID, "--length_penalty applies only to beams; add --num_beams");
+    if (options->generation_max_length && YK_GIVEN(options, max_new_tokens))
+        return yk_fail(YOKE_EINVALID,
+                       "give only one of --generation_max_length and --max_new_tokens");
     return YOKE_OK;
 }
 
@@ -32,99 +56,255 @@ static const json_t *special_token(const yoke_model *model, const char *key)
     return value ? value : json_object_get(model->config->json, key);
 }
 
-static bool is_eos(const yoke_model *model, int32_t id)
+static int add_stop_id(yk_search_rules *rules, json_int_t id)
 {
-    const json_t *eos = special_token(model, "eos_token_id"), *item;
-    size_t i;
-    json_array_foreach (eos, i, item)
-        if (json_is_integer(item) && json_integer_value(item) == id)
-            return true;
-    return json_is_integer(eos) && json_integer_value(eos) == id;
+    bool is_new = id >= 0 && id < rules->vocab_size && !yk_is_stop_id(rules, (int32_t)id);
+    return is_new ? yk_list_push(&rules->stop_ids, (int32_t)id) : YOKE_OK;
 }
 
-static int take_prompt(generation *g, const int32_t *prompt, size_t count)
+static int read_rules(generator *g)
 {
-    yk_model_shape shape = g->model->config->shape;
-    const json_t *bos = special_token(g->model, "bos_token_id");
-    if (count >= (size_t)shape.max_length)
+    const yoke_model *model = g->job->model;
+    const yoke_options *options = g->job->options;
+    const json_t *eos = special_token(model, "eos_token_id"),
+                 *bos = special_token(model, "bos_token_id");
+    g->bos = json_is_integer(bos) ? (int32_t)json_integer_value(bos) : -1;
+    g->rules = (yk_search_rules){.options = options, .vocab_size = g->shape->vocab_size};
+    for (size_t i = 0; i <= json_array_size(eos); i++) {
+        const json_t *id = json_is_array(eos) ? json_array_get(eos, i) : eos;
+        YK_TRY(add_stop_id(&g->rules, json_is_integer(id) ? json_integer_value(id) : -1));
+    }
+    YK_TRY(add_stop_id(&g->rules, g->job->stop_id));
+
+    if (options->generation_max_length && !g->shape->encoder_blocks)
+        return yk_fail(YOKE_EINVALID,
+                       "--generation_max_length is for seq2seq; use --max_new_tokens");
+    bool follows_targets =
+        g->job->is_for_a_file && g->shape->encoder_blocks && !YK_GIVEN(options, max_new_tokens);
+    g->new_tokens = options->generation_max_length ? options->generation_max_length - 1
+                    : follows_targets              ? YK_MAX(options->max_target_length - 1, 1)
+                                                   : options->max_new_tokens;
+    g->rules.candidates = yk_alloc(g->shape->vocab_size, sizeof *g->rules.candidates);
+    return g->rules.candidates ? YOKE_OK : YOKE_ENOMEM;
+}
+
+static yk_prompt prompt_at(const generator *g, size_t index)
+{
+    yk_prompt prompt = g->job->prompt_at(g->job->user, index);
+    return prompt.count || g->bos < 0 ? prompt : (yk_prompt){&g->bos, 1};
+}
+
+static int check_prompt(const generator *g, yk_prompt prompt)
+{
+    if (prompt.count >= (size_t)g->shape->max_length)
         return yk_fail(YOKE_EINVALID,
                        "the prompt has %zu tokens, and the model takes %d with the new ones; "
                        "shorten --prompt",
-                       count, shape.max_length);
-    if (count == 0 && !json_is_integer(bos))
+                       prompt.count, g->shape->max_length);
+    if (prompt.count == 0)
         return yk_fail(YOKE_EINVALID, "--prompt is empty, and the model has no BOS token");
-    YK_TRY(count ? yk_list_append(&g->text, prompt, count)
-                 : yk_list_push(&g->text, (int32_t)json_integer_value(bos)));
-    for (size_t i = 0; i < g->text.count; i++)
-        if (g->text.items[i] < 0 || g->text.items[i] >= shape.vocab_size)
+    for (size_t i = 0; i < prompt.count; i++)
+        if (prompt.ids[i] < 0 || prompt.ids[i] >= g->shape->vocab_size)
             return yk_fail(YOKE_EINVALID,
                            "the prompt's token id %d is outside the model's vocabulary of %d; use "
                            "the model's own tokenizer",
-                           g->text.items[i], shape.vocab_size);
+                           prompt.ids[i], g->shape->vocab_size);
     return YOKE_OK;
 }
 
-static int add_token(generation *g, int32_t cached)
+static yk_load limits_for(const generator *g, int64_t members, int64_t longest)
 {
-    yk_device *device = g->model->device;
-    int32_t fresh = (int32_t)g->text.count - cached,
-            vocab_size = g->model->config->shape.vocab_size;
-    yk_packer_add_row(&g->runner.packer, g->text.items + cached, fresh, cached, 0);
-    yk_packer_add_target(&g->runner.packer, fresh - 1, 0);
-    const yk_tensor *logits = yk_runner_forward(&g->runner, (yk_pass){.cached = cached});
-    YK_TRY(yk_tape_status(&g->runner.tape));
-    device->backend->download(device, g->logits, logits->value.data, vocab_size * sizeof(float));
-    YK_TRY(yk_device_status(device));
-
-    uint64_t key = yk_random_fold((uint64_t)g->options->seed, YK_RANDOM_SAMPLING);
-    double chance = (double)(yk_random_fold(key, g->text.count) >> 11) * 0x1p-53;
-    int32_t id =
-        yk_choose_token(g->logits, g->candidates, vocab_size, &g->text, g->options, chance);
-    if (id < 0)
-        return yk_fail(YOKE_ENUMERIC, "the model's logits are not finite; try --fp32, and check "
-                                      "that its weights are sound");
-    return yk_list_push(&g->text, id);
-}
-
-static int continue_text(generation *g)
-{
-    yk_model_shape shape = g->model->config->shape;
-    int64_t prompt = (int64_t)g->text.count, wanted = prompt + g->options->max_new_tokens;
-    int64_t end = YK_MIN(wanted, shape.max_length);
-    g->logits = yk_alloc(shape.vocab_size, sizeof *g->logits);
-    g->candidates = yk_alloc(shape.vocab_size, sizeof *g->candidates);
-    if (!g->logits || !g->candidates)
-        return YOKE_ENOMEM;
-    YK_TRY(yk_runner_open(&g->runner, g->model, YK_GENERATING, (yk_pass_limits){prompt, 1, end}));
-    for (int32_t cached = 0; (int64_t)g->text.count < end; cached = (int32_t)g->text.count - 1) {
-        YK_TRY(add_token(g, cached));
-        if (is_eos(g->model, g->text.items[g->text.count - 1]))
-            return YOKE_OK;
+    const yoke_options *options = g->job->options;
+    int64_t rows = members * options->num_beams,
+            wanted = yk_wanted_pass_tokens(g->job->model, options);
+    int64_t tokens =
+        YK_MIN(members * longest,
+               options->micro_batch_tokens ? wanted : YK_MAX(wanted, LEAST_GROUP_TOKENS));
+    yk_load limits = {.rows = rows,
+                      .targets = rows,
+                      .tokens = YK_MAX(YK_MAX(tokens, longest), rows),
+                      .longest = g->slot_tokens};
+    if (g->shape->encoder_blocks) {
+        limits.longest = longest;
+        limits.decoder_tokens = rows;
+        limits.decoder_longest = g->slot_tokens;
     }
-    if (end < wanted)
-        yk_log_warning("the text stops at the model's limit of %d tokens", shape.max_length);
+    return limits;
+}
+
+static int plan(generator *g)
+{
+    const yoke_model *model = g->job->model;
+    const yoke_options *options = g->job->options;
+    int64_t longest = 1;
+    for (size_t i = 0; i < g->job->count; i++) {
+        int status = check_prompt(g, prompt_at(g, i));
+        if (status)
+            return g->job->is_for_a_file ? yk_fail(status, "row %zu: %s", i, yoke_error_last())
+                                         : status;
+        longest = YK_MAX(longest, (int64_t)prompt_at(g, i).count);
+    }
+    g->slot_tokens = (int32_t)YK_MIN((g->shape->encoder_blocks ? 1 : longest) + g->new_tokens,
+                                     g->shape->max_length);
+    int64_t members =
+        yk_ceil_div(model->device->is_host ? CPU_GROUP_ROWS : GPU_GROUP_ROWS, options->num_beams);
+    if (options->per_device_eval_batch_size)
+        members = YK_MIN(members, options->per_device_eval_batch_size);
+    for (members = YK_MAX(YK_MIN(members, (int64_t)g->job->count), 1); members > 1; members /= 2) {
+        size_t size;
+        YK_TRY(yk_runner_measure(model, YK_GENERATING, limits_for(g, members, longest), &size));
+        if (size <= yk_comfortable_memory(model->device))
+            break;
+    }
+    g->most_members = (size_t)members;
+    if (!(g->group = yk_alloc(g->most_members, sizeof *g->group)))
+        return YOKE_ENOMEM;
+    int status = yk_runner_open(&g->runner, model, YK_GENERATING, limits_for(g, members, longest));
+    return status ? yk_fail(status, "%s; lower --max_new_tokens or --num_beams", yoke_error_last())
+                  : YOKE_OK;
+}
+
+static int add_member(generator *g, size_t index)
+{
+    member *m = &g->group[g->members++];
+    yk_prompt start = m->prompt = prompt_at(g, index);
+    if (g->shape->encoder_blocks) {
+        start = (yk_prompt){&g->shape->decoder_start_id, 1};
+        m->source_start = yk_packer_add_input(
+            &g->runner.packer,
+            (yk_packed_row){.ids = m->prompt.ids, .count = (int32_t)m->prompt.count});
+    }
+    uint64_t key = yk_random_fold((uint64_t)g->job->options->seed, YK_RANDOM_SAMPLING);
+    size_t end = (size_t)YK_MIN((int64_t)start.count + g->new_tokens, g->shape->max_length);
+    return yk_search_open(&m->search, &g->rules, start.ids, start.count, end, key + index);
+}
+
+static void pack_beam(generator *g, const member *m, const yk_beam *beam)
+{
+    int32_t first_slot = (int32_t)((m - g->group) * g->job->options->num_beams);
+    int32_t length = (int32_t)beam->text.count,
+            cached = beam->text.count == m->search.given ? 0 : length - 1;
+    yk_packed_row row = {.ids = beam->text.items + cached,
+                         .count = length - cached,
+                         .uses_cache = true,
+                         .cached = cached,
+                         .cache_start = (first_slot + beam->slot) * g->slot_tokens};
+    if (beam->source != beam->slot)
+        yk_runner_copy_cached(&g->runner, row.cache_start,
+                              (first_slot + beam->source) * g->slot_tokens, cached);
+    yk_packer *packer = &g->runner.packer;
+    int32_t start = g->shape->encoder_blocks ? yk_packer_add_decoder(packer, row, m->source_start,
+                                                                     (int32_t)m->prompt.count)
+                                             : yk_packer_add_input(packer, row);
+    yk_packer_add_target(packer, start + row.count - 1, NULL);
+}
+
+static int run_group(generator *g)
+{
+    for (;;) {
+        int64_t rows = 0;
+        for (const member *m = g->group; m < g->group + g->members; m++)
+            for (int32_t i = 0; i < m->search.running; i++, rows++)
+                pack_beam(g, m, &m->search.beams[i]);
+        if (rows == 0)
+            return YOKE_OK;
+        const yk_tensor *logits = yk_runner_forward(&g->runner, (yk_pass){0});
+        YK_TRY(yk_list_reserve(&g->logits, rows * logits->cols));
+        YK_TRY(yk_runner_read_logits(&g->runner, logits, 0, rows, g->logits.items));
+        const float *next = g->logits.items;
+        for (member *m = g->group; m < g->group + g->members; m++) {
+            int32_t running = m->search.running;
+            if (running)
+                YK_TRY(yk_search_step(&m->search, next, logits->cols));
+            next += running * logits->cols;
+        }
+    }
+}
+
+static int deliver_group(generator *g, size_t first)
+{
+    for (size_t i = 0; i < g->members; i++) {
+        const yk_ids *best = &g->group[i].search.best;
+        g->stopped_short += best->count && (int64_t)best->count < g->new_tokens &&
+                            !yk_is_stop_id(&g->rules, best->items[best->count - 1]);
+        YK_TRY(g->job->deliver(g->job->user, first + i, best->items, best->count));
+        yk_search_close(&g->group[i].search);
+    }
     return YOKE_OK;
+}
+
+static int run_all(generator *g)
+{
+    yk_head head = g->job->model->config->head;
+    if (head != YK_NEXT_TOKENS && head != YK_TARGET_TOKENS)
+        return yk_fail(YOKE_EINVALID, "a model for %s does not generate text; use yoke predict",
+                       yk_task_of_head(head));
+    YK_TRY(yk_generation_check(g->job->options));
+    YK_TRY(read_rules(g));
+    YK_TRY(plan(g));
+    for (size_t first = 0; first < g->job->count; first += g->members) {
+        int64_t room = g->runner.packer.limits.tokens;
+        for (g->members = 0; g->members < g->most_members && first + g->members < g->job->count &&
+                             (room -= (int64_t)prompt_at(g, first + g->members).count) >= 0;)
+            YK_TRY(add_member(g, first + g->members));
+        YK_TRY(run_group(g));
+        YK_TRY(deliver_group(g, first));
+    }
+    if (g->stopped_short && g->job->is_for_a_file)
+        yk_log_warning("texts that stop at the model's limit of %d tokens: %s",
+                       g->shape->max_length, yk_show_count(g->stopped_short).text);
+    else if (g->stopped_short)
+        yk_log_warning("the text stops at the model's limit of %d tokens", g->shape->max_length);
+    return YOKE_OK;
+}
+
+int yk_generate_all(const yk_generation *job)
+{
+    generator g = {.job = job, .shape = &job->model->config->shape};
+    int status = run_all(&g);
+    for (size_t i = 0; i < g.members; i++)
+        yk_search_close(&g.group[i].search);
+    yk_runner_close(&g.runner);
+    free(g.group);
+    free(g.logits.items);
+    free(g.rules.candidates);
+    free(g.rules.stop_ids.items);
+    return status;
+}
+
+typedef struct {
+    yk_prompt prompt;
+    yk_ids *out;
+} single;
+
+static yk_prompt single_prompt(void *user, size_t index)
+{
+    (void)index;
+    return ((single *)user)->prompt;
+}
+
+static int keep_single(void *user, size_t index, const int32_t *ids, size_t count)
+{
+    (void)index;
+    return yk_list_append(((single *)user)->out, ids, count);
+}
+
+int yk_generate_one(const yoke_model *model, yk_prompt prompt, const yoke_options *options,
+                    int32_t stop_id, yk_ids *out)
+{
+    return yk_generate_all(&(yk_generation){model, options, false, stop_id, 1, single_prompt,
+                                            keep_single, &(single){prompt, out}});
 }
 
 int yoke_generate(const yoke_model *model, const int32_t *prompt, size_t prompt_count,
                   const yoke_options *options, int32_t **ids, size_t *count)
 {
-    generation g = {.model = model, .options = yk_options_or_defaults(options)};
-    *ids = NULL;
-    *count = 0;
-    YK_TRY(check_options(g.options));
-    int status = take_prompt(&g, prompt, prompt_count);
-    size_t given = g.text.count;
-    if (!status)
-        status = continue_text(&g);
-    yk_runner_close(&g.runner);
-    free(g.logits);
-    free(g.candidates);
-    if (status) {
-        free(g.text.items);
-        return status;
-    }
-    *count = g.text.count - given;
-    *ids = memmove(g.text.items, g.text.items + given, *count * sizeof **ids);
-    return YOKE_OK;
+    yk_ids out = {0};
+    int status = yk_generate_one(model, (yk_prompt){prompt, prompt_count},
+                                 yk_options_or_defaults(options), -1, &out);
+    if (status)
+        free(out.items);
+    *ids = status ? NULL : out.items;
+    *count = status ? 0 : out.count;
+    return status;
 }

@@ -178,6 +178,9 @@ static bool is_stale(const saver *save, const char *name)
     for (size_t i = 0; i < save->outputs.count; i++)
         if (!strcmp(name, save->outputs.items[i].name))
             return false;
+    /* A model in an adapter's folder may be the one that it needs. */
+    if (save->what->role == YK_ADAPTER && fnmatch("adapter_*", name, 0) != 0)
+        return false;
     for (size_t i = 0; i < YK_COUNT(weight_files); i++)
         if (fnmatch(weight_files[i], name, 0) == 0)
             return true;

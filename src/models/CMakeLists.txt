@@ -1,1 +1,3 @@
 yoke_layer(models yk_autograd yk_hub)
+file(GLOB families CONFIGURE_DEPENDS families/*.c)
+target_sources(yk_models PRIVATE ${families})

@@ -1,64 +1,161 @@
 #include "models/catalog.h"
 
+#include "models/lora.h"
+
+/* The files of a model without a head lack the prefix, and T5's have it only under a classifier. */
+static ptrdiff_t find_by_prefix(const yk_catalog *catalog, const char *name)
+{
+    char prefixed[256];
+    size_t prefix = strlen(catalog->base_prefix);
+    ptrdiff_t index = yk_weights_find(catalog->files, name);
+    snprintf(prefixed, sizeof prefixed, "%s%s", catalog->base_prefix, name);
+    bool has_prefix = !strncmp(name, catalog->base_prefix, prefix);
+    return index >= 0 ? index
+                      : yk_weights_find(catalog->files, has_prefix ? name + prefix : prefixed);
+}
+
 ptrdiff_t yk_catalog_find(const yk_catalog *catalog, const char *name)
 {
     if (!catalog->files)
         return -1;
-    size_t prefix = strlen(catalog->base_prefix);
-    ptrdiff_t index = yk_weights_find(catalog->files, name);
-    if (index < 0 && !strncmp(name, catalog->base_prefix, prefix))
-        index = yk_weights_find(catalog->files, name + prefix);
-    return index;
+    ptrdiff_t index = find_by_prefix(catalog, name);
+    bool is_weight = yk_ends_with(name, "LayerNorm.weight");
+    if (index >= 0 || (!is_weight && !yk_ends_with(name, "LayerNorm.bias")))
+        return index;
+    char older[200];
+    snprintf(older, sizeof older, "%.*s.%s", (int)(strrchr(name, '.') - name), name,
+             is_weight ? "gamma" : "beta");
+    return find_by_prefix(catalog, older);
 }
 
-/* Takes `name` over. */
-static const yk_param *declare(yk_catalog *catalog, char *name, yk_param_kind kind, int64_t rows,
-                               int64_t cols, float deviation)
+static void look_for(const yk_catalog *catalog, yk_hub_tensor *tensor, const char *name)
 {
-    const yk_param *param = name ? yk_params_add(catalog->params, kind, rows, cols) : NULL;
-    if (!param || yk_list_reserve(&catalog->tensors, 1)) {
+    ptrdiff_t index = tensor->files ? -1 : yk_catalog_find(catalog, name);
+    if (index >= 0) {
+        tensor->files = catalog->files;
+        tensor->stored = (size_t)index;
+    }
+}
+
+/* `rows` of the parameter, or columns of a vector, from `first` on. Takes `name` over. */
+static yk_hub_tensor *add_part(yk_catalog *catalog, char *name, yk_param *param, int64_t first,
+                               int64_t rows)
+{
+    static _Thread_local yk_hub_tensor spare;
+    if (!name || !param || yk_list_reserve(&catalog->tensors, 1)) {
         free(name);
         catalog->status = YOKE_ENOMEM;
-        return NULL;
+        return &spare;
     }
-    bool is_vector = kind == YK_BIAS || kind == YK_GAIN;
-    catalog->tensors.items[catalog->tensors.count++] = (yk_hub_tensor){
-        .info =
-            is_vector ? (yk_tensor_info){name, 1, {cols}} : (yk_tensor_info){name, 2, {rows, cols}},
-        .offset = param->offset,
-        .mean = kind == YK_GAIN ? 1 : 0,
-        .deviation = deviation,
-        .stored = yk_catalog_find(catalog, name),
+    bool is_vector = (param->kind == YK_BIAS || param->kind == YK_GAIN) && param->rows == 1;
+    yk_hub_tensor *tensor = &catalog->tensors.items[catalog->tensors.count++];
+    *tensor = (yk_hub_tensor){
+        .info = is_vector ? (yk_tensor_info){name, 1, {rows}}
+                          : (yk_tensor_info){name, 2, {rows, param->cols}},
+        .param = param,
+        .offset = is_vector ? first : first * param->cols,
+        .is_layer = param->kind == YK_LINEAR || param->kind == YK_LINEAR_TRANSPOSED,
     };
-    return param;
+    look_for(catalog, tensor, name);
+    return tensor;
 }
 
-static yk_affine declare_affine(yk_catalog *catalog, const char *scope, const char *name,
-                                yk_param_kind kind, int64_t rows, int64_t cols, float deviation)
+yk_hub_tensor *yk_catalog_add(yk_catalog *catalog, char *name, yk_param_kind kind, int64_t rows,
+                              int64_t cols)
 {
-    yk_affine layer;
-    layer.weight =
-        declare(catalog, yk_format("%s%s.weight", scope, name), kind, rows, cols, deviation);
-    layer.bias = declare(catalog, yk_format("%s%s.bias", scope, name), YK_BIAS, 1, cols, 0);
-    return layer;
+    bool is_vector = (kind == YK_BIAS || kind == YK_GAIN) && rows == 1;
+    return add_part(catalog, name, yk_params_add(catalog->params, kind, rows, cols), 0,
+                    is_vector ? cols : rows);
+}
+
+static yk_hub_tensor *add_weight(yk_catalog *catalog, const char *scope, const char *name,
+                                 yk_param_kind kind, int64_t rows, int64_t cols, float deviation)
+{
+    yk_hub_tensor *tensor =
+        yk_catalog_add(catalog, yk_format("%s%s.weight", scope, name), kind, rows, cols);
+    tensor->deviation = deviation;
+    return tensor;
+}
+
+static yk_hub_tensor *add_bias(yk_catalog *catalog, const char *scope, const char *name,
+                               int64_t width)
+{
+    return yk_catalog_add(catalog, yk_format("%s%s.bias", scope, name), YK_BIAS, 1, width);
 }
 
 const yk_param *yk_declare_table(yk_catalog *catalog, const char *scope, const char *name,
                                  int64_t entries, int64_t width, float deviation)
 {
-    return declare(catalog, yk_format("%s%s.weight", scope, name), YK_TABLE, entries, width,
-                   deviation);
+    return add_weight(catalog, scope, name, YK_TABLE, entries, width, deviation)->param;
+}
+
+const yk_param *yk_declare_vocabulary(yk_catalog *catalog, const char *scope, const char *name,
+                                      int64_t entries, int64_t width, float deviation)
+{
+    yk_hub_tensor *tensor = add_weight(catalog, scope, name, YK_TABLE, entries, width, deviation);
+    tensor->per_token = true;
+    return tensor->param;
+}
+
+const yk_param *yk_declare_distance_bias(yk_catalog *catalog, const char *scope, const char *name,
+                                         int64_t buckets, int64_t heads, float deviation)
+{
+    return add_weight(catalog, scope, name, YK_BIAS, buckets, heads, deviation)->param;
+}
+
+const yk_param *yk_declare_gain(yk_catalog *catalog, const char *scope, const char *name,
+                                int64_t width, float first_value)
+{
+    yk_hub_tensor *tensor = add_weight(catalog, scope, name, YK_GAIN, 1, width, 0);
+    tensor->mean = first_value;
+    return tensor->param;
 }
 
 yk_affine yk_declare_norm(yk_catalog *catalog, const char *scope, const char *name, int64_t width)
 {
-    return declare_affine(catalog, scope, name, YK_GAIN, 1, width, 0);
+    const yk_param *gain = yk_declare_gain(catalog, scope, name, width, 1);
+    return (yk_affine){gain, add_bias(catalog, scope, name, width)->param};
 }
 
 yk_affine yk_declare_conv1d(yk_catalog *catalog, const char *scope, const char *name,
                             int64_t inputs, int64_t outputs, float deviation)
 {
-    return declare_affine(catalog, scope, name, YK_LINEAR_TRANSPOSED, inputs, outputs, deviation);
+    const yk_param *weight =
+        add_weight(catalog, scope, name, YK_LINEAR_TRANSPOSED, inputs, outputs, deviation)->param;
+    return (yk_affine){weight, add_bias(catalog, scope, name, outputs)->param};
+}
+
+yk_affine yk_declare_packed(yk_catalog *catalog, const char *scope, int64_t inputs, bool has_bias,
+                            const yk_layer_part parts[YK_MAX_PACKED])
+{
+    int64_t outputs = 0, first = 0;
+    for (int i = 0; i < YK_MAX_PACKED; i++)
+        outputs += parts[i].outputs;
+    yk_param *weight = yk_params_add(catalog->params, YK_LINEAR, outputs, inputs);
+    yk_param *bias = has_bias ? yk_params_add(catalog->params, YK_BIAS, 1, outputs) : NULL;
+    for (int i = 0; i < YK_MAX_PACKED && parts[i].name; first += parts[i++].outputs) {
+        char *name = yk_format("%s%s.weight", scope, parts[i].name);
+        add_part(catalog, name, weight, first, parts[i].outputs)->deviation = parts[i].deviation;
+        if (has_bias)
+            add_part(catalog, yk_format("%s%s.bias", scope, parts[i].name), bias, first,
+                     parts[i].outputs);
+    }
+    return (yk_affine){weight, bias};
+}
+
+yk_affine yk_declare_labels(yk_catalog *catalog, const char *name, int64_t inputs, bool has_bias,
+                            float deviation)
+{
+    yk_hub_tensor *tensor =
+        add_weight(catalog, "", name, YK_TABLE, catalog->labels, inputs, deviation);
+    yk_affine layer = {tensor->param, NULL};
+    tensor->per_label = true;
+    if (has_bias) {
+        tensor = add_bias(catalog, "", name, catalog->labels);
+        tensor->per_label = true;
+        layer.bias = tensor->param;
+    }
+    return layer;
 }
 
 static int compare_stored(const yk_weights *files, size_t a, size_t b, bool *equal)
@@ -84,18 +181,48 @@ const yk_param *yk_declare_output(yk_catalog *catalog, const char *name, const y
     if (catalog->status)
         return NULL;
     yk_hub_tensor *input = catalog->tensors.items;
-    while (input->offset != embedding->offset)
+    while (input->param != embedding)
         input++;
-    ptrdiff_t output = yk_catalog_find(catalog, name);
-    if (tied && input->stored >= 0 && output >= 0)
-        catalog->status = compare_stored(catalog->files, input->stored, output, &tied);
-    if (!tied)
-        return declare(catalog, yk_format("%s", name), YK_TABLE, embedding->rows, embedding->cols,
-                       deviation);
-    if (input->stored < 0)
-        input->stored = output;
-    catalog->tied_name = name;
-    return embedding;
+    ptrdiff_t stored = yk_catalog_find(catalog, name);
+    if (tied && input->files && stored >= 0)
+        catalog->status = compare_stored(catalog->files, input->stored, stored, &tied);
+    if (tied)
+        look_for(catalog, input, name);
+    const char *input_name = input->info.name;
+    if (tied && !yk_lora_changes(catalog->lora, name) &&
+        !yk_lora_changes(catalog->lora, input_name)) {
+        catalog->tied_name = name;
+        return embedding;
+    }
+    yk_hub_tensor *output =
+        yk_catalog_add(catalog, yk_format("%s", name), YK_TABLE, embedding->rows, embedding->cols);
+    output->deviation = deviation;
+    output->per_token = output->is_layer = true;
+    if (tied)
+        look_for(catalog, output, input_name);
+    return output->param;
+}
+
+const yk_param *yk_declare_output_bias(yk_catalog *catalog, const char *name, int64_t entries)
+{
+    yk_hub_tensor *tensor = yk_catalog_add(catalog, yk_format("%s", name), YK_BIAS, 1, entries);
+    tensor->per_token = true;
+    return tensor->param;
+}
+
+const yk_param *yk_declare_constant(yk_catalog *catalog, int64_t count, void **words)
+{
+    yk_param *param = yk_params_add(catalog->params, YK_CONSTANT, 1, count);
+    *words = param ? param->values = yk_alloc(count, sizeof(int32_t)) : NULL;
+    if (!*words)
+        catalog->status = YOKE_ENOMEM;
+    return param;
+}
+
+void yk_catalog_also_called(yk_catalog *catalog, const char *name)
+{
+    if (!catalog->status)
+        look_for(catalog, &catalog->tensors.items[catalog->tensors.count - 1], name);
 }
 
 void yk_catalog_free(yk_catalog *catalog)

@@ -5,38 +5,92 @@
 #include "autograd/ops.h"
 #include "hub/weights.h"
 
-/* A Hub tensor is a run of the flat weights, so several may lie side by side in one parameter. */
+/* A Hub tensor is a run of one parameter, so several may lie side by side in it. */
 typedef struct {
     yk_tensor_info info; /* owns its name */
-    int64_t offset;
+    yk_param *param;
+    int64_t offset;        /* within the parameter */
     float mean, deviation; /* of its values in a new model */
-    ptrdiff_t stored;      /* its index in the files, or -1 */
+    bool is_uniform;       /* those lie within the deviation, and are not normal */
+
+    bool is_layer;             /* the weight of a linear layer, which LoRA can adapt */
+    bool per_token, per_label; /* its first size is the vocabulary's, or the number of labels */
+    bool is_lora, in_adapter;  /* an adapter has the first kind, and may have others */
+
+    const yk_weights *files; /* that hold it, while loading; or NULL */
+    size_t stored;           /* its index there */
 } yk_hub_tensor;
+
+typedef struct yk_lora yk_lora;
 
 typedef struct {
     YK_LIST(yk_hub_tensor) tensors;
     yk_params *params;
     const yk_weights *files; /* while loading; NULL for a new model */
+    const yk_lora *lora;     /* while loading, if there is to be an adapter */
     const char *base_prefix;
     const char *tied_name; /* the output layer's, if it shares the embedding's weights */
+    int32_t labels;
     int status;
 } yk_catalog;
 
 /* Each of these adds parameters, named `scope` + `name` + ".weight" or ".bias" on the Hub. */
 const yk_param *yk_declare_table(yk_catalog *catalog, const char *scope, const char *name,
                                  int64_t entries, int64_t width, float deviation);
+const yk_param *yk_declare_vocabulary(yk_catalog *catalog, const char *scope, const char *name,
+                                      int64_t entries, int64_t width, float deviation);
+const yk_param *yk_declare_distance_bias(yk_catalog *catalog, const char *scope, const char *name,
+                                         int64_t buckets, int64_t heads, float deviation);
+const yk_param *yk_declare_gain(yk_catalog *catalog, const char *scope, const char *name,
+                                int64_t width, float first_value);
 yk_affine yk_declare_norm(yk_catalog *catalog, const char *scope, const char *name, int64_t width);
 yk_affine yk_declare_conv1d(yk_catalog *catalog, const char *scope, const char *name,
                             int64_t inputs, int64_t outputs, float deviation);
+
+typedef struct {
+    const char *name;
+    int64_t outputs;
+    float deviation;
+} yk_layer_part;
+
+/* Linear layers of one input, as one with their outputs side by side. The parts end at the first
+ * with no name. */
+yk_affine yk_declare_packed(yk_catalog *catalog, const char *scope, int64_t inputs, bool has_bias,
+                            const yk_layer_part parts[YK_MAX_PACKED]);
+#define YK_DECLARE_LINEAR(catalog, scope, inputs, has_bias, ...) \
+    yk_declare_packed(catalog, scope, inputs, has_bias,          \
+                      (const yk_layer_part[YK_MAX_PACKED]){__VA_ARGS__})
+
+/* The output layer of a classifier. */
+yk_affine yk_declare_labels(yk_catalog *catalog, const char *name, int64_t inputs, bool has_bias,
+                            float deviation);
 
 /* The output layer called `name`, a string constant: `embedding` itself if the config ties the two
  * and the files do not hold different values for them, else a table of its own. */
 const yk_param *yk_declare_output(yk_catalog *catalog, const char *name, const yk_param *embedding,
                                   bool tied, float deviation);
 
-/* The tensor's index in the files, with or without the base prefix, or -1. */
+/* A bias for that layer, by its whole name. */
+const yk_param *yk_declare_output_bias(yk_catalog *catalog, const char *name, int64_t entries);
+
+/* `*words` is zeroed memory to fill with its `count` 32-bit values, or NULL after a failure. */
+const yk_param *yk_declare_constant(yk_catalog *catalog, int64_t count, void **words);
+
+/* If the files lack the tensor that was declared last, takes it from under this name. */
+void yk_catalog_also_called(yk_catalog *catalog, const char *name);
+
+/* Adds a parameter that is one Hub tensor, and takes `name` over. Valid until the next is added. */
+yk_hub_tensor *yk_catalog_add(yk_catalog *catalog, char *name, yk_param_kind kind, int64_t rows,
+                              int64_t cols);
+
+/* The tensor's index in the files, by any name that it goes by, or -1. */
 ptrdiff_t yk_catalog_find(const yk_catalog *catalog, const char *name);
 
 void yk_catalog_free(yk_catalog *catalog);
+
+static inline bool yk_ends_with(const char *text, const char *ending)
+{
+    return strlen(text) >= strlen(ending) && !strcmp(text + strlen(text) - strlen(ending), ending);
+}
 
 #endif

@@ -2,11 +2,13 @@
 
 #include "base/file.h"
 #include "hub/names.h"
-#include "hub/repo.h"
+#include "models/lora.h"
 
 enum { MOST_BLOCKS = 4096 };
 
-static const yk_family *const families[] = {&yk_gpt2};
+static const yk_family *const families[] = {&yk_gpt2,        &yk_llama, &yk_mistral,    &yk_qwen2,
+                                            &yk_qwen3,       &yk_bert,  &yk_distilbert, &yk_roberta,
+                                            &yk_xlm_roberta, &yk_t5,    &yk_mt5};
 
 static int find_family(yoke_config *config)
 {
@@ -14,15 +16,31 @@ static int find_family(yoke_config *config)
     if (!type)
         return yk_fail(YOKE_EINVALID, "%s has no \"model_type\"; add one, such as \"gpt2\"",
                        config->path);
-    for (size_t i = 0; i < YK_COUNT(families); i++)
+    char known[256] = "";
+    for (size_t i = 0, used = 0; i < YK_COUNT(families); i++) {
         if (!strcmp(type, families[i]->model_type))
             config->family = families[i];
+        used += snprintf(known + used, sizeof known - used, "%s%s", i ? ", " : "",
+                         families[i]->model_type);
+    }
     if (!config->family)
-        return yk_fail(YOKE_EUNSUPPORTED,
-                       "%s: the model type \"%s\" is not supported; this release trains \"gpt2\" "
-                       "models, such as distilbert/distilgpt2",
-                       config->path, yk_printable(type).text);
+        return yk_fail(YOKE_EUNSUPPORTED, "%s: the model type \"%s\" is not supported; yoke has %s",
+                       config->path, yk_printable(type).text, known);
     return YOKE_OK;
+}
+
+static yk_head head_of(const yoke_config *config)
+{
+    const char *named =
+        json_string_value(json_array_get(json_object_get(config->json, "architectures"), 0));
+    yk_head first = YK_HEADS;
+    for (yk_head head = 0; head < YK_HEADS; head++) {
+        const char *class = config->family->classes[head];
+        if (class && named && !strcmp(class, named))
+            return head;
+        first = class ? YK_MIN(first, head) : first;
+    }
+    return first;
 }
 
 static int configure(yoke_config *config)
@@ -30,7 +48,10 @@ static int configure(yoke_config *config)
     YK_TRY(find_family(config));
     if (!(config->configured = yk_alloc(1, config->family->size)))
         return YOKE_ENOMEM;
-    yk_settings settings = {config->json, config->path, YOKE_OK};
+    config->head = head_of(config);
+    YK_TRY(yk_config_read_labels(config));
+    yk_settings settings = {config->json, config->path, config->head, config->family->variant,
+                            YOKE_OK};
     config->shape = config->family->configure(config->configured, &settings);
     if (config->shape.blocks > MOST_BLOCKS)
         yk_settings_fail(&settings, YOKE_EINVALID, "%d layers are more than the %d that yoke takes",
@@ -38,17 +59,26 @@ static int configure(yoke_config *config)
     if (json_is_object(json_object_get(config->json, "quantization_config")))
         yk_settings_fail(&settings, YOKE_EUNSUPPORTED,
                          "the model is quantized; use the model that it was made from");
+    if (json_object_size(json_object_get(config->json, "pruned_heads")))
+        yk_settings_fail(&settings, YOKE_EUNSUPPORTED, "\"pruned_heads\" must be empty");
+    if (config->shape.is_causal && !yk_setting_flag(&settings, "is_causal", true))
+        yk_settings_fail(&settings, YOKE_EUNSUPPORTED, "\"is_causal\" must be true");
     return settings.status;
 }
 
-static int create(yoke_config **out, const char *path, json_t *json)
+/* Copies the fields of `from` that do not follow from its JSON. */
+static int create(yoke_config **out, const yoke_config *from, json_t *json)
 {
     yoke_config *config = yk_alloc(1, sizeof *config);
     *out = NULL;
     if (!config)
         return YOKE_ENOMEM;
-    config->json = json_incref(json);
-    int status = (config->path = yk_format("%s", path)) ? configure(config) : YOKE_ENOMEM;
+    *config =
+        (yoke_config){yk_format("%s", from->path), from->base ? yk_format("%s", from->base) : NULL,
+                      json_copy(json), from->changes, .is_classifier = from->is_classifier};
+    int status = config->path && config->json && (config->base || !from->base)
+                     ? configure(config)
+                     : yk_fail(YOKE_ENOMEM, "out of memory");
     if (status)
         yoke_config_free(config);
     else
@@ -56,30 +86,97 @@ static int create(yoke_config **out, const char *path, json_t *json)
     return status;
 }
 
-static int locate(char **path, const char *name_or_path, const yoke_options *options)
+static int read_file(yoke_config **out, char *path)
+{
+    json_auto_t *json = NULL;
+    YK_TRY(yk_json_read(path, &json));
+    YK_TRY(create(out, &(yoke_config){.path = path, .changes.stop_id = -1}, json));
+    (*out)->is_classifier = yk_has_labels((*out)->head);
+    return YOKE_OK;
+}
+
+static int read_repo(yoke_config **out, yk_repo *repo, const yoke_options *options)
+{
+    YK_AUTO_FREE char *path = NULL;
+    yk_adapter_source adapter = {0};
+    int status = yk_adapter_open(&adapter, repo, options);
+    if (!status)
+        status = yk_repo_require(adapter.base ? adapter.base : repo, "config.json", &path);
+    if (!status)
+        status = read_file(out, path);
+    if (!status && adapter.base)
+        status = yk_adapter_configure(&adapter, *out);
+    yk_adapter_close(&adapter);
+    return status;
+}
+
+static int read_config(yoke_config **out, const char *name_or_path, const yoke_options *options)
 {
     if (yk_is_file(name_or_path) && yk_has_extension(name_or_path, ".json"))
-        return (*path = yk_format("%s", name_or_path)) ? YOKE_OK : YOKE_ENOMEM;
+        return read_file(out, (char *)name_or_path);
     yk_repo *repo;
     YK_TRY(yk_repo_open(&repo, name_or_path, options));
-    int status = yk_repo_require(repo, "config.json", path);
+    int status = read_repo(out, repo, options);
     yk_repo_close(repo);
     return status;
 }
 
 int yoke_config_load(yoke_config **out, const char *name_or_path, const yoke_options *options)
 {
-    YK_AUTO_FREE char *path = NULL;
-    json_auto_t *json = NULL;
     *out = NULL;
-    YK_TRY(locate(&path, name_or_path, options));
-    YK_TRY(yk_json_read(path, &json));
-    return create(out, path, json);
+    options = yk_options_or_defaults(options);
+    int status = read_config(out, name_or_path, options);
+    if (!status && !YK_CHOSEN(options, task, "auto"))
+        status = yk_config_set_head(*out, yk_head_of_task(options->task));
+    if (status) {
+        yoke_config_free(*out);
+        *out = NULL;
+    }
+    return status;
 }
 
 int yk_config_copy(yoke_config **out, const yoke_config *config)
 {
-    return create(out, config->path, config->json);
+    return create(out, config, config->json);
+}
+
+int yk_config_update(yoke_config *config, json_t *changes)
+{
+    json_auto_t *owned = changes, *json = json_copy(config->json);
+    if (json_object_update(json, owned) != 0)
+        return yk_fail(YOKE_ENOMEM, "out of memory");
+    const char *key;
+    const json_t *value;
+    json_object_foreach (owned, key, value)
+        if (json_is_null(value))
+            json_object_del(json, key);
+    yoke_config *updated;
+    YK_TRY(create(&updated, config, json));
+    yoke_config old = *config;
+    *config = *updated;
+    *updated = old;
+    yoke_config_free(updated);
+    return YOKE_OK;
+}
+
+int yoke_config_set(yoke_config *config, const char *key, const char *json)
+{
+    json_t *value = json_loads(json, JSON_DECODE_ANY, NULL);
+    if (!value)
+        return yk_fail(YOKE_EINVALID, "the value of \"%s\" must be JSON", yk_printable(key).text);
+    json_t *changes = json_pack("{so}", key, value);
+    if (!strcmp(key, "num_labels"))
+        json_object_update_new(changes, json_pack("{snsn}", "id2label", "label2id"));
+    return yk_config_update(config, changes);
+}
+
+int yoke_config_grow_vocabulary(yoke_config *config, int32_t size)
+{
+    if (size <= config->shape.vocab_size)
+        return YOKE_OK;
+    YK_TRY(yk_config_update(config, json_pack("{si}", "vocab_size", size)));
+    config->changes.has_new_tokens = true;
+    return YOKE_OK;
 }
 
 void yoke_config_free(yoke_config *config)
@@ -87,7 +184,9 @@ void yoke_config_free(yoke_config *config)
     if (!config)
         return;
     free(config->path);
+    free(config->base);
     json_decref(config->json);
+    json_decref(config->labels);
     free(config->configured);
     free(config);
 }
@@ -100,4 +199,9 @@ int32_t yoke_config_vocab_size(const yoke_config *config)
 int32_t yoke_config_max_length(const yoke_config *config)
 {
     return config->shape.max_length;
+}
+
+const char *yoke_config_base_model(const yoke_config *config)
+{
+    return config->base;
 }

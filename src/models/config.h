@@ -1,17 +1,52 @@
 #ifndef YK_MODELS_CONFIG_H
 #define YK_MODELS_CONFIG_H
 
+#include "hub/repo.h"
 #include "models/family.h"
 #include "yoke/model.h"
 
+/* What has been changed since the config was read, and what the files then cannot supply. */
+typedef struct {
+    bool has_new_labels, has_new_tokens;
+    int32_t stop_id; /* a further token that ends generation, or -1 */
+} yk_config_changes;
+
 struct yoke_config {
     char *path;
+    char *base;   /* the model under it, if it was read from an adapter */
     json_t *json; /* whole, so that saving keeps what yoke does not read */
+    yk_config_changes changes;
+    bool is_classifier; /* it was read as one, so its labels count even if they are the default */
+
+    /* These follow from `json`. */
     const yk_family *family;
+    yk_head head;
+    yk_loss loss;
+    json_t *labels; /* their names, in order */
     yk_model_shape shape;
     void *configured; /* the family's struct */
 };
 
 int yk_config_copy(yoke_config **out, const yoke_config *config);
+
+/* Takes over `changes`, an object in which null removes a key. A failure changes nothing. */
+int yk_config_update(yoke_config *config, json_t *changes);
+
+/* Fails, naming the tasks that it can do, if the family does not have that head. */
+int yk_config_check_head(const yoke_config *config, yk_head head);
+int yk_config_set_head(yoke_config *config, yk_head head);
+
+/* The labels that the config has for that head, or NULL if it has only a default. */
+json_t *yk_config_known_labels(const yoke_config *config, yk_head head);
+
+/* `names` is an array. If they are not the known ones, the output layer will start anew. */
+int yk_config_set_labels(yoke_config *config, json_t *names, yk_loss loss);
+
+/* The head of a task, by its name in the options. */
+yk_head yk_head_of_task(const char *task);
+const char *yk_task_of_head(yk_head head);
+
+/* Fills `labels` and `loss`. */
+int yk_config_read_labels(yoke_config *config);
 
 #endif

@@ -1,5 +1,5 @@
 /* What a model family supplies: its settings, its weights by their Hub names, and its math. The
- * runtime owns the loop over blocks. */
+ * runtime owns the loop over blocks. docs/families.md is the guide. */
 #ifndef YK_MODELS_FAMILY_H
 #define YK_MODELS_FAMILY_H
 
@@ -8,13 +8,24 @@
 #include "models/settings.h"
 
 typedef struct {
-    int32_t vocab_size, max_length, blocks;
+    int32_t vocab_size, max_length;
+    int32_t blocks;            /* an encoder's and its decoder's together */
+    int32_t encoder_blocks;    /* 0 unless a decoder follows them */
+    bool is_causal;            /* no token of the input sees a later one */
+    int32_t type_count;        /* of the token types that it has embeddings for */
+    int32_t pad_id, eos_id;    /* or -1 */
+    bool pad_is_fixed;         /* its embedding gets no gradient from being looked up */
+    bool positions_follow_pad; /* they count from pad_id + 1, and pass over that token */
+    int32_t decoder_start_id;
 } yk_model_shape;
 
 typedef struct {
-    const char *model_type, *architecture;
-    const char *base_prefix;     /* which the files of a model without a head leave out */
-    const char *const *not_used; /* endings of buffers' names, to pass over quietly; NULL last */
+    const char *model_type;
+    const char *classes[YK_HEADS]; /* of `transformers`; NULL for a head that it cannot have */
+    const char *base_prefix;       /* which the files of a model without a head leave out */
+    const char *const *not_used;   /* endings of buffers' names, to pass over quietly; NULL last */
+    const char *lora_targets;      /* the layers that LoRA adapts by default, between commas */
+    const void *variant;           /* tells apart the model types that share their functions */
 
     /* `model` is the family's struct of `size` bytes. configure() fills it from the config alone.
      * The other functions get a copy that is followed by `block_size` bytes for each block. */
@@ -22,11 +33,22 @@ typedef struct {
     yk_model_shape (*configure)(void *model, yk_settings *settings);
     void (*declare)(void *model, yk_catalog *catalog);
 
-    yk_tensor *(*embed)(yk_tape *t, const void *model, const yk_batch *batch);
+    yk_tensor *(*embed)(yk_tape *t, const void *model, const yk_sequences *tokens);
     yk_tensor *(*block)(yk_tape *t, const void *model, int i, yk_tensor *x, const yk_batch *batch);
     yk_tensor *(*head)(yk_tape *t, const void *model, yk_tensor *x, const yk_batch *batch);
+
+    /* Only with a decoder: turns the last encoder block's result into `batch->encoded`. */
+    yk_tensor *(*finish_encoding)(yk_tape *t, const void *model, yk_tensor *x);
 } yk_family;
 
+/* The two classifiers' entries of `classes`. */
+#define YK_CLASSIFIERS(name)                                                \
+    [YK_ROW_LABELS] = name "ForSequenceClassification", [YK_TOKEN_LABELS] = \
+                                                            name "ForTokenClassification"
+
 extern const yk_family yk_gpt2;
+extern const yk_family yk_llama, yk_mistral, yk_qwen2, yk_qwen3;
+extern const yk_family yk_bert, yk_distilbert, yk_roberta, yk_xlm_roberta;
+extern const yk_family yk_t5, yk_mt5;
 
 #endif

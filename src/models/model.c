@@ -3,6 +3,7 @@
 
 #include "base/log.h"
 #include "base/meter.h"
+#include "models/lora.h"
 
 static int choose_dtype(const yk_device *device, const yoke_options *options, yk_dtype *dtype)
 {
@@ -35,42 +36,82 @@ static int open_device(yoke_model *model, const yoke_options *options, yk_dtype 
     return YOKE_OK;
 }
 
-/* Where there is no such file, `transformers` takes the special tokens from the config. */
-static int read_generation_config(yoke_model *model, yk_repo *repo)
-{
-    static const char *const keys[] = {"bos_token_id", "eos_token_id", "pad_token_id"};
-    YK_AUTO_FREE char *path = NULL;
-    if (repo)
-        YK_TRY(yk_repo_find(repo, "generation_config.json", &path));
-    if (path)
-        return yk_json_read(path, &model->generation_config);
-    json_t *made = model->generation_config = json_pack("{s:b}", "_from_model_config", true);
-    bool failed = !made;
-    for (size_t i = 0; i < YK_COUNT(keys); i++) {
-        json_t *value = json_object_get(model->config->json, keys[i]);
-        failed |= value && !json_is_null(value) && json_object_set(made, keys[i], value) != 0;
-    }
-    return failed ? yk_fail(YOKE_ENOMEM, "out of memory") : YOKE_OK;
-}
-
-static int declare_weights(yoke_model *model, const yk_weights *files)
-{
-    const yk_family *family = model->config->family;
-    model->layers = yk_alloc(1, family->size + model->config->shape.blocks * family->block_size);
-    if (!model->layers)
-        return YOKE_ENOMEM;
-    memcpy(model->layers, model->config->configured, family->size);
-    model->catalog =
-        (yk_catalog){.params = &model->params, .files = files, .base_prefix = family->base_prefix};
-    family->declare(model->layers, &model->catalog);
-    return model->catalog.status;
-}
-
-/* What a model is read from. Both stay NULL for random weights. */
+/* What a model is read from. All stays NULL for random weights. */
 typedef struct {
     yk_repo *repo;
-    yk_weights *files;
+    yk_adapter_source adapter; /* if that is what `repo` holds */
+    yk_weights *files;         /* of the whole model */
 } source;
+
+static int add_stop_id(json_t *generation_config, int32_t id)
+{
+    json_t *eos = yk_json_field(generation_config, "eos_token_id");
+    json_auto_t *ids = json_is_array(eos) ? json_copy(eos) : json_pack("[O*]", eos);
+    for (size_t i = 0; i < json_array_size(ids); i++)
+        if (json_integer_value(json_array_get(ids, i)) == id)
+            return YOKE_OK;
+    YK_TRY(yk_json_push(ids, json_integer(id)));
+    return yk_json_put(generation_config, "eos_token_id", json_incref(ids));
+}
+
+/* Where there is no such file, `transformers` takes the special tokens from the config. */
+static int read_generation_config(yoke_model *model, const source *from)
+{
+    static const char *const keys[] = {"bos_token_id", "eos_token_id", "pad_token_id"};
+    const yk_model_shape *shape = &model->config->shape;
+    YK_AUTO_FREE char *path = NULL;
+    if (from->repo)
+        YK_TRY(yk_repo_find(from->repo, "generation_config.json", &path));
+    if (!path && from->adapter.base)
+        YK_TRY(yk_repo_find(from->adapter.base, "generation_config.json", &path));
+    if (path)
+        return yk_json_read(path, &model->generation_config);
+    json_t *made = model->generation_config = json_object();
+    YK_TRY(yk_json_put(made, "_from_model_config", json_true()));
+    if (shape->encoder_blocks) {
+        YK_TRY(yk_json_put(made, "decoder_start_token_id", json_integer(shape->decoder_start_id)));
+        YK_TRY(yk_json_put(made, "eos_token_id", json_integer(shape->eos_id)));
+    }
+    for (size_t i = 0; i < YK_COUNT(keys); i++)
+        if (yk_json_field(model->config->json, keys[i]))
+            YK_TRY(yk_json_put(made, keys[i],
+                               json_incref(json_object_get(model->config->json, keys[i]))));
+    return YOKE_OK;
+}
+
+static int declare_weights(yoke_model *model, const source *from, const char *name)
+{
+    const yoke_config *config = model->config;
+    const yk_family *family = config->family;
+    yk_catalog *catalog = &model->catalog;
+    if (!(model->layers = yk_alloc(1, family->size + config->shape.blocks * family->block_size)))
+        return YOKE_ENOMEM;
+    memcpy(model->layers, config->configured, family->size);
+    family->declare(model->layers, catalog);
+    YK_TRY(catalog->status);
+    for (size_t i = 0; config->changes.has_new_labels && i < catalog->tensors.count; i++)
+        if (catalog->tensors.items[i].per_label)
+            catalog->tensors.items[i].files = NULL;
+    if (catalog->lora)
+        YK_TRY(yk_lora_attach(catalog, config));
+    return from->files ? yk_model_match_files(model, name) : YOKE_OK;
+}
+
+static void announce(const yoke_model *model, const char *name)
+{
+    int64_t all = 0, trained = 0;
+    for (size_t i = 0; i < model->catalog.tensors.count; i++) {
+        const yk_hub_tensor *tensor = &model->catalog.tensors.items[i];
+        all += yk_tensor_info_count(&tensor->info);
+        trained += tensor->param->frozen ? 0 : yk_tensor_info_count(&tensor->info);
+    }
+    yk_log_info("model      %s (%s, %s parameters)", name ? name : "random weights",
+                model->config->family->model_type, yk_show_count(all).text);
+    if (model->adapter)
+        yk_log_info("LoRA       %s parameters (%.2g%%); the rest is frozen, in %s",
+                    yk_show_count(trained).text, 100.0 * (double)trained / (double)all,
+                    yk_dtype_name(model->params.dtype));
+}
 
 static int build(yoke_model *model, const char *name, source *from, const yoke_options *options)
 {
@@ -78,17 +119,30 @@ static int build(yoke_model *model, const char *name, source *from, const yoke_o
     YK_TRY(open_device(model, options, &dtype));
     if (name) {
         YK_TRY(yk_repo_open(&from->repo, name, options));
-        YK_TRY(yk_weights_open(&from->files, from->repo, YK_WHOLE_MODEL));
+        YK_TRY(yk_adapter_open(&from->adapter, from->repo, options));
     }
-    YK_TRY(read_generation_config(model, from->repo));
-    YK_TRY(declare_weights(model, from->files));
-    if (name)
-        YK_TRY(yk_model_match_files(model, name));
+    yk_repo *whole = from->adapter.base ? from->adapter.base : from->repo;
+    const char *whole_name = from->adapter.base ? yk_repo_name(whole) : name;
+    YK_TRY(yk_lora_settings(&model->adapter, from->adapter.settings, whole_name, model->config,
+                            options));
+    if (whole)
+        YK_TRY(yk_weights_open(&from->files, whole, YK_WHOLE_MODEL));
+    YK_TRY(read_generation_config(model, from));
+    if (model->config->changes.stop_id >= 0)
+        YK_TRY(add_stop_id(model->generation_config, model->config->changes.stop_id));
+
+    const yk_lora lora = {model->adapter, from->adapter.files};
+    model->catalog = (yk_catalog){.params = &model->params,
+                                  .files = from->files,
+                                  .lora = model->adapter ? &lora : NULL,
+                                  .base_prefix = model->config->family->base_prefix,
+                                  .labels = yoke_config_label_count(model->config)};
+    int status = declare_weights(model, from, whole_name);
+    model->catalog.lora = NULL;
+    YK_TRY(status);
     YK_TRY(yk_params_allocate(&model->params, model->device, dtype));
     YK_TRY(yk_model_fill_weights(model, (uint64_t)options->seed));
-    yk_log_info("model      %s (%s, %s parameters)", name ? name : "random weights",
-                model->config->family->model_type,
-                yk_show_count(yk_model_parameter_count(model)).text);
+    announce(model, name);
     return YOKE_OK;
 }
 
@@ -108,6 +162,7 @@ int yoke_model_load(yoke_model **out, const char *name_or_path, const yoke_confi
         status = build(model, name_or_path, &from, yk_options_or_defaults(options));
     model->catalog.files = NULL;
     yk_weights_close(from.files);
+    yk_adapter_close(&from.adapter);
     yk_repo_close(from.repo);
     if (status)
         yoke_model_free(model);
@@ -124,6 +179,7 @@ void yoke_model_free(yoke_model *model)
     yk_params_free(&model->params);
     yk_device_close(model->device);
     json_decref(model->generation_config);
+    json_decref(model->adapter);
     yoke_config_free(model->config);
     free(model->layers);
     free(model);
@@ -132,12 +188,4 @@ void yoke_model_free(yoke_model *model)
 const yoke_config *yoke_model_config(const yoke_model *model)
 {
     return model->config;
-}
-
-int64_t yk_model_parameter_count(const yoke_model *model)
-{
-    int64_t count = 0;
-    for (size_t i = 0; i < model->catalog.tensors.count; i++)
-        count += yk_tensor_info_count(&model->catalog.tensors.items[i].info);
-    return count;
 }

@@ -6,13 +6,12 @@
 struct yoke_model {
     yoke_config *config;
     json_t *generation_config;
+    json_t *adapter; /* adapter_config.json, if it has LoRA */
     yk_device *device;
     yk_params params;
     yk_catalog catalog;
     void *layers; /* the family's struct, with its blocks */
 };
-
-int64_t yk_model_parameter_count(const yoke_model *model);
 
 /* Checks the catalog against the files of the model called `name`, and warns about tensors that
  * either lacks. */

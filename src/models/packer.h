@@ -4,40 +4,64 @@
 
 #include "autograd/batch.h"
 #include "backend/device.h"
+#include "models/config.h"
 
-/* The most that one pass holds. */
+/* What some rows add up to, or the most that one pass holds. */
 typedef struct {
-    int64_t tokens, targets;
-    int64_t longest; /* tokens in a row, cached ones included */
-} yk_pass_limits;
+    int64_t rows, tokens, decoder_tokens, targets;
+    int64_t longest, decoder_longest; /* tokens in a row, cached ones included */
+} yk_load;
+
+void yk_load_add(yk_load *total, yk_load more);
+bool yk_load_fits(yk_load load, yk_load limits);
 
 typedef struct {
-    yk_pass_limits limits;
+    const yoke_config *config;
+    yk_load limits;
     int32_t *host;
     yk_batch batch; /* points into `host` */
 } yk_packer;
 
 /* The bytes that yk_packer_upload() fills. */
-size_t yk_packer_size(yk_pass_limits limits);
+size_t yk_packer_size(const yoke_config *config, yk_load limits);
 
 /* The packer starts empty. */
-int yk_packer_open(yk_packer *packer, yk_pass_limits limits);
+int yk_packer_open(yk_packer *packer, const yoke_config *config, yk_load limits);
 void yk_packer_close(yk_packer *packer);
 
 void yk_packer_clear(yk_packer *packer);
 
-/* Adds a row whose first `cached` tokens are in the KV cache and not in `ids`. Returns the number
- * of its first token in the pass. The caller keeps within the limits. */
-int32_t yk_packer_add_row(yk_packer *packer, const int32_t *ids, int32_t count, int32_t cached,
-                          int32_t place);
+typedef struct {
+    const int32_t *ids, *types; /* the types may be NULL */
+    int32_t count;
+    int32_t place; /* in the step */
+    bool
+        is_shifted; /* the decoder's start comes first, and -100 among the ids stands for padding */
 
-/* Has the head run at one token of the pass. */
-void yk_packer_add_target(yk_packer *packer, int32_t token, int32_t label);
+    /* With a KV cache, it holds `cached` earlier tokens of the row, from row `cache_start` on. */
+    bool uses_cache;
+    int32_t cached, cache_start;
+} yk_packed_row;
+
+/* Each returns the number of the row's first token in the pass. The caller keeps within the limits.
+ * A decoder's row attends to `source_count` of the input's tokens. */
+int32_t yk_packer_add_input(yk_packer *packer, yk_packed_row row);
+int32_t yk_packer_add_decoder(yk_packer *packer, yk_packed_row row, int32_t source_start,
+                              int32_t source_count);
+
+/* Has the head run at one token. `label` is as many words as yk_label_words() says, or NULL. */
+void yk_packer_add_target(yk_packer *packer, int32_t token, const int32_t *label);
+
+/* One for a class; for quantities, the bits of a float for each output. */
+static inline int32_t yk_label_words(const yoke_config *config)
+{
+    return config->loss == YK_CROSS_ENTROPY ? 1 : yoke_config_label_count(config);
+}
 
 /* With `for_backward` the indices get their groups. */
 yk_batch yk_packer_upload(yk_packer *packer, yk_device *device, void *memory, bool for_backward);
 
 /* A batch with no rows and these limits, for measuring. */
-yk_batch yk_empty_batch(yk_pass_limits limits);
+yk_batch yk_empty_batch(yk_load limits);
 
 #endif

@@ -8,7 +8,8 @@
 typedef enum {
     YK_SCORING,    /* losses */
     YK_TRAINING,   /* losses, with or without gradients */
-    YK_GENERATING, /* logits, for one row with a KV cache */
+    YK_PREDICTING, /* logits */
+    YK_GENERATING, /* logits, with a KV cache that has room for the longest row in each place */
 } yk_purpose;
 
 /* All zeros is a closed runner. It must not move while it is open. */
@@ -18,20 +19,43 @@ typedef struct {
     yk_packer packer; /* fill it before each pass */
     yk_tape tape;
     yk_batch batch;
-    char *memory; /* the batch, then the cache, then the arena */
+    char *memory; /* the batch, then the caches, then the arena */
     size_t size;
+    int64_t pass_tokens; /* a pass ends here, though a longer row gets one to itself */
 } yk_runner;
 
 /* The device memory that yk_runner_open() would take. */
-int yk_runner_measure(const yoke_model *model, yk_purpose purpose, yk_pass_limits limits,
-                      size_t *size);
+int yk_runner_measure(const yoke_model *model, yk_purpose purpose, yk_load limits, size_t *size);
 
 /* A failure leaves the runner closed. */
-int yk_runner_open(yk_runner *runner, const yoke_model *model, yk_purpose purpose,
-                   yk_pass_limits limits);
+int yk_runner_open(yk_runner *runner, const yoke_model *model, yk_purpose purpose, yk_load limits);
+
+/* The same, with passes as large as fit, up to `wanted_tokens`, for rows that add up to `work`. No
+ * row has more than `most_targets`. */
+int yk_runner_open_for(yk_runner *runner, const yoke_model *model, yk_purpose purpose, yk_load work,
+                       int64_t wanted_tokens, int64_t most_targets);
+
+/* Whether a pass that holds `*packed` has room for a row, which is then added to that. `most_rows`
+ * may be 0, for no limit. */
+bool yk_runner_admits(const yk_runner *runner, yk_load *packed, yk_load row, int64_t most_rows);
+
 void yk_runner_close(yk_runner *runner);
 
-/* Runs the packer's rows forward, and returns the head's result. Check the tape before using it. */
+/* Runs the packer's rows forward, and returns their logits, if those are its purpose or the
+ * model is a classifier. Check the tape before using it. */
 yk_tensor *yk_runner_forward(yk_runner *runner, yk_pass pass);
+
+/* Copies the logits of `count` targets to the host, each `logits->cols` wide. */
+int yk_runner_read_logits(const yk_runner *runner, const yk_tensor *logits, int64_t first,
+                          int64_t count, float *out);
+
+/* Copies a row's first `tokens` within the KV cache. */
+void yk_runner_copy_cached(const yk_runner *runner, int32_t to, int32_t from, int32_t tokens);
+
+/* How many tokens a pass should have, unless the options say. */
+int64_t yk_wanted_pass_tokens(const yoke_model *model, const yoke_options *options);
+
+/* The bytes that a runner may take and leave room to spare. */
+size_t yk_comfortable_memory(yk_device *device);
 
 #endif

@@ -1,50 +1,153 @@
-/* Writes a model as `save_pretrained` does. */
+/* Writes a model as `save_pretrained` does: whole, as an adapter, or with its adapter merged in. */
 #include "base/file.h"
+#include "base/system.h"
+#include "models/lora.h"
 #include "models/model.h"
 
-static int download(void *user, size_t index, int64_t first, int64_t count, float *out)
+typedef struct {
+    const yoke_model *model;
+    bool merges;
+    YK_LIST(const yk_hub_tensor *) sources;
+    YK_LIST(yk_tensor_info) saved; /* owns the names */
+} saving;
+
+static int download(const yoke_model *model, const yk_param *param, int64_t first, int64_t count,
+                    float *out)
 {
-    const yoke_model *model = user;
-    const float *weights = model->params.weights + model->catalog.tensors.items[index].offset;
-    model->device->backend->download(model->device, out, weights + first, count * sizeof *out);
+    yk_matrix from = yk_matrix_from(yk_param_values(&model->params, param), 0, first);
+    YK_AUTO_FREE uint16_t *halves = NULL;
+    if (from.dtype != YK_F32 && !(halves = yk_alloc(count, sizeof *halves)))
+        return YOKE_ENOMEM;
+    model->device->backend->download(model->device, halves ? (void *)halves : out, from.data,
+                                     count * yk_dtype_size(from.dtype));
+    if (halves)
+        yk_convert(out, YK_F32, halves, from.dtype, count);
     return yk_device_status(model->device);
 }
 
-static int save_weights(const yoke_model *model, const char *folder, const yoke_options *options)
+static const yk_adapter *adapter_of(const yk_hub_tensor *tensor)
 {
-    size_t count = model->catalog.tensors.count;
-    YK_AUTO_FREE yk_tensor_info *tensors = yk_alloc(count, sizeof *tensors);
-    if (!tensors)
+    const yk_param *param = tensor->param;
+    for (int i = 0; i < param->adapter_count; i++)
+        if (param->adapters[i].first_output * param->adapters[i].down->cols == tensor->offset)
+            return &param->adapters[i];
+    return NULL;
+}
+
+/* Adds scale * up * down to `count` of the layer's elements, from `first` on. */
+static int add_adapter(const yoke_model *model, const yk_param *layer, const yk_adapter *adapter,
+                       int64_t first, int64_t count, float *out)
+{
+    int64_t rank = adapter->down->rows, inputs = adapter->down->cols, outputs = adapter->up->rows;
+    YK_AUTO_FREE float *down = yk_alloc((2 * inputs + outputs) * rank, sizeof *down);
+    if (!down)
         return YOKE_ENOMEM;
-    for (size_t i = 0; i < count; i++)
-        tensors[i] = model->catalog.tensors.items[i].info;
+    float *turned = down + inputs * rank, *up = turned + inputs * rank;
+    YK_TRY(download(model, adapter->down, 0, rank * inputs, down));
+    YK_TRY(download(model, adapter->up, 0, outputs * rank, up));
+    for (int64_t i = 0; i < rank * inputs; i++)
+        turned[i % inputs * rank + i / inputs] = down[i];
+    const float *by_row = layer->kind == YK_LINEAR_TRANSPOSED ? turned : up;
+    const float *by_col = layer->kind == YK_LINEAR_TRANSPOSED ? up : turned;
+#pragma omp parallel for num_threads(yk_thread_count())
+    for (int64_t i = first; i < first + count; i++) {
+        const float *a = by_row + i / layer->cols * rank, *b = by_col + i % layer->cols * rank;
+        float sum = 0;
+#pragma omp simd reduction(+ : sum)
+        for (int64_t k = 0; k < rank; k++)
+            sum += a[k] * b[k];
+        out[i - first] += adapter->scale * sum;
+    }
+    return YOKE_OK;
+}
+
+static int supply(void *user, size_t index, int64_t first, int64_t count, float *out)
+{
+    const saving *s = user;
+    const yk_hub_tensor *tensor = s->sources.items[index];
+    const yk_adapter *adapter = s->merges ? adapter_of(tensor) : NULL;
+    YK_TRY(download(s->model, tensor->param, tensor->offset + first, count, out));
+    return adapter ? add_adapter(s->model, tensor->param, adapter, first, count, out) : YOKE_OK;
+}
+
+/* In `peft`, a layer with an adapter keeps its own weight one level down. */
+static char *name_in_adapter(const yk_hub_tensor *tensor)
+{
+    const char *name = tensor->info.name, *last = strrchr(name, '.');
+    return yk_format(YK_PEFT_PREFIX "%.*s%s%s", (int)(last - name), name,
+                     adapter_of(tensor) ? ".base_layer" : "", last);
+}
+
+static int write_tensors(saving *s, const char *folder, const yoke_options *options)
+{
+    const yk_catalog *catalog = &s->model->catalog;
+    bool as_adapter = s->model->adapter && !s->merges;
+    for (size_t i = 0; i < catalog->tensors.count; i++) {
+        const yk_hub_tensor *tensor = &catalog->tensors.items[i];
+        if (as_adapter ? !tensor->in_adapter : tensor->is_lora)
+            continue;
+        YK_TRY(yk_list_push(&s->sources, tensor));
+        YK_TRY(yk_list_push(&s->saved, tensor->info));
+        const char **name = &s->saved.items[s->saved.count - 1].name;
+        if (!(*name = as_adapter ? name_in_adapter(tensor) : yk_format("%s", *name)))
+            return YOKE_ENOMEM;
+    }
     yk_dtype dtype = YK_CHOSEN(options, save_dtype, "bfloat16")  ? YK_BF16
                      : YK_CHOSEN(options, save_dtype, "float16") ? YK_F16
                                                                  : YK_F32;
-    return yk_weights_save(folder, &(yk_save){tensors, count, download, (void *)model, dtype,
+    return yk_weights_save(folder, &(yk_save){s->saved.items, s->saved.count, supply, s, dtype,
                                               options->save_safetensors ? YK_SAFETENSORS : YK_TORCH,
-                                              YK_WHOLE_MODEL, options->max_shard_size});
+                                              as_adapter ? YK_ADAPTER : YK_WHOLE_MODEL,
+                                              options->max_shard_size});
 }
 
 static int save_config(const yoke_model *model, const char *folder, const yoke_options *options)
 {
-    json_auto_t *config = json_copy(model->config->json);
-    json_t *changes = json_pack("{s:[s], s:s, s:b}", "architectures",
-                                model->config->family->architecture, "dtype", options->save_dtype,
-                                "tie_word_embeddings", model->catalog.tied_name != NULL);
+    const yoke_config *own = model->config;
+    json_auto_t *config = json_copy(own->json);
+    YK_TRY(yk_json_put(config, "architectures", json_pack("[s]", own->family->classes[own->head])));
+    YK_TRY(yk_json_put(config, "dtype", json_string(options->save_dtype)));
     /* Version 4 of `transformers` has this name for "dtype". */
-    if (json_object_update_new(config, changes) != 0 ||
-        (json_object_get(config, "torch_dtype") &&
-         json_object_set(config, "torch_dtype", json_object_get(config, "dtype")) != 0))
-        return yk_fail(YOKE_ENOMEM, "out of memory");
+    if (json_object_get(config, "torch_dtype"))
+        YK_TRY(yk_json_put(config, "torch_dtype", json_string(options->save_dtype)));
+    if (!yk_has_labels(own->head))
+        YK_TRY(yk_json_put(config, "tie_word_embeddings", json_boolean(model->catalog.tied_name)));
+    if (own->shape.encoder_blocks)
+        YK_TRY(yk_json_put(config, "decoder_start_token_id",
+                           json_integer(own->shape.decoder_start_id)));
     return yk_json_write(folder, "config.json", config);
+}
+
+static int save(const yoke_model *model, const char *folder, const yoke_options *options,
+                bool merges)
+{
+    saving s = {.model = model, .merges = merges};
+    YK_TRY(yk_make_folders(folder));
+    int status = write_tensors(&s, folder, options);
+    for (size_t i = 0; i < s.saved.count; i++)
+        free((char *)s.saved.items[i].name);
+    free(s.saved.items);
+    free(s.sources.items);
+    YK_TRY(status);
+
+    if (model->adapter && !merges) {
+        YK_TRY(yk_adapter_save_settings(model->adapter, model->config, folder));
+    } else {
+        YK_TRY(save_config(model, folder, options));
+        YK_TRY(yk_remove_outdated(folder, YK_ADAPTER_CONFIG));
+        YK_TRY(yk_remove_outdated(folder, YK_ADAPTER_NOTES));
+    }
+    if (model->config->head == YK_NEXT_TOKENS || model->config->head == YK_TARGET_TOKENS)
+        return yk_json_write(folder, "generation_config.json", model->generation_config);
+    return yk_remove_outdated(folder, "generation_config.json");
 }
 
 int yoke_model_save(const yoke_model *model, const char *folder, const yoke_options *options)
 {
-    options = yk_options_or_defaults(options);
-    YK_TRY(yk_make_folders(folder));
-    YK_TRY(save_weights(model, folder, options));
-    YK_TRY(save_config(model, folder, options));
-    return yk_json_write(folder, "generation_config.json", model->generation_config);
+    return save(model, folder, yk_options_or_defaults(options), false);
+}
+
+int yoke_model_save_merged(const yoke_model *model, const char *folder, const yoke_options *options)
+{
+    return save(model, folder, yk_options_or_defaults(options), true);
 }

@@ -23,8 +23,7 @@ void yk_settings_fail(yk_settings *settings, int code, const char *format, ...)
 
 static const json_t *find(const yk_settings *settings, const char *key)
 {
-    const json_t *value = json_object_get(settings->json, key);
-    return json_is_null(value) ? NULL : value;
+    return yk_json_field(settings->json, key);
 }
 
 const char *yk_setting_key(const yk_settings *settings, const char *key, const char *alias)
@@ -61,6 +60,46 @@ float yk_setting_dropout(yk_settings *settings, const char *key, double fallback
     return yk_setting_number(settings, key, fallback, 0.999);
 }
 
+int32_t yk_setting_id(yk_settings *settings, const char *key, int32_t fallback)
+{
+    const json_t *value = json_object_get(settings->json, key);
+    if (json_is_array(value))
+        value = json_array_get(value, 0);
+    if (json_is_integer(value) && json_integer_value(value) <= LARGEST_SIZE)
+        return (int32_t)YK_MAX(json_integer_value(value), -1);
+    if (value && !json_is_null(value))
+        yk_settings_fail(settings, YOKE_EINVALID, "\"%s\" must be a token id or null", key);
+    return value ? -1 : fallback;
+}
+
+const char *yk_setting_text(yk_settings *settings, const char *key, const char *fallback)
+{
+    const json_t *value = find(settings, key);
+    if (value && !json_is_string(value))
+        yk_settings_fail(settings, YOKE_EINVALID, "\"%s\" must be a string", key);
+    return json_is_string(value) ? json_string_value(value) : fallback;
+}
+
+void yk_setting_refuse(yk_settings *settings, const char *key)
+{
+    if (yk_setting_flag(settings, key, false))
+        yk_settings_fail(settings, YOKE_EUNSUPPORTED, "\"%s\" must be false", key);
+}
+
+int32_t yk_setting_head_dim(yk_settings *settings, const char *key, int32_t width, int32_t heads)
+{
+    bool is_given = key && find(settings, key);
+    int32_t head_dim = is_given ? yk_setting_size(settings, key, 1) : width / heads;
+    if (!is_given && width % heads != 0)
+        yk_settings_fail(settings, YOKE_EINVALID,
+                         "the width, %d, must be a multiple of the number of heads, %d", width,
+                         heads);
+    if (head_dim > YK_MAX_HEAD_DIM)
+        yk_settings_fail(settings, YOKE_EUNSUPPORTED, "a head is %d wide, and may be at most %d",
+                         head_dim, YK_MAX_HEAD_DIM);
+    return YK_MAX(YK_MIN(head_dim, YK_MAX_HEAD_DIM), 1);
+}
+
 bool yk_setting_flag(yk_settings *settings, const char *key, bool fallback)
 {
     const json_t *value = find(settings, key);
@@ -88,13 +127,12 @@ yk_activation yk_setting_activation(yk_settings *settings, const char *key, cons
         {"silu", YK_SILU},
         {"swish", YK_SILU},
     };
-    const json_t *value = find(settings, key);
-    const char *name = value ? json_string_value(value) : fallback;
-    for (size_t i = 0; name && i < YK_COUNT(known); i++)
+    const char *name = yk_setting_text(settings, key, fallback);
+    for (size_t i = 0; i < YK_COUNT(known); i++)
         if (!strcmp(name, known[i].name))
             return known[i].function;
     yk_settings_fail(settings, YOKE_EUNSUPPORTED,
                      "\"%s\" is \"%s\", but yoke has only the gelu variants, relu and silu", key,
-                     yk_printable(name ? name : "not text").text);
+                     yk_printable(name).text);
     return YK_GELU_TANH;
 }

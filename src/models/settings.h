@@ -6,9 +6,26 @@
 #include "backend/kernels.h"
 #include "base/json.h"
 
+/* What follows a model's blocks. A family's first is what it has without asking. */
+typedef enum {
+    YK_NEXT_TOKENS,
+    YK_MASKED_TOKENS,
+    YK_TARGET_TOKENS, /* a decoder's, for an encoder's input */
+    YK_ROW_LABELS,
+    YK_TOKEN_LABELS,
+    YK_HEADS
+} yk_head;
+
+static inline bool yk_has_labels(yk_head head)
+{
+    return head == YK_ROW_LABELS || head == YK_TOKEN_LABELS;
+}
+
 typedef struct {
-    const json_t *json;
+    json_t *json;
     const char *path;
+    yk_head head;
+    const void *variant; /* the family's */
     int status;
 } yk_settings;
 
@@ -24,6 +41,17 @@ int32_t yk_setting_size(yk_settings *settings, const char *key, int32_t fallback
 /* From 0 to `most`. */
 float yk_setting_number(yk_settings *settings, const char *key, double fallback, double most);
 float yk_setting_dropout(yk_settings *settings, const char *key, double fallback);
+
+/* A token id, or -1 if the value is null or negative. Of a list, the first. */
+int32_t yk_setting_id(yk_settings *settings, const char *key, int32_t fallback);
+
+const char *yk_setting_text(yk_settings *settings, const char *key, const char *fallback);
+
+/* Refuses a flag that is true, since yoke does not have its math. */
+void yk_setting_refuse(yk_settings *settings, const char *key);
+
+/* The width of a head, where `heads` of them share `width` unless `key` gives another. */
+int32_t yk_setting_head_dim(yk_settings *settings, const char *key, int32_t width, int32_t heads);
 
 bool yk_setting_flag(yk_settings *settings, const char *key, bool fallback);
 yk_activation yk_setting_activation(yk_settings *settings, const char *key, const char *fallback);

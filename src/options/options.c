@@ -99,3 +99,18 @@ bool yk_option_is_changed(const yoke_options *options, size_t index)
     const char *given = options->given[index], *usual = yk_option_table[index].info.default_value;
     return given && !yk_value_is_among(given, usual ? usual : "");
 }
+
+bool yoke_options_is_true(const yoke_options *options, const char *name)
+{
+    const char *value = yoke_options_get(options, name);
+    bool is_true = false;
+    return value && yk_parse_bool(value, &is_true) && is_true;
+}
+
+const char *yk_changed_generation_option(const yoke_options *options)
+{
+    for (size_t i = YK_OPTION_max_new_tokens; i <= YK_OPTION_repetition_penalty; i++)
+        if (yk_option_is_changed(options, i))
+            return yk_option_table[i].info.name;
+    return NULL;
+}

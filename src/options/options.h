@@ -41,6 +41,9 @@ int yk_option_items(const char *name, const char *value, json_t **items);
 /* Whether the option was given, and with another value than its default. */
 bool yk_option_is_changed(const yoke_options *options, size_t index);
 
+/* The name of the first such among those of generation, or NULL. */
+const char *yk_changed_generation_option(const yoke_options *options);
+
 /* `options` may be NULL, for the defaults. */
 int yk_options_copy(yoke_options **out, const yoke_options *options);
 

@@ -21,6 +21,8 @@ static yk_short_text show_speed(const yoke_trainer_state *state)
 static void show_plan(const yoke_trainer_state *state)
 {
     int64_t steps_per_epoch = yk_ceil_div(state->train_rows, state->rows_per_step);
+    yk_log_info("task       %s; rows cut short %s, rows with no label %s", state->task,
+                yk_show_count(state->cut_rows).text, yk_show_count(state->unlabelled_rows).text);
     yk_log_info("memory     %s, for passes of up to %s tokens",
                 yk_show_bytes((double)state->device_memory).text,
                 yk_show_count(state->pass_tokens).text);
@@ -52,6 +54,15 @@ static void show_evaluating(progress *shown, const yoke_trainer_state *state)
     snprintf(detail, sizeof detail, "%lld/%lld rows", (long long)state->eval_rows_done,
              (long long)state->eval_rows);
     yk_meter_update(&shown->evaluation, state->eval_rows_done, detail);
+}
+
+static void show_evaluation(const yoke_trainer_state *state)
+{
+    char metrics[256] = "";
+    for (size_t i = 0, used = 0; i < state->metric_count; i++)
+        used += snprintf(metrics + used, sizeof metrics - used, "  %s %.5g", state->metrics[i].name,
+                         state->metrics[i].value);
+    yk_log_info("step %lld  eval_loss %.4f%s", (long long)state->step, state->eval_loss, metrics);
 }
 
 static void show_summary(const yoke_trainer_state *state)
@@ -87,8 +98,7 @@ static int on_event(yoke_trainer *trainer, yoke_event event, void *user)
         break;
     case YOKE_ON_EVALUATE:
         yk_meter_finish(&shown->evaluation);
-        yk_log_info("step %lld  eval_loss %.4f  perplexity %.5g", (long long)state->step,
-                    state->eval_loss, exp(state->eval_loss));
+        show_evaluation(state);
         break;
     case YOKE_ON_TRAIN_END:
         yk_meter_finish(&shown->training);

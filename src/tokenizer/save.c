@@ -1,6 +1,3 @@
-#include <errno.h>
-#include <unistd.h>
-
 #include "base/file.h"
 #include "tokenizer/pipeline.h"
 
@@ -11,12 +8,8 @@ static const char *const superseded[] = {"special_tokens_map.json", "added_token
 static int remove_unless_saved(const yk_tokenizer_files *files, const char *folder,
                                const char *name)
 {
-    YK_AUTO_FREE char *path = yk_path_join(folder, name);
-    if (!path)
-        return YOKE_ENOMEM;
-    if (json_object_get(files->chat_templates, name) || unlink(path) == 0 || errno == ENOENT)
-        return YOKE_OK;
-    return yk_fail_errno("cannot remove the outdated %s", path);
+    return json_object_get(files->chat_templates, name) ? YOKE_OK
+                                                        : yk_remove_outdated(folder, name);
 }
 
 static int write_template(const char *folder, const char *name, yk_text text)

@@ -1,1 +1,1 @@
-yoke_layer(train yk_data)
+yoke_layer(train yk_predict yk_metrics)

@@ -1,8 +1,4 @@
 /* The log and the results, with Trainer's keys and in its files. */
-#include <errno.h>
-#include <math.h>
-#include <unistd.h>
-
 #include "base/file.h"
 #include "train/trainer.h"
 
@@ -55,15 +51,17 @@ int yk_log_training(yoke_trainer *trainer)
 int yk_log_evaluation(yoke_trainer *trainer, double seconds)
 {
     const yoke_trainer_state *state = &trainer->state;
-    const figure figures[] = {
+    enum { OWN_FIGURES = 4 };
+    figure figures[OWN_FIGURES + YK_MOST_METRICS] = {
         {"eval_loss", state->eval_loss, false},
-        {"perplexity", exp(state->eval_loss), false},
         {"eval_samples", (double)state->eval_rows, true},
         {"eval_runtime", seconds, false},
         {"eval_samples_per_second", (double)state->eval_rows / seconds, false},
     };
+    for (size_t i = 0; i < state->metric_count; i++)
+        figures[OWN_FIGURES + i] = (figure){state->metrics[i].name, state->metrics[i].value, false};
     trainer->state.eval_step = state->step;
-    return add_entry(trainer, figures, YK_COUNT(figures), &trainer->eval_results);
+    return add_entry(trainer, figures, OWN_FIGURES + state->metric_count, &trainer->eval_results);
 }
 
 /* Trainer's estimate: six operations for each token and each weight outside the embeddings. */
@@ -72,7 +70,7 @@ static double total_flos(const yoke_trainer *trainer)
     const yk_params *params = &trainer->model->params;
     int64_t weights = 0;
     for (size_t i = 0; i < params->list.count; i++)
-        if (params->list.items[i]->kind != YK_TABLE)
+        if (params->list.items[i]->kind != YK_TABLE && params->list.items[i]->kind != YK_CONSTANT)
             weights += params->list.items[i]->rows * params->list.items[i]->cols;
     return 6 * (double)weights * (double)trainer->state.tokens;
 }
@@ -129,12 +127,7 @@ static json_t *current_evaluation(const yoke_trainer *trainer)
 /* A file left by an earlier run would describe other weights. */
 static int write_or_remove(const char *folder, const char *name, const json_t *results)
 {
-    if (results)
-        return yk_json_write(folder, name, results);
-    YK_AUTO_FREE char *path = yk_path_join(folder, name);
-    if (!path)
-        return YOKE_ENOMEM;
-    return unlink(path) == 0 || errno == ENOENT ? YOKE_OK : yk_fail_errno("cannot remove %s", path);
+    return results ? yk_json_write(folder, name, results) : yk_remove_outdated(folder, name);
 }
 
 int yoke_trainer_save_results(const yoke_trainer *trainer, const char *folder)

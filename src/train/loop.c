@@ -40,31 +40,50 @@ static int check_request(const run *r)
     return YOKE_OK;
 }
 
+/* A decoder gets room for twice its usual share of the tokens; a pass that needs more ends early.
+ */
+static yk_load largest_step(yk_load all, int64_t rows)
+{
+    yk_load step = all;
+    step.tokens = YK_MIN(all.tokens, rows * all.longest);
+    double share = 2 * (double)step.tokens / (double)all.tokens;
+    step.decoder_tokens =
+        YK_MIN((int64_t)(share * (double)all.decoder_tokens), rows * all.decoder_longest);
+    return step;
+}
+
 /* Everything that can be known to fail does so here, before the first step. */
 static int prepare(run *r)
 {
     yoke_trainer *trainer = r->trainer;
     yk_workload workload;
     size_t rows = r->train->rows.count;
-    YK_TRY(yk_survey_dataset(trainer, r->train, "the training data", &workload));
-    if (r->validation)
-        YK_TRY(yk_survey_dataset(trainer, r->validation, "the validation data",
-                                 &r->validation_workload));
+    YK_TRY(yk_survey_dataset(trainer, r->train, true, &workload));
+    if (r->validation) {
+        YK_TRY(yk_check_evaluation(trainer));
+        YK_TRY(yk_survey_dataset(trainer, r->validation, false, &r->validation_workload));
+    }
     yk_schedule schedule = yk_schedule_for(trainer->options, rows);
     int64_t step_rows = YK_MIN(schedule.rows_per_step, (int64_t)rows);
-    int64_t step_values = 2 * step_rows * (workload.longest + 1);
-    workload.tokens = YK_MIN(workload.tokens, step_rows * workload.longest);
-    workload.longest = YK_MAX(workload.longest, r->validation_workload.longest);
-    YK_TRY(yk_plan(trainer, YK_TRAINING, workload));
+    yk_load work = largest_step(workload.load, step_rows);
+    int64_t step_values = 3 * (work.tokens + work.decoder_tokens + step_rows);
+    work.longest = YK_MAX(work.longest, r->validation_workload.load.longest);
+    work.decoder_longest =
+        YK_MAX(work.decoder_longest, r->validation_workload.load.decoder_longest);
+    YK_TRY(yk_plan(trainer, YK_TRAINING, work));
     YK_TRY(yk_list_reserve(&trainer->step.pending->rows, step_rows));
     YK_TRY(yk_list_reserve(&trainer->step.pending->values,
-                           YK_MIN((size_t)step_values, r->train->values.count)));
+                           YK_MIN((size_t)step_values, 2 * r->train->values.count)));
     if (!(r->order = yk_alloc(rows, sizeof *r->order)))
         return YOKE_ENOMEM;
     trainer->schedule = schedule;
     trainer->state.max_steps = schedule.max_steps;
     trainer->state.rows_per_step = schedule.rows_per_step;
     trainer->state.train_rows = (int64_t)rows;
+    trainer->state.cut_rows = workload.cut_rows;
+    trainer->state.unlabelled_rows = workload.unlabelled_rows;
+    if (r->train->task)
+        trainer->state.task = r->train->task;
     return YOKE_OK;
 }
 

@@ -4,7 +4,7 @@
 
 size_t yk_optimizer_size(const yk_params *params)
 {
-    return 3 * (size_t)params->size * sizeof(float);
+    return 3 * (size_t)params->trained_size * sizeof(float);
 }
 
 int yk_optimizer_allocate(yk_optimizer *optimizer, const yk_params *params)
@@ -12,9 +12,11 @@ int yk_optimizer_allocate(yk_optimizer *optimizer, const yk_params *params)
     float *block =
         yk_device_alloc(params->device, yk_optimizer_size(params), "gradients and AdamW's state");
     if (!block)
-        return yk_fail(YOKE_ENOMEM, "%s; choose a smaller model or a larger device",
+        return yk_fail(YOKE_ENOMEM,
+                       "%s; add --use_peft, or choose a smaller model or a larger device",
                        yoke_error_last());
-    *optimizer = (yk_optimizer){block, block + params->size, block + 2 * params->size, 0};
+    *optimizer =
+        (yk_optimizer){block, block + params->trained_size, block + 2 * params->trained_size, 0};
     return YOKE_OK;
 }
 
@@ -41,11 +43,14 @@ void yk_optimizer_update(yk_optimizer *optimizer, yk_params *params, const yoke_
         .eps = (float)options->adam_epsilon,
     };
     /* One call for each run of parameters that decay alike. Padding is zero and stays so. */
-    for (size_t i = 0; i < params->list.count;) {
+    size_t trained = 0;
+    while (trained < params->list.count && !params->list.items[trained]->frozen)
+        trained++;
+    for (size_t i = 0; i < trained;) {
         const yk_param *first = params->list.items[i];
         double decay = decay_of(first, options);
         args.count = 0;
-        while (i < params->list.count && decay_of(params->list.items[i], options) == decay)
+        while (i < trained && decay_of(params->list.items[i], options) == decay)
             args.count += params->list.items[i++]->size;
         args.weights = params->weights + first->offset;
         args.grads = optimizer->grads + first->offset;

@@ -13,23 +13,33 @@ static yk_pass training_pass(const yoke_trainer *trainer, bool recorded)
     return (yk_pass){.grads = recorded ? trainer->optimizer.grads : NULL,
                      .dropout = true,
                      .dropout_rate = YK_GIVEN(options, dropout) ? options->dropout : -1,
+                     .label_smoothing = (float)options->label_smoothing_factor,
                      .random_key = yk_random_fold(key, (uint64_t)trainer->state.step)};
 }
 
 static bool pack_pending(yoke_trainer *trainer, size_t *row)
 {
-    return yk_pack_pass(trainer, trainer->step.pending, row, INT64_MAX, trainer->step.rows);
+    return yk_pack_pass(trainer, trainer->step.pending, row, 0, trainer->step.rows);
 }
 
-static int copy_rows(yoke_dataset *to, const yoke_dataset *from, const size_t *rows, size_t count)
+/* Masks are drawn here, by the step and the row's place in it. */
+static int copy_rows(yoke_trainer *trainer, const yoke_dataset *from, const size_t *rows,
+                     size_t count)
 {
+    yoke_dataset *to = trainer->step.pending;
+    uint64_t key = yk_random_fold((uint64_t)trainer->options->seed, YK_RANDOM_MASKS);
+    key = yk_random_fold(key, (uint64_t)trainer->state.step);
     to->rows.count = to->values.count = 0;
     for (size_t i = 0; i < count; i++) {
         size_t row = rows ? rows[i] : i;
         if (row >= from->rows.count)
             return yk_fail(YOKE_EINVALID, "there is no row %zu: the dataset has %zu", row,
                            from->rows.count);
-        YK_TRY(yk_dataset_copy_row(to, from, row));
+        int status = yk_check_dataset_row(trainer, from, row);
+        if (status)
+            return yk_fail(status, "the batch, row %zu: %s", i, yoke_error_last());
+        YK_TRY(yk_dataset_push(
+            to, yk_trainer_row(trainer, from, row, yk_random_fold(key, trainer->step.rows + i))));
     }
     return YOKE_OK;
 }
@@ -55,10 +65,10 @@ int yoke_trainer_forward(yoke_trainer *trainer, const yoke_dataset *data, const 
     yk_step *step = &trainer->step;
     yk_workload workload;
     step->has_pending = step->is_recorded = false;
-    YK_TRY(copy_rows(step->pending, data, rows, count));
-    YK_TRY(yk_survey_rows(trainer, step->pending, "the batch", &workload));
-    YK_TRY(yk_plan(trainer, YK_TRAINING, workload));
-    step->pending_labels = workload.labels;
+    YK_TRY(copy_rows(trainer, data, rows, count));
+    YK_TRY(yk_survey_rows(trainer, step->pending, "the batch", true, &workload));
+    YK_TRY(yk_plan(trainer, YK_TRAINING, workload.load));
+    step->pending_labels = workload.load.targets;
     if (loss)
         YK_TRY(score_pending(trainer, loss));
     step->has_pending = true;
@@ -88,8 +98,12 @@ int yoke_trainer_backward(yoke_trainer *trainer)
     }
     step->rows += (int64_t)step->pending->rows.count;
     step->labels += step->pending_labels;
-    for (size_t i = 0; i < step->pending->rows.count; i++)
-        step->tokens += step->pending->rows.items[i].length;
+    for (size_t i = 0; i < step->pending->rows.count; i++) {
+        yk_row row = yk_dataset_at(step->pending, i);
+        step->tokens += row.length;
+        if (trainer->model->config->head == YK_TARGET_TOKENS)
+            step->tokens += yk_row_load(trainer->model->config, row, false).decoder_tokens;
+    }
     return YOKE_OK;
 }
 
@@ -98,7 +112,7 @@ static int read_totals(yoke_trainer *trainer, yk_totals *totals)
     yk_device *device = trainer->model->device;
     device->backend->sum(device,
                          &(yk_sum_args){&trainer->totals->grad_squares, trainer->optimizer.grads,
-                                        trainer->model->params.size, true});
+                                        trainer->model->params.trained_size, true});
     device->backend->download(device, totals, trainer->totals, sizeof *totals);
     device->backend->zero(device, trainer->totals, sizeof *totals);
     return yk_device_status(device);
@@ -108,7 +122,7 @@ static int drop_gradient(yoke_trainer *trainer)
 {
     const yk_params *params = &trainer->model->params;
     params->device->backend->zero(params->device, trainer->optimizer.grads,
-                                  (size_t)params->size * sizeof(float));
+                                  (size_t)params->trained_size * sizeof(float));
     if (trainer->loss_scale <= 1)
         return yk_fail(YOKE_ENUMERIC, "step %lld has a loss of %g and a gradient norm of %g; %s",
                        (long long)trainer->state.step + 1, trainer->state.loss,

@@ -10,6 +10,13 @@ static int set_up(yoke_trainer *trainer, const yoke_options *options)
 {
     YK_TRY(yk_options_copy(&trainer->options, options));
     YK_TRY(yk_schedule_check(trainer->options));
+    const yoke_config *config = trainer->model->config;
+    if (trainer->options->label_smoothing_factor > 0 && config->loss != YK_CROSS_ENTROPY)
+        return yk_fail(YOKE_EINVALID,
+                       "--label_smoothing_factor needs one class for each label; remove it");
+    if (config->head == YK_MASKED_TOKENS &&
+        !(trainer->masked = yk_alloc(config->shape.max_length, 2 * sizeof(int32_t))))
+        return YOKE_ENOMEM;
     YK_TRY(yoke_dataset_new(&trainer->step.pending));
     if (!(trainer->log_history = json_array()))
         return yk_fail(YOKE_ENOMEM, "out of memory");
@@ -18,6 +25,8 @@ static int set_up(yoke_trainer *trainer, const yoke_options *options)
     yoke_trainer_state *state = &trainer->state;
     state->loss = state->logged_loss = state->train_loss = state->eval_loss = NAN;
     state->eval_step = -1;
+    state->metrics = trainer->metrics;
+    state->task = yk_task_of_head(config->head);
     return trainer->totals ? YOKE_OK : YOKE_ENOMEM;
 }
 
@@ -51,7 +60,13 @@ void yoke_trainer_free(yoke_trainer *trainer)
     json_decref(trainer->train_results);
     json_decref(trainer->eval_results);
     yoke_options_free(trainer->options);
+    free(trainer->masked);
     free(trainer);
+}
+
+void yoke_trainer_set_tokenizer(yoke_trainer *trainer, const yoke_tokenizer *tokenizer)
+{
+    trainer->tokenizer = tokenizer;
 }
 
 const yoke_trainer_state *yoke_trainer_get_state(const yoke_trainer *trainer)

@@ -6,6 +6,7 @@ typedef struct {
     yk_attention_args args;
     yk_attention_row rows[MOST_ROWS];
     array *q, *k, *v, *out, *log_sums;
+    array *bias, *bias_grad; /* or NULL */
     array *out_grad, *q_grad, *k_grad, *v_grad;
     double error;              /* relative, of a term: tensor cores round weights to the dtype */
     double *weights, *factors; /* of the query in hand: its softmax, and its dropout mask */
@@ -14,6 +15,7 @@ typedef struct {
 /* One query in one head. */
 typedef struct {
     int64_t token, col, first_key, kv_col, keys;
+    int32_t head, position;
 } query;
 
 /* Rows have gaps between them, which hold NaN. Returns the tokens that the keys span. */
@@ -65,6 +67,7 @@ static void set_up(problem *p)
     args->heads = args->kv_heads * (1 + (int32_t)below(2));
     args->scale = (maybe() ? 1.0f : 8.0f) / sqrtf((float)args->head_dim);
     args->causal = below(3);
+    args->window = below(3) ? 0 : (int32_t)some_size(100, 600);
     args->dropout = some_dropout();
     int32_t kv_tokens = lay_out_rows(p);
 
@@ -81,6 +84,12 @@ static void set_up(problem *p)
         upload(*arrays[i]);
         if (is_output)
             set_by_row(p, *arrays[i], is_key, true, 0);
+    }
+    if (maybe()) {
+        args->bias_reach = (int32_t)some_size(90, 200);
+        p->bias = float_array(2 * args->bias_reach + 1, args->heads, maybe() ? 1 : 15);
+        p->bias_grad = below(4) ? float_array(p->bias->rows, args->heads, 1) : NULL;
+        args->bias = p->bias->matrix.data;
     }
     p->log_sums = make_array(args->heads, args->q_tokens, YK_F32, NAN, DENSE);
     p->weights = for_this_case(args->max_kv_count, sizeof(double));
@@ -115,6 +124,12 @@ static void add_scaled(const problem *p, array *to, int64_t token, int64_t col, 
     }
 }
 
+static int64_t bias_row(const problem *p, query at, int64_t key)
+{
+    int64_t reach = p->args.bias_reach;
+    return YK_MAX(YK_MIN(key - at.position, reach), -reach) + reach;
+}
+
 static void expect_forward(problem *p, query at)
 {
     for (int64_t key = 0; key < at.keys; key++) {
@@ -142,6 +157,10 @@ static void expect_backward(problem *p, query at)
                    p->error * kept);
         add_scaled(p, p->q_grad, at.token, at.col, p->k, token, at.kv_col, grad, doubt);
         add_scaled(p, p->k_grad, token, at.kv_col, p->q, at.token, at.col, grad, doubt);
+        if (p->bias_grad) {
+            AT(p->bias_grad, bias_row(p, at, key), at.head) += grad / scale;
+            SLACK(p->bias_grad, bias_row(p, at, key), at.head) += doubt / scale + ROUNDING;
+        }
     }
 }
 
@@ -150,11 +169,18 @@ static void expect_query(problem *p, yk_attention_row row, int32_t head, int32_t
     const yk_attention_args *args = &p->args;
     int32_t position = args->causal ? row.kv_count - row.q_count + i : i;
     int64_t kv_head = head / (args->heads / args->kv_heads);
-    query at = {row.q_start + i, (int64_t)head * args->head_dim, row.kv_start,
-                kv_head * args->head_dim, args->causal ? position + 1 : row.kv_count};
+    query at = {row.q_start + i,
+                (int64_t)head * args->head_dim,
+                row.kv_start,
+                kv_head * args->head_dim,
+                args->causal ? position + 1 : row.kv_count,
+                head,
+                position};
     double sum = 0;
     for (int64_t key = 0; key < at.keys; key++) {
-        sum += p->weights[key] = exp(args->scale * dot(p, p->q, p->k, at, key));
+        double bias = p->bias ? AT(p->bias, bias_row(p, at, key), head) : 0;
+        bool seen = !args->causal || !args->window || key > position - args->window;
+        sum += p->weights[key] = seen ? exp(args->scale * dot(p, p->q, p->k, at, key) + bias) : 0;
         p->factors[key] = dropout_factor(args->dropout, row.place, position, head, key);
     }
     for (int64_t key = 0; key < at.keys; key++)
@@ -174,7 +200,7 @@ CHECK(attention_both_ways, 60)
     device->backend->attention(device, &p.args);
     p.args.scratch = on_device(NULL, scratch_size);
     RUN(attention_backward, p.args, p.out_grad->matrix, p.q_grad->matrix, p.k_grad->matrix,
-        p.v_grad->matrix);
+        p.v_grad->matrix, matrix_of(p.bias_grad).data);
 
     for (int row = 0; row < p.args.row_count; row++)
         for (int32_t head = 0; head < p.args.heads; head++)
@@ -185,6 +211,8 @@ CHECK(attention_both_ways, 60)
     expect(p.v_grad);
     expect(p.q_grad);
     expect(p.k_grad);
+    if (p.bias_grad)
+        expect(p.bias_grad);
 }
 
 int check_attention(void)

@@ -63,6 +63,12 @@ array *make_array(int64_t rows, int64_t cols, yk_dtype dtype, double spread, lay
 array *any_array(int64_t rows, int64_t cols, double spread);
 array *float_array(int64_t rows, int64_t cols, double spread);
 
+/* Absent if `a` is NULL. */
+static inline yk_matrix matrix_of(const array *a)
+{
+    return a ? a->matrix : (yk_matrix){0};
+}
+
 /* Rounds `values` to the dtype, and sends them to the device. */
 void upload(array *a);
 

@@ -36,9 +36,12 @@ CHECK(copy_converts, 40)
 {
     int64_t rows = below(12), cols = rows == 1 ? 70001 : some_size(300, 5000);
     array *x = any_array(rows, cols, maybe() ? 100 : 1e-6), *out = any_array(rows, cols, NAN);
-    RUN(copy, out->matrix, x->matrix, rows, cols);
+    int32_t *places = some_ids(rows, 1), turn = (int32_t)below(3);
+    for (int32_t row = 0; row < rows; row++)
+        places[row] = (row + turn) % (int32_t)rows;
+    RUN(copy, out->matrix, x->matrix, rows, cols, turn ? ids_on_device(places, rows) : NULL);
     FOR_ELEMENTS (row, col, out)
-        AT(out, row, col) = AT(x, row, col);
+        AT(out, places[row], col) = AT(x, row, col);
     expect(out);
 }
 
@@ -87,13 +90,14 @@ CHECK(dropout_add_uses_the_keyed_mask, 50)
     array *out = maybe() ? any_array(rows, cols, NAN) : residual && maybe() ? residual : x;
     int32_t *places = some_ids(rows, 1000), *positions = some_ids(rows, 1000);
     yk_dropout dropout = some_dropout();
-    RUN(dropout_add, out->matrix, x->matrix, residual ? residual->matrix : (yk_matrix){0}, rows,
-        cols, dropout, dropout.threshold ? ids_on_device(places, rows) : NULL,
+    float factor = maybe() ? 1 : 0.3f;
+    RUN(dropout_add, out->matrix, x->matrix, matrix_of(residual), rows, cols, factor, dropout,
+        dropout.threshold ? ids_on_device(places, rows) : NULL,
         dropout.threshold ? ids_on_device(positions, rows) : NULL);
     FOR_ELEMENTS (row, col, out) {
         double kept =
             AT(x, row, col) * dropout_factor(dropout, places[row], positions[row], 0, col);
-        AT(out, row, col) = kept + (residual ? AT(residual, row, col) : 0);
+        AT(out, row, col) = factor * kept + (residual ? AT(residual, row, col) : 0);
         SLACK(out, row, col) = 4 * ROUNDING;
     }
     expect(out);
@@ -120,6 +124,8 @@ static double activate(yk_activation function, double x)
         return 0.5 * x * erfc(-x / sqrt(2));
     case YK_RELU:
         return fmax(x, 0);
+    case YK_TANH:
+        return tanh(x);
     default:
         return x / (1 + exp(-x));
     }
@@ -136,19 +142,51 @@ static double slope_of(yk_activation function, double x)
 CHECK(activations_and_their_slopes, 60)
 {
     int64_t rows = below(70), cols = some_size(300, 3100);
-    yk_activation function = (yk_activation)below(4);
+    yk_activation function = (yk_activation)below(YK_TANH + 1);
+    array *gated = maybe() ? any_array(rows, cols, 1) : NULL;
     array *x = any_array(rows, cols, below(4) ? 6 : 300);
     array *out_grad = maybe() ? any_array(rows, cols, 1) : NULL;
     array *out = maybe() ? any_array(rows, cols, NAN) : out_grad && maybe() ? out_grad : x;
-    RUN(activation, out->matrix, x->matrix, out_grad ? out_grad->matrix : (yk_matrix){0}, rows,
-        cols, function);
+    array *gated_grad = !gated || !out_grad ? NULL : maybe() ? gated : any_array(rows, cols, NAN);
+    RUN(activation, out->matrix, x->matrix, matrix_of(out_grad), rows, cols, function,
+        matrix_of(gated), matrix_of(gated_grad));
     FOR_ELEMENTS (row, col, out) {
         double input = AT(x, row, col);
-        AT(out, row, col) = out_grad ? AT(out_grad, row, col) * slope_of(function, input)
-                                     : activate(function, input);
+        double grad = out_grad ? AT(out_grad, row, col) : 0,
+               factor = gated ? AT(gated, row, col) : 1;
+        AT(out, row, col) =
+            factor * (out_grad ? grad * slope_of(function, input) : activate(function, input));
         SLACK(out, row, col) = 16 * ROUNDING * (out_grad ? 1 : fabs(input));
+        if (gated_grad) {
+            AT(gated_grad, row, col) = grad * activate(function, input);
+            SLACK(gated_grad, row, col) = 16 * ROUNDING * fabs(input);
+        }
     }
     expect(out);
+    if (gated_grad)
+        expect(gated_grad);
+}
+
+CHECK(rotate_turns_pairs, 30)
+{
+    int64_t rows = below(40), half = some_size(YK_MAX_HEAD_DIM / 2, YK_MAX_HEAD_DIM / 2);
+    int32_t heads = 1 + (int32_t)below(9), *positions = some_ids(rows, 100000);
+    array *x = any_array(rows, 2 * half * heads, 1), *frequencies = float_array(1, half, 1);
+    bool backward = maybe();
+    RUN(rotate, x->matrix, ids_on_device(positions, rows), frequencies->matrix.data, rows, heads,
+        2 * (int32_t)half, 1.25f, backward);
+    FOR_ELEMENTS (row, col, x) {
+        SLACK(x, row, col) = 16 * ROUNDING;
+        if (col / half % 2)
+            continue;
+        float angle = (float)positions[row] * (float)AT(frequencies, 0, col % half);
+        double sine = sin((double)angle) * (backward ? -1.25 : 1.25),
+               cosine = cos((double)angle) * 1.25;
+        double first = AT(x, row, col), second = AT(x, row, col + half);
+        AT(x, row, col) = first * cosine - second * sine;
+        AT(x, row, col + half) = second * cosine + first * sine;
+    }
+    expect(x);
 }
 
 int check_memory_and_rows(void)
@@ -161,6 +199,7 @@ int check_memory_and_rows(void)
         cmocka_unit_test(dropout_add_uses_the_keyed_mask),
         cmocka_unit_test(column_sum_adds),
         cmocka_unit_test(activations_and_their_slopes),
+        cmocka_unit_test(rotate_turns_pairs),
     };
     return cmocka_run_group_tests_name("memory and rows", tests, NULL, NULL);
 }

@@ -2,21 +2,24 @@
 #include "harness.h"
 
 static void expect_row_loss(const array *logits, int64_t row, int64_t classes, int32_t label,
-                            array *losses, array *grad, double grad_scale)
+                            array *losses, array *grad, double grad_scale, double smoothing)
 {
     double largest = -INFINITY, sum = 0;
     for (int64_t col = 0; col < classes; col++)
         largest = fmax(largest, AT(logits, row, col));
-    for (int64_t col = 0; col < classes; col++)
+    double aimed = (1 - smoothing) * AT(logits, row, label), share = smoothing / (double)classes;
+    for (int64_t col = 0; col < classes; col++) {
         sum += exp(AT(logits, row, col) - largest);
-    AT(losses, 0, row) = log(sum) + largest - AT(logits, row, label);
+        aimed += share * AT(logits, row, col);
+    }
+    AT(losses, 0, row) = log(sum) + largest - aimed;
     SLACK(losses, 0, row) = 16 * ROUNDING * (1 + AT(losses, 0, row));
     for (int64_t col = 0; grad && col < grad->cols; col++) {
         double gap = col < classes ? largest - AT(logits, row, col) : 0;
         double chance = col < classes ? exp(-gap) / sum : 0;
-        AT(grad, row, col) = grad_scale * (chance - (col == label));
-        SLACK(grad, row, col) =
-            grad_scale * ROUNDING * (4 * (8 + gap) * chance + 4 * (col == label));
+        double target = (col < classes ? share : 0) + (col == label ? 1 - smoothing : 0);
+        AT(grad, row, col) = grad_scale * (chance - target);
+        SLACK(grad, row, col) = grad_scale * ROUNDING * (4 * (8 + gap) * chance + 4 * target);
     }
 }
 
@@ -34,12 +37,37 @@ CHECK(cross_entropy_and_its_gradient, 40)
     FOR_ELEMENTS (row, col, logits)
         AT(logits, row, col) = col < classes ? AT(logits, row, col) - 100 : NAN;
     upload(logits);
-    const float grad_scale = 0.37f;
-    RUN(cross_entropy, losses->matrix.data, logits->matrix, grad ? grad->matrix : (yk_matrix){0},
-        on_device(labels, rows * sizeof *labels), rows, classes, cols, grad_scale);
+    const float grad_scale = 0.37f, smoothing = maybe() ? 0 : 0.125f;
+    RUN(cross_entropy, losses->matrix.data, logits->matrix, matrix_of(grad),
+        on_device(labels, rows * sizeof *labels), rows, classes, cols, grad_scale, smoothing);
 
     for (int64_t row = 0; row < rows; row++)
-        expect_row_loss(logits, row, classes, labels[row], losses, grad, grad_scale);
+        expect_row_loss(logits, row, classes, labels[row], losses, grad, grad_scale, smoothing);
+    expect(losses);
+    if (grad)
+        expect(grad);
+}
+
+CHECK(value_losses_and_their_gradients, 30)
+{
+    int64_t rows = below(30), classes = some_size(300, 3000), cols = classes + below(70);
+    array *logits = make_array(rows, cols, YK_F32, maybe() ? 3 : 100, ANY_LAYOUT);
+    array *grad = below(3) == 0 ? NULL : maybe() ? logits : any_array(rows, cols, NAN);
+    array *targets = float_array(rows, classes, 1), *losses = float_array(1, rows, NAN);
+    bool logistic = maybe();
+    RUN(value_loss, losses->matrix.data, logits->matrix, matrix_of(grad), targets->matrix.data,
+        rows, classes, cols, 0.5f, logistic);
+    FOR_ELEMENTS (row, col, logits) {
+        double x = AT(logits, row, col), y = col < classes ? AT(targets, row, col) : 0;
+        double share = col < classes ? 1 / (double)classes : 0;
+        double loss = logistic ? log1p(exp(x)) - x * y : pow(x - y, 2);
+        AT(losses, 0, row) = (col ? AT(losses, 0, row) : 0) + share * loss;
+        SLACK(losses, 0, row) += 16 * ROUNDING * share * (fabs(loss) + fabs(x) + 1);
+        if (grad) {
+            AT(grad, row, col) = share * (logistic ? (1 / (1 + exp(-x)) - y) / 2 : x - y);
+            SLACK(grad, row, col) = 4 * ROUNDING * share * (1 + fabs(x));
+        }
+    }
     expect(losses);
     if (grad)
         expect(grad);
@@ -112,6 +140,7 @@ CHECK(adamw_updates_and_clears, 20)
 int check_losses_and_updates(void)
 {
     const struct CMUnitTest tests[] = {cmocka_unit_test(cross_entropy_and_its_gradient),
+                                       cmocka_unit_test(value_losses_and_their_gradients),
                                        cmocka_unit_test(sums_add_and_keep_what_is_not_finite),
                                        cmocka_unit_test(adamw_updates_and_clears)};
     return cmocka_run_group_tests_name("losses and updates", tests, NULL, NULL);

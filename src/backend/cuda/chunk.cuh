@@ -57,6 +57,11 @@ YK_DEVICE char *address_of(const yk_matrix &matrix, int64_t row, int64_t col)
     return static_cast<char *>(matrix.data) + index * (matrix.dtype == YK_F32 ? 4 : 2);
 }
 
+YK_DEVICE yk_matrix columns_from(const yk_matrix &matrix, int64_t col)
+{
+    return {address_of(matrix, 0, col), matrix.dtype, matrix.stride};
+}
+
 YK_DEVICE int elements_at(const chunk_place &at)
 {
     return int(larger<int64_t>(smaller<int64_t>(at.cols - at.col, chunk_size), 0));

@@ -37,8 +37,13 @@ static __global__ void __launch_bounds__(max_loss_threads)
         load_global(reinterpret_cast<float *>(address_of(args.logits, row, label)));
 
     float own_max = -FLT_MAX, own_sum = 0; /* finite, so that differences are never inf - inf */
+    float own_gap = 0;                     /* from the label's logit to the others */
     for (int64_t col = first_col; col < args.classes; col += step) {
         chunk x = load_logits(args, col);
+        if (args.smoothing > 0) {
+            YK_UNROLLED(i, chunk_size)
+                own_gap += col + i < args.classes ? labelled - x[i] : 0;
+        }
         const float old_max = own_max;
         YK_UNROLLED(i, chunk_size)
             own_max = fmaxf(own_max, x[i]);
@@ -48,16 +53,22 @@ static __global__ void __launch_bounds__(max_loss_threads)
     }
     const float row_max = block_max(own_max);
     const float row_sum = block_sum(own_sum * exp_of(own_max - row_max));
+    const float share = args.smoothing / float(args.classes);
+    const float spread = args.smoothing > 0 ? share * block_sum(own_gap) : 0;
     if (thread_index() == 0)
-        store_global(args.losses + row, (row_max - labelled) + logf(row_sum));
+        store_global(args.losses + row, (row_max - labelled) + logf(row_sum) + spread);
     if (!args.logits_grad.data)
         return;
 
     const float factor = args.grad_scale / row_sum;
     for (int64_t col = first_col; col < args.cols; col += step) {
         chunk x = load_logits(args, col);
-        YK_UNROLLED(i, chunk_size)
-            x[i] = exp_of(x[i] - row_max) * factor - (label - col == i ? args.grad_scale : 0);
+        const int classes = elements_at({row, col, args.classes});
+        YK_UNROLLED(i, chunk_size) {
+            const float target =
+                (i < classes ? share : 0) + (label - col == i ? 1 - args.smoothing : 0);
+            x[i] = exp_of(x[i] - row_max) * factor - target * args.grad_scale;
+        }
         store_chunk(args.logits_grad, {row, col, args.cols}, x);
     }
 }

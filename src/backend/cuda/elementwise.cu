@@ -5,8 +5,10 @@
 static __global__ void copy_kernel(yk_copy_args args)
 {
     const chunk_place at = own_chunk(args.cols);
-    if (at.row < args.rows)
-        store_chunk(args.out, at, load_chunk(args.x, at));
+    if (at.row >= args.rows)
+        return;
+    const int64_t row = args.out_rows ? load_global(args.out_rows + at.row) : at.row;
+    store_chunk(args.out, {row, at.col, at.cols}, load_chunk(args.x, at));
 }
 
 void yk_cuda_copy(yk_device *device, const yk_copy_args *args)
@@ -29,6 +31,8 @@ static __global__ void dropout_add_kernel(yk_dropout_add_args args)
         return;
     const packed_chunk residual = args.residual.data ? fetch(args.residual, at) : packed_chunk{};
     chunk x = load_chunk(args.x, at);
+    YK_UNROLLED(i, chunk_size)
+        x[i] *= args.factor;
     if (args.dropout.threshold) {
         uint32_t line = yk_random_line(args.dropout.key, load_global(args.places + at.row),
                                        load_global(args.positions + at.row), 0);
@@ -74,6 +78,9 @@ template <yk_activation function> static YK_DEVICE value_and_slope activate(floa
         return {x * below, below + x * density_at_zero * fast_exp2(-0.5f * log2_of_e * x * x)};
     } else if constexpr (function == YK_RELU) {
         return {x < 0 ? 0 : x, x > 0 ? 1.0f : 0.0f};
+    } else if constexpr (function == YK_TANH) {
+        const float value = tanhf(x);
+        return {value, 1 - value * value};
     } else {
         return sigmoid_gated(x, x, 1);
     }
@@ -85,14 +92,25 @@ template <yk_activation function> static __global__ void activation_kernel(yk_ac
     if (at.row >= args.rows)
         return;
     const packed_chunk packed_grad = args.out_grad.data ? fetch(args.out_grad, at) : packed_chunk{};
+    const packed_chunk packed_gated = args.gated.data ? fetch(args.gated, at) : packed_chunk{};
     chunk x = load_chunk(args.x, at);
     if (args.out_grad.data) {
-        const chunk out_grad = unpack(packed_grad, args.out_grad.dtype);
-        YK_UNROLLED(i, chunk_size)
-            x[i] = out_grad[i] * activate<function>(x[i]).slope;
+        chunk grad = unpack(packed_grad, args.out_grad.dtype);
+        YK_UNROLLED(i, chunk_size) {
+            const value_and_slope f = activate<function>(x[i]);
+            x[i] = grad[i] * f.slope;
+            grad[i] *= f.value;
+        }
+        if (args.gated.data)
+            store_chunk(args.gated_grad, at, grad);
     } else {
         YK_UNROLLED(i, chunk_size)
             x[i] = activate<function>(x[i]).value;
+    }
+    if (args.gated.data) {
+        const chunk gated = unpack(packed_gated, args.gated.dtype);
+        YK_UNROLLED(i, chunk_size)
+            x[i] *= gated[i];
     }
     store_chunk(args.out, at, x);
 }
@@ -109,6 +127,8 @@ void yk_cuda_activation(yk_device *device, const yk_activation_args *args)
         return launch(device, "activation", activation_kernel<YK_RELU>, shape, *args);
     case YK_SILU:
         return launch(device, "activation", activation_kernel<YK_SILU>, shape, *args);
+    case YK_TANH:
+        return launch(device, "activation", activation_kernel<YK_TANH>, shape, *args);
     }
 }
 

@@ -187,7 +187,7 @@ void yk_cuda_matmul(yk_device *device, const yk_matmul_args *args)
         return;
     }
     /* Fewer algorithms have the bias epilogue. Starting `out` from the bias rounds the same. */
-    yk_cuda_copy(device, &(yk_copy_args){args->out, bias_rows(args), args->m, args->n});
+    yk_cuda_copy(device, &(yk_copy_args){args->out, bias_rows(args), args->m, args->n, NULL});
     yk_matmul_args rest = *args;
     rest.bias = NULL;
     rest.accumulate = true;

@@ -22,10 +22,12 @@ static const yk_backend cuda_backend = {
     .norm = yk_cuda_norm,
     .norm_backward = yk_cuda_norm_backward,
     .activation = yk_cuda_activation,
+    .rotate = yk_cuda_rotate,
     .attention_scratch_size = yk_cuda_attention_scratch_size,
     .attention = yk_cuda_attention,
     .attention_backward = yk_cuda_attention_backward,
     .cross_entropy = yk_cuda_cross_entropy,
+    .value_loss = yk_cuda_value_loss,
     .sum = yk_cuda_sum,
     .adamw = yk_cuda_adamw,
 };

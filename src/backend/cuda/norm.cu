@@ -1,6 +1,6 @@
-/* LayerNorm. A block works on one row at a time, and each thread keeps one chunk in registers, so
- * the row is read once. A row too wide for that is cut into slices: each slice's block reads the
- * whole row for the statistics and writes only its own part. */
+/* LayerNorm and RMSNorm. A block works on one row at a time, and each thread keeps one chunk in
+ * registers, so the row is read once. A row too wide for that is cut into slices: each slice's
+ * block reads the whole row for the statistics and writes only its own part. */
 #include "backend/cuda/chunk.cuh"
 #include "backend/cuda/reduce.cuh"
 
@@ -12,6 +12,20 @@ static launch_shape shape_for(int64_t blocks, int64_t cols)
     return {blocks, threads, block_reduction_size, divide_up(divide_up(cols, chunk_size), threads)};
 }
 
+/* Where a row lies in matrices that have several side by side. */
+struct row_place {
+    int64_t row, first_col;
+
+    YK_DEVICE row_place(int64_t index, int parts, int64_t cols)
+        : row(parts == 1 ? index : index / parts), first_col((index - row * parts) * cols)
+    {
+    }
+    YK_DEVICE yk_matrix in(const yk_matrix &matrix) const
+    {
+        return {address_of(matrix, row, first_col), matrix.dtype, 0};
+    }
+};
+
 static YK_DEVICE chunk_place place_in(unsigned slice, int64_t row, int64_t cols)
 {
     return {row, (int64_t(slice) * blockDim.x + thread_index()) * chunk_size, cols};
@@ -20,21 +34,23 @@ static YK_DEVICE chunk_place place_in(unsigned slice, int64_t row, int64_t cols)
 static __global__ void __launch_bounds__(max_norm_threads) norm_kernel(yk_norm_args args)
 {
     const chunk_place own = place_in(blockIdx.y, blockIdx.x, args.cols);
-    chunk x = load_chunk(args.x, own);
+    const row_place part_of(own.row, args.parts, args.cols);
+    const yk_matrix input = part_of.in(args.x);
+    chunk x = load_chunk(input, own);
 
     float sum = 0;
 #pragma unroll 1
-    for (unsigned slice = 0; slice < gridDim.y; slice++) {
+    for (unsigned slice = 0; slice < gridDim.y && !args.rms; slice++) {
         const chunk_place at = place_in(slice, own.row, args.cols);
-        sum += (slice == blockIdx.y ? x : load_chunk(args.x, at)).sum();
+        sum += (slice == blockIdx.y ? x : load_chunk(input, at)).sum();
     }
-    const float mean = block_sum(sum) / float(args.cols);
+    const float mean = args.rms ? 0 : block_sum(sum) / float(args.cols);
 
     float squares = 0;
 #pragma unroll 1
     for (unsigned slice = 0; slice < gridDim.y; slice++) {
         const chunk_place at = place_in(slice, own.row, args.cols);
-        const chunk part = slice == blockIdx.y ? x : load_chunk(args.x, at);
+        const chunk part = slice == blockIdx.y ? x : load_chunk(input, at);
         YK_UNROLLED(i, chunk_size)
             if (i < elements_at(at))
                 squares += (part[i] - mean) * (part[i] - mean);
@@ -42,10 +58,10 @@ static __global__ void __launch_bounds__(max_norm_threads) norm_kernel(yk_norm_a
     const float rstd = 1 / sqrtf(block_sum(squares) / float(args.cols) + args.eps);
 
     const chunk weight = load_chunk(as_matrix(args.weight), own);
-    const chunk bias = load_chunk(as_matrix(args.bias), own);
+    const chunk bias = args.bias ? load_chunk(as_matrix(args.bias), own) : chunk{};
     YK_UNROLLED(i, chunk_size)
         x[i] = (x[i] - mean) * rstd * weight[i] + bias[i];
-    store_chunk(args.out, own, x);
+    store_chunk(part_of.in(args.out), own, x);
     if (own.col == 0) {
         store_global(args.stats + 2 * own.row, mean);
         store_global(args.stats + 2 * own.row + 1, rstd);
@@ -63,10 +79,11 @@ struct backward_inputs {
 };
 
 static YK_DEVICE backward_inputs load_inputs(const yk_norm_backward_args &args,
-                                             const chunk_place &at, float mean, float rstd)
+                                             const row_place &part_of, const chunk_place &at,
+                                             float mean, float rstd)
 {
-    const packed_chunk out_grad = fetch(args.out_grad, at);
-    chunk x = load_chunk(args.x, at);
+    const packed_chunk out_grad = fetch(part_of.in(args.out_grad), at);
+    chunk x = load_chunk(part_of.in(args.x), at);
     YK_UNROLLED(i, chunk_size)
         x[i] = (x[i] - mean) * rstd;
     return {x, unpack(out_grad, args.out_grad.dtype)};
@@ -89,6 +106,7 @@ static __global__ void __launch_bounds__(max_norm_threads)
     chunk weight_grad = {}, bias_grad = {};
     for (int64_t row = blockIdx.x; row < args.rows; row += gridDim.x) {
         const chunk_place own = place_in(blockIdx.y, row, args.cols);
+        const row_place part_of(row, args.parts, args.cols);
         const float mean = load_global(args.stats + 2 * row);
         const float rstd = load_global(args.stats + 2 * row + 1);
         float2 moments = {0, 0};
@@ -96,22 +114,24 @@ static __global__ void __launch_bounds__(max_norm_threads)
         for (unsigned slice = 0; slice < gridDim.y; slice++) {
             const chunk_place at = place_in(slice, row, args.cols);
             if (slice != blockIdx.y)
-                add_moments(moments, load_inputs(args, at, mean, rstd),
+                add_moments(moments, load_inputs(args, part_of, at, mean, rstd),
                             load_chunk(as_matrix(args.weight), at));
         }
-        const packed_chunk old_grad = args.accumulate ? fetch(args.x_grad, own) : packed_chunk{};
-        const backward_inputs in = load_inputs(args, own, mean, rstd);
+        const packed_chunk old_grad =
+            args.accumulate ? fetch(part_of.in(args.x_grad), own) : packed_chunk{};
+        const backward_inputs in = load_inputs(args, part_of, own, mean, rstd);
         add_moments(moments, in, weight);
         moments = block_sums(moments.x, moments.y);
 
-        const float shift = moments.x / float(args.cols), tilt = moments.y / float(args.cols);
+        const float shift = args.rms ? 0 : moments.x / float(args.cols);
+        const float tilt = moments.y / float(args.cols);
         chunk x_grad = unpack(old_grad, args.x_grad.dtype);
         YK_UNROLLED(i, chunk_size) {
             x_grad[i] += rstd * (in.out_grad[i] * weight[i] - shift - in.normalized[i] * tilt);
             weight_grad[i] += in.out_grad[i] * in.normalized[i];
         }
         bias_grad += in.out_grad;
-        store_chunk(args.x_grad, own, x_grad);
+        store_chunk(part_of.in(args.x_grad), own, x_grad);
     }
     if (args.weight_grad) {
         const chunk_place partial = place_in(blockIdx.y, blockIdx.x, args.cols);
@@ -149,5 +169,6 @@ void yk_cuda_norm_backward(yk_device *device, const yk_norm_backward_args *args)
         {args->bias_grad, as_matrix(partial.bias_grad, args->cols), shape.blocks, args->cols},
     };
     for (const yk_column_sum_args &total : totals)
-        yk_cuda_add_partial_sums(device, &total);
+        if (total.sums)
+            yk_cuda_add_partial_sums(device, &total);
 }

@@ -74,10 +74,12 @@ void yk_cuda_column_sum(yk_device *, const yk_column_sum_args *);
 void yk_cuda_norm(yk_device *, const yk_norm_args *);
 void yk_cuda_norm_backward(yk_device *, const yk_norm_backward_args *);
 void yk_cuda_activation(yk_device *, const yk_activation_args *);
+void yk_cuda_rotate(yk_device *, const yk_rotate_args *);
 size_t yk_cuda_attention_scratch_size(yk_device *, const yk_attention_args *);
 void yk_cuda_attention(yk_device *, const yk_attention_args *);
 void yk_cuda_attention_backward(yk_device *, const yk_attention_backward_args *);
 void yk_cuda_cross_entropy(yk_device *, const yk_cross_entropy_args *);
+void yk_cuda_value_loss(yk_device *, const yk_value_loss_args *);
 void yk_cuda_sum(yk_device *, const yk_sum_args *);
 void yk_cuda_adamw(yk_device *, const yk_adamw_args *);
 

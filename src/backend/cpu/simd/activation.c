@@ -1,4 +1,4 @@
-/* Every activation is x * gate(x), so its slope is gate + x * gate'. */
+/* Every activation but tanh is x * gate(x), so its slope is gate + x * gate'. */
 #include "backend/cpu/simd/kernels.h"
 
 typedef struct {
@@ -38,18 +38,41 @@ INLINE gate gate_of(yk_activation function, vec x)
     }
 }
 
+/* Near 0 a series keeps the digits that the difference from 1 would lose. */
+INLINE gate hyperbolic_tangent(vec x)
+{
+    gate half = sigmoid(2 * x, splat(4));
+    vec square = x * x;
+    vec series = ((-17.0f / 315 * square + 2.0f / 15) * square - 1.0f / 3) * square * x + x;
+    return (gate){choose(square < 0.04f, series, 2 * half.value - 1), half.slope};
+}
+
+INLINE gate activate(yk_activation function, vec x)
+{
+    if (function == YK_TANH)
+        return hyperbolic_tangent(x);
+    gate g = gate_of(function, x);
+    return (gate){x * g.value, g.value + x * g.slope};
+}
+
 static void activate_row(const yk_activation_args *args, int64_t row)
 {
     yk_matrix out = row_of(args->out, row), x = row_of(args->x, row);
     yk_matrix out_grad = row_if_present(args->out_grad, row);
+    yk_matrix gated = row_if_present(args->gated, row);
+    yk_matrix gated_grad = row_if_present(args->gated_grad, row);
     yk_activation function = args->function;
     FOR_VECTORS (col, left, args->cols) {
-        vec input = load(x, col, left);
-        gate g = gate_of(function, input);
-        if (out_grad.data)
-            store(out, col, left, load(out_grad, col, left) * (g.value + input * g.slope));
-        else
-            store(out, col, left, input * g.value);
+        gate f = activate(function, load(x, col, left));
+        vec factor = gated.data ? load(gated, col, left) : splat(1);
+        if (!out_grad.data) {
+            store(out, col, left, f.value * factor);
+            continue;
+        }
+        vec grad = load(out_grad, col, left);
+        store(out, col, left, grad * factor * f.slope);
+        if (gated.data)
+            store(gated_grad, col, left, grad * f.value);
     }
 }
 

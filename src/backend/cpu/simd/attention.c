@@ -15,13 +15,14 @@ typedef struct {
     float *plain, *k_grad, *v_grad;     /* [length, width]; plain: values, or keys going backward */
     float *scores, *score_grads;        /* [BAND, length] */
     float *queries, *out_grad, *result; /* [BAND, width] */
+    float *bias, *bias_grad; /* one head's, for each distance in the row: see line_of() */
 } workspace;
 
 /* The queries in hand. */
 typedef struct {
     yk_attention_row row;
     int32_t head, first, count;
-    int32_t keys; /* how many the last of them sees */
+    int32_t first_key, keys; /* from the tile that the first of them sees to the last one's end */
 } band;
 
 /* Returns how many floats it takes. `memory` may be NULL. */
@@ -36,13 +37,27 @@ static size_t lay_out(workspace *w, const yk_attention_args *args, float *memory
         *parts[i] = memory ? memory + used : NULL;
         used += i < 5 ? w->width * w->length : BAND * (i < 7 ? w->length : w->width);
     }
-    return used;
+    int64_t line = args->bias ? yk_round_up(args->max_q_count, 16) + w->length : 0;
+    w->bias = memory ? memory + used : NULL;
+    w->bias_grad = memory ? w->bias + line : NULL;
+    return used + 2 * line;
+}
+
+static int64_t bias_size(const yk_attention_args *args)
+{
+    return args->bias ? (2 * (int64_t)args->bias_reach + 1) * args->heads : 0;
+}
+
+/* After the threads' workspaces, each row has its own sums of the bias's gradient. */
+static size_t all_workspaces(const yk_device *device, const yk_attention_args *args)
+{
+    workspace w;
+    return lay_out(&w, args, NULL) * (size_t)yk_cpu_threads(device);
 }
 
 size_t SIMD(attention_scratch_size)(yk_device *device, const yk_attention_args *args)
 {
-    workspace w;
-    return sizeof(float) * lay_out(&w, args, NULL) * (size_t)yk_cpu_threads(device);
+    return sizeof(float) * (all_workspaces(device, args) + bias_size(args) * args->row_count);
 }
 
 static workspace own_workspace(const yk_attention_args *args)
@@ -88,10 +103,45 @@ static int32_t keys_seen(const yk_attention_args *args, yk_attention_row row, in
     return args->causal ? position_of(args, row, query) + 1 : row.kv_count;
 }
 
+static int32_t first_key_seen(const yk_attention_args *args, yk_attention_row row, int32_t query)
+{
+    return args->causal && args->window > 0 ? YK_MAX(keys_seen(args, row, query) - args->window, 0)
+                                            : 0;
+}
+
 static band band_at(const yk_attention_args *args, yk_attention_row row, int head, int32_t first)
 {
     int32_t count = YK_MIN(BAND, row.q_count - first);
-    return (band){row, head, first, count, keys_seen(args, row, first + count - 1)};
+    int32_t first_key = first_key_seen(args, row, first) / TILE_COLS * TILE_COLS;
+    return (band){row,   head,      first,
+                  count, first_key, keys_seen(args, row, first + count - 1) - first_key};
+}
+
+/* A line of biases starts at the last query's first key. This is where query i's keys start. */
+static int64_t line_of(band b, int32_t i)
+{
+    return b.row.q_count - 1 - (b.first + i) + b.first_key;
+}
+
+/* Which element of the bias belongs at one place of a line. */
+static int64_t bias_index(const yk_attention_args *args, yk_attention_row row, int head, int32_t at)
+{
+    int32_t distance = at - position_of(args, row, row.q_count - 1), reach = args->bias_reach;
+    return (int64_t)(YK_MAX(YK_MIN(distance, reach), -reach) + reach) * args->heads + head;
+}
+
+/* Adds the bias to query i's scores, and hides the keys before its window. Returns how many of the
+ * band's keys it sees. */
+static int32_t adjust_scores(const yk_attention_args *args, const workspace *w, band b, int32_t i)
+{
+    float *scores = w->scores + i * w->length;
+    int32_t seen = keys_seen(args, b.row, b.first + i) - b.first_key;
+    FOR_VECTORS (col, left, args->bias ? seen : 0)
+        store_floats(scores + col,
+                     load_floats(scores + col) + load_floats(w->bias + line_of(b, i) + col));
+    for (int32_t key = first_key_seen(args, b.row, b.first + i) - b.first_key; key-- > 0;)
+        scores[key] = -INFINITY;
+    return seen;
 }
 
 static float *log_sum_of(const yk_attention_args *args, band b, int32_t i)
@@ -111,16 +161,16 @@ static void score(const yk_attention_args *args, const workspace *w, band b, yk_
 {
     pack_rows(packed, w->width, head_of(args, matrix, b.row.q_start + b.first, b.head), b.count,
               args->head_dim, w->width);
-    multiply(scores, w->length, (tile_operand){packed, w->width, 1}, transposed, w->length, b.count,
-             b.keys, args->head_dim, false);
+    multiply(scores, w->length, (tile_operand){packed, w->width, 1}, transposed + b.first_key,
+             w->length, b.count, b.keys, args->head_dim, false);
 }
 
 /* Multiplies `weights` by w->plain into the band's rows of `matrix`. */
 static void mix(const yk_attention_args *args, const workspace *w, band b, const float *weights,
                 yk_matrix matrix)
 {
-    multiply(w->result, w->width, (tile_operand){weights, w->length, 1}, w->plain, w->width,
-             b.count, args->head_dim, b.keys, false);
+    multiply(w->result, w->width, (tile_operand){weights, w->length, 1},
+             w->plain + b.first_key * w->width, w->width, b.count, args->head_dim, b.keys, false);
     unpack_rows(head_of(args, matrix, b.row.q_start + b.first, b.head), w->result, w->width,
                 b.count, args->head_dim);
 }
@@ -137,7 +187,7 @@ static void forward_band(const yk_attention_args *args, const workspace *w, band
     yk_dropout dropout = args->dropout;
     for (int32_t i = 0; i < b.count; i++) {
         float *scores = w->scores + i * w->length;
-        int32_t seen = keys_seen(args, b.row, b.first + i);
+        int32_t seen = adjust_scores(args, w, b, i);
         softmax_parts softmax = exponentiate(scores, seen, w->length, args->scale);
         *log_sum_of(args, b, i) = softmax.largest * args->scale + logf(softmax.sum);
         uint32_t line = dropout.threshold ? dropout_line(args, b, i) : 0;
@@ -145,7 +195,7 @@ static void forward_band(const yk_attention_args *args, const workspace *w, band
         FOR_VECTORS (col, left, seen) {
             vec weights = load_floats(scores + col) * share;
             if (dropout.threshold)
-                weights *= dropout_factors(dropout, line, col);
+                weights *= dropout_factors(dropout, line, b.first_key + col);
             store_floats(scores + col, weights);
         }
         hide_later_keys(scores, b, seen);
@@ -157,7 +207,7 @@ static void forward_band(const yk_attention_args *args, const workspace *w, band
 static void softmax_backward(const yk_attention_args *args, const workspace *w, band b, int32_t i)
 {
     float *scores = w->scores + i * w->length, *grads = w->score_grads + i * w->length;
-    int32_t seen = keys_seen(args, b.row, b.first + i);
+    int32_t seen = adjust_scores(args, w, b, i);
     float log_sum = *log_sum_of(args, b, i), scale = args->scale;
     yk_dropout dropout = args->dropout;
     uint32_t line = dropout.threshold ? dropout_line(args, b, i) : 0;
@@ -166,7 +216,7 @@ static void softmax_backward(const yk_attention_args *args, const workspace *w, 
         vec weights = exponential(load_floats(scores + col) * scale - log_sum);
         vec grad = load_floats(grads + col);
         if (dropout.threshold)
-            grad *= dropout_factors(dropout, line, col);
+            grad *= dropout_factors(dropout, line, b.first_key + col);
         expected += first_lanes(weights * grad, left, 0);
         store_floats(scores + col, weights);
         store_floats(grads + col, grad);
@@ -174,9 +224,14 @@ static void softmax_backward(const yk_attention_args *args, const workspace *w, 
     float mean_grad = sum_of_lanes(expected);
     FOR_VECTORS (col, left, seen) {
         vec weights = load_floats(scores + col);
-        store_floats(grads + col, weights * (load_floats(grads + col) - mean_grad) * scale);
+        vec grad = weights * (load_floats(grads + col) - mean_grad);
+        store_floats(grads + col, grad * scale);
+        if (args->bias) {
+            float *sums = w->bias_grad + line_of(b, i) + col;
+            store_floats(sums, load_floats(sums) + first_lanes(grad, left, 0));
+        }
         if (dropout.threshold)
-            store_floats(scores + col, weights * dropout_factors(dropout, line, col));
+            store_floats(scores + col, weights * dropout_factors(dropout, line, b.first_key + col));
     }
     hide_later_keys(scores, b, seen);
     hide_later_keys(grads, b, seen);
@@ -190,15 +245,34 @@ static void backward_band(const yk_attention_backward_args *grads, const workspa
     for (int32_t i = 0; i < b.count; i++)
         softmax_backward(args, w, b, i);
     mix(args, w, b, w->score_grads, grads->q_grad);
-    multiply(w->k_grad, w->width, (tile_operand){w->score_grads, 1, w->length}, w->queries,
-             w->width, b.keys, args->head_dim, b.count, true);
-    multiply(w->v_grad, w->width, (tile_operand){w->scores, 1, w->length}, w->out_grad, w->width,
-             b.keys, args->head_dim, b.count, true);
+    multiply(w->k_grad + b.first_key * w->width, w->width,
+             (tile_operand){w->score_grads, 1, w->length}, w->queries, w->width, b.keys,
+             args->head_dim, b.count, true);
+    multiply(w->v_grad + b.first_key * w->width, w->width, (tile_operand){w->scores, 1, w->length},
+             w->out_grad, w->width, b.keys, args->head_dim, b.count, true);
+}
+
+static void run_head(const yk_attention_args *args, const yk_attention_backward_args *grads,
+                     const workspace *w, yk_attention_row row, int head, float *bias_sums)
+{
+    int32_t line = args->bias ? row.q_count + row.kv_count - 1 : 0;
+    for (int32_t at = 0; at < line; at++) {
+        w->bias[at] = args->bias[bias_index(args, row, head, at)] / args->scale;
+        w->bias_grad[at] = 0;
+    }
+    for (int32_t first = 0; first < row.q_count; first += BAND) {
+        if (grads)
+            backward_band(grads, w, band_at(args, row, head, first));
+        else
+            forward_band(args, w, band_at(args, row, head, first));
+    }
+    for (int32_t at = 0; bias_sums && at < line; at++)
+        bias_sums[bias_index(args, row, head, at)] += w->bias_grad[at];
 }
 
 /* `grads` is NULL in the forward pass. */
 static void run_task(const yk_attention_args *args, const yk_attention_backward_args *grads,
-                     yk_attention_row row, int kv_head)
+                     yk_attention_row row, int kv_head, float *bias_sums)
 {
     workspace w = own_workspace(args);
     yk_matrix keys = head_of(args, args->k, row.kv_start, kv_head);
@@ -213,14 +287,8 @@ static void run_task(const yk_attention_args *args, const yk_attention_backward_
     }
 
     int group = args->heads / args->kv_heads;
-    for (int head = kv_head * group; head < (kv_head + 1) * group; head++) {
-        for (int32_t first = 0; first < row.q_count; first += BAND) {
-            if (grads)
-                backward_band(grads, &w, band_at(args, row, head, first));
-            else
-                forward_band(args, &w, band_at(args, row, head, first));
-        }
-    }
+    for (int head = kv_head * group; head < (kv_head + 1) * group; head++)
+        run_head(args, grads, &w, row, head, bias_sums);
     if (!grads)
         return;
     unpack_rows(head_of(args, grads->k_grad, row.kv_start, kv_head), w.k_grad, w.width,
@@ -230,20 +298,31 @@ static void run_task(const yk_attention_args *args, const yk_attention_backward_
 }
 
 static void run_tasks(yk_device *device, const yk_attention_args *args,
-                      const yk_attention_backward_args *grads)
+                      const yk_attention_backward_args *grads, float *bias_sums)
 {
 #pragma omp parallel for collapse(2) schedule(dynamic) num_threads(yk_cpu_threads(device))
     for (int32_t row = 0; row < args->row_count; row++)
         for (int kv_head = 0; kv_head < args->kv_heads; kv_head++)
-            run_task(args, grads, args->rows[row], kv_head);
+            run_task(args, grads, args->rows[row], kv_head,
+                     bias_sums ? bias_sums + row * bias_size(args) : NULL);
 }
 
 void SIMD(attention)(yk_device *device, const yk_attention_args *args)
 {
-    run_tasks(device, args, NULL);
+    run_tasks(device, args, NULL, NULL);
 }
 
 void SIMD(attention_backward)(yk_device *device, const yk_attention_backward_args *args)
 {
-    run_tasks(device, &args->forward, args);
+    const yk_attention_args *forward = &args->forward;
+    int64_t size = bias_size(forward);
+    float *sums =
+        args->bias_grad ? (float *)forward->scratch + all_workspaces(device, forward) : NULL;
+    if (sums)
+        memset(sums, 0, sizeof *sums * size * forward->row_count);
+    run_tasks(device, forward, args, sums);
+    if (sums)
+        SIMD(column_sum)
+        (device,
+         &(yk_column_sum_args){args->bias_grad, {sums, YK_F32, size}, forward->row_count, size});
 }

@@ -1,5 +1,7 @@
 #include "backend/cpu/simd/kernels.h"
 
+#define PART(matrix, row) yk_matrix_part(args->matrix, row, args->parts, args->cols)
+
 /* The mean of x - center, or of its squares. In pieces, since a long fp32 sum of like values rounds
  * the same way each time. */
 INLINE float mean_about(yk_matrix x, int64_t cols, float center, bool squares)
@@ -19,13 +21,14 @@ INLINE float mean_about(yk_matrix x, int64_t cols, float center, bool squares)
 
 static void norm_row(const yk_norm_args *args, int64_t row)
 {
-    yk_matrix out = row_of(args->out, row), x = row_of(args->x, row);
+    yk_matrix out = PART(out, row), x = PART(x, row);
     yk_matrix weight = floats(args->weight), bias = floats(args->bias);
-    float mean = mean_about(x, args->cols, 0, false);
+    float mean = args->rms ? 0 : mean_about(x, args->cols, 0, false);
     float rstd = 1 / sqrtf(mean_about(x, args->cols, mean, true) + args->eps);
     FOR_VECTORS (col, left, args->cols) {
         vec normal = (load(x, col, left) - mean) * rstd;
-        store(out, col, left, normal * load(weight, col, left) + load(bias, col, left));
+        vec shift = bias.data ? load(bias, col, left) : splat(0);
+        store(out, col, left, normal * load(weight, col, left) + shift);
     }
     args->stats[2 * row] = mean;
     args->stats[2 * row + 1] = rstd;
@@ -40,8 +43,8 @@ void SIMD(norm)(yk_device *device, const yk_norm_args *args)
 
 static void input_grad_row(const yk_norm_backward_args *args, int64_t row)
 {
-    yk_matrix x_grad = row_of(args->x_grad, row), out_grad = row_of(args->out_grad, row);
-    yk_matrix x = row_of(args->x, row), weight = floats(args->weight);
+    yk_matrix x_grad = PART(x_grad, row), out_grad = PART(out_grad, row);
+    yk_matrix x = PART(x, row), weight = floats(args->weight);
     float mean = args->stats[2 * row], rstd = args->stats[2 * row + 1];
     vec sums = splat(0), projections = splat(0);
     FOR_VECTORS (col, left, args->cols) {
@@ -49,7 +52,7 @@ static void input_grad_row(const yk_norm_backward_args *args, int64_t row)
         sums += grad;
         projections += grad * ((load(x, col, left) - mean) * rstd);
     }
-    float mean_grad = sum_of_lanes(sums) / (float)args->cols;
+    float mean_grad = args->rms ? 0 : sum_of_lanes(sums) / (float)args->cols;
     float mean_projection = sum_of_lanes(projections) / (float)args->cols;
     FOR_VECTORS (col, left, args->cols) {
         vec grad = load(out_grad, col, left) * load(weight, col, left);
@@ -59,12 +62,18 @@ static void input_grad_row(const yk_norm_backward_args *args, int64_t row)
     }
 }
 
+static void add_sums(float *totals, const vec *sums, int64_t cols)
+{
+    FOR_VECTORS (col, left, cols)
+        store(floats(totals), col, left, load(floats(totals), col, left) + sums[col / LANES]);
+}
+
 static void weight_grad_strip(const yk_norm_backward_args *args, int64_t first, int64_t cols)
 {
     vec weight_sums[STRIP_COLS / LANES] = {0}, bias_sums[STRIP_COLS / LANES] = {0};
     for (int64_t row = 0; row < args->rows; row++) {
-        yk_matrix out_grad = yk_matrix_from(args->out_grad, row, first);
-        yk_matrix x = yk_matrix_from(args->x, row, first);
+        yk_matrix out_grad = yk_matrix_from(PART(out_grad, row), 0, first);
+        yk_matrix x = yk_matrix_from(PART(x, row), 0, first);
         float mean = args->stats[2 * row], rstd = args->stats[2 * row + 1];
         FOR_VECTORS (col, left, cols) {
             vec grad = load(out_grad, col, left);
@@ -72,12 +81,9 @@ static void weight_grad_strip(const yk_norm_backward_args *args, int64_t first, 
             bias_sums[col / LANES] += grad;
         }
     }
-    yk_matrix weight_grad = floats(args->weight_grad + first);
-    yk_matrix bias_grad = floats(args->bias_grad + first);
-    FOR_VECTORS (col, left, cols) {
-        store(weight_grad, col, left, load(weight_grad, col, left) + weight_sums[col / LANES]);
-        store(bias_grad, col, left, load(bias_grad, col, left) + bias_sums[col / LANES]);
-    }
+    add_sums(args->weight_grad + first, weight_sums, cols);
+    if (args->bias_grad)
+        add_sums(args->bias_grad + first, bias_sums, cols);
 }
 
 void SIMD(norm_backward)(yk_device *device, const yk_norm_backward_args *args)

@@ -19,8 +19,8 @@ void SIMD(copy)(yk_device *device, const yk_copy_args *args)
 #pragma omp parallel for collapse(2) num_threads(threads_for(device, args->rows * args->cols))
     for (int64_t row = 0; row < args->rows; row++)
         for (int64_t col = 0; col < args->cols; col += piece)
-            copy_row(yk_matrix_from(args->out, row, col), yk_matrix_from(args->x, row, col),
-                     YK_MIN(piece, args->cols - col));
+            copy_row(yk_matrix_from(args->out, args->out_rows ? args->out_rows[row] : row, col),
+                     yk_matrix_from(args->x, row, col), YK_MIN(piece, args->cols - col));
 }
 
 void SIMD(gather)(yk_device *device, const yk_gather_args *args)
@@ -60,7 +60,7 @@ static void dropout_add_row(const yk_dropout_add_args *args, int64_t row)
     if (dropout.threshold)
         line = yk_random_line(dropout.key, args->places[row], args->positions[row], 0);
     FOR_VECTORS (col, left, args->cols) {
-        vec value = load(x, col, left);
+        vec value = load(x, col, left) * args->factor;
         if (dropout.threshold)
             value *= dropout_factors(dropout, line, col);
         if (residual.data)

@@ -13,10 +13,12 @@ static void fill(yk_backend *backend)
     backend->norm = SIMD(norm);
     backend->norm_backward = SIMD(norm_backward);
     backend->activation = SIMD(activation);
+    backend->rotate = SIMD(rotate);
     backend->attention_scratch_size = SIMD(attention_scratch_size);
     backend->attention = SIMD(attention);
     backend->attention_backward = SIMD(attention_backward);
     backend->cross_entropy = SIMD(cross_entropy);
+    backend->value_loss = SIMD(value_loss);
     backend->sum = SIMD(sum);
     backend->adamw = SIMD(adamw);
 }

@@ -36,10 +36,16 @@ void yk_cuda_attention(yk_device *device, const yk_attention_args *args)
         choose_kernels(device, *args, true).forward(device, *args);
 }
 
-/* A note for each query in each head, and room to align them. */
+static size_t bias_slots_size(const yk_attention_args &args)
+{
+    return size_t(bias_slots(args) * bias_slot_size(args)) * sizeof(float);
+}
+
+/* A note for each query in each head, room to align them, and then the bias's slots. */
 size_t yk_cuda_attention_scratch_size(yk_device * /* device */, const yk_attention_args *args)
 {
-    return (size_t(args->heads) * size_t(args->q_tokens) + 1) * sizeof(query_note);
+    return (size_t(args->heads) * size_t(args->q_tokens) + 1) * sizeof(query_note) +
+           bias_slots_size(*args);
 }
 
 constexpr int note_threads = 256, lanes_per_note = 8;
@@ -90,5 +96,16 @@ void yk_cuda_attention_backward(yk_device *device, const yk_attention_backward_a
 
     const bool grads_aligned =
         rows_are_aligned(backward->out_grad, backward->q_grad, backward->k_grad, backward->v_grad);
-    choose_kernels(device, args, grads_aligned).backward(device, *backward, notes);
+    yk_attention_backward_args with_slots = *backward;
+    if (backward->bias_grad) {
+        with_slots.bias_grad =
+            reinterpret_cast<float *>(notes + int64_t(args.heads) * args.q_tokens);
+        yk_cuda_zero(device, with_slots.bias_grad, bias_slots_size(args));
+    }
+    choose_kernels(device, args, grads_aligned).backward(device, with_slots, notes);
+    const int64_t size = bias_slot_size(args);
+    const yk_column_sum_args total = {backward->bias_grad, as_matrix(with_slots.bias_grad, size),
+                                      bias_slots(args), size};
+    if (backward->bias_grad)
+        yk_cuda_column_sum(device, &total);
 }

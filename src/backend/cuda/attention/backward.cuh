@@ -4,7 +4,7 @@
 #ifndef YK_BACKEND_CUDA_ATTENTION_BACKWARD_CUH
 #define YK_BACKEND_CUDA_ATTENTION_BACKWARD_CUH
 
-#include "backend/cuda/attention/row.cuh"
+#include "backend/cuda/attention/bias_grad.cuh"
 
 template <class Math, rows_are side> struct backward_memory {
     using stream = tile_stream<Math, Math::backward_rows, side == rows_are::keys>;
@@ -43,6 +43,7 @@ YK_DEVICE void differentiate_all(fragment<cols> &scores, fragment<cols> &grads,
     }
 }
 
+/* Here `backward.bias_grad` holds the slots of bias_grad.cuh. */
 template <class Math>
 YK_DEVICE void find_query_grads(const yk_attention_backward_args &backward, const query_note *notes)
 {
@@ -67,6 +68,7 @@ YK_DEVICE void find_query_grads(const yk_attention_backward_args &backward, cons
                                       row.queries_of(backward.out_grad, task.first, task.head)});
 
     fragment<Math::out_cols> q_grad = {};
+    diagonal_sums bias_grad(args, backward.bias_grad, row, task, queries);
     for (token_range keys = {walk.begin, step}; keys.first < walk.end; keys.first += step) {
         const auto &[key_tile, value_tile, no_notes] = stream.receive();
         walk.request(stream, keys.first + step);
@@ -74,12 +76,15 @@ YK_DEVICE void find_query_grads(const yk_attention_backward_args &backward, cons
             continue;
         fragment<step> scores = Math::dot(shared.own[0], key_tile, args.head_dim);
         fragment<step> grads = Math::dot(shared.own[1], value_tile, args.head_dim);
+        add_bias<rows_are::queries>(scores, args, row, task.head, queries, keys);
         mask_scores<rows_are::queries>(scores, row, queries, keys);
         differentiate_all(
             scores, grads, args, [&](int i) { return own_notes[half_of(i)]; },
             [&](int i) { return keys.first + col_of(i); });
+        bias_grad.add(grads, keys);
         Math::accumulate(q_grad, grads, key_tile);
     }
+    bias_grad.finish();
     scale_rows(q_grad, args.scale, args.scale);
     Math::store(row.queries_of(backward.q_grad, task.first, task.head), q_grad, shared.own[0]);
 }
@@ -122,6 +127,7 @@ YK_DEVICE void find_key_grads(const yk_attention_backward_args &backward, const 
     fragment<Math::out_cols> k_grad = {}, v_grad = {};
     while (next.head < end_head) {
         const token_range queries = {next.first, step};
+        const int head = next.head;
         const auto &arrived = stream.receive();
         const auto &query_tile = arrived.first, &out_grad_tile = arrived.second;
         next = next.first + step < end ? query_cursor{next.head, next.first + step}
@@ -131,6 +137,7 @@ YK_DEVICE void find_key_grads(const yk_attention_backward_args &backward, const 
             continue;
         fragment<step> weights = Math::dot(shared.own[0], query_tile, args.head_dim);
         fragment<step> grads = Math::dot(shared.own[1], out_grad_tile, args.head_dim);
+        add_bias<rows_are::keys>(weights, args, row, head, queries, keys);
         mask_scores<rows_are::keys>(weights, row, queries, keys);
         differentiate_all(
             weights, grads, args, [&](int i) { return arrived.notes[col_of(i)]; },

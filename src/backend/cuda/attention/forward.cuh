@@ -65,6 +65,7 @@ template <class Math> YK_DEVICE void attend(const yk_attention_args &args)
         if (!row.sees_any(queries, keys))
             continue;
         fragment<step> weights = Math::dot(shared.queries[0], key_tile, args.head_dim);
+        add_bias<rows_are::queries>(weights, args, row, task.head, queries, keys);
         mask_scores<rows_are::queries>(weights, row, queries, keys);
         softmax.absorb(weights, out, args.scale * log2_of_e);
         if (args.dropout.threshold) {

@@ -17,20 +17,22 @@ struct token_range {
 
 struct ragged_row : yk_attention_row {
     int head_dim;
-    int shift; /* from a query's number to its position */
-    int reach; /* from a query's number to the end of its keys, before the row's end cuts it */
+    int shift;  /* from a query's number to its position */
+    int reach;  /* from a query's number to the end of its keys, before the row's end cuts it */
+    int window; /* how many keys before that end it sees */
 
     YK_DEVICE ragged_row(const yk_attention_args &args, unsigned index)
         : yk_attention_row(load_global(args.rows + index)), head_dim(args.head_dim),
-          shift(args.causal ? kv_count - q_count : 0), reach(args.causal ? shift + 1 : kv_count)
+          shift(args.causal ? kv_count - q_count : 0), reach(args.causal ? shift + 1 : kv_count),
+          window(args.causal && args.window > 0 ? args.window : q_count + kv_count)
     {
     }
 
     /* The kernels learn the mask from these four bounds alone, none of which may fall as its
-     * argument grows. A sliding window would move the first and the last. */
-    YK_DEVICE int keys_begin(int /* query */) const
+     * argument grows. */
+    YK_DEVICE int keys_begin(int query) const
     {
-        return 0;
+        return larger(query + shift + 1 - window, 0);
     }
     YK_DEVICE int keys_end(int query) const
     {
@@ -40,9 +42,9 @@ struct ragged_row : yk_attention_row {
     {
         return larger(key - reach + 1, 0);
     }
-    YK_DEVICE int queries_end(int /* key */) const
+    YK_DEVICE int queries_end(int key) const
     {
-        return q_count;
+        return smaller(key - shift + window, q_count);
     }
 
     YK_DEVICE bool sees_any(token_range queries, token_range keys) const
@@ -87,8 +89,26 @@ YK_DEVICE float kept_scale(const yk_dropout &dropout)
 
 enum class rows_are { queries, keys };
 
-/* Sets the scores of unseen pairs to minus infinity. Every kernel's scores pass through here
- * unscaled, so this is also the place for a bias by position. */
+/* Queries past the row's end get none, since their weights must stay small. */
+template <rows_are side, int cols>
+YK_DEVICE void add_bias(fragment<cols> &scores, const yk_attention_args &args,
+                        const ragged_row &row, int head, token_range queries, token_range keys)
+{
+    if (!args.bias)
+        return;
+    const int reach = args.bias_reach;
+    const float unscale = 1 / args.scale;
+    YK_UNROLLED(i, scores.size) {
+        int query = queries.first + (side == rows_are::queries ? row_in(half_of(i)) : col_of(i));
+        int key = keys.first + (side == rows_are::queries ? col_of(i) : row_in(half_of(i)));
+        int distance = larger(smaller(key - query - row.shift, reach), -reach);
+        if (query < row.q_count)
+            scores[i] +=
+                unscale * load_global(args.bias + ((distance + reach) * args.heads + head));
+    }
+}
+
+/* Sets the scores of unseen pairs to minus infinity. */
 template <rows_are side, int cols>
 YK_DEVICE void mask_scores(fragment<cols> &scores, const ragged_row &row, token_range queries,
                            token_range keys)

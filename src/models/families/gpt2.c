@@ -1,7 +1,7 @@
 /* GPT-2: learned positions, and blocks that normalise before attention and before the MLP. */
 #include <math.h>
 
-#include "models/family.h"
+#include "models/heads.h"
 
 typedef struct {
     yk_affine attention_norm, qkv, attention_out, mlp_norm, up, down;
@@ -15,23 +15,18 @@ typedef struct {
     float eps, deviation, embedding_dropout, residual_dropout;
     bool scale_by_depth, tied;
 
-    const yk_param *tokens, *positions, *output;
+    const yk_param *tokens, *positions;
     yk_affine final_norm;
+    yk_head kind;
+    yk_head_layers head;
     gpt2_block_weights blocks[];
 } gpt2;
 
 static void configure_heads(gpt2 *m, yk_settings *s)
 {
     int32_t heads = yk_setting_size(s, yk_setting_key(s, "n_head", "num_attention_heads"), 12);
-    int32_t head_dim = m->width / heads;
-    if (m->width % heads != 0)
-        yk_settings_fail(s, YOKE_EINVALID, "n_embd, %d, must be a multiple of n_head, %d", m->width,
-                         heads);
-    if (head_dim > YK_MAX_HEAD_DIM)
-        yk_settings_fail(s, YOKE_EUNSUPPORTED, "n_embd / n_head is %d, and may be at most %d",
-                         head_dim, YK_MAX_HEAD_DIM);
-    if (yk_setting_flag(s, "add_cross_attention", false))
-        yk_settings_fail(s, YOKE_EUNSUPPORTED, "\"add_cross_attention\" must be false");
+    int32_t head_dim = yk_setting_head_dim(s, NULL, m->width, heads);
+    yk_setting_refuse(s, "add_cross_attention");
     /* reorder_and_upcast_attn needs no code: scores and softmax are always fp32. */
     m->heads = (yk_heads){
         .heads = heads,
@@ -59,6 +54,10 @@ static yk_model_shape gpt2_configure(void *model, yk_settings *s)
     m->embedding_dropout = yk_setting_dropout(s, "embd_pdrop", 0.1);
     m->residual_dropout = yk_setting_dropout(s, "resid_pdrop", 0.1);
     m->tied = yk_setting_flag(s, "tie_word_embeddings", true);
+    m->shape.is_causal = true;
+    m->shape.pad_id = yk_setting_id(s, "pad_token_id", -1);
+    m->kind = s->head;
+    m->head = yk_decoder_head(s);
     configure_heads(m, s);
     return m->shape;
 }
@@ -68,7 +67,7 @@ static void gpt2_declare(void *model, yk_catalog *c)
     gpt2 *m = model;
     int64_t width = m->width;
     float usual = m->deviation, residual = usual / sqrtf(2 * (float)m->shape.blocks);
-    m->tokens = yk_declare_table(c, "transformer.", "wte", m->shape.vocab_size, width, usual);
+    m->tokens = yk_declare_vocabulary(c, "transformer.", "wte", m->shape.vocab_size, width, usual);
     m->positions = yk_declare_table(c, "transformer.", "wpe", m->shape.max_length, width, usual);
     for (int i = 0; i < m->shape.blocks; i++) {
         char scope[32];
@@ -82,16 +81,20 @@ static void gpt2_declare(void *model, yk_catalog *c)
         w->down = yk_declare_conv1d(c, scope, "mlp.c_proj", m->inner, width, residual);
     }
     m->final_norm = yk_declare_norm(c, "transformer.", "ln_f", width);
-    m->output = yk_declare_output(c, "lm_head.weight", m->tokens, m->tied, usual);
+    if (m->kind == YK_NEXT_TOKENS)
+        m->head.output.weight = yk_declare_output(c, "lm_head.weight", m->tokens, m->tied, usual);
+    else if (m->kind == YK_ROW_LABELS)
+        m->head.output = yk_declare_labels(c, "score", width, false, usual);
+    else
+        m->head.output = yk_declare_labels(c, "classifier", width, true, usual);
 }
 
-static yk_tensor *gpt2_embed(yk_tape *t, const void *model, const yk_batch *batch)
+static yk_tensor *gpt2_embed(yk_tape *t, const void *model, const yk_sequences *input)
 {
     const gpt2 *m = model;
-    const yk_sequences *input = &batch->input;
     yk_lookup lookups[YK_MAX_LOOKUPS] = {{m->tokens, &input->ids},
                                          {m->positions, &input->positions}};
-    return yk_add_dropped(t, NULL, yk_embedding(t, lookups), m->embedding_dropout, input);
+    return yk_add_dropped(t, NULL, yk_embedding(t, lookups), m->embedding_dropout);
 }
 
 static yk_tensor *gpt2_block(yk_tape *t, const void *model, int i, yk_tensor *x,
@@ -105,25 +108,26 @@ static yk_tensor *gpt2_block(yk_tape *t, const void *model, int i, yk_tensor *x,
 
     yk_tensor *h = yk_layernorm(t, x, w->attention_norm, m->eps);
     h = yk_attention(t, yk_linear(t, h, w->qkv), &batch->input, heads);
-    x = yk_add_dropped(t, x, yk_linear(t, h, w->attention_out), m->residual_dropout, &batch->input);
+    x = yk_add_dropped(t, x, yk_linear(t, h, w->attention_out), m->residual_dropout);
 
     h = yk_layernorm(t, x, w->mlp_norm, m->eps);
     h = yk_activate(t, yk_linear(t, h, w->up), m->activation);
-    return yk_add_dropped(t, x, yk_linear(t, h, w->down), m->residual_dropout, &batch->input);
+    return yk_add_dropped(t, x, yk_linear(t, h, w->down), m->residual_dropout);
 }
 
 static yk_tensor *gpt2_head(yk_tape *t, const void *model, yk_tensor *x, const yk_batch *batch)
 {
     const gpt2 *m = model;
     x = yk_select(t, x, &batch->targets.tokens);
-    return yk_classify(t, yk_layernorm(t, x, m->final_norm, m->eps), m->output, &batch->targets);
+    return yk_run_head(t, &m->head, yk_layernorm(t, x, m->final_norm, m->eps), batch);
 }
 
 const yk_family yk_gpt2 = {
     .model_type = "gpt2",
-    .architecture = "GPT2LMHeadModel",
+    .classes = {[YK_NEXT_TOKENS] = "GPT2LMHeadModel", YK_CLASSIFIERS("GPT2")},
     .base_prefix = "transformer.",
     .not_used = (const char *const[]){".attn.bias", ".attn.masked_bias", NULL},
+    .lora_targets = "c_attn",
     .size = sizeof(gpt2),
     .block_size = sizeof(gpt2_block_weights),
     .configure = gpt2_configure,

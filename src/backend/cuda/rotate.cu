@@ -1,0 +1,41 @@
+/* Rotary positions. A thread turns one chunk of pairs in a few heads, which share its angles. */
+#include "backend/cuda/chunk.cuh"
+
+constexpr int heads_per_thread = 4;
+
+static __global__ void rotate_kernel(yk_rotate_args args)
+{
+    const int half = args.head_dim / 2;
+    const chunk_place at = own_chunk(half);
+    if (at.row >= args.rows)
+        return;
+    const float position = float(load_global(args.positions + at.row));
+    const chunk frequencies = load_chunk(as_matrix(args.frequencies), {0, at.col, half});
+    chunk sines, cosines;
+    YK_UNROLLED(i, chunk_size) {
+        sincosf(position * frequencies[i], &sines[i], &cosines[i]);
+        sines[i] *= args.backward ? -args.scale : args.scale;
+        cosines[i] *= args.scale;
+    }
+    const int first_head = int(blockIdx.y) * heads_per_thread;
+    for (int head = first_head; head < smaller(first_head + heads_per_thread, args.heads); head++) {
+        const yk_matrix low = columns_from(args.x, int64_t(head) * args.head_dim);
+        const yk_matrix high = columns_from(low, half);
+        const packed_chunk packed = fetch(high, at);
+        chunk first = load_chunk(low, at), second = unpack(packed, high.dtype);
+        YK_UNROLLED(i, chunk_size) {
+            const float turned = first[i] * cosines[i] - second[i] * sines[i];
+            second[i] = second[i] * cosines[i] + first[i] * sines[i];
+            first[i] = turned;
+        }
+        store_chunk(low, at, first);
+        store_chunk(high, at, second);
+    }
+}
+
+void yk_cuda_rotate(yk_device *device, const yk_rotate_args *args)
+{
+    launch_shape shape = thread_per_chunk(args->rows, args->head_dim / 2);
+    shape.slices = divide_up(args->heads, heads_per_thread);
+    launch(device, "rotate", rotate_kernel, shape, *args);
+}

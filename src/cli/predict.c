@@ -1,0 +1,80 @@
+/* yoke predict and yoke merge. */
+#include <errno.h>
+#include <limits.h>
+#include <string.h>
+
+#include "cli.h"
+
+static int write_line(size_t row, const char *json, void *stream)
+{
+    (void)row;
+    return fprintf(stream, "%s\n", json) < 0 || fflush(stream) != 0 ? YOKE_ESTOPPED : YOKE_OK;
+}
+
+static int fail_to_write(job *j, const char *name)
+{
+    static char problem[PATH_MAX + 128];
+    snprintf(problem, sizeof problem, "cannot write %s: %s", name, strerror(errno));
+    j->problem = problem;
+    return YOKE_EIO;
+}
+
+static int predict_into(job *j, FILE *stream, const char *name)
+{
+    int status = yoke_predict(j->model, j->tokenizer, j->test, j->options, write_line, stream);
+    return status == YOKE_ESTOPPED ? fail_to_write(j, name) : status;
+}
+
+int load_test_rows(job *j, bool required)
+{
+    const char *path = yoke_options_get(j->options, "test_file");
+    bool is_asked = yoke_options_get(j->options, "do_predict");
+    bool is_wanted = is_asked ? yoke_options_is_true(j->options, "do_predict") : path || required;
+    if (!is_wanted)
+        return required ? refuse(j, "--do_predict false leaves nothing to do; remove it") : YOKE_OK;
+    if (!path)
+        return refuse(j, "--test_file is missing; give the file to predict for");
+    return yoke_dataset_read_inputs(&j->test, path, j->tokenizer, j->config, j->options);
+}
+
+int save_predictions(job *j)
+{
+    char path[PATH_MAX];
+    snprintf(path, sizeof path, "%s/predictions.jsonl", yoke_options_get(j->options, "output_dir"));
+    FILE *file = fopen(path, "w");
+    if (!file)
+        return fail_to_write(j, path);
+    int status = predict_into(j, file, path);
+    if (fclose(file) != 0 && !status)
+        return fail_to_write(j, path);
+    if (!status)
+        fprintf(stderr, "saved      %s\n", path);
+    return status;
+}
+
+int run_predict(job *j)
+{
+    TRY(load_config(j));
+    TRY(load_tokenizer(j, false));
+    TRY(load_test_rows(j, true));
+    TRY(load_model(j));
+    return predict_into(j, stdout, "the predictions");
+}
+
+int run_merge(job *j)
+{
+    const char *folder = yoke_options_get(j->options, "output_dir");
+    TRY(load_config(j));
+    if (!yoke_config_base_model(j->config))
+        return refuse(j, "--model_name_or_path is a whole model already; give a LoRA adapter");
+    TRY(load_tokenizer(j, false));
+    TRY(yoke_output_dir_prepare_merged(j->options));
+    /* In full precision, so that the sums lose nothing. */
+    TRY(yoke_options_set(j->options, "use_cpu", "true"));
+    TRY(load_model(j));
+    TRY(yoke_model_save_merged(j->model, folder, j->options));
+    if (j->tokenizer)
+        TRY(yoke_tokenizer_save(j->tokenizer, folder));
+    fprintf(stderr, "saved      %s\n", folder);
+    return YOKE_OK;
+}

@@ -1,0 +1,39 @@
+/* A classifier's labels. What they mean is known only once all are seen, so rows first hold the
+ * numbers of distinct values. */
+#ifndef YK_DATA_LABELS_H
+#define YK_DATA_LABELS_H
+
+#include "data/task.h"
+
+typedef struct {
+    json_t *value; /* a string or a number */
+    size_t line;   /* where it is first seen */
+    int32_t class;
+} yk_seen_label;
+
+/* All zeros is an empty one. */
+typedef struct {
+    YK_LIST(yk_seen_label) seen;
+    json_t *numbers; /* a key for each value, to its place in `seen` */
+    size_t rows;     /* that have a label */
+    bool has_names, has_lists, has_reals, has_fractions;
+    size_t width, other_width_line; /* of the first list; where one first has another, or 0 */
+} yk_label_book;
+
+/* Turns the example's `label` into its `labels`. The message does not name the line. */
+int yk_labels_note(yk_label_book *book, yk_head head, yk_example *example, size_t line);
+
+/* The labels that the model, or the training data, has already. `names` may be NULL. */
+typedef struct {
+    json_t *names;
+    yk_loss loss;
+    bool may_change;
+} yk_known_labels;
+
+/* Settles the kind of problem and the names, and gives the rows their final labels. */
+int yk_labels_resolve(yk_label_book *book, const yk_reading *reading, yk_known_labels known,
+                      yoke_dataset *rows);
+
+void yk_labels_release(yk_label_book *book);
+
+#endif

@@ -1,0 +1,47 @@
+/* Reading the fields of one JSON record. Messages do not say which it is. */
+#ifndef YK_DATA_RECORD_H
+#define YK_DATA_RECORD_H
+
+#include "data/task.h"
+
+int yk_record_parse(yk_text line, json_t **record);
+
+/* NULL if it is absent or null. A key may lead into objects, as "translation.en" does. */
+json_t *yk_record_field(const json_t *record, const char *key);
+
+/* The first of the keys, between bars, that the record has; else NULL. It owns the result. */
+const char *yk_record_key_among(json_t *record, const char *keys);
+
+/* The option's key if it was given; else "text", or the first key but `other`. */
+const char *yk_record_text_key(const yk_reading *reading, const char *other);
+
+/* `option` is the one that chooses another key. */
+int yk_record_text(json_t *record, const char *key, const char *option, yk_text *text);
+
+/* "a", "b": the keys, for a message. */
+typedef struct {
+    char text[256];
+} yk_key_list;
+yk_key_list yk_record_keys(json_t *record);
+
+/* Whether it is to be used as it is. */
+bool yk_record_has_ids(const yk_reading *reading, const json_t *record);
+int yk_record_read_ids(const yk_reading *reading, json_t *record, yk_example *example);
+
+int yk_need_tokenizer(const yk_reading *reading);
+
+/* Encodes into the worker's tokens, and makes them the example's ids and types. */
+int yk_encode_example(yk_worker *worker, yoke_encode_request request, yk_offsets offsets,
+                      yk_example *example);
+
+/* Keeps the first `most` tokens, or the last. */
+void yk_cut_example(yk_example *example, size_t most, bool keeps_end);
+
+yk_row yk_example_row(const yk_example *example);
+void yk_example_clear(yk_example *example);
+void yk_example_release(yk_example *example);
+
+/* Puts the file and the line before the last error, if `status` is one. */
+int yk_blame_line(const char *path, size_t line, int status);
+
+#endif

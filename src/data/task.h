@@ -1,0 +1,65 @@
+/* How each task turns a record into a row. A new task is one yk_task, listed in task.c. */
+#ifndef YK_DATA_TASK_H
+#define YK_DATA_TASK_H
+
+#include "data/dataset.h"
+#include "tokenizer/chat.h"
+
+typedef struct yk_task yk_task;
+
+/* One file's settings. Threads share them, so only prepare() changes them. */
+typedef struct {
+    const char *path;
+    const yoke_tokenizer *tokenizer; /* may be NULL */
+    const yoke_config *config;       /* may be NULL */
+    const yoke_options *options;
+    bool predicts; /* the rows are inputs alone */
+
+    const yk_task *task;
+    json_t *first; /* the first record, which owns some of these keys */
+    const char *text_key, *pair_key, *label_key; /* the last two may be NULL */
+    int32_t max_length;
+    yk_chat chat;
+} yk_reading;
+
+/* A row in the making. Its lists are emptied for each record. */
+typedef struct {
+    yk_ids ids, types, labels;
+    bool has_labels, was_cut;
+
+    /* A classifier's label as the record has it. For words it is a list, and `labels` says which of
+     * its items each token takes. */
+    json_t *label;
+    json_t *words;   /* owned; only to predict for */
+    int32_t stop_id; /* the token that ends a reply, or -1 */
+} yk_example;
+
+/* One thread's buffers. */
+typedef struct {
+    yk_encoder *encoder;
+    yk_tokens tokens;
+    yk_bytes text, other_text;
+    YK_LIST(yk_text) words;
+} yk_worker;
+
+struct yk_task {
+    const char *name;
+    yk_head head;
+    int32_t usual_length;
+
+    /* Chooses the keys, from the options and the first record. */
+    int (*prepare)(yk_reading *reading);
+
+    /* For a record without input_ids. clm and mlm use it only to predict: they train on blocks. */
+    int (*encode)(const yk_reading *reading, yk_worker *worker, json_t *record,
+                  yk_example *example);
+
+    const char *label_remedy; /* if no row has a label */
+};
+
+extern const yk_task yk_clm, yk_mlm, yk_sft, yk_seq2seq, yk_classification, yk_token_classification;
+
+/* Sets the task, unless `name` gives it, and its keys and length. Refuses other tasks' options. */
+int yk_choose_task(yk_reading *reading, const char *name);
+
+#endif

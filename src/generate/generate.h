@@ -1,0 +1,34 @@
+/* Generation for many prompts, a group at a time. */
+#ifndef YK_GENERATE_GENERATE_H
+#define YK_GENERATE_GENERATE_H
+
+#include "models/model.h"
+
+typedef struct {
+    const int32_t *ids;
+    size_t count;
+} yk_prompt;
+
+typedef struct {
+    const yoke_model *model;
+    const yoke_options *options;
+    bool is_for_a_file; /* a decoder's limit then follows max_target_length by default */
+    int32_t stop_id;    /* besides the model's own; or -1 */
+    size_t count;
+    yk_prompt (*prompt_at)(void *user, size_t index);
+
+    /* Gets each prompt's new tokens, in order. */
+    int (*deliver)(void *user, size_t index, const int32_t *ids, size_t count);
+    void *user;
+} yk_generation;
+
+/* Refuses options that contradict each other. */
+int yk_generation_check(const yoke_options *options);
+
+int yk_generate_all(const yk_generation *job);
+
+/* yoke_generate(), with a further token to stop at. */
+int yk_generate_one(const yoke_model *model, yk_prompt prompt, const yoke_options *options,
+                    int32_t stop_id, yk_ids *out);
+
+#endif

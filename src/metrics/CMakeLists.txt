@@ -1,0 +1,1 @@
+yoke_layer(metrics yk_base PkgConfig::utf8proc)

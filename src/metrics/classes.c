@@ -1,0 +1,94 @@
+#include <math.h>
+#include <string.h>
+
+#include "metrics/metrics.h"
+
+static double share(int64_t part, int64_t whole)
+{
+    return whole ? (double)part / (double)whole : 0;
+}
+
+double yk_precision(yk_tally tally)
+{
+    return share(tally.right, tally.predicted);
+}
+
+double yk_recall(yk_tally tally)
+{
+    return share(tally.right, tally.actual);
+}
+
+double yk_f1(yk_tally tally)
+{
+    return share(2 * tally.right, tally.predicted + tally.actual);
+}
+
+double yk_macro_f1(const yk_tally *by_class, size_t classes)
+{
+    double sum = 0, present = 0;
+    for (size_t i = 0; i < classes; i++) {
+        sum += yk_f1(by_class[i]);
+        present += by_class[i].predicted || by_class[i].actual;
+    }
+    return sum / fmax(present, 1);
+}
+
+void yk_agreement_add(yk_agreement *agreement, double predicted, double actual)
+{
+    const double values[2] = {predicted, actual}, first_gap = predicted - agreement->means[0];
+    agreement->count++;
+    for (int i = 0; i < 2; i++) {
+        double gap = values[i] - agreement->means[i];
+        agreement->means[i] += gap / agreement->count;
+        agreement->spreads[i] += gap * (values[i] - agreement->means[i]);
+    }
+    agreement->joint += first_gap * (actual - agreement->means[1]);
+    agreement->squared_error += (predicted - actual) * (predicted - actual);
+}
+
+double yk_pearson(const yk_agreement *agreement)
+{
+    return agreement->joint / sqrt(agreement->spreads[0] * agreement->spreads[1]);
+}
+
+bool yk_are_span_tags(const json_t *names)
+{
+    for (size_t i = 0; i < json_array_size(names); i++) {
+        const char *name = json_string_value(json_array_get(names, i));
+        if (strcmp(name, "O") != 0 &&
+            !(*name && strchr("BIES", *name) && (name[1] == '-' || !name[1])))
+            return false;
+    }
+    return true;
+}
+
+static const char *tag_at(const json_t *names, const int32_t *classes, size_t at, size_t count)
+{
+    return at < count ? json_string_value(json_array_get(names, (size_t)classes[at])) : "O";
+}
+
+static bool goes_on(const char *tag, const char *next)
+{
+    return (*tag == 'B' || *tag == 'I') && (*next == 'I' || *next == 'E') &&
+           !strcmp(tag + 1, next + 1);
+}
+
+void yk_tally_spans(yk_tally *tally, const json_t *names, const int32_t *predicted,
+                    const int32_t *actual, size_t count)
+{
+    const int32_t *sides[2] = {predicted, actual};
+    size_t starts[2] = {0, 0};
+    for (size_t at = 0; at < count; at++) {
+        const char *tags[2];
+        bool ends[2], same_start = starts[0] == starts[1];
+        for (int side = 0; side < 2; side++) {
+            tags[side] = tag_at(names, sides[side], at, count);
+            bool breaks = !goes_on(tags[side], tag_at(names, sides[side], at + 1, count));
+            ends[side] = breaks && *tags[side] != 'O';
+            starts[side] = breaks ? at + 1 : starts[side];
+        }
+        tally->predicted += ends[0];
+        tally->actual += ends[1];
+        tally->right += ends[0] && ends[1] && same_start && !strcmp(tags[0] + 1, tags[1] + 1);
+    }
+}

@@ -1,0 +1,135 @@
+/* Which head a config has, and a classifier's labels. */
+#include "models/config.h"
+
+enum { MOST_LABELS = 1 << 20 };
+
+static const char *const tasks[YK_HEADS] = {"clm", "mlm", "seq2seq", "classification",
+                                            "token-classification"};
+
+static const char *const problem_types[] = {[YK_CROSS_ENTROPY] = "single_label_classification",
+                                            [YK_SQUARED_ERROR] = "regression",
+                                            [YK_LOGISTIC_LOSS] = "multi_label_classification"};
+
+yk_head yk_head_of_task(const char *task)
+{
+    for (yk_head head = 0; head < YK_HEADS; head++)
+        if (!strcmp(task, tasks[head]))
+            return head;
+    return YK_NEXT_TOKENS; /* sft */
+}
+
+const char *yk_task_of_head(yk_head head)
+{
+    return tasks[head];
+}
+
+static int read_loss(yoke_config *config)
+{
+    const json_t *type = yk_json_field(config->json, "problem_type");
+    config->loss = YK_CROSS_ENTROPY;
+    if (config->head != YK_ROW_LABELS)
+        return YOKE_OK;
+    if (!type) {
+        config->loss = json_array_size(config->labels) == 1 ? YK_SQUARED_ERROR : YK_CROSS_ENTROPY;
+        return YOKE_OK;
+    }
+    for (; config->loss < YK_COUNT(problem_types); config->loss++)
+        if (json_is_string(type) && !strcmp(json_string_value(type), problem_types[config->loss]))
+            return YOKE_OK;
+    return yk_fail(YOKE_EINVALID, "%s: \"problem_type\" must be %s, %s or %s", config->path,
+                   problem_types[1], problem_types[2], problem_types[3]);
+}
+
+int yk_config_read_labels(yoke_config *config)
+{
+    const json_t *names = json_object_get(config->json, "id2label");
+    const json_t *given = yk_json_field(config->json, "num_labels");
+    json_int_t count = json_object_size(names) ? (json_int_t)json_object_size(names)
+                       : given                 ? json_integer_value(given)
+                                               : 2;
+    if (count < 1 || count > MOST_LABELS)
+        return yk_fail(YOKE_EINVALID, "%s: \"num_labels\" must be from 1 to %d", config->path,
+                       MOST_LABELS);
+    config->labels = json_array();
+    for (int i = 0; i < count; i++) {
+        char key[16];
+        snprintf(key, sizeof key, "%d", i);
+        json_t *name = json_object_get(names, key);
+        YK_TRY(yk_json_push(config->labels, json_is_string(name) ? json_incref(name)
+                                                                 : json_sprintf("LABEL_%d", i)));
+    }
+    return read_loss(config);
+}
+
+int yk_config_check_head(const yoke_config *config, yk_head head)
+{
+    const yk_family *family = config->family;
+    if (family->classes[head])
+        return YOKE_OK;
+    const char *own = family->classes[YK_NEXT_TOKENS]     ? "clm, sft"
+                      : family->classes[YK_MASKED_TOKENS] ? "mlm"
+                                                          : "seq2seq";
+    return yk_fail(
+        YOKE_EINVALID,
+        "a %s model cannot do %s; --task can be %s, classification or token-classification",
+        family->model_type, head == YK_NEXT_TOKENS ? "clm or sft" : tasks[head], own);
+}
+
+int yk_config_set_head(yoke_config *config, yk_head head)
+{
+    if (head == config->head)
+        return YOKE_OK;
+    YK_TRY(yk_config_check_head(config, head));
+    bool had_labels = yk_has_labels(config->head);
+    json_t *changes = json_pack("{s[s]}", "architectures", config->family->classes[head]);
+    if (had_labels)
+        json_object_update_new(
+            changes, json_pack("{snsnsnsn}", "id2label", "label2id", "num_labels", "problem_type"));
+    YK_TRY(yk_config_update(config, changes));
+    config->changes.has_new_labels |= had_labels;
+    config->is_classifier = false;
+    return YOKE_OK;
+}
+
+json_t *yk_config_known_labels(const yoke_config *config, yk_head head)
+{
+    if (yk_has_labels(config->head) && config->head != head)
+        return NULL;
+    bool are_given =
+        yk_json_field(config->json, "id2label") || yk_json_field(config->json, "num_labels");
+    return config->is_classifier || (are_given && json_array_size(config->labels) > 1)
+               ? config->labels
+               : NULL;
+}
+
+int yk_config_set_labels(yoke_config *config, json_t *names, yk_loss loss)
+{
+    bool are_new =
+        !json_equal(names, config->labels) || (config->is_classifier && loss != config->loss);
+    json_auto_t *by_id = json_object(), *by_name = json_object();
+    for (size_t i = 0; i < json_array_size(names); i++) {
+        char key[24];
+        json_t *name = json_array_get(names, i);
+        snprintf(key, sizeof key, "%zu", i);
+        YK_TRY(yk_json_put(by_id, key, json_incref(name)));
+        YK_TRY(yk_json_put(by_name, json_string_value(name), json_integer((json_int_t)i)));
+    }
+    YK_TRY(yk_config_update(
+        config, json_pack("{sOsOss?snsn}", "id2label", by_id, "label2id", by_name, "problem_type",
+                          config->head == YK_ROW_LABELS ? problem_types[loss] : NULL, "num_labels",
+                          "_num_labels")));
+    config->changes.has_new_labels |= are_new;
+    return YOKE_OK;
+}
+
+int32_t yoke_config_label_count(const yoke_config *config)
+{
+    return yk_has_labels(config->head) ? (int32_t)json_array_size(config->labels) : 0;
+}
+
+const char *yoke_config_label(const yoke_config *config, int32_t index)
+{
+    return index < yoke_config_label_count(config)
+               ? json_string_value(json_array_get(config->labels, (size_t)index))
+               : NULL;
+}

@@ -1,0 +1,296 @@
+/* T5 and mT5: an encoder and a decoder, whose attention learns a bias by distance. */
+#include <math.h>
+
+#include "models/heads.h"
+
+/* Its sums outgrow fp16, so every product that feeds the residual stream gives fp32. A gated MLP's
+ * inner values can too, so they go into their product divided by this. */
+#define FP16_HEADROOM 16.0f
+
+enum { LONGEST_ROW = 1 << 22, FURTHEST_DISTANCE = 4096 };
+
+typedef struct {
+    bool is_multilingual;
+    int32_t vocab_size, inner, blocks, heads;
+    const char *mlp;
+} t5_variant;
+
+typedef struct {
+    const yk_param *attention_norm, *cross_norm, *mlp_norm;
+    yk_affine qkv, attention_out, cross_q, cross_kv, cross_out, up, down;
+} t5_block_weights;
+
+enum { ENCODER, DECODER };
+
+typedef struct {
+    yk_model_shape shape;
+    int32_t width, inner, depths[2], buckets, reach;
+    yk_heads heads;
+    yk_activation activation;
+    float eps, dropout, spread, output_scale;
+    bool tied, gated;
+
+    const yk_param *tokens, *final_norms[2];
+    yk_distance_bias biases[2];
+    yk_head kind;
+    yk_head_layers head;
+    t5_block_weights blocks[];
+} t5;
+
+static void configure_mlp(t5 *m, yk_settings *s, const t5_variant *v)
+{
+    const char *name = yk_setting_text(s, "feed_forward_proj", v->mlp);
+    bool gated = !strncmp(name, "gated-", strlen("gated-"));
+    const char *function = !strcmp(name, "gated-gelu") ? "gelu_new"
+                           : gated                     ? strchr(name, '-') + 1
+                                                       : name;
+    m->gated = yk_setting_flag(s, "is_gated_act", gated);
+    m->activation = yk_setting_activation(s, "dense_act_fn", function);
+    m->inner = yk_setting_size(s, "d_ff", v->inner);
+}
+
+static void configure_head(t5 *m, yk_settings *s, const t5_variant *v)
+{
+    m->kind = s->head;
+    m->head = yk_bare_head();
+    m->head.activation = YK_TANH;
+    if (yk_has_labels(m->kind))
+        m->head.last_dropout = yk_setting_dropout(s, "classifier_dropout", 0);
+    if (m->kind == YK_ROW_LABELS)
+        m->head.first_dropout = m->head.last_dropout;
+    m->tied = yk_setting_flag(s, "tie_word_embeddings", true);
+    bool scales = !v->is_multilingual && yk_setting_flag(s, "scale_decoder_outputs", m->tied);
+    m->output_scale = scales && m->kind == YK_TARGET_TOKENS ? 1 / sqrtf((float)m->width) : 1;
+    /* Saving rewrites tie_word_embeddings from the tensors, so it must no longer imply this. */
+    if (!v->is_multilingual && yk_json_put(s->json, "scale_decoder_outputs", json_boolean(scales)))
+        yk_settings_fail(s, YOKE_ENOMEM, "out of memory");
+}
+
+static yk_model_shape t5_configure(void *model, yk_settings *s)
+{
+    t5 *m = model;
+    const t5_variant *v = s->variant;
+    m->depths[ENCODER] =
+        yk_setting_size(s, yk_setting_key(s, "num_layers", "num_hidden_layers"), v->blocks);
+    if (s->head != YK_TOKEN_LABELS)
+        m->depths[DECODER] = yk_setting_size(s, "num_decoder_layers", m->depths[ENCODER]);
+    m->shape = (yk_model_shape){
+        .vocab_size = yk_setting_size(s, "vocab_size", v->vocab_size),
+        .max_length = LONGEST_ROW,
+        .blocks = m->depths[ENCODER] + m->depths[DECODER],
+        .encoder_blocks = m->depths[DECODER] ? m->depths[ENCODER] : 0,
+        .pad_id = yk_setting_id(s, "pad_token_id", 0),
+        .eos_id = yk_setting_id(s, "eos_token_id", 1),
+    };
+    m->shape.decoder_start_id = yk_setting_id(s, "decoder_start_token_id", m->shape.pad_id);
+    if (YK_MIN(m->shape.pad_id, m->shape.decoder_start_id) < 0 ||
+        YK_MAX(m->shape.pad_id, m->shape.decoder_start_id) >= m->shape.vocab_size)
+        yk_settings_fail(
+            s, YOKE_EINVALID,
+            "\"pad_token_id\" and \"decoder_start_token_id\" must be in the vocabulary");
+    m->width = yk_setting_size(s, yk_setting_key(s, "d_model", "hidden_size"), 512);
+    m->eps = yk_setting_number(s, "layer_norm_epsilon", 1e-6, 1);
+    m->dropout = yk_setting_dropout(s, "dropout_rate", 0.1);
+    m->spread = yk_setting_number(s, "initializer_factor", 1, 100);
+
+    int32_t heads =
+        yk_setting_size(s, yk_setting_key(s, "num_heads", "num_attention_heads"), v->heads);
+    m->heads =
+        (yk_heads){heads, heads, yk_setting_head_dim(s, "d_kv", 64, 1), 1, .dropout = m->dropout};
+    m->buckets = yk_setting_size(s, "relative_attention_num_buckets", 32);
+    m->reach = yk_setting_size(s, "relative_attention_max_distance", 128);
+    if (m->buckets < 4 || m->reach <= m->buckets / 2 || m->reach > FURTHEST_DISTANCE)
+        yk_settings_fail(s, YOKE_EUNSUPPORTED,
+                         "relative_attention_num_buckets must be 4 or more, and "
+                         "relative_attention_max_distance from half of that to %d",
+                         FURTHEST_DISTANCE);
+    configure_mlp(m, s, v);
+    configure_head(m, s, v);
+    return m->shape;
+}
+
+/* Half of the buckets hold one distance each, and the others ever wider ranges. An encoder has a
+ * set for each direction. The edges fall where PyTorch's fp32 puts them. */
+static int32_t bucket_of(const t5 *m, int side, int32_t distance)
+{
+    int32_t count = side == ENCODER ? m->buckets / 2 : m->buckets, exact = count / 2;
+    int32_t first = side == ENCODER && distance > 0 ? count : 0;
+    int32_t length = side == ENCODER ? abs(distance) : YK_MAX(-distance, 0);
+    if (length < exact)
+        return first + length;
+    float share = logf((float)length / (float)exact) / (float)log((double)m->reach / exact);
+    return first + YK_MIN(exact + (int32_t)(share * (float)(count - exact)), count - 1);
+}
+
+static float deviation_for(const t5 *m, int64_t inputs)
+{
+    return m->spread / sqrtf((float)inputs);
+}
+
+static yk_distance_bias declare_bias(const t5 *m, yk_catalog *c, const char *scope, int side)
+{
+    void *words;
+    yk_distance_bias bias = {.reach = m->reach};
+    bias.table = yk_declare_distance_bias(c, scope, "0.SelfAttention.relative_attention_bias",
+                                          m->buckets, m->heads.heads, deviation_for(m, m->width));
+    bias.buckets = yk_declare_constant(c, yk_distance_index_size(m->reach, m->buckets), &words);
+    if (!words)
+        return bias;
+    for (int32_t distance = -m->reach; distance <= m->reach; distance++)
+        ((int32_t *)words)[distance + m->reach] = bucket_of(m, side, distance);
+    yk_distance_index(words, m->reach, m->buckets);
+    return bias;
+}
+
+static void declare_block(const t5 *m, yk_catalog *c, const char *scope, int side,
+                          t5_block_weights *w)
+{
+    int64_t width = m->width, inner = m->inner,
+            all_heads = (int64_t)m->heads.heads * m->heads.head_dim;
+    float usual = deviation_for(m, width), query = deviation_for(m, width * m->heads.head_dim);
+    float out = deviation_for(m, all_heads);
+    w->attention_norm = yk_declare_gain(c, scope, "0.layer_norm", width, m->spread);
+    w->qkv = YK_DECLARE_LINEAR(c, scope, width, false, {"0.SelfAttention.q", all_heads, query},
+                               {"0.SelfAttention.k", all_heads, usual},
+                               {"0.SelfAttention.v", all_heads, usual});
+    w->attention_out =
+        YK_DECLARE_LINEAR(c, scope, all_heads, false, {"0.SelfAttention.o", width, out});
+    if (side == DECODER) {
+        w->cross_norm = yk_declare_gain(c, scope, "1.layer_norm", width, m->spread);
+        w->cross_q =
+            YK_DECLARE_LINEAR(c, scope, width, false, {"1.EncDecAttention.q", all_heads, query});
+        w->cross_kv =
+            YK_DECLARE_LINEAR(c, scope, width, false, {"1.EncDecAttention.k", all_heads, usual},
+                              {"1.EncDecAttention.v", all_heads, usual});
+        w->cross_out =
+            YK_DECLARE_LINEAR(c, scope, all_heads, false, {"1.EncDecAttention.o", width, out});
+    }
+    char mlp[80];
+    snprintf(mlp, sizeof mlp, "%s%d.", scope, 1 + side);
+    w->mlp_norm = yk_declare_gain(c, mlp, "layer_norm", width, m->spread);
+    if (m->gated)
+        w->up = YK_DECLARE_LINEAR(c, mlp, width, false, {"DenseReluDense.wi_0", inner, usual},
+                                  {"DenseReluDense.wi_1", inner, usual});
+    else
+        w->up = YK_DECLARE_LINEAR(c, mlp, width, false, {"DenseReluDense.wi", inner, usual});
+    w->down = YK_DECLARE_LINEAR(c, mlp, inner, false,
+                                {"DenseReluDense.wo", width, deviation_for(m, inner)});
+}
+
+static void declare_head(t5 *m, yk_catalog *c)
+{
+    float usual = deviation_for(m, m->width);
+    if (m->kind == YK_TARGET_TOKENS) {
+        /* `transformers` goes by the tensors alone, whatever the config says. */
+        m->head.output.weight =
+            yk_declare_output(c, "lm_head.weight", m->tokens, m->tied || c->files, m->spread);
+    } else if (m->kind == YK_TOKEN_LABELS) {
+        m->head.output = yk_declare_labels(c, "classifier", m->width, true, usual);
+    } else {
+        m->head.dense = YK_DECLARE_LINEAR(c, "", m->width, true,
+                                          {"classification_head.dense", m->width, usual});
+        m->head.output =
+            yk_declare_labels(c, "classification_head.out_proj", m->width, true, usual);
+    }
+}
+
+static void t5_declare(void *model, yk_catalog *c)
+{
+    static const char *const stacks[] = {"encoder", "decoder"};
+    t5 *m = model;
+    const char *prefix = m->kind == YK_TARGET_TOKENS ? "" : c->base_prefix;
+    char scope[64];
+    m->tokens =
+        yk_declare_vocabulary(c, prefix, "shared", m->shape.vocab_size, m->width, m->spread);
+    yk_catalog_also_called(c, "encoder.embed_tokens.weight");
+    t5_block_weights *next = m->blocks;
+    for (int side = ENCODER; side <= DECODER && m->depths[side]; side++) {
+        for (int i = 0; i < m->depths[side]; i++) {
+            snprintf(scope, sizeof scope, "%s%s.block.%d.layer.", prefix, stacks[side], i);
+            if (i == 0)
+                m->biases[side] = declare_bias(m, c, scope, side);
+            declare_block(m, c, scope, side, next++);
+        }
+        snprintf(scope, sizeof scope, "%s%s.", prefix, stacks[side]);
+        m->final_norms[side] = yk_declare_gain(c, scope, "final_layer_norm", m->width, m->spread);
+    }
+    declare_head(m, c);
+}
+
+static yk_tensor *t5_embed(yk_tape *t, const void *model, const yk_sequences *tokens)
+{
+    const t5 *m = model;
+    yk_tensor *x = yk_embedding(t, (yk_lookup[YK_MAX_LOOKUPS]){{m->tokens, &tokens->ids}});
+    return yk_add_dropped(t, NULL, x, m->dropout);
+}
+
+static yk_tensor *add_mlp(yk_tape *t, const t5 *m, const t5_block_weights *w, yk_tensor *x)
+{
+    yk_dtype dtype = t->params->dtype;
+    float headroom = m->gated && dtype == YK_F16 ? FP16_HEADROOM : 1;
+    yk_tensor *h = yk_linear(t, yk_rmsnorm(t, x, w->mlp_norm, m->eps), w->up);
+    h = m->gated ? yk_gate(t, h, m->activation, headroom > 1 ? YK_F32 : dtype)
+                 : yk_activate(t, h, m->activation);
+    h = yk_linear_wide(t, yk_blend(t, NULL, h, m->dropout, 1 / headroom, dtype), w->down);
+    return yk_blend(t, x, h, m->dropout, headroom, YK_F32);
+}
+
+static yk_tensor *t5_block(yk_tape *t, const void *model, int i, yk_tensor *x,
+                           const yk_batch *batch)
+{
+    const t5 *m = model;
+    const t5_block_weights *w = &m->blocks[i];
+    bool decodes = i >= m->depths[ENCODER];
+    yk_heads heads = m->heads;
+    heads.causal = decodes;
+    heads.bias = m->biases[decodes];
+
+    yk_tensor *h = yk_linear(t, yk_rmsnorm(t, x, w->attention_norm, m->eps), w->qkv);
+    h = yk_attention(t, h, decodes ? &batch->decoder : &batch->input, heads);
+    x = yk_add_dropped(t, x, yk_linear_wide(t, h, w->attention_out), m->dropout);
+    if (decodes) {
+        h = yk_linear(t, yk_rmsnorm(t, x, w->cross_norm, m->eps), w->cross_q);
+        h = yk_cross_attention(t, h, yk_linear(t, batch->encoded, w->cross_kv), batch, m->heads);
+        x = yk_add_dropped(t, x, yk_linear_wide(t, h, w->cross_out), m->dropout);
+    }
+    return add_mlp(t, m, w, x);
+}
+
+static yk_tensor *t5_finish_encoding(yk_tape *t, const void *model, yk_tensor *x)
+{
+    const t5 *m = model;
+    return yk_dropped(t, yk_rmsnorm(t, x, m->final_norms[ENCODER], m->eps), m->dropout);
+}
+
+static yk_tensor *t5_head(yk_tape *t, const void *model, yk_tensor *x, const yk_batch *batch)
+{
+    const t5 *m = model;
+    x = yk_select(t, x, &batch->targets.tokens);
+    x = yk_rmsnorm(t, x, m->final_norms[m->depths[DECODER] ? DECODER : ENCODER], m->eps);
+    x = yk_blend(t, NULL, x, m->dropout, m->output_scale, t->params->dtype);
+    return yk_run_head(t, &m->head, x, batch);
+}
+
+static const char *const buffers[] = {"coder.embed_tokens.weight",
+                                      "EncDecAttention.relative_attention_bias.weight", NULL};
+
+#define FAMILY(type, name, ...)                                                                  \
+    {                                                                                            \
+        .model_type = (type),                                                                    \
+        .classes = {[YK_TARGET_TOKENS] = name "ForConditionalGeneration", YK_CLASSIFIERS(name)}, \
+        .base_prefix = "transformer.",                                                           \
+        .not_used = buffers,                                                                     \
+        .lora_targets = "q,v",                                                                   \
+        .variant = &(const t5_variant){__VA_ARGS__},                                             \
+        .size = sizeof(t5),                                                                      \
+        .block_size = sizeof(t5_block_weights),                                                  \
+        .configure = t5_configure,                                                               \
+        .declare = t5_declare,                                                                   \
+        .embed = t5_embed,                                                                       \
+        .block = t5_block,                                                                       \
+        .head = t5_head,                                                                         \
+        .finish_encoding = t5_finish_encoding,                                                   \
+    }
+
+const yk_family yk_t5 = FAMILY("t5", "T5", false, 32128, 2048, 6, 8, "relu");
+const yk_family yk_mt5 = FAMILY("mt5", "MT5", true, 250112, 1024, 8, 6, "gated-gelu");

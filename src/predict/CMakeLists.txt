@@ -1,0 +1,1 @@
+yoke_layer(predict yk_data yk_generate)

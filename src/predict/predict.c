@@ -1,0 +1,156 @@
+#include "yoke/predict.h"
+
+#include <math.h>
+
+#include "base/meter.h"
+#include "data/packing.h"
+#include "generate/generate.h"
+#include "models/runner.h"
+#include "predict/describe.h"
+
+/* A mask's logits are as wide as the vocabulary, so a pass takes few of them. */
+enum { MASKS_PER_PASS = 256 };
+
+typedef struct {
+    const yoke_model *model;
+    const yoke_tokenizer *tokenizer;
+    const yoke_dataset *data;
+    const yoke_options *options;
+    yoke_prediction_handler handler;
+    void *user;
+    yk_meter meter;
+    yk_runner runner;
+    YK_LIST(float) logits;
+} predictor;
+
+static int emit(predictor *p, size_t row, const json_t *result)
+{
+    YK_AUTO_FREE char *line = json_dumps(result, JSON_REAL_PRECISION(8));
+    if (!line)
+        return yk_fail(YOKE_ENOMEM, "out of memory");
+    yk_meter_finish(&p->meter); /* the handler may write to the same terminal */
+    yk_error_set("the handler stopped the predictions");
+    int status = p->handler(row, line, p->user);
+    yk_meter_update(&p->meter, (int64_t)row + 1, "");
+    return YK_MIN(status, YOKE_OK);
+}
+
+static yk_prompt prompt_at(void *user, size_t index)
+{
+    yk_row row = yk_dataset_at(((predictor *)user)->data, index);
+    return (yk_prompt){row.ids, (size_t)row.length};
+}
+
+static int emit_text(void *user, size_t index, const int32_t *ids, size_t count)
+{
+    json_auto_t *result = json_object();
+    YK_TRY(yk_describe_text(((predictor *)user)->tokenizer, ids, count, result));
+    return emit(user, index, result);
+}
+
+static yk_load load_at(const predictor *p, size_t index)
+{
+    return yk_row_load(p->model->config, yk_dataset_at(p->data, index), true);
+}
+
+static int plan(predictor *p)
+{
+    const yoke_config *config = p->model->config;
+    yk_load work = {0};
+    int64_t most_targets = MASKS_PER_PASS;
+    for (size_t i = 0; i < p->data->rows.count; i++) {
+        yk_row row = yk_dataset_at(p->data, i);
+        int status = yk_check_input(row, config);
+        if (!status && config->head != YK_ROW_LABELS && row.labels && row.label_count != row.length)
+            status = yk_fail_label_count((size_t)row.length, (size_t)row.label_count);
+        if (status)
+            return yk_fail(status, "row %zu: %s", i, yoke_error_last());
+        yk_load_add(&work, load_at(p, i));
+        most_targets = YK_MAX(most_targets, load_at(p, i).targets);
+    }
+    if (work.targets == 0 && config->head == YK_MASKED_TOKENS)
+        return yk_fail(YOKE_EINVALID, "no row has a mask token to fill in; write the tokenizer's "
+                                      "own, such as [MASK] or <mask>");
+    return yk_runner_open_for(&p->runner, p->model, YK_PREDICTING, work,
+                              yk_wanted_pass_tokens(p->model, p->options),
+                              config->head == YK_MASKED_TOKENS ? most_targets : INT64_MAX);
+}
+
+static int emit_logits(predictor *p, size_t index, const yk_tensor *logits, int64_t first_target)
+{
+    int64_t targets = load_at(p, index).targets;
+    json_t *words = json_array_get(p->data->words, index);
+    yk_outcome outcome = {p->model->config, p->tokenizer, yk_dataset_at(p->data, index),
+                          .words = json_is_array(words) ? words : NULL};
+    if (targets && logits) {
+        YK_TRY(yk_list_reserve(&p->logits, targets * logits->cols));
+        YK_TRY(yk_runner_read_logits(&p->runner, logits, first_target, targets, p->logits.items));
+        outcome.logits = p->logits.items;
+        outcome.stride = logits->cols;
+        for (int64_t i = 0; i < targets * logits->cols; i++)
+            if (!isfinite(outcome.logits[i]))
+                return yk_fail(YOKE_ENUMERIC,
+                               "the logits of row %zu are not finite; try --fp32, and check that "
+                               "the model's weights are sound",
+                               index);
+    }
+    json_auto_t *result = json_object();
+    YK_TRY(yk_describe_logits(&outcome, result));
+    return emit(p, index, result);
+}
+
+static int run_passes(predictor *p)
+{
+    YK_TRY(plan(p));
+    for (size_t first = 0, end = 0; first < p->data->rows.count; first = end) {
+        yk_load packed = {0};
+        for (;
+             end < p->data->rows.count && yk_runner_admits(&p->runner, &packed, load_at(p, end),
+                                                           p->options->per_device_eval_batch_size);
+             end++)
+            if (load_at(p, end).targets)
+                yk_pack_row(&p->runner.packer, yk_dataset_at(p->data, end), 0, true);
+        const yk_tensor *logits =
+            packed.targets ? yk_runner_forward(&p->runner, (yk_pass){0}) : NULL;
+        for (int64_t target = 0; first < end; target += load_at(p, first++).targets)
+            YK_TRY(emit_logits(p, first, logits, target));
+    }
+    return YOKE_OK;
+}
+
+static int run(predictor *p)
+{
+    yk_head head = p->model->config->head;
+    if (p->data->task && yk_head_of_task(p->data->task) != head)
+        return yk_fail(YOKE_EINVALID, "the rows were read for %s, and the model is for %s",
+                       p->data->task, yk_task_of_head(head));
+    if (head != YK_NEXT_TOKENS && head != YK_TARGET_TOKENS) {
+        const char *idle = yk_changed_generation_option(p->options);
+        return idle ? yk_fail(YOKE_EINVALID, "--%s does not apply to %s, which generates nothing",
+                              idle, yk_task_of_head(head))
+                    : run_passes(p);
+    }
+    bool replies = p->tokenizer && p->data->task && !strcmp(p->data->task, "sft");
+    return yk_generate_all(&(yk_generation){
+        p->model, p->options, true, replies ? yoke_tokenizer_special_id(p->tokenizer, "eos") : -1,
+        p->data->rows.count, prompt_at, emit_text, p});
+}
+
+int yoke_predict(const yoke_model *model, const yoke_tokenizer *tokenizer, const yoke_dataset *data,
+                 const yoke_options *options, yoke_prediction_handler handler, void *user)
+{
+    options = yk_options_or_defaults(options);
+    predictor p = {
+        model,
+        tokenizer,
+        data,
+        options,
+        handler,
+        user,
+        .meter = yk_meter_start("predict", 0, (int64_t)data->rows.count, !options->disable_tqdm)};
+    int status = run(&p);
+    yk_meter_finish(&p.meter);
+    yk_runner_close(&p.runner);
+    free(p.logits.items);
+    return status;
+}

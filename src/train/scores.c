@@ -1,0 +1,125 @@
+#include "train/scores.h"
+
+#include "predict/describe.h"
+
+static void add_class(yk_scores *scores, int32_t predicted, int32_t actual)
+{
+    scores->count++;
+    scores->right += predicted == actual;
+    scores->by_class[actual].right += predicted == actual;
+    scores->by_class[actual].actual++;
+    scores->by_class[predicted].predicted++;
+}
+
+static void add_values(yk_scores *scores, const float *logits, const int32_t *labels, int32_t count)
+{
+    bool all_right = true;
+    for (int32_t i = 0; i < count; i++) {
+        float actual;
+        memcpy(&actual, labels + i, sizeof actual);
+        bool is_predicted = logits[i] > 0, is_there = actual > 0.5f;
+        yk_agreement_add(&scores->agreement, logits[i], actual);
+        scores->pooled.right += is_predicted && is_there;
+        scores->pooled.predicted += is_predicted;
+        scores->pooled.actual += is_there;
+        all_right &= is_predicted == is_there;
+    }
+    scores->count++;
+    scores->right += all_right;
+}
+
+static bool has_spans(const yoke_config *config)
+{
+    return config->head == YK_TOKEN_LABELS && yk_are_span_tags(config->labels);
+}
+
+int yk_scores_add_pass(yk_scores *scores, const yk_runner *runner, const yk_tensor *logits)
+{
+    /* The packer's own arrays still hold the pass. */
+    const yk_targets *targets = &runner->packer.batch.targets;
+    const int32_t *labels = targets->labels, *places = targets->tokens.size.places;
+    int32_t classes = yoke_config_label_count(scores->config);
+    int64_t count = logits->rows.count;
+    if (!scores->by_class && !(scores->by_class = yk_alloc(classes, sizeof *scores->by_class)))
+        return YOKE_ENOMEM;
+    YK_TRY(yk_list_reserve(&scores->logits, count * logits->cols));
+    YK_TRY(yk_list_reserve(&scores->classes, count));
+    YK_TRY(yk_runner_read_logits(runner, logits, 0, count, scores->logits.items));
+    bool counts_spans = has_spans(scores->config);
+    for (int64_t i = 0, first = 0; i < count; i++) {
+        const float *own = scores->logits.items + i * logits->cols;
+        if (scores->config->loss != YK_CROSS_ENTROPY) {
+            add_values(scores, own, labels + i * classes, classes);
+            continue;
+        }
+        add_class(scores, scores->classes.items[i] = yk_best_class(own, classes), labels[i]);
+        if (counts_spans && (i + 1 == count || places[i + 1] != places[i])) {
+            yk_tally_spans(&scores->pooled, scores->config->labels, scores->classes.items + first,
+                           labels + first, (size_t)(i + 1 - first));
+            first = i + 1;
+        }
+    }
+    return YOKE_OK;
+}
+
+static const char *stripped(char *text)
+{
+    const char *spaces = " \t\r\n";
+    for (size_t size = strlen(text); size > 0 && strchr(spaces, text[size - 1]);)
+        text[--size] = '\0';
+    return text + strspn(text, spaces);
+}
+
+int yk_scores_add_text(yk_scores *scores, const yoke_tokenizer *tokenizer, const int32_t *ids,
+                       size_t count, const int32_t *labels, size_t label_count)
+{
+    YK_AUTO_FREE char *predicted = NULL, *actual = NULL;
+    double rouge = 0;
+    YK_TRY(yoke_tokenizer_decode(tokenizer, ids, count, true, &predicted, NULL));
+    YK_TRY(yoke_tokenizer_decode(tokenizer, labels, label_count, true, &actual, NULL));
+    YK_TRY(yk_rouge_l(predicted, actual, &rouge));
+    scores->count++;
+    scores->right += !strcmp(stripped(predicted), stripped(actual));
+    scores->rouge += rouge;
+    scores->generated_tokens += (double)count;
+    return YOKE_OK;
+}
+
+size_t yk_scores_list(const yk_scores *scores, yoke_metric out[YK_MOST_METRICS])
+{
+    const yoke_config *config = scores->config;
+    double count = (double)scores->count, accuracy = (double)scores->right / count;
+    int32_t classes = yoke_config_label_count(config);
+    size_t listed = 0;
+    if (scores->count == 0)
+        return 0;
+    if (config->head == YK_TARGET_TOKENS) {
+        out[listed++] = (yoke_metric){"eval_exact_match", accuracy};
+        out[listed++] = (yoke_metric){"eval_rougeL", scores->rouge / count};
+        out[listed++] = (yoke_metric){"eval_gen_len", scores->generated_tokens / count};
+    } else if (config->loss == YK_SQUARED_ERROR) {
+        out[listed++] =
+            (yoke_metric){"eval_mse", scores->agreement.squared_error / scores->agreement.count};
+        out[listed++] = (yoke_metric){"eval_pearson", yk_pearson(&scores->agreement)};
+    } else if (config->loss == YK_LOGISTIC_LOSS || has_spans(config) ||
+               (config->head == YK_ROW_LABELS && classes == 2)) {
+        yk_tally tally = config->loss == YK_LOGISTIC_LOSS || has_spans(config)
+                             ? scores->pooled
+                             : scores->by_class[1];
+        out[listed++] = (yoke_metric){"eval_accuracy", accuracy};
+        out[listed++] = (yoke_metric){"eval_f1", yk_f1(tally)};
+        out[listed++] = (yoke_metric){"eval_precision", yk_precision(tally)};
+        out[listed++] = (yoke_metric){"eval_recall", yk_recall(tally)};
+    } else {
+        out[listed++] = (yoke_metric){"eval_accuracy", accuracy};
+        out[listed++] = (yoke_metric){"eval_f1", yk_macro_f1(scores->by_class, (size_t)classes)};
+    }
+    return listed;
+}
+
+void yk_scores_release(yk_scores *scores)
+{
+    free(scores->by_class);
+    free(scores->logits.items);
+    free(scores->classes.items);
+}

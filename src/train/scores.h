@@ -1,0 +1,34 @@
+/* The metrics of one evaluation, besides its loss. docs/tasks.md defines them. */
+#ifndef YK_TRAIN_SCORES_H
+#define YK_TRAIN_SCORES_H
+
+#include "metrics/metrics.h"
+#include "models/runner.h"
+#include "yoke/trainer.h"
+
+enum { YK_MOST_METRICS = 4 };
+
+/* Set `config` and zero the rest. */
+typedef struct {
+    const yoke_config *config;
+    int64_t count, right; /* labels, or rows if each has several */
+    yk_tally *by_class, pooled;
+    yk_agreement agreement;
+    double rouge, generated_tokens;
+    YK_LIST(float) logits;
+    yk_ids classes;
+} yk_scores;
+
+/* Adds the pass that a classifier's runner has just made. */
+int yk_scores_add_pass(yk_scores *scores, const yk_runner *runner, const yk_tensor *logits);
+
+/* Adds a generated text. `labels` may hold -100. */
+int yk_scores_add_text(yk_scores *scores, const yoke_tokenizer *tokenizer, const int32_t *ids,
+                       size_t count, const int32_t *labels, size_t label_count);
+
+/* Returns how many there are. */
+size_t yk_scores_list(const yk_scores *scores, yoke_metric out[YK_MOST_METRICS]);
+
+void yk_scores_release(yk_scores *scores);
+
+#endif
