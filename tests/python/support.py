@@ -51,6 +51,11 @@ def write_jsonl(path, records):
     return path
 
 
+def byte_tokenizer(**settings):
+    tokens = [*sorted(pre_tokenizers.ByteLevel.alphabet()), END]
+    return GPT2Tokenizer(vocab={t: i for i, t in enumerate(tokens)}, merges=[], **settings)
+
+
 def make_tiny_model(folder, **config):
     torch.manual_seed(0)
     model = GPT2LMHeadModel(GPT2Config(**TINY | config, bos_token_id=EOS, eos_token_id=EOS))
@@ -58,8 +63,7 @@ def make_tiny_model(folder, **config):
         for weight in model.parameters():
             weight += 0.08 * torch.randn_like(weight)
     model.save_pretrained(folder)
-    tokens = [*sorted(pre_tokenizers.ByteLevel.alphabet()), END]
-    GPT2Tokenizer(vocab={t: i for i, t in enumerate(tokens)}, merges=[]).save_pretrained(folder)
+    byte_tokenizer().save_pretrained(folder)
     return folder
 
 
@@ -94,7 +98,9 @@ class Yoke:
         self.program, self.folder, self.env, self.runs = program, folder, dict(env), 0
 
     def command(self, name, *arguments, **options):
-        if name in ("train", "eval", "generate") and not {"fp32", "bf16", "fp16"} & set(options):
+        if name in ("train", "eval", "predict", "generate") and not {"fp32", "bf16", "fp16"} & set(
+            options
+        ):
             options["fp32"] = True
         flags = [f"--{key}={value}" for key, value in options.items() if value is not None]
         return [self.program, name, *arguments, *flags]
@@ -138,6 +144,12 @@ class Yoke:
     def evaluate(self, model, data, **options):
         options |= {"model_name_or_path": model, "validation_file": self.file_for(data)}
         return json.loads(self("eval", **options).stdout)
+
+    def predict(self, model, data, **options):
+        process = self(
+            "predict", model_name_or_path=model, test_file=self.file_for(data), **options
+        )
+        return [json.loads(line) for line in process.stdout.splitlines()]
 
     def tokenize(self, model, data, **options):
         process = self("tokenize", model_name_or_path=model, train_file=data, **options)

@@ -1,6 +1,7 @@
 """Whole runs under AddressSanitizer: on the CPU, and on the real kernels' source in emulation."""
 
 import pytest
+import zoo
 from pytest import approx
 from support import Yoke, random_rows
 
@@ -45,6 +46,42 @@ def test_training_matches_the_cpu_with_dropout(yoke, emulated, tiny, env, option
 def test_generation_matches_the_cpu(yoke, emulated, tiny, options):
     shared = {"model_name_or_path": tiny, "prompt": "Preheat", "max_new_tokens": 6}
     assert emulated("generate", **shared, **options).stdout == yoke("generate", **shared).stdout
+
+
+@pytest.mark.parametrize(
+    ("family", "task", "gpu", "options", "bound"),
+    [
+        ("qwen3", "clm", "h100", {}, 1e-5),
+        ("mistral", "token-classification", "h100", {"bf16": True, "use_peft": True}, 5e-3),
+        ("bert", "classification", "t4", {"fp16": True, "use_peft": True}, 1e-3),
+        ("roberta", "mlm", "h100", {"bf16": True}, 5e-3),
+        ("t5", "seq2seq", "h100", {"label_smoothing_factor": 0.1}, 1e-5),
+        ("mt5", "seq2seq", "t4", {"fp16": True}, 1e-3),
+        ("distilbert", "classification", "t4", {"do_regression": True}, 1e-5),
+    ],
+)
+def test_other_families_match_the_cpu(yoke, emulated, tmp_path, family, task, gpu, options, bound):
+    changes = {"d_kv": 16} if task == "seq2seq" else {}  # a width that the tensor cores take
+    model = zoo.make(tmp_path / "model", family, task, **changes)
+    rows, env = zoo.rows_for(family, task, 4, longest=30), {"YOKE_EMULATED_GPU": gpu}
+    precision = {key: options[key] for key in ("bf16", "fp16") if key in options}
+    # At a low rate, a step that fp16 skips makes no difference.
+    shared = OPTIONS | {"learning_rate": 1e-7 if "fp16" in options else 1e-3, "max_steps": 2}
+    shared |= {key: value for key, value in options.items() if key not in precision}
+    reference = yoke.train(model, rows, use_cpu=True, **shared)
+    run = emulated.train(model, rows, env=env, **shared, **precision)
+    assert "cuda:0" in run.stderr
+    assert run.logged("loss") == approx(reference.logged("loss"), rel=bound)
+    for found, wanted in zip(run.logged("grad_norm"), reference.logged("grad_norm"), strict=True):
+        assert found == approx(wanted, rel=10 * bound) or (found is None and "fp16" in options)
+
+
+@pytest.mark.parametrize(("family", "use_cpu"), [("t5", False), ("t5", True), ("mistral", False)])
+def test_beams_match_the_cpu(yoke, emulated, tmp_path, family, use_cpu):
+    model, rows = zoo.make(tmp_path / "model", family), zoo.rows_for(family, "clm", 3, longest=12)
+    options = {"num_beams": 3, "max_new_tokens": 4}
+    wanted = yoke.predict(model, rows, use_cpu=True, **options)
+    assert emulated.predict(model, rows, use_cpu=use_cpu, **options) == wanted
 
 
 @pytest.mark.parametrize(

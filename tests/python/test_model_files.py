@@ -110,7 +110,7 @@ def test_random_weights_are_drawn_as_the_oracles(yoke, tmp_path):
         ({"activation_function": "mish"}, '"activation_function" is "mish"'),
         ({"add_cross_attention": True}, "add_cross_attention"),
         ({"quantization_config": {}}, "quantized"),
-        ({"n_head": 5}, "multiple of n_head"),
+        ({"n_head": 5}, "multiple of the number of heads"),
         ({"n_layer": -1}, '"n_layer" must be a whole number'),
         ({"attn_pdrop": "high"}, '"attn_pdrop" must be a number'),
         ({"n_positions": 90}, '"transformer.wpe.weight" is [80, 48], but'),

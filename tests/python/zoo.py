@@ -1,0 +1,182 @@
+"""Tiny random models of every family, rows for every task, and a plain PyTorch loop over them."""
+
+import random
+
+import torch
+import transformers as hf
+from pytest import approx
+from support import EOS, TINY, VOCAB_SIZE, byte_tokenizer
+
+WIDTHS = {"hidden_size": 32, "intermediate_size": 40, "num_hidden_layers": 2}
+ENCODER = WIDTHS | {"num_attention_heads": 2, "max_position_embeddings": 82}
+DECODER = WIDTHS | {
+    "num_attention_heads": 4,
+    "num_key_value_heads": 2,
+    "max_position_embeddings": 200,
+    "pad_token_id": 0,
+    "bos_token_id": None,
+    "eos_token_id": EOS,
+}
+T5 = {"d_model": 32, "d_kv": 12, "d_ff": 40, "num_layers": 2, "num_heads": 3}
+T5 |= {"relative_attention_num_buckets": 8, "relative_attention_max_distance": 20}
+T5 |= {"decoder_start_token_id": 0, "eos_token_id": EOS}
+
+# name: the config, and the task of its language head
+FAMILIES = {
+    "gpt2": (TINY | {"pad_token_id": 0, "bos_token_id": EOS, "eos_token_id": EOS}, "clm"),
+    "llama": (DECODER, "clm"),
+    "mistral": (DECODER | {"sliding_window": 9}, "clm"),
+    "qwen2": (DECODER | {"tie_word_embeddings": True}, "clm"),
+    "qwen3": (DECODER | {"head_dim": 12}, "clm"),
+    "bert": (ENCODER, "mlm"),
+    "distilbert": ({"dim": 32, "hidden_dim": 40, "n_layers": 2, "n_heads": 2}, "mlm"),
+    "roberta": (ENCODER | {"type_vocab_size": 1}, "mlm"),
+    "xlm-roberta": (ENCODER | {"layer_norm_eps": 1e-5}, "mlm"),
+    "t5": (T5, "seq2seq"),
+    "mt5": (T5 | {"num_decoder_layers": 1}, "seq2seq"),
+}
+CLASSES = {
+    "clm": hf.AutoModelForCausalLM,
+    "sft": hf.AutoModelForCausalLM,
+    "mlm": hf.AutoModelForMaskedLM,
+    "seq2seq": hf.AutoModelForSeq2SeqLM,
+    "classification": hf.AutoModelForSequenceClassification,
+    "token-classification": hf.AutoModelForTokenClassification,
+}
+LABELS = 3
+SETTINGS = {"learning_rate": 1e-3, "weight_decay": 0.1, "max_steps": 10, "global_batch_size": 4}
+SETTINGS |= {"lr_scheduler_type": "constant", "train_sampling_strategy": "sequential", "dropout": 0}
+
+
+def own_task(family):
+    return FAMILIES[family][1]
+
+
+def make(folder, family, task=None, tokenizer=None, **changes):
+    task = task or own_task(family)
+    settings = {"vocab_size": VOCAB_SIZE} | FAMILIES[family][0]
+    if task.endswith("classification") and "id2label" not in changes:
+        settings["num_labels"] = LABELS
+    torch.manual_seed(0)
+    model = CLASSES[task].from_config(hf.AutoConfig.for_model(family, **settings | changes))
+    if changes.get("tie_word_embeddings") is False and task == "seq2seq":
+        model.lm_head.weight = torch.nn.Parameter(0.2 * torch.randn_like(model.shared.weight))
+    with torch.no_grad():  # so that biases, norms and attention all matter
+        for weight in model.parameters():
+            weight += 0.08 * torch.randn_like(weight)
+    model.save_pretrained(folder)
+    if tokenizer:
+        tokenizer.save_pretrained(folder)
+    elif own_task(family) == "clm":
+        byte_tokenizer().save_pretrained(folder)
+    return folder
+
+
+def word_tokenizer(family="bert"):
+    """For the letters a to z, with a few longer pieces."""
+    letters = "abcdefghijklmnopqrstuvwxyz"
+    if family == "bert":
+        tokens = ["[PAD]", "[UNK]", "[CLS]", "[SEP]", "[MASK]", "the", "##ing", ".", *letters]
+        tokens += [f"##{letter}" for letter in letters]
+        return hf.BertTokenizer(vocab={token: i for i, token in enumerate(tokens)})
+    pieces = ["<pad>", "</s>", "<unk>", "▁", "▁the", "ing", ".", ":", *letters]
+    return hf.T5Tokenizer(vocab=[(piece, -1.0) for piece in pieces], extra_ids=0)
+
+
+def load(folder, task):
+    model, info = CLASSES[task].from_pretrained(
+        folder, dtype=torch.float32, output_loading_info=True
+    )
+    assert not any(info.values()), info
+    return model.eval()
+
+
+def rows_for(family, task, count=40, seed=0, longest=50):
+    """They include the padding id, as text may."""
+    rng = random.Random(seed)
+
+    def some_ids(most):
+        return [int((VOCAB_SIZE - 1) * rng.random() ** 3) for _ in range(rng.randint(2, most))]
+
+    rows = []
+    for _ in range(count):
+        ids = some_ids(longest) + [EOS]
+        row = {"input_ids": ids}
+        if family == "bert":
+            row["token_type_ids"] = [int(i > 9) for i in range(len(ids))]
+        if task == "classification":
+            row["labels"] = rng.randrange(LABELS)
+        else:
+            values = some_ids(longest // 2) if task == "seq2seq" else ids
+            modulus = LABELS if task == "token-classification" else VOCAB_SIZE
+            row["labels"] = [
+                -100 if i != 1 and rng.random() < 0.3 else v % modulus for i, v in enumerate(values)
+            ]
+        rows.append(row)
+    return rows
+
+
+def collate(rows, pad=0):
+    def padded(lists, fill):
+        width = max(map(len, lists))
+        return torch.tensor([values + [fill] * (width - len(values)) for values in lists])
+
+    batch = {"attention_mask": padded([[1] * len(row["input_ids"]) for row in rows], 0)}
+    for key, fill in {"input_ids": pad, "token_type_ids": 0, "labels": -100}.items():
+        values = [row[key] for row in rows if key in row]
+        if values:
+            batch[key] = (
+                padded(values, fill) if isinstance(values[0], list) else torch.tensor(values)
+            )
+    return batch
+
+
+def loss_of(model, rows, smoothing=0):
+    output = model(**(batch := collate(rows, model.config.pad_token_id or 0)))
+    if not smoothing:
+        return output.loss
+    logits, labels = output.logits.flatten(0, -2), batch["labels"].flatten()
+    return torch.nn.functional.cross_entropy(logits, labels, label_smoothing=smoothing)
+
+
+@torch.no_grad()
+def score(model, rows, smoothing=0):
+    return loss_of(model.eval(), rows, smoothing).item()
+
+
+def train(model, rows, smoothing=0):
+    """What SETTINGS ask of yoke. Returns each step's loss and gradient norm."""
+    trained = {name: w for name, w in model.named_parameters() if w.requires_grad}
+    spared = [
+        name for name in trained if any(part in name.lower() for part in ("bias", "norm", "ln_"))
+    ]
+    groups = [
+        {"params": [w for name, w in trained.items() if name not in spared]},
+        {"params": [trained[name] for name in spared], "weight_decay": 0},
+    ]
+    optimizer = torch.optim.AdamW(
+        groups, SETTINGS["learning_rate"], weight_decay=SETTINGS["weight_decay"]
+    )
+    losses, norms, size = [], [], SETTINGS["global_batch_size"]
+    for step in range(SETTINGS["max_steps"]):
+        loss = loss_of(model.eval(), rows[step * size :][:size], smoothing)
+        loss.backward()
+        losses.append(loss.item())
+        norms.append(torch.nn.utils.clip_grad_norm_(trained.values(), 1).item())
+        optimizer.step()
+        optimizer.zero_grad()
+    return losses, norms
+
+
+def assert_follows(run, model, rows, saved, smoothing=0):
+    """Trains `model`. Each of its tensors must have moved as in `saved`, to 1% of the way."""
+    before = {name: tensor.clone() for name, tensor in model.state_dict().items()}
+    losses, norms = train(model, rows, smoothing)
+    assert run.logged("loss") == approx(losses, rel=1e-4)
+    assert run.logged("grad_norm") == approx(norms, rel=1e-3)
+    ours = saved.state_dict()
+    for name, wanted in model.state_dict().items():
+        # Adam blows up the rounding noise in the keys' bias, which has almost no true gradient.
+        is_noise = name.endswith(("c_attn.bias", "key.bias", "k_lin.bias", "k_proj.bias"))
+        if not is_noise and "original_module" not in name:  # `peft` keeps that, and never uses it
+            assert (ours[name] - wanted).norm() <= 0.01 * (before[name] - wanted).norm(), name
