@@ -18,8 +18,13 @@ from dataclasses import dataclass
 from pathlib import Path
 
 BENCH = Path(__file__).resolve().parent
-CPU_SUITE = ["gpt2-dense --batch 4 --length 256", "gpt2-lines --batch 8"]
-GPU_SUITE = ["gpt2-dense", "gpt2-lines"]
+CPU_SUITE = [
+    "gpt2-dense --batch 4 --length 256",
+    "gpt2-lines --batch 8",
+    "xlmr-mlm --batch 8",
+    "t5-seq2seq --batch 2 --length 256",
+]
+GPU_SUITE = ["gpt2-dense", "gpt2-lines", "xlmr-mlm", "t5-seq2seq", "llama-dense"]
 
 
 @dataclass
@@ -56,7 +61,7 @@ def peer_command(opt: argparse.Namespace) -> list[str]:
 
 def run_trainer(opt: argparse.Namespace) -> Result:
     # cuDNN's attention plans each new shape, which would flatter yoke on ragged rows.
-    fair = ["--no-cudnn"] if opt.workload == "gpt2-lines" else []
+    fair = ["--no-cudnn"] if opt.workload in ("gpt2-lines", "xlmr-mlm") else []
     run = subprocess.run([*peer_command(opt), *fair], capture_output=True, text=True, check=False)
     if run.returncode:
         sys.exit(run.stderr)
@@ -66,8 +71,9 @@ def run_trainer(opt: argparse.Namespace) -> Result:
 
 def run_yoke(opt: argparse.Namespace, device: Device, folder: Path) -> Result:
     subprocess.run([*peer_command(opt), "--export", folder], check=True)
+    counted = ["input_ids", "labels"] if opt.workload == "t5-seq2seq" else ["input_ids"]
     with open(folder / "train.jsonl") as rows:
-        lengths = [len(json.loads(row)["input_ids"]) for row in rows]
+        lengths = [sum(len(row[key]) for key in counted) for row in map(json.loads, rows)]
     last = opt.warmup + opt.steps
     options = {
         "config_name": folder,
@@ -97,6 +103,7 @@ def run_yoke(opt: argparse.Namespace, device: Device, folder: Path) -> Result:
 
 def compare(opt: argparse.Namespace, device: Device) -> None:
     opt.precision = opt.precision or device.precision
+    opt.batch = opt.batch or (4 if opt.workload == "llama-dense" else 32)
     opt.warmup = opt.warmup or (8 if device.is_gpu else 2)
     opt.steps = opt.steps or (25 if device.is_gpu else 8)
     print(f"\n{' '.join(peer_command(opt)[2:])}", flush=True)
@@ -116,8 +123,7 @@ def main() -> None:
     parser.add_argument("workload", nargs="?", choices=GPU_SUITE)
     parser.add_argument("--yoke", type=Path, default=BENCH.parent / "build/yoke")
     parser.add_argument("--precision", choices=["fp32", "bf16", "fp16"])
-    parser.add_argument("--batch", type=int, default=32)
-    for name in ("length", "warmup", "steps"):
+    for name in ("batch", "length", "warmup", "steps"):
         parser.add_argument(f"--{name}", type=int)
     opt = parser.parse_args()
 

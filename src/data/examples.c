@@ -84,15 +84,8 @@ static int keep(reader *r, entry *e)
         return yk_fail(e->status, "%s", e->message ? e->message : "out of memory");
     if (yk_has_labels(reading->task->head) && !reading->predicts)
         YK_TRY(yk_labels_note(&r->book, reading->task->head, example, e->number));
-    /* Without labels of its own, a decoder's row would learn all of its text. */
-    bool learns_ids =
-        reading->task == &yk_sft && yk_record_has_ids(reading, e->record) && !example->has_labels;
-    while (reading->task == &yk_sft && !reading->predicts && !learns_ids &&
-           example->labels.count < example->ids.count) {
-        YK_TRY(yk_list_push(&example->labels, YOKE_NO_LABEL));
-        example->has_labels = true;
-    }
-    r->has_label |= learns_ids;
+    /* A decoder's row without labels of its own learns all of its ids. */
+    r->has_label |= reading->task == &yk_sft && !example->has_labels;
     for (size_t i = 0; example->has_labels && i < example->labels.count && !r->has_label; i++)
         r->has_label = example->labels.items[i] != YOKE_NO_LABEL;
     if (example->was_cut && r->cut++ == 0)

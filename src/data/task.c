@@ -11,12 +11,19 @@ static const yk_task *const tasks[] = {[CLM] = &yk_clm,
                                        [ROWS] = &yk_classification,
                                        [WORDS] = &yk_token_classification};
 
+/* Words beside a whole text are only a help, unless they have labels. */
 static bool holds_words(const yk_reading *reading)
 {
-    const char *key = reading->options->text_column;
-    const json_t *value = yk_record_field(
-        reading->first, key ? key : yk_record_key_among(reading->first, "tokens|words|text"));
-    return json_is_string(json_array_get(value, 0));
+    json_t *first = reading->first;
+    const char *key = reading->options->text_column, *label = reading->options->label_column;
+    const json_t *words =
+        yk_record_field(first, key ? key : yk_record_key_among(first, "tokens|words|text"));
+    const json_t *labels =
+        yk_record_field(first, label ? label : yk_record_key_among(first, "labels|ner_tags|tags"));
+    bool prefers_text = !key && json_is_string(json_object_get(first, "text")) &&
+                        (!json_is_array(labels) ||
+                         (!label && (!reading->config || reading->config->family == &yk_gpt2)));
+    return json_is_string(json_array_get(words, 0)) && !prefers_text;
 }
 
 static bool holds_chat(const yk_reading *reading)

@@ -62,14 +62,18 @@ static json_t *mapped(jinja_run *r, json_t *subject, json_t *attribute, json_t *
     return results;
 }
 
+static json_t *sort_key(jinja_run *r, json_t *item, json_t *attribute, bool exact)
+{
+    json_t *key = attribute_of(r, item, attribute);
+    return json_is_string(key) && !exact ? call(r, "lower", key, NULL) : key;
+}
+
 /* By insertion, which is stable, and quick enough for the lists of a template. */
 static json_t *sorted(jinja_run *r, json_t *items, json_t *attribute, bool exact, bool reverse)
 {
     json_t *results = yk_jinja_keep(r, json_array()), *keys = yk_jinja_keep(r, json_array());
     for (size_t i = 0; i < json_array_size(items) && !r->status; i++) {
-        json_t *key = attribute_of(r, json_array_get(items, i), attribute);
-        if (json_is_string(key) && !exact)
-            key = call(r, "lower", key, NULL);
+        json_t *key = sort_key(r, json_array_get(items, i), attribute, exact);
         size_t at = i;
         while (at > 0 && yk_jinja_spend(r, 16) &&
                json_is_true(
@@ -82,12 +86,12 @@ static json_t *sorted(jinja_run *r, json_t *items, json_t *attribute, bool exact
     return results;
 }
 
-static json_t *unique(jinja_run *r, json_t *items)
+static json_t *unique(jinja_run *r, json_t *items, json_t *attribute, bool exact)
 {
     json_t *kept = yk_jinja_keep(r, json_array()), *seen = yk_jinja_keep(r, json_array());
     for (size_t i = 0; i < json_array_size(items); i++) {
         json_t *item = json_array_get(items, i);
-        json_t *key = json_is_string(item) ? call(r, "lower", item, NULL) : item;
+        json_t *key = sort_key(r, item, attribute, exact);
         if (json_is_true(yk_jinja_operate(r, "in", key, seen)))
             continue;
         yk_jinja_push(r, seen, key);
@@ -153,8 +157,9 @@ static json_t *list_filter(jinja_run *r, const char *name, const jinja_arguments
     if (IS("sort"))
         return sorted(r, yk_jinja_items(r, subject), yk_jinja_argument(given, 3, "attribute"),
                       flag(given, 2, "case_sensitive"), flag(given, 1, "reverse"));
-    if (given->count == 1 && IS("unique"))
-        return unique(r, yk_jinja_items(r, subject));
+    if (IS("unique"))
+        return unique(r, yk_jinja_items(r, subject), yk_jinja_argument(given, 2, "attribute"),
+                      flag(given, 1, "case_sensitive"));
     if (given->count == 1 && (IS("min") || IS("max")))
         return json_array_get(sorted(r, yk_jinja_items(r, subject), NULL, false, IS("max")), 0);
     if (IS("reverse"))
@@ -179,8 +184,13 @@ json_t *yk_jinja_apply_filter(jinja_run *r, const char *name, const jinja_argume
         jinja_arguments rest = passed_on(given, 1, yk_jinja_as_string(r, subject));
         return yk_jinja_call_method(r, IS("trim") ? "strip" : name, &rest);
     }
-    if (IS("string") || IS("safe"))
+    if (IS("string"))
         return yk_jinja_as_string(r, subject);
+    if (IS("safe")) {
+        json_t *copy = yk_jinja_operate(r, "~", subject, NULL);
+        yk_jinja_push(r, r->safe, copy);
+        return copy;
+    }
     if (IS("default") || IS("d")) {
         json_t *fallback = yk_jinja_argument(given, 1, "default_value");
         bool keeps = flag(given, 2, "boolean") ? yk_jinja_is_true(subject) : subject != NULL;

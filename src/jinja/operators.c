@@ -99,6 +99,27 @@ static json_t *chain(jinja_run *r, json_t *a, json_int_t times, json_t *b, bool 
     return as_list ? list : yk_jinja_finish_string(r, &text);
 }
 
+/* What is added to a string that is marked safe gets escaped for HTML, even in a chat template. */
+static json_t *add_markup(jinja_run *r, json_t *a, json_t *b)
+{
+    static const char special[] = "&<>'\"", *const entities[] = {"&amp;", "&lt;", "&gt;", "&#39;",
+                                                                 "&#34;"};
+    yk_bytes text = {0};
+    for (int side = 0; side < 2; side++) {
+        const json_t *part = side ? b : a;
+        bool is_safe = yk_jinja_holds(r, r->safe, part);
+        for (size_t i = 0; i < json_string_length(part); i++) {
+            const char *at = json_string_value(part) + i,
+                       *found = is_safe || !*at ? NULL : strchr(special, *at);
+            yk_jinja_write(r, &text, found ? entities[found - special] : at,
+                           found ? strlen(entities[found - special]) : 1);
+        }
+    }
+    json_t *sum = yk_jinja_finish_string(r, &text);
+    yk_jinja_push(r, r->safe, sum);
+    return sum;
+}
+
 json_t *yk_jinja_operate(jinja_run *r, const char *operator_name, json_t *a, json_t *b)
 {
     const char *name = operator_name;
@@ -116,6 +137,9 @@ json_t *yk_jinja_operate(jinja_run *r, const char *operator_name, json_t *a, jso
         return yk_jinja_fail(r, YOKE_EUNSUPPORTED, "formatting with %% is not supported");
     if (!strcmp(name, "*") && json_is_integer(a) && !is_numeric(b))
         return yk_jinja_operate(r, name, b, a);
+    if (*name == '+' && json_is_string(a) && json_is_string(b) &&
+        (yk_jinja_holds(r, r->safe, a) || yk_jinja_holds(r, r->safe, b)))
+        return add_markup(r, a, b);
     bool is_sequence = json_is_string(a) || json_is_array(a);
     if (is_sequence && !strcmp(name, "*") && json_is_integer(b))
         return chain(r, a, json_integer_value(b), NULL, json_is_array(a));

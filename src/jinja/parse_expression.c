@@ -118,7 +118,7 @@ static jinja_node *member(jinja_parser *p, jinja_node *subject)
         if (yk_jinja_accept(p, "("))
             return with_arguments(p, yk_jinja_node(p, N_METHOD, name, subject, NULL));
     }
-    return yk_jinja_node(p, N_ITEM, NULL, subject, yk_jinja_literal(p, key));
+    return yk_jinja_node(p, N_ITEM, json_string_value(key), subject, yk_jinja_literal(p, key));
 }
 
 static jinja_node *postfix(jinja_parser *p)

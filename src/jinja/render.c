@@ -61,11 +61,7 @@ static void assign(renderer *r, const scope *s, const jinja_node *target, json_t
             bind(r, s, target->children.items[i]->name, json_array_get(items, i));
     } else {
         json_t *namespace = child(r, s, target, 0);
-        size_t at = json_array_size(r->namespaces);
-        while (at > 0 && json_array_get(r->namespaces, at - 1) != namespace &&
-               yk_jinja_spend(&r->run, 1))
-            at--;
-        if (at == 0 || namespace == value)
+        if (!yk_jinja_holds(&r->run, r->namespaces, namespace) || namespace == value)
             yk_jinja_fail(&r->run, YOKE_EINVALID, "only a namespace's members can be set");
         yk_jinja_put(&r->run, namespace, target->name, value);
     }
@@ -182,6 +178,11 @@ static json_t *operate(renderer *r, const scope *s, const jinja_node *node)
     json_t *first = child(r, s, node, 0);
     if (node->kind == N_CHOICE)
         return child(r, s, node, yk_jinja_is_true(first) ? 1 : 2);
+    /* After a dot, a dict's method hides a key of its name. It is true, and has no members. */
+    if (node->kind == N_ITEM && node->name && json_is_object(first) &&
+        (!strcmp(node->name, "items") || !strcmp(node->name, "keys") ||
+         !strcmp(node->name, "values")))
+        return json_true();
     if (node->kind == N_ITEM)
         return yk_jinja_item(&r->run, first, child(r, s, node, 1));
     if (node->kind == N_SLICE)
@@ -309,6 +310,7 @@ int yk_jinja_render(const yk_jinja *template, json_t *variables, yk_bytes *out)
 {
     renderer r = {.run.made = json_array()};
     r.namespaces = yk_jinja_keep(&r.run, json_array());
+    r.run.safe = yk_jinja_keep(&r.run, json_array());
     r.undefined = yk_jinja_keep(&r.run, json_object());
     const scope given = {variables, NULL}, globals = inner_scope(&r, &given);
     r.globals = &globals;

@@ -32,7 +32,7 @@ typedef enum {
     N_VARIABLE,  /* name */
     N_LIST,      /* items */
     N_DICT,      /* key, value, ... */
-    N_ITEM,      /* container, key */
+    N_ITEM,      /* the name after a dot, if any: container, key */
     N_SLICE,     /* container, start, stop, step; absent ones are none */
     N_UNARY,     /* operator: operand */
     N_BINARY,    /* operator: left, right */

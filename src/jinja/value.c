@@ -61,6 +61,14 @@ void yk_jinja_push(jinja_run *r, json_t *list, json_t *item)
         check_memory(r, json_array_append(list, item ? item : json_null()));
 }
 
+bool yk_jinja_holds(jinja_run *r, const json_t *list, const json_t *value)
+{
+    for (size_t at = json_array_size(list); at > 0 && yk_jinja_spend(r, 1); at--)
+        if (json_array_get(list, at - 1) == value)
+            return true;
+    return false;
+}
+
 /* A value that this replaces may still be in use, so it is kept too. */
 void yk_jinja_put(jinja_run *r, json_t *object, const char *key, json_t *value)
 {

@@ -8,6 +8,7 @@
 
 typedef struct {
     json_t *made;  /* an array of every new value */
+    json_t *safe;  /* an array of the strings that Jinja would hold as markup */
     size_t effort; /* steps taken and bytes made so far */
     int status, line;
 } jinja_run;
@@ -23,6 +24,9 @@ json_t *yk_jinja_keep(jinja_run *r, json_t *value);
 json_t *yk_jinja_integer(jinja_run *r, json_int_t value);
 json_t *yk_jinja_string(jinja_run *r, const char *text, size_t size);
 json_t *yk_jinja_finish_string(jinja_run *r, yk_bytes *text); /* frees `text` */
+
+/* Whether `list` has that very value, and not just an equal one. */
+bool yk_jinja_holds(jinja_run *r, const json_t *list, const json_t *value);
 
 /* Undefined is stored as none. */
 void yk_jinja_push(jinja_run *r, json_t *list, json_t *item);

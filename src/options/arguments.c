@@ -80,13 +80,15 @@ static int set_list(yoke_options *options, const char *name, const char *const *
     return text ? yoke_options_set(options, name, text) : YOKE_ENOMEM;
 }
 
-/* Another command's flag is let through only where it asks for nothing. */
+/* Scripts pass these to every command, at the values that ask for nothing. */
 static bool asks_for_nothing(yk_option_name meaning, const char *value)
 {
     const char *usual = meaning.option->info.default_value;
-    if (!usual && meaning.option->kind == YK_BOOL)
-        usual = "false";
-    return value && usual && yk_value_is_among(value, usual) != meaning.negated;
+    return value &&
+           yk_value_is_among(meaning.option->info.name,
+                             "label_smoothing_factor|num_beams|do_predict|predict_with_generate|"
+                             "use_peft|save_safetensors") &&
+           yk_value_is_among(value, usual ? usual : "false") != meaning.negated;
 }
 
 /* `rest` are the `left` arguments after the flag. Sets `*taken` to how many were its values. */

@@ -21,7 +21,8 @@
     X(base_model_name_or_path, TEXT, NULL, LOADERS, "Model", \
       "The model under a LoRA adapter, if not the one that the adapter names.") \
     X(task, CHOICE("auto|clm|mlm|seq2seq|sft|classification|token-classification"), "auto", \
-      DATA_USERS, "Model", "What the model learns. auto goes by the config and the data's keys.") \
+      DATA_USERS | GENERATE, "Model", \
+      "What the model learns. auto goes by the config and the data's keys.") \
     X(add_tokens, LIST, NULL, TRAIN | TOKENIZE, "Model", \
       "Words to add to the tokenizer. The embedding grows to hold them.") \
     X(add_special_tokens, LIST, NULL, TRAIN | TOKENIZE, "Model", \

@@ -49,6 +49,8 @@ SNIPPETS = """
 {% set a, b = 1, 2 %}{% set c | upper %}x{{ a }}{% endset %}{{ b }}{{ c }}{% set n = missing %}{{ n }}
 {% macro m(a, b=2) %}{{ a }}{{ b }}{% if a %}{{ m(a - 1, b=n) }}{% endif %}{% endmacro %}{{ m(2) }}
 {% filter upper %}a{% endfilter %}{% generation %}b{% endgeneration %}{# c #}{{ dict(a=1) }}
+{{ '<' + s | safe + s }}{{ '<' ~ s | safe }}{{ {'items': {'a': 1}}.items.a }}{{ {'items': 1}['items'] }}
+{{ rows | unique(attribute='k', case_sensitive=true) | list }}
 {{ strftime_now is defined }}{{ strftime_now('%Y') }}{{ eos_token }}{{ pad_token }}{{ tools }}
 """.strip().split("\n")
 

@@ -44,9 +44,9 @@ static int encode_completion(const yk_reading *reading, yk_worker *worker, json_
     YK_TRY(encode_unlabelled(reading, worker, true, example));
     size_t closing = yk_tokenizer_closing_count(reading->tokenizer),
            count = example->ids.count -= closing;
-    if (!(example->has_labels = is_labelled))
+    example->labels.count = YK_MIN(example->labels.count, count);
+    if (!is_labelled)
         return YOKE_OK;
-    example->labels.count = count;
     for (size_t i = 0; i < count; i++)
         if (worker->tokens.items[i].end > prompt.size)
             example->labels.items[i] = example->ids.items[i];
