@@ -29,8 +29,9 @@ as_t4() {
   YOKE_CUDA_FORCE_T4=1 "$@"
 }
 
-# The losses of a few steps on random rows, with dropout on, one to a line.
+# The losses of a few steps of $family on random rows, with dropout on, one to a line.
 losses() {
+  echo "{\"model_type\": \"$family\", \"vocab_size\": 1001, ${configs[$family]}}" > "$work/config.json"
   "${wrapper[@]}" "$bin/yoke" train --config_name "$work/config.json" --logging_steps 1 \
     --train_file "$work/rows.jsonl" --output_dir "$work/out" --overwrite_output_dir \
     --learning_rate 1e-3 --num_train_epochs 1 "$@" >/dev/null || return
@@ -58,26 +59,34 @@ run_sanitizer() {
     local wrapper=(compute-sanitizer --tool "$tool" --error-exitcode 1 --report-api-errors no)
     check "$tool" quietly "${wrapper[@]}" "$bin/conformance" cuda
     check "$tool as a T4" quietly as_t4 "${wrapper[@]}" "$bin/conformance" cuda
-    [[ $tool != memcheck ]] || check "$tool of a training step" losses --max_steps 1
+    [[ $tool != memcheck ]] || for family in "${!configs[@]}"; do
+      check "$tool of a $family step" losses --max_steps 1
+    done
   done
 }
 
 run_training() {
-  losses --use_cpu > "$work/cpu"
-  check "training in fp32" follows_the_cpu 1e-5 --fp32
-  check "training in the default precision" follows_the_cpu 2e-3
-  check "training in fp16" follows_the_cpu 3e-4 --fp16
-  check "training as a T4" as_t4 follows_the_cpu 3e-4
+  for family in "${!configs[@]}"; do
+    losses --use_cpu > "$work/cpu"
+    check "$family in fp32" follows_the_cpu 1e-5 --fp32
+    check "$family in the default precision" follows_the_cpu 2e-3
+    check "$family in fp16" follows_the_cpu 3e-4 --fp16
+    check "$family as a T4" as_t4 follows_the_cpu 3e-4
+  done
 }
 
 run_parity() {
   needs "parity: $python lacks pytest or transformers" "$python" -c 'import pytest, transformers' ||
     return
-  local offline=()
+  local offline=() tests=(tests/python/test_{parity,invariance,generate,families,sft}.py)
+  needs "parity of LoRA: $python lacks peft" "$python" -c 'import peft' &&
+    tests+=(tests/python/test_lora.py)
+  needs "parity of the tasks: $python lacks a library of metrics" \
+    "$python" -c 'import rouge_score, seqeval, sklearn' && tests+=(tests/python/test_tasks.py)
   "$bin/yoke" tokenize --model_name_or_path openai-community/gpt2 --train_file README.md \
-    &>/dev/null || offline=(-k 'not real')
+    &>/dev/null && tests+=(tests/python/test_real_models.py) || offline=(-k 'not real')
   YOKE_BUILD=$bin check "parity ${offline[*]}" "$python" -m pytest --quiet "${offline[@]}" \
-    tests/python/test_{parity,invariance,generate}.py
+    "${tests[@]}"
 }
 
 run_bench() {
@@ -88,12 +97,17 @@ run_bench() {
 "$bin/yoke" env | tee "$work/env"
 grep -q '^cuda:0,' "$work/env" || { echo "error: there is no usable GPU to check" >&2 && exit 1; }
 wrapper=()
-echo '{"model_type": "gpt2", "vocab_size": 1001, "n_embd": 128, "n_head": 2, "n_layer": 2}' \
-  > "$work/config.json"
+sizes='"hidden_size": 128, "num_attention_heads": 2, "num_hidden_layers": 2, "intermediate_size": 256'
+declare -A configs=(
+  [gpt2]='"n_embd": 128, "n_head": 2, "n_layer": 2'
+  [bert]=$sizes
+  [mistral]=$sizes', "num_key_value_heads": 1, "sliding_window": 100'
+  [t5]='"d_model": 128, "num_heads": 2, "num_layers": 2, "d_ff": 256, "decoder_start_token_id": 0'
+)
 awk 'BEGIN { for (row = 0; row < 40; row++) {
-  printf "{\"input_ids\": [1"
-  for (n = 300 * rand() ^ 2; n > 0; n--) printf ", %d", 1001 * rand() ^ 3
-  print "]}" } }' > "$work/rows.jsonl"
+  ids = "[1"
+  for (n = 300 * rand() ^ 2; n > 0; n--) ids = ids ", " int(1001 * rand() ^ 3)
+  print "{\"input_ids\": " ids "], \"labels\": " ids "]}" } }' > "$work/rows.jsonl"
 
 (($#)) || set -- conformance training parity bench sanitizer
 for part in "$@"; do "run_$part"; done

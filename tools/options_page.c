@@ -7,7 +7,8 @@
 static const char introduction[] =
     "# Options\n\n"
     "<!-- Made by `make docs` from src/options. -->\n\n"
-    "Options have the names, defaults and meanings of `TrainingArguments` and `run_clm.py`. Write\n"
+    "Options have the names, defaults and meanings of `TrainingArguments` and the example scripts. "
+    "Write\n"
     "`--a_b value`, `--a-b value` or `--a_b=value`. A bool takes an optional `true` or `false`, "
     "and\n"
     "`--no_NAME` turns it off. An argument that ends in `.json` is a file with an object of "
@@ -25,14 +26,13 @@ static void print_alternatives(const char *text)
 
 static void print_option(const yk_option *option)
 {
-    static const char *const commands[] = {"train", "eval", "generate", "tokenize"};
     const yoke_option_info *info = &option->info;
     printf("| `--%s` | ", info->name);
     print_alternatives(info->type);
     printf(" | %s |", info->default_value ? info->default_value : "");
-    for (size_t i = 0; i < YK_COUNT(commands); i++)
-        if (yk_command_takes(commands[i], option))
-            printf(" %s", commands[i]);
+    for (const char *const *command = yk_commands; *command; command++)
+        if (yk_command_takes(*command, option))
+            printf(" %s", *command);
     printf(" | %s |\n", info->help);
 }
 

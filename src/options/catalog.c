@@ -52,12 +52,13 @@ static const struct {
     {"max_length", "max_seq_length"},
 };
 
+const char *const yk_commands[] = {"train",   "eval",  "generate", "tokenize",
+                                   "predict", "merge", NULL};
+
 bool yk_command_takes(const char *command, const yk_option *option)
 {
-    static const char *const in_bit_order[] = {"train",    "eval",    "generate",
-                                               "tokenize", "predict", "merge"};
-    for (size_t i = 0; command && i < YK_COUNT(in_bit_order); i++)
-        if (!strcmp(command, in_bit_order[i]))
+    for (size_t i = 0; command && yk_commands[i]; i++)
+        if (!strcmp(command, yk_commands[i]))
             return option->commands >> i & 1;
     return !command;
 }

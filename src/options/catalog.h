@@ -41,6 +41,9 @@ typedef struct {
 /* Fails on an unknown name, suggesting the nearest. */
 int yk_option_look_up(const char *typed, yk_option_name *out);
 
+/* In the order of their bits in an option's `commands`; NULL last. */
+extern const char *const yk_commands[];
+
 /* `command` NULL takes every option. */
 bool yk_command_takes(const char *command, const yk_option *option);
 

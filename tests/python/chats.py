@@ -56,6 +56,16 @@ TEMPLATES = {
 {%- endfor %}
 {%- if add_generation_prompt %}ASSISTANT:{% endif %}
 """,
+    "calls take no turn": """\
+{%- for m in messages | rejectattr('tool_calls') | rejectattr('role', 'eq', 'tool') -%}
+  {%- if (m.role == 'user') != loop.index is odd %}{{ raise_exception('out of turn') }}{% endif -%}
+{%- endfor -%}
+{%- for m in messages -%}
+  {%- if m.role != 'assistant' %}({{ m.content }})
+  {%- else %}{{ m.tool_calls[0].function.name if m.tool_calls else m.content }}{{ eos_token }}
+  {%- endif -%}
+{%- endfor -%}
+""",
     "plain endings": """\
 {% for m in messages %}{{ eos_token }}{{ m.role }}={{ m.content }};;{% endfor %}
 {% if add_generation_prompt %}{{ eos_token }}assistant={% endif %}

@@ -79,6 +79,7 @@ WITH_CALL = [
             WITH_CALL,
             'USER:Hi$ASSISTANT:«{"name": "weather", "arguments": {"city": "Köln"}}$»TOOL:9$ASSISTANT:«Cold$»',
         ),
+        ("calls take no turn", WITH_CALL, "(Hi)«weather$»(9)«Cold$»"),
         ("plain endings", CHATS[0] * 2, "$user=Hi;;$assistant=«Hi;;»$user=Hi;;$assistant=«Hi;;»"),
     ],
 )

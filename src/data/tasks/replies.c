@@ -66,14 +66,37 @@ static int start_after_prompt(const yk_conversation *c, size_t index, yk_reply *
     return YOKE_OK;
 }
 
+/* For a template that accepts a turn only with its tool calls: the turn is what it adds to the
+ * messages before it. Its last byte stands for the token that ends it. */
+static int find_by_growth(const yk_conversation *c, size_t index, yk_reply *reply)
+{
+    size_t sizes[2];
+    for (size_t i = 0; i < 2; i++) {
+        YK_TRY(render(c, index + i, SIZE_MAX, NULL, i == 0));
+        sizes[i] = c->scratch->count;
+        if (shared_start(c->whole.data, c->whole.size, c->scratch->items, sizes[i]) < sizes[i])
+            return yk_fail(YOKE_EUNSUPPORTED,
+                           "the chat template rewrites the text around message %zu, a tool call, "
+                           "as more follow; give it as a \"completion\" after its \"prompt\"",
+                           index + 1);
+    }
+    if (sizes[1] > sizes[0])
+        *reply = (yk_reply){sizes[0], sizes[1] - 1, sizes[1]};
+    return YOKE_OK;
+}
+
 int yk_find_reply(const yk_conversation *conversation, size_t index, yk_reply *reply)
 {
     const yk_conversation *c = conversation;
     const yk_text whole = c->whole;
     size_t count = json_array_size(c->messages);
-    json_auto_t *other = stand_in_for(json_array_get(c->messages, index));
+    json_t *message = json_array_get(c->messages, index);
+    json_auto_t *other = stand_in_for(message);
     *reply = (yk_reply){0};
-    YK_TRY(render(c, count, index, other, false));
+    int status = render(c, count, index, other, false);
+    if (status == YOKE_EINVALID && yk_json_field(message, "tool_calls"))
+        return find_by_growth(c, index, reply);
+    YK_TRY(status);
     yk_text rest = after_marker(c->scratch);
     if (!rest.data)
         return YOKE_OK;

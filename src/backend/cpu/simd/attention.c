@@ -323,6 +323,6 @@ void SIMD(attention_backward)(yk_device *device, const yk_attention_backward_arg
     run_tasks(device, forward, args, sums);
     if (sums)
         SIMD(column_sum)
-        (device,
-         &(yk_column_sum_args){args->bias_grad, {sums, YK_F32, size}, forward->row_count, size});
+    (device,
+     &(yk_column_sum_args){args->bias_grad, {sums, YK_F32, size}, forward->row_count, size});
 }
