@@ -321,8 +321,8 @@ void SIMD(attention_backward)(yk_device *device, const yk_attention_backward_arg
     if (sums)
         memset(sums, 0, sizeof *sums * size * forward->row_count);
     run_tasks(device, forward, args, sums);
+    const yk_column_sum_args total = {
+        args->bias_grad, {sums, YK_F32, size}, forward->row_count, size};
     if (sums)
-        SIMD(column_sum)
-    (device,
-     &(yk_column_sum_args){args->bias_grad, {sums, YK_F32, size}, forward->row_count, size});
+        device->backend->column_sum(device, &total);
 }
