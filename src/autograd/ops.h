@@ -23,8 +23,8 @@ yk_tensor *yk_embedding(yk_tape *t, const yk_lookup lookups[YK_MAX_LOOKUPS]);
 /* Some of x's rows. */
 yk_tensor *yk_select(yk_tape *t, yk_tensor *x, const yk_index *rows);
 
-yk_tensor *yk_layernorm(yk_tape *t, yk_tensor *x, yk_affine norm, float eps);
-yk_tensor *yk_layernorm_wide(yk_tape *t, yk_tensor *x, yk_affine norm, float eps);
+yk_tensor *yk_layernorm(yk_tape *t, yk_tensor *x, yk_affine weights, float eps);
+yk_tensor *yk_layernorm_wide(yk_tape *t, yk_tensor *x, yk_affine weights, float eps);
 yk_tensor *yk_rmsnorm(yk_tape *t, yk_tensor *x, const yk_param *gain, float eps);
 
 yk_tensor *yk_linear(yk_tape *t, yk_tensor *x, yk_affine layer);

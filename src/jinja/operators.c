@@ -61,7 +61,7 @@ static json_t *order(jinja_run *r, const char *name, const json_t *a, const json
     bool are_strings = json_is_string(a) && json_is_string(b);
     if (!are_strings && !(is_numeric(a) && is_numeric(b)))
         return mismatch(r, name, a, b);
-    double gap = are_strings ? strcmp(json_string_value(a), json_string_value(b))
+    double gap = are_strings ? (double)strcmp(json_string_value(a), json_string_value(b))
                              : number_of(a) - number_of(b);
     return json_boolean(gap == 0 ? name[1] == '=' : (gap < 0) == (name[0] == '<'));
 }

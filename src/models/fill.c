@@ -60,9 +60,10 @@ static int fill_tensor(yoke_model *model, const yk_hub_tensor *tensor, uint64_t 
     growth g = {.width = count / tensor->info.shape[0]};
     g.stored_count =
         tensor->files ? yk_tensor_info_count(yk_weights_at(tensor->files, tensor->stored)) : count;
-    YK_AUTO_FREE double *sums = NULL;
-    if (g.stored_count < count && !(g.sums = sums = yk_alloc(g.width, sizeof *sums)))
+    YK_AUTO_FREE double *sums = g.stored_count < count ? yk_alloc(g.width, sizeof *sums) : NULL;
+    if (g.stored_count < count && !sums)
         return YOKE_ENOMEM;
+    g.sums = sums;
     for (int64_t first = 0; first < count; first += PIECE) {
         int64_t length = YK_MIN(PIECE, count - first),
                 stored = YK_MIN(length, g.stored_count - first);

@@ -49,7 +49,9 @@ TEMPLATES = {
 {%- endfor %}
 {%- for m in messages %}
     {%- set text = m.content or '' %}
-    {%- if loop.index0 < state.last_question %}{% set text = text.split('</think>')[-1] %}{% endif %}
+    {%- if loop.index0 < state.last_question %}
+        {%- set text = text.split('</think>')[-1] %}
+    {%- endif %}
     {{- m.role | upper ~ ':' ~ text }}
     {%- for call in m.tool_calls | default([]) %}{{ call.function | tojson }}{% endfor %}
     {{- eos_token }}

@@ -21,7 +21,8 @@ SNIPPETS = """
 {{ 1 < n <= 7 }} {{ n > 8 or 'x' }} {{ n and 0 }} {{ not n == 7 }} {{ 'a' < 'b' }} {{ 1 == true }}
 {{ s ~ n ~ none ~ missing }}{{ 'ab' * 2 }}{{ [1] + [2] * 2 }}{{ 'a' 'b' "\\n\\u00e9\\x41" }}
 {{ 'ü' in s }} {{ 'b' not in d }} {{ 1 in d.b }} {{ 1 in missing }} {{ [1, 2] == [1, 2.0] }}
-{{ s[1] }}{{ s[-3:] }}{{ s[::-1] }}{{ d.b[1:] }}{{ d['b'][-1] }}{{ d.b.0 }}{{ d.b[9] }}{{ s[5:1:-2] }}
+{{ s[1] }}{{ s[-3:] }}{{ s[::-1] }}{{ d.b[1:] }}{{ d['b'][-1] }}{{ d.b.0 }}{{ d.b[9] }}\
+{{ s[5:1:-2] }}
 {{ 'y' if n > 9 }}|{{ 'y' if n > 9 else 'z' if n else 'w' }}{{ (1, 2)[1] }}{{ {'a': {'b': 1}}.a }}
 {{ d }} {{ reals }} {{ [s] }} {{ none }} {{ true }} {{ ["it's"] }}
 {{ d | tojson }} {{ d | tojson(indent=2) }} {{ reals | tojson }} {{ s | tojson }}
@@ -29,27 +30,37 @@ SNIPPETS = """
 {{ s | trim | upper }}{{ s | lower }}{{ 'aB c' | capitalize }}{{ 'aB c' | title }}{{ s | length }}
 {{ s.strip() }}|{{ s.lstrip(' G') }}|{{ s.rstrip('\\n"') }}|{{ s.split() }}{{ s.split(' ', 2) }}
 {{ s.startswith(' G') }}{{ s.endswith(('a', '\\n')) }}{{ s.find('e') }}{{ s.count('"') }}
-{{ s.replace('"', "'", 1) }}{{ s | replace(' ', '') }}{{ '-'.join(['a', 'b']) }}{{ s.split(None, 1) }}
+{{ s.replace('"', "'", 1) }}{{ s | replace(' ', '') }}{{ '-'.join(['a', 'b']) }}\
+{{ s.split(None, 1) }}
 {{ d.get('z') }}{{ d.get('z', 1) }}{{ d.keys() | list }}{{ d.values() | first }}{{ d | last }}
-{% for k, v in d.items() %}{{ k }}={{ v }}{% endfor %}{% for k, v in d | dictsort %}{{ k }}{% endfor %}
+{% for k, v in d.items() %}{{ k }}={{ v }}{% endfor %}{% for k, v in d | dictsort %}{{ k }}\
+{% endfor %}
 {{ rows | selectattr('v', 'defined') | map(attribute='k') | join(', ') }}
 {{ rows | rejectattr('k', 'equalto', 'b') | list | length }}{{ rows | selectattr('v') | list }}
 {{ d.b | select | list }}{{ d.b | reject('none') | map('string') | list }}{{ rows | join('', 'k') }}
-{{ rows | sort(attribute='k', reverse=true) }}{{ ['a', 'A', 'b'] | unique | list }}{{ [2, 5] | max }}
-{{ missing | default('x') }}{{ '' | d('y', true) }}{{ '12' | int + 1 }}{{ 'x' | int }}{{ n | float }}
-{{ 'a\\n\\nb' | indent(2) }}{{ 'a\\nb' | indent(first=true) }}{{ -n | abs }}{{ d.b | reverse | list }}
+{{ rows | sort(attribute='k', reverse=true) }}{{ ['a', 'A', 'b'] | unique | list }}\
+{{ [2, 5] | max }}
+{{ missing | default('x') }}{{ '' | d('y', true) }}{{ '12' | int + 1 }}{{ 'x' | int }}\
+{{ n | float }}
+{{ 'a\\n\\nb' | indent(2) }}{{ 'a\\nb' | indent(first=true) }}{{ -n | abs }}\
+{{ d.b | reverse | list }}
 {{ s is string }}{{ d is mapping }}{{ n is not iterable }}{{ missing is undefined }}{{ n is odd }}
 {{ n is divisibleby 7 }}{{ n is in [7] }}{{ false is false and none is none }}{{ d.z is defined }}
-{% for x in range(2, 9, 2) if x != 4 %}{{ loop.index }}{{ loop.revindex0 }}{{ loop.last }}{% endfor %}
-{% for x in 'abc' %}{{ loop.previtem }}{{ loop.nextitem }}{{ loop.first }}{{ loop.length }}{% endfor %}
+{% for x in range(2, 9, 2) if x != 4 %}{{ loop.index }}{{ loop.revindex0 }}{{ loop.last }}\
+{% endfor %}
+{% for x in 'abc' %}{{ loop.previtem }}{{ loop.nextitem }}{{ loop.first }}{{ loop.length }}\
+{% endfor %}
 {% for x in missing %}a{% else %}b{% endfor %}{% for x in range(3, -1, -1) %}{{ x }}{% endfor %}
-{% for x in range(9) %}{% if x == 1 %}{% continue %}{% elif x > 3 %}{% break %}{% endif %}{{ x }}{% endfor %}
+{% for x in range(9) %}{% if x == 1 %}{% continue %}{% elif x > 3 %}{% break %}{% endif %}\
+{{ x }}{% endfor %}
 {% set a = 1 %}{% for x in [1, 2] %}{{ a }}{% set a = 5 %}{{ a }}{% endfor %}{{ a }}
 {% set ns = namespace(t=0) %}{% for r in rows %}{% set ns.t = ns.t + 1 %}{% endfor %}{{ ns.t }}
-{% set a, b = 1, 2 %}{% set c | upper %}x{{ a }}{% endset %}{{ b }}{{ c }}{% set n = missing %}{{ n }}
+{% set a, b = 1, 2 %}{% set c | upper %}x{{ a }}{% endset %}{{ b }}{{ c }}{% set n = missing %}\
+{{ n }}
 {% macro m(a, b=2) %}{{ a }}{{ b }}{% if a %}{{ m(a - 1, b=n) }}{% endif %}{% endmacro %}{{ m(2) }}
 {% filter upper %}a{% endfilter %}{% generation %}b{% endgeneration %}{# c #}{{ dict(a=1) }}
-{{ '<' + s | safe + s }}{{ '<' ~ s | safe }}{{ {'items': {'a': 1}}.items.a }}{{ {'items': 1}['items'] }}
+{{ '<' + s | safe + s }}{{ '<' ~ s | safe }}{{ {'items': {'a': 1}}.items.a }}\
+{{ {'items': 1}['items'] }}
 {{ rows | unique(attribute='k', case_sensitive=true) | list }}
 {{ strftime_now is defined }}{{ strftime_now('%Y') }}{{ eos_token }}{{ pad_token }}{{ tools }}
 """.strip().split("\n")

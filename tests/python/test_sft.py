@@ -1,4 +1,4 @@
-"""Which tokens of a conversation have a loss. With a token for each byte, they can be spelled out."""
+"""Which tokens of a conversation have a loss. A token for each byte lets us spell them out."""
 
 import pytest
 import torch
@@ -57,7 +57,8 @@ WITH_CALL = [
         (
             "marked turns",
             CHATS[1],
-            "[system]\nBe brief.$\n[user]\n2+2?$\n[assistant]\n«4$»\n[user]\n{{ 7 * 7 }} é$\n[assistant]\n«assistant: 4$»\n",
+            "[system]\nBe brief.$\n[user]\n2+2?$\n[assistant]\n«4$»\n"
+            "[user]\n{{ 7 * 7 }} é$\n[assistant]\n«assistant: 4$»\n",
         ),
         (
             "marked turns",
@@ -77,7 +78,8 @@ WITH_CALL = [
         (
             "forgets old thoughts",
             WITH_CALL,
-            'USER:Hi$ASSISTANT:«{"name": "weather", "arguments": {"city": "Köln"}}$»TOOL:9$ASSISTANT:«Cold$»',
+            'USER:Hi$ASSISTANT:«{"name": "weather", "arguments": {"city": "Köln"}}$»'
+            "TOOL:9$ASSISTANT:«Cold$»",
         ),
         ("calls take no turn", WITH_CALL, "(Hi)«weather$»(9)«Cold$»"),
         ("plain endings", CHATS[0] * 2, "$user=Hi;;$assistant=«Hi;;»$user=Hi;;$assistant=«Hi;;»"),
@@ -89,7 +91,8 @@ def test_replies(yoke, llama, template, style, messages, marked):
 
 def test_what_follows_the_generation_prompt_is_learned(yoke, llama, tmp_path):
     (tmp_path / "chat.jinja").write_text(
-        "{{ tools | length }}{{ mood }}{% for m in messages %}{{ m.role[0] }}:{{ '()' if m.role == 'assistant' }}"
+        "{{ tools | length }}{{ mood }}{% for m in messages %}{{ m.role[0] }}:"
+        "{{ '()' if m.role == 'assistant' }}"
         "{{ m.content + eos_token }}{% endfor %}{{ 'a:' if add_generation_prompt }}"
     )
     record = {"messages": CHATS[0], "tools": TOOLS, "chat_template_kwargs": {"mood": "!"}}

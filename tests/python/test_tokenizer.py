@@ -1,12 +1,9 @@
 """yoke's tokenizer, through the public C API, against AutoTokenizer."""
 
-import ctypes
-import itertools
 import json
 import random
 import shutil
 import unicodedata
-import weakref
 from pathlib import Path
 
 import pytest

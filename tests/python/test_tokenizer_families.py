@@ -14,9 +14,11 @@ from tokenizers import Regex, Tokenizer, decoders, models, normalizers, pre_toke
 from tokenizing import CODE_POINTS, SPACES, assert_same, assert_same_ids, mixtures
 from transformers import AutoTokenizer
 
+PROSE = "The quick unaffable Straße İstanbul naïve café e\u0301 ΟΔΟΣ привет 日本語 한국어 مرحبا"
+ODDITIES = "हिन्दी ไทย ｆｕｌｌ ﬁne ½ 2024 3.14 don't I'M x_1 f(x)={a:[1]}; // ## ##ing ▁ 𝔘"
 WORDS = [
-    *"The quick unaffable Straße İstanbul naïve café e\u0301 ΟΔΟΣ привет 日本語 한국어 مرحبا".split(),
-    *"हिन्दी ไทย ｆｕｌｌ ﬁne ½ 2024 3.14 don't I'M x_1 f(x)={a:[1]}; // ## ##ing ▁ 𝔘".split(),
+    *PROSE.split(),
+    *ODDITIES.split(),
     *["👩\u200d👩\u200d👧", "🇩🇪", "👍🏽", "❤\ufe0f", "\0", "\ufffd", "\r\n", " .", " n't"],
 ]
 MARKERS = ["[MASK]", "[SEP]", "<mask>", "<s>", "</s>", "<unk>", "<extra_id_3>", "<|im_end|>"]

@@ -100,7 +100,7 @@ def rows_for(family, task, count=40, seed=0, longest=50):
 
     rows = []
     for _ in range(count):
-        ids = some_ids(longest) + [EOS]
+        ids = [*some_ids(longest), EOS]
         row = {"input_ids": ids}
         if family == "bert":
             row["token_type_ids"] = [int(i > 9) for i in range(len(ids))]
