@@ -75,7 +75,8 @@ static int check_globals(const reader *r)
             (!strncmp(object->text, "torch\n", strlen("torch\n")) &&
              strstr(object->text, "Storage")))
             continue;
-        *strchr(object->text, '\n') = '.';
+        for (char *line_end; (line_end = strchr(object->text, '\n'));)
+            *line_end = '.';
         return yk_fail(YOKE_EUNSUPPORTED,
                        "%s is not plain weights: it asks for %s, and yoke runs nothing from a "
                        "file; use a model that save_pretrained() wrote",

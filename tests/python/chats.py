@@ -59,8 +59,8 @@ TEMPLATES = {
 {%- if add_generation_prompt %}ASSISTANT:{% endif %}
 """,
     "calls take no turn": """\
-{%- for m in messages | rejectattr('tool_calls') | rejectattr('role', 'eq', 'tool') -%}
-  {%- if (m.role == 'user') != loop.index is odd %}{{ raise_exception('out of turn') }}{% endif -%}
+{%- for m in messages | rejectattr('tool_calls') | selectattr('role', 'ne', 'tool') -%}
+  {%- if not loop.first and m.role == loop.previtem.role %}{{ raise_exception('twice') }}{% endif %}
 {%- endfor -%}
 {%- for m in messages -%}
   {%- if m.role != 'assistant' %}({{ m.content }})
