@@ -15,8 +15,8 @@ include(cmake/Dependencies.cmake)
 include(cmake/Layers.cmake)
 
 # A layer may use only those above it.
-foreach(layer base options backend hub jinja tokenizer autograd models data generate predict metrics train
-              report)
+foreach(layer base options backend hub jinja tokenizer autograd models data generate predict metrics
+              checkpoint train report)
   add_subdirectory(src/${layer})
 endforeach()
 yoke_link_layers()

@@ -83,6 +83,7 @@ def run_yoke(opt: argparse.Namespace, device: Device, folder: Path) -> Result:
         "max_steps": last,
         "train_sampling_strategy": "sequential",
         "logging_steps": 1,
+        "save_strategy": "no",
         opt.precision: "true",
     }
     command = [opt.yoke, "train", *(f"--{name}={value}" for name, value in options.items())]

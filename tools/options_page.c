@@ -15,7 +15,9 @@ static const char introduction[] =
     "options,\n"
     "and a later value replaces an earlier one. The older names `evaluation_strategy`, `no_cuda` "
     "and\n"
-    "`use_auth_token` work too.\n";
+    "`use_auth_token` work too.\n\n"
+    "Every field of `TrainingArguments` is here: supported, [refused](#refused) or\n"
+    "[needless](#needless-here). `plan` takes all that `train` does.\n";
 
 /* A bar would end the table's cell. */
 static void print_alternatives(const char *text)
@@ -31,7 +33,8 @@ static void print_option(const yk_option *option)
     print_alternatives(info->type);
     printf(" | %s |", info->default_value ? info->default_value : "");
     for (const char *const *command = yk_commands; *command; command++)
-        if (yk_command_takes(*command, option))
+        if (yk_command_takes(*command, option) &&
+            (strcmp(*command, "plan") != 0 || !yk_command_takes("train", option)))
             printf(" %s", *command);
     printf(" | %s |\n", info->help);
 }
@@ -69,10 +72,13 @@ int main(void)
                    group = yk_option_table[i].info.group);
         print_option(&yk_option_table[i]);
     }
-    printf("\n## Refused\n\nThese are errors, except at a value in brackets, which says what yoke "
-           "does anyway.\n\n| Why | Options |\n|---|---|\n");
-    for (size_t i = 0; yk_refusal_at(i); i++)
+    for (size_t i = 0; yk_refusal_at(i); i++) {
+        if (i == 0 || yk_is_needless(i) != yk_is_needless(i - 1))
+            printf("\n## %s\n\nThese are errors, except at a value in brackets, which says what "
+                   "yoke does anyway.\n\n| Why | Options |\n|---|---|\n",
+                   yk_is_needless(i) ? "Needless here" : "Refused");
         if (is_first_with_its_reason(i))
             print_refusals(yk_refusal_at(i)->reason);
+    }
     return 0;
 }

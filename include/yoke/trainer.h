@@ -2,7 +2,7 @@
 #ifndef YOKE_TRAINER_H
 #define YOKE_TRAINER_H
 
-#include "yoke/dataset.h"
+#include "yoke/predict.h"
 
 typedef struct yoke_trainer yoke_trainer;
 
@@ -19,7 +19,10 @@ YOKE_API int yoke_trainer_new(yoke_trainer **out, yoke_model *model, const yoke_
 
 YOKE_API void yoke_trainer_free(yoke_trainer *trainer);
 
-/** Lend the tokenizer that `predict_with_generate` needs. It must outlive the trainer. */
+/**
+ * Lend the tokenizer that is saved with the model, and that `predict_with_generate` needs. It must
+ * outlive the trainer.
+ */
 YOKE_API void yoke_trainer_set_tokenizer(yoke_trainer *trainer, const yoke_tokenizer *tokenizer);
 
 typedef struct {
@@ -59,6 +62,33 @@ typedef struct {
     /* Of the training data, set by yoke_trainer_train(). */
     const char *task;
     int64_t cut_rows, unlabelled_rows;
+
+    /* The last entry of the log, whether of training, of an evaluation or of the whole run. */
+    const yoke_metric *logs;
+    size_t log_count;
+
+    /* Of the run that yoke_trainer_train() makes. A step of 0 and a NULL path mean none. */
+    const char *run_id; /**< its start time and a random part; a resumed run keeps it */
+    int64_t resumed_step, steps_per_epoch;
+    int64_t best_step;
+    double best_metric;
+    const char *best_checkpoint;
+    const char *checkpoint; /**< the newest that is whole */
+    int64_t checkpoint_step;
+    bool stopped_early; /**< by `early_stopping_patience` */
+    bool interrupted;   /**< by yoke_trainer_stop() */
+    bool recomputes;    /**< gradient checkpointing is on */
+    size_t peak_memory; /**< planned: on the CPU for the whole process, else `device_memory` */
+
+    /* Over the last second or so of steps. NaN where the device does not tell. */
+    bool on_gpu;
+    double tokens_per_second, utilization, share_of_peak_flops; /**< the last two from 0 to 1 */
+    size_t memory_in_use;
+
+    /* Where the time went, in seconds. Data includes tokenizing, and saving only what waits. */
+    struct {
+        double data, compute, communication, evaluation, saving;
+    } spent;
 } yoke_trainer_state;
 
 YOKE_API const yoke_trainer_state *yoke_trainer_get_state(const yoke_trainer *trainer);
@@ -67,8 +97,9 @@ YOKE_API const yoke_trainer_state *yoke_trainer_get_state(const yoke_trainer *tr
 YOKE_API const yoke_options *yoke_trainer_get_options(const yoke_trainer *trainer);
 
 /**
- * Train for the epochs or steps that the options give. Nothing is saved. A trainer that has made a
- * step cannot start the loop.
+ * Train for the epochs or steps that the options give. A trainer that has made a step cannot start
+ * the loop. It writes checkpoints if `output_dir` or any option about them is given, and resumes
+ * only if `resume_from_checkpoint` is. See docs/checkpoints.md.
  *
  * @param validation Scored as `eval_strategy` and `eval_on_start` ask. May be NULL otherwise.
  * @return YOKE_ENOMEM, before any step, if the run does not fit; YOKE_ENUMERIC if a step's loss or
@@ -99,7 +130,7 @@ YOKE_API int yoke_trainer_forward(yoke_trainer *trainer, const yoke_dataset *dat
 YOKE_API int yoke_trainer_backward(yoke_trainer *trainer);
 
 /**
- * Finish a step: average the gradient over all its labels, clip it, apply AdamW and clear it.
+ * Finish a step: average the gradient over all its labels, clip it, apply it and clear it.
  *
  * @return YOKE_ENUMERIC if the loss or gradient is not finite. The step is then dropped.
  */
@@ -112,10 +143,20 @@ YOKE_API double yoke_trainer_learning_rate(const yoke_trainer *trainer, int64_t 
 typedef enum {
     YOKE_ON_TRAIN_BEGIN,
     YOKE_ON_STEP_END,
-    YOKE_ON_LOG,
+    YOKE_ON_LOG,             /**< of training; the other entries come with their own events */
     YOKE_ON_PREDICTION_STEP, /**< as an evaluation starts, and after each of its passes */
     YOKE_ON_EVALUATE,
-    YOKE_ON_TRAIN_END, /**< unless training failed */
+    YOKE_ON_TRAIN_END, /**< unless training failed; the best weights are in, and the lock still held
+                        */
+    YOKE_ON_INIT_END,  /**< once, as the loop first starts, before anything is planned */
+    YOKE_ON_EPOCH_BEGIN,
+    YOKE_ON_EPOCH_END,
+    YOKE_ON_STEP_BEGIN,
+    YOKE_ON_SUBSTEP_END,        /**< between the passes of a step of the loop */
+    YOKE_ON_PRE_OPTIMIZER_STEP, /**< the loss and gradient norm are known, and not yet applied */
+    YOKE_ON_OPTIMIZER_STEP,
+    YOKE_ON_SAVE, /**< `checkpoint` is whole; later steps may have run meanwhile */
+    YOKE_ON_PREDICT,
 } yoke_event;
 
 /** Return YOKE_OK, or a negative code that ends the running call and becomes its result. */
@@ -129,17 +170,58 @@ typedef int (*yoke_callback)(yoke_trainer *trainer, yoke_event event, void *user
 YOKE_API int yoke_trainer_add_callback(yoke_trainer *trainer, yoke_callback callback, void *user,
                                        void (*release)(void *user));
 
-/** From a callback: have the loop end, without an error, before its next step or pass of
- * evaluation. */
+/**
+ * Trainer's flags. Before YOKE_ON_STEP_END and YOKE_ON_EPOCH_END the loop sets those that the
+ * options call for. A callback may change any, and after those two events the loop acts on them. It
+ * logs, evaluates and saves at most once for a step. Later releases may add fields at the end.
+ */
+typedef struct {
+    bool should_training_stop, should_epoch_stop, should_save, should_evaluate, should_log;
+} yoke_trainer_control;
+
+/** Owned by the trainer. */
+YOKE_API yoke_trainer_control *yoke_trainer_get_control(yoke_trainer *trainer);
+
+/**
+ * From a callback: interrupt the loop, without an error, before its next step or pass of
+ * evaluation. Unlike `should_training_stop`, it leaves the run unfinished. Set `should_save` too to
+ * resume it.
+ */
 YOKE_API void yoke_trainer_stop(yoke_trainer *trainer);
 
 /** Add the callback that shows the plan, a progress bar and the log, as the command does. */
 YOKE_API int yoke_trainer_show_progress(yoke_trainer *trainer);
 
 /**
+ * Add the callbacks that log to what `report_to` names, without which the loop refuses that option.
+ * They finish when the trainer is freed.
+ */
+YOKE_API int yoke_trainer_add_trackers(yoke_trainer *trainer);
+
+/** yoke_predict() with the trainer's model, tokenizer and options, in the memory of its passes. */
+YOKE_API int yoke_trainer_predict(yoke_trainer *trainer, const yoke_dataset *data,
+                                  yoke_prediction_handler handler, void *user);
+
+/** Write the model, any tokenizer and the results into `folder`. */
+YOKE_API int yoke_trainer_save_model(yoke_trainer *trainer, const char *folder);
+
+/**
+ * What training would do, without reading the weights or taking the memory. Writes `dump_order`.
+ *
+ * @param name_or_path,config As for yoke_model_load().
+ * @param tokenizer,validation May be NULL.
+ * @param[out] json An object with the keys that docs/memory.md lists. Release with yoke_free().
+ * @return What yoke_trainer_train() would before its first step.
+ */
+YOKE_API int yoke_plan(const char *name_or_path, const yoke_config *config,
+                       const yoke_tokenizer *tokenizer, const yoke_options *options,
+                       const yoke_dataset *train, const yoke_dataset *validation, char **json);
+
+/**
  * Create `output_dir` and check that it can be written, so that a run cannot fail at its end.
  *
- * @param for_model Also refuse a folder that holds a model, unless `overwrite_output_dir` is set.
+ * @param for_model Also refuse a folder that another run is using, or that holds a model or
+ *        checkpoints, unless the options overwrite or resume them.
  */
 YOKE_API int yoke_output_dir_prepare(const yoke_options *options, bool for_model);
 

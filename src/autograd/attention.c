@@ -149,14 +149,22 @@ static yk_tensor *attend(yk_tape *t, attention op, const yk_sequences *queries,
     return out;
 }
 
+/* Two products going forward, and four going backward. */
+static void count_flops(yk_tape *t, double scores, yk_heads heads)
+{
+    t->flops += (t->pass.grads ? 12 : 4) * scores * heads.heads * heads.head_dim;
+}
+
 yk_tensor *yk_attention(yk_tape *t, yk_tensor *qkv, const yk_sequences *tokens, yk_heads heads)
 {
+    count_flops(t, heads.causal ? tokens->scores / 2 : tokens->scores, heads);
     return attend(t, (attention){.q = qkv, .kv = qkv}, tokens, tokens, tokens->rows, heads);
 }
 
 yk_tensor *yk_cross_attention(yk_tape *t, yk_tensor *q, yk_tensor *kv, const yk_batch *batch,
                               yk_heads heads)
 {
+    count_flops(t, batch->cross_scores, heads);
     return attend(t, (attention){.q = q, .kv = kv}, &batch->decoder, &batch->input,
                   batch->cross_rows, heads);
 }

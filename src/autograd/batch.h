@@ -33,6 +33,7 @@ typedef struct {
     const yk_attention_row *rows;
     yk_extent row_count;
     yk_extent longest; /* tokens in a row, cached ones included */
+    double scores;     /* of one head's self-attention, were it not causal */
 } yk_sequences;
 
 typedef enum { YK_NO_LOSS, YK_CROSS_ENTROPY, YK_SQUARED_ERROR, YK_LOGISTIC_LOSS } yk_loss;
@@ -54,7 +55,8 @@ typedef struct {
     /* Only for an encoder with a decoder, whose encoder reads `input`. */
     yk_sequences decoder;
     const yk_attention_row *cross_rows; /* the decoder's queries with the encoder's keys */
-    yk_tensor *encoded;                 /* the encoder's result, once it is there */
+    double cross_scores;
+    yk_tensor *encoded; /* the encoder's result, once it is there */
 } yk_batch;
 
 #endif

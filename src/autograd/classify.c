@@ -14,6 +14,8 @@ static yk_extent chunk_rows(const yk_tape *t, yk_extent all, int64_t cols)
 {
     int64_t most = t->params->device->is_host ? CPU_CHUNK_ROWS : GPU_CHUNK_ROWS;
     most = YK_MIN(most, YK_MAX(MOST_CHUNK_LOGITS / cols, 1));
+    if (t->pass.chunk_rows)
+        most = YK_MIN(most, t->pass.chunk_rows);
     int64_t chunks = YK_MAX(yk_ceil_div(all.count, most), 1);
     return (yk_extent){.count = yk_ceil_div(all.count, chunks),
                        .capacity = YK_MIN(all.capacity, most)};

@@ -81,7 +81,7 @@ int yk_params_allocate(yk_params *params, yk_device *device, yk_dtype dtype)
         return YOKE_ENOMEM;
     for (size_t i = 0; i < params->list.count; i++) {
         const yk_param *param = params->list.items[i];
-        if (param->values)
+        if (param->values && !device->rehearses)
             device->backend->upload(device, params->weights + param->offset, param->values,
                                     (size_t)param->cols * sizeof(float));
     }
@@ -102,9 +102,9 @@ void yk_params_free(yk_params *params)
 {
     yk_device *device = params->device;
     if (device && params->dtype != YK_F32)
-        device->backend->release(device, params->working, working_bytes(params));
+        yk_device_release(device, params->working, working_bytes(params));
     if (device)
-        device->backend->release(device, params->weights, master_bytes(params));
+        yk_device_release(device, params->weights, master_bytes(params));
     for (size_t i = 0; i < params->list.count; i++) {
         free(params->list.items[i]->values);
         free(params->list.items[i]);

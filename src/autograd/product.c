@@ -15,50 +15,53 @@ static int64_t outputs_of(const yk_param *weight)
     return is_transposed(weight) ? weight->cols : weight->padded_rows;
 }
 
+static void run_product(yk_tape *t, const yk_matmul_args *args)
+{
+    t->flops += 2 * (double)args->m * (double)args->n * (double)args->k;
+    YK_RUN(t, matmul, args);
+}
+
 static void multiply(yk_tape *t, yk_matrix out, yk_matrix x, int64_t rows, yk_affine layer,
                      bool accumulate)
 {
     const void *bias = NULL;
     if (layer.bias)
         bias = (out.dtype == YK_F32 ? yk_master : yk_working)(t, layer.bias).data;
-    YK_RUN(t, matmul,
-           &(yk_matmul_args){.out = out,
-                             .a = x,
-                             .b = yk_working(t, layer.weight),
-                             .bias = bias,
-                             .m = rows,
-                             .n = outputs_of(layer.weight),
-                             .k = inputs_of(layer.weight),
-                             .b_transposed = !is_transposed(layer.weight),
-                             .accumulate = accumulate});
+    run_product(t, &(yk_matmul_args){.out = out,
+                                     .a = x,
+                                     .b = yk_working(t, layer.weight),
+                                     .bias = bias,
+                                     .m = rows,
+                                     .n = outputs_of(layer.weight),
+                                     .k = inputs_of(layer.weight),
+                                     .b_transposed = !is_transposed(layer.weight),
+                                     .accumulate = accumulate});
 }
 
 static void add_weight_grad(yk_tape *t, const yk_param *weight, yk_matrix out_grad, yk_matrix x,
                             int64_t rows)
 {
-    YK_RUN(t, matmul,
-           &(yk_matmul_args){.out = yk_grad(t, weight),
-                             .a = is_transposed(weight) ? x : out_grad,
-                             .b = is_transposed(weight) ? out_grad : x,
-                             .m = weight->padded_rows,
-                             .n = weight->cols,
-                             .k = rows,
-                             .a_transposed = true,
-                             .accumulate = true});
+    run_product(t, &(yk_matmul_args){.out = yk_grad(t, weight),
+                                     .a = is_transposed(weight) ? x : out_grad,
+                                     .b = is_transposed(weight) ? out_grad : x,
+                                     .m = weight->padded_rows,
+                                     .n = weight->cols,
+                                     .k = rows,
+                                     .a_transposed = true,
+                                     .accumulate = true});
 }
 
 static void find_input_grad(yk_tape *t, const yk_param *weight, yk_matrix out_grad,
                             yk_matrix x_grad, int64_t rows, bool accumulate)
 {
-    YK_RUN(t, matmul,
-           &(yk_matmul_args){.out = x_grad,
-                             .a = out_grad,
-                             .b = yk_working(t, weight),
-                             .m = rows,
-                             .n = inputs_of(weight),
-                             .k = outputs_of(weight),
-                             .b_transposed = is_transposed(weight),
-                             .accumulate = accumulate});
+    run_product(t, &(yk_matmul_args){.out = x_grad,
+                                     .a = out_grad,
+                                     .b = yk_working(t, weight),
+                                     .m = rows,
+                                     .n = inputs_of(weight),
+                                     .k = outputs_of(weight),
+                                     .b_transposed = is_transposed(weight),
+                                     .accumulate = accumulate});
 }
 
 /* One adapter at work. Its inner values are cheap, so the backward pass makes them again. */

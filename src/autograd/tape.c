@@ -26,17 +26,64 @@ void yk_tape_trim(yk_tape *t, size_t first, const yk_tensor *kept)
     }
 }
 
-void yk_tape_backward(yk_tape *t, float loss_grad, double *loss)
+/* Ends the tensors from the last down to number `first`. */
+static void unwind(yk_tape *t, size_t first, bool ends_in_loss)
 {
-    t->loss_grad = loss_grad;
-    t->backward_loss = loss;
-    for (size_t last = t->length; t->length > 0 && !t->status; t->length--) {
+    for (size_t last = t->length; t->length > first && !t->status; t->length--) {
         yk_tensor *tensor = t->tensors.items[t->length - 1];
-        if (tensor->backward && (tensor->grad.data || t->length == last))
+        if (tensor->backward && (tensor->grad.data || (ends_in_loss && t->length == last)))
             tensor->backward(t, tensor, tensor->memo);
         release(t, &tensor->value);
         release(t, &tensor->grad);
     }
+}
+
+void yk_tape_backward(yk_tape *t, float loss_grad, double *loss)
+{
+    t->loss_grad = loss_grad;
+    t->backward_loss = loss;
+    unwind(t, 0, true);
+}
+
+typedef struct {
+    yk_segment segment;
+    yk_tensor *x;
+    uint64_t dropout_sites;
+} recomputation;
+
+static void recompute_backward(yk_tape *t, yk_tensor *out, const void *memo)
+{
+    const recomputation *op = memo;
+    size_t first = t->length;
+    double flops = t->flops;
+    release(t, &out->value);
+    t->dropout_sites = op->dropout_sites;
+    yk_tensor *again = op->segment.run(t, op->segment.context, op->segment.index, op->x);
+    t->flops = flops;
+    yk_tape_trim(t, first, NULL);
+    yk_tape_hand_grad(t, again, &out->grad);
+    unwind(t, first, false);
+}
+
+yk_tensor *yk_tape_recomputed(yk_tape *t, yk_segment segment, yk_tensor *x)
+{
+    const recomputation op = {segment, x, t->dropout_sites};
+    size_t first = t->length;
+    yk_tensor *result = segment.run(t, segment.context, segment.index, x);
+    if (t->status)
+        return result;
+    const yk_tensor kept = {.value = result->value,
+                            .rows = result->rows,
+                            .cols = result->cols,
+                            .grad_dtype = result->grad_dtype};
+    result->value.data = NULL;
+    while (t->length > first)
+        release(t, &t->tensors.items[--t->length]->value);
+    yk_tensor *out = t->tensors.items[t->length++];
+    *out = kept;
+    x->saved = true;
+    yk_tape_record(out, recompute_backward, op);
+    return out;
 }
 
 int yk_tape_status(const yk_tape *t)

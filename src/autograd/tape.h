@@ -37,6 +37,7 @@ typedef struct {
     double *forward_loss; /* device memory that the forward pass adds its losses to, or NULL */
     float label_smoothing;
     bool uses_caches;
+    int64_t chunk_rows; /* the most targets whose logits exist at once; 0 for the usual */
 } yk_pass;
 
 /* A row for each token, with every attention op's keys and values side by side. */
@@ -57,6 +58,7 @@ struct yk_tape {
     YK_LIST(yk_tensor *) tensors; /* kept between passes, so that a step allocates nothing */
     size_t length;                /* how many of them this pass has */
     uint64_t dropout_sites;
+    double flops; /* of all products so far, without those that are repeated to save memory */
     int status;
     yk_tensor spare; /* stands in for a tensor that could not be made */
 };
@@ -71,6 +73,16 @@ void yk_tape_trim(yk_tape *t, size_t first, const yk_tensor *kept);
 /* Adds `loss_grad` times the gradient of the summed losses to the pass's `grads`, and the losses to
  * `*loss` unless that is NULL. Ends the pass. */
 void yk_tape_backward(yk_tape *t, float loss_grad, double *loss);
+
+/* Ops that make one tensor of another. `index` tells apart the uses of one `context`. */
+typedef struct {
+    yk_tensor *(*run)(yk_tape *t, const void *context, int index, yk_tensor *x);
+    const void *context; /* must last until the backward pass */
+    int index;
+} yk_segment;
+
+/* Runs a segment and keeps only x. The backward pass runs it again, with the same dropout. */
+yk_tensor *yk_tape_recomputed(yk_tape *t, yk_segment segment, yk_tensor *x);
 
 int yk_tape_status(const yk_tape *t);
 void yk_tape_free(yk_tape *t);

@@ -6,7 +6,7 @@
 #include "backend/kernels.h"
 
 /* Raise it with any change to this file or kernels.h, so that a stale module is refused. */
-enum { YK_BACKEND_ABI = 2 };
+enum { YK_BACKEND_ABI = 3 };
 
 enum { YK_DEVICE_ALIGNMENT = 256, YK_REASON_SIZE = 512 };
 
@@ -25,9 +25,21 @@ typedef struct {
     bool can_store[3];    /* by yk_dtype: the kernels accept it */
     bool can_multiply[3]; /* by yk_dtype: the hardware has products in it */
 
+    /* Kept by backend/device.h, not by the back end. */
+    size_t held;     /* bytes that yk_device_alloc() has given out */
+    size_t cap;      /* the most that the user allows, or 0 */
+    size_t reserved; /* of the host's memory, for the rest of the process */
+    bool rehearses;  /* allocations are only counted, and nothing may run */
+
     /* The first failure of any call below. Once it is set, kernels and transfers do nothing. */
     char failure[YK_REASON_SIZE];
 } yk_device;
+
+/* What the system says of a device. */
+typedef struct {
+    double busy;   /* the share of its time, since about the last reading; NaN if unknown */
+    size_t memory; /* bytes in use: on a GPU by all processes, on the CPU by this one */
+} yk_usage;
 
 /* Work runs in the order it was issued, and may still be running when a call returns. */
 struct yk_backend {
@@ -38,6 +50,10 @@ struct yk_backend {
     int (*count_devices)(char why[YK_REASON_SIZE]);
     yk_device *(*open)(int index, char why[YK_REASON_SIZE]);
     void (*close)(yk_device *);
+
+    yk_usage (*usage)(yk_device *);
+    /* Operations a second in products of that type, at best; NaN if unknown. */
+    double (*peak_flops)(yk_device *, yk_dtype);
 
     /* Bytes that alloc() could still provide. */
     size_t (*free_memory)(yk_device *);
@@ -68,6 +84,8 @@ struct yk_backend {
     void (*value_loss)(yk_device *, const yk_value_loss_args *);
     void (*sum)(yk_device *, const yk_sum_args *);
     void (*adamw)(yk_device *, const yk_adamw_args *);
+    void (*sgd)(yk_device *, const yk_sgd_args *);
+    void (*adafactor)(yk_device *, const yk_adafactor_args *);
 };
 
 /* The one symbol that a module exports: const yk_backend *yoke_backend_module(void). */

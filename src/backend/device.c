@@ -10,6 +10,14 @@
 #include "base/system.h"
 #include "yoke/environment.h"
 
+/* In coarse steps, so that one command always makes the same plan. The extra is for code, oneDNN's
+ * buffers and those of saving. */
+static size_t rest_of_the_process(void)
+{
+    const int64_t step = 16 << 20, extra = 32 << 20;
+    return (size_t)(yk_round_up((int64_t)yk_private_memory(), step) + extra);
+}
+
 static int open_cpu(yk_device **out)
 {
     const char *isa = yk_getenv("YOKE_CPU_ISA");
@@ -21,7 +29,10 @@ static int open_cpu(yk_device **out)
                        yk_cpu_simd_at(0)->name);
     char why[YK_REASON_SIZE];
     *out = yk_cpu_open(simd, YK_PRODUCTS_ONEDNN, why);
-    return *out ? YOKE_OK : yk_fail(YOKE_EDEVICE, "cannot use the CPU: %s", why);
+    if (!*out)
+        return yk_fail(YOKE_EDEVICE, "cannot use the CPU: %s", why);
+    (*out)->reserved = rest_of_the_process();
+    return YOKE_OK;
 }
 
 static yk_device *open_gpu(void)
@@ -64,14 +75,46 @@ int yk_device_status(const yk_device *device)
     return YOKE_OK;
 }
 
+static size_t less(size_t size, size_t part)
+{
+    return size - YK_MIN(size, part);
+}
+
+size_t yk_device_memory_with_margin(yk_device *device, size_t taken, size_t margin)
+{
+    size_t spoken_for = device->reserved + taken;
+    size_t own = less(device->backend->free_memory(device),
+                      spoken_for + (device->rehearses ? device->held : 0));
+    own -= own / margin;
+    return device->cap ? YK_MIN(own, less(device->cap, spoken_for + device->held)) : own;
+}
+
+size_t yk_device_free_memory(yk_device *device)
+{
+    return yk_device_memory_with_margin(device, 0, SIZE_MAX);
+}
+
 void *yk_device_alloc(yk_device *device, size_t size, const char *purpose)
 {
-    void *memory = device->backend->alloc(device, size);
-    if (!memory)
-        yk_error_set("not enough memory on %s for %s: %s is needed and %s is free", device->name,
+    size_t available = yk_device_free_memory(device);
+    void *memory = size > available    ? NULL
+                   : device->rehearses ? device
+                                       : device->backend->alloc(device, size);
+    if (memory)
+        device->held += size;
+    else
+        yk_error_set("not enough memory on %s for %s: %s is needed and %s is free%s", device->name,
                      purpose, yk_show_bytes((double)size).text,
-                     yk_show_bytes((double)device->backend->free_memory(device)).text);
+                     yk_show_bytes((double)available).text,
+                     device->cap ? " under --max_memory" : "");
     return memory;
+}
+
+void yk_device_release(yk_device *device, void *memory, size_t size)
+{
+    if (memory && !device->rehearses)
+        device->backend->release(device, memory, size);
+    device->held -= memory ? size : 0;
 }
 
 yk_device_label yk_device_describe(const yk_device *device)

@@ -14,6 +14,13 @@ int yk_device_status(const yk_device *device);
 
 /* Zeroed memory, or NULL with a message that names `purpose` and says how much is free. */
 void *yk_device_alloc(yk_device *device, size_t size, const char *purpose);
+void yk_device_release(yk_device *device, void *memory, size_t size);
+
+/* The bytes that it could still give, within the device's cap. */
+size_t yk_device_free_memory(yk_device *device);
+
+/* The same, less 1 / `margin` of what the device itself has free, and `taken` more bytes. */
+size_t yk_device_memory_with_margin(yk_device *device, size_t taken, size_t margin);
 
 /* "cuda:0 Tesla T4 (15.0 GiB; sm_75, ...)". */
 typedef struct {

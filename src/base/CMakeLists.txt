@@ -1,1 +1,2 @@
-yoke_layer(base PkgConfig::jansson OpenMP::OpenMP_C Threads::Threads m)
+yoke_layer(base PkgConfig::jansson PkgConfig::xxhash OpenMP::OpenMP_C Threads::Threads m)
+target_compile_definitions(yk_base PUBLIC YK_VERSION="${PROJECT_VERSION}")

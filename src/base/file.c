@@ -1,6 +1,8 @@
 #include "base/file.h"
 
 #include <errno.h>
+#include <fcntl.h>
+#include <ftw.h>
 #include <stdatomic.h>
 #include <string.h>
 #include <strings.h>
@@ -31,6 +33,12 @@ char *yk_path_join(const char *folder, const char *name)
 {
     size_t length = strlen(folder);
     return yk_format("%s%s%s", folder, length && folder[length - 1] == '/' ? "" : "/", name);
+}
+
+bool yk_folder_has(const char *folder, const char *file_name)
+{
+    YK_AUTO_FREE char *path = yk_path_join(folder, file_name);
+    return path && yk_is_file(path);
 }
 
 int yk_make_folders(const char *path)
@@ -133,4 +141,27 @@ int yk_remove_outdated(const char *folder, const char *name)
     if (unlink(path) == 0 || errno == ENOENT)
         return YOKE_OK;
     return yk_fail_errno("cannot remove the outdated %s", path);
+}
+
+static int remove_entry(const char *path, const struct stat *info, int type, struct FTW *place)
+{
+    (void)info, (void)type, (void)place;
+    return remove(path);
+}
+
+int yk_remove_tree(const char *path)
+{
+    if (nftw(path, remove_entry, 8, FTW_DEPTH | FTW_PHYS) == 0 || errno == ENOENT)
+        return YOKE_OK;
+    return yk_fail_errno("cannot remove %s", path);
+}
+
+int yk_sync_folder(const char *path)
+{
+    int folder = open(path, O_RDONLY | O_DIRECTORY | O_CLOEXEC);
+    bool failed = folder < 0 || (fsync(folder) != 0 && errno != EINVAL && errno != ENOTSUP);
+    int status = failed ? yk_fail_errno("cannot write %s", path) : YOKE_OK;
+    if (folder >= 0)
+        close(folder);
+    return status;
 }

@@ -13,6 +13,8 @@ bool yk_has_extension(const char *path, const char *extension); /* such as ".jso
 /* "folder/name", to be released with free(). */
 char *yk_path_join(const char *folder, const char *name);
 
+bool yk_folder_has(const char *folder, const char *file_name);
+
 /* Creates the folder and any missing parents. */
 int yk_make_folders(const char *path);
 
@@ -35,5 +37,11 @@ int yk_write_file(const char *path, const void *data, size_t size);
 
 /* Removes folder/name, which an earlier save may have left, if it is there. */
 int yk_remove_outdated(const char *folder, const char *name);
+
+/* Removes a file, or a folder with all that it holds, if it is there. Follows no link. */
+int yk_remove_tree(const char *path);
+
+/* Makes the folder's entries last through a power cut, where the file system can. */
+int yk_sync_folder(const char *path);
 
 #endif

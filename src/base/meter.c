@@ -32,6 +32,14 @@ static void draw_bar(const char *label, double share, const char *figures)
         memcpy(bar + width + 1, "] ", 3);
     }
     snprintf(line, sizeof line, "%s %s%s", label, bar, figures);
+    /* The figures matter more than their label, and than the gaps between them. */
+    if ((int)strlen(line) > columns) {
+        size_t kept = 0;
+        for (const char *c = figures; *c; c++)
+            if (*c != ' ' || (kept && line[kept - 1] != ' '))
+                line[kept++] = *c;
+        line[kept] = '\0';
+    }
     line[columns] = '\0';
     yk_log_status(line);
 }
@@ -43,7 +51,7 @@ void yk_meter_update(yk_meter *meter, int64_t done, const char *detail)
         return;
     meter->shown = now;
 
-    char figures[256], left[48] = "";
+    char figures[320], left[48] = "";
     if (done > meter->first && done <= meter->total) {
         double pace = (now - meter->started) / (double)(done - meter->first);
         snprintf(left, sizeof left, "  %s left",

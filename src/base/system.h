@@ -7,11 +7,23 @@
 /* Monotonic, from an arbitrary start. */
 double yk_seconds(void);
 
+/* The processor time of all this process's threads. */
+double yk_cpu_seconds(void);
+
+/* Since 1970. */
+double yk_calendar_seconds(void);
+
 /* OMP_NUM_THREADS if set; else the cores in the affinity mask, capped by the cgroup's quota. */
 int yk_thread_count(void);
 
 /* Physical memory, capped by the cgroup's limit. */
 size_t yk_memory_limit(void);
+
+/* What this process holds that no file backs. */
+size_t yk_private_memory(void);
+
+/* What it could still take now, beside all other processes, without swapping or being killed. */
+size_t yk_spare_memory(void);
 
 /* An environment variable, or NULL if it is unset or empty. */
 const char *yk_getenv(const char *name);

@@ -20,6 +20,8 @@ typedef struct {
     yoke_dataset *train, *validation, *test;
     yoke_model *model;
     yoke_trainer *trainer;
+    const char *const *folders; /* for report, in place of options */
+    int folder_count;
     const char *problem; /* the command's own error, in place of the library's */
     int signal;          /* that ended it, or 0 */
 } job;
@@ -30,6 +32,8 @@ typedef struct {
 } command;
 
 int run_train(job *j);
+int run_plan(job *j);
+int run_report(job *j);
 int run_eval(job *j);
 int run_predict(job *j);
 int run_merge(job *j);
@@ -56,6 +60,9 @@ int grow_vocabulary(job *j);
 /* Unless they are `required`, options that ask for no predictions leave the rows NULL. */
 int load_test_rows(job *j, bool required);
 int save_predictions(job *j);
+
+/* Sets the job's problem from errno, and returns the code for it. */
+int fail_to_write(job *j, const char *name);
 
 void release_job(job *j);
 

@@ -1,4 +1,6 @@
 /* Opens what the options name. */
+#include <errno.h>
+#include <limits.h>
 #include <string.h>
 
 #include "cli.h"
@@ -7,6 +9,14 @@ int refuse(job *j, const char *problem)
 {
     j->problem = problem;
     return YOKE_EINVALID;
+}
+
+int fail_to_write(job *j, const char *name)
+{
+    static char problem[PATH_MAX + 128];
+    snprintf(problem, sizeof problem, "cannot write %s: %s", name, strerror(errno));
+    j->problem = problem;
+    return YOKE_EIO;
 }
 
 static const char *first_given(const job *j, const char *option, const char *fallback)

@@ -1,4 +1,5 @@
 #include <errno.h>
+#include <signal.h>
 #include <string.h>
 
 #include "cli.h"
@@ -16,6 +17,10 @@ static const command commands[] = {
      "yoke predict --model_name_or_path out --test_file new.jsonl", run_predict},
     {"generate", "continue or answer a prompt",
      "yoke generate --model_name_or_path out --prompt \"Preheat the oven\"", run_generate},
+    {"plan", "take train's options, and show its devices, memory, steps and tokens",
+     "yoke plan --model_name_or_path distilbert/distilgpt2 --train_file recipes.txt", run_plan},
+    {"report", "draw the curves of one run or several as an HTML page",
+     "yoke report out other-out > report.html", run_report},
     {"merge", "make a plain model of a LoRA adapter and its base",
      "yoke merge --model_name_or_path adapter --output_dir merged", run_merge},
     {"tokenize", "print the token ids of each row of a file",
@@ -37,9 +42,9 @@ static int run(const command *chosen, int argc, const char *const *argv)
             return EXIT_DONE;
         }
     }
-    job j = {0};
+    job j = {.folders = argv, .folder_count = argc};
     int status = yoke_options_new(&j.options);
-    if (!status)
+    if (!status && chosen->run != run_report)
         status = yoke_options_parse(j.options, chosen->name, argc, argv);
     if (!status)
         status = chosen->run(&j);
@@ -81,6 +86,7 @@ static int dispatch(int argc, const char *const *argv)
 
 int main(int argc, char **argv)
 {
+    signal(SIGXFSZ, SIG_IGN); /* so that a file-size limit is an error, as a full disk is */
     int status = dispatch(argc, (const char *const *)argv);
     if ((fflush(stdout) != 0 || ferror(stdout)) && status == EXIT_DONE) {
         fprintf(stderr, "error: cannot write the results: %s\n", strerror(errno));

@@ -1,7 +1,5 @@
 /* yoke predict and yoke merge. */
-#include <errno.h>
 #include <limits.h>
-#include <string.h>
 
 #include "cli.h"
 
@@ -11,17 +9,11 @@ static int write_line(size_t row, const char *json, void *stream)
     return fprintf(stream, "%s\n", json) < 0 || fflush(stream) != 0 ? YOKE_ESTOPPED : YOKE_OK;
 }
 
-static int fail_to_write(job *j, const char *name)
-{
-    static char problem[PATH_MAX + 128];
-    snprintf(problem, sizeof problem, "cannot write %s: %s", name, strerror(errno));
-    j->problem = problem;
-    return YOKE_EIO;
-}
-
 static int predict_into(job *j, FILE *stream, const char *name)
 {
-    int status = yoke_predict(j->model, j->tokenizer, j->test, j->options, write_line, stream);
+    int status =
+        j->trainer ? yoke_trainer_predict(j->trainer, j->test, write_line, stream)
+                   : yoke_predict(j->model, j->tokenizer, j->test, j->options, write_line, stream);
     return status == YOKE_ESTOPPED ? fail_to_write(j, name) : status;
 }
 

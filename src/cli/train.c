@@ -1,5 +1,4 @@
-/* yoke train and yoke eval. */
-#include <limits.h>
+/* yoke train, yoke plan and yoke eval. */
 #include <signal.h>
 #include <string.h>
 #include <unistd.h>
@@ -10,7 +9,7 @@ static volatile sig_atomic_t caught_signal;
 
 static void catch_signal(int number)
 {
-    static const char notice[] = "\nstopping after this step; a second signal stops at once\n";
+    static const char notice[] = "\nsaving after this step; a second signal stops at once\n";
     caught_signal = number;
     if (write(STDERR_FILENO, notice, sizeof notice - 1) < 0)
         return;
@@ -23,14 +22,6 @@ static void handle_signals(void (*handler)(int))
         struct sigaction action = {.sa_handler = handler, .sa_flags = SA_RESETHAND | SA_RESTART};
         sigaction(numbers[i], &action, NULL);
     }
-}
-
-static int stop_if_signalled(yoke_trainer *trainer, yoke_event event, void *user)
-{
-    (void)event, (void)user;
-    if (caught_signal)
-        yoke_trainer_stop(trainer);
-    return YOKE_OK;
 }
 
 /* The tokenizer is saved as the task uses it, and for words that may differ. */
@@ -48,7 +39,7 @@ static int settle_task(job *j, const yoke_dataset *data)
 }
 
 /* The data comes before the weights, so that a mistake in it costs no long download. */
-static int set_up(job *j, bool trains)
+static int load_data(job *j, bool trains)
 {
     TRY(load_config(j));
     TRY(load_tokenizer(j, false));
@@ -57,35 +48,26 @@ static int set_up(job *j, bool trains)
     TRY(yoke_datasets_load(trains ? &j->train : NULL, &j->validation, j->tokenizer, j->config,
                            j->options));
     TRY(settle_task(j, trains ? j->train : j->validation));
-    if (trains)
-        TRY(load_test_rows(j, false));
+    return trains ? load_test_rows(j, false) : YOKE_OK;
+}
+
+static int make_trainer(job *j, bool trains)
+{
     TRY(yoke_output_dir_prepare(j->options, trains));
     TRY(load_model(j));
     TRY(yoke_trainer_new(&j->trainer, j->model, j->options));
     yoke_trainer_set_tokenizer(j->trainer, j->tokenizer);
-    return yoke_trainer_show_progress(j->trainer);
-}
-
-static int save(const job *j, const char *folder)
-{
-    TRY(yoke_model_save(j->model, folder, j->options));
-    if (j->tokenizer)
-        TRY(yoke_tokenizer_save(j->tokenizer, folder));
-    TRY(yoke_trainer_save_results(j->trainer, folder));
-    fprintf(stderr, "saved      %s\n", folder);
     return YOKE_OK;
 }
 
-/* An interrupted run gets a folder of its own, so that it never replaces a finished model. */
-static int save_trained(const job *j)
+/* Unlike the library, the command saves checkpoints and resumes from them without being asked. */
+static int ask_for_checkpoints(job *j)
 {
-    char folder[PATH_MAX];
-    const yoke_trainer_state *state = yoke_trainer_get_state(j->trainer);
-    const char *output_dir = yoke_options_get(j->options, "output_dir");
-    if (state->step == state->max_steps)
-        return save(j, output_dir);
-    snprintf(folder, sizeof folder, "%s/interrupted-%lld", output_dir, (long long)state->step);
-    return state->step > 0 ? save(j, folder) : YOKE_OK;
+    TRY(yoke_options_set(j->options, "output_dir", yoke_options_get(j->options, "output_dir")));
+    if (yoke_options_get(j->options, "resume_from_checkpoint") ||
+        yoke_options_is_true(j->options, "overwrite_output_dir"))
+        return YOKE_OK;
+    return yoke_options_set(j->options, "resume_from_checkpoint", "auto");
 }
 
 static int print_results(const job *j)
@@ -103,34 +85,86 @@ static int evaluate(const job *j)
     return yoke_trainer_save_results(j->trainer, yoke_options_get(j->options, "output_dir"));
 }
 
+/* An interrupted run leaves only its checkpoint, so that it never replaces a finished model. */
+static int finish(job *j)
+{
+    const yoke_trainer_state *state = yoke_trainer_get_state(j->trainer);
+    const char *folder = yoke_options_get(j->options, "output_dir");
+    if (state->interrupted)
+        return YOKE_OK;
+    TRY(yoke_trainer_save_model(j->trainer, folder));
+    fprintf(stderr, "saved      %s\n", folder);
+    handle_signals(SIG_DFL);
+    return j->validation && state->eval_step != state->step && !caught_signal ? evaluate(j)
+                                                                              : YOKE_OK;
+}
+
+static int watch(yoke_trainer *trainer, yoke_event event, void *user)
+{
+    (void)event, (void)user;
+    if (caught_signal) {
+        yoke_trainer_stop(trainer);
+        yoke_trainer_get_control(trainer)->should_save = true;
+    }
+    return YOKE_OK;
+}
+
+/* As a callback, so that the folder is still locked. */
+static int finish_at_end(yoke_trainer *trainer, yoke_event event, void *user)
+{
+    (void)trainer;
+    return event == YOKE_ON_TRAIN_END ? finish(user) : YOKE_OK;
+}
+
+static void say_how_to_resume(const job *j)
+{
+    const yoke_trainer_state *state = yoke_trainer_get_state(j->trainer);
+    const char *wish = yoke_options_get(j->options, "resume_from_checkpoint");
+    if (state->interrupted && state->checkpoint)
+        fprintf(stderr, "to go on from step %lld, run the same command%s\n",
+                (long long)state->checkpoint_step,
+                wish && !strcmp(wish, "auto") ? "" : " with --resume_from_checkpoint auto");
+}
+
 int run_train(job *j)
 {
-    TRY(set_up(j, true));
-    TRY(yoke_trainer_add_callback(j->trainer, stop_if_signalled, NULL, NULL));
+    TRY(ask_for_checkpoints(j));
+    TRY(load_data(j, true));
+    TRY(make_trainer(j, true));
+    TRY(yoke_trainer_add_trackers(j->trainer));
+    TRY(yoke_trainer_add_callback(j->trainer, watch, NULL, NULL));
+    TRY(yoke_trainer_add_callback(j->trainer, finish_at_end, j, NULL));
+    TRY(yoke_trainer_show_progress(j->trainer));
 
     handle_signals(catch_signal);
     int status = yoke_trainer_train(j->trainer, j->train, j->validation);
-    if (!status)
-        status = save_trained(j);
     handle_signals(SIG_DFL);
     j->signal = caught_signal;
+    if (!status && j->signal)
+        say_how_to_resume(j);
     if (status || j->signal)
         return status;
-
-    const yoke_trainer_state *state = yoke_trainer_get_state(j->trainer);
-    if (j->validation && state->eval_step != state->step)
-        TRY(evaluate(j));
     TRY(print_results(j));
-    if (!j->test)
-        return YOKE_OK;
-    yoke_trainer_free(j->trainer); /* its memory is of more use to the predictions */
-    j->trainer = NULL;
-    return save_predictions(j);
+    return j->test ? save_predictions(j) : YOKE_OK;
+}
+
+int run_plan(job *j)
+{
+    char *json;
+    TRY(ask_for_checkpoints(j));
+    TRY(load_data(j, true));
+    TRY(yoke_plan(yoke_options_get(j->options, "model_name_or_path"), j->config, j->tokenizer,
+                  j->options, j->train, j->validation, &json));
+    puts(json);
+    yoke_free(json);
+    return YOKE_OK;
 }
 
 int run_eval(job *j)
 {
-    TRY(set_up(j, false));
+    TRY(load_data(j, false));
+    TRY(make_trainer(j, false));
+    TRY(yoke_trainer_show_progress(j->trainer));
     TRY(evaluate(j));
     return print_results(j);
 }

@@ -1,5 +1,4 @@
 /* Feeds a file's texts and ids to the row maker. */
-#include "base/log.h"
 #include "data/read.h"
 #include "data/record.h"
 #include "data/row_maker.h"
@@ -20,13 +19,24 @@ static int read_record(yk_row_maker *maker, yk_example *example, yk_text line, s
     return yk_row_maker_add_text(maker, text, number);
 }
 
+static int read_window(yk_row_maker *maker, yk_example *example, yk_lines *lines, bool has_records)
+{
+    const yoke_options *options = maker->reading->options;
+    bool keep_breaks = options->keep_linebreaks && !options->line_by_line &&
+                       (maker->reading->task == &yk_clm || YK_GIVEN(options, keep_linebreaks));
+    for (yk_text line; yk_lines_next(lines, &line);) {
+        line.size -= !has_records && !keep_breaks && line.data[line.size - 1] == '\n';
+        if (!has_records)
+            YK_TRY(yk_row_maker_add_text(maker, line, lines->number));
+        else if (!yk_is_blank(line))
+            YK_TRY(read_record(maker, example, line, lines->number));
+    }
+    return yk_lines_advance(lines);
+}
+
 int yk_read_blocks(const yk_reading *reading, yk_lines *lines, bool has_records, yoke_dataset *rows)
 {
     const yoke_options *options = reading->options;
-    if (YK_GIVEN(options, keep_linebreaks) && (has_records || options->line_by_line))
-        yk_log_warning("--keep_linebreaks has no effect with JSON Lines or --line_by_line");
-    bool keep_breaks = options->keep_linebreaks && !options->line_by_line &&
-                       (reading->task == &yk_clm || YK_GIVEN(options, keep_linebreaks));
     yk_row_maker maker = {.rows = rows, .reading = reading};
     maker.style = options->line_by_line ? YK_LINE_PER_ROW
                   : has_records && !options->block_size && !options->max_seq_length
@@ -34,13 +44,8 @@ int yk_read_blocks(const yk_reading *reading, yk_lines *lines, bool has_records,
                       : YK_JOIN_TEXTS;
     yk_example example = {0};
     int status = YOKE_OK;
-    for (yk_text line; !status && yk_lines_next(lines, &line);) {
-        line.size -= !has_records && !keep_breaks && line.data[line.size - 1] == '\n';
-        if (!has_records)
-            status = yk_row_maker_add_text(&maker, line, lines->number);
-        else if (!yk_is_blank(line))
-            status = read_record(&maker, &example, line, lines->number);
-    }
+    while (!status && lines->size)
+        status = read_window(&maker, &example, lines, has_records);
     yk_example_release(&example);
     return yk_row_maker_finish(&maker, status);
 }

@@ -1,10 +1,12 @@
 #include "data/dataset.h"
 
+#include <stdarg.h>
+
 int yoke_dataset_new(yoke_dataset **out)
 {
     *out = yk_alloc(1, sizeof **out);
     /* With memory from the start, even an empty row has an address. */
-    if (*out && !yk_list_reserve(&(*out)->values, 1)) {
+    if (*out && !yk_dataset_reserve(*out, 0, 1)) {
         (*out)->stop_id = -1;
         return YOKE_OK;
     }
@@ -34,13 +36,23 @@ void yoke_dataset_free(yoke_dataset *dataset)
 {
     if (!dataset)
         return;
-    free(dataset->values.items);
-    free(dataset->rows.items);
+    yk_store_release(&dataset->value_store);
+    yk_store_release(&dataset->row_store);
+    json_decref(dataset->remarks);
     free(dataset->masking.is_special);
     json_decref(dataset->label_names);
     json_decref(dataset->words);
     free(dataset->missing);
     free(dataset);
+}
+
+int yk_dataset_reserve(yoke_dataset *dataset, size_t rows, size_t values)
+{
+    *dataset->digest.text = '\0';
+    dataset->checked_below = 0;
+    dataset->rows_left_out = 0;
+    YK_TRY(yk_store_reserve(&dataset->value_store, &dataset->values, values));
+    return yk_store_reserve(&dataset->row_store, &dataset->rows, rows);
 }
 
 int yk_dataset_push(yoke_dataset *dataset, yk_row row)
@@ -58,7 +70,7 @@ int yk_dataset_push(yoke_dataset *dataset, yk_row row)
                             row.was_cut};
     /* Growing the values would move a row of this dataset. */
     uintptr_t old_start = (uintptr_t)dataset->values.items;
-    YK_TRY(yk_list_reserve(&dataset->values, counts[0] + counts[1] + counts[2]));
+    YK_TRY(yk_dataset_reserve(dataset, 1, counts[0] + counts[1] + counts[2]));
     YK_TRY(yk_list_push(&dataset->rows, stored));
     for (size_t i = 0; i < YK_COUNT(parts); i++) {
         uintptr_t own = ((uintptr_t)parts[i] - old_start) / sizeof(int32_t);
@@ -135,9 +147,82 @@ bool yoke_dataset_row_continues(const yoke_dataset *dataset, size_t row)
 
 int yk_dataset_extend(yoke_dataset *dataset, const int32_t *ids, size_t count)
 {
+    YK_TRY(yk_dataset_reserve(dataset, 0, count));
     YK_TRY(yk_list_append(&dataset->values, ids, count));
     dataset->rows.items[dataset->rows.count - 1].length += (int32_t)count;
     return YOKE_OK;
+}
+
+void yk_dataset_drop_first(yoke_dataset *dataset, size_t count)
+{
+    dataset->rows.items += count;
+    dataset->rows.count -= count;
+    dataset->rows.capacity = 0;
+    dataset->rows_left_out += count;
+}
+
+void yk_dataset_swap_rows(yoke_dataset *a, yoke_dataset *b)
+{
+    const yoke_dataset old[] = {*b, *a};
+    yoke_dataset *both[] = {a, b};
+    for (size_t i = 0; i < YK_COUNT(both); i++) {
+        both[i]->values = old[i].values;
+        both[i]->rows = old[i].rows;
+        both[i]->value_store = old[i].value_store;
+        both[i]->row_store = old[i].row_store;
+    }
+}
+
+void yk_dataset_rest(const yoke_dataset *dataset)
+{
+    yk_store_rest(&dataset->value_store);
+    yk_store_rest(&dataset->row_store);
+}
+
+static yk_digest digest_rows(const yoke_dataset *dataset)
+{
+    const size_t values_between_rests = 1 << 23;
+    yk_hash hash;
+    yk_hash_start(&hash);
+    for (size_t i = 0, read = 0; i < dataset->rows.count; i++) {
+        yk_row row = yk_dataset_at(dataset, i);
+        const int32_t sizes[] = {row.length, row.types ? row.length : 0, row.label_count};
+        size_t count = (size_t)sizes[0] + (size_t)sizes[1] + (size_t)sizes[2];
+        yk_hash_add(&hash, sizes, sizeof sizes);
+        yk_hash_add(&hash, row.ids, count * sizeof *row.ids);
+        if ((read += count + 1) >= values_between_rests) {
+            yk_dataset_rest(dataset);
+            read = 0;
+        }
+    }
+    return yk_hash_finish(&hash);
+}
+
+void yk_dataset_seal(yoke_dataset *dataset)
+{
+    dataset->digest = digest_rows(dataset);
+}
+
+yk_digest yk_dataset_digest(const yoke_dataset *dataset)
+{
+    const yk_digest all = *dataset->digest.text ? dataset->digest : digest_rows(dataset);
+    const uint64_t part[] = {dataset->rows_left_out, dataset->rows.count};
+    yk_hash hash;
+    yk_hash_start(&hash);
+    yk_hash_add_text(&hash, all.text);
+    yk_hash_add(&hash, part, sizeof part);
+    return yk_hash_finish(&hash);
+}
+
+int yk_dataset_remark(yoke_dataset *dataset, yoke_log_level level, const char *format, ...)
+{
+    va_list args;
+    va_start(args, format);
+    json_t *text = json_vsprintf(format, args);
+    va_end(args);
+    if (!dataset->remarks)
+        dataset->remarks = json_array();
+    return yk_json_push(dataset->remarks, json_pack("[io]", (int)level, text));
 }
 
 const char *yoke_dataset_task(const yoke_dataset *dataset)

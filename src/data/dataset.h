@@ -1,7 +1,8 @@
 #ifndef YK_DATA_DATASET_H
 #define YK_DATA_DATASET_H
 
-#include "base/memory.h"
+#include "base/hash.h"
+#include "base/store.h"
 #include "models/config.h"
 #include "yoke/dataset.h"
 
@@ -24,6 +25,7 @@ typedef struct {
 struct yoke_dataset {
     yk_ids values;
     YK_LIST(yk_stored_row) rows;
+    yk_store value_store, row_store;
     yk_masking masking;
 
     /* What reading a file found out. */
@@ -33,6 +35,13 @@ struct yoke_dataset {
     int32_t stop_id; /* the token that ends a reply, or -1 */
     char *missing;   /* says that no row has a label, and why; or NULL */
     json_t *words;   /* for each row to predict for, its words, if it has them */
+    json_t *remarks; /* [level, text] pairs, to show whenever the file is read */
+    double seconds;  /* that reading took */
+
+    /* These hold for the rows as they were read, and end when one is added. */
+    yk_digest digest;      /* of all the file's rows; or "" */
+    size_t rows_left_out;  /* from the start */
+    int32_t checked_below; /* every id is known to be less; or 0 */
 };
 
 typedef struct {
@@ -48,6 +57,24 @@ int yk_dataset_push(yoke_dataset *dataset, yk_row row);
 
 /* Appends ids to the last row, which must have nothing else. */
 int yk_dataset_extend(yoke_dataset *dataset, const int32_t *ids, size_t count);
+
+/* Makes room for more rows, and for values among them all. */
+int yk_dataset_reserve(yoke_dataset *dataset, size_t rows, size_t values);
+
+void yk_dataset_drop_first(yoke_dataset *dataset, size_t count);
+void yk_dataset_swap_rows(yoke_dataset *a, yoke_dataset *b);
+
+/* Lets go of the pages of a dataset that lies in a file. */
+void yk_dataset_rest(const yoke_dataset *dataset);
+
+/* Tells apart datasets with other rows. Checkpoints hold it, so it must stay as it is. */
+yk_digest yk_dataset_digest(const yoke_dataset *dataset);
+
+/* Sets `digest`, once the rows are final. */
+void yk_dataset_seal(yoke_dataset *dataset);
+
+int yk_dataset_remark(yoke_dataset *dataset, yoke_log_level level, const char *format, ...)
+    YK_PRINTF(3, 4);
 
 int yk_fail_label_count(size_t count, size_t label_count);
 

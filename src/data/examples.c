@@ -3,7 +3,6 @@
  */
 #include <omp.h>
 
-#include "base/log.h"
 #include "base/meter.h"
 #include "base/system.h"
 #include "data/packing.h"
@@ -124,8 +123,9 @@ static int report(const reader *r)
     const char *limit = reading->task == &yk_seq2seq ? "--max_source_length and --max_target_length"
                                                      : "--max_seq_length";
     if (r->cut)
-        yk_log_warning("%s: rows cut short to fit %s: %s, the first at line %zu", reading->path,
-                       limit, yk_show_count((int64_t)r->cut).text, r->first_cut_line);
+        YK_TRY(yk_dataset_remark(r->rows, YOKE_LOG_WARNING,
+                                 "rows cut short to fit %s: %s, the first at line %zu", limit,
+                                 yk_show_count((int64_t)r->cut).text, r->first_cut_line));
     if (r->has_label || reading->predicts)
         return YOKE_OK;
     free(r->rows->missing);
@@ -147,13 +147,15 @@ static int read_all(reader *r, yk_lines *lines, yk_known_labels known)
         YK_TRY(yk_encoder_new(&r->workers[i].encoder, reading->tokenizer, lines->size));
     if (reading->predicts && reading->task == &yk_token_classification)
         r->rows->words = json_array();
-    for (size_t count = RECORDS_AT_ONCE; count == RECORDS_AT_ONCE;) {
-        count = 0;
+    while (lines->size) {
+        size_t count = 0;
         while (count < RECORDS_AT_ONCE && yk_lines_next(lines, &r->entries[count].line)) {
             r->entries[count].number = lines->number;
             count += !yk_is_blank(r->entries[count].line);
         }
         YK_TRY(run_entries(r, count));
+        if (count < RECORDS_AT_ONCE)
+            YK_TRY(yk_lines_advance(lines));
     }
     YK_TRY(yk_labels_resolve(&r->book, reading, known, r->rows));
     return report(r);

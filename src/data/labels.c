@@ -2,7 +2,6 @@
 
 #include <math.h>
 
-#include "base/log.h"
 #include "data/record.h"
 #include "hub/names.h"
 
@@ -80,6 +79,7 @@ typedef struct {
     yk_label_book *book;
     const yk_reading *reading;
     yk_known_labels known;
+    yoke_dataset *rows;
     yk_loss loss;
     bool is_dense; /* a row lists a number for each output, and not the classes that it has */
 } resolver;
@@ -228,9 +228,11 @@ static int choose_names(resolver *r, json_t **names)
     if (book->has_names)
         return sorted_names(book, *names);
     if (!r->is_dense && needed > 100 && needed > 4 * book->seen.count)
-        yk_log_warning("%s: the labels are taken as %zu classes, of which %zu occur; if they are "
-                       "quantities, add --do_regression",
-                       r->reading->path, needed, book->seen.count);
+        YK_TRY(yk_dataset_remark(
+            r->rows, YOKE_LOG_WARNING,
+            "the labels are taken as %zu classes, of which %zu occur; if they are "
+            "quantities, add --do_regression",
+            needed, book->seen.count));
     for (size_t i = 0; i < YK_MAX(needed, r->is_dense ? 1 : 2); i++)
         YK_TRY(yk_json_push(*names, json_sprintf("LABEL_%zu", i)));
     return YOKE_OK;
@@ -263,11 +265,7 @@ static int give_values(const resolver *r, yoke_dataset *rows, yoke_dataset *copy
         }
         YK_TRY(yk_dataset_push(copy, row));
     }
-    yoke_dataset old = *rows;
-    rows->values = copy->values;
-    rows->rows = copy->rows;
-    copy->values = old.values;
-    copy->rows = old.rows;
+    yk_dataset_swap_rows(rows, copy);
     return YOKE_OK;
 }
 
@@ -284,7 +282,7 @@ static void give_classes(const yk_label_book *book, yoke_dataset *rows)
 int yk_labels_resolve(yk_label_book *book, const yk_reading *reading, yk_known_labels known,
                       yoke_dataset *rows)
 {
-    resolver r = {.book = book, .reading = reading, .known = known};
+    resolver r = {.book = book, .reading = reading, .known = known, .rows = rows};
     if (book->seen.count == 0 && book->rows == 0)
         return YOKE_OK;
     YK_TRY(choose_loss(&r));

@@ -105,8 +105,11 @@ yk_load yk_row_load(const yoke_config *config, yk_row row, bool predicts)
         end = pooled_token(shape, row) + 1;
     } else {
         token_labels own = labels_by_token(config->head, row, predicts);
-        for (int32_t i = 0; i < own.count; i++) {
-            if (!own.labels || own.labels[i] != YOKE_NO_LABEL) {
+        bool are_all_labels = !own.labels || (config->head == YK_NEXT_TOKENS && !row.labels);
+        if (are_all_labels)
+            targets = end = own.count;
+        for (int32_t i = 0; !are_all_labels && i < own.count; i++) {
+            if (own.labels[i] != YOKE_NO_LABEL) {
                 targets++;
                 end = i + 1;
             }

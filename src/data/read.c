@@ -2,6 +2,8 @@
 
 #include "base/file.h"
 #include "base/log.h"
+#include "base/system.h"
+#include "data/cache.h"
 #include "data/record.h"
 
 static bool starts_with_record(yk_lines lines)
@@ -54,6 +56,34 @@ static yk_known_labels known_labels(const yk_reading *reading, yk_use use, const
                              use == YK_FOR_TRAINING || !config->is_classifier};
 }
 
+static int make_rows(const yk_reading *reading, yk_lines *lines, bool has_records,
+                     yk_known_labels known, yoke_dataset *rows)
+{
+    const yoke_options *options = reading->options;
+    bool in_blocks = !reading->predicts && (reading->task == &yk_clm || reading->task == &yk_mlm);
+    if (in_blocks && YK_GIVEN(options, keep_linebreaks) && (has_records || options->line_by_line))
+        yk_log_warning("--keep_linebreaks has no effect with JSON Lines or --line_by_line");
+    yk_cache_entry entry;
+    yk_cache_locate(&entry, reading, has_records, known);
+    if (yk_cache_load(&entry, reading, rows))
+        return YOKE_OK;
+    YK_TRY(in_blocks ? yk_read_blocks(reading, lines, has_records, rows)
+                     : yk_read_examples(reading, lines, has_records, known, rows));
+    yk_dataset_seal(rows);
+    yk_cache_store(&entry, reading, rows);
+    return YOKE_OK;
+}
+
+static void show_remarks(const char *path, const json_t *remarks)
+{
+    for (size_t i = 0; i < json_array_size(remarks); i++) {
+        const json_t *remark = json_array_get(remarks, i);
+        bool warns = json_integer_value(json_array_get(remark, 0)) == YOKE_LOG_WARNING;
+        (warns ? yk_log_warning : yk_log_info)("%s: %s", path,
+                                               json_string_value(json_array_get(remark, 1)));
+    }
+}
+
 static int read_rows(yk_reading *reading, yk_lines *lines, yk_use use, const yoke_dataset *like,
                      yoke_dataset *rows)
 {
@@ -67,10 +97,10 @@ static int read_rows(yk_reading *reading, yk_lines *lines, yk_use use, const yok
     YK_TRY(read_first_record(reading, *lines, has_records));
     YK_TRY(yk_choose_task(reading, like ? like->task : reading->options->task));
     rows->task = reading->task->name;
-    bool in_blocks = !reading->predicts && (reading->task == &yk_clm || reading->task == &yk_mlm);
-    YK_TRY(in_blocks ? yk_read_blocks(reading, lines, has_records, rows)
-                     : yk_read_examples(reading, lines, has_records,
-                                        known_labels(reading, use, like), rows));
+    YK_TRY(make_rows(reading, lines, has_records, known_labels(reading, use, like), rows));
+    show_remarks(reading->path, rows->remarks);
+    yk_dataset_rest(rows);
+    rows->checked_below = reading->config ? yoke_config_vocab_size(reading->config) : 0;
     if (reading->task == &yk_mlm && reading->tokenizer)
         YK_TRY(yoke_dataset_set_masking(rows, reading->tokenizer));
     return rows->rows.count ? YOKE_OK
@@ -85,8 +115,10 @@ int yk_dataset_read(yoke_dataset **out, const char *path, const yoke_tokenizer *
     yk_reading reading = {path, tokenizer, config, yk_options_or_defaults(options),
                           .predicts = use == YK_FOR_PREDICTING};
     yk_lines lines = {0};
+    double started = yk_seconds();
     int status = read_rows(&reading, &lines, use, like, *out);
-    free(lines.content);
+    (*out)->seconds = yk_seconds() - started;
+    yk_lines_close(&lines);
     json_decref(reading.first);
     yk_chat_close(&reading.chat);
     if (status) {

@@ -1,12 +1,11 @@
 #include "data/row_maker.h"
 
-#include "base/log.h"
 #include "base/meter.h"
 #include "data/lines.h"
 #include "data/packing.h"
 #include "data/record.h"
 
-enum { BYTES_AT_ONCE = 8 << 20 };
+enum { BYTES_AT_ONCE = 8 << 20, BYTES_ABOUT_A_TEXT = 40 };
 
 static int check_ids(const yk_row_maker *maker, const int32_t *ids, size_t count)
 {
@@ -121,7 +120,8 @@ int yk_row_maker_add_text(yk_row_maker *maker, yk_text text, size_t line)
         return YOKE_OK;
     YK_TRY(yk_list_append(&maker->waiting_bytes, text.data, text.size));
     YK_TRY(yk_list_push(&maker->waiting, (yk_waiting_text){maker->waiting_bytes.count, line}));
-    bool enough = maker->waiting_bytes.count + maker->waiting.count >= BYTES_AT_ONCE;
+    bool enough =
+        maker->waiting_bytes.count + BYTES_ABOUT_A_TEXT * maker->waiting.count >= BYTES_AT_ONCE;
     return enough ? flush(maker) : YOKE_OK;
 }
 
@@ -146,14 +146,12 @@ int yk_row_maker_finish(yk_row_maker *maker, int status)
         return status;
     yk_short_text count = yk_show_count((int64_t)maker->long_texts);
     if (maker->style == YK_LINE_PER_ROW)
-        yk_log_warning("%s: rows cut short at %d tokens: %s, the first at line %zu; without "
-                       "--line_by_line all the text is used",
-                       maker->reading->path, maker->reading->max_length, count.text,
-                       maker->first_long_line);
-    else
-        yk_log_info(
-            "%s: texts over %d tokens, which training cuts into several rows: %s, the first at "
-            "line %zu",
-            maker->reading->path, maker->reading->max_length, count.text, maker->first_long_line);
-    return YOKE_OK;
+        return yk_dataset_remark(maker->rows, YOKE_LOG_WARNING,
+                                 "rows cut short at %d tokens: %s, the first at line %zu; without "
+                                 "--line_by_line all the text is used",
+                                 maker->reading->max_length, count.text, maker->first_long_line);
+    return yk_dataset_remark(
+        maker->rows, YOKE_LOG_INFO,
+        "texts over %d tokens, which training cuts into several rows: %s, the first at line %zu",
+        maker->reading->max_length, count.text, maker->first_long_line);
 }

@@ -31,9 +31,9 @@ static int split_off(yoke_dataset *train, yoke_dataset **validation, const yoke_
     YK_TRY(yk_dataset_new_like(validation, train));
     for (size_t i = 0; i < held; i++)
         YK_TRY(yk_dataset_push(*validation, yk_dataset_at(train, i)));
-    train->rows.count -= held;
-    memmove(train->rows.items, train->rows.items + held,
-            train->rows.count * sizeof *train->rows.items);
+    yk_dataset_drop_first(train, held);
+    yk_dataset_rest(train);
+    yk_dataset_rest(*validation);
     return YOKE_OK;
 }
 

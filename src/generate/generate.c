@@ -152,14 +152,16 @@ static int plan(generator *g)
         members = YK_MIN(members, options->per_device_eval_batch_size);
     for (members = YK_MAX(YK_MIN(members, (int64_t)g->job->count), 1); members > 1; members /= 2) {
         size_t size;
-        YK_TRY(yk_runner_measure(model, YK_GENERATING, limits_for(g, members, longest), &size));
-        if (size <= yk_comfortable_memory(model->device))
+        YK_TRY(yk_runner_measure(model, YK_GENERATING,
+                                 (yk_passes){.limits = limits_for(g, members, longest)}, &size));
+        if (size <= yk_comfortable_memory(model->device, 0))
             break;
     }
     g->most_members = (size_t)members;
     if (!(g->group = yk_alloc(g->most_members, sizeof *g->group)))
         return YOKE_ENOMEM;
-    int status = yk_runner_open(&g->runner, model, YK_GENERATING, limits_for(g, members, longest));
+    int status = yk_runner_open(&g->runner, model, YK_GENERATING,
+                                (yk_passes){.limits = limits_for(g, members, longest)});
     return status ? yk_fail(status, "%s; lower --max_new_tokens or --num_beams", yoke_error_last())
                   : YOKE_OK;
 }

@@ -176,8 +176,6 @@ static void configure_trust(CURL *curl)
 static void configure(yk_http *http)
 {
     CURL *curl = http->curl;
-    curl_easy_setopt(curl, CURLOPT_USERAGENT, "yoke");
-    curl_easy_setopt(curl, CURLOPT_NOSIGNAL, 1L);
     curl_easy_setopt(curl, CURLOPT_TCP_KEEPALIVE, 1L);
     curl_easy_setopt(curl, CURLOPT_BUFFERSIZE, (long)RECEIVE_BUFFER_SIZE);
     curl_easy_setopt(curl, CURLOPT_SUPPRESS_CONNECT_HEADERS, 1L);
@@ -186,10 +184,6 @@ static void configure(yk_http *http)
     curl_easy_setopt(curl, CURLOPT_HEADERDATA, http);
     curl_easy_setopt(curl, CURLOPT_WRITEFUNCTION, on_body);
     curl_easy_setopt(curl, CURLOPT_WRITEDATA, http);
-#if CURL_AT_LEAST_VERSION(7, 87, 0)
-    curl_easy_setopt(curl, CURLOPT_QUICK_EXIT, 1L); /* else a timeout waits for a hung resolver */
-#endif
-    configure_trust(curl);
 }
 
 static void start_libcurl(void)
@@ -197,10 +191,26 @@ static void start_libcurl(void)
     curl_global_init(CURL_GLOBAL_DEFAULT);
 }
 
-static int prepare(yk_http *http)
+void *yk_curl_open(void)
 {
     static pthread_once_t once = PTHREAD_ONCE_INIT;
     pthread_once(&once, start_libcurl);
+    CURL *curl = curl_easy_init();
+    if (!curl)
+        return NULL;
+    curl_easy_setopt(curl, CURLOPT_USERAGENT, "yoke");
+    curl_easy_setopt(curl, CURLOPT_NOSIGNAL, 1L);
+#if CURL_AT_LEAST_VERSION(7, 87, 0)
+    curl_easy_setopt(curl, CURLOPT_QUICK_EXIT, 1L); /* else a timeout waits for a hung resolver */
+#endif
+    configure_trust(curl);
+    return curl;
+}
+
+static int prepare(yk_http *http)
+{
+    if (!(http->curl = yk_curl_open()))
+        return yk_fail(YOKE_ENOMEM, "libcurl could not start");
     const yk_hub_settings *settings = http->settings;
     if (!parse_origin(settings->endpoint, &http->endpoint) || strpbrk(settings->endpoint, "?# "))
         return yk_fail(YOKE_EINVALID, "HF_ENDPOINT is not an address like https://huggingface.co");
@@ -209,8 +219,6 @@ static int prepare(yk_http *http)
         if (!header || !(http->authorization = curl_slist_append(NULL, header)))
             return yk_fail(YOKE_ENOMEM, "out of memory");
     }
-    if (!(http->curl = curl_easy_init()))
-        return yk_fail(YOKE_ENOMEM, "libcurl could not start");
     configure(http);
     return YOKE_OK;
 }

@@ -36,6 +36,9 @@ typedef struct {
     bool (*is_enough)(const yk_http_response *response); /* to stop at a redirect; may be NULL */
 } yk_http_request;
 
+/* A new libcurl handle that trusts the certificates that the environment names; or NULL. */
+void *yk_curl_open(void);
+
 /* Borrows the settings. Requests share one connection where they can. */
 int yk_http_open(yk_http **out, const yk_hub_settings *settings);
 void yk_http_close(yk_http *http);

@@ -100,7 +100,8 @@ const char *yk_weights_file_name(yk_weights_role role, yk_weight_format format)
 {
     static const char *const names[YK_WEIGHTS_ROLES][YK_WEIGHT_FORMATS] = {
         {"model.safetensors", "pytorch_model.bin"},
-        {"adapter_model.safetensors", "adapter_model.bin"}};
+        {"adapter_model.safetensors", "adapter_model.bin"},
+        {"optimizer.safetensors", "optimizer.bin"}};
     return names[role][format];
 }
 

@@ -18,7 +18,7 @@ int64_t yk_tensor_info_count(const yk_tensor_info *tensor);
 typedef struct yk_weights yk_weights;
 
 typedef enum { YK_SAFETENSORS, YK_TORCH, YK_WEIGHT_FORMATS } yk_weight_format;
-typedef enum { YK_WHOLE_MODEL, YK_ADAPTER, YK_WEIGHTS_ROLES } yk_weights_role;
+typedef enum { YK_WHOLE_MODEL, YK_ADAPTER, YK_OPTIMIZER, YK_WEIGHTS_ROLES } yk_weights_role;
 
 /* Such as "model.safetensors". An index has ".index.json" after that. */
 const char *yk_weights_file_name(yk_weights_role role, yk_weight_format format);
@@ -50,7 +50,7 @@ typedef struct {
     yk_dtype dtype;
     yk_weight_format format;
     yk_weights_role role;
-    int64_t max_shard_size; /* in bytes; an adapter is never split */
+    int64_t max_shard_size; /* in bytes; only a whole model is split */
 } yk_save;
 
 /* Writes one file, or shards and their index, a few MiB at a time. Weight files of an earlier save

@@ -204,10 +204,10 @@ static int remove_stale_files(const saver *save)
 int yk_weights_save(const char *folder, const yk_save *what)
 {
     saver save = {.folder = folder, .what = what};
-    int status = stage_all(&save, what->role == YK_ADAPTER ? INT64_MAX : what->max_shard_size);
+    int status = stage_all(&save, what->role == YK_WHOLE_MODEL ? what->max_shard_size : INT64_MAX);
     for (size_t i = 0; i < save.outputs.count; i++)
         status = yk_atomic_finish(&save.outputs.items[i].file, status);
-    if (!status)
+    if (!status && what->role != YK_OPTIMIZER)
         status = remove_stale_files(&save);
     free(save.outputs.items);
     return status;

@@ -5,7 +5,7 @@
 #include "base/system.h"
 #include "models/model.h"
 
-enum { PIECE = 1 << 22 };
+enum { PIECE = 1 << 22, SAMPLE = 1024 };
 
 /* Normal values come from Box and Muller's transform. Each value follows from its index, so threads
  * change nothing. */
@@ -54,7 +54,8 @@ static void store(yoke_model *model, yk_matrix to, float *values, int64_t count)
 }
 
 /* `staging` has room for two pieces. */
-static int fill_tensor(yoke_model *model, const yk_hub_tensor *tensor, uint64_t key, float *staging)
+static int fill_tensor(yoke_model *model, const yk_hub_tensor *tensor, uint64_t key, float *staging,
+                       yk_hash *origin)
 {
     int64_t count = yk_tensor_info_count(&tensor->info);
     growth g = {.width = count / tensor->info.shape[0]};
@@ -74,6 +75,8 @@ static int fill_tensor(yoke_model *model, const yk_hub_tensor *tensor, uint64_t 
             draw(values, tensor, key, first, length);
         else if (stored > 0)
             YK_TRY(yk_weights_read(tensor->files, tensor->stored, first, stored, values));
+        if (tensor->files && first == 0)
+            yk_hash_add(origin, values, (size_t)YK_MIN(stored, SAMPLE) * sizeof *values);
         if (g.sums)
             extend(&g, values, first, length);
         if (values == staging)
@@ -88,9 +91,13 @@ int yk_model_fill_weights(yoke_model *model, uint64_t seed)
     if (!staging)
         return YOKE_ENOMEM;
     uint64_t key = yk_random_fold(seed, YK_RANDOM_WEIGHTS);
+    yk_hash origin;
+    yk_hash_start(&origin);
+    yk_hash_add_json(&origin, model->config->json);
     for (size_t i = 0; i < model->catalog.tensors.count; i++)
-        YK_TRY(
-            fill_tensor(model, &model->catalog.tensors.items[i], yk_random_fold(key, i), staging));
+        YK_TRY(fill_tensor(model, &model->catalog.tensors.items[i], yk_random_fold(key, i), staging,
+                           &origin));
+    model->origin = yk_hash_finish(&origin);
     yk_params_refresh(&model->params);
     return yk_device_status(model->device);
 }

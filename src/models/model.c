@@ -26,6 +26,7 @@ static int open_device(yoke_model *model, const yoke_options *options, yk_dtype 
     if (options->fp32 + options->bf16 + options->fp16 > 1)
         return yk_fail(YOKE_EINVALID, "give only one of --fp32, --bf16 and --fp16");
     YK_TRY(yk_device_open(&model->device, options->use_cpu));
+    model->device->cap = (size_t)options->max_memory;
     YK_TRY(choose_dtype(model->device, options, dtype));
     yk_log_info("device     %s", yk_device_describe(model->device).text);
     yk_log_info("precision  %s%s%s", yk_dtype_name(*dtype),
@@ -113,10 +114,12 @@ static void announce(const yoke_model *model, const char *name)
                     yk_dtype_name(model->params.dtype));
 }
 
-static int build(yoke_model *model, const char *name, source *from, const yoke_options *options)
+static int build(yoke_model *model, const char *name, source *from, const yoke_options *options,
+                 bool rehearses)
 {
     yk_dtype dtype;
     YK_TRY(open_device(model, options, &dtype));
+    model->device->rehearses = rehearses;
     if (name) {
         YK_TRY(yk_repo_open(&from->repo, name, options));
         YK_TRY(yk_adapter_open(&from->adapter, from->repo, options));
@@ -140,14 +143,20 @@ static int build(yoke_model *model, const char *name, source *from, const yoke_o
     int status = declare_weights(model, from, whole_name);
     model->catalog.lora = NULL;
     YK_TRY(status);
-    YK_TRY(yk_params_allocate(&model->params, model->device, dtype));
-    YK_TRY(yk_model_fill_weights(model, (uint64_t)options->seed));
+    if (yk_params_allocate(&model->params, model->device, dtype))
+        return yk_fail(YOKE_ENOMEM, "%s; %schoose a smaller model%s", yoke_error_last(),
+                       model->adapter && dtype != YK_F32
+                           ? ""
+                           : "train with --use_peft and --bf16 or --fp16, or ",
+                       options->max_memory ? ", or raise --max_memory" : "");
+    if (!rehearses)
+        YK_TRY(yk_model_fill_weights(model, (uint64_t)options->seed));
     announce(model, name);
     return YOKE_OK;
 }
 
-int yoke_model_load(yoke_model **out, const char *name_or_path, const yoke_config *config,
-                    const yoke_options *options)
+int yk_model_open(yoke_model **out, const char *name_or_path, const yoke_config *config,
+                  const yoke_options *options, bool rehearses)
 {
     *out = NULL;
     if (!name_or_path && !config)
@@ -159,7 +168,7 @@ int yoke_model_load(yoke_model **out, const char *name_or_path, const yoke_confi
     int status = config ? yk_config_copy(&model->config, config)
                         : yoke_config_load(&model->config, name_or_path, options);
     if (!status)
-        status = build(model, name_or_path, &from, yk_options_or_defaults(options));
+        status = build(model, name_or_path, &from, yk_options_or_defaults(options), rehearses);
     model->catalog.files = NULL;
     yk_weights_close(from.files);
     yk_adapter_close(&from.adapter);
@@ -169,6 +178,12 @@ int yoke_model_load(yoke_model **out, const char *name_or_path, const yoke_confi
     else
         *out = model;
     return status;
+}
+
+int yoke_model_load(yoke_model **out, const char *name_or_path, const yoke_config *config,
+                    const yoke_options *options)
+{
+    return yk_model_open(out, name_or_path, config, options, false);
 }
 
 void yoke_model_free(yoke_model *model)

@@ -142,6 +142,7 @@ static int32_t add_row(yk_sequences *tokens, const yk_model_shape *shape, yk_pac
     ((yk_attention_row *)tokens->rows)[tokens->row_count.count++] =
         (yk_attention_row){start, row.count, row.uses_cache ? row.cache_start : start,
                            row.cached + row.count, row.place};
+    tokens->scores += (double)row.count * (row.cached + row.count);
     tokens->longest.count = YK_MAX(tokens->longest.count, row.cached + row.count);
     return start;
 }
@@ -158,6 +159,7 @@ int32_t yk_packer_add_decoder(yk_packer *packer, yk_packed_row row, int32_t sour
     int32_t start = add_row(&batch->decoder, &packer->config->shape, row);
     ((yk_attention_row *)batch->cross_rows)[batch->decoder.row_count.count - 1] =
         (yk_attention_row){start, row.count, source_start, source_count, row.place};
+    batch->cross_scores += (double)row.count * source_count;
     batch->input.longest.count = YK_MAX(batch->input.longest.count, source_count);
     return start;
 }

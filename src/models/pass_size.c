@@ -9,6 +9,11 @@ enum { CPU_TOKENS = 1024, TOKENS_PER_THREAD = 256, GPU_TOKENS = 32768 };
 /* Some memory goes by the row, so a pass of very short rows ends before it is full. */
 enum { FEW_ROWS = 256, SHORT_ROW = 16 };
 
+/* With fewer rows at once, the output layer would slow a pass more than recomputing does. */
+enum { LEAST_CHUNK_ROWS = 64 };
+
+enum { SLIM_MARGIN = 16 };
+
 int64_t yk_wanted_pass_tokens(const yoke_model *model, const yoke_options *options)
 {
     if (options->micro_batch_tokens)
@@ -19,11 +24,10 @@ int64_t yk_wanted_pass_tokens(const yoke_model *model, const yoke_options *optio
     return YK_MIN(YK_MAX(CPU_TOKENS, for_threads), GPU_TOKENS);
 }
 
-size_t yk_comfortable_memory(yk_device *device)
+size_t yk_comfortable_memory(yk_device *device, size_t taken)
 {
-    size_t available = device->backend->free_memory(device);
     /* The rest of the machine lives in the CPU's memory too. */
-    return device->is_host ? available / 2 : available - available / 16;
+    return yk_device_memory_with_margin(device, taken, device->is_host ? 2 : SLIM_MARGIN);
 }
 
 static yk_load limits_for(const yoke_config *config, yk_load work, int64_t tokens,
@@ -41,37 +45,81 @@ static yk_load limits_for(const yoke_config *config, yk_load work, int64_t token
     limits.targets = config->head == YK_ROW_LABELS ? limits.rows
                      : limits.decoder_tokens       ? limits.decoder_tokens
                                                    : limits.tokens;
-    limits.targets = YK_MIN(limits.targets, most_targets);
+    limits.targets = most_targets ? YK_MIN(limits.targets, most_targets) : limits.targets;
     return limits;
 }
 
-int yk_runner_open_for(yk_runner *runner, const yoke_model *model, yk_purpose purpose, yk_load work,
-                       int64_t wanted_tokens, int64_t most_targets)
+static yk_passes passes_of(const yoke_model *model, yk_pass_request request, int64_t tokens)
 {
-    yk_device *device = model->device;
-    size_t available = device->backend->free_memory(device), size;
-    yk_load limits;
-    for (int64_t tokens = YK_MIN(YK_MAX(work.tokens, work.decoder_tokens), wanted_tokens);;
-         tokens = yk_ceil_div(tokens, 2)) {
-        limits = limits_for(model->config, work, tokens, most_targets);
-        YK_TRY(yk_runner_measure(model, purpose, limits, &size));
-        if (size <= yk_comfortable_memory(device) ||
+    yk_load limits = limits_for(model->config, request.work, tokens, request.most_targets);
+    double usual_targets = request.target_share * (double)(limits.tokens + limits.decoder_tokens);
+    int64_t chunk_rows = yk_round_up((int64_t)(1.1 * usual_targets) + 1, 16);
+    return (yk_passes){limits, tokens,
+                       YK_MIN(limits.tokens + limits.decoder_tokens, request.wanted_tokens),
+                       request.target_share > 0 ? chunk_rows : limits.targets, request.recomputes};
+}
+
+/* Fewer tokens, down to one row; then fewer logits at once. */
+static int shrink(const yoke_model *model, yk_pass_request request, yk_passes *passes, size_t *size)
+{
+    size_t comfortable = yk_comfortable_memory(model->device, request.taken);
+    size_t most = yk_device_memory_with_margin(model->device, request.taken, SLIM_MARGIN);
+    int64_t tokens = YK_MAX(request.work.tokens, request.work.decoder_tokens);
+    for (tokens = YK_MIN(tokens, request.wanted_tokens);; tokens = yk_ceil_div(tokens, 2)) {
+        *passes = passes_of(model, request, tokens);
+        YK_TRY(yk_runner_measure(model, request.purpose, *passes, size));
+        yk_load limits = passes->limits;
+        if (*size <= comfortable ||
             (limits.tokens == limits.longest && limits.decoder_tokens == limits.decoder_longest))
             break;
     }
+    while (*size > most && passes->chunk_rows > LEAST_CHUNK_ROWS) {
+        passes->chunk_rows = YK_MAX(passes->chunk_rows / 2, LEAST_CHUNK_ROWS);
+        YK_TRY(yk_runner_measure(model, request.purpose, *passes, size));
+    }
+    return YOKE_OK;
+}
+
+int yk_choose_passes(const yoke_model *model, yk_pass_request request, yk_passes *passes,
+                     size_t *size)
+{
+    if (request.earlier) {
+        *passes = *request.earlier;
+        passes->limits = passes_of(model, request, passes->tokens).limits;
+        YK_TRY(yk_runner_measure(model, request.purpose, *passes, size));
+        if (*size <= yk_device_memory_with_margin(model->device, request.taken, SIZE_MAX))
+            return YOKE_OK;
+    }
+    YK_TRY(shrink(model, request, passes, size));
+    if (request.purpose != YK_TRAINING || request.recomputes ||
+        *size <= yk_device_memory_with_margin(model->device, request.taken, SLIM_MARGIN))
+        return YOKE_OK;
+    request.recomputes = true;
+    return shrink(model, request, passes, size);
+}
+
+const char *yk_length_option(const yoke_config *config)
+{
+    return config->head == YK_NEXT_TOKENS     ? "--block_size"
+           : config->head == YK_TARGET_TOKENS ? "--max_source_length or --max_target_length"
+                                              : "--max_seq_length";
+}
+
+int yk_runner_open_for(yk_runner *runner, const yoke_model *model, yk_pass_request request)
+{
+    yk_passes passes;
+    size_t size, available = yk_device_free_memory(model->device);
+    YK_TRY(yk_choose_passes(model, request, &passes, &size));
     if (size > available)
         return yk_fail(
             YOKE_ENOMEM,
             "not enough memory on %s for one row of %lld tokens: %s is needed and %s is free; "
-            "lower %s",
-            device->name, (long long)work.longest + (model->config->head == YK_NEXT_TOKENS),
+            "lower %s%s",
+            model->device->name,
+            (long long)request.work.longest + (model->config->head == YK_NEXT_TOKENS),
             yk_show_bytes((double)size).text, yk_show_bytes((double)available).text,
-            model->config->head == YK_NEXT_TOKENS     ? "--block_size"
-            : model->config->head == YK_TARGET_TOKENS ? "--max_source_length or --max_target_length"
-                                                      : "--max_seq_length");
-    YK_TRY(yk_runner_open(runner, model, purpose, limits));
-    runner->pass_tokens = YK_MIN(limits.tokens + limits.decoder_tokens, wanted_tokens);
-    return YOKE_OK;
+            yk_length_option(model->config), model->device->cap ? ", or raise --max_memory" : "");
+    return yk_runner_open(runner, model, request.purpose, passes);
 }
 
 bool yk_runner_admits(const yk_runner *runner, yk_load *packed, yk_load row, int64_t most_rows)
@@ -80,7 +128,7 @@ bool yk_runner_admits(const yk_runner *runner, yk_load *packed, yk_load row, int
     yk_load_add(&sum, row);
     if (packed->rows && row.rows &&
         (!yk_load_fits(sum, runner->packer.limits) || packed->rows == most_rows ||
-         sum.tokens + sum.decoder_tokens > runner->pass_tokens))
+         sum.tokens + sum.decoder_tokens > runner->passes.pass_tokens))
         return false;
     *packed = sum;
     return true;

@@ -1,7 +1,23 @@
 #include "models/runner.h"
 
-static yk_tensor *run_model(yk_tape *t, const yoke_model *model, yk_batch *batch)
+static yk_tensor *run_block(yk_tape *t, const void *context, int index, yk_tensor *x)
 {
+    const yk_runner *runner = context;
+    return runner->model->config->family->block(t, runner->model->layers, index, x, &runner->batch);
+}
+
+static yk_tensor *run_model(yk_runner *runner, yk_pass pass)
+{
+    const yoke_model *model = runner->model;
+    yk_batch *batch = &runner->batch;
+    yk_tape *t = &runner->tape;
+    bool has_loss = runner->purpose == YK_SCORING || runner->purpose == YK_TRAINING;
+    batch->targets.loss = has_loss ? model->config->loss : YK_NO_LOSS;
+    batch->targets.wants_logits = !has_loss || yk_has_labels(model->config->head);
+    pass.uses_caches = runner->purpose == YK_GENERATING;
+    pass.chunk_rows = runner->passes.chunk_rows;
+    yk_tape_begin(t, pass);
+
     const yk_family *family = model->config->family;
     const yk_model_shape *shape = &model->config->shape;
     yk_tensor *x = family->embed(t, model->layers, &batch->input);
@@ -14,18 +30,13 @@ static yk_tensor *run_model(yk_tape *t, const yoke_model *model, yk_batch *batch
             batch->encoded->grad_dtype = YK_F32; /* every block of the decoder adds to it */
             x = family->embed(t, model->layers, &batch->decoder);
         }
-        x = family->block(t, model->layers, i, x, batch);
+        x = pass.grads && runner->passes.recomputes
+                ? yk_tape_recomputed(t, (yk_segment){run_block, runner, i}, x)
+                : run_block(t, runner, i, x);
         yk_tape_trim(t, previous_start, x);
         previous_start = start;
     }
     return family->head(t, model->layers, x, batch);
-}
-
-static void aim(yk_targets *targets, const yoke_model *model, yk_purpose purpose)
-{
-    bool has_loss = purpose == YK_SCORING || purpose == YK_TRAINING;
-    targets->loss = has_loss ? model->config->loss : YK_NO_LOSS;
-    targets->wants_logits = !has_loss || yk_has_labels(model->config->head);
 }
 
 typedef struct {
@@ -37,21 +48,20 @@ static size_t aligned(int64_t size)
     return (size_t)yk_round_up(size, YK_DEVICE_ALIGNMENT);
 }
 
-static int plan_memory(yk_tape *t, const yoke_model *model, yk_purpose purpose, yk_load limits,
-                       memory_plan *plan)
+static int plan_memory(yk_runner *runner, memory_plan *plan)
 {
+    const yoke_model *model = runner->model;
+    const yk_load limits = runner->passes.limits;
+    yk_tape *t = &runner->tape;
     /* A measuring tape runs no kernel, so these pointers only have to be set. */
     double some_loss;
-    yk_batch batch = yk_empty_batch(limits);
-    aim(&batch.targets, model, purpose);
+    runner->batch = yk_empty_batch(limits);
     t->params = &model->params;
 
     plan->arena = 0;
-    for (int recorded = 0; recorded <= (purpose == YK_TRAINING); recorded++) {
-        yk_tape_begin(t, (yk_pass){.grads = recorded ? model->params.weights : NULL,
-                                   .forward_loss = &some_loss,
-                                   .uses_caches = purpose == YK_GENERATING});
-        run_model(t, model, &batch);
+    for (int recorded = 0; recorded <= (runner->purpose == YK_TRAINING); recorded++) {
+        run_model(runner, (yk_pass){.grads = recorded ? model->params.weights : NULL,
+                                    .forward_loss = &some_loss});
         if (recorded)
             yk_tape_backward(t, 1, NULL);
         t->pass = (yk_pass){0};
@@ -71,24 +81,26 @@ static int plan_memory(yk_tape *t, const yoke_model *model, yk_purpose purpose, 
     return YOKE_OK;
 }
 
-int yk_runner_measure(const yoke_model *model, yk_purpose purpose, yk_load limits, size_t *size)
+int yk_runner_measure(const yoke_model *model, yk_purpose purpose, yk_passes passes, size_t *size)
 {
-    yk_tape tape = {0};
+    yk_runner runner = {model, purpose, .passes = passes};
     memory_plan plan = {0};
-    int status = plan_memory(&tape, model, purpose, limits, &plan);
-    yk_tape_free(&tape);
+    int status = plan_memory(&runner, &plan);
+    yk_runner_close(&runner);
     *size = plan.all;
     return status;
 }
 
-static int set_up(yk_runner *runner, yk_load limits)
+static int set_up(yk_runner *runner)
 {
     memory_plan plan;
-    YK_TRY(plan_memory(&runner->tape, runner->model, runner->purpose, limits, &plan));
-    YK_TRY(yk_packer_open(&runner->packer, runner->model->config, limits));
+    YK_TRY(plan_memory(runner, &plan));
+    YK_TRY(yk_packer_open(&runner->packer, runner->model->config, runner->passes.limits));
     runner->size = plan.all;
     if (!(runner->memory = yk_device_alloc(runner->model->device, runner->size, "activations")))
         return YOKE_ENOMEM;
+    if (runner->model->device->rehearses)
+        return YOKE_OK;
     char *next = runner->memory + plan.batch;
     for (int i = 0; i < YK_CACHES; next += plan.caches[i++])
         runner->tape.caches[i].matrix.data = next;
@@ -97,10 +109,10 @@ static int set_up(yk_runner *runner, yk_load limits)
     return YOKE_OK;
 }
 
-int yk_runner_open(yk_runner *runner, const yoke_model *model, yk_purpose purpose, yk_load limits)
+int yk_runner_open(yk_runner *runner, const yoke_model *model, yk_purpose purpose, yk_passes passes)
 {
-    *runner = (yk_runner){.model = model, .purpose = purpose};
-    int status = set_up(runner, limits);
+    *runner = (yk_runner){.model = model, .purpose = purpose, .passes = passes};
+    int status = set_up(runner);
     if (status)
         yk_runner_close(runner);
     return status;
@@ -111,7 +123,7 @@ void yk_runner_close(yk_runner *runner)
     yk_arena_reset(&runner->tape.arena, NULL, 0);
     if (runner->memory) {
         yk_device *device = runner->model->device;
-        device->backend->release(device, runner->memory, runner->size);
+        yk_device_release(device, runner->memory, runner->size);
     }
     yk_tape_free(&runner->tape);
     yk_packer_close(&runner->packer);
@@ -122,11 +134,8 @@ yk_tensor *yk_runner_forward(yk_runner *runner, yk_pass pass)
 {
     runner->batch = yk_packer_upload(&runner->packer, runner->model->device, runner->memory,
                                      pass.grads != NULL);
-    aim(&runner->batch.targets, runner->model, runner->purpose);
-    pass.uses_caches = runner->purpose == YK_GENERATING;
     yk_packer_clear(&runner->packer);
-    yk_tape_begin(&runner->tape, pass);
-    return run_model(&runner->tape, runner->model, &runner->batch);
+    return run_model(runner, pass);
 }
 
 int yk_runner_read_logits(const yk_runner *runner, const yk_tensor *logits, int64_t first,

@@ -1,4 +1,7 @@
 /* Writes a model as `save_pretrained` does: whole, as an adapter, or with its adapter merged in. */
+#include <float.h>
+#include <math.h>
+
 #include "base/file.h"
 #include "base/system.h"
 #include "models/lora.h"
@@ -7,6 +10,8 @@
 typedef struct {
     const yoke_model *model;
     bool merges;
+    const float *trained; /* a copy to save in place of the device's; or NULL */
+    yk_dtype dtype;
     YK_LIST(const yk_hub_tensor *) sources;
     YK_LIST(yk_tensor_info) saved; /* owns the names */
 } saving;
@@ -61,13 +66,35 @@ static int add_adapter(const yoke_model *model, const yk_param *layer, const yk_
     return YOKE_OK;
 }
 
+static int check_finite(const saving *s, const yk_hub_tensor *tensor, const float *values,
+                        int64_t count)
+{
+    const float largest = s->dtype == YK_F16 ? 65504 : s->dtype == YK_BF16 ? 0x1.FEp127f : FLT_MAX;
+    int are_all_within = 1;
+#pragma omp simd reduction(& : are_all_within)
+    for (int64_t i = 0; i < count; i++)
+        are_all_within &= fabsf(values[i]) <= largest;
+    if (are_all_within)
+        return YOKE_OK;
+    return yk_fail(YOKE_ENUMERIC, "the model was not saved, since %s is not finite in %s; %s",
+                   tensor->info.name, yk_dtype_name(s->dtype),
+                   s->dtype == YK_F16 ? "choose another --save_dtype"
+                                      : "lower --learning_rate, or start from sound weights");
+}
+
 static int supply(void *user, size_t index, int64_t first, int64_t count, float *out)
 {
     const saving *s = user;
     const yk_hub_tensor *tensor = s->sources.items[index];
     const yk_adapter *adapter = s->merges ? adapter_of(tensor) : NULL;
-    YK_TRY(download(s->model, tensor->param, tensor->offset + first, count, out));
-    return adapter ? add_adapter(s->model, tensor->param, adapter, first, count, out) : YOKE_OK;
+    if (s->trained)
+        memcpy(out, s->trained + tensor->param->offset + tensor->offset + first,
+               count * sizeof *out);
+    else
+        YK_TRY(download(s->model, tensor->param, tensor->offset + first, count, out));
+    if (adapter)
+        YK_TRY(add_adapter(s->model, tensor->param, adapter, first, count, out));
+    return check_finite(s, tensor, out, count);
 }
 
 /* In `peft`, a layer with an adapter keeps its own weight one level down. */
@@ -76,6 +103,21 @@ static char *name_in_adapter(const yk_hub_tensor *tensor)
     const char *name = tensor->info.name, *last = strrchr(name, '.');
     return yk_format(YK_PEFT_PREFIX "%.*s%s%s", (int)(last - name), name,
                      adapter_of(tensor) ? ".base_layer" : "", last);
+}
+
+char *yk_saved_name(const yoke_model *model, const yk_hub_tensor *tensor)
+{
+    return model->adapter ? name_in_adapter(tensor) : yk_format("%s", tensor->info.name);
+}
+
+bool yk_saves_only_trained(const yoke_model *model)
+{
+    for (size_t i = 0; i < model->catalog.tensors.count; i++) {
+        const yk_hub_tensor *tensor = &model->catalog.tensors.items[i];
+        if (tensor->param->frozen && (tensor->in_adapter || !model->adapter))
+            return false;
+    }
+    return true;
 }
 
 static int write_tensors(saving *s, const char *folder, const yoke_options *options)
@@ -92,10 +134,10 @@ static int write_tensors(saving *s, const char *folder, const yoke_options *opti
         if (!(*name = as_adapter ? name_in_adapter(tensor) : yk_format("%s", *name)))
             return YOKE_ENOMEM;
     }
-    yk_dtype dtype = YK_CHOSEN(options, save_dtype, "bfloat16")  ? YK_BF16
-                     : YK_CHOSEN(options, save_dtype, "float16") ? YK_F16
-                                                                 : YK_F32;
-    return yk_weights_save(folder, &(yk_save){s->saved.items, s->saved.count, supply, s, dtype,
+    s->dtype = YK_CHOSEN(options, save_dtype, "bfloat16")  ? YK_BF16
+               : YK_CHOSEN(options, save_dtype, "float16") ? YK_F16
+                                                           : YK_F32;
+    return yk_weights_save(folder, &(yk_save){s->saved.items, s->saved.count, supply, s, s->dtype,
                                               options->save_safetensors ? YK_SAFETENSORS : YK_TORCH,
                                               as_adapter ? YK_ADAPTER : YK_WHOLE_MODEL,
                                               options->max_shard_size});
@@ -118,10 +160,9 @@ static int save_config(const yoke_model *model, const char *folder, const yoke_o
     return yk_json_write(folder, "config.json", config);
 }
 
-static int save(const yoke_model *model, const char *folder, const yoke_options *options,
-                bool merges)
+static int save(saving s, const char *folder, const yoke_options *options)
 {
-    saving s = {.model = model, .merges = merges};
+    const yoke_model *model = s.model;
     YK_TRY(yk_make_folders(folder));
     int status = write_tensors(&s, folder, options);
     for (size_t i = 0; i < s.saved.count; i++)
@@ -130,7 +171,7 @@ static int save(const yoke_model *model, const char *folder, const yoke_options 
     free(s.sources.items);
     YK_TRY(status);
 
-    if (model->adapter && !merges) {
+    if (model->adapter && !s.merges) {
         YK_TRY(yk_adapter_save_settings(model->adapter, model->config, folder));
     } else {
         YK_TRY(save_config(model, folder, options));
@@ -142,12 +183,18 @@ static int save(const yoke_model *model, const char *folder, const yoke_options 
     return yk_remove_outdated(folder, "generation_config.json");
 }
 
+int yk_model_save_copy(const yoke_model *model, const float *trained, const char *folder,
+                       const yoke_options *options)
+{
+    return save((saving){model, .trained = trained}, folder, yk_options_or_defaults(options));
+}
+
 int yoke_model_save(const yoke_model *model, const char *folder, const yoke_options *options)
 {
-    return save(model, folder, yk_options_or_defaults(options), false);
+    return yk_model_save_copy(model, NULL, folder, options);
 }
 
 int yoke_model_save_merged(const yoke_model *model, const char *folder, const yoke_options *options)
 {
-    return save(model, folder, yk_options_or_defaults(options), true);
+    return save((saving){model, .merges = true}, folder, yk_options_or_defaults(options));
 }

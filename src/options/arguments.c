@@ -83,11 +83,15 @@ static int set_list(yoke_options *options, const char *name, const char *const *
 /* Scripts pass these to every command, at the values that ask for nothing. */
 static bool asks_for_nothing(yk_option_name meaning, const char *value)
 {
-    const char *usual = meaning.option->info.default_value;
+    bool is_strategy = meaning.option == &yk_option_table[YK_OPTION_save_strategy];
+    const char *usual = is_strategy ? "no" : meaning.option->info.default_value;
     return value &&
-           yk_value_is_among(meaning.option->info.name,
-                             "label_smoothing_factor|num_beams|do_predict|predict_with_generate|"
-                             "use_peft|save_safetensors") &&
+           yk_value_is_among(
+               meaning.option->info.name,
+               "save_strategy|label_smoothing_factor|num_beams|do_predict|predict_with_generate|"
+               "use_peft|save_safetensors|report_to|gradient_checkpointing|"
+               "dataloader_drop_last|auto_find_batch_size|load_best_model_at_end|"
+               "resume_from_checkpoint|save_only_model|overwrite_cache") &&
            yk_value_is_among(value, usual ? usual : "false") != meaning.negated;
 }
 
@@ -101,7 +105,8 @@ static int set_from_flag(yoke_options *options, const char *command, const char 
         return YOKE_ENOMEM;
     yk_option_name meaning;
     YK_TRY(yk_option_look_up(name, &meaning));
-    bool may_stand_alone = !meaning.option || meaning.option->kind == YK_BOOL;
+    bool may_stand_alone = !meaning.option || meaning.option->kind == YK_BOOL ||
+                           meaning.option == &yk_option_table[YK_OPTION_resume_from_checkpoint];
     bool is_list = meaning.option && meaning.option->kind == YK_LIST_OF_TEXT;
     *taken = !equals && left > 0 && is_value(rest[0], may_stand_alone);
     while (is_list && *taken && *taken < left && is_value(rest[*taken], true))

@@ -5,7 +5,8 @@
 #include "base/memory.h"
 
 enum {
-    TRAIN = 1,
+    PLAN = 64,
+    TRAIN = 1 | PLAN,
     EVAL = 2,
     GENERATE = 4,
     TOKENIZE = 8,
@@ -53,7 +54,7 @@ static const struct {
 };
 
 const char *const yk_commands[] = {"train",   "eval",  "generate", "tokenize",
-                                   "predict", "merge", NULL};
+                                   "predict", "merge", "plan",     NULL};
 
 bool yk_command_takes(const char *command, const yk_option *option)
 {

@@ -50,4 +50,7 @@ bool yk_command_takes(const char *command, const yk_option *option);
 /* Refusal number `index`, or NULL past the last. */
 const yk_refusal *yk_refusal_at(size_t index);
 
+/* Those come last. */
+bool yk_is_needless(size_t index);
+
 #endif

@@ -3,8 +3,7 @@
 #include "options/catalog.h"
 
 #define NOT_YET "this release does not implement it"
-#define NO_CHECKPOINTS "this release saves once, when training ends"
-#define NO_TRACKERS "this release logs to the screen and to trainer_state.json only"
+#define NO_TRACKERS "it is for Trackio; use --report_to tensorboard, mlflow or wandb"
 #define NO_UPLOADS "yoke does not upload; run `hf upload` on the output folder"
 #define ONE_DEVICE "this release trains on one device"
 #define ONLY_FILES "yoke reads local files; use --train_file"
@@ -12,25 +11,17 @@
 #define PRECISION "choose the precision with --fp32, --bf16 or --fp16, and --save_dtype"
 
 static const yk_refusal refusals[] = {
-    {"lr_scheduler_kwargs", "{}", NOT_YET},
-    {"optim_args", "", NOT_YET},
     {"optim_target_modules", "", NOT_YET},
-    {"gradient_checkpointing", "false", NOT_YET},
-    {"gradient_checkpointing_kwargs", "", NOT_YET},
     {"neftune_noise_alpha", "", NOT_YET},
-    {"eval_delay", "0", NOT_YET},
-    {"dataloader_drop_last", "false", NOT_YET},
     {"group_by_length", "false", NOT_YET},
     {"length_column_name", "length", NOT_YET},
     {"sortish_sampler", "false", NOT_YET},
     {"label_names", "", NOT_YET},
     {"include_for_metrics", "", NOT_YET},
     {"include_inputs_for_metrics", "false", NOT_YET},
-    {"include_num_input_tokens_seen", "no|false", NOT_YET},
     {"log_level", "passive", NOT_YET},
     {"config_overrides", "", NOT_YET},
     {"model_type", "", NOT_YET},
-    {"max_memory", "", NOT_YET},
     {"weight_column", "", NOT_YET},
     {"encoding", "", NOT_YET},
     {"num_return_sequences", "1", NOT_YET},
@@ -41,24 +32,6 @@ static const yk_refusal refusals[] = {
     {"return_entity_level_metrics", "false", NOT_YET},
     {"debug", "", NOT_YET},
 
-    {"save_strategy", "no", NO_CHECKPOINTS},
-    {"save_steps", "", NO_CHECKPOINTS},
-    {"save_total_limit", "", NO_CHECKPOINTS},
-    {"save_only_model", "true|false", NO_CHECKPOINTS},
-    {"save_on_each_node", "false", NO_CHECKPOINTS},
-    {"enable_jit_checkpoint", "false", NO_CHECKPOINTS},
-    {"load_best_model_at_end", "false", NO_CHECKPOINTS},
-    {"metric_for_best_model", "", NO_CHECKPOINTS},
-    {"greater_is_better", "", NO_CHECKPOINTS},
-    {"early_stopping_patience", "", NO_CHECKPOINTS},
-    {"early_stopping_threshold", "", NO_CHECKPOINTS},
-    {"resume_from_checkpoint", "false", NO_CHECKPOINTS},
-    {"ignore_data_skip", "false", NO_CHECKPOINTS},
-    {"restore_callback_states_from_checkpoint", "false", NO_CHECKPOINTS},
-
-    {"report_to", "none", NO_TRACKERS},
-    {"run_name", "", NO_TRACKERS},
-    {"logging_dir", "", NO_TRACKERS},
     {"project", "huggingface", NO_TRACKERS},
     {"trackio_space_id", "", NO_TRACKERS},
     {"trackio_bucket_id", "", NO_TRACKERS},
@@ -76,6 +49,7 @@ static const yk_refusal refusals[] = {
     {"zero_stage", "0", ONE_DEVICE},
     {"device_map", "", ONE_DEVICE},
     {"exclusive_shards", "false", ONE_DEVICE},
+    {"save_on_each_node", "false", ONE_DEVICE},
     {"local_rank", "-1", ONE_DEVICE},
     {"average_tokens_across_devices", "true", ONE_DEVICE},
     {"log_on_each_node", "true", ONE_DEVICE},
@@ -96,6 +70,18 @@ static const yk_refusal refusals[] = {
     {"dataset_config_name", "", ONLY_FILES},
     {"streaming", "false", ONLY_FILES},
 
+    {"bf16_full_eval", "false", PRECISION},
+    {"fp16_full_eval", "false", PRECISION},
+    {"tf32", "false", PRECISION},
+    {"dtype", "float32", PRECISION},
+    {"torch_dtype", "float32", PRECISION},
+
+    {"source_lang", "", "name the key with --source_column, as in translation.en"},
+    {"target_lang", "", "name the key with --target_column, as in translation.de"},
+};
+
+/* What these ask for, yoke has no use for or does anyway. */
+static const yk_refusal needless[] = {
     {"torch_compile", "false", PYTORCH_ONLY},
     {"torch_compile_backend", "", PYTORCH_ONLY},
     {"torch_compile_mode", "", PYTORCH_ONLY},
@@ -112,7 +98,6 @@ static const yk_refusal refusals[] = {
     {"remove_unused_columns", "true", PYTORCH_ONLY},
     {"eval_do_concat_batches", "true", PYTORCH_ONLY},
     {"eval_use_gather_object", "false", PYTORCH_ONLY},
-    {"eval_accumulation_steps", "", PYTORCH_ONLY},
     {"batch_eval_metrics", "false", PYTORCH_ONLY},
     {"skip_memory_metrics", "true", PYTORCH_ONLY},
     {"half_precision_backend", "auto", PYTORCH_ONLY},
@@ -122,27 +107,33 @@ static const yk_refusal refusals[] = {
     {"use_fast_tokenizer", "true", PYTORCH_ONLY},
     {"trust_remote_code", "false", PYTORCH_ONLY},
     {"preprocessing_num_workers", "", PYTORCH_ONLY},
-    {"overwrite_cache", "true|false", PYTORCH_ONLY},
+    {"gradient_checkpointing_kwargs", "{\"use_reentrant\":false}|{\"use_reentrant\":true}|{}",
+     PYTORCH_ONLY},
 
-    {"bf16_full_eval", "false", PRECISION},
-    {"fp16_full_eval", "false", PRECISION},
-    {"tf32", "false", PRECISION},
-    {"dtype", "float32", PRECISION},
-    {"torch_dtype", "float32", PRECISION},
-
-    {"auto_find_batch_size", "false", "yoke cuts each step into passes that fit, so remove it"},
+    {"enable_jit_checkpoint", "true|false", "the command always saves on SIGINT and SIGTERM"},
+    {"ignore_data_skip", "false", "a resumed run jumps to its place in the data at no cost"},
+    {"restore_callback_states_from_checkpoint", "true|false",
+     "early stopping always resumes with its count"},
+    {"include_num_input_tokens_seen", "no|false|non_padding", "real tokens are always counted"},
     {"full_determinism", "true|false", "runs always repeat exactly"},
     {"logging_nan_inf_filter", "false", "yoke never hides a loss that is not finite"},
     {"ignore_mismatched_sizes", "true", "new labels always get a new output layer"},
     {"ignore_pad_token_for_loss", "true", "yoke never pads"},
     {"assistant_only_loss", "true", "sft learns the replies alone; clm learns a whole text"},
     {"completion_only_loss", "true", "sft learns the replies alone; clm learns a whole text"},
-    {"source_lang", "", "name the key with --source_column, as in translation.en"},
-    {"target_lang", "", "name the key with --target_column, as in translation.de"},
     {"pad_to_max_length", "false", "yoke never pads, so remove it"},
 };
 
 const yk_refusal *yk_refusal_at(size_t index)
 {
-    return index < YK_COUNT(refusals) ? &refusals[index] : NULL;
+    if (yk_is_needless(index))
+        return index - YK_COUNT(refusals) < YK_COUNT(needless)
+                   ? &needless[index - YK_COUNT(refusals)]
+                   : NULL;
+    return &refusals[index];
+}
+
+bool yk_is_needless(size_t index)
+{
+    return index >= YK_COUNT(refusals);
 }

@@ -80,6 +80,12 @@
       "Shuffle each epoch as Trainer does, or keep the file's order.") \
     X(data_seed, INT(0, UINT32_MAX), NULL, TRAIN, "Data", \
       "Seeds the shuffling, if it should not follow the seed.") \
+    X(dataloader_drop_last, BOOL, "false", TRAIN, "Data", \
+      "Leave out each epoch's last batch if it is short. Evaluation always scores every row.") \
+    X(overwrite_cache, BOOL, "false", DATA_USERS, "Data", \
+      "Tokenize again, even if the rows are in the cache.") \
+    X(dump_order, TEXT, NULL, PLAN, "Data", \
+      "A file to write the step, rank and row of each draw to, as JSON Lines.") \
     \
     X(num_train_epochs, NUMBER(1e-9, 1e9), "3", TRAIN, "Training", \
       "Passes over the data; may be a fraction.") \
@@ -93,16 +99,25 @@
       "Rows in an optimizer step, in place of the batch size and accumulation.") \
     X(learning_rate, NUMBER(0, 1e6), "5e-5", TRAIN, "Training", \
       "The peak learning rate.") \
-    X(lr_scheduler_type, CHOICE("linear|cosine|constant|constant_with_warmup"), "linear", TRAIN, \
-      "Training", "How the learning rate changes after the warm-up.") \
+    X(lr_scheduler_type, \
+      CHOICE("linear|cosine|cosine_with_restarts|cosine_with_min_lr|cosine_warmup_with_min_lr|" \
+             "polynomial|constant|constant_with_warmup|inverse_sqrt|warmup_stable_decay"), \
+      "linear", TRAIN, "Training", "How the learning rate changes after the warm-up.") \
+    X(lr_scheduler_kwargs, TEXT, NULL, TRAIN, "Training", \
+      "The schedule's own settings, as a JSON object.") \
     X(warmup_steps, NUMBER(0, INT32_MAX), "0", TRAIN, "Training", \
       "Steps over which the learning rate rises from 0; below 1, a share of all steps.") \
     X(warmup_ratio, NUMBER(0, 1), "0", TRAIN, "Training", \
       "The warm-up as a share of all steps.") \
-    X(optim, CHOICE("adamw_torch_fused|adamw_torch"), "adamw_torch_fused", TRAIN, "Training", \
-      "The optimizer. Both names mean the same AdamW.") \
+    X(optim, \
+      CHOICE("adamw_torch_fused|adamw_torch|adamw_apex_fused|adamw_torch_xla|" \
+             "adamw_torch_npu_fused|paged_adamw_32bit|adafactor|sgd"), \
+      "adamw_torch_fused", TRAIN, "Training", \
+      "The optimizer. All the AdamW names mean the same one.") \
+    X(optim_args, TEXT, NULL, TRAIN, "Training", \
+      "For sgd: momentum, dampening and nesterov, as in momentum=0.9,nesterov=true.") \
     X(weight_decay, NUMBER(0, 1e6), "0", TRAIN, "Training", \
-      "AdamW's decay, for all weights but biases and norms.") \
+      "The decay of all weights but biases and norms.") \
     X(adam_beta1, NUMBER(0, 0.99999999), "0.9", TRAIN, "Training", \
       "How slowly AdamW's mean of gradients moves.") \
     X(adam_beta2, NUMBER(0, 0.99999999), "0.999", TRAIN, "Training", \
@@ -145,6 +160,12 @@
       "When to evaluate during training as well.") \
     X(eval_steps, NUMBER(1e-9, INT32_MAX), NULL, TRAIN, "Evaluation and logging", \
       "Steps between evaluations; below 1, a share of all steps. Default: logging_steps.") \
+    X(eval_delay, NUMBER(0, INT32_MAX), "0", TRAIN, "Evaluation and logging", \
+      "The steps, or with that strategy the epochs, to wait before evaluating.") \
+    X(eval_accumulation_steps, INT(1, INT32_MAX), \
+      NULL, TRAIN | EVAL | PREDICT, "Evaluation and logging", \
+      "The most passes whose predictions stay on the device. yoke keeps only one, which meets " \
+      "any value.") \
     X(eval_on_start, BOOL, "false", TRAIN, "Evaluation and logging", \
       "Evaluate before the first step as well.") \
     X(per_device_eval_batch_size, INT(1, INT32_MAX), NULL, TRAIN | EVAL | PREDICT, \
@@ -157,11 +178,39 @@
       "Log the first step as well.") \
     X(disable_tqdm, BOOL, "false", TRAIN | EVAL | PREDICT, "Evaluation and logging", \
       "Show a run's progress as plain lines, even on a terminal.") \
+    X(report_to, LIST, "none", TRAIN, "Evaluation and logging", \
+      "The trackers to log to: tensorboard, mlflow, wandb, all or none.") \
+    X(run_name, TEXT, NULL, TRAIN, "Evaluation and logging", \
+      "What trackers and yoke report call the run.") \
+    X(logging_dir, TEXT, NULL, TRAIN, "Evaluation and logging", \
+      "Where TensorBoard's files go. Default: a folder under OUTPUT_DIR/runs.") \
+    \
+    X(save_strategy, CHOICE("no|steps|epoch|best"), "steps", TRAIN, "Checkpoints", \
+      "When to write a checkpoint; best means after each evaluation that is the best so far.") \
+    X(save_steps, NUMBER(1e-9, INT32_MAX), "500", TRAIN, "Checkpoints", \
+      "Steps between checkpoints; below 1, a share of all steps. The last step gets one too.") \
+    X(save_total_limit, INT(0, INT32_MAX), NULL, TRAIN, "Checkpoints", \
+      "If positive, delete the oldest checkpoints beyond this many, but never the best.") \
+    X(save_only_model, BOOL, "false", TRAIN, "Checkpoints", \
+      "Leave the optimizer's state out of checkpoints, which then cannot be resumed exactly.") \
+    X(resume_from_checkpoint, TEXT, NULL, TRAIN, "Checkpoints", \
+      "A checkpoint; true for the newest in output_dir; false; or auto for the newest if there " \
+      "is one and nothing has changed. Default: auto in the command, unless it overwrites.") \
+    X(load_best_model_at_end, BOOL, "false", TRAIN, "Checkpoints", \
+      "End with the weights of the best evaluation.") \
+    X(metric_for_best_model, TEXT, NULL, TRAIN, "Checkpoints", \
+      "What makes an evaluation the best, with or without eval_. Default: loss.") \
+    X(greater_is_better, BOOL, NULL, TRAIN, "Checkpoints", \
+      "Default: true, except for loss, perplexity and mse.") \
+    X(early_stopping_patience, INT(1, INT32_MAX), NULL, TRAIN, "Checkpoints", \
+      "Stop after this many evaluations in a row with no gain.") \
+    X(early_stopping_threshold, NUMBER(0, 1e30), "0", TRAIN, "Checkpoints", \
+      "A gain must be more than this.") \
     \
     X(output_dir, TEXT, "trainer_output", TRAIN | EVAL | MERGE, "Saving", \
       "Where the model and the results go.") \
     X(overwrite_output_dir, BOOL, "false", TRAIN | MERGE, "Saving", \
-      "Replace a model that is already there.") \
+      "Start anew, and replace the model and checkpoints that are already there.") \
     X(save_dtype, CHOICE("float32|bfloat16|float16"), "float32", TRAIN | MERGE, "Saving", \
       "The type of the saved weights.") \
     X(save_safetensors, BOOL, "true", TRAIN | MERGE, "Saving", \
@@ -180,6 +229,13 @@
     X(micro_batch_tokens, INT(1, 1 << 24), NULL, TRAIN | EVAL | PREDICT, "Device", \
       "The most tokens in one pass; a longer row gets a pass of its own. It changes memory and " \
       "speed, not results.") \
+    X(max_memory, SIZE, NULL, MODEL_USERS, "Device", \
+      "The most of the device's memory to use, such as 8GiB. On the CPU, the whole process " \
+      "counts.") \
+    X(gradient_checkpointing, BOOL, "false", TRAIN, "Device", \
+      "Always recompute each block going backward. Default: only if one row would not fit.") \
+    X(auto_find_batch_size, BOOL, "false", TRAIN, "Device", \
+      "Always met: a step that does not fit is cut into passes, and keeps its batch.") \
     \
     X(prompt, TEXT, NULL, GENERATE, "Generation", \
       "The text to continue or answer.") \

@@ -43,7 +43,7 @@ bool yk_parse_bool(const char *text, bool *out)
 }
 
 /* Returns what follows the number, or NULL. The host program's locale must not move the point. */
-static const char *parse_number(const char *text, double *out)
+static const char *read_number(const char *text, double *out)
 {
     char *rest;
     locale_t plain = newlocale(LC_ALL_MASK, "C", (locale_t)0);
@@ -54,9 +54,9 @@ static const char *parse_number(const char *text, double *out)
     return rest != text && isfinite(*out) ? rest : NULL;
 }
 
-static bool parse_whole_text(const char *text, double *out)
+bool yk_parse_number(const char *text, double *out)
 {
-    const char *rest = parse_number(text, out);
+    const char *rest = read_number(text, out);
     return rest && !*rest;
 }
 
@@ -64,10 +64,14 @@ static bool equal_in_meaning(const char *a, const char *b)
 {
     double a_number, b_number;
     bool a_bool, b_bool;
-    if (parse_whole_text(b, &b_number))
-        return parse_whole_text(a, &a_number) && a_number == b_number;
+    if (yk_parse_number(b, &b_number))
+        return yk_parse_number(a, &a_number) && a_number == b_number;
     if (yk_parse_bool(b, &b_bool))
         return yk_parse_bool(a, &a_bool) && a_bool == b_bool;
+    if (*b == '{') {
+        json_auto_t *a_json = json_loads(a, 0, NULL), *b_json = json_loads(b, 0, NULL);
+        return json_equal(a_json, b_json);
+    }
     return equal_in_any_case(a, b);
 }
 
@@ -84,7 +88,7 @@ static bool parse_size(const char *text, int64_t *out)
     } units[] = {{"|B", 1},       {"KB", 1e3},     {"MB", 1e6},     {"GB", 1e9},    {"TB", 1e12},
                  {"KiB", 0x1p10}, {"MiB", 0x1p20}, {"GiB", 0x1p30}, {"TiB", 0x1p40}};
     double amount;
-    const char *unit = parse_number(text, &amount);
+    const char *unit = read_number(text, &amount);
     for (size_t i = 0; unit && i < YK_COUNT(units); i++) {
         double bytes = amount * units[i].bytes;
         if (any_alternative(unit + strspn(unit, " "), units[i].names, equal_in_any_case) &&
@@ -101,7 +105,7 @@ static int parse_in_range(const yk_option *option, const char *text, void *field
     double number;
     bool whole = option->kind == YK_INT;
     double most = fmin(option->most, whole ? 0x1p53 : INFINITY);
-    if (!parse_whole_text(text, &number) || (whole && number != floor(number)))
+    if (!yk_parse_number(text, &number) || (whole && number != floor(number)))
         return yk_fail(YOKE_EINVALID, "--%s takes a %s, not '%s'", option->info.name,
                        whole ? "whole number" : "number", text);
     if (number < option->least || number > most)
@@ -168,6 +172,7 @@ int yk_option_parse_value(const yk_option *option, const char *text, yoke_option
     }
     case YK_TEXT:
         if (!*text && option != &yk_option_table[YK_OPTION_prompt] &&
+            option != &yk_option_table[YK_OPTION_optim_args] &&
             option != &yk_option_table[YK_OPTION_source_prefix])
             return yk_fail(YOKE_EINVALID, "--%s is empty; give it a value or leave it out", name);
         break;

@@ -13,4 +13,7 @@ int yk_option_parse_value(const yk_option *option, const char *text, yoke_option
 /* Whether `text` means one of the "a|b" alternatives, as a word, a bool or a number. */
 bool yk_value_is_among(const char *text, const char *alternatives);
 
+/* False unless the whole text is a finite number. */
+bool yk_parse_number(const char *text, double *out);
+
 #endif

@@ -71,9 +71,10 @@ static int plan(predictor *p)
     if (work.targets == 0 && config->head == YK_MASKED_TOKENS)
         return yk_fail(YOKE_EINVALID, "no row has a mask token to fill in; write the tokenizer's "
                                       "own, such as [MASK] or <mask>");
-    return yk_runner_open_for(&p->runner, p->model, YK_PREDICTING, work,
-                              yk_wanted_pass_tokens(p->model, p->options),
-                              config->head == YK_MASKED_TOKENS ? most_targets : INT64_MAX);
+    return yk_runner_open_for(
+        &p->runner, p->model,
+        (yk_pass_request){YK_PREDICTING, work, yk_wanted_pass_tokens(p->model, p->options),
+                          .most_targets = config->head == YK_MASKED_TOKENS ? most_targets : 0});
 }
 
 static int emit_logits(predictor *p, size_t index, const yk_tensor *logits, int64_t first_target)

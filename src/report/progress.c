@@ -8,6 +8,8 @@
 #include "options/options.h"
 #include "yoke/trainer.h"
 
+enum { WIDE_TERMINAL = 120 };
+
 typedef struct {
     yk_meter training, evaluation;
     bool allow_bar;
@@ -20,30 +22,75 @@ static yk_short_text show_speed(const yoke_trainer_state *state)
 
 static void show_plan(const yoke_trainer_state *state)
 {
-    int64_t steps_per_epoch = yk_ceil_div(state->train_rows, state->rows_per_step);
     yk_log_info("task       %s; rows cut short %s, rows with no label %s", state->task,
                 yk_show_count(state->cut_rows).text, yk_show_count(state->unlabelled_rows).text);
-    yk_log_info("memory     %s, for passes of up to %s tokens",
-                yk_show_bytes((double)state->device_memory).text,
-                yk_show_count(state->pass_tokens).text);
+    yk_log_info("memory     %s, for passes of up to %s tokens%s",
+                yk_show_bytes((double)state->peak_memory).text,
+                yk_show_count(state->pass_tokens).text,
+                state->recomputes ? ", recomputing each block" : "");
     yk_log_info("training   rows %s, rows per step %s, steps %s, epochs %.3g",
                 yk_show_count(state->train_rows).text, yk_show_count(state->rows_per_step).text,
                 yk_show_count(state->max_steps).text,
-                (double)state->max_steps / (double)steps_per_epoch);
+                (double)state->max_steps / (double)state->steps_per_epoch);
+    if (state->resumed_step)
+        yk_log_info("resuming   from %s, after step %s", state->checkpoint,
+                    yk_show_count(state->resumed_step).text);
+}
+
+typedef struct {
+    char text[128];
+} figures;
+
+/* Such as "12,345 tokens/s  gpu 98%  9.5 GiB  45% of peak", without what is not known. */
+static figures show_device(const yoke_trainer_state *state, double speed, double share,
+                           bool is_brief)
+{
+    char busy[16] = "", peak[32] = "";
+    figures all;
+    if (!isnan(state->utilization))
+        snprintf(busy, sizeof busy, " %.0f%%", 100 * state->utilization);
+    if (isfinite(share))
+        snprintf(peak, sizeof peak, is_brief ? " %.0f%% peak" : "  %.0f%% of peak", 100 * share);
+    snprintf(all.text, sizeof all.text, is_brief ? "%s tok/s %s%s %s%s" : "%s tokens/s  %s%s  %s%s",
+             yk_show_count(llround(speed)).text, state->on_gpu ? "gpu" : "cpu", busy,
+             yk_show_bytes((double)state->memory_in_use).text, peak);
+    return all;
 }
 
 static void show_step(progress *shown, const yoke_trainer_state *state)
 {
-    char detail[128];
+    char detail[200];
+    int columns = shown->training.on_terminal ? yk_log_terminal_width() : WIDE_TERMINAL;
+    bool is_brief = columns < WIDE_TERMINAL;
     int used = snprintf(detail, sizeof detail, "%lld/%lld", (long long)state->step,
                         (long long)state->max_steps);
-    if (state->step > 0)
-        snprintf(detail + used, sizeof detail - used, "  loss %.4f  %s tokens/s", state->loss,
-                 show_speed(state).text);
+    if (state->step > state->resumed_step)
+        snprintf(detail + used, sizeof detail - used,
+                 is_brief ? " loss %.3f %s" : "  loss %.4f  %s", state->loss,
+                 show_device(state, state->tokens_per_second, state->share_of_peak_flops, is_brief)
+                     .text);
     /* The first step shows at once that the run is alive, and how long it will take. */
-    if (state->step == 1)
+    if (state->step == state->resumed_step + 1)
         shown->training.shown = 0;
     yk_meter_update(&shown->training, state->step, detail);
+}
+
+static double logged(const yoke_trainer_state *state, const char *name)
+{
+    for (size_t i = 0; i < state->log_count; i++)
+        if (!strcmp(state->logs[i].name, name))
+            return state->logs[i].value;
+    return NAN;
+}
+
+static void show_log(const yoke_trainer_state *state)
+{
+    yk_log_info("step %lld  epoch %.2f  loss %.4f  grad_norm %.4g  learning_rate %.3g  %s",
+                (long long)state->step, state->epoch, state->logged_loss, state->grad_norm,
+                state->learning_rate,
+                show_device(state, logged(state, "tokens_per_second"),
+                            logged(state, "share_of_peak_flops"), false)
+                    .text);
 }
 
 static void show_evaluating(progress *shown, const yoke_trainer_state *state)
@@ -65,14 +112,39 @@ static void show_evaluation(const yoke_trainer_state *state)
     yk_log_info("step %lld  eval_loss %.4f%s", (long long)state->step, state->eval_loss, metrics);
 }
 
+static void show_time(const yoke_trainer_state *state)
+{
+    const struct {
+        const char *name;
+        double seconds;
+    } parts[] = {{"data", state->spent.data},
+                 {"compute", state->spent.compute},
+                 {"communication", state->spent.communication},
+                 {"evaluation", state->spent.evaluation},
+                 {"saving", state->spent.saving}};
+    char line[256];
+    double total = 0;
+    for (size_t i = 0; i < YK_COUNT(parts); i++)
+        total += parts[i].seconds;
+    for (size_t i = 0, used = 0; i < YK_COUNT(parts); i++)
+        used += snprintf(line + used, sizeof line - used, "%s%s %.0f%%", i ? ", " : "",
+                         parts[i].name, 100 * parts[i].seconds / total);
+    yk_log_info("time       %s: %s", yk_show_duration(total).text, line);
+}
+
 static void show_summary(const yoke_trainer_state *state)
 {
+    if (state->stopped_early)
+        yk_log_info("stopped    early, at step %s of %s; the best evaluation was at step %s",
+                    yk_show_count(state->step).text, yk_show_count(state->max_steps).text,
+                    yk_show_count(state->best_step).text);
     yk_log_info("trained    steps %s, time %s, mean loss %.4f, %s tokens/s",
                 yk_show_count(state->step).text, yk_show_duration(state->step_seconds).text,
                 state->train_loss, show_speed(state).text);
     if (state->skipped_steps)
         yk_log_info("steps skipped while fp16's loss scale was too large: %s",
                     yk_show_count(state->skipped_steps).text);
+    show_time(state);
 }
 
 static int on_event(yoke_trainer *trainer, yoke_event event, void *user)
@@ -82,16 +154,14 @@ static int on_event(yoke_trainer *trainer, yoke_event event, void *user)
     switch (event) {
     case YOKE_ON_TRAIN_BEGIN:
         show_plan(state);
-        shown->training = yk_meter_start("train", 0, state->max_steps, shown->allow_bar);
+        shown->training = yk_meter_start("train", state->step, state->max_steps, shown->allow_bar);
         show_step(shown, state);
         break;
     case YOKE_ON_STEP_END:
         show_step(shown, state);
         break;
     case YOKE_ON_LOG:
-        yk_log_info("step %lld  epoch %.2f  loss %.4f  grad_norm %.4g  learning_rate %.3g",
-                    (long long)state->step, state->epoch, state->logged_loss, state->grad_norm,
-                    state->learning_rate);
+        show_log(state);
         break;
     case YOKE_ON_PREDICTION_STEP:
         show_evaluating(shown, state);
@@ -103,6 +173,11 @@ static int on_event(yoke_trainer *trainer, yoke_event event, void *user)
     case YOKE_ON_TRAIN_END:
         yk_meter_finish(&shown->training);
         show_summary(state);
+        break;
+    case YOKE_ON_SAVE:
+        yk_log_info("saved      %s", state->checkpoint);
+        break;
+    default:
         break;
     }
     return YOKE_OK;

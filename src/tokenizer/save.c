@@ -47,3 +47,10 @@ int yoke_tokenizer_save(const yoke_tokenizer *tokenizer, const char *folder)
         YK_TRY(remove_unless_saved(files, folder, json_string_value(json_array_get(names, i))));
     return YOKE_OK;
 }
+
+void yk_tokenizer_add_to_hash(const yoke_tokenizer *tokenizer, yk_hash *hash)
+{
+    yk_hash_add_json(hash, tokenizer->files.spec);
+    yk_hash_add_json(hash, tokenizer->files.config);
+    yk_hash_add_json(hash, tokenizer->files.chat_templates);
+}

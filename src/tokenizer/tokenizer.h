@@ -2,7 +2,7 @@
 #ifndef YK_TOKENIZER_TOKENIZER_H
 #define YK_TOKENIZER_TOKENIZER_H
 
-#include "base/json.h"
+#include "base/hash.h"
 #include "base/memory.h"
 #include "yoke/tokenizer.h"
 
@@ -42,5 +42,8 @@ bool yk_tokenizer_needs_spaces(const yoke_tokenizer *tokenizer);
 
 /* The config's "model_max_length", or INT32_MAX. */
 int32_t yk_tokenizer_max_length(const yoke_tokenizer *tokenizer);
+
+/* Adds all that its results follow from. */
+void yk_tokenizer_add_to_hash(const yoke_tokenizer *tokenizer, yk_hash *hash);
 
 #endif

@@ -91,17 +91,32 @@ static int score_text(void *user, size_t index, const int32_t *ids, size_t count
     return report_progress(e, index + 1);
 }
 
-/* Generation borrows the memory of the passes. */
-static int run_generation(evaluation *e)
+static int run_generation(void *user)
 {
-    yoke_trainer *trainer = e->trainer;
-    yk_purpose purpose = trainer->runner.purpose;
-    YK_TRY(report_progress(e, 0));
-    yk_runner_close(&trainer->runner);
-    int status = yk_generate_all(&(yk_generation){trainer->model, trainer->options, true, -1,
-                                                  e->data->rows.count, source_at, score_text, e});
-    int restored = yk_plan(trainer, purpose, trainer->planned);
-    return restored ? restored : status;
+    evaluation *e = user;
+    return yk_generate_all(&(yk_generation){e->trainer->model, e->trainer->options, true, -1,
+                                            e->data->rows.count, source_at, score_text, e});
+}
+
+static size_t add_perplexity(const yoke_trainer *trainer, double loss, yoke_metric *out)
+{
+    yk_head head = trainer->model->config->head;
+    if ((head != YK_NEXT_TOKENS && head != YK_MASKED_TOKENS) ||
+        trainer->options->label_smoothing_factor > 0)
+        return 0;
+    *out = (yoke_metric){"perplexity", exp(loss)};
+    return 1;
+}
+
+size_t yk_expected_metrics(const yoke_trainer *trainer, yoke_metric out[YK_MOST_METRICS])
+{
+    const yoke_config *config = trainer->model->config;
+    YK_AUTO_FREE yk_tally *tallies = yk_alloc(yoke_config_label_count(config) + 2, sizeof *tallies);
+    bool has_scores = generates(trainer) ||
+                      (yk_has_labels(config->head) && !trainer->options->prediction_loss_only);
+    size_t count = yk_scores_list(
+        &(yk_scores){config, .count = has_scores && tallies, .by_class = tallies}, out);
+    return count + add_perplexity(trainer, 0, out + count);
 }
 
 static int score(evaluation *e, yk_workload workload)
@@ -119,14 +134,13 @@ static int score(evaluation *e, yk_workload workload)
                        trainer->model->params.dtype == YK_F16
                            ? "fp16 may have overflowed, so try --bf16 or --fp32"
                            : "the model's weights are too large, or not finite");
-    if (generates(trainer))
-        YK_TRY(run_generation(e));
+    if (generates(trainer)) {
+        YK_TRY(report_progress(e, 0));
+        YK_TRY(yk_lend_memory(trainer, run_generation, e));
+    }
     state->eval_loss = loss;
     state->metric_count = yk_scores_list(&e->scores, trainer->metrics);
-    yk_head head = trainer->model->config->head;
-    if ((head == YK_NEXT_TOKENS || head == YK_MASKED_TOKENS) &&
-        trainer->options->label_smoothing_factor == 0)
-        trainer->metrics[state->metric_count++] = (yoke_metric){"perplexity", exp(loss)};
+    state->metric_count += add_perplexity(trainer, loss, trainer->metrics + state->metric_count);
     return YOKE_OK;
 }
 
@@ -137,6 +151,8 @@ int yk_evaluate(yoke_trainer *trainer, const yoke_dataset *data, yk_workload wor
     evaluation e = {trainer, data, is_waiting, .scores.config = trainer->model->config};
     int status = score(&e, workload);
     yk_scores_release(&e.scores);
+    yk_dataset_rest(data);
+    trainer->state.spent.evaluation += yk_seconds() - started;
     if (status)
         return e.is_abandoned && status == YOKE_ESTOPPED ? YOKE_OK : status;
     YK_TRY(yk_log_evaluation(trainer, yk_seconds() - started));

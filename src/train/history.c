@@ -1,5 +1,7 @@
 /* The log and the results, with Trainer's keys and in its files. */
 #include "base/file.h"
+#include "base/system.h"
+#include "checkpoint/manifest.h"
 #include "train/trainer.h"
 
 #define OUT_OF_MEMORY yk_fail(YOKE_ENOMEM, "out of memory while keeping the log")
@@ -24,6 +26,10 @@ static json_t *object_of(const figure *figures, size_t count)
 /* `results`, if given, gets the figures without the step. */
 static int add_entry(yoke_trainer *trainer, const figure *figures, size_t count, json_t **results)
 {
+    for (size_t i = 0; i < count; i++)
+        trainer->logs[i] = (yoke_metric){figures[i].key, figures[i].value};
+    trainer->logs[count] = (yoke_metric){"epoch", trainer->state.epoch};
+    trainer->state.log_count = count + (trainer->schedule.max_steps > 0);
     json_auto_t *object = object_of(figures, count);
     if (!object || (trainer->schedule.max_steps &&
                     json_object_set_new(object, "epoch", json_real(trainer->state.epoch)) != 0))
@@ -42,9 +48,15 @@ static int add_entry(yoke_trainer *trainer, const figure *figures, size_t count,
 int yk_log_training(yoke_trainer *trainer)
 {
     const yoke_trainer_state *state = &trainer->state;
+    double speed, share;
+    yk_gauge_read(trainer, &trainer->gauge.logged, &speed, &share);
     const figure figures[] = {{"loss", state->logged_loss, false},
                               {"grad_norm", state->grad_norm, false},
-                              {"learning_rate", state->learning_rate, false}};
+                              {"learning_rate", state->learning_rate, false},
+                              {"tokens_per_second", speed, false},
+                              {"device_utilization", state->utilization, false},
+                              {"device_memory_bytes", (double)state->memory_in_use, true},
+                              {"share_of_peak_flops", share, false}};
     return add_entry(trainer, figures, YK_COUNT(figures), NULL);
 }
 
@@ -88,11 +100,16 @@ int yk_log_summary(yoke_trainer *trainer, double seconds)
         {"train_samples_per_second", (double)state->rows / seconds, false},
         {"train_steps_per_second", (double)state->step / seconds, false},
         {"train_tokens_per_second", (double)state->tokens / state->step_seconds, false},
+        {"data_seconds", state->spent.data, false},
+        {"compute_seconds", state->spent.compute, false},
+        {"communication_seconds", state->spent.communication, false},
+        {"evaluation_seconds", state->spent.evaluation, false},
+        {"saving_seconds", state->spent.saving, false},
     };
     return add_entry(trainer, figures, YK_COUNT(figures), &trainer->train_results);
 }
 
-static int save_state(const yoke_trainer *trainer, const char *folder)
+json_t *yk_state_as_json(const yoke_trainer *trainer)
 {
     const yoke_trainer_state *state = &trainer->state;
     const yk_schedule *schedule = &trainer->schedule;
@@ -108,15 +125,27 @@ static int save_state(const yoke_trainer *trainer, const char *folder)
         {"train_batch_size", (double)batch, true},
         {"logging_steps", (double)schedule->logging_steps, true},
         {"eval_steps", (double)schedule->eval_steps, true},
+        {"save_steps", (double)schedule->save_steps, true},
+        {"best_metric", state->best_metric, false},
         {"num_input_tokens_seen", (double)state->tokens, true},
         {"total_flos", total_flos(trainer), false},
     };
     json_auto_t *object = object_of(figures, YK_COUNT(figures));
-    json_t *rest = json_pack("{s:O, s:n, s:n, s:n}", "log_history", trainer->log_history,
-                             "best_metric", "best_global_step", "best_model_checkpoint");
-    if (json_object_update_new(object, rest) != 0)
-        return OUT_OF_MEMORY;
-    return yk_json_write(folder, "trainer_state.json", object);
+    /* A path that is not UTF-8 has no spelling in JSON. */
+    json_t *best_path = state->best_checkpoint ? json_string(state->best_checkpoint) : NULL;
+    json_t *rest =
+        json_pack("{s:o, s:o?, s:o?}", "log_history", json_copy(trainer->log_history),
+                  "best_global_step", state->best_step ? json_integer(state->best_step) : NULL,
+                  "best_model_checkpoint", best_path);
+    return json_object_update_new(object, rest) == 0 ? json_incref(object) : NULL;
+}
+
+static int save_state(const yoke_trainer *trainer, const char *folder)
+{
+    json_auto_t *state = yk_state_as_json(trainer), *record = yk_record_as_json(trainer);
+    YK_TRY(yk_json_write(folder, "trainer_state.json", state));
+    return trainer->settings ? yk_json_write(folder, YK_RUN_RECORD, record)
+                             : yk_remove_outdated(folder, YK_RUN_RECORD);
 }
 
 static json_t *current_evaluation(const yoke_trainer *trainer)
@@ -141,6 +170,17 @@ int yoke_trainer_save_results(const yoke_trainer *trainer, const char *folder)
     if (trained || current_evaluation(trainer))
         return write_or_remove(folder, "eval_results.json", current_evaluation(trainer));
     return YOKE_OK;
+}
+
+int yoke_trainer_save_model(yoke_trainer *trainer, const char *folder)
+{
+    double started = yk_seconds();
+    YK_TRY(yoke_model_save(trainer->model, folder, trainer->options));
+    if (trainer->tokenizer)
+        YK_TRY(yoke_tokenizer_save(trainer->tokenizer, folder));
+    YK_TRY(yoke_trainer_save_results(trainer, folder));
+    trainer->state.spent.saving += yk_seconds() - started;
+    return yk_sync_folder(folder);
 }
 
 int yoke_trainer_get_results(const yoke_trainer *trainer, char **json)

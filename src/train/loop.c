@@ -1,25 +1,12 @@
-/* The built-in loop. */
+/* The built-in loop, with Trainer's events and flags. */
 #include <math.h>
 
 #include "base/system.h"
-#include "data/shuffle.h"
-#include "train/trainer.h"
-
-typedef struct {
-    double sum;
-    int64_t count;
-} mean;
-
-typedef struct {
-    yoke_trainer *trainer;
-    const yoke_dataset *train, *validation;
-    yk_workload validation_workload;
-    size_t *order; /* of this epoch's rows */
-    mean all_steps, since_log;
-} run;
+#include "checkpoint/shelf.h"
+#include "train/run.h"
 
 /* Passes over a step with no labels, whose loss is NaN. */
-static double add_to_mean(mean *m, double loss)
+static double add_to_mean(yk_mean *m, double loss)
 {
     if (isfinite(loss)) {
         m->sum += loss;
@@ -28,149 +15,217 @@ static double add_to_mean(mean *m, double loss)
     return m->count ? m->sum / (double)m->count : NAN;
 }
 
-static int check_request(const run *r)
+static bool ends_epoch(const yoke_trainer *trainer)
 {
-    const yoke_options *options = r->trainer->options;
-    if (r->trainer->state.step > 0 || r->trainer->step.rows > 0 || r->trainer->in_loop)
-        return yk_fail(YOKE_EINVALID, "this trainer has trained already; make a new one");
-    if (!options->do_train)
-        return yk_fail(YOKE_EINVALID, "--do_train is false; to score a model, use yoke eval");
-    if (!r->validation && yk_evaluates_during_training(options))
-        return yk_fail(YOKE_EINVALID, "--eval_strategy and --eval_on_start need validation data");
-    return YOKE_OK;
+    return trainer->progress.place >= trainer->schedule.rows_per_epoch;
 }
 
-/* A decoder gets room for twice its usual share of the tokens; a pass that needs more ends early.
- */
-static yk_load largest_step(yk_load all, int64_t rows)
-{
-    yk_load step = all;
-    step.tokens = YK_MIN(all.tokens, rows * all.longest);
-    double share = 2 * (double)step.tokens / (double)all.tokens;
-    step.decoder_tokens =
-        YK_MIN((int64_t)(share * (double)all.decoder_tokens), rows * all.decoder_longest);
-    return step;
-}
-
-/* Everything that can be known to fail does so here, before the first step. */
-static int prepare(run *r)
-{
-    yoke_trainer *trainer = r->trainer;
-    yk_workload workload;
-    size_t rows = r->train->rows.count;
-    YK_TRY(yk_survey_dataset(trainer, r->train, true, &workload));
-    if (r->validation) {
-        YK_TRY(yk_check_evaluation(trainer));
-        YK_TRY(yk_survey_dataset(trainer, r->validation, false, &r->validation_workload));
-    }
-    yk_schedule schedule = yk_schedule_for(trainer->options, rows);
-    int64_t step_rows = YK_MIN(schedule.rows_per_step, (int64_t)rows);
-    yk_load work = largest_step(workload.load, step_rows);
-    int64_t step_values = 3 * (work.tokens + work.decoder_tokens + step_rows);
-    work.longest = YK_MAX(work.longest, r->validation_workload.load.longest);
-    work.decoder_longest =
-        YK_MAX(work.decoder_longest, r->validation_workload.load.decoder_longest);
-    YK_TRY(yk_plan(trainer, YK_TRAINING, work));
-    YK_TRY(yk_list_reserve(&trainer->step.pending->rows, step_rows));
-    YK_TRY(yk_list_reserve(&trainer->step.pending->values,
-                           YK_MIN((size_t)step_values, 2 * r->train->values.count)));
-    if (!(r->order = yk_alloc(rows, sizeof *r->order)))
-        return YOKE_ENOMEM;
-    trainer->schedule = schedule;
-    trainer->state.max_steps = schedule.max_steps;
-    trainer->state.rows_per_step = schedule.rows_per_step;
-    trainer->state.train_rows = (int64_t)rows;
-    trainer->state.cut_rows = workload.cut_rows;
-    trainer->state.unlabelled_rows = workload.unlabelled_rows;
-    if (r->train->task)
-        trainer->state.task = r->train->task;
-    return YOKE_OK;
-}
-
-static void order_epoch(run *r, int64_t epoch)
-{
-    const yoke_options *options = r->trainer->options;
-    size_t rows = r->train->rows.count;
-    for (size_t i = 0; i < rows; i++)
-        r->order[i] = i;
-    int64_t seed = YK_GIVEN(options, data_seed) ? options->data_seed : options->seed;
-    if (YK_CHOSEN(options, train_sampling_strategy, "random"))
-        yk_shuffle(r->order, rows, (uint32_t)(seed + epoch));
-}
-
-static int run_step(run *r)
+static int run_step(yk_run *r)
 {
     yoke_trainer *trainer = r->trainer;
     yoke_trainer_state *state = &trainer->state;
+    yk_progress *progress = &trainer->progress;
     const yk_schedule *schedule = &trainer->schedule;
-    double started = yk_seconds();
-    int64_t first = state->step % schedule->steps_per_epoch * schedule->rows_per_step;
-    if (first == 0)
-        order_epoch(r, state->step / schedule->steps_per_epoch);
-    size_t count = (size_t)YK_MIN(schedule->rows_per_step, state->train_rows - first);
+    double started = yk_seconds(), earlier_data = state->spent.data;
+    size_t count;
+    const size_t *rows = yk_order_rows(&r->order, progress->epoch, progress->place, &count);
+    YK_TRY(yoke_trainer_forward(trainer, r->train, rows, count, NULL));
+    yk_dataset_rest(r->train);
+    state->spent.data += yk_seconds() - started;
 
-    YK_TRY(yoke_trainer_forward(trainer, r->train, r->order + first, count, NULL));
     YK_TRY(yoke_trainer_backward(trainer));
     YK_TRY(yoke_trainer_step(trainer, yoke_trainer_learning_rate(trainer, schedule->max_steps)));
 
-    state->epoch = (double)state->step / (double)schedule->steps_per_epoch;
-    state->train_loss = add_to_mean(&r->all_steps, state->loss);
-    state->step_seconds += yk_seconds() - started;
-    return yk_trainer_notify(trainer, YOKE_ON_STEP_END);
-}
-
-static int log_and_evaluate(run *r)
-{
-    yoke_trainer *trainer = r->trainer;
-    const yoke_options *options = trainer->options;
-    const yk_schedule *schedule = &trainer->schedule;
-    int64_t step = trainer->state.step;
-    bool is_last = step == schedule->max_steps;
-    bool ends_epoch = is_last || step % schedule->steps_per_epoch == 0;
-
-    double recent_loss = add_to_mean(&r->since_log, trainer->state.loss);
-    if ((step == 1 && options->logging_first_step) ||
-        (YK_CHOSEN(options, logging_strategy, "steps") && step % schedule->logging_steps == 0) ||
-        (YK_CHOSEN(options, logging_strategy, "epoch") && ends_epoch)) {
-        trainer->state.logged_loss = recent_loss;
-        r->since_log = (mean){0};
-        YK_TRY(yk_log_training(trainer));
-        YK_TRY(yk_trainer_notify(trainer, YOKE_ON_LOG));
-    }
-    if (trainer->should_stop)
-        return YOKE_OK;
-    if ((YK_CHOSEN(options, eval_strategy, "steps") &&
-         (is_last || step % schedule->eval_steps == 0)) ||
-        (YK_CHOSEN(options, eval_strategy, "epoch") && ends_epoch))
-        return yk_evaluate(trainer, r->validation, r->validation_workload, false);
+    progress->place += (int64_t)count;
+    state->epoch = (double)(progress->epoch * schedule->steps_per_epoch +
+                            yk_ceil_div(progress->place, schedule->rows_per_step)) /
+                   (double)schedule->steps_per_epoch;
+    state->train_loss = add_to_mean(&progress->all_steps, state->loss);
+    add_to_mean(&progress->since_log, state->loss);
+    double seconds = yk_seconds() - started;
+    state->step_seconds += seconds;
+    state->spent.compute += seconds - (state->spent.data - earlier_data);
+    yk_gauge_update(trainer);
     return YOKE_OK;
 }
 
-static int run_steps(run *r)
+static void ask_after_step(yoke_trainer *trainer)
+{
+    const yoke_options *options = trainer->options;
+    const yk_schedule *schedule = &trainer->schedule;
+    yoke_trainer_control *control = &trainer->control;
+    int64_t step = trainer->state.step;
+    bool is_last = step >= schedule->max_steps;
+    control->should_training_stop |= is_last || yk_best_is_out_of_patience(trainer);
+    control->should_log |=
+        (step == 1 && options->logging_first_step) ||
+        (YK_CHOSEN(options, logging_strategy, "steps") && step % schedule->logging_steps == 0);
+    control->should_evaluate |= YK_CHOSEN(options, eval_strategy, "steps") &&
+                                (is_last || step % schedule->eval_steps == 0) &&
+                                (double)step >= options->eval_delay;
+    control->should_save |= YK_CHOSEN(options, save_strategy, "steps") &&
+                            yk_saves_checkpoints(options) &&
+                            (is_last || step % schedule->save_steps == 0);
+}
+
+static void ask_after_epoch(yoke_trainer *trainer)
+{
+    const yoke_options *options = trainer->options;
+    yoke_trainer_control *control = &trainer->control;
+    control->should_training_stop |=
+        options->max_steps <= 0 &&
+        (double)(trainer->progress.epoch + 1) >= options->num_train_epochs;
+    control->should_log |= YK_CHOSEN(options, logging_strategy, "epoch");
+    control->should_evaluate |=
+        YK_CHOSEN(options, eval_strategy, "epoch") && trainer->state.epoch >= options->eval_delay;
+    control->should_save |= YK_CHOSEN(options, save_strategy, "epoch");
+}
+
+static int log_steps(yoke_trainer *trainer)
+{
+    trainer->state.logged_loss = add_to_mean(&trainer->progress.since_log, NAN);
+    trainer->progress.since_log = (yk_mean){0};
+    trainer->progress.logged_step = trainer->state.step;
+    YK_TRY(yk_log_training(trainer));
+    return yk_trainer_notify(trainer, YOKE_ON_LOG);
+}
+
+static int evaluate(yk_run *r)
+{
+    yoke_trainer *trainer = r->trainer;
+    if (!r->validation)
+        return yk_fail(YOKE_EINVALID, "a callback set should_evaluate, with no validation data");
+    YK_TRY(yk_evaluate(trainer, r->validation, r->validation_workload, false));
+    if (trainer->state.eval_step != trainer->state.step)
+        return YOKE_OK; /* it was interrupted */
+    trainer->progress.judged_step = trainer->state.step;
+    return yk_best_judge(r);
+}
+
+static bool is_over(const yoke_trainer *trainer)
+{
+    return trainer->should_stop || trainer->control.should_training_stop ||
+           trainer->state.step >= trainer->schedule.max_steps;
+}
+
+/* Each is done at most once for a step, so a resumed run can simply ask for them again. */
+static int act(yk_run *r)
+{
+    yoke_trainer *trainer = r->trainer;
+    yoke_trainer_control *control = &trainer->control;
+    int64_t step = trainer->state.step;
+    if (control->should_log && trainer->progress.logged_step < step)
+        YK_TRY(log_steps(trainer));
+    if (control->should_evaluate && trainer->progress.judged_step < step && !trainer->should_stop)
+        YK_TRY(evaluate(r));
+    bool saves = control->should_save && r->saved_step < step;
+    control->should_log = control->should_evaluate = control->should_save = false;
+    return saves ? yk_save_checkpoint(r, is_over(trainer)) : yk_saving_settle(r, false);
+}
+
+/* A step that is not new is the one that the run resumes from. */
+static int finish_step(yk_run *r, bool is_new)
+{
+    yoke_trainer *trainer = r->trainer;
+    ask_after_step(trainer);
+    if (is_new)
+        YK_TRY(yk_trainer_notify(trainer, YOKE_ON_STEP_END));
+    if (trainer->control.should_epoch_stop)
+        trainer->progress.place = trainer->schedule.rows_per_epoch;
+    trainer->control.should_epoch_stop = false;
+    YK_TRY(act(r));
+    if (!ends_epoch(trainer) && !trainer->control.should_training_stop)
+        return YOKE_OK;
+    ask_after_epoch(trainer);
+    if (is_new)
+        YK_TRY(yk_trainer_notify(trainer, YOKE_ON_EPOCH_END));
+    return act(r);
+}
+
+static int run_steps(yk_run *r)
+{
+    yoke_trainer *trainer = r->trainer;
+    if (r->resumed_from)
+        YK_TRY(finish_step(r, false));
+    else if (trainer->options->eval_on_start)
+        YK_TRY(yk_evaluate(trainer, r->validation, r->validation_workload, false));
+    for (bool is_first = true; !is_over(trainer); is_first = false) {
+        if (ends_epoch(trainer)) {
+            trainer->progress.epoch++;
+            trainer->progress.place = 0;
+        }
+        if (is_first || trainer->progress.place == 0)
+            YK_TRY(yk_trainer_notify(trainer, YOKE_ON_EPOCH_BEGIN));
+        YK_TRY(yk_trainer_notify(trainer, YOKE_ON_STEP_BEGIN));
+        YK_TRY(run_step(r));
+        YK_TRY(finish_step(r, true));
+    }
+    YK_TRY(act(r)); /* what a callback asked for at the last moment */
+    return yk_saving_settle(r, true);
+}
+
+static bool asks_for_trackers(const yoke_options *options)
+{
+    json_auto_t *names = NULL;
+    yk_option_items("report_to", options->report_to, &names);
+    return json_array_size(names) > 0 &&
+           strcmp(json_string_value(json_array_get(names, 0)), "none") != 0;
+}
+
+static int prepare(yk_run *r)
 {
     yoke_trainer *trainer = r->trainer;
     double started = yk_seconds();
+    if (asks_for_trackers(trainer->options) && !trainer->has_trackers)
+        return yk_fail(YOKE_EINVALID, "report_to needs yoke_trainer_add_trackers() to be called");
+    YK_TRY(yk_run_survey(r));
+    YK_TRY(yk_record_settings(trainer, r->train, r->validation));
+    double reading = yk_seconds() - started + r->train->seconds;
+    if (yk_saves_checkpoints(trainer->options) || YK_GIVEN(trainer->options, output_dir))
+        YK_TRY(yk_claim_output_dir(r));
+    YK_TRY(yk_resume_find(r));
+    YK_TRY(yk_run_plan(r));
+    YK_TRY(yk_resume_load(r));
+    trainer->state.spent.data += reading + (r->validation ? r->validation->seconds : 0);
+    yk_gauge_start(trainer);
+    r->started = yk_seconds() - trainer->progress.seconds;
+    return YOKE_OK;
+}
+
+static int run(yk_run *r)
+{
+    yoke_trainer *trainer = r->trainer;
+    if (!trainer->has_started)
+        YK_TRY(yk_trainer_notify(trainer, YOKE_ON_INIT_END));
+    trainer->has_started = true;
+    YK_TRY(prepare(r));
     YK_TRY(yk_trainer_notify(trainer, YOKE_ON_TRAIN_BEGIN));
-    if (trainer->options->eval_on_start)
-        YK_TRY(yk_evaluate(trainer, r->validation, r->validation_workload, false));
-    while (trainer->state.step < trainer->schedule.max_steps && !trainer->should_stop) {
-        YK_TRY(run_step(r));
-        YK_TRY(log_and_evaluate(r));
-    }
-    YK_TRY(yk_log_summary(trainer, yk_seconds() - started));
-    return yk_trainer_notify(trainer, YOKE_ON_TRAIN_END);
+    YK_TRY(run_steps(r));
+    trainer->state.interrupted = trainer->should_stop;
+    trainer->state.stopped_early =
+        yk_best_is_out_of_patience(trainer) && trainer->state.step < trainer->schedule.max_steps;
+    if (!trainer->state.interrupted)
+        YK_TRY(yk_best_finish(r));
+    trainer->progress.seconds = yk_seconds() - r->started;
+    YK_TRY(yk_log_summary(trainer, trainer->progress.seconds));
+    YK_TRY(yk_trainer_notify(trainer, YOKE_ON_TRAIN_END));
+    /* Left there, another run's checkpoints would be resumed in place of this one's result. */
+    if (!r->replaces_checkpoints || trainer->state.interrupted)
+        return YOKE_OK;
+    return yk_prune_checkpoints(trainer->options->output_dir, INT64_MAX, 0,
+                                (const int64_t[]){0, 0});
 }
 
 int yoke_trainer_train(yoke_trainer *trainer, const yoke_dataset *train,
                        const yoke_dataset *validation)
 {
-    run r = {.trainer = trainer, .train = train, .validation = validation};
-    YK_TRY(check_request(&r));
+    if (trainer->state.step > 0 || trainer->step.rows > 0 || trainer->in_loop)
+        return yk_fail(YOKE_EINVALID, "this trainer has trained already; make a new one");
+    yk_run r = {.trainer = trainer, .train = train, .validation = validation};
     trainer->in_loop = true;
-    int status = prepare(&r);
-    if (!status)
-        status = run_steps(&r);
+    int status = run(&r);
     trainer->in_loop = trainer->should_stop = false;
-    free(r.order);
+    trainer->control = (yoke_trainer_control){0};
+    yk_run_release(&r);
     return status;
 }

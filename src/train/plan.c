@@ -1,110 +1,69 @@
-/* How large a pass may be, and which rows go into each. Neither changes a step's result. */
-#include "base/counter_random.h"
-#include "base/log.h"
+/* Sets a trainer's memory aside. How a step is cut into passes does not change its result. */
 #include "base/meter.h"
 #include "train/trainer.h"
 
-static bool draws_masks(const yoke_trainer *trainer, yk_row row)
+static void note_plan(yoke_trainer *trainer, yk_load work)
 {
-    return trainer->model->config->head == YK_MASKED_TOKENS && !row.labels;
-}
-
-yk_row yk_trainer_row(const yoke_trainer *trainer, const yoke_dataset *data, size_t index,
-                      uint64_t key)
-{
-    yk_row row = yk_dataset_at(data, index);
-    if (!draws_masks(trainer, row))
-        return row;
-    return yk_mask_row(&data->masking, row, trainer->options->mlm_probability, key,
-                       trainer->masked);
-}
-
-/* Evaluation's masks follow from the row's number alone, so that any two runs can be compared. */
-static yk_row fixed_row(const yoke_trainer *trainer, const yoke_dataset *data, size_t index)
-{
-    return yk_trainer_row(trainer, data, index, yk_random_fold(YK_RANDOM_MASKS, index));
-}
-
-int yk_check_dataset_row(const yoke_trainer *trainer, const yoke_dataset *data, size_t index)
-{
-    const yoke_config *config = trainer->model->config;
-    yk_row row = yk_dataset_at(data, index);
-    if (draws_masks(trainer, row) && !data->masking.is_special)
-        return yk_fail(YOKE_EINVALID,
-                       "it has no labels, and there is no tokenizer to draw masks with; "
-                       "give \"labels\", or --tokenizer_name");
-    if (draws_masks(trainer, row) && data->masking.vocab_size > config->shape.vocab_size)
-        return yk_fail(YOKE_EINVALID,
-                       "the tokenizer has %d tokens, and the model only %d; use the model's own",
-                       data->masking.vocab_size, config->shape.vocab_size);
-    return yk_check_row(row, config, config->head);
-}
-
-int yk_survey_rows(const yoke_trainer *trainer, const yoke_dataset *data, const char *name,
-                   bool trains, yk_workload *workload)
-{
-    *workload = (yk_workload){0};
-    for (size_t i = 0; i < data->rows.count; i++) {
-        int status = yk_check_dataset_row(trainer, data, i);
-        if (status)
-            return yk_fail(status, "%s, row %zu: %s", name, i, yoke_error_last());
-        yk_row row = yk_dataset_at(data, i);
-        /* Over the epochs, any token but a special one may get a mask. */
-        if (draws_masks(trainer, row))
-            row = trains ? yk_mask_row(&data->masking, row, 1, 0, trainer->masked)
-                         : fixed_row(trainer, data, i);
-        yk_load load = yk_row_load(trainer->model->config, row, false);
-        yk_load_add(&workload->load, load);
-        workload->unlabelled_rows += load.targets == 0;
-        workload->cut_rows += row.was_cut;
-    }
-    return YOKE_OK;
-}
-
-int yk_survey_dataset(const yoke_trainer *trainer, const yoke_dataset *data, bool trains,
-                      yk_workload *workload)
-{
-    const char *name = trains ? "the training data" : "the validation data";
-    yk_head head = trainer->model->config->head;
-    if (data->task && yk_head_of_task(data->task) != head)
-        return yk_fail(YOKE_EINVALID,
-                       "%s was read for %s, and the model is for %s; call "
-                       "yoke_config_fit_dataset() before loading it",
-                       name, data->task, yk_task_of_head(head));
-    if (data->label_names && !json_equal(data->label_names, trainer->model->config->labels))
-        return yk_fail(
-            YOKE_EINVALID,
-            "%s has other labels than the model; call yoke_config_fit_dataset() before loading it",
-            name);
-    YK_TRY(yk_survey_rows(trainer, data, name, trains, workload));
-    if (workload->load.targets == 0)
-        return yk_fail(
-            YOKE_EINVALID, "%s has nothing to predict; %s", name,
-            data->missing ? data->missing
-            : head == YK_NEXT_TOKENS
-                ? "a row needs two tokens or more, and a label other than -100 after the first"
-            : head == YK_MASKED_TOKENS ? "give it more text, or labels other than -100"
-                                       : "a row needs a token, and a label other than -100");
-    /* In evaluation, a short row may just have drawn no mask. */
-    if (workload->unlabelled_rows && (trains || head != YK_MASKED_TOKENS))
-        yk_log_warning("%s has rows with nothing to predict, which change nothing: %s of %s", name,
-                       yk_show_count(workload->unlabelled_rows).text,
-                       yk_show_count((int64_t)data->rows.count).text);
-    return YOKE_OK;
-}
-
-static int open_runner(yoke_trainer *trainer, yk_purpose purpose, yk_load work)
-{
-    const yk_params *params = &trainer->model->params;
-    yk_runner_close(&trainer->runner);
-    if (purpose == YK_TRAINING && !trainer->optimizer.grads)
-        YK_TRY(yk_optimizer_allocate(&trainer->optimizer, params));
-    YK_TRY(yk_runner_open_for(&trainer->runner, trainer->model, purpose, work,
-                              yk_wanted_pass_tokens(trainer->model, trainer->options), INT64_MAX));
     trainer->planned = work;
-    trainer->state.pass_tokens = trainer->runner.pass_tokens;
-    trainer->state.device_memory = trainer->runner.size + yk_params_bytes(params) +
-                                   (trainer->optimizer.grads ? yk_optimizer_size(params) : 0);
+    trainer->state.pass_tokens = trainer->runner.passes.pass_tokens;
+    trainer->state.recomputes = trainer->runner.passes.recomputes;
+    trainer->state.device_memory =
+        trainer->runner.size + yk_params_bytes(&trainer->model->params) +
+        (trainer->optimizer.grads ? yk_optimizer_size(&trainer->optimizer, trainer->model) : 0);
+}
+
+static int fail_to_fit(const yoke_trainer *trainer, yk_load work, size_t unallocated, size_t row)
+{
+    const yoke_model *model = trainer->model;
+    yk_device *device = model->device;
+    size_t state = yk_optimizer_size(&trainer->optimizer, model);
+    size_t available = yk_device_free_memory(device), own = device->held + device->reserved;
+    size_t lacking = unallocated + row - available;
+    bool adafactor_helps = trainer->optimizer.kind == YK_ADAMW && lacking < state * 2 / 3;
+    return yk_fail(
+        YOKE_ENOMEM,
+        "not enough memory on %s: %s is needed and %s is free. The weights take %s, gradients and "
+        "the optimizer %s, and one row of %lld tokens %s even with recomputation; %s%s%s%s%suse a "
+        "%s",
+        device->name, yk_show_bytes((double)(own + unallocated + row)).text,
+        yk_show_bytes((double)(own + available)).text,
+        yk_show_bytes((double)yk_params_bytes(&model->params)).text,
+        yk_show_bytes((double)state).text,
+        (long long)work.longest + (model->config->head == YK_NEXT_TOKENS),
+        yk_show_bytes((double)row).text, model->adapter ? "" : "add --use_peft, or ",
+        adafactor_helps ? "try --optim adafactor, or " : "", lacking < row ? "lower " : "",
+        lacking < row ? yk_length_option(model->config) : "", lacking < row ? ", or " : "",
+        device->cap ? "larger --max_memory" : "smaller model");
+}
+
+int yk_plan_training(yoke_trainer *trainer, yk_pass_request request)
+{
+    const yoke_model *model = trainer->model;
+    yk_passes passes;
+    size_t size;
+    yk_runner_close(&trainer->runner);
+    request.purpose = YK_TRAINING;
+    request.wanted_tokens = yk_wanted_pass_tokens(model, trainer->options);
+    request.recomputes = trainer->options->gradient_checkpointing;
+    request.taken = trainer->optimizer.grads ? 0 : yk_optimizer_size(&trainer->optimizer, model);
+    YK_TRY(yk_choose_passes(model, request, &passes, &size));
+    if (request.taken + size > yk_device_free_memory(model->device))
+        return fail_to_fit(trainer, request.work, request.taken, size);
+    if (!trainer->optimizer.grads)
+        YK_TRY(yk_optimizer_allocate(&trainer->optimizer, model));
+    YK_TRY(yk_runner_open(&trainer->runner, model, YK_TRAINING, passes));
+    note_plan(trainer, request.work);
+    return YOKE_OK;
+}
+
+static int plan_scoring(yoke_trainer *trainer, yk_load work)
+{
+    yk_runner_close(&trainer->runner);
+    YK_TRY(yk_runner_open_for(&trainer->runner, trainer->model,
+                              (yk_pass_request){YK_SCORING, work,
+                                                .wanted_tokens = yk_wanted_pass_tokens(
+                                                    trainer->model, trainer->options)}));
+    note_plan(trainer, work);
     return YOKE_OK;
 }
 
@@ -112,8 +71,8 @@ int yk_plan(yoke_trainer *trainer, yk_purpose purpose, yk_load work)
 {
     const yk_runner *runner = &trainer->runner;
     const yk_load planned = trainer->planned;
-    /* Evaluation makes do with the passes that training has, so as not to take more memory. */
-    if (runner->purpose == YK_TRAINING && purpose == YK_SCORING) {
+    /* Evaluation, and any step of the loop, makes do with the passes that there are. */
+    if (runner->purpose == YK_TRAINING && (purpose == YK_SCORING || trainer->in_loop)) {
         purpose = YK_TRAINING;
         work.tokens = work.decoder_tokens = 0;
     }
@@ -127,24 +86,22 @@ int yk_plan(yoke_trainer *trainer, yk_purpose purpose, yk_load work)
         work.longest = YK_MAX(work.longest, planned.longest);
         work.decoder_longest = YK_MAX(work.decoder_longest, planned.decoder_longest);
     }
-    int status = open_runner(trainer, purpose, work);
+    int status = purpose == YK_TRAINING ? yk_plan_training(trainer, (yk_pass_request){.work = work})
+                                        : plan_scoring(trainer, work);
     if (status)
         trainer->step.has_pending = false; /* its backward would have no memory to run in */
     return status;
 }
 
-bool yk_pack_pass(yoke_trainer *trainer, const yoke_dataset *data, size_t *row, int64_t most_rows,
-                  int64_t first_place)
+int yk_lend_memory(yoke_trainer *trainer, int (*borrow)(void *), void *user)
 {
-    yk_load packed = {0};
-    for (; *row < data->rows.count; ++*row) {
-        yk_row next = fixed_row(trainer, data, *row);
-        yk_load load = yk_row_load(trainer->model->config, next, false);
-        if (!yk_runner_admits(&trainer->runner, &packed, load, most_rows))
-            break;
-        if (load.targets)
-            yk_pack_row(&trainer->runner.packer, next, (int32_t)(first_place + (int64_t)*row),
-                        false);
-    }
-    return packed.targets > 0;
+    const yk_runner lent = trainer->runner;
+    trainer->step.is_recorded = false;
+    yk_runner_close(&trainer->runner);
+    int status = borrow(user);
+    int restored = lent.memory
+                       ? yk_runner_open(&trainer->runner, trainer->model, lent.purpose, lent.passes)
+                       : YOKE_OK;
+    trainer->step.has_pending &= !restored;
+    return restored ? restored : status;
 }

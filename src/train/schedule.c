@@ -12,8 +12,35 @@ static int check_whole(const char *name, double steps)
     return YOKE_OK;
 }
 
+static int check_saving(const yoke_options *options)
+{
+    const char *judge = options->load_best_model_at_end             ? "load_best_model_at_end"
+                        : options->early_stopping_patience          ? "early_stopping_patience"
+                        : YK_CHOSEN(options, save_strategy, "best") ? "save_strategy best"
+                                                                    : NULL;
+    bool evaluates = !YK_CHOSEN(options, eval_strategy, "no");
+    if (judge && !evaluates)
+        return yk_fail(YOKE_EINVALID, "--%s needs evaluations; add --eval_strategy steps or epoch",
+                       judge);
+    if (options->load_best_model_at_end && YK_CHOSEN(options, save_strategy, "no"))
+        return yk_fail(YOKE_EINVALID,
+                       "--load_best_model_at_end needs checkpoints; use --save_strategy best");
+    if (YK_GIVEN(options, save_steps) && !YK_CHOSEN(options, save_strategy, "steps"))
+        yk_log_warning("--save_steps has no effect without --save_strategy steps");
+    if (options->early_stopping_threshold > 0 && !options->early_stopping_patience)
+        yk_log_warning(
+            "--early_stopping_threshold has no effect without --early_stopping_patience");
+    if (!evaluates && (options->metric_for_best_model || options->eval_delay > 0))
+        yk_log_warning("--%s has no effect without --eval_strategy",
+                       options->eval_delay > 0 ? "eval_delay" : "metric_for_best_model");
+    if (YK_GIVEN(options, greater_is_better) && !yk_seeks_best(options))
+        yk_log_warning("--greater_is_better has no effect without --metric_for_best_model");
+    return check_whole("save_steps", options->save_steps);
+}
+
 int yk_schedule_check(const yoke_options *options)
 {
+    YK_TRY(check_saving(options));
     YK_TRY(check_whole("logging_steps", options->logging_steps));
     YK_TRY(check_whole("eval_steps", options->eval_steps));
     YK_TRY(check_whole("warmup_steps", options->warmup_steps));
@@ -31,37 +58,46 @@ int yk_schedule_check(const yoke_options *options)
     return YOKE_OK;
 }
 
-/* Trainer takes a number of steps below 1 as a share of the run. */
-static int64_t in_steps(double value, int64_t max_steps)
+int64_t yk_in_steps(double value, int64_t max_steps)
 {
     return (int64_t)(value < 1 ? ceil(value * (double)max_steps) : value);
 }
 
-yk_schedule yk_schedule_for(const yoke_options *options, size_t rows)
+int yk_schedule_for(yk_schedule *schedule, const yoke_options *options, size_t rows)
 {
-    yk_schedule s = {.rows_per_step = options->global_batch_size, .max_steps = options->max_steps};
-    if (!s.rows_per_step)
-        s.rows_per_step =
-            options->per_device_train_batch_size * options->gradient_accumulation_steps;
-    s.steps_per_epoch = yk_ceil_div((int64_t)rows, s.rows_per_step);
+    int64_t batch = options->global_batch_size ? options->global_batch_size
+                                               : options->per_device_train_batch_size;
+    yk_schedule s = {.rows_per_epoch = (int64_t)rows, .max_steps = options->max_steps};
+    s.rows_per_step =
+        batch * (options->global_batch_size ? 1 : options->gradient_accumulation_steps);
+    if (options->dataloader_drop_last)
+        s.rows_per_epoch -= s.rows_per_epoch % batch;
+    if (s.rows_per_epoch == 0)
+        return yk_fail(YOKE_EINVALID,
+                       "--dataloader_drop_last leaves nothing of %zu rows in batches of %lld; "
+                       "remove it, or lower the batch size",
+                       rows, (long long)batch);
+    s.steps_per_epoch = yk_ceil_div(s.rows_per_epoch, s.rows_per_step);
     if (s.max_steps <= 0)
         s.max_steps = (int64_t)ceil(options->num_train_epochs * (double)s.steps_per_epoch);
-    s.logging_steps = in_steps(options->logging_steps, s.max_steps);
-    s.eval_steps = YK_GIVEN(options, eval_steps) ? in_steps(options->eval_steps, s.max_steps)
+    s.logging_steps = yk_in_steps(options->logging_steps, s.max_steps);
+    s.eval_steps = YK_GIVEN(options, eval_steps) ? yk_in_steps(options->eval_steps, s.max_steps)
                                                  : s.logging_steps;
-    return s;
+    s.save_steps = yk_in_steps(options->save_steps, s.max_steps);
+    *schedule = s;
+    return YOKE_OK;
 }
 
-double yk_learning_rate(const yoke_options *options, int64_t updates, int64_t max_steps)
+bool yk_saves_checkpoints(const yoke_options *options)
 {
-    int64_t warmup = in_steps(options->warmup_steps, max_steps) +
-                     (int64_t)ceil(options->warmup_ratio * (double)max_steps);
-    double peak = options->learning_rate, span = (double)YK_MAX(max_steps - warmup, 1);
-    if (updates < warmup)
-        return peak * ((double)updates / (double)warmup);
-    if (YK_CHOSEN(options, lr_scheduler_type, "linear"))
-        return peak * fmax((double)(max_steps - updates) / span, 0);
-    if (YK_CHOSEN(options, lr_scheduler_type, "cosine"))
-        return peak * 0.5 * (1 + cos(M_PI * fmin((double)(updates - warmup) / span, 1)));
-    return peak;
+    bool is_asked = YK_GIVEN(options, output_dir) || options->load_best_model_at_end;
+    for (size_t i = YK_OPTION_save_strategy; i <= YK_OPTION_save_only_model; i++)
+        is_asked |= options->given[i] != NULL;
+    return is_asked && !YK_CHOSEN(options, save_strategy, "no");
+}
+
+bool yk_seeks_best(const yoke_options *options)
+{
+    return options->metric_for_best_model || options->load_best_model_at_end ||
+           options->early_stopping_patience || YK_CHOSEN(options, save_strategy, "best");
 }

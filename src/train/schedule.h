@@ -1,20 +1,26 @@
-/* What the options say about a run's length, its learning rates, and when it logs and evaluates. */
+/* What the options say about a run's length, and when it logs, evaluates and saves. */
 #ifndef YK_TRAIN_SCHEDULE_H
 #define YK_TRAIN_SCHEDULE_H
 
 #include "options/options.h"
 
 typedef struct {
-    int64_t rows_per_step, steps_per_epoch, max_steps;
-    int64_t logging_steps, eval_steps;
+    int64_t rows_per_step, rows_per_epoch, steps_per_epoch, max_steps;
+    int64_t logging_steps, eval_steps, save_steps;
 } yk_schedule;
 
 /* Refuses options that contradict each other, and warns of those that will have no effect. */
 int yk_schedule_check(const yoke_options *options);
 
-yk_schedule yk_schedule_for(const yoke_options *options, size_t rows);
+int yk_schedule_for(yk_schedule *schedule, const yoke_options *options, size_t rows);
 
-/* The learning rate after `updates` of them. */
-double yk_learning_rate(const yoke_options *options, int64_t updates, int64_t max_steps);
+/* Trainer takes a number of steps below 1 as a share of the run. */
+int64_t yk_in_steps(double value, int64_t max_steps);
+
+/* Whether the loop writes checkpoints of its own accord. */
+bool yk_saves_checkpoints(const yoke_options *options);
+
+/* Whether it keeps track of the best evaluation. */
+bool yk_seeks_best(const yoke_options *options);
 
 #endif

@@ -2,6 +2,7 @@
 #include <math.h>
 
 #include "base/counter_random.h"
+#include "base/system.h"
 #include "train/trainer.h"
 
 enum { STEPS_BEFORE_DOUBLING = 2000 };
@@ -19,7 +20,10 @@ static yk_pass training_pass(const yoke_trainer *trainer, bool recorded)
 
 static bool pack_pending(yoke_trainer *trainer, size_t *row)
 {
-    return yk_pack_pass(trainer, trainer->step.pending, row, 0, trainer->step.rows);
+    double started = yk_seconds();
+    bool has_labels = yk_pack_pass(trainer, trainer->step.pending, row, 0, trainer->step.rows);
+    trainer->state.spent.data += yk_seconds() - started;
+    return has_labels;
 }
 
 /* Masks are drawn here, by the step and the row's place in it. */
@@ -93,8 +97,12 @@ int yoke_trainer_backward(yoke_trainer *trainer)
     if (step->is_recorded)
         YK_TRY(run_tape_backward(trainer));
     for (size_t row = 0; !step->is_recorded && pack_pending(trainer, &row);) {
+        trainer->runner.tape.flops = 0;
         yk_runner_forward(&trainer->runner, training_pass(trainer, true));
         YK_TRY(run_tape_backward(trainer));
+        trainer->flops += trainer->runner.tape.flops;
+        if (trainer->in_loop && row < step->pending->rows.count)
+            YK_TRY(yk_trainer_notify(trainer, YOKE_ON_SUBSTEP_END));
     }
     step->rows += (int64_t)step->pending->rows.count;
     step->labels += step->pending_labels;
@@ -118,18 +126,21 @@ static int read_totals(yoke_trainer *trainer, yk_totals *totals)
     return yk_device_status(device);
 }
 
+/* A lower scale can mend a gradient, but not a loss. */
+static bool is_hopeless(const yoke_trainer *trainer)
+{
+    const yoke_trainer_state *state = &trainer->state;
+    bool ends_untrained = state->step + 1 == state->max_steps && trainer->optimizer.updates == 0;
+    return trainer->loss_scale <= 1 || (ends_untrained && !isfinite(state->loss));
+}
+
 static int drop_gradient(yoke_trainer *trainer)
 {
     const yk_params *params = &trainer->model->params;
+    int status = is_hopeless(trainer) ? yk_diagnose(trainer) : YOKE_OK;
     params->device->backend->zero(params->device, trainer->optimizer.grads,
                                   (size_t)params->trained_size * sizeof(float));
-    if (trainer->loss_scale <= 1)
-        return yk_fail(YOKE_ENUMERIC, "step %lld has a loss of %g and a gradient norm of %g; %s",
-                       (long long)trainer->state.step + 1, trainer->state.loss,
-                       trainer->state.grad_norm,
-                       params->dtype == YK_F16
-                           ? "lower --learning_rate, or use --bf16 or --fp32, which overflow later"
-                           : "lower --learning_rate, and check that the model's weights are sound");
+    YK_TRY(status);
     trainer->loss_scale /= 2;
     trainer->steps_at_this_scale = 0;
     trainer->state.skipped_steps++;
@@ -150,10 +161,14 @@ static int update(yoke_trainer *trainer, const yk_step *step, double learning_ra
 
     if (trainer->options->max_grad_norm > 0)
         grad_scale *= fmin(trainer->options->max_grad_norm / (state->grad_norm + 1e-6), 1);
-    yk_optimizer_update(&trainer->optimizer, params, trainer->options, learning_rate, grad_scale);
+    if (trainer->in_loop)
+        YK_TRY(yk_trainer_notify(trainer, YOKE_ON_PRE_OPTIMIZER_STEP));
+    yk_optimizer_update(&trainer->optimizer, trainer->model, trainer->options, learning_rate,
+                        grad_scale);
     if (params->dtype == YK_F16 && ++trainer->steps_at_this_scale % STEPS_BEFORE_DOUBLING == 0)
         trainer->loss_scale *= 2;
-    return yk_device_status(params->device);
+    YK_TRY(yk_device_status(params->device));
+    return trainer->in_loop ? yk_trainer_notify(trainer, YOKE_ON_OPTIMIZER_STEP) : YOKE_OK;
 }
 
 int yoke_trainer_step(yoke_trainer *trainer, double learning_rate)
@@ -179,6 +194,6 @@ int yoke_trainer_step(yoke_trainer *trainer, double learning_rate)
 
 double yoke_trainer_learning_rate(const yoke_trainer *trainer, int64_t max_steps)
 {
-    return yk_learning_rate(trainer->options, trainer->state.step - trainer->state.skipped_steps,
-                            max_steps);
+    return yk_learning_rate(trainer->options, &trainer->rate_settings,
+                            trainer->state.step - trainer->state.skipped_steps, max_steps);
 }

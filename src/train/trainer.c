@@ -10,6 +10,10 @@ static int set_up(yoke_trainer *trainer, const yoke_options *options)
 {
     YK_TRY(yk_options_copy(&trainer->options, options));
     YK_TRY(yk_schedule_check(trainer->options));
+    YK_TRY(yk_rate_settings_read(&trainer->rate_settings, trainer->options));
+    YK_TRY(yk_optimizer_configure(&trainer->optimizer, trainer->model, trainer->options));
+    if (trainer->options->max_memory)
+        trainer->model->device->cap = (size_t)trainer->options->max_memory;
     const yoke_config *config = trainer->model->config;
     if (trainer->options->label_smoothing_factor > 0 && config->loss != YK_CROSS_ENTROPY)
         return yk_fail(YOKE_EINVALID,
@@ -24,7 +28,11 @@ static int set_up(yoke_trainer *trainer, const yoke_options *options)
     trainer->loss_scale = trainer->model->params.dtype == YK_F16 ? FIRST_LOSS_SCALE : 1;
     yoke_trainer_state *state = &trainer->state;
     state->loss = state->logged_loss = state->train_loss = state->eval_loss = NAN;
+    state->best_metric = state->utilization = state->share_of_peak_flops = NAN;
     state->eval_step = -1;
+    state->logs = trainer->logs;
+    state->run_id = trainer->run_id;
+    state->on_gpu = !trainer->model->device->is_host;
     state->metrics = trainer->metrics;
     state->task = yk_task_of_head(config->head);
     return trainer->totals ? YOKE_OK : YOKE_ENOMEM;
@@ -51,15 +59,17 @@ void yoke_trainer_free(yoke_trainer *trainer)
         if (trainer->callbacks.items[i].release)
             trainer->callbacks.items[i].release(trainer->callbacks.items[i].user);
     free(trainer->callbacks.items);
-    yk_device *device = trainer->model->device;
-    device->backend->release(device, trainer->totals, sizeof(yk_totals));
+    yk_device_release(trainer->model->device, trainer->totals, sizeof(yk_totals));
     yk_runner_close(&trainer->runner);
-    yk_optimizer_free(&trainer->optimizer, &trainer->model->params);
+    yk_optimizer_free(&trainer->optimizer, trainer->model);
     yoke_dataset_free(trainer->step.pending);
     json_decref(trainer->log_history);
     json_decref(trainer->train_results);
     json_decref(trainer->eval_results);
     yoke_options_free(trainer->options);
+    json_decref(trainer->settings);
+    free(trainer->checkpoint);
+    free(trainer->best_checkpoint);
     free(trainer->masked);
     free(trainer);
 }
@@ -72,6 +82,11 @@ void yoke_trainer_set_tokenizer(yoke_trainer *trainer, const yoke_tokenizer *tok
 const yoke_trainer_state *yoke_trainer_get_state(const yoke_trainer *trainer)
 {
     return &trainer->state;
+}
+
+yoke_trainer_control *yoke_trainer_get_control(yoke_trainer *trainer)
+{
+    return &trainer->control;
 }
 
 const yoke_options *yoke_trainer_get_options(const yoke_trainer *trainer)
@@ -103,4 +118,25 @@ int yk_trainer_notify(yoke_trainer *trainer, yoke_event event)
 void yoke_trainer_stop(yoke_trainer *trainer)
 {
     trainer->should_stop = trainer->in_loop;
+}
+
+typedef struct {
+    const yoke_trainer *trainer;
+    const yoke_dataset *data;
+    yoke_prediction_handler handler;
+    void *user;
+} prediction;
+
+static int predict(void *user)
+{
+    const prediction *p = user;
+    return yoke_predict(p->trainer->model, p->trainer->tokenizer, p->data, p->trainer->options,
+                        p->handler, p->user);
+}
+
+int yoke_trainer_predict(yoke_trainer *trainer, const yoke_dataset *data,
+                         yoke_prediction_handler handler, void *user)
+{
+    YK_TRY(yk_lend_memory(trainer, predict, &(prediction){trainer, data, handler, user}));
+    return yk_trainer_notify(trainer, YOKE_ON_PREDICT);
 }

@@ -3,6 +3,8 @@
 
 #include "data/packing.h"
 #include "models/runner.h"
+#include "train/gauge.h"
+#include "train/learning_rate.h"
 #include "train/optimizer.h"
 #include "train/schedule.h"
 #include "train/scores.h"
@@ -22,7 +24,8 @@ typedef struct {
 
 /* What some rows ask of a plan. */
 typedef struct {
-    yk_load load; /* that passes compute; its targets are the labels */
+    yk_load load;         /* that passes compute; its targets are the labels */
+    double usual_targets; /* fewer, if masks are drawn */
     int64_t unlabelled_rows, cut_rows;
 } yk_workload;
 
@@ -36,17 +39,35 @@ typedef struct {
     bool has_pending, is_recorded; /* the tape holds them all */
 } yk_step;
 
+typedef struct {
+    double sum;
+    int64_t count;
+} yk_mean;
+
+/* How far the built-in loop has come. */
+typedef struct {
+    int64_t epoch, place; /* the next row in that epoch's order */
+    yk_mean all_steps, since_log;
+    int64_t logged_step, judged_step; /* the last that it logged, and evaluated */
+    int64_t best_checkpoint_step, evaluations_without_gain;
+    double seconds;
+} yk_progress;
+
+enum { YK_MOST_LOGS = 24 };
+
 struct yoke_trainer {
     yoke_model *model;
     yoke_options *options;
     const yoke_tokenizer *tokenizer; /* may be NULL */
-    yoke_metric metrics[YK_MOST_METRICS];
+    yoke_metric metrics[YK_MOST_METRICS], logs[YK_MOST_LOGS];
     yoke_trainer_state state;
+    yoke_trainer_control control;
     YK_LIST(yk_callback) callbacks;
-    bool should_stop, in_loop;
+    bool should_stop, in_loop, has_started, has_trackers;
 
     yk_runner runner;
     yk_load planned;
+    double flops;      /* of all steps */
     int32_t *masked;   /* room for one row of mlm and its labels */
     yk_totals *totals; /* on the device */
     yk_optimizer optimizer;
@@ -54,7 +75,16 @@ struct yoke_trainer {
     double loss_scale; /* keeps small fp16 gradients from vanishing; otherwise 1 */
     int64_t steps_at_this_scale;
 
-    yk_schedule schedule; /* all zeros unless the built-in loop has started */
+    yk_rate_settings rate_settings;
+
+    /* All zeros unless the built-in loop has started. */
+    yk_schedule schedule;
+    yk_progress progress;
+    yk_gauge gauge;
+    char run_id[48];
+    char *checkpoint, *best_checkpoint;
+    json_t *settings; /* what the result follows from */
+
     json_t *log_history, *train_results, *eval_results;
 };
 
@@ -75,8 +105,21 @@ int yk_survey_rows(const yoke_trainer *trainer, const yoke_dataset *data, const 
 int yk_survey_dataset(const yoke_trainer *trainer, const yoke_dataset *data, bool trains,
                       yk_workload *workload);
 
+/* What a row may ask of a step, whatever masks it gets. */
+yk_load yk_training_load(const yoke_trainer *trainer, const yoke_dataset *data, size_t index);
+
 /* Makes sure that the memory for `work` is there, in passes as large as fit. */
 int yk_plan(yoke_trainer *trainer, yk_purpose purpose, yk_load work);
+
+/* Plans for training anew. Only the request's `work`, `target_share` and `earlier` are read. */
+int yk_plan_training(yoke_trainer *trainer, yk_pass_request request);
+
+/* Lends the memory of the passes to `borrow`, and then makes the same passes again. */
+int yk_lend_memory(yoke_trainer *trainer, int (*borrow)(void *), void *user);
+
+/* Says where the step's values stopped being finite, and fails. The gradient must still be there.
+ */
+int yk_diagnose(yoke_trainer *trainer);
 
 /* Packs the next pass from `*row` on, with at most `most_rows` unless that is 0, and moves `*row`
  * past it. The dataset's first row has the place `first_place`. False if no label was left. */
@@ -86,6 +129,9 @@ bool yk_pack_pass(yoke_trainer *trainer, const yoke_dataset *data, size_t *row, 
 /* Clears, and reads, the total that forward passes add to. */
 void yk_clear_forward_loss(yoke_trainer *trainer);
 int yk_read_forward_loss(yoke_trainer *trainer, int64_t labels, double *mean);
+
+/* Those that an evaluation will have besides the loss, without their values. Returns the count. */
+size_t yk_expected_metrics(const yoke_trainer *trainer, yoke_metric out[YK_MOST_METRICS]);
 
 /* Refuses what would make an evaluation fail later. */
 int yk_check_evaluation(const yoke_trainer *trainer);
@@ -99,5 +145,19 @@ int yk_evaluate(yoke_trainer *trainer, const yoke_dataset *data, yk_workload wor
 int yk_log_training(yoke_trainer *trainer);
 int yk_log_evaluation(yoke_trainer *trainer, double seconds);
 int yk_log_summary(yoke_trainer *trainer, double seconds);
+
+/* The contents of trainer_state.json, which later entries of the log leave as they are. */
+json_t *yk_state_as_json(const yoke_trainer *trainer);
+
+/* The same for yoke_run.json, and its way back. */
+json_t *yk_record_as_json(const yoke_trainer *trainer);
+int yk_record_restore(yoke_trainer *trainer, const json_t *record);
+
+/* Sets `settings`. `validation` may be NULL. */
+int yk_record_settings(yoke_trainer *trainer, const yoke_dataset *train,
+                       const yoke_dataset *validation);
+
+/* False unless the record's passes were made for this device and these options. */
+bool yk_record_passes(const yoke_trainer *trainer, const json_t *record, yk_passes *passes);
 
 #endif

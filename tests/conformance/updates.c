@@ -92,13 +92,31 @@ CHECK(sums_add_and_keep_what_is_not_finite, 30)
     assert_true(spoiled ? !isfinite(found) : fabs(found - wanted) <= 4 * ROUNDING * size);
 }
 
+/* The weights, their cleared gradients, and any 16-bit copy. */
+static void expect_update(array *weights, array *grads, array *working)
+{
+    FOR_ELEMENTS (row, col, grads)
+        AT(grads, row, col) = 0;
+    expect(weights);
+    expect(grads);
+    if (working) {
+        working->values = weights->values;
+        expect(working);
+    }
+}
+
+static array *some_working_copy(int64_t count)
+{
+    yk_dtype dtype = some_dtype();
+    return dtype == YK_F32 ? NULL : make_array(1, count, dtype, NAN, ANY_LAYOUT);
+}
+
 CHECK(adamw_updates_and_clears, 20)
 {
     int64_t count = some_size(30000, 3000000) - 1;
     array *weights = float_array(1, count, 1), *grads = float_array(1, count, 1);
     array *means = float_array(1, count, 1), *variances = float_array(1, count, 1);
-    yk_dtype dtype = some_dtype();
-    array *working = dtype == YK_F32 ? NULL : make_array(1, count, dtype, NAN, ANY_LAYOUT);
+    array *working = some_working_copy(count);
     FOR_ELEMENTS (row, i, variances)
         AT(variances, row, i) = 0.1 + fabs(AT(variances, row, i));
     upload(variances);
@@ -124,17 +142,99 @@ CHECK(adamw_updates_and_clears, 20)
         double spread = sqrt(variances->values[i]) * args.variance_scale + args.eps;
         weights->values[i] =
             weights->values[i] * args.decay - args.step_size * means->values[i] / spread;
-        grads->values[i] = 0;
         weights->slack[i] = means->slack[i] = variances->slack[i] = 4 * ROUNDING;
     }
-    expect(weights);
     expect(means);
     expect(variances);
-    expect(grads);
-    if (working) {
-        working->values = weights->values;
-        expect(working);
+    expect_update(weights, grads, working);
+}
+
+CHECK(sgd_updates_and_clears, 20)
+{
+    int64_t count = some_size(30000, 3000000) - 1;
+    array *weights = float_array(1, count, 1), *grads = float_array(1, count, 1);
+    array *velocities = maybe() ? float_array(1, count, 1) : NULL;
+    array *working = some_working_copy(count);
+    RUN(sgd, weights->matrix.data, grads->matrix.data, matrix_of(velocities).data,
+        matrix_of(working), count, 0.75f, 0.125f, 0.875f, 0.5f, 0.25f, 1.5f, 0.375f);
+    for (int64_t i = 0; i < count; i++) {
+        double grad = 0.75 * grads->values[i] + 0.125 * weights->values[i];
+        double velocity = 0.875 * (velocities ? velocities->values[i] : 0) + 0.5 * grad;
+        weights->values[i] -= 0.375 * (0.25 * grad + 1.5 * velocity);
+        weights->slack[i] = 4 * ROUNDING;
+        if (velocities) {
+            velocities->values[i] = velocity;
+            velocities->slack[i] = 4 * ROUNDING;
+        }
     }
+    if (velocities)
+        expect(velocities);
+    expect_update(weights, grads, working);
+}
+
+static array *old_means(int64_t count, double size)
+{
+    array *means = float_array(1, count, size);
+    for (int64_t i = 0; i < count; i++)
+        means->values[i] = fabs(means->values[i]);
+    upload(means);
+    return means;
+}
+
+/* Line i of the gradient has `length` elements, from i * `apart` on and `step` apart. */
+static double expect_means(array *means, const yk_adafactor_args *args, const array *grads,
+                           int64_t apart, int64_t step, int64_t length)
+{
+    double total = 0;
+    for (int64_t i = 0; i < means->cols; i++) {
+        double target = args->eps;
+        for (int64_t j = 0; j < length; j++)
+            target +=
+                pow(grads->values[i * apart + j * step] * args->grad_scale, 2) / (double)length;
+        total += means->values[i] += args->uptake * (target - means->values[i]);
+        means->slack[i] = 32 * ROUNDING * means->values[i];
+    }
+    expect(means);
+    return total / (double)means->cols;
+}
+
+CHECK(adafactor_factors_clips_and_clears, 24)
+{
+    int64_t rows = below(4) ? some_size(300, 3000) : 1, cols = some_size(300, 3000);
+    int64_t count = rows * cols;
+    double size = below(6) ? 1 : 0, old = maybe() ? 0.01 : 10; /* clipped, or not */
+    array *weights = float_array(1, count, 1), *grads = float_array(1, count, size);
+    array *by_row = old_means(rows, old * size), *by_col = old_means(cols, old * size);
+    array *working = some_working_copy(count);
+    const yk_adafactor_args args = {weights->matrix.data,
+                                    grads->matrix.data,
+                                    by_row->matrix.data,
+                                    by_col->matrix.data,
+                                    matrix_of(working),
+                                    on_device(NULL, 2 * sizeof(double)),
+                                    on_device(NULL, rows * sizeof(float)),
+                                    rows,
+                                    cols,
+                                    0.75f,
+                                    0.25f,
+                                    1e-30f,
+                                    0.875f,
+                                    0.125f};
+    device->backend->adafactor(device, &args);
+
+    double mean = expect_means(by_row, &args, grads, cols, 1, cols), squares = 0;
+    expect_means(by_col, &args, grads, 1, cols, rows);
+    for (int64_t i = 0; i < count; i++) {
+        grads->values[i] *=
+            args.grad_scale / sqrt(by_row->values[i / cols] / mean * by_col->values[i % cols]);
+        squares += pow(grads->values[i], 2) / (double)count;
+    }
+    for (int64_t i = 0; i < count; i++) {
+        double change = args.learning_rate * grads->values[i] / fmax(1, sqrt(squares));
+        weights->values[i] = weights->values[i] * args.decay - change;
+        weights->slack[i] = ROUNDING * (2 + 32 * fabs(change));
+    }
+    expect_update(weights, grads, working);
 }
 
 int check_losses_and_updates(void)
@@ -142,6 +242,8 @@ int check_losses_and_updates(void)
     const struct CMUnitTest tests[] = {cmocka_unit_test(cross_entropy_and_its_gradient),
                                        cmocka_unit_test(value_losses_and_their_gradients),
                                        cmocka_unit_test(sums_add_and_keep_what_is_not_finite),
-                                       cmocka_unit_test(adamw_updates_and_clears)};
+                                       cmocka_unit_test(adamw_updates_and_clears),
+                                       cmocka_unit_test(sgd_updates_and_clears),
+                                       cmocka_unit_test(adafactor_factors_clips_and_clears)};
     return cmocka_run_group_tests_name("losses and updates", tests, NULL, NULL);
 }

@@ -70,6 +70,18 @@ cudaError_t cudaGetDeviceProperties(struct cudaDeviceProp *properties, int devic
     return device == 0 ? cudaSuccess : cudaErrorInvalidValue;
 }
 
+cudaError_t cudaDeviceGetAttribute(int *value, enum cudaDeviceAttr attribute, int device)
+{
+    *value = 1; /* kHz, which is about its speed */
+    return attribute == cudaDevAttrClockRate && device == 0 ? cudaSuccess : cudaErrorInvalidValue;
+}
+
+cudaError_t cudaDeviceGetPCIBusId(char *id, int size, int device)
+{
+    snprintf(id, (size_t)size, "0000:1%d:00.0", device);
+    return cudaSuccess;
+}
+
 cudaError_t cudaSetDevice(int device)
 {
     if (is_chosen("busy"))

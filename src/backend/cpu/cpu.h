@@ -14,6 +14,7 @@ typedef struct {
     void (*fill)(yk_backend *backend);
     void (*packed_matmul)(yk_cpu *cpu, const yk_matmul_args *args);
     size_t (*packing_size)(int threads);
+    double (*measure_flops)(int threads);
 } yk_simd;
 
 struct yk_cpu {
@@ -22,8 +23,10 @@ struct yk_cpu {
     const yk_simd *simd;
     int threads;
     size_t allocated;
-    float *packing;    /* for packed_matmul */
-    yk_onednn *onednn; /* NULL if every product goes to packed_matmul */
+    double flops;             /* 0 until they are measured */
+    double read_at, cpu_time; /* of the last reading of its usage */
+    float *packing;           /* for packed_matmul */
+    yk_onednn *onednn;        /* NULL if every product goes to packed_matmul */
 };
 
 /* Tests and benchmarks can turn oneDNN off. */

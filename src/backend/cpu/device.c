@@ -1,4 +1,5 @@
 /* The CPU as a device: what it can do, and its memory. */
+#include <math.h>
 #include <stdio.h>
 #include <string.h>
 #include <sys/mman.h>
@@ -45,6 +46,27 @@ static void read_name(char *name, size_t size)
         length--;
     snprintf(name, size, "%.*s", length, brand);
 #endif
+}
+
+static yk_usage usage(yk_device *device)
+{
+    yk_cpu *cpu = (yk_cpu *)device;
+    double now = yk_seconds(), cpu_time = yk_cpu_seconds();
+    double busy = (cpu_time - cpu->cpu_time) / (now - cpu->read_at) / cpu->threads;
+    cpu->read_at = now;
+    cpu->cpu_time = cpu_time;
+    return (yk_usage){fmin(busy, 1), yk_private_memory()};
+}
+
+/* A type without products of its own is multiplied in fp32. */
+static double peak_flops(yk_device *device, yk_dtype dtype)
+{
+    yk_cpu *cpu = (yk_cpu *)device;
+    if (dtype != YK_F32 && device->can_multiply[dtype])
+        return NAN;
+    if (cpu->flops == 0)
+        cpu->flops = cpu->simd->measure_flops(cpu->threads);
+    return cpu->flops;
 }
 
 static size_t free_memory(yk_device *device)
@@ -145,6 +167,8 @@ yk_device *yk_cpu_open(const yk_simd *simd, yk_cpu_products products, char why[Y
         .abi = YK_BACKEND_ABI,
         .name = "cpu",
         .close = close_device,
+        .usage = usage,
+        .peak_flops = peak_flops,
         .free_memory = free_memory,
         .alloc = alloc,
         .release = release,

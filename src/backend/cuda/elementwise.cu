@@ -131,32 +131,3 @@ void yk_cuda_activation(yk_device *device, const yk_activation_args *args)
         return launch(device, "activation", activation_kernel<YK_TANH>, shape, *args);
     }
 }
-
-static __global__ void adamw_kernel(yk_adamw_args args)
-{
-    const chunk_place at = own_chunk(args.count);
-    if (at.row > 0)
-        return;
-    chunk weights = load_chunk(as_matrix(args.weights), at);
-    chunk means = load_chunk(as_matrix(args.means), at);
-    chunk variances = load_chunk(as_matrix(args.variances), at);
-    const chunk grads = load_chunk(as_matrix(args.grads), at);
-    YK_UNROLLED(i, chunk_size) {
-        float grad = grads[i] * args.grad_scale;
-        means[i] += args.one_minus_beta1 * (grad - means[i]);
-        variances[i] += args.one_minus_beta2 * (grad * grad - variances[i]);
-        float spread = sqrtf(variances[i]) * args.variance_scale + args.eps;
-        weights[i] = weights[i] * args.decay - args.step_size * means[i] / spread;
-    }
-    store_chunk(as_matrix(args.weights), at, weights);
-    store_chunk(as_matrix(args.means), at, means);
-    store_chunk(as_matrix(args.variances), at, variances);
-    store_chunk(as_matrix(args.grads), at, chunk{});
-    if (args.working.data)
-        store_chunk(args.working, at, weights);
-}
-
-void yk_cuda_adamw(yk_device *device, const yk_adamw_args *args)
-{
-    launch(device, "adamw", adamw_kernel, thread_per_chunk(1, args->count), *args);
-}

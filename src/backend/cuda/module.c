@@ -6,6 +6,8 @@ static const yk_backend cuda_backend = {
     .count_devices = yk_cuda_count_devices,
     .open = yk_cuda_open,
     .close = yk_cuda_close,
+    .usage = yk_cuda_usage,
+    .peak_flops = yk_cuda_peak_flops,
     .free_memory = yk_cuda_free_memory,
     .alloc = yk_cuda_alloc,
     .release = yk_cuda_release,
@@ -30,6 +32,8 @@ static const yk_backend cuda_backend = {
     .value_loss = yk_cuda_value_loss,
     .sum = yk_cuda_sum,
     .adamw = yk_cuda_adamw,
+    .sgd = yk_cuda_sgd,
+    .adafactor = yk_cuda_adafactor,
 };
 
 const yk_backend *yoke_backend_module(void)

@@ -120,6 +120,7 @@ static bool start(yk_cuda_device *gpu)
         return false;
     /* A newer GPU may be running code that was built for Turing alone. */
     gpu->turing = code_architecture < AMPERE || is_t4_forced();
+    gpu->architecture = architecture;
     set_capabilities(gpu, &properties);
 
     if (!yk_cuda_check(device, cudaStreamCreateWithFlags(&gpu->stream, cudaStreamNonBlocking),
@@ -165,6 +166,7 @@ void yk_cuda_close(yk_device *device)
     if (gpu && gpu->stream) {
         cudaSetDevice(device->index);
         cudaStreamSynchronize(gpu->stream);
+        yk_cuda_close_monitor(device);
         yk_cuda_close_blas(device);
         yk_cuda_close_memory(device);
         cudaStreamDestroy(gpu->stream);

@@ -22,17 +22,19 @@ typedef struct {
 } yk_cuda_staging;
 
 typedef struct yk_cuda_blas yk_cuda_blas;
+typedef struct yk_cuda_monitor yk_cuda_monitor;
 
 typedef struct {
     yk_device base;
     cudaStream_t stream;
-    int multiprocessors;
+    int architecture, multiprocessors;
     size_t shared_memory_limit; /* per block */
     bool turing;                /* no bf16, no cp.async, and only the small mma shape */
     void *workspace;            /* for cuBLASLt and partial sums; any call may overwrite it */
     size_t workspace_size;
     yk_cuda_staging staging;
     yk_cuda_blas *blas;
+    yk_cuda_monitor *monitor; /* NULL until its usage is read */
 } yk_cuda_device;
 
 static inline yk_cuda_device *yk_cuda(yk_device *device)
@@ -54,6 +56,10 @@ yk_device *yk_cuda_open(int index, char why[YK_REASON_SIZE]);
 void yk_cuda_close(yk_device *);
 /* Loads one kernel, and gives the architecture that its code was written for, as in 75. */
 cudaError_t yk_cuda_probe_kernels(int *architecture);
+
+yk_usage yk_cuda_usage(yk_device *);
+double yk_cuda_peak_flops(yk_device *, yk_dtype dtype);
+void yk_cuda_close_monitor(yk_device *);
 
 bool yk_cuda_open_memory(yk_device *);
 void yk_cuda_close_memory(yk_device *);
@@ -82,6 +88,8 @@ void yk_cuda_cross_entropy(yk_device *, const yk_cross_entropy_args *);
 void yk_cuda_value_loss(yk_device *, const yk_value_loss_args *);
 void yk_cuda_sum(yk_device *, const yk_sum_args *);
 void yk_cuda_adamw(yk_device *, const yk_adamw_args *);
+void yk_cuda_sgd(yk_device *, const yk_sgd_args *);
+void yk_cuda_adafactor(yk_device *, const yk_adafactor_args *);
 
 /* A product of any layout, without cuBLASLt or tensor cores. */
 void yk_cuda_plain_matmul(yk_device *, const yk_matmul_args *);

@@ -34,6 +34,9 @@ void SIMD(cross_entropy)(yk_device *device, const yk_cross_entropy_args *args);
 void SIMD(value_loss)(yk_device *device, const yk_value_loss_args *args);
 void SIMD(sum)(yk_device *device, const yk_sum_args *args);
 void SIMD(adamw)(yk_device *device, const yk_adamw_args *args);
+void SIMD(sgd)(yk_device *device, const yk_sgd_args *args);
+void SIMD(adafactor)(yk_device *device, const yk_adafactor_args *args);
+double SIMD(measure_flops)(int threads);
 void SIMD(packed_matmul)(yk_cpu *cpu, const yk_matmul_args *args);
 size_t SIMD(packing_size)(int threads);
 

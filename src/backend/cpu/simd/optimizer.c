@@ -70,3 +70,31 @@ void SIMD(adamw)(yk_device *device, const yk_adamw_args *args)
     for (int64_t first = 0; first < args->count; first += piece)
         update_part(*args, first, YK_MIN(piece, args->count - first));
 }
+
+static void descend_part(yk_sgd_args args, int64_t first, int64_t count)
+{
+    yk_matrix weights = floats(args.weights), grads = floats(args.grads);
+    FOR_VECTORS (offset, left, count) {
+        int64_t at = first + offset;
+        vec weight = load(weights, at, left);
+        vec grad = load(grads, at, left) * args.grad_scale + args.weight_decay * weight;
+        vec velocity = args.uptake * grad;
+        if (args.velocities) {
+            velocity += args.momentum * load(floats(args.velocities), at, left);
+            store(floats(args.velocities), at, left, velocity);
+        }
+        weight -= args.learning_rate * (args.grad_share * grad + args.velocity_share * velocity);
+        store(weights, at, left, weight);
+        store(grads, at, left, splat(0));
+        if (args.working.data)
+            store(args.working, at, left, weight);
+    }
+}
+
+void SIMD(sgd)(yk_device *device, const yk_sgd_args *args)
+{
+    const int64_t piece = 8192;
+#pragma omp parallel for num_threads(threads_for(device, args->count))
+    for (int64_t first = 0; first < args->count; first += piece)
+        descend_part(*args, first, YK_MIN(piece, args->count - first));
+}

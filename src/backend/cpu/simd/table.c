@@ -21,6 +21,9 @@ static void fill(yk_backend *backend)
     backend->value_loss = SIMD(value_loss);
     backend->sum = SIMD(sum);
     backend->adamw = SIMD(adamw);
+    backend->sgd = SIMD(sgd);
+    backend->adafactor = SIMD(adafactor);
 }
 
-const yk_simd SIMD(simd) = {NAME_OF(ISA), fill, SIMD(packed_matmul), SIMD(packing_size)};
+const yk_simd SIMD(simd) = {NAME_OF(ISA), fill, SIMD(packed_matmul), SIMD(packing_size),
+                            SIMD(measure_flops)};

@@ -1,0 +1,87 @@
+#include "backend/cpu/simd/kernels.h"
+
+static void move_mean(const yk_adafactor_args *args, float *mean, double squares, int64_t count)
+{
+    float target = (float)(squares / (double)count) + args->eps;
+    *mean = (1 - args->uptake) * *mean + args->uptake * target;
+}
+
+INLINE vec scaled_grads(const yk_adafactor_args *args, int64_t row, int64_t col, int64_t left)
+{
+    return load(floats(args->grads), row * args->cols + col, left) * args->grad_scale;
+}
+
+static void update_row_mean(const yk_adafactor_args *args, int64_t row)
+{
+    vec squares = splat(0);
+    FOR_VECTORS (col, left, args->cols) {
+        vec grad = scaled_grads(args, row, col, left);
+        squares += grad * grad;
+    }
+    move_mean(args, args->row_means + row, sum_of_lanes(squares), args->cols);
+}
+
+static void update_col_means(const yk_adafactor_args *args, int64_t first, int64_t count)
+{
+    const int64_t piece = 256; /* rows: few enough to sum in fp32 */
+    double totals[STRIP_COLS] = {0};
+    for (int64_t start = 0; start < args->rows; start += piece) {
+        vec squares[STRIP_COLS / LANES] = {0};
+        for (int64_t row = start; row < YK_MIN(start + piece, args->rows); row++) {
+            FOR_VECTORS (col, left, count) {
+                vec grad = scaled_grads(args, row, first + col, left);
+                squares[col / LANES] += grad * grad;
+            }
+        }
+        for (int64_t col = 0; col < count; col++)
+            totals[col] += squares[col / LANES][col % LANES];
+    }
+    for (int64_t col = 0; col < count; col++)
+        move_mean(args, args->col_means + first + col, totals[col], args->rows);
+}
+
+static float row_factor(const yk_adafactor_args *args, int64_t row)
+{
+    return (float)sqrt(args->totals[0] / (double)args->rows / args->row_means[row]);
+}
+
+/* Turns the row's gradient into its update, before clipping. */
+static void find_update(const yk_adafactor_args *args, int64_t row)
+{
+    float factor = row_factor(args, row);
+    vec squares = splat(0);
+    FOR_VECTORS (col, left, args->cols) {
+        vec spread = square_root(first_lanes(load(floats(args->col_means), col, left), left, 1));
+        vec update = scaled_grads(args, row, col, left) * factor / spread;
+        store(floats(args->grads), row * args->cols + col, left, update);
+        squares += update * update;
+    }
+    args->row_sums[row] = sum_of_lanes(squares);
+}
+
+void SIMD(adafactor)(yk_device *device, const yk_adafactor_args *args)
+{
+    const int64_t count = args->rows * args->cols;
+    args->totals[0] = args->totals[1] = 0;
+#pragma omp parallel num_threads(threads_for(device, count))
+    {
+#pragma omp for nowait
+        for (int64_t row = 0; row < args->rows; row++)
+            update_row_mean(args, row);
+#pragma omp for
+        for (int64_t first = 0; first < args->cols; first += STRIP_COLS)
+            update_col_means(args, first, YK_MIN(STRIP_COLS, args->cols - first));
+    }
+    device->backend->sum(device, &(yk_sum_args){args->totals, args->row_means, args->rows, false});
+#pragma omp parallel for num_threads(threads_for(device, count))
+    for (int64_t row = 0; row < args->rows; row++)
+        find_update(args, row);
+    device->backend->sum(device,
+                         &(yk_sum_args){args->totals + 1, args->row_sums, args->rows, false});
+
+    float step = args->learning_rate / (float)fmax(1, sqrt(args->totals[1] / (double)count));
+    device->backend->sgd(device,
+                         &(yk_sgd_args){args->weights, args->grads, NULL, args->working, count,
+                                        .grad_scale = step, .weight_decay = 1 - args->decay,
+                                        .grad_share = 1, .learning_rate = 1});
+}

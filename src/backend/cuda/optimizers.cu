@@ -1,0 +1,184 @@
+/* The optimizers' updates. */
+#include "backend/cuda/chunk.cuh"
+#include "backend/cuda/reduce.cuh"
+
+static __global__ void adamw_kernel(yk_adamw_args args)
+{
+    const chunk_place at = own_chunk(args.count);
+    if (at.row > 0)
+        return;
+    chunk weights = load_chunk(as_matrix(args.weights), at);
+    chunk means = load_chunk(as_matrix(args.means), at);
+    chunk variances = load_chunk(as_matrix(args.variances), at);
+    const chunk grads = load_chunk(as_matrix(args.grads), at);
+    YK_UNROLLED(i, chunk_size) {
+        float grad = grads[i] * args.grad_scale;
+        means[i] += args.one_minus_beta1 * (grad - means[i]);
+        variances[i] += args.one_minus_beta2 * (grad * grad - variances[i]);
+        float spread = sqrtf(variances[i]) * args.variance_scale + args.eps;
+        weights[i] = weights[i] * args.decay - args.step_size * means[i] / spread;
+    }
+    store_chunk(as_matrix(args.weights), at, weights);
+    store_chunk(as_matrix(args.means), at, means);
+    store_chunk(as_matrix(args.variances), at, variances);
+    store_chunk(as_matrix(args.grads), at, chunk{});
+    if (args.working.data)
+        store_chunk(args.working, at, weights);
+}
+
+void yk_cuda_adamw(yk_device *device, const yk_adamw_args *args)
+{
+    launch(device, "adamw", adamw_kernel, thread_per_chunk(1, args->count), *args);
+}
+
+static __global__ void sgd_kernel(yk_sgd_args args)
+{
+    const chunk_place at = own_chunk(args.count);
+    if (at.row > 0)
+        return;
+    chunk weights = load_chunk(as_matrix(args.weights), at);
+    chunk velocities = args.velocities ? load_chunk(as_matrix(args.velocities), at) : chunk{};
+    const chunk grads = load_chunk(as_matrix(args.grads), at);
+    YK_UNROLLED(i, chunk_size) {
+        float grad = grads[i] * args.grad_scale + args.weight_decay * weights[i];
+        velocities[i] = args.momentum * velocities[i] + args.uptake * grad;
+        weights[i] -=
+            args.learning_rate * (args.grad_share * grad + args.velocity_share * velocities[i]);
+    }
+    store_chunk(as_matrix(args.weights), at, weights);
+    store_chunk(as_matrix(args.grads), at, chunk{});
+    if (args.velocities)
+        store_chunk(as_matrix(args.velocities), at, velocities);
+    if (args.working.data)
+        store_chunk(args.working, at, weights);
+}
+
+void yk_cuda_sgd(yk_device *device, const yk_sgd_args *args)
+{
+    launch(device, "sgd", sgd_kernel, thread_per_chunk(1, args->count), *args);
+}
+
+YK_DEVICE void move_mean(const yk_adafactor_args &args, float *mean, float squares, int64_t count)
+{
+    float target = squares / float(count) + args.eps;
+    store_global(mean, (1 - args.uptake) * load_global(mean) + args.uptake * target);
+}
+
+YK_DEVICE chunk scaled_grads(const yk_adafactor_args &args, const chunk_place &at)
+{
+    chunk grads = load_chunk(as_matrix(args.grads, args.cols), at);
+    YK_UNROLLED(i, chunk_size)
+        grads[i] *= args.grad_scale;
+    return grads;
+}
+
+/* Before clipping. */
+YK_DEVICE chunk updates(const yk_adafactor_args &args, const chunk_place &at)
+{
+    float mean = float(load_global(args.totals) / double(args.rows));
+    float factor = sqrtf(mean) / sqrtf(load_global(args.row_means + at.row));
+    const chunk col_means = load_chunk(as_matrix(args.col_means), at);
+    chunk x = scaled_grads(args, at);
+    YK_UNROLLED(i, chunk_size)
+        x[i] = at.col + i < at.cols ? x[i] * factor / sqrtf(col_means[i]) : 0;
+    return x;
+}
+
+/* A block for each row. It sums the squares of the gradient, or of the update. */
+static __global__ void row_squares_kernel(yk_adafactor_args args, bool of_updates)
+{
+    const int64_t row = blockIdx.x, step = int64_t(blockDim.x) * chunk_size;
+    float squares = 0;
+    for (int64_t col = int64_t(thread_index()) * chunk_size; col < args.cols; col += step) {
+        const chunk_place at = {row, col, args.cols};
+        const chunk x = of_updates ? updates(args, at) : scaled_grads(args, at);
+        YK_UNROLLED(i, chunk_size)
+            squares += x[i] * x[i];
+    }
+    squares = block_sum(squares);
+    if (thread_index() == 0 && of_updates)
+        store_global(args.row_sums + row, squares);
+    else if (thread_index() == 0)
+        move_mean(args, args.row_means + row, squares, args.cols);
+}
+
+YK_DEVICE int64_t own_column()
+{
+    return int64_t(blockIdx.x) * chunk_threads + thread_index();
+}
+
+/* A thread for each column of each slice of the rows. One slice needs no `partials`. */
+static __global__ void col_squares_kernel(yk_adafactor_args args, float *partials)
+{
+    const int64_t col = own_column();
+    if (col >= args.cols)
+        return;
+    float squares = 0;
+    for (int64_t row = blockIdx.y; row < args.rows; row += gridDim.y) {
+        float grad = load_global(args.grads + row * args.cols + col) * args.grad_scale;
+        squares += grad * grad;
+    }
+    if (gridDim.y == 1)
+        move_mean(args, args.col_means + col, squares, args.rows);
+    else
+        store_global(partials + blockIdx.y * args.cols + col, squares);
+}
+
+static __global__ void col_means_kernel(yk_adafactor_args args, float *partials, int64_t slices)
+{
+    const int64_t col = own_column();
+    if (col >= args.cols)
+        return;
+    float squares = 0;
+    for (int64_t slice = 0; slice < slices; slice++)
+        squares += load_global(partials + slice * args.cols + col);
+    move_mean(args, args.col_means + col, squares, args.rows);
+}
+
+static __global__ void adafactor_kernel(yk_adafactor_args args)
+{
+    const chunk_place at = own_chunk(args.cols);
+    if (at.row >= args.rows)
+        return;
+    float mean_square = float(load_global(args.totals + 1) / double(args.rows * args.cols));
+    float step = args.learning_rate / fmaxf(1, sqrtf(mean_square));
+    const chunk update = updates(args, at);
+    chunk weights = load_chunk(as_matrix(args.weights, args.cols), at);
+    YK_UNROLLED(i, chunk_size)
+        weights[i] = weights[i] * args.decay - step * update[i];
+    store_chunk(as_matrix(args.weights, args.cols), at, weights);
+    store_chunk(as_matrix(args.grads, args.cols), at, chunk{});
+    if (args.working.data)
+        store_chunk({args.working.data, args.working.dtype, args.cols}, at, weights);
+}
+
+static void update_col_means(yk_device *device, const yk_adafactor_args &args)
+{
+    constexpr int64_t least_rows = 16, most_slices = 256;
+    const yk_cuda_device *gpu = yk_cuda(device);
+    auto *partials = static_cast<float *>(gpu->workspace);
+    int64_t blocks = divide_up(args.cols, chunk_threads);
+    int64_t slices = smaller(args.rows / least_rows, most_slices);
+    slices = larger<int64_t>(
+        smaller(slices, int64_t(gpu->workspace_size / sizeof(float)) / args.cols), 1);
+    launch(device, "adafactor", col_squares_kernel, {blocks, chunk_threads, 0, slices}, args,
+           partials);
+    if (slices > 1)
+        launch(device, "adafactor", col_means_kernel, {blocks, chunk_threads}, args, partials,
+               slices);
+}
+
+void yk_cuda_adafactor(yk_device *device, const yk_adafactor_args *args)
+{
+    const launch_shape by_row = {args->rows, threads_for_row(args->cols, chunk_threads),
+                                 block_reduction_size};
+    const yk_sum_args of_means = {args->totals, args->row_means, args->rows, false};
+    const yk_sum_args of_updates = {args->totals + 1, args->row_sums, args->rows, false};
+    yk_cuda_zero(device, args->totals, 2 * sizeof(double));
+    launch(device, "adafactor", row_squares_kernel, by_row, *args, false);
+    update_col_means(device, *args);
+    yk_cuda_sum(device, &of_means);
+    launch(device, "adafactor", row_squares_kernel, by_row, *args, true);
+    yk_cuda_sum(device, &of_updates);
+    launch(device, "adafactor", adafactor_kernel, thread_per_chunk(args->rows, args->cols), *args);
+}

@@ -1,0 +1,1 @@
+yoke_layer(checkpoint yk_hub)

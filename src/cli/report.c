@@ -1,0 +1,38 @@
+/* yoke report. */
+#include <limits.h>
+#include <unistd.h>
+
+#include "cli.h"
+
+static int write_file(job *j, const char *path, const char *html)
+{
+    FILE *file = fopen(path, "w");
+    if (!file)
+        return fail_to_write(j, path);
+    bool failed = fputs(html, file) < 0;
+    if (fclose(file) != 0 || failed)
+        return fail_to_write(j, path);
+    fprintf(stderr, "saved      %s\n", path);
+    return YOKE_OK;
+}
+
+/* A terminal cannot show the page, so there it goes into the first run's folder. */
+int run_report(job *j)
+{
+    char *html, path[PATH_MAX];
+    for (int i = 0; i < j->folder_count; i++)
+        if (j->folders[i][0] == '-')
+            return refuse(j, "report takes only folders, as in: yoke report out > report.html");
+    if (j->folder_count == 0)
+        return refuse(j,
+                      "the run's folder is missing; give its --output_dir, as in: yoke report out");
+    TRY(yoke_report_page(j->folders, (size_t)j->folder_count, &html));
+    snprintf(path, sizeof path, "%s/report.html", j->folders[0]);
+    int status = YOKE_OK;
+    if (isatty(STDOUT_FILENO))
+        status = write_file(j, path, html);
+    else
+        fputs(html, stdout);
+    yoke_free(html);
+    return status;
+}

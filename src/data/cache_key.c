@@ -1,0 +1,62 @@
+#include "data/cache_key.h"
+
+#include <fcntl.h>
+#include <time.h>
+
+#include "base/file.h"
+
+/* Below this, reading the file again takes no time to speak of. */
+enum { LEAST_TO_REMEMBER = 64 << 20 };
+
+/* A file system's clock ticks coarsely, so a newer file could change and keep its times. */
+enum { SECONDS_TO_SETTLE = 3 };
+
+yk_digest yk_file_stamp(const struct stat *info)
+{
+    const int64_t facts[] = {(int64_t)info->st_dev, (int64_t)info->st_ino, info->st_size,
+                             info->st_mtim.tv_sec,  info->st_mtim.tv_nsec, info->st_ctim.tv_sec,
+                             info->st_ctim.tv_nsec};
+    return yk_digest_of(facts, sizeof facts);
+}
+
+static int digest_content(const char *folder, const struct stat *info, const yk_reading *reading,
+                          yk_digest *digest)
+{
+    YK_AUTO_FREE char *note = yk_format("%s/%s.seen", folder, yk_file_stamp(info).text);
+    YK_AUTO_FREE char *remembered = NULL;
+    bool remembers = note && info->st_size >= LEAST_TO_REMEMBER &&
+                     time(NULL) - info->st_ctim.tv_sec >= SECONDS_TO_SETTLE;
+    if (remembers && !reading->options->overwrite_cache && !yk_read_file(note, &remembered, NULL) &&
+        strlen(remembered) + 1 == sizeof digest->text) {
+        memcpy(digest->text, remembered, sizeof digest->text);
+        utimensat(AT_FDCWD, note, NULL, 0);
+        return YOKE_OK;
+    }
+    YK_TRY(yk_digest_of_file(reading->path, digest));
+    if (remembers)
+        yk_write_file(note, digest->text, strlen(digest->text));
+    return YOKE_OK;
+}
+
+int yk_cache_key(const char *folder, const struct stat *info, const yk_reading *reading,
+                 bool has_records, yk_known_labels known, yk_digest *key)
+{
+    yk_digest content;
+    YK_TRY(digest_content(folder, info, reading, &content));
+    const int32_t settings[] = {YK_CACHE_VERSION, has_records, reading->max_length,
+                                (int32_t)known.loss, known.may_change};
+    yk_hash hash;
+    yk_hash_start(&hash);
+    yk_hash_add(&hash, settings, sizeof settings);
+    yk_hash_add_text(&hash, YK_VERSION);
+    yk_hash_add_text(&hash, content.text);
+    yk_hash_add_text(&hash, reading->task->name);
+    yk_hash_add_json(&hash, known.names);
+    yk_hash_add_json(&hash, reading->config ? reading->config->json : NULL);
+    for (size_t i = YK_OPTION_block_size; i <= YK_OPTION_max_target_length; i++)
+        yk_hash_add_text(&hash, reading->options->given[i]);
+    if (reading->tokenizer)
+        yk_tokenizer_add_to_hash(reading->tokenizer, &hash);
+    *key = yk_hash_finish(&hash);
+    return YOKE_OK;
+}

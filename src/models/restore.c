@@ -1,0 +1,59 @@
+/* Puts saved weights back into a model that is loaded already. */
+#include "models/model.h"
+
+enum { PIECE = 1 << 20 };
+
+int yk_upload_tensor(yk_device *device, const yk_weights *files, const yk_tensor_info *wanted,
+                     float *memory)
+{
+    ptrdiff_t index = yk_weights_find(files, wanted->name);
+    const yk_tensor_info *found = index < 0 ? NULL : yk_weights_at(files, (size_t)index);
+    if (!found || found->rank != wanted->rank ||
+        memcmp(found->shape, wanted->shape, (size_t)found->rank * sizeof *found->shape) != 0)
+        return yk_fail(YOKE_EINVALID, "it is of another model: it has %s %s",
+                       found ? "another shape for" : "no", wanted->name);
+    int64_t count = memory ? yk_tensor_info_count(wanted) : 0;
+    YK_AUTO_FREE float *staging = yk_alloc((size_t)YK_MIN(count, PIECE), sizeof *staging);
+    if (!staging)
+        return YOKE_ENOMEM;
+    for (int64_t first = 0; first < count; first += PIECE) {
+        int64_t length = YK_MIN(count - first, PIECE);
+        YK_TRY(yk_weights_read(files, (size_t)index, first, length, staging));
+        device->backend->upload(device, memory + first, staging, (size_t)length * sizeof *staging);
+    }
+    return yk_device_status(device);
+}
+
+static int upload_trained(yoke_model *model, const yk_weights *files, bool only_checks)
+{
+    for (size_t i = 0; i < model->catalog.tensors.count; i++) {
+        const yk_hub_tensor *tensor = &model->catalog.tensors.items[i];
+        if (tensor->param->frozen)
+            continue;
+        YK_AUTO_FREE char *name = yk_saved_name(model, tensor);
+        if (!name)
+            return YOKE_ENOMEM;
+        yk_tensor_info wanted = tensor->info;
+        wanted.name = name;
+        float *memory = model->params.weights + tensor->param->offset + tensor->offset;
+        YK_TRY(yk_upload_tensor(model->device, files, &wanted, only_checks ? NULL : memory));
+    }
+    return YOKE_OK;
+}
+
+int yk_model_restore(yoke_model *model, const char *folder)
+{
+    yk_repo *repo = NULL;
+    yk_weights *files = NULL;
+    int status = yk_repo_open(&repo, folder, NULL);
+    if (!status)
+        status = yk_weights_open(&files, repo, model->adapter ? YK_ADAPTER : YK_WHOLE_MODEL);
+    if (!status)
+        status = upload_trained(model, files, true);
+    if (!status)
+        status = upload_trained(model, files, false);
+    yk_weights_close(files);
+    yk_repo_close(repo);
+    yk_params_refresh(&model->params);
+    return status;
+}

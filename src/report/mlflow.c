@@ -1,0 +1,273 @@
+/* Logs to MLflow from a thread of its own, which keeps what the server has not yet taken. */
+#include <math.h>
+#include <pthread.h>
+#include <time.h>
+
+#include "base/log.h"
+#include "base/memory.h"
+#include "base/system.h"
+#include "hub/names.h"
+#include "options/options.h"
+#include "report/mlflow_client.h"
+#include "report/trackers.h"
+
+/* By this tag a resumed run finds itself. */
+#define RUN_TAG "yoke.run_id"
+
+/* The first two are the server's limits. */
+enum { METRICS_PER_CALL = 1000, PARAMS_PER_CALL = 100, MOST_WAITING = 1 << 20 };
+enum { SECONDS_TO_FINISH = 10, LONGEST_PAUSE = 60 };
+
+typedef struct {
+    yoke_metric metric;
+    int64_t step, milliseconds;
+} figure;
+
+typedef struct {
+    yk_mlflow_client client;
+    pthread_t thread;
+    bool has_thread;
+
+    /* The thread's own, once it has started. */
+    json_t *new_run, *params;
+    char own_id[48];
+    json_t *run_id;
+
+    pthread_mutex_t lock;
+    pthread_cond_t changed;
+    YK_LIST(figure) waiting;
+    const char *outcome;
+    bool is_closing;
+} tracker;
+
+static json_int_t milliseconds_now(void)
+{
+    return (json_int_t)(1000 * yk_calendar_seconds());
+}
+
+static int find_experiment(tracker *t, json_t **id)
+{
+    const char *name = yk_getenv("MLFLOW_EXPERIMENT_NAME"),
+               *number = yk_getenv("MLFLOW_EXPERIMENT_ID");
+    if (!name) {
+        *id = json_string(number ? number : "0");
+        return YOKE_OK;
+    }
+    json_auto_t *answer = NULL;
+    YK_AUTO_FREE char *escaped = yk_url_escape(name, "");
+    YK_AUTO_FREE char *path =
+        escaped ? yk_format("experiments/get-by-name?experiment_name=%s", escaped) : NULL;
+    int status = path ? yk_mlflow_call(&t->client, path, NULL, &answer) : YOKE_ENOMEM;
+    if (status == YOKE_ENOTFOUND)
+        status = yk_mlflow_call(&t->client, "experiments/create", json_pack("{ss}", "name", name),
+                                &answer);
+    json_t *found = json_object_get(answer, "experiment");
+    *id = json_incref(json_object_get(found ? found : answer, "experiment_id"));
+    return status;
+}
+
+static int find_or_create_run(tracker *t)
+{
+    json_auto_t *experiment = NULL, *found = NULL, *created = NULL;
+    YK_TRY(find_experiment(t, &experiment));
+    YK_TRY(yk_mlflow_call(&t->client, "runs/search",
+                          json_pack("{s[O] ss++ si}", "experiment_ids", experiment, "filter",
+                                    "tags.`" RUN_TAG "` = '", t->own_id, "'", "max_results", 1),
+                          &found));
+    json_t *run = json_array_get(json_object_get(found, "runs"), 0);
+    if (!run) {
+        YK_TRY(yk_json_put(t->new_run, "experiment_id", json_incref(experiment)));
+        YK_TRY(yk_mlflow_call(&t->client, "runs/create", json_incref(t->new_run), &created));
+        run = json_object_get(created, "run");
+    }
+    t->run_id = json_incref(json_object_get(json_object_get(run, "info"), "run_id"));
+    return t->run_id ? YOKE_OK : yk_fail(YOKE_ENETWORK, "its answer names no run");
+}
+
+static int set_status(tracker *t, const char *status)
+{
+    json_t *end = strcmp(status, "RUNNING") != 0 ? json_integer(milliseconds_now()) : NULL;
+    return yk_mlflow_call(
+        &t->client, "runs/update",
+        json_pack("{sO ss so*}", "run_id", t->run_id, "status", status, "end_time", end), NULL);
+}
+
+/* What the server refuses once, such as a changed parameter, it would refuse for ever. */
+static int send_batch(tracker *t, const char *kind, json_t *items)
+{
+    int status = yk_mlflow_call(&t->client, "runs/log-batch",
+                                json_pack("{sO so}", "run_id", t->run_id, kind, items), NULL);
+    if (status == YOKE_EINVALID)
+        yk_log_warning("MLflow refused some %s: %s", kind, yoke_error_last());
+    return status == YOKE_EINVALID ? YOKE_OK : status;
+}
+
+static int send_params(tracker *t)
+{
+    size_t count = json_array_size(t->params);
+    if (count)
+        YK_TRY(set_status(t, "RUNNING"));
+    for (size_t first = 0; first < count; first += PARAMS_PER_CALL) {
+        json_t *batch = json_array();
+        for (size_t i = first; i < YK_MIN(first + PARAMS_PER_CALL, count); i++)
+            json_array_append(batch, json_array_get(t->params, i));
+        YK_TRY(send_batch(t, "params", batch));
+    }
+    json_array_clear(t->params);
+    return YOKE_OK;
+}
+
+static int send_figures(tracker *t)
+{
+    json_t *batch = json_array();
+    pthread_mutex_lock(&t->lock);
+    size_t count = YK_MIN(t->waiting.count, METRICS_PER_CALL);
+    for (size_t i = 0; i < count; i++) {
+        const figure *f = &t->waiting.items[i];
+        json_array_append_new(batch, json_pack("{ss sf sI sI}", "key", f->metric.name, "value",
+                                               f->metric.value, "step", (json_int_t)f->step,
+                                               "timestamp", (json_int_t)f->milliseconds));
+    }
+    pthread_mutex_unlock(&t->lock);
+    if (count == 0) {
+        json_decref(batch);
+        return YOKE_OK;
+    }
+    YK_TRY(send_batch(t, "metrics", batch));
+    pthread_mutex_lock(&t->lock);
+    t->waiting.count -= count;
+    memmove(t->waiting.items, t->waiting.items + count, t->waiting.count * sizeof(figure));
+    pthread_mutex_unlock(&t->lock);
+    return YOKE_OK;
+}
+
+static int send_some(tracker *t)
+{
+    const char *named = yk_getenv("MLFLOW_RUN_ID");
+    if (!t->run_id && named)
+        t->run_id = json_string(named);
+    if (!t->run_id)
+        YK_TRY(find_or_create_run(t));
+    YK_TRY(send_params(t));
+    return send_figures(t);
+}
+
+/* For `seconds`, or if those are 0 until there is something to send. Closing ends either. */
+static void pause_sending(tracker *t, int seconds)
+{
+    const struct timespec until = {time(NULL) + seconds + 1, 0};
+    pthread_mutex_lock(&t->lock);
+    while (!t->is_closing && (seconds || t->waiting.count == 0))
+        if (seconds ? pthread_cond_timedwait(&t->changed, &t->lock, &until)
+                    : pthread_cond_wait(&t->changed, &t->lock))
+            break;
+    pthread_mutex_unlock(&t->lock);
+}
+
+static void *work(void *user)
+{
+    tracker *t = user;
+    for (int pause = 0;; pause_sending(t, pause)) {
+        pthread_mutex_lock(&t->lock);
+        const char *outcome = t->is_closing ? t->outcome : NULL;
+        bool is_last = outcome && t->waiting.count <= METRICS_PER_CALL;
+        pthread_mutex_unlock(&t->lock);
+        int status = send_some(t);
+        if (!status && is_last)
+            status = set_status(t, outcome);
+        if (status && outcome)
+            yk_log_warning(
+                "MLflow lacks the end of this run (%s); trainer_state.json has the whole log",
+                yoke_error_last());
+        else if (status && pause == 0)
+            yk_log_warning(
+                "MLflow cannot be reached (%s); training goes on, and its log is kept for later",
+                yoke_error_last());
+        if (is_last || (status && outcome))
+            return NULL;
+        pause = status ? YK_MIN(2 * pause + 1, LONGEST_PAUSE) : 0;
+    }
+}
+
+static void add_pair(json_t *pairs, const char *key, const char *value)
+{
+    enum { LONGEST_VALUE = 500 }; /* that every server takes */
+    if (value && strlen(value) <= LONGEST_VALUE)
+        json_array_append_new(pairs, json_pack("{ss ss}", "key", key, "value", value));
+}
+
+static void begin(tracker *t, const yoke_options *options, const yoke_trainer_state *state)
+{
+    json_auto_t *asked =
+        json_loads(yk_getenv("MLFLOW_TAGS") ? yk_getenv("MLFLOW_TAGS") : "{}", 0, NULL);
+    json_t *tags = json_array(), *value;
+    const char *key;
+    json_object_foreach (asked, key, value) {
+        YK_AUTO_FREE char *text = json_dumps(value, JSON_ENCODE_ANY);
+        add_pair(tags, key, json_is_string(value) ? json_string_value(value) : text);
+    }
+    add_pair(tags, RUN_TAG, state->run_id);
+    snprintf(t->own_id, sizeof t->own_id, "%s", state->run_id);
+    t->new_run = json_pack("{so* sI so}", "run_name",
+                           options->run_name ? json_string(options->run_name) : NULL, "start_time",
+                           milliseconds_now(), "tags", tags);
+    t->params = json_array();
+    const yoke_option_info *option;
+    for (size_t i = 0; (option = yoke_option_at(NULL, i)); i++)
+        if (i != YK_OPTION_token && i != YK_OPTION_resume_from_checkpoint)
+            add_pair(t->params, option->name, yoke_options_get(options, option->name));
+    if (!(t->has_thread = pthread_create(&t->thread, NULL, work, t) == 0))
+        yk_log_warning("no thread could be started, so the run goes on without MLflow");
+}
+
+static int on_event(yoke_trainer *trainer, yoke_event event, void *user)
+{
+    tracker *t = user;
+    const yoke_trainer_state *state = yoke_trainer_get_state(trainer);
+    if (event == YOKE_ON_TRAIN_BEGIN && !t->params)
+        begin(t, yoke_trainer_get_options(trainer), state);
+    if (!t->has_thread || !yk_brings_logs(event))
+        return YOKE_OK;
+    pthread_mutex_lock(&t->lock);
+    for (size_t i = 0; i < state->log_count && t->waiting.count < MOST_WAITING; i++)
+        if (isfinite(state->logs[i].value) &&
+            yk_list_push(&t->waiting, (figure){state->logs[i], state->step, milliseconds_now()}))
+            break;
+    if (event == YOKE_ON_TRAIN_END)
+        t->outcome = state->interrupted ? "KILLED" : "FINISHED";
+    pthread_cond_signal(&t->changed);
+    pthread_mutex_unlock(&t->lock);
+    return YOKE_OK;
+}
+
+static void release(void *user)
+{
+    tracker *t = user;
+    t->client.deadline = yk_seconds() + SECONDS_TO_FINISH;
+    pthread_mutex_lock(&t->lock);
+    t->is_closing = true;
+    pthread_cond_signal(&t->changed);
+    pthread_mutex_unlock(&t->lock);
+    if (t->has_thread)
+        pthread_join(t->thread, NULL);
+    yk_mlflow_close(&t->client);
+    json_decref(t->new_run);
+    json_decref(t->params);
+    json_decref(t->run_id);
+    free(t->waiting.items);
+    free(t);
+}
+
+int yk_add_mlflow(yoke_trainer *trainer)
+{
+    tracker *t = yk_alloc(1, sizeof *t);
+    if (!t)
+        return YOKE_ENOMEM;
+    *t = (tracker){.lock = PTHREAD_MUTEX_INITIALIZER,
+                   .changed = PTHREAD_COND_INITIALIZER,
+                   .outcome = "FAILED"};
+    int status = yk_mlflow_open(&t->client);
+    if (status)
+        release(t);
+    return status ? status : yoke_trainer_add_callback(trainer, on_event, t, release);
+}

@@ -1,0 +1,40 @@
+#include "train/gauge.h"
+
+#include "train/trainer.h"
+
+static yk_mark mark_now(const yoke_trainer *trainer)
+{
+    return (yk_mark){(double)trainer->state.tokens, trainer->flops, trainer->state.step_seconds};
+}
+
+void yk_gauge_start(yoke_trainer *trainer)
+{
+    yk_device *device = trainer->model->device;
+    trainer->gauge =
+        (yk_gauge){mark_now(trainer), mark_now(trainer),
+                   device->backend->peak_flops(device, trainer->model->params.dtype), false};
+    device->backend->usage(device);
+}
+
+void yk_gauge_read(const yoke_trainer *trainer, yk_mark *since, double *tokens_per_second,
+                   double *share_of_peak)
+{
+    const yk_mark now = mark_now(trainer);
+    double seconds = now.seconds - since->seconds;
+    *tokens_per_second = (now.tokens - since->tokens) / seconds;
+    *share_of_peak = (now.flops - since->flops) / seconds / trainer->gauge.peak_flops;
+    *since = now;
+}
+
+void yk_gauge_update(yoke_trainer *trainer)
+{
+    yoke_trainer_state *state = &trainer->state;
+    yk_gauge *gauge = &trainer->gauge;
+    if (gauge->has_reading && state->step_seconds - gauge->shown.seconds < 1)
+        return;
+    const yk_usage usage = trainer->model->device->backend->usage(trainer->model->device);
+    yk_gauge_read(trainer, &gauge->shown, &state->tokens_per_second, &state->share_of_peak_flops);
+    state->utilization = usage.busy;
+    state->memory_in_use = usage.memory;
+    gauge->has_reading = true;
+}

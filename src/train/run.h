@@ -1,0 +1,59 @@
+/* One call of the built-in loop, and the parts that it is made of. */
+#ifndef YK_TRAIN_RUN_H
+#define YK_TRAIN_RUN_H
+
+#include "checkpoint/lock.h"
+#include "train/order.h"
+#include "train/trainer.h"
+
+typedef struct yk_saving yk_saving;
+
+/* Set the first three and zero the rest. */
+typedef struct {
+    yoke_trainer *trainer;
+    const yoke_dataset *train, *validation;
+
+    yk_workload workload, validation_workload;
+    yk_order order;
+    double started; /* as if the run had never been broken off */
+
+    yk_lock lock;
+    char *resumed_from;
+    json_t *resumed_record;
+    bool replaces_checkpoints; /* those in the folder are another run's */
+    int64_t saved_step;
+    size_t copy_size;  /* host memory for training to go on while a checkpoint is written; or 0 */
+    yk_saving *saving; /* in the background; or NULL */
+} yk_run;
+
+/* prepare.c. Between them, everything that can be known to fail does so before the first step. */
+int yk_run_survey(yk_run *r);
+int yk_run_plan(yk_run *r);
+void yk_run_release(yk_run *r);
+
+/* resume.c. The first finds and checks the checkpoint, if the options ask for one. */
+int yk_resume_find(yk_run *r);
+int yk_resume_load(yk_run *r);
+
+/* saving.c. A checkpoint may be written in the background unless it `is_last`. */
+size_t yk_saving_copy_size(const yk_run *r);
+int yk_save_checkpoint(yk_run *r, bool is_last);
+
+/* Reports a background save that has ended, or with `waits` any. */
+int yk_saving_settle(yk_run *r, bool waits);
+
+/* Waits for it without a word, after another failure. */
+void yk_saving_abandon(yk_run *r);
+
+/* best.c */
+int yk_best_check(const yoke_trainer *trainer);
+int yk_best_judge(yk_run *r); /* the evaluation that has just ended */
+int yk_best_point_at(yoke_trainer *trainer, const char *folder, int64_t step);
+bool yk_best_is_out_of_patience(const yoke_trainer *trainer);
+int yk_best_finish(yk_run *r);
+
+/* output_dir.c. Takes the lock, and refuses another run's checkpoints unless the options overwrite
+ * them. */
+int yk_claim_output_dir(yk_run *r);
+
+#endif
