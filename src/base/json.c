@@ -75,3 +75,9 @@ int yk_json_push(json_t *array, json_t *value)
 {
     return json_array_append_new(array, value) ? yk_fail(YOKE_ENOMEM, "out of memory") : YOKE_OK;
 }
+
+int yk_json_put_bytes(json_t *object, const char *key, json_t *value)
+{
+    return json_object_set_new_nocheck(object, key, value) ? yk_fail(YOKE_ENOMEM, "out of memory")
+                                                           : YOKE_OK;
+}

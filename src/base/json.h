@@ -20,6 +20,9 @@ json_t *yk_json_number(double value);
 int yk_json_put(json_t *object, const char *key, json_t *value);
 int yk_json_push(json_t *array, json_t *value);
 
+/* For an object that is only a map, whose keys need not be UTF-8. */
+int yk_json_put_bytes(json_t *object, const char *key, json_t *value);
+
 /* NULL if the key is absent or null. */
 static inline json_t *yk_json_field(const json_t *object, const char *key)
 {

@@ -67,7 +67,8 @@ int yk_dataset_push(yoke_dataset *dataset, yk_row row)
                             row.labels != NULL,
                             row.has_values,
                             false,
-                            row.was_cut};
+                            row.was_cut,
+                            {0}};
     /* Growing the values would move a row of this dataset. */
     uintptr_t old_start = (uintptr_t)dataset->values.items;
     YK_TRY(yk_dataset_reserve(dataset, 1, counts[0] + counts[1] + counts[2]));

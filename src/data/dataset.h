@@ -14,6 +14,7 @@ typedef struct {
     bool has_values; /* its labels are the bits of floats */
     bool continues;  /* the record of the row before */
     bool was_cut;
+    char zeros[3]; /* in place of padding, since the cache writes these as they are */
 } yk_stored_row;
 
 /* What masking takes from a tokenizer. */

@@ -127,8 +127,8 @@ static int place_storages(reader *r, const yk_pickled *keys, int64_t at)
     for (size_t i = 0; i < r->objects.count; i++) {
         const yk_pickled *id = r->objects.items[i]->arguments;
         if (r->objects.items[i]->kind == YK_PICKLED_REFERENCE && type_of(id))
-            YK_TRY(yk_json_put(element_sizes, item(id, 2)->text,
-                               json_integer(type_of(id)->element_size)));
+            YK_TRY(yk_json_put_bytes(element_sizes, item(id, 2)->text,
+                                     json_integer(type_of(id)->element_size)));
     }
     for (size_t i = 0; i < keys->items.count; i++) {
         const char *key = item(keys, i)->text ? item(keys, i)->text : "";
@@ -139,8 +139,9 @@ static int place_storages(reader *r, const yk_pickled *keys, int64_t at)
             return yk_weight_file_bad_tensor(r->file, key, "has no valid dtype");
         if (count < 0 || count > (r->file->size - at) / element_size)
             return yk_weight_file_truncated(r->file, at + (uint64_t)count * element_size);
-        YK_TRY(yk_json_put(r->members, member_for(key).text,
-                           json_pack("[II]", (json_int_t)at, (json_int_t)count * element_size)));
+        YK_TRY(
+            yk_json_put_bytes(r->members, member_for(key).text,
+                              json_pack("[II]", (json_int_t)at, (json_int_t)count * element_size)));
         at += count * element_size;
     }
     return YOKE_OK;

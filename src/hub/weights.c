@@ -22,7 +22,7 @@ struct yk_weights {
 
 static int set_number(json_t *object, const char *key, size_t number)
 {
-    if (json_object_set_new(object, key, json_integer((json_int_t)number)) != 0)
+    if (yk_json_put_bytes(object, key, json_integer((json_int_t)number)))
         return yk_fail(YOKE_ENOMEM, "out of memory while listing tensors");
     return YOKE_OK;
 }

@@ -7,6 +7,13 @@ import tokenizing
 from support import ROOT, Yoke, make_tiny_model
 
 
+@pytest.fixture(autouse=True)
+def token_cache(tmp_path_factory, monkeypatch):
+    folder = tmp_path_factory.mktemp("cache")
+    monkeypatch.setenv("YOKE_CACHE", str(folder))
+    return folder
+
+
 @pytest.fixture(scope="session")
 def build_dir():
     return Path(os.environ.get("YOKE_BUILD", ROOT / "build")).resolve()
@@ -22,6 +29,15 @@ def sanitized_dir():
 def yoke(build_dir, tmp_path):
     """The command, on the machine's own device, in full precision unless a test asks otherwise."""
     return Yoke(build_dir / "yoke", tmp_path)
+
+
+@pytest.fixture
+def emulated(sanitized_dir, tmp_path):
+    """The sanitized command, on the emulated GPU."""
+    (tmp_path / "emulated").mkdir()
+    module = sanitized_dir / "libyoke_cuda_emulated.so"
+    env = {"YOKE_CUDA_MODULE": module, "YOKE_CUDA_FORCE_T4": None}
+    return Yoke(sanitized_dir / "yoke", tmp_path / "emulated", env)
 
 
 @pytest.fixture(scope="session")

@@ -1,8 +1,10 @@
 """The truth: `transformers` in fp32 on the CPU, with dropout off."""
 
 import tempfile
+from pathlib import Path
 
 import torch
+from support import checkpoints_in
 from transformers import AutoModelForCausalLM, Trainer, TrainingArguments
 
 NO_DROPOUT = {"resid_pdrop": 0.0, "embd_pdrop": 0.0, "attn_pdrop": 0.0}
@@ -38,14 +40,15 @@ def score(model, rows):
     return model.eval()(**collate(rows)).loss.item()
 
 
-def train(name, rows, **arguments):
+def train(name, rows, validation=None, callbacks=None, **arguments):
     """Trainer on one process without accumulation, where its loss is the mean over the labels."""
     with tempfile.TemporaryDirectory() as folder:
         fixed = {"use_cpu": True, "save_strategy": "no", "report_to": "none", "disable_tqdm": True}
         arguments = TrainingArguments(folder, **{"logging_steps": 1} | fixed | arguments)
-        trainer = Trainer(load(name), arguments, train_dataset=rows, data_collator=collate)
+        trainer = Trainer(load(name), arguments, collate, rows, validation, callbacks=callbacks)
         trainer.model_accepts_loss_kwargs = False
         trainer.train()
+        trainer.kept = checkpoints_in(Path(folder))
     return trainer
 
 

@@ -79,6 +79,10 @@ def random_rows(count, seed=0, longest=TINY["n_positions"], masked=False):
     return rows
 
 
+def checkpoints_in(folder):
+    return sorted(int(path.name.split("-")[1]) for path in folder.glob("checkpoint-*"))
+
+
 class Run:
     """What a training run left behind."""
 
@@ -90,7 +94,19 @@ class Run:
         return [entry[key] for entry in self.state["log_history"] if key in entry]
 
     def weight_bytes(self):
-        return (self.folder / "model.safetensors").read_bytes()
+        (path,) = self.folder.glob("*model.safetensors")
+        return path.read_bytes()
+
+    def checkpoints(self):
+        return checkpoints_in(self.folder)
+
+    def history(self):
+        """The log, without what depends on the clock or the machine."""
+        timed = ("second", "runtime", "device_", "share_of")
+        return [
+            {key: value for key, value in entry.items() if not any(word in key for word in timed)}
+            for entry in self.state["log_history"]
+        ]
 
 
 class Yoke:
@@ -98,9 +114,11 @@ class Yoke:
         self.program, self.folder, self.env, self.runs = program, folder, dict(env), 0
 
     def command(self, name, *arguments, **options):
-        if name in ("train", "eval", "predict", "generate") and not {"fp32", "bf16", "fp16"} & set(
-            options
-        ):
+        if name in ("train", "plan", "eval", "predict", "generate") and not {
+            "fp32",
+            "bf16",
+            "fp16",
+        } & set(options):
             options["fp32"] = True
         flags = [f"--{key}={value}" for key, value in options.items() if value is not None]
         return [self.program, name, *arguments, *flags]
@@ -131,6 +149,17 @@ class Yoke:
         assert process.stderr.splitlines()[-1].startswith("error: "), process.stderr
         return process.stderr.splitlines()[-1]
 
+    def start(self, name, env=(), **options):
+        """A running process, whose messages can be read as they come."""
+        return subprocess.Popen(
+            self.command(name, **options),
+            cwd=self.folder,
+            env=self.environment(env),
+            stdout=subprocess.DEVNULL,
+            stderr=subprocess.PIPE,
+            text=True,
+        )
+
     def file_for(self, data):
         self.runs += 1
         is_rows = isinstance(data, list)
@@ -138,8 +167,13 @@ class Yoke:
 
     def train(self, model, data, **options):
         options = {"train_file": self.file_for(data), "logging_steps": 1} | options
+        options.setdefault("save_strategy", "steps" if "save_steps" in options else "no")
         options.setdefault("output_dir", self.folder / f"out{self.runs}")
         return Run(options["output_dir"], self("train", model_name_or_path=model, **options))
+
+    def plan(self, model, data, **options):
+        options |= {"model_name_or_path": model, "train_file": self.file_for(data)}
+        return json.loads(self("plan", **options).stdout)
 
     def evaluate(self, model, data, **options):
         options |= {"model_name_or_path": model, "validation_file": self.file_for(data)}

@@ -5,12 +5,11 @@ import json
 import os
 import pty
 import re
-import signal
 import subprocess
+import termios
 
-import oracle
 import pytest
-from support import ROOT, random_rows, read_json
+from support import ROOT, random_rows
 from transformers import TrainingArguments
 
 ROWS = random_rows(8, longest=12)
@@ -44,7 +43,26 @@ def test_every_spelling_of_the_options(yoke, tiny, options, tmp_path):
         ("--per_device_train_batch_size 0", "--per_device_train_batch_size"),
         ("--max_steps --fp32", "--max_steps needs a value"),
         ("--push_to_hub", "--push_to_hub can only be false"),
-        ("--save_steps 10", "--save_steps is not supported"),
+        ("--fsdp full_shard", "--fsdp is not supported"),
+        ("--save_steps 1.5", "a whole number"),
+        ("--load_best_model_at_end", "add --eval_strategy"),
+        ("--early_stopping_patience 2", "add --eval_strategy"),
+        ("--load_best_model_at_end --eval_strategy epoch --save_strategy no", "needs checkpoints"),
+        ("--metric_for_best_model f1", "evaluation gives loss, perplexity"),
+        ("--resume_from_checkpoint", "out has no checkpoint"),
+        ("--resume_from_checkpoint absent", "there is no folder absent"),
+        ("--dataloader_drop_last --global_batch_size 9", "leaves nothing of 8 rows"),
+        ("--lr_scheduler_type cosine_with_min_lr", "one of min_lr and min_lr_rate"),
+        ("--lr_scheduler_type warmup_stable_decay", "num_decay_steps"),
+        ('--lr_scheduler_kwargs {"power":2}', "linear takes no settings"),
+        ("--lr_scheduler_kwargs power=2", "must be a JSON object"),
+        ("--optim adamw_bnb_8bit", "this release has adamw"),
+        ("--optim_args momentum=0.9", "only to --optim sgd"),
+        ("--optim sgd --optim_args nesterov=true", "needs momentum"),
+        ("--optim sgd --optim_args momentum", "as in momentum=0.9"),
+        ("--report_to comet_ml", "tensorboard, mlflow and wandb"),
+        ("--report_to mlflow", "MLFLOW_TRACKING_URI"),
+        ("--dump_order order.jsonl", "does not apply to train"),
         ("--prompt a", "--prompt does not apply to train"),
         ("--bf16", "only one of --fp32, --bf16 and --fp16"),
         ("--block_size 81", "the model takes at most 80"),
@@ -69,6 +87,12 @@ def test_wrong_usage(yoke, options, tmp_path, flags, words):
         "--eval_steps 1",
         "--logging_steps 1 --logging_strategy epoch",
         "--max_eval_samples 1",
+        "--save_steps 1 --save_strategy epoch",
+        "--early_stopping_threshold 1",
+        "--metric_for_best_model loss",
+        "--greater_is_better",
+        "--logging_dir logs",
+        "--optim sgd --adam_beta1 0.5",
         "--keep_linebreaks false",
         "--validation_split_percentage 5 --validation_file rows1.jsonl",
     ],
@@ -89,8 +113,10 @@ def test_missing_options_and_commands(yoke, tiny):
 
 def test_every_field_of_training_arguments_is_known(yoke):
     defaults = dict(re.findall(r"--(\w+) .*\(default (.*)\)", yoke("train", "--help").stdout))
+    page = (ROOT / "docs/options.md").read_text()
     for field in dataclasses.fields(TrainingArguments):
         if field.init:
+            assert re.search(rf"`(--)?{field.name}`", page), field.name
             assert "unknown option" not in yoke.error("train", f"--{field.name}=?"), field.name
         if field.name in defaults and type(field.default) in (int, float):
             assert float(defaults[field.name]) == field.default, field.name
@@ -102,6 +128,7 @@ def test_the_options_page_is_current(build_dir):
 
 
 def test_a_model_is_not_overwritten_unasked(yoke, options, tmp_path):
+    options |= {"save_strategy": "no"}
     yoke("train", do_eval=True, max_steps=1, **options)
     first = (tmp_path / "out/model.safetensors").read_bytes()
     assert "--overwrite_output_dir" in yoke.error("train", **options)
@@ -111,7 +138,7 @@ def test_a_model_is_not_overwritten_unasked(yoke, options, tmp_path):
     assert (tmp_path / "out/model.safetensors").read_bytes() != first
     assert {path.name for path in (tmp_path / "out").iterdir()} == {
         *("config.json", "generation_config.json", "model.safetensors", "tokenizer.json"),
-        *("tokenizer_config.json", "trainer_state.json", "train_results.json"),
+        *("tokenizer_config.json", "trainer_state.json", "train_results.json", "yoke_run.json"),
     }
 
 
@@ -124,7 +151,7 @@ def test_a_diverging_run_fails_and_saves_nothing(yoke, options, tmp_path):
     error = yoke.error(
         "train", status=1, learning_rate=1e6, weight_decay=1e6, max_steps=9, **options
     )
-    assert "lower --learning_rate" in error
+    assert "lower --learning_rate" in error and "transformer." in error
     assert not any((tmp_path / "out").iterdir())
 
 
@@ -136,21 +163,9 @@ def test_results_that_cannot_be_printed_are_a_failure(yoke):
     assert process.returncode == 1 and b"cannot write the results" in process.stderr
 
 
-@pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM])
-def test_a_signal_keeps_the_steps_so_far(yoke, options, tmp_path, number):
-    command = yoke.command("train", max_steps=10**8, **options)
-    with subprocess.Popen(command, cwd=tmp_path, stderr=subprocess.PIPE, text=True) as process:
-        assert any(line.startswith("train ") for line in process.stderr)
-        process.send_signal(number)
-        process.communicate()
-    assert process.returncode == 128 + number
-    (saved,) = (tmp_path / "out").iterdir()
-    assert saved.name == f"interrupted-{read_json(saved / 'trainer_state.json')['global_step']}"
-    oracle.load_strictly(saved)
-
-
-def on_a_terminal(command, folder):
+def on_a_terminal(command, folder, columns=140):
     ours, theirs = pty.openpty()
+    termios.tcsetwinsize(theirs, (24, columns))
     env = os.environ | {"TERM": "xterm"}
     with subprocess.Popen(command, cwd=folder, env=env, stdout=subprocess.DEVNULL, stderr=theirs):
         os.close(theirs)
@@ -162,7 +177,7 @@ def on_a_terminal(command, folder):
 
 
 def test_progress_is_a_bar_on_a_terminal_and_lines_elsewhere(yoke, options, tmp_path):
-    figures = r"1/3  loss \d\.\d+  [\d,]+ tokens/s  \d:\d\d left"
+    figures = r"1/3  loss \d\.\d+  [\d,]+ tokens/s  [cg]pu.* \d+% of peak  \d:\d\d left"
     options |= {"overwrite_output_dir": True}
     plain = yoke("train", **options).stderr
     assert re.match(r"device +\w+.*\nprecision +fp32\n", plain)
@@ -170,6 +185,11 @@ def test_progress_is_a_bar_on_a_terminal_and_lines_elsewhere(yoke, options, tmp_
 
     shown = on_a_terminal(yoke.command("train", **options), tmp_path)
     assert re.search(rf"\r\033\[Ktrain \[#+-+\] +33%  {figures}", shown)
+    narrow = on_a_terminal(yoke.command("train", **options), tmp_path, columns=80)
+    assert re.search(r"\033\[K[^\r\n]{20,40} tok/s [^\r\n]{10,30} peak +\d:\d\d left", narrow)
+    assert re.search(
+        r"time +0:\d\d: data \d+%, compute \d+%, communication 0%, evaluation 0%, sav", plain
+    )
     assert "\033" not in on_a_terminal(
         yoke.command("train", disable_tqdm=True, **options), tmp_path
     )

@@ -1,20 +1,14 @@
 """Whole runs under AddressSanitizer: on the CPU, and on the real kernels' source in emulation."""
 
+import re
+
 import pytest
 import zoo
 from pytest import approx
-from support import Yoke, random_rows
+from support import random_rows
 
 ROWS = random_rows(6, masked=True)
 OPTIONS = {"global_batch_size": 4, "max_steps": 3, "learning_rate": 1e-3, "weight_decay": 0.1}
-
-
-@pytest.fixture
-def emulated(sanitized_dir, tmp_path):
-    (tmp_path / "emulated").mkdir()
-    module = sanitized_dir / "libyoke_cuda_emulated.so"
-    env = {"YOKE_CUDA_MODULE": module, "YOKE_CUDA_FORCE_T4": None}
-    return Yoke(sanitized_dir / "yoke", tmp_path / "emulated", env)
 
 
 @pytest.mark.parametrize(
@@ -55,6 +49,8 @@ def test_generation_matches_the_cpu(yoke, emulated, tiny, options):
         ("mistral", "token-classification", "h100", {"bf16": True, "use_peft": True}, 5e-3),
         ("bert", "classification", "t4", {"fp16": True, "use_peft": True}, 1e-3),
         ("roberta", "mlm", "h100", {"bf16": True}, 5e-3),
+        ("llama", "clm", "h100", {"optim": "adafactor", "gradient_checkpointing": True}, 1e-5),
+        ("bert", "mlm", "h100", {"optim": "sgd", "optim_args": "momentum=0.9", "bf16": True}, 5e-3),
         ("t5", "seq2seq", "h100", {"label_smoothing_factor": 0.1}, 1e-5),
         ("mt5", "seq2seq", "t4", {"fp16": True}, 1e-3),
         ("distilbert", "classification", "t4", {"do_regression": True}, 1e-5),
@@ -116,3 +112,12 @@ def test_passes_shrink_to_fit_the_memory(yoke, emulated, tiny):
     options |= {"model_name_or_path": tiny, "train_file": yoke.file_for(rows), "status": 1}
     error = emulated.error("train", env={"YOKE_EMULATED_MEBIBYTES": 1}, **options)
     assert "not enough memory" in error and "is free" in error
+
+
+def test_the_screen_and_the_log_say_how_busy_the_gpu_is(emulated, sanitized_dir, tiny):
+    env = {"LD_LIBRARY_PATH": sanitized_dir / "tests/emulation/nvml"}
+    run = emulated.train(tiny, ROWS[:2], env=env, max_steps=1)
+    figures = r"[\d,]+ tokens/s  gpu 87%  [\d.]+ MiB  \d+% of peak"
+    assert re.search(rf"^train .*{figures}.*\nstep 1 .*{figures}$", run.stderr, re.MULTILINE)
+    assert run.logged("device_utilization") == [0.87]
+    assert run.logged("device_memory_bytes")[0] > run.logged("train_device_bytes")[0]

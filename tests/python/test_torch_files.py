@@ -3,6 +3,7 @@
 import json
 import os
 import random
+import re
 import shutil
 import zipfile
 
@@ -95,6 +96,11 @@ def test_damage_is_an_error_and_never_a_crash(sanitized_dir, folder, tmp_path, z
     state = {"wte.weight": torch.zeros(3, 2).t(), "b": torch.ones(2)}
     torch.save(state, path, _use_new_zipfile_serialization=zipped)
     whole, rng = path.read_bytes(), random.Random(0)
+    # The legacy form names each storage by its address, which would make the damage vary.
+    for i, key in enumerate(sorted(set(re.findall(rb"\d{9,}", whole)))):
+        whole = whole.replace(key, b"%0*d" % (len(key), i))
+    path.write_bytes(whole.replace(b"wte.", b"\xff\0e.").replace(b"torch\n", b"to\0ch\n"))
+    assert str(folder) in yoke.error("eval", **options)
     for turn in range(30):
         damaged = bytearray(whole[: rng.randrange(len(whole))] if turn < 8 else whole)
         for _ in range(3 * (turn >= 8)):

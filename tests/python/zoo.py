@@ -144,7 +144,7 @@ def score(model, rows, smoothing=0):
     return loss_of(model.eval(), rows, smoothing).item()
 
 
-def train(model, rows, smoothing=0):
+def train(model, rows, smoothing=0, optimizer=torch.optim.AdamW):
     """What SETTINGS ask of yoke. Returns each step's loss and gradient norm."""
     trained = {name: w for name, w in model.named_parameters() if w.requires_grad}
     spared = [
@@ -154,9 +154,7 @@ def train(model, rows, smoothing=0):
         {"params": [w for name, w in trained.items() if name not in spared]},
         {"params": [trained[name] for name in spared], "weight_decay": 0},
     ]
-    optimizer = torch.optim.AdamW(
-        groups, SETTINGS["learning_rate"], weight_decay=SETTINGS["weight_decay"]
-    )
+    optimizer = optimizer(groups, SETTINGS["learning_rate"], weight_decay=SETTINGS["weight_decay"])
     losses, norms, size = [], [], SETTINGS["global_batch_size"]
     for step in range(SETTINGS["max_steps"]):
         loss = loss_of(model.eval(), rows[step * size :][:size], smoothing)
@@ -168,10 +166,10 @@ def train(model, rows, smoothing=0):
     return losses, norms
 
 
-def assert_follows(run, model, rows, saved, smoothing=0):
+def assert_follows(run, model, rows, saved, smoothing=0, **how):
     """Trains `model`. Each of its tensors must have moved as in `saved`, to 1% of the way."""
     before = {name: tensor.clone() for name, tensor in model.state_dict().items()}
-    losses, norms = train(model, rows, smoothing)
+    losses, norms = train(model, rows, smoothing, **how)
     assert run.logged("loss") == approx(losses, rel=1e-4)
     assert run.logged("grad_norm") == approx(norms, rel=1e-3)
     ours = saved.state_dict()

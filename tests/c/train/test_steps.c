@@ -176,16 +176,36 @@ static void a_dataset_can_repeat_its_own_rows(void **state)
 }
 
 typedef struct {
-    char events[32];
+    char events[128];
     int result_at_step_3;
     const void *memory;
     bool released;
 } witness;
 
+/* Brackets stand for the run, an epoch and a step. */
+static void note(witness *w, yoke_event event)
+{
+    static const char letters[] = {[YOKE_ON_INIT_END] = 'I',
+                                   [YOKE_ON_TRAIN_BEGIN] = '{',
+                                   [YOKE_ON_TRAIN_END] = '}',
+                                   [YOKE_ON_EPOCH_BEGIN] = '[',
+                                   [YOKE_ON_EPOCH_END] = ']',
+                                   [YOKE_ON_STEP_BEGIN] = '(',
+                                   [YOKE_ON_STEP_END] = ')',
+                                   [YOKE_ON_SUBSTEP_END] = '-',
+                                   [YOKE_ON_PRE_OPTIMIZER_STEP] = 'o',
+                                   [YOKE_ON_OPTIMIZER_STEP] = 'O',
+                                   [YOKE_ON_LOG] = 'L',
+                                   [YOKE_ON_EVALUATE] = 'E',
+                                   [YOKE_ON_SAVE] = 'S',
+                                   [YOKE_ON_PREDICT] = 'P'};
+    w->events[strlen(w->events)] = letters[event];
+}
+
 static int watch(yoke_trainer *trainer, yoke_event event, void *user)
 {
     witness *w = user;
-    w->events[strlen(w->events)] = "BSLPVE"[event];
+    note(w, event);
     if (event == YOKE_ON_TRAIN_BEGIN)
         w->memory = trainer->runner.memory;
     assert_ptr_equal(w->memory, trainer->runner.memory); /* planned once, before step 1 */
@@ -207,10 +227,66 @@ static void callbacks_see_events_and_can_end_a_run(void **state)
         witness w = {.result_at_step_3 = fails ? YOKE_ESTOPPED : YOKE_OK};
         assert_ok(yoke_trainer_add_callback(s.trainer, watch, &w, release));
         assert_int_equal(yoke_trainer_train(s.trainer, s.data, NULL), w.result_at_step_3);
-        assert_string_equal(w.events, fails ? "BSSLS" : "BSSLSE");
+        assert_string_equal(w.events, fails ? "I{[(oO)][(oO)L][(oO)" : "I{[(oO)][(oO)L][(oO)]}");
+        assert_false(yk_is_folder("trainer_output"));
         tear_down(s);
         assert_true(w.released);
     }
+}
+
+static int steer(yoke_trainer *trainer, yoke_event event, void *user)
+{
+    yoke_trainer_control *control = yoke_trainer_get_control(trainer);
+    int64_t step = yoke_trainer_get_state(trainer)->step;
+    note(user, event);
+    if (event != YOKE_ON_STEP_END)
+        return YOKE_OK;
+    *control = (yoke_trainer_control){.should_log = step == 1,
+                                      .should_epoch_stop = step == 1,
+                                      .should_evaluate = step == 2,
+                                      .should_save = step == 2,
+                                      .should_training_stop = step == 3};
+    return YOKE_OK;
+}
+
+static int pass_over(size_t row, const char *json, void *user)
+{
+    (void)row, (void)json, (void)user;
+    return YOKE_OK;
+}
+
+static setup with_options(const char *folder, const char *name, const char *value)
+{
+    setup s = set_up(folder, "10");
+    assert_ok(yoke_options_set(s.trainer->options, "output_dir", folder));
+    assert_ok(yoke_options_set(s.trainer->options, "global_batch_size", "2"));
+    assert_ok(yoke_options_set(s.trainer->options, name, value));
+    return s;
+}
+
+static void flags_steer_the_loop_and_resuming_must_be_asked_for(void **state)
+{
+    setup s = with_options(*state, "max_new_tokens", "1");
+    witness w = {0};
+    assert_ok(yoke_trainer_add_callback(s.trainer, steer, &w, NULL));
+    assert_ok(yoke_trainer_train(s.trainer, s.data, s.data));
+    assert_ok(yoke_trainer_predict(s.trainer, s.data, pass_over, NULL));
+    assert_string_equal(w.events, "I{[(oO)L][(oO)ES(-oO)]}P");
+    assert_int_equal(s.state->checkpoint_step, 2);
+
+    setup unasked = with_options(*state, "seed", "42");
+    assert_fails(yoke_trainer_train(unasked.trainer, s.data, NULL), YOKE_EINVALID,
+                 "holds checkpoints");
+    tear_down(unasked);
+
+    setup asked = with_options(*state, "resume_from_checkpoint", "true");
+    assert_ok(yoke_trainer_add_callback(asked.trainer, steer, &w, NULL));
+    assert_ok(yoke_trainer_train(asked.trainer, s.data, NULL));
+    assert_int_equal(asked.state->resumed_step, 2);
+    assert_memory_equal(asked.model->params.weights, s.model->params.weights,
+                        sizeof(float) * s.model->params.size);
+    tear_down(asked);
+    tear_down(s);
 }
 
 int main(void)
@@ -222,6 +298,7 @@ int main(void)
         test_in_folder(running_out_of_memory_drops_the_pending_forward),
         test_in_folder(a_dataset_can_repeat_its_own_rows),
         test_in_folder(callbacks_see_events_and_can_end_a_run),
+        test_in_folder(flags_steer_the_loop_and_resuming_must_be_asked_for),
     };
     yoke_log_set_handler(stay_quiet, NULL);
     return cmocka_run_group_tests(tests, NULL, NULL);
