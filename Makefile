@@ -31,7 +31,9 @@ docs: all
 
 bench: all
 	@scripts/install-python.sh $(VENV)
-	$(VENV)/bin/python bench/compare.py $(ARGS)
+	@scripts/install-packages.sh test
+	$(if $(filter corpus,$(ARGS)),,$(VENV)/bin/python bench/compare.py $(ARGS))
+	$(if $(filter-out corpus,$(ARGS)),,$(VENV)/bin/python bench/corpus.py)
 
 dist: all
 	@scripts/install-packages.sh dist

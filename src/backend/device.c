@@ -10,11 +10,10 @@
 #include "base/system.h"
 #include "yoke/environment.h"
 
-/* In coarse steps, so that one command always makes the same plan. The extra is for code, oneDNN's
- * buffers and those of saving. */
+/* In steps, so that one command keeps making the same plan. The extra is for code. */
 static size_t rest_of_the_process(void)
 {
-    const int64_t step = 16 << 20, extra = 32 << 20;
+    const int64_t step = 4 << 20, extra = 16 << 20;
     return (size_t)(yk_round_up((int64_t)yk_private_memory(), step) + extra);
 }
 

@@ -5,6 +5,8 @@
 #include "base/meter.h"
 #include "models/lora.h"
 
+enum { MOST_FOR_BUFFERS = 24 << 20 };
+
 static int choose_dtype(const yk_device *device, const yoke_options *options, yk_dtype *dtype)
 {
     *dtype = options->bf16   ? YK_BF16
@@ -149,6 +151,8 @@ static int build(yoke_model *model, const char *name, source *from, const yoke_o
                            ? ""
                            : "train with --use_peft and --bf16 or --fp16, or ",
                        options->max_memory ? ", or raise --max_memory" : "");
+    if (model->device->is_host) /* oneDNN's buffers, and those of saving, grow with the model */
+        model->device->reserved += YK_MIN(yk_params_bytes(&model->params) / 8, MOST_FOR_BUFFERS);
     if (!rehearses)
         YK_TRY(yk_model_fill_weights(model, (uint64_t)options->seed));
     announce(model, name);

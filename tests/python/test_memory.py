@@ -39,7 +39,7 @@ def test_the_plan_and_the_measured_peak(yoke, tmp_path):
         {"save_steps": 1},
         {"gradient_checkpointing": True},
         {"max_memory": "250MiB"},
-        {"max_memory": "160MiB"},
+        {"max_memory": "140MiB"},
     ):
         plan = json.loads(yoke("plan", use_cpu=True, **options, **changes).stdout)
         peak, results = peak_of(yoke, "train", **options, **changes)
@@ -47,7 +47,7 @@ def test_the_plan_and_the_measured_peak(yoke, tmp_path):
         outcomes.append((peak / MIB, plan["recomputes"], results["train_loss"]))
     peaks, recomputes, losses = zip(*outcomes, strict=True)
     assert recomputes == (False, False, True, False, True)
-    assert peaks[2] < 0.6 * peaks[0] and peaks[4] <= 160 < peaks[3] <= 250 < peaks[0]
+    assert peaks[2] < 0.6 * peaks[0] and peaks[4] <= 140 < peaks[3] <= 250 < peaks[0]
     assert losses == approx([losses[0]] * 5, rel=1e-6)
 
 
@@ -67,10 +67,10 @@ def test_recomputing_changes_no_bit(yoke, tmp_path, family):
 def test_what_cannot_fit_is_said_before_step_1(yoke, tmp_path):
     model = make_tiny_model(tmp_path / "model", n_embd=256, n_head=2, n_layer=8)
     options = {"model_name_or_path": model, "train_file": yoke.file_for(random_rows(4))}
-    options |= {"use_cpu": True, "max_memory": "128MiB"}
+    options |= {"use_cpu": True, "max_memory": "100MiB"}
     for command in ("plan", "train"):
         error = yoke.error(command, status=1, **options)
-        assert re.search(r"1[3-9]\d MiB is needed and 128 MiB is free", error)
+        assert re.search(r"1[1-9]\d MiB is needed and 100 MiB is free", error)
         assert all(name in error for name in ("--use_peft", "--optim adafactor", "--max_memory"))
     yoke("train", optim="adafactor", **options)
     yoke("train", use_peft=True, output_dir="adapter", **options)
@@ -80,11 +80,12 @@ def test_what_cannot_fit_is_said_before_step_1(yoke, tmp_path):
 @pytest.mark.parametrize("name", ["memory.max", "memory/memory.limit_in_bytes"])
 def test_a_cgroups_limit_holds(yoke, tiny, tmp_path, name):
     (tmp_path / "memory").mkdir()
-    (tmp_path / name).write_text(f"{56 * MIB}\n")
-    options = {"use_cpu": True, "global_batch_size": 40}
+    (tmp_path / name).write_text(f"{44 * MIB}\n")
+    options = {"use_cpu": True, "global_batch_size": 40, "env": {"OMP_NUM_THREADS": 1}}
     free = yoke.plan(tiny, random_rows(40), **options)
-    held = yoke.plan(tiny, random_rows(40), env={"YOKE_CGROUP_ROOT": tmp_path}, **options)
-    assert "56.0 MiB" in held["devices"][0] and held["pass_tokens"] < free["pass_tokens"]
+    options["env"]["YOKE_CGROUP_ROOT"] = tmp_path
+    held = yoke.plan(tiny, random_rows(40), **options)
+    assert "44.0 MiB" in held["devices"][0] and held["pass_tokens"] < free["pass_tokens"]
 
 
 def test_evaluation_does_not_grow_with_the_set(yoke, tmp_path):
