@@ -34,7 +34,7 @@ losses() {
   echo "{\"model_type\": \"$family\", \"vocab_size\": 1001, ${configs[$family]}}" > "$work/config.json"
   "${wrapper[@]}" "$bin/yoke" train --config_name "$work/config.json" --logging_steps 1 \
     --train_file "$work/rows.jsonl" --output_dir "$work/out" --overwrite_output_dir \
-    --learning_rate 1e-3 --num_train_epochs 1 "$@" >/dev/null || return
+    --save_strategy no --learning_rate 1e-3 --num_train_epochs 1 "$@" >/dev/null || return
   awk -F '[:,]' '/"loss"/ { print $2 }' "$work/out/trainer_state.json"
 }
 
@@ -79,6 +79,7 @@ run_parity() {
   needs "parity: $python lacks pytest or transformers" "$python" -c 'import pytest, transformers' ||
     return
   local offline=() tests=(tests/python/test_{parity,invariance,generate,families,sft}.py)
+  tests+=(tests/python/test_{checkpoints,schedules}.py)
   needs "parity of LoRA: $python lacks peft" "$python" -c 'import peft' &&
     tests+=(tests/python/test_lora.py)
   needs "parity of the tasks: $python lacks a library of metrics" \
@@ -86,6 +87,7 @@ run_parity() {
   "$bin/yoke" tokenize --model_name_or_path openai-community/gpt2 --train_file README.md \
     &>/dev/null && tests+=(tests/python/test_real_models.py) || offline=(-k 'not real')
   YOKE_BUILD=$bin check "parity ${offline[*]}" "$python" -m pytest --quiet "${offline[@]}" \
+    --deselect tests/python/test_checkpoints.py::test_a_gpu_run_resumes_there_and_on_the_cpu \
     "${tests[@]}"
 }
 

@@ -11,10 +11,12 @@ ruff check --quiet
 mypy
 
 # The sanitized build compiles everything, CUDA's kernels too. Only gcc's own folder has omp.h.
+# At its usual depth for each function, the analyzer would take a quarter of CI's time.
 mkdir -p build/lint
 echo '#define __malloc__(...) __malloc__' > build/lint/omp.h
 echo "#include \"$(cc -print-file-name=include/omp.h)\"" >> build/lint/omp.h
 printf '%s\n' "${code[@]}" | grep -E '\.cu?$' |
   xargs --max-procs "$(nproc)" --max-args 4 clang-tidy --quiet -p build/sanitized \
     --extra-arg=-isystem"$PWD/build/lint" --extra-arg=-fno-sanitize=all \
-    --extra-arg=-fno-caret-diagnostics
+    --extra-arg=-fno-caret-diagnostics \
+    --extra-arg={-Xclang,-analyzer-config,-Xclang,max-nodes=40000}

@@ -12,4 +12,5 @@ wait "$installer"
 
 scripts/lint.sh "$venv"
 ctest --test-dir build/sanitized --parallel "$(nproc)" --output-on-failure
-"$venv/bin/pytest" --quiet "$@"
+# Two workers share the cores, so their threads must not spin while they wait.
+OMP_WAIT_POLICY=passive "$venv/bin/pytest" --quiet --numprocesses 2 --dist worksteal "$@"

@@ -2,6 +2,7 @@
 #include <sys/stat.h>
 
 #include "base/file.h"
+#include "checkpoint/manifest.h"
 #include "checkpoint/shelf.h"
 #include "options/value.h"
 #include "train/run.h"
@@ -16,16 +17,21 @@ static bool holds_whole_model(const char *folder)
            yk_folder_has(folder, "pytorch_model.bin.index.json");
 }
 
+static bool lies_in_output_dir(const char *folder, const yoke_options *options)
+{
+    YK_AUTO_FREE char *parent = yk_path_join(folder, "..");
+    struct stat theirs, ours;
+    return parent && stat(parent, &theirs) == 0 && stat(options->output_dir, &ours) == 0 &&
+           theirs.st_dev == ours.st_dev && theirs.st_ino == ours.st_ino;
+}
+
 static bool resumes_in_place(const yoke_options *options)
 {
     const char *wish = options->resume_from_checkpoint;
     bool is_true = false;
-    if (!wish || yk_parse_bool(wish, &is_true) || !strcmp(wish, "auto"))
-        return is_true || (wish && !strcmp(wish, "auto"));
-    YK_AUTO_FREE char *parent = yk_path_join(wish, "..");
-    struct stat theirs, ours;
-    return parent && stat(parent, &theirs) == 0 && stat(options->output_dir, &ours) == 0 &&
-           theirs.st_dev == ours.st_dev && theirs.st_ino == ours.st_ino;
+    if (!wish || yk_parse_bool(wish, &is_true))
+        return is_true;
+    return !strcmp(wish, "auto") || lies_in_output_dir(wish, options);
 }
 
 /* Sets `*is_resumed` if the folder has checkpoints, and the run goes on from them. */
@@ -40,6 +46,13 @@ static int refuse_checkpoints(const yoke_options *options, bool *is_resumed)
                        "%s holds checkpoints already; give --resume_from_checkpoint true to go on "
                        "from them, add --overwrite_output_dir, or choose another --output_dir",
                        options->output_dir);
+    const char *source = options->model_name_or_path;
+    if (!status && !*is_resumed && source && yk_folder_has(source, YK_MANIFEST) &&
+        lies_in_output_dir(source, options))
+        return yk_fail(YOKE_EINVALID,
+                       "overwriting %s would delete %s, which this run starts from; move that "
+                       "folder out, or choose another --output_dir",
+                       options->output_dir, source);
     return status;
 }
 

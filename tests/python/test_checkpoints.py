@@ -195,6 +195,8 @@ def test_a_named_checkpoint_resumes_into_another_folder(yoke, options, tmp_path)
 
 def test_overwriting_removes_only_yokes_checkpoints(yoke, options):
     folder = train(yoke, options).folder
+    from_within = {"model_name_or_path": folder / "checkpoint-4", "overwrite_output_dir": True}
+    assert "which this run starts from" in yoke.error("train", **options | from_within)
     (folder / "checkpoint-99").mkdir()
     (folder / "checkpoint-99/notes.txt").write_text("mine")
     run = train(yoke, options, overwrite_output_dir=True, max_steps=5)

@@ -89,7 +89,7 @@ def test_a_cgroups_limit_holds(yoke, tiny, tmp_path, name):
 
 
 def test_evaluation_does_not_grow_with_the_set(yoke, tmp_path):
-    """Keeping the logits of the larger set would take 200 MiB."""
+    """Both sets fill the reader's buffers. Keeping the larger's logits would take 350 MiB."""
     model = zoo.make(
         tmp_path / "model",
         "bert",
@@ -99,6 +99,6 @@ def test_evaluation_does_not_grow_with_the_set(yoke, tmp_path):
     rows = zoo.rows_for("bert", "token-classification", 100)
     few, many = (
         peak_of(yoke, "eval", model_name_or_path=model, validation_file=yoke.file_for(rows * times))
-        for times in (1, 60)
+        for times in (25, 100)
     )
     assert many[0] < few[0] + 16 * MIB and many[1]["eval_f1"] == approx(few[1]["eval_f1"])
