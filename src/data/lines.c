@@ -54,7 +54,8 @@ static void unify_line_ends(yk_lines *lines, size_t first)
 static int read_more(yk_lines *lines)
 {
     yk_bytes *content = &lines->content;
-    for (const char *last = NULL; !last && lines->size < content->count + !feof(lines->file);) {
+    const char *last;
+    do {
         size_t first = content->count;
         YK_TRY(yk_list_reserve(content, WINDOW_SIZE + 1));
         content->count += fread(content->items + first, 1, WINDOW_SIZE, lines->file);
@@ -70,7 +71,7 @@ static int read_more(yk_lines *lines)
             lines->size = content->count;
         else if (last)
             lines->size = (size_t)(last + 1 - content->items);
-    }
+    } while (!last && !feof(lines->file));
     return YOKE_OK;
 }
 
@@ -121,9 +122,10 @@ int yk_lines_advance(yk_lines *lines)
     content->count -= lines->size;
     memmove(content->items, content->items + lines->size, content->count);
     lines->size = lines->at = 0;
-    if (!feof(lines->file))
-        yk_meter_update(&lines->meter, lines->bytes_read,
-                        yk_show_bytes((double)lines->bytes_read).text);
+    if (feof(lines->file))
+        return YOKE_OK;
+    yk_meter_update(&lines->meter, lines->bytes_read,
+                    yk_show_bytes((double)lines->bytes_read).text);
     return read_more(lines);
 }
 

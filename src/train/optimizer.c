@@ -182,7 +182,7 @@ static void update_by_tensor(update u, const yk_catalog *catalog)
             .row_means = means,
             .col_means = means + yk_factored_rows(tensor),
             .working = working_copy(&u),
-            .totals = (double *)(void *)u.optimizer->scratch,
+            .totals = (double *)u.optimizer->scratch,
             .row_sums = u.optimizer->scratch + ALIGNED_FLOATS,
             .rows = yk_factored_rows(tensor),
             .cols = yk_factored_cols(tensor),

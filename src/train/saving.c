@@ -106,7 +106,7 @@ static void take_copy(yk_saving *s, size_t size)
     madvise(copy, size, MADV_HUGEPAGE);
     device->backend->download(device, copy, s->model->params.weights, weights);
     device->backend->download(device, copy + weights, s->optimizer.state, size - weights);
-    s->copy = (float *)(void *)copy;
+    s->copy = (float *)copy;
     s->copy_size = size;
     if (yk_device_status(device)) {
         munmap(copy, size);
