@@ -121,9 +121,10 @@ static int begin(writer *w, const yoke_options *options, const yoke_trainer_stat
     message start = {0};
     put_number(&start, SESSION_STATUS, STATUS_START);
     write_event(w->file, state->step + (state->step > 0), EVENT_SESSION, start.bytes, start.size);
-    yk_log_info(
-        "tracking   in TensorBoard's files under %s%s", w->folder,
-        w->for_wandb ? "; to upload them, run `wandb sync --sync-tensorboard` on that folder" : "");
+    yk_log_info("tracking   in TensorBoard's files under %s%s", w->folder,
+                w->for_wandb ? "; to upload them, run `wandb sync --sync-tensorboard` on that "
+                               "folder, with wandb 0.28 or earlier"
+                             : "");
     return YOKE_OK;
 }
 
