@@ -5,6 +5,7 @@ option(YOKE_TESTS "Build the C tests" OFF)
 option(YOKE_SANITIZE "Build with AddressSanitizer and UBSan" OFF)
 option(YOKE_WERROR "Treat warnings as errors" OFF)
 option(YOKE_CUDA "Build the CUDA module if nvcc is found" ON)
+option(YOKE_MPI "Build the MPI module if Open MPI is found" ON)
 
 if(NOT CMAKE_BUILD_TYPE)
   set(CMAKE_BUILD_TYPE Release CACHE STRING "" FORCE)
@@ -15,7 +16,7 @@ include(cmake/Dependencies.cmake)
 include(cmake/Layers.cmake)
 
 # A layer may use only those above it.
-foreach(layer base options backend hub jinja tokenizer autograd models data generate predict metrics
+foreach(layer base options backend comm hub jinja tokenizer autograd models data generate predict metrics
               checkpoint train report)
   add_subdirectory(src/${layer})
 endforeach()

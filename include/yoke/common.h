@@ -24,10 +24,14 @@ enum {
     YOKE_EDEVICE = -7,      /**< a device or its driver failed */
     YOKE_ENUMERIC = -8,     /**< the loss or the gradient is not finite */
     YOKE_ESTOPPED = -9,     /**< for a callback to return, to abandon what is running */
+    YOKE_ERANK = -10,       /**< another rank failed, died, stalled or cannot be reached */
 };
 
 /** Why this thread's last failed call failed. Valid until its next call into yoke. */
 YOKE_API const char *yoke_error_last(void);
+
+/** For a callback or a rank that fails: make `message` the last error, and return `code`. */
+YOKE_API int yoke_fail(int code, const char *message);
 
 /** The library's version, such as "0.1.0". */
 YOKE_API const char *yoke_version(void);

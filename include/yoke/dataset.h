@@ -37,6 +37,9 @@ typedef struct {
 /** Append a copy of one row, without padding. A trainer checks it against the model. */
 YOKE_API int yoke_dataset_add_example(yoke_dataset *dataset, const yoke_example *example);
 
+/** For weighted sampling: how often to draw a row, relative to the others. It is 1 until set. */
+YOKE_API int yoke_dataset_set_weight(yoke_dataset *dataset, size_t row, double weight);
+
 /** For mlm: have masks drawn for the rows without labels. The tokenizer is not kept. */
 YOKE_API int yoke_dataset_set_masking(yoke_dataset *dataset, const yoke_tokenizer *tokenizer);
 

@@ -60,12 +60,20 @@ typedef struct yoke_model yoke_model;
  * @param name_or_path A model or a LoRA adapter, or NULL for random ones, drawn from `seed`.
  * @param config Copied. NULL means the one beside the weights.
  * @param options Read for the Hub's settings, `use_cpu`, the precision, `seed`, `use_peft` and the
- *        other LoRA options. May be NULL.
+ *        other LoRA options. May be NULL. Several ranks choose how to divide the model here, so
+ *        give it the trainer's options, with `do_train` false if it will not be trained.
  */
 YOKE_API int yoke_model_load(yoke_model **out, const char *name_or_path, const yoke_config *config,
                              const yoke_options *options);
 
 YOKE_API void yoke_model_free(yoke_model *model);
+
+/**
+ * Under yoke_launch(), which copy of the model this rank works on, and how many there are. Each
+ * copy takes its own rows. That is one for each rank, unless the layers are split over several.
+ */
+YOKE_API int yoke_model_replica(const yoke_model *model);
+YOKE_API int yoke_model_replica_count(const yoke_model *model);
 
 /** Owned by the model. */
 YOKE_API const yoke_config *yoke_model_config(const yoke_model *model);

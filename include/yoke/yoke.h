@@ -6,6 +6,7 @@
 #include "yoke/generate.h"
 #include "yoke/hub.h"
 #include "yoke/predict.h"
+#include "yoke/ranks.h"
 #include "yoke/report.h"
 #include "yoke/trainer.h"
 

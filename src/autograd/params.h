@@ -1,6 +1,5 @@
-/* A model's weights, end to end in one buffer: the trained ones in the order of their use, then the
- * frozen ones. Gradients and optimizer state are laid out like the first part, so a block's share
- * of any of them is one range. */
+/* A model's weights. They are numbered end to end, the trained ones first, and grouped in units:
+ * the runs that ranks divide and exchange. A section is the embedding, a block or the head. */
 #ifndef YK_AUTOGRAD_PARAMS_H
 #define YK_AUTOGRAD_PARAMS_H
 
@@ -37,42 +36,111 @@ struct yk_param {
     yk_adapter adapters[YK_MAX_PACKED];
     int adapter_count;
     void *values; /* a constant's, on the host; owned */
+
+    /* Who reads it, as a trace of the model found. */
+    int first_section, last_section;
+    bool in_blocks, read_as_master, read_as_working;
+
+    size_t unit;
 };
 
+enum { YK_ALIGNED_ELEMENTS = YK_DEVICE_ALIGNMENT / 2, YK_MOST_STAGES = 64 };
+
+/* How the ranks divide a model. The sections are split into stages, and each stage has replicas. */
 typedef struct {
-    YK_LIST(yk_param *) list; /* by offset, once allocated */
-    int64_t trained_size, master_size, size;
+    int zero; /* the ZeRO stage among replicas */
+    int replica, replicas, stage, stages;
+    int starts[YK_MOST_STAGES + 1]; /* each stage's first section, and then the count of sections */
+    bool keeps_units_whole;         /* for an optimizer that cannot take part of a tensor */
+} yk_sharing;
+
+typedef enum { YK_IN_ONE_SECTION, YK_IN_ONE_STAGE, YK_AT_BOTH_ENDS, YK_IN_ALL_STAGES } yk_reach;
+
+typedef struct {
+    int64_t first, size;
+    bool frozen, is_vectors, read_as_master, read_as_working;
+    yk_reach reach;
+    int section, stage; /* the first that read it */
+    bool is_held;       /* by this rank's stage */
+    int level, owner;   /* its own ZeRO stage, and how it is parted (see yk_collective) */
+    yk_range own, kept; /* within it: what this rank updates, and what it has at all times */
+    yk_dtype dtype;     /* of its most precise copy */
+    bool has_copy;      /* in the params' dtype, besides that */
+
+    size_t kept_at, master_at, working_at; /* bytes into the weights' memory */
+    int64_t grad_at, sum_at, state_at;     /* floats: the passes' gradient, then the own part of the
+                                              step's, and that part among all own parts */
+} yk_unit;
+
+typedef struct {
+    YK_LIST(yk_param *) list;
     yk_device *device;
     yk_dtype dtype; /* of activations and products */
-    float *weights; /* the first `master_size`: all but frozen matrices, unless `dtype` is fp32 */
-    void *working;  /* all in `dtype`; the same buffer if that is fp32 */
+
+    /* Set by yk_params_lay_out(). */
+    yk_sharing sharing;
+    YK_LIST(yk_unit) units; /* the trained ones first, by section */
+    size_t trained_units;
+    int64_t trained_size;        /* of the whole model */
+    int64_t grad_size, own_size; /* the floats of this rank's gradients, and those it updates */
+    size_t bytes;
+
+    char *memory;
 } yk_params;
 
 /* NULL on failure. The result lives as long as `params`. */
 yk_param *yk_params_add(yk_params *params, yk_param_kind kind, int64_t rows, int64_t cols);
 
-/* Gives the parameters their offsets and their memory, which is zeroed but for the constants. */
-int yk_params_allocate(yk_params *params, yk_device *device, yk_dtype dtype);
+/* layout.c. Groups traced parameters and places them. It takes no device memory, and may be tried
+ * several ways. */
+int yk_params_lay_out(yk_params *params, yk_sharing sharing);
 
-/* The bytes that this took. */
-size_t yk_params_bytes(const yk_params *params);
+/* Sharded units pass through two slots of memory, so that one can fill while the other is in use.
+ */
+int yk_slot_of(const yk_sharing *sharing, int section);
 
-/* Call it after writing to `weights`. */
-void yk_params_refresh(yk_params *params);
+/* The memory is zeroed but for the constants. */
+int yk_params_allocate(yk_params *params);
 
 void yk_params_free(yk_params *params);
 
-/* One parameter's part of a buffer that is laid out like the weights. */
-static inline yk_matrix yk_param_in(const yk_param *param, void *buffer, yk_dtype dtype)
+static inline bool yk_is_vector(const yk_param *param)
 {
-    return yk_matrix_from((yk_matrix){buffer, dtype, param->cols}, 0, param->offset);
+    return param->kind == YK_BIAS || param->kind == YK_GAIN || param->kind == YK_CONSTANT;
 }
 
-/* Its most precise copy. */
-static inline yk_matrix yk_param_values(const yk_params *params, const yk_param *param)
+/* Frozen matrices have no fp32 copy. */
+static inline yk_dtype yk_master_dtype(const yk_params *params, const yk_param *param)
 {
-    return param->offset < params->master_size ? yk_param_in(param, params->weights, YK_F32)
-                                               : yk_param_in(param, params->working, params->dtype);
+    return param->frozen && !yk_is_vector(param) ? params->dtype : YK_F32;
 }
+
+static inline const yk_unit *yk_unit_of(const yk_params *params, const yk_param *param)
+{
+    return &params->units.items[param->unit];
+}
+
+/* Elements `first` to `first + count` of some numbering, which lie at `data` on the device. */
+typedef struct {
+    void *data;
+    yk_dtype dtype;
+    int64_t first, count;
+} yk_shard;
+
+/* Its part within that range, which may be empty. */
+yk_shard yk_shard_within(yk_shard shard, int64_t first, int64_t count);
+
+/* What this rank keeps of a unit's most precise copy. */
+yk_shard yk_kept_weights(const yk_params *params, const yk_unit *unit);
+
+/* The part that it updates, in a buffer that has that part at `at`. */
+static inline yk_shard yk_own_part(const yk_unit *unit, float *at)
+{
+    return (yk_shard){at, YK_F32, unit->first + unit->own.first, unit->own.count};
+}
+
+/* Of a shard that this rank has of the unit, the part that it speaks for: over all ranks, each
+ * element is in exactly one. */
+yk_shard yk_spoken_for(const yk_params *params, const yk_unit *unit, yk_shard shard);
 
 #endif

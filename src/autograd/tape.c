@@ -26,8 +26,7 @@ void yk_tape_trim(yk_tape *t, size_t first, const yk_tensor *kept)
     }
 }
 
-/* Ends the tensors from the last down to number `first`. */
-static void unwind(yk_tape *t, size_t first, bool ends_in_loss)
+void yk_tape_unwind(yk_tape *t, size_t first, bool ends_in_loss)
 {
     for (size_t last = t->length; t->length > first && !t->status; t->length--) {
         yk_tensor *tensor = t->tensors.items[t->length - 1];
@@ -36,13 +35,6 @@ static void unwind(yk_tape *t, size_t first, bool ends_in_loss)
         release(t, &tensor->value);
         release(t, &tensor->grad);
     }
-}
-
-void yk_tape_backward(yk_tape *t, float loss_grad, double *loss)
-{
-    t->loss_grad = loss_grad;
-    t->backward_loss = loss;
-    unwind(t, 0, true);
 }
 
 typedef struct {
@@ -62,7 +54,7 @@ static void recompute_backward(yk_tape *t, yk_tensor *out, const void *memo)
     t->flops = flops;
     yk_tape_trim(t, first, NULL);
     yk_tape_hand_grad(t, again, &out->grad);
-    unwind(t, first, false);
+    yk_tape_unwind(t, first, false);
 }
 
 yk_tensor *yk_tape_recomputed(yk_tape *t, yk_segment segment, yk_tensor *x)
@@ -195,4 +187,48 @@ yk_dropout yk_tape_dropout(yk_tape *t, float rate)
     if (rate < 0)
         return (yk_dropout){0};
     return yk_tape_fixed_dropout(t, t->pass.dropout_rate < 0 ? rate : (float)t->pass.dropout_rate);
+}
+
+/* A measuring tape may run before there are units, and its pointers only have to be set. */
+static yk_matrix within_unit(const yk_tape *t, const yk_param *param, void *unit_start,
+                             yk_dtype dtype)
+{
+    if (!t->arena.memory)
+        return (yk_matrix){(void *)&t->spare, dtype, param->cols};
+    return yk_matrix_from((yk_matrix){unit_start, dtype, param->cols}, 0,
+                          param->offset - yk_unit_of(t->params, param)->first);
+}
+
+static yk_matrix weights_of(const yk_tape *t, const yk_param *param, bool as_master)
+{
+    const yk_params *params = t->params;
+    char *start = NULL;
+    if (t->traces) {
+        yk_param *noted = (yk_param *)param;
+        noted->first_section = param->first_section < 0 ? t->section : param->first_section;
+        noted->last_section = t->section;
+        noted->in_blocks |= t->in_block;
+        noted->read_as_master |= as_master;
+        noted->read_as_working |= !as_master;
+    } else if (t->arena.memory) {
+        const yk_unit *unit = yk_unit_of(params, param);
+        start = params->memory + (as_master ? unit->master_at : unit->working_at);
+    }
+    return within_unit(t, param, start, as_master ? yk_master_dtype(params, param) : params->dtype);
+}
+
+yk_matrix yk_master(const yk_tape *t, const yk_param *param)
+{
+    return weights_of(t, param, true);
+}
+
+yk_matrix yk_working(const yk_tape *t, const yk_param *param)
+{
+    return weights_of(t, param, false);
+}
+
+yk_matrix yk_grad(const yk_tape *t, const yk_param *param)
+{
+    float *start = t->arena.memory ? t->pass.grads + yk_unit_of(t->params, param)->grad_at : NULL;
+    return within_unit(t, param, start, YK_F32);
 }

@@ -30,7 +30,7 @@ struct yk_tensor {
 
 /* What one pass is for. */
 typedef struct {
-    float *grads;         /* laid out like the weights; if set, the pass is recorded */
+    float *grads;         /* where the units say; if set, the pass is recorded */
     bool dropout;         /* whether it is on */
     double dropout_rate;  /* replaces each op's rate, unless it is negative */
     uint64_t random_key;  /* the same for every pass of a step */
@@ -53,13 +53,15 @@ struct yk_tape {
     yk_arena arena;
     yk_kv_cache caches[YK_CACHES];
     yk_pass pass;
-    double *backward_loss; /* set for the backward pass: see yk_tape_backward() */
-    float loss_grad;
+    double *backward_loss;        /* for the backward pass: it adds the losses here, unless NULL */
+    float loss_grad;              /* and multiplies their gradient by this */
     YK_LIST(yk_tensor *) tensors; /* kept between passes, so that a step allocates nothing */
     size_t length;                /* how many of them this pass has */
     uint64_t dropout_sites;
     double flops; /* of all products so far, without those that are repeated to save memory */
     int status;
+    bool traces, in_block; /* it notes in each parameter that `section` reads it */
+    int section;
     yk_tensor spare; /* stands in for a tensor that could not be made */
 };
 
@@ -70,9 +72,9 @@ void yk_tape_begin(yk_tape *t, yk_pass pass);
  */
 void yk_tape_trim(yk_tape *t, size_t first, const yk_tensor *kept);
 
-/* Adds `loss_grad` times the gradient of the summed losses to the pass's `grads`, and the losses to
- * `*loss` unless that is NULL. Ends the pass. */
-void yk_tape_backward(yk_tape *t, float loss_grad, double *loss);
+/* Ends the tensors from the last down to number `first`, adding to the pass's `grads` and to the
+ * gradients of earlier tensors. The last one either is the loss, or has its gradient. */
+void yk_tape_unwind(yk_tape *t, size_t first, bool ends_in_loss);
 
 /* Ops that make one tensor of another. `index` tells apart the uses of one `context`. */
 typedef struct {
@@ -134,20 +136,10 @@ yk_dropout yk_tape_dropout(yk_tape *t, float rate);
 /* The same for a rate that is not the config's, and so is never replaced. */
 yk_dropout yk_tape_fixed_dropout(yk_tape *t, float rate);
 
-static inline yk_matrix yk_master(const yk_tape *t, const yk_param *param)
-{
-    return yk_param_values(t->params, param);
-}
-
-static inline yk_matrix yk_working(const yk_tape *t, const yk_param *param)
-{
-    return yk_param_in(param, t->params->working, t->params->dtype);
-}
-
-static inline yk_matrix yk_grad(const yk_tape *t, const yk_param *param)
-{
-    return yk_param_in(param, t->pass.grads, YK_F32);
-}
+/* A parameter's most precise copy, its copy for products, and its gradient. */
+yk_matrix yk_master(const yk_tape *t, const yk_param *param);
+yk_matrix yk_working(const yk_tape *t, const yk_param *param);
+yk_matrix yk_grad(const yk_tape *t, const yk_param *param);
 
 /* NULL if the parameter is absent or frozen. */
 static inline float *yk_grad_or_null(const yk_tape *t, const yk_param *param)

@@ -3,10 +3,11 @@
 #ifndef YK_BACKEND_BACKEND_H
 #define YK_BACKEND_BACKEND_H
 
+#include "backend/collective.h"
 #include "backend/kernels.h"
 
-/* Raise it with any change to this file or kernels.h, so that a stale module is refused. */
-enum { YK_BACKEND_ABI = 3 };
+/* Raise it with any change to this file or those two, so that a stale module is refused. */
+enum { YK_BACKEND_ABI = 4 };
 
 enum { YK_DEVICE_ALIGNMENT = 256, YK_REASON_SIZE = 512 };
 
@@ -19,6 +20,7 @@ typedef struct {
     int index;
     char name[128];       /* "Tesla T4" */
     char details[192];    /* "sm_75, driver 13.0, cuBLASLt 13.1" */
+    char bus_id[32];      /* tells a host's GPUs apart, however they are numbered */
     size_t memory;        /* bytes in all */
     bool is_host;         /* the host can read and write its memory directly */
     yk_dtype best_dtype;  /* used when no precision is asked for */
@@ -29,6 +31,7 @@ typedef struct {
     size_t held;     /* bytes that yk_device_alloc() has given out */
     size_t cap;      /* the most that the user allows, or 0 */
     size_t reserved; /* of the host's memory, for the rest of the process */
+    int sharers;     /* the ranks of this process that are on this device */
     bool rehearses;  /* allocations are only counted, and nothing may run */
 
     /* The first failure of any call below. Once it is set, kernels and transfers do nothing. */
@@ -37,14 +40,40 @@ typedef struct {
 
 /* What the system says of a device. */
 typedef struct {
-    double busy;   /* the share of its time, since about the last reading; NaN if unknown */
-    size_t memory; /* bytes in use: on a GPU by all processes, on the CPU by this one */
+    double busy; /* the share of its time, since about the last reading; NaN if unknown */
+    size_t
+        memory; /* bytes in use: on a GPU by all processes, on the CPU this rank's share of one */
 } yk_usage;
+
+/* Joins a device to those of other ranks. Collectives run in order, beside the device's other work.
+ * The caller numbers those in flight, below YK_LINK_SLOTS. */
+typedef struct yk_link yk_link;
+enum { YK_LINK_ID_SIZE = 128, YK_LINK_SLOTS = 256 };
+typedef enum { YK_RUNNING, YK_FINISHED, YK_BROKEN } yk_link_state;
+
+typedef struct {
+    /* Gives the library's name and version in `text`; or on false, why there is none. */
+    bool (*load)(char text[YK_REASON_SIZE]);
+
+    /* One member makes the id, and then all open with it. Failures are the device's. */
+    void (*make_id)(yk_device *, char id[YK_LINK_ID_SIZE]);
+    yk_link *(*open)(yk_device *, const char id[YK_LINK_ID_SIZE], int member, int members);
+    void (*close)(yk_link *);
+
+    /* A collective starts after the device's work so far. Later work waits only if it follows. */
+    void (*start)(yk_link *, const yk_collective *, int slot);
+    void (*follow)(yk_link *, int slot);
+
+    /* These two are for a second thread. The last frees a device that waits for a dead peer. */
+    yk_link_state (*poll)(yk_link *, int slot, char why[YK_REASON_SIZE]);
+    void (*abort)(yk_link *);
+} yk_link_table;
 
 /* Work runs in the order it was issued, and may still be running when a call returns. */
 struct yk_backend {
     int abi;
     const char *name;
+    const yk_link_table *links; /* NULL if the host can reach its memory */
 
     /* On 0 or NULL, `why` gets the reason and, where there is one, the remedy. */
     int (*count_devices)(char why[YK_REASON_SIZE]);

@@ -34,31 +34,56 @@ static int open_cpu(yk_device **out)
     return YOKE_OK;
 }
 
-static yk_device *open_gpu(void)
+int yk_count_gpus(void)
 {
     char why[YK_REASON_SIZE];
     const yk_backend *cuda = yk_cuda_backend(why);
     int count = cuda ? cuda->count_devices(why) : 0;
     if (count == 0 && (yk_nvidia_gpu_present() || yk_getenv("YOKE_CUDA_MODULE")))
         yk_log_warning("no GPU can be used, so the CPU will be: %s", why);
-    for (int index = 0; index < count; index++) {
-        yk_device *device = cuda->open(index, why);
-        if (device && index + 1 < count)
-            yk_log_info("%d GPUs are visible, and this release uses one; choose it with "
-                        "CUDA_VISIBLE_DEVICES",
-                        count);
+    return count;
+}
+
+/* NULL if none from `*index` on can be used. */
+static yk_device *open_next_gpu(int *index, int count, bool is_first)
+{
+    char why[YK_REASON_SIZE];
+    while (*index < count) {
+        yk_device *device = yk_cuda_backend(why)->open((*index)++, why);
         if (device)
             return device;
-        yk_log_warning("GPU %d cannot be used%s: %s", index,
-                       index + 1 == count ? ", so the CPU will be" : "", why);
+        yk_log_warning("GPU %d cannot be used%s: %s", *index - 1,
+                       is_first && *index == count ? ", so the CPU will be" : "", why);
     }
     return NULL;
 }
 
-int yk_device_open(yk_device **out, bool use_cpu)
+int yk_find_usable_gpus(int *indices, int most)
 {
-    *out = use_cpu ? NULL : open_gpu();
+    int found = 0, next = 0, count = yk_count_gpus();
+    for (yk_device *device; found < most && (device = open_next_gpu(&next, count, found == 0));) {
+        indices[found++] = device->index;
+        yk_device_close(device);
+    }
+    return found;
+}
+
+int yk_device_open(yk_device **out, int gpu)
+{
+    char why[YK_REASON_SIZE];
+    *out = gpu == YK_ANY_DEVICE ? open_next_gpu(&(int){0}, yk_count_gpus(), true) : NULL;
+    if (gpu >= 0 && !(*out = yk_cuda_backend(why)->open(gpu, why)))
+        return yk_fail(YOKE_EDEVICE, "%s", why);
     return *out ? YOKE_OK : open_cpu(out);
+}
+
+void yk_device_share(yk_device *device, int ranks_on_host, int ranks_in_process)
+{
+    if (!device->is_host)
+        return;
+    device->memory /= (size_t)ranks_on_host;
+    device->reserved /= (size_t)ranks_in_process;
+    device->sharers = ranks_in_process;
 }
 
 void yk_device_close(yk_device *device)

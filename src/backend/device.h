@@ -5,8 +5,20 @@
 #include "backend/backend.h"
 #include "base/error.h"
 
-/* The first GPU, unless `use_cpu`; otherwise the CPU. Warns about a GPU that cannot be used. */
-int yk_device_open(yk_device **out, bool use_cpu);
+enum { YK_THE_CPU = -1, YK_ANY_DEVICE = -2 };
+
+/* `gpu` is an index or one of those. Any device is the first usable GPU, or else the CPU. */
+int yk_device_open(yk_device **out, int gpu);
+
+/* Makes the CPU one rank's share of it. */
+void yk_device_share(yk_device *device, int ranks_on_host, int ranks_in_process);
+
+/* How many are visible. Warns if there are none, though the machine has some. */
+int yk_count_gpus(void);
+
+/* Tries the GPUs in turn until `most` have opened, and lists those. Warns about the others. */
+int yk_find_usable_gpus(int *indices, int most);
+
 void yk_device_close(yk_device *device);
 
 /* YOKE_EDEVICE if any work issued so far is known to have failed. */
@@ -27,6 +39,9 @@ typedef struct {
     char text[400];
 } yk_device_label;
 yk_device_label yk_device_describe(const yk_device *device);
+
+/* Where a module lies: beside the library, unless the environment variable says otherwise. */
+void yk_module_path(char *path, size_t size, const char *file, const char *variable);
 
 /* The CUDA module's table, or NULL with the reason in `why`. */
 const yk_backend *yk_cuda_backend(char why[YK_REASON_SIZE]);

@@ -14,24 +14,22 @@
 static const yk_backend *cuda;
 static char cuda_absence[YK_REASON_SIZE];
 
-/* The module lies beside the library. */
-static void find_module(char *path, size_t size)
+void yk_module_path(char *path, size_t size, const char *file, const char *variable)
 {
     Dl_info self;
-    const char *named = yk_getenv("YOKE_CUDA_MODULE");
+    const char *named = yk_getenv(variable);
     const char *library = dladdr(cuda_absence, &self) ? self.dli_fname : "";
     const char *slash = strrchr(library, '/');
     if (named)
         snprintf(path, size, "%s", named);
     else
-        snprintf(path, size, "%.*slibyoke_cuda.so", slash ? (int)(slash - library + 1) : 0,
-                 library);
+        snprintf(path, size, "%.*s%s", slash ? (int)(slash - library + 1) : 0, library, file);
 }
 
 static void load_cuda(void)
 {
     char path[PATH_MAX];
-    find_module(path, sizeof path);
+    yk_module_path(path, sizeof path, "libyoke_cuda.so", "YOKE_CUDA_MODULE");
     if (!yk_is_file(path)) {
         snprintf(cuda_absence, sizeof cuda_absence,
                  "there is no CUDA module at %.300s; put the CUDA toolkit's nvcc on PATH, then run "

@@ -12,7 +12,7 @@
 #endif
 
 /* The first coordinate that a seed is folded with, which keeps its uses apart. */
-enum { YK_RANDOM_WEIGHTS, YK_RANDOM_DROPOUT, YK_RANDOM_SAMPLING, YK_RANDOM_MASKS };
+enum { YK_RANDOM_WEIGHTS, YK_RANDOM_DROPOUT, YK_RANDOM_SAMPLING, YK_RANDOM_MASKS, YK_RANDOM_DRAWS };
 
 /* A new key from a key and one coordinate, through SplitMix64's finaliser. */
 YK_ANYWHERE uint64_t yk_random_fold(uint64_t key, uint64_t coordinate)

@@ -33,6 +33,12 @@ void yk_error_set(const char *format, ...)
     va_end(args);
 }
 
+int yoke_fail(int code, const char *message)
+{
+    yk_error_set("%s", message);
+    return code;
+}
+
 void yk_error_prefix(const char *format, ...)
 {
     va_list args;

@@ -14,6 +14,12 @@ static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
 static yoke_log_handler log_handler;
 static void *log_user;
 static char status_line[1024];
+static _Thread_local bool is_muted;
+
+void yk_log_mute(bool mutes)
+{
+    is_muted = mutes;
+}
 
 void yoke_log_set_handler(yoke_log_handler handler, void *user)
 {
@@ -26,6 +32,8 @@ void yoke_log_set_handler(yoke_log_handler handler, void *user)
 static void log_line(yoke_log_level level, const char *format, va_list args)
 {
     char line[4096];
+    if (is_muted)
+        return;
     vsnprintf(line, sizeof line, format, args);
     pthread_mutex_lock(&lock);
     if (log_handler)
@@ -66,6 +74,8 @@ int yk_log_terminal_width(void)
 
 void yk_log_status(const char *line)
 {
+    if (is_muted)
+        return;
     pthread_mutex_lock(&lock);
     if (*line || *status_line)
         fprintf(stderr, ERASE_LINE "%s", line);

@@ -7,6 +7,9 @@
 void yk_log_info(const char *format, ...) YK_PRINTF(1, 2);
 void yk_log_warning(const char *format, ...) YK_PRINTF(1, 2);
 
+/* Drops the calling thread's messages, or lets them through again. */
+void yk_log_mute(bool mutes);
+
 /* Whether messages go to a terminal that can redraw a line. */
 bool yk_log_is_terminal(void);
 

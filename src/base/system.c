@@ -119,6 +119,8 @@ static double spare_memory_of(const char *group)
 }
 
 static int thread_count;
+static bool is_count_given;
+static _Thread_local int core_sharers = 1;
 
 static void count_threads(void)
 {
@@ -126,6 +128,7 @@ static void count_threads(void)
     long count = asked ? strtol(asked, NULL, 10) : 0;
     if (count > 0 && count <= 4096) {
         thread_count = (int)count;
+        is_count_given = true;
         return;
     }
     double quota = least_of_cgroups("cpu", cores_of);
@@ -136,7 +139,12 @@ int yk_thread_count(void)
 {
     static pthread_once_t once = PTHREAD_ONCE_INIT;
     pthread_once(&once, count_threads);
-    return thread_count;
+    return is_count_given ? thread_count : (int)fmax(1, floor((double)thread_count / core_sharers));
+}
+
+void yk_share_cores(int sharers)
+{
+    core_sharers = sharers;
 }
 
 size_t yk_memory_limit(void)

@@ -16,6 +16,9 @@ double yk_calendar_seconds(void);
 /* OMP_NUM_THREADS if set; else the cores in the affinity mask, capped by the cgroup's quota. */
 int yk_thread_count(void);
 
+/* From now on, the calling thread gets one of so many equal shares of those cores. */
+void yk_share_cores(int sharers);
+
 /* Physical memory, capped by the cgroup's limit. */
 size_t yk_memory_limit(void);
 

@@ -12,7 +12,8 @@
             return failure;   \
     } while (0)
 
-/* Whatever a command has opened; main() releases it. */
+/* Whatever a command has opened; main() releases it. Each rank has a copy, with a model and a
+ * trainer of its own. */
 typedef struct {
     yoke_options *options;
     yoke_config *config;
@@ -22,8 +23,7 @@ typedef struct {
     yoke_trainer *trainer;
     const char *const *folders; /* for report, in place of options */
     int folder_count;
-    const char *problem; /* the command's own error, in place of the library's */
-    int signal;          /* that ended it, or 0 */
+    int signal; /* that ended it, or 0 */
 } job;
 
 typedef struct {
@@ -45,8 +45,14 @@ int run_env(job *j);
 void print_overview(FILE *out, const command *commands);
 void print_command_help(const command *chosen);
 
-/* Sets the job's problem, and returns the code for wrong usage. */
-int refuse(job *j, const char *problem);
+/* Calls `load` once in this process, and then `work` on each of its ranks. */
+int run_on_ranks(job *j, int (*load)(job *), int (*work)(job *));
+
+/* So that the ranks divide the model with no room for gradients. */
+int forgo_training(job *j);
+
+/* Sets the last error, and returns the code for wrong usage. */
+int refuse(const char *problem);
 
 int load_config(job *j);
 /* Unless it is `required`, a model without a tokenizer that yoke reads leaves the tokenizer NULL.
@@ -61,8 +67,8 @@ int grow_vocabulary(job *j);
 int load_test_rows(job *j, bool required);
 int save_predictions(job *j);
 
-/* Sets the job's problem from errno, and returns the code for it. */
-int fail_to_write(job *j, const char *name);
+/* Sets the last error from errno, and returns the code for it. */
+int fail_to_write(const char *name);
 
 void release_job(job *j);
 

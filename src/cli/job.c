@@ -5,18 +5,16 @@
 
 #include "cli.h"
 
-int refuse(job *j, const char *problem)
+int refuse(const char *problem)
 {
-    j->problem = problem;
-    return YOKE_EINVALID;
+    return yoke_fail(YOKE_EINVALID, problem);
 }
 
-int fail_to_write(job *j, const char *name)
+int fail_to_write(const char *name)
 {
-    static char problem[PATH_MAX + 128];
+    char problem[PATH_MAX + 128];
     snprintf(problem, sizeof problem, "cannot write %s: %s", name, strerror(errno));
-    j->problem = problem;
-    return YOKE_EIO;
+    return yoke_fail(YOKE_EIO, problem);
 }
 
 static const char *first_given(const job *j, const char *option, const char *fallback)
@@ -29,8 +27,8 @@ int load_config(job *j)
 {
     const char *name = first_given(j, "config_name", "model_name_or_path");
     if (!name)
-        return refuse(j, "--model_name_or_path is missing; give a folder, or a name on the Hub "
-                         "such as distilbert/distilgpt2");
+        return refuse("--model_name_or_path is missing; give a folder, or a name on the Hub "
+                      "such as distilbert/distilgpt2");
     return yoke_config_load(&j->config, name, j->options);
 }
 
@@ -45,7 +43,7 @@ int load_tokenizer(job *j, bool required)
     const char *named = yoke_options_get(j->options, "tokenizer_name");
     const char *name = named ? named : first_given(j, "model_name_or_path", "config_name");
     if (!name || (!named && names_json_file(name)))
-        return required ? refuse(j, "--tokenizer_name is missing, and no model supplies one")
+        return required ? refuse("--tokenizer_name is missing, and no model supplies one")
                         : YOKE_OK;
     int status = yoke_tokenizer_load(&j->tokenizer, name, j->options);
     const char *base = j->config ? yoke_config_base_model(j->config) : NULL;
@@ -56,7 +54,7 @@ int load_tokenizer(job *j, bool required)
                 yoke_options_get(j->options, "chat_template_path");
     if (named || required || (status != YOKE_ENOTFOUND && status != YOKE_EUNSUPPORTED))
         return status;
-    if (status == YOKE_EUNSUPPORTED)
+    if (status == YOKE_EUNSUPPORTED && yoke_rank() == 0)
         fprintf(stderr, "warning: going on without a tokenizer: %s\n", yoke_error_last());
     return YOKE_OK;
 }
@@ -66,8 +64,9 @@ int grow_vocabulary(job *j)
     int32_t size = j->tokenizer ? yoke_tokenizer_size(j->tokenizer) : 0;
     if (size <= yoke_config_vocab_size(j->config))
         return YOKE_OK;
-    fprintf(stderr, "vocabulary grows from %d to the tokenizer's %d tokens\n",
-            yoke_config_vocab_size(j->config), size);
+    if (yoke_rank() == 0)
+        fprintf(stderr, "vocabulary grows from %d to the tokenizer's %d tokens\n",
+                yoke_config_vocab_size(j->config), size);
     return yoke_config_grow_vocabulary(j->config, size);
 }
 

@@ -51,7 +51,7 @@ static int run(const command *chosen, int argc, const char *const *argv)
 
     /* Copied, so that it can be printed after the progress bar has gone. */
     char message[2048];
-    snprintf(message, sizeof message, "%s", j.problem ? j.problem : yoke_error_last());
+    snprintf(message, sizeof message, "%s", yoke_error_last());
     release_job(&j);
     if (!status)
         return j.signal ? EXIT_SIGNAL + j.signal : EXIT_DONE;

@@ -14,7 +14,7 @@ static int predict_into(job *j, FILE *stream, const char *name)
     int status =
         j->trainer ? yoke_trainer_predict(j->trainer, j->test, write_line, stream)
                    : yoke_predict(j->model, j->tokenizer, j->test, j->options, write_line, stream);
-    return status == YOKE_ESTOPPED ? fail_to_write(j, name) : status;
+    return status == YOKE_ESTOPPED && yoke_rank() == 0 ? fail_to_write(name) : status;
 }
 
 int load_test_rows(job *j, bool required)
@@ -23,34 +23,46 @@ int load_test_rows(job *j, bool required)
     bool is_asked = yoke_options_get(j->options, "do_predict");
     bool is_wanted = is_asked ? yoke_options_is_true(j->options, "do_predict") : path || required;
     if (!is_wanted)
-        return required ? refuse(j, "--do_predict false leaves nothing to do; remove it") : YOKE_OK;
+        return required ? refuse("--do_predict false leaves nothing to do; remove it") : YOKE_OK;
     if (!path)
-        return refuse(j, "--test_file is missing; give the file to predict for");
+        return refuse("--test_file is missing; give the file to predict for");
     return yoke_dataset_read_inputs(&j->test, path, j->tokenizer, j->config, j->options);
 }
 
 int save_predictions(job *j)
 {
     char path[PATH_MAX];
+    if (yoke_rank() > 0)
+        return predict_into(j, NULL, "the predictions");
     snprintf(path, sizeof path, "%s/predictions.jsonl", yoke_options_get(j->options, "output_dir"));
     FILE *file = fopen(path, "w");
     if (!file)
-        return fail_to_write(j, path);
+        return fail_to_write(path);
     int status = predict_into(j, file, path);
     if (fclose(file) != 0 && !status)
-        return fail_to_write(j, path);
+        return fail_to_write(path);
     if (!status)
         fprintf(stderr, "saved      %s\n", path);
     return status;
 }
 
-int run_predict(job *j)
+static int load_inputs(job *j)
 {
     TRY(load_config(j));
     TRY(load_tokenizer(j, false));
-    TRY(load_test_rows(j, true));
+    return load_test_rows(j, true);
+}
+
+static int predict(job *j)
+{
     TRY(load_model(j));
     return predict_into(j, stdout, "the predictions");
+}
+
+int run_predict(job *j)
+{
+    TRY(forgo_training(j));
+    return run_on_ranks(j, load_inputs, predict);
 }
 
 int run_merge(job *j)
@@ -58,7 +70,7 @@ int run_merge(job *j)
     const char *folder = yoke_options_get(j->options, "output_dir");
     TRY(load_config(j));
     if (!yoke_config_base_model(j->config))
-        return refuse(j, "--model_name_or_path is a whole model already; give a LoRA adapter");
+        return refuse("--model_name_or_path is a whole model already; give a LoRA adapter");
     TRY(load_tokenizer(j, false));
     TRY(yoke_output_dir_prepare_merged(j->options));
     /* In full precision, so that the sums lose nothing. */

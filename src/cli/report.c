@@ -4,14 +4,14 @@
 
 #include "cli.h"
 
-static int write_file(job *j, const char *path, const char *html)
+static int write_file(const char *path, const char *html)
 {
     FILE *file = fopen(path, "w");
     if (!file)
-        return fail_to_write(j, path);
+        return fail_to_write(path);
     bool failed = fputs(html, file) < 0;
     if (fclose(file) != 0 || failed)
-        return fail_to_write(j, path);
+        return fail_to_write(path);
     fprintf(stderr, "saved      %s\n", path);
     return YOKE_OK;
 }
@@ -22,15 +22,14 @@ int run_report(job *j)
     char *html, path[PATH_MAX];
     for (int i = 0; i < j->folder_count; i++)
         if (j->folders[i][0] == '-')
-            return refuse(j, "report takes only folders, as in: yoke report out > report.html");
+            return refuse("report takes only folders, as in: yoke report out > report.html");
     if (j->folder_count == 0)
-        return refuse(j,
-                      "the run's folder is missing; give its --output_dir, as in: yoke report out");
+        return refuse("the run's folder is missing; give its --output_dir, as in: yoke report out");
     TRY(yoke_report_page(j->folders, (size_t)j->folder_count, &html));
     snprintf(path, sizeof path, "%s/report.html", j->folders[0]);
     int status = YOKE_OK;
     if (isatty(STDOUT_FILENO))
-        status = write_file(j, path, html);
+        status = write_file(path, html);
     else
         fputs(html, stdout);
     yoke_free(html);

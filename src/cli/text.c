@@ -1,29 +1,44 @@
 /* The commands that only print: generate, tokenize and env. */
 #include "cli.h"
 
-int run_generate(job *j)
+static int load_to_generate(job *j)
 {
-    const char *text = yoke_options_get(j->options, "prompt");
-    if (!text)
-        return refuse(j, "--prompt is missing; give the text to continue or answer");
     TRY(load_config(j));
-    TRY(load_tokenizer(j, true));
-    TRY(load_model(j));
+    return load_tokenizer(j, true);
+}
 
+static int generate(job *j)
+{
     char *answer;
     size_t size;
-    TRY(yoke_generate_text(j->model, j->tokenizer, text, j->options, &answer, &size));
-    fwrite(answer, 1, size, stdout);
-    putchar('\n');
+    TRY(load_model(j));
+    TRY(yoke_generate_text(j->model, j->tokenizer, yoke_options_get(j->options, "prompt"),
+                           j->options, &answer, &size));
+    if (yoke_rank() == 0) {
+        fwrite(answer, 1, size, stdout);
+        putchar('\n');
+    }
     yoke_free(answer);
     return YOKE_OK;
+}
+
+int run_generate(job *j)
+{
+    if (!yoke_options_get(j->options, "prompt"))
+        return refuse("--prompt is missing; give the text to continue or answer");
+    TRY(forgo_training(j));
+    /* More devices make room for a larger model, but answer one prompt no faster. */
+    if (yoke_options_get(j->options, "num_processes") ||
+        yoke_options_get(j->options, "device_map") || yoke_options_get(j->options, "zero_stage"))
+        return run_on_ranks(j, load_to_generate, generate);
+    TRY(load_to_generate(j));
+    return generate(j);
 }
 
 int run_tokenize(job *j)
 {
     /* A config only sets the rows' limits, so a tokenizer is enough without one that yoke takes. */
     int status = load_config(j);
-    j->problem = NULL;
     bool can_go_on = status == YOKE_ENOTFOUND || status == YOKE_EUNSUPPORTED ||
                      !yoke_options_get(j->options, "model_name_or_path");
     if (status && (!can_go_on || yoke_options_get(j->options, "config_name")))

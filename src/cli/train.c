@@ -1,11 +1,12 @@
 /* yoke train, yoke plan and yoke eval. */
 #include <signal.h>
+#include <stdlib.h>
 #include <string.h>
 #include <unistd.h>
 
 #include "cli.h"
 
-static volatile sig_atomic_t caught_signal;
+static _Atomic int caught_signal;
 
 static void catch_signal(int number)
 {
@@ -22,6 +23,19 @@ static void handle_signals(void (*handler)(int))
         struct sigaction action = {.sa_handler = handler, .sa_flags = SA_RESETHAND | SA_RESTART};
         sigaction(numbers[i], &action, NULL);
     }
+}
+
+/* Sets the job's signal if any rank has caught one. */
+static int share_signal(job *j)
+{
+    int own = caught_signal, *all = calloc((size_t)yoke_rank_count(), sizeof *all);
+    if (!all)
+        return yoke_fail(YOKE_ENOMEM, "out of memory");
+    int status = yoke_gather(&own, sizeof own, all);
+    for (int i = 0; i < yoke_rank_count() && !j->signal; i++)
+        j->signal = all[i];
+    free(all);
+    return status;
 }
 
 /* The tokenizer is saved as the task uses it, and for words that may differ. */
@@ -51,6 +65,16 @@ static int load_data(job *j, bool trains)
     return trains ? load_test_rows(j, false) : YOKE_OK;
 }
 
+static int load_to_train(job *j)
+{
+    return load_data(j, true);
+}
+
+static int load_to_score(job *j)
+{
+    return load_data(j, false);
+}
+
 static int make_trainer(job *j, bool trains)
 {
     TRY(yoke_output_dir_prepare(j->options, trains));
@@ -74,7 +98,8 @@ static int print_results(const job *j)
 {
     char *json;
     TRY(yoke_trainer_get_results(j->trainer, &json));
-    puts(json);
+    if (yoke_rank() == 0)
+        puts(json);
     yoke_free(json);
     return YOKE_OK;
 }
@@ -93,10 +118,11 @@ static int finish(job *j)
     if (state->interrupted)
         return YOKE_OK;
     TRY(yoke_trainer_save_model(j->trainer, folder));
-    fprintf(stderr, "saved      %s\n", folder);
+    if (yoke_rank() == 0)
+        fprintf(stderr, "saved      %s\n", folder);
+    TRY(share_signal(j));
     handle_signals(SIG_DFL);
-    return j->validation && state->eval_step != state->step && !caught_signal ? evaluate(j)
-                                                                              : YOKE_OK;
+    return j->validation && state->eval_step != state->step && !j->signal ? evaluate(j) : YOKE_OK;
 }
 
 static int watch(yoke_trainer *trainer, yoke_event event, void *user)
@@ -120,16 +146,14 @@ static void say_how_to_resume(const job *j)
 {
     const yoke_trainer_state *state = yoke_trainer_get_state(j->trainer);
     const char *wish = yoke_options_get(j->options, "resume_from_checkpoint");
-    if (state->interrupted && state->checkpoint)
+    if (yoke_rank() == 0 && state->interrupted && state->checkpoint)
         fprintf(stderr, "to go on from step %lld, run the same command%s\n",
                 (long long)state->checkpoint_step,
                 wish && !strcmp(wish, "auto") ? "" : " with --resume_from_checkpoint auto");
 }
 
-int run_train(job *j)
+static int train(job *j)
 {
-    TRY(ask_for_checkpoints(j));
-    TRY(load_data(j, true));
     TRY(make_trainer(j, true));
     TRY(yoke_trainer_add_trackers(j->trainer));
     TRY(yoke_trainer_add_callback(j->trainer, watch, NULL, NULL));
@@ -137,34 +161,50 @@ int run_train(job *j)
     TRY(yoke_trainer_show_progress(j->trainer));
 
     handle_signals(catch_signal);
-    int status = yoke_trainer_train(j->trainer, j->train, j->validation);
+    TRY(yoke_trainer_train(j->trainer, j->train, j->validation));
+    TRY(share_signal(j));
     handle_signals(SIG_DFL);
-    j->signal = caught_signal;
-    if (!status && j->signal)
+    if (j->signal) {
         say_how_to_resume(j);
-    if (status || j->signal)
-        return status;
+        return YOKE_OK;
+    }
     TRY(print_results(j));
     return j->test ? save_predictions(j) : YOKE_OK;
 }
 
-int run_plan(job *j)
+int run_train(job *j)
+{
+    TRY(ask_for_checkpoints(j));
+    return run_on_ranks(j, load_to_train, train);
+}
+
+static int plan(job *j)
 {
     char *json;
-    TRY(ask_for_checkpoints(j));
-    TRY(load_data(j, true));
     TRY(yoke_plan(yoke_options_get(j->options, "model_name_or_path"), j->config, j->tokenizer,
                   j->options, j->train, j->validation, &json));
-    puts(json);
+    if (yoke_rank() == 0)
+        puts(json);
     yoke_free(json);
     return YOKE_OK;
 }
 
-int run_eval(job *j)
+int run_plan(job *j)
 {
-    TRY(load_data(j, false));
+    TRY(ask_for_checkpoints(j));
+    return run_on_ranks(j, load_to_train, plan);
+}
+
+static int score(job *j)
+{
     TRY(make_trainer(j, false));
     TRY(yoke_trainer_show_progress(j->trainer));
     TRY(evaluate(j));
     return print_results(j);
+}
+
+int run_eval(job *j)
+{
+    TRY(forgo_training(j));
+    return run_on_ranks(j, load_to_score, score);
 }

@@ -9,6 +9,7 @@
 #include "base/file.h"
 #include "base/log.h"
 #include "base/meter.h"
+#include "comm/rank.h"
 #include "data/cache_key.h"
 
 enum { LEAST_FILE_SIZE = 1 << 20, PIECE = 16 << 20 };
@@ -31,9 +32,11 @@ void yk_cache_locate(yk_cache_entry *entry, const yk_reading *reading, bool has_
 {
     struct stat info;
     yk_digest key;
+    const yk_rank *rank = yk_this_rank();
+    bool is_for_others = rank->local_count > rank->threads; /* processes on this host */
     *entry->path = '\0';
     if (reading->predicts || stat(reading->path, &info) != 0 || !S_ISREG(info.st_mode) ||
-        info.st_size < LEAST_FILE_SIZE)
+        (info.st_size < LEAST_FILE_SIZE && !is_for_others))
         return;
     YK_AUTO_FREE char *folder = yk_cache_folder();
     entry->stamp = yk_file_stamp(&info);
@@ -107,7 +110,9 @@ static json_t *move_into_entry(const char *path, yoke_dataset *rows)
 
 bool yk_cache_load(const yk_cache_entry *entry, const yk_reading *reading, yoke_dataset *rows)
 {
-    if (reading->options->overwrite_cache || !yk_is_file(entry->path))
+    /* The host's first process has just written it anew. */
+    bool renews = reading->options->overwrite_cache && yk_this_rank()->local_index == 0;
+    if (renews || !yk_is_file(entry->path))
         return false;
     json_auto_t *facts = move_into_entry(entry->path, rows);
     if (!facts) {

@@ -51,6 +51,7 @@ int yk_cache_key(const char *folder, const struct stat *info, const yk_reading *
     yk_hash_add_text(&hash, YK_VERSION);
     yk_hash_add_text(&hash, content.text);
     yk_hash_add_text(&hash, reading->task->name);
+    yk_hash_add_text(&hash, reading->weight_key);
     yk_hash_add_json(&hash, known.names);
     yk_hash_add_json(&hash, reading->config ? reading->config->json : NULL);
     for (size_t i = YK_OPTION_block_size; i <= YK_OPTION_max_target_length; i++)

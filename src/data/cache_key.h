@@ -7,7 +7,7 @@
 #include "data/labels.h"
 
 /* Raise it with any change to an entry's layout, or to the rows that a file gives. */
-enum { YK_CACHE_VERSION = 1 };
+enum { YK_CACHE_VERSION = 2 };
 
 /* Changes whenever the file is written to. */
 yk_digest yk_file_stamp(const struct stat *info);

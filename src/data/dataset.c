@@ -1,5 +1,6 @@
 #include "data/dataset.h"
 
+#include <float.h>
 #include <stdarg.h>
 
 int yoke_dataset_new(yoke_dataset **out)
@@ -60,15 +61,9 @@ int yk_dataset_push(yoke_dataset *dataset, yk_row row)
     const int32_t *parts[] = {row.ids, row.types, row.labels};
     const size_t counts[] = {row.length, row.types ? row.length : 0,
                              row.labels ? row.label_count : 0};
-    yk_stored_row stored = {dataset->values.count,
-                            row.length,
-                            (int32_t)counts[2],
-                            row.types != NULL,
-                            row.labels != NULL,
-                            row.has_values,
-                            false,
-                            row.was_cut,
-                            {0}};
+    yk_stored_row stored = {dataset->values.count, row.length,          (int32_t)counts[2],
+                            row.weight.value,      row.weight.is_given, row.types != NULL,
+                            row.labels != NULL,    row.has_values,      .was_cut = row.was_cut};
     /* Growing the values would move a row of this dataset. */
     uintptr_t old_start = (uintptr_t)dataset->values.items;
     YK_TRY(yk_dataset_reserve(dataset, 1, counts[0] + counts[1] + counts[2]));
@@ -93,7 +88,7 @@ int yoke_dataset_add_example(yoke_dataset *dataset, const yoke_example *example)
     const void *labels = example->values ? (const void *)example->values : example->labels;
     return yk_dataset_push(dataset, (yk_row){example->input_ids, example->token_type_ids, labels,
                                              (int32_t)example->count, (int32_t)label_count,
-                                             example->values != NULL, false});
+                                             .has_values = example->values != NULL});
 }
 
 int yk_fail_label_count(size_t count, size_t label_count)
@@ -131,7 +126,31 @@ yk_row yk_dataset_at(const yoke_dataset *dataset, size_t index)
                     row.length,
                     row.label_count,
                     row.has_values,
-                    row.was_cut};
+                    row.was_cut,
+                    {row.has_weight, row.weight}};
+}
+
+int yk_weight_of(double value, yk_weight *weight)
+{
+    if (!(value >= 0 && value <= FLT_MAX))
+        return yk_fail(YOKE_EINVALID, "the weight is %g; it must be 0 or more, and finite", value);
+    *weight = (yk_weight){true, (float)value};
+    return YOKE_OK;
+}
+
+int yoke_dataset_set_weight(yoke_dataset *dataset, size_t row, double weight)
+{
+    yk_weight checked;
+    if (row >= dataset->rows.count)
+        return yk_fail(YOKE_EINVALID, "there is no row %zu: the dataset has %zu", row,
+                       dataset->rows.count);
+    YK_TRY(yk_weight_of(weight, &checked));
+    /* Rows that lie in the cache are copied as they grow. */
+    YK_TRY(yk_store_reserve(&dataset->row_store, &dataset->rows, 1));
+    *dataset->digest.text = '\0';
+    dataset->rows.items[row].weight = checked.value;
+    dataset->rows.items[row].has_weight = true;
+    return YOKE_OK;
 }
 
 const int32_t *yoke_dataset_row(const yoke_dataset *dataset, size_t row, size_t *count)
@@ -191,6 +210,8 @@ static yk_digest digest_rows(const yoke_dataset *dataset)
         size_t count = (size_t)sizes[0] + (size_t)sizes[1] + (size_t)sizes[2];
         yk_hash_add(&hash, sizes, sizeof sizes);
         yk_hash_add(&hash, row.ids, count * sizeof *row.ids);
+        if (row.weight.is_given)
+            yk_hash_add(&hash, &row.weight.value, sizeof row.weight.value);
         if ((read += count + 1) >= values_between_rests) {
             yk_dataset_rest(dataset);
             read = 0;
@@ -213,6 +234,17 @@ yk_digest yk_dataset_digest(const yoke_dataset *dataset)
     yk_hash_add_text(&hash, all.text);
     yk_hash_add(&hash, part, sizeof part);
     return yk_hash_finish(&hash);
+}
+
+int yk_agree_on_dataset(yk_rank *rank, const char *name, const yoke_dataset *dataset)
+{
+    char rows[80] = "none";
+    if (rank->count == 1)
+        return YOKE_OK;
+    if (dataset)
+        snprintf(rows, sizeof rows, "%zu rows, digest %.8s", dataset->rows.count,
+                 yk_dataset_digest(dataset).text);
+    return yk_agree(rank, "comparing data", json_pack("{ss}", name, rows));
 }
 
 int yk_dataset_remark(yoke_dataset *dataset, yoke_log_level level, const char *format, ...)
@@ -240,5 +272,9 @@ int yoke_config_fit_dataset(yoke_config *config, const yoke_dataset *dataset)
     if (dataset->label_names)
         YK_TRY(yk_config_set_labels(config, dataset->label_names, dataset->loss));
     config->changes.stop_id = dataset->stop_id;
+    for (const yk_stored_row *row = dataset->rows.items;
+         row < dataset->rows.items + dataset->rows.count; row++)
+        config->changes.longest_row = YK_MAX(config->changes.longest_row, row->length);
+    yk_dataset_rest(dataset);
     return YOKE_OK;
 }

@@ -3,6 +3,7 @@
 
 #include "base/hash.h"
 #include "base/store.h"
+#include "comm/rank.h"
 #include "models/config.h"
 #include "yoke/dataset.h"
 
@@ -10,11 +11,12 @@
 typedef struct {
     size_t start;
     int32_t length, label_count;
-    bool has_types, has_labels;
-    bool has_values; /* its labels are the bits of floats */
-    bool continues;  /* the record of the row before */
-    bool was_cut;
-    char zeros[3]; /* in place of padding, since the cache writes these as they are */
+    float weight;
+    uint32_t has_weight : 1, has_types : 1, has_labels : 1;
+    uint32_t has_values : 1; /* its labels are the bits of floats */
+    uint32_t continues : 1;  /* the record of the row before */
+    uint32_t was_cut : 1;
+    uint32_t zeros : 26; /* in place of padding, since the cache writes these as they are */
 } yk_stored_row;
 
 /* What masking takes from a tokenizer. */
@@ -45,11 +47,20 @@ struct yoke_dataset {
     int32_t checked_below; /* every id is known to be less; or 0 */
 };
 
+/* For weighted sampling. One that is not given counts as 1. */
+typedef struct {
+    bool is_given;
+    float value;
+} yk_weight;
+
 typedef struct {
     const int32_t *ids, *types, *labels; /* the last two may be NULL */
     int32_t length, label_count;
     bool has_values, was_cut;
+    yk_weight weight;
 } yk_row;
+
+int yk_weight_of(double value, yk_weight *weight);
 
 yk_row yk_dataset_at(const yoke_dataset *dataset, size_t index);
 
@@ -70,6 +81,9 @@ void yk_dataset_rest(const yoke_dataset *dataset);
 
 /* Tells apart datasets with other rows. Checkpoints hold it, so it must stay as it is. */
 yk_digest yk_dataset_digest(const yoke_dataset *dataset);
+
+/* Fails on every rank unless all have the same rows, or all NULL. */
+int yk_agree_on_dataset(yk_rank *rank, const char *name, const yoke_dataset *dataset);
 
 /* Sets `digest`, once the rows are final. */
 void yk_dataset_seal(yoke_dataset *dataset);

@@ -65,6 +65,7 @@ static int encode(const reader *r, yk_worker *worker, entry *e)
         YK_TRY(yk_need_tokenizer(reading));
         YK_TRY(reading->task->encode(reading, worker, e->record, &e->example));
     }
+    YK_TRY(yk_record_weight(reading, e->record, &e->example.weight));
     if (reading->task == &yk_mlm)
         YK_TRY(mark_masks(reading, &e->example));
     if (!reading->config)

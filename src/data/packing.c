@@ -147,3 +147,9 @@ void yk_pack_row(yk_packer *packer, yk_row row, int32_t place, bool predicts)
         if (!own.labels || own.labels[i] != YOKE_NO_LABEL)
             yk_packer_add_target(packer, start + i, predicts ? NULL : own.labels + i);
 }
+
+int64_t yk_row_tokens(const yoke_config *config, yk_row row)
+{
+    return row.length +
+           (config->head == YK_TARGET_TOKENS ? yk_row_load(config, row, false).decoder_tokens : 0);
+}

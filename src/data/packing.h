@@ -16,6 +16,9 @@ int yk_check_row(yk_row row, const yoke_config *config, yk_head head);
  * only mark the tokens to predict at, and without them all are meant. */
 yk_load yk_row_load(const yoke_config *config, yk_row row, bool predicts);
 
+/* Its tokens, on both sides of a seq2seq model. */
+int64_t yk_row_tokens(const yoke_config *config, yk_row row);
+
 /* Only for a row whose load has targets. */
 void yk_pack_row(yk_packer *packer, yk_row row, int32_t place, bool predicts);
 

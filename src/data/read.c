@@ -56,6 +56,21 @@ static yk_known_labels known_labels(const yk_reading *reading, yk_use use, const
                              use == YK_FOR_TRAINING || !config->is_classifier};
 }
 
+/* yoke_dataset_read() is not told what its file is for, so it takes weights that it finds. */
+static int choose_weights(yk_reading *reading, bool has_records, yk_use use,
+                          const yoke_dataset *like)
+{
+    const char *key = reading->options->weight_column;
+    if (!key || like || use == YK_FOR_PREDICTING ||
+        (use == YK_FOR_SCORING && !yk_record_field(reading->first, key)))
+        return YOKE_OK;
+    if (!has_records)
+        return yk_fail(YOKE_EINVALID, "--weight_column needs JSON Lines, and %s is plain text",
+                       reading->path);
+    reading->weight_key = key;
+    return YOKE_OK;
+}
+
 static int make_rows(const yk_reading *reading, yk_lines *lines, bool has_records,
                      yk_known_labels known, yoke_dataset *rows)
 {
@@ -96,6 +111,7 @@ static int read_rows(yk_reading *reading, yk_lines *lines, yk_use use, const yok
     bool has_records = is_json_lines(reading->path, lines);
     YK_TRY(read_first_record(reading, *lines, has_records));
     YK_TRY(yk_choose_task(reading, like ? like->task : reading->options->task));
+    YK_TRY(choose_weights(reading, has_records, use, like));
     rows->task = reading->task->name;
     YK_TRY(make_rows(reading, lines, has_records, known_labels(reading, use, like), rows));
     show_remarks(reading->path, rows->remarks);

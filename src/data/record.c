@@ -236,7 +236,22 @@ yk_row yk_example_row(const yk_example *example)
                     (int32_t)YK_MIN(example->ids.count, INT32_MAX),
                     (int32_t)YK_MIN(example->labels.count, INT32_MAX),
                     false,
-                    example->was_cut};
+                    example->was_cut,
+                    example->weight};
+}
+
+int yk_record_weight(const yk_reading *reading, json_t *record, yk_weight *weight)
+{
+    *weight = (yk_weight){0};
+    if (!reading->weight_key)
+        return YOKE_OK;
+    const json_t *value = yk_record_field(record, reading->weight_key);
+    if (!json_is_number(value))
+        return yk_fail(YOKE_EINVALID,
+                       "there is no number under \"%s\", and the keys are [%s]; give every record "
+                       "a weight, or choose another --weight_column",
+                       yk_printable(reading->weight_key).text, yk_record_keys(record).text);
+    return yk_weight_of(json_number_value(value), weight);
 }
 
 void yk_example_clear(yk_example *example)

@@ -24,6 +24,9 @@ typedef struct {
 } yk_key_list;
 yk_key_list yk_record_keys(json_t *record);
 
+/* Leaves it not given if the reading takes no weights. */
+int yk_record_weight(const yk_reading *reading, json_t *record, yk_weight *weight);
+
 /* Whether it is to be used as it is. */
 bool yk_record_has_ids(const yk_reading *reading, const json_t *record);
 int yk_record_read_ids(const yk_reading *reading, json_t *record, yk_example *example);

@@ -95,8 +95,11 @@ static int encode_waiting(yk_row_maker *maker, yk_ids *ids)
         return failed < count ? yk_blame_line(maker->reading->path, waiting[failed].line, status)
                               : status;
     for (size_t i = 0, start = 0; i < count; start += lengths[i++]) {
+        size_t row = maker->rows->rows.count;
         status = add_encoded(maker, ids->items + start, lengths[i], waiting[i].line);
         YK_TRY(yk_blame_line(maker->reading->path, waiting[i].line, status));
+        while (waiting[i].weight.is_given && row < maker->rows->rows.count)
+            YK_TRY(yoke_dataset_set_weight(maker->rows, row++, waiting[i].weight.value));
     }
     return YOKE_OK;
 }
@@ -110,7 +113,7 @@ static int flush(yk_row_maker *maker)
     return status;
 }
 
-int yk_row_maker_add_text(yk_row_maker *maker, yk_text text, size_t line)
+int yk_row_maker_add_text(yk_row_maker *maker, yk_text text, size_t line, yk_weight weight)
 {
     YK_TRY(yk_need_tokenizer(maker->reading));
     /* For mlm, a blank text would give nothing but special tokens. */
@@ -119,7 +122,8 @@ int yk_row_maker_add_text(yk_row_maker *maker, yk_text text, size_t line)
         yk_is_blank(text))
         return YOKE_OK;
     YK_TRY(yk_list_append(&maker->waiting_bytes, text.data, text.size));
-    YK_TRY(yk_list_push(&maker->waiting, (yk_waiting_text){maker->waiting_bytes.count, line}));
+    YK_TRY(
+        yk_list_push(&maker->waiting, (yk_waiting_text){maker->waiting_bytes.count, line, weight}));
     bool enough =
         maker->waiting_bytes.count + BYTES_ABOUT_A_TEXT * maker->waiting.count >= BYTES_AT_ONCE;
     return enough ? flush(maker) : YOKE_OK;

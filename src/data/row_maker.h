@@ -13,6 +13,7 @@ typedef enum {
 
 typedef struct {
     size_t end, line;
+    yk_weight weight;
 } yk_waiting_text;
 
 /* Set the first group of fields and zero the rest. */
@@ -28,7 +29,7 @@ typedef struct {
 } yk_row_maker;
 
 /* The text is copied. */
-int yk_row_maker_add_text(yk_row_maker *maker, yk_text text, size_t line);
+int yk_row_maker_add_text(yk_row_maker *maker, yk_text text, size_t line, yk_weight weight);
 
 int yk_row_maker_add_row(yk_row_maker *maker, yk_row row, size_t line);
 

@@ -18,6 +18,7 @@ typedef struct {
     const yk_task *task;
     json_t *first; /* the first record, which owns some of these keys */
     const char *text_key, *pair_key, *label_key; /* the last two may be NULL */
+    const char *weight_key;                      /* or NULL */
     int32_t max_length;
     yk_chat chat;
 } yk_reading;
@@ -26,6 +27,7 @@ typedef struct {
 typedef struct {
     yk_ids ids, types, labels;
     bool has_labels, was_cut;
+    yk_weight weight;
 
     /* A classifier's label as the record has it. For words it is a list, and `labels` says which of
      * its items each token takes. */

@@ -19,6 +19,13 @@ typedef struct {
     int32_t source_start; /* among the encoder's tokens */
 } member;
 
+/* A running beam, as the last stage of a split model tells the others of it. */
+typedef struct {
+    int32_t member, slot, source, length, last_id;
+} move;
+
+#define TOPIC "generating"
+
 typedef struct {
     const yk_generation *job;
     const yk_model_shape *shape;
@@ -29,6 +36,8 @@ typedef struct {
     member *group;
     size_t members, most_members;
     YK_LIST(float) logits;
+    YK_LIST(move) moves;
+    yk_bytes told;
 } generator;
 
 int yk_generation_check(const yoke_options *options)
@@ -154,7 +163,9 @@ static int plan(generator *g)
         size_t size;
         YK_TRY(yk_runner_measure(model, YK_GENERATING,
                                  (yk_passes){.limits = limits_for(g, members, longest)}, &size));
-        if (size <= yk_comfortable_memory(model->device, 0))
+        bool fits = size <= yk_comfortable_memory(model->device, 0);
+        YK_TRY(yk_on_all_stages(model, &fits));
+        if (fits)
             break;
     }
     g->most_members = (size_t)members;
@@ -181,13 +192,32 @@ static int add_member(generator *g, size_t index)
     return yk_search_open(&m->search, &g->rules, start.ids, start.count, end, key + index);
 }
 
-static void pack_beam(generator *g, const member *m, const yk_beam *beam)
+/* Leaves the last stage's bytes in `told`, on every stage. */
+static int tell_stages(generator *g, const void *data, size_t size)
 {
-    int32_t first_slot = (int32_t)((m - g->group) * g->job->options->num_beams);
-    int32_t length = (int32_t)beam->text.count,
-            cached = beam->text.count == m->search.given ? 0 : length - 1;
-    yk_packed_row row = {.ids = beam->text.items + cached,
-                         .count = length - cached,
+    const yoke_model *model = g->job->model;
+    return yk_join(model->rank, yk_stages_of(model), TOPIC, false, data,
+                   yk_is_last_stage(model) ? size : 0, &g->told);
+}
+
+static int tell_moves(generator *g)
+{
+    g->moves.count = 0;
+    for (const member *m = g->group; m < g->group + g->members; m++)
+        for (const yk_beam *b = m->search.beams; b < m->search.beams + m->search.running; b++)
+            YK_TRY(yk_list_push(&g->moves,
+                                (move){(int32_t)(m - g->group), b->slot, b->source,
+                                       (int32_t)b->text.count, b->text.items[b->text.count - 1]}));
+    return tell_stages(g, g->moves.items, g->moves.count * sizeof(move));
+}
+
+static void pack_beam(generator *g, const move *beam)
+{
+    const member *m = &g->group[beam->member];
+    int32_t first_slot = (int32_t)(beam->member * g->job->options->num_beams);
+    int32_t cached = (size_t)beam->length == m->search.given ? 0 : beam->length - 1;
+    yk_packed_row row = {.ids = cached ? &beam->last_id : m->search.beams->text.items,
+                         .count = beam->length - cached,
                          .uses_cache = true,
                          .cached = cached,
                          .cache_start = (first_slot + beam->slot) * g->slot_tokens};
@@ -204,13 +234,16 @@ static void pack_beam(generator *g, const member *m, const yk_beam *beam)
 static int run_group(generator *g)
 {
     for (;;) {
-        int64_t rows = 0;
-        for (const member *m = g->group; m < g->group + g->members; m++)
-            for (int32_t i = 0; i < m->search.running; i++, rows++)
-                pack_beam(g, m, &m->search.beams[i]);
+        const yk_tensor *logits;
+        YK_TRY(tell_moves(g));
+        int64_t rows = (int64_t)(g->told.count / sizeof(move));
         if (rows == 0)
             return YOKE_OK;
-        const yk_tensor *logits = yk_runner_forward(&g->runner, (yk_pass){0});
+        for (int64_t i = 0; i < rows; i++)
+            pack_beam(g, (const move *)g->told.items + i);
+        YK_TRY(yk_runner_forward(&g->runner, (yk_pass){0}, &logits));
+        if (!logits)
+            continue;
         YK_TRY(yk_list_reserve(&g->logits, rows * logits->cols));
         YK_TRY(yk_runner_read_logits(&g->runner, logits, 0, rows, g->logits.items));
         const float *next = g->logits.items;
@@ -229,9 +262,53 @@ static int deliver_group(generator *g, size_t first)
         const yk_ids *best = &g->group[i].search.best;
         g->stopped_short += best->count && (int64_t)best->count < g->new_tokens &&
                             !yk_is_stop_id(&g->rules, best->items[best->count - 1]);
-        YK_TRY(g->job->deliver(g->job->user, first + i, best->items, best->count));
+        YK_TRY(tell_stages(g, best->items, best->count * sizeof *best->items));
+        YK_TRY(g->job->deliver(g->job->user, first + i, (const int32_t *)g->told.items,
+                               g->told.count / sizeof *best->items));
         yk_search_close(&g->group[i].search);
     }
+    return YOKE_OK;
+}
+
+static int run_groups(generator *g, yk_range prompts)
+{
+    size_t end = (size_t)(prompts.first + prompts.count);
+    for (size_t first = (size_t)prompts.first; first < end; first += g->members) {
+        int64_t room = g->runner.packer.limits.tokens;
+        for (g->members = 0; g->members < g->most_members && first + g->members < end &&
+                             (room -= (int64_t)prompt_at(g, first + g->members).count) >= 0;)
+            YK_TRY(add_member(g, first + g->members));
+        YK_TRY(run_group(g));
+        YK_TRY(deliver_group(g, first));
+    }
+    return YOKE_OK;
+}
+
+static int run_round(generator *g, yk_range prompts)
+{
+    int status = run_groups(g, prompts);
+    if (!status || status == YOKE_ESTOPPED)
+        YK_TRY(yk_runner_keep_company(g->job->model, NULL));
+    return status;
+}
+
+static int64_t cost_at(void *user, size_t index)
+{
+    const generator *g = user;
+    return (int64_t)prompt_at(g, index).count + g->new_tokens;
+}
+
+static int run_rounds(generator *g)
+{
+    const yk_generation *job = g->job;
+    for (size_t first = 0, end; first < job->count; first = end) {
+        end = yk_round_end(job->model, first, job->count);
+        YK_TRY(run_round(g, yk_replica_rows(job->model, first, end, cost_at, g)));
+        YK_TRY(job->end_round(job->user));
+    }
+    double stopped_short = (double)g->stopped_short;
+    YK_TRY(yk_sum_over_ranks(job->model->rank, TOPIC, &stopped_short, 1));
+    g->stopped_short = (int64_t)stopped_short;
     return YOKE_OK;
 }
 
@@ -244,14 +321,7 @@ static int run_all(generator *g)
     YK_TRY(yk_generation_check(g->job->options));
     YK_TRY(read_rules(g));
     YK_TRY(plan(g));
-    for (size_t first = 0; first < g->job->count; first += g->members) {
-        int64_t room = g->runner.packer.limits.tokens;
-        for (g->members = 0; g->members < g->most_members && first + g->members < g->job->count &&
-                             (room -= (int64_t)prompt_at(g, first + g->members).count) >= 0;)
-            YK_TRY(add_member(g, first + g->members));
-        YK_TRY(run_group(g));
-        YK_TRY(deliver_group(g, first));
-    }
+    YK_TRY(g->job->own ? run_round(g, *g->job->own) : run_rounds(g));
     if (g->stopped_short && g->job->is_for_a_file)
         yk_log_warning("texts that stop at the model's limit of %d tokens: %s",
                        g->shape->max_length, yk_show_count(g->stopped_short).text);
@@ -269,6 +339,8 @@ int yk_generate_all(const yk_generation *job)
     yk_runner_close(&g.runner);
     free(g.group);
     free(g.logits.items);
+    free(g.moves.items);
+    free(g.told.items);
     free(g.rules.candidates);
     free(g.rules.stop_ids.items);
     return status;
@@ -295,7 +367,8 @@ int yk_generate_one(const yoke_model *model, yk_prompt prompt, const yoke_option
                     int32_t stop_id, yk_ids *out)
 {
     return yk_generate_all(&(yk_generation){model, options, false, stop_id, 1, single_prompt,
-                                            keep_single, &(single){prompt, out}});
+                                            keep_single, &(single){prompt, out},
+                                            .own = &(yk_range){0, 1}});
 }
 
 int yoke_generate(const yoke_model *model, const int32_t *prompt, size_t prompt_count,

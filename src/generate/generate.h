@@ -17,10 +17,23 @@ typedef struct {
     size_t count;
     yk_prompt (*prompt_at)(void *user, size_t index);
 
-    /* Gets each prompt's new tokens, in order. */
+    /* Gets the new tokens of each of this replica's prompts, in order. */
     int (*deliver)(void *user, size_t index, const int32_t *ids, size_t count);
     void *user;
+
+    /* Either this replica's prompts are given, or they are dealt out in rounds. */
+    const yk_range *own;
+    int (*end_round)(void *user);
 } yk_generation;
+
+/* Where the round that starts at `first` ends. Rank 0 holds a round's results until then. */
+static inline size_t yk_round_end(const yoke_model *model, size_t first, size_t count)
+{
+    const size_t rows_per_replica = 512;
+    return model->rank->count == 1
+               ? count
+               : YK_MIN(count, first + rows_per_replica * (size_t)model->params.sharing.replicas);
+}
 
 /* Refuses options that contradict each other. */
 int yk_generation_check(const yoke_options *options);

@@ -46,6 +46,21 @@ void yk_agreement_add(yk_agreement *agreement, double predicted, double actual)
     agreement->squared_error += (predicted - actual) * (predicted - actual);
 }
 
+void yk_agreement_merge(yk_agreement *agreement, const yk_agreement *other)
+{
+    if (other->count == 0)
+        return;
+    double share = other->count / (agreement->count + other->count), gaps[2];
+    for (int i = 0; i < 2; i++) {
+        gaps[i] = other->means[i] - agreement->means[i];
+        agreement->means[i] += gaps[i] * share;
+        agreement->spreads[i] += other->spreads[i] + gaps[i] * gaps[i] * agreement->count * share;
+    }
+    agreement->joint += other->joint + gaps[0] * gaps[1] * agreement->count * share;
+    agreement->squared_error += other->squared_error;
+    agreement->count += other->count;
+}
+
 double yk_pearson(const yk_agreement *agreement)
 {
     return agreement->joint / sqrt(agreement->spreads[0] * agreement->spreads[1]);

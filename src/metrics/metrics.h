@@ -23,6 +23,7 @@ typedef struct {
 } yk_agreement;
 
 void yk_agreement_add(yk_agreement *agreement, double predicted, double actual);
+void yk_agreement_merge(yk_agreement *agreement, const yk_agreement *other);
 double yk_pearson(const yk_agreement *agreement);
 
 /* Whether the names are tags of spans: "O", "B-PER", "I-PER" and so on, E and S included. */

@@ -3,9 +3,9 @@
 
 #include "base/counter_random.h"
 #include "base/system.h"
-#include "models/model.h"
+#include "models/traffic.h"
 
-enum { PIECE = 1 << 22, SAMPLE = 1024 };
+enum { PIECE = 1 << 20, SAMPLE = 1024 };
 
 /* Normal values come from Box and Muller's transform. Each value follows from its index, so threads
  * change nothing. */
@@ -44,43 +44,47 @@ static void extend(const growth *g, float *values, int64_t first, int64_t count)
     }
 }
 
-static void store(yoke_model *model, yk_matrix to, float *values, int64_t count)
+static void store(yk_device *device, yk_shard to, const float *values, void *room)
 {
-    void *converted = to.dtype == YK_F32 ? values : values + PIECE;
-    if (converted != values)
-        yk_convert(converted, to.dtype, values, YK_F32, (size_t)count);
-    model->device->backend->upload(model->device, to.data, converted,
-                                   (size_t)count * yk_dtype_size(to.dtype));
+    if (to.dtype != YK_F32)
+        yk_convert(room, to.dtype, values, YK_F32, (size_t)to.count);
+    device->backend->upload(device, to.data, to.dtype == YK_F32 ? values : room,
+                            (size_t)to.count * yk_dtype_size(to.dtype));
+}
+
+static int64_t stored_count(const yk_hub_tensor *tensor)
+{
+    return yk_tensor_info_count(tensor->files ? yk_weights_at(tensor->files, tensor->stored)
+                                              : &tensor->info);
 }
 
 /* `staging` has room for two pieces. */
-static int fill_tensor(yoke_model *model, const yk_hub_tensor *tensor, uint64_t key, float *staging,
-                       yk_hash *origin)
+static int fill_tensor(yoke_model *model, const yk_hub_tensor *tensor, uint64_t key, float *staging)
 {
+    const yk_shard kept = yk_kept_of(model, tensor);
     int64_t count = yk_tensor_info_count(&tensor->info);
-    growth g = {.width = count / tensor->info.shape[0]};
-    g.stored_count =
-        tensor->files ? yk_tensor_info_count(yk_weights_at(tensor->files, tensor->stored)) : count;
-    YK_AUTO_FREE double *sums = g.stored_count < count ? yk_alloc(g.width, sizeof *sums) : NULL;
-    if (g.stored_count < count && !sums)
+    growth g = {stored_count(tensor), count / tensor->info.shape[0], NULL};
+    bool grows = kept.count && kept.first + kept.count > g.stored_count;
+    YK_AUTO_FREE double *sums = grows ? yk_alloc(g.width, sizeof *sums) : NULL;
+    if (grows && !sums)
         return YOKE_ENOMEM;
     g.sums = sums;
     for (int64_t first = 0; first < count; first += PIECE) {
         int64_t length = YK_MIN(PIECE, count - first),
                 stored = YK_MIN(length, g.stored_count - first);
-        yk_matrix to = yk_matrix_from(yk_param_values(&model->params, tensor->param), 0,
-                                      tensor->offset + first);
-        float *values = model->device->is_host && to.dtype == YK_F32 ? to.data : staging;
+        const yk_shard to = yk_shard_within(kept, first, length);
+        if (!to.count && !grows)
+            continue;
+        bool is_direct = model->device->is_host && to.dtype == YK_F32 && to.count == length;
+        float *values = is_direct ? to.data : staging;
         if (!tensor->files)
             draw(values, tensor, key, first, length);
         else if (stored > 0)
             YK_TRY(yk_weights_read(tensor->files, tensor->stored, first, stored, values));
-        if (tensor->files && first == 0)
-            yk_hash_add(origin, values, (size_t)YK_MIN(stored, SAMPLE) * sizeof *values);
-        if (g.sums)
+        if (grows)
             extend(&g, values, first, length);
-        if (values == staging)
-            store(model, to, values, length);
+        if (!is_direct && to.count)
+            store(model->device, to, values + (to.first - first), staging + PIECE);
     }
     return YOKE_OK;
 }
@@ -91,13 +95,27 @@ int yk_model_fill_weights(yoke_model *model, uint64_t seed)
     if (!staging)
         return YOKE_ENOMEM;
     uint64_t key = yk_random_fold(seed, YK_RANDOM_WEIGHTS);
+    for (size_t i = 0; i < model->catalog.tensors.count; i++)
+        YK_TRY(
+            fill_tensor(model, &model->catalog.tensors.items[i], yk_random_fold(key, i), staging));
+    return yk_refresh_weights(model);
+}
+
+int yk_model_note_origin(yoke_model *model)
+{
     yk_hash origin;
     yk_hash_start(&origin);
     yk_hash_add_json(&origin, model->config->json);
-    for (size_t i = 0; i < model->catalog.tensors.count; i++)
-        YK_TRY(fill_tensor(model, &model->catalog.tensors.items[i], yk_random_fold(key, i), staging,
-                           &origin));
+    for (size_t i = 0; i < model->catalog.tensors.count; i++) {
+        const yk_hub_tensor *tensor = &model->catalog.tensors.items[i];
+        float sample[SAMPLE];
+        int64_t count =
+            YK_MIN(YK_MIN(stored_count(tensor), yk_tensor_info_count(&tensor->info)), SAMPLE);
+        if (!tensor->files)
+            continue;
+        YK_TRY(yk_weights_read(tensor->files, tensor->stored, 0, count, sample));
+        yk_hash_add(&origin, sample, (size_t)count * sizeof *sample);
+    }
     model->origin = yk_hash_finish(&origin);
-    yk_params_refresh(&model->params);
-    return yk_device_status(model->device);
+    return YOKE_OK;
 }

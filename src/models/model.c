@@ -3,9 +3,13 @@
 
 #include "base/log.h"
 #include "base/meter.h"
+#include "comm/comm.h"
+#include "models/lane.h"
 #include "models/lora.h"
+#include "models/strategy.h"
+#include "models/traffic.h"
 
-enum { MOST_FOR_BUFFERS = 24 << 20 };
+enum { MOST_FOR_BUFFERS = 24 << 20, MOST_LISTED = 16 };
 
 static int choose_dtype(const yk_device *device, const yoke_options *options, yk_dtype *dtype)
 {
@@ -23,14 +27,45 @@ static int choose_dtype(const yk_device *device, const yoke_options *options, yk
     return YOKE_OK;
 }
 
-static int open_device(yoke_model *model, const yoke_options *options, yk_dtype *dtype)
+static int list_devices(const yoke_model *model)
 {
+    yk_rank *rank = model->rank;
+    const yk_device_label own = yk_device_describe(model->device);
+    if (rank->count == 1) {
+        yk_log_info("device     %s", own.text);
+        return YOKE_OK;
+    }
+    YK_AUTO_FREE yk_device_label *all = yk_alloc((size_t)rank->count, sizeof *all);
+    if (!all)
+        return YOKE_ENOMEM;
+    YK_TRY(yk_share(rank, yk_everyone(rank), "naming devices", &own, sizeof own, all));
+    yk_log_info("ranks      %d, %s%s", rank->count, rank->launcher ? "from " : "with no launcher",
+                rank->launcher ? rank->launcher : "");
+    bool is_one_host = yk_is_on_one_host(rank, yk_everyone(rank));
+    for (int i = 0; i < YK_MIN(rank->count, MOST_LISTED); i++)
+        yk_log_info("device     %s for rank %d%s%s", all[i].text, i, is_one_host ? "" : " on ",
+                    is_one_host ? "" : rank->seats[i].host_name);
+    if (rank->count > MOST_LISTED)
+        yk_log_info("           and %d more", rank->count - MOST_LISTED);
+    return YOKE_OK;
+}
+
+static int open_device(yoke_model *model, const yoke_options *options)
+{
+    yk_rank *rank = model->rank;
+    yk_dtype *dtype = &model->params.dtype;
     if (options->fp32 + options->bf16 + options->fp16 > 1)
         return yk_fail(YOKE_EINVALID, "give only one of --fp32, --bf16 and --fp16");
-    YK_TRY(yk_device_open(&model->device, options->use_cpu));
+    YK_TRY(yk_strategy_check(rank, options));
+    YK_TRY(yk_device_open(&model->device, options->use_cpu ? YK_THE_CPU : rank->gpu));
+    yk_device_share(model->params.device = model->device, rank->local_count, rank->threads);
     model->device->cap = (size_t)options->max_memory;
     YK_TRY(choose_dtype(model->device, options, dtype));
-    yk_log_info("device     %s", yk_device_describe(model->device).text);
+    YK_TRY(yk_check_devices(rank, model->device));
+    YK_TRY(yk_agree(rank, "comparing precisions",
+                    json_pack("{ss}", "the precision, which --fp32, --bf16 or --fp16 can set",
+                              yk_dtype_name(*dtype))));
+    YK_TRY(list_devices(model));
     yk_log_info("precision  %s%s%s", yk_dtype_name(*dtype),
                 *dtype == YK_F32 ? "" : ", with fp32 master weights",
                 model->device->can_multiply[*dtype]
@@ -116,12 +151,9 @@ static void announce(const yoke_model *model, const char *name)
                     yk_dtype_name(model->params.dtype));
 }
 
-static int build(yoke_model *model, const char *name, source *from, const yoke_options *options,
-                 bool rehearses)
+static int open_files(yoke_model *model, const char *name, source *from,
+                      const yoke_options *options)
 {
-    yk_dtype dtype;
-    YK_TRY(open_device(model, options, &dtype));
-    model->device->rehearses = rehearses;
     if (name) {
         YK_TRY(yk_repo_open(&from->repo, name, options));
         YK_TRY(yk_adapter_open(&from->adapter, from->repo, options));
@@ -144,15 +176,41 @@ static int build(yoke_model *model, const char *name, source *from, const yoke_o
                                   .labels = yoke_config_label_count(model->config)};
     int status = declare_weights(model, from, whole_name);
     model->catalog.lora = NULL;
-    YK_TRY(status);
-    if (yk_params_allocate(&model->params, model->device, dtype))
+    return status;
+}
+
+static int allocate(yoke_model *model, const yoke_options *options)
+{
+    if (yk_params_allocate(&model->params))
         return yk_fail(YOKE_ENOMEM, "%s; %schoose a smaller model%s", yoke_error_last(),
-                       model->adapter && dtype != YK_F32
+                       model->adapter && model->params.dtype != YK_F32
                            ? ""
                            : "train with --use_peft and --bf16 or --fp16, or ",
                        options->max_memory ? ", or raise --max_memory" : "");
     if (model->device->is_host) /* oneDNN's buffers, and those of saving, grow with the model */
-        model->device->reserved += YK_MIN(yk_params_bytes(&model->params) / 8, MOST_FOR_BUFFERS);
+        model->device->reserved += YK_MIN(model->params.bytes / 8, MOST_FOR_BUFFERS);
+    return YOKE_OK;
+}
+
+static int build(yoke_model *model, const char *name, source *from, const yoke_options *options,
+                 bool rehearses)
+{
+    yk_rank *rank = model->rank;
+    YK_TRY(open_device(model, options));
+    model->device->rehearses = rehearses;
+    /* A host's first rank downloads, and the others then find the files in the cache. */
+    if (rank->local_index == 0)
+        YK_TRY(open_files(model, name, from, options));
+    YK_TRY(yk_wait_for_all(rank, "waiting for the model's files"));
+    if (rank->local_index > 0)
+        YK_TRY(open_files(model, name, from, options));
+    YK_TRY(yk_model_note_origin(model));
+    YK_TRY(yk_agree(rank, "comparing models",
+                    json_pack("{ss sO?}", "the model's config or weights", model->origin.text,
+                              "LoRA's rank", json_object_get(model->adapter, "r"))));
+    YK_TRY(yk_trace_model(model));
+    YK_TRY(yk_strategy_choose(model, options));
+    YK_TRY(allocate(model, options));
     if (!rehearses)
         YK_TRY(yk_model_fill_weights(model, (uint64_t)options->seed));
     announce(model, name);
@@ -169,6 +227,7 @@ int yk_model_open(yoke_model **out, const char *name_or_path, const yoke_config 
     if (!model)
         return YOKE_ENOMEM;
     source from = {0};
+    model->rank = yk_this_rank();
     int status = config ? yk_config_copy(&model->config, config)
                         : yoke_config_load(&model->config, name_or_path, options);
     if (!status)
@@ -194,6 +253,8 @@ void yoke_model_free(yoke_model *model)
 {
     if (!model)
         return;
+    yk_traffic_close(model->traffic);
+    free(model->boundaries);
     yk_catalog_free(&model->catalog);
     yk_params_free(&model->params);
     yk_device_close(model->device);

@@ -2,7 +2,11 @@
 #define YK_MODELS_MODEL_H
 
 #include "base/hash.h"
+#include "comm/rank.h"
 #include "models/config.h"
+
+typedef struct yk_boundary yk_boundary;
+typedef struct yk_traffic yk_traffic;
 
 struct yoke_model {
     yoke_config *config;
@@ -13,7 +17,39 @@ struct yoke_model {
     yk_catalog catalog;
     void *layers;     /* the family's struct, with its blocks */
     yk_digest origin; /* of its config, and a sample of each tensor that it was loaded from */
+
+    yk_rank *rank;
+    yk_boundary *boundaries; /* what enters each section */
+    yk_traffic *traffic;
+    char strategy[320]; /* how the ranks divide it, and why */
 };
+
+/* The ranks that run one copy of the model between them. */
+static inline yk_group yk_stages_of(const yoke_model *model)
+{
+    const yk_sharing *s = &model->params.sharing;
+    return (yk_group){s->replica * s->stages, 1, s->stages};
+}
+
+/* The ranks that run the same stage as this one. */
+static inline yk_group yk_replicas_of(const yoke_model *model)
+{
+    const yk_sharing *s = &model->params.sharing;
+    return (yk_group){s->stage, s->stages, s->replicas};
+}
+
+/* Only that stage has losses and logits. */
+static inline bool yk_is_last_stage(const yoke_model *model)
+{
+    return model->params.sharing.stage == model->params.sharing.stages - 1;
+}
+
+/* Makes the flag false on every stage of this replica if it is on any. */
+int yk_on_all_stages(const yoke_model *model, bool *flag);
+
+/* This replica's run of the rows from `first` to `end`, with about its share of their cost. */
+yk_range yk_replica_rows(const yoke_model *model, size_t first, size_t end,
+                         int64_t (*cost_of)(void *user, size_t row), void *user);
 
 /* yoke_model_load(); or if it `rehearses`, a model with no weights, which can only be planned for.
  */
@@ -24,7 +60,9 @@ int yk_model_open(yoke_model **out, const char *name_or_path, const yoke_config 
  * either lacks. */
 int yk_model_match_files(const yoke_model *model, const char *name);
 
-/* Reads each tensor that the files have, and draws the others. */
+int yk_model_note_origin(yoke_model *model);
+
+/* Reads what this rank keeps of each tensor that the files have, and draws the others. */
 int yk_model_fill_weights(yoke_model *model, uint64_t seed);
 
 /* A tensor's name in the files that yoke_model_save() writes. Release it with free(). */
@@ -33,7 +71,10 @@ char *yk_saved_name(const yoke_model *model, const yk_hub_tensor *tensor);
 /* Whether yoke_model_save() writes the trained weights and no others. */
 bool yk_saves_only_trained(const yoke_model *model);
 
-/* yoke_model_save() for such a model, from a host copy of its trained weights. It leaves the device
+/* Every rank calls it. Rank 0 gets those weights in `trained`, by their offsets. */
+int yk_model_copy_trained(const yoke_model *model, float *trained);
+
+/* yoke_model_save() for such a model, from that copy. It leaves the device and the other ranks
  * alone, so any thread may call it. With a NULL copy it is yoke_model_save(). */
 int yk_model_save_copy(const yoke_model *model, const float *trained, const char *folder,
                        const yoke_options *options);
@@ -41,8 +82,21 @@ int yk_model_save_copy(const yoke_model *model, const float *trained, const char
 /* Replaces the trained weights with those that a model like this one saved in `folder`. */
 int yk_model_restore(yoke_model *model, const char *folder);
 
-/* Reads the tensor with `wanted`'s name and shape into device memory. With NULL, only checks. */
+/* Checks for a tensor with `wanted`'s name and shape, and reads the part that `to` covers. */
 int yk_upload_tensor(yk_device *device, const yk_weights *files, const yk_tensor_info *wanted,
-                     float *memory);
+                     yk_shard to);
+
+/* The part of a shard of its unit that lies in a Hub tensor, numbered from the tensor's start. */
+static inline yk_shard yk_in_tensor(yk_shard shard, const yk_hub_tensor *tensor)
+{
+    shard.first -= tensor->param->offset + tensor->offset;
+    return yk_shard_within(shard, 0, yk_tensor_info_count(&tensor->info));
+}
+
+static inline yk_shard yk_kept_of(const yoke_model *model, const yk_hub_tensor *tensor)
+{
+    const yk_params *params = &model->params;
+    return yk_in_tensor(yk_kept_weights(params, yk_unit_of(params, tensor->param)), tensor);
+}
 
 #endif

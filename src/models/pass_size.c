@@ -9,10 +9,9 @@ enum { CPU_TOKENS = 1024, TOKENS_PER_THREAD = 256, GPU_TOKENS = 32768 };
 /* Some memory goes by the row, so a pass of very short rows ends before it is full. */
 enum { FEW_ROWS = 256, SHORT_ROW = 16 };
 
-/* With fewer rows at once, the output layer would slow a pass more than recomputing does. */
-enum { LEAST_CHUNK_ROWS = 64 };
-
-enum { SLIM_MARGIN = 16 };
+/* A pipeline's stages wait while it fills and empties, so a step is cut into many passes; but not
+ * into ones so small that a device cannot work at speed. */
+enum { PASSES_PER_STAGE = 4, LEAST_PIPED_CPU_TOKENS = 128, LEAST_PIPED_GPU_TOKENS = 1024 };
 
 int64_t yk_wanted_pass_tokens(const yoke_model *model, const yoke_options *options)
 {
@@ -27,7 +26,7 @@ int64_t yk_wanted_pass_tokens(const yoke_model *model, const yoke_options *optio
 size_t yk_comfortable_memory(yk_device *device, size_t taken)
 {
     /* The rest of the machine lives in the CPU's memory too. */
-    return yk_device_memory_with_margin(device, taken, device->is_host ? 2 : SLIM_MARGIN);
+    return yk_device_memory_with_margin(device, taken, device->is_host ? 2 : YK_SLIM_MARGIN);
 }
 
 static yk_load limits_for(const yoke_config *config, yk_load work, int64_t tokens,
@@ -59,43 +58,65 @@ static yk_passes passes_of(const yoke_model *model, yk_pass_request request, int
                        request.target_share > 0 ? chunk_rows : limits.targets, request.recomputes};
 }
 
+/* The stages of a split model must cut their rows alike, so passes fit only if they do on all. */
+static int measure(const yoke_model *model, yk_pass_request request, yk_passes passes, size_t room,
+                   size_t *size, bool *fits)
+{
+    YK_TRY(yk_runner_measure(model, request.purpose, passes, size));
+    *fits = *size <= room;
+    return yk_on_all_stages(model, fits);
+}
+
 /* Fewer tokens, down to one row; then fewer logits at once. */
-static int shrink(const yoke_model *model, yk_pass_request request, yk_passes *passes, size_t *size)
+static int shrink(const yoke_model *model, yk_pass_request request, yk_passes *passes, size_t *size,
+                  bool *fits)
 {
     size_t comfortable = yk_comfortable_memory(model->device, request.taken);
-    size_t most = yk_device_memory_with_margin(model->device, request.taken, SLIM_MARGIN);
+    size_t most = yk_device_memory_with_margin(model->device, request.taken, YK_SLIM_MARGIN);
     int64_t tokens = YK_MAX(request.work.tokens, request.work.decoder_tokens);
     for (tokens = YK_MIN(tokens, request.wanted_tokens);; tokens = yk_ceil_div(tokens, 2)) {
         *passes = passes_of(model, request, tokens);
-        YK_TRY(yk_runner_measure(model, request.purpose, *passes, size));
+        YK_TRY(measure(model, request, *passes, comfortable, size, fits));
         yk_load limits = passes->limits;
-        if (*size <= comfortable ||
-            (limits.tokens == limits.longest && limits.decoder_tokens == limits.decoder_longest))
+        if (*fits)
+            return YOKE_OK;
+        if (limits.tokens == limits.longest && limits.decoder_tokens == limits.decoder_longest)
             break;
     }
-    while (*size > most && passes->chunk_rows > LEAST_CHUNK_ROWS) {
-        passes->chunk_rows = YK_MAX(passes->chunk_rows / 2, LEAST_CHUNK_ROWS);
-        YK_TRY(yk_runner_measure(model, request.purpose, *passes, size));
+    for (;; passes->chunk_rows = YK_MAX(passes->chunk_rows / 2, YK_LEAST_CHUNK_ROWS)) {
+        YK_TRY(measure(model, request, *passes, most, size, fits));
+        if (*fits || passes->chunk_rows <= YK_LEAST_CHUNK_ROWS)
+            return YOKE_OK;
     }
-    return YOKE_OK;
+}
+
+static int64_t piped_tokens(const yoke_model *model, yk_load work)
+{
+    int64_t passes = (int64_t)PASSES_PER_STAGE * model->params.sharing.stages;
+    return YK_MAX(yk_ceil_div(work.tokens + work.decoder_tokens, passes),
+                  model->device->is_host ? LEAST_PIPED_CPU_TOKENS : LEAST_PIPED_GPU_TOKENS);
 }
 
 int yk_choose_passes(const yoke_model *model, yk_pass_request request, yk_passes *passes,
                      size_t *size)
 {
+    bool fits;
+    if (model->params.sharing.stages > 1)
+        request.wanted_tokens = YK_MIN(request.wanted_tokens, piped_tokens(model, request.work));
     if (request.earlier) {
         *passes = *request.earlier;
         passes->limits = passes_of(model, request, passes->tokens).limits;
-        YK_TRY(yk_runner_measure(model, request.purpose, *passes, size));
-        if (*size <= yk_device_memory_with_margin(model->device, request.taken, SIZE_MAX))
+        YK_TRY(measure(model, request, *passes,
+                       yk_device_memory_with_margin(model->device, request.taken, SIZE_MAX), size,
+                       &fits));
+        if (fits)
             return YOKE_OK;
     }
-    YK_TRY(shrink(model, request, passes, size));
-    if (request.purpose != YK_TRAINING || request.recomputes ||
-        *size <= yk_device_memory_with_margin(model->device, request.taken, SLIM_MARGIN))
+    YK_TRY(shrink(model, request, passes, size, &fits));
+    if (request.purpose != YK_TRAINING || request.recomputes || fits)
         return YOKE_OK;
     request.recomputes = true;
-    return shrink(model, request, passes, size);
+    return shrink(model, request, passes, size, &fits);
 }
 
 const char *yk_length_option(const yoke_config *config)

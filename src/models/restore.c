@@ -1,10 +1,10 @@
 /* Puts saved weights back into a model that is loaded already. */
-#include "models/model.h"
+#include "models/traffic.h"
 
 enum { PIECE = 1 << 20 };
 
 int yk_upload_tensor(yk_device *device, const yk_weights *files, const yk_tensor_info *wanted,
-                     float *memory)
+                     yk_shard to)
 {
     ptrdiff_t index = yk_weights_find(files, wanted->name);
     const yk_tensor_info *found = index < 0 ? NULL : yk_weights_at(files, (size_t)index);
@@ -12,14 +12,15 @@ int yk_upload_tensor(yk_device *device, const yk_weights *files, const yk_tensor
         memcmp(found->shape, wanted->shape, (size_t)found->rank * sizeof *found->shape) != 0)
         return yk_fail(YOKE_EINVALID, "it is of another model: it has %s %s",
                        found ? "another shape for" : "no", wanted->name);
-    int64_t count = memory ? yk_tensor_info_count(wanted) : 0;
+    int64_t count = to.count;
     YK_AUTO_FREE float *staging = yk_alloc((size_t)YK_MIN(count, PIECE), sizeof *staging);
     if (!staging)
         return YOKE_ENOMEM;
     for (int64_t first = 0; first < count; first += PIECE) {
         int64_t length = YK_MIN(count - first, PIECE);
-        YK_TRY(yk_weights_read(files, (size_t)index, first, length, staging));
-        device->backend->upload(device, memory + first, staging, (size_t)length * sizeof *staging);
+        YK_TRY(yk_weights_read(files, (size_t)index, to.first + first, length, staging));
+        device->backend->upload(device, (float *)to.data + first, staging,
+                                (size_t)length * sizeof *staging);
     }
     return yk_device_status(device);
 }
@@ -35,8 +36,8 @@ static int upload_trained(yoke_model *model, const yk_weights *files, bool only_
             return YOKE_ENOMEM;
         yk_tensor_info wanted = tensor->info;
         wanted.name = name;
-        float *memory = model->params.weights + tensor->param->offset + tensor->offset;
-        YK_TRY(yk_upload_tensor(model->device, files, &wanted, only_checks ? NULL : memory));
+        YK_TRY(yk_upload_tensor(model->device, files, &wanted,
+                                only_checks ? (yk_shard){0} : yk_kept_of(model, tensor)));
     }
     return YOKE_OK;
 }
@@ -54,6 +55,5 @@ int yk_model_restore(yoke_model *model, const char *folder)
         status = upload_trained(model, files, false);
     yk_weights_close(files);
     yk_repo_close(repo);
-    yk_params_refresh(&model->params);
-    return status;
+    return status ? status : yk_refresh_weights(model);
 }

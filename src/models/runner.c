@@ -1,46 +1,30 @@
 #include "models/runner.h"
 
-static yk_tensor *run_block(yk_tape *t, const void *context, int index, yk_tensor *x)
-{
-    const yk_runner *runner = context;
-    return runner->model->config->family->block(t, runner->model->layers, index, x, &runner->batch);
-}
+#include "models/traffic.h"
 
-static yk_tensor *run_model(yk_runner *runner, yk_pass pass)
+static yk_tensor *run_lane(const yk_runner *runner, yk_lane *lane, yk_pass pass)
 {
-    const yoke_model *model = runner->model;
-    yk_batch *batch = &runner->batch;
-    yk_tape *t = &runner->tape;
+    const yoke_config *config = runner->model->config;
     bool has_loss = runner->purpose == YK_SCORING || runner->purpose == YK_TRAINING;
-    batch->targets.loss = has_loss ? model->config->loss : YK_NO_LOSS;
-    batch->targets.wants_logits = !has_loss || yk_has_labels(model->config->head);
+    lane->model = runner->model;
+    lane->recomputes = runner->passes.recomputes;
+    lane->batch.targets.loss = has_loss ? config->loss : YK_NO_LOSS;
+    lane->batch.targets.wants_logits = !has_loss || yk_has_labels(config->head);
     pass.uses_caches = runner->purpose == YK_GENERATING;
     pass.chunk_rows = runner->passes.chunk_rows;
-    yk_tape_begin(t, pass);
+    return yk_lane_forward(lane, pass);
+}
 
-    const yk_family *family = model->config->family;
-    const yk_model_shape *shape = &model->config->shape;
-    yk_tensor *x = family->embed(t, model->layers, &batch->input);
-    size_t previous_start = 0;
-    for (int i = 0; i < shape->blocks; i++) {
-        size_t start = t->length;
-        if (i > 0 && i == shape->encoder_blocks) {
-            batch->encoded = family->finish_encoding(t, model->layers, x);
-            batch->encoded->pinned = true;
-            batch->encoded->grad_dtype = YK_F32; /* every block of the decoder adds to it */
-            x = family->embed(t, model->layers, &batch->decoder);
-        }
-        x = pass.grads && runner->passes.recomputes
-                ? yk_tape_recomputed(t, (yk_segment){run_block, runner, i}, x)
-                : run_block(t, runner, i, x);
-        yk_tape_trim(t, previous_start, x);
-        previous_start = start;
-    }
-    return family->head(t, model->layers, x, batch);
+/* Each stage starts one pass more than the next before it turns to its first backward. */
+static int lanes_for(const yoke_model *model, yk_purpose purpose)
+{
+    const yk_sharing *sharing = &model->params.sharing;
+    return purpose == YK_TRAINING ? sharing->stages - sharing->stage : 1;
 }
 
 typedef struct {
-    size_t batch, caches[YK_CACHES], arena, all;
+    size_t batch, caches[YK_CACHES], arena, lane, all;
+    int64_t cache_widths[YK_CACHES];
 } memory_plan;
 
 static size_t aligned(int64_t size)
@@ -48,64 +32,81 @@ static size_t aligned(int64_t size)
     return (size_t)yk_round_up(size, YK_DEVICE_ALIGNMENT);
 }
 
-static int plan_memory(yk_runner *runner, memory_plan *plan)
+static int measure_lane(const yk_runner *runner, yk_lane *lane, memory_plan *plan)
+{
+    /* A measuring tape runs no kernel, so these pointers only have to be set. */
+    double some_loss;
+    float some_grads;
+    for (int recorded = 0; recorded <= (runner->purpose == YK_TRAINING); recorded++) {
+        lane->batch = yk_empty_batch(runner->passes.limits);
+        run_lane(runner, lane,
+                 (yk_pass){.grads = recorded ? &some_grads : NULL, .forward_loss = &some_loss});
+        if (recorded)
+            yk_lane_backward(lane, 1, NULL, false);
+        lane->tape.pass = (yk_pass){0};
+        YK_TRY(lane->tape.status);
+        plan->arena = YK_MAX(plan->arena, lane->tape.arena.peak);
+    }
+    for (int i = 0; i < YK_CACHES; i++)
+        plan->cache_widths[i] = lane->tape.caches[i].used;
+    return YOKE_OK;
+}
+
+static int plan_memory(const yk_runner *runner, memory_plan *plan)
 {
     const yoke_model *model = runner->model;
     const yk_load limits = runner->passes.limits;
-    yk_tape *t = &runner->tape;
-    /* A measuring tape runs no kernel, so these pointers only have to be set. */
-    double some_loss;
-    runner->batch = yk_empty_batch(limits);
-    t->params = &model->params;
-
-    plan->arena = 0;
-    for (int recorded = 0; recorded <= (runner->purpose == YK_TRAINING); recorded++) {
-        run_model(runner, (yk_pass){.grads = recorded ? model->params.weights : NULL,
-                                    .forward_loss = &some_loss});
-        if (recorded)
-            yk_tape_backward(t, 1, NULL);
-        t->pass = (yk_pass){0};
-        YK_TRY(t->status);
-        plan->arena = YK_MAX(plan->arena, t->arena.peak);
-    }
+    yk_lane lane = {0};
+    *plan = (memory_plan){.arena = YK_DEVICE_ALIGNMENT};
+    int status = measure_lane(runner, &lane, plan);
+    yk_lane_free(&lane);
+    YK_TRY(status);
     int64_t longest = limits.decoder_tokens ? limits.decoder_longest : limits.longest;
     const int64_t cached_tokens[YK_CACHES] = {limits.rows * longest, limits.tokens};
     plan->batch = aligned((int64_t)yk_packer_size(model->config, limits));
-    plan->all = plan->batch + plan->arena;
+    plan->lane = plan->batch + plan->arena;
     for (int i = 0; i < YK_CACHES; i++) {
-        t->caches[i].matrix = (yk_matrix){NULL, model->params.dtype, t->caches[i].used};
-        plan->caches[i] = aligned(cached_tokens[i] * t->caches[i].used *
+        plan->caches[i] = aligned(cached_tokens[i] * plan->cache_widths[i] *
                                   (int64_t)yk_dtype_size(model->params.dtype));
-        plan->all += plan->caches[i];
+        plan->lane += plan->caches[i];
     }
+    plan->all = plan->lane * (size_t)lanes_for(model, runner->purpose);
     return YOKE_OK;
 }
 
 int yk_runner_measure(const yoke_model *model, yk_purpose purpose, yk_passes passes, size_t *size)
 {
-    yk_runner runner = {model, purpose, .passes = passes};
-    memory_plan plan = {0};
-    int status = plan_memory(&runner, &plan);
-    yk_runner_close(&runner);
+    memory_plan plan;
+    YK_TRY(plan_memory(&(yk_runner){model, purpose, .passes = passes}, &plan));
     *size = plan.all;
-    return status;
+    return YOKE_OK;
+}
+
+static char *memory_of(const yk_runner *runner, int lane)
+{
+    return runner->memory + runner->size / (size_t)runner->lane_count * (size_t)lane;
 }
 
 static int set_up(yk_runner *runner)
 {
+    const yoke_model *model = runner->model;
     memory_plan plan;
     YK_TRY(plan_memory(runner, &plan));
-    YK_TRY(yk_packer_open(&runner->packer, runner->model->config, runner->passes.limits));
-    runner->size = plan.all;
-    if (!(runner->memory = yk_device_alloc(runner->model->device, runner->size, "activations")))
+    YK_TRY(yk_packer_open(&runner->packer, model->config, runner->passes.limits));
+    if (!(runner->lanes = yk_alloc((size_t)lanes_for(model, runner->purpose), sizeof(yk_lane))))
         return YOKE_ENOMEM;
-    if (runner->model->device->rehearses)
-        return YOKE_OK;
-    char *next = runner->memory + plan.batch;
-    for (int i = 0; i < YK_CACHES; next += plan.caches[i++])
-        runner->tape.caches[i].matrix.data = next;
-    runner->tape.arena.is_host = runner->model->device->is_host;
-    yk_arena_reset(&runner->tape.arena, next, plan.arena);
+    runner->lane_count = lanes_for(model, runner->purpose);
+    runner->size = plan.all;
+    if (!(runner->memory = yk_device_alloc(model->device, runner->size, "activations")))
+        return YOKE_ENOMEM;
+    for (int lane = 0; lane < runner->lane_count && !model->device->rehearses; lane++) {
+        yk_tape *t = &runner->lanes[lane].tape;
+        char *next = memory_of(runner, lane) + plan.batch;
+        for (int i = 0; i < YK_CACHES; next += plan.caches[i++])
+            t->caches[i].matrix = (yk_matrix){next, model->params.dtype, plan.cache_widths[i]};
+        t->arena.is_host = model->device->is_host;
+        yk_arena_reset(&t->arena, next, plan.arena);
+    }
     return YOKE_OK;
 }
 
@@ -120,29 +121,67 @@ int yk_runner_open(yk_runner *runner, const yoke_model *model, yk_purpose purpos
 
 void yk_runner_close(yk_runner *runner)
 {
-    yk_arena_reset(&runner->tape.arena, NULL, 0);
+    for (int lane = 0; lane < runner->lane_count; lane++)
+        yk_lane_free(&runner->lanes[lane]);
+    free(runner->lanes);
     if (runner->memory) {
         yk_device *device = runner->model->device;
         yk_device_release(device, runner->memory, runner->size);
     }
-    yk_tape_free(&runner->tape);
     yk_packer_close(&runner->packer);
     *runner = (yk_runner){0};
 }
 
-yk_tensor *yk_runner_forward(yk_runner *runner, yk_pass pass)
+static int ask_who_passes(const yoke_model *model, bool *passes)
 {
-    runner->batch = yk_packer_upload(&runner->packer, runner->model->device, runner->memory,
-                                     pass.grads != NULL);
+    return yk_any_rank(model->rank, "starting a pass", passes);
+}
+
+int yk_runner_forward(yk_runner *runner, yk_pass pass, const yk_tensor **logits)
+{
+    if (yk_moves_in_lockstep(runner->model, pass.grads != NULL))
+        YK_TRY(ask_who_passes(runner->model, &(bool){true}));
+    if (!pass.grads || yk_runner_is_full(runner))
+        runner->in_flight = 0; /* a pass that never goes backward is forgotten */
+    int index = (runner->oldest + runner->in_flight) % runner->lane_count;
+    yk_lane *lane = &runner->lanes[index];
+    runner->in_flight += pass.grads != NULL;
+    lane->batch = yk_packer_upload(&runner->packer, runner->model->device, memory_of(runner, index),
+                                   pass.grads != NULL);
     yk_packer_clear(&runner->packer);
-    return run_model(runner, pass);
+    lane->tape.flops = 0;
+    const yk_tensor *result = run_lane(runner, lane, pass);
+    if (logits)
+        *logits = result;
+    return yk_tape_status(&lane->tape);
+}
+
+int yk_runner_backward(yk_runner *runner, float loss_grad, double *loss, bool ends_step)
+{
+    yk_lane *lane = &runner->lanes[runner->oldest];
+    runner->oldest = (runner->oldest + 1) % runner->lane_count;
+    runner->in_flight--;
+    yk_lane_backward(lane, loss_grad, loss, ends_step);
+    runner->flops += lane->tape.flops;
+    return yk_tape_status(&lane->tape);
+}
+
+int yk_runner_keep_company(const yoke_model *model, float *grads)
+{
+    while (yk_moves_in_lockstep(model, grads != NULL)) {
+        bool is_needed = false;
+        YK_TRY(ask_who_passes(model, &is_needed));
+        if (!is_needed)
+            break;
+        YK_TRY(yk_pass_idly(model, grads));
+    }
+    return YOKE_OK;
 }
 
 int yk_runner_read_logits(const yk_runner *runner, const yk_tensor *logits, int64_t first,
                           int64_t count, float *out)
 {
     yk_device *device = runner->model->device;
-    YK_TRY(yk_tape_status(&runner->tape));
     device->backend->download(device, out, yk_matrix_from(logits->value, first, 0).data,
                               (size_t)(count * logits->cols) * sizeof *out);
     return yk_device_status(device);
@@ -151,8 +190,9 @@ int yk_runner_read_logits(const yk_runner *runner, const yk_tensor *logits, int6
 void yk_runner_copy_cached(const yk_runner *runner, int32_t to, int32_t from, int32_t tokens)
 {
     yk_device *device = runner->model->device;
-    yk_matrix cache = runner->tape.caches[YK_OWN_KEYS].matrix;
-    device->backend->copy(device, &(yk_copy_args){yk_matrix_from(cache, to, 0),
-                                                  yk_matrix_from(cache, from, 0), tokens,
-                                                  cache.stride, NULL});
+    yk_matrix cache = runner->lanes->tape.caches[YK_OWN_KEYS].matrix;
+    if (cache.stride) /* a stage may have no attention */
+        device->backend->copy(device, &(yk_copy_args){yk_matrix_from(cache, to, 0),
+                                                      yk_matrix_from(cache, from, 0), tokens,
+                                                      cache.stride, NULL});
 }

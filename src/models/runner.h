@@ -2,7 +2,7 @@
 #ifndef YK_MODELS_RUNNER_H
 #define YK_MODELS_RUNNER_H
 
-#include "models/model.h"
+#include "models/lane.h"
 #include "models/packer.h"
 
 typedef enum {
@@ -21,15 +21,22 @@ typedef struct {
     bool recomputes;     /* a block keeps only its input, and runs again going backward */
 } yk_passes;
 
-/* All zeros is a closed runner. It must not move while it is open. */
+/* With fewer rows at once, the output layer would slow a pass more than recomputing does. */
+enum { YK_LEAST_CHUNK_ROWS = 64 };
+
+/* The least share of a device's free memory that a plan leaves alone is 1 in so many. */
+enum { YK_SLIM_MARGIN = 16 };
+
+/* All zeros is a closed runner. The stages of a split model must make the same calls. */
 typedef struct {
     const yoke_model *model;
     yk_purpose purpose;
     yk_passes passes;
     yk_packer packer; /* fill it before each pass */
-    yk_tape tape;
-    yk_batch batch;
-    char *memory; /* the batch, then the caches, then the arena */
+    yk_lane *lanes;   /* one for each pass that may be between its forward and its backward */
+    int lane_count, oldest, in_flight;
+    double flops; /* of the passes that have gone backward */
+    char *memory; /* for each lane its batch, its caches and its arena */
     size_t size;
 } yk_runner;
 
@@ -67,9 +74,22 @@ bool yk_runner_admits(const yk_runner *runner, yk_load *packed, yk_load row, int
 
 void yk_runner_close(yk_runner *runner);
 
-/* Runs the packer's rows forward, and returns their logits, if those are its purpose or the
- * model is a classifier. Check the tape before using it. */
-yk_tensor *yk_runner_forward(yk_runner *runner, yk_pass pass);
+/* Runs the packer's rows forward. The last stage gets their logits, if those are its purpose or the
+ * model is a classifier; other stages get NULL. */
+int yk_runner_forward(yk_runner *runner, yk_pass pass, const yk_tensor **logits);
+
+/* Whether a recorded pass must go backward before the next goes forward. */
+static inline bool yk_runner_is_full(const yk_runner *runner)
+{
+    return runner->in_flight == runner->lane_count;
+}
+
+/* yk_lane_backward() for the oldest recorded pass. */
+int yk_runner_backward(yk_runner *runner, float loss_grad, double *loss, bool ends_step);
+
+/* Call it after a run of passes, even of none. Where the replicas move in lockstep, it takes part
+ * in the others' until all are done. `grads` is that of those passes. */
+int yk_runner_keep_company(const yoke_model *model, float *grads);
 
 /* Copies the logits of `count` targets to the host, each `logits->cols` wide. */
 int yk_runner_read_logits(const yk_runner *runner, const yk_tensor *logits, int64_t first,

@@ -4,8 +4,8 @@
 
 #include "base/file.h"
 #include "base/system.h"
+#include "models/fetch.h"
 #include "models/lora.h"
-#include "models/model.h"
 
 typedef struct {
     const yoke_model *model;
@@ -19,15 +19,7 @@ typedef struct {
 static int download(const yoke_model *model, const yk_param *param, int64_t first, int64_t count,
                     float *out)
 {
-    yk_matrix from = yk_matrix_from(yk_param_values(&model->params, param), 0, first);
-    YK_AUTO_FREE uint16_t *halves = NULL;
-    if (from.dtype != YK_F32 && !(halves = yk_alloc(count, sizeof *halves)))
-        return YOKE_ENOMEM;
-    model->device->backend->download(model->device, halves ? (void *)halves : out, from.data,
-                                     count * yk_dtype_size(from.dtype));
-    if (halves)
-        yk_convert(out, YK_F32, halves, from.dtype, count);
-    return yk_device_status(model->device);
+    return yk_fetch(yk_weight_holdings(model), param->unit, param->offset + first, count, out);
 }
 
 static const yk_adapter *adapter_of(const yk_hub_tensor *tensor)
@@ -160,7 +152,7 @@ static int save_config(const yoke_model *model, const char *folder, const yoke_o
     return yk_json_write(folder, "config.json", config);
 }
 
-static int save(saving s, const char *folder, const yoke_options *options)
+static int write_files(saving s, const char *folder, const yoke_options *options)
 {
     const yoke_model *model = s.model;
     YK_TRY(yk_make_folders(folder));
@@ -181,6 +173,23 @@ static int save(saving s, const char *folder, const yoke_options *options)
     if (model->config->head == YK_NEXT_TOKENS || model->config->head == YK_TARGET_TOKENS)
         return yk_json_write(folder, "generation_config.json", model->generation_config);
     return yk_remove_outdated(folder, "generation_config.json");
+}
+
+static int save(saving s, const char *folder, const yoke_options *options)
+{
+    if (s.model->rank->index == 0)
+        YK_TRY(write_files(s, folder, options));
+    return s.trained ? YOKE_OK : yk_finish_fetching(yk_weight_holdings(s.model));
+}
+
+int yk_model_copy_trained(const yoke_model *model, float *trained)
+{
+    const yk_holdings weights = yk_weight_holdings(model);
+    for (size_t i = 0; i < model->params.trained_units && model->rank->index == 0; i++) {
+        const yk_unit *unit = &model->params.units.items[i];
+        YK_TRY(yk_fetch(weights, i, unit->first, unit->size, trained + unit->first));
+    }
+    return yk_finish_fetching(weights);
 }
 
 int yk_model_save_copy(const yoke_model *model, const float *trained, const char *folder,

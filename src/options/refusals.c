@@ -5,7 +5,8 @@
 #define NOT_YET "this release does not implement it"
 #define NO_TRACKERS "it is for Trackio; use --report_to tensorboard, mlflow or wandb"
 #define NO_UPLOADS "yoke does not upload; run `hf upload` on the output folder"
-#define ONE_DEVICE "this release trains on one device"
+#define OWN_SHARDING "yoke shards by itself; use --zero_stage or --device_map auto"
+#define RANK_0_ONLY "rank 0 alone prints and saves"
 #define ONLY_FILES "yoke reads local files; use --train_file"
 #define PYTORCH_ONLY "it tunes a part of the Python stack that yoke does not have, so remove it"
 #define PRECISION "choose the precision with --fp32, --bf16 or --fp16, and --save_dtype"
@@ -13,16 +14,13 @@
 static const yk_refusal refusals[] = {
     {"optim_target_modules", "", NOT_YET},
     {"neftune_noise_alpha", "", NOT_YET},
-    {"group_by_length", "false", NOT_YET},
-    {"length_column_name", "length", NOT_YET},
-    {"sortish_sampler", "false", NOT_YET},
+    {"sortish_sampler", "false", "use --train_sampling_strategy group_by_length"},
     {"label_names", "", NOT_YET},
     {"include_for_metrics", "", NOT_YET},
     {"include_inputs_for_metrics", "false", NOT_YET},
     {"log_level", "passive", NOT_YET},
     {"config_overrides", "", NOT_YET},
     {"model_type", "", NOT_YET},
-    {"weight_column", "", NOT_YET},
     {"encoding", "", NOT_YET},
     {"num_return_sequences", "1", NOT_YET},
     {"generation_config", "", NOT_YET},
@@ -45,26 +43,14 @@ static const yk_refusal refusals[] = {
     {"hub_always_push", "false", NO_UPLOADS},
     {"hub_revision", "", NO_UPLOADS},
 
-    {"num_processes", "1", ONE_DEVICE},
-    {"zero_stage", "0", ONE_DEVICE},
-    {"device_map", "", ONE_DEVICE},
-    {"exclusive_shards", "false", ONE_DEVICE},
-    {"save_on_each_node", "false", ONE_DEVICE},
-    {"local_rank", "-1", ONE_DEVICE},
-    {"average_tokens_across_devices", "true", ONE_DEVICE},
-    {"log_on_each_node", "true", ONE_DEVICE},
-    {"log_level_replica", "warning", ONE_DEVICE},
-    {"accelerator_config", "", ONE_DEVICE},
-    {"parallelism_config", "", ONE_DEVICE},
-    {"ddp_find_unused_parameters", "", ONE_DEVICE},
-    {"ddp_bucket_cap_mb", "", ONE_DEVICE},
-    {"ddp_broadcast_buffers", "", ONE_DEVICE},
-    {"ddp_static_graph", "", ONE_DEVICE},
-    {"ddp_backend", "", ONE_DEVICE},
-    {"ddp_timeout", "1800", ONE_DEVICE},
-    {"fsdp", "", ONE_DEVICE},
-    {"fsdp_config", "", ONE_DEVICE},
-    {"deepspeed", "", ONE_DEVICE},
+    {"save_on_each_node", "false", RANK_0_ONLY},
+    {"log_level_replica", "warning", RANK_0_ONLY},
+    {"average_tokens_across_devices", "true", "the loss is always the mean over a step's labels"},
+    {"accelerator_config", "", NOT_YET},
+    {"parallelism_config", "", OWN_SHARDING},
+    {"fsdp", "", OWN_SHARDING},
+    {"fsdp_config", "", OWN_SHARDING},
+    {"deepspeed", "", OWN_SHARDING},
 
     {"dataset_name", "", ONLY_FILES},
     {"dataset_config_name", "", ONLY_FILES},
@@ -109,7 +95,13 @@ static const yk_refusal needless[] = {
     {"preprocessing_num_workers", "", PYTORCH_ONLY},
     {"gradient_checkpointing_kwargs", "{\"use_reentrant\":false}|{\"use_reentrant\":true}|{}",
      PYTORCH_ONLY},
+    {"ddp_find_unused_parameters", "true|false", PYTORCH_ONLY},
+    {"ddp_broadcast_buffers", "true|false", PYTORCH_ONLY},
+    {"ddp_static_graph", "true|false", PYTORCH_ONLY},
 
+    {"ddp_bucket_cap_mb", "", "each block's gradients are one bucket, so remove it"},
+    {"log_on_each_node", "true|false", "rank 0 prints, and every process prints its failure"},
+    {"length_column_name", "length", "yoke knows each row's length"},
     {"enable_jit_checkpoint", "true|false", "the command always saves on SIGINT and SIGTERM"},
     {"ignore_data_skip", "false", "a resumed run jumps to its place in the data at no cost"},
     {"restore_callback_states_from_checkpoint", "true|false",

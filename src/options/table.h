@@ -68,6 +68,8 @@
       "For seq2seq, the most tokens in an input.") \
     X(max_target_length, INT(1, INT32_MAX), "128", DATA_USERS, "Data", \
       "For seq2seq, the most tokens in an output.") \
+    X(weight_column, TEXT, NULL, TRAIN, "Data", \
+      "For weighted sampling, the key of a number that says how often to draw the row.") \
     X(mlm_probability, NUMBER(1e-9, 1), "0.15", TRAIN | EVAL, "Data", \
       "For mlm, the share of tokens to predict.") \
     X(max_train_samples, INT(1, INT64_MAX), NULL, TRAIN | TOKENIZE, "Data", \
@@ -76,8 +78,14 @@
       "Use only the first rows of the validation data.") \
     X(max_predict_samples, INT(1, INT64_MAX), NULL, TRAIN | PREDICT, "Data", \
       "Use only the first rows of the test data.") \
-    X(train_sampling_strategy, CHOICE("random|sequential"), "random", TRAIN, "Data", \
-      "Shuffle each epoch as Trainer does, or keep the file's order.") \
+    X(train_sampling_strategy, CHOICE("random|sequential|group_by_length|weighted"), "random", \
+      TRAIN, "Data", \
+      "Shuffle each epoch as Trainer does, keep the file's order, put rows of like length in a " \
+      "step, or draw by weight with replacement.") \
+    X(group_by_length, BOOL, "false", TRAIN, "Data", \
+      "The older way to ask for that strategy.") \
+    X(exclusive_shards, BOOL, "false", TRAIN, "Data", \
+      "Give each row to one rank for the whole run, instead of balancing each step by tokens.") \
     X(data_seed, INT(0, UINT32_MAX), NULL, TRAIN, "Data", \
       "Seeds the shuffling, if it should not follow the seed.") \
     X(dataloader_drop_last, BOOL, "false", TRAIN, "Data", \
@@ -92,11 +100,12 @@
     X(max_steps, INT(-1, INT32_MAX), "-1", TRAIN, "Training", \
       "If positive, the number of optimizer steps, whatever the epochs.") \
     X(per_device_train_batch_size, INT(1, INT32_MAX), "8", TRAIN, "Training", \
-      "Rows in a batch.") \
+      "Rows in a batch, for each rank. Ranks that share a split model count as one.") \
     X(gradient_accumulation_steps, INT(1, INT32_MAX), "1", TRAIN, "Training", \
       "Batches in an optimizer step.") \
     X(global_batch_size, INT(1, INT32_MAX), NULL, TRAIN, "Training", \
-      "Rows in an optimizer step, in place of the batch size and accumulation.") \
+      "Rows in an optimizer step on any number of ranks, in place of the batch size and " \
+      "accumulation.") \
     X(learning_rate, NUMBER(0, 1e6), "5e-5", TRAIN, "Training", \
       "The peak learning rate.") \
     X(lr_scheduler_type, \
@@ -230,12 +239,26 @@
       "The most tokens in one pass; a longer row gets a pass of its own. It changes memory and " \
       "speed, not results.") \
     X(max_memory, SIZE, NULL, MODEL_USERS, "Device", \
-      "The most of the device's memory to use, such as 8GiB. On the CPU, the whole process " \
-      "counts.") \
+      "The most of each device's memory to use, such as 8GiB. On the CPU, a rank's share of the " \
+      "whole process counts.") \
     X(gradient_checkpointing, BOOL, "false", TRAIN, "Device", \
       "Always recompute each block going backward. Default: only if one row would not fit.") \
     X(auto_find_batch_size, BOOL, "false", TRAIN, "Device", \
       "Always met: a step that does not fit is cut into passes, and keeps its batch.") \
+    \
+    X(num_processes, INT(1, 1 << 14), NULL, MODEL_USERS, "Ranks", \
+      "The number of ranks. Default: the launcher's; or one for each visible GPU; or one.") \
+    X(zero_stage, INT(0, 3), NULL, MODEL_USERS, "Ranks", \
+      "Shard nothing (0), the optimizer's state (1), gradients too (2), or weights too (3). " \
+      "Default: the fastest that fits.") \
+    X(device_map, CHOICE("auto|balanced"), NULL, MODEL_USERS, "Ranks", \
+      "Split the layers over each process's devices, by memory. Both values mean the same.") \
+    X(ddp_backend, CHOICE("nccl|mpi|gloo"), NULL, MODEL_USERS, "Ranks", \
+      "Insist on NCCL, on MPI, or with gloo on yoke's own shared memory and sockets.") \
+    X(ddp_timeout, INT(1, INT32_MAX), "1800", MODEL_USERS, "Ranks", \
+      "The seconds that a rank waits for others before it names them and fails.") \
+    X(local_rank, INT(-1, 1 << 14), "-1", MODEL_USERS, "Ranks", \
+      "The process's number on its host, which older launchers pass in place of LOCAL_RANK.") \
     \
     X(prompt, TEXT, NULL, GENERATE, "Generation", \
       "The text to continue or answer.") \

@@ -11,6 +11,8 @@
 /* A mask's logits are as wide as the vocabulary, so a pass takes few of them. */
 enum { MASKS_PER_PASS = 256 };
 
+#define TOPIC "predicting"
+
 typedef struct {
     const yoke_model *model;
     const yoke_tokenizer *tokenizer;
@@ -21,18 +23,41 @@ typedef struct {
     yk_meter meter;
     yk_runner runner;
     YK_LIST(float) logits;
+    yk_bytes lines, joined; /* of a round, each with its NUL: this rank's, and everyone's */
+    size_t handled;
 } predictor;
 
-static int emit(predictor *p, size_t row, const json_t *result)
+static int handle(predictor *p, const char *line)
+{
+    yk_meter_finish(&p->meter); /* the handler may write to the same terminal */
+    yk_error_set("the handler stopped the predictions");
+    int status = p->handler(p->handled++, line, p->user);
+    yk_meter_update(&p->meter, (int64_t)p->handled, "");
+    return YK_MIN(status, YOKE_OK);
+}
+
+static int emit(predictor *p, const json_t *result)
 {
     YK_AUTO_FREE char *line = json_dumps(result, JSON_REAL_PRECISION(8));
     if (!line)
         return yk_fail(YOKE_ENOMEM, "out of memory");
-    yk_meter_finish(&p->meter); /* the handler may write to the same terminal */
-    yk_error_set("the handler stopped the predictions");
-    int status = p->handler(row, line, p->user);
-    yk_meter_update(&p->meter, (int64_t)row + 1, "");
-    return YK_MIN(status, YOKE_OK);
+    return p->model->rank->count == 1 ? handle(p, line)
+                                      : yk_list_append(&p->lines, line, strlen(line) + 1);
+}
+
+static int end_round(void *user)
+{
+    predictor *p = user;
+    yk_rank *rank = p->model->rank;
+    int status = YOKE_OK;
+    YK_TRY(
+        yk_join(rank, yk_everyone(rank), TOPIC, true, p->lines.items, p->lines.count, &p->joined));
+    p->lines.count = 0;
+    for (size_t at = 0; at < p->joined.count && !status; at += strlen(p->joined.items + at) + 1)
+        status = handle(p, p->joined.items + at);
+    YK_TRY(yk_broadcast(rank, yk_everyone(rank), TOPIC, 0, &status, sizeof status));
+    return status && rank->index ? yk_fail(status, "rank 0's handler stopped the predictions")
+                                 : status;
 }
 
 static yk_prompt prompt_at(void *user, size_t index)
@@ -43,9 +68,13 @@ static yk_prompt prompt_at(void *user, size_t index)
 
 static int emit_text(void *user, size_t index, const int32_t *ids, size_t count)
 {
+    predictor *p = user;
+    (void)index;
+    if (!yk_is_last_stage(p->model))
+        return YOKE_OK;
     json_auto_t *result = json_object();
-    YK_TRY(yk_describe_text(((predictor *)user)->tokenizer, ids, count, result));
-    return emit(user, index, result);
+    YK_TRY(yk_describe_text(p->tokenizer, ids, count, result));
+    return emit(p, result);
 }
 
 static yk_load load_at(const predictor *p, size_t index)
@@ -97,24 +126,41 @@ static int emit_logits(predictor *p, size_t index, const yk_tensor *logits, int6
     }
     json_auto_t *result = json_object();
     YK_TRY(yk_describe_logits(&outcome, result));
-    return emit(p, index, result);
+    return emit(p, result);
 }
 
-static int run_passes(predictor *p)
+static int run_passes(predictor *p, yk_range rows)
 {
-    YK_TRY(plan(p));
-    for (size_t first = 0, end = 0; first < p->data->rows.count; first = end) {
+    size_t last = (size_t)(rows.first + rows.count);
+    for (size_t first = (size_t)rows.first, end = first; first < last; first = end) {
         yk_load packed = {0};
-        for (;
-             end < p->data->rows.count && yk_runner_admits(&p->runner, &packed, load_at(p, end),
-                                                           p->options->per_device_eval_batch_size);
+        const yk_tensor *logits = NULL;
+        for (; end < last && yk_runner_admits(&p->runner, &packed, load_at(p, end),
+                                              p->options->per_device_eval_batch_size);
              end++)
             if (load_at(p, end).targets)
                 yk_pack_row(&p->runner.packer, yk_dataset_at(p->data, end), 0, true);
-        const yk_tensor *logits =
-            packed.targets ? yk_runner_forward(&p->runner, (yk_pass){0}) : NULL;
-        for (int64_t target = 0; first < end; target += load_at(p, first++).targets)
+        if (packed.targets)
+            YK_TRY(yk_runner_forward(&p->runner, (yk_pass){0}, &logits));
+        for (int64_t target = 0; first < end && yk_is_last_stage(p->model);
+             target += load_at(p, first++).targets)
             YK_TRY(emit_logits(p, first, logits, target));
+    }
+    return yk_runner_keep_company(p->model, NULL);
+}
+
+static int64_t tokens_at(void *user, size_t index)
+{
+    return (int64_t)prompt_at(user, index).count;
+}
+
+static int run_rounds(predictor *p)
+{
+    YK_TRY(plan(p));
+    for (size_t first = 0, end; first < p->data->rows.count; first = end) {
+        end = yk_round_end(p->model, first, p->data->rows.count);
+        YK_TRY(run_passes(p, yk_replica_rows(p->model, first, end, tokens_at, p)));
+        YK_TRY(end_round(p));
     }
     return YOKE_OK;
 }
@@ -122,6 +168,7 @@ static int run_passes(predictor *p)
 static int run(predictor *p)
 {
     yk_head head = p->model->config->head;
+    YK_TRY(yk_agree_on_dataset(p->model->rank, "the rows to predict for", p->data));
     if (p->data->task && yk_head_of_task(p->data->task) != head)
         return yk_fail(YOKE_EINVALID, "the rows were read for %s, and the model is for %s",
                        p->data->task, yk_task_of_head(head));
@@ -129,12 +176,12 @@ static int run(predictor *p)
         const char *idle = yk_changed_generation_option(p->options);
         return idle ? yk_fail(YOKE_EINVALID, "--%s does not apply to %s, which generates nothing",
                               idle, yk_task_of_head(head))
-                    : run_passes(p);
+                    : run_rounds(p);
     }
     bool replies = p->tokenizer && p->data->task && !strcmp(p->data->task, "sft");
     return yk_generate_all(&(yk_generation){
         p->model, p->options, true, replies ? yoke_tokenizer_special_id(p->tokenizer, "eos") : -1,
-        p->data->rows.count, prompt_at, emit_text, p});
+        p->data->rows.count, prompt_at, emit_text, p, .end_round = end_round});
 }
 
 int yoke_predict(const yoke_model *model, const yoke_tokenizer *tokenizer, const yoke_dataset *data,
@@ -153,5 +200,7 @@ int yoke_predict(const yoke_model *model, const yoke_tokenizer *tokenizer, const
     yk_meter_finish(&p.meter);
     yk_runner_close(&p.runner);
     free(p.logits.items);
+    free(p.lines.items);
+    free(p.joined.items);
     return status;
 }

@@ -34,6 +34,10 @@ int yoke_trainer_add_trackers(yoke_trainer *trainer)
     if (trainer->has_trackers)
         return YOKE_OK;
     YK_TRY(choose(trainer->options, &chosen));
+    if (trainer->model->rank->index > 0) {
+        trainer->has_trackers = true;
+        return YOKE_OK;
+    }
     if (trainer->options->logging_dir && !(chosen & TENSORBOARD))
         yk_log_warning("--logging_dir has no effect without --report_to tensorboard or wandb");
     if (chosen & MLFLOW)

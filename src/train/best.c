@@ -99,13 +99,17 @@ int yk_best_judge(yk_run *r)
 
 static int load_best(yoke_trainer *trainer, bool *is_whole)
 {
-    const char *path = trainer->best_checkpoint;
-    if (!(*is_whole = !yk_manifest_check(path))) {
+    yk_rank *rank = trainer->model->rank;
+    YK_AUTO_FREE char *path = NULL;
+    if (rank->index == 0 && yk_manifest_check(trainer->best_checkpoint))
         yk_log_warning("the best checkpoint, %s, is damaged or gone (%s), so the model keeps its "
                        "last weights",
-                       path, yoke_error_last());
+                       trainer->best_checkpoint, yoke_error_last());
+    else if (!(path = yk_format("%s", trainer->best_checkpoint)))
+        return YOKE_ENOMEM;
+    YK_TRY(yk_broadcast_text(rank, "loading the best checkpoint", &path));
+    if (!(*is_whole = path != NULL))
         return YOKE_OK;
-    }
     int status = yk_model_restore(trainer->model, path);
     if (status)
         return yk_fail(status, "cannot load %s: %s", path, yoke_error_last());

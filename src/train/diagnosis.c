@@ -3,16 +3,17 @@
 
 #include "train/trainer.h"
 
-/* Of the tensor's run in a buffer that is laid out like the weights. */
-static double sum_of_squares(yoke_trainer *trainer, const float *buffer,
-                             const yk_hub_tensor *tensor)
+/* Over all ranks. `shard` is what this one has of the tensor's unit. */
+static double sum_of_squares(yoke_trainer *trainer, yk_shard shard, const yk_hub_tensor *tensor)
 {
-    yk_device *device = trainer->model->device;
+    const yk_params *params = &trainer->model->params;
+    yk_device *device = params->device;
     double sum = 0;
+    shard = yk_in_tensor(yk_spoken_for(params, yk_unit_of(params, tensor->param), shard), tensor);
     yk_clear_forward_loss(trainer);
-    device->backend->sum(device, &(yk_sum_args){&trainer->totals->forward_loss,
-                                                buffer + tensor->param->offset + tensor->offset,
-                                                yk_tensor_info_count(&tensor->info), true});
+    if (shard.count)
+        device->backend->sum(
+            device, &(yk_sum_args){&trainer->totals->forward_loss, shard.data, shard.count, true});
     yk_read_forward_loss(trainer, 1, &sum);
     return sum;
 }
@@ -23,10 +24,12 @@ static void examine_weights(yoke_trainer *trainer, char *finding, size_t size)
     double largest = -1;
     for (size_t i = 0; i < model->catalog.tensors.count && isfinite(largest); i++) {
         const yk_hub_tensor *tensor = &model->catalog.tensors.items[i];
-        if (tensor->param->offset >= model->params.master_size)
+        const yk_unit *unit = yk_unit_of(&model->params, tensor->param);
+        if (unit->dtype != YK_F32)
             continue;
-        double typical = sqrt(sum_of_squares(trainer, model->params.weights, tensor) /
-                              (double)yk_tensor_info_count(&tensor->info));
+        double typical =
+            sqrt(sum_of_squares(trainer, yk_kept_weights(&model->params, unit), tensor) /
+                 (double)yk_tensor_info_count(&tensor->info));
         if (typical <= largest)
             continue;
         if (isfinite(largest = typical))
@@ -45,8 +48,9 @@ static void examine_gradients(yoke_trainer *trainer, char *finding, size_t size)
     const yk_catalog *catalog = &trainer->model->catalog;
     for (size_t i = 0; i < catalog->tensors.count; i++) {
         const yk_hub_tensor *tensor = &catalog->tensors.items[i];
-        if (!tensor->param->frozen &&
-            !isfinite(sum_of_squares(trainer, trainer->optimizer.grads, tensor)))
+        const yk_unit *unit = yk_unit_of(&trainer->model->params, tensor->param);
+        const yk_shard grads = yk_own_part(unit, trainer->optimizer.grads + unit->sum_at);
+        if (!unit->frozen && !isfinite(sum_of_squares(trainer, grads, tensor)))
             snprintf(finding, size, "the gradient overflowed from %s back", tensor->info.name);
     }
 }

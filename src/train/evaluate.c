@@ -15,15 +15,22 @@ int yk_read_forward_loss(yoke_trainer *trainer, int64_t labels, double *mean)
     yk_device *device = trainer->model->device;
     double sum = 0;
     device->backend->download(device, &sum, &trainer->totals->forward_loss, sizeof sum);
+    YK_TRY(yk_device_status(device));
+    YK_TRY(yk_sum_over_ranks(trainer->model->rank, "summing losses", &sum, 1));
     *mean = labels > 0 ? sum / (double)labels : NAN;
-    return yk_device_status(device);
+    return YOKE_OK;
 }
+
+/* To agree on stopping, the stages of a split model must empty their pipeline. */
+enum { REPORTS_BETWEEN_AGREEMENTS = 16 };
 
 typedef struct {
     yoke_trainer *trainer;
     const yoke_dataset *data;
     bool is_waiting, is_abandoned;
     yk_scores scores;
+    yk_range own; /* this replica's rows */
+    int64_t reports;
 } evaluation;
 
 static bool generates(const yoke_trainer *trainer)
@@ -43,16 +50,38 @@ int yk_check_evaluation(const yoke_trainer *trainer)
     return yk_generation_check(trainer->options);
 }
 
-/* Fails with YOKE_ESTOPPED if the evaluation is to be abandoned. */
-static int report_progress(evaluation *e, size_t rows_done)
+/* Fails with YOKE_ESTOPPED if this replica abandons the evaluation. */
+static int report_progress(evaluation *e, int64_t own_rows_done)
 {
-    e->trainer->state.eval_rows_done = (int64_t)rows_done;
-    YK_TRY(yk_trainer_notify(e->trainer, YOKE_ON_PREDICTION_STEP));
-    e->is_abandoned = rows_done > 0 && e->trainer->should_stop && !e->is_waiting;
-    return e->is_abandoned ? YOKE_ESTOPPED : YOKE_OK;
+    yoke_trainer *trainer = e->trainer;
+    double share = (double)own_rows_done / (double)YK_MAX(e->own.count, 1);
+    trainer->state.eval_rows_done = llround(share * (double)trainer->state.eval_rows);
+    YK_TRY(yk_trainer_notify(trainer, YOKE_ON_PREDICTION_STEP));
+    if (!own_rows_done || e->is_waiting ||
+        (trainer->model->params.sharing.stages > 1 && ++e->reports % REPORTS_BETWEEN_AGREEMENTS))
+        return YOKE_OK;
+    bool goes_on = !trainer->should_stop;
+    YK_TRY(yk_on_all_stages(trainer->model, &goes_on));
+    e->is_abandoned = !goes_on;
+    return goes_on ? YOKE_OK : YOKE_ESTOPPED;
 }
 
-static int run_passes(evaluation *e)
+/* What one replica abandons, all do. */
+static int end_together(evaluation *e, int status)
+{
+    if (status && !e->is_abandoned)
+        return status;
+    status = yk_any_rank(e->trainer->model->rank, "ending an evaluation", &e->is_abandoned);
+    return status ? status : e->is_abandoned ? YOKE_ESTOPPED : YOKE_OK;
+}
+
+static int64_t tokens_at(void *user, size_t index)
+{
+    const evaluation *e = user;
+    return yk_row_tokens(e->trainer->model->config, yk_dataset_at(e->data, index));
+}
+
+static int run_own_passes(evaluation *e)
 {
     yoke_trainer *trainer = e->trainer;
     const yoke_options *options = trainer->options;
@@ -60,15 +89,23 @@ static int run_passes(evaluation *e)
                           .label_smoothing = (float)options->label_smoothing_factor};
     yk_clear_forward_loss(trainer);
     YK_TRY(report_progress(e, 0));
-    for (size_t row = 0;
-         yk_pack_pass(trainer, e->data, &row, options->per_device_eval_batch_size, 0);) {
-        const yk_tensor *logits = yk_runner_forward(&trainer->runner, pass);
-        YK_TRY(yk_tape_status(&trainer->runner.tape));
-        if (yk_has_labels(trainer->model->config->head) && !options->prediction_loss_only)
+    for (yk_range left = e->own;
+         yk_pack_pass(trainer, e->data, &left, options->per_device_eval_batch_size, NULL);) {
+        const yk_tensor *logits;
+        YK_TRY(yk_runner_forward(&trainer->runner, pass, &logits));
+        if (logits && yk_has_labels(trainer->model->config->head) && !options->prediction_loss_only)
             YK_TRY(yk_scores_add_pass(&e->scores, &trainer->runner, logits));
-        YK_TRY(report_progress(e, row));
+        YK_TRY(report_progress(e, e->own.count - left.count));
     }
     return YOKE_OK;
+}
+
+static int run_passes(evaluation *e)
+{
+    int status = run_own_passes(e);
+    if (!status || e->is_abandoned)
+        YK_TRY(yk_runner_keep_company(e->trainer->model, NULL));
+    return end_together(e, status);
 }
 
 /* A row without a label is not scored, so a single token stands in for it. */
@@ -85,17 +122,19 @@ static int score_text(void *user, size_t index, const int32_t *ids, size_t count
 {
     evaluation *e = user;
     yk_row row = yk_dataset_at(e->data, index);
-    if (yk_row_load(e->trainer->model->config, row, false).targets)
+    const yoke_model *model = e->trainer->model;
+    if (yk_is_last_stage(model) && yk_row_load(model->config, row, false).targets)
         YK_TRY(yk_scores_add_text(&e->scores, e->trainer->tokenizer, ids, count, row.labels,
                                   (size_t)row.label_count));
-    return report_progress(e, index + 1);
+    return report_progress(e, (int64_t)index + 1 - e->own.first);
 }
 
 static int run_generation(void *user)
 {
     evaluation *e = user;
-    return yk_generate_all(&(yk_generation){e->trainer->model, e->trainer->options, true, -1,
-                                            e->data->rows.count, source_at, score_text, e});
+    return end_together(e, yk_generate_all(&(yk_generation){
+                               e->trainer->model, e->trainer->options, true, -1,
+                               e->data->rows.count, source_at, score_text, e, .own = &e->own}));
 }
 
 static size_t add_perplexity(const yoke_trainer *trainer, double loss, yoke_metric *out)
@@ -126,6 +165,7 @@ static int score(evaluation *e, yk_workload workload)
     double loss;
     trainer->step.is_recorded = false; /* these passes overwrite the tape */
     state->eval_rows = (int64_t)e->data->rows.count;
+    e->own = yk_replica_rows(trainer->model, 0, e->data->rows.count, tokens_at, e);
     YK_TRY(yk_plan(trainer, YK_SCORING, workload.load));
     YK_TRY(run_passes(e));
     YK_TRY(yk_read_forward_loss(trainer, workload.load.targets, &loss));
@@ -138,6 +178,7 @@ static int score(evaluation *e, yk_workload workload)
         YK_TRY(report_progress(e, 0));
         YK_TRY(yk_lend_memory(trainer, run_generation, e));
     }
+    YK_TRY(yk_scores_join(&e->scores, trainer->model->rank));
     state->eval_loss = loss;
     state->metric_count = yk_scores_list(&e->scores, trainer->metrics);
     state->metric_count += add_perplexity(trainer, loss, trainer->metrics + state->metric_count);
@@ -162,6 +203,7 @@ int yk_evaluate(yoke_trainer *trainer, const yoke_dataset *data, yk_workload wor
 int yoke_trainer_evaluate(yoke_trainer *trainer, const yoke_dataset *data, double *loss)
 {
     yk_workload workload;
+    YK_TRY(yk_agree_on_dataset(trainer->model->rank, "the validation data", data));
     YK_TRY(yk_check_evaluation(trainer));
     YK_TRY(yk_survey_dataset(trainer, data, false, &workload));
     YK_TRY(yk_evaluate(trainer, data, workload, true));

@@ -1,5 +1,8 @@
 #include "train/gauge.h"
 
+#include <math.h>
+
+#include "base/system.h"
 #include "train/trainer.h"
 
 static yk_mark mark_now(const yoke_trainer *trainer)
@@ -7,13 +10,28 @@ static yk_mark mark_now(const yoke_trainer *trainer)
     return (yk_mark){(double)trainer->state.tokens, trainer->flops, trainer->state.step_seconds};
 }
 
-void yk_gauge_start(yoke_trainer *trainer)
+int yk_gauge_start(yoke_trainer *trainer)
 {
     yk_device *device = trainer->model->device;
     trainer->gauge =
         (yk_gauge){mark_now(trainer), mark_now(trainer),
-                   device->backend->peak_flops(device, trainer->model->params.dtype), false};
+                   .peak_flops = device->backend->peak_flops(device, trainer->model->params.dtype)};
     device->backend->usage(device);
+    return yk_sum_over_ranks(trainer->model->rank, "starting to train", &trainer->gauge.peak_flops,
+                             1);
+}
+
+yk_usage yk_gauge_usage(yoke_trainer *trainer)
+{
+    yk_device *device = trainer->model->device;
+    yk_gauge *gauge = &trainer->gauge;
+    if (!trainer->in_loop)
+        return (yk_usage){.busy = NAN};
+    if (!gauge->usage_time || yk_seconds() - gauge->usage_time >= 1) {
+        gauge->usage = device->backend->usage(device);
+        gauge->usage_time = yk_seconds();
+    }
+    return gauge->usage;
 }
 
 void yk_gauge_read(const yoke_trainer *trainer, yk_mark *since, double *tokens_per_second,
@@ -32,9 +50,6 @@ void yk_gauge_update(yoke_trainer *trainer)
     yk_gauge *gauge = &trainer->gauge;
     if (gauge->has_reading && state->step_seconds - gauge->shown.seconds < 1)
         return;
-    const yk_usage usage = trainer->model->device->backend->usage(trainer->model->device);
     yk_gauge_read(trainer, &gauge->shown, &state->tokens_per_second, &state->share_of_peak_flops);
-    state->utilization = usage.busy;
-    state->memory_in_use = usage.memory;
     gauge->has_reading = true;
 }

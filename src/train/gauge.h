@@ -1,7 +1,8 @@
-/* The speed of a run's steps, and how hard they work the device. */
+/* The speed of a run's steps, and how hard they work the devices. */
 #ifndef YK_TRAIN_GAUGE_H
 #define YK_TRAIN_GAUGE_H
 
+#include "backend/device.h"
 #include "yoke/trainer.h"
 
 /* The totals at some moment. */
@@ -11,13 +12,18 @@ typedef struct {
 
 typedef struct {
     yk_mark shown, logged;
-    double peak_flops;
+    double peak_flops; /* of all ranks */
+    yk_usage usage;    /* of this one */
+    double usage_time;
     bool has_reading;
 } yk_gauge;
 
-void yk_gauge_start(yoke_trainer *trainer);
+int yk_gauge_start(yoke_trainer *trainer);
 
-/* After each step. Renews the state's readings about once a second. */
+/* This rank's, renewed about once a second while the built-in loop runs. */
+yk_usage yk_gauge_usage(yoke_trainer *trainer);
+
+/* After each step. Renews the state's speed as often. */
 void yk_gauge_update(yoke_trainer *trainer);
 
 /* The speed since the mark, which then moves to now. */

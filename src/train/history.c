@@ -162,6 +162,8 @@ static int write_or_remove(const char *folder, const char *name, const json_t *r
 int yoke_trainer_save_results(const yoke_trainer *trainer, const char *folder)
 {
     bool trained = trainer->state.step > 0;
+    if (trainer->model->rank->index > 0)
+        return YOKE_OK;
     YK_TRY(yk_make_folders(folder));
     if (trained) {
         YK_TRY(save_state(trainer, folder));
@@ -176,6 +178,8 @@ int yoke_trainer_save_model(yoke_trainer *trainer, const char *folder)
 {
     double started = yk_seconds();
     YK_TRY(yoke_model_save(trainer->model, folder, trainer->options));
+    if (trainer->model->rank->index > 0)
+        return YOKE_OK;
     if (trainer->tokenizer)
         YK_TRY(yoke_tokenizer_save(trainer->tokenizer, folder));
     YK_TRY(yoke_trainer_save_results(trainer, folder));

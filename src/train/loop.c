@@ -26,17 +26,17 @@ static int run_step(yk_run *r)
     yoke_trainer_state *state = &trainer->state;
     yk_progress *progress = &trainer->progress;
     const yk_schedule *schedule = &trainer->schedule;
-    double started = yk_seconds(), earlier_data = state->spent.data;
-    size_t count;
-    const size_t *rows = yk_order_rows(&r->order, progress->epoch, progress->place, &count);
-    YK_TRY(yoke_trainer_forward(trainer, r->train, rows, count, NULL));
+    const yk_rank *rank = trainer->model->rank;
+    double started = yk_seconds(), earlier_data = state->spent.data, earlier_waits = rank->seconds;
+    const yk_draws draws = yk_order_draws(&r->order, progress->epoch, progress->place);
+    YK_TRY(yk_take_rows(trainer, r->train, draws.rows, draws.replicas, draws.count));
     yk_dataset_rest(r->train);
-    state->spent.data += yk_seconds() - started;
+    state->spent.data += yk_seconds() - started - (rank->seconds - earlier_waits);
 
     YK_TRY(yoke_trainer_backward(trainer));
     YK_TRY(yoke_trainer_step(trainer, yoke_trainer_learning_rate(trainer, schedule->max_steps)));
 
-    progress->place += (int64_t)count;
+    progress->place += (int64_t)draws.count;
     state->epoch = (double)(progress->epoch * schedule->steps_per_epoch +
                             yk_ceil_div(progress->place, schedule->rows_per_step)) /
                    (double)schedule->steps_per_epoch;
@@ -44,7 +44,9 @@ static int run_step(yk_run *r)
     add_to_mean(&progress->since_log, state->loss);
     double seconds = yk_seconds() - started;
     state->step_seconds += seconds;
-    state->spent.compute += seconds - (state->spent.data - earlier_data);
+    state->spent.communication += rank->seconds - earlier_waits;
+    state->spent.compute +=
+        seconds - (state->spent.data - earlier_data) - (rank->seconds - earlier_waits);
     yk_gauge_update(trainer);
     return YOKE_OK;
 }
@@ -81,13 +83,34 @@ static void ask_after_epoch(yoke_trainer *trainer)
     control->should_save |= YK_CHOSEN(options, save_strategy, "epoch");
 }
 
+/* What a callback or a signal asks of one rank, all do. */
+static int agree_on_flags(yoke_trainer *trainer)
+{
+    yoke_trainer_control *c = &trainer->control;
+    bool *flags[] = {&trainer->should_stop, &c->should_training_stop, &c->should_epoch_stop,
+                     &c->should_save,       &c->should_evaluate,      &c->should_log};
+    double values[YK_COUNT(flags)];
+    for (size_t i = 0; i < YK_COUNT(flags); i++)
+        values[i] = *flags[i];
+    YK_TRY(yk_max_over_ranks(trainer->model->rank, "between steps", values, YK_COUNT(flags)));
+    for (size_t i = 0; i < YK_COUNT(flags); i++)
+        *flags[i] = values[i] > 0;
+    return YOKE_OK;
+}
+
+static int notify_and_agree(yoke_trainer *trainer, yoke_event event)
+{
+    YK_TRY(yk_trainer_notify(trainer, event));
+    return agree_on_flags(trainer);
+}
+
 static int log_steps(yoke_trainer *trainer)
 {
     trainer->state.logged_loss = add_to_mean(&trainer->progress.since_log, NAN);
     trainer->progress.since_log = (yk_mean){0};
     trainer->progress.logged_step = trainer->state.step;
     YK_TRY(yk_log_training(trainer));
-    return yk_trainer_notify(trainer, YOKE_ON_LOG);
+    return notify_and_agree(trainer, YOKE_ON_LOG);
 }
 
 static int evaluate(yk_run *r)
@@ -96,6 +119,7 @@ static int evaluate(yk_run *r)
     if (!r->validation)
         return yk_fail(YOKE_EINVALID, "a callback set should_evaluate, with no validation data");
     YK_TRY(yk_evaluate(trainer, r->validation, r->validation_workload, false));
+    YK_TRY(agree_on_flags(trainer));
     if (trainer->state.eval_step != trainer->state.step)
         return YOKE_OK; /* it was interrupted */
     trainer->progress.judged_step = trainer->state.step;
@@ -120,7 +144,8 @@ static int act(yk_run *r)
         YK_TRY(evaluate(r));
     bool saves = control->should_save && r->saved_step < step;
     control->should_log = control->should_evaluate = control->should_save = false;
-    return saves ? yk_save_checkpoint(r, is_over(trainer)) : yk_saving_settle(r, false);
+    YK_TRY(saves ? yk_save_checkpoint(r, is_over(trainer)) : yk_saving_settle(r, false));
+    return agree_on_flags(trainer);
 }
 
 /* A step that is not new is the one that the run resumes from. */
@@ -129,7 +154,7 @@ static int finish_step(yk_run *r, bool is_new)
     yoke_trainer *trainer = r->trainer;
     ask_after_step(trainer);
     if (is_new)
-        YK_TRY(yk_trainer_notify(trainer, YOKE_ON_STEP_END));
+        YK_TRY(notify_and_agree(trainer, YOKE_ON_STEP_END));
     if (trainer->control.should_epoch_stop)
         trainer->progress.place = trainer->schedule.rows_per_epoch;
     trainer->control.should_epoch_stop = false;
@@ -138,7 +163,7 @@ static int finish_step(yk_run *r, bool is_new)
         return YOKE_OK;
     ask_after_epoch(trainer);
     if (is_new)
-        YK_TRY(yk_trainer_notify(trainer, YOKE_ON_EPOCH_END));
+        YK_TRY(notify_and_agree(trainer, YOKE_ON_EPOCH_END));
     return act(r);
 }
 
@@ -149,6 +174,7 @@ static int run_steps(yk_run *r)
         YK_TRY(finish_step(r, false));
     else if (trainer->options->eval_on_start)
         YK_TRY(yk_evaluate(trainer, r->validation, r->validation_workload, false));
+    YK_TRY(agree_on_flags(trainer));
     for (bool is_first = true; !is_over(trainer); is_first = false) {
         if (ends_epoch(trainer)) {
             trainer->progress.epoch++;
@@ -161,7 +187,8 @@ static int run_steps(yk_run *r)
         YK_TRY(finish_step(r, true));
     }
     YK_TRY(act(r)); /* what a callback asked for at the last moment */
-    return yk_saving_settle(r, true);
+    YK_TRY(yk_saving_settle(r, true));
+    return agree_on_flags(trainer);
 }
 
 static bool asks_for_trackers(const yoke_options *options)
@@ -179,15 +206,18 @@ static int prepare(yk_run *r)
     if (asks_for_trackers(trainer->options) && !trainer->has_trackers)
         return yk_fail(YOKE_EINVALID, "report_to needs yoke_trainer_add_trackers() to be called");
     YK_TRY(yk_run_survey(r));
-    YK_TRY(yk_record_settings(trainer, r->train, r->validation));
     double reading = yk_seconds() - started + r->train->seconds;
     if (yk_saves_checkpoints(trainer->options) || YK_GIVEN(trainer->options, output_dir))
         YK_TRY(yk_claim_output_dir(r));
     YK_TRY(yk_resume_find(r));
+    YK_TRY(yk_run_schedule(r));
+    YK_TRY(yk_record_settings(trainer, r->train, r->validation));
+    YK_TRY(yk_agree(trainer->model->rank, "comparing settings", json_incref(trainer->settings)));
+    YK_TRY(yk_resume_check(r));
     YK_TRY(yk_run_plan(r));
     YK_TRY(yk_resume_load(r));
     trainer->state.spent.data += reading + (r->validation ? r->validation->seconds : 0);
-    yk_gauge_start(trainer);
+    YK_TRY(yk_gauge_start(trainer));
     r->started = yk_seconds() - trainer->progress.seconds;
     return YOKE_OK;
 }
@@ -199,7 +229,7 @@ static int run(yk_run *r)
         YK_TRY(yk_trainer_notify(trainer, YOKE_ON_INIT_END));
     trainer->has_started = true;
     YK_TRY(prepare(r));
-    YK_TRY(yk_trainer_notify(trainer, YOKE_ON_TRAIN_BEGIN));
+    YK_TRY(notify_and_agree(trainer, YOKE_ON_TRAIN_BEGIN));
     YK_TRY(run_steps(r));
     trainer->state.interrupted = trainer->should_stop;
     trainer->state.stopped_early =

@@ -3,6 +3,7 @@
 #include <math.h>
 
 #include "base/log.h"
+#include "models/traffic.h"
 #include "options/value.h"
 
 /* Adafactor as Trainer sets it up: the given learning rate, and no momentum. */
@@ -42,17 +43,23 @@ static int read_sgd_settings(yk_optimizer *optimizer, const char *text)
     return YOKE_OK;
 }
 
-static void measure_adafactor(yk_optimizer *optimizer, const yk_catalog *catalog)
+static int measure_adafactor(yk_optimizer *optimizer, const yoke_model *model)
 {
+    const yk_catalog *catalog = &model->catalog;
+    const yk_sharing *sharing = &model->params.sharing;
+    if (sharing->replicas > 1 && sharing->zero && !sharing->keeps_units_whole)
+        return yk_fail(YOKE_EINVALID, "Adafactor cannot update part of a tensor; load the model "
+                                      "with the same optim option as its trainer");
     for (size_t i = 0; i < catalog->tensors.count; i++) {
         const yk_hub_tensor *tensor = &catalog->tensors.items[i];
-        if (tensor->param->frozen)
+        if (!yk_is_updated_here(&model->params, tensor))
             continue;
         optimizer->state_size += yk_factored_rows(tensor) + yk_factored_cols(tensor);
         optimizer->scratch_size =
             YK_MAX(optimizer->scratch_size, ALIGNED_FLOATS + yk_factored_rows(tensor));
     }
     optimizer->state_size = yk_round_up(optimizer->state_size, ALIGNED_FLOATS);
+    return YOKE_OK;
 }
 
 int yk_optimizer_configure(yk_optimizer *optimizer, const yoke_model *model,
@@ -68,10 +75,8 @@ int yk_optimizer_configure(yk_optimizer *optimizer, const yoke_model *model,
             yk_log_warning("--%s has no effect with --optim %s", yoke_option_at(NULL, i)->name,
                            options->optim);
     int64_t copies = optimizer->kind == YK_ADAMW ? 2 : optimizer->kind == YK_SGD_WITH_MOMENTUM;
-    optimizer->state_size = copies * model->params.trained_size;
-    if (optimizer->kind == YK_ADAFACTOR)
-        measure_adafactor(optimizer, &model->catalog);
-    return YOKE_OK;
+    optimizer->state_size = copies * model->params.own_size;
+    return optimizer->kind == YK_ADAFACTOR ? measure_adafactor(optimizer, model) : YOKE_OK;
 }
 
 const char *yk_optimizer_name(const yk_optimizer *optimizer)
@@ -82,7 +87,7 @@ const char *yk_optimizer_name(const yk_optimizer *optimizer)
 
 size_t yk_optimizer_size(const yk_optimizer *optimizer, const yoke_model *model)
 {
-    return (size_t)(model->params.trained_size + optimizer->state_size + optimizer->scratch_size) *
+    return (size_t)(model->params.grad_size + optimizer->state_size + optimizer->scratch_size) *
            sizeof(float);
 }
 
@@ -92,13 +97,15 @@ int yk_optimizer_allocate(yk_optimizer *optimizer, const yoke_model *model)
                                        "gradients and the optimizer's state");
     if (!optimizer->grads)
         return YOKE_ENOMEM;
-    optimizer->state = optimizer->grads + model->params.trained_size;
+    optimizer->state = optimizer->grads + model->params.grad_size;
     optimizer->scratch = optimizer->state + optimizer->state_size;
     return YOKE_OK;
 }
 
 void yk_optimizer_free(yk_optimizer *optimizer, const yoke_model *model)
 {
+    if (optimizer->grads)
+        yk_traffic_settle(model);
     yk_device_release(model->device, optimizer->grads, yk_optimizer_size(optimizer, model));
     optimizer->grads = optimizer->state = optimizer->scratch = NULL;
 }
@@ -110,18 +117,23 @@ typedef struct {
     const yoke_options *options;
     double learning_rate, decay;
     float grad_scale;
-    int64_t offset, count;
+    int64_t count;
+    float *weights, *grads, *state;
+    yk_matrix working;
 } update;
 
-static double decay_of(const yk_param *param, const yoke_options *options)
+/* Points it at this rank's part of a unit, from `skipped` elements in. */
+static void aim(update *u, const yk_unit *unit, int64_t skipped)
 {
-    return param->kind == YK_BIAS || param->kind == YK_GAIN ? 0 : options->weight_decay;
-}
-
-static yk_matrix working_copy(const update *u)
-{
-    const yk_matrix all = {u->params->working, u->params->dtype, 0};
-    return all.dtype == YK_F32 ? (yk_matrix){0} : yk_matrix_from(all, 0, u->offset);
+    const yk_params *params = u->params;
+    const yk_matrix working = {params->memory + unit->working_at, params->dtype, 0};
+    int64_t first = unit->own.first + skipped;
+    u->decay = unit->is_vectors ? 0 : u->options->weight_decay;
+    u->count = unit->own.count - skipped;
+    u->weights = (float *)yk_kept_weights(params, unit).data + (first - unit->kept.first);
+    u->grads = u->optimizer->grads + unit->sum_at + skipped;
+    u->working =
+        unit->has_copy && unit->level < 3 ? yk_matrix_from(working, 0, first) : (yk_matrix){0};
 }
 
 static void run_adamw(const update *u)
@@ -129,11 +141,11 @@ static void run_adamw(const update *u)
     const yoke_options *options = u->options;
     double updates = (double)u->optimizer->updates;
     const yk_adamw_args args = {
-        .weights = u->params->weights + u->offset,
-        .grads = u->optimizer->grads + u->offset,
-        .means = u->optimizer->state + u->offset,
-        .variances = u->optimizer->state + u->params->trained_size + u->offset,
-        .working = working_copy(u),
+        .weights = u->weights,
+        .grads = u->grads,
+        .means = u->state,
+        .variances = u->state + u->params->own_size,
+        .working = u->working,
         .count = u->count,
         .grad_scale = u->grad_scale,
         .one_minus_beta1 = (float)(1 - options->adam_beta1),
@@ -152,10 +164,10 @@ static void run_sgd(const update *u)
     const yk_optimizer *sgd = u->optimizer;
     bool has_momentum = sgd->kind == YK_SGD_WITH_MOMENTUM;
     const yk_sgd_args args = {
-        .weights = u->params->weights + u->offset,
-        .grads = sgd->grads + u->offset,
-        .velocities = has_momentum ? sgd->state + u->offset : NULL,
-        .working = working_copy(u),
+        .weights = u->weights,
+        .grads = u->grads,
+        .velocities = has_momentum ? u->state : NULL,
+        .working = u->working,
         .count = u->count,
         .grad_scale = u->grad_scale,
         .weight_decay = (float)u->decay,
@@ -173,15 +185,16 @@ static void update_by_tensor(update u, const yk_catalog *catalog)
     float *means = u.optimizer->state;
     for (size_t i = 0; i < catalog->tensors.count; i++) {
         const yk_hub_tensor *tensor = &catalog->tensors.items[i];
-        if (tensor->param->frozen)
+        const yk_unit *unit = yk_unit_of(u.params, tensor->param);
+        if (!yk_is_updated_here(u.params, tensor))
             continue;
-        u.offset = tensor->param->offset + tensor->offset;
+        aim(&u, unit, tensor->param->offset + tensor->offset - unit->first);
         const yk_adafactor_args args = {
-            .weights = u.params->weights + u.offset,
-            .grads = u.optimizer->grads + u.offset,
+            .weights = u.weights,
+            .grads = u.grads,
             .row_means = means,
             .col_means = means + yk_factored_rows(tensor),
-            .working = working_copy(&u),
+            .working = u.working,
             .totals = (double *)u.optimizer->scratch,
             .row_sums = u.optimizer->scratch + ALIGNED_FLOATS,
             .rows = yk_factored_rows(tensor),
@@ -189,7 +202,7 @@ static void update_by_tensor(update u, const yk_catalog *catalog)
             .grad_scale = u.grad_scale,
             .uptake = (float)pow((double)u.optimizer->updates, ADAFACTOR_DECAY_RATE),
             .eps = ADAFACTOR_EPS,
-            .decay = (float)(1 - u.learning_rate * decay_of(tensor->param, u.options)),
+            .decay = (float)(1 - u.learning_rate * u.decay),
             .learning_rate = (float)u.learning_rate,
         };
         u.params->device->backend->adafactor(u.params->device, &args);
@@ -197,30 +210,35 @@ static void update_by_tensor(update u, const yk_catalog *catalog)
     }
 }
 
-/* One call for each run of parameters that decay alike. Padding is zero and stays so. */
-static void update_by_run(update u)
+/* A sum to parts leaves this rank's own gradient in the others' parts. */
+static void clear_other_parts(const update *u, const yk_unit *unit)
 {
-    yk_param *const *list = u.params->list.items;
-    size_t trained = 0;
-    while (trained < u.params->list.count && !list[trained]->frozen)
-        trained++;
-    for (size_t i = 0; i < trained;) {
-        u.offset = list[i]->offset;
-        u.decay = decay_of(list[i], u.options);
-        for (u.count = 0; i < trained && decay_of(list[i], u.options) == u.decay; i++)
-            u.count += list[i]->size;
-        (u.optimizer->kind == YK_ADAMW ? run_adamw : run_sgd)(&u);
-    }
+    yk_device *device = u->params->device;
+    float *grads = u->optimizer->grads + unit->grad_at;
+    int64_t end = unit->own.first + unit->own.count;
+    device->backend->zero(device, grads, (size_t)unit->own.first * sizeof *grads);
+    device->backend->zero(device, grads + end, (size_t)(unit->size - end) * sizeof *grads);
 }
 
-void yk_optimizer_update(yk_optimizer *optimizer, yoke_model *model, const yoke_options *options,
-                         double learning_rate, double grad_scale)
+/* Padding is zero and stays so. */
+int yk_optimizer_update(yk_optimizer *optimizer, yoke_model *model, const yoke_options *options,
+                        double learning_rate, double grad_scale)
 {
-    const update u = {optimizer, &model->params, options, learning_rate,
-                      .grad_scale = (float)grad_scale};
+    const yk_params *params = &model->params;
+    update u = {optimizer, params, options, learning_rate, .grad_scale = (float)grad_scale};
     optimizer->updates++;
     if (optimizer->kind == YK_ADAFACTOR)
         update_by_tensor(u, &model->catalog);
-    else
-        update_by_run(u);
+    for (const yk_unit *unit = params->units.items;
+         unit < params->units.items + params->trained_units; unit++) {
+        if (unit->own.count && optimizer->kind != YK_ADAFACTOR) {
+            aim(&u, unit, 0);
+            u.state = optimizer->state + (optimizer->state_size ? unit->state_at : 0);
+            (optimizer->kind == YK_ADAMW ? run_adamw : run_sgd)(&u);
+        }
+        yk_start_publishing(model, unit);
+        if (unit->is_held && unit->level == 1)
+            clear_other_parts(&u, unit);
+    }
+    return yk_finish_publishing(model);
 }

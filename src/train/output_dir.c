@@ -66,7 +66,7 @@ int yk_claim_output_dir(yk_run *r)
 {
     const yoke_options *options = r->trainer->options;
     bool is_resumed;
-    if (r->lock.path)
+    if (r->lock.path || !yk_is_rank_0(r))
         return YOKE_OK;
     YK_TRY(lock(&r->lock, options));
     YK_TRY(refuse_checkpoints(options, &is_resumed));
@@ -107,6 +107,8 @@ static int try_writing(const char *folder)
 
 static int prepare(const yoke_options *options, bool for_model, bool trains, bool saves_adapter)
 {
+    if (yoke_rank() > 0)
+        return YOKE_OK;
     if (!*options->output_dir)
         return yk_fail(YOKE_EINVALID, "--output_dir is empty; name a folder");
     if (for_model) {

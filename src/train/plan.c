@@ -8,7 +8,7 @@ static void note_plan(yoke_trainer *trainer, yk_load work)
     trainer->state.pass_tokens = trainer->runner.passes.pass_tokens;
     trainer->state.recomputes = trainer->runner.passes.recomputes;
     trainer->state.device_memory =
-        trainer->runner.size + yk_params_bytes(&trainer->model->params) +
+        trainer->runner.size + trainer->model->params.bytes +
         (trainer->optimizer.grads ? yk_optimizer_size(&trainer->optimizer, trainer->model) : 0);
 }
 
@@ -20,17 +20,19 @@ static int fail_to_fit(const yoke_trainer *trainer, yk_load work, size_t unalloc
     size_t available = yk_device_free_memory(device), own = device->held + device->reserved;
     size_t lacking = unallocated + row - available;
     bool adafactor_helps = trainer->optimizer.kind == YK_ADAMW && lacking < state * 2 / 3;
+    bool shards_help = model->params.sharing.replicas > 1 && model->params.sharing.zero < 3;
     return yk_fail(
         YOKE_ENOMEM,
         "not enough memory on %s: %s is needed and %s is free. The weights take %s, gradients and "
-        "the optimizer %s, and one row of %lld tokens %s even with recomputation; %s%s%s%s%suse a "
+        "the optimizer %s, and one row of %lld tokens %s even with recomputation; %s%s%s%s%s%suse "
+        "a "
         "%s",
         device->name, yk_show_bytes((double)(own + unallocated + row)).text,
         yk_show_bytes((double)(own + available)).text,
-        yk_show_bytes((double)yk_params_bytes(&model->params)).text,
-        yk_show_bytes((double)state).text,
+        yk_show_bytes((double)model->params.bytes).text, yk_show_bytes((double)state).text,
         (long long)work.longest + (model->config->head == YK_NEXT_TOKENS),
-        yk_show_bytes((double)row).text, model->adapter ? "" : "add --use_peft, or ",
+        yk_show_bytes((double)row).text, shards_help ? "raise or remove --zero_stage, or " : "",
+        model->adapter ? "" : "add --use_peft, or ",
         adafactor_helps ? "try --optim adafactor, or " : "", lacking < row ? "lower " : "",
         lacking < row ? yk_length_option(model->config) : "", lacking < row ? ", or " : "",
         device->cap ? "larger --max_memory" : "smaller model");

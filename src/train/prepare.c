@@ -26,28 +26,39 @@ int yk_run_survey(yk_run *r)
 {
     yoke_trainer *trainer = r->trainer;
     yoke_trainer_state *state = &trainer->state;
+    yk_rank *rank = trainer->model->rank;
     if (!trainer->options->do_train)
         return yk_fail(YOKE_EINVALID, "--do_train is false; to score a model, use yoke eval");
     if (!r->validation && yk_evaluates_during_training(trainer->options))
         return yk_fail(YOKE_EINVALID, "--eval_strategy and --eval_on_start need validation data");
+    YK_TRY(yk_agree_on_dataset(rank, "the training data", r->train));
+    YK_TRY(yk_agree_on_dataset(rank, "the validation data", r->validation));
     YK_TRY(yk_survey_dataset(trainer, r->train, true, &r->workload));
     if (r->validation) {
         YK_TRY(yk_check_evaluation(trainer));
         YK_TRY(yk_survey_dataset(trainer, r->validation, false, &r->validation_workload));
     }
     YK_TRY(yk_best_check(trainer));
-    YK_TRY(yk_schedule_for(&trainer->schedule, trainer->options, r->train->rows.count));
-    YK_TRY(yk_order_open(&r->order, trainer->options, &trainer->schedule, r->train->rows.count));
     name_run(trainer);
-    state->max_steps = trainer->schedule.max_steps;
-    state->rows_per_step = trainer->schedule.rows_per_step;
-    state->steps_per_epoch = trainer->schedule.steps_per_epoch;
     state->train_rows = (int64_t)r->train->rows.count;
     state->cut_rows = r->workload.cut_rows;
     state->unlabelled_rows = r->workload.unlabelled_rows;
     if (r->train->task)
         state->task = r->train->task;
-    return YOKE_OK;
+    return yk_broadcast(rank, yk_everyone(rank), "naming the run", 0, trainer->run_id,
+                        sizeof trainer->run_id);
+}
+
+int yk_run_schedule(yk_run *r)
+{
+    yoke_trainer *trainer = r->trainer;
+    const yk_schedule *schedule = &trainer->schedule;
+    YK_TRY(yk_schedule_for(&trainer->schedule, trainer->options, trainer->batch_ranks,
+                           r->train->rows.count));
+    trainer->state.max_steps = schedule->max_steps;
+    trainer->state.rows_per_step = schedule->rows_per_step;
+    trainer->state.steps_per_epoch = schedule->steps_per_epoch;
+    return yk_order_open(&r->order, trainer->model, trainer->options, schedule, r->train);
 }
 
 static yk_load largest_step(yk_run *r)
@@ -57,13 +68,14 @@ static yk_load largest_step(yk_run *r)
     int64_t wanted = yk_wanted_pass_tokens(trainer->model, trainer->options);
     yk_load largest = r->workload.load;
     largest.tokens = largest.decoder_tokens = 1;
-    size_t count, seen = 0;
+    size_t seen = 0;
     for (int64_t step = 0; step < steps && seen < ROWS_LOOKED_AT && largest.tokens < wanted;
-         step++, seen += count) {
-        const size_t *rows = yk_order_step(&r->order, step, &count);
+         step++) {
+        const yk_draws draws = yk_order_step(&r->order, step);
         yk_load load = {0};
-        for (size_t i = 0; i < count; i++)
-            yk_load_add(&load, yk_training_load(trainer, r->train, rows[i]));
+        for (size_t i = 0; i < draws.count; i++, seen++)
+            if (draws.replicas[i] == yoke_model_replica(trainer->model))
+                yk_load_add(&load, yk_training_load(trainer, r->train, draws.rows[i]));
         largest.tokens = YK_MAX(largest.tokens, load.tokens);
         largest.decoder_tokens = YK_MAX(largest.decoder_tokens, load.decoder_tokens);
     }
@@ -103,17 +115,19 @@ int yk_run_plan(yk_run *r)
     if (!yk_has_labels(trainer->model->config->head))
         request.target_share =
             r->workload.usual_targets / (double)(all.tokens + all.decoder_tokens);
-    if (yk_record_passes(trainer, r->resumed_record, &earlier))
-        request.earlier = &earlier;
+    bool has_earlier = yk_record_passes(trainer, r->resumed_record, &earlier);
+    YK_TRY(yk_on_all_stages(trainer->model, &has_earlier));
+    request.earlier = has_earlier ? &earlier : NULL;
     YK_TRY(yk_plan_training(trainer, request));
     if (r->resumed_record && (!request.earlier || earlier.tokens != trainer->runner.passes.tokens))
-        yk_log_info("the device or its memory is not as before, so results may differ in rounding");
+        yk_log_info(
+            "the devices or their memory are not as before, so results may differ in rounding");
 
     int64_t rows = YK_MIN(trainer->schedule.rows_per_step, trainer->state.train_rows);
     size_t values = (size_t)(3 * rows * (all.longest + all.decoder_longest + 1));
     YK_TRY(yk_dataset_reserve(trainer->step.pending, (size_t)rows,
                               YK_MIN(values, 2 * r->train->values.count)));
-    r->copy_size = yk_saving_copy_size(r);
+    r->copy_size = yk_is_rank_0(r) ? yk_saving_copy_size(r) : 0;
     note_peak(r);
     return YOKE_OK;
 }

@@ -4,6 +4,7 @@
 
 #include "checkpoint/manifest.h"
 #include "options/catalog.h"
+#include "train/sampler.h"
 #include "train/trainer.h"
 
 #define FIELD(key, member)                \
@@ -70,7 +71,6 @@ int yk_record_settings(yoke_trainer *trainer, const yoke_dataset *train,
 {
     static const size_t options[] = {YK_OPTION_dropout,
                                      YK_OPTION_mlm_probability,
-                                     YK_OPTION_train_sampling_strategy,
                                      YK_OPTION_data_seed,
                                      YK_OPTION_dataloader_drop_last,
                                      YK_OPTION_learning_rate,
@@ -103,6 +103,8 @@ int yk_record_settings(yoke_trainer *trainer, const yoke_dataset *train,
                                   "rows_per_step", (json_int_t)trainer->schedule.rows_per_step,
                                   "max_steps", (json_int_t)trainer->schedule.max_steps, "optim",
                                   yk_optimizer_name(&trainer->optimizer));
+    YK_TRY(yk_json_put(trainer->settings, "train_sampling_strategy",
+                       json_string(yk_sampler_name(trainer->options))));
     for (size_t i = 0; i < YK_COUNT(options); i++)
         YK_TRY(put_option(trainer->settings, trainer->options, options[i]));
     return YOKE_OK;
@@ -111,11 +113,13 @@ int yk_record_settings(yoke_trainer *trainer, const yoke_dataset *train,
 static json_t *circumstances(const yoke_trainer *trainer)
 {
     const yoke_options *options = trainer->options;
-    return json_pack("{ss ss sI sI sb}", "device", trainer->model->device->name, "precision",
-                     yk_dtype_name(trainer->model->params.dtype), "micro_batch_tokens",
-                     (json_int_t)options->micro_batch_tokens, "max_memory",
-                     (json_int_t)options->max_memory, "gradient_checkpointing",
-                     options->gradient_checkpointing);
+    const yk_sharing *sharing = &trainer->model->params.sharing;
+    return json_pack(
+        "{si si si ss ss sI sI sb}", "replicas", sharing->replicas, "stages", sharing->stages,
+        "zero_stage", sharing->zero, "device", trainer->model->device->name, "precision",
+        yk_dtype_name(trainer->model->params.dtype), "micro_batch_tokens",
+        (json_int_t)options->micro_batch_tokens, "max_memory", (json_int_t)options->max_memory,
+        "gradient_checkpointing", options->gradient_checkpointing);
 }
 
 json_t *yk_record_as_json(const yoke_trainer *trainer)
@@ -130,13 +134,13 @@ json_t *yk_record_as_json(const yoke_trainer *trainer)
             return NULL;
     }
     const char *name = trainer->options->run_name;
-    return json_pack("{si ss so? sO? sO sO? so s{sI sI sI sb}}", "format_version",
-                     YK_CHECKPOINT_VERSION, "run_id", trainer->run_id, "run_name",
-                     name ? json_string(name) : NULL, "settings", trainer->settings, "progress",
-                     progress, "eval_results", trainer->eval_results, "circumstances",
-                     circumstances(trainer), "passes", "tokens", (json_int_t)passes->tokens,
-                     "pass_tokens", (json_int_t)passes->pass_tokens, "chunk_rows",
-                     (json_int_t)passes->chunk_rows, "recomputes", passes->recomputes);
+    return json_pack(
+        "{si sI ss so? sO? sO sO? so s{sI sI sI sb}}", "format_version", YK_CHECKPOINT_VERSION,
+        "batch_ranks", (json_int_t)trainer->batch_ranks, "run_id", trainer->run_id, "run_name",
+        name ? json_string(name) : NULL, "settings", trainer->settings, "progress", progress,
+        "eval_results", trainer->eval_results, "circumstances", circumstances(trainer), "passes",
+        "tokens", (json_int_t)passes->tokens, "pass_tokens", (json_int_t)passes->pass_tokens,
+        "chunk_rows", (json_int_t)passes->chunk_rows, "recomputes", passes->recomputes);
 }
 
 static bool is_valid(const json_t *value, size_t index)

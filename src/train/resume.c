@@ -138,17 +138,67 @@ static int check_changes(const yk_run *r, bool is_strict)
     return YOKE_OK;
 }
 
-int yk_resume_find(yk_run *r)
+static int find(yk_run *r)
 {
     const char *wish = r->trainer->options->resume_from_checkpoint;
-    bool is_true = false, is_automatic = wish && !strcmp(wish, "auto");
+    bool is_true = false;
     if (!wish || (yk_parse_bool(wish, &is_true) && !is_true))
         return YOKE_OK;
-    YK_TRY(is_true || is_automatic ? find_newest(r, is_true) : find_named(r, wish));
+    return is_true || !strcmp(wish, "auto") ? find_newest(r, is_true) : find_named(r, wish);
+}
+
+static int64_t recorded(const yk_run *r, const char *part, const char *key)
+{
+    const json_t *object = part ? json_object_get(r->resumed_record, part) : r->resumed_record;
+    return json_integer_value(json_object_get(object, key));
+}
+
+/* With the same options on other ranks, the batch of a step would change. */
+static void keep_batch(yk_run *r)
+{
+    yoke_trainer *trainer = r->trainer;
+    int64_t rows = recorded(r, "settings", "rows_per_step"),
+            ranks = recorded(r, NULL, "batch_ranks");
+    int64_t replicas = recorded(r, "circumstances", "replicas");
+    int64_t earlier = replicas * recorded(r, "circumstances", "stages");
+    if (ranks > 0 && ranks <= INT32_MAX && yk_rows_per_step(trainer->options, ranks) == rows)
+        trainer->batch_ranks = ranks;
+    bool deals_anew = replicas != yoke_model_replica_count(trainer->model);
+    if ((earlier != trainer->model->rank->count || deals_anew) &&
+        yk_rows_per_step(trainer->options, trainer->batch_ranks) == rows)
+        yk_log_info("batch      the run had %lld rank%s and now has %d; it keeps its global batch "
+                    "of %lld rows",
+                    (long long)earlier, earlier == 1 ? "" : "s", trainer->model->rank->count,
+                    (long long)rows);
+    if (deals_anew && trainer->options->exclusive_shards)
+        yk_log_warning(
+            "--exclusive_shards: the number of ranks has changed, so rows have new owners");
+}
+
+int yk_resume_find(yk_run *r)
+{
+    yk_rank *rank = r->trainer->model->rank;
+    if (yk_is_rank_0(r))
+        YK_TRY(find(r));
+    YK_TRY(yk_wait_for_all(rank, "waiting for the checkpoint to be checked"));
+    YK_TRY(yk_broadcast_text(rank, "resuming", &r->resumed_from));
     if (!r->resumed_from)
         return YOKE_OK;
+    if (!yk_is_folder(r->resumed_from))
+        return yk_fail(
+            YOKE_ENOTFOUND,
+            "rank %d cannot see %s; share that folder between the hosts, or copy it to each",
+            rank->index, r->resumed_from);
     YK_TRY(read_in(r->resumed_from, YK_RUN_RECORD, &r->resumed_record));
-    return check_changes(r, is_automatic);
+    keep_batch(r);
+    return YOKE_OK;
+}
+
+int yk_resume_check(const yk_run *r)
+{
+    return r->resumed_from
+               ? check_changes(r, YK_CHOSEN(r->trainer->options, resume_from_checkpoint, "auto"))
+               : YOKE_OK;
 }
 
 /* The best checkpoint lies beside the resumed one, wherever that has been moved. */

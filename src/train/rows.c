@@ -117,18 +117,18 @@ int yk_survey_dataset(const yoke_trainer *trainer, const yoke_dataset *data, boo
     return YOKE_OK;
 }
 
-bool yk_pack_pass(yoke_trainer *trainer, const yoke_dataset *data, size_t *row, int64_t most_rows,
-                  int64_t first_place)
+bool yk_pack_pass(yoke_trainer *trainer, const yoke_dataset *data, yk_range *rows,
+                  int64_t most_rows, const int32_t *places)
 {
     yk_load packed = {0};
-    for (; *row < data->rows.count; ++*row) {
-        yk_row next = fixed_row(trainer, data, *row);
+    for (; rows->count; rows->first++, rows->count--) {
+        yk_row next = fixed_row(trainer, data, (size_t)rows->first);
         yk_load load = yk_row_load(trainer->model->config, next, false);
         if (!yk_runner_admits(&trainer->runner, &packed, load, most_rows))
             break;
         if (load.targets)
-            yk_pack_row(&trainer->runner.packer, next, (int32_t)(first_place + (int64_t)*row),
-                        false);
+            yk_pack_row(&trainer->runner.packer, next,
+                        places ? places[rows->first] : (int32_t)rows->first, false);
     }
     return packed.targets > 0;
 }

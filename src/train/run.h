@@ -26,13 +26,25 @@ typedef struct {
     yk_saving *saving; /* in the background; or NULL */
 } yk_run;
 
+/* That rank alone has the lock and writes files. */
+static inline bool yk_is_rank_0(const yk_run *r)
+{
+    return r->trainer->model->rank->index == 0;
+}
+
 /* prepare.c. Between them, everything that can be known to fail does so before the first step. */
 int yk_run_survey(yk_run *r);
+int yk_run_schedule(yk_run *r);
 int yk_run_plan(yk_run *r);
 void yk_run_release(yk_run *r);
 
-/* resume.c. The first finds and checks the checkpoint, if the options ask for one. */
+/* coverage.c. Which rows the ranks see: counted, and in full as JSON Lines. */
+int yk_count_coverage(yk_run *r, json_t *plan);
+int yk_dump_order(yk_run *r, const char *path);
+
+/* resume.c. The first finds the checkpoint, if the options ask for one. */
 int yk_resume_find(yk_run *r);
+int yk_resume_check(const yk_run *r);
 int yk_resume_load(yk_run *r);
 
 /* saving.c. A checkpoint may be written in the background unless it `is_last`. */

@@ -40,27 +40,35 @@ size_t yk_saving_copy_size(const yk_run *r)
         first =
             YK_MIN(first, YK_CHOSEN(options, eval_strategy, "steps") ? schedule->eval_steps
                                                                      : schedule->steps_per_epoch);
-    size_t size =
-        sizeof(float) * (size_t)(trainer->model->params.trained_size +
-                                 (options->save_only_model ? 0 : trainer->optimizer.state_size));
+    int64_t state =
+        options->save_only_model ? 0 : yk_optimizer_whole_size(&trainer->optimizer, trainer->model);
+    size_t size = sizeof(float) * (size_t)(trainer->model->params.trained_size + state);
+    /* Under ZeRO stage 3, no rank may hold the whole model. */
     bool is_of_use = yk_saves_checkpoints(options) && first < schedule->max_steps &&
-                     yk_saves_only_trained(trainer->model);
+                     yk_saves_only_trained(trainer->model) &&
+                     trainer->model->params.sharing.zero < 3;
     return is_of_use && (!device->is_host || size <= yk_comfortable_memory(device, 0)) ? size : 0;
 }
 
-static int write_files(const yk_saving *s, const char *staging)
+/* Without a copy, every rank takes part. */
+static int write_tensors(const yk_saving *s, const char *staging)
 {
     /* To resume exactly, the weights must be saved as they are. */
     yoke_options options = *s->options;
     if (!options.save_only_model)
         options.save_dtype = "float32";
     YK_TRY(yk_model_save_copy(s->model, s->copy, staging, &options));
+    if (options.save_only_model)
+        return YOKE_OK;
+    return yk_optimizer_save(&s->optimizer, s->model,
+                             s->copy ? s->copy + s->model->params.trained_size : NULL, staging);
+}
+
+static int write_files(const yk_saving *s, const char *staging)
+{
+    YK_TRY(write_tensors(s, staging));
     if (s->tokenizer)
         YK_TRY(yoke_tokenizer_save(s->tokenizer, staging));
-    if (!options.save_only_model)
-        YK_TRY(yk_optimizer_save(&s->optimizer, s->model,
-                                 s->copy ? s->copy + s->model->params.trained_size : NULL,
-                                 staging));
     YK_TRY(yk_json_write(staging, "trainer_state.json", s->state));
     YK_TRY(yk_json_write(staging, YK_RUN_RECORD, s->record));
     return yk_manifest_write(staging);
@@ -79,6 +87,13 @@ static int write_and_commit(const yk_saving *s, const char *staging)
                                 (const int64_t[]){s->step, s->best_step});
 }
 
+static void drop_copy(yk_saving *s)
+{
+    if (s->copy)
+        munmap(s->copy, s->copy_size);
+    s->copy = NULL;
+}
+
 static void *write_checkpoint(void *user)
 {
     yk_saving *s = user;
@@ -87,35 +102,43 @@ static void *write_checkpoint(void *user)
     snprintf(s->message, sizeof s->message, "%s", yoke_error_last());
     if (s->status && staging)
         yk_remove_tree(staging);
-    if (s->copy)
-        munmap(s->copy, s->copy_size);
+    drop_copy(s);
     s->has_ended = true;
     return NULL;
 }
 
 /* Without room for it, `copy` stays NULL. */
-static void take_copy(yk_saving *s, size_t size)
+static void make_room(yk_saving *s, size_t size)
 {
-    yk_device *device = s->model->device;
-    size_t weights = (size_t)s->model->params.trained_size * sizeof(float);
-    char *copy = size && size <= yk_spare_memory() / 2
+    void *copy = size && size <= yk_spare_memory() / 2
                      ? mmap(NULL, size, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0)
                      : MAP_FAILED;
     if (copy == MAP_FAILED)
         return;
     madvise(copy, size, MADV_HUGEPAGE);
-    device->backend->download(device, copy, s->model->params.weights, weights);
-    device->backend->download(device, copy + weights, s->optimizer.state, size - weights);
-    s->copy = (float *)copy;
+    s->copy = copy;
     s->copy_size = size;
-    if (yk_device_status(device)) {
-        munmap(copy, size);
-        s->copy = NULL; /* so that the save fails as it should */
-    }
+}
+
+/* Every rank calls it, and learns whether rank 0 has one. */
+static int take_copy(const yk_saving *s, bool *has_copy)
+{
+    yk_rank *rank = s->model->rank;
+    *has_copy = s->copy != NULL;
+    YK_TRY(
+        yk_broadcast(rank, yk_everyone(rank), "starting to save", 0, has_copy, sizeof *has_copy));
+    if (!*has_copy)
+        return YOKE_OK;
+    YK_TRY(yk_model_copy_trained(s->model, s->copy));
+    if (s->options->save_only_model)
+        return YOKE_OK;
+    return yk_optimizer_copy(&s->optimizer, s->model,
+                             s->copy ? s->copy + s->model->params.trained_size : NULL);
 }
 
 static void release(yk_saving *s)
 {
+    drop_copy(s);
     json_decref(s->state);
     json_decref(s->record);
     free(s);
@@ -183,7 +206,14 @@ int yk_save_checkpoint(yk_run *r, bool is_last)
                      .replaces_others = r->replaces_checkpoints};
     r->replaces_checkpoints = false;
     r->saved_step = step;
-    take_copy(s, is_last ? 0 : r->copy_size);
+    make_room(s, is_last ? 0 : r->copy_size);
+    bool has_copy;
+    int status = take_copy(s, &has_copy);
+    if (status || !yk_is_rank_0(r)) {
+        status = status || has_copy ? status : write_tensors(s, NULL);
+        release(s);
+        return status;
+    }
     if (s->copy && pthread_create(&s->thread, NULL, write_checkpoint, s) == 0)
         r->saving = s;
     else

@@ -4,6 +4,7 @@
 
 #include "base/log.h"
 #include "base/memory.h"
+#include "train/sampler.h"
 
 static int check_whole(const char *name, double steps)
 {
@@ -40,6 +41,7 @@ static int check_saving(const yoke_options *options)
 
 int yk_schedule_check(const yoke_options *options)
 {
+    YK_TRY(yk_sampler_check(options));
     YK_TRY(check_saving(options));
     YK_TRY(check_whole("logging_steps", options->logging_steps));
     YK_TRY(check_whole("eval_steps", options->eval_steps));
@@ -63,13 +65,20 @@ int64_t yk_in_steps(double value, int64_t max_steps)
     return (int64_t)(value < 1 ? ceil(value * (double)max_steps) : value);
 }
 
-int yk_schedule_for(yk_schedule *schedule, const yoke_options *options, size_t rows)
+int64_t yk_rows_per_step(const yoke_options *options, int64_t ranks)
+{
+    /* A larger one would be the whole of any dataset too. */
+    double rows = (double)options->per_device_train_batch_size * (double)ranks *
+                  (double)options->gradient_accumulation_steps;
+    return options->global_batch_size ? options->global_batch_size : (int64_t)fmin(rows, 0x1p53);
+}
+
+int yk_schedule_for(yk_schedule *schedule, const yoke_options *options, int64_t ranks, size_t rows)
 {
     int64_t batch = options->global_batch_size ? options->global_batch_size
-                                               : options->per_device_train_batch_size;
-    yk_schedule s = {.rows_per_epoch = (int64_t)rows, .max_steps = options->max_steps};
-    s.rows_per_step =
-        batch * (options->global_batch_size ? 1 : options->gradient_accumulation_steps);
+                                               : options->per_device_train_batch_size * ranks;
+    yk_schedule s = {yk_rows_per_step(options, ranks), (int64_t)rows,
+                     .max_steps = options->max_steps};
     if (options->dataloader_drop_last)
         s.rows_per_epoch -= s.rows_per_epoch % batch;
     if (s.rows_per_epoch == 0)

@@ -12,7 +12,9 @@ typedef struct {
 /* Refuses options that contradict each other, and warns of those that will have no effect. */
 int yk_schedule_check(const yoke_options *options);
 
-int yk_schedule_for(yk_schedule *schedule, const yoke_options *options, size_t rows);
+/* `ranks` is how many take a per-device batch. */
+int64_t yk_rows_per_step(const yoke_options *options, int64_t ranks);
+int yk_schedule_for(yk_schedule *schedule, const yoke_options *options, int64_t ranks, size_t rows);
 
 /* Trainer takes a number of steps below 1 as a share of the run. */
 int64_t yk_in_steps(double value, int64_t max_steps);

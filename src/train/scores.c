@@ -33,6 +33,13 @@ static bool has_spans(const yoke_config *config)
     return config->head == YK_TOKEN_LABELS && yk_are_span_tags(config->labels);
 }
 
+static int make_tallies(yk_scores *scores)
+{
+    if (!scores->by_class)
+        scores->by_class = yk_alloc(yoke_config_label_count(scores->config) + 1, sizeof(yk_tally));
+    return scores->by_class ? YOKE_OK : YOKE_ENOMEM;
+}
+
 int yk_scores_add_pass(yk_scores *scores, const yk_runner *runner, const yk_tensor *logits)
 {
     /* The packer's own arrays still hold the pass. */
@@ -40,8 +47,7 @@ int yk_scores_add_pass(yk_scores *scores, const yk_runner *runner, const yk_tens
     const int32_t *labels = targets->labels, *places = targets->tokens.size.places;
     int32_t classes = yoke_config_label_count(scores->config);
     int64_t count = logits->rows.count;
-    if (!scores->by_class && !(scores->by_class = yk_alloc(classes, sizeof *scores->by_class)))
-        return YOKE_ENOMEM;
+    YK_TRY(make_tallies(scores));
     YK_TRY(yk_list_reserve(&scores->logits, count * logits->cols));
     YK_TRY(yk_list_reserve(&scores->classes, count));
     YK_TRY(yk_runner_read_logits(runner, logits, 0, count, scores->logits.items));
@@ -83,6 +89,44 @@ int yk_scores_add_text(yk_scores *scores, const yoke_tokenizer *tokenizer, const
     scores->rouge += rouge;
     scores->generated_tokens += (double)count;
     return YOKE_OK;
+}
+
+#define TOPIC "joining scores"
+
+static int join_tallies(yk_tally *tallies, size_t count, yk_rank *rank)
+{
+    YK_AUTO_FREE double(*sums)[3] = yk_alloc(count, sizeof *sums);
+    if (!sums)
+        return YOKE_ENOMEM;
+    for (size_t i = 0; i < count; i++) {
+        sums[i][0] = (double)tallies[i].right;
+        sums[i][1] = (double)tallies[i].predicted;
+        sums[i][2] = (double)tallies[i].actual;
+    }
+    YK_TRY(yk_sum_over_ranks(rank, TOPIC, *sums, 3 * count));
+    for (size_t i = 0; i < count; i++)
+        tallies[i] = (yk_tally){(int64_t)sums[i][0], (int64_t)sums[i][1], (int64_t)sums[i][2]};
+    return YOKE_OK;
+}
+
+int yk_scores_join(yk_scores *scores, yk_rank *rank)
+{
+    double sums[] = {(double)scores->count, (double)scores->right, scores->rouge,
+                     scores->generated_tokens};
+    YK_AUTO_FREE yk_agreement *all = yk_alloc((size_t)rank->count, sizeof *all);
+    YK_TRY(all ? make_tallies(scores) : YOKE_ENOMEM);
+    YK_TRY(yk_sum_over_ranks(rank, TOPIC, sums, YK_COUNT(sums)));
+    YK_TRY(yk_share(rank, yk_everyone(rank), TOPIC, &scores->agreement, sizeof *all, all));
+    scores->count = (int64_t)sums[0];
+    scores->right = (int64_t)sums[1];
+    scores->rouge = sums[2];
+    scores->generated_tokens = sums[3];
+    scores->agreement = all[0];
+    for (int i = 1; i < rank->count; i++)
+        yk_agreement_merge(&scores->agreement, &all[i]);
+    YK_TRY(join_tallies(&scores->pooled, 1, rank));
+    return join_tallies(scores->by_class, (size_t)yoke_config_label_count(scores->config) + 1,
+                        rank);
 }
 
 size_t yk_scores_list(const yk_scores *scores, yoke_metric out[YK_MOST_METRICS])

@@ -26,6 +26,9 @@ int yk_scores_add_pass(yk_scores *scores, const yk_runner *runner, const yk_tens
 int yk_scores_add_text(yk_scores *scores, const yoke_tokenizer *tokenizer, const int32_t *ids,
                        size_t count, const int32_t *labels, size_t label_count);
 
+/* Every rank calls it, and gets the scores of them all. */
+int yk_scores_join(yk_scores *scores, yk_rank *rank);
+
 /* Returns how many there are. */
 size_t yk_scores_list(const yk_scores *scores, yoke_metric out[YK_MOST_METRICS]);
 

@@ -1,129 +1,51 @@
-/* One optimizer step: forward and backward over its rows, then the update. */
+/* The end of a step: the ranks' gradients are summed, clipped and applied. */
 #include <math.h>
 
-#include "base/counter_random.h"
-#include "base/system.h"
+#include "models/traffic.h"
 #include "train/trainer.h"
 
 enum { STEPS_BEFORE_DOUBLING = 2000 };
 
-static yk_pass training_pass(const yoke_trainer *trainer, bool recorded)
+/* Parts that lie side by side take one call. */
+static void add_grad_squares(yoke_trainer *trainer)
 {
-    const yoke_options *options = trainer->options;
-    uint64_t key = yk_random_fold((uint64_t)options->seed, YK_RANDOM_DROPOUT);
-    return (yk_pass){.grads = recorded ? trainer->optimizer.grads : NULL,
-                     .dropout = true,
-                     .dropout_rate = YK_GIVEN(options, dropout) ? options->dropout : -1,
-                     .label_smoothing = (float)options->label_smoothing_factor,
-                     .random_key = yk_random_fold(key, (uint64_t)trainer->state.step)};
-}
-
-static bool pack_pending(yoke_trainer *trainer, size_t *row)
-{
-    double started = yk_seconds();
-    bool has_labels = yk_pack_pass(trainer, trainer->step.pending, row, 0, trainer->step.rows);
-    trainer->state.spent.data += yk_seconds() - started;
-    return has_labels;
-}
-
-/* Masks are drawn here, by the step and the row's place in it. */
-static int copy_rows(yoke_trainer *trainer, const yoke_dataset *from, const size_t *rows,
-                     size_t count)
-{
-    yoke_dataset *to = trainer->step.pending;
-    uint64_t key = yk_random_fold((uint64_t)trainer->options->seed, YK_RANDOM_MASKS);
-    key = yk_random_fold(key, (uint64_t)trainer->state.step);
-    to->rows.count = to->values.count = 0;
-    for (size_t i = 0; i < count; i++) {
-        size_t row = rows ? rows[i] : i;
-        if (row >= from->rows.count)
-            return yk_fail(YOKE_EINVALID, "there is no row %zu: the dataset has %zu", row,
-                           from->rows.count);
-        int status = yk_check_dataset_row(trainer, from, row);
-        if (status)
-            return yk_fail(status, "the batch, row %zu: %s", i, yoke_error_last());
-        YK_TRY(yk_dataset_push(
-            to, yk_trainer_row(trainer, from, row, yk_random_fold(key, trainer->step.rows + i))));
+    const yk_params *params = &trainer->model->params;
+    yk_sum_args run = {&trainer->totals->grad_squares, trainer->optimizer.grads, 0, true};
+    for (size_t i = 0; i < params->trained_units; i++) {
+        const yk_unit *unit = &params->units.items[i];
+        const yk_shard part =
+            yk_spoken_for(params, unit, yk_own_part(unit, trainer->optimizer.grads + unit->sum_at));
+        if (part.count && part.data != run.x + run.count) {
+            if (run.count)
+                params->device->backend->sum(params->device, &run);
+            run.x = part.data;
+            run.count = 0;
+        }
+        run.count += part.count;
     }
-    return YOKE_OK;
+    if (run.count)
+        params->device->backend->sum(params->device, &run);
 }
 
-/* Rows that make a single pass stay on the tape; any others are run again going backward. */
-static int score_pending(yoke_trainer *trainer, double *loss)
+static int read_totals(yoke_trainer *trainer, double flops, yk_totals *totals)
 {
-    yk_step *step = &trainer->step;
-    yk_clear_forward_loss(trainer);
-    for (size_t row = 0, passes = 0; pack_pending(trainer, &row); passes++) {
-        step->is_recorded = passes == 0 && row == step->pending->rows.count;
-        yk_pass pass = training_pass(trainer, step->is_recorded);
-        pass.forward_loss = &trainer->totals->forward_loss;
-        yk_runner_forward(&trainer->runner, pass);
-        YK_TRY(yk_tape_status(&trainer->runner.tape));
-    }
-    return yk_read_forward_loss(trainer, step->pending_labels, loss);
-}
-
-int yoke_trainer_forward(yoke_trainer *trainer, const yoke_dataset *data, const size_t *rows,
-                         size_t count, double *loss)
-{
-    yk_step *step = &trainer->step;
-    yk_workload workload;
-    step->has_pending = step->is_recorded = false;
-    YK_TRY(copy_rows(trainer, data, rows, count));
-    YK_TRY(yk_survey_rows(trainer, step->pending, "the batch", true, &workload));
-    YK_TRY(yk_plan(trainer, YK_TRAINING, workload.load));
-    step->pending_labels = workload.load.targets;
-    if (loss)
-        YK_TRY(score_pending(trainer, loss));
-    step->has_pending = true;
-    return YOKE_OK;
-}
-
-static int run_tape_backward(yoke_trainer *trainer)
-{
-    double loss_grad = trainer->loss_scale / (double)trainer->step.divisor;
-    yk_tape_backward(&trainer->runner.tape, (float)loss_grad, &trainer->totals->step_loss);
-    return yk_tape_status(&trainer->runner.tape);
-}
-
-int yoke_trainer_backward(yoke_trainer *trainer)
-{
-    yk_step *step = &trainer->step;
-    if (!step->has_pending)
-        return yk_fail(YOKE_EINVALID, "call yoke_trainer_forward() before each backward");
-    step->has_pending = false;
-    if (step->divisor == 0)
-        step->divisor = step->pending_labels;
-    if (step->is_recorded)
-        YK_TRY(run_tape_backward(trainer));
-    for (size_t row = 0; !step->is_recorded && pack_pending(trainer, &row);) {
-        trainer->runner.tape.flops = 0;
-        yk_runner_forward(&trainer->runner, training_pass(trainer, true));
-        YK_TRY(run_tape_backward(trainer));
-        trainer->flops += trainer->runner.tape.flops;
-        if (trainer->in_loop && row < step->pending->rows.count)
-            YK_TRY(yk_trainer_notify(trainer, YOKE_ON_SUBSTEP_END));
-    }
-    step->rows += (int64_t)step->pending->rows.count;
-    step->labels += step->pending_labels;
-    for (size_t i = 0; i < step->pending->rows.count; i++) {
-        yk_row row = yk_dataset_at(step->pending, i);
-        step->tokens += row.length;
-        if (trainer->model->config->head == YK_TARGET_TOKENS)
-            step->tokens += yk_row_load(trainer->model->config, row, false).decoder_tokens;
-    }
-    return YOKE_OK;
-}
-
-static int read_totals(yoke_trainer *trainer, yk_totals *totals)
-{
+    yk_rank *rank = trainer->model->rank;
     yk_device *device = trainer->model->device;
-    device->backend->sum(device,
-                         &(yk_sum_args){&trainer->totals->grad_squares, trainer->optimizer.grads,
-                                        trainer->model->params.trained_size, true});
+    YK_TRY(yk_sum_gradients(trainer->model, trainer->optimizer.grads));
+    add_grad_squares(trainer);
     device->backend->download(device, totals, trainer->totals, sizeof *totals);
     device->backend->zero(device, trainer->totals, sizeof *totals);
-    return yk_device_status(device);
+    YK_TRY(yk_device_status(device));
+    const yk_usage usage = yk_gauge_usage(trainer);
+    double sums[] = {totals->step_loss, totals->grad_squares, flops, usage.busy,
+                     (double)usage.memory};
+    YK_TRY(yk_sum_over_ranks(rank, "ending a step", sums, YK_COUNT(sums)));
+    totals->step_loss = sums[0];
+    totals->grad_squares = sums[1];
+    trainer->flops += sums[2];
+    trainer->state.utilization = sums[3] / rank->count;
+    trainer->state.memory_in_use = (size_t)(sums[4] / rank->count);
+    return YOKE_OK;
 }
 
 /* A lower scale can mend a gradient, but not a loss. */
@@ -139,7 +61,7 @@ static int drop_gradient(yoke_trainer *trainer)
     const yk_params *params = &trainer->model->params;
     int status = is_hopeless(trainer) ? yk_diagnose(trainer) : YOKE_OK;
     params->device->backend->zero(params->device, trainer->optimizer.grads,
-                                  (size_t)params->trained_size * sizeof(float));
+                                  (size_t)params->grad_size * sizeof(float));
     YK_TRY(status);
     trainer->loss_scale /= 2;
     trainer->steps_at_this_scale = 0;
@@ -152,7 +74,7 @@ static int update(yoke_trainer *trainer, const yk_step *step, double learning_ra
     yoke_trainer_state *state = &trainer->state;
     yk_params *params = &trainer->model->params;
     yk_totals totals = {0};
-    YK_TRY(read_totals(trainer, &totals));
+    YK_TRY(read_totals(trainer, step->flops, &totals));
     double grad_scale = (double)step->divisor / (double)step->labels / trainer->loss_scale;
     state->loss = totals.step_loss / (double)step->labels;
     state->grad_norm = sqrt(totals.grad_squares) * grad_scale;
@@ -163,11 +85,10 @@ static int update(yoke_trainer *trainer, const yk_step *step, double learning_ra
         grad_scale *= fmin(trainer->options->max_grad_norm / (state->grad_norm + 1e-6), 1);
     if (trainer->in_loop)
         YK_TRY(yk_trainer_notify(trainer, YOKE_ON_PRE_OPTIMIZER_STEP));
-    yk_optimizer_update(&trainer->optimizer, trainer->model, trainer->options, learning_rate,
-                        grad_scale);
+    YK_TRY(yk_optimizer_update(&trainer->optimizer, trainer->model, trainer->options, learning_rate,
+                               grad_scale));
     if (params->dtype == YK_F16 && ++trainer->steps_at_this_scale % STEPS_BEFORE_DOUBLING == 0)
         trainer->loss_scale *= 2;
-    YK_TRY(yk_device_status(params->device));
     return trainer->in_loop ? yk_trainer_notify(trainer, YOKE_ON_OPTIMIZER_STEP) : YOKE_OK;
 }
 

@@ -31,12 +31,13 @@ typedef struct {
 
 /* The step in progress. */
 typedef struct {
-    int64_t rows, tokens, labels; /* of the backward calls so far */
+    int64_t rows, tokens, labels; /* of the backward calls so far, on all ranks */
     int64_t divisor;              /* of its gradient: the first call's labels, which is all that
                                      the first call knows. yoke_trainer_step() corrects it. */
-    yoke_dataset *pending;        /* the last forward's rows */
-    int64_t pending_labels;
-    bool has_pending, is_recorded; /* the tape holds them all */
+    double flops;                 /* of this rank */
+    yoke_dataset *pending;        /* this rank's rows of the last forward */
+    int64_t pending_rows, pending_tokens, pending_labels; /* of all ranks */
+    bool has_pending, is_recorded;                        /* the tape holds them all */
 } yk_step;
 
 typedef struct {
@@ -72,6 +73,7 @@ struct yoke_trainer {
     yk_totals *totals; /* on the device */
     yk_optimizer optimizer;
     yk_step step;
+    yk_ids places;     /* of the pending rows, among all of their step's */
     double loss_scale; /* keeps small fp16 gradients from vanishing; otherwise 1 */
     int64_t steps_at_this_scale;
 
@@ -79,6 +81,7 @@ struct yoke_trainer {
 
     /* All zeros unless the built-in loop has started. */
     yk_schedule schedule;
+    int64_t batch_ranks; /* that the per-device batch is multiplied by */
     yk_progress progress;
     yk_gauge gauge;
     char run_id[48];
@@ -121,12 +124,18 @@ int yk_lend_memory(yoke_trainer *trainer, int (*borrow)(void *), void *user);
  */
 int yk_diagnose(yoke_trainer *trainer);
 
-/* Packs the next pass from `*row` on, with at most `most_rows` unless that is 0, and moves `*row`
- * past it. The dataset's first row has the place `first_place`. False if no label was left. */
-bool yk_pack_pass(yoke_trainer *trainer, const yoke_dataset *data, size_t *row, int64_t most_rows,
-                  int64_t first_place);
+/* Packs the next pass from the start of `*rows`, with at most `most_rows` unless that is 0, and
+ * takes it off them. `places` has one for each row of the dataset, or is NULL. False if no label
+ * was left. */
+bool yk_pack_pass(yoke_trainer *trainer, const yoke_dataset *data, yk_range *rows,
+                  int64_t most_rows, const int32_t *places);
 
-/* Clears, and reads, the total that forward passes add to. */
+/* yoke_trainer_forward(), with no loss, for a step's rows of which this replica takes some.
+ * `replicas` says whose each is. */
+int yk_take_rows(yoke_trainer *trainer, const yoke_dataset *data, const size_t *rows,
+                 const int32_t *replicas, size_t count);
+
+/* Clears, and reads, the total that all ranks' forward passes add to. */
 void yk_clear_forward_loss(yoke_trainer *trainer);
 int yk_read_forward_loss(yoke_trainer *trainer, int64_t labels, double *mean);
 

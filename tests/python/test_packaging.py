@@ -45,7 +45,8 @@ def test_the_library_exports_only_what_its_headers_declare(build_dir):
 
 
 def test_the_manuals_program(tiny, build_dir, tmp_path):
-    (source,) = re.findall(r"```c\n(.*?)```", (ROOT / "docs/library.md").read_text(), re.DOTALL)
+    blocks = re.findall(r"```c\n(.*?)```", (ROOT / "docs/library.md").read_text(), re.DOTALL)
+    (source,) = (block for block in blocks if "int main(" in block)
     (tmp_path / "loop.c").write_text(source)
     flags = [f"-I{ROOT}/include", f"-L{build_dir}", f"-Wl,-rpath,{build_dir}", "-lyoke"]
     subprocess.run(

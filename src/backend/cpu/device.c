@@ -52,10 +52,11 @@ static yk_usage usage(yk_device *device)
 {
     yk_cpu *cpu = (yk_cpu *)device;
     double now = yk_seconds(), cpu_time = yk_cpu_seconds();
-    double busy = (cpu_time - cpu->cpu_time) / (now - cpu->read_at) / cpu->threads;
+    double busy =
+        (cpu_time - cpu->cpu_time) / (now - cpu->read_at) / cpu->threads / device->sharers;
     cpu->read_at = now;
     cpu->cpu_time = cpu_time;
-    return (yk_usage){fmin(busy, 1), yk_private_memory()};
+    return (yk_usage){fmin(busy, 1), yk_private_memory() / (size_t)device->sharers};
 }
 
 /* A type without products of its own is multiplied in fp32. */
@@ -151,6 +152,7 @@ static void describe(yk_cpu *cpu)
              cpu->onednn ? yk_onednn_version(cpu->onednn) : "");
     device->memory = yk_memory_limit();
     device->is_host = true;
+    device->sharers = 1;
     device->best_dtype = YK_F32;
     device->can_store[YK_F32] = device->can_store[YK_BF16] = device->can_store[YK_F16] = true;
     device->can_multiply[YK_F32] = true;

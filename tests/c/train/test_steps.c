@@ -102,7 +102,7 @@ static double loss_after_moving(setup s, const yk_param *param, const float *dir
 {
     double loss;
     for (int64_t i = param->offset; i < param->offset + param->size; i++)
-        s.model->params.weights[i] += by * direction[i];
+        ((float *)s.model->params.memory)[i] += by * direction[i];
     assert_ok(yoke_trainer_forward(s.trainer, s.data, NULL, ROWS, &loss));
     return loss;
 }
@@ -283,8 +283,7 @@ static void flags_steer_the_loop_and_resuming_must_be_asked_for(void **state)
     assert_ok(yoke_trainer_add_callback(asked.trainer, steer, &w, NULL));
     assert_ok(yoke_trainer_train(asked.trainer, s.data, NULL));
     assert_int_equal(asked.state->resumed_step, 2);
-    assert_memory_equal(asked.model->params.weights, s.model->params.weights,
-                        sizeof(float) * s.model->params.size);
+    assert_memory_equal(asked.model->params.memory, s.model->params.memory, s.model->params.bytes);
     tear_down(asked);
     tear_down(s);
 }

@@ -1,0 +1,12 @@
+yoke_layer(comm yk_backend yk_options)
+
+if(YOKE_MPI)
+  pkg_check_modules(mpi IMPORTED_TARGET ompi-c)
+endif()
+if(YOKE_MPI AND mpi_FOUND)
+  add_library(yoke_mpi MODULE mpi/module.c)
+  target_include_directories(yoke_mpi PRIVATE ${PROJECT_SOURCE_DIR}/src)
+  target_link_libraries(yoke_mpi PRIVATE PkgConfig::mpi)
+else()
+  message(STATUS "This build has no MPI module; install libopenmpi-dev to get one")
+endif()

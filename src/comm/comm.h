@@ -1,0 +1,34 @@
+/* Collectives on devices' memory, which run in order, beside the devices' other work. */
+#ifndef YK_COMM_COMM_H
+#define YK_COMM_COMM_H
+
+#include "backend/device.h"
+#include "comm/rank.h"
+
+typedef struct yk_comm yk_comm;
+
+/* Every rank makes this call, each with its own group. For a group of one, or one that it is not
+ * in, it gets NULL, with which the calls below do nothing. */
+int yk_comm_open(yk_comm **out, yk_rank *rank, yk_device *device, yk_group group);
+void yk_comm_close(yk_comm *comm);
+
+/* "NCCL 2.27.3", "shared memory" and so on. */
+const char *yk_comm_name(const yk_comm *comm);
+
+/* The first is 1, so 0 stands for none. */
+typedef int64_t yk_ticket;
+
+/* Starts it after the device's work so far. A failure shows when it is awaited. */
+yk_ticket yk_comm_start(yk_comm *comm, yk_collective job);
+
+/* The device's later work comes after that collective and all before it. */
+int yk_comm_await(yk_comm *comm, yk_ticket ticket);
+int yk_comm_await_all(yk_comm *comm);
+
+/* Waits until none is in flight, even after a failure, so that their memory can be released. */
+void yk_comm_settle(yk_comm *comm);
+
+/* Fails if ranks on one host have the same GPU, or if some have a GPU and some do not. */
+int yk_check_devices(yk_rank *rank, const yk_device *device);
+
+#endif

@@ -1,0 +1,265 @@
+/* Starts this process's ranks, joins them to the job's others, and waits for the end. */
+#include <errno.h>
+#include <unistd.h>
+
+#include "base/log.h"
+#include "base/system.h"
+#include "comm/mail.h"
+#include "comm/seats.h"
+#include "comm/sockets.h"
+#include "comm/switchboard.h"
+#include "comm/transport.h"
+#include "options/catalog.h"
+
+/* A process whose job has failed must be gone soon. One on its own may be writing a checkpoint. */
+enum { SECONDS_TO_END = 2, SECONDS_TO_END_ALONE = 600 };
+enum { MICROSECONDS_BETWEEN_CALLS = 50000, SECONDS_BEFORE_NOTICE = 10 };
+
+typedef struct launch launch;
+
+typedef struct {
+    launch *launch;
+    yk_rank rank;
+    int fd; /* to the switchboard, if that is in this process and the rank has not taken it */
+    pthread_t thread;
+    int status;
+    char error[2048];
+} runner;
+
+struct launch {
+    const yoke_options *options;
+    yoke_rank_function run;
+    yoke_stuck_handler on_stuck;
+    void *user;
+    yk_launcher launcher;
+    yk_seating seating;
+    yk_seat seat;
+    const yk_mpi *mpi;
+    yk_switchboard *switchboard;
+    yk_mailbox *mailboxes;
+    runner *runners;
+};
+
+static int call_process_0(const launch *l, int index, int *fd)
+{
+    double start = yk_seconds();
+    bool has_said = false;
+    while ((*fd = yk_connect(&l->launcher)) < 0) {
+        if (yk_seconds() - start > (double)l->options->ddp_timeout)
+            return yk_fail(YOKE_ERANK,
+                           "rank %d found no rank 0 at %s in %d s (%s); see that it has started, "
+                           "and that MASTER_ADDR and MASTER_PORT are its own",
+                           index, yk_meeting_place(&l->launcher).text, (int)l->options->ddp_timeout,
+                           yoke_error_last());
+        if (!has_said && (has_said = yk_seconds() - start > SECONDS_BEFORE_NOTICE))
+            yk_log_info("waiting    for rank 0 at %s", yk_meeting_place(&l->launcher).text);
+        usleep(MICROSECONDS_BETWEEN_CALLS);
+    }
+    return YOKE_OK;
+}
+
+static int open_line(runner *r)
+{
+    const launch *l = r->launch;
+    yk_line_settings settings = {
+        .timeout = (int)l->options->ddp_timeout,
+        .seconds_to_end = l->launcher.processes > 1 ? SECONDS_TO_END : SECONDS_TO_END_ALONE,
+        .on_stuck = l->on_stuck,
+        .user = l->user,
+    };
+    int fd = r->fd;
+    r->fd = -1;
+    settings.hello = (yk_hello){l->launcher.job, .rank = r->rank.index, .ranks = r->rank.count};
+    snprintf(settings.hello.place, sizeof settings.hello.place, "process %d on %s", l->seat.pid,
+             l->seat.host_name);
+    if (fd < 0)
+        YK_TRY(call_process_0(l, r->rank.index, &fd));
+    int status = yk_line_open(&r->rank.line, fd, &settings);
+    if (status == YOKE_EINVALID)
+        yk_error_prefix("rank %d was turned away at %s", r->rank.index,
+                        yk_meeting_place(&l->launcher).text);
+    return status;
+}
+
+/* These may differ between hosts. What the files hold is compared once it has been read. */
+static bool is_local(const char *name)
+{
+    static const char *const names[] = {"model_name_or_path", "tokenizer_name",
+                                        "config_name",        "train_file",
+                                        "validation_file",    "test_file",
+                                        "cache_dir",          "token",
+                                        "local_rank",         "max_memory",
+                                        "output_dir",         "logging_dir",
+                                        "dump_order",         "base_model_name_or_path",
+                                        "chat_template_path"};
+    for (size_t i = 0; i < YK_COUNT(names); i++)
+        if (!strcmp(name, names[i]))
+            return true;
+    return false;
+}
+
+static json_t *describe_options(const yoke_options *options)
+{
+    json_t *facts = json_pack("{ss}", "the release of yoke", yoke_version());
+    for (size_t i = 0; i < YK_OPTION_COUNT; i++) {
+        const char *name = yk_option_table[i].info.name, *given = options->given[i];
+        char flag[64];
+        snprintf(flag, sizeof flag, "--%s", name);
+        if (is_local(name))
+            json_object_set_new(facts, flag, json_null());
+        else
+            json_object_set_new(
+                facts, flag, json_string(yk_option_is_changed(options, i) ? given : "not given"));
+    }
+    return facts;
+}
+
+static int join_and_run(runner *r, yk_seat *seats)
+{
+    const launch *l = r->launch;
+    yk_rank *rank = &r->rank;
+    int local_process =
+        l->options->local_rank >= 0 ? (int)l->options->local_rank : l->launcher.local_process;
+    if (rank->count > 1)
+        YK_TRY(open_line(r));
+    yk_log_mute(rank->index > 0);
+    rank->seats = seats;
+    YK_TRY(yk_share(rank, yk_everyone(rank), "joining", &l->seat, sizeof l->seat, seats));
+    YK_TRY(yk_agree(rank, "comparing options", describe_options(l->options)));
+    YK_TRY(yk_take_seat(rank, &l->seating, local_process));
+    yk_share_cores(rank->core_sharers);
+    yk_become_rank(rank);
+    YK_TRY(l->run(l->user));
+    return yk_wait_for_all(rank, YK_FAREWELL);
+}
+
+static void *run_rank(void *user)
+{
+    runner *r = user;
+    YK_AUTO_FREE yk_seat *seats = yk_alloc((size_t)r->rank.count, sizeof *seats);
+    r->status = seats ? join_and_run(r, seats) : YOKE_ENOMEM;
+    snprintf(r->error, sizeof r->error, "%s", yoke_error_last());
+    yk_line_report(r->rank.line, r->status);
+    yk_line_close(r->rank.line);
+    free(r->rank.reply.items);
+    yk_become_rank(yk_lone_rank());
+    yk_share_cores(1);
+    yk_log_mute(false);
+    return NULL;
+}
+
+/* Hosts of CPUs send their gradients by MPI. Under mpirun it also tells them where rank 0 is. */
+static int start_mpi(launch *l)
+{
+    const yk_launcher *launcher = &l->launcher;
+    const char *backend = l->options->ddp_backend;
+    bool is_asked = backend && !strcmp(backend, "mpi");
+    bool is_needed = launcher->is_mpirun && !launcher->is_one_host &&
+                     (!*launcher->hosts || (!backend && !l->seating.visible));
+    if (is_asked && l->seating.threads > 1)
+        return yk_fail(YOKE_EINVALID, "--ddp_backend mpi needs a process for each rank; start "
+                                      "them with mpirun, or remove the option");
+    if (launcher->processes == 1 || !(is_asked || is_needed))
+        return YOKE_OK;
+    return yk_mpi_start(&l->mpi, launcher->process, launcher->processes);
+}
+
+static int start_switchboard(launch *l, int ranks)
+{
+    yk_launcher *launcher = &l->launcher;
+    int listener = -1, threads = l->seating.threads;
+    bool is_told_by_mpi = l->mpi && !launcher->is_one_host && !*launcher->hosts;
+    if (launcher->process == 0 && launcher->processes > 1)
+        YK_TRY(yk_listen(launcher, &listener));
+    if (is_told_by_mpi) {
+        l->mpi->broadcast(launcher->hosts, sizeof launcher->hosts);
+        l->mpi->broadcast(&launcher->port, sizeof launcher->port);
+    }
+    if (launcher->process > 0 || ranks == 1)
+        return YOKE_OK;
+    YK_AUTO_FREE int *own = yk_alloc((size_t)threads, sizeof *own);
+    if (!own)
+        return YOKE_ENOMEM;
+    memset(own, -1, (size_t)threads * sizeof *own);
+    int status =
+        yk_switchboard_start(&l->switchboard, listener, launcher->job, ranks, own, threads);
+    for (int i = 0; i < threads; i++)
+        l->runners[i].fd = own[i];
+    return status;
+}
+
+static int prepare(launch *l)
+{
+    YK_TRY(yk_launcher_read(&l->launcher));
+    YK_TRY(yk_seating_choose(&l->seating, &l->launcher, l->options));
+    int threads = l->seating.threads, ranks = threads * l->launcher.processes;
+    YK_TRY(start_mpi(l));
+    l->seat = yk_own_seat();
+    if (!(l->mailboxes = yk_mailboxes_new(threads)) ||
+        !(l->runners = yk_alloc((size_t)threads, sizeof *l->runners)))
+        return YOKE_ENOMEM;
+    for (int i = 0; i < threads; i++)
+        l->runners[i] = (runner){l, .fd = -1,
+                                 .rank = {.index = l->launcher.process * threads + i,
+                                          .count = ranks,
+                                          .threads = threads,
+                                          .is_launched = true,
+                                          .launcher = l->launcher.name,
+                                          .backend = l->options->ddp_backend,
+                                          .mpi = l->mpi,
+                                          .mailboxes = l->mailboxes}};
+    return start_switchboard(l, ranks);
+}
+
+/* A rank's own failure says more than the news of it. */
+static int first_failure(const launch *l)
+{
+    const runner *worst = l->runners;
+    for (const runner *r = l->runners; r < l->runners + l->seating.threads; r++)
+        if (r->status &&
+            (!worst->status || (worst->status == YOKE_ERANK && r->status != YOKE_ERANK)))
+            worst = r;
+    return worst->status ? yk_fail(worst->status, "%s", worst->error) : YOKE_OK;
+}
+
+static int run_ranks(launch *l)
+{
+    int started = 1, problem = 0;
+    while (started < l->seating.threads &&
+           !(problem =
+                 pthread_create(&l->runners[started].thread, NULL, run_rank, &l->runners[started])))
+        started++;
+    if (problem) { /* the others hear of it from the switchboard */
+        errno = problem;
+        l->runners->status = yk_fail_errno("cannot start %d ranks", l->seating.threads);
+        snprintf(l->runners->error, sizeof l->runners->error, "%s", yoke_error_last());
+        if (!open_line(l->runners))
+            yk_line_report(l->runners->rank.line, l->runners->status);
+        yk_line_close(l->runners->rank.line);
+    } else {
+        run_rank(l->runners);
+    }
+    for (int i = 1; i < started; i++)
+        pthread_join(l->runners[i].thread, NULL);
+    return first_failure(l);
+}
+
+int yoke_launch(const yoke_options *options, yoke_rank_function run, yoke_stuck_handler on_stuck,
+                void *user)
+{
+    if (yk_this_rank()->is_launched)
+        return yk_fail(YOKE_EINVALID, "yoke_launch() was called by one of its own ranks");
+    launch l = {yk_options_or_defaults(options), run, on_stuck, .user = user};
+    int status = prepare(&l);
+    if (!status)
+        status = run_ranks(&l);
+    for (int i = 0; l.runners && i < l.seating.threads; i++)
+        if (l.runners[i].fd >= 0)
+            close(l.runners[i].fd);
+    if (status && l.mpi)
+        l.mpi->abandon();
+    yk_switchboard_stop(l.switchboard);
+    yk_mailboxes_free(l.mailboxes, l.seating.threads);
+    free(l.runners);
+    return status;
+}

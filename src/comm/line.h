@@ -1,0 +1,51 @@
+/* A rank's connection to the switchboard, and the rule that no rank waits for ever. Any of the
+ * rank's threads may use it. */
+#ifndef YK_COMM_LINE_H
+#define YK_COMM_LINE_H
+
+#include <pthread.h>
+
+#include "comm/wire.h"
+#include "yoke/ranks.h"
+
+typedef struct yk_line yk_line;
+
+typedef struct {
+    yk_hello hello;
+    int timeout;        /* seconds */
+    int seconds_to_end; /* after a failure, before the rank counts as stuck */
+    yoke_stuck_handler on_stuck;
+    void *user;
+} yk_line_settings;
+
+/* Takes over `fd`. YOKE_EINVALID if the switchboard turns the rank away. */
+int yk_line_open(yk_line **out, int fd, const yk_line_settings *settings);
+
+/* Unless `status` is YOKE_OK, fails the job with the last error. Both allow NULL. */
+void yk_line_report(yk_line *line, int status);
+void yk_line_close(yk_line *line);
+
+/* YOKE_ERANK, with the reason, once the job has failed. NULL is allowed. */
+int yk_line_status(const yk_line *line);
+
+/* One side of an exchange. A header with a `value` of 1 waits with no time limit. */
+int yk_line_exchange(yk_line *line, yk_header header, const void *body, yk_bytes *reply);
+
+/* Marks the rest of a scope as waiting for other ranks. */
+typedef struct {
+    yk_line *line;
+    double checked_at, seconds;
+    bool is_patient, has_complained;
+} yk_wait;
+#define YK_WAITING(name, line) \
+    __attribute__((cleanup(yk_wait_end))) yk_wait name = yk_wait_begin(line)
+yk_wait yk_wait_begin(yk_line *line);
+void yk_wait_end(yk_wait *wait);
+
+/* Call it several times a second. It fails if the job has, and reports a wait that is too long. */
+int yk_wait_check(yk_wait *wait);
+
+/* The same, and then sleeps on `changed` for a moment. */
+int yk_wait_for(yk_wait *wait, pthread_cond_t *changed, pthread_mutex_t *held);
+
+#endif

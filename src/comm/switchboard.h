@@ -1,0 +1,18 @@
+/* A thread in rank 0's process, to which every rank keeps a connection. It carries the small
+ * exchanges between ranks, and tells all of them when one fails, dies or stalls. */
+#ifndef YK_COMM_SWITCHBOARD_H
+#define YK_COMM_SWITCHBOARD_H
+
+#include "base/hash.h"
+
+typedef struct yk_switchboard yk_switchboard;
+
+/* Takes over `listener`, which may be -1, and closes it once all ranks have joined. `own` gets a
+ * connection for each of the first `own_count` ranks. */
+int yk_switchboard_start(yk_switchboard **out, int listener, yk_digest job, int ranks, int *own,
+                         int own_count);
+
+/* Gives the ranks a moment to read their last messages. NULL is allowed. */
+void yk_switchboard_stop(yk_switchboard *board);
+
+#endif

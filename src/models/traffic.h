@@ -1,0 +1,38 @@
+/* Moves weights and gradients between ranks. Replicas must make the same calls in the same order,
+ * as far as their ZeRO stage gives those any work. */
+#ifndef YK_MODELS_TRAFFIC_H
+#define YK_MODELS_TRAFFIC_H
+
+#include "models/model.h"
+
+int yk_traffic_open(yoke_model *model);
+void yk_traffic_close(yk_traffic *traffic);
+
+/* What joins the replicas, or NULL if there is one. */
+const char *yk_traffic_carrier(const yoke_model *model);
+
+/* Around each section of a pass. */
+int yk_enter_forward(const yoke_model *model, int section);
+int yk_enter_backward(const yoke_model *model, int section, float *grads);
+void yk_leave_backward(const yoke_model *model, int section, float *grads, bool ends_step);
+
+/* Whether every replica must take part in each pass: in training, or in any. */
+bool yk_moves_in_lockstep(const yoke_model *model, bool trains);
+
+/* Takes part in another replica's pass. `grads` is NULL unless that goes backward too. */
+int yk_pass_idly(const yoke_model *model, float *grads);
+
+/* After a step's passes: leaves each unit's own part of the whole gradient at its `sum_at`. */
+int yk_sum_gradients(const yoke_model *model, float *grads);
+
+/* Call the first as each unit's own part has been updated, and the second after the last. */
+void yk_start_publishing(const yoke_model *model, const yk_unit *unit);
+int yk_finish_publishing(const yoke_model *model);
+
+/* After every rank has written all that it keeps. */
+int yk_refresh_weights(const yoke_model *model);
+
+/* Before gradients' memory is released, since a failed step may have left sums running in it. */
+void yk_traffic_settle(const yoke_model *model);
+
+#endif
