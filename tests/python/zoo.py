@@ -44,6 +44,8 @@ CLASSES = {
     "token-classification": hf.AutoModelForTokenClassification,
 }
 LABELS = 3
+# Adam blows up the rounding noise in the keys' bias, which has almost no true gradient.
+NOISY = ("c_attn.bias", "key.bias", "k_lin.bias", "k_proj.bias")
 SETTINGS = {"learning_rate": 1e-3, "weight_decay": 0.1, "max_steps": 10, "global_batch_size": 4}
 SETTINGS |= {"lr_scheduler_type": "constant", "train_sampling_strategy": "sequential", "dropout": 0}
 
@@ -174,7 +176,7 @@ def assert_follows(run, model, rows, saved, smoothing=0, **how):
     assert run.logged("grad_norm") == approx(norms, rel=1e-3)
     ours = saved.state_dict()
     for name, wanted in model.state_dict().items():
-        # Adam blows up the rounding noise in the keys' bias, which has almost no true gradient.
-        is_noise = name.endswith(("c_attn.bias", "key.bias", "k_lin.bias", "k_proj.bias"))
-        if not is_noise and "original_module" not in name:  # `peft` keeps that, and never uses it
+        if (
+            not name.endswith(NOISY) and "original_module" not in name
+        ):  # `peft` keeps that, and never uses it
             assert (ours[name] - wanted).norm() <= 0.01 * (before[name] - wanted).norm(), name
