@@ -23,6 +23,8 @@ if [[ -f $build/libyoke_cuda.so ]]; then
 else
   echo "warning: this build has no CUDA module, so the tarball will use only the CPU" >&2
 fi
+# It uses the machine's own Open MPI, which has to match its mpirun.
+[[ ! -f $build/libyoke_mpi.so ]] || cp "$build/libyoke_mpi.so" "$root/lib"
 
 # The distribution's folder comes first, because CUDA has a libOpenCL too, which oneDNN links.
 LD_LIBRARY_PATH=/usr/lib/$(cc -print-multiarch) ldd "${programs[@]/#/$build/}" |

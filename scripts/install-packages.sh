@@ -5,9 +5,9 @@ set -euo pipefail
 declare -A groups=(
   [build]="build-essential cmake pkg-config ca-certificates libdnnl-dev libjansson-dev
            libpcre2-dev libutf8proc-dev libcurl4-openssl-dev libssl-dev zlib1g-dev
-           libxxhash-dev"
+           libxxhash-dev libopenmpi-dev"
   [dist]="patchelf"
-  [test]="git libcmocka-dev fortunes fortunes-de"
+  [test]="git libcmocka-dev fortunes fortunes-de openmpi-bin iproute2"
   [python]="python3 python3-venv"
 )
 

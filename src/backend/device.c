@@ -178,6 +178,9 @@ static void report_gpus(FILE *report)
         else
             fprintf(report, "cuda:%d is unavailable: %s\n", index, why);
     }
+    if (count > 0)
+        fprintf(report, "%s %s\n",
+                cuda->links->load(why) ? "GPUs exchange data by" : "NCCL is unavailable:", why);
 }
 
 int yoke_environment_describe(char **text)

@@ -2,7 +2,8 @@
 enable_language(CXX)
 
 # One library plays the driver, the runtime and cuBLASLt, under the name that the module asks for.
-add_library(emulated_gpu SHARED device.c threads.c cublaslt.c ${PROJECT_SOURCE_DIR}/src/base/dtype.c)
+add_library(emulated_gpu SHARED device.c memory.c streams.c threads.c cublaslt.c
+            ${PROJECT_SOURCE_DIR}/src/base/dtype.c)
 target_include_directories(emulated_gpu PUBLIC include ${PROJECT_SOURCE_DIR}/src)
 set_target_properties(emulated_gpu PROPERTIES
   OUTPUT_NAME cublasLt
@@ -17,6 +18,11 @@ set_target_properties(emulated_nvml PROPERTIES
   SOVERSION 1
   C_VISIBILITY_PRESET default
   LIBRARY_OUTPUT_DIRECTORY ${CMAKE_CURRENT_BINARY_DIR}/nvml)
+
+# Tests name it in YOKE_NCCL_LIBRARY.
+add_library(emulated_nccl MODULE nccl.c)
+target_link_libraries(emulated_nccl PRIVATE emulated_gpu)
+set_target_properties(emulated_nccl PROPERTIES C_VISIBILITY_PRESET default)
 
 file(GLOB_RECURSE host_code CONFIGURE_DEPENDS ${PROJECT_SOURCE_DIR}/src/backend/cuda/*.c)
 file(GLOB_RECURSE kernels CONFIGURE_DEPENDS ${PROJECT_SOURCE_DIR}/src/backend/cuda/*.cu)

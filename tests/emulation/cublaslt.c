@@ -234,6 +234,6 @@ cublasStatus_t cublasLtMatmul(cublasLtHandle_t handle, cublasLtMatmulDesc_t oper
     if (!handle || !stream || workspace_size < 1024 || left->cols != right->rows ||
         left->rows != d_layout->rows || right->cols != d_layout->cols)
         return CUBLAS_STATUS_INVALID_VALUE;
-    emu_enqueue(multiply, &p, sizeof p);
+    emu_enqueue(stream, multiply, &p, sizeof p);
     return CUBLAS_STATUS_SUCCESS;
 }

@@ -1,5 +1,4 @@
-/* Stands in for the driver's NVML: one GPU, always 87% busy. */
-#include <stdbool.h>
+/* Stands in for the driver's NVML: every GPU is always 87% busy. */
 #include <string.h>
 
 int nvmlInit_v2(void);
@@ -7,29 +6,29 @@ int nvmlShutdown(void);
 int nvmlDeviceGetHandleByPciBusId_v2(const char *id, void **gpu);
 int nvmlDeviceGetUtilizationRates(void *gpu, unsigned rates[2]);
 
-static bool started;
+static _Atomic int started;
 
 int nvmlInit_v2(void)
 {
-    started = true;
+    started++;
     return 0;
 }
 
 int nvmlShutdown(void)
 {
-    started = false;
+    started--;
     return 0;
 }
 
 int nvmlDeviceGetHandleByPciBusId_v2(const char *id, void **gpu)
 {
-    *gpu = &started;
-    return !started || strcmp(id, "0000:10:00.0") != 0;
+    *gpu = (void *)&started;
+    return !started || strncmp(id, "0000:1", 6) != 0;
 }
 
 int nvmlDeviceGetUtilizationRates(void *gpu, unsigned rates[2])
 {
     rates[0] = 87;
     rates[1] = 12;
-    return !started || gpu != &started;
+    return !started || gpu != (void *)&started;
 }

@@ -4,7 +4,8 @@ from pathlib import Path
 
 import pytest
 import tokenizing
-from support import ROOT, Yoke, make_tiny_model
+from jobs import SETTINGS
+from support import ROOT, Yoke, make_tiny_model, random_rows
 
 
 @pytest.fixture(autouse=True)
@@ -37,6 +38,7 @@ def emulated(sanitized_dir, tmp_path):
     (tmp_path / "emulated").mkdir()
     module = sanitized_dir / "libyoke_cuda_emulated.so"
     env = {"YOKE_CUDA_MODULE": module, "YOKE_CUDA_FORCE_T4": None}
+    env["YOKE_NCCL_LIBRARY"] = sanitized_dir / "libemulated_nccl.so"
     return Yoke(sanitized_dir / "yoke", tmp_path / "emulated", env)
 
 
@@ -52,3 +54,24 @@ def load(build_dir):
     library = ctypes.CDLL(build_dir / "libyoke.so")
     library.yoke_error_last.restype = ctypes.c_char_p
     return lambda source: tokenizing.Yoke(library, source)
+
+
+@pytest.fixture
+def job(yoke, tiny, tmp_path):
+    """The options of a short run."""
+    files = {"train_file": yoke.file_for(random_rows(30)), "output_dir": tmp_path / "job"}
+    files["validation_file"] = yoke.file_for(random_rows(5, seed=1))
+    return SETTINGS | files | {"model_name_or_path": tiny, "logging_steps": 1}
+
+
+@pytest.fixture
+def endless(job):
+    """Those of one that a test has to end."""
+    return job | {"max_steps": 10**6, "save_steps": 10**6}
+
+
+@pytest.fixture
+def alone(yoke, job, tmp_path):
+    """What one rank makes of the short run."""
+    options = job | {"output_dir": tmp_path / "alone"}
+    return yoke.train(options.pop("model_name_or_path"), options.pop("train_file"), **options)

@@ -4,36 +4,9 @@ import json
 
 import pytest
 import zoo
+from jobs import SETTINGS, WAYS, assert_same
 from pytest import approx
-from safetensors.torch import load_file
 from support import random_rows
-
-WAYS = {
-    "plain": {"zero_stage": 0},
-    "zero1": {"zero_stage": 1},
-    "zero2": {"zero_stage": 2},
-    "zero3": {"zero_stage": 3},
-    "split": {"device_map": "auto"},
-}
-SETTINGS = {"use_cpu": True, "global_batch_size": 7, "max_steps": 5, "dropout": 0.1}
-SETTINGS |= {"learning_rate": 1e-3, "weight_decay": 0.1, "micro_batch_tokens": 80}
-
-
-def tensors_in(folder, name="*model.safetensors"):
-    (path,) = folder.glob(name)
-    return load_file(path)
-
-
-def assert_same(run, alone):
-    assert run.logged("loss") == approx(alone.logged("loss"), rel=1e-5)
-    assert run.logged("grad_norm") == approx(alone.logged("grad_norm"), rel=1e-4)
-    assert run.logged("eval_loss") == approx(alone.logged("eval_loss"), rel=1e-5)
-    assert run.state["num_input_tokens_seen"] == alone.state["num_input_tokens_seen"]
-    ours, wanted = tensors_in(run.folder), tensors_in(alone.folder)
-    assert ours.keys() == wanted.keys()
-    for name, tensor in wanted.items():
-        if not name.endswith(zoo.NOISY):
-            assert (ours[name] - tensor).norm() <= 1e-4 * tensor.norm(), name
 
 
 def compare_ways(yoke, model, rows, counts=(2, 3), **options):

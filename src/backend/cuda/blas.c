@@ -1,31 +1,8 @@
 #include "backend/cuda/blas.h"
 
 #include <dlfcn.h>
-#include <limits.h>
 #include <stdio.h>
 #include <stdlib.h>
-
-static void *open_in_toolkit(const char *toolkit, const char *file)
-{
-    static const char *const folders[] = {"lib64", "lib"};
-    void *library = NULL;
-    for (size_t i = 0; toolkit && toolkit[0] && !library && i < 2; i++) {
-        char path[PATH_MAX];
-        if (snprintf(path, sizeof path, "%s/%s/%s", toolkit, folders[i], file) < PATH_MAX)
-            library = dlopen(path, RTLD_NOW | RTLD_LOCAL);
-    }
-    return library;
-}
-
-/* It is never unloaded: the driver keeps pointers to its kernels. */
-static void *open_library(const char *file)
-{
-    const char *toolkits[] = {getenv("CUDA_HOME"), "/usr/local/cuda", YK_CUDA_BUILD_TOOLKIT};
-    void *library = dlopen(file, RTLD_NOW | RTLD_LOCAL);
-    for (size_t i = 0; !library && i < sizeof toolkits / sizeof *toolkits; i++)
-        library = open_in_toolkit(toolkits[i], file);
-    return library;
-}
 
 static bool find_functions(yk_device *device, void *library, const char *file)
 {
@@ -42,7 +19,7 @@ bool yk_cuda_open_blas(yk_device *device)
 {
     char file[32];
     snprintf(file, sizeof file, "libcublasLt.so.%d", CUBLAS_VER_MAJOR);
-    void *library = open_library(file);
+    void *library = yk_cuda_open_library(file);
     if (!library)
         return yk_cuda_fail(device,
                             "%s could not be loaded from the loader's path, $CUDA_HOME, "

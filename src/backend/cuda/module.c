@@ -3,6 +3,7 @@
 static const yk_backend cuda_backend = {
     .abi = YK_BACKEND_ABI,
     .name = "cuda",
+    .links = &yk_cuda_nccl,
     .count_devices = yk_cuda_count_devices,
     .open = yk_cuda_open,
     .close = yk_cuda_close,

@@ -106,7 +106,10 @@ static bool start(yk_cuda_device *gpu)
     yk_device *device = &gpu->base;
     struct cudaDeviceProp properties;
     if (!yk_cuda_check(device, cudaGetDeviceProperties(&properties, device->index),
-                       "reading the properties"))
+                       "reading the properties") ||
+        !yk_cuda_check(device,
+                       cudaDeviceGetPCIBusId(device->bus_id, sizeof device->bus_id, device->index),
+                       "reading the bus id"))
         return false;
     snprintf(device->name, sizeof device->name, "%.127s", properties.name);
 

@@ -1,5 +1,5 @@
-/* One open GPU, and the functions that fill the module's table. Nothing is global, so ranks may be
- * threads of one process. */
+/* One open GPU, and the functions that fill the module's table. Devices share no state, so ranks
+ * may be threads of one process. */
 #ifndef YK_BACKEND_CUDA_STATE_H
 #define YK_BACKEND_CUDA_STATE_H
 
@@ -50,6 +50,11 @@ bool yk_cuda_check(yk_device *, cudaError_t status, const char *what);
 bool yk_cuda_enter(yk_device *);
 
 __attribute__((visibility("default"))) const yk_backend *yoke_backend_module(void);
+
+/* NULL if it cannot be found. It is never unloaded: the driver keeps pointers to its kernels. */
+void *yk_cuda_open_library(const char *file);
+
+extern const yk_link_table yk_cuda_nccl;
 
 int yk_cuda_count_devices(char why[YK_REASON_SIZE]);
 yk_device *yk_cuda_open(int index, char why[YK_REASON_SIZE]);

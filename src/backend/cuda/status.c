@@ -18,9 +18,8 @@ struct yk_cuda_monitor {
 };
 
 /* NVML numbers GPUs in its own way, whatever CUDA_VISIBLE_DEVICES says, so it gets the bus id. */
-static void start_monitor(yk_cuda_monitor *monitor, int index)
+static void start_monitor(yk_cuda_monitor *monitor, const char *bus_id)
 {
-    char bus_id[32];
     void *library = dlopen("libnvidia-ml.so.1", RTLD_NOW | RTLD_LOCAL);
     if (!library)
         return;
@@ -31,8 +30,7 @@ static void start_monitor(yk_cuda_monitor *monitor, int index)
     if (!start || !find || !monitor->read || start() != 0)
         return;
     monitor->shut_down = (int (*)(void))dlsym(library, "nvmlShutdown");
-    if (cudaDeviceGetPCIBusId(bus_id, sizeof bus_id, index) != cudaSuccess ||
-        find(bus_id, &monitor->gpu) != 0)
+    if (find(bus_id, &monitor->gpu) != 0)
         monitor->gpu = NULL;
 }
 
@@ -51,7 +49,7 @@ yk_usage yk_cuda_usage(yk_device *device)
     percentages rates;
     size_t available = 0, total = 0;
     if (!gpu->monitor && (gpu->monitor = calloc(1, sizeof *gpu->monitor)))
-        start_monitor(gpu->monitor, device->index);
+        start_monitor(gpu->monitor, device->bus_id);
     if (gpu->monitor && gpu->monitor->gpu && gpu->monitor->read(gpu->monitor->gpu, &rates) == 0)
         usage.busy = rates.gpu / 100.0;
     if (yk_cuda_enter(device) && cudaMemGetInfo(&available, &total) == cudaSuccess)

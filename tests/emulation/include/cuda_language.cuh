@@ -123,7 +123,7 @@ template <class Kernel> cudaError_t cudaFuncGetAttributes(cudaFuncAttributes *at
 }
 
 /* Only the last request counts, so a launch that relies on an earlier one is refused too. */
-inline struct {
+inline thread_local struct {
     const void *kernel;
     size_t size;
 } shared_memory_grant;
@@ -155,6 +155,7 @@ cudaError_t cudaLaunchKernelEx(const cudaLaunchConfig_t *config, void (*kernel)(
     } job = {*config, call};
     static_assert(std::is_trivially_destructible_v<launched>, "it is copied as bytes");
     emu_enqueue(
+        config->stream,
         [](const void *data) {
             const cudaLaunchConfig_t &shape = static_cast<const launched *>(data)->config;
             emu_run_grid(

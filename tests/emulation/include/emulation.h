@@ -2,7 +2,8 @@
 #ifndef YK_EMULATION_H
 #define YK_EMULATION_H
 
-#include <stddef.h>
+#include <cuda_runtime_api.h>
+#include <stdbool.h>
 
 #ifdef __cplusplus
 extern "C" {
@@ -18,12 +19,22 @@ __attribute__((noreturn)) void emu_fault(const char *what);
 /* As in 75, from YOKE_EMULATED_GPU. */
 int emu_architecture(void);
 
+int emu_current_device(void);
+size_t emu_total_memory(int device);
+
 /* The host's address for a device pointer. Device pointers are not valid on the host, and host
  * pointers are not valid here, so a mix-up in either direction stops the program. */
 void *emu_reach(const void *device_pointer, size_t alignment);
 
 /* Adds work to the stream, with a copy of `data`. It runs only when the host waits for it. */
-void emu_enqueue(void (*run)(const void *data), const void *data, size_t size);
+void emu_enqueue(cudaStream_t stream, void (*run)(const void *data), const void *data, size_t size);
+
+/* The same for work that waits for something, and is attempted until it returns true. */
+void emu_enqueue_waiting(cudaStream_t stream, bool (*attempt)(void *data), const void *data,
+                         size_t size);
+
+/* Waits for all streams of the calling thread's device. */
+void emu_finish_device(void);
 
 /* The running thread's coordinates, and its block's shared memory. */
 extern emu_index emu_thread, emu_block, emu_block_size, emu_grid_size;

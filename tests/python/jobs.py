@@ -1,0 +1,111 @@
+"""Starting a job's processes, as a launcher would, and comparing their result with one rank's."""
+
+import os
+import signal
+import socket
+import subprocess
+import time
+from contextlib import ExitStack, contextmanager, suppress
+from pathlib import Path
+
+import zoo
+from pytest import approx
+from safetensors.torch import load_file
+
+WAYS = {
+    "plain": {"zero_stage": 0},
+    "zero1": {"zero_stage": 1},
+    "zero2": {"zero_stage": 2},
+    "zero3": {"zero_stage": 3},
+    "split": {"device_map": "auto"},
+}
+SETTINGS = {"use_cpu": True, "global_batch_size": 7, "max_steps": 5, "dropout": 0.1}
+SETTINGS |= {"learning_rate": 1e-3, "weight_decay": 0.1, "micro_batch_tokens": 80}
+
+
+def tensors_in(folder):
+    (path,) = folder.glob("*model.safetensors")
+    return load_file(path)
+
+
+def assert_same(run, alone):
+    assert run.logged("loss") == approx(alone.logged("loss"), rel=1e-5)
+    assert run.logged("grad_norm") == approx(alone.logged("grad_norm"), rel=1e-4)
+    assert run.logged("eval_loss") == approx(alone.logged("eval_loss"), rel=1e-5)
+    assert run.state["num_input_tokens_seen"] == alone.state["num_input_tokens_seen"]
+    ours, wanted = tensors_in(run.folder), tensors_in(alone.folder)
+    assert ours.keys() == wanted.keys()
+    for name, tensor in wanted.items():
+        if not name.endswith(zoo.NOISY):
+            assert (ours[name] - tensor).norm() <= 1e-4 * tensor.norm(), name
+
+
+def free_port():
+    with socket.socket() as probe:
+        probe.bind(("127.0.0.1", 0))
+        return probe.getsockname()[1]
+
+
+def variables_for(count, address="127.0.0.1", **more):
+    """What each process of a job needs, if it is started by hand."""
+    shared = {"WORLD_SIZE": count, "MASTER_ADDR": address, "MASTER_PORT": free_port()} | more
+    return [shared | {"RANK": rank} for rank in range(count)]
+
+
+class Process:
+    """Its messages go to a file, so that it never waits for them to be read."""
+
+    def __init__(self, yoke, command, env):
+        yoke.runs += 1
+        self.log = yoke.folder / f"log{yoke.runs}"
+        with self.log.open("w") as log:
+            self.process = subprocess.Popen(
+                command,
+                cwd=yoke.folder,
+                env=yoke.environment(env),
+                stdout=log,
+                stderr=log,
+                start_new_session=True,
+            )
+        self.pid, self.stdout = self.process.pid, ""
+
+    @property
+    def stderr(self):
+        return self.log.read_text()
+
+    def wait_for(self, words, seconds=120):
+        end = time.monotonic() + seconds
+        while words not in self.stderr:
+            assert time.monotonic() < end, self.stderr
+            assert self.process.poll() is None or words in self.stderr, self.stderr
+            time.sleep(0.02)
+
+    def ends_with(self, status, seconds=120):
+        """Returns its last line."""
+        assert self.process.wait(seconds) == status, self.stderr
+        return self.stderr.rstrip().rpartition("\n")[2]
+
+    def kill(self):
+        with suppress(ProcessLookupError):
+            os.killpg(self.pid, signal.SIGKILL)
+        self.process.wait()
+
+
+@contextmanager
+def started(yoke, commands, envs):
+    with ExitStack() as stack:
+        processes = []
+        for command, env in zip(commands, envs, strict=True):
+            processes.append(Process(yoke, command, env))
+            stack.callback(processes[-1].kill)
+        yield processes
+
+
+def processes_naming(path):
+    """The ids of those that have it in their command line."""
+    found = []
+    for entry in Path("/proc").glob("[0-9]*/cmdline"):
+        with suppress(OSError):
+            if str(path).encode() in entry.read_bytes():
+                found.append(int(entry.parent.name))
+    return found

@@ -1,0 +1,131 @@
+"""Several emulated GPUs, joined by an emulated NCCL, under AddressSanitizer."""
+
+import json
+import re
+from pathlib import Path
+
+import nvidia
+import pytest
+import zoo
+from jobs import WAYS, assert_same, started, variables_for
+from pytest import approx
+from support import Run, random_rows
+
+OPTIONS = {"global_batch_size": 3, "max_steps": 2, "learning_rate": 1e-3, "dropout": 0.1}
+OPTIONS |= {"micro_batch_tokens": 16}
+ROWS = random_rows(6, longest=14)
+TWO = {"YOKE_EMULATED_GPU_COUNT": 2}
+
+
+@pytest.fixture(scope="module")
+def small(tmp_path_factory):
+    return zoo.make(tmp_path_factory.mktemp("small"), "qwen2", num_hidden_layers=3)
+
+
+@pytest.fixture
+def options(yoke, small, tmp_path):
+    files = {"train_file": yoke.file_for(ROWS), "output_dir": tmp_path / "job"}
+    return OPTIONS | files | {"model_name_or_path": small, "logging_steps": 1}
+
+
+@pytest.mark.parametrize(
+    "way", [{}, *list(WAYS.values())[1:], {"zero_stage": 3, "optim": "adafactor"}], ids=str
+)
+def test_every_gpu_is_used_with_no_launcher(yoke, emulated, small, way):
+    shared = OPTIONS | way | {"validation_file": yoke.file_for(ROWS[:3]), "save_steps": 1}
+    run = emulated.train(small, ROWS, env=TWO, **shared)
+    assert re.search("cuda:0, .* for rank 0\n.*cuda:1, .* for rank 1", run.stderr)
+    assert ("layers split" if "device_map" in way else "by NCCL") in run.stderr
+    assert way or "(ZeRO stage 0), since it is the fastest, and fits" in run.stderr
+    assert_same(run, yoke.train(small, ROWS, use_cpu=True, **shared))
+
+
+@pytest.mark.parametrize("way", ["zero1", "zero3"])
+def test_two_t4s(yoke, emulated, small, way):
+    run = emulated.train(
+        small, ROWS, env=TWO | {"YOKE_EMULATED_GPU": "t4"}, fp32=None, **OPTIONS | WAYS[way]
+    )
+    assert "precision  fp16" in run.stderr
+    assert run.logged("loss") == approx(
+        yoke.train(small, ROWS, use_cpu=True, **OPTIONS).logged("loss"), rel=3e-4
+    )
+
+
+def test_processes_take_their_share_of_the_gpus(yoke, emulated, small, options):
+    envs = variables_for(2, LOCAL_WORLD_SIZE=2, YOKE_EMULATED_GPU_COUNT=4)
+    command = emulated.command("train", device_map="auto", **options)
+    with started(
+        emulated, [command] * 2, [env | {"LOCAL_RANK": env["RANK"]} for env in envs]
+    ) as ranks:
+        for rank in ranks:
+            rank.ends_with(0)
+    run = Run(options["output_dir"], ranks[0])
+    assert re.search("cuda:3, .* for rank 3", run.stderr) and "over 2 copies by NCCL" in run.stderr
+    assert_same(run, yoke.train(small, ROWS, use_cpu=True, **OPTIONS))
+
+
+def test_without_nccl_the_host_carries_the_data(yoke, emulated, small, options):
+    env = TWO | {"YOKE_NCCL_LIBRARY": "absent.so"}
+    run = emulated.train(small, ROWS, env=env, zero_stage=2, **OPTIONS)
+    assert "through the host, which is slow: absent.so could not be loaded" in run.stderr
+    assert_same(run, yoke.train(small, ROWS, use_cpu=True, **OPTIONS))
+    assert "install NCCL" in emulated.error(
+        "train", status=1, env=env, ddp_backend="nccl", **options
+    )
+
+
+def test_the_real_library_has_every_function_that_is_called(yoke, sanitized_dir):
+    library = next(Path(nvidia.__path__[0]).glob("*/lib/libnccl.so.2"))
+    env = {"YOKE_NCCL_LIBRARY": library, "ASAN_OPTIONS": "detect_leaks=0"}
+    env["YOKE_CUDA_MODULE"] = sanitized_dir / "libyoke_cuda_emulated.so"
+    yoke.program = sanitized_dir / "yoke"
+    assert re.search(r"exchange data by NCCL 2\.[1-9]", yoke("env", env=env).stdout)
+
+
+def test_too_many_gpus_is_one_line(emulated, options):
+    process = emulated("train", status=2, env=TWO, num_processes=3, **options)
+    assert re.fullmatch("error: 3 GPUs .* 2 are visible; lower --num_processes.*\n", process.stderr)
+    envs = variables_for(3, LOCAL_WORLD_SIZE=3, **TWO)
+    with started(emulated, [emulated.command("train", **options)] * 3, envs) as ranks:
+        for rank in ranks:
+            assert "3 GPUs are asked for on this host, and 2 are visible" in rank.ends_with(2)
+
+
+def test_a_busy_gpu_is_passed_over(emulated, options):
+    process = emulated(
+        "plan", env={"YOKE_EMULATED_GPU_COUNT": 3, "YOKE_EMULATED_GPU": "first-busy"}, **options
+    )
+    assert [name[:6] for name in json.loads(process.stdout)["devices"]] == ["cuda:1", "cuda:2"]
+    assert "GPU 0 cannot be used" in process.stderr
+
+
+def test_no_gpu_waits_for_a_dead_rank(emulated, options):
+    command = emulated.command("train", **options | {"max_steps": 10**6, "zero_stage": 3})
+    with started(emulated, [command] * 2, variables_for(2, **TWO)) as (first, second):
+        first.wait_for("step 1 ")
+        second.kill()
+        assert first.ends_with(1, 10).startswith("error: rank 1 ")
+
+
+def test_the_plan_shards_more_as_memory_shrinks(emulated, tmp_path):
+    (tmp_path / "config.json").write_text(
+        '{"model_type": "gpt2", "n_layer": 24, "vocab_size": 1000}'
+    )
+    options = {"config_name": tmp_path / "config.json", "train_file": emulated.file_for(ROWS)}
+    chosen = []
+    for mebibytes in (4000, 2200, 1400, 950):
+        env = {"YOKE_EMULATED_GPU_COUNT": 4, "YOKE_EMULATED_MEBIBYTES": mebibytes}
+        plan = json.loads(emulated("plan", env=env, **options).stdout)
+        assert plan["peak_bytes"] < mebibytes * 2**20 and plan["rows_per_step"] == 32
+        chosen.append((plan["zero_stage"], plan["ranks_per_model"]))
+    assert chosen == [(0, 1), (1, 1), (2, 1), (3, 1)]
+
+
+def test_layers_are_split_by_memory(emulated, tmp_path):
+    (tmp_path / "config.json").write_text(
+        '{"model_type": "gpt2", "n_layer": 24, "vocab_size": 1000}'
+    )
+    options = {"config_name": tmp_path / "config.json", "train_file": emulated.file_for(ROWS)}
+    env = TWO | {"YOKE_EMULATED_MEBIBYTES": "6000,2000"}
+    plan = json.loads(emulated("plan", env=env, device_map="auto", **options).stdout)
+    assert "(18 + 6 blocks)" in plan["strategy"]
