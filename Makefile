@@ -32,7 +32,8 @@ docs: all
 bench: all
 	@scripts/install-python.sh $(VENV)
 	@scripts/install-packages.sh test
-	$(if $(filter corpus,$(ARGS)),,$(VENV)/bin/python bench/compare.py $(ARGS))
+	$(if $(filter corpus ranks,$(ARGS)),,$(VENV)/bin/python bench/compare.py $(ARGS))
+	$(if $(filter-out ranks,$(ARGS)),,$(VENV)/bin/python bench/ranks.py)
 	$(if $(filter-out corpus,$(ARGS)),,$(VENV)/bin/python bench/corpus.py)
 
 dist: all

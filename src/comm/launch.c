@@ -100,7 +100,7 @@ static bool is_local(const char *name)
 
 static json_t *describe_options(const yoke_options *options)
 {
-    json_t *facts = json_pack("{ss}", "the release of yoke", yoke_version());
+    json_t *facts = json_pack("{ss}", "the release of yoke", YK_VERSION);
     for (size_t i = 0; i < YK_OPTION_COUNT; i++) {
         const char *name = yk_option_table[i].info.name, *given = options->given[i];
         char flag[64];

@@ -21,6 +21,7 @@ struct yoke_model {
     yk_rank *rank;
     yk_boundary *boundaries; /* what enters each section */
     yk_traffic *traffic;
+    int batch_ranks; /* that take a per-device batch; a split that was not asked for changes none */
     char strategy[320]; /* how the ranks divide it, and why */
 };
 

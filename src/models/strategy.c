@@ -139,9 +139,9 @@ static int lay_out(yoke_model *model, const yoke_options *options, candidate c)
     return yk_params_lay_out(&model->params, s);
 }
 
-/* Whether every rank has room for its part and for a pass of one long row. */
-static int try_fitting(const yoke_model *model, const yoke_options *options, bool recomputes,
-                       bool *fits)
+/* By how many bytes the tightest rank lacks room for its part and a pass of one long row. */
+static int measure_lack(const yoke_model *model, const yoke_options *options, bool recomputes,
+                        double *lack)
 {
     const yk_params *params = &model->params;
     int64_t row = model->config->changes.longest_row;
@@ -156,10 +156,9 @@ static int try_fitting(const yoke_model *model, const yoke_options *options, boo
                                          .chunk_rows = YK_LEAST_CHUNK_ROWS,
                                          .recomputes = recomputes},
                              &activations));
-    bool lacks = activations > yk_device_memory_with_margin(model->device, needed, YK_SLIM_MARGIN);
-    YK_TRY(yk_any_rank(model->rank, "choosing a strategy", &lacks));
-    *fits = !lacks;
-    return YOKE_OK;
+    *lack = (double)(needed + activations) -
+            (double)yk_device_memory_with_margin(model->device, 0, YK_SLIM_MARGIN);
+    return yk_max_over_ranks(model->rank, "choosing a strategy", lack, 1);
 }
 
 static int choose(yoke_model *model, const yoke_options *options, const char **reason)
@@ -169,18 +168,22 @@ static int choose(yoke_model *model, const yoke_options *options, const char **r
     *reason = "as asked";
     if (count == 1)
         return lay_out(model, options, candidates[0]);
+    int smallest = 0;
+    double least_lack = INFINITY;
     for (int recomputes = options->gradient_checkpointing; recomputes <= 1; recomputes++) {
         for (int i = 0; i < count; i++) {
-            bool fits;
+            double lack;
             YK_TRY(lay_out(model, options, candidates[i]));
-            YK_TRY(try_fitting(model, options, recomputes, &fits));
+            YK_TRY(measure_lack(model, options, recomputes, &lack));
             *reason = i ? "since the faster ways do not fit" : "since it is the fastest, and fits";
-            if (fits)
+            if (lack <= 0)
                 return YOKE_OK;
+            smallest = lack < least_lack ? i : smallest;
+            least_lack = fmin(lack, least_lack);
         }
     }
     *reason = "since it takes the least memory";
-    return YOKE_OK;
+    return lay_out(model, options, candidates[smallest]);
 }
 
 static void describe_split(FILE *out, const yk_sharing *s)
@@ -222,6 +225,7 @@ int yk_strategy_choose(yoke_model *model, const yoke_options *options)
 {
     const char *reason;
     YK_TRY(choose(model, options, &reason));
+    model->batch_ranks = options->device_map ? model->params.sharing.replicas : model->rank->count;
     YK_TRY(yk_traffic_open(model));
     return describe(model, options, reason);
 }

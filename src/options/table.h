@@ -100,7 +100,7 @@
     X(max_steps, INT(-1, INT32_MAX), "-1", TRAIN, "Training", \
       "If positive, the number of optimizer steps, whatever the epochs.") \
     X(per_device_train_batch_size, INT(1, INT32_MAX), "8", TRAIN, "Training", \
-      "Rows in a batch, for each rank. Ranks that share a split model count as one.") \
+      "Rows in a batch, for each rank. Ranks that share a model by --device_map count as one.") \
     X(gradient_accumulation_steps, INT(1, INT32_MAX), "1", TRAIN, "Training", \
       "Batches in an optimizer step.") \
     X(global_batch_size, INT(1, INT32_MAX), NULL, TRAIN, "Training", \

@@ -26,7 +26,7 @@ static int set_up(yoke_trainer *trainer, const yoke_options *options)
         return yk_fail(YOKE_ENOMEM, "out of memory");
     trainer->totals = yk_device_alloc(trainer->model->device, sizeof(yk_totals), "the loss");
     trainer->loss_scale = trainer->model->params.dtype == YK_F16 ? FIRST_LOSS_SCALE : 1;
-    trainer->batch_ranks = yoke_model_replica_count(trainer->model);
+    trainer->batch_ranks = trainer->model->batch_ranks;
     yoke_trainer_state *state = &trainer->state;
     state->loss = state->logged_loss = state->train_loss = state->eval_loss = NAN;
     state->best_metric = state->utilization = state->share_of_peak_flops = NAN;

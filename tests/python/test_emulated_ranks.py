@@ -87,8 +87,8 @@ def test_too_many_gpus_is_one_line(emulated, options):
     assert re.fullmatch("error: 3 GPUs .* 2 are visible; lower --num_processes.*\n", process.stderr)
     envs = variables_for(3, LOCAL_WORLD_SIZE=3, **TWO)
     with started(emulated, [emulated.command("train", **options)] * 3, envs) as ranks:
-        for rank in ranks:
-            assert "3 GPUs are asked for on this host, and 2 are visible" in rank.ends_with(2)
+        for rank, status in zip(ranks, (1, 1, 2), strict=True):
+            assert "3 GPUs are asked for on this host, and 2 are visible" in rank.ends_with(status)
 
 
 def test_a_busy_gpu_is_passed_over(emulated, options):
@@ -107,25 +107,33 @@ def test_no_gpu_waits_for_a_dead_rank(emulated, options):
         assert first.ends_with(1, 10).startswith("error: rank 1 ")
 
 
-def test_the_plan_shards_more_as_memory_shrinks(emulated, tmp_path):
-    (tmp_path / "config.json").write_text(
-        '{"model_type": "gpt2", "n_layer": 24, "vocab_size": 1000}'
-    )
-    options = {"config_name": tmp_path / "config.json", "train_file": emulated.file_for(ROWS)}
-    chosen = []
-    for mebibytes in (4000, 2200, 1400, 950):
-        env = {"YOKE_EMULATED_GPU_COUNT": 4, "YOKE_EMULATED_MEBIBYTES": mebibytes}
-        plan = json.loads(emulated("plan", env=env, **options).stdout)
-        assert plan["peak_bytes"] < mebibytes * 2**20 and plan["rows_per_step"] == 32
-        chosen.append((plan["zero_stage"], plan["ranks_per_model"]))
-    assert chosen == [(0, 1), (1, 1), (2, 1), (3, 1)]
+def plan_on(emulated, sizes, vocabulary=1000, **options):
+    config = emulated.folder / "config.json"
+    config.write_text(json.dumps({"model_type": "gpt2", "n_layer": 24, "vocab_size": vocabulary}))
+    env = {
+        "YOKE_EMULATED_GPU_COUNT": len(sizes),
+        "YOKE_EMULATED_MEBIBYTES": ",".join(map(str, sizes)),
+    }
+    return emulated.plan(None, ROWS, config_name=config, env=env, **options)
 
 
-def test_layers_are_split_by_memory(emulated, tmp_path):
-    (tmp_path / "config.json").write_text(
-        '{"model_type": "gpt2", "n_layer": 24, "vocab_size": 1000}'
-    )
-    options = {"config_name": tmp_path / "config.json", "train_file": emulated.file_for(ROWS)}
-    env = TWO | {"YOKE_EMULATED_MEBIBYTES": "6000,2000"}
-    plan = json.loads(emulated("plan", env=env, device_map="auto", **options).stdout)
-    assert "(18 + 6 blocks)" in plan["strategy"]
+@pytest.mark.parametrize(
+    ("mebibytes", "vocabulary", "zero_stage", "ranks_per_model"),
+    [
+        (4000, 1000, 0, 1),
+        (2200, 1000, 1, 1),
+        (1400, 1000, 2, 1),
+        (950, 1000, 1, 4),
+        (1350, 50000, 3, 1),
+    ],
+)
+def test_the_fastest_way_that_fits_is_chosen(
+    emulated, mebibytes, vocabulary, zero_stage, ranks_per_model
+):
+    plan = plan_on(emulated, [mebibytes] * 4, vocabulary)
+    assert (plan["zero_stage"], plan["ranks_per_model"]) == (zero_stage, ranks_per_model)
+    assert plan["peak_bytes"] < mebibytes * 2**20 and plan["rows_per_step"] == 4 * 8
+
+
+def test_layers_are_split_by_memory(emulated):
+    assert "(18 + 6 blocks)" in plan_on(emulated, [6000, 2000], device_map="auto")["strategy"]

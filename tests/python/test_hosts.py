@@ -23,9 +23,8 @@ class Hosts:
         self.names = [f"yoke-{os.getpid()}-{i}" for i in range(2)]
         # It stands in for ssh. MPI tells hosts apart by their names.
         self.agent = folder / "agent"
-        self.agent.write_text(
-            f'#!/bin/sh\nshift\nexec ip netns exec {self.names[1]} unshare --uts sh -c "hostname far; $*"\n'
-        )
+        enter = f"ip netns exec {self.names[1]} unshare --uts"
+        self.agent.write_text(f'#!/bin/sh\nshift\nexec {enter} sh -c "hostname far; $*"\n')
         self.agent.chmod(0o755)
 
     def connect(self):

@@ -117,9 +117,9 @@ def test_rank_0_listens_only_where_and_while_it_must(yoke, endless):
 
 def test_one_host_needs_no_port(yoke, endless):
     envs = variables_for(2, LOCAL_WORLD_SIZE=2)
-    with socket.create_server(("127.0.0.1", envs[0]["MASTER_PORT"])):
-        with started(yoke, [yoke.command("train", **endless)] * 2, envs) as processes:
-            processes[0].wait_for("step 2 ")
+    taken = socket.create_server(("127.0.0.1", envs[0]["MASTER_PORT"]))
+    with taken, started(yoke, [yoke.command("train", **endless)] * 2, envs) as processes:
+        processes[0].wait_for("step 2 ")
 
 
 @pytest.mark.parametrize(

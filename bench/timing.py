@@ -1,0 +1,113 @@
+"""Times yoke and Trainer on a workload, from the end of the last warm-up step to that of the last."""
+
+import json
+import os
+import socket
+import subprocess
+import sys
+import tempfile
+import time
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from functools import partial
+from pathlib import Path
+
+BENCH = Path(__file__).resolve().parent
+
+
+@dataclass
+class Run:
+    workload: str
+    batch: int
+    precision: str
+    warmup: int
+    steps: int
+    length: int | None = None
+    cores: list[int] = field(default_factory=list)
+    """A process with one thread on each; or without any, one process that has them all."""
+
+    @property
+    def ranks(self) -> int:
+        return max(len(self.cores), 1)
+
+    def arguments(self) -> list[str]:
+        names = ("batch", "length", "precision", "warmup", "steps")
+        return [self.workload, *(f"--{n}={getattr(self, n)}" for n in names if getattr(self, n))]
+
+    def peer_command(self) -> list[str]:
+        script = str(BENCH / "trainer_speed.py")
+        return [sys.executable, script, *self.arguments(), f"--ranks={self.ranks}"]
+
+
+@dataclass
+class Result:
+    tokens_per_s: float
+    peak_gib: float
+
+    def __str__(self) -> str:
+        return f"{self.tokens_per_s:9.0f} tokens/s  {self.peak_gib:6.2f} GiB"
+
+
+def start(command: Sequence[str | Path], cores: list[int]) -> list[subprocess.Popen[str]]:
+    begin = partial(subprocess.Popen, stdout=subprocess.PIPE, stderr=subprocess.STDOUT, text=True)
+    if not cores:
+        return [begin(command)]
+    with socket.create_server(("127.0.0.1", 0)) as probe:
+        port = probe.getsockname()[1]
+    processes = []
+    for rank, core in enumerate(cores):
+        env = os.environ | {"OMP_NUM_THREADS": "1", "CUDA_VISIBLE_DEVICES": ""}
+        if len(cores) > 1:
+            env |= dict.fromkeys(("RANK", "LOCAL_RANK"), str(rank))
+            env |= dict.fromkeys(("WORLD_SIZE", "LOCAL_WORLD_SIZE"), str(len(cores)))
+            env |= {"MASTER_ADDR": "127.0.0.1", "MASTER_PORT": str(port)}
+        processes.append(begin(["taskset", "--cpu-list", str(core), *command], env=env))
+    return processes
+
+
+def follow(command: Sequence[str | Path], cores: list[int]) -> tuple[list[tuple[float, str]], int]:
+    """Rank 0's lines with their times, and the most bytes that any rank had resident."""
+    processes, peak = start(command, cores), 0
+    log = [(time.perf_counter(), line) for line in processes[0].stdout or []]
+    for process in processes:
+        _, status, usage = os.wait4(process.pid, 0)
+        if status:
+            sys.exit("".join(line for _, line in log))
+        peak = max(peak, usage.ru_maxrss * 1024)
+    return log, peak
+
+
+def time_trainer(run: Run) -> Result:
+    # cuDNN's attention plans each new shape, which would flatter yoke on ragged rows.
+    fair = ["--no-cudnn"] if run.workload in ("gpt2-lines", "xlmr-mlm") else []
+    log, _ = follow([*run.peer_command(), *fair], run.cores)
+    figures = json.loads(next(line for _, line in log if line.startswith('{"workload"')))
+    return Result(figures["tokens_per_s"], figures["peak_gib"])
+
+
+def time_yoke(yoke: Path, run: Run, *flags: str) -> Result:
+    with tempfile.TemporaryDirectory() as name:
+        folder, last = Path(name), run.warmup + run.steps
+        subprocess.run([*run.peer_command(), "--export", folder], check=True)
+        counted = ["input_ids", "labels"] if run.workload == "t5-seq2seq" else ["input_ids"]
+        with open(folder / "train.jsonl") as rows:
+            lengths = [sum(len(row[key]) for key in counted) for row in map(json.loads, rows)]
+        options = {
+            "config_name": folder,
+            "train_file": folder / "train.jsonl",
+            "output_dir": folder / "out",
+            "num_processes": run.ranks,
+            "per_device_train_batch_size": run.batch,
+            "max_steps": last,
+            "train_sampling_strategy": "sequential",
+            "logging_steps": 1,
+            "save_strategy": "no",
+            run.precision: "true",
+        }
+        given = [f"--{name}={value}" for name, value in options.items()]
+        log, peak = follow([yoke, "train", *given, *flags], run.cores)
+        if any(line.startswith("device     cuda") for _, line in log):
+            peak = json.loads((folder / "out/train_results.json").read_text())["train_device_bytes"]
+    step_ends = [at for at, line in log if line.startswith("step ")]
+    seconds = step_ends[last - 1] - step_ends[run.warmup - 1]
+    return Result(sum(lengths[run.batch * run.ranks * run.warmup :]) / seconds, peak / 2**30)
