@@ -40,9 +40,8 @@ def main() -> None:
     peer_alone, peer = time_trainer(one), time_trainer(many)
     show("Accelerate, 1 rank", peer_alone, peer_alone)
     show(f"Accelerate, {opt.ranks} ranks", peer, peer_alone)
-    print(
-        f"  stage 1, the default on CPUs, is {ours[1].tokens_per_s / peer.tokens_per_s:.2f}x Accelerate"
-    )
+    ratio = ours[1].tokens_per_s / peer.tokens_per_s
+    print(f"  stage 1, the default on CPUs, is {ratio:.2f}x Accelerate")
 
 
 if __name__ == "__main__":

@@ -1,4 +1,4 @@
-"""Times yoke and Trainer on a workload, from the end of the last warm-up step to that of the last."""
+"""Times yoke and Trainer on a workload, over the steps that follow the warm-up."""
 
 import json
 import os

@@ -1,7 +1,7 @@
 #!/usr/bin/env bash
 # Runs every GPU test and benchmark from the bundle that `make gpu-bundle` makes, so it needs no
 # compiler and no network. It goes on after a failure, and ends with a list of the outcomes.
-# Arguments choose among: conformance sanitizer training parity bench.
+# Arguments choose among: conformance sanitizer training ranks parity bench.
 set -uo pipefail
 cd "$(dirname "$0")/.." || exit
 python=${PYTHON:-python3}
@@ -34,7 +34,8 @@ losses() {
   echo "{\"model_type\": \"$family\", \"vocab_size\": 1001, ${configs[$family]}}" > "$work/config.json"
   "${wrapper[@]}" "$bin/yoke" train --config_name "$work/config.json" --logging_steps 1 \
     --train_file "$work/rows.jsonl" --output_dir "$work/out" --overwrite_output_dir \
-    --save_strategy no --learning_rate 1e-3 --num_train_epochs 1 "$@" >/dev/null || return
+    --save_strategy no --learning_rate 1e-3 --num_train_epochs 1 --global_batch_size 8 \
+    --ddp_timeout 60 "$@" >/dev/null || return
   awk -F '[:,]' '/"loss"/ { print $2 }' "$work/out/trainer_state.json"
 }
 
@@ -75,6 +76,39 @@ run_training() {
   done
 }
 
+# NCCL accepts two ranks on one GPU only if it takes them for two hosts.
+as_two_hosts() {
+  local job=(WORLD_SIZE=2 MASTER_ADDR=127.0.0.1 LOCAL_RANK=0 LOCAL_WORLD_SIZE=1
+    NCCL_SOCKET_IFNAME=lo NCCL_IB_DISABLE=1)
+  env "${job[@]}" RANK=1 NCCL_HOSTID=second "$@" &
+  env "${job[@]}" RANK=0 NCCL_HOSTID=first "$@"
+  local first=$?
+  wait $! && return $first
+}
+
+on_every_gpu() {
+  CUDA_VISIBLE_DEVICES=$every_gpu "$@"
+}
+
+run_ranks() {
+  needs "ranks: NCCL is not found; set YOKE_NCCL_LIBRARY" grep 'by NCCL [0-9]' "$work/env" || return
+  local wrapper
+  for family in "${!configs[@]}"; do
+    wrapper=()
+    losses --use_cpu > "$work/cpu"
+    wrapper=(as_two_hosts)
+    for stage in 0 1 2 3; do
+      check "$family in two processes on one GPU, ZeRO $stage" \
+        follows_the_cpu 1e-5 --fp32 --ddp_backend nccl --zero_stage "$stage"
+    done
+    needs "$family on several GPUs: there is one" grep '^cuda:1,' "$work/env" || continue
+    wrapper=(on_every_gpu)
+    for way in --zero_stage={0..3} --device_map=auto; do
+      check "$family on every GPU, $way" follows_the_cpu 1e-5 --fp32 --ddp_backend nccl "$way"
+    done
+  done
+}
+
 run_parity() {
   needs "parity: $python lacks pytest or transformers" "$python" -c 'import pytest, transformers' ||
     return
@@ -96,8 +130,13 @@ run_bench() {
   check "bench" "$python" bench/compare.py --yoke "$bin/yoke"
 }
 
+pytorchs_nccl=$("$python" -c 'import glob, nvidia
+print(glob.glob(nvidia.__path__[0] + "/*/lib/libnccl.so.2")[0])' 2>/dev/null) &&
+  export YOKE_NCCL_LIBRARY=${YOKE_NCCL_LIBRARY:-$pytorchs_nccl}
 "$bin/yoke" env | tee "$work/env"
 grep -q '^cuda:0,' "$work/env" || { echo "error: there is no usable GPU to check" >&2 && exit 1; }
+every_gpu=${CUDA_VISIBLE_DEVICES:-$(sed -n 's/^cuda:\([0-9]*\),.*/\1/p' "$work/env" | paste -sd ,)}
+export CUDA_VISIBLE_DEVICES=${every_gpu%%,*}
 wrapper=()
 sizes='"hidden_size": 128, "num_attention_heads": 2, "num_hidden_layers": 2, "intermediate_size": 256'
 declare -A configs=(
@@ -111,7 +150,7 @@ awk 'BEGIN { for (row = 0; row < 40; row++) {
   for (n = 300 * rand() ^ 2; n > 0; n--) ids = ids ", " int(1001 * rand() ^ 3)
   print "{\"input_ids\": " ids "], \"labels\": " ids "]}" } }' > "$work/rows.jsonl"
 
-(($#)) || set -- conformance training parity bench sanitizer
+(($#)) || set -- conformance training ranks parity bench sanitizer
 for part in "$@"; do "run_$part"; done
 printf '%s\n' "== outcomes" "${outcomes[@]}"
 [[ ${outcomes[*]} != *FAILED* ]]

@@ -76,9 +76,9 @@ bool yk_moves_in_lockstep(const yoke_model *model, bool trains)
     return sharing->replicas > 1 && sharing->zero >= (trains ? 2 : 3);
 }
 
-#define EACH_UNIT(unit, params)                   \
-    (const yk_unit *unit = (params)->units.items; \
-     (unit) < (params)->units.items + (params)->units.count; (unit)++)
+#define FOR_EACH_UNIT(unit, params)                   \
+    for (const yk_unit *unit = (params)->units.items; \
+         (unit) < (params)->units.items + (params)->units.count; (unit)++)
 
 /* The whole of a unit as the ops read it. */
 static yk_matrix working_of(const yk_params *params, const yk_unit *unit)
@@ -120,14 +120,12 @@ static int start_gathering(const yoke_model *model, int section)
         return YOKE_OK;
     YK_TRY(yk_comm_await(model->traffic->replicas, s->ticket));
     s->section = section;
-    for
-        EACH_UNIT(unit, params)
-        {
-            if (unit->section != section || unit->level < 3)
-                continue;
-            copy_kept_to_working(params, unit);
-            s->ticket = gather(model, unit, working_of(params, unit));
-        }
+    FOR_EACH_UNIT (unit, params) {
+        if (unit->section != section || unit->level < 3)
+            continue;
+        copy_kept_to_working(params, unit);
+        s->ticket = gather(model, unit, working_of(params, unit));
+    }
     return YOKE_OK;
 }
 
@@ -157,25 +155,22 @@ static int drain(const yoke_model *model, slot *s, float *grads)
 {
     yk_device *device = model->device;
     YK_TRY(yk_comm_await(model->traffic->replicas, s->ticket));
-    for
-        EACH_UNIT(unit, &model->params)
-        {
-            if (s->section == NO_SECTION || !has_passing_gradient(unit, s->section))
-                continue;
-            const int64_t width = YK_ALIGNED_ELEMENTS;
-            const yk_matrix sum = {grads + unit->sum_at, YK_F32, width};
-            const yk_matrix part = {grads + unit->grad_at + unit->own.first, YK_F32, width};
-            if (unit->own.count)
-                device->backend->dropout_add(device,
-                                             &(yk_dropout_add_args){.out = sum,
-                                                                    .x = part,
-                                                                    .residual = sum,
-                                                                    .rows = unit->own.count / width,
-                                                                    .cols = width,
-                                                                    .factor = 1});
-            device->backend->zero(device, grads + unit->grad_at,
-                                  (size_t)unit->size * sizeof *grads);
-        }
+    FOR_EACH_UNIT (unit, &model->params) {
+        if (s->section == NO_SECTION || !has_passing_gradient(unit, s->section))
+            continue;
+        const int64_t width = YK_ALIGNED_ELEMENTS;
+        const yk_matrix sum = {grads + unit->sum_at, YK_F32, width};
+        const yk_matrix part = {grads + unit->grad_at + unit->own.first, YK_F32, width};
+        if (unit->own.count)
+            device->backend->dropout_add(device,
+                                         &(yk_dropout_add_args){.out = sum,
+                                                                .x = part,
+                                                                .residual = sum,
+                                                                .rows = unit->own.count / width,
+                                                                .cols = width,
+                                                                .factor = 1});
+        device->backend->zero(device, grads + unit->grad_at, (size_t)unit->size * sizeof *grads);
+    }
     *s = (slot){NO_SECTION, 0};
     return YOKE_OK;
 }
@@ -219,10 +214,9 @@ void yk_leave_backward(const yoke_model *model, int section, float *grads, bool 
     }
     slot *s = &model->traffic->grads[yk_slot_of(&model->params.sharing, section)];
     s->section = section;
-    for
-        EACH_UNIT(unit, &model->params)
-    if (has_passing_gradient(unit, section))
-        s->ticket = start_sum(model, unit, grads);
+    FOR_EACH_UNIT (unit, &model->params)
+        if (has_passing_gradient(unit, section))
+            s->ticket = start_sum(model, unit, grads);
 }
 
 int yk_pass_idly(const yoke_model *model, float *grads)
@@ -239,11 +233,10 @@ int yk_pass_idly(const yoke_model *model, float *grads)
 
 static int sum_over_stages(const yoke_model *model, yk_comm *comm, yk_reach reach, float *grads)
 {
-    for
-        EACH_UNIT(unit, &model->params)
-    if (unit->reach == reach && !unit->frozen)
-        yk_comm_start(comm, (yk_collective){YK_SUM_ALL, grads + unit->grad_at, unit->size, YK_F32,
-                                            YK_EVEN_PARTS});
+    FOR_EACH_UNIT (unit, &model->params)
+        if (unit->reach == reach && !unit->frozen)
+            yk_comm_start(comm, (yk_collective){YK_SUM_ALL, grads + unit->grad_at, unit->size,
+                                                YK_F32, YK_EVEN_PARTS});
     return yk_comm_await_all(comm);
 }
 
@@ -286,22 +279,19 @@ int yk_finish_publishing(const yoke_model *model)
 {
     YK_TRY(yk_comm_await_all(model->traffic->replicas));
     empty(model->traffic->weights);
-    for
-        EACH_UNIT(unit, &model->params)
-    if (is_published(unit) && unit->has_copy && !publishes_copy(unit))
-        copy_kept_to_working(&model->params, unit);
+    FOR_EACH_UNIT (unit, &model->params)
+        if (is_published(unit) && unit->has_copy && !publishes_copy(unit))
+            copy_kept_to_working(&model->params, unit);
     return yk_device_status(model->device);
 }
 
 int yk_refresh_weights(const yoke_model *model)
 {
-    for
-        EACH_UNIT(unit, &model->params)
-        {
-            if (unit->has_copy && unit->level < 3)
-                copy_kept_to_working(&model->params, unit);
-            if (publishes_copy(unit))
-                yk_start_publishing(model, unit);
-        }
+    FOR_EACH_UNIT (unit, &model->params) {
+        if (unit->has_copy && unit->level < 3)
+            copy_kept_to_working(&model->params, unit);
+        if (publishes_copy(unit))
+            yk_start_publishing(model, unit);
+    }
     return yk_finish_publishing(model);
 }

@@ -35,12 +35,12 @@ struct emu_event {
 static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
 static cudaStream_t streams;
 
-static void add(cudaStream_t stream, work head, const void *data, size_t size)
+static void add(cudaStream_t stream, const work *head, const void *data, size_t size)
 {
     if (!stream || stream->device != emu_current_device())
         emu_fault("work was given to the default stream, or to another device's");
     work *item = malloc(sizeof *item + size);
-    *item = head;
+    *item = *head;
     memcpy(item->data, data, size);
     pthread_mutex_lock(&lock);
     *stream->last_link = item;
@@ -51,13 +51,13 @@ static void add(cudaStream_t stream, work head, const void *data, size_t size)
 
 void emu_enqueue(cudaStream_t stream, void (*run)(const void *data), const void *data, size_t size)
 {
-    add(stream, (work){.run = run}, data, size);
+    add(stream, &(work){.run = run}, data, size);
 }
 
 void emu_enqueue_waiting(cudaStream_t stream, bool (*attempt)(void *data), const void *data,
                          size_t size)
 {
-    add(stream, (work){.attempt = attempt}, data, size);
+    add(stream, &(work){.attempt = attempt}, data, size);
 }
 
 /* Runs what the event waits for, as far as it can. The lock is held. */
