@@ -49,6 +49,9 @@ YOKE_API size_t yoke_dataset_size(const yoke_dataset *dataset);
 /** A row's ids, valid until a row is added; NULL if there is no such row. */
 YOKE_API const int32_t *yoke_dataset_row(const yoke_dataset *dataset, size_t row, size_t *count);
 
+/** The whole of a row, valid until one is added. */
+YOKE_API int yoke_dataset_example(const yoke_dataset *dataset, size_t row, yoke_example *example);
+
 /** Whether a row holds more of the JSON record before it, which was too long for one row. */
 YOKE_API bool yoke_dataset_row_continues(const yoke_dataset *dataset, size_t row);
 

@@ -11,4 +11,7 @@
  */
 YOKE_API int yoke_environment_describe(char **text);
 
+/** How many GPUs are visible. Warns if there are none, though the machine has some. */
+YOKE_API int yoke_gpu_count(void);
+
 #endif

@@ -2,8 +2,7 @@
 #ifndef YOKE_GENERATE_H
 #define YOKE_GENERATE_H
 
-#include "yoke/model.h"
-#include "yoke/tokenizer.h"
+#include "yoke/dataset.h"
 
 /**
  * Continue `prompt` until an EOS token, `max_new_tokens`, or the model's last position, which gets
@@ -27,5 +26,19 @@ YOKE_API int yoke_generate(const yoke_model *model, const int32_t *prompt, size_
 YOKE_API int yoke_generate_text(const yoke_model *model, const yoke_tokenizer *tokenizer,
                                 const char *prompt, const yoke_options *options, char **text,
                                 size_t *size);
+
+/** Return YOKE_OK, or a negative code that becomes the result. */
+typedef int (*yoke_tokens_handler)(size_t row, const int32_t *ids, size_t count, void *user);
+
+/**
+ * yoke_generate() for each row, many at a time. Each copy of a model takes prompts of its own, and
+ * its last rank hands their new tokens over in order.
+ */
+YOKE_API int yoke_generate_rows(const yoke_model *model, const yoke_dataset *prompts,
+                                const yoke_options *options, yoke_tokens_handler handler,
+                                void *user);
+
+/** Replace the contents of generation_config.json, from which generation takes its special ids. */
+YOKE_API int yoke_model_set_generation_config(yoke_model *model, const char *json);
 
 #endif

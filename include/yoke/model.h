@@ -19,6 +19,12 @@ typedef struct yoke_config yoke_config;
 YOKE_API int yoke_config_load(yoke_config **out, const char *name_or_path,
                               const yoke_options *options);
 
+/** The same for the contents of a config.json. */
+YOKE_API int yoke_config_parse(yoke_config **out, const char *json, const yoke_options *options);
+
+/** @param[out] json All its keys. Release with yoke_free(). */
+YOKE_API int yoke_config_to_json(const yoke_config *config, char **json);
+
 YOKE_API void yoke_config_free(yoke_config *config);
 
 /** Token ids must be below this. */
@@ -37,7 +43,8 @@ YOKE_API const char *yoke_config_label(const yoke_config *config, int32_t index)
 YOKE_API const char *yoke_config_base_model(const yoke_config *config);
 
 /**
- * Set a key of config.json, such as "num_labels". A failure changes nothing.
+ * Set a key of config.json, such as "num_labels". A classifier gets a new output layer if the
+ * number of its labels changes. A failure changes nothing.
  *
  * @param json The value as JSON; `null` removes the key.
  */

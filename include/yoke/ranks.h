@@ -27,6 +27,13 @@ typedef void (*yoke_stuck_handler)(const char *why, void *user);
 YOKE_API int yoke_launch(const yoke_options *options, yoke_rank_function run,
                          yoke_stuck_handler on_stuck, void *user);
 
+/**
+ * This process's place among those that a launcher has started: 0 of 1 without one.
+ *
+ * @param[out] local_process Its place on its host, or -1 if the launcher does not say.
+ */
+YOKE_API int yoke_launcher_place(int *process, int *processes, int *local_process);
+
 /** The calling thread's rank, among all and on its host. Outside yoke_launch(), 0 of 1. */
 YOKE_API int yoke_rank(void);
 YOKE_API int yoke_local_rank(void);

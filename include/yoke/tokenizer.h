@@ -18,6 +18,28 @@ typedef struct yoke_tokenizer yoke_tokenizer;
 YOKE_API int yoke_tokenizer_load(yoke_tokenizer **out, const char *name_or_path,
                                  const yoke_options *options);
 
+/**
+ * Make a tokenizer that differs from another.
+ *
+ * @param changes A JSON object with any of "config", keys of tokenizer_config.json to set;
+ *        "tokens", a list to add, each as in tokenizer.json; and "chat_template".
+ */
+YOKE_API int yoke_tokenizer_derive(yoke_tokenizer **out, const yoke_tokenizer *base,
+                                   const char *changes);
+
+/**
+ * @param[out] json An object with "config", as in tokenizer_config.json; "added_tokens", as in
+ *        tokenizer.json; "vocab_size", without those; and any "chat_template". Release with
+ *        yoke_free().
+ */
+YOKE_API int yoke_tokenizer_describe(const yoke_tokenizer *tokenizer, char **json);
+
+/** A token of the vocabulary, without those added to it. Its data is NULL, or its id -1, if none.
+ */
+YOKE_API void yoke_tokenizer_token(const yoke_tokenizer *tokenizer, int32_t id, const char **data,
+                                   size_t *size);
+YOKE_API int32_t yoke_tokenizer_id(const yoke_tokenizer *tokenizer, const char *data, size_t size);
+
 YOKE_API void yoke_tokenizer_free(yoke_tokenizer *tokenizer);
 
 /**

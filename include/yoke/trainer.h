@@ -89,6 +89,8 @@ typedef struct {
     struct {
         double data, compute, communication, evaluation, saving;
     } spent;
+
+    bool is_fed; /**< the run is of yoke_trainer_train_fed() */
 } yoke_trainer_state;
 
 YOKE_API const yoke_trainer_state *yoke_trainer_get_state(const yoke_trainer *trainer);
@@ -157,6 +159,7 @@ typedef enum {
     YOKE_ON_OPTIMIZER_STEP,
     YOKE_ON_SAVE, /**< `checkpoint` is whole; later steps may have run meanwhile */
     YOKE_ON_PREDICT,
+    YOKE_ON_OWN_LOG, /**< from yoke_trainer_log() */
 } yoke_event;
 
 /** Return YOKE_OK, or a negative code that ends the running call and becomes its result. */
@@ -177,6 +180,9 @@ YOKE_API int yoke_trainer_add_callback(yoke_trainer *trainer, yoke_callback call
  */
 typedef struct {
     bool should_training_stop, should_epoch_stop, should_save, should_evaluate, should_log;
+
+    /** Stays set: training waits for each checkpoint, and every rank gets YOKE_ON_SAVE. */
+    bool waits_for_saves;
 } yoke_trainer_control;
 
 /** Owned by the trainer. */
@@ -191,6 +197,9 @@ YOKE_API void yoke_trainer_stop(yoke_trainer *trainer);
 
 /** Add the callback that shows the plan, a progress bar and the log, as the command does. */
 YOKE_API int yoke_trainer_show_progress(yoke_trainer *trainer);
+
+/** The same with only the plan and the summary, for a caller that draws the progress itself. */
+YOKE_API int yoke_trainer_show_outline(yoke_trainer *trainer);
 
 /**
  * Add the callbacks that log to what `report_to` names, without which the loop refuses that option.

@@ -8,6 +8,8 @@
 #include "yoke/predict.h"
 #include "yoke/ranks.h"
 #include "yoke/report.h"
+#include "yoke/steps.h"
+#include "yoke/tensors.h"
 #include "yoke/trainer.h"
 
 #endif

@@ -37,6 +37,24 @@ static void find_losses(yk_tape *t, const yk_targets *targets, int64_t first,
                                  targets->loss == YK_LOGISTIC_LOSS});
 }
 
+/* The host may want a chunk's logits, or may have worked out their gradient. */
+static void finish_chunk(yk_tape *t, const yk_targets *targets, int64_t first,
+                         yk_cross_entropy_args args)
+{
+    yk_logit_port *port = t->pass.port;
+    bool is_backward = args.logits_grad.data != NULL;
+    if (port && port->logits && !is_backward)
+        yk_logit_port_read(port, t->params->device, args.logits, args.rows);
+    if (port && port->grads && is_backward) {
+        yk_logit_port_write(port, t->params->device, args.logits, args.rows, args.grad_scale);
+        if (args.logits_grad.data != args.logits.data)
+            YK_RUN(t, copy,
+                   &(yk_copy_args){args.logits_grad, args.logits, args.rows, args.cols, NULL});
+    } else if (!port || !port->has_no_labels) {
+        find_losses(t, targets, first, args);
+    }
+}
+
 static void run_chunks(yk_tape *t, const classifier *op, bool with_grads, double *total)
 {
     const yk_product *product = &op->product;
@@ -59,11 +77,12 @@ static void run_chunks(yk_tape *t, const classifier *op, bool with_grads, double
         loss.losses = (float *)losses.data + first;
         yk_product_forward(t, product, first, chunk, loss.logits);
         if (yk_tape_is_live(t))
-            find_losses(t, op->targets, first, loss);
+            finish_chunk(t, op->targets, first, loss);
         if (with_grads)
             yk_product_backward(t, product, first, chunk, loss.logits_grad, x_grad, accumulate);
     } while ((first += chunk.count) < all.count && yk_tape_is_live(t));
-    if (total)
+    const yk_logit_port *port = t->pass.port;
+    if (total && !(port && (port->has_no_labels || port->grads)))
         YK_RUN(t, sum, &(yk_sum_args){total, losses.data, all.count, false});
     if (own_grad)
         yk_tape_give_back(t, loss.logits_grad);

@@ -8,6 +8,7 @@
 
 #include "autograd/arena.h"
 #include "autograd/batch.h"
+#include "autograd/logit_port.h"
 #include "autograd/params.h"
 
 typedef struct yk_tape yk_tape;
@@ -37,7 +38,8 @@ typedef struct {
     double *forward_loss; /* device memory that the forward pass adds its losses to, or NULL */
     float label_smoothing;
     bool uses_caches;
-    int64_t chunk_rows; /* the most targets whose logits exist at once; 0 for the usual */
+    int64_t chunk_rows;  /* the most targets whose logits exist at once; 0 for the usual */
+    yk_logit_port *port; /* or NULL */
 } yk_pass;
 
 /* A row for each token, with every attention op's keys and values side by side. */

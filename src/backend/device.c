@@ -183,6 +183,11 @@ static void report_gpus(FILE *report)
                 cuda->links->load(why) ? "GPUs exchange data by" : "NCCL is unavailable:", why);
 }
 
+int yoke_gpu_count(void)
+{
+    return yk_count_gpus();
+}
+
 int yoke_environment_describe(char **text)
 {
     yk_device *cpu;

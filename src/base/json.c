@@ -81,3 +81,20 @@ int yk_json_put_bytes(json_t *object, const char *key, json_t *value)
     return json_object_set_new_nocheck(object, key, value) ? yk_fail(YOKE_ENOMEM, "out of memory")
                                                            : YOKE_OK;
 }
+
+int yk_json_parse_object(const char *text, const char *what, json_t **object)
+{
+    json_error_t problem;
+    json_auto_t *value = json_loads(text, 0, &problem);
+    if (!json_is_object(value))
+        return yk_fail(YOKE_EINVALID, "%s must be a JSON object%s%s", what, value ? "" : ": ",
+                       value ? "" : problem.text);
+    *object = json_incref(value);
+    return YOKE_OK;
+}
+
+int yk_json_print(const json_t *value, char **text)
+{
+    *text = json_dumps(value, 0);
+    return *text ? YOKE_OK : yk_fail(YOKE_ENOMEM, "out of memory");
+}

@@ -30,4 +30,10 @@ static inline json_t *yk_json_field(const json_t *object, const char *key)
     return json_is_null(value) ? NULL : value;
 }
 
+/* For text that a caller gives. `what` names it in an error. */
+int yk_json_parse_object(const char *text, const char *what, json_t **object);
+
+/* `value` may be NULL, after a failure to make it. Release the text with free(). */
+int yk_json_print(const json_t *value, char **text);
+
 #endif

@@ -4,6 +4,7 @@
 
 #include "base/memory.h"
 #include "base/system.h"
+#include "yoke/ranks.h"
 
 enum { TORCH_PORT = 29500, LAST_PORT = 65535, FIRST_SLURM_PORT = 20000, SLURM_PORTS = 9000 };
 
@@ -126,4 +127,14 @@ int yk_launcher_read(yk_launcher *l)
     l->is_one_host = l->local_processes == l->processes;
     l->job = name_job(c);
     return find_process_0(l, c);
+}
+
+int yoke_launcher_place(int *process, int *processes, int *local_process)
+{
+    yk_launcher launcher;
+    int status = yk_launcher_read(&launcher);
+    *process = launcher.process;
+    *processes = launcher.processes;
+    *local_process = launcher.local_process;
+    return status;
 }

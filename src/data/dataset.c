@@ -61,9 +61,10 @@ int yk_dataset_push(yoke_dataset *dataset, yk_row row)
     const int32_t *parts[] = {row.ids, row.types, row.labels};
     const size_t counts[] = {row.length, row.types ? row.length : 0,
                              row.labels ? row.label_count : 0};
-    yk_stored_row stored = {dataset->values.count, row.length,          (int32_t)counts[2],
-                            row.weight.value,      row.weight.is_given, row.types != NULL,
-                            row.labels != NULL,    row.has_values,      .was_cut = row.was_cut};
+    yk_stored_row stored = {dataset->values.count,     row.length,          (int32_t)counts[2],
+                            row.weight.value,          row.weight.is_given, row.types != NULL,
+                            row.labels != NULL,        row.has_values,      .was_cut = row.was_cut,
+                            .wants_all = row.wants_all};
     /* Growing the values would move a row of this dataset. */
     uintptr_t old_start = (uintptr_t)dataset->values.items;
     YK_TRY(yk_dataset_reserve(dataset, 1, counts[0] + counts[1] + counts[2]));
@@ -127,7 +128,8 @@ yk_row yk_dataset_at(const yoke_dataset *dataset, size_t index)
                     row.label_count,
                     row.has_values,
                     row.was_cut,
-                    {row.has_weight, row.weight}};
+                    {row.has_weight, row.weight},
+                    row.wants_all};
 }
 
 int yk_weight_of(double value, yk_weight *weight)
@@ -138,12 +140,31 @@ int yk_weight_of(double value, yk_weight *weight)
     return YOKE_OK;
 }
 
+int yk_dataset_check_index(const yoke_dataset *dataset, size_t row)
+{
+    return row < dataset->rows.count
+               ? YOKE_OK
+               : yk_fail(YOKE_EINVALID, "there is no row %zu: the dataset has %zu", row,
+                         dataset->rows.count);
+}
+
+int yoke_dataset_example(const yoke_dataset *dataset, size_t row, yoke_example *example)
+{
+    YK_TRY(yk_dataset_check_index(dataset, row));
+    const yk_row found = yk_dataset_at(dataset, row);
+    *example = (yoke_example){found.ids, found.types, .count = (size_t)found.length};
+    if (found.has_values)
+        example->values = (const float *)found.labels;
+    else
+        example->labels = found.labels;
+    *(found.has_values ? &example->value_count : &example->label_count) = (size_t)found.label_count;
+    return YOKE_OK;
+}
+
 int yoke_dataset_set_weight(yoke_dataset *dataset, size_t row, double weight)
 {
     yk_weight checked;
-    if (row >= dataset->rows.count)
-        return yk_fail(YOKE_EINVALID, "there is no row %zu: the dataset has %zu", row,
-                       dataset->rows.count);
+    YK_TRY(yk_dataset_check_index(dataset, row));
     YK_TRY(yk_weight_of(weight, &checked));
     /* Rows that lie in the cache are copied as they grow. */
     YK_TRY(yk_store_reserve(&dataset->row_store, &dataset->rows, 1));

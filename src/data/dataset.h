@@ -16,7 +16,8 @@ typedef struct {
     uint32_t has_values : 1; /* its labels are the bits of floats */
     uint32_t continues : 1;  /* the record of the row before */
     uint32_t was_cut : 1;
-    uint32_t zeros : 26; /* in place of padding, since the cache writes these as they are */
+    uint32_t wants_all : 1;
+    uint32_t zeros : 25; /* in place of padding, since the cache writes these as they are */
 } yk_stored_row;
 
 /* What masking takes from a tokenizer. */
@@ -58,10 +59,12 @@ typedef struct {
     int32_t length, label_count;
     bool has_values, was_cut;
     yk_weight weight;
+    bool wants_all; /* every token is a target; any labels are only a decoder's tokens */
 } yk_row;
 
 int yk_weight_of(double value, yk_weight *weight);
 
+int yk_dataset_check_index(const yoke_dataset *dataset, size_t row);
 yk_row yk_dataset_at(const yoke_dataset *dataset, size_t index);
 
 /* Appends a copy of a row, which may be one of its own. */

@@ -79,6 +79,8 @@ typedef struct {
 
 static token_labels labels_by_token(yk_head head, yk_row row, bool predicts)
 {
+    if (row.wants_all)
+        return (token_labels){NULL, head == YK_TARGET_TOKENS ? row.label_count : row.length};
     if (head == YK_NEXT_TOKENS)
         return row.length ? (token_labels){(row.labels ? row.labels : row.ids) + 1, row.length - 1}
                           : (token_labels){0};
@@ -101,7 +103,8 @@ yk_load yk_row_load(const yoke_config *config, yk_row row, bool predicts)
     const yk_model_shape *shape = &config->shape;
     int64_t targets = 0, end = 0;
     if (config->head == YK_ROW_LABELS) {
-        targets = predicts || (row.labels && (row.has_values || row.labels[0] != YOKE_NO_LABEL));
+        targets = predicts || row.wants_all ||
+                  (row.labels && (row.has_values || row.labels[0] != YOKE_NO_LABEL));
         end = pooled_token(shape, row) + 1;
     } else {
         token_labels own = labels_by_token(config->head, row, predicts);
@@ -126,6 +129,7 @@ void yk_pack_row(yk_packer *packer, yk_row row, int32_t place, bool predicts)
 {
     const yoke_config *config = packer->config;
     yk_load load = yk_row_load(config, row, predicts);
+    predicts |= row.wants_all;
     int32_t start = yk_packer_add_input(packer, (yk_packed_row){.ids = row.ids,
                                                                 .types = row.types,
                                                                 .count = (int32_t)load.tokens,

@@ -237,7 +237,7 @@ yk_row yk_example_row(const yk_example *example)
                     (int32_t)YK_MIN(example->labels.count, INT32_MAX),
                     false,
                     example->was_cut,
-                    example->weight};
+                    .weight = example->weight};
 }
 
 int yk_record_weight(const yk_reading *reading, json_t *record, yk_weight *weight)

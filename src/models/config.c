@@ -86,13 +86,18 @@ static int create(yoke_config **out, const yoke_config *from, json_t *json)
     return status;
 }
 
+static int read_json(yoke_config **out, char *path, json_t *json)
+{
+    YK_TRY(create(out, &(yoke_config){.path = path, .changes.stop_id = -1}, json));
+    (*out)->is_classifier = yk_has_labels((*out)->head);
+    return YOKE_OK;
+}
+
 static int read_file(yoke_config **out, char *path)
 {
     json_auto_t *json = NULL;
     YK_TRY(yk_json_read(path, &json));
-    YK_TRY(create(out, &(yoke_config){.path = path, .changes.stop_id = -1}, json));
-    (*out)->is_classifier = yk_has_labels((*out)->head);
-    return YOKE_OK;
+    return read_json(out, path, json);
 }
 
 static int read_repo(yoke_config **out, yk_repo *repo, const yoke_options *options)
@@ -121,18 +126,36 @@ static int read_config(yoke_config **out, const char *name_or_path, const yoke_o
     return status;
 }
 
+/* Unless reading has failed with `status`. */
+static int give_task(yoke_config **config, const yoke_options *options, int status)
+{
+    if (!status && !YK_CHOSEN(options, task, "auto"))
+        status = yk_config_set_head(*config, yk_head_of_task(options->task));
+    if (status) {
+        yoke_config_free(*config);
+        *config = NULL;
+    }
+    return status;
+}
+
 int yoke_config_load(yoke_config **out, const char *name_or_path, const yoke_options *options)
 {
     *out = NULL;
     options = yk_options_or_defaults(options);
-    int status = read_config(out, name_or_path, options);
-    if (!status && !YK_CHOSEN(options, task, "auto"))
-        status = yk_config_set_head(*out, yk_head_of_task(options->task));
-    if (status) {
-        yoke_config_free(*out);
-        *out = NULL;
-    }
-    return status;
+    return give_task(out, options, read_config(out, name_or_path, options));
+}
+
+int yoke_config_parse(yoke_config **out, const char *json, const yoke_options *options)
+{
+    json_auto_t *object = NULL;
+    *out = NULL;
+    YK_TRY(yk_json_parse_object(json, "the config", &object));
+    return give_task(out, yk_options_or_defaults(options), read_json(out, "the config", object));
+}
+
+int yoke_config_to_json(const yoke_config *config, char **json)
+{
+    return yk_json_print(config->json, json);
 }
 
 int yk_config_copy(yoke_config **out, const yoke_config *config)
@@ -167,7 +190,10 @@ int yoke_config_set(yoke_config *config, const char *key, const char *json)
     json_t *changes = json_pack("{so}", key, value);
     if (!strcmp(key, "num_labels"))
         json_object_update_new(changes, json_pack("{snsn}", "id2label", "label2id"));
-    return yk_config_update(config, changes);
+    int32_t labels = yoke_config_label_count(config);
+    YK_TRY(yk_config_update(config, changes));
+    config->changes.has_new_labels |= labels && labels != yoke_config_label_count(config);
+    return YOKE_OK;
 }
 
 int yoke_config_grow_vocabulary(yoke_config *config, int32_t size)

@@ -91,3 +91,45 @@ int yk_finish_fetching(yk_holdings holdings)
         YK_TRY(status);
     }
 }
+
+/* Every replica comes to the same answer, whether or not this stage holds the unit. */
+static bool is_kept_whole(const yk_unit *unit)
+{
+    return unit->level == 0 || (unit->level < 3 && !(unit->has_copy && !unit->read_as_master));
+}
+
+static int join_piece(const yoke_model *model, size_t key, yk_range piece, float *room,
+                      yk_bytes *joined)
+{
+    const yk_params *params = &model->params;
+    const yk_unit *unit = &params->units.items[key];
+    bool is_whole = is_kept_whole(unit);
+    yk_shard own = yk_shard_within(weights_of(params, key, !is_whole), piece.first, piece.count);
+    if (is_whole && unit->stage != params->sharing.stage)
+        own.count = 0;
+    YK_TRY(download(model->device, own, room));
+    YK_TRY(yk_join(model->rank, is_whole ? yk_stages_of(model) : yk_everyone(model->rank),
+                   "reading weights", false, room, (size_t)own.count * sizeof *room, joined));
+    return joined->count == (size_t)piece.count * sizeof *room
+               ? YOKE_OK
+               : yk_fail(YOKE_EINVALID, "the ranks are reading different tensors");
+}
+
+int yk_fetch_for_all(const yoke_model *model, size_t unit, int64_t first, int64_t count, float *out)
+{
+    const yk_params *params = &model->params;
+    if (params->sharing.stages == 1 && is_kept_whole(&params->units.items[unit]))
+        return out ? yk_fetch(yk_weight_holdings(model), unit, first, count, out) : YOKE_OK;
+    YK_AUTO_FREE float *room = yk_alloc((size_t)YK_MIN(count, MOST_AT_ONCE), sizeof *room);
+    yk_bytes joined = {0};
+    int status = room ? YOKE_OK : YOKE_ENOMEM;
+    for (int64_t done = 0; done < count && !status; done += MOST_AT_ONCE) {
+        status =
+            join_piece(model, unit, (yk_range){first + done, YK_MIN(MOST_AT_ONCE, count - done)},
+                       room, &joined);
+        if (!status && out && joined.items)
+            memcpy(out + done, joined.items, joined.count);
+    }
+    free(joined.items);
+    return status;
+}

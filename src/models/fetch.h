@@ -21,4 +21,8 @@ int yk_fetch(yk_holdings holdings, size_t key, int64_t first, int64_t count, flo
 /* Every rank calls it: rank 0 after its last fetch, and the others to answer until then. */
 int yk_finish_fetching(yk_holdings holdings);
 
+/* Weights of a unit for every rank that has an `out`, as yoke_model_read_tensor() states it. */
+int yk_fetch_for_all(const yoke_model *model, size_t unit, int64_t first, int64_t count,
+                     float *out);
+
 #endif

@@ -1,4 +1,4 @@
-/* A model's first weights: read from its files, or drawn. */
+/* A model's first weights: from the caller, read from its files, or drawn. */
 #include <math.h>
 
 #include "base/counter_random.h"
@@ -6,6 +6,8 @@
 #include "models/traffic.h"
 
 enum { PIECE = 1 << 20, SAMPLE = 1024 };
+
+#define TOPIC "comparing weights"
 
 /* Normal values come from Box and Muller's transform. Each value follows from its index, so threads
  * change nothing. */
@@ -58,6 +60,51 @@ static int64_t stored_count(const yk_hub_tensor *tensor)
                                               : &tensor->info);
 }
 
+static int make_piece(const yk_hub_tensor *tensor, uint64_t key, const growth *g, yk_range piece,
+                      float *values)
+{
+    int64_t stored = YK_MIN(piece.count, g->stored_count - piece.first);
+    if (!tensor->files)
+        draw(values, tensor, key, piece.first, piece.count);
+    else if (stored > 0)
+        YK_TRY(yk_weights_read(tensor->files, tensor->stored, piece.first, stored, values));
+    if (g->sums)
+        extend(g, values, piece.first, piece.count);
+    return YOKE_OK;
+}
+
+static uint64_t key_of(const yoke_model *model, const yk_hub_tensor *tensor, uint64_t seed)
+{
+    return yk_random_fold(yk_random_fold(seed, YK_RANDOM_WEIGHTS),
+                          (uint64_t)(tensor - model->catalog.tensors.items));
+}
+
+static int ask_caller(const yoke_model_source *given, const yk_hub_tensor *tensor,
+                      const float **values)
+{
+    size_t count = (size_t)yk_tensor_info_count(&tensor->info);
+    *values = NULL;
+    int status = given->supply ? given->supply(tensor->info.name, count, values, given->user) : 0;
+    return YK_MIN(status, YOKE_OK);
+}
+
+int yk_first_values(const yoke_model *model, const yk_hub_tensor *tensor,
+                    const yoke_model_source *given, uint64_t seed, float *out)
+{
+    int64_t count = yk_tensor_info_count(&tensor->info);
+    growth g = {stored_count(tensor), count / tensor->info.shape[0], NULL};
+    const float *values;
+    YK_TRY(ask_caller(given, tensor, &values));
+    if (values) {
+        memcpy(out, values, (size_t)count * sizeof *out);
+        return YOKE_OK;
+    }
+    YK_AUTO_FREE double *sums = count > g.stored_count ? yk_alloc(g.width, sizeof *sums) : NULL;
+    if (count > g.stored_count && !(g.sums = sums))
+        return YOKE_ENOMEM;
+    return make_piece(tensor, key_of(model, tensor, seed), &g, (yk_range){0, count}, out);
+}
+
 /* `staging` has room for two pieces. */
 static int fill_tensor(yoke_model *model, const yk_hub_tensor *tensor, uint64_t key, float *staging)
 {
@@ -70,34 +117,61 @@ static int fill_tensor(yoke_model *model, const yk_hub_tensor *tensor, uint64_t 
         return YOKE_ENOMEM;
     g.sums = sums;
     for (int64_t first = 0; first < count; first += PIECE) {
-        int64_t length = YK_MIN(PIECE, count - first),
-                stored = YK_MIN(length, g.stored_count - first);
+        int64_t length = YK_MIN(PIECE, count - first);
         const yk_shard to = yk_shard_within(kept, first, length);
         if (!to.count && !grows)
             continue;
         bool is_direct = model->device->is_host && to.dtype == YK_F32 && to.count == length;
         float *values = is_direct ? to.data : staging;
-        if (!tensor->files)
-            draw(values, tensor, key, first, length);
-        else if (stored > 0)
-            YK_TRY(yk_weights_read(tensor->files, tensor->stored, first, stored, values));
-        if (grows)
-            extend(&g, values, first, length);
+        YK_TRY(make_piece(tensor, key, &g, (yk_range){first, length}, values));
         if (!is_direct && to.count)
             store(model->device, to, values + (to.first - first), staging + PIECE);
     }
     return YOKE_OK;
 }
 
-int yk_model_fill_weights(yoke_model *model, uint64_t seed)
+/* Each process of a script may have drawn a new head of its own. */
+static int take_first_ranks(yk_rank *rank, const float **values, int64_t count, float *room)
+{
+    const size_t size = (size_t)count * sizeof *room;
+    yk_digest own = yk_digest_of(*values, size), first = own;
+    YK_TRY(yk_broadcast(rank, yk_everyone(rank), TOPIC, 0, first.text, sizeof first.text));
+    bool differs = strcmp(own.text, first.text) != 0;
+    YK_TRY(yk_any_rank(rank, TOPIC, &differs));
+    if (!differs)
+        return YOKE_OK;
+    *values = memcpy(room, *values, size);
+    return yk_broadcast(rank, yk_everyone(rank), TOPIC, 0, room, size);
+}
+
+static int take_tensor(yoke_model *model, const yk_hub_tensor *tensor, const float *given,
+                       float *staging)
+{
+    int64_t count = yk_tensor_info_count(&tensor->info);
+    for (int64_t first = 0; first < count; first += PIECE) {
+        int64_t length = YK_MIN(PIECE, count - first);
+        const yk_shard to = yk_shard_within(yk_kept_of(model, tensor), first, length);
+        const float *values = given + first;
+        if (model->rank->count > model->rank->threads)
+            YK_TRY(take_first_ranks(model->rank, &values, length, staging));
+        if (to.count)
+            store(model->device, to, values + (to.first - first), staging + PIECE);
+    }
+    return YOKE_OK;
+}
+
+int yk_model_fill_weights(yoke_model *model, const yoke_model_source *given, uint64_t seed)
 {
     YK_AUTO_FREE float *staging = yk_alloc((size_t)2 * PIECE, sizeof *staging);
     if (!staging)
         return YOKE_ENOMEM;
-    uint64_t key = yk_random_fold(seed, YK_RANDOM_WEIGHTS);
-    for (size_t i = 0; i < model->catalog.tensors.count; i++)
-        YK_TRY(
-            fill_tensor(model, &model->catalog.tensors.items[i], yk_random_fold(key, i), staging));
+    for (size_t i = 0; i < model->catalog.tensors.count; i++) {
+        const yk_hub_tensor *tensor = &model->catalog.tensors.items[i];
+        const float *values;
+        YK_TRY(ask_caller(given, tensor, &values));
+        YK_TRY(values ? take_tensor(model, tensor, values, staging)
+                      : fill_tensor(model, tensor, key_of(model, tensor, seed), staging));
+    }
     return yk_refresh_weights(model);
 }
 

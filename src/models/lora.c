@@ -93,8 +93,8 @@ static int list_whole_modules(const yk_catalog *catalog, const yoke_config *conf
         const char *name = tensor->info.name;
         bool in_head = config->head != YK_TARGET_TOKENS &&
                        strncmp(name, catalog->base_prefix, strlen(catalog->base_prefix)) != 0;
-        bool is_needed =
-            !tensor->files || (in_head && yk_has_labels(config->head) && !catalog->lora->files);
+        bool is_needed = (catalog->files && !tensor->files) ||
+                         (in_head && yk_has_labels(config->head) && !catalog->lora->files);
         if (is_needed && !trains_whole(catalog->lora, name))
             YK_TRY(yk_json_push(
                 json_object_get(settings, "modules_to_save"),

@@ -50,6 +50,15 @@ static int list_devices(const yoke_model *model)
     return YOKE_OK;
 }
 
+/* Processes that each load a model of their own should not all take the first GPU. */
+static int choose_gpu(const yk_rank *rank, const yoke_options *options)
+{
+    if (options->use_cpu)
+        return YK_THE_CPU;
+    bool has_own = !rank->is_launched && options->local_rank > 0;
+    return has_own && options->local_rank < yk_count_gpus() ? (int)options->local_rank : rank->gpu;
+}
+
 static int open_device(yoke_model *model, const yoke_options *options)
 {
     yk_rank *rank = model->rank;
@@ -57,7 +66,7 @@ static int open_device(yoke_model *model, const yoke_options *options)
     if (options->fp32 + options->bf16 + options->fp16 > 1)
         return yk_fail(YOKE_EINVALID, "give only one of --fp32, --bf16 and --fp16");
     YK_TRY(yk_strategy_check(rank, options));
-    YK_TRY(yk_device_open(&model->device, options->use_cpu ? YK_THE_CPU : rank->gpu));
+    YK_TRY(yk_device_open(&model->device, choose_gpu(rank, options)));
     yk_device_share(model->params.device = model->device, rank->local_count, rank->threads);
     model->device->cap = (size_t)options->max_memory;
     YK_TRY(choose_dtype(model->device, options, dtype));
@@ -79,7 +88,8 @@ typedef struct {
     yk_repo *repo;
     yk_adapter_source adapter; /* if that is what `repo` holds */
     yk_weights *files;         /* of the whole model */
-} source;
+    yoke_model_source given;
+} origin;
 
 static int add_stop_id(json_t *generation_config, int32_t id)
 {
@@ -93,11 +103,14 @@ static int add_stop_id(json_t *generation_config, int32_t id)
 }
 
 /* Where there is no such file, `transformers` takes the special tokens from the config. */
-static int read_generation_config(yoke_model *model, const source *from)
+static int read_generation_config(yoke_model *model, const origin *from)
 {
     static const char *const keys[] = {"bos_token_id", "eos_token_id", "pad_token_id"};
     const yk_model_shape *shape = &model->config->shape;
     YK_AUTO_FREE char *path = NULL;
+    if (from->given.generation_config)
+        return yk_json_parse_object(from->given.generation_config, "the generation config",
+                                    &model->generation_config);
     if (from->repo)
         YK_TRY(yk_repo_find(from->repo, "generation_config.json", &path));
     if (!path && from->adapter.base)
@@ -117,7 +130,7 @@ static int read_generation_config(yoke_model *model, const source *from)
     return YOKE_OK;
 }
 
-static int declare_weights(yoke_model *model, const source *from, const char *name)
+static int declare_weights(yoke_model *model, const origin *from, const char *name)
 {
     const yoke_config *config = model->config;
     const yk_family *family = config->family;
@@ -132,6 +145,7 @@ static int declare_weights(yoke_model *model, const source *from, const char *na
             catalog->tensors.items[i].files = NULL;
     if (catalog->lora)
         YK_TRY(yk_lora_attach(catalog, config));
+    YK_TRY(yk_model_freeze(model, &from->given));
     return from->files ? yk_model_match_files(model, name) : YOKE_OK;
 }
 
@@ -145,13 +159,13 @@ static void announce(const yoke_model *model, const char *name)
     }
     yk_log_info("model      %s (%s, %s parameters)", name ? name : "random weights",
                 model->config->family->model_type, yk_show_count(all).text);
-    if (model->adapter)
-        yk_log_info("LoRA       %s parameters (%.2g%%); the rest is frozen, in %s",
-                    yk_show_count(trained).text, 100.0 * (double)trained / (double)all,
-                    yk_dtype_name(model->params.dtype));
+    if (trained < all)
+        yk_log_info("%-10s %s parameters (%.2g%%); the rest is frozen, in %s",
+                    model->adapter ? "LoRA" : "trained", yk_show_count(trained).text,
+                    100.0 * (double)trained / (double)all, yk_dtype_name(model->params.dtype));
 }
 
-static int open_files(yoke_model *model, const char *name, source *from,
+static int open_files(yoke_model *model, const char *name, origin *from,
                       const yoke_options *options)
 {
     if (name) {
@@ -160,6 +174,7 @@ static int open_files(yoke_model *model, const char *name, source *from,
     }
     yk_repo *whole = from->adapter.base ? from->adapter.base : from->repo;
     const char *whole_name = from->adapter.base ? yk_repo_name(whole) : name;
+    whole_name = whole_name ? whole_name : from->given.name;
     YK_TRY(yk_lora_settings(&model->adapter, from->adapter.settings, whole_name, model->config,
                             options));
     if (whole)
@@ -192,7 +207,7 @@ static int allocate(yoke_model *model, const yoke_options *options)
     return YOKE_OK;
 }
 
-static int build(yoke_model *model, const char *name, source *from, const yoke_options *options,
+static int build(yoke_model *model, const char *name, origin *from, const yoke_options *options,
                  bool rehearses)
 {
     yk_rank *rank = model->rank;
@@ -212,13 +227,19 @@ static int build(yoke_model *model, const char *name, source *from, const yoke_o
     YK_TRY(yk_strategy_choose(model, options));
     YK_TRY(allocate(model, options));
     if (!rehearses)
-        YK_TRY(yk_model_fill_weights(model, (uint64_t)options->seed));
-    announce(model, name);
+        YK_TRY(yk_model_fill_weights(model, &from->given, (uint64_t)options->seed));
+    announce(model, name ? name : from->given.name);
     return YOKE_OK;
 }
 
-int yk_model_open(yoke_model **out, const char *name_or_path, const yoke_config *config,
-                  const yoke_options *options, bool rehearses)
+/* Without a device a model is only declared, and may be written to `folder`. */
+typedef struct {
+    bool has_device, rehearses, merges;
+    const char *folder;
+} purpose;
+
+static int create(yoke_model **out, const char *name_or_path, const yoke_config *config,
+                  const yoke_options *options, const yoke_model_source *given, purpose to)
 {
     *out = NULL;
     if (!name_or_path && !config)
@@ -226,12 +247,16 @@ int yk_model_open(yoke_model **out, const char *name_or_path, const yoke_config 
     yoke_model *model = yk_alloc(1, sizeof *model);
     if (!model)
         return YOKE_ENOMEM;
-    source from = {0};
+    origin from = {.given = given ? *given : (yoke_model_source){0}};
+    options = yk_options_or_defaults(options);
     model->rank = yk_this_rank();
     int status = config ? yk_config_copy(&model->config, config)
                         : yoke_config_load(&model->config, name_or_path, options);
     if (!status)
-        status = build(model, name_or_path, &from, yk_options_or_defaults(options), rehearses);
+        status = to.has_device ? build(model, name_or_path, &from, options, to.rehearses)
+                               : open_files(model, name_or_path, &from, options);
+    if (!status && to.folder)
+        status = yk_model_write(model, &from.given, to.folder, options, to.merges);
     model->catalog.files = NULL;
     yk_weights_close(from.files);
     yk_adapter_close(&from.adapter);
@@ -243,10 +268,44 @@ int yk_model_open(yoke_model **out, const char *name_or_path, const yoke_config 
     return status;
 }
 
+int yk_model_rehearse(yoke_model **out, const char *name_or_path, const yoke_config *config,
+                      const yoke_options *options)
+{
+    return create(out, name_or_path, config, options, NULL, (purpose){true, .rehearses = true});
+}
+
 int yoke_model_load(yoke_model **out, const char *name_or_path, const yoke_config *config,
                     const yoke_options *options)
 {
-    return yk_model_open(out, name_or_path, config, options, false);
+    return create(out, name_or_path, config, options, NULL, (purpose){.has_device = true});
+}
+
+int yoke_model_load_from(yoke_model **out, const char *name_or_path, const yoke_config *config,
+                         const yoke_options *options, const yoke_model_source *source)
+{
+    return create(out, name_or_path, config, options, source, (purpose){.has_device = true});
+}
+
+int yoke_model_describe(const char *name_or_path, const yoke_config *config,
+                        const yoke_options *options, const yoke_model_source *source, char **json)
+{
+    yoke_model *model;
+    *json = NULL;
+    YK_TRY(create(&model, name_or_path, config, options, source, (purpose){0}));
+    int status = yk_model_describe(model, json);
+    yoke_model_free(model);
+    return status;
+}
+
+int yoke_model_write(const char *name_or_path, const yoke_config *config,
+                     const yoke_options *options, const yoke_model_source *source,
+                     const char *folder, bool merges)
+{
+    yoke_model *model;
+    int status = create(&model, name_or_path, config, options, source,
+                        (purpose){.merges = merges, .folder = folder});
+    yoke_model_free(model);
+    return status;
 }
 
 void yoke_model_free(yoke_model *model)

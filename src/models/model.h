@@ -4,6 +4,7 @@
 #include "base/hash.h"
 #include "comm/rank.h"
 #include "models/config.h"
+#include "yoke/tensors.h"
 
 typedef struct yk_boundary yk_boundary;
 typedef struct yk_traffic yk_traffic;
@@ -52,10 +53,9 @@ int yk_on_all_stages(const yoke_model *model, bool *flag);
 yk_range yk_replica_rows(const yoke_model *model, size_t first, size_t end,
                          int64_t (*cost_of)(void *user, size_t row), void *user);
 
-/* yoke_model_load(); or if it `rehearses`, a model with no weights, which can only be planned for.
- */
-int yk_model_open(yoke_model **out, const char *name_or_path, const yoke_config *config,
-                  const yoke_options *options, bool rehearses);
+/* yoke_model_load() for a model with no weights, which can only be planned for. */
+int yk_model_rehearse(yoke_model **out, const char *name_or_path, const yoke_config *config,
+                      const yoke_options *options);
 
 /* Checks the catalog against the files of the model called `name`, and warns about tensors that
  * either lacks. */
@@ -63,8 +63,21 @@ int yk_model_match_files(const yoke_model *model, const char *name);
 
 int yk_model_note_origin(yoke_model *model);
 
-/* Reads what this rank keeps of each tensor that the files have, and draws the others. */
-int yk_model_fill_weights(yoke_model *model, uint64_t seed);
+/* Takes what this rank keeps of each tensor from the caller or the files, and draws the others. */
+int yk_model_fill_weights(yoke_model *model, const yoke_model_source *given, uint64_t seed);
+
+/* The whole of what that would give one tensor, while the files are open. */
+int yk_first_values(const yoke_model *model, const yk_hub_tensor *tensor,
+                    const yoke_model_source *given, uint64_t seed, float *out);
+
+/* yoke_model_write(), while the files are open. */
+int yk_model_write(const yoke_model *model, const yoke_model_source *given, const char *folder,
+                   const yoke_options *options, bool merges);
+
+/* tensors.c */
+int yk_find_tensor(const yoke_model *model, const char *name, const yk_hub_tensor **tensor);
+int yk_model_freeze(yoke_model *model, const yoke_model_source *given);
+int yk_model_describe(const yoke_model *model, char **json);
 
 /* A tensor's name in the files that yoke_model_save() writes. Release it with free(). */
 char *yk_saved_name(const yoke_model *model, const yk_hub_tensor *tensor);

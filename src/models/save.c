@@ -14,12 +14,39 @@ typedef struct {
     yk_dtype dtype;
     YK_LIST(const yk_hub_tensor *) sources;
     YK_LIST(yk_tensor_info) saved; /* owns the names */
+
+    /* Only for a model that has no device. */
+    const yoke_model_source *given;
+    uint64_t seed;
+    const yk_hub_tensor *held;
+    float *held_values;
 } saving;
 
 static int download(const yoke_model *model, const yk_param *param, int64_t first, int64_t count,
                     float *out)
 {
     return yk_fetch(yk_weight_holdings(model), param->unit, param->offset + first, count, out);
+}
+
+static int read_factor(const saving *s, const yk_param *factor, float *out)
+{
+    if (!s->given)
+        return download(s->model, factor, 0, factor->rows * factor->cols, out);
+    const yk_hub_tensor *tensor = s->model->catalog.tensors.items;
+    while (tensor->param != factor)
+        tensor++;
+    return yk_first_values(s->model, tensor, s->given, s->seed, out);
+}
+
+static int hold(saving *s, const yk_hub_tensor *tensor)
+{
+    if (s->held == tensor)
+        return YOKE_OK;
+    free(s->held_values);
+    s->held = tensor;
+    if (!(s->held_values = yk_alloc((size_t)yk_tensor_info_count(&tensor->info), sizeof(float))))
+        return YOKE_ENOMEM;
+    return yk_first_values(s->model, tensor, s->given, s->seed, s->held_values);
 }
 
 static const yk_adapter *adapter_of(const yk_hub_tensor *tensor)
@@ -32,7 +59,7 @@ static const yk_adapter *adapter_of(const yk_hub_tensor *tensor)
 }
 
 /* Adds scale * up * down to `count` of the layer's elements, from `first` on. */
-static int add_adapter(const yoke_model *model, const yk_param *layer, const yk_adapter *adapter,
+static int add_adapter(const saving *s, const yk_param *layer, const yk_adapter *adapter,
                        int64_t first, int64_t count, float *out)
 {
     int64_t rank = adapter->down->rows, inputs = adapter->down->cols, outputs = adapter->up->rows;
@@ -40,8 +67,8 @@ static int add_adapter(const yoke_model *model, const yk_param *layer, const yk_
     if (!down)
         return YOKE_ENOMEM;
     float *turned = down + inputs * rank, *up = turned + inputs * rank;
-    YK_TRY(download(model, adapter->down, 0, rank * inputs, down));
-    YK_TRY(download(model, adapter->up, 0, outputs * rank, up));
+    YK_TRY(read_factor(s, adapter->down, down));
+    YK_TRY(read_factor(s, adapter->up, up));
     for (int64_t i = 0; i < rank * inputs; i++)
         turned[i % inputs * rank + i / inputs] = down[i];
     const float *by_row = layer->kind == YK_LINEAR_TRANSPOSED ? turned : up;
@@ -76,16 +103,19 @@ static int check_finite(const saving *s, const yk_hub_tensor *tensor, const floa
 
 static int supply(void *user, size_t index, int64_t first, int64_t count, float *out)
 {
-    const saving *s = user;
+    saving *s = user;
     const yk_hub_tensor *tensor = s->sources.items[index];
     const yk_adapter *adapter = s->merges ? adapter_of(tensor) : NULL;
-    if (s->trained)
+    if (s->given) {
+        YK_TRY(hold(s, tensor));
+        memcpy(out, s->held_values + first, count * sizeof *out);
+    } else if (s->trained)
         memcpy(out, s->trained + tensor->param->offset + tensor->offset + first,
                count * sizeof *out);
     else
         YK_TRY(download(s->model, tensor->param, tensor->offset + first, count, out));
     if (adapter)
-        YK_TRY(add_adapter(s->model, tensor->param, adapter, first, count, out));
+        YK_TRY(add_adapter(s, tensor->param, adapter, first, count, out));
     return check_finite(s, tensor, out, count);
 }
 
@@ -161,6 +191,7 @@ static int write_files(saving s, const char *folder, const yoke_options *options
         free((char *)s.saved.items[i].name);
     free(s.saved.items);
     free(s.sources.items);
+    free(s.held_values);
     YK_TRY(status);
 
     if (model->adapter && !s.merges) {
@@ -180,6 +211,13 @@ static int save(saving s, const char *folder, const yoke_options *options)
     if (s.model->rank->index == 0)
         YK_TRY(write_files(s, folder, options));
     return s.trained ? YOKE_OK : yk_finish_fetching(yk_weight_holdings(s.model));
+}
+
+int yk_model_write(const yoke_model *model, const yoke_model_source *given, const char *folder,
+                   const yoke_options *options, bool merges)
+{
+    return write_files((saving){model, merges, .given = given, .seed = (uint64_t)options->seed},
+                       folder, options);
 }
 
 int yk_model_copy_trained(const yoke_model *model, float *trained)

@@ -163,10 +163,10 @@ static int measure_lack(const yoke_model *model, const yoke_options *options, bo
 
 static int choose(yoke_model *model, const yoke_options *options, const char **reason)
 {
-    candidate candidates[MOST_CANDIDATES];
+    candidate candidates[MOST_CANDIDATES] = {{0, 1}};
     int count = list_candidates(model, options, candidates);
     *reason = "as asked";
-    if (count == 1)
+    if (count <= 1)
         return lay_out(model, options, candidates[0]);
     int smallest = 0;
     double least_lack = INFINITY;

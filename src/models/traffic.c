@@ -76,9 +76,9 @@ bool yk_moves_in_lockstep(const yoke_model *model, bool trains)
     return sharing->replicas > 1 && sharing->zero >= (trains ? 2 : 3);
 }
 
-#define FOR_EACH_UNIT(unit, params)                   \
+#define FOR_EACH_UNIT(params)                         \
     for (const yk_unit *unit = (params)->units.items; \
-         (unit) < (params)->units.items + (params)->units.count; (unit)++)
+         unit < (params)->units.items + (params)->units.count; unit++)
 
 /* The whole of a unit as the ops read it. */
 static yk_matrix working_of(const yk_params *params, const yk_unit *unit)
@@ -120,7 +120,7 @@ static int start_gathering(const yoke_model *model, int section)
         return YOKE_OK;
     YK_TRY(yk_comm_await(model->traffic->replicas, s->ticket));
     s->section = section;
-    FOR_EACH_UNIT (unit, params) {
+    FOR_EACH_UNIT (params) {
         if (unit->section != section || unit->level < 3)
             continue;
         copy_kept_to_working(params, unit);
@@ -155,7 +155,7 @@ static int drain(const yoke_model *model, slot *s, float *grads)
 {
     yk_device *device = model->device;
     YK_TRY(yk_comm_await(model->traffic->replicas, s->ticket));
-    FOR_EACH_UNIT (unit, &model->params) {
+    FOR_EACH_UNIT (&model->params) {
         if (s->section == NO_SECTION || !has_passing_gradient(unit, s->section))
             continue;
         const int64_t width = YK_ALIGNED_ELEMENTS;
@@ -214,7 +214,7 @@ void yk_leave_backward(const yoke_model *model, int section, float *grads, bool 
     }
     slot *s = &model->traffic->grads[yk_slot_of(&model->params.sharing, section)];
     s->section = section;
-    FOR_EACH_UNIT (unit, &model->params)
+    FOR_EACH_UNIT (&model->params)
         if (has_passing_gradient(unit, section))
             s->ticket = start_sum(model, unit, grads);
 }
@@ -233,7 +233,7 @@ int yk_pass_idly(const yoke_model *model, float *grads)
 
 static int sum_over_stages(const yoke_model *model, yk_comm *comm, yk_reach reach, float *grads)
 {
-    FOR_EACH_UNIT (unit, &model->params)
+    FOR_EACH_UNIT (&model->params)
         if (unit->reach == reach && !unit->frozen)
             yk_comm_start(comm, (yk_collective){YK_SUM_ALL, grads + unit->grad_at, unit->size,
                                                 YK_F32, YK_EVEN_PARTS});
@@ -279,7 +279,7 @@ int yk_finish_publishing(const yoke_model *model)
 {
     YK_TRY(yk_comm_await_all(model->traffic->replicas));
     empty(model->traffic->weights);
-    FOR_EACH_UNIT (unit, &model->params)
+    FOR_EACH_UNIT (&model->params)
         if (is_published(unit) && unit->has_copy && !publishes_copy(unit))
             copy_kept_to_working(&model->params, unit);
     return yk_device_status(model->device);
@@ -287,7 +287,7 @@ int yk_finish_publishing(const yoke_model *model)
 
 int yk_refresh_weights(const yoke_model *model)
 {
-    FOR_EACH_UNIT (unit, &model->params) {
+    FOR_EACH_UNIT (&model->params) {
         if (unit->has_copy && unit->level < 3)
             copy_kept_to_working(&model->params, unit);
         if (publishes_copy(unit))

@@ -5,6 +5,7 @@
 #include "base/log.h"
 #include "base/memory.h"
 #include "base/meter.h"
+#include "hub/names.h"
 #include "options/options.h"
 #include "yoke/trainer.h"
 
@@ -12,7 +13,7 @@ enum { WIDE_TERMINAL = 120 };
 
 typedef struct {
     yk_meter training, evaluation;
-    bool allow_bar;
+    bool allow_bar, is_outline;
 } progress;
 
 static yk_short_text show_speed(const yoke_trainer_state *state)
@@ -20,14 +21,25 @@ static yk_short_text show_speed(const yoke_trainer_state *state)
     return yk_show_count(state->step ? llround((double)state->tokens / state->step_seconds) : 0);
 }
 
-static void show_plan(const yoke_trainer_state *state)
+static void show_data(const yoke_trainer_state *state)
 {
+    if (state->is_fed) {
+        yk_log_info("task       %s, on rows that come a step at a time", state->task);
+        yk_log_info("memory     %s, and more for passes as they come",
+                    yk_show_bytes((double)state->peak_memory).text);
+        return;
+    }
     yk_log_info("task       %s; rows cut short %s, rows with no label %s", state->task,
                 yk_show_count(state->cut_rows).text, yk_show_count(state->unlabelled_rows).text);
     yk_log_info("memory     %s, for passes of up to %s tokens%s",
                 yk_show_bytes((double)state->peak_memory).text,
                 yk_show_count(state->pass_tokens).text,
                 state->recomputes ? ", recomputing each block" : "");
+}
+
+static void show_plan(const yoke_trainer_state *state)
+{
+    show_data(state);
     yk_log_info("training   rows %s, rows per step %s, steps %s, epochs %.3g",
                 yk_show_count(state->train_rows).text, yk_show_count(state->rows_per_step).text,
                 yk_show_count(state->max_steps).text,
@@ -112,6 +124,15 @@ static void show_evaluation(const yoke_trainer_state *state)
     yk_log_info("step %lld  eval_loss %.4f%s", (long long)state->step, state->eval_loss, metrics);
 }
 
+static void show_own_log(const yoke_trainer_state *state)
+{
+    char line[512] = "";
+    for (size_t i = 0, used = 0; i < state->log_count && used < sizeof line; i++)
+        used += snprintf(line + used, sizeof line - used, "  %s %.5g",
+                         yk_printable(state->logs[i].name).text, state->logs[i].value);
+    yk_log_info("step %lld%s", (long long)state->step, line);
+}
+
 static void show_time(const yoke_trainer_state *state)
 {
     const struct {
@@ -151,9 +172,13 @@ static int on_event(yoke_trainer *trainer, yoke_event event, void *user)
 {
     progress *shown = user;
     const yoke_trainer_state *state = yoke_trainer_get_state(trainer);
+    if (shown->is_outline && event != YOKE_ON_TRAIN_BEGIN && event != YOKE_ON_TRAIN_END)
+        return YOKE_OK;
     switch (event) {
     case YOKE_ON_TRAIN_BEGIN:
         show_plan(state);
+        if (shown->is_outline)
+            break;
         shown->training = yk_meter_start("train", state->step, state->max_steps, shown->allow_bar);
         show_step(shown, state);
         break;
@@ -169,6 +194,10 @@ static int on_event(yoke_trainer *trainer, yoke_event event, void *user)
     case YOKE_ON_EVALUATE:
         yk_meter_finish(&shown->evaluation);
         show_evaluation(state);
+        break;
+    case YOKE_ON_OWN_LOG:
+        yk_meter_finish(&shown->evaluation);
+        show_own_log(state);
         break;
     case YOKE_ON_TRAIN_END:
         yk_meter_finish(&shown->training);
@@ -192,11 +221,22 @@ static void release(void *user)
     free(user);
 }
 
-int yoke_trainer_show_progress(yoke_trainer *trainer)
+static int add_display(yoke_trainer *trainer, bool is_outline)
 {
     progress *shown = yk_alloc(1, sizeof *shown);
     if (!shown)
         return YOKE_ENOMEM;
+    shown->is_outline = is_outline;
     shown->allow_bar = !yoke_trainer_get_options(trainer)->disable_tqdm;
     return yoke_trainer_add_callback(trainer, on_event, shown, release);
+}
+
+int yoke_trainer_show_progress(yoke_trainer *trainer)
+{
+    return add_display(trainer, false);
+}
+
+int yoke_trainer_show_outline(yoke_trainer *trainer)
+{
+    return add_display(trainer, true);
 }

@@ -77,14 +77,14 @@ static void write_event(FILE *file, int64_t step, unsigned field, const void *da
 }
 
 /* Under the tags that Trainer gives, such as train/loss and eval/loss. */
-static void write_figure(FILE *file, int64_t step, yoke_metric figure, bool is_evaluation)
+static void write_figure(FILE *file, int64_t step, yoke_metric figure)
 {
+    bool is_evaluation = !strncmp(figure.name, "eval_", 5);
     message value = {0}, summary = {0};
     char tag[96];
     const float number = (float)figure.value;
-    snprintf(tag, sizeof tag, "%s/%s",
-             is_evaluation && strcmp(figure.name, "epoch") != 0 ? "eval" : "train",
-             figure.name + (strncmp(figure.name, "eval_", 5) ? 0 : 5));
+    snprintf(tag, sizeof tag, "%s/%s", is_evaluation ? "eval" : "train",
+             figure.name + (is_evaluation ? 5 : 0));
     put_bytes(&value, VALUE_TAG, COUNTED, tag, strlen(tag));
     put_bytes(&value, VALUE_NUMBER, FOUR_BYTES, &number, sizeof number);
     put_bytes(&summary, SUMMARY_VALUE, COUNTED, value.bytes, value.size);
@@ -143,7 +143,7 @@ static int on_event(yoke_trainer *trainer, yoke_event event, void *user)
     int status = begins ? begin(w, yoke_trainer_get_options(trainer), state) : YOKE_OK;
     for (size_t i = 0; w->file && yk_brings_logs(event) && i < state->log_count; i++)
         if (!isnan(state->logs[i].value))
-            write_figure(w->file, state->step, state->logs[i], event == YOKE_ON_EVALUATE);
+            write_figure(w->file, state->step, state->logs[i]);
     if (w->file && (fflush(w->file) != 0 || ferror(w->file)))
         status = yk_fail_errno("cannot write in %s", w->folder);
     if (status) {

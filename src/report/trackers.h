@@ -12,7 +12,8 @@ int yk_add_mlflow(yoke_trainer *trainer);
 /* Whether the state's `logs` are new at this event. */
 static inline bool yk_brings_logs(yoke_event event)
 {
-    return event == YOKE_ON_LOG || event == YOKE_ON_EVALUATE || event == YOKE_ON_TRAIN_END;
+    return event == YOKE_ON_LOG || event == YOKE_ON_EVALUATE || event == YOKE_ON_OWN_LOG ||
+           event == YOKE_ON_TRAIN_END;
 }
 
 #endif

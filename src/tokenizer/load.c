@@ -55,7 +55,7 @@ static int read_settings(yoke_tokenizer *tokenizer, const yk_tokenizer_class *cl
     return yk_tokenizer_class_finish(&tokenizer->files, class, tokenizer->roles);
 }
 
-static int build(yoke_tokenizer *tokenizer)
+int yk_tokenizer_build(yoke_tokenizer *tokenizer)
 {
     const yk_tokenizer_class *class = NULL;
     if (!(tokenizer->roles = json_object()))
@@ -84,7 +84,7 @@ int yoke_tokenizer_load(yoke_tokenizer **out, const char *name_or_path, const yo
     int status = tokenizer ? yk_tokenizer_files_read(&tokenizer->files, repo,
                                                      yk_options_or_defaults(options))
                            : YOKE_ENOMEM;
-    if (!status && (status = build(tokenizer)))
+    if (!status && (status = yk_tokenizer_build(tokenizer)))
         yk_error_prefix("%s", yk_repo_name(repo));
     yk_repo_close(repo);
     if (status)

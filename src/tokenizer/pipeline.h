@@ -26,6 +26,9 @@ struct yoke_tokenizer {
     bool clean_up_spaces, trims_offsets, truncates_left, needs_spaces;
 };
 
+/* Makes the rest from its files. */
+int yk_tokenizer_build(yoke_tokenizer *tokenizer);
+
 /* Gives a tokenizer without a post-processor the templates that add nothing. */
 int yk_complete_templates(yoke_tokenizer *tokenizer);
 

@@ -22,7 +22,7 @@ int yk_best_check(const yoke_trainer *trainer)
     const char *chosen = chosen_metric(trainer->options);
     yoke_metric metrics[YK_MOST_METRICS];
     char names[128] = "loss";
-    if (!strcmp(chosen, names))
+    if (!strcmp(chosen, names) || trainer->evaluator)
         return YOKE_OK;
     for (size_t i = 0, count = yk_expected_metrics(trainer, metrics); i < count; i++) {
         if (!strcmp(chosen, without_prefix(metrics[i].name)))
@@ -65,17 +65,22 @@ bool yk_best_is_out_of_patience(const yoke_trainer *trainer)
     return patience && trainer->progress.evaluations_without_gain >= patience;
 }
 
-int yk_best_judge(yk_run *r)
+double yk_best_metric(const yoke_trainer *trainer)
+{
+    const yoke_trainer_state *state = &trainer->state;
+    for (size_t i = 0; i < state->metric_count; i++)
+        if (!strcmp(chosen_metric(trainer->options), without_prefix(state->metrics[i].name)))
+            return state->metrics[i].value;
+    return state->eval_loss;
+}
+
+int yk_best_judge(yk_run *r, double value)
 {
     yoke_trainer *trainer = r->trainer;
     yoke_trainer_state *state = &trainer->state;
     const yoke_options *options = trainer->options;
     if (!yk_seeks_best(options))
         return YOKE_OK;
-    double value = state->eval_loss;
-    for (size_t i = 0; i < state->metric_count; i++)
-        if (!strcmp(chosen_metric(options), without_prefix(state->metrics[i].name)))
-            value = state->metrics[i].value;
     double gain = gain_of(trainer, value);
     int64_t *misses = &trainer->progress.evaluations_without_gain;
     *misses = gain > options->early_stopping_threshold ? 0 : *misses + 1;

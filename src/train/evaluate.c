@@ -185,27 +185,47 @@ static int score(evaluation *e, yk_workload workload)
     return YOKE_OK;
 }
 
+static int run(evaluation *e, yk_workload workload)
+{
+    double started = yk_seconds();
+    e->scores.config = e->trainer->model->config;
+    int status = score(e, workload);
+    yk_scores_release(&e->scores);
+    yk_dataset_rest(e->data);
+    e->trainer->state.spent.evaluation += yk_seconds() - started;
+    return status;
+}
+
 int yk_evaluate(yoke_trainer *trainer, const yoke_dataset *data, yk_workload workload,
                 bool is_waiting)
 {
     double started = yk_seconds();
-    evaluation e = {trainer, data, is_waiting, .scores.config = trainer->model->config};
-    int status = score(&e, workload);
-    yk_scores_release(&e.scores);
-    yk_dataset_rest(data);
-    trainer->state.spent.evaluation += yk_seconds() - started;
+    evaluation e = {trainer, data, .is_waiting = is_waiting};
+    int status = run(&e, workload);
     if (status)
         return e.is_abandoned && status == YOKE_ESTOPPED ? YOKE_OK : status;
     YK_TRY(yk_log_evaluation(trainer, yk_seconds() - started));
     return yk_trainer_notify(trainer, YOKE_ON_EVALUATE);
 }
 
+static int survey(yoke_trainer *trainer, const yoke_dataset *data, yk_workload *workload)
+{
+    YK_TRY(yk_agree_on_dataset(trainer->model->rank, "the validation data", data));
+    YK_TRY(yk_check_evaluation(trainer));
+    return yk_survey_dataset(trainer, data, false, workload);
+}
+
+int yoke_trainer_score(yoke_trainer *trainer, const yoke_dataset *data)
+{
+    yk_workload workload;
+    YK_TRY(survey(trainer, data, &workload));
+    return run(&(evaluation){trainer, data, .is_waiting = !trainer->in_loop}, workload);
+}
+
 int yoke_trainer_evaluate(yoke_trainer *trainer, const yoke_dataset *data, double *loss)
 {
     yk_workload workload;
-    YK_TRY(yk_agree_on_dataset(trainer->model->rank, "the validation data", data));
-    YK_TRY(yk_check_evaluation(trainer));
-    YK_TRY(yk_survey_dataset(trainer, data, false, &workload));
+    YK_TRY(survey(trainer, data, &workload));
     YK_TRY(yk_evaluate(trainer, data, workload, true));
     if (loss)
         *loss = trainer->state.eval_loss;

@@ -26,9 +26,12 @@ static json_t *object_of(const figure *figures, size_t count)
 /* `results`, if given, gets the figures without the step. */
 static int add_entry(yoke_trainer *trainer, const figure *figures, size_t count, json_t **results)
 {
+    trainer->logs.count = 0;
+    YK_TRY(yk_list_reserve(&trainer->logs, count + 1));
+    trainer->state.logs = trainer->logs.items;
     for (size_t i = 0; i < count; i++)
-        trainer->logs[i] = (yoke_metric){figures[i].key, figures[i].value};
-    trainer->logs[count] = (yoke_metric){"epoch", trainer->state.epoch};
+        trainer->logs.items[i] = (yoke_metric){figures[i].key, figures[i].value};
+    trainer->logs.items[count] = (yoke_metric){"epoch", trainer->state.epoch};
     trainer->state.log_count = count + (trainer->schedule.max_steps > 0);
     json_auto_t *object = object_of(figures, count);
     if (!object || (trainer->schedule.max_steps &&
@@ -74,6 +77,22 @@ int yk_log_evaluation(yoke_trainer *trainer, double seconds)
         figures[OWN_FIGURES + i] = (figure){state->metrics[i].name, state->metrics[i].value, false};
     trainer->state.eval_step = state->step;
     return add_entry(trainer, figures, OWN_FIGURES + state->metric_count, &trainer->eval_results);
+}
+
+int yoke_trainer_log(yoke_trainer *trainer, const yoke_metric *figures, size_t count)
+{
+    YK_AUTO_FREE figure *kept = yk_alloc(count, sizeof *kept);
+    if (!kept || (!trainer->own_names && !(trainer->own_names = json_object())))
+        return OUT_OF_MEMORY;
+    for (size_t i = 0; i < count; i++) {
+        const char *name = figures[i].name;
+        if (json_object_set_new(trainer->own_names, name, json_null()) != 0)
+            return yk_fail(YOKE_EINVALID, "the name of a figure must be UTF-8");
+        kept[i] = (figure){json_object_iter_key(json_object_iter_at(trainer->own_names, name)),
+                           figures[i].value, false};
+    }
+    YK_TRY(add_entry(trainer, kept, count, NULL));
+    return yk_trainer_notify(trainer, YOKE_ON_OWN_LOG);
 }
 
 /* Trainer's estimate: six operations for each token and each weight outside the embeddings. */

@@ -20,6 +20,26 @@ static bool ends_epoch(const yoke_trainer *trainer)
     return trainer->progress.place >= trainer->schedule.rows_per_epoch;
 }
 
+static int make_gradient(yk_run *r)
+{
+    yoke_trainer *trainer = r->trainer;
+    const yk_progress *progress = &trainer->progress;
+    const yk_rank *rank = trainer->model->rank;
+    if (trainer->feed) {
+        yk_error_set("the feed stopped the run");
+        int status = trainer->feed->run(trainer, progress->epoch,
+                                        progress->place / trainer->schedule.rows_per_step,
+                                        trainer->feed->user);
+        return YK_MIN(status, YOKE_OK);
+    }
+    double started = yk_seconds(), earlier_waits = rank->seconds;
+    const yk_draws draws = yk_order_draws(&r->order, progress->epoch, progress->place);
+    YK_TRY(yk_take_rows(trainer, r->train, draws.rows, draws.replicas, draws.count));
+    yk_dataset_rest(r->train);
+    trainer->state.spent.data += yk_seconds() - started - (rank->seconds - earlier_waits);
+    return yoke_trainer_backward(trainer);
+}
+
 static int run_step(yk_run *r)
 {
     yoke_trainer *trainer = r->trainer;
@@ -28,15 +48,10 @@ static int run_step(yk_run *r)
     const yk_schedule *schedule = &trainer->schedule;
     const yk_rank *rank = trainer->model->rank;
     double started = yk_seconds(), earlier_data = state->spent.data, earlier_waits = rank->seconds;
-    const yk_draws draws = yk_order_draws(&r->order, progress->epoch, progress->place);
-    YK_TRY(yk_take_rows(trainer, r->train, draws.rows, draws.replicas, draws.count));
-    yk_dataset_rest(r->train);
-    state->spent.data += yk_seconds() - started - (rank->seconds - earlier_waits);
-
-    YK_TRY(yoke_trainer_backward(trainer));
+    YK_TRY(make_gradient(r));
     YK_TRY(yoke_trainer_step(trainer, yoke_trainer_learning_rate(trainer, schedule->max_steps)));
 
-    progress->place += (int64_t)draws.count;
+    progress->place = YK_MIN(progress->place + schedule->rows_per_step, schedule->rows_per_epoch);
     state->epoch = (double)(progress->epoch * schedule->steps_per_epoch +
                             yk_ceil_div(progress->place, schedule->rows_per_step)) /
                    (double)schedule->steps_per_epoch;
@@ -88,7 +103,8 @@ static int agree_on_flags(yoke_trainer *trainer)
 {
     yoke_trainer_control *c = &trainer->control;
     bool *flags[] = {&trainer->should_stop, &c->should_training_stop, &c->should_epoch_stop,
-                     &c->should_save,       &c->should_evaluate,      &c->should_log};
+                     &c->should_save,       &c->should_evaluate,      &c->should_log,
+                     &c->waits_for_saves};
     double values[YK_COUNT(flags)];
     for (size_t i = 0; i < YK_COUNT(flags); i++)
         values[i] = *flags[i];
@@ -113,17 +129,36 @@ static int log_steps(yoke_trainer *trainer)
     return notify_and_agree(trainer, YOKE_ON_LOG);
 }
 
+static int run_evaluation(yk_run *r, double *judged)
+{
+    yoke_trainer *trainer = r->trainer;
+    if (!trainer->evaluator) {
+        if (!r->validation)
+            return yk_fail(YOKE_EINVALID,
+                           "a callback set should_evaluate, with no validation data");
+        YK_TRY(yk_evaluate(trainer, r->validation, r->validation_workload, false));
+        *judged = yk_best_metric(trainer);
+        return YOKE_OK;
+    }
+    double started = yk_seconds(), earlier = trainer->state.spent.evaluation;
+    yk_error_set("the evaluator stopped the run");
+    int status = trainer->evaluator(trainer, judged, trainer->evaluator_user);
+    trainer->state.spent.evaluation = earlier + yk_seconds() - started;
+    if (status >= 0)
+        trainer->state.eval_step = trainer->state.step;
+    return status == YOKE_ESTOPPED && trainer->should_stop ? YOKE_OK : YK_MIN(status, YOKE_OK);
+}
+
 static int evaluate(yk_run *r)
 {
     yoke_trainer *trainer = r->trainer;
-    if (!r->validation)
-        return yk_fail(YOKE_EINVALID, "a callback set should_evaluate, with no validation data");
-    YK_TRY(yk_evaluate(trainer, r->validation, r->validation_workload, false));
+    double judged = NAN;
+    YK_TRY(run_evaluation(r, &judged));
     YK_TRY(agree_on_flags(trainer));
     if (trainer->state.eval_step != trainer->state.step)
         return YOKE_OK; /* it was interrupted */
     trainer->progress.judged_step = trainer->state.step;
-    return yk_best_judge(r);
+    return yk_best_judge(r, judged);
 }
 
 static bool is_over(const yoke_trainer *trainer)
@@ -173,7 +208,7 @@ static int run_steps(yk_run *r)
     if (r->resumed_from)
         YK_TRY(finish_step(r, false));
     else if (trainer->options->eval_on_start)
-        YK_TRY(yk_evaluate(trainer, r->validation, r->validation_workload, false));
+        YK_TRY(run_evaluation(r, &(double){NAN}));
     YK_TRY(agree_on_flags(trainer));
     for (bool is_first = true; !is_over(trainer); is_first = false) {
         if (ends_epoch(trainer)) {
@@ -206,7 +241,7 @@ static int prepare(yk_run *r)
     if (asks_for_trackers(trainer->options) && !trainer->has_trackers)
         return yk_fail(YOKE_EINVALID, "report_to needs yoke_trainer_add_trackers() to be called");
     YK_TRY(yk_run_survey(r));
-    double reading = yk_seconds() - started + r->train->seconds;
+    double reading = yk_seconds() - started + (r->train ? r->train->seconds : 0);
     if (yk_saves_checkpoints(trainer->options) || YK_GIVEN(trainer->options, output_dir))
         YK_TRY(yk_claim_output_dir(r));
     YK_TRY(yk_resume_find(r));
@@ -246,16 +281,32 @@ static int run(yk_run *r)
                                 (const int64_t[]){0, 0});
 }
 
-int yoke_trainer_train(yoke_trainer *trainer, const yoke_dataset *train,
-                       const yoke_dataset *validation)
+static int train_on(yoke_trainer *trainer, const yoke_dataset *train, const yoke_feed *feed,
+                    const yoke_dataset *validation)
 {
     if (trainer->state.step > 0 || trainer->step.rows > 0 || trainer->in_loop)
         return yk_fail(YOKE_EINVALID, "this trainer has trained already; make a new one");
     yk_run r = {.trainer = trainer, .train = train, .validation = validation};
     trainer->in_loop = true;
+    trainer->feed = feed;
     int status = run(&r);
     trainer->in_loop = trainer->should_stop = false;
+    trainer->feed = NULL;
     trainer->control = (yoke_trainer_control){0};
     yk_run_release(&r);
     return status;
+}
+
+int yoke_trainer_train(yoke_trainer *trainer, const yoke_dataset *train,
+                       const yoke_dataset *validation)
+{
+    return train_on(trainer, train, NULL, validation);
+}
+
+int yoke_trainer_train_fed(yoke_trainer *trainer, const yoke_feed *feed,
+                           const yoke_dataset *validation)
+{
+    if (feed->rows < 0 || feed->steps_per_epoch < 0 || !(feed->rows || feed->steps_per_epoch))
+        return yk_fail(YOKE_EINVALID, "the training data is empty; give it some rows");
+    return train_on(trainer, NULL, feed, validation);
 }

@@ -136,6 +136,14 @@ static void aim(update *u, const yk_unit *unit, int64_t skipped)
         unit->has_copy && unit->level < 3 ? yk_matrix_from(working, 0, first) : (yk_matrix){0};
 }
 
+static void take_rate(update *u, size_t tensor)
+{
+    if (!u->optimizer->rates)
+        return;
+    u->learning_rate *= u->optimizer->rates[tensor].learning_rate_factor;
+    u->decay = u->optimizer->rates[tensor].weight_decay;
+}
+
 static void run_adamw(const update *u)
 {
     const yoke_options *options = u->options;
@@ -180,15 +188,17 @@ static void run_sgd(const update *u)
     u->params->device->backend->sgd(u->params->device, &args);
 }
 
-static void update_by_tensor(update u, const yk_catalog *catalog)
+static void update_by_tensor(update all, const yk_catalog *catalog)
 {
-    float *means = u.optimizer->state;
+    float *means = all.optimizer->state;
     for (size_t i = 0; i < catalog->tensors.count; i++) {
+        update u = all;
         const yk_hub_tensor *tensor = &catalog->tensors.items[i];
         const yk_unit *unit = yk_unit_of(u.params, tensor->param);
         if (!yk_is_updated_here(u.params, tensor))
             continue;
         aim(&u, unit, tensor->param->offset + tensor->offset - unit->first);
+        take_rate(&u, i);
         const yk_adafactor_args args = {
             .weights = u.weights,
             .grads = u.grads,
@@ -207,6 +217,31 @@ static void update_by_tensor(update u, const yk_catalog *catalog)
         };
         u.params->device->backend->adafactor(u.params->device, &args);
         means += args.rows + args.cols;
+    }
+}
+
+/* Updates `part`, which is numbered from the start of this rank's own. */
+static void update_part(update *u, const yk_unit *unit, yk_range part, size_t tensor)
+{
+    const yk_optimizer *optimizer = u->optimizer;
+    aim(u, unit, part.first);
+    take_rate(u, tensor);
+    u->count = part.count;
+    u->state = optimizer->state + (optimizer->state_size ? unit->state_at + part.first : 0);
+    (optimizer->kind == YK_ADAMW ? run_adamw : run_sgd)(u);
+}
+
+static void update_unit(update u, const yk_catalog *catalog, const yk_unit *unit)
+{
+    if (!u.optimizer->rates)
+        update_part(&u, unit, (yk_range){0, unit->own.count}, 0);
+    for (size_t i = 0; u.optimizer->rates && i < catalog->tensors.count; i++) {
+        const yk_param *param = catalog->tensors.items[i].param;
+        int64_t start = param->offset - unit->first - unit->own.first;
+        int64_t first = YK_MAX(start, 0), end = YK_MIN(start + param->size, unit->own.count);
+        update own = u;
+        if (first < end && catalog->tensors.items[i].offset == 0)
+            update_part(&own, unit, (yk_range){first, end - first}, i);
     }
 }
 
@@ -231,11 +266,8 @@ int yk_optimizer_update(yk_optimizer *optimizer, yoke_model *model, const yoke_o
         update_by_tensor(u, &model->catalog);
     for (const yk_unit *unit = params->units.items;
          unit < params->units.items + params->trained_units; unit++) {
-        if (unit->own.count && optimizer->kind != YK_ADAFACTOR) {
-            aim(&u, unit, 0);
-            u.state = optimizer->state + (optimizer->state_size ? unit->state_at : 0);
-            (optimizer->kind == YK_ADAMW ? run_adamw : run_sgd)(&u);
-        }
+        if (unit->own.count && optimizer->kind != YK_ADAFACTOR)
+            update_unit(u, &model->catalog, unit);
         yk_start_publishing(model, unit);
         if (unit->is_held && unit->level == 1)
             clear_other_parts(&u, unit);

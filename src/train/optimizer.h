@@ -7,6 +7,10 @@
 typedef enum { YK_ADAMW, YK_SGD, YK_SGD_WITH_MOMENTUM, YK_ADAFACTOR } yk_optimizer_kind;
 
 typedef struct {
+    double learning_rate_factor, weight_decay;
+} yk_rate;
+
+typedef struct {
     yk_optimizer_kind kind;
     double momentum, dampening;
     bool nesterov;
@@ -15,6 +19,8 @@ typedef struct {
     /* One block, which is NULL until it is allocated. Each yk_unit says where its parts lie. */
     float *grads, *state, *scratch;
     int64_t updates;
+
+    yk_rate *rates; /* for each Hub tensor; NULL if all follow the options */
 } yk_optimizer;
 
 /* Reads the options, and takes no memory. */

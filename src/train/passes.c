@@ -4,12 +4,13 @@
 #include "models/traffic.h"
 #include "train/trainer.h"
 
-static yk_pass training_pass(const yoke_trainer *trainer, bool recorded)
+static yk_pass training_pass(yoke_trainer *trainer, bool recorded)
 {
     const yoke_options *options = trainer->options;
     uint64_t key = yk_random_fold((uint64_t)options->seed, YK_RANDOM_DROPOUT);
     return (yk_pass){.grads = recorded ? trainer->optimizer.grads : NULL,
-                     .dropout = true,
+                     .dropout = !trainer->step.without_dropout,
+                     .port = &trainer->port,
                      .dropout_rate = YK_GIVEN(options, dropout) ? options->dropout : -1,
                      .label_smoothing = (float)options->label_smoothing_factor,
                      .random_key = yk_random_fold(key, (uint64_t)trainer->state.step)};
@@ -28,27 +29,32 @@ static bool pack_pending(yoke_trainer *trainer, yk_range *rows)
     return has_labels;
 }
 
-static void clear_pending(yoke_trainer *trainer)
+void yk_clear_pending(yoke_trainer *trainer)
 {
     yk_step *step = &trainer->step;
-    step->has_pending = step->is_recorded = false;
+    step->has_pending = step->is_recorded = step->without_dropout = false;
+    trainer->port.has_no_labels = false;
     step->pending->rows.count = step->pending->values.count = trainer->places.count = 0;
 }
 
 /* Masks and dropout follow from the step and the row's place in it, whichever rank has the row. */
-static int add_pending(yoke_trainer *trainer, const yoke_dataset *from, size_t row, size_t in_batch)
+int yk_add_pending(yoke_trainer *trainer, const yoke_dataset *from, size_t row, int64_t place,
+                   bool wants_all)
 {
-    int64_t place = trainer->step.rows + (int64_t)in_batch;
+    const yoke_config *config = trainer->model->config;
     uint64_t key = yk_random_fold((uint64_t)trainer->options->seed, YK_RANDOM_MASKS);
     key = yk_random_fold(yk_random_fold(key, (uint64_t)trainer->state.step), (uint64_t)place);
-    if (row >= from->rows.count)
-        return yk_fail(YOKE_EINVALID, "there is no row %zu: the dataset has %zu", row,
-                       from->rows.count);
-    int status = yk_check_dataset_row(trainer, from, row);
+    YK_TRY(yk_dataset_check_index(from, row));
+    yk_row whole = yk_dataset_at(from, row);
+    whole.wants_all = wants_all;
+    whole.labels = config->head == YK_TARGET_TOKENS ? whole.labels : NULL;
+    int status = wants_all ? yk_check_row(whole, config, config->head)
+                           : yk_check_dataset_row(trainer, from, row);
     if (status)
-        return yk_fail(status, "the batch, row %zu: %s", in_batch, yoke_error_last());
+        return yk_fail(status, "the batch, row %zu: %s", trainer->places.count, yoke_error_last());
     YK_TRY(yk_list_push(&trainer->places, (int32_t)place));
-    return yk_dataset_push(trainer->step.pending, yk_trainer_row(trainer, from, row, key));
+    return yk_dataset_push(trainer->step.pending,
+                           wants_all ? whole : yk_trainer_row(trainer, from, row, key));
 }
 
 static int plan_pending(yoke_trainer *trainer)
@@ -66,6 +72,7 @@ static int plan_pending(yoke_trainer *trainer)
             sums[2] += (double)yk_row_tokens(model->config, yk_dataset_at(step->pending, i));
     }
     YK_TRY(yk_sum_over_ranks(model->rank, "counting a step's labels", sums, YK_COUNT(sums)));
+    step->is_own = false;
     step->pending_rows = (int64_t)sums[0];
     step->pending_labels = (int64_t)sums[1];
     step->pending_tokens = (int64_t)sums[2];
@@ -75,10 +82,10 @@ static int plan_pending(yoke_trainer *trainer)
 int yk_take_rows(yoke_trainer *trainer, const yoke_dataset *data, const size_t *rows,
                  const int32_t *replicas, size_t count)
 {
-    clear_pending(trainer);
+    yk_clear_pending(trainer);
     for (size_t i = 0; i < count; i++)
         if (replicas[i] == yoke_model_replica(trainer->model))
-            YK_TRY(add_pending(trainer, data, rows[i], i));
+            YK_TRY(yk_add_pending(trainer, data, rows[i], trainer->step.rows + (int64_t)i, false));
     YK_TRY(plan_pending(trainer));
     trainer->step.has_pending = true;
     return YOKE_OK;
@@ -86,11 +93,12 @@ int yk_take_rows(yoke_trainer *trainer, const yoke_dataset *data, const size_t *
 
 /* Rows that make a single pass stay on the tape, unless other ranks have a part in that pass. Any
  * others are run again going backward. */
-static int score_pending(yoke_trainer *trainer, double *loss)
+int yk_forward_pending(yoke_trainer *trainer, bool may_record)
 {
     const yoke_model *model = trainer->model;
     yk_step *step = &trainer->step;
-    bool may_keep = !yk_moves_in_lockstep(model, true) && model->params.sharing.stages == 1;
+    bool may_keep =
+        may_record && !yk_moves_in_lockstep(model, true) && model->params.sharing.stages == 1;
     yk_clear_forward_loss(trainer);
     for (yk_range left = all_pending(trainer); pack_pending(trainer, &left); may_keep = false) {
         step->is_recorded = may_keep && !left.count;
@@ -98,8 +106,7 @@ static int score_pending(yoke_trainer *trainer, double *loss)
         pass.forward_loss = &trainer->totals->forward_loss;
         YK_TRY(yk_runner_forward(&trainer->runner, pass, NULL));
     }
-    YK_TRY(yk_runner_keep_company(model, NULL));
-    return yk_read_forward_loss(trainer, step->pending_labels, loss);
+    return yk_runner_keep_company(model, NULL);
 }
 
 /* The replicas' rows count as one batch, in the order of the replicas. */
@@ -118,54 +125,72 @@ int yoke_trainer_forward(yoke_trainer *trainer, const yoke_dataset *data, const 
                          size_t count, double *loss)
 {
     size_t earlier = 0;
-    clear_pending(trainer);
+    yk_clear_pending(trainer);
     YK_TRY(count_earlier_rows(trainer->model, count, &earlier));
     for (size_t i = 0; i < count; i++)
-        YK_TRY(add_pending(trainer, data, rows ? rows[i] : i, earlier + i));
+        YK_TRY(yk_add_pending(trainer, data, rows ? rows[i] : i,
+                              trainer->step.rows + (int64_t)(earlier + i), false));
     YK_TRY(plan_pending(trainer));
-    if (loss)
-        YK_TRY(score_pending(trainer, loss));
+    if (loss) {
+        YK_TRY(yk_forward_pending(trainer, true));
+        YK_TRY(yk_read_forward_loss(trainer, trainer->step.pending_labels, loss));
+    }
     trainer->step.has_pending = true;
     return YOKE_OK;
 }
 
-/* Only the built-in loop knows which pass is a step's last. */
-static int run_backward(yoke_trainer *trainer, bool is_last)
+static int run_backward(yoke_trainer *trainer, double weight, bool ends_step)
 {
-    double loss_grad = trainer->loss_scale / (double)trainer->step.divisor;
-    int status = yk_runner_backward(&trainer->runner, (float)loss_grad, &trainer->totals->step_loss,
-                                    is_last && trainer->in_loop);
+    int status = yk_runner_backward(&trainer->runner, (float)(trainer->loss_scale * weight),
+                                    &trainer->totals->step_loss, ends_step);
     trainer->step.flops += trainer->runner.flops;
     trainer->runner.flops = 0;
     return status;
 }
 
-static int run_passes(yoke_trainer *trainer)
+int yk_backward_pending(yoke_trainer *trainer, double weight, bool ends_step)
 {
     yk_runner *runner = &trainer->runner;
     yk_range left = trainer->step.is_recorded ? (yk_range){0} : all_pending(trainer);
+    trainer->step.has_pending = false;
+    runner->in_flight = trainer->step.is_recorded; /* a forward with no backward is forgotten */
     while (pack_pending(trainer, &left)) {
         YK_TRY(yk_runner_forward(runner, training_pass(trainer, true), NULL));
         if (yk_runner_is_full(runner))
-            YK_TRY(run_backward(trainer, !left.count && runner->in_flight == 1));
+            YK_TRY(
+                run_backward(trainer, weight, ends_step && !left.count && runner->in_flight == 1));
         if (trainer->in_loop && left.count)
             YK_TRY(yk_trainer_notify(trainer, YOKE_ON_SUBSTEP_END));
     }
     while (runner->in_flight)
-        YK_TRY(run_backward(trainer, runner->in_flight == 1));
+        YK_TRY(run_backward(trainer, weight, ends_step && runner->in_flight == 1));
     return yk_runner_keep_company(trainer->model, trainer->optimizer.grads);
+}
+
+int yk_check_backward(const yoke_trainer *trainer, bool is_weighted)
+{
+    const yk_step *step = &trainer->step;
+    if (!step->has_pending || step->is_own != is_weighted)
+        return yk_fail(YOKE_EINVALID, "call %s() before each backward",
+                       is_weighted ? "yoke_trainer_run_forward" : "yoke_trainer_forward");
+    if (step->is_summed)
+        return yk_fail(YOKE_EINVALID, "the step's gradient has been clipped, so no more can join "
+                                      "it; clip only after the step's last backward");
+    if (step->is_weighted != is_weighted && (step->is_weighted || step->rows))
+        return yk_fail(YOKE_EINVALID, "a step cannot have both kinds of backward");
+    if (!is_weighted && trainer->in_loop && step->rows)
+        return yk_fail(YOKE_EINVALID, "a feed may call yoke_trainer_backward() once in a step");
+    return YOKE_OK;
 }
 
 int yoke_trainer_backward(yoke_trainer *trainer)
 {
     yk_step *step = &trainer->step;
-    if (!step->has_pending)
-        return yk_fail(YOKE_EINVALID, "call yoke_trainer_forward() before each backward");
-    step->has_pending = false;
+    YK_TRY(yk_check_backward(trainer, false));
     if (step->divisor == 0)
         step->divisor = step->pending_labels;
-    trainer->runner.in_flight = step->is_recorded; /* a forward with no backward is forgotten */
-    YK_TRY(run_passes(trainer));
+    /* Only the built-in loop knows that no more will follow. */
+    YK_TRY(yk_backward_pending(trainer, 1 / (double)YK_MAX(step->divisor, 1), trainer->in_loop));
     step->rows += step->pending_rows;
     step->labels += step->pending_labels;
     step->tokens += step->pending_tokens;

@@ -73,8 +73,10 @@ int yk_plan(yoke_trainer *trainer, yk_purpose purpose, yk_load work)
 {
     const yk_runner *runner = &trainer->runner;
     const yk_load planned = trainer->planned;
-    /* Evaluation, and any step of the loop, makes do with the passes that there are. */
-    if (runner->purpose == YK_TRAINING && (purpose == YK_SCORING || trainer->in_loop)) {
+    /* Evaluation, and any step that the loop has planned for, makes do with the passes that there
+     * are. */
+    if (runner->purpose == YK_TRAINING &&
+        (purpose == YK_SCORING || (trainer->in_loop && !trainer->feed))) {
         purpose = YK_TRAINING;
         work.tokens = work.decoder_tokens = 0;
     }

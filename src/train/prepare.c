@@ -11,7 +11,7 @@
 /* A later step that is larger than any of these takes one more pass. */
 enum { STEPS_LOOKED_AT = 2000, ROWS_LOOKED_AT = 1 << 16 };
 
-static void name_run(yoke_trainer *trainer)
+void yk_name_run(yoke_trainer *trainer)
 {
     double now = yk_calendar_seconds();
     time_t whole = (time_t)now;
@@ -29,21 +29,23 @@ int yk_run_survey(yk_run *r)
     yk_rank *rank = trainer->model->rank;
     if (!trainer->options->do_train)
         return yk_fail(YOKE_EINVALID, "--do_train is false; to score a model, use yoke eval");
-    if (!r->validation && yk_evaluates_during_training(trainer->options))
+    if (!r->validation && !trainer->evaluator && yk_evaluates_during_training(trainer->options))
         return yk_fail(YOKE_EINVALID, "--eval_strategy and --eval_on_start need validation data");
     YK_TRY(yk_agree_on_dataset(rank, "the training data", r->train));
     YK_TRY(yk_agree_on_dataset(rank, "the validation data", r->validation));
-    YK_TRY(yk_survey_dataset(trainer, r->train, true, &r->workload));
+    if (r->train)
+        YK_TRY(yk_survey_dataset(trainer, r->train, true, &r->workload));
     if (r->validation) {
         YK_TRY(yk_check_evaluation(trainer));
         YK_TRY(yk_survey_dataset(trainer, r->validation, false, &r->validation_workload));
     }
     YK_TRY(yk_best_check(trainer));
-    name_run(trainer);
-    state->train_rows = (int64_t)r->train->rows.count;
+    yk_name_run(trainer);
+    state->train_rows = r->train ? (int64_t)r->train->rows.count : trainer->feed->rows;
+    state->is_fed = !r->train;
     state->cut_rows = r->workload.cut_rows;
     state->unlabelled_rows = r->workload.unlabelled_rows;
-    if (r->train->task)
+    if (r->train && r->train->task)
         state->task = r->train->task;
     return yk_broadcast(rank, yk_everyone(rank), "naming the run", 0, trainer->run_id,
                         sizeof trainer->run_id);
@@ -54,11 +56,13 @@ int yk_run_schedule(yk_run *r)
     yoke_trainer *trainer = r->trainer;
     const yk_schedule *schedule = &trainer->schedule;
     YK_TRY(yk_schedule_for(&trainer->schedule, trainer->options, trainer->batch_ranks,
-                           r->train->rows.count));
+                           (size_t)trainer->state.train_rows,
+                           trainer->feed ? trainer->feed->steps_per_epoch : 0));
     trainer->state.max_steps = schedule->max_steps;
     trainer->state.rows_per_step = schedule->rows_per_step;
     trainer->state.steps_per_epoch = schedule->steps_per_epoch;
-    return yk_order_open(&r->order, trainer->model, trainer->options, schedule, r->train);
+    return r->train ? yk_order_open(&r->order, trainer->model, trainer->options, schedule, r->train)
+                    : YOKE_OK;
 }
 
 static yk_load largest_step(yk_run *r)
@@ -106,7 +110,7 @@ static void note_peak(yk_run *r)
                        yk_show_bytes((double)spare).text);
 }
 
-int yk_run_plan(yk_run *r)
+static int plan_passes(yk_run *r)
 {
     yoke_trainer *trainer = r->trainer;
     const yk_load all = r->workload.load;
@@ -125,8 +129,16 @@ int yk_run_plan(yk_run *r)
 
     int64_t rows = YK_MIN(trainer->schedule.rows_per_step, trainer->state.train_rows);
     size_t values = (size_t)(3 * rows * (all.longest + all.decoder_longest + 1));
-    YK_TRY(yk_dataset_reserve(trainer->step.pending, (size_t)rows,
-                              YK_MIN(values, 2 * r->train->values.count)));
+    return yk_dataset_reserve(trainer->step.pending, (size_t)rows,
+                              YK_MIN(values, 2 * r->train->values.count));
+}
+
+int yk_run_plan(yk_run *r)
+{
+    if (r->train)
+        YK_TRY(plan_passes(r));
+    else
+        YK_TRY(yk_plan_training(r->trainer, (yk_pass_request){0}));
     r->copy_size = yk_is_rank_0(r) ? yk_saving_copy_size(r) : 0;
     note_peak(r);
     return YOKE_OK;

@@ -97,12 +97,12 @@ int yk_record_settings(yoke_trainer *trainer, const yoke_dataset *train,
                                      YK_OPTION_greater_is_better};
     bool is_judged = validation && yk_seeks_best(trainer->options);
     json_decref(trainer->settings);
-    trainer->settings = json_pack("{ss ss ss? sI sI ss}", "model", trainer->model->origin.text,
-                                  "train_data", yk_dataset_digest(train).text, "validation_data",
-                                  is_judged ? yk_dataset_digest(validation).text : NULL,
-                                  "rows_per_step", (json_int_t)trainer->schedule.rows_per_step,
-                                  "max_steps", (json_int_t)trainer->schedule.max_steps, "optim",
-                                  yk_optimizer_name(&trainer->optimizer));
+    trainer->settings = json_pack(
+        "{ss ss? ss? sI sI ss}", "model", trainer->model->origin.text, "train_data",
+        train ? yk_dataset_digest(train).text : NULL, "validation_data",
+        is_judged ? yk_dataset_digest(validation).text : NULL, "rows_per_step",
+        (json_int_t)trainer->schedule.rows_per_step, "max_steps",
+        (json_int_t)trainer->schedule.max_steps, "optim", yk_optimizer_name(&trainer->optimizer));
     YK_TRY(yk_json_put(trainer->settings, "train_sampling_strategy",
                        json_string(yk_sampler_name(trainer->options))));
     for (size_t i = 0; i < YK_COUNT(options); i++)

@@ -123,7 +123,7 @@ int yoke_plan(const char *name_or_path, const yoke_config *config, const yoke_to
     yoke_model *model;
     yk_run r = {.train = train, .validation = validation};
     *json = NULL;
-    YK_TRY(yk_model_open(&model, name_or_path, config, options, true));
+    YK_TRY(yk_model_rehearse(&model, name_or_path, config, options));
     int status = yoke_trainer_new(&r.trainer, model, options);
     if (!status) {
         yoke_trainer_set_tokenizer(r.trainer, tokenizer);

@@ -8,7 +8,7 @@ enum { ROWS_BETWEEN_RESTS = 1 << 14 };
 
 static bool draws_masks(const yoke_trainer *trainer, yk_row row)
 {
-    return trainer->model->config->head == YK_MASKED_TOKENS && !row.labels;
+    return trainer->model->config->head == YK_MASKED_TOKENS && !row.labels && !row.wants_all;
 }
 
 yk_row yk_trainer_row(const yoke_trainer *trainer, const yoke_dataset *data, size_t index,

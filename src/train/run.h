@@ -11,7 +11,7 @@ typedef struct yk_saving yk_saving;
 /* Set the first three and zero the rest. */
 typedef struct {
     yoke_trainer *trainer;
-    const yoke_dataset *train, *validation;
+    const yoke_dataset *train, *validation; /* the first is NULL if the trainer has a feed */
 
     yk_workload workload, validation_workload;
     yk_order order;
@@ -33,6 +33,7 @@ static inline bool yk_is_rank_0(const yk_run *r)
 }
 
 /* prepare.c. Between them, everything that can be known to fail does so before the first step. */
+void yk_name_run(yoke_trainer *trainer);
 int yk_run_survey(yk_run *r);
 int yk_run_schedule(yk_run *r);
 int yk_run_plan(yk_run *r);
@@ -59,7 +60,8 @@ void yk_saving_abandon(yk_run *r);
 
 /* best.c */
 int yk_best_check(const yoke_trainer *trainer);
-int yk_best_judge(yk_run *r); /* the evaluation that has just ended */
+double yk_best_metric(const yoke_trainer *trainer); /* of the last evaluation */
+int yk_best_judge(yk_run *r, double value);
 int yk_best_point_at(yoke_trainer *trainer, const char *folder, int64_t step);
 bool yk_best_is_out_of_patience(const yoke_trainer *trainer);
 int yk_best_finish(yk_run *r);

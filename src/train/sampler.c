@@ -2,6 +2,7 @@
 
 #include "base/counter_random.h"
 #include "data/shuffle.h"
+#include "yoke/steps.h"
 
 /* Trainer sorts runs of up to 50 steps' rows, and makes at least 4 of those in an epoch. */
 enum { MOST_SORTED_STEPS = 50, LEAST_SORTED_RUNS = 4 };
@@ -125,4 +126,20 @@ void yk_sampler_draw(const yk_sampler *sampler, int64_t epoch, int64_t rows_per_
     if (is(options, "group_by_length"))
         group_by_length(sampler->data, (size_t)rows_per_step, draws);
     yk_store_rest(&sampler->store);
+}
+
+int yoke_draw_epoch(const yoke_options *options, const yoke_dataset *data, size_t rows,
+                    int64_t epoch, int64_t rows_per_step, size_t *draws)
+{
+    const yoke_dataset count_only = {.rows.count = rows};
+    yk_sampler sampler;
+    options = yk_options_or_defaults(options);
+    YK_TRY(yk_sampler_check(options));
+    if (data ? data->rows.count != rows : !is(options, "random") && !is(options, "sequential"))
+        return yk_fail(YOKE_EINVALID, "the sampler needs a dataset of %zu rows", rows);
+    int status = yk_sampler_open(&sampler, options, data ? data : &count_only);
+    if (!status && rows)
+        yk_sampler_draw(&sampler, epoch, YK_MAX(rows_per_step, 1), draws);
+    yk_sampler_close(&sampler);
+    return status;
 }

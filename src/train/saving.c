@@ -9,6 +9,8 @@
 #include "checkpoint/shelf.h"
 #include "train/run.h"
 
+#define WAITING "waiting for a checkpoint"
+
 /* The writer reads only this, and parts of the trainer that training leaves alone. */
 struct yk_saving {
     const yoke_model *model;
@@ -44,8 +46,8 @@ size_t yk_saving_copy_size(const yk_run *r)
         options->save_only_model ? 0 : yk_optimizer_whole_size(&trainer->optimizer, trainer->model);
     size_t size = sizeof(float) * (size_t)(trainer->model->params.trained_size + state);
     /* Under ZeRO stage 3, no rank may hold the whole model. */
-    bool is_of_use = yk_saves_checkpoints(options) && first < schedule->max_steps &&
-                     yk_saves_only_trained(trainer->model) &&
+    bool is_of_use = !trainer->control.waits_for_saves && yk_saves_checkpoints(options) &&
+                     first < schedule->max_steps && yk_saves_only_trained(trainer->model) &&
                      trainer->model->params.sharing.zero < 3;
     return is_of_use && (!device->is_host || size <= yk_comfortable_memory(device, 0)) ? size : 0;
 }
@@ -206,11 +208,14 @@ int yk_save_checkpoint(yk_run *r, bool is_last)
                      .replaces_others = r->replaces_checkpoints};
     r->replaces_checkpoints = false;
     r->saved_step = step;
-    make_room(s, is_last ? 0 : r->copy_size);
+    bool waits = trainer->control.waits_for_saves;
+    make_room(s, is_last || waits ? 0 : r->copy_size);
     bool has_copy;
     int status = take_copy(s, &has_copy);
     if (status || !yk_is_rank_0(r)) {
         status = status || has_copy ? status : write_tensors(s, NULL);
+        if (!status && waits && !(status = yk_wait_for_all(trainer->model->rank, WAITING)))
+            return report(trainer, s);
         release(s);
         return status;
     }
@@ -218,6 +223,10 @@ int yk_save_checkpoint(yk_run *r, bool is_last)
         r->saving = s;
     else
         write_checkpoint(s);
+    if (waits && !s->status && (status = yk_wait_for_all(trainer->model->rank, WAITING))) {
+        release(s);
+        return status;
+    }
     trainer->state.spent.saving += yk_seconds() - started;
     return r->saving ? YOKE_OK : report(trainer, s);
 }

@@ -73,13 +73,17 @@ int64_t yk_rows_per_step(const yoke_options *options, int64_t ranks)
     return options->global_batch_size ? options->global_batch_size : (int64_t)fmin(rows, 0x1p53);
 }
 
-int yk_schedule_for(yk_schedule *schedule, const yoke_options *options, int64_t ranks, size_t rows)
+int yk_schedule_for(yk_schedule *schedule, const yoke_options *options, int64_t ranks, size_t rows,
+                    int64_t steps)
 {
     int64_t batch = options->global_batch_size ? options->global_batch_size
                                                : options->per_device_train_batch_size * ranks;
     yk_schedule s = {yk_rows_per_step(options, ranks), (int64_t)rows,
                      .max_steps = options->max_steps};
-    if (options->dataloader_drop_last)
+    if (steps)
+        s.rows_per_epoch =
+            steps * (s.rows_per_step = YK_MAX(yk_ceil_div(s.rows_per_epoch, steps), 1));
+    else if (options->dataloader_drop_last)
         s.rows_per_epoch -= s.rows_per_epoch % batch;
     if (s.rows_per_epoch == 0)
         return yk_fail(YOKE_EINVALID,

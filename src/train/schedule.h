@@ -14,7 +14,10 @@ int yk_schedule_check(const yoke_options *options);
 
 /* `ranks` is how many take a per-device batch. */
 int64_t yk_rows_per_step(const yoke_options *options, int64_t ranks);
-int yk_schedule_for(yk_schedule *schedule, const yoke_options *options, int64_t ranks, size_t rows);
+
+/* An epoch has `steps`, unless that is 0. */
+int yk_schedule_for(yk_schedule *schedule, const yoke_options *options, int64_t ranks, size_t rows,
+                    int64_t steps);
 
 /* Trainer takes a number of steps below 1 as a share of the run. */
 int64_t yk_in_steps(double value, int64_t max_steps);

@@ -27,25 +27,61 @@ static void add_grad_squares(yoke_trainer *trainer)
         params->device->backend->sum(params->device, &run);
 }
 
-static int read_totals(yoke_trainer *trainer, double flops, yk_totals *totals)
+static int sum_step(yoke_trainer *trainer, yk_step *step)
 {
+    yoke_trainer_state *state = &trainer->state;
     yk_rank *rank = trainer->model->rank;
     yk_device *device = trainer->model->device;
+    yk_totals totals = {0};
+    if (step->is_summed)
+        return YOKE_OK;
     YK_TRY(yk_sum_gradients(trainer->model, trainer->optimizer.grads));
     add_grad_squares(trainer);
-    device->backend->download(device, totals, trainer->totals, sizeof *totals);
-    device->backend->zero(device, trainer->totals, sizeof *totals);
+    device->backend->download(device, &totals, trainer->totals, sizeof totals);
+    device->backend->zero(device, trainer->totals, sizeof totals);
     YK_TRY(yk_device_status(device));
     const yk_usage usage = yk_gauge_usage(trainer);
-    double sums[] = {totals->step_loss, totals->grad_squares, flops, usage.busy,
-                     (double)usage.memory};
-    YK_TRY(yk_sum_over_ranks(rank, "ending a step", sums, YK_COUNT(sums)));
-    totals->step_loss = sums[0];
-    totals->grad_squares = sums[1];
-    trainer->flops += sums[2];
-    trainer->state.utilization = sums[3] / rank->count;
-    trainer->state.memory_in_use = (size_t)(sums[4] / rank->count);
+    enum { LOSS, SQUARES, FLOPS, BUSY, MEMORY, ROWS, TOKENS, SUMS };
+    double sums[SUMS] = {step->is_weighted ? step->loss : totals.step_loss,
+                         totals.grad_squares,
+                         step->flops,
+                         usage.busy,
+                         (double)usage.memory,
+                         (double)step->rows,
+                         (double)step->tokens};
+    YK_TRY(yk_sum_over_ranks(rank, "ending a step", sums, SUMS));
+    if (step->is_weighted) {
+        step->rows = (int64_t)sums[ROWS];
+        step->tokens = (int64_t)sums[TOKENS];
+        step->labels = step->divisor = 1;
+    }
+    trainer->flops += sums[FLOPS];
+    state->utilization = sums[BUSY] / rank->count;
+    state->memory_in_use = (size_t)(sums[MEMORY] / rank->count);
+    step->grad_scale = (double)step->divisor / (double)step->labels / trainer->loss_scale;
+    state->loss = sums[LOSS] / (double)step->labels;
+    state->grad_norm = step->norm = sqrt(sums[SQUARES]) * step->grad_scale;
+    step->is_summed = true;
     return YOKE_OK;
+}
+
+static void clip(yk_step *step, double max_norm)
+{
+    double factor = fmin(max_norm / (step->norm + 1e-6), 1);
+    step->grad_scale *= factor;
+    step->norm *= factor;
+}
+
+static bool has_gradient(const yk_step *step)
+{
+    return step->labels > 0 || step->is_weighted;
+}
+
+static void clear_gradient(yoke_trainer *trainer)
+{
+    const yk_params *params = &trainer->model->params;
+    params->device->backend->zero(params->device, trainer->optimizer.grads,
+                                  (size_t)params->grad_size * sizeof(float));
 }
 
 /* A lower scale can mend a gradient, but not a loss. */
@@ -58,10 +94,8 @@ static bool is_hopeless(const yoke_trainer *trainer)
 
 static int drop_gradient(yoke_trainer *trainer)
 {
-    const yk_params *params = &trainer->model->params;
     int status = is_hopeless(trainer) ? yk_diagnose(trainer) : YOKE_OK;
-    params->device->backend->zero(params->device, trainer->optimizer.grads,
-                                  (size_t)params->grad_size * sizeof(float));
+    clear_gradient(trainer);
     YK_TRY(status);
     trainer->loss_scale /= 2;
     trainer->steps_at_this_scale = 0;
@@ -69,24 +103,20 @@ static int drop_gradient(yoke_trainer *trainer)
     return YOKE_OK;
 }
 
-static int update(yoke_trainer *trainer, const yk_step *step, double learning_rate)
+static int update(yoke_trainer *trainer, yk_step *step, double learning_rate)
 {
     yoke_trainer_state *state = &trainer->state;
     yk_params *params = &trainer->model->params;
-    yk_totals totals = {0};
-    YK_TRY(read_totals(trainer, step->flops, &totals));
-    double grad_scale = (double)step->divisor / (double)step->labels / trainer->loss_scale;
-    state->loss = totals.step_loss / (double)step->labels;
-    state->grad_norm = sqrt(totals.grad_squares) * grad_scale;
+    YK_TRY(sum_step(trainer, step));
     if (!isfinite(state->loss) || !isfinite(state->grad_norm))
         return drop_gradient(trainer);
 
     if (trainer->options->max_grad_norm > 0)
-        grad_scale *= fmin(trainer->options->max_grad_norm / (state->grad_norm + 1e-6), 1);
+        clip(step, trainer->options->max_grad_norm);
     if (trainer->in_loop)
         YK_TRY(yk_trainer_notify(trainer, YOKE_ON_PRE_OPTIMIZER_STEP));
     YK_TRY(yk_optimizer_update(&trainer->optimizer, trainer->model, trainer->options, learning_rate,
-                               grad_scale));
+                               step->grad_scale));
     if (params->dtype == YK_F16 && ++trainer->steps_at_this_scale % STEPS_BEFORE_DOUBLING == 0)
         trainer->loss_scale *= 2;
     return trainer->in_loop ? yk_trainer_notify(trainer, YOKE_ON_OPTIMIZER_STEP) : YOKE_OK;
@@ -98,19 +128,47 @@ int yoke_trainer_step(yoke_trainer *trainer, double learning_rate)
         return yk_fail(YOKE_EINVALID, "the learning rate is %g; it must be 0 or more, and finite",
                        learning_rate);
     yoke_trainer_state *state = &trainer->state;
-    const yk_step step = trainer->step;
-    if (step.rows == 0)
+    yk_step step = trainer->step;
+    if (step.rows == 0 && !step.is_weighted)
         return yk_fail(YOKE_EINVALID, "call yoke_trainer_backward() on some rows before each step");
     trainer->step = (yk_step){.pending = step.pending};
-    state->loss = NAN;
-    state->grad_norm = 0;
     state->learning_rate = learning_rate;
-    if (step.labels > 0)
+    if (has_gradient(&step)) {
         YK_TRY(update(trainer, &step, learning_rate));
+    } else {
+        state->loss = NAN;
+        state->grad_norm = 0;
+    }
     state->step++;
     state->rows += step.rows;
     state->tokens += step.tokens;
     return YOKE_OK;
+}
+
+int yoke_trainer_clip(yoke_trainer *trainer, double max_norm, double *norm)
+{
+    yk_step *step = &trainer->step;
+    *norm = 0;
+    if (!(max_norm >= 0))
+        return yk_fail(YOKE_EINVALID, "the norm to clip to is %g; it must be 0 or more", max_norm);
+    if (!has_gradient(step))
+        return YOKE_OK;
+    YK_TRY(sum_step(trainer, step));
+    *norm = step->norm;
+    clip(step, max_norm);
+    return YOKE_OK;
+}
+
+int yoke_trainer_discard(yoke_trainer *trainer)
+{
+    yk_device *device = trainer->model->device;
+    if (has_gradient(&trainer->step)) {
+        yk_traffic_settle(trainer->model);
+        clear_gradient(trainer);
+        device->backend->zero(device, trainer->totals, sizeof *trainer->totals);
+    }
+    trainer->step = (yk_step){.pending = trainer->step.pending};
+    return yk_device_status(device);
 }
 
 double yoke_trainer_learning_rate(const yoke_trainer *trainer, int64_t max_steps)

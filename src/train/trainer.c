@@ -31,7 +31,6 @@ static int set_up(yoke_trainer *trainer, const yoke_options *options)
     state->loss = state->logged_loss = state->train_loss = state->eval_loss = NAN;
     state->best_metric = state->utilization = state->share_of_peak_flops = NAN;
     state->eval_step = -1;
-    state->logs = trainer->logs;
     state->run_id = trainer->run_id;
     state->on_gpu = !trainer->model->device->is_host;
     state->metrics = trainer->metrics;
@@ -73,6 +72,10 @@ void yoke_trainer_free(yoke_trainer *trainer)
     free(trainer->best_checkpoint);
     free(trainer->masked);
     free(trainer->places.items);
+    free(trainer->logs.items);
+    free(trainer->port.staging);
+    free(trainer->optimizer.rates);
+    json_decref(trainer->own_names);
     free(trainer);
 }
 
@@ -115,6 +118,12 @@ int yk_trainer_notify(yoke_trainer *trainer, yoke_event event)
             return status;
     }
     return YOKE_OK;
+}
+
+void yoke_trainer_set_evaluator(yoke_trainer *trainer, yoke_evaluator evaluate, void *user)
+{
+    trainer->evaluator = evaluate;
+    trainer->evaluator_user = user;
 }
 
 void yoke_trainer_stop(yoke_trainer *trainer)

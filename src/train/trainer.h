@@ -8,7 +8,7 @@
 #include "train/optimizer.h"
 #include "train/schedule.h"
 #include "train/scores.h"
-#include "yoke/trainer.h"
+#include "yoke/steps.h"
 
 /* Sums that stay on the device until the host needs them, which is once in a step. */
 typedef struct {
@@ -38,6 +38,15 @@ typedef struct {
     yoke_dataset *pending;        /* this rank's rows of the last forward */
     int64_t pending_rows, pending_tokens, pending_labels; /* of all ranks */
     bool has_pending, is_recorded;                        /* the tape holds them all */
+    bool is_own, without_dropout; /* they are from yoke_trainer_run_forward(), which may ask that */
+
+    /* After yoke_trainer_run_backward(), rows, tokens and this loss are the rank's own. */
+    bool is_weighted;
+    double loss;
+
+    bool is_summed;    /* over the ranks, and the state has its loss and norm */
+    double grad_scale; /* from then on, what makes the sum the gradient to apply */
+    double norm;       /* of that */
 } yk_step;
 
 typedef struct {
@@ -54,17 +63,19 @@ typedef struct {
     double seconds;
 } yk_progress;
 
-enum { YK_MOST_LOGS = 24 };
-
 struct yoke_trainer {
     yoke_model *model;
     yoke_options *options;
     const yoke_tokenizer *tokenizer; /* may be NULL */
-    yoke_metric metrics[YK_MOST_METRICS], logs[YK_MOST_LOGS];
+    yoke_metric metrics[YK_MOST_METRICS];
+    YK_LIST(yoke_metric) logs;
     yoke_trainer_state state;
     yoke_trainer_control control;
     YK_LIST(yk_callback) callbacks;
     bool should_stop, in_loop, has_started, has_trackers;
+    const yoke_feed *feed; /* while the loop has one */
+    yoke_evaluator evaluator;
+    void *evaluator_user;
 
     yk_runner runner;
     yk_load planned;
@@ -73,6 +84,7 @@ struct yoke_trainer {
     yk_totals *totals; /* on the device */
     yk_optimizer optimizer;
     yk_step step;
+    yk_logit_port port;
     yk_ids places;     /* of the pending rows, among all of their step's */
     double loss_scale; /* keeps small fp16 gradients from vanishing; otherwise 1 */
     int64_t steps_at_this_scale;
@@ -89,6 +101,7 @@ struct yoke_trainer {
     json_t *settings; /* what the result follows from */
 
     json_t *log_history, *train_results, *eval_results;
+    json_t *own_names; /* of the caller's figures, as keys; trackers keep pointers to them */
 };
 
 int yk_trainer_notify(yoke_trainer *trainer, yoke_event event);
@@ -135,6 +148,14 @@ bool yk_pack_pass(yoke_trainer *trainer, const yoke_dataset *data, yk_range *row
 int yk_take_rows(yoke_trainer *trainer, const yoke_dataset *data, const size_t *rows,
                  const int32_t *replicas, size_t count);
 
+/* The parts of a forward and a backward. A row `wants_all` as in yk_row. */
+void yk_clear_pending(yoke_trainer *trainer);
+int yk_add_pending(yoke_trainer *trainer, const yoke_dataset *from, size_t row, int64_t place,
+                   bool wants_all);
+int yk_forward_pending(yoke_trainer *trainer, bool may_record);
+int yk_backward_pending(yoke_trainer *trainer, double weight, bool ends_step);
+int yk_check_backward(const yoke_trainer *trainer, bool is_weighted);
+
 /* Clears, and reads, the total that all ranks' forward passes add to. */
 void yk_clear_forward_loss(yoke_trainer *trainer);
 int yk_read_forward_loss(yoke_trainer *trainer, int64_t labels, double *mean);
@@ -162,7 +183,7 @@ json_t *yk_state_as_json(const yoke_trainer *trainer);
 json_t *yk_record_as_json(const yoke_trainer *trainer);
 int yk_record_restore(yoke_trainer *trainer, const json_t *record);
 
-/* Sets `settings`. `validation` may be NULL. */
+/* Sets `settings`. Either dataset may be NULL. */
 int yk_record_settings(yoke_trainer *trainer, const yoke_dataset *train,
                        const yoke_dataset *validation);
 

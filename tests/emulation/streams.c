@@ -64,7 +64,8 @@ void emu_enqueue_waiting(cudaStream_t stream, bool (*attempt)(void *data), const
 static bool reach(void *event)
 {
     const struct emu_event *goal = event;
-    for (cudaStream_t s = goal->stream; s && s->finished < goal->position; s->finished++) {
+    for (cudaStream_t s = goal->stream; s && s->first && s->finished < goal->position;
+         s->finished++) {
         work *item = s->first;
         if (item->run)
             item->run(item->data);

@@ -1,0 +1,58 @@
+/* A model's weights in the caller's memory, by their names in `transformers`. */
+#ifndef YOKE_TENSORS_H
+#define YOKE_TENSORS_H
+
+#include "yoke/model.h"
+
+/** What the caller adds to a model's files. Any field may be NULL or 0. */
+typedef struct {
+    const char *name; /**< of a model without files, for messages and as an adapter's base */
+
+    /**
+     * Asked for a tensor. It leaves `*values` NULL for the files' or random ones, or points
+     * it at `count` values that last until it is asked again. Where processes give different
+     * values, all take rank 0's.
+     */
+    int (*supply)(const char *tensor, size_t count, const float **values, void *user);
+    void *user;
+
+    const char *const *frozen; /**< tensors that training leaves alone */
+    size_t frozen_count;
+
+    const char *generation_config; /**< as JSON, in place of the file */
+} yoke_model_source;
+
+/** yoke_model_load() with a source, which may be NULL. */
+YOKE_API int yoke_model_load_from(yoke_model **out, const char *name_or_path,
+                                  const yoke_config *config, const yoke_options *options,
+                                  const yoke_model_source *source);
+
+/**
+ * Fetch and check what that would load, without a device and without reading the weights.
+ *
+ * @param[out] json An object with "tensors", each with "name", "shape", "frozen", and "per_token"
+ * if it grows with the vocabulary; "tied", the name of an output layer that shares the embedding;
+ * "adapter", as in adapter_config.json; and "generation_config". Release with yoke_free().
+ */
+YOKE_API int yoke_model_describe(const char *name_or_path, const yoke_config *config,
+                                 const yoke_options *options, const yoke_model_source *source,
+                                 char **json);
+
+/**
+ * Copy out a tensor of `count` values. Every rank must call it; at ZeRO stage 0, only those that
+ * share this copy of the model.
+ *
+ * @param values May be NULL on a rank that only takes part.
+ */
+YOKE_API int yoke_model_read_tensor(const yoke_model *model, const char *tensor, size_t count,
+                                    float *values);
+
+/**
+ * Write what yoke_model_save(), or with `merges` yoke_model_save_merged(), would after that load in
+ * fp32. It uses no device and no other rank, and holds one tensor at a time.
+ */
+YOKE_API int yoke_model_write(const char *name_or_path, const yoke_config *config,
+                              const yoke_options *options, const yoke_model_source *source,
+                              const char *folder, bool merges);
+
+#endif

@@ -1,0 +1,43 @@
+/* Generation for the rows of a dataset. */
+#include "data/dataset.h"
+#include "generate/generate.h"
+#include "yoke/generate.h"
+
+typedef struct {
+    const yoke_model *model;
+    const yoke_dataset *prompts;
+    yoke_tokens_handler handler;
+    void *user;
+} request;
+
+static yk_prompt prompt_at(void *user, size_t index)
+{
+    yk_row row = yk_dataset_at(((request *)user)->prompts, index);
+    return (yk_prompt){row.ids, (size_t)row.length};
+}
+
+static int deliver(void *user, size_t index, const int32_t *ids, size_t count)
+{
+    const request *r = user;
+    yk_error_set("the handler stopped the generation");
+    int status = yk_is_last_stage(r->model) ? r->handler(index, ids, count, r->user) : YOKE_OK;
+    return YK_MIN(status, YOKE_OK);
+}
+
+int yoke_generate_rows(const yoke_model *model, const yoke_dataset *prompts,
+                       const yoke_options *options, yoke_tokens_handler handler, void *user)
+{
+    size_t count = prompts->rows.count;
+    return yk_generate_all(&(yk_generation){
+        model, yk_options_or_defaults(options), false, -1, count, prompt_at, deliver,
+        &(request){model, prompts, handler, user}, .own = &(yk_range){0, (int64_t)count}});
+}
+
+int yoke_model_set_generation_config(yoke_model *model, const char *json)
+{
+    json_t *object;
+    YK_TRY(yk_json_parse_object(json, "the generation config", &object));
+    json_decref(model->generation_config);
+    model->generation_config = object;
+    return YOKE_OK;
+}

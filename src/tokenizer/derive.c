@@ -1,0 +1,75 @@
+/* Looking into a tokenizer, and making a changed copy of it. */
+#include "tokenizer/pipeline.h"
+#include "tokenizer/special_tokens.h"
+
+#define DEFAULT_TEMPLATE "chat_template.jinja"
+
+/* They are as saving and loading would make them. */
+static int copy_files(yk_tokenizer_files *files, const yk_tokenizer_files *base, json_t *changes)
+{
+    json_t *config = json_object_get(changes, "config"),
+           *tokens = json_object_get(changes, "tokens");
+    json_t *template = json_object_get(changes, "chat_template");
+    if ((config && !json_is_object(config)) || (tokens && !json_is_array(tokens)) ||
+        (template && !json_is_string(template)))
+        return yk_fail(YOKE_EINVALID, "\"config\" must be an object, \"tokens\" a list, and "
+                                      "\"chat_template\" a text");
+    *files = (yk_tokenizer_files){json_deep_copy(base->spec),
+                                  json_deep_copy(base->config),
+                                  json_deep_copy(base->model_config),
+                                  json_object(),
+                                  json_object(),
+                                  template ? json_pack("{sO}", DEFAULT_TEMPLATE, template)
+                                           : json_deep_copy(base->chat_templates),
+                                  "tokenizer.json",
+                                  .has_tokenizer_json = true,
+                                  .new_tokens = tokens ? json_incref(tokens) : json_array()};
+    if (!files->spec || !files->config || !files->model_config || !files->special_tokens_map ||
+        !files->added_token_ids || !files->chat_templates || !files->new_tokens ||
+        (config && json_object_update(files->config, config) != 0))
+        return yk_fail(YOKE_ENOMEM, "out of memory");
+    if (template)
+        json_object_del(files->config, "chat_template");
+    for (size_t i = 0; i < json_array_size(tokens); i++)
+        YK_TRY(yk_token_check(json_array_get(tokens, i)));
+    return YOKE_OK;
+}
+
+int yoke_tokenizer_derive(yoke_tokenizer **out, const yoke_tokenizer *base, const char *changes)
+{
+    json_auto_t *object = NULL;
+    *out = NULL;
+    YK_TRY(yk_json_parse_object(changes, "a tokenizer's changes", &object));
+    yoke_tokenizer *tokenizer = yk_alloc(1, sizeof *tokenizer);
+    int status = tokenizer ? copy_files(&tokenizer->files, &base->files, object) : YOKE_ENOMEM;
+    if (status || (status = yk_tokenizer_build(tokenizer)))
+        yoke_tokenizer_free(tokenizer);
+    else
+        *out = tokenizer;
+    return status;
+}
+
+int yoke_tokenizer_describe(const yoke_tokenizer *tokenizer, char **json)
+{
+    const yk_tokenizer_files *files = &tokenizer->files;
+    json_t *template = json_object_get(files->chat_templates, DEFAULT_TEMPLATE);
+    json_auto_t *all =
+        json_pack("{sO sO? si sO?}", "config", files->config, "added_tokens",
+                  json_object_get(files->spec, "added_tokens"), "vocab_size",
+                  (int)tokenizer->vocabulary.count, "chat_template",
+                  template ? template : json_object_get(files->config, "chat_template"));
+    return yk_json_print(all, json);
+}
+
+void yoke_tokenizer_token(const yoke_tokenizer *tokenizer, int32_t id, const char **data,
+                          size_t *size)
+{
+    const yk_text text = yk_vocabulary_text(&tokenizer->vocabulary, id);
+    *data = text.data;
+    *size = text.size;
+}
+
+int32_t yoke_tokenizer_id(const yoke_tokenizer *tokenizer, const char *data, size_t size)
+{
+    return yk_vocabulary_find(&tokenizer->vocabulary, (yk_text){data, size});
+}
