@@ -1,0 +1,18 @@
+"""The `yoke` command."""
+
+import os
+import signal
+import sys
+
+from yoke import _paths
+
+
+def main() -> None:
+    _paths.announce_nvidia_packages()
+    for number in (signal.SIGPIPE, signal.SIGXFSZ):  # Python ignores them, and exec keeps that
+        signal.signal(number, signal.SIG_DFL)
+    os.execv(_paths.library().with_name("yoke"), ["yoke", *sys.argv[1:]])
+
+
+if __name__ == "__main__":
+    main()

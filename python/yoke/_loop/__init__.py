@@ -1,0 +1,1 @@
+"""Accelerator, optimizers and schedules, for a loop that the script runs."""

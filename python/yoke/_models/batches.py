@@ -1,0 +1,176 @@
+"""Strips a batch of its padding, and lays results out as the padded batch was."""
+
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+from yoke._arrays import Array, to_numpy
+from yoke._errors import UnsupportedError
+from yoke._models.config import PretrainedConfig
+from yoke._native.handles import Row
+from yoke._native.library import NO_LABEL
+from yoke._ranks.world import warn
+
+INPUTS = {"input_ids", "attention_mask", "token_type_ids", "position_ids", "labels"}
+INPUTS |= {"decoder_input_ids", "decoder_attention_mask"}
+
+# These change no loss and no logit.
+_IDLE = {"use_cache", "return_dict", "num_items_in_batch", "special_tokens_mask", "length"}
+_SEGMENTED = ("bert", "roberta", "xlm-roberta")
+_WAYS_TO_LABEL = {
+    "clm": "add labels=input_ids, or use DataCollatorForLanguageModeling(tokenizer, mlm=False)",
+    "mlm": "use DataCollatorForLanguageModeling(tokenizer), which masks tokens and labels them",
+    "seq2seq": "tokenize the targets with tokenizer(inputs, text_target=targets)",
+}
+
+
+def missing_labels(task: str) -> ValueError:
+    way = _WAYS_TO_LABEL.get(task, "rename the column that has the classes to 'labels'")
+    return ValueError(f"the batch has no 'labels', so there is no loss; {way}")
+
+
+def _numbers(name: str, value: Any) -> Array:
+    try:
+        array = to_numpy(value)
+    except ValueError:
+        raise ValueError(f"the rows of {name} differ in length; pad them with a collator") from None
+    if array.dtype.kind not in "biuf":
+        raise ValueError(f"{name} must hold numbers; encode its texts or class names first")
+    return array
+
+
+def _whole(name: str, array: Array) -> Array:
+    with np.errstate(invalid="ignore"):
+        narrow = array.astype(np.int32)
+    if not np.array_equal(narrow, array):
+        raise ValueError(f"{name} must hold whole numbers that fit in 32 bits")
+    return narrow
+
+
+def _table(name: str, value: Any, shape: tuple[int, ...] | None = None) -> Array:
+    """A row for each example. One that was tokenized as a batch of one has an axis to spare."""
+    array = _whole(name, _numbers(name, value))
+    array = np.atleast_2d(array[:, 0] if array.ndim == 3 and array.shape[1] == 1 else array)
+    if array.ndim != 2 or (shape and array.shape[: len(shape)] != shape):
+        wanted = f"{list(shape)}, as input_ids has" if shape else "[rows, tokens]"
+        raise ValueError(f"{name} has the shape {list(array.shape)}; it must be {wanted}")
+    return array
+
+
+class Batch:
+    def __init__(self, inputs: Mapping[str, Any], config: PretrainedConfig, task: str) -> None:
+        given = {key: value for key, value in inputs.items() if value is not None}
+        _check_names(given)
+        self.task, self.example = task, given["input_ids"]
+        self.ids = _table("input_ids", given["input_ids"])
+        self.kept = self._mask(given, "attention_mask", self.ids)
+        self.placed = self.kept
+        """Where the tokens that get logits lie in the padded batch."""
+        self.has_labels = "labels" in given
+        self._check_positions(given, config)
+        types, labels = self._types(given, config), self._labels(given, config)
+        self.rows = [
+            Row(ids[kept], types[i][kept] if types is not None else None, labels and labels[i])  # type: ignore[arg-type]
+            for i, (ids, kept) in enumerate(zip(self.ids, self.kept, strict=True))
+        ]
+
+    def _mask(self, given: Mapping[str, Any], name: str, of: Array) -> Array:
+        mask = _table(name, given[name], of.shape) if name in given else np.ones_like(of)
+        return mask.astype(bool)
+
+    def _check_positions(self, given: Mapping[str, Any], config: PretrainedConfig) -> None:
+        if "position_ids" not in given:
+            return
+        positions = np.broadcast_to(_table("position_ids", given["position_ids"]), self.ids.shape)
+        if "roberta" in config.model_type or np.any(
+            (positions != self.kept.cumsum(1) - 1)[self.kept]
+        ):
+            raise UnsupportedError(
+                "position_ids must count each row's tokens from 0; remove them, and give packed "
+                "texts as rows of their own, since yoke never computes on padding"
+            )
+
+    def _types(self, given: Mapping[str, Any], config: PretrainedConfig) -> Array | None:
+        if "token_type_ids" not in given:
+            return None
+        if config.model_type == "gpt2":
+            raise UnsupportedError("GPT-2 cannot take token_type_ids here; remove that column")
+        types = _table("token_type_ids", given["token_type_ids"], self.ids.shape)
+        return types if config.model_type in _SEGMENTED else None
+
+    def _labels(self, given: Mapping[str, Any], config: PretrainedConfig) -> list[Array] | None:
+        if self.task == "seq2seq":
+            return self._targets(given, config)
+        if not self.has_labels:
+            return None
+        if self.task == "classification":
+            labels = _numbers("labels", given["labels"])
+            if not len(self.ids) or labels.size % len(self.ids):
+                return list(_table("labels", labels[:, None], self.ids.shape[:1])) or None
+            labels = labels.reshape(len(self.ids), -1)
+            takes_classes = config.problem_type == "single_label_classification"
+            return list(_whole("labels", labels) if takes_classes else labels.astype(np.float32))
+        labels = _table("labels", given["labels"], self.ids.shape)
+        if np.any(labels[~self.kept] != NO_LABEL):
+            warn("padding has labels, which yoke leaves out; `transformers` needs -100 there")
+        return [row[kept] for row, kept in zip(labels, self.kept, strict=True)]
+
+    def _targets(self, given: Mapping[str, Any], config: PretrainedConfig) -> list[Array] | None:
+        """The decoder reads them one place later, after its start token."""
+        if not self.has_labels and "decoder_input_ids" not in given:
+            return None
+        rows, pad = self.ids.shape[:1], getattr(config, "pad_token_id", None) or 0
+        name = "labels" if self.has_labels else "decoder_input_ids"
+        labels = _table(name, given[name], rows)
+        labels = labels if self.has_labels else np.roll(labels, -1, 1)
+        if "decoder_input_ids" in given:
+            shifted = np.roll(np.where(labels == NO_LABEL, pad, labels), 1, 1)
+            shifted[:, :1] = getattr(config, "decoder_start_token_id", None) or 0
+            if not np.array_equal(shifted, _table("decoder_input_ids", given["decoder_input_ids"])):
+                raise UnsupportedError(
+                    "decoder_input_ids must be the start token and then the labels; remove them"
+                )
+        real = self._mask(given, "decoder_attention_mask", labels) & (labels != NO_LABEL)
+        self.placed = np.flip(np.flip(real, 1).cumsum(1), 1) > 0
+        return [row[placed] for row, placed in zip(labels, self.placed, strict=True)]
+
+    def label_count(self) -> int:
+        labels = [row.labels for row in self.rows if row.labels is not None]
+        if self.task == "classification":
+            return sum(row.dtype == np.float32 or int(row[0] != NO_LABEL) for row in labels)
+        return sum(int(np.sum(row[self.task == "clm" :] != NO_LABEL)) for row in labels)
+
+    def logit_counts(self) -> Array:
+        """For each row."""
+        has_tokens = self.kept.any(1)
+        return np.asarray(has_tokens * (1 if self.task == "classification" else self.placed.sum(1)))
+
+    def _logit_places(self) -> Array:
+        has_tokens = self.kept.any(1)
+        is_pooled = self.task == "classification"
+        return np.asarray(has_tokens if is_pooled else self.placed & has_tokens[:, None])
+
+    def pad_logits(self, logits: Array) -> Array:
+        """They are zero at padding."""
+        places = self._logit_places()
+        if places.all():
+            return logits.reshape(*places.shape, logits.shape[1])
+        padded = np.zeros((*places.shape, logits.shape[1]), np.float32)
+        padded[places] = logits
+        return padded
+
+    def strip_logits(self, padded: Array) -> Array:
+        return np.ascontiguousarray(padded[self._logit_places()], np.float32)
+
+
+def _check_names(given: Mapping[str, Any]) -> None:
+    if "input_ids" not in given:
+        raise ValueError(
+            f"the batch has no 'input_ids', only {sorted(given)}; tokenize the dataset, as with "
+            "dataset.map(lambda rows: tokenizer(rows['text']), batched=True)"
+        )
+    for name, value in given.items():
+        if name not in INPUTS | _IDLE and value is not False:
+            raise UnsupportedError(
+                f"the model cannot take {name!r}; remove it. It takes {', '.join(sorted(INPUTS))}"
+            )

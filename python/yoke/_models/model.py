@@ -1,0 +1,349 @@
+"""The model that a script holds. Its weights reach a device when something first needs them."""
+
+import copy
+import fcntl
+import os
+import tempfile
+import weakref
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any, ClassVar, TypeVar
+
+import numpy as np
+from yoke._arrays import as_kind, like, to_numpy
+from yoke._errors import UnsupportedError
+from yoke._models import generation
+from yoke._models.batches import Batch
+from yoke._models.config import PretrainedConfig, load_native, take_hub_options
+from yoke._models.engine import Engine
+from yoke._models.forward import ModelOutput
+from yoke._models.parameters import Layers, Module
+from yoke._models.weights import Weights
+from yoke._native.handles import Options
+from yoke._native.library import ask_json, lib
+from yoke._ranks import world
+from yoke._seeds import current_seed
+
+M = TypeVar("M", bound="PreTrainedModel")
+
+_TASKS_BY_ENDING = {
+    "ForSequenceClassification": "classification",
+    "ForTokenClassification": "token-classification",
+}
+_PRECISIONS = {"float32": None, "auto": None, "None": None, "bfloat16": "bf16", "float16": "fp16"}
+_NO_QUANTIZATION = "yoke has no quantization; use LoRA with bf16 or fp16 to save memory"
+
+
+def task_of(config: PretrainedConfig) -> str:
+    name = (config.architectures or [""])[0]
+    for ending, task in _TASKS_BY_ENDING.items():
+        if name.endswith(ending):
+            return task
+    return (
+        "mlm" if "bert" in config.model_type else "seq2seq" if config.is_encoder_decoder else "clm"
+    )
+
+
+def _take_placement(arguments: dict[str, Any]) -> dict[str, Any]:
+    """Removes the arguments about devices and types, and returns them as options."""
+    if any(
+        [arguments.pop(n, None) for n in ("quantization_config", "load_in_8bit", "load_in_4bit")]
+    ):
+        raise UnsupportedError(_NO_QUANTIZATION)
+    for name in ("attn_implementation", "ignore_mismatched_sizes"):  # both are always met
+        arguments.pop(name, None)
+    dtype = str(arguments.pop("dtype", arguments.pop("torch_dtype", None))).removeprefix("torch.")
+    if dtype not in _PRECISIONS:
+        raise UnsupportedError(f"dtype is {dtype}; yoke has float32, bfloat16 and float16")
+    options: dict[str, Any] = {precision: True} if (precision := _PRECISIONS[dtype]) else {}
+    place = arguments.pop("device_map", None)
+    place = place[""] if isinstance(place, dict) and list(place) == [""] else place
+    if str(place) == "cpu":
+        options["use_cpu"] = True
+    elif place is not None and not str(place).removeprefix("cuda").lstrip(":").isdigit():
+        options["device_map"] = None if str(place) == "cuda" else place
+    Options(options)
+    return options
+
+
+class PreTrainedModel(Module):
+    task: ClassVar[str | None] = None
+    family: ClassVar[str | None] = None
+
+    def __init__(self, config: Any) -> None:
+        """With random weights, which follow from `set_seed`."""
+        own = (
+            config if isinstance(config, PretrainedConfig) else PretrainedConfig(**config.to_dict())
+        )
+        self._start(Weights(own, self.task or task_of(own), options={"seed": current_seed()}), {})
+
+    def _start(self, weights: Weights, placement: dict[str, Any]) -> None:
+        Module.__init__(self, self, "")
+        self.weights, self.placement = weights, placement
+        self.training = weights.origin is None
+        self.engine: Engine | None = None
+        self.optimizer_options: dict[str, Any] | None = None
+        if self.family and weights.config.model_type != self.family:
+            raise ValueError(
+                f"{type(self).__name__} cannot hold a {weights.config.model_type} model; use an "
+                "AutoModelFor... class"
+            )
+        weights.describe()
+
+    @classmethod
+    def around(cls: type[M], weights: Weights, placement: dict[str, Any]) -> M:
+        model = cls.__new__(cls)
+        model._start(weights, placement)
+        return model
+
+    @classmethod
+    def from_config(cls: type[M], config: Any) -> M:
+        return cls(config)
+
+    @classmethod
+    def from_pretrained(
+        cls: type[M],
+        pretrained_model_name_or_path: "str | os.PathLike[str]",
+        *,
+        config: Any = None,
+        **arguments: Any,
+    ) -> M:
+        """Fetches and checks the files. Arguments that are not about loading change the config."""
+        name = os.fspath(pretrained_model_name_or_path)
+        origin = os.path.abspath(name) if os.path.isdir(name) else name
+        options, placement = take_hub_options(arguments), _take_placement(arguments)
+        native = load_native(origin, options | {"task": cls.task})
+        own = PretrainedConfig(**ask_json(lib.yoke_config_to_json, native))
+        own.vocab_size = lib.yoke_config_vocab_size(native)
+        task = cls.task or task_of(own)
+        if isinstance(config, str | os.PathLike):
+            config = PretrainedConfig.from_pretrained(config)
+        own.update((config.to_dict() if config is not None else {}) | arguments)
+        return cls.around(
+            Weights(own, task, origin, name, options | {"seed": current_seed()}), placement
+        )
+
+    @property
+    def config(self) -> PretrainedConfig:
+        return self.weights.config
+
+    @property
+    def name_or_path(self) -> str:
+        return self.weights.label or ""
+
+    @property
+    def generation_config(self) -> generation.GenerationConfig:
+        view = generation.GenerationConfig()
+        view.__dict__ = self.weights.generation_config or {}
+        self.weights.generation_config = vars(view)
+        return view
+
+    @generation_config.setter
+    def generation_config(self, value: Any) -> None:
+        self.weights.generation_config = {k: v for k, v in value.to_dict().items() if v is not None}
+
+    @property
+    def base_model(self) -> Module:
+        prefix = next(iter(self.weights.tensors)).partition(".")[0]
+        return self if prefix == "shared" else Layers(self, prefix + ".")
+
+    def num_parameters(self, only_trainable: bool = False) -> int:
+        return sum(p.numel() for p in self.parameters() if p.requires_grad or not only_trainable)
+
+    def print_trainable_parameters(self) -> None:
+        trained, total = self.num_parameters(only_trainable=True), self.num_parameters()
+        print(f"{trained:,} of {total:,} parameters are trained ({trained / total:.2%})")
+
+    def __repr__(self) -> str:
+        kind = f"{self.config.model_type} for {self.weights.task}"
+        return f"{type(self).__name__}({kind}, {self.num_parameters():,} parameters)"
+
+    def train(self: M, mode: bool = True) -> M:
+        self.training = mode
+        return self
+
+    def eval(self: M) -> M:
+        return self.train(False)
+
+    @property
+    def device(self) -> Any:
+        return world.device(self.placement.get("use_cpu", False))
+
+    def to(self: M, device: Any = None, dtype: Any = None) -> M:
+        """Chooses the CPU or the GPU, or a precision. Trainer and Accelerator choose their own."""
+        if "float" in str(device):
+            device, dtype = None, device
+        if dtype is not None:
+            kept = {k: v for k, v in self.placement.items() if k not in ("bf16", "fp16")}
+            self.placement = kept | _take_placement({"dtype": dtype})
+        if device is not None:
+            use_cpu = str(device) == "cpu"
+            if not use_cpu and not world.gpu_count():
+                raise ValueError(f"there is no {device}; `yoke env` says which devices there are")
+            self.placement["use_cpu"] = use_cpu
+        return self
+
+    def cpu(self: M) -> M:
+        return self.to("cpu")
+
+    def cuda(self: M) -> M:
+        return self.to("cuda")
+
+    def gradient_checkpointing_enable(self, gradient_checkpointing_kwargs: Any = None) -> None:
+        self.placement["gradient_checkpointing"] = True
+
+    def gradient_checkpointing_disable(self) -> None:
+        self.placement.pop("gradient_checkpointing", None)
+
+    def enable_input_require_grads(self) -> None:
+        """Always met: gradients pass through frozen layers."""
+
+    def resize_token_embeddings(
+        self, new_num_tokens: int, pad_to_multiple_of: int | None = None
+    ) -> None:
+        """New tokens start at the mean of the old ones. Rows to spare are kept."""
+        size = new_num_tokens + -new_num_tokens % (pad_to_multiple_of or 1)
+        if size > lib.yoke_config_vocab_size(self.weights.native_config()):
+            self.release()
+            self.config.vocab_size = size
+            self.weights.describe()
+
+    def place(self, options: dict[str, Any], is_joint: bool, is_announced: bool = False) -> Engine:
+        """Puts it on devices. `options` overrule what `from_pretrained` and `to` were told."""
+        self.release()
+        placement = dict(self.placement)
+        if any(options.get(name) for name in ("bf16", "fp16", "fp32")):
+            placement.update(bf16=None, fp16=None)
+        self.engine = Engine(self.weights, placement | options, is_joint, is_announced)
+        self._own_options, self._placed_as = options, dict(self.placement)
+        self._cleanup = weakref.finalize(self, self.engine.team.close, StopIteration())
+        self._cleanup.atexit = False
+        return self.engine
+
+    def release(self, error: BaseException | None = None) -> None:
+        """Brings the weights back to the host, and frees the devices."""
+        if not self.engine:
+            return
+        if self.engine.is_held:
+            raise RuntimeError("the model cannot be changed or moved while Trainer runs it")
+        engine, self.engine = self.engine, None
+        self._cleanup.detach()
+        try:
+            if not engine.team.failure and not (error and engine.processes > 1):
+                engine.write_back()
+                self.weights.let_go_of_files()
+        finally:
+            engine.team.close(error if engine.processes > 1 else None)
+
+    def ready(self) -> Engine:
+        """The engine, with a trainer, after any change that the script has made."""
+        engine = self.engine
+        if engine is None:
+            is_split = bool(self.placement.get("device_map")) and world.place().processes == 1
+            engine = self.place({"do_train": self.optimizer_options is not None}, is_split)
+        elif engine.fingerprint != self.weights.fingerprint() or (
+            self._placed_as != self.placement and not engine.is_held
+        ):
+            if engine.updates and engine.learns and not engine.is_held:
+                world.warn("the model has changed, so the optimizer's state starts anew")
+            engine = self.place(self._own_options, engine.is_joint)
+        wanted = engine.options | {"seed": self.weights.options["seed"], "max_grad_norm": 0}
+        wanted |= self.optimizer_options or {}
+        if not engine.is_held and engine.trainer_options != wanted:
+            engine.use_trainer(wanted)
+            engine.learns = self.optimizer_options is not None
+        return engine
+
+    def strip(self, inputs: Mapping[str, Any]) -> Batch:
+        """As in `transformers`, a classifier's first labels tell which loss it has."""
+        config, labels = self.config, inputs.get("labels")
+        if self.weights.task == "classification" and labels is not None and not config.problem_type:
+            are_classes = to_numpy(labels).dtype.kind != "f" and np.ndim(to_numpy(labels)) < 2
+            are_classes |= to_numpy(labels).shape[1:] == (1,)
+            kind = "single" if are_classes else "multi"
+            problem = "regression" if config.num_labels == 1 else f"{kind}_label_classification"
+            is_current = self.engine and self.engine.fingerprint == self.weights.fingerprint()
+            config.problem_type = problem
+            if self.engine and is_current and kind == "single":  # the engine has assumed so
+                self.engine.fingerprint = self.weights.fingerprint()
+        return Batch(inputs, config, self.weights.task)
+
+    def __call__(self, *arguments: Any, **inputs: Any) -> ModelOutput:
+        return self.forward(*arguments, **inputs)
+
+    def forward(
+        self, input_ids: Any = None, attention_mask: Any = None, **inputs: Any
+    ) -> ModelOutput:
+        batch = self.strip({"input_ids": input_ids, "attention_mask": attention_mask} | inputs)
+        if self.weights.task.endswith("classification"):
+            width = self.config.num_labels
+        else:
+            width = next(t.shape[0] for t in self.weights.tensors.values() if t.per_token)
+        return ModelOutput(self.ready(), batch, self.training, width)
+
+    def generate(self, inputs: Any = None, attention_mask: Any = None, **arguments: Any) -> Any:
+        """The prompts with what follows them, or a seq2seq model's answers, padded to one length."""
+        ids = arguments.pop("input_ids", inputs)
+        batch, engine = (
+            self.strip({"input_ids": ids, "attention_mask": attention_mask}),
+            self.ready(),
+        )
+        return like(
+            generation.generate(engine, batch, generation.settings_for(engine, arguments)), ids
+        )
+
+    def state_dict(self) -> dict[str, Any]:
+        """A copy of the weights, in fp32. A tied output layer is left out."""
+        engine = self.ready()
+        return {name: as_kind(engine.read(t), "auto") for name, t in self.weights.tensors.items()}
+
+    def synced(self) -> Weights:
+        if self.engine:
+            self.engine.write_back()
+        return self.weights
+
+    def save_pretrained(
+        self,
+        save_directory: "str | os.PathLike[str]",
+        is_main_process: bool = True,
+        safe_serialization: bool = True,
+        max_shard_size: int | str | None = None,
+        save_function: Any = None,
+        state_dict: None = None,
+        **options: Any,
+    ) -> None:
+        """With LoRA, the adapter alone. Any one process may call it, or all with one folder."""
+        if state_dict is not None:
+            raise UnsupportedError("yoke saves the model's own weights; remove state_dict")
+        weights = self.synced()
+        if not is_main_process:
+            return
+        options = {
+            "save_safetensors": safe_serialization,
+            "max_shard_size": max_shard_size,
+        } | options
+        Path(save_directory).mkdir(parents=True, exist_ok=True)
+        folder = os.open(save_directory, os.O_RDONLY)
+        try:
+            fcntl.flock(folder, fcntl.LOCK_EX)
+            weights.write(os.fspath(save_directory), options)
+        finally:
+            os.close(folder)
+
+    def merge_and_unload(self) -> "PreTrainedModel":
+        """A plain model with the adapter added into its weights, which lie in a temporary folder."""
+        if not self.weights.adapter:
+            raise ValueError("the model has no adapter to merge")
+        folder = tempfile.TemporaryDirectory(prefix="yoke-merged-")
+        self.synced().write(folder.name, {}, merges=True)
+        merged = type(self).from_pretrained(folder.name)
+        merged.weights.folder, merged.placement = folder, dict(self.placement)
+        return merged
+
+    def __getstate__(self) -> dict[str, Any]:
+        weights = copy.copy(self.synced())
+        return {"weights": weights, "placement": self.placement, "training": self.training}
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        Module.__init__(self, self, "")
+        vars(self).update(state, engine=None, optimizer_options=None)

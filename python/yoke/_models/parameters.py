@@ -1,0 +1,101 @@
+"""A model's tensors by name, to freeze them or to group them for an optimizer."""
+
+from collections.abc import Iterator
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from yoke._models.model import PreTrainedModel
+
+
+class Parameter:
+    """Its values are the engine's; `state_dict()` copies them out."""
+
+    def __init__(self, model: "PreTrainedModel", name: str) -> None:
+        self.model, self.name = model, name
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, Parameter) and (self.model, self.name) == (other.model, other.name)
+
+    def __hash__(self) -> int:
+        return hash(self.name)
+
+    def __repr__(self) -> str:
+        return f"Parameter({self.name}, {list(self.shape)})"
+
+    @property
+    def shape(self) -> tuple[int, ...]:
+        return tuple(self.model.weights.tensors[self.name].shape)
+
+    @property
+    def ndim(self) -> int:
+        return len(self.shape)
+
+    def dim(self) -> int:
+        return self.ndim
+
+    def numel(self) -> int:
+        return self.model.weights.tensors[self.name].size
+
+    @property
+    def requires_grad(self) -> bool:
+        weights = self.model.weights
+        return not weights.tensors[self.name].frozen and self.name not in weights.frozen
+
+    @requires_grad.setter
+    def requires_grad(self, value: bool) -> None:
+        weights = self.model.weights
+        if value and weights.tensors[self.name].frozen:
+            raise ValueError(f"LoRA freezes {self.name}; add its module to modules_to_save")
+        (weights.frozen.discard if value else weights.frozen.add)(self.name)
+
+    def requires_grad_(self, requires_grad: bool = True) -> "Parameter":
+        self.requires_grad = requires_grad
+        return self
+
+
+class Module:
+    """The tensors whose names start with one of some prefixes, as in `model.transformer.h[:6]`."""
+
+    def __init__(self, model: "PreTrainedModel", *prefixes: str) -> None:
+        self._model, self._prefixes = model, prefixes
+
+    def named_parameters(self) -> Iterator[tuple[str, Parameter]]:
+        for prefix in self._prefixes:
+            for name in self._model.weights.tensors:
+                if name.startswith(prefix):
+                    yield name.removeprefix(prefix), Parameter(self._model, name)
+
+    def parameters(self) -> Iterator[Parameter]:
+        return (parameter for _, parameter in self.named_parameters())
+
+    def requires_grad_(self, requires_grad: bool = True) -> Any:
+        for parameter in self.parameters():
+            parameter.requires_grad = requires_grad
+        return self
+
+    def __getattr__(self, name: str) -> Any:
+        if not name.startswith("_") and len(self._prefixes) == 1:
+            path, names = self._prefixes[0] + name, self._model.weights.tensors
+            if path in names:
+                return Parameter(self._model, path)
+            if any(other.startswith(path + ".") for other in names):
+                return Layers(self._model, path + ".")
+        raise AttributeError(f"{type(self).__name__} has no {name!r} in yoke")
+
+
+class Layers(Module):
+    """A module below the top, which may be a list of others."""
+
+    def _items(self) -> list[str]:
+        if len(self._prefixes) != 1:
+            return list(self._prefixes)
+        heads = {name.partition(".")[0] for name, _ in self.named_parameters()}
+        numbers = sorted(int(head) for head in heads if head.isdigit())
+        return [f"{self._prefixes[0]}{number}." for number in numbers] or list(self._prefixes)
+
+    def __len__(self) -> int:
+        return len(self._items())
+
+    def __getitem__(self, index: int | slice) -> "Layers":
+        found = self._items()[index]
+        return Layers(self._model, *([found] if isinstance(found, str) else found))

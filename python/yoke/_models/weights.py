@@ -1,0 +1,155 @@
+"""Where a model's weights are while they are not on a device."""
+
+import json
+import math
+import os
+from collections.abc import Callable
+from ctypes import byref, c_char_p, c_void_p
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from yoke._arrays import Array
+from yoke._models.config import PretrainedConfig, load_native, parse_native
+from yoke._native import messages
+from yoke._native.handles import Handle, Options
+from yoke._native.library import ask_json, encode, lib
+from yoke._native.structs import ModelSource, Supplier
+from yoke._ranks.team import Relay
+
+
+@dataclass
+class Tensor:
+    name: str
+    shape: list[int]
+    frozen: bool
+    """Whatever the script says, as under LoRA."""
+    per_token: bool
+
+    @property
+    def size(self) -> int:
+        return math.prod(self.shape)
+
+
+def _stamp(folder: str | None) -> dict[str, tuple[int, int]]:
+    patterns = ("*model*.safetensors", "*model*.bin") if folder else ()
+    files = [path for pattern in patterns for path in Path(str(folder)).glob(pattern)]
+    return {path.name: (path.stat().st_mtime_ns, path.stat().st_size) for path in files}
+
+
+@dataclass
+class Weights:
+    """Files that are read only when a device wants them, under the tensors that have changed."""
+
+    config: PretrainedConfig
+    task: str
+    origin: str | None = None
+    label: str | None = None
+    options: dict[str, Any] = field(default_factory=dict)
+    """For the Hub, LoRA, and the seed of new weights."""
+    changed: dict[str, Array] = field(default_factory=dict)
+    frozen: set[str] = field(default_factory=set)
+    generation_config: dict[str, Any] | None = None
+    tensors: dict[str, Tensor] = field(default_factory=dict)
+    adapter: dict[str, Any] | None = None
+    tied: str | None = None
+    shown: set[str] = field(default_factory=set)
+    folder: Any = None
+    """A temporary one that `origin` names."""
+
+    def __post_init__(self) -> None:
+        self._stamp = _stamp(self.origin)
+
+    def describe(self) -> None:
+        """Lists the tensors, after checking the files against the config."""
+        found = self._call(self.options, lambda *model: ask_json(lib.yoke_model_describe, *model))
+        self.tensors = {entry["name"]: Tensor(**entry) for entry in found["tensors"]}
+        self.adapter, self.tied = found["adapter"], found["tied"]
+        if self.generation_config is None:
+            self.generation_config = found["generation_config"]
+
+    def trained(self) -> list[Tensor]:
+        return [t for t in self.tensors.values() if not t.frozen and t.name not in self.frozen]
+
+    def fingerprint(self) -> Any:
+        """A device's copy is out of date once this changes."""
+        values = self.config.to_dict()
+        values.pop("use_cache", None)
+        return values, set(self.frozen), dict(self.options)
+
+    def supply(self, name: str) -> Array | None:
+        values, tensor = self.changed.get(name), self.tensors.get(name)
+        if values is None or tensor is None or len(values) >= tensor.shape[0]:
+            return values
+        new_rows = np.repeat(values.mean(0, keepdims=True), tensor.shape[0] - len(values), 0)
+        return np.concatenate([values, new_rows])
+
+    def keep(self, name: str, values: Array) -> None:
+        self.changed[name] = values
+
+    def let_go_of_files(self) -> None:
+        """Once every tensor has changed, the script may overwrite them."""
+        if self.origin and not self.adapter and self.changed.keys() >= self.tensors.keys():
+            self.config.tie_word_embeddings = self.tied is not None
+            self.origin = None
+
+    def load(self, model: c_void_p, options: dict[str, Any], is_announced: bool) -> None:
+        def call(*arguments: Any) -> None:
+            lib.yoke_model_load_from(byref(model), *arguments)
+
+        self._call(options | self.options | {"seed": options["seed"]}, call, is_announced)
+
+    def write(self, folder: str, options: dict[str, Any], merges: bool = False) -> None:
+        self._call(
+            self.options | options, lambda *model: lib.yoke_model_write(*model, folder, merges)
+        )
+        if self.origin and os.path.isdir(self.origin) and os.path.samefile(folder, self.origin):
+            self._stamp = _stamp(self.origin)
+
+    def native_config(self) -> Handle:
+        values = json.loads(json.dumps(self.config.to_dict()))
+        if not self.origin:
+            return parse_native(values, self.task)
+        native = load_native(self.origin, self.options | {"task": self.task})
+        stored = ask_json(lib.yoke_config_to_json, native)
+        size = values.pop("vocab_size", 0)
+        lib.yoke_config_grow_vocabulary(native, size)
+        if 0 < size < lib.yoke_config_vocab_size(native):
+            lib.yoke_config_set(native, "vocab_size", str(size))
+        for key, value in values.items():
+            if value != stored.get(key) and key != "architectures":
+                lib.yoke_config_set(native, key, json.dumps(value))
+        return native
+
+    def _call(
+        self, options: dict[str, Any], function: Callable[..., Any], is_announced: bool = False
+    ) -> Any:
+        """Gives `function` the four arguments by which the library takes a model."""
+        if self.origin and _stamp(self.origin) != self._stamp:
+            raise OSError(
+                f"the weights in {self.origin} have changed since from_pretrained(), and yoke "
+                "reads them only when it needs them; load the model again"
+            )
+        relay, results = Relay(), []
+        held: list[Array] = []
+
+        def supply(name: bytes, count: int, values: Any, _: Any) -> None:
+            held[:] = [found] if (found := self.supply(name.decode())) is not None else []
+            if held and held[0].size != count:
+                raise ValueError(f"{name.decode()} no longer fits the config; load the model again")
+            values[0] = held[0].ctypes.data if held else None
+
+        frozen = [encode(name) for name in sorted(self.frozen)]
+        source = ModelSource(
+            name=encode(self.label) if self.label else None,
+            supply=Supplier(relay.guard(supply)),
+            frozen=(c_char_p * len(frozen))(*frozen),
+            frozen_count=len(frozen),
+        )
+        if self.generation_config is not None:
+            source.generation_config = encode(json.dumps(self.generation_config))
+        arguments = (self.origin, self.native_config(), Options(options), byref(source))
+        with messages.once(self.shown, is_announced):
+            relay.call(lambda: results.append(function(*arguments)))
+        return results[0]

@@ -1,0 +1,187 @@
+"""Loads libyoke, and declares its functions. ctypes releases the GIL during each call."""
+
+import ctypes
+import json
+import os
+import re
+from ctypes import POINTER, byref, c_void_p
+from typing import Any
+
+from yoke import _paths
+from yoke._errors import RankError, StoppedError, UnsupportedError
+from yoke._native.structs import Control, OptionInfo, State
+
+NO_LABEL = -100
+STOPPED = -9
+_EXCEPTIONS: dict[int, type[Exception]] = {
+    -1: ValueError,
+    -2: FileNotFoundError,
+    -3: UnsupportedError,
+    -4: MemoryError,
+    -5: OSError,
+    -6: ConnectionError,
+    -8: FloatingPointError,
+    STOPPED: StoppedError,
+    -10: RankError,
+}
+
+
+class _Text:
+    @staticmethod
+    def from_param(value: "str | os.PathLike[str] | None") -> ctypes.c_char_p:
+        return ctypes.c_char_p(None if value is None else encode(os.fspath(value)))
+
+
+def encode(text: str) -> bytes:
+    if "\0" in text:
+        raise ValueError(f"{text[:80]!r} has a NUL character; remove it")
+    return text.encode(errors="surrogateescape")
+
+
+_TYPES: dict[str, Any] = {
+    "p": c_void_p,
+    "s": _Text,
+    "i": ctypes.c_int,
+    "l": ctypes.c_int64,
+    "z": ctypes.c_size_t,
+    "d": ctypes.c_double,
+    "b": ctypes.c_bool,
+    "c": ctypes.c_char_p,
+    "v": None,
+    "O": POINTER(OptionInfo),
+    "S": POINTER(State),
+    "C": POINTER(Control),
+}
+
+# Each is the arguments' types and, after a colon, the result's. Without one, it is a status.
+_FUNCTIONS = {
+    "barrier": "",
+    "config_free": "p:v",
+    "config_grow_vocabulary": "pi",
+    "config_load": "psp",
+    "config_max_length": "p:i",
+    "config_parse": "psp",
+    "config_set": "pss",
+    "config_to_json": "pp",
+    "config_vocab_size": "p:i",
+    "dataset_add_example": "pp",
+    "dataset_example": "pzp",
+    "dataset_free": "p:v",
+    "dataset_new": "p",
+    "dataset_read": "psppp",
+    "dataset_set_masking": "pp",
+    "dataset_set_weight": "pzd",
+    "dataset_size": "p:z",
+    "draw_epoch": "ppzllp",
+    "error_last": ":c",
+    "fail": "is:i",
+    "free": "p:v",
+    "gather": "pzp",
+    "generate_rows": "ppppp",
+    "gpu_count": ":i",
+    "launch": "pppp",
+    "launcher_place": "ppp",
+    "learning_rate": "pllp",
+    "log_set_handler": "pp:v",
+    "model_describe": "spppp",
+    "model_free": "p:v",
+    "model_load_from": "psppp",
+    "model_read_tensor": "pszp",
+    "model_replica": "p:i",
+    "model_replica_count": "p:i",
+    "model_set_generation_config": "ps",
+    "model_write": "spppsb",
+    "option_at": "sz:O",
+    "options_free": "p:v",
+    "options_new": "p",
+    "options_set": "pss",
+    "rank": ":i",
+    "rank_count": ":i",
+    "tokenizer_apply_chat_template": "psbpp",
+    "tokenizer_decode": "ppzbpp",
+    "tokenizer_derive": "pps",
+    "tokenizer_describe": "pp",
+    "tokenizer_encode_tokens": "pppp",
+    "tokenizer_free": "p:v",
+    "tokenizer_id": "pcz:i",
+    "tokenizer_load": "psp",
+    "tokenizer_save": "ps",
+    "tokenizer_size": "p:i",
+    "tokenizer_token": "pipp:v",
+    "trainer_add_callback": "pppp",
+    "trainer_add_trackers": "p",
+    "trainer_backward": "p",
+    "trainer_clip": "pdp",
+    "trainer_discard": "p",
+    "trainer_forward": "pppzp",
+    "trainer_free": "p:v",
+    "trainer_get_control": "p:C",
+    "trainer_get_state": "p:S",
+    "trainer_load_state": "ps",
+    "trainer_log": "ppz",
+    "trainer_new": "ppp",
+    "trainer_run_backward": "pp",
+    "trainer_run_forward": "ppp",
+    "trainer_save_state": "ps",
+    "trainer_score": "pp",
+    "trainer_set_evaluator": "ppp:v",
+    "trainer_set_rates": "ppz",
+    "trainer_set_tokenizer": "pp:v",
+    "trainer_show_outline": "p",
+    "trainer_show_progress": "p",
+    "trainer_step": "pd",
+    "trainer_stop": "p:v",
+    "trainer_train": "ppp",
+    "trainer_train_fed": "ppp",
+    "version": ":c",
+}
+
+
+def in_python_terms(message: bytes) -> str:
+    """The library spells options as the command's flags."""
+    return re.sub(r"(?<![\w/-])--([a-z][a-z0-9_]*)", r"`\1`", message.decode(errors="replace"))
+
+
+def _check(status: int, *_: Any) -> int:
+    if status < 0:
+        raise _EXCEPTIONS.get(status, RuntimeError)(in_python_terms(lib.yoke_error_last()))
+    return status
+
+
+def _open() -> ctypes.CDLL:
+    _paths.announce_nvidia_packages()
+    try:
+        library = ctypes.CDLL(str(_paths.library()))
+    except OSError as error:
+        raise ImportError(
+            f"yoke's library does not load ({error}); install the package again with pip"
+        ) from None
+    for name, signature in _FUNCTIONS.items():
+        function = getattr(library, f"yoke_{name}")
+        arguments, _, result = signature.partition(":")
+        function.argtypes = [_TYPES[letter] for letter in arguments]
+        function.restype = _TYPES[result or "i"]
+        if not result:
+            function.errcheck = _check
+    return library
+
+
+lib = _open()
+
+
+def fail(error: BaseException) -> int:
+    """What a callback returns for an exception, so that the other ranks can name it."""
+    lib.yoke_fail(STOPPED, f"{type(error).__name__}: {error}".replace("\0", "")[:1500])
+    return STOPPED
+
+
+def take_bytes(pointer: c_void_p, size: int = -1) -> bytes:
+    data = ctypes.string_at(pointer, size) if size else b""
+    lib.yoke_free(pointer)
+    return data
+
+
+def ask_json(function: Any, *arguments: Any) -> Any:
+    text = c_void_p()
+    function(*arguments, byref(text))
+    return json.loads(take_bytes(text))

@@ -1,0 +1,239 @@
+"""This process's ranks, as threads that carry out the script's calls into the library.
+
+The script's thread stays free: it runs callbacks, shows messages and sees Ctrl-C.
+"""
+
+import atexit
+import signal
+import sys
+import threading
+from collections.abc import Callable, Mapping
+from ctypes import c_void_p
+from functools import partial
+from queue import SimpleQueue
+from typing import Any, TypeVar
+
+from yoke._errors import RankError, StoppedError
+from yoke._native import messages
+from yoke._native.handles import Options
+from yoke._native.library import fail, lib
+from yoke._native.structs import RankFunction
+from yoke._ranks import interrupts
+
+T = TypeVar("T")
+
+_SECONDS_TO_FAIL_TOGETHER = 2
+_SECONDS_FOR_FAREWELL = 10
+
+
+class Seat:
+    """One rank. Its model and trainer belong to its thread."""
+
+    def __init__(self, index: int) -> None:
+        self.index = index
+        self.tasks: SimpleQueue[Callable[[Seat], None] | _Resume] = SimpleQueue()
+        self.model, self.trainer = c_void_p(), c_void_p()
+        self.doom: BaseException | None = None
+
+    def free_trainer(self) -> None:
+        lib.yoke_trainer_free(self.trainer)
+        self.trainer = c_void_p()
+
+
+class _Resume:
+    """Ends a seat's wait for tasks. With `is_fatal`, the seat leaves the job."""
+
+    def __init__(
+        self, value: Any = None, error: BaseException | None = None, is_fatal: bool = False
+    ) -> None:
+        self.value, self.error, self.is_fatal = value, error, is_fatal
+
+
+class Team:
+    def __init__(self, options: Mapping[str, Any] | None, processes: int = 1) -> None:
+        """Without options it is one rank, which ignores any launcher."""
+        self.processes = processes
+        self.seats: list[Seat] = []
+        self.failure: BaseException | None = None
+        self._inbox: SimpleQueue[Callable[[], None]] = SimpleQueue()
+        self._size = 0
+        self._has_ended = self._is_answering_one = False
+        native = None if options is None else Options(options)
+        self._thread = threading.Thread(target=self._launch, args=(native,), daemon=True)
+        self._thread.start()
+        atexit.register(self._close_at_exit)
+        self._wait(lambda: len(self.seats) == self._size > 0)
+        self.seats.sort(key=lambda seat: seat.index)
+        self._failed_seats = threading.Barrier(self._size)
+
+    def run(self, task: Callable[[Seat], T]) -> list[T]:
+        """Runs `task` on every seat, and returns their results."""
+        if self.failure:
+            raise RankError(f"the ranks have ended: {self.failure}")
+        if self._is_answering_one:
+            raise RuntimeError("the model is in the middle of a pass; use it in another event")
+        results: dict[int, Any] = {}
+        errors: list[BaseException] = []
+        with interrupts.deferred(signal.SIGINT):
+            for seat in self.seats:
+                seat.tasks.put(partial(self._attempt, task, results, errors))
+            self._wait(lambda: len(results) == self._size)
+            if errors:
+                raise errors[0]
+        return [results[seat.index] for seat in self.seats]
+
+    def ask(self, seat: Seat, question: Callable[[], T]) -> T:
+        """Every seat calls it from a callback. The script's thread answers, and may run tasks."""
+        if seat is self.seats[0]:
+            self._inbox.put(partial(self._answer, question, self.seats))
+        return self._serve(seat)  # type: ignore[no-any-return]
+
+    def ask_alone(self, seat: Seat, question: Callable[[], Any]) -> None:
+        """The same where seats do not keep step, so no task can run. Only the first asks."""
+        if seat is self.seats[0]:
+            self._inbox.put(partial(self._answer, partial(self._without_tasks, question), [seat]))
+            self._serve(seat)
+
+    def close(self, error: BaseException | None = None) -> None:
+        """Waits for the job's other processes; or with an error, makes them fail."""
+        self._dismiss(error)
+        if not self.failure:
+            self._wait(lambda: self._has_ended)
+        self.failure = self.failure or StoppedError("they were closed")
+
+    def _dismiss(self, error: BaseException | None) -> None:
+        atexit.unregister(self._close_at_exit)
+        self.failure = self.failure or error
+        for seat in self.seats:
+            seat.tasks.put(_Resume(error=error, is_fatal=True))
+
+    def _close_at_exit(self) -> None:
+        self._dismiss(None if hasattr(sys, "ps1") else getattr(sys, "last_value", None))
+        self._thread.join(_SECONDS_FOR_FAREWELL)
+
+    def _wait(self, is_done: Callable[[], bool]) -> None:
+        try:
+            while not is_done():
+                if self._has_ended:
+                    raise self.failure or RankError("the ranks have ended")
+                self._inbox.get()()
+        except BaseException as error:
+            self._dismiss(error)
+            raise
+
+    def _without_tasks(self, question: Callable[[], Any]) -> None:
+        self._is_answering_one = True
+        try:
+            question()
+        finally:
+            self._is_answering_one = False
+
+    def _answer(self, question: Callable[[], Any], seats: list[Seat]) -> None:
+        try:
+            reply = _Resume(question())
+        except BaseException as error:
+            reply = _Resume(error=error)
+        for seat in seats:
+            seat.tasks.put(reply)
+
+    def _admit(self, seat: Seat, size: int) -> None:
+        self.seats.append(seat)
+        self._size = size
+
+    def _end(self, error: BaseException | None) -> None:
+        self._has_ended = True
+        dooms = [seat.doom for seat in self.seats if seat.doom]
+        self.failure = min(dooms, key=lambda doom: isinstance(doom, RankError), default=error)
+
+    # The rest runs on the seats' threads.
+
+    def _launch(self, options: Options | None) -> None:
+        failure = None
+        messages.route.deliver = self._deliver
+        try:
+            if options is None:
+                self._sit(None)
+            else:
+                lib.yoke_launch(options, RankFunction(self._sit), None, None)
+        except Exception as error:
+            failure = error
+        self._inbox.put(partial(self._end, failure))
+
+    def _deliver(self, line: str) -> None:
+        self._inbox.put(partial(messages.show, line))
+
+    def _sit(self, _: Any) -> int:
+        size = lib.yoke_rank_count() // self.processes
+        seat = Seat(lib.yoke_rank() % size)
+        messages.route.deliver = self._deliver
+        self._inbox.put(partial(self._admit, seat, size))
+        try:
+            self._serve(seat)
+        except BaseException as error:
+            seat.doom = seat.doom or error
+        seat.free_trainer()
+        lib.yoke_model_free(seat.model)
+        return fail(seat.doom) if seat.doom else 0
+
+    def _serve(self, seat: Seat) -> Any:
+        while not seat.doom:
+            task = seat.tasks.get()
+            if not isinstance(task, _Resume):
+                task(seat)
+            elif task.error is None:
+                return task.value
+            elif task.is_fatal:
+                seat.doom = task.error
+            else:
+                raise task.error
+        raise seat.doom
+
+    def _attempt(
+        self,
+        task: Callable[[Seat], Any],
+        results: dict[int, Any],
+        errors: list[BaseException],
+        seat: Seat,
+    ) -> None:
+        result = None
+        try:
+            result = task(seat)
+        except BaseException as error:
+            if seat.doom or not self._all_fail():
+                seat.doom = seat.doom or error
+                for other in self.seats:
+                    other.tasks.put(_Resume(error=seat.doom, is_fatal=True))
+                return
+            errors.append(error)
+        self._inbox.put(partial(results.__setitem__, seat.index, result))
+
+    def _all_fail(self) -> bool:
+        """If not, the others may be waiting for this rank, and the job has to end."""
+        try:
+            self._failed_seats.wait(_SECONDS_TO_FAIL_TOGETHER)
+        except threading.BrokenBarrierError:
+            return False
+        return self.processes == 1
+
+
+class Relay:
+    """Carries an exception from a callback, through the library, to the call that it ends."""
+
+    def __init__(self) -> None:
+        self.error: BaseException | None = None
+
+    def guard(self, function: Callable[..., int | None]) -> Callable[..., int]:
+        def guarded(*arguments: Any) -> int:
+            try:
+                return function(*arguments) or 0
+            except BaseException as error:
+                self.error = self.error or error
+                return fail(error)
+
+        return guarded
+
+    def call(self, function: Any, *arguments: Any) -> None:
+        try:
+            function(*arguments)
+        except StoppedError as stopped:
+            raise self.error or stopped from (self.error and self.error.__cause__)

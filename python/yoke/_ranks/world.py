@@ -1,0 +1,158 @@
+"""The processes of a job, as the script sees them. A process may have several ranks."""
+
+import ctypes
+import functools
+import os
+import pickle
+import socket
+from datetime import timedelta
+from typing import Any, NamedTuple, TypeVar
+
+from yoke._arrays import loaded_torch
+from yoke._native import messages
+from yoke._native.library import lib
+from yoke._ranks.team import Seat, Team
+
+T = TypeVar("T")
+
+_MOST_BYTES_AT_ONCE = 1 << 22
+_timeout = 1800
+_has_own_port = False
+
+
+class Place(NamedTuple):
+    process: int
+    processes: int
+    local_process: int
+
+
+def free_port() -> int:
+    with socket.socket() as probe:
+        probe.bind(("", 0))
+        return int(probe.getsockname()[1])
+
+
+def _launchers_place() -> Place:
+    values = [ctypes.c_int() for _ in range(3)]
+    lib.yoke_launcher_place(*map(ctypes.byref, values))
+    return Place(*(value.value for value in values))
+
+
+def _distributed() -> Any:
+    torch = loaded_torch()
+    return torch.distributed if torch and torch.distributed.is_available() else None
+
+
+def _follow_torch(distributed: Any) -> None:
+    """Takes the ranks from PyTorch's group, and leaves MASTER_PORT to its store."""
+    global _has_own_port
+    _has_own_port = True
+    group, peers = distributed.new_group(backend="gloo"), [None] * distributed.get_world_size()
+    distributed.all_gather_object(peers, (socket.gethostname(), free_port()), group)
+    distributed.destroy_process_group(group)
+    hosts, ports = zip(*peers, strict=True)  # type: ignore[call-overload]
+    own = distributed.get_rank()
+    os.environ.setdefault("YOKE_PORT", str(ports[0]))
+    if _launchers_place().processes == 1:
+        os.environ.update(RANK=str(own), WORLD_SIZE=str(len(hosts)))
+        os.environ.setdefault("MASTER_ADDR", hosts[0])
+    if "WORLD_SIZE" in os.environ:
+        os.environ.setdefault("LOCAL_RANK", str(hosts[:own].count(hosts[own])))
+        os.environ.setdefault("LOCAL_WORLD_SIZE", str(hosts.count(hosts[own])))
+
+
+def _start_torch(distributed: Any, own: Place) -> None:
+    method = "env://"
+    if "MASTER_ADDR" not in os.environ or "MASTER_PORT" not in os.environ:
+        host = os.environ.get("MASTER_ADDR", socket.gethostname())
+        method = broadcast(f"tcp://{host}:{free_port()}")
+    distributed.init_process_group(
+        "gloo", method, timedelta(seconds=_timeout), own.processes, own.process
+    )
+
+
+def join(timeout: int | None = None) -> None:
+    """Every process calls it. Afterwards yoke and `torch.distributed` agree on the processes."""
+    global _timeout
+    _timeout = timeout or _timeout
+    distributed, own = _distributed(), _launchers_place()
+    if not distributed:
+        return
+    if own.processes > 1 and not distributed.is_initialized() and not _has_own_port:
+        _start_torch(distributed, own)
+    if distributed.is_initialized() and distributed.get_world_size() > 1 and not _has_own_port:
+        _follow_torch(distributed)
+
+
+def place() -> Place:
+    own = _launchers_place()
+    return own if own.local_process >= 0 else own._replace(local_process=own.process)
+
+
+@functools.cache
+def _team() -> Team:
+    return Team({"use_cpu": True, "ddp_timeout": _timeout}, place().processes)
+
+
+def _gather_bytes(own: bytes, processes: int, _: Seat) -> list[bytes]:
+    sizes = (ctypes.c_int64 * processes)()
+    lib.yoke_gather(ctypes.byref(ctypes.c_int64(len(own))), 8, sizes)
+    parts: list[list[bytes]] = [[] for _ in sizes]
+    for start in range(0, max(sizes), _MOST_BYTES_AT_ONCE):
+        size = min(max(sizes) - start, _MOST_BYTES_AT_ONCE)
+        pieces = ctypes.create_string_buffer(size * processes)
+        lib.yoke_gather(own[start : start + size].ljust(size), size, pieces)
+        for i, part in enumerate(parts):
+            part.append(pieces[i * size : (i + 1) * size])  # type: ignore[arg-type]
+    return [b"".join(part)[:size] for part, size in zip(parts, sizes, strict=True)]
+
+
+def gather(value: T) -> list[T]:
+    """Every process's value. Like PyTorch's, these trust the job's other processes."""
+    processes = place().processes
+    if processes == 1:
+        return [value]
+    (parts,) = _team().run(functools.partial(_gather_bytes, pickle.dumps(value), processes))
+    return [pickle.loads(part) for part in parts]
+
+
+def broadcast(value: T) -> T:
+    """Process 0's value."""
+    return gather(value if place().process == 0 else None)[0]  # type: ignore[return-value]
+
+
+def barrier() -> None:
+    if place().processes > 1:
+        _team().run(lambda _: lib.yoke_barrier())
+
+
+@functools.cache
+def gpu_count() -> int:
+    return int(lib.yoke_gpu_count())
+
+
+class Device(str):
+    """Stands in for `torch.device` in a script without PyTorch."""
+
+    @property
+    def type(self) -> str:
+        return self.partition(":")[0]
+
+
+def device(use_cpu: bool) -> Any:
+    """Where the script may put tensors. yoke takes them from anywhere."""
+    torch, count = loaded_torch(), 0 if use_cpu else gpu_count()
+    name = f"cuda:{place().local_process % count}" if count else "cpu"
+    if torch:
+        return torch.device(name if count and torch.cuda.is_available() else "cpu")
+    return Device(name)
+
+
+_warnings: set[str] = set()
+
+
+def warn(text: str) -> None:
+    """Once, and from one process."""
+    if text not in _warnings and place().process == 0:
+        messages.show(f"warning: {text}")
+    _warnings.add(text)

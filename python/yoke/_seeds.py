@@ -1,0 +1,68 @@
+"""The random states of Python, NumPy and PyTorch, and the seed of yoke's own numbers."""
+
+import contextlib
+import random
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+from yoke._arrays import loaded_torch
+
+_seed = 42
+
+
+def current_seed() -> int:
+    return _seed
+
+
+def _seed_libraries(seed: int) -> None:
+    random.seed(seed)
+    np.random.seed(seed % 2**32)
+    if torch := loaded_torch():
+        torch.default_generator.manual_seed(seed)
+
+
+def set_seed(seed: int, deterministic: bool = False) -> None:
+    """Seeds `random`, NumPy, PyTorch if it is loaded, and yoke's new weights and dropout.
+
+    yoke is always deterministic.
+    """
+    global _seed
+    _seed = seed
+    _seed_libraries(seed)
+    if torch := loaded_torch():
+        torch.manual_seed(seed)
+
+
+def capture() -> dict[str, Any]:
+    """The states, as JSON can hold them."""
+    name, keys, *rest = np.random.get_state()
+    torch = loaded_torch()
+    return {
+        "yoke": _seed,
+        "python": random.getstate(),
+        "numpy": [name, np.asarray(keys).tolist(), *rest],
+        "torch": torch.get_rng_state().numpy().tobytes().hex() if torch else None,
+    }
+
+
+def restore(states: dict[str, Any]) -> None:
+    global _seed
+    _seed = states["yoke"]
+    version, words, spare = states["python"]
+    random.setstate((version, tuple(words), spare))
+    np.random.set_state(tuple(states["numpy"]))
+    if states["torch"] and (torch := loaded_torch()):
+        data = bytearray.fromhex(states["torch"])
+        torch.set_rng_state(torch.frombuffer(data, dtype=torch.uint8))
+
+
+@contextlib.contextmanager
+def seeded(*keys: int) -> Iterator[None]:
+    """What is drawn within follows from `keys`, and changes nothing that is drawn afterwards."""
+    earlier = capture()
+    _seed_libraries(int(np.random.SeedSequence(keys).generate_state(1)[0]))
+    try:
+        yield
+    finally:
+        restore(earlier)

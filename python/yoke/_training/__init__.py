@@ -1,0 +1,1 @@
+"""Trainer, around the built-in loop."""
