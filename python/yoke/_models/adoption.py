@@ -8,6 +8,7 @@ from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
+
 from yoke._arrays import Array, loaded_torch, to_numpy
 from yoke._errors import UnsupportedError
 from yoke._models import lora
@@ -92,6 +93,20 @@ class AdoptedModel(PreTrainedModel):
         return [(p._version, p.requires_grad) for p in self.inner.parameters()]
 
     @contextlib.contextmanager
+    def standing_in(self) -> Iterator[None]:
+        """Within, a call of the original runs in the engine."""
+        original, earlier = self.original, vars(self.original).get("forward")
+        was_training = original.training
+        original.forward, original.training = self.forward, self.training
+        try:
+            yield
+        finally:
+            del original.forward
+            original.training = was_training
+            if earlier:
+                original.forward = earlier
+
+    @contextlib.contextmanager
     def kept_current(self) -> Iterator[None]:
         """While callbacks run, the original gets the latest weights as soon as it is used."""
 
@@ -101,7 +116,6 @@ class AdoptedModel(PreTrainedModel):
         before = self.marks()
         hooks = [self.inner.register_state_dict_pre_hook(sync)]
         hooks.append(self.inner.get_input_embeddings().register_forward_pre_hook(sync))
-        hooks.append(self.inner.register_forward_pre_hook(sync))
         if self.config.is_encoder_decoder and hasattr(self.inner, "encoder"):
             hooks.append(self.inner.encoder.register_forward_pre_hook(sync))
         try:

@@ -7,6 +7,7 @@ from ctypes import byref
 from typing import Any, TypeVar
 
 import numpy as np
+
 from yoke._arrays import Array
 from yoke._models.weights import Tensor, Weights
 from yoke._native.handles import Options, Row, Rows, address
@@ -52,11 +53,14 @@ class Engine:
         """By a Trainer that is running."""
         self.is_ahead = False
         """Of `weights`."""
-        self.updates = self.next_place = 0
+        self.has_gradient = False
+        self.updates = self.next_place = self.trainers_made = 0
         self.pending: object = None
+        self.kept: list[object] = []
+        """What its trainer points at."""
 
     def note_update(self) -> None:
-        self.is_ahead = True
+        self.is_ahead, self.has_gradient = True, False
         self.updates += 1
         self.next_place, self.pending = 0, None
 
@@ -70,7 +74,8 @@ class Engine:
 
         self.trainer_options = self.pending = None
         self.team.run(replace)
-        self.trainer_options = options
+        self.trainer_options, self.has_gradient = options, False
+        self.trainers_made += 1
 
     def call(self, function: Any, *arguments: Any) -> None:
         """A function of every rank's trainer."""

@@ -7,6 +7,7 @@ from ctypes import byref
 from typing import Any
 
 import numpy as np
+
 from yoke._arrays import Array, is_tensor, like, loaded_torch, to_numpy
 from yoke._errors import UnsupportedError
 from yoke._models.batches import Batch, missing_labels
@@ -64,7 +65,7 @@ class _Pass:
 
         if self.engine.pending is not self:
             self.forward(for_backward=True)
-        self.engine.pending = None
+        self.engine.pending, self.engine.has_gradient = None, True
         self.engine.on_replicas(run)
 
     def backward_from_loss(self, grad: Any) -> None:
@@ -205,3 +206,15 @@ class ModelOutput(Mapping[str, Any]):
 
     def __contains__(self, key: object) -> bool:
         return key in list(self)
+
+
+def add_to_step_loss(engine: Engine, loss: float) -> None:
+    """By a backward on no rows, which also makes a process without any take part in the step."""
+    nothing = Rows()
+
+    def run(seat: Seat, replica: int) -> None:
+        lib.yoke_trainer_run_forward(seat.trainer, nothing, byref(Forward(for_backward=True)))
+        lib.yoke_trainer_run_backward(seat.trainer, byref(Backward(loss=0 if replica else loss)))
+
+    engine.pending = None
+    engine.on_replicas(run)

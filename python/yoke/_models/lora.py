@@ -1,6 +1,7 @@
 """LoRA, with the names that `peft` has."""
 
 import enum
+import importlib
 import os
 from dataclasses import replace
 from typing import Any
@@ -88,3 +89,15 @@ class PeftModel:
         adapted = type(model).from_pretrained(model_id, base_model_name_or_path=base.origin)
         adapted.placement = dict(model.placement)
         return adapted if is_trainable else adapted.requires_grad_(False)  # type: ignore[no-any-return]
+
+
+def adapt_with_peft(model: Any, config: Any) -> Any:
+    """A model of `transformers` gets its adapter from `peft`, which can then run it."""
+    peft = importlib.import_module("peft")
+    options_for(config)
+    if isinstance(config, LoraConfig):
+        task = config.task_type and TaskType(config.task_type).value
+        config = peft.LoraConfig(
+            task_type=task, **{name: getattr(config, name) for name in _OPTIONS}
+        )
+    return peft.get_peft_model(model, config)

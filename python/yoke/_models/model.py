@@ -10,6 +10,7 @@ from pathlib import Path
 from typing import Any, ClassVar, TypeVar
 
 import numpy as np
+
 from yoke._arrays import as_kind, like, to_numpy
 from yoke._errors import UnsupportedError
 from yoke._models import generation
@@ -216,7 +217,7 @@ class PreTrainedModel(Module):
             placement.update(bf16=None, fp16=None)
         self.engine = Engine(self.weights, placement | options, is_joint, is_announced)
         self._own_options, self._placed_as = options, dict(self.placement)
-        self._cleanup = weakref.finalize(self, self.engine.team.close, StopIteration())
+        self._cleanup = weakref.finalize(self, self.engine.team.dismiss)
         self._cleanup.atexit = False
         return self.engine
 
@@ -282,7 +283,7 @@ class PreTrainedModel(Module):
         return ModelOutput(self.ready(), batch, self.training, width)
 
     def generate(self, inputs: Any = None, attention_mask: Any = None, **arguments: Any) -> Any:
-        """The prompts with what follows them, or a seq2seq model's answers, padded to one length."""
+        """The prompts and what follows, or a seq2seq model's answers, padded to one length."""
         ids = arguments.pop("input_ids", inputs)
         batch, engine = (
             self.strip({"input_ids": ids, "attention_mask": attention_mask}),
@@ -331,7 +332,7 @@ class PreTrainedModel(Module):
             os.close(folder)
 
     def merge_and_unload(self) -> "PreTrainedModel":
-        """A plain model with the adapter added into its weights, which lie in a temporary folder."""
+        """A plain model with the adapter added in. Its weights lie in a temporary folder."""
         if not self.weights.adapter:
             raise ValueError("the model has no adapter to merge")
         folder = tempfile.TemporaryDirectory(prefix="yoke-merged-")

@@ -28,7 +28,7 @@ def _catch(number: int, _: Any) -> None:
 
 @contextlib.contextmanager
 def deferred(*numbers: signal.Signals) -> Iterator[None]:
-    """Raises for the first signal at the end, and for a second at once. A script's handlers stay."""
+    """Raises for the first signal at the end, and for a second at once. Own handlers stay."""
     global caught
     is_main = threading.current_thread() is threading.main_thread()
     taken = [n for n in numbers if is_main and signal.getsignal(n) == _USUAL[n]]

@@ -4,7 +4,7 @@ from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import dataclass
 from typing import Any
 
-from yoke._arrays import is_array, is_nested, loaded_torch, need_torch
+from yoke._arrays import is_array, is_nested, loaded_torch, need_torch, to_list
 from yoke._ranks.dealing import chunks
 
 # What a loader for part of the rows keeps of a DataLoader.
@@ -22,6 +22,14 @@ def length_of(items: Any) -> int | None:
         return len(items)
     except TypeError:
         return None
+
+
+def yields_batches(sampler: Any) -> bool:
+    if hasattr(sampler, "batch_size") and hasattr(sampler, "drop_last"):
+        return True
+    if isinstance(sampler, list | tuple):
+        return bool(sampler) and isinstance(to_list(sampler[0]), list | tuple)
+    return any(kind.__name__.endswith("BatchSampler") for kind in type(sampler).__mro__)
 
 
 def fetch(dataset: Any, rows: list[Any]) -> list[Any]:

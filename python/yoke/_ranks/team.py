@@ -96,19 +96,19 @@ class Team:
 
     def close(self, error: BaseException | None = None) -> None:
         """Waits for the job's other processes; or with an error, makes them fail."""
-        self._dismiss(error)
+        self.dismiss(error)
         if not self.failure:
             self._wait(lambda: self._has_ended)
         self.failure = self.failure or StoppedError("they were closed")
 
-    def _dismiss(self, error: BaseException | None) -> None:
-        atexit.unregister(self._close_at_exit)
+    def dismiss(self, error: BaseException | None = None) -> None:
+        """The same without waiting."""
         self.failure = self.failure or error
         for seat in self.seats:
             seat.tasks.put(_Resume(error=error, is_fatal=True))
 
     def _close_at_exit(self) -> None:
-        self._dismiss(None if hasattr(sys, "ps1") else getattr(sys, "last_value", None))
+        self.dismiss(None if hasattr(sys, "ps1") else getattr(sys, "last_value", None))
         self._thread.join(_SECONDS_FOR_FAREWELL)
 
     def _wait(self, is_done: Callable[[], bool]) -> None:
@@ -118,7 +118,7 @@ class Team:
                     raise self.failure or RankError("the ranks have ended")
                 self._inbox.get()()
         except BaseException as error:
-            self._dismiss(error)
+            self.dismiss(error)
             raise
 
     def _without_tasks(self, question: Callable[[], Any]) -> None:
@@ -142,6 +142,7 @@ class Team:
 
     def _end(self, error: BaseException | None) -> None:
         self._has_ended = True
+        atexit.unregister(self._close_at_exit)
         dooms = [seat.doom for seat in self.seats if seat.doom]
         self.failure = min(dooms, key=lambda doom: isinstance(doom, RankError), default=error)
 

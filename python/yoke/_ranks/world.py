@@ -1,10 +1,12 @@
 """The processes of a job, as the script sees them. A process may have several ranks."""
 
+import contextlib
 import ctypes
 import functools
 import os
 import pickle
 import socket
+from collections.abc import Iterator
 from datetime import timedelta
 from typing import Any, NamedTuple, TypeVar
 
@@ -156,3 +158,14 @@ def warn(text: str) -> None:
     if text not in _warnings and place().process == 0:
         messages.show(f"warning: {text}")
     _warnings.add(text)
+
+
+@contextlib.contextmanager
+def first_goes_first(is_local: bool) -> Iterator[None]:
+    """The others wait, and then find in a cache what process 0, or their host's first, has made."""
+    is_first = (place().local_process if is_local else place().process) == 0
+    if not is_first:
+        barrier()
+    yield
+    if is_first:
+        barrier()

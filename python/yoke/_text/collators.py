@@ -1,0 +1,163 @@
+"""Collators. Their tensors are PyTorch's if the script has imported it, and otherwise NumPy's."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from yoke._errors import UnsupportedError
+from yoke._native.library import NO_LABEL
+from yoke._text.encoding import BatchEncoding, as_columns, pad_columns, pad_rows, padded_length
+
+
+def _columns(examples: list[Any]) -> dict[str, Any]:
+    renamed = {"label": "labels", "label_ids": "labels"}
+    return {renamed.get(key, key): values for key, values in as_columns(examples).items()}
+
+
+def _pad(tokenizer: Any, columns: dict[str, Any], **how: Any) -> BatchEncoding:
+    """The tokenizer may be that of `transformers`."""
+    return BatchEncoding(tokenizer.pad(columns, **how))
+
+
+def default_data_collator(features: list[Any], return_tensors: str = "auto") -> dict[str, Any]:
+    columns = {k: v for k, v in _columns(features).items() if not isinstance(v[0], str | None)}
+    return BatchEncoding(columns).convert_to_tensors(return_tensors).data
+
+
+@dataclass
+class DefaultDataCollator:
+    return_tensors: str = "auto"
+
+    def __call__(self, features: list[Any]) -> dict[str, Any]:
+        return default_data_collator(features, self.return_tensors)
+
+
+@dataclass
+class DataCollatorForAnyTask:
+    """Trainer's own. The engine never sees the padding, so it needs no padding token."""
+
+    task: str
+    pad_id: int
+
+    def __call__(self, features: list[Any]) -> dict[str, Any]:
+        columns = {k: v for k, v in _columns(features).items() if not isinstance(v[0], str | None)}
+        for key, rows in columns.items():
+            if (
+                rows[0]
+                and isinstance(rows[0], list)
+                and np.ndim(rows[0]) == 2
+                and len(rows[0]) == 1
+            ):
+                columns[key] = [row[0] for row in rows]  # tokenized as a batch of one
+        ids = columns.get("input_ids", [])
+        if "input_ids" in columns:
+            columns.setdefault("attention_mask", [[1] * len(row) for row in ids])
+        batch = pad_columns(columns, padded_length(ids, True, None, None), self.pad_id, "right")
+        if "labels" in batch and self.task != "classification":
+            if not isinstance(batch["labels"][0], list):
+                raise ValueError(f"a model for {self.task} needs a list of labels in each row")
+            batch["labels"] = pad_rows(batch["labels"], max(map(len, batch["labels"])), NO_LABEL)
+        return batch.convert_to_tensors("auto").data
+
+
+@dataclass
+class DataCollatorWithPadding:
+    tokenizer: Any
+    padding: bool | str = True
+    max_length: int | None = None
+    pad_to_multiple_of: int | None = None
+    return_tensors: str = "auto"
+
+    def __call__(self, features: list[Any]) -> BatchEncoding:
+        return _pad_inputs(self, features).convert_to_tensors(self.return_tensors)
+
+
+def _pad_inputs(collator: Any, features: list[Any]) -> BatchEncoding:
+    columns = _columns(features)
+    labels = {"labels": columns.pop("labels")} if "labels" in columns else {}
+    names = ("padding", "max_length", "pad_to_multiple_of")
+    return _pad(collator.tokenizer, columns, **{n: getattr(collator, n) for n in names}) | labels
+
+
+def _pad_labels(collator: Any, batch: BatchEncoding, length: int) -> BatchEncoding:
+    if "labels" in batch:
+        side = collator.tokenizer.padding_side
+        batch["labels"] = pad_rows(batch["labels"], length, collator.label_pad_token_id, side)
+    return batch.convert_to_tensors(collator.return_tensors)
+
+
+@dataclass
+class DataCollatorForTokenClassification:
+    tokenizer: Any
+    padding: bool | str = True
+    max_length: int | None = None
+    pad_to_multiple_of: int | None = None
+    label_pad_token_id: int = NO_LABEL
+    return_tensors: str = "auto"
+
+    def __call__(self, features: list[Any]) -> BatchEncoding:
+        batch = _pad_inputs(self, features)
+        return _pad_labels(self, batch, len(batch["input_ids"][0]))
+
+
+@dataclass
+class DataCollatorForSeq2Seq:
+    """The engine makes the decoder's inputs from the labels, so `model` is not needed."""
+
+    tokenizer: Any
+    model: Any = None
+    padding: bool | str = True
+    max_length: int | None = None
+    pad_to_multiple_of: int | None = None
+    label_pad_token_id: int = NO_LABEL
+    return_tensors: str = "auto"
+
+    def __call__(self, features: list[Any]) -> BatchEncoding:
+        batch = _pad_inputs(self, features)
+        padding = True if self.padding == "max_length" and not self.max_length else self.padding
+        labels = batch.get("labels", [])
+        length = padded_length(labels, padding, self.max_length, self.pad_to_multiple_of)
+        return _pad_labels(self, batch, length)
+
+
+@dataclass
+class DataCollatorForLanguageModeling:
+    """Trainer leaves the masks to the engine where it can. Those made here follow NumPy's seed."""
+
+    tokenizer: Any
+    mlm: bool = True
+    whole_word_mask: bool = False
+    mlm_probability: float = 0.15
+    mask_replace_prob: float = 0.8
+    random_replace_prob: float = 0.1
+    pad_to_multiple_of: int | None = None
+    return_tensors: str = "auto"
+    seed: int | None = None
+
+    def __post_init__(self) -> None:
+        if self.whole_word_mask:
+            raise UnsupportedError("for whole_word_mask, give the collator of `transformers`")
+        if self.mlm and self.tokenizer.mask_token is None:
+            raise ValueError("the tokenizer has no mask token; for a causal model, give mlm=False")
+        self._random = None if self.seed is None else np.random.RandomState(self.seed)
+
+    def __call__(self, features: list[Any]) -> BatchEncoding:
+        columns = as_columns(features)
+        columns.pop("labels", None)
+        batch = _pad(self.tokenizer, columns, pad_to_multiple_of=self.pad_to_multiple_of)
+        ids, marks = np.array(batch["input_ids"]), batch.pop("special_tokens_mask", None)
+        if not self.mlm:
+            batch["labels"] = np.where(ids == self.tokenizer.pad_token_id, NO_LABEL, ids)
+            return batch.convert_to_tensors(self.return_tensors)
+        random: Any = self._random or np.random
+        is_special = np.isin(ids, self.tokenizer.all_special_ids) if marks is None else marks
+        chosen = (random.random(ids.shape) < self.mlm_probability) & np.logical_not(is_special)
+        batch["labels"] = np.where(chosen, ids, NO_LABEL)
+        fate = np.where(chosen, random.random(ids.shape), 2)
+        is_replaced = fate < self.mask_replace_prob + self.random_replace_prob
+        ids = np.where(is_replaced, random.randint(len(self.tokenizer), size=ids.shape), ids)
+        batch["input_ids"] = np.where(
+            fate < self.mask_replace_prob, self.tokenizer.mask_token_id, ids
+        )
+        return batch.convert_to_tensors(self.return_tensors)

@@ -1,0 +1,204 @@
+"""A tokenizer's files: loading, saving and changing them, and its tokens by text and id."""
+
+import ctypes
+import json
+import os
+import tempfile
+from collections.abc import Iterable
+from pathlib import Path
+from typing import Any, TypeVar
+
+from yoke._arrays import to_list
+from yoke._models.config import take_hub_options
+from yoke._native.handles import Handle, Options
+from yoke._native.library import ask_json, lib
+from yoke._ranks.world import warn
+
+V = TypeVar("V", bound="Vocabulary")
+
+ROLES = tuple(f"{role}_token" for role in ("bos", "eos", "unk", "sep", "pad", "cls", "mask"))
+_EXTRA = "additional_special_tokens"
+_SETTINGS = ("model_max_length", "padding_side", "truncation_side", "model_input_names")
+_SETTINGS += ("clean_up_tokenization_spaces", "add_bos_token", "add_eos_token")  # type: ignore[assignment]
+_ONLY_AT_LOAD = ("add_prefix_space", "legacy", "split_special_tokens", "extra_special_tokens")
+_ONLY_FOR_BERT = ("do_lower_case", "strip_accents", "tokenize_chinese_chars")
+NO_LIMIT = int(1e30)
+
+
+def load_native(name: str, options: dict[str, Any]) -> Handle:
+    return Handle(lib.yoke_tokenizer_free, lib.yoke_tokenizer_load, name, Options(options))
+
+
+class Vocabulary:
+    """Special tokens and settings are attributes, which a script may set."""
+
+    def __init__(self, native: Handle, name_or_path: str = "") -> None:
+        self.name_or_path = name_or_path
+        self._take(native)
+
+    def _take(self, native: Handle) -> None:
+        facts = ask_json(lib.yoke_tokenizer_describe, native)
+        self._native, self._config = native, facts["config"]
+        self._vocab_size, self._template = facts["vocab_size"], facts["chat_template"]
+        self._added = {token["content"]: token for token in facts["added_tokens"] or ()}
+        self._added_by_id = {token["id"]: text for text, token in self._added.items()}
+        self._files: dict[str, bytes] | None = None
+        self._other_decoder: Handle | None = None
+
+    def _derive(self, **changes: Any) -> Handle:
+        text = json.dumps(changes)
+        return Handle(lib.yoke_tokenizer_free, lib.yoke_tokenizer_derive, self._native, text)
+
+    def _change(self, **changes: Any) -> None:
+        self._take(self._derive(**changes))
+
+    def _decoder(self, cleans_up: bool | None) -> Handle:
+        if cleans_up is None or cleans_up == self.clean_up_tokenization_spaces:
+            return self._native
+        if self._other_decoder is None:
+            self._other_decoder = self._derive(config={"clean_up_tokenization_spaces": cleans_up})
+        return self._other_decoder
+
+    @property
+    def native(self) -> Handle:
+        return self._native
+
+    @classmethod
+    def from_pretrained(
+        cls: type[V], pretrained_model_name_or_path: "str | os.PathLike[str]", **settings: Any
+    ) -> V:
+        name = os.fspath(pretrained_model_name_or_path)
+        tokenizer = cls(load_native(name, take_hub_options(settings)), name)
+        if "max_len" in settings:
+            settings["model_max_length"] = settings.pop("max_len")
+        if "chat_template" in settings:
+            tokenizer.chat_template = settings.pop("chat_template")
+        for key in list(settings):
+            if key not in (*ROLES, _EXTRA, *_SETTINGS, *_ONLY_AT_LOAD, *_ONLY_FOR_BERT):
+                raise TypeError(f"the tokenizer has no setting {key!r}; remove it")
+            if key in _ONLY_FOR_BERT and not tokenizer._is_class("Bert", "DistilBert"):
+                warn(f"{key} has no effect on this tokenizer, here or in `transformers`")
+                del settings[key]
+        if settings:
+            tokenizer._change(config=settings)
+        return tokenizer
+
+    def save_pretrained(self, save_directory: "str | os.PathLike[str]") -> None:
+        lib.yoke_tokenizer_save(self._native, save_directory)
+
+    def __getstate__(self) -> dict[str, Any]:
+        if self._files is None:
+            with tempfile.TemporaryDirectory() as folder:
+                self.save_pretrained(folder)
+                paths = sorted(path for path in Path(folder).rglob("*") if path.is_file())
+                self._files = {str(path.relative_to(folder)): path.read_bytes() for path in paths}
+        own = {key: value for key, value in vars(self).items() if not key.startswith("_")}
+        return own | {"_files": self._files}
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        with tempfile.TemporaryDirectory() as folder:
+            for name, data in state["_files"].items():
+                Path(folder, name).parent.mkdir(exist_ok=True)
+                Path(folder, name).write_bytes(data)
+            self._take(load_native(folder, {}))
+        vars(self).update(state)
+
+    def _is_class(self, *names: str) -> bool:
+        return str(self._config.get("tokenizer_class")).startswith(names)
+
+    def __getattr__(self, name: str) -> Any:
+        if name.removesuffix("_id") in ROLES:
+            token = self._config.get(name.removesuffix("_id"))
+            return token if token is None or name in ROLES else self.convert_tokens_to_ids(token)
+        if name not in (*_SETTINGS, _EXTRA):
+            raise AttributeError(f"the tokenizer has no {name!r} in yoke")
+        types = ["token_type_ids"] if self._is_class("Bert") else []
+        defaults = {
+            "model_max_length": NO_LIMIT,
+            "padding_side": "left" if self._is_class("Llama", "CodeLlama") else "right",
+            "truncation_side": "right",
+            "model_input_names": ["input_ids", *types, "attention_mask"],
+            _EXTRA: [],
+        }
+        value = self._config.get(name)
+        value = defaults.get(name, False) if value is None else value
+        return int(value) if name == "model_max_length" else value
+
+    def __setattr__(self, name: str, value: Any) -> None:
+        if name.endswith("_id") and name.removesuffix("_id") in ROLES:
+            name, value = name.removesuffix("_id"), self.convert_ids_to_tokens(value)
+        if name not in (*ROLES, _EXTRA, *_SETTINGS):
+            super().__setattr__(name, value)
+        elif value != getattr(self, name):
+            self._change(config={name: value})
+
+    @property
+    def chat_template(self) -> Any:
+        return self._template
+
+    @chat_template.setter
+    def chat_template(self, text: str) -> None:
+        self._change(chat_template=text)
+
+    @property
+    def vocab_size(self) -> int:
+        return int(self._vocab_size)
+
+    def __len__(self) -> int:
+        return int(lib.yoke_tokenizer_size(self._native))
+
+    @property
+    def special_tokens_map(self) -> dict[str, str]:
+        return {role: self._config[role] for role in ROLES if self._config.get(role)}
+
+    @property
+    def all_special_tokens(self) -> list[str]:
+        return list(dict.fromkeys([*self.special_tokens_map.values(), *getattr(self, _EXTRA)]))
+
+    @property
+    def all_special_ids(self) -> list[int]:
+        return list(self.convert_tokens_to_ids(self.all_special_tokens))
+
+    def add_tokens(self, new_tokens: str | Iterable[str], special_tokens: bool = False) -> int:
+        """Returns how many are new."""
+        texts, size = [new_tokens] if isinstance(new_tokens, str) else new_tokens, len(self)
+        flags = {"special": special_tokens, "normalized": not special_tokens}
+        self._change(tokens=[{"content": str(text)} | flags for text in texts])
+        return len(self) - size
+
+    def add_special_tokens(self, special_tokens_dict: dict[str, Any]) -> int:
+        """Returns how many are new."""
+        size = len(self)
+        config = {_EXTRA if "special" in k else k: v for k, v in special_tokens_dict.items()}
+        if unknown := config.keys() - {*ROLES, _EXTRA}:
+            raise ValueError(
+                f"{min(unknown)!r} is no special token; use {', '.join(ROLES)}, {_EXTRA}"
+            )
+        self._change(config=config)
+        return len(self) - size
+
+    def convert_tokens_to_ids(self, tokens: Any) -> Any:
+        if not isinstance(tokens, str):
+            return None if tokens is None else [self.convert_tokens_to_ids(t) for t in tokens]
+        if tokens in self._added:
+            return self._added[tokens]["id"]
+        found = lib.yoke_tokenizer_id(self._native, data := tokens.encode(), len(data))
+        return found if found >= 0 else None if tokens == self.unk_token else self.unk_token_id
+
+    def convert_ids_to_tokens(self, ids: Any, skip_special_tokens: bool = False) -> Any:
+        ids = to_list(ids)
+        if isinstance(ids, Iterable):
+            skipped = set(self.all_special_ids) if skip_special_tokens else ()
+            return [self.convert_ids_to_tokens(i) for i in ids if i not in skipped]
+        if ids is None or ids in self._added_by_id:
+            return self._added_by_id.get(ids)
+        data, size = ctypes.c_void_p(), ctypes.c_size_t()
+        lib.yoke_tokenizer_token(self._native, ids, ctypes.byref(data), ctypes.byref(size))
+        return ctypes.string_at(data, size.value).decode() if data else None
+
+    def get_vocab(self) -> dict[str, int]:
+        tokens = self.convert_ids_to_tokens(range(len(self)))
+        return {token: i for i, token in enumerate(tokens) if token is not None}
+
+    def get_added_vocab(self) -> dict[str, int]:
+        return {text: token["id"] for text, token in self._added.items()}
