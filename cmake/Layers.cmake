@@ -18,5 +18,7 @@ function(yoke_link_layers)
     target_sources(yoke PRIVATE $<TARGET_OBJECTS:${layer}>)
   endforeach()
   target_link_libraries(yoke PRIVATE ${layers})
-  set_target_properties(yoke PROPERTIES SOVERSION 0)
+  if(NOT SKBUILD) # a wheel cannot hold links
+    set_target_properties(yoke PROPERTIES SOVERSION 0)
+  endif()
 endfunction()

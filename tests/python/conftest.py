@@ -7,6 +7,11 @@ import tokenizing
 from jobs import SETTINGS
 from support import ROOT, Yoke, make_tiny_model, random_rows
 
+BUILD = Path(os.environ.get("YOKE_BUILD", ROOT / "build")).resolve()
+# For the Python package, here and in the processes that tests start.
+os.environ["YOKE_LIBRARY"] = str(BUILD / "libyoke.so")
+os.environ["PYTHONPATH"] = f"{ROOT}/python:{ROOT}/tests/python"
+
 
 @pytest.fixture(autouse=True)
 def token_cache(tmp_path_factory, monkeypatch):
@@ -17,7 +22,7 @@ def token_cache(tmp_path_factory, monkeypatch):
 
 @pytest.fixture(scope="session")
 def build_dir():
-    return Path(os.environ.get("YOKE_BUILD", ROOT / "build")).resolve()
+    return BUILD
 
 
 @pytest.fixture(scope="session")

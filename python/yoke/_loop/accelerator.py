@@ -195,7 +195,7 @@ class Accelerator:
         """Every process's tensors, joined along the first axis, whose lengths may differ."""
         if not self.use_distributed:
             return tensor
-        own = np.float32(tensor)[None] if isinstance(tensor, float) else tensor
+        own = np.array([tensor], np.float32) if isinstance(tensor, float) else tensor
         parts = world.gather(map_arrays(to_numpy, own))
         if not is_nested(own):
             raise TypeError("gather takes tensors; for other values, use gather_for_metrics")

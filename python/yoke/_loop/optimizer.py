@@ -1,7 +1,7 @@
 """AdamW in the engine, with the groups and defaults that PyTorch's has."""
 
 import ctypes
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from typing import Any
 
 from yoke._errors import UnsupportedError
@@ -28,12 +28,19 @@ class AdamW:
         for name, value in others.items():
             if name not in ("fused", "foreach") and usual.get(name) is not value:
                 raise UnsupportedError(f"AdamW in yoke cannot have {name}={value!r}; remove it")
-        self.defaults = {"lr": lr, "betas": betas, "eps": eps, "weight_decay": weight_decay}
+        self.defaults: dict[str, Any] = {
+            "lr": lr,
+            "betas": betas,
+            "eps": eps,
+            "weight_decay": weight_decay,
+        }
         given = list(params)
         groups = given if given and isinstance(given[0], dict) else [{"params": given}]
-        self.param_groups = [self.defaults | g | {"params": list(g["params"])} for g in groups]
+        self.param_groups: list[dict[str, Any]] = [
+            self.defaults | g | {"params": list(g["params"])} for g in groups
+        ]
         self.model: PreTrainedModel | None = None
-        self.is_due = lambda: True
+        self.is_due: Callable[[], bool] = lambda: True
         """Accelerator makes it false between the batches of a step."""
         self._names: list[list[str]] = []
         self._sent: tuple[Any, ...] = ()
@@ -97,7 +104,7 @@ class AdamW:
             by_name = dict.fromkeys(engine.weights.tensors, (0.0, 0.0))
             for names, rate in zip(self._names, rates, strict=True):
                 by_name |= dict.fromkeys(names, rate)
-            table = (Rate * len(by_name))(*[(encode(n), *rate) for n, rate in by_name.items()])
+            table = (Rate * len(by_name))(*[Rate(encode(n), *rate) for n, rate in by_name.items()])
             engine.call(lib.yoke_trainer_set_rates, table, len(table))
             self._sent = sent
         return largest

@@ -4,6 +4,7 @@ from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
+
 from yoke._arrays import Array, to_numpy
 from yoke._errors import UnsupportedError
 from yoke._models.config import PretrainedConfig
@@ -146,7 +147,7 @@ class Batch:
         return np.asarray(has_tokens * (1 if self.task == "classification" else self.placed.sum(1)))
 
     def _logit_places(self) -> Array:
-        has_tokens = self.kept.any(1)
+        has_tokens = np.asarray(self.kept.any(1))
         is_pooled = self.task == "classification"
         return np.asarray(has_tokens if is_pooled else self.placed & has_tokens[:, None])
 

@@ -5,6 +5,7 @@ from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
+
 from yoke._arrays import Array
 from yoke._errors import UnsupportedError
 from yoke._models.batches import Batch
@@ -65,7 +66,7 @@ def generate(engine: Engine, batch: Batch, settings: dict[str, Any]) -> Array:
 
     names = [*_SEARCH, *(_SAMPLING if settings.get("do_sample") else ())]
     names += ["length_penalty"] if settings.get("num_beams", 1) > 1 else []
-    options = {name: settings.get(name) for name in names}
+    options: dict[str, Any] = {name: settings.get(name) for name in names}
     options["seed"] = random.getrandbits(32) if settings.get("do_sample") else 0
     longest = settings.get("max_length", starts.shape[1] + _USUAL_NEW_TOKENS)
     options["max_new_tokens"] = settings.get("max_new_tokens", longest - starts.shape[1])

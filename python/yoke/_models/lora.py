@@ -88,7 +88,7 @@ class PeftModel:
             raise UnsupportedError("an adapter needs a base that is on disk; save it, and load it")
         adapted = type(model).from_pretrained(model_id, base_model_name_or_path=base.origin)
         adapted.placement = dict(model.placement)
-        return adapted if is_trainable else adapted.requires_grad_(False)  # type: ignore[no-any-return]
+        return adapted if is_trainable else adapted.requires_grad_(False)
 
 
 def adapt_with_peft(model: Any, config: Any) -> Any:

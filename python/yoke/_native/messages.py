@@ -2,6 +2,7 @@
 
 import atexit
 import contextlib
+import os
 import sys
 import threading
 from collections.abc import Callable, Iterator
@@ -55,7 +56,7 @@ def once(seen: set[str], repeats_facts: bool = False) -> Iterator[None]:
 @contextlib.contextmanager
 def with_bar() -> Iterator[None]:
     """On a terminal, lets the library write there itself, so that it can redraw a line."""
-    if sys.stderr is not None and sys.stderr is sys.__stderr__ and sys.stderr.isatty():
+    if sys.stderr is sys.__stderr__ and os.isatty(2):
         lib.yoke_log_set_handler(None, None)
     try:
         yield

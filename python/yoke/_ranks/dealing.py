@@ -1,9 +1,9 @@
 """Draws a sampler on process 0, and deals its rows out so that each reaches one taker."""
 
 import contextlib
+import hashlib
 import heapq
 import itertools
-import zlib
 from collections.abc import Iterable, Iterator, Sequence
 from typing import Any, TypeVar
 
@@ -92,8 +92,8 @@ class Dealer:
 
     def _owner_of(self, row: Any) -> int:
         if self._owners:
-            return self._owners[row]
-        return zlib.adler32(zlib.crc32(repr(row).encode()).to_bytes(4, "little")) % self.takers
+            return self._owners[int(row)]
+        return int.from_bytes(hashlib.blake2s(repr(row).encode()).digest(), "little") % self.takers
 
     def deal(self, batches: list[list[Any]]) -> list[list[Any]]:
         """One batch for each taker, which may be empty. Whole batches stay as they are."""

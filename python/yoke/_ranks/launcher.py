@@ -151,6 +151,6 @@ def notebook_launcher(
             process.process.wait()
             for source in process.sources:
                 source.close()
-    errors = [error for process in failed if (error := process.error())]
+    errors = list(filter(None, (process.error() for process in failed)))
     if errors:
         raise min(errors, key=lambda error: isinstance(error, RankError))

@@ -90,11 +90,13 @@ def draws_rows(loader: Any) -> bool:
 def load(loader: Any, batches: Iterable[list[Any]]) -> Iterator[Any]:
     """Fetches and collates those rows as `loader` would."""
     if not is_indexable(loader.dataset):
-        return map(loader.collate_fn, batches)
+        yield from map(loader.collate_fn, batches)
+        return
     if not loader.num_workers and not is_torch_loader(loader):
-        return (loader.collate_fn(fetch(loader.dataset, rows)) for rows in batches)
+        yield from (loader.collate_fn(fetch(loader.dataset, rows)) for rows in batches)
+        return
     settings = {name: getattr(loader, name) for name in _WORKER_SETTINGS if hasattr(loader, name)}
-    return iter(
+    yield from (
         need_torch("dataloader_num_workers").utils.data.DataLoader(
             loader.dataset,
             batch_sampler=_Once(batches),

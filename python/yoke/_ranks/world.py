@@ -52,7 +52,7 @@ def _follow_torch(distributed: Any) -> None:
     group, peers = distributed.new_group(backend="gloo"), [None] * distributed.get_world_size()
     distributed.all_gather_object(peers, (socket.gethostname(), free_port()), group)
     distributed.destroy_process_group(group)
-    hosts, ports = zip(*peers, strict=True)  # type: ignore[call-overload]
+    hosts, ports = zip(*peers, strict=True)
     own = distributed.get_rank()
     os.environ.setdefault("YOKE_PORT", str(ports[0]))
     if _launchers_place().processes == 1:

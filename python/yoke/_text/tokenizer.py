@@ -24,7 +24,7 @@ def _texts(value: Any, is_split: bool) -> Any:
     parts = list(value) if is_split else [value]
     if not all(isinstance(part, str) for part in parts):
         raise ValueError(f"the tokenizer takes text, and got {value!r:.80}; filter such rows out")
-    return (Text * max(len(parts), 1))(*[(data := part.encode(), len(data)) for part in parts])
+    return (Text * max(len(parts), 1))(*[Text(data := part.encode(), len(data)) for part in parts])
 
 
 def _windows(

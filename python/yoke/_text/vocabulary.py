@@ -113,7 +113,7 @@ class Vocabulary:
         if name not in (*_SETTINGS, _EXTRA):
             raise AttributeError(f"the tokenizer has no {name!r} in yoke")
         types = ["token_type_ids"] if self._is_class("Bert") else []
-        defaults = {
+        defaults: dict[str, Any] = {
             "model_max_length": NO_LIMIT,
             "padding_side": "left" if self._is_class("Llama", "CodeLlama") else "right",
             "truncation_side": "right",

@@ -75,6 +75,10 @@ class _TakesOtherNames(type):
 if TYPE_CHECKING:
 
     class _Fields:
+        output_dir: str
+        report_to: list[str]
+        metric_for_best_model: str | None
+
         def __init__(self, output_dir: "str | os.PathLike[str]" = ..., **options: Any) -> None: ...
         def __getattr__(self, name: str) -> Any: ...
         def __setattr__(self, name: str, value: Any) -> None: ...

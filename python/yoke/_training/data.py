@@ -127,7 +127,7 @@ def settle_loss(model: PreTrainedModel, dataset: Any, has_own_loss: bool) -> Non
     """A classifier's first labels choose its loss, which must be known before it is on a device."""
     can_peek = dataset is not None and not hasattr(dataset, "__next__") and length_of(dataset) != 0
     if model.weights.task == "classification" and can_peek and not has_own_loss:
-        example = dataset[0] if is_indexable(dataset) else next(iter(dataset), None)
+        example: Any = dataset[0] if is_indexable(dataset) else next(iter(dataset), None)
         for name in ("labels", "label", "label_ids") if isinstance(example, Mapping) else ():
             if name in example and not isinstance(example[name], str):
                 model.strip({"input_ids": [[0]], "labels": [to_list(example[name])]})

@@ -102,7 +102,9 @@ def run_batches(trainer: "Trainer", loader: Any, keeps: bool) -> Outcome:
     parts = [outcome for batches in rounds for outcome in batches if outcome]
     if not parts:
         raise ValueError("the dataset is empty; give it some rows")
-    whole = Outcome(*(sum(getattr(p, n) for p in parts) for n in ("rows", "labels", "loss_sum")))
+    whole = Outcome(
+        sum(p.rows for p in parts), sum(p.labels for p in parts), sum(p.loss_sum for p in parts)
+    )
     for name in parts[0].arrays:
         fill = trainer.prediction_padding() if name == "predictions" else NO_LABEL
         join = partial(concatenate, fill=fill)

@@ -1,7 +1,7 @@
 """Gives the engine's loop its rows a step at a time, for what cannot be read beforehand."""
 
 import itertools
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from typing import TYPE_CHECKING, Any
 
 from yoke._arrays import need_torch
@@ -65,7 +65,7 @@ class Feed:
         per_step = size * self.args.gradient_accumulation_steps * self.batch_ranks
         return steps * (self.args.global_batch_size or per_step), steps
 
-    def _draws(self, source: Any, epoch: int) -> Iterator[Any]:
+    def _draws(self, source: Iterable[Any], epoch: int) -> Iterator[Any]:
         dealing.set_epoch(source, epoch)
         if self.has_numbers and not self.is_sharded:
             seed = self.args.seed if self.args.data_seed is None else self.args.data_seed
@@ -100,7 +100,9 @@ class Feed:
         return dealt[first : first + self.engine.replicas]
 
     def _steps_from(self, epoch: int, first: int) -> Iterator[Step]:
-        steps = map(self._own_part, itertools.islice(self._whole_steps(epoch), first, None))
+        steps: Iterator[Step] = map(
+            self._own_part, itertools.islice(self._whole_steps(epoch), first, None)
+        )
         if not self.has_rows:
             yield from steps
             return

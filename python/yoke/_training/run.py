@@ -5,6 +5,7 @@ import math
 import os
 import signal
 from ctypes import byref
+from functools import partial
 from typing import TYPE_CHECKING, Any
 
 from yoke._errors import StoppedError
@@ -51,11 +52,6 @@ class Run:
         on_event = structs.Callback(guard(self._on_event))
         evaluate = structs.Evaluator(guard(self._on_evaluation))
         self.engine.kept += [on_event, evaluate]
-        step = structs.StepFunction(
-            guard(
-                lambda trainer, epoch, number, _: self._ask(trainer, data.run_step, epoch, number)
-            )  # type: ignore[union-attr]
-        )
 
         def run(seat: Seat) -> None:
             lib.yoke_trainer_add_callback(seat.trainer, on_event, None, None)
@@ -63,6 +59,7 @@ class Run:
             if isinstance(data, Rows):
                 self._relay.call(lib.yoke_trainer_train, seat.trainer, data, None)
             else:
+                step = structs.StepFunction(guard(partial(self._on_step, data)))
                 feed = structs.Feed(data.rows, data.steps_per_epoch, step)
                 self._relay.call(lib.yoke_trainer_train_fed, seat.trainer, byref(feed), None)
 
@@ -96,6 +93,9 @@ class Run:
         elif event in self._heard:
             self._ask(trainer, self._tell, Event(event))
         return 0
+
+    def _on_step(self, feed: Feed, trainer: int, epoch: int, number: int, _: Any) -> None:
+        self._ask(trainer, feed.run_step, epoch, number)
 
     def _on_evaluation(self, trainer: int, judged: Any, _: Any) -> int:
         value = self.team.ask(self._seats[trainer], lambda: self._paused(self._evaluate))

@@ -159,7 +159,7 @@ class Trainer:
         if self._run:
             known = {"epoch", *self._run.recorded}
             new = [
-                (encode(k), v)
+                Metric(encode(k), v)
                 for k, v in logs.items()
                 if isinstance(v, numbers.Real) and k not in known
             ]
@@ -264,7 +264,7 @@ class Trainer:
     # Running.
 
     def _options(self, trains: bool) -> dict[str, Any]:
-        options = self.args.native_options() | {"do_train": trains}
+        options: dict[str, Any] = self.args.native_options() | {"do_train": trains}
         if data.draws_masks(self.data_collator):
             options["mlm_probability"] = self.data_collator.mlm_probability  # type: ignore[union-attr]
         if not trains:
@@ -272,10 +272,10 @@ class Trainer:
         options |= self.callback_handler.early_stopping_options()
         if metric := self.args.metric_for_best_model:
             options.setdefault("greater_is_better", not metric.endswith(("loss", "perplexity")))
-        if self.has_own_loss() and world.place().processes > 1:
-            # From stage 2 on, every process would have to call the model equally often.
-            if options.setdefault("zero_stage", 1) > 1:
-                raise UnsupportedError("with compute_loss and a launcher, zero_stage can be 0 or 1")
+        # From stage 2 on, every process would have to call the model equally often.
+        calls_model = self.has_own_loss() and world.place().processes > 1
+        if calls_model and options.setdefault("zero_stage", 1) > 1:
+            raise UnsupportedError("with compute_loss and a launcher, zero_stage can be 0 or 1")
         return options
 
     @contextlib.contextmanager
