@@ -1,5 +1,6 @@
 import ctypes
 import os
+import subprocess
 from pathlib import Path
 
 import pytest
@@ -45,6 +46,16 @@ def emulated(sanitized_dir, tmp_path):
     env = {"YOKE_CUDA_MODULE": module, "YOKE_CUDA_FORCE_T4": None}
     env["YOKE_NCCL_LIBRARY"] = sanitized_dir / "libemulated_nccl.so"
     return Yoke(sanitized_dir / "yoke", tmp_path / "emulated", env)
+
+
+@pytest.fixture
+def emulated_python(emulated, sanitized_dir):
+    """The same, with what a script needs to use the sanitized library."""
+    names = [f"-print-file-name={name}.so" for name in ("libasan", "libstdc++")]
+    runtimes = [subprocess.check_output(["cc", name], text=True).strip() for name in names]
+    emulated.env |= {"YOKE_LIBRARY": sanitized_dir / "libyoke.so", "LD_PRELOAD": ":".join(runtimes)}
+    emulated.env["ASAN_OPTIONS"] = "detect_leaks=0"
+    return emulated
 
 
 @pytest.fixture(scope="session")

@@ -1,0 +1,212 @@
+"""The scripts in examples/python, on small models without dropout, beside plain PyTorch loops."""
+
+import json
+import re
+import runpy
+import subprocess
+import sys
+
+import datasets
+import nbclient
+import nbformat
+import numpy as np
+import pytest
+import reference
+import torch
+import transformers as hf
+import zoo
+from jobs import free_port, started, variables_for
+from pytest import approx
+from reference import logged
+from support import END, FORTUNES, ROOT, byte_tokenizer, read_json, write_jsonl
+
+EXAMPLES = ROOT / "examples/python"
+RECIPES = EXAMPLES / "rezepte.txt"
+LINES = RECIPES.read_text().splitlines()
+RECORDS = [{"prompt": f"{line[:20]}:", "completion": line[20:45]} for line in LINES[:13]]
+
+
+@pytest.fixture(autouse=True)
+def private_caches(tmp_path, monkeypatch):
+    monkeypatch.setattr(datasets.config, "HF_DATASETS_CACHE", tmp_path / "datasets")
+    monkeypatch.setenv("HF_DATASETS_CACHE", str(tmp_path / "datasets"))
+    monkeypatch.setenv("HF_DATASETS_OFFLINE", "1")
+    monkeypatch.setattr(datasets.config, "HF_UPDATE_DOWNLOAD_COUNTS", False)
+
+
+@pytest.fixture
+def run_here(monkeypatch, capfd):
+    def run(script, *arguments):
+        monkeypatch.setattr(sys, "argv", [str(script), *map(str, arguments)])
+        capfd.readouterr()
+        runpy.run_path(str(EXAMPLES / script))
+        return capfd.readouterr()
+
+    return run
+
+
+def python(*arguments):
+    command = [sys.executable, *map(str, arguments)]
+    process = subprocess.run(command, capture_output=True, text=True, timeout=300, check=False)
+    assert process.returncode == 0, process.stderr
+    return process
+
+
+def torchrun(script, *arguments):
+    launcher = ["-m", "torch.distributed.run", "--nproc_per_node=2", f"--master_port={free_port()}"]
+    return python(*launcher, "--master_addr=127.0.0.1", EXAMPLES / script, *arguments)
+
+
+@pytest.fixture(scope="module")
+def gpt2(tmp_path_factory):
+    return reference.make(tmp_path_factory.mktemp("gpt2"), "gpt2", n_positions=512)
+
+
+def rows_of(lines):
+    return [{"input_ids": ids, "labels": ids} for ids in byte_tokenizer()(lines)["input_ids"]]
+
+
+@pytest.mark.parametrize("size", [4, 1])
+def test_own_loop(run_here, gpt2, tmp_path, size):
+    flags = ["--unbatched"] * (size == 1)
+    output = run_here("own_loop.py", gpt2, RECIPES, RECIPES, tmp_path / "out", *flags).out
+    model, steps = zoo.load(gpt2, "clm"), reference.in_order(rows_of(LINES), size)
+    optimizer, wanted = torch.optim.AdamW(model.parameters(), lr=5e-5), []
+    for rows in steps:
+        (loss := zoo.loss_of(model, rows)).backward()
+        optimizer.step()
+        optimizer.zero_grad()
+        wanted.append(loss.item())
+    wanted += [zoo.score(model, rows) for rows in steps]
+    assert [float(x) for x in re.findall(r"loss (\S+)", output)] == approx(wanted, rel=1e-5)
+    saved = zoo.load(tmp_path / "out", "clm")
+    reference.assert_same_weights(saved.state_dict(), model.state_dict())
+
+
+@pytest.mark.parametrize(
+    ("line", "fix"),
+    [("tokenizer.pad_token = ", "tokenizer.pad_token = tokenizer.eos_token"), ('batch["labels"] = ', "labels=input_ids")],
+)
+def test_what_a_loop_lacks_is_named_with_the_fix(run_here, gpt2, tmp_path, line, fix):
+    script = tmp_path / "lacking.py"
+    script.write_text((EXAMPLES / "own_loop.py").read_text().replace(line, "_ = "))
+    with pytest.raises(ValueError, match=fix):
+        run_here(script, gpt2, RECIPES, RECIPES, tmp_path / "out")
+
+
+def test_german_recipes(run_here, gpt2, tmp_path):
+    sayings = (FORTUNES / "de/sprichworte").read_text().splitlines()
+    lines = LINES + [line for line in sayings if len(line) > 9][:60]
+    (text := tmp_path / "text.txt").write_text("\n".join(lines))
+    output = run_here("german_recipes.py", gpt2, text, tmp_path / "out")
+    assert output.err.index("device     ") < output.err.index("step 1 ")
+    assert output.out.startswith("Die Zwiebeln")
+
+    parts = datasets.Dataset.from_dict({"text": lines}).train_test_split(0.15, seed=0)
+    train, test = (rows_of(list(parts[name]["text"])) for name in ("train", "test"))
+    model, state = zoo.load(gpt2, "clm"), read_json(tmp_path / "out/trainer_state.json")
+    wanted = reference.losses_of(model, reference.shuffled(train, 32, 3), warmup=2)
+    assert logged(state) == approx(wanted, rel=1e-5)
+    assert logged(state, "eval_loss")[-1] == approx(zoo.score(model, test), rel=1e-5)
+    assert (tmp_path / "out/checkpoint-4/tokenizer.json").exists()
+    reference.assert_same_weights(zoo.load(tmp_path / "out", "clm").state_dict(), model.state_dict())
+
+
+def test_masked_lm_in_a_real_kernel(tmp_path, monkeypatch):
+    pieces = ["<s>", "<pad>", "</s>", "<unk>", "▁", *sorted(set("".join(LINES)) - {" "}), "<mask>"]
+    tokenizer = hf.XLMRobertaTokenizer(vocab=[(piece, -1.0) for piece in pieces])
+    folder = reference.make(tmp_path / "model", "xlm-roberta", tokenizer=tokenizer)
+    (text := tmp_path / "text.txt").write_text("\n".join(lines := [x[:60] for x in LINES] * 2))
+    monkeypatch.setenv("WANDB_MODE", "offline")
+    monkeypatch.setenv("WANDB_DIR", str(tmp_path))
+    monkeypatch.setenv("JUPYTER_PLATFORM_DIRS", "1")
+    arguments = ["", str(folder), str(text), str(tmp_path / "out")]
+    cells = [
+        f"import sys, numpy, yoke; sys.argv = {arguments}\n"
+        "rows = [{'input_ids': [5, 6, 7], 'labels': [5, 6, 7]}]\n"
+        "args = yoke.TrainingArguments(save_strategy='no', logging_steps=1, output_dir='first')\n"
+        "yoke.Trainer(yoke.AutoModel.from_pretrained(sys.argv[1]), args, train_dataset=rows).train()",
+        (EXAMPLES / "masked_lm_notebook.py").read_text(),
+        "numpy.random.seed(5)\nnotebook_launcher(train, num_processes=2)",
+    ]
+    notebook = nbformat.v4.new_notebook(cells=[nbformat.v4.new_code_cell(cell) for cell in cells])
+    nbclient.NotebookClient(notebook, timeout=400, resources={"metadata": {"path": tmp_path}}).execute()
+
+    for cell in notebook.cells:
+        (page,) = (out.data["text/html"] for out in cell.outputs if out.output_type == "display_data")
+        assert re.search(r'<progress value="(\d)" max="\1">.*tokens/s, [CG]PU.*<th>loss</th>', page)
+        assert "device     " in (said := "".join(out.get("text", "") for out in cell.outputs))
+    assert "<th>eval_loss</th>" in page and "ranks      2" in said
+    assert re.search("precision  fp16.*(saves no time|weights\n)", said)
+    assert "do_lower_case has no effect" in said
+    assert len(list(tmp_path.glob("wandb/offline-run-*/*.wandb"))) == 2
+    assert b"eval/loss" in next(tmp_path.glob("wandb/latest-run/*.wandb")).read_bytes()
+
+    np.random.seed(5)
+    train = datasets.Dataset.from_dict({"text": lines}).train_test_split(0.2)["train"]["text"]
+    steps = reference.shuffled(tokenizer(list(train))["input_ids"], 16, 3)
+    steps = [[reference.masked(ids, tokenizer, s, p) for p, ids in enumerate(step)] for s, step in enumerate(steps)]
+    state = read_json(tmp_path / "out/trainer_state.json")
+    assert logged(state) == approx(reference.losses_of(zoo.load(folder, "mlm"), steps), rel=3e-4)
+    assert len(list(tmp_path.glob("out/checkpoint-*/pytorch_model.bin"))) == 2
+    best = zoo.load(state["best_model_checkpoint"], "mlm").state_dict()
+    reference.assert_same_weights(zoo.load(tmp_path / "out", "mlm").state_dict(), best, 0)
+    assert hf.AutoTokenizer.from_pretrained(tmp_path / "out")(LINES[0]) == tokenizer(LINES[0])
+
+
+def answered(record):
+    prompt, answer = byte_tokenizer()([record["prompt"], record["completion"] + END])["input_ids"]
+    return {"input_ids": prompt + answer, "labels": [-100] * len(prompt) + answer}
+
+
+def test_own_samplers(gpt2, tmp_path):
+    process = torchrun("own_samplers.py", gpt2, write_jsonl(tmp_path / "r.jsonl", RECORDS), tmp_path)
+    seen = {}
+    for line in map(json.loads, process.stdout.splitlines()):
+        seen.setdefault(line["sampler"], [None, None])[line["process"]] = line["batches"]
+    assert list(seen) == ["random", "weighted", "distributed", "batch"]
+    for name, (first, second) in seen.items():
+        steps = [a + b for a, b in zip(first, [*second, []], strict=False)]
+        draws = [row for step in steps for row in step]
+        if name == "distributed":
+            samplers = [torch.utils.data.DistributedSampler(RECORDS, 2, rank) for rank in (0, 1)]
+            assert [first, second] == [reference.in_order(list(s), 2) for s in samplers]
+        else:
+            assert len(draws) == 13 and (name == "weighted") != (sorted(draws) == list(range(13)))
+        rows = [[answered(RECORDS[row]) for row in step] for step in steps]
+        wanted = reference.losses_of(zoo.load(gpt2, "clm"), rows, 2e-5)
+        assert logged(read_json(tmp_path / name / "trainer_state.json")) == approx(wanted, rel=1e-5)
+
+
+@pytest.mark.parametrize("family", ["llama", "t5"])
+def test_split_model(run_here, tmp_path, family):
+    tokenizer = zoo.word_tokenizer("t5") if family == "t5" else None
+    changes = {"feed_forward_proj": "gated-gelu"} if tokenizer else {}
+    folder = reference.make(tmp_path / "model", family, tokenizer=tokenizer, **changes)
+    records = write_jsonl(tmp_path / "r.jsonl", RECORDS)
+    run_here("split_model.py", folder, records, tmp_path / "1")
+    assert "ranks      2, from torchrun" in torchrun("split_model.py", folder, records, tmp_path / "2").stderr
+    rows = [tokenizer(r["prompt"], text_target=r["completion"]) if tokenizer else answered(r) for r in RECORDS]
+    for processes in (1, 2):
+        out, model = tmp_path / str(processes), zoo.load(folder, zoo.own_task(family))
+        wanted = reference.losses_of(model, reference.shuffled(rows, 2 * processes, 1))
+        assert logged(read_json(out / "trainer_state.json")) == approx(wanted, rel=1e-5)
+        reference.assert_same_weights(zoo.load(out, zoo.own_task(family)).state_dict(), model.state_dict())
+
+
+def test_more_processes_than_gpus(emulated_python, gpt2, tmp_path):
+    records = write_jsonl(tmp_path / "r.jsonl", RECORDS)
+    command = [sys.executable, EXAMPLES / "split_model.py", gpt2, records, tmp_path / "out"]
+    envs = [env | {"LOCAL_RANK": env["RANK"]} for env in variables_for(2, LOCAL_WORLD_SIZE=2)]
+    with started(emulated_python, [command] * 2, envs) as ranks:
+        for rank in ranks:
+            assert "2 GPUs are asked for on this host, and 1 is visible" in rank.ends_with(1)
+
+
+def test_rows_per_rank():
+    shared, exclusive = map(json.loads, python(EXAMPLES / "rows_per_rank.py").stdout.splitlines())
+    assert shared["draws"] == [128000, 128000] and shared["rows_on_both"] > 6400
+    assert sum(exclusive["draws"]) == 256000 and exclusive["rows_on_both"] == 0
+    assert exclusive["draws"][0] == approx(128000, abs=5 * 253)
+    for figures in (shared, exclusive):
+        assert figures["odd_share"] == approx(1 / 11, abs=5 * 0.00057)
