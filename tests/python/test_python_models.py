@@ -1,0 +1,105 @@
+"""The package's models, beside those of `transformers`."""
+
+import copy
+import os
+
+import pytest
+import torch
+import transformers as hf
+import zoo
+from pytest import approx
+from reference import assert_same_weights
+
+import yoke as yk
+
+
+@pytest.fixture(scope="module")
+def gpt2(tmp_path_factory):
+    return zoo.make(tmp_path_factory.mktemp("gpt2"), "gpt2")
+
+
+@pytest.mark.parametrize("family", zoo.FAMILIES)
+def test_the_concrete_class_gives_the_same_loss_and_logits(tmp_path, family):
+    folder, task = zoo.make(tmp_path, family), zoo.own_task(family)
+    theirs = zoo.load(folder, task)
+    batch = zoo.collate(zoo.rows_for(family, task, 3), theirs.config.pad_token_id or 0)
+    ours = getattr(yk, type(theirs).__name__).from_pretrained(folder).to("cpu")
+    with torch.no_grad():
+        found, wanted = ours(**batch), theirs(**batch)
+    assert found.loss.item() == approx(wanted.loss.item(), rel=1e-5)
+    real = batch["labels"] != -100 if task == "seq2seq" else batch["attention_mask"] > 0
+    assert found.logits[real].numpy() == approx(wanted.logits[real].numpy(), abs=2e-5)
+    assert ours.num_parameters() == theirs.num_parameters()
+    assert ours.config.hidden_size == theirs.config.hidden_size
+
+
+@pytest.mark.parametrize("family", ["gpt2", "llama", "t5"])
+@pytest.mark.parametrize(
+    "how", [{"max_new_tokens": 6}, {"max_length": 9, "num_beams": 3, "no_repeat_ngram_size": 2}]
+)
+def test_generate(tmp_path, family, how):
+    folder = zoo.make(tmp_path, family)
+    ids = torch.tensor([[0, 0, 5, 6], [7, 8, 9, 10]]).flip(1 if family == "t5" else [])
+    wanted = zoo.load(folder, zoo.own_task(family)).generate(ids, attention_mask=ids > 0, **how)
+    found = yk.AutoModel.from_pretrained(folder).generate(ids, attention_mask=ids > 0, **how)
+    assert found.tolist() == wanted.tolist()
+
+
+def test_sampling_follows_the_seed(gpt2):
+    model, texts = yk.AutoModel.from_pretrained(gpt2), []
+    for seed in (1, 1, 2):
+        yk.set_seed(seed)
+        texts.append(model.generate([[5]], do_sample=True, num_return_sequences=2).tolist())
+    assert texts[0] == texts[1] != texts[2] and texts[0][0] != texts[0][1]
+    with pytest.raises(yk.UnsupportedError, match="bad_words_ids"):
+        model.generate([[5]], bad_words_ids=[[1]])
+
+
+@pytest.mark.parametrize("family", ["gpt2", "llama", "bert", "t5"])
+@pytest.mark.parametrize("is_trained", [False, True])
+def test_new_tokens_start_at_the_mean(tmp_path, family, is_trained):
+    task = zoo.own_task(family)
+    model = yk.AutoModel.from_pretrained(zoo.make(tmp_path / "model", family))
+    if is_trained:
+        args = yk.TrainingArguments(tmp_path / "out", max_steps=1, save_strategy="no")
+        yk.Trainer(model, args, None, zoo.rows_for(family, task, 4)).train()
+    model.save_pretrained(tmp_path / "old")
+    model.resize_token_embeddings(259, pad_to_multiple_of=8)
+    model.resize_token_embeddings(100)
+    model.save_pretrained(tmp_path / "new")
+    old, new = (zoo.load(tmp_path / n, task).get_input_embeddings().weight for n in ("old", "new"))
+    assert new[:257].equal(old) and len(new) == model.config.vocab_size == 264
+    assert torch.allclose(new[257:], old.mean(0), atol=1e-6)
+    assert model([[263, 5]], labels=[[263, 5]]).logits.shape == (1, 2, 264)
+
+
+def test_a_new_head_and_a_changed_config(tmp_path, capfd):
+    folder = zoo.make(tmp_path / "model", "bert")
+    names = {0: "no", 1: "maybe", 2: "yes"}
+    model = yk.AutoModelForSequenceClassification.from_pretrained(
+        folder, id2label=names, hidden_dropout_prob=0.3
+    )
+    assert "classifier.weight" in capfd.readouterr().err
+    model.save_pretrained(tmp_path / "out", safe_serialization=False)
+    saved = zoo.load(tmp_path / "out", "classification")
+    assert (saved.config.id2label, saved.config.hidden_dropout_prob) == (names, 0.3)
+    assert_same_weights(model.state_dict(), saved.state_dict(), 0)
+
+
+@pytest.mark.parametrize("kind", [hf, yk], ids=["transformers", "yoke"])
+def test_a_model_from_a_config(tmp_path, kind):
+    config = kind.GPT2Config(n_embd=16, n_head=2, n_layer=1, vocab_size=50)
+    yk.set_seed(3)
+    (model := yk.GPT2LMHeadModel(config)).save_pretrained(tmp_path)
+    saved = zoo.load(tmp_path, "clm").state_dict()
+    assert saved["transformer.wpe.weight"].std().item() == approx(0.02, rel=0.05)
+    assert_same_weights(copy.deepcopy(model).state_dict(), saved, 0)
+
+
+def test_files_that_change_under_a_model_are_noticed(tmp_path):
+    model = yk.AutoModel.from_pretrained(zoo.make(tmp_path, "gpt2"))
+    model.save_pretrained(tmp_path)
+    model.save_pretrained(tmp_path)
+    os.utime(tmp_path / "model.safetensors", (0, 0))
+    with pytest.raises(OSError, match="load the model again"):
+        model([[1]])
