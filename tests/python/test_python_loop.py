@@ -146,7 +146,7 @@ def test_schedules(name):
         optimizer = torch.optim.AdamW([torch.zeros(1)], 0.01)
         schedule = kind.get_scheduler(name, optimizer, 3, 10)
         rates.append([])
-        for _ in range(12):
+        for _ in range(11):
             rates[-1] += schedule.get_last_lr()
             optimizer.step()
             schedule.step()

@@ -60,7 +60,9 @@ def assert_alike(ours, theirs):
         assert getattr(ours, name) == getattr(theirs, name), name
     assert ours.get_vocab() == theirs.get_vocab() and len(ours) == len(theirs)
     assert set(ours.all_special_ids) == set(theirs.all_special_ids)
-    assert ours.tokenize(text) == theirs.tokenize(text)
+    assert ours.tokenize(text) == theirs.convert_ids_to_tokens(
+        theirs.encode(text, add_special_tokens=False)
+    )
     for skips in (False, True):
         ids = theirs.encode(text)
         assert ours.decode(ids, skips) == theirs.decode(ids, skips)

@@ -103,8 +103,11 @@ class PreTrainedTokenizerFast(Vocabulary):
         if text_target is not None:
             rest = {k: v for k, v in locals().items() if k != "self" and not k.startswith("text")}
             targets = self(text_target, **rest)
-            result = targets if text is None else self(text, text_pair, **rest)
-            return result if text is None else result | {"labels": targets["input_ids"]}
+            if text is None:
+                return targets
+            result = self(text, text_pair, **rest)
+            result["labels"] = targets["input_ids"]
+            return result
         if text is None or truncation not in _TRUNCATIONS:
             raise ValueError(f"give a text, and for truncation one of {_TRUNCATIONS}")
         if truncation is None and max_length is not None and padding is False:
