@@ -6,6 +6,7 @@ from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
+
 from yoke._arrays import loaded_torch
 
 _seed = 42

@@ -19,7 +19,9 @@ def make(folder, family, task=None, **changes):
 
 def losses_of(model, steps, rate=5e-5, warmup=0, loss_of=zoo.loss_of):
     """What Trainer's defaults make of each step's rows."""
-    optimizer = torch.optim.AdamW([p for p in model.parameters() if p.requires_grad], rate, weight_decay=0)
+    optimizer = torch.optim.AdamW(
+        [p for p in model.parameters() if p.requires_grad], rate, weight_decay=0
+    )
     schedule = hf.get_scheduler("linear", optimizer, warmup, len(steps))
     losses = []
     for rows in steps:

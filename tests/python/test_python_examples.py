@@ -85,7 +85,10 @@ def test_own_loop(run_here, gpt2, tmp_path, size):
 
 @pytest.mark.parametrize(
     ("line", "fix"),
-    [("tokenizer.pad_token = ", "tokenizer.pad_token = tokenizer.eos_token"), ('batch["labels"] = ', "labels=input_ids")],
+    [
+        ("tokenizer.pad_token = ", "tokenizer.pad_token = tokenizer.eos_token"),
+        ('batch["labels"] = ', "labels=input_ids"),
+    ],
 )
 def test_what_a_loop_lacks_is_named_with_the_fix(run_here, gpt2, tmp_path, line, fix):
     script = tmp_path / "lacking.py"
@@ -109,7 +112,9 @@ def test_german_recipes(run_here, gpt2, tmp_path):
     assert logged(state) == approx(wanted, rel=1e-5)
     assert logged(state, "eval_loss")[-1] == approx(zoo.score(model, test), rel=1e-5)
     assert (tmp_path / "out/checkpoint-4/tokenizer.json").exists()
-    reference.assert_same_weights(zoo.load(tmp_path / "out", "clm").state_dict(), model.state_dict())
+    reference.assert_same_weights(
+        zoo.load(tmp_path / "out", "clm").state_dict(), model.state_dict()
+    )
 
 
 def test_masked_lm_in_a_real_kernel(tmp_path, monkeypatch):
@@ -130,10 +135,14 @@ def test_masked_lm_in_a_real_kernel(tmp_path, monkeypatch):
         "numpy.random.seed(5)\nnotebook_launcher(train, num_processes=2)",
     ]
     notebook = nbformat.v4.new_notebook(cells=[nbformat.v4.new_code_cell(cell) for cell in cells])
-    nbclient.NotebookClient(notebook, timeout=400, resources={"metadata": {"path": tmp_path}}).execute()
+    nbclient.NotebookClient(
+        notebook, timeout=400, resources={"metadata": {"path": tmp_path}}
+    ).execute()
 
     for cell in notebook.cells:
-        (page,) = (out.data["text/html"] for out in cell.outputs if out.output_type == "display_data")
+        (page,) = (
+            out.data["text/html"] for out in cell.outputs if out.output_type == "display_data"
+        )
         assert re.search(r'<progress value="(\d)" max="\1">.*tokens/s, [CG]PU.*<th>loss</th>', page)
         assert "device     " in (said := "".join(out.get("text", "") for out in cell.outputs))
     assert "<th>eval_loss</th>" in page and "ranks      2" in said
@@ -145,7 +154,10 @@ def test_masked_lm_in_a_real_kernel(tmp_path, monkeypatch):
     np.random.seed(5)
     train = datasets.Dataset.from_dict({"text": lines}).train_test_split(0.2)["train"]["text"]
     steps = reference.shuffled(tokenizer(list(train))["input_ids"], 16, 3)
-    steps = [[reference.masked(ids, tokenizer, s, p) for p, ids in enumerate(step)] for s, step in enumerate(steps)]
+    steps = [
+        [reference.masked(ids, tokenizer, s, p) for p, ids in enumerate(step)]
+        for s, step in enumerate(steps)
+    ]
     state = read_json(tmp_path / "out/trainer_state.json")
     assert logged(state) == approx(reference.losses_of(zoo.load(folder, "mlm"), steps), rel=3e-4)
     assert len(list(tmp_path.glob("out/checkpoint-*/pytorch_model.bin"))) == 2
@@ -160,7 +172,9 @@ def answered(record):
 
 
 def test_own_samplers(gpt2, tmp_path):
-    process = torchrun("own_samplers.py", gpt2, write_jsonl(tmp_path / "r.jsonl", RECORDS), tmp_path)
+    process = torchrun(
+        "own_samplers.py", gpt2, write_jsonl(tmp_path / "r.jsonl", RECORDS), tmp_path
+    )
     seen = {}
     for line in map(json.loads, process.stdout.splitlines()):
         seen.setdefault(line["sampler"], [None, None])[line["process"]] = line["batches"]
@@ -185,13 +199,21 @@ def test_split_model(run_here, tmp_path, family):
     folder = reference.make(tmp_path / "model", family, tokenizer=tokenizer, **changes)
     records = write_jsonl(tmp_path / "r.jsonl", RECORDS)
     run_here("split_model.py", folder, records, tmp_path / "1")
-    assert "ranks      2, from torchrun" in torchrun("split_model.py", folder, records, tmp_path / "2").stderr
-    rows = [tokenizer(r["prompt"], text_target=r["completion"]) if tokenizer else answered(r) for r in RECORDS]
+    assert (
+        "ranks      2, from torchrun"
+        in torchrun("split_model.py", folder, records, tmp_path / "2").stderr
+    )
+    rows = [
+        tokenizer(r["prompt"], text_target=r["completion"]) if tokenizer else answered(r)
+        for r in RECORDS
+    ]
     for processes in (1, 2):
         out, model = tmp_path / str(processes), zoo.load(folder, zoo.own_task(family))
         wanted = reference.losses_of(model, reference.shuffled(rows, 2 * processes, 1))
         assert logged(read_json(out / "trainer_state.json")) == approx(wanted, rel=1e-5)
-        reference.assert_same_weights(zoo.load(out, zoo.own_task(family)).state_dict(), model.state_dict())
+        reference.assert_same_weights(
+            zoo.load(out, zoo.own_task(family)).state_dict(), model.state_dict()
+        )
 
 
 def test_more_processes_than_gpus(emulated_python, gpt2, tmp_path):

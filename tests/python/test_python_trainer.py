@@ -37,7 +37,12 @@ def bert(tmp_path_factory):
 
 @pytest.fixture
 def args(tmp_path):
-    usual = {"output_dir": tmp_path / "out", "num_train_epochs": 1, "logging_steps": 1, "fp32": True}
+    usual = {
+        "output_dir": tmp_path / "out",
+        "num_train_epochs": 1,
+        "logging_steps": 1,
+        "fp32": True,
+    }
     usual |= {"per_device_train_batch_size": 4, "learning_rate": 1e-3, "save_strategy": "no"}
     usual |= {"train_sampling_strategy": "sequential", "num_processes": 1}
     return lambda kind=yk.TrainingArguments, **changes: kind(**usual | changes)
@@ -64,7 +69,9 @@ def test_a_transformers_model_is_trained_in_place(args, tmp_path, family, task):
     trainer = trained(zoo.load(folder, task), args(dropout=0), rows)
     follow(trainer, zoo.load(folder, task), rows)
     trainer.save_model()
-    assert_same_weights(zoo.load(tmp_path / "out", task).state_dict(), trainer.model.state_dict(), 0)
+    assert_same_weights(
+        zoo.load(tmp_path / "out", task).state_dict(), trainer.model.state_dict(), 0
+    )
 
 
 def test_all_else_may_be_of_transformers_too(gpt2, tmp_path):
@@ -194,24 +201,43 @@ def test_class_weights(args, bert, kind, way):
         return weighed(model(**(batch := zoo.collate(rows))).logits, batch["labels"])
 
     model = kind.AutoModelForSequenceClassification.from_pretrained(bert)
-    trainer = trained(model, args(global_batch_size=6, per_device_train_batch_size=8, **way), CLASSES, Weighing)
+    trainer = trained(
+        model, args(global_batch_size=6, per_device_train_batch_size=8, **way), CLASSES, Weighing
+    )
     follow(trainer, wanted := zoo.load(bert, "classification"), CLASSES, 6, loss_of=loss_of)
-    assert trainer.evaluate(CLASSES)["eval_loss"] == approx(loss_of(wanted, CLASSES).item(), rel=1e-5)
+    assert trainer.evaluate(CLASSES)["eval_loss"] == approx(
+        loss_of(wanted, CLASSES).item(), rel=1e-5
+    )
 
 
 @pytest.mark.parametrize("family", ["gpt2", "t5", "bert"])
-@pytest.mark.parametrize("way", [{"micro_batch_tokens": 60}, {"bf16": True, "fp32": False}], ids=str)
+@pytest.mark.parametrize(
+    "way", [{"micro_batch_tokens": 60}, {"bf16": True, "fp32": False}], ids=str
+)
 def test_a_plain_loss_over_the_logits_is_the_engines(args, tmp_path, family, way):
     def loss(outputs, labels, num_items_in_batch):
         logits = outputs.logits[:, :-1] if family == "gpt2" else outputs.logits
         labels = labels[:, family == "gpt2" :]
-        return cross_entropy(logits.flatten(0, 1), labels.flatten(), reduction="sum") / num_items_in_batch
+        return (
+            cross_entropy(logits.flatten(0, 1), labels.flatten(), reduction="sum")
+            / num_items_in_batch
+        )
 
-    folder, rows = zoo.make(tmp_path / "model", family), zoo.rows_for(family, zoo.own_task(family), 12)
-    settings = args(per_device_train_batch_size=2, gradient_accumulation_steps=2, dropout=0.1, **way)
-    ours, plain = trained(folder, settings, rows, compute_loss_func=loss), trained(folder, settings, rows)
+    folder, rows = (
+        zoo.make(tmp_path / "model", family),
+        zoo.rows_for(family, zoo.own_task(family), 12),
+    )
+    settings = args(
+        per_device_train_batch_size=2, gradient_accumulation_steps=2, dropout=0.1, **way
+    )
+    ours, plain = (
+        trained(folder, settings, rows, compute_loss_func=loss),
+        trained(folder, settings, rows),
+    )
     for key in ("loss", "grad_norm"):
-        assert logged(ours.state, key) == approx(logged(plain.state, key), rel=1e-2 if "bf16" in way else 1e-5)
+        assert logged(ours.state, key) == approx(
+            logged(plain.state, key), rel=1e-2 if "bf16" in way else 1e-5
+        )
 
 
 def test_a_loss_of_two_calls(args, gpt2):
@@ -221,7 +247,9 @@ def test_a_loss_of_two_calls(args, gpt2):
         flipped = model(input_ids=batch["input_ids"][:, :2].flip(1))
         return 3 * first.loss + flipped.logits.square().mean()
 
-    own = type("Own", (yk.Trainer,), {"compute_loss": lambda _, model, inputs: loss_of(model, inputs)})
+    own = type(
+        "Own", (yk.Trainer,), {"compute_loss": lambda _, model, inputs: loss_of(model, inputs)}
+    )
     follow(trained(gpt2, args(), kind=own), zoo.load(gpt2, "clm"), loss_of=loss_of)
 
 
@@ -293,7 +321,14 @@ def test_metrics_pick_the_best_model(args, bert, tmp_path, way):
     assert logged(trainer.state, "eval_rows") == [11] * 3
     assert trainer.state.best_metric == approx(0.9)
     best = zoo.load(trainer.state.best_model_checkpoint, "classification")
-    assert len(logged(read_json(f"{trainer.state.best_model_checkpoint}/trainer_state.json"), "eval_score")) == 2
+    assert (
+        len(
+            logged(
+                read_json(f"{trainer.state.best_model_checkpoint}/trainer_state.json"), "eval_score"
+            )
+        )
+        == 2
+    )
     predictions, labels, metrics = trainer.predict(CLASSES)
     assert predictions == approx(best(**zoo.collate(CLASSES)).logits.detach().numpy(), abs=1e-5)
     assert labels.tolist() == [row["labels"] for row in CLASSES]
@@ -305,7 +340,9 @@ def test_metrics_pick_the_best_model(args, bert, tmp_path, way):
 def test_the_labels_choose_a_classifiers_loss(args, tmp_path, labels, is_fed):
     names = dict(enumerate("abc"[: np.size(labels[0])]))
     folder = reference.make(tmp_path / "model", "bert", "classification", id2label=names)
-    rows = [{"input_ids": row["input_ids"], "labels": labels[i % 2]} for i, row in enumerate(CLASSES)]
+    rows = [
+        {"input_ids": row["input_ids"], "labels": labels[i % 2]} for i, row in enumerate(CLASSES)
+    ]
     trainer = trained(folder, args(), rows, data_collator=zoo.collate if is_fed else None)
     follow(trainer, zoo.load(folder, "classification"), rows)
 
@@ -323,10 +360,14 @@ def test_predictions_at_tokens(args, tmp_path):
 def test_generation_in_evaluation(args, tmp_path):
     folder, rows = zoo.make(tmp_path / "model", "t5"), zoo.rows_for("t5", "seq2seq", 11)
     model, tokenizer = zoo.load(folder, "seq2seq"), zoo.word_tokenizer("t5")
-    settings = args(yk.Seq2SeqTrainingArguments, predict_with_generate=True, generation_max_length=7)
+    settings = args(
+        yk.Seq2SeqTrainingArguments, predict_with_generate=True, generation_max_length=7
+    )
     trainer = yk.Seq2SeqTrainer(model, settings, hf.DataCollatorForSeq2Seq(tokenizer, model))
     output, batch = trainer.predict(rows, num_beams=2), zoo.collate(rows)
-    wanted = model.generate(batch["input_ids"], attention_mask=batch["attention_mask"], num_beams=2, max_length=7)
+    wanted = model.generate(
+        batch["input_ids"], attention_mask=batch["attention_mask"], num_beams=2, max_length=7
+    )
     assert output.predictions.tolist() == wanted.tolist()
     assert output.metrics["test_loss"] == approx(zoo.score(model, rows), rel=1e-5)
 
@@ -338,7 +379,12 @@ def test_callbacks_get_trainers_events(gpt2, tmp_path):
 
         events, names = [], [n for n in vars(yk.TrainerCallback) if n.startswith("on_")]
         hooks = {n: note(n) for n in names if n not in ("on_prediction_step", "on_substep_end")}
-        settings = {"eval_strategy": "epoch", "save_steps": 3, "logging_steps": 2, "num_train_epochs": 2}
+        settings = {
+            "eval_strategy": "epoch",
+            "save_steps": 3,
+            "logging_steps": 2,
+            "num_train_epochs": 2,
+        }
         trained(
             zoo.load(gpt2, "clm"),
             kind.TrainingArguments(tmp_path / kind.__name__, use_cpu=True, **settings),
@@ -364,7 +410,9 @@ def test_a_callback_steers_the_run_and_uses_the_model(args, gpt2, tmp_path, way)
 
     seen, prompt = {}, torch.tensor([[5, 6, 7]])
     settings = args(num_train_epochs=5, report_to="tensorboard", **way)
-    trainer = yk.Trainer(yk.AutoModel.from_pretrained(gpt2), settings, None, ROWS, callbacks=[Steering])
+    trainer = yk.Trainer(
+        yk.AutoModel.from_pretrained(gpt2), settings, None, ROWS, callbacks=[Steering]
+    )
     assert trainer.train().global_step == 2 and checkpoints_in(tmp_path / "out") == [2]
     saved = zoo.load(tmp_path / "meanwhile", "clm")
     assert_same_weights(trainer.model.state_dict(), saved.state_dict(), 0)
@@ -408,7 +456,13 @@ def test_ctrl_c_saves_and_the_run_resumes(args, gpt2, tmp_path, rows):
                 signal.raise_signal(signal.SIGINT)
 
     settings = {"num_train_epochs": 2, "train_sampling_strategy": "random", "dropout": 0.1}
-    trainer = yk.Trainer(zoo.load(gpt2, "clm"), args(save_strategy="steps", **settings), None, rows, callbacks=[Interrupting])
+    trainer = yk.Trainer(
+        zoo.load(gpt2, "clm"),
+        args(save_strategy="steps", **settings),
+        None,
+        rows,
+        callbacks=[Interrupting],
+    )
     with pytest.raises(KeyboardInterrupt):
         trainer.train()
     (step,) = checkpoints_in(tmp_path / "out")
@@ -431,10 +485,18 @@ def test_errors_are_fitting_exceptions(args, gpt2, tmp_path):
         (FileNotFoundError, "absent", lambda: yk.AutoModel.from_pretrained(tmp_path / "absent")),
         (ValueError, "cannot hold a gpt2", lambda: yk.LlamaForCausalLM.from_pretrained(gpt2)),
         (MemoryError, "max_memory", lambda: trained(gpt2, args(max_memory="1MiB"))),
-        (FloatingPointError, "learning_rate", lambda: trained(gpt2, args(learning_rate=1e6, max_steps=50))),
+        (
+            FloatingPointError,
+            "learning_rate",
+            lambda: trained(gpt2, args(learning_rate=1e6, weight_decay=1, max_steps=50)),
+        ),
         (ValueError, "tokenize the dataset", lambda: trained(gpt2, args(), [{"text": "a"}])),
         (ValueError, "mlm=False", lambda: trained(gpt2, args(), [{"input_ids": [1, 2]}])),
-        (ValueError, "row 0: token id 999", lambda: trained(gpt2, args(), [{"input_ids": [999], "labels": [1]}])),
+        (
+            ValueError,
+            "row 0: token id 999",
+            lambda: trained(gpt2, args(), [{"input_ids": [999], "labels": [1]}]),
+        ),
         (ValueError, "eval_dataset", lambda: trained(gpt2, args(eval_strategy="epoch"))),
         (ValueError, "empty|nothing", lambda: trained(gpt2, args(), [])),
     ]:
@@ -461,12 +523,16 @@ def test_arguments_are_a_dataclass_with_trainers_defaults():
 @pytest.mark.parametrize("replies_only", [False, True])
 def test_sft_on_messages(args, yoke, tmp_path, kind, replies_only):
     template = TEMPLATES["marked turns"]
-    folder = zoo.make(tmp_path / "m", "llama", tokenizer=(tokenizer := byte_tokenizer(chat_template=template)))
+    folder = zoo.make(
+        tmp_path / "m", "llama", tokenizer=(tokenizer := byte_tokenizer(chat_template=template))
+    )
     turns = [{"role": "user", "content": "hi"}, {"role": "assistant", "content": "ho"}]
     records = [{"messages": turns}] * 4
     model = kind.AutoModelForCausalLM.from_pretrained(folder)
     settings = args(yk.SFTConfig, assistant_only_loss=replies_only)
-    trainer = trained(model, settings, records, yk.SFTTrainer, peft_config=yk.LoraConfig(task_type="CAUSAL_LM"))
+    trainer = trained(
+        model, settings, records, yk.SFTTrainer, peft_config=yk.LoraConfig(task_type="CAUSAL_LM")
+    )
     ids = tokenizer.apply_chat_template(turns)["input_ids"]
     wanted = yoke.evaluate(folder, records if replies_only else [{"input_ids": ids}])["eval_loss"]
     assert logged(trainer.state) == approx([wanted], rel=1e-5)

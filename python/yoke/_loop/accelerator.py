@@ -22,8 +22,8 @@ from yoke._native.handles import Options
 from yoke._ranks import loading, world
 
 _PRECISIONS = {None: {}, "no": {"fp32": True}, "fp16": {"fp16": True}, "bf16": {"bf16": True}}
-_OPTIONS = ("num_processes", "zero_stage", "device_map", "ddp_backend", "ddp_timeout", "dropout")
-_OPTIONS += ("micro_batch_tokens", "max_memory", "gradient_checkpointing")  # type: ignore[assignment]
+_OPTIONS = {"num_processes", "zero_stage", "device_map", "ddp_backend", "ddp_timeout", "dropout"}
+_OPTIONS |= {"micro_batch_tokens", "max_memory", "gradient_checkpointing"}
 
 
 class Accelerator:

@@ -89,7 +89,7 @@ class AdoptedModel(PreTrainedModel):
     inner: Any
     """The same without any wrapper of `peft`'s."""
 
-    def marks(self) -> list[tuple[int, bool]]:
+    def _marks(self) -> Any:
         return [(p._version, p.requires_grad) for p in self.inner.parameters()]
 
     @contextlib.contextmanager
@@ -107,27 +107,24 @@ class AdoptedModel(PreTrainedModel):
                 original.forward = earlier
 
     @contextlib.contextmanager
-    def kept_current(self) -> Iterator[None]:
-        """While callbacks run, the original gets the latest weights as soon as it is used."""
+    def lent_to_callbacks(self, are_weights_read: bool) -> Iterator[None]:
+        """The original gets the latest weights as soon as it is used."""
 
         def sync(*_: Any) -> None:
             self.synced()
 
-        before = self.marks()
+        if are_weights_read:  # hooks see it being run or saved, but not its parameters being read
+            sync()
         hooks = [self.inner.register_state_dict_pre_hook(sync)]
         hooks.append(self.inner.get_input_embeddings().register_forward_pre_hook(sync))
         if self.config.is_encoder_decoder and hasattr(self.inner, "encoder"):
             hooks.append(self.inner.encoder.register_forward_pre_hook(sync))
         try:
-            yield
+            with super().lent_to_callbacks(are_weights_read):
+                yield
         finally:
             for hook in hooks:
                 hook.remove()
-        if self.marks() != before:
-            raise UnsupportedError(
-                "a callback changed or froze the model's weights, which yoke cannot take over "
-                "during a run; do so between two calls of train()"
-            )
 
 
 def _config_of(model: Any) -> PretrainedConfig:

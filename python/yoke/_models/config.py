@@ -26,6 +26,10 @@ _OWN_NAMES = {
     "t5": _T5_NAMES,
     "mt5": _T5_NAMES,
 }
+_TASKS_BY_ENDING = {
+    "ForSequenceClassification": "classification",
+    "ForTokenClassification": "token-classification",
+}
 _OPTIONAL = {"pad_token_id", "bos_token_id", "eos_token_id", "problem_type", "architectures"}
 _HUB_OPTIONS = {"revision": "model_revision", "cache_dir": "cache_dir", "token": "token"}
 _HUB_OPTIONS |= {"use_auth_token": "token", "base_model_name_or_path": "base_model_name_or_path"}
@@ -133,3 +137,13 @@ class AutoConfig(PretrainedConfig):
     @classmethod
     def for_model(cls, model_type: str, **values: Any) -> PretrainedConfig:
         return cls(model_type=model_type, **values)
+
+
+def task_of(config: PretrainedConfig) -> str:
+    name = (config.architectures or [""])[0]
+    for ending, task in _TASKS_BY_ENDING.items():
+        if name.endswith(ending):
+            return task
+    return (
+        "mlm" if "bert" in config.model_type else "seq2seq" if config.is_encoder_decoder else "clm"
+    )

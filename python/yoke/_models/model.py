@@ -1,11 +1,12 @@
 """The model that a script holds. Its weights reach a device when something first needs them."""
 
+import contextlib
 import copy
 import fcntl
 import os
 import tempfile
 import weakref
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import Any, ClassVar, TypeVar
 
@@ -15,56 +16,17 @@ from yoke._arrays import as_kind, like, to_numpy
 from yoke._errors import UnsupportedError
 from yoke._models import generation
 from yoke._models.batches import Batch
-from yoke._models.config import PretrainedConfig, load_native, take_hub_options
+from yoke._models.config import PretrainedConfig, load_native, take_hub_options, task_of
 from yoke._models.engine import Engine
 from yoke._models.forward import ModelOutput
 from yoke._models.parameters import Layers, Module
+from yoke._models.placement import take_placement
 from yoke._models.weights import Weights
-from yoke._native.handles import Options
 from yoke._native.library import ask_json, lib
 from yoke._ranks import world
 from yoke._seeds import current_seed
 
 M = TypeVar("M", bound="PreTrainedModel")
-
-_TASKS_BY_ENDING = {
-    "ForSequenceClassification": "classification",
-    "ForTokenClassification": "token-classification",
-}
-_PRECISIONS = {"float32": None, "auto": None, "None": None, "bfloat16": "bf16", "float16": "fp16"}
-_NO_QUANTIZATION = "yoke has no quantization; use LoRA with bf16 or fp16 to save memory"
-
-
-def task_of(config: PretrainedConfig) -> str:
-    name = (config.architectures or [""])[0]
-    for ending, task in _TASKS_BY_ENDING.items():
-        if name.endswith(ending):
-            return task
-    return (
-        "mlm" if "bert" in config.model_type else "seq2seq" if config.is_encoder_decoder else "clm"
-    )
-
-
-def _take_placement(arguments: dict[str, Any]) -> dict[str, Any]:
-    """Removes the arguments about devices and types, and returns them as options."""
-    if any(
-        [arguments.pop(n, None) for n in ("quantization_config", "load_in_8bit", "load_in_4bit")]
-    ):
-        raise UnsupportedError(_NO_QUANTIZATION)
-    for name in ("attn_implementation", "ignore_mismatched_sizes"):  # both are always met
-        arguments.pop(name, None)
-    dtype = str(arguments.pop("dtype", arguments.pop("torch_dtype", None))).removeprefix("torch.")
-    if dtype not in _PRECISIONS:
-        raise UnsupportedError(f"dtype is {dtype}; yoke has float32, bfloat16 and float16")
-    options: dict[str, Any] = {precision: True} if (precision := _PRECISIONS[dtype]) else {}
-    place = arguments.pop("device_map", None)
-    place = place[""] if isinstance(place, dict) and list(place) == [""] else place
-    if str(place) == "cpu":
-        options["use_cpu"] = True
-    elif place is not None and not str(place).removeprefix("cuda").lstrip(":").isdigit():
-        options["device_map"] = None if str(place) == "cuda" else place
-    Options(options)
-    return options
 
 
 class PreTrainedModel(Module):
@@ -112,7 +74,7 @@ class PreTrainedModel(Module):
         """Fetches and checks the files. Arguments that are not about loading change the config."""
         name = os.fspath(pretrained_model_name_or_path)
         origin = os.path.abspath(name) if os.path.isdir(name) else name
-        options, placement = take_hub_options(arguments), _take_placement(arguments)
+        options, placement = take_hub_options(arguments), take_placement(arguments)
         native = load_native(origin, options | {"task": cls.task})
         own = PretrainedConfig(**ask_json(lib.yoke_config_to_json, native))
         own.vocab_size = lib.yoke_config_vocab_size(native)
@@ -176,7 +138,7 @@ class PreTrainedModel(Module):
             device, dtype = None, device
         if dtype is not None:
             kept = {k: v for k, v in self.placement.items() if k not in ("bf16", "fp16")}
-            self.placement = kept | _take_placement({"dtype": dtype})
+            self.placement = kept | take_placement({"dtype": dtype})
         if device is not None:
             use_cpu = str(device) == "cpu"
             if not use_cpu and not world.gpu_count():
@@ -254,6 +216,19 @@ class PreTrainedModel(Module):
             engine.use_trainer(wanted)
             engine.learns = self.optimizer_options is not None
         return engine
+
+    def _marks(self) -> Any:
+        return self.weights.fingerprint()
+
+    @contextlib.contextmanager
+    def lent_to_callbacks(self, are_weights_read: bool) -> Iterator[None]:
+        before = self._marks()
+        yield
+        if self.engine and self.engine.is_held and self._marks() != before:
+            raise UnsupportedError(
+                "a callback changed or froze the model, which yoke cannot take over during a run; "
+                "do so between two calls of train()"
+            )
 
     def strip(self, inputs: Mapping[str, Any]) -> Batch:
         """As in `transformers`, a classifier's first labels tell which loss it has."""

@@ -10,6 +10,7 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
+
 from yoke._arrays import Array
 from yoke._models.config import PretrainedConfig, load_native, parse_native
 from yoke._native import messages

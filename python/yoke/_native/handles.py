@@ -10,6 +10,7 @@ from ctypes import byref, c_void_p
 from typing import Any, NamedTuple
 
 import numpy as np
+
 from yoke._arrays import Array
 from yoke._native.library import lib
 from yoke._native.structs import Example

@@ -8,8 +8,8 @@ from yoke._arrays import is_array, is_nested, loaded_torch, need_torch, to_list
 from yoke._ranks.dealing import chunks
 
 # What a loader for part of the rows keeps of a DataLoader.
-_WORKER_SETTINGS = ("num_workers", "pin_memory", "timeout", "worker_init_fn", "generator")
-_WORKER_SETTINGS += ("multiprocessing_context", "prefetch_factor")  # type: ignore[assignment]
+_WORKER_SETTINGS = {"num_workers", "pin_memory", "timeout", "worker_init_fn", "generator"}
+_WORKER_SETTINGS |= {"multiprocessing_context", "prefetch_factor"}
 
 
 def is_indexable(dataset: Any) -> bool:

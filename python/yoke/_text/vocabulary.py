@@ -18,8 +18,8 @@ V = TypeVar("V", bound="Vocabulary")
 
 ROLES = tuple(f"{role}_token" for role in ("bos", "eos", "unk", "sep", "pad", "cls", "mask"))
 _EXTRA = "additional_special_tokens"
-_SETTINGS = ("model_max_length", "padding_side", "truncation_side", "model_input_names")
-_SETTINGS += ("clean_up_tokenization_spaces", "add_bos_token", "add_eos_token")  # type: ignore[assignment]
+_SETTINGS = {"model_max_length", "padding_side", "truncation_side", "model_input_names"}
+_SETTINGS |= {"clean_up_tokenization_spaces", "add_bos_token", "add_eos_token"}
 _ONLY_AT_LOAD = ("add_prefix_space", "legacy", "split_special_tokens", "extra_special_tokens")
 _ONLY_FOR_BERT = ("do_lower_case", "strip_accents", "tokenize_chinese_chars")
 NO_LIMIT = int(1e30)
@@ -202,3 +202,12 @@ class Vocabulary:
 
     def get_added_vocab(self) -> dict[str, int]:
         return {text: token["id"] for text, token in self._added.items()}
+
+
+def native_tokenizer(tokenizer: Any) -> Handle:
+    """The tokenizer may be that of `transformers`."""
+    if isinstance(tokenizer, Vocabulary):
+        return tokenizer.native
+    with tempfile.TemporaryDirectory() as folder:
+        tokenizer.save_pretrained(folder)
+        return load_native(folder, {})

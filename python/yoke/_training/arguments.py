@@ -13,8 +13,8 @@ from yoke._native.library import lib
 from yoke._ranks import world
 
 _GROUPS = ("Training", "Evaluation and logging", "Checkpoints", "Saving", "Device", "Ranks")
-_FROM_OTHER_GROUPS = ("dropout", "weight_column", "train_sampling_strategy", "group_by_length")
-_FROM_OTHER_GROUPS += ("exclusive_shards", "data_seed", "dataloader_drop_last")  # type: ignore[assignment]
+_FROM_OTHER_GROUPS = {"dropout", "weight_column", "train_sampling_strategy", "group_by_length"}
+_FROM_OTHER_GROUPS |= {"exclusive_shards", "data_seed", "dataloader_drop_last"}
 _OLDER_NAMES = {"evaluation_strategy": "eval_strategy", "no_cuda": "use_cpu"}
 _TYPES = {"bool": bool, "int": int, "number": float}
 
@@ -41,7 +41,9 @@ def _table() -> dict[str, Any]:
 
 def _field(name: str, option: Any) -> tuple[Any, Any]:
     kind, text = _TYPES.get(option.type.decode(), str), option.default_value
-    if text is None or name in ("fp16", "bf16"):  # those two differ when they are turned off
+    if name in ("fp16", "bf16"):  # False is not the same as unset
+        return bool, None
+    if text is None:
         return kind | None, None
     return kind, text.decode() if kind is str else json.loads(text)
 

@@ -1,6 +1,5 @@
 """Callbacks, with the state and the flags that they get. Those of `transformers` work too."""
 
-import contextlib
 import json
 from collections.abc import Callable
 from dataclasses import asdict, dataclass, field, fields
@@ -129,13 +128,9 @@ class CallbackHandler:
 
     def call_event(self, event: str, trainer: Any, **more: Any) -> None:
         hooks, model = self.hooks(event), trainer.engine_model
-        guard = contextlib.nullcontext()
-        if hooks and hasattr(model, "kept_current"):
-            # Hooks on the model see it being run or saved, but not its parameters being read.
-            if any(map(_names_model, hooks)):
-                model.synced()
-            guard = model.kept_current()
-        with guard:
+        if not hooks:
+            return
+        with model.lent_to_callbacks(are_weights_read=any(map(_names_model, hooks))):
             for hook in hooks:
                 result = hook(
                     trainer.args,

@@ -3,7 +3,7 @@
 import ctypes
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass, field
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
@@ -13,6 +13,12 @@ from yoke._models.model import PreTrainedModel
 from yoke._native.handles import Options, Row, Rows
 from yoke._native.library import lib
 from yoke._ranks.loading import fetch, is_indexable, length_of
+from yoke._text.collators import DataCollatorForAnyTask
+from yoke._text.vocabulary import native_tokenizer
+from yoke._training.overrides import is_overridden
+
+if TYPE_CHECKING:
+    from yoke._training.trainer import Trainer
 
 ROWS_AT_ONCE = 256
 
@@ -35,13 +41,13 @@ class ColumnFilter:
         return self.collate(examples)
 
 
-def used_columns(model: PreTrainedModel, label_names: list[str] | None) -> set[str]:
-    names = INPUTS | {"label", "label_ids", *(label_names or ())}
-    return (
-        names
-        if "bert" in model.config.model_type or model.config.model_type == "gpt2"
-        else names - {"token_type_ids"}
-    )
+def collating(trainer: "Trainer", collator: Any) -> Any:
+    if not trainer.args.remove_unused_columns:
+        return collator
+    names = INPUTS | {"label", "label_ids", *trainer.label_names}
+    family = trainer.engine_model.config.model_type
+    takes_types = "bert" in family or family == "gpt2"
+    return ColumnFilter(collator, names if takes_types else names - {"token_type_ids"})
 
 
 def is_fixed(dataset: Any) -> bool:
@@ -84,6 +90,34 @@ def set_weights(rows: Rows, dataset: Any, column: str | None) -> None:
         if column not in example:
             raise ValueError(f"weight_column is {column!r}, and row {index} has {list(example)}")
         lib.yoke_dataset_set_weight(rows, index, float(example[column]))
+
+
+def can_read_once(trainer: "Trainer", dataset: Any) -> bool:
+    return is_fixed(dataset) and is_plain(trainer.data_collator)
+
+
+def read_once(trainer: "Trainer", dataset: Any) -> Rows:
+    """The engine then draws any masks itself."""
+    model, collator = trainer.engine_model, trainer.data_collator
+    masks, task = draws_masks(collator), model.weights.task
+    if masks and task != "mlm":
+        raise ValueError(f"the model is for {task}; give the collator mlm=False")
+    collate = collating(trainer, DataCollatorForAnyTask(task, 0) if masks else collator)
+    rows = Rows(rows_of(model, map(collate, examples_of(dataset)), not masks))
+    if masks:
+        lib.yoke_dataset_set_masking(rows, native_tokenizer(collator.tokenizer))
+    return rows
+
+
+def training_rows(trainer: "Trainer") -> Rows | None:
+    """None if they have to come a step at a time."""
+    orders = ("get_train_dataloader", "_get_train_sampler")
+    is_own = trainer.has_own_loss() or any(is_overridden(trainer, name) for name in orders)
+    if is_own or not can_read_once(trainer, trainer.train_dataset):
+        return None
+    rows = read_once(trainer, trainer.train_dataset)
+    set_weights(rows, trainer.train_dataset, trainer.args.weight_column)
+    return rows
 
 
 @dataclass

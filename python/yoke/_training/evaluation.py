@@ -1,16 +1,24 @@
-"""Evaluation and prediction that need the script's own code, or the logits."""
+"""Evaluation and prediction: in the engine alone, or by batches where the script has a part."""
 
+import contextlib
 import math
+import time
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 from functools import partial
 from typing import TYPE_CHECKING, Any, NamedTuple
 
-from yoke._arrays import concatenate, map_arrays, to_numpy, without_gradients
+from yoke._arrays import concatenate, map_arrays, to_list, to_numpy, without_gradients
 from yoke._errors import StoppedError
-from yoke._native.library import NO_LABEL
+from yoke._models.engine import Engine
+from yoke._native.handles import Rows
+from yoke._native.library import NO_LABEL, lib
+from yoke._native.structs import figures
 from yoke._ranks import dealing, interrupts, loading, world
+from yoke._seeds import seeded
+from yoke._training import data, devices
 from yoke._training.feed import count_labels
+from yoke._training.overrides import is_overridden
 
 if TYPE_CHECKING:
     from yoke._training.trainer import Trainer
@@ -83,7 +91,7 @@ def _run_batch(trainer: "Trainer", inputs: Any, keeps: bool) -> Outcome:
     return outcome
 
 
-def run_batches(trainer: "Trainer", loader: Any, keeps: bool) -> Outcome:
+def _run_batches(trainer: "Trainer", loader: Any, keeps: bool) -> Outcome:
     """Every process gets the outcome of all rows, in the loader's order."""
     model, own = trainer.engine_model, []
     was_training = model.training
@@ -110,3 +118,50 @@ def run_batches(trainer: "Trainer", loader: Any, keeps: bool) -> Outcome:
         join = partial(concatenate, fill=fill)
         whole.arrays[name] = map_arrays(join, *(part.arrays[name] for part in parts))
     return whole
+
+
+def _score(trainer: "Trainer", engine: Engine, dataset: Any) -> tuple[dict[str, Any], int]:
+    """Wholly in the engine. Returns its figures, and the count of rows."""
+    if data.can_read_once(trainer, dataset):
+        if id(dataset) not in trainer.scored_rows:
+            trainer.scored_rows[id(dataset)] = dataset, data.read_once(trainer, dataset)
+        rows = trainer.scored_rows[id(dataset)][1]
+    else:
+        with seeded(0):
+            batches = trainer.get_eval_dataloader(dataset)
+            rows = Rows(data.rows_of(trainer.engine_model, batches, needs_labels=True))
+    engine.pending = None
+    engine.call(lib.yoke_trainer_score, rows)
+    state = engine.state()
+    found = {"loss": state.eval_loss} | figures(state.metrics, state.metric_count)
+    return {name.removeprefix("eval_"): value for name, value in found.items()}, len(rows)
+
+
+def _engine_for(trainer: "Trainer", dataset: Any) -> contextlib.AbstractContextManager[Engine]:
+    engine = trainer.engine_model.engine
+    if engine and engine.is_held:
+        return contextlib.nullcontext(engine)
+    trainer.refresh()
+    data.settle_loss(trainer.engine_model, dataset, trainer.has_own_loss())
+    return devices.held(trainer.engine_model, devices.scoring_options(trainer))
+
+
+def measure(trainer: "Trainer", dataset: Any, prefix: str, predicts: bool) -> PredictionOutput:
+    started, arrays = time.perf_counter(), {}
+    compute_metrics = None if trainer.args.prediction_loss_only else trainer.compute_metrics
+    keeps = predicts or compute_metrics is not None
+    loader_name = "get_test_dataloader" if predicts else "get_eval_dataloader"
+    with _engine_for(trainer, dataset) as engine:
+        if keeps or trainer.has_own_loss() or is_overridden(trainer, loader_name):
+            with seeded(0):
+                outcome = _run_batches(trainer, getattr(trainer, loader_name)(dataset), keeps)
+            found = {"loss": outcome.loss} if outcome.labels else {}
+            rows, arrays = outcome.rows, outcome.arrays
+        else:
+            found, rows = _score(trainer, engine, dataset)
+    if compute_metrics and "label_ids" in arrays:
+        found |= compute_metrics(EvalPrediction(**arrays))
+    seconds = time.perf_counter() - started
+    found |= {"samples": rows, "runtime": seconds, "samples_per_second": rows / seconds}
+    metrics = {f"{prefix}_{k.removeprefix(prefix + '_')}": to_list(v) for k, v in found.items()}
+    return PredictionOutput(arrays.get("predictions"), arrays.get("label_ids"), metrics)

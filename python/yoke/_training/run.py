@@ -65,7 +65,7 @@ class Run:
 
         with interrupts.deferred(signal.SIGINT, signal.SIGTERM):
             try:
-                self.team.run(run)
+                self._relay.call(self.team.run, run)
             finally:
                 self.engine.note_update()
         if self.engine.state().interrupted:

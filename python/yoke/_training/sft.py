@@ -16,9 +16,10 @@ from yoke._native.handles import Options, Rows
 from yoke._ranks import loading
 from yoke._ranks.dealing import chunks
 from yoke._text.tokenizer import PreTrainedTokenizerFast
+from yoke._text.vocabulary import native_tokenizer
 from yoke._training import data
 from yoke._training.arguments import TrainingArguments, own_arguments
-from yoke._training.trainer import Trainer, native_tokenizer
+from yoke._training.trainer import Trainer
 
 
 @dataclasses.dataclass(kw_only=True)

@@ -6,54 +6,37 @@ import inspect
 import json
 import numbers
 import os
-import tempfile
-import time
 from collections.abc import Callable, Iterator, Mapping
 from pathlib import Path
 from typing import Any, ClassVar, NamedTuple
 
-from yoke._arrays import is_tensor, map_arrays, to_list
+from yoke._arrays import is_tensor, map_arrays
 from yoke._errors import UnsupportedError
 from yoke._loop.accelerator import Accelerator
 from yoke._models.adoption import AdoptedModel, adopt
-from yoke._models.engine import Engine
 from yoke._models.model import PreTrainedModel
 from yoke._native import messages
 from yoke._native.handles import Handle, Rows
 from yoke._native.library import NO_LABEL, encode, lib
-from yoke._native.structs import Metric, figures
+from yoke._native.structs import Metric
 from yoke._ranks import loading, world
-from yoke._seeds import seeded, set_seed
+from yoke._seeds import set_seed
 from yoke._text.collators import DataCollatorForAnyTask
-from yoke._text.vocabulary import Vocabulary, load_native
-from yoke._training import data, notebook
+from yoke._text.vocabulary import native_tokenizer
+from yoke._training import data, devices, notebook
 from yoke._training.arguments import TrainingArguments, own_arguments
 from yoke._training.callbacks import CallbackHandler, TrainerControl, TrainerState
-from yoke._training.evaluation import EvalPrediction, PredictionOutput, run_batches
+from yoke._training.evaluation import EvalPrediction, PredictionOutput, measure
 from yoke._training.feed import Feed
 from yoke._training.overrides import is_overridden, refuse_overrides, remedy_for
 from yoke._training.run import Run
 from yoke._training.wandb import WandbCallback
-
-_FOR_SCORING = {"do_train", "use_cpu", "fp32", "bf16", "fp16", "micro_batch_tokens", "max_memory"}
-_FOR_SCORING |= {"num_processes", "zero_stage", "device_map", "ddp_backend", "ddp_timeout"}
-_FOR_SCORING |= {"mlm_probability", "label_smoothing_factor", "prediction_loss_only"}
-_FOR_SCORING |= {"per_device_eval_batch_size"}
 
 
 class TrainOutput(NamedTuple):
     global_step: int
     training_loss: float
     metrics: dict[str, float]
-
-
-def native_tokenizer(tokenizer: Any) -> Handle:
-    """The tokenizer may be that of `transformers`."""
-    if isinstance(tokenizer, Vocabulary):
-        return tokenizer.native
-    with tempfile.TemporaryDirectory() as folder:
-        tokenizer.save_pretrained(folder)
-        return load_native(folder, {})
 
 
 class Trainer:
@@ -90,13 +73,13 @@ class Trainer:
         self.processing_class = tokenizer if processing_class is None else processing_class
         pad_id = getattr(self.processing_class, "pad_token_id", None) or 0
         task = self.engine_model.weights.task
-        self.data_collator = data_collator or DataCollatorForAnyTask(task, pad_id)
+        self.data_collator: Any = data_collator or DataCollatorForAnyTask(task, pad_id)
         self.compute_loss_func, self.compute_metrics = compute_loss_func, compute_metrics
         self.preprocess_logits_for_metrics = preprocess_logits_for_metrics
         self.label_names = self.args.label_names or ["labels"]
         self._train_batch_size = self.args.per_device_train_batch_size
         self._run: Run | None = None
-        self._scored: dict[int, tuple[Any, Rows]] = {}
+        self.scored_rows: dict[int, tuple[Any, Rows]] = {}
         self.state, self.control = self._new_state(), TrainerControl()
         self.callback_handler = CallbackHandler([*self._own_callbacks(), *(callbacks or ())])
         refuse_overrides(self)
@@ -169,12 +152,6 @@ class Trainer:
 
     # Data.
 
-    def _collate(self, collator: Any = None) -> Any:
-        collator = collator or self.data_collator
-        if not self.args.remove_unused_columns:
-            return collator
-        return data.ColumnFilter(collator, data.used_columns(self.engine_model, self.label_names))
-
     def _get_train_sampler(self, train_dataset: Any = None) -> Any:
         dataset = self.train_dataset if train_dataset is None else train_dataset
         if not loading.is_indexable(dataset):
@@ -194,12 +171,14 @@ class Trainer:
             sampler = range(len(dataset)) if loading.is_indexable(dataset) else dataset
         if sampler is dataset or not loading.yields_batches(sampler):
             sampler = loading.Batches(sampler, self._train_batch_size, args.dataloader_drop_last)
-        return loading.Loader(dataset, sampler, self._collate(), args.dataloader_num_workers)
+        return loading.Loader(
+            dataset, sampler, data.collating(self, self.data_collator), args.dataloader_num_workers
+        )
 
     def get_test_dataloader(self, test_dataset: Any) -> Any:
         rows = range(len(test_dataset)) if loading.is_indexable(test_dataset) else test_dataset
         batches = loading.Batches(rows, self.args.per_device_eval_batch_size)
-        return loading.Loader(test_dataset, batches, self._collate())
+        return loading.Loader(test_dataset, batches, data.collating(self, self.data_collator))
 
     def get_eval_dataloader(self, eval_dataset: Any = None) -> Any:
         return Trainer.get_test_dataloader(self, self._eval_data(eval_dataset))
@@ -210,21 +189,6 @@ class Trainer:
         if dataset is None:
             raise ValueError("evaluation needs an eval_dataset")
         return dataset
-
-    def _can_read_once(self, dataset: Any) -> bool:
-        return data.is_fixed(dataset) and data.is_plain(self.data_collator)
-
-    def _read_once(self, dataset: Any) -> Rows:
-        """The engine then draws any masks itself."""
-        model, masks = self.engine_model, data.draws_masks(self.data_collator)
-        collate = self._collate(DataCollatorForAnyTask(model.weights.task, 0) if masks else None)
-        rows = Rows(data.rows_of(model, map(collate, data.examples_of(dataset)), not masks))
-        if masks and model.weights.task != "mlm":
-            raise ValueError(f"the model is for {model.weights.task}; give the collator mlm=False")
-        if masks:
-            tokenizer = self.data_collator.tokenizer  # type: ignore[union-attr]
-            lib.yoke_dataset_set_masking(rows, native_tokenizer(tokenizer))
-        return rows
 
     # The loss.
 
@@ -240,7 +204,8 @@ class Trainer:
             outputs = model(**inputs)
             loss = outputs.loss
         else:
-            outputs = model(**{key: value for key, value in inputs.items() if key != "labels"})
+            feeds_decoder = self.engine_model.weights.task == "seq2seq"
+            outputs = model(**{k: v for k, v in inputs.items() if k != "labels" or feeds_decoder})
             loss = self.compute_loss_func(
                 outputs, inputs.get("labels"), num_items_in_batch=num_items_in_batch
             )
@@ -263,46 +228,13 @@ class Trainer:
 
     # Running.
 
-    def _options(self, trains: bool) -> dict[str, Any]:
-        options: dict[str, Any] = self.args.native_options() | {"do_train": trains}
-        if data.draws_masks(self.data_collator):
-            options["mlm_probability"] = self.data_collator.mlm_probability  # type: ignore[union-attr]
-        if not trains:
-            return {k: v for k, v in options.items() if k in _FOR_SCORING}
-        options |= self.callback_handler.early_stopping_options()
-        if metric := self.args.metric_for_best_model:
-            options.setdefault("greater_is_better", not metric.endswith(("loss", "perplexity")))
-        # From stage 2 on, every process would have to call the model equally often.
-        calls_model = self.has_own_loss() and world.place().processes > 1
-        if calls_model and options.setdefault("zero_stage", 1) > 1:
-            raise UnsupportedError("with compute_loss and a launcher, zero_stage can be 0 or 1")
-        return options
-
-    @contextlib.contextmanager
-    def _on_devices(self, options: dict[str, Any]) -> Iterator[Engine]:
-        model, failure = self.engine_model, None
-        engine = model.place(options, is_joint=True, is_announced=options["do_train"])
-        try:
-            engine.use_trainer(engine.options)
-            engine.is_held, engine.averages, engine.learns = True, False, options["do_train"]
-            yield engine
-        except BaseException as error:
-            is_shared = (
-                isinstance(error, KeyboardInterrupt | SystemExit) and not engine.team.failure
-            )
-            failure = None if is_shared and engine.state().interrupted else error
-            raise
-        finally:
-            engine.is_held = False
-            model.release(failure)
-
-    def _start(self) -> None:
+    def refresh(self) -> None:
         """The script may have changed the model or this object since it was made."""
         refuse_overrides(self)
         world.join(self.args.ddp_timeout)
         earlier, self.engine_model = self.engine_model, self._adopt()
         self.engine_model.weights.shown |= earlier.weights.shown
-        self._scored = {}
+        self.scored_rows = {}
 
     def _checkpoint_tokenizer(self) -> Handle | None:
         tokenizer = self.processing_class or getattr(self.data_collator, "tokenizer", None)
@@ -314,17 +246,6 @@ class Trainer:
             world.warn(f"checkpoints will lack the tokenizer: {error}")
             return None
 
-    def _training_rows(self) -> Rows | None:
-        """None if they have to come a step at a time."""
-        has_own_order = any(
-            is_overridden(self, n) for n in ("get_train_dataloader", "_get_train_sampler")
-        )
-        if has_own_order or self.has_own_loss() or not self._can_read_once(self.train_dataset):
-            return None
-        rows = self._read_once(self.train_dataset)
-        data.set_weights(rows, self.train_dataset, self.args.weight_column)
-        return rows
-
     def train(
         self, resume_from_checkpoint: "bool | str | os.PathLike[str] | None" = None
     ) -> TrainOutput:
@@ -334,19 +255,19 @@ class Trainer:
         if self.model_init:
             set_seed(self.args.seed)
             self.model = self.model_init()
-        self._start()
+        self.refresh()
         if self.args.eval_strategy != "no" and not is_overridden(self, "evaluate"):
             self._eval_data(None)
-        options = self._options(trains=True)
+        options = devices.training_options(self)
         if resume_from_checkpoint is not None:
             options["resume_from_checkpoint"] = resume_from_checkpoint
-        rows, loader = self._training_rows(), None
+        rows, loader = data.training_rows(self), None
         if rows is None:
             loader = self.get_train_dataloader()
             data.settle_loss(self.engine_model, self.train_dataset, self.has_own_loss())
         tokenizer = self._checkpoint_tokenizer()
         self.state = self._new_state()
-        with self._on_devices(options) as engine:
+        with devices.held(self.engine_model, options) as engine:
             engine.kept.append(tokenizer)
             engine.call(lib.yoke_trainer_set_tokenizer, tokenizer)
             engine.call(lib.yoke_trainer_add_trackers)
@@ -363,52 +284,6 @@ class Trainer:
             finally:
                 self._run = None
         return TrainOutput(self.state.global_step, run.summary["train_loss"], run.summary)
-
-    @contextlib.contextmanager
-    def _for_scoring(self, dataset: Any) -> Iterator[Engine]:
-        if self.engine_model.engine and self.engine_model.engine.is_held:
-            yield self.engine_model.engine
-            return
-        self._start()
-        data.settle_loss(self.engine_model, dataset, self.has_own_loss())
-        with self._on_devices(self._options(trains=False)) as engine:
-            yield engine
-
-    def _score(self, engine: Engine, dataset: Any) -> tuple[dict[str, Any], int]:
-        """Wholly in the engine."""
-        if not self._can_read_once(dataset):
-            with seeded(0):
-                batches = Trainer.get_test_dataloader(self, dataset)
-                rows = Rows(data.rows_of(self.engine_model, batches, needs_labels=True))
-        else:
-            if id(dataset) not in self._scored:
-                self._scored[id(dataset)] = dataset, self._read_once(dataset)
-            rows = self._scored[id(dataset)][1]
-        engine.pending = None
-        engine.call(lib.yoke_trainer_score, rows)
-        state = engine.state()
-        return {"loss": state.eval_loss} | figures(state.metrics, state.metric_count), len(rows)
-
-    def _measure(self, dataset: Any, prefix: str, predicts: bool) -> PredictionOutput:
-        started, arrays = time.perf_counter(), {}
-        has_metrics = self.compute_metrics is not None and not self.args.prediction_loss_only
-        loader_name = "get_test_dataloader" if predicts else "get_eval_dataloader"
-        with self._for_scoring(dataset) as engine:
-            if predicts or has_metrics or self.has_own_loss() or is_overridden(self, loader_name):
-                with seeded(0):
-                    loader = getattr(self, loader_name)(dataset)
-                    outcome = run_batches(self, loader, keeps=predicts or has_metrics)
-                found = {"loss": outcome.loss} if outcome.labels else {}
-                rows, arrays = outcome.rows, outcome.arrays
-            else:
-                found, rows = self._score(engine, dataset)
-                found = {name.removeprefix("eval_"): value for name, value in found.items()}
-        if self.compute_metrics and has_metrics and "label_ids" in arrays:
-            found |= self.compute_metrics(EvalPrediction(**arrays))
-        seconds = time.perf_counter() - started
-        found |= {"samples": rows, "runtime": seconds, "samples_per_second": rows / seconds}
-        metrics = {f"{prefix}_{k.removeprefix(prefix + '_')}": to_list(v) for k, v in found.items()}
-        return PredictionOutput(arrays.get("predictions"), arrays.get("label_ids"), metrics)
 
     def predictions_of(self, inputs: Any, outputs: Any) -> Any:
         logits = outputs["logits"] if isinstance(outputs, Mapping) else outputs
@@ -429,7 +304,7 @@ class Trainer:
             for name, part in dataset.items():
                 metrics |= Trainer.evaluate(self, part, None, f"{metric_key_prefix}_{name}")
             return metrics
-        metrics = self._measure(dataset, metric_key_prefix, predicts=False).metrics
+        metrics = measure(self, dataset, metric_key_prefix, predicts=False).metrics
         self.log(metrics)
         self.notify("on_evaluate", metrics=metrics)
         return metrics
@@ -438,7 +313,7 @@ class Trainer:
         self, test_dataset: Any, ignore_keys: Any = None, metric_key_prefix: str = "test"
     ) -> PredictionOutput:
         """Every process gets the predictions of all rows, in their order."""
-        output = self._measure(test_dataset, metric_key_prefix, predicts=True)
+        output = measure(self, test_dataset, metric_key_prefix, predicts=True)
         self.notify("on_predict", metrics=output.metrics)
         return output
 
