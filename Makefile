@@ -4,7 +4,7 @@ VENV ?= .venv
 BUILD = MAKEFLAGS= cmake --build
 MAKEFLAGS += --no-print-directory
 
-.PHONY: all test-builds test lint docs bench dist gpu-bundle gpu-check clean
+.PHONY: all test-builds test lint docs bench dist wheel gpu-bundle gpu-check clean
 
 all: build/Makefile
 	@$(BUILD) build --parallel $(JOBS) -- --no-print-directory
@@ -39,6 +39,11 @@ bench: all
 dist: all
 	@scripts/install-packages.sh dist
 	@scripts/dist.sh
+
+wheel:
+	@scripts/install-packages.sh build dist
+	@scripts/install-python.sh $(VENV)
+	@PYTHON=$(VENV)/bin/python scripts/wheel.sh
 
 # The tarball with the conformance suite added, to carry to a GPU machine.
 gpu-bundle: all

@@ -1,10 +1,10 @@
 #!/usr/bin/env python3
-"""Runs yoke beside Trainer on the same rows, and prints the ratios.
+"""Runs the command and the Python package beside Trainer on the same rows, and prints the ratios.
 
     compare.py                          # the standard workloads for this machine's device
     compare.py gpt2-lines --batch 16    # one workload
 
-Both sides are timed from the end of the last warm-up step to the end of the last step.
+All are timed from the end of the last warm-up step to the end of the last step.
 """
 
 import argparse
@@ -53,6 +53,8 @@ def compare(opt: argparse.Namespace, device: Device) -> None:
     )
     print(f"\n{' '.join(run.arguments())}", flush=True)
     print(f"  yoke     {(ours := time_yoke(opt.yoke, run))}", flush=True)
+    script = time_yoke(opt.yoke, run, from_python=True)
+    print(f"  Python   {script}  {script.tokens_per_s / ours.tokens_per_s:.2f}x the command")
     print(f"  Trainer  {(peer := time_trainer(run))}")
     speed, memory = ours.tokens_per_s / peer.tokens_per_s, ours.peak_gib / peer.peak_gib
     print(f"  ratio    {speed:8.2f}x {memory:19.0%}", flush=True)

@@ -6,6 +6,7 @@ import socket
 import subprocess
 import sys
 import tempfile
+import threading
 import time
 from collections.abc import Sequence
 from dataclasses import dataclass, field
@@ -68,6 +69,8 @@ def start(command: Sequence[str | Path], cores: list[int]) -> list[subprocess.Po
 def follow(command: Sequence[str | Path], cores: list[int]) -> tuple[list[tuple[float, str]], int]:
     """Rank 0's lines with their times, and the most bytes that any rank had resident."""
     processes, peak = start(command, cores), 0
+    for process in processes[1:]:  # a full pipe would stall that rank, and so all
+        threading.Thread(target=list, args=[process.stdout], daemon=True).start()
     log = [(time.perf_counter(), line) for line in processes[0].stdout or []]
     for process in processes:
         _, status, usage = os.wait4(process.pid, 0)
@@ -85,7 +88,13 @@ def time_trainer(run: Run) -> Result:
     return Result(figures["tokens_per_s"], figures["peak_gib"])
 
 
-def time_yoke(yoke: Path, run: Run, *flags: str) -> Result:
+def time_yoke(yoke: Path, run: Run, *flags: str, from_python: bool = False) -> Result:
+    program: list[str | Path] = [yoke, "train"]
+    if from_python:
+        places = (yoke.parent / "libyoke.so", yoke.parent / "../lib/libyoke.so")
+        library, package = next(filter(Path.exists, places)), BENCH.parent / "python"
+        program = ["env", f"YOKE_LIBRARY={library}", f"PYTHONPATH={package}", sys.executable]
+        program.append(BENCH / "python_trainer.py")
     with tempfile.TemporaryDirectory() as name:
         folder, last = Path(name), run.warmup + run.steps
         subprocess.run([*run.peer_command(), "--export", folder], check=True)
@@ -105,7 +114,7 @@ def time_yoke(yoke: Path, run: Run, *flags: str) -> Result:
             run.precision: "true",
         }
         given = [f"--{name}={value}" for name, value in options.items()]
-        log, peak = follow([yoke, "train", *given, *flags], run.cores)
+        log, peak = follow([*program, *given, *flags], run.cores)
         if any(line.startswith("device     cuda") for _, line in log):
             peak = json.loads((folder / "out/train_results.json").read_text())["train_device_bytes"]
     step_ends = [at for at, line in log if line.startswith("step ")]

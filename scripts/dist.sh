@@ -7,9 +7,6 @@ build=${YOKE_BUILD:-build}
 name=${1:-$("$build/yoke" --version | tr ' ' -)-linux-$(uname -m)}
 programs=(yoke "${@:2}")
 
-# Every Linux has the first kind, and must use its own. NVIDIA's are loaded at run time.
-left_out='^(ld-linux.*|lib(c|m|dl|rt|pthread|resolv|gcc_s|stdc\+\+|yoke))\.so'
-
 stage=$(mktemp -d)
 trap 'rm -rf "$stage"' EXIT
 root=$stage/$name
@@ -26,17 +23,8 @@ fi
 # It uses the machine's own Open MPI, which has to match its mpirun.
 [[ ! -f $build/libyoke_mpi.so ]] || cp "$build/libyoke_mpi.so" "$root/lib"
 
-# The distribution's folder comes first, because CUDA has a libOpenCL too, which oneDNN links.
-LD_LIBRARY_PATH=/usr/lib/$(cc -print-multiarch) ldd "${programs[@]/#/$build/}" |
-  awk '$2 == "=>" { print $1, $3 }' | sort -u | grep -Ev "$left_out" |
-  while read -r library path; do
-    cp -L "$path" "$root/lib/$library"
-    package=$(dpkg-query --search "*/$library" 2>/dev/null | grep -v cuda | cut -d: -f1 | head -n 1) ||
-      true
-    if [[ -f /usr/share/doc/$package/copyright ]]; then
-      cp "/usr/share/doc/$package/copyright" "$root/licenses/$package"
-    fi
-  done
+scripts/bundled-libraries.sh "$root/licenses" "${programs[@]/#/$build/}" |
+  while read -r library path; do cp -L "$path" "$root/lib/$library"; done
 # shellcheck disable=SC2016
 find "$root"/{bin,lib} -type f -exec patchelf --set-rpath '$ORIGIN/../lib' {} \;
 

@@ -118,6 +118,10 @@ run_parity() {
     tests+=(tests/python/test_lora.py)
   needs "parity of the tasks: $python lacks a library of metrics" \
     "$python" -c 'import rouge_score, seqeval, sklearn' && tests+=(tests/python/test_tasks.py)
+  needs "parity of the package: $python lacks datasets, peft or cloudpickle" \
+    "$python" -c 'import cloudpickle, datasets, peft' &&
+    tests+=(tests/python/test_python_trainer.py)
+  ln -s ../lib/libyoke.so{,.0} ../lib/libyoke_cuda.so "$bin"
   "$bin/yoke" tokenize --model_name_or_path openai-community/gpt2 --train_file README.md \
     &>/dev/null && tests+=(tests/python/test_real_models.py) || offline=(-k 'not real')
   YOKE_BUILD=$bin check "parity ${offline[*]}" "$python" -m pytest --quiet "${offline[@]}" \

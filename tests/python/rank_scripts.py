@@ -14,7 +14,7 @@ import yoke as yk
 
 
 def report(folder, **facts):
-    (folder / f"process{os.environ['RANK']}.json").write_text(json.dumps(facts))
+    (folder / f"process{os.environ.get('RANK', 0)}.json").write_text(json.dumps(facts))
 
 
 def arguments(folder, **changes):

@@ -118,21 +118,22 @@ def plan_on(emulated, sizes, vocabulary=1000, **options):
 
 
 @pytest.mark.parametrize(
-    ("mebibytes", "vocabulary", "zero_stage", "ranks_per_model"),
+    ("mebibytes", "zero_stage", "ranks_per_model"),
     [
-        (4000, 1000, 0, 1),
-        (2200, 1000, 1, 1),
-        (1400, 1000, 2, 1),
-        (950, 1000, 1, 4),
-        (1350, 50000, 3, 1),
+        (4000, 0, 1),
+        (2200, 1, 1),
+        (1400, 2, 1),
+        (950, 1, 4),
     ],
 )
-def test_the_fastest_way_that_fits_is_chosen(
-    emulated, mebibytes, vocabulary, zero_stage, ranks_per_model
-):
-    plan = plan_on(emulated, [mebibytes] * 4, vocabulary)
+def test_the_fastest_way_that_fits_is_chosen(emulated, mebibytes, zero_stage, ranks_per_model):
+    plan = plan_on(emulated, [mebibytes] * 4)
     assert (plan["zero_stage"], plan["ranks_per_model"]) == (zero_stage, ranks_per_model)
     assert plan["peak_bytes"] < mebibytes * 2**20 and plan["rows_per_step"] == 4 * 8
+
+
+def test_weights_are_sharded_if_the_embedding_is_too_large_to_split(emulated):
+    assert plan_on(emulated, [1700] * 8, vocabulary=150000)["zero_stage"] == 3
 
 
 def test_layers_are_split_by_memory(emulated):

@@ -130,7 +130,7 @@ def test_masked_lm_in_a_real_kernel(tmp_path, monkeypatch):
         f"import sys, numpy, yoke; sys.argv = {arguments}\n"
         "rows = [{'input_ids': [5, 6, 7], 'labels': [5, 6, 7]}]\n"
         "args = yoke.TrainingArguments(save_strategy='no', logging_steps=1, output_dir='first')\n"
-        "yoke.Trainer(yoke.AutoModel.from_pretrained(sys.argv[1]), args, train_dataset=rows).train()",
+        "yoke.Trainer(yoke.AutoModel.from_pretrained(sys.argv[1]), args, None, rows).train()",
         (EXAMPLES / "masked_lm_notebook.py").read_text(),
         "numpy.random.seed(5)\nnotebook_launcher(train, num_processes=2)",
     ]
@@ -222,7 +222,22 @@ def test_more_processes_than_gpus(emulated_python, gpt2, tmp_path):
     envs = [env | {"LOCAL_RANK": env["RANK"]} for env in variables_for(2, LOCAL_WORLD_SIZE=2)]
     with started(emulated_python, [command] * 2, envs) as ranks:
         for rank in ranks:
-            assert "2 GPUs are asked for on this host, and 1 is visible" in rank.ends_with(1)
+            assert "2 GPUs are asked for on this host, and 1 visible" in rank.ends_with(1)
+
+
+def test_a_script_uses_every_gpu(emulated_python, tmp_path):
+    folder, rows = zoo.make(tmp_path / "model", "bert"), zoo.rows_for("bert", "classification", 6)
+    emulated_python.env["YOKE_EMULATED_GPU_COUNT"] = 2
+    predictions = []
+    for use_cpu in (True, False):
+        settings = {"use_cpu": use_cpu, "fp32": True, "num_train_epochs": 1}
+        call = f"train_and_predict({str(folder)!r}, {rows}, Path.cwd(), {settings})"
+        command = [sys.executable, "-c", f"from rank_scripts import *; {call}"]
+        with started(emulated_python, [command], [{}]) as (script,):
+            script.ends_with(0)
+        assert ("cuda:1" in script.stderr) != use_cpu
+        predictions.append(read_json(emulated_python.folder / "process0.json")["predictions"])
+    assert predictions[1] == approx(predictions[0], abs=1e-4)
 
 
 def test_rows_per_rank():

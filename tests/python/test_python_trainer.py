@@ -176,7 +176,7 @@ def test_every_method_of_trainer_works_or_is_refused(args, gpt2):
             if callable(value) and not name.startswith("__"):
                 assert hasattr(yk.Trainer, name) != bool(remedy_for(name)), name
     stepping = type("Own", (yk.Trainer,), {"training_step": print})
-    with pytest.raises(yk.UnsupportedError, match="Own overrides training_step.*compute_loss"):
+    with pytest.raises(yk.UnsupportedError, match=r"Own overrides training_step.*compute_loss"):
         trained(gpt2, args(), kind=stepping)
 
 

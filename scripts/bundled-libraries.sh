@@ -1,0 +1,18 @@
+#!/usr/bin/env bash
+# bundled-libraries.sh LICENSES PROGRAM... prints the name and path of each shared library that must
+# travel with the programs, and copies the libraries' licences to the folder LICENSES.
+set -euo pipefail
+mkdir -p "$1"
+
+# Every Linux has the first kind, and must use its own. NVIDIA's are loaded at run time.
+left_out='^(ld-linux.*|lib(c|m|dl|rt|pthread|resolv|gcc_s|stdc\+\+|yoke))\.so'
+
+# The distribution's folder comes first, because CUDA has a libOpenCL too, which oneDNN links.
+LD_LIBRARY_PATH=/usr/lib/$(cc -print-multiarch) ldd "${@:2}" |
+  awk '$2 == "=>" { print $1, $3 }' | sort -u | grep -Ev "$left_out" |
+  while read -r library path; do
+    echo "$library $path"
+    package=$(dpkg-query --search "*/$library" 2>/dev/null | grep -v cuda | cut -d: -f1 | head -n 1) ||
+      true
+    [[ ! -f /usr/share/doc/$package/copyright ]] || cp "/usr/share/doc/$package/copyright" "$1/$package"
+  done
