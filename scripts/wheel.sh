@@ -1,9 +1,10 @@
 #!/usr/bin/env bash
 # wheel.sh [SOURCE [FOLDER]] builds the Python package from what pip can install, and writes to
-# FOLDER a wheel that brings its own shared libraries. PYTHON must have auditwheel and wheel.
+# FOLDER a wheel that brings its own shared libraries. PYTHON is that of the tests.
 set -euo pipefail
 cd "$(dirname "$0")/.."
 python=${PYTHON:-python3}
+PATH=$(dirname "$python"):$PATH # Debian 12's patchelf is too old for auditwheel
 stage=$(mktemp -d)
 trap 'rm -rf "$stage"' EXIT
 
@@ -17,4 +18,6 @@ scripts/bundled-libraries.sh "$(echo "$root"/*.dist-info)/licenses" "$root/yoke/
 
 # The MPI module uses the machine's own Open MPI, which has to match its mpirun.
 LD_LIBRARY_PATH=/usr/lib/$(cc -print-multiarch) "$python" -m auditwheel repair \
-  --exclude 'libmpi.so*' --wheel-dir "${2:-build}" "$stage"/*.whl 2>&1 | tail -n 1
+  --exclude 'libmpi.so*' --wheel-dir "${2:-build}" "$stage"/*.whl 2>"$stage/log" ||
+  { cat "$stage/log" >&2 && exit 1; }
+tail -n 1 "$stage/log"
