@@ -1,10 +1,11 @@
 # A short front for CMake. CMAKE_FLAGS adds settings, such as -DYOKE_CUDA=OFF.
 JOBS ?= $(shell nproc)
+PREFIX ?= /usr/local
 VENV ?= .venv
 BUILD = MAKEFLAGS= cmake --build
 MAKEFLAGS += --no-print-directory
 
-.PHONY: all test-builds test lint docs bench dist wheel gpu-bundle gpu-check clean
+.PHONY: all install test-builds fuzzers fuzz test lint docs bench dist wheel gpu-bundle gpu-check clean
 
 all: build/Makefile
 	@$(BUILD) build --parallel $(JOBS) -- --no-print-directory
@@ -15,9 +16,23 @@ build/Makefile:
 	  { scripts/install-packages.sh build && rm -f build/CMakeCache.txt && \
 	    cmake -S . -B build -G "Unix Makefiles" $(CMAKE_FLAGS); }
 
-test-builds: all
+install: all
+	cmake --install build --prefix "$(PREFIX)"
+
+test-builds: all fuzzers
+	cmake -S . -B build/threads -DYOKE_SANITIZE_THREADS=ON -DYOKE_CUDA=OFF $(CMAKE_FLAGS)
+	@$(BUILD) build/threads --parallel $(JOBS) --target yoke_command -- --no-print-directory
 	cmake -S . -B build/sanitized -DYOKE_TESTS=ON -DYOKE_SANITIZE=ON -DYOKE_CUDA=OFF $(CMAKE_FLAGS)
 	@$(BUILD) build/sanitized --parallel $(JOBS) -- --no-print-directory
+
+fuzzers:
+	@scripts/install-packages.sh build test
+	CC=clang cmake -S . -B build/fuzz -DYOKE_FUZZ=ON -DYOKE_CUDA=OFF
+	@$(BUILD) build/fuzz --parallel $(JOBS) --target fuzzers -- --no-print-directory
+
+fuzz: all fuzzers
+	@scripts/install-python.sh $(VENV)
+	FUZZ_SECONDS=$(or $(FUZZ_SECONDS),600) $(VENV)/bin/pytest -rP -n $(JOBS) tests/python/test_fuzz.py
 
 test:
 	@scripts/test.sh

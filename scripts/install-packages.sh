@@ -7,7 +7,8 @@ declare -A groups=(
            libpcre2-dev libutf8proc-dev libcurl4-openssl-dev libssl-dev zlib1g-dev
            libxxhash-dev libopenmpi-dev"
   [dist]="patchelf"
-  [test]="git libcmocka-dev fortunes fortunes-de openmpi-bin iproute2"
+  [test]="git libcmocka-dev fortunes fortunes-de openmpi-bin iproute2 groff-base
+          clang libclang-rt-dev libomp-dev"
   [python]="python3 python3-venv"
 )
 

@@ -4,7 +4,7 @@ set -euo pipefail
 cd "$(dirname "$0")/.."
 PATH=$(realpath "$1")/bin:$PATH
 
-mapfile -t code < <(find bench include src tests tools -regex '.*\.\(c\|h\|cu\|cuh\)')
+mapfile -t code < <(find bench examples include src tests tools -regex '.*\.\(c\|h\|cu\|cuh\)')
 clang-format --dry-run --Werror "${code[@]}"
 ruff format --check --quiet
 ruff check --quiet

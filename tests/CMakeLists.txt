@@ -13,3 +13,4 @@ endforeach()
 
 add_subdirectory(emulation)
 add_subdirectory(conformance)
+add_subdirectory(allocation)

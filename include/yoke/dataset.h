@@ -56,8 +56,9 @@ YOKE_API int yoke_dataset_example(const yoke_dataset *dataset, size_t row, yoke_
 YOKE_API bool yoke_dataset_row_continues(const yoke_dataset *dataset, size_t row);
 
 /**
- * Read a text or JSON Lines file. An error names the file and the line.
+ * Read text, CSV or JSON. An error names the file and the line.
  *
+ * @param path A file, a folder, a pattern, "-" for standard input, or a JSON array of those.
  * @param[out] out The rows, or NULL on failure. Release them with yoke_dataset_free().
  * @param tokenizer May be NULL if every record has `input_ids`.
  * @param config The model whose vocabulary and length the rows must fit, or NULL.

@@ -43,6 +43,7 @@ int run_env(job *j);
 
 /* `commands` ends with one that has no name. */
 void print_overview(FILE *out, const command *commands);
+void print_man_page(const command *commands);
 void print_command_help(const command *chosen);
 
 /* Calls `load` once in this process, and then `work` on each of its ranks. */

@@ -71,6 +71,10 @@ static int dispatch(int argc, const char *const *argv)
         print_overview(stdout, commands);
         return EXIT_DONE;
     }
+    if (!strcmp(argv[1], "--man-page")) {
+        print_man_page(commands);
+        return EXIT_DONE;
+    }
     if (!strcmp(argv[1], "--version")) {
         printf("yoke %s\n", yoke_version());
         return EXIT_DONE;

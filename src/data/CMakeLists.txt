@@ -1,3 +1,3 @@
 yoke_layer(data yk_models yk_tokenizer)
-file(GLOB tasks CONFIGURE_DEPENDS tasks/*.c)
-target_sources(yk_data PRIVATE ${tasks})
+file(GLOB parts CONFIGURE_DEPENDS files/*.c tasks/*.c)
+target_sources(yk_data PRIVATE ${parts})

@@ -1,58 +1,58 @@
-/* Feeds a file's texts and ids to the row maker. */
+/* Feeds the files' texts and ids to the row maker. */
 #include "data/read.h"
 #include "data/record.h"
 #include "data/row_maker.h"
 
-static int read_record(yk_row_maker *maker, yk_example *example, yk_text line, size_t number)
+/* Leaves `text` without data if the record has ids. */
+static int read_fields(const yk_row_maker *maker, yk_item *item, yk_example *example, yk_text *text)
 {
     const yk_reading *reading = maker->reading;
-    json_auto_t *record = NULL;
-    YK_TRY(yk_blame_line(reading->path, number, yk_record_parse(line, &record)));
+    YK_TRY(yk_item_parse(item));
     yk_example_clear(example);
-    YK_TRY(
-        yk_blame_line(reading->path, number, yk_record_weight(reading, record, &example->weight)));
-    if (yk_record_has_ids(reading, record)) {
-        YK_TRY(yk_blame_line(reading->path, number, yk_record_read_ids(reading, record, example)));
-        return yk_row_maker_add_row(maker, yk_example_row(example), number);
-    }
+    YK_TRY(yk_record_weight(reading, item->record, item->place, &example->weight));
+    if (yk_record_has_ids(reading, item->record))
+        return yk_record_read_ids(reading, item->record, example);
     if (reading->weight_key && maker->style == YK_JOIN_TEXTS)
-        return yk_fail(YOKE_EINVALID,
-                       "%s: a block joins texts of several weights; add --line_by_line, or remove "
-                       "--block_size and --max_seq_length",
-                       reading->path);
-    yk_text text;
-    YK_TRY(yk_blame_line(reading->path, number,
-                         yk_record_text(record, reading->text_key, "text_column", &text)));
-    return yk_row_maker_add_text(maker, text, number, example->weight);
+        return yk_fail(YOKE_EINVALID, "a block joins texts of several weights; add --line_by_line, "
+                                      "or remove --block_size and --max_seq_length");
+    return yk_record_text(item->record, reading->text_key, "text_column", text);
 }
 
-static int read_window(yk_row_maker *maker, yk_example *example, yk_lines *lines, bool has_records)
+static int add_record(yk_row_maker *maker, yk_item *item, yk_example *example)
+{
+    yk_text text = {0};
+    int status = read_fields(maker, item, example, &text);
+    YK_TRY(yk_blame(item->place, status));
+    return text.data ? yk_row_maker_add_text(maker, text, item->place, example->weight)
+                     : yk_row_maker_add_row(maker, yk_example_row(example), item->place);
+}
+
+static int add_line(yk_row_maker *maker, yk_item *item)
 {
     const yoke_options *options = maker->reading->options;
-    bool keep_breaks = options->keep_linebreaks && !options->line_by_line &&
-                       (maker->reading->task == &yk_clm || YK_GIVEN(options, keep_linebreaks));
-    for (yk_text line; yk_lines_next(lines, &line);) {
-        line.size -= !has_records && !keep_breaks && line.data[line.size - 1] == '\n';
-        if (!has_records)
-            YK_TRY(yk_row_maker_add_text(maker, line, lines->number, (yk_weight){0}));
-        else if (!yk_is_blank(line))
-            YK_TRY(read_record(maker, example, line, lines->number));
-    }
-    return yk_lines_advance(lines);
+    bool keeps_breaks = options->keep_linebreaks && !options->line_by_line &&
+                        (maker->reading->task == &yk_clm || YK_GIVEN(options, keep_linebreaks));
+    item->text.size -= !keeps_breaks && item->text.data[item->text.size - 1] == '\n';
+    return yk_row_maker_add_text(maker, item->text, item->place, (yk_weight){0});
 }
 
-int yk_read_blocks(const yk_reading *reading, yk_lines *lines, bool has_records, yoke_dataset *rows)
+int yk_read_blocks(const yk_reading *reading, yk_items *items, yoke_dataset *rows)
 {
     const yoke_options *options = reading->options;
     yk_row_maker maker = {.rows = rows, .reading = reading};
     maker.style = options->line_by_line ? YK_LINE_PER_ROW
-                  : has_records && !options->block_size && !options->max_seq_length
+                  : items->has_records && !options->block_size && !options->max_seq_length
                       ? YK_TEXT_PER_ROW
                       : YK_JOIN_TEXTS;
     yk_example example = {0};
-    int status = YOKE_OK;
-    while (!status && lines->size)
-        status = read_window(&maker, &example, lines, has_records);
+    yk_item item;
+    int status;
+    do {
+        if (!(status = yk_items_next(items, &item)) && item.place.path)
+            status =
+                items->has_records ? add_record(&maker, &item, &example) : add_line(&maker, &item);
+        json_decref(item.record);
+    } while (!status && item.place.path);
     yk_example_release(&example);
     return yk_row_maker_finish(&maker, status);
 }

@@ -3,6 +3,7 @@
 
 #include <dirent.h>
 #include <fcntl.h>
+#include <sys/stat.h>
 #include <time.h>
 #include <unistd.h>
 
@@ -27,22 +28,19 @@ typedef struct {
 
 static const char magic[8] = "yokerows";
 
-void yk_cache_locate(yk_cache_entry *entry, const yk_reading *reading, bool has_records,
-                     yk_known_labels known)
+void yk_cache_locate(yk_cache_entry *entry, const yk_reading *reading, yk_known_labels known)
 {
-    struct stat info;
     yk_digest key;
     const yk_rank *rank = yk_this_rank();
     bool is_for_others = rank->local_count > rank->threads; /* processes on this host */
     *entry->path = '\0';
-    if (reading->predicts || stat(reading->path, &info) != 0 || !S_ISREG(info.st_mode) ||
-        (info.st_size < LEAST_FILE_SIZE && !is_for_others))
+    if (reading->predicts ||
+        yk_stamp_files(reading->paths, &entry->stamp) < (is_for_others ? 0 : LEAST_FILE_SIZE))
         return;
     YK_AUTO_FREE char *folder = yk_cache_folder();
-    entry->stamp = yk_file_stamp(&info);
     if (!folder)
         yk_log_warning("there is no folder to cache tokens in; set YOKE_CACHE to one");
-    else if (!yk_cache_key(folder, &info, reading, has_records, known, &key))
+    else if (!yk_cache_key(folder, reading, known, &key))
         snprintf(entry->path, sizeof entry->path, "%s/%s.rows", folder, key.text);
 }
 
@@ -183,9 +181,9 @@ static int write_entry(const char *path, const yoke_dataset *data)
 
 void yk_cache_store(const yk_cache_entry *entry, const yk_reading *reading, yoke_dataset *rows)
 {
-    struct stat info;
-    if (!*entry->path || rows->missing || stat(reading->path, &info) != 0 ||
-        strcmp(yk_file_stamp(&info).text, entry->stamp.text) != 0)
+    yk_digest stamp;
+    if (!*entry->path || rows->missing || yk_stamp_files(reading->paths, &stamp) < 0 ||
+        strcmp(stamp.text, entry->stamp.text) != 0)
         return;
     sweep();
     if (write_entry(entry->path, rows))

@@ -13,8 +13,7 @@ typedef struct {
 } yk_cache_entry;
 
 /* The reading has its task already. */
-void yk_cache_locate(yk_cache_entry *entry, const yk_reading *reading, bool has_records,
-                     yk_known_labels known);
+void yk_cache_locate(yk_cache_entry *entry, const yk_reading *reading, yk_known_labels known);
 
 /* Maps the entry into an empty dataset. False if it is absent or damaged. */
 bool yk_cache_load(const yk_cache_entry *entry, const yk_reading *reading, yoke_dataset *rows);

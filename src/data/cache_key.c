@@ -1,6 +1,7 @@
 #include "data/cache_key.h"
 
 #include <fcntl.h>
+#include <sys/stat.h>
 #include <time.h>
 
 #include "base/file.h"
@@ -11,7 +12,7 @@ enum { LEAST_TO_REMEMBER = 64 << 20 };
 /* A file system's clock ticks coarsely, so a newer file could change and keep its times. */
 enum { SECONDS_TO_SETTLE = 3 };
 
-yk_digest yk_file_stamp(const struct stat *info)
+static yk_digest stamp_of(const struct stat *info)
 {
     const int64_t facts[] = {(int64_t)info->st_dev, (int64_t)info->st_ino, info->st_size,
                              info->st_mtim.tv_sec,  info->st_mtim.tv_nsec, info->st_ctim.tv_sec,
@@ -19,37 +20,63 @@ yk_digest yk_file_stamp(const struct stat *info)
     return yk_digest_of(facts, sizeof facts);
 }
 
-static int digest_content(const char *folder, const struct stat *info, const yk_reading *reading,
+int64_t yk_stamp_files(const yk_paths *paths, yk_digest *stamp)
+{
+    int64_t size = 0;
+    yk_hash hash;
+    yk_hash_start(&hash);
+    for (size_t i = 0; i < paths->count; i++) {
+        struct stat info;
+        if (!strcmp(paths->items[i], "-") || stat(paths->items[i], &info) != 0 ||
+            !S_ISREG(info.st_mode))
+            return -1;
+        yk_hash_add_text(&hash, stamp_of(&info).text);
+        size += info.st_size;
+    }
+    *stamp = yk_hash_finish(&hash);
+    return size;
+}
+
+static int digest_content(const char *folder, const char *path, const yk_reading *reading,
                           yk_digest *digest)
 {
-    YK_AUTO_FREE char *note = yk_format("%s/%s.seen", folder, yk_file_stamp(info).text);
+    struct stat info;
+    if (stat(path, &info) != 0)
+        return yk_fail_errno("cannot open %s", path);
+    YK_AUTO_FREE char *note = yk_format("%s/%s.seen", folder, stamp_of(&info).text);
     YK_AUTO_FREE char *remembered = NULL;
-    bool remembers = note && info->st_size >= LEAST_TO_REMEMBER &&
-                     time(NULL) - info->st_ctim.tv_sec >= SECONDS_TO_SETTLE;
+    bool remembers = note && info.st_size >= LEAST_TO_REMEMBER &&
+                     time(NULL) - info.st_ctim.tv_sec >= SECONDS_TO_SETTLE;
     if (remembers && !reading->options->overwrite_cache && !yk_read_file(note, &remembered, NULL) &&
         strlen(remembered) + 1 == sizeof digest->text) {
         memcpy(digest->text, remembered, sizeof digest->text);
         utimensat(AT_FDCWD, note, NULL, 0);
         return YOKE_OK;
     }
-    YK_TRY(yk_digest_of_file(reading->path, digest));
+    YK_TRY(yk_digest_of_file(path, digest));
     if (remembers)
         yk_write_file(note, digest->text, strlen(digest->text));
     return YOKE_OK;
 }
 
-int yk_cache_key(const char *folder, const struct stat *info, const yk_reading *reading,
-                 bool has_records, yk_known_labels known, yk_digest *key)
+int yk_cache_key(const char *folder, const yk_reading *reading, yk_known_labels known,
+                 yk_digest *key)
 {
-    yk_digest content;
-    YK_TRY(digest_content(folder, info, reading, &content));
-    const int32_t settings[] = {YK_CACHE_VERSION, has_records, reading->max_length,
-                                (int32_t)known.loss, known.may_change};
+    const int32_t settings[] = {YK_CACHE_VERSION, reading->max_length, (int32_t)known.loss,
+                                known.may_change};
     yk_hash hash;
     yk_hash_start(&hash);
     yk_hash_add(&hash, settings, sizeof settings);
     yk_hash_add_text(&hash, YK_VERSION);
-    yk_hash_add_text(&hash, content.text);
+    for (size_t i = 0; i < reading->paths->count; i++) {
+        const char *path = reading->paths->items[i];
+        yk_file_kind kind = yk_kind_of_name(path);
+        yk_digest content;
+        YK_TRY(digest_content(folder, path, reading, &content));
+        yk_hash_add_text(&hash, content.text);
+        yk_hash_add(&hash, &kind, sizeof kind);
+        yk_hash_add_text(&hash, reading->paths->count > 1 ? path : NULL); /* remarks name it */
+    }
     yk_hash_add_text(&hash, reading->task->name);
     yk_hash_add_text(&hash, reading->weight_key);
     yk_hash_add_json(&hash, known.names);

@@ -8,14 +8,11 @@
 #include "data/packing.h"
 #include "data/read.h"
 #include "data/record.h"
-#include "tokenizer/text.h"
 
-enum { RECORDS_AT_ONCE = 2048 };
+enum { RECORDS_AT_ONCE = 2048, BYTES_AT_ONCE = 16 << 20 };
 
 typedef struct {
-    yk_text line;
-    size_t number;
-    json_t *record;
+    yk_item item;
     yk_example example;
     int status;
     char *message; /* a copy, since the last error is the failing thread's own */
@@ -29,18 +26,19 @@ typedef struct {
     yk_worker *workers;
     int threads;
     yk_label_book book;
-    size_t cut, first_cut_line;
+    yk_bytes texts; /* of the entries */
+    size_t cut;
+    yk_place first_cut;
     bool has_label;
 } reader;
 
-static int parse(const reader *r, entry *e)
+static int parse(const reader *r, yk_item *item)
 {
     if (r->has_records)
-        return yk_record_parse(e->line, &e->record);
-    e->line.size -= e->line.data[e->line.size - 1] == '\n';
-    YK_TRY(yk_text_validate(e->line));
-    e->record = json_pack("{ss%}", "text", e->line.data, e->line.size);
-    return e->record ? YOKE_OK : yk_fail(YOKE_ENOMEM, "out of memory");
+        return yk_item_parse(item);
+    size_t size = item->text.size - (item->text.data[item->text.size - 1] == '\n');
+    item->record = json_pack("{ss%}", "text", item->text.data, size);
+    return item->record ? YOKE_OK : yk_fail(YOKE_ENOMEM, "out of memory");
 }
 
 /* To predict, mlm's labels mark the mask tokens. */
@@ -58,14 +56,14 @@ static int mark_masks(const yk_reading *reading, yk_example *example)
 static int encode(const reader *r, yk_worker *worker, entry *e)
 {
     const yk_reading *reading = r->reading;
-    YK_TRY(parse(r, e));
-    if (yk_record_has_ids(reading, e->record)) {
-        YK_TRY(yk_record_read_ids(reading, e->record, &e->example));
+    YK_TRY(parse(r, &e->item));
+    if (yk_record_has_ids(reading, e->item.record)) {
+        YK_TRY(yk_record_read_ids(reading, e->item.record, &e->example));
     } else {
         YK_TRY(yk_need_tokenizer(reading));
-        YK_TRY(reading->task->encode(reading, worker, e->record, &e->example));
+        YK_TRY(reading->task->encode(reading, worker, e->item.record, &e->example));
     }
-    YK_TRY(yk_record_weight(reading, e->record, &e->example.weight));
+    YK_TRY(yk_record_weight(reading, e->item.record, e->item.place, &e->example.weight));
     if (reading->task == &yk_mlm)
         YK_TRY(mark_masks(reading, &e->example));
     if (!reading->config)
@@ -83,13 +81,13 @@ static int keep(reader *r, entry *e)
     if (e->status)
         return yk_fail(e->status, "%s", e->message ? e->message : "out of memory");
     if (yk_has_labels(reading->task->head) && !reading->predicts)
-        YK_TRY(yk_labels_note(&r->book, reading->task->head, example, e->number));
+        YK_TRY(yk_labels_note(&r->book, reading->task->head, example, e->item.place));
     /* A decoder's row without labels of its own learns all of its ids. */
     r->has_label |= reading->task == &yk_sft && !example->has_labels;
     for (size_t i = 0; example->has_labels && i < example->labels.count && !r->has_label; i++)
         r->has_label = example->labels.items[i] != YOKE_NO_LABEL;
     if (example->was_cut && r->cut++ == 0)
-        r->first_cut_line = e->number;
+        r->first_cut = e->item.place;
     if (r->rows->stop_id < 0)
         r->rows->stop_id = example->stop_id;
     if (r->rows->words)
@@ -110,10 +108,8 @@ static int run_entries(reader *r, size_t count)
     int status = YOKE_OK;
     for (entry *e = r->entries; e < r->entries + count; e++) {
         if (!status)
-            status = yk_blame_line(r->reading->path, e->number, keep(r, e));
-        json_decref(e->record);
+            status = yk_blame(e->item.place, keep(r, e));
         free(e->message);
-        e->record = NULL;
     }
     return status;
 }
@@ -124,9 +120,9 @@ static int report(const reader *r)
     const char *limit = reading->task == &yk_seq2seq ? "--max_source_length and --max_target_length"
                                                      : "--max_seq_length";
     if (r->cut)
-        YK_TRY(yk_dataset_remark(r->rows, YOKE_LOG_WARNING,
-                                 "rows cut short to fit %s: %s, the first at line %zu", limit,
-                                 yk_show_count((int64_t)r->cut).text, r->first_cut_line));
+        YK_TRY(yk_dataset_remark(
+            r->rows, YOKE_LOG_WARNING, "rows cut short to fit %s: %s, the first at %s", limit,
+            yk_show_count((int64_t)r->cut).text, yk_show_place(r->first_cut).text));
     if (r->has_label || reading->predicts)
         return YOKE_OK;
     free(r->rows->missing);
@@ -139,36 +135,62 @@ static int report(const reader *r)
     return r->rows->missing ? YOKE_OK : YOKE_ENOMEM;
 }
 
-static int read_all(reader *r, yk_lines *lines, yk_known_labels known)
+/* `*count` includes an item that failed, whose record is still to be released. */
+static int gather_entries(reader *r, yk_items *items, size_t *count)
+{
+    size_t bytes = r->texts.count = 0;
+    for (*count = 0; *count < RECORDS_AT_ONCE && bytes < BYTES_AT_ONCE;) {
+        yk_item *item = &r->entries[(*count)++].item;
+        YK_TRY(yk_items_next(items, item));
+        if (!item->record && yk_is_blank(item->text))
+            --*count;
+        else
+            YK_TRY(yk_list_append(&r->texts, item->text.data, item->text.size));
+        if (!item->place.path)
+            break;
+        bytes += item->text.size + items->table.row.size;
+    }
+    for (size_t i = 0, at = 0; i < *count && r->texts.count; at += r->entries[i++].item.text.size)
+        r->entries[i].item.text.data = r->texts.items + at;
+    return YOKE_OK;
+}
+
+static int read_some(reader *r, yk_items *items, size_t *count)
+{
+    int status;
+    do
+        status = gather_entries(r, items, count);
+    while (!status && !*count && r->entries->item.place.path);
+    if (!status)
+        status = run_entries(r, *count);
+    for (size_t i = 0; i < *count; i++)
+        json_decref(r->entries[i].item.record);
+    return status;
+}
+
+static int read_all(reader *r, yk_items *items, yk_known_labels known)
 {
     const yk_reading *reading = r->reading;
     if (!r->entries || !r->workers)
         return YOKE_ENOMEM;
     for (int i = 0; i < r->threads && reading->tokenizer; i++)
-        YK_TRY(yk_encoder_new(&r->workers[i].encoder, reading->tokenizer, lines->size));
+        YK_TRY(
+            yk_encoder_new(&r->workers[i].encoder, reading->tokenizer, items->window.ahead.size));
     if (reading->predicts && reading->task == &yk_token_classification)
         r->rows->words = json_array();
-    while (lines->size) {
-        size_t count = 0;
-        while (count < RECORDS_AT_ONCE && yk_lines_next(lines, &r->entries[count].line)) {
-            r->entries[count].number = lines->number;
-            count += !yk_is_blank(r->entries[count].line);
-        }
-        YK_TRY(run_entries(r, count));
-        if (count < RECORDS_AT_ONCE)
-            YK_TRY(yk_lines_advance(lines));
-    }
+    for (size_t count = 1; count;)
+        YK_TRY(read_some(r, items, &count));
     YK_TRY(yk_labels_resolve(&r->book, reading, known, r->rows));
     return report(r);
 }
 
-int yk_read_examples(const yk_reading *reading, yk_lines *lines, bool has_records,
-                     yk_known_labels known, yoke_dataset *rows)
+int yk_read_examples(const yk_reading *reading, yk_items *items, yk_known_labels known,
+                     yoke_dataset *rows)
 {
-    reader r = {reading, has_records, rows, .threads = yk_thread_count()};
+    reader r = {reading, items->has_records, rows, .threads = yk_thread_count()};
     r.entries = yk_alloc(RECORDS_AT_ONCE, sizeof *r.entries);
     r.workers = yk_alloc(r.threads, sizeof *r.workers);
-    int status = read_all(&r, lines, known);
+    int status = read_all(&r, items, known);
     for (size_t i = 0; r.entries && i < RECORDS_AT_ONCE; i++)
         yk_example_release(&r.entries[i].example);
     for (int i = 0; r.workers && i < r.threads; i++) {
@@ -178,6 +200,7 @@ int yk_read_examples(const yk_reading *reading, yk_lines *lines, bool has_record
         free(r.workers[i].other_text.items);
         free(r.workers[i].words.items);
     }
+    free(r.texts.items);
     free(r.entries);
     free(r.workers);
     yk_labels_release(&r.book);

@@ -1,3 +1,4 @@
+/* What the labels that were seen mean: the loss, the classes and their names. */
 #include "data/labels.h"
 
 #include <math.h>
@@ -7,74 +8,6 @@
 
 enum { MOST_CLASSES = 1 << 20 };
 
-static int intern(yk_label_book *book, json_t *value, size_t line, int32_t *number)
-{
-    json_auto_t *label = json_is_boolean(value)
-                             ? json_string(json_is_true(value) ? "true" : "false")
-                             : json_incref(value);
-    if (!json_is_string(label) && !json_is_number(label))
-        return yk_fail(YOKE_EINVALID, "a label must be a string, a number, or a list of those");
-    if (book->seen.count && json_is_string(label) != book->has_names)
-        return yk_fail(YOKE_EINVALID, "the labels mix strings and numbers; use one kind");
-    char digits[32];
-    snprintf(digits, sizeof digits, "%.17g", json_number_value(label));
-    const char *key = json_is_string(label) ? json_string_value(label) : digits;
-    book->has_names = json_is_string(label);
-    book->has_reals |= json_is_real(label);
-    book->has_fractions |= json_number_value(label) != floor(json_number_value(label));
-    if (!book->numbers)
-        book->numbers = json_object();
-    if (!json_object_get(book->numbers, key)) {
-        YK_TRY(yk_json_put(book->numbers, key, json_integer((json_int_t)book->seen.count)));
-        YK_TRY(yk_list_push(&book->seen, (yk_seen_label){json_incref(label), line, -1}));
-    }
-    *number = (int32_t)json_integer_value(json_object_get(book->numbers, key));
-    return YOKE_OK;
-}
-
-static bool is_no_label(const json_t *value)
-{
-    return !value || json_is_null(value) ||
-           (json_is_integer(value) && json_integer_value(value) == YOKE_NO_LABEL);
-}
-
-static int note_words(yk_label_book *book, yk_example *example, size_t line)
-{
-    for (size_t i = 0; example->label && i < example->labels.count; i++) {
-        int32_t *label = &example->labels.items[i];
-        json_t *value = *label < 0 ? NULL : json_array_get(example->label, (size_t)*label);
-        *label = YOKE_NO_LABEL;
-        if (!is_no_label(value))
-            YK_TRY(intern(book, value, line, label));
-    }
-    return YOKE_OK;
-}
-
-int yk_labels_note(yk_label_book *book, yk_head head, yk_example *example, size_t line)
-{
-    if (head == YK_TOKEN_LABELS)
-        return note_words(book, example, line);
-    if (is_no_label(example->label))
-        return YOKE_OK;
-    bool is_list = json_is_array(example->label);
-    size_t count = is_list ? json_array_size(example->label) : 1;
-    if (book->rows++ == 0) {
-        book->has_lists = is_list;
-        book->width = count;
-    }
-    if (is_list != book->has_lists)
-        return yk_fail(YOKE_EINVALID,
-                       "some labels are lists and some are not; make all of them lists");
-    if (count != book->width && !book->other_width_line)
-        book->other_width_line = line;
-    YK_TRY(yk_list_reserve(&example->labels, count));
-    for (size_t i = 0; i < count; i++)
-        YK_TRY(intern(book, is_list ? json_array_get(example->label, i) : example->label, line,
-                      &example->labels.items[example->labels.count++]));
-    example->has_labels = true;
-    return YOKE_OK;
-}
-
 typedef struct {
     yk_label_book *book;
     const yk_reading *reading;
@@ -83,13 +16,6 @@ typedef struct {
     yk_loss loss;
     bool is_dense; /* a row lists a number for each output, and not the classes that it has */
 } resolver;
-
-static int fail_at(const resolver *r, const yk_seen_label *label, const char *problem)
-{
-    YK_AUTO_FREE char *shown = json_dumps(label->value, JSON_ENCODE_ANY);
-    return yk_fail(YOKE_EINVALID, "%s, line %zu: the label %s %s", r->reading->path, label->line,
-                   yk_printable(shown ? shown : "").text, problem);
-}
 
 static const yk_seen_label *first_outside(const yk_label_book *book, double least, double most,
                                           bool whole)
@@ -129,22 +55,22 @@ static int choose_loss(resolver *r)
         return yk_fail(YOKE_EINVALID, "%s: each label must be %s, as the model's are",
                        r->reading->path, book->has_lists ? "a single class" : "a list");
     if (r->loss == YK_SQUARED_ERROR && book->has_names)
-        return fail_at(r, book->seen.items, "is not a number, which regression needs");
-    bool is_multi_hot = !book->has_names && !book->other_width_line && book->width > 1 &&
+        return yk_fail_at_label(book->seen.items, "is not a number, which regression needs");
+    bool is_multi_hot = !book->has_names && !book->other_width.path && book->width > 1 &&
                         !first_outside(book, 0, 1, true) &&
                         (!is_fixed || book->width == json_array_size(r->known.names));
     r->is_dense =
         r->loss == YK_SQUARED_ERROR || (book->has_lists && (book->has_reals || is_multi_hot));
-    if (r->is_dense && book->other_width_line)
-        return yk_fail(YOKE_EINVALID,
-                       "%s, line %zu: the label must have %zu numbers, as the first has",
-                       r->reading->path, book->other_width_line, book->width);
+    if (r->is_dense && book->other_width.path)
+        return yk_blame(book->other_width,
+                        yk_fail(YOKE_EINVALID, "the label must have %zu numbers, as the first has",
+                                book->width));
     const yk_seen_label *odd = r->loss == YK_SQUARED_ERROR ? first_outside(book, -1e30, 1e30, false)
                                : r->is_dense               ? first_outside(book, 0, 1, false)
                                              : first_outside(book, 0, MOST_CLASSES - 1, true);
-    return odd ? fail_at(r, odd,
-                         "is out of range; classes are strings or count from 0, null is no "
-                         "label, and --do_regression takes other numbers")
+    return odd ? yk_fail_at_label(
+                     odd, "is out of range; classes are strings or count from 0, null is no "
+                          "label, and --do_regression takes other numbers")
                : YOKE_OK;
 }
 
@@ -172,7 +98,7 @@ static int fail_as_unknown(const resolver *r, const yk_seen_label *label)
     snprintf(problem, sizeof problem,
              "is not among the model's, which are %s; correct it, or train with it",
              yk_printable(names ? names : "").text);
-    return fail_at(r, label, problem);
+    return yk_fail_at_label(label, problem);
 }
 
 static int compare_names(const void *a, const void *b)
@@ -285,6 +211,7 @@ int yk_labels_resolve(yk_label_book *book, const yk_reading *reading, yk_known_l
     resolver r = {.book = book, .reading = reading, .known = known, .rows = rows};
     if (book->seen.count == 0 && book->rows == 0)
         return YOKE_OK;
+    YK_TRY(yk_labels_settle_cells(book, reading, known, rows));
     YK_TRY(choose_loss(&r));
     YK_TRY(choose_names(&r, &rows->label_names));
     if (r.loss == YK_CROSS_ENTROPY && book->has_names && json_array_size(rows->label_names) == 1)
@@ -301,12 +228,4 @@ int yk_labels_resolve(yk_label_book *book, const yk_reading *reading, yk_known_l
     int status = give_values(&r, rows, copy);
     yoke_dataset_free(copy);
     return status;
-}
-
-void yk_labels_release(yk_label_book *book)
-{
-    for (size_t i = 0; i < book->seen.count; i++)
-        json_decref(book->seen.items[i].value);
-    free(book->seen.items);
-    json_decref(book->numbers);
 }

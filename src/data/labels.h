@@ -3,11 +3,14 @@
 #ifndef YK_DATA_LABELS_H
 #define YK_DATA_LABELS_H
 
+#include "data/files/cells.h"
 #include "data/task.h"
 
 typedef struct {
     json_t *value; /* a string or a number */
-    size_t line;   /* where it is first seen */
+    json_t *cell;  /* its text, if it comes from a table */
+    yk_notation notation;
+    yk_place place; /* where it is first seen */
     int32_t class;
 } yk_seen_label;
 
@@ -17,11 +20,14 @@ typedef struct {
     json_t *numbers; /* a key for each value, to its place in `seen` */
     size_t rows;     /* that have a label */
     bool has_names, has_lists, has_reals, has_fractions;
-    size_t width, other_width_line; /* of the first list; where one first has another, or 0 */
+    size_t width;         /* of the first list */
+    yk_place other_width; /* where one first has another */
 } yk_label_book;
 
 /* Turns the example's `label` into its `labels`. The message does not name the line. */
-int yk_labels_note(yk_label_book *book, yk_head head, yk_example *example, size_t line);
+int yk_labels_note(yk_label_book *book, yk_head head, yk_example *example, yk_place place);
+
+int yk_fail_at_label(const yk_seen_label *label, const char *problem);
 
 /* The labels that the model, or the training data, has already. `names` may be NULL. */
 typedef struct {
@@ -29,6 +35,10 @@ typedef struct {
     yk_loss loss;
     bool may_change;
 } yk_known_labels;
+
+/* A table's labels are numbers if all look like numbers, and else all are names. */
+int yk_labels_settle_cells(yk_label_book *book, const yk_reading *reading, yk_known_labels known,
+                           yoke_dataset *rows);
 
 /* Settles the kind of problem and the names, and gives the rows their final labels. */
 int yk_labels_resolve(yk_label_book *book, const yk_reading *reading, yk_known_labels known,

@@ -1,9 +1,9 @@
-/* One file into rows. */
+/* Files into rows. */
 #ifndef YK_DATA_READ_H
 #define YK_DATA_READ_H
 
+#include "data/files/items.h"
 #include "data/labels.h"
-#include "data/lines.h"
 
 typedef enum { YK_FOR_TRAINING, YK_FOR_SCORING, YK_FOR_PREDICTING } yk_use;
 
@@ -13,11 +13,10 @@ int yk_dataset_read(yoke_dataset **out, const char *path, const yoke_tokenizer *
                     const yoke_dataset *like);
 
 /* Text in blocks, for clm and mlm. */
-int yk_read_blocks(const yk_reading *reading, yk_lines *lines, bool has_records,
-                   yoke_dataset *rows);
+int yk_read_blocks(const yk_reading *reading, yk_items *items, yoke_dataset *rows);
 
 /* A row for each record, or for each line of plain text that is not blank. */
-int yk_read_examples(const yk_reading *reading, yk_lines *lines, bool has_records,
-                     yk_known_labels known, yoke_dataset *rows);
+int yk_read_examples(const yk_reading *reading, yk_items *items, yk_known_labels known,
+                     yoke_dataset *rows);
 
 #endif

@@ -1,22 +1,8 @@
 #include "data/record.h"
 
 #include "base/log.h"
+#include "data/files/cells.h"
 #include "hub/names.h"
-
-int yk_record_parse(yk_text line, json_t **record)
-{
-    json_error_t error;
-    *record = json_loadb(line.data, line.size, JSON_ALLOW_NUL, &error);
-    if (!*record && json_error_code(&error) == json_error_numeric_overflow)
-        *record =
-            json_loadb(line.data, line.size, JSON_ALLOW_NUL | JSON_DECODE_INT_AS_REAL, &error);
-    if (json_is_object(*record))
-        return YOKE_OK;
-    if (*record || line.data[0] == '[')
-        return yk_fail(YOKE_EINVALID, "found a JSON array; write one object on each line instead");
-    return yk_fail(YOKE_EINVALID, "not valid JSON: %s; each line must hold one whole object",
-                   yk_printable(error.text).text);
-}
 
 json_t *yk_record_field(const json_t *record, const char *key)
 {
@@ -240,18 +226,23 @@ yk_row yk_example_row(const yk_example *example)
                     .weight = example->weight};
 }
 
-int yk_record_weight(const yk_reading *reading, json_t *record, yk_weight *weight)
+int yk_record_weight(const yk_reading *reading, json_t *record, yk_place place, yk_weight *weight)
 {
     *weight = (yk_weight){0};
     if (!reading->weight_key)
         return YOKE_OK;
     const json_t *value = yk_record_field(record, reading->weight_key);
-    if (!json_is_number(value))
+    double number = json_number_value(value);
+    yk_text cell = {json_string_value(value), json_string_length(value)};
+    yk_notation notation = place.separator ? yk_cell_number(cell, &number) : YK_NOT_A_NUMBER;
+    if (notation == YK_AMBIGUOUS && place.separator != ';')
+        return yk_fail(YOKE_EINVALID, "the weight %s " YK_AMBIGUITY, cell.data);
+    if (!json_is_number(value) && !notation)
         return yk_fail(YOKE_EINVALID,
                        "there is no number under \"%s\", and the keys are [%s]; give every record "
                        "a weight, or choose another --weight_column",
                        yk_printable(reading->weight_key).text, yk_record_keys(record).text);
-    return yk_weight_of(json_number_value(value), weight);
+    return yk_weight_of(number, weight);
 }
 
 void yk_example_clear(yk_example *example)
@@ -267,11 +258,4 @@ void yk_example_release(yk_example *example)
     free(example->ids.items);
     free(example->types.items);
     free(example->labels.items);
-}
-
-int yk_blame_line(const char *path, size_t line, int status)
-{
-    if (status)
-        yk_error_prefix("%s, line %zu", path, line);
-    return status;
 }

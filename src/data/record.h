@@ -4,8 +4,6 @@
 
 #include "data/task.h"
 
-int yk_record_parse(yk_text line, json_t **record);
-
 /* NULL if it is absent or null. A key may lead into objects, as "translation.en" does. */
 json_t *yk_record_field(const json_t *record, const char *key);
 
@@ -25,7 +23,7 @@ typedef struct {
 yk_key_list yk_record_keys(json_t *record);
 
 /* Leaves it not given if the reading takes no weights. */
-int yk_record_weight(const yk_reading *reading, json_t *record, yk_weight *weight);
+int yk_record_weight(const yk_reading *reading, json_t *record, yk_place place, yk_weight *weight);
 
 /* Whether it is to be used as it is. */
 bool yk_record_has_ids(const yk_reading *reading, const json_t *record);
@@ -43,8 +41,5 @@ void yk_cut_example(yk_example *example, size_t most, bool keeps_end);
 yk_row yk_example_row(const yk_example *example);
 void yk_example_clear(yk_example *example);
 void yk_example_release(yk_example *example);
-
-/* Puts the file and the line before the last error, if `status` is one. */
-int yk_blame_line(const char *path, size_t line, int status);
 
 #endif

@@ -1,21 +1,21 @@
 #include "data/row_maker.h"
 
 #include "base/meter.h"
-#include "data/lines.h"
+#include "data/files/cells.h"
 #include "data/packing.h"
 #include "data/record.h"
 
-enum { BYTES_AT_ONCE = 8 << 20, BYTES_ABOUT_A_TEXT = 40 };
+enum { BYTES_AT_ONCE = 8 << 20, BYTES_ABOUT_A_TEXT = 64 };
 
 static int check_ids(const yk_row_maker *maker, const int32_t *ids, size_t count)
 {
     return maker->reading->config ? yk_check_ids(ids, count, maker->reading->config) : YOKE_OK;
 }
 
-static void note_length(yk_row_maker *maker, size_t count, size_t line)
+static void note_length(yk_row_maker *maker, size_t count, yk_place place)
 {
     if (count > (size_t)maker->reading->max_length && maker->long_texts++ == 0)
-        maker->first_long_line = line;
+        maker->first_long = place;
 }
 
 static int fill_blocks(yk_row_maker *maker, const int32_t *ids, size_t count)
@@ -36,7 +36,7 @@ static int fill_blocks(yk_row_maker *maker, const int32_t *ids, size_t count)
 }
 
 /* A line that is cut short gets no EOS, because its text does not end there. */
-static int add_line(yk_row_maker *maker, const int32_t *ids, size_t count, size_t line)
+static int add_line(yk_row_maker *maker, const int32_t *ids, size_t count, yk_place place)
 {
     int32_t eos = yoke_tokenizer_special_id(maker->reading->tokenizer, "eos");
     if (eos < 0)
@@ -45,7 +45,7 @@ static int add_line(yk_row_maker *maker, const int32_t *ids, size_t count, size_
                        "none; set \"eos_token\" in its tokenizer_config.json");
     bool lacks_eos = count == 0 || ids[count - 1] != eos;
     size_t most = (size_t)maker->reading->max_length;
-    note_length(maker, count + lacks_eos, line);
+    note_length(maker, count + lacks_eos, place);
     YK_TRY(check_ids(maker, &eos, 1));
     YK_TRY(yk_dataset_push(maker->rows, (yk_row){.ids = ids,
                                                  .length = (int32_t)YK_MIN(count, most),
@@ -54,25 +54,25 @@ static int add_line(yk_row_maker *maker, const int32_t *ids, size_t count, size_
 }
 
 /* An encoder expects its special tokens, so a line that is cut short keeps those at its end. */
-static int add_enclosed_line(yk_row_maker *maker, const int32_t *ids, size_t count, size_t line)
+static int add_enclosed_line(yk_row_maker *maker, const int32_t *ids, size_t count, yk_place place)
 {
     size_t kept = YK_MIN(count, (size_t)maker->reading->max_length);
     size_t closing = YK_MIN(yk_tokenizer_closing_count(maker->reading->tokenizer), kept);
-    note_length(maker, count, line);
+    note_length(maker, count, place);
     YK_TRY(yk_dataset_push(
         maker->rows,
         (yk_row){.ids = ids, .length = (int32_t)(kept - closing), .was_cut = kept < count}));
     return yk_dataset_extend(maker->rows, ids + count - closing, closing);
 }
 
-static int add_encoded(yk_row_maker *maker, const int32_t *ids, size_t count, size_t line)
+static int add_encoded(yk_row_maker *maker, const int32_t *ids, size_t count, yk_place place)
 {
     YK_TRY(check_ids(maker, ids, count));
     if (maker->style == YK_LINE_PER_ROW)
         return (maker->reading->task == &yk_clm ? add_line : add_enclosed_line)(maker, ids, count,
-                                                                                line);
+                                                                                place);
     if (maker->style == YK_TEXT_PER_ROW) {
-        note_length(maker, count, line);
+        note_length(maker, count, place);
         YK_TRY(yoke_dataset_add(maker->rows, NULL, 0, NULL, 0));
         maker->last_row_is_open = true;
     }
@@ -92,12 +92,11 @@ static int encode_waiting(yk_row_maker *maker, yk_ids *ids)
     int status = yk_tokenizer_encode_batch(maker->reading->tokenizer, texts, count, true, ids,
                                            lengths, &failed);
     if (status)
-        return failed < count ? yk_blame_line(maker->reading->path, waiting[failed].line, status)
-                              : status;
+        return failed < count ? yk_blame(waiting[failed].place, status) : status;
     for (size_t i = 0, start = 0; i < count; start += lengths[i++]) {
         size_t row = maker->rows->rows.count;
-        status = add_encoded(maker, ids->items + start, lengths[i], waiting[i].line);
-        YK_TRY(yk_blame_line(maker->reading->path, waiting[i].line, status));
+        status = add_encoded(maker, ids->items + start, lengths[i], waiting[i].place);
+        YK_TRY(yk_blame(waiting[i].place, status));
         while (waiting[i].weight.is_given && row < maker->rows->rows.count)
             YK_TRY(yoke_dataset_set_weight(maker->rows, row++, waiting[i].weight.value));
     }
@@ -113,7 +112,7 @@ static int flush(yk_row_maker *maker)
     return status;
 }
 
-int yk_row_maker_add_text(yk_row_maker *maker, yk_text text, size_t line, yk_weight weight)
+int yk_row_maker_add_text(yk_row_maker *maker, yk_text text, yk_place place, yk_weight weight)
 {
     YK_TRY(yk_need_tokenizer(maker->reading));
     /* For mlm, a blank text would give nothing but special tokens. */
@@ -122,21 +121,20 @@ int yk_row_maker_add_text(yk_row_maker *maker, yk_text text, size_t line, yk_wei
         yk_is_blank(text))
         return YOKE_OK;
     YK_TRY(yk_list_append(&maker->waiting_bytes, text.data, text.size));
-    YK_TRY(
-        yk_list_push(&maker->waiting, (yk_waiting_text){maker->waiting_bytes.count, line, weight}));
+    YK_TRY(yk_list_push(&maker->waiting,
+                        (yk_waiting_text){maker->waiting_bytes.count, place, weight}));
     bool enough =
         maker->waiting_bytes.count + BYTES_ABOUT_A_TEXT * maker->waiting.count >= BYTES_AT_ONCE;
     return enough ? flush(maker) : YOKE_OK;
 }
 
-int yk_row_maker_add_row(yk_row_maker *maker, yk_row row, size_t line)
+int yk_row_maker_add_row(yk_row_maker *maker, yk_row row, yk_place place)
 {
     const yk_reading *reading = maker->reading;
     YK_TRY(flush(maker));
     maker->last_row_is_open = false;
     if (reading->config)
-        YK_TRY(yk_blame_line(reading->path, line,
-                             yk_check_row(row, reading->config, reading->task->head)));
+        YK_TRY(yk_blame(place, yk_check_row(row, reading->config, reading->task->head)));
     return yk_dataset_push(maker->rows, row);
 }
 
@@ -151,11 +149,12 @@ int yk_row_maker_finish(yk_row_maker *maker, int status)
     yk_short_text count = yk_show_count((int64_t)maker->long_texts);
     if (maker->style == YK_LINE_PER_ROW)
         return yk_dataset_remark(maker->rows, YOKE_LOG_WARNING,
-                                 "rows cut short at %d tokens: %s, the first at line %zu; without "
+                                 "rows cut short at %d tokens: %s, the first at %s; without "
                                  "--line_by_line all the text is used",
-                                 maker->reading->max_length, count.text, maker->first_long_line);
+                                 maker->reading->max_length, count.text,
+                                 yk_show_place(maker->first_long).text);
     return yk_dataset_remark(
         maker->rows, YOKE_LOG_INFO,
-        "texts over %d tokens, which training cuts into several rows: %s, the first at line %zu",
-        maker->reading->max_length, count.text, maker->first_long_line);
+        "texts over %d tokens, which training cuts into several rows: %s, the first at %s",
+        maker->reading->max_length, count.text, yk_show_place(maker->first_long).text);
 }

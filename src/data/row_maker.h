@@ -12,7 +12,8 @@ typedef enum {
 } yk_row_style;
 
 typedef struct {
-    size_t end, line;
+    size_t end;
+    yk_place place;
     yk_weight weight;
 } yk_waiting_text;
 
@@ -25,13 +26,14 @@ typedef struct {
     yk_bytes waiting_bytes;
     YK_LIST(yk_waiting_text) waiting;
     bool last_row_is_open; /* the next text continues it */
-    size_t long_texts, first_long_line;
+    size_t long_texts;
+    yk_place first_long;
 } yk_row_maker;
 
 /* The text is copied. */
-int yk_row_maker_add_text(yk_row_maker *maker, yk_text text, size_t line, yk_weight weight);
+int yk_row_maker_add_text(yk_row_maker *maker, yk_text text, yk_place place, yk_weight weight);
 
-int yk_row_maker_add_row(yk_row_maker *maker, yk_row row, size_t line);
+int yk_row_maker_add_row(yk_row_maker *maker, yk_row row, yk_place place);
 
 /* If `status` is YOKE_OK, makes the last rows and says what was too long. Frees the maker's own
  * memory, and returns the first failure. */

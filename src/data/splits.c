@@ -47,7 +47,7 @@ static int load(yoke_dataset **train, yoke_dataset **validation, const yoke_toke
                 const yoke_config *config, const yoke_options *options)
 {
     if (train && !options->train_file)
-        return yk_fail(YOKE_EINVALID, "--train_file is missing; give a text or JSON Lines file");
+        return yk_fail(YOKE_EINVALID, "--train_file is missing; give a text, CSV or JSON file");
     if (!train && !options->validation_file)
         return yk_fail(YOKE_EINVALID, "--validation_file is missing; give the file to score");
     if (!train && !wants_validation(options))

@@ -3,18 +3,21 @@
 #define YK_DATA_TASK_H
 
 #include "data/dataset.h"
+#include "data/files/paths.h"
+#include "data/files/place.h"
 #include "tokenizer/chat.h"
 
 typedef struct yk_task yk_task;
 
-/* One file's settings. Threads share them, so only prepare() changes them. */
+/* One dataset's settings. Threads share them, so only prepare() changes them. */
 typedef struct {
-    const char *path;
+    const char *path;                /* what to call all the files */
     const yoke_tokenizer *tokenizer; /* may be NULL */
     const yoke_config *config;       /* may be NULL */
     const yoke_options *options;
     bool predicts; /* the rows are inputs alone */
 
+    const yk_paths *paths;
     const yk_task *task;
     json_t *first; /* the first record, which owns some of these keys */
     const char *text_key, *pair_key, *label_key; /* the last two may be NULL */

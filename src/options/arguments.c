@@ -1,4 +1,6 @@
 /* Options from command-line arguments and JSON files. */
+#include <sys/stat.h>
+
 #include "base/file.h"
 #include "base/json.h"
 #include "base/log.h"
@@ -69,6 +71,29 @@ static bool is_value(const char *argument, bool may_be_a_file)
     return !is_flag(argument) && !(may_be_a_file && yk_has_extension(argument, ".json"));
 }
 
+static bool names_data(const yk_option *option)
+{
+    return option && yk_value_is_among(option->info.name, "train_file|validation_file|test_file");
+}
+
+/* After data files, a .json may be one more of them, or the options. */
+static bool holds_options(const char *path)
+{
+    struct stat info;
+    json_auto_t *object = NULL;
+    const char *name;
+    json_t *value;
+    if (!yk_has_extension(path, ".json") || stat(path, &info) != 0 || info.st_size > 1 << 20 ||
+        yk_json_read(path, &object))
+        return false;
+    size_t known = 0;
+    json_object_foreach (object, name, value) {
+        yk_option_name meaning;
+        known += !yk_option_look_up(name, &meaning) && strcmp(name, "prompt") != 0;
+    }
+    return 2 * known >= json_object_size(object);
+}
+
 /* Several values become one JSON array. */
 static int set_list(yoke_options *options, const char *name, const char *const *values, int count)
 {
@@ -111,6 +136,13 @@ static int set_from_flag(yoke_options *options, const char *command, const char 
     *taken = !equals && left > 0 && is_value(rest[0], may_stand_alone);
     while (is_list && *taken && *taken < left && is_value(rest[*taken], true))
         ++*taken;
+    while (names_data(meaning.option) && *taken && *taken < left && !is_flag(rest[*taken]) &&
+           !holds_options(rest[*taken]))
+        ++*taken;
+    if (names_data(meaning.option) && options->given[meaning.option - yk_option_table])
+        yk_log_warning("--%s is given twice, and the last counts; to use several files, list them "
+                       "after one --%s",
+                       name, name);
     const char *value = equals ? equals + 1 : *taken ? rest[0] : may_stand_alone ? "true" : NULL;
 
     if (meaning.option && !yk_command_takes(command, meaning.option))

@@ -21,7 +21,6 @@ static const yk_refusal refusals[] = {
     {"log_level", "passive", NOT_YET},
     {"config_overrides", "", NOT_YET},
     {"model_type", "", NOT_YET},
-    {"encoding", "", NOT_YET},
     {"num_return_sequences", "1", NOT_YET},
     {"generation_config", "", NOT_YET},
     {"use_dora", "false", NOT_YET},

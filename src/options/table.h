@@ -33,11 +33,11 @@
       "Replaces every dropout rate of the config for this run.") \
     \
     X(train_file, TEXT, NULL, TRAIN | TOKENIZE, "Data", \
-      "The text or JSON Lines file to train on.") \
+      "The text, CSV or JSON to train on: files, a pattern, a folder, or - for standard input.") \
     X(validation_file, TEXT, NULL, TRAIN | EVAL, "Data", \
-      "The text or JSON Lines file to score.") \
+      "The data to score, given in the same way.") \
     X(test_file, TEXT, NULL, TRAIN | PREDICT, "Data", \
-      "The text or JSON Lines file to make predictions for.") \
+      "The data to make predictions for, given in the same way.") \
     X(validation_split_percentage, NUMBER(0, 99), "5", TRAIN, "Data", \
       "The share of rows held out from the start of the training file, if this option or " \
       "evaluation is asked for and there is no validation file.") \
@@ -46,12 +46,16 @@
       "128 for classification.") \
     X(max_seq_length, INT(1, INT32_MAX), NULL, DATA_USERS, "Data", \
       "The same limit, under the name that the scripts for encoders give it.") \
+    X(file_format, CHOICE("auto|text|csv|json"), "auto", DATA_USERS, "Data", \
+      "How to read the data, if not by each file's name or start. csv covers any separator.") \
+    X(encoding, TEXT, NULL, DATA_USERS, "Data", \
+      "The encoding of data files without a BOM, such as cp1252. Default: UTF-8.") \
     X(line_by_line, BOOL, "false", DATA_USERS, "Data", \
       "Make each non-blank line a row, instead of cutting blocks. For clm it ends with EOS.") \
     X(keep_linebreaks, BOOL, "true", DATA_USERS, "Data", \
       "Keep a text file's line breaks when joining its lines into blocks.") \
     X(text_column, TEXT, NULL, DATA_USERS, "Data", \
-      "The JSON key that holds the text. Default: text, or else the first key.") \
+      "The column or JSON key that holds the text. Default: text, or else the first.") \
     X(text_pair_column, TEXT, NULL, DATA_USERS, "Data", \
       "The key of a pair's second text. Default: text_pair, sentence2 or hypothesis, if any.") \
     X(label_column, TEXT, NULL, DATA_USERS, "Data", \

@@ -56,8 +56,7 @@ size_t yk_text_skip_space_back(yk_text text, size_t at, size_t limit)
     return at;
 }
 
-/* How many bytes from `at` on belong together, and whether they make a whole character. */
-static size_t measure_sequence(yk_text bytes, size_t at, bool *whole)
+size_t yk_measure_sequence(yk_text bytes, size_t at, bool *whole)
 {
     const uint8_t *s = (const uint8_t *)bytes.data + at;
     *whole = s[0] < 0x80;
@@ -81,7 +80,7 @@ int yk_text_validate(yk_text bytes)
 {
     for (size_t at = 0; at < bytes.size;) {
         bool whole = true;
-        size_t length = (uint8_t)bytes.data[at] < 0x80 ? 1 : measure_sequence(bytes, at, &whole);
+        size_t length = (uint8_t)bytes.data[at] < 0x80 ? 1 : yk_measure_sequence(bytes, at, &whole);
         if (!whole)
             return yk_fail(YOKE_EINVALID,
                            "byte %zu (0x%02X) is not valid UTF-8; convert the text to UTF-8",
@@ -95,7 +94,7 @@ int yk_text_repair(yk_text bytes, yk_bytes *out)
 {
     for (size_t at = 0, length; at < bytes.size; at += length) {
         bool whole;
-        length = measure_sequence(bytes, at, &whole);
+        length = yk_measure_sequence(bytes, at, &whole);
         YK_TRY(yk_list_append(out, whole ? bytes.data + at : "\xEF\xBF\xBD", whole ? length : 3));
     }
     return YOKE_OK;

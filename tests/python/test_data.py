@@ -1,6 +1,5 @@
 """From files to rows."""
 
-import gzip
 import json
 import random
 
@@ -113,11 +112,7 @@ GOOD = '{"text": "a"}\n\n'
 BAD_FILES = [
     ("a.txt", b"", "has no text"),
     ("a.txt", b"fine\ncaf\xe9\n", "line 2: byte 4 (0xE9) is not valid UTF-8"),
-    ("a.txt", "text".encode("utf-16"), "is UTF-16; save it as UTF-8"),
     ("a.txt", "text".encode("utf-16-le"), "is UTF-16 or binary"),
-    ("a.txt.gz", gzip.compress(b"text"), "gunzip"),
-    ("a.csv", "text\nhello\n", "does not read tables"),
-    ("a.json", '[\n{"text": "a"}]', "line 1: found a JSON array"),
     ("a.jsonl", GOOD + '{"text": "b"', "line 3: not valid JSON"),
     (
         "a.jsonl",

@@ -4,7 +4,9 @@ import os
 import re
 import subprocess
 
-from support import ROOT, Yoke, random_rows
+import pytest
+import zoo
+from support import ROOT, random_rows
 
 
 def test_the_tarball(yoke, tiny, build_dir, tmp_path):
@@ -31,9 +33,7 @@ def test_the_tarball(yoke, tiny, build_dir, tmp_path):
     }
     assert (root / "lib/libyoke_cuda.so").exists() == (build_dir / "libyoke_cuda.so").exists()
 
-    rows = random_rows(4)
-    run = Yoke(root / "bin/yoke", root).train(tiny, rows)
-    assert run.weight_bytes() == yoke.train(tiny, rows).weight_bytes()
+    assert_trains(yoke, root / "bin/yoke", tiny)
 
 
 def test_the_library_exports_only_what_its_headers_declare(build_dir):
@@ -44,15 +44,78 @@ def test_the_library_exports_only_what_its_headers_declare(build_dir):
     assert set(symbols.split()) == set(re.findall(r"^YOKE_API .*?(\w+)\(", headers, re.MULTILINE))
 
 
-def test_the_manuals_program(tiny, build_dir, tmp_path):
-    blocks = re.findall(r"```c\n(.*?)```", (ROOT / "docs/library.md").read_text(), re.DOTALL)
-    (source,) = (block for block in blocks if "int main(" in block)
-    (tmp_path / "loop.c").write_text(source)
-    flags = [f"-I{ROOT}/include", f"-L{build_dir}", f"-Wl,-rpath,{build_dir}", "-lyoke"]
-    subprocess.run(
-        ["cc", "-std=c11", "-Wall", "-Werror", "loop.c", *flags], cwd=tmp_path, check=True
+@pytest.fixture(scope="module")
+def prefix(build_dir, tmp_path_factory):
+    folder = tmp_path_factory.mktemp("installed")
+    subprocess.run(["cmake", "--install", build_dir, "--prefix", folder / "first"], check=True)
+    return (folder / "first").rename(folder / "moved")
+
+
+def without_checkout(*command, **how):
+    """In a mount namespace where it is empty."""
+    hiding = ["unshare", "--mount", "--map-root-user", "sh", "-c", 'mount -t tmpfs no "$0" && "$@"']
+    return subprocess.check_output([*hiding, ROOT, *command], text=True, **how)
+
+
+def assert_trains(yoke, program, tiny):
+    rows = yoke.file_for(random_rows(4))
+    options = {"model_name_or_path": tiny, "train_file": rows, "output_dir": "away"}
+    without_checkout(program, *yoke.command("train", **options)[1:], cwd=yoke.folder)
+    weights = (yoke.folder / "away/model.safetensors").read_bytes()
+    assert weights == yoke.train(tiny, rows).weight_bytes()
+
+
+def test_the_installed_command(yoke, tiny, prefix):
+    assert_trains(yoke, prefix / "bin/yoke", tiny)
+    assert (prefix / "lib/libyoke.so").resolve().name.count(".") == 4
+
+
+def losses_in(output):
+    return [float(line.split()[-1]) for line in output.splitlines()]
+
+
+def test_the_c_trainer_built_with_cmake(tiny, prefix, tmp_path):
+    source = prefix / "share/doc/yoke/examples/c"
+    assert all(len(path.read_text().splitlines()) < 80 for path in source.iterdir())
+    without_checkout("cmake", source, f"-DCMAKE_PREFIX_PATH={prefix}", cwd=tmp_path)
+    without_checkout("cmake", "--build", ".", cwd=tmp_path)
+    (tmp_path / "a.txt").write_text("one more time")
+    flags = [f"--model_name_or_path={tiny}", "--train_file=a.txt", "--output_dir=out"]
+    flags += ["--learning_rate=0.01", "--max_steps=99"]
+    losses = losses_in(without_checkout("./trainer", *flags, cwd=tmp_path))
+    assert losses[-1] < 2 <= min(losses[:-1])
+    zoo.load(tmp_path / "out", "clm")
+
+
+def test_the_c_loop_built_with_pkg_config(prefix, tmp_path):
+    model = zoo.make(tmp_path / "model", "llama")
+    env = os.environ | {
+        "PKG_CONFIG_PATH": f"{prefix}/lib/pkgconfig",
+        "LD_LIBRARY_PATH": f"{prefix}/lib",
+    }
+    flags = subprocess.check_output(["pkg-config", "--cflags", "--libs", "yoke"], env=env).split()
+    source = prefix / "share/doc/yoke/examples/c/two_ranks.c"
+    without_checkout(
+        "cc", "-std=c11", "-Wall", "-Wextra", "-pedantic", "-Werror", source, *flags, cwd=tmp_path
     )
-    output = subprocess.check_output(["./a.out", tiny, "out"], cwd=tmp_path, text=True)
-    losses = [float(line.split()[-1]) for line in output.splitlines()]
-    assert len(losses) == 10 and losses[-1] < losses[0]
-    assert (tmp_path / "out/model.safetensors").exists()
+    losses = losses_in(without_checkout("./a.out", model, "out", cwd=tmp_path, env=env))
+    rows = [{"input_ids": ids, "labels": ids} for ids in ([*range(10, 16)], [*range(20, 31, 2)])]
+    assert losses[0] == pytest.approx(zoo.score(zoo.load(model, "clm"), rows), rel=1e-5)
+    assert zoo.score(zoo.load(tmp_path / "out", "clm"), rows) < losses[-1] < losses[0]
+
+
+def test_the_man_page(prefix):
+    command = ["groff", "-man", "-Tascii", "-P-cbou", "-ww", prefix / "share/man/man1/yoke.1"]
+    page = subprocess.run(command, capture_output=True, text=True, check=True)
+    assert not page.stderr and "--learning_rate number" in page.stdout
+
+
+@pytest.mark.parametrize(
+    ("line", "offers"),
+    [("t", "train tokenize"), ("train --zero", "--zero_stage"), ("eval --file_format j", "json")],
+)
+def test_completion(prefix, line, offers):
+    script = """. share/bash-completion/completions/yoke
+        COMP_WORDS=(bin/yoke "$@") COMP_CWORD=$#; _yoke; echo "${COMPREPLY[@]}" """
+    command = ["bash", "-c", script, "", *line.split()]
+    assert subprocess.check_output(command, cwd=prefix, text=True) == offers + "\n"

@@ -1,0 +1,44 @@
+/* The lines of text, or the records, of all the files that an option names. */
+#ifndef YK_DATA_FILES_ITEMS_H
+#define YK_DATA_FILES_ITEMS_H
+
+#include "base/meter.h"
+#include "data/files/json_values.h"
+#include "data/files/paths.h"
+#include "data/files/place.h"
+#include "data/files/table.h"
+
+typedef struct {
+    yk_text text;   /* a line with its LF, or JSON yet to be parsed. It lasts until the next item */
+    json_t *record; /* if it is parsed already; the caller releases it, even after a failure */
+    yk_place place; /* its path is NULL after the last item */
+} yk_item;
+
+typedef struct {
+    yk_paths paths;
+    bool has_records; /* and not plain text */
+    json_t *first;    /* a line of plain text counts as {"text": ""} */
+
+    const yoke_options *options;
+    size_t opened;
+    yk_window window;
+    yk_file_kind kind;
+    yk_table table;
+    yk_json_values values;
+    json_t *unwrapped;
+    size_t unwrapped_given;
+    yk_item held; /* read ahead */
+    yk_meter meter;
+    int64_t bytes_before;
+} yk_items;
+
+/* `value` is as for yk_paths_find(). Close them even after a failure. */
+int yk_items_open(yk_items *items, const char *value, const yoke_options *options);
+void yk_items_close(yk_items *items);
+
+int yk_items_next(yk_items *items, yk_item *item);
+
+/* Gives an item of JSON its record. Any thread may call it. An error does not say the place. */
+int yk_item_parse(yk_item *item);
+
+#endif

@@ -1,0 +1,175 @@
+#include "data/files/json_values.h"
+
+#include <string.h>
+
+#include "base/log.h"
+#include "data/files/cells.h"
+#include "hub/names.h"
+#include "options/value.h"
+
+/* Leaves `*next` at the next byte that is not white space, or at -1 at the end. */
+static int skip_space(yk_window *w, int *next)
+{
+    for (;;) {
+        YK_TRY(yk_window_take(w, strspn(w->ahead.data, " \t\n")));
+        *next = w->ahead.size ? (uint8_t)*w->ahead.data : -1;
+        if (w->ahead.size || w->is_last)
+            return YOKE_OK;
+        YK_TRY(yk_window_widen(w));
+    }
+}
+
+/* Of the first value, or 0 if it may go on. A broken one ends soon, for the parser to describe. */
+static size_t value_size(yk_text text)
+{
+    size_t depth = 0;
+    bool in_string = false;
+    for (size_t at = 0; at < text.size; at++) {
+        char c = text.data[at];
+        if (in_string && c == '\n')
+            return at;
+        if (in_string && c == '\\')
+            at++;
+        else if (c == '"')
+            in_string = !in_string;
+        else if (!in_string && (c == '{' || c == '['))
+            depth++;
+        else if (!in_string && depth && (c == '}' || c == ']'))
+            depth--;
+        else if (!in_string && !depth && (c == ',' || c == ']' || c == '\n'))
+            return YK_MAX(at, 1);
+        if (!in_string && !depth && (c == '"' || c == '}' || c == ']'))
+            return at + 1;
+    }
+    return 0;
+}
+
+static int take_value(yk_window *w, yk_text *value)
+{
+    size_t size;
+    while (!(size = value_size(w->ahead)) && !w->is_last)
+        YK_TRY(yk_window_widen(w));
+    *value = (yk_text){w->ahead.data, size ? size : w->ahead.size};
+    return yk_window_take(w, value->size);
+}
+
+/* Moves to the next item; or past the array, and then `*next` is -1. */
+static int reach_item(const yk_json_values *values, yk_window *w, int *next)
+{
+    if (*next != ']' && values->count && *next != ',')
+        return yk_fail(YOKE_EINVALID, "%s, line %zu: %s", w->path, w->line,
+                       *next < 0 ? "the JSON array is cut short; copy or write the file again"
+                                 : "not valid JSON: a comma is missing between two records");
+    if (*next == ',' || !values->count) {
+        YK_TRY(yk_window_take(w, 1));
+        YK_TRY(skip_space(w, next));
+    }
+    if (*next < 0)
+        return reach_item(&(yk_json_values){.count = 1}, w, next);
+    if (*next != ']')
+        return YOKE_OK;
+    YK_TRY(yk_window_take(w, 1));
+    YK_TRY(skip_space(w, next));
+    return *next < 0 ? YOKE_OK
+                     : yk_fail(YOKE_EINVALID,
+                               "%s, line %zu: more follows the JSON array; give one array, or an "
+                               "object such as {\"messages\": [...]} on each line",
+                               w->path, w->line);
+}
+
+/* Where lines are records, one that is broken does not swallow the next. */
+static void choose_layout(yk_json_values *values, yk_text ahead)
+{
+    const char *end = memchr(ahead.data, '\n', ahead.size);
+    bool is_spread = end && !value_size((yk_text){ahead.data, (size_t)(end - ahead.data)}) &&
+                     end[1 + strspn(end + 1, "\n")] != '{';
+    values->layout = *ahead.data == '[' ? YK_ITEMS : is_spread ? YK_OBJECTS : YK_LINES;
+}
+
+int yk_json_values_next(yk_json_values *values, yk_window *w, yk_text *value, size_t *line)
+{
+    for (*value = (yk_text){0}; !value->size;) {
+        int next;
+        YK_TRY(skip_space(w, &next));
+        if (values->layout == YK_UNSEEN)
+            choose_layout(values, w->ahead);
+        if (values->layout == YK_ITEMS)
+            YK_TRY(reach_item(values, w, &next));
+        if (next < 0) {
+            values->layout = YK_LINES;
+            return YOKE_OK;
+        }
+        *line = w->line;
+        YK_TRY((values->layout == YK_LINES ? yk_window_take_line : take_value)(w, value));
+        *value = yk_trim(*value);
+    }
+    values->count++;
+    return YOKE_OK;
+}
+
+int yk_record_parse(yk_text value, json_t **record, size_t *lines)
+{
+    const size_t flags = JSON_ALLOW_NUL | JSON_DECODE_ANY;
+    json_error_t error;
+    *record = NULL;
+    json_auto_t *found = json_loadb(value.data, value.size, flags, &error);
+    if (!found && json_error_code(&error) == json_error_numeric_overflow)
+        found = json_loadb(value.data, value.size, flags | JSON_DECODE_INT_AS_REAL, &error);
+    if (!found && !*error.text)
+        return yk_fail(YOKE_ENOMEM, "out of memory");
+    if (!found) {
+        *lines += (size_t)YK_MAX(error.line, 1) - 1;
+        return yk_fail(YOKE_EINVALID, "not valid JSON: %s; correct or remove the record",
+                       yk_printable(error.text).text);
+    }
+    if (!json_is_object(found) && !json_is_string(found))
+        return yk_fail(YOKE_EINVALID,
+                       "a record must be a JSON object, such as {\"text\": \"...\"}");
+    *record = json_is_string(found) ? json_pack("{sO}", "text", found) : json_incref(found);
+    return *record ? YOKE_OK : yk_fail(YOKE_ENOMEM, "out of memory");
+}
+
+/* pandas numbers a column's cells. A list of texts has spaces, which a list of words has not. */
+static bool is_column(const json_t *value)
+{
+    for (size_t i = 0; i < json_array_size(value); i++) {
+        const json_t *item = json_array_get(value, i);
+        yk_text text = yk_trim((yk_text){json_string_value(item), json_string_length(item)});
+        if (text.size && memchr(text.data, ' ', text.size))
+            return true;
+    }
+    return json_object_get(value, "0") != NULL;
+}
+
+int yk_unwrap_records(json_t *object, const char *path, json_t **records)
+{
+    const char *key, *found = NULL;
+    json_t *value;
+    json_object_foreach (object, key, value)
+        if (yk_value_is_among(key, "messages|input_ids") ||
+            (json_is_string(value) && yk_value_is_among(key, "text|source|prompt|sentence")) ||
+            (yk_value_is_among(key, "prompt|tokens|words") && !is_column(value)))
+            return YOKE_OK;
+    json_object_foreach (object, key, value) {
+        if (!json_is_object(json_array_get(value, 0)))
+            continue;
+        if (found)
+            return yk_fail(YOKE_EINVALID,
+                           "%s has records under both \"%s\" and \"%s\"; give each list a file",
+                           path, yk_printable(found).text, yk_printable(key).text);
+        found = key;
+    }
+    if (found) {
+        yk_log_info("%s: the records are those under \"%s\"", path, yk_printable(found).text);
+        *records = json_incref(json_object_get(object, found));
+        return YOKE_OK;
+    }
+    json_object_foreach (object, key, value)
+        if (is_column(value))
+            return yk_fail(
+                YOKE_EINVALID,
+                "%s holds whole columns, such as \"%s\"; write a record for each row, as "
+                "pandas does with to_json(orient=\"records\")",
+                path, yk_printable(key).text);
+    return YOKE_OK;
+}

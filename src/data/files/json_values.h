@@ -1,0 +1,25 @@
+/* Cuts a JSON file into its records without parsing them: its lines, its array's items, or its
+ * objects one after another. */
+#ifndef YK_DATA_FILES_JSON_VALUES_H
+#define YK_DATA_FILES_JSON_VALUES_H
+
+#include "base/json.h"
+#include "data/files/window.h"
+
+/* All zeros is the file's start. */
+typedef struct {
+    enum { YK_UNSEEN, YK_LINES, YK_OBJECTS, YK_ITEMS } layout;
+    size_t count; /* given out */
+} yk_json_values;
+
+/* `*value` is empty at the end. */
+int yk_json_values_next(yk_json_values *values, yk_window *window, yk_text *value, size_t *line);
+
+/* An object; or a string, which becomes {"text": ...}. `*lines` counts those before an error. */
+int yk_record_parse(yk_text value, json_t **record, size_t *lines);
+
+/* For a file's only object: sets `*records` to the array of records that it wraps, if it does, and
+ * refuses a table that is laid out by columns. */
+int yk_unwrap_records(json_t *object, const char *path, json_t **records);
+
+#endif

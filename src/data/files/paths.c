@@ -1,0 +1,126 @@
+#include "data/files/paths.h"
+
+#include <dirent.h>
+#include <glob.h>
+#include <string.h>
+#include <strings.h>
+#include <unistd.h>
+
+#include "base/file.h"
+#include "base/json.h"
+#include "base/log.h"
+
+enum { DEEPEST_FOLDER = 32 };
+
+yk_file_kind yk_kind_of_name(const char *path)
+{
+    static const struct {
+        const char *ending;
+        yk_file_kind kind;
+    } kinds[] = {{".txt", YK_PLAIN},   {".csv", YK_CSV},          {".tsv", YK_TSV},
+                 {".tab", YK_TSV},     {".json", YK_JSON},        {".jsonl", YK_JSON},
+                 {".ndjson", YK_JSON}, {".parquet", YK_COLUMNAR}, {".arrow", YK_COLUMNAR}};
+    size_t end = strlen(path) - (yk_has_extension(path, ".gz") ? 3 : 0);
+    for (size_t i = 0; i < YK_COUNT(kinds); i++) {
+        size_t length = strlen(kinds[i].ending);
+        if (end >= length && !strncasecmp(path + end - length, kinds[i].ending, length))
+            return kinds[i].kind;
+    }
+    return YK_UNNAMED;
+}
+
+static int add_file(yk_paths *paths, const char *path)
+{
+    YK_TRY(yk_list_reserve(paths, 1));
+    paths->items[paths->count] = yk_format("%s", path);
+    return paths->items[paths->count++] ? YOKE_OK : YOKE_ENOMEM;
+}
+
+static int is_visible(const struct dirent *entry)
+{
+    return entry->d_name[0] != '.';
+}
+
+static int walk(const char *folder, int depth, yk_paths *paths, yk_paths *others)
+{
+    struct dirent **entries;
+    if (depth > DEEPEST_FOLDER)
+        return yk_fail(YOKE_EINVALID, "%s lies over %d folders deep; remove any link that loops",
+                       folder, DEEPEST_FOLDER);
+    int count = scandir(folder, &entries, is_visible, versionsort), status = YOKE_OK;
+    if (count < 0)
+        return yk_fail_errno("cannot read the folder %s", folder);
+    for (int i = 0; i < count; free(entries[i++])) {
+        YK_AUTO_FREE char *path = status ? NULL : yk_path_join(folder, entries[i]->d_name);
+        if (!path)
+            status = status ? status : YOKE_ENOMEM;
+        else if (yk_is_folder(path))
+            status = walk(path, depth + 1, paths, others);
+        else
+            status = add_file(yk_kind_of_name(path) ? paths : others, path);
+    }
+    free(entries);
+    return status;
+}
+
+static int add_path(yk_paths *paths, const char *path)
+{
+    if (!strcmp(path, "-") || !yk_is_folder(path))
+        return add_file(paths, path);
+    yk_paths others = {0};
+    size_t before = paths->count;
+    int status = walk(path, 0, paths, &others);
+    if (!status && paths->count == before)
+        status = yk_fail(YOKE_EINVALID,
+                         "the folder %s has no .txt, .csv, .tsv, .json or .jsonl file; choose "
+                         "others by a pattern, such as '%s/*.md'",
+                         path, path);
+    if (!status && others.count)
+        yk_log_warning("%s: files left out for their extensions: %zu, the first being %s", path,
+                       others.count, others.items[0]);
+    yk_paths_release(&others);
+    return status;
+}
+
+static int compare_paths(const void *a, const void *b)
+{
+    return strverscmp(*(char *const *)a, *(char *const *)b);
+}
+
+/* A name that exists is never a pattern. */
+static int add_name(yk_paths *paths, const char *name)
+{
+    if (!strpbrk(name, "*?[") || access(name, F_OK) == 0)
+        return add_path(paths, name);
+    glob_t found;
+    int outcome = glob(name, GLOB_NOSORT | GLOB_TILDE, NULL, &found), status = YOKE_OK;
+    if (outcome == GLOB_NOSPACE)
+        status = yk_fail(YOKE_ENOMEM, "out of memory");
+    else if (outcome)
+        status =
+            yk_fail(YOKE_ENOTFOUND, "no file matches %s; check the folder and the pattern", name);
+    else
+        qsort(found.gl_pathv, found.gl_pathc, sizeof(char *), compare_paths);
+    for (size_t i = 0; !status && i < found.gl_pathc; i++)
+        status = add_path(paths, found.gl_pathv[i]);
+    globfree(&found);
+    return status;
+}
+
+int yk_paths_find(const char *value, yk_paths *paths)
+{
+    json_auto_t *names = strncmp(value, "[\"", 2) ? NULL : json_loads(value, 0, NULL);
+    for (size_t i = 0; i < json_array_size(names); i++) {
+        if (!json_is_string(json_array_get(names, i)))
+            return yk_fail(YOKE_EINVALID, "%s must be a list of paths", value);
+        YK_TRY(add_name(paths, json_string_value(json_array_get(names, i))));
+    }
+    return names ? YOKE_OK : add_name(paths, value);
+}
+
+void yk_paths_release(yk_paths *paths)
+{
+    for (size_t i = 0; i < paths->count; i++)
+        free(paths->items[i]);
+    free(paths->items);
+}

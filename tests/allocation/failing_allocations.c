@@ -1,0 +1,100 @@
+/* Runs the command once for each chain of calls that allocates, and makes that allocation fail.
+ * Each run must end in an error, or write the same model to `out`. The sanitizers find the rest. */
+#include <errno.h>
+#include <execinfo.h>
+#include <stdarg.h>
+#include <string.h>
+#include <sys/mman.h>
+
+#include "base/file.h"
+#include "base/hash.h"
+#include "base/memory.h"
+
+int command_main(int argc, char **argv);
+
+enum { MOST_CHAINS = 1 << 16, DEPTH = 12 };
+
+static struct {
+    uint64_t chain;
+    long number;
+} firsts[MOST_CHAINS];
+static size_t chains;
+static _Thread_local long count, doomed; /* so that no other thread counts */
+static _Thread_local bool is_recording;
+
+static void record(void)
+{
+    void *frames[DEPTH];
+    uint64_t chain = XXH3_64bits(frames, (size_t)backtrace(frames, DEPTH) * sizeof *frames);
+    size_t i = 0;
+    while (i < chains && firsts[i].chain != chain)
+        i++;
+    if (i == chains && chains < MOST_CHAINS) {
+        firsts[chains].chain = chain;
+        firsts[chains++].number = count;
+    }
+}
+
+static bool fails(void)
+{
+    count++;
+    if (is_recording)
+        record();
+    if (count == doomed)
+        errno = ENOMEM;
+    return count == doomed;
+}
+
+#define WRAP(type, name, failure, parameters, arguments)    \
+    type __real_##name parameters;                          \
+    type __wrap_##name parameters;                          \
+    type __wrap_##name parameters                           \
+    {                                                       \
+        return fails() ? failure : __real_##name arguments; \
+    }
+
+// NOLINTBEGIN
+WRAP(void *, malloc, NULL, (size_t size), (size))
+WRAP(void *, calloc, NULL, (size_t n, size_t size), (n, size))
+WRAP(void *, realloc, NULL, (void *old, size_t size), (old, size))
+WRAP(void *, reallocarray, NULL, (void *old, size_t n, size_t size), (old, n, size))
+WRAP(char *, strdup, NULL, (const char *text), (text))
+WRAP(char *, strndup, NULL, (const char *text, size_t n), (text, n))
+WRAP(int, vasprintf, -1, (char **out, const char *format, va_list args), (out, format, args))
+WRAP(void *, mmap, MAP_FAILED, (void *at, size_t size, int rights, int flags, int file, off_t from),
+     (at, size, rights, flags, file, from))
+// NOLINTEND
+
+/* Empty if the command failed. */
+static yk_digest run(int argc, char **argv, long failing, bool records)
+{
+    static const char *const results[] = {"out/config.json", "out/model.safetensors",
+                                          "out/adapter_model.safetensors", "out/tokenizer.json",
+                                          "out/tokenizer_config.json"};
+    fprintf(stderr, "== allocation %ld\n", failing);
+    yk_remove_tree("out");
+    yoke_fail(YOKE_OK, "");
+    count = 0, doomed = failing, is_recording = records;
+    int status = command_main(argc, argv);
+    doomed = 0, is_recording = false;
+    yk_digest digests[YK_COUNT(results)] = {0};
+    for (size_t i = 0; !status && i < YK_COUNT(results); i++)
+        yk_digest_of_file(results[i], &digests[i]);
+    return status ? (yk_digest){""} : yk_digest_of(digests, sizeof digests);
+}
+
+int main(int argc, char **argv)
+{
+    size_t errors = 0, wrong = 0;
+    json_set_alloc_funcs(malloc, free);
+    const yk_digest wanted = run(argc, argv, 0, false);
+    run(argc, argv, 0, true);
+    for (size_t i = 0; i < chains; i++) {
+        const yk_digest found = run(argc, argv, firsts[i].number, false);
+        errors += !*found.text;
+        if (*found.text && strcmp(found.text, wanted.text) != 0)
+            wrong += fprintf(stderr, "== another result\n") > 0;
+    }
+    fprintf(stderr, "== %zu allocations, %zu errors, %zu other results\n", chains, errors, wrong);
+    return !*wanted.text || !errors || wrong;
+}

@@ -1,0 +1,12 @@
+# tests/python/test_fuzz.py gives each its seeds and runs it.
+foreach(name weights records template tokenizer config checkpoint)
+  add_executable(fuzz_${name} ${name}.c harness.c)
+  target_link_libraries(fuzz_${name} PRIVATE yk_report)
+  target_link_options(fuzz_${name} PRIVATE $<$<BOOL:${YOKE_FUZZ}>:-fsanitize=fuzzer>)
+  set_target_properties(fuzz_${name} PROPERTIES EXCLUDE_FROM_ALL ON)
+  list(APPEND fuzzers fuzz_${name})
+endforeach()
+foreach(name tokenizer config checkpoint)
+  target_sources(fuzz_${name} PRIVATE json_mutator.c)
+endforeach()
+add_custom_target(fuzzers DEPENDS ${fuzzers})

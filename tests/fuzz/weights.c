@@ -1,0 +1,19 @@
+/* safetensors, or with FUZZ_TORCH set, pytorch_model.bin. */
+#include "harness.h"
+#include "hub/weight_file.h"
+
+int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
+{
+    yk_weight_file file;
+    float values[256];
+    write_input("weights", data, size);
+    if (passes(yk_weight_file_open(&file, "weights",
+                                   getenv("FUZZ_TORCH") ? YK_TORCH : YK_SAFETENSORS))) {
+        for (const yk_stored_tensor *t = file.tensors; t < file.tensors + file.count; t++) {
+            int64_t all = yk_tensor_info_count(&t->info), count = YK_MIN(all, 256);
+            passes(yk_weight_file_read(&file, t, all - count, count, 1, values));
+        }
+    }
+    yk_weight_file_close(&file);
+    return 0;
+}

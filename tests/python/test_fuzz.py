@@ -1,0 +1,142 @@
+"""Runs each fuzzer from seeds that are made here. `make fuzz` gives them more time."""
+
+import gzip
+import json
+import os
+import shutil
+import subprocess
+import tempfile
+from pathlib import Path
+
+import pytest
+import safetensors.torch
+import tokenizers as tk
+import torch
+import transformers as hf
+import zoo
+from chats import TEMPLATES
+from support import ROOT, byte_tokenizer, read_json
+from test_chat_template import SNIPPETS
+from test_files import BAD, CLEAN, SHAPES
+
+BUILD = Path(os.environ.get("YOKE_FUZZ_BUILD", ROOT / "build/fuzz")).resolve()
+SECONDS = os.environ.get("FUZZ_SECONDS")
+TENSORS = {"a": torch.ones(2, 3), "b": torch.ones(4).half(), "c": torch.arange(3)}
+
+
+def weights(folder, yoke):
+    yield safetensors.torch.save(TENSORS, {"format": "pt"})
+
+
+def pickles(folder, yoke):
+    views = TENSORS | {"d": TENSORS["a"].T, "e": torch.nn.Parameter(TENSORS["a"][1:])}
+    for zipped, protocol in [(True, 2), (False, 2), (False, 4)]:
+        how = {"_use_new_zipfile_serialization": zipped, "pickle_protocol": protocol}
+        torch.save(views, folder / "seed", **how)
+        yield (folder / "seed").read_bytes()
+
+
+def records(folder, yoke):
+    byte_tokenizer(chat_template=TEMPLATES["marked turns"]).save_pretrained(folder / "model")
+    turns = [{"role": "user", "content": "a"}, {"role": "assistant", "content": "b"}]
+    texts = [*CLEAN.values(), *SHAPES.values(), *(case[1] for case in BAD if len(case[1]) < 999)]
+    texts += [
+        "größe;label\na;0,5\nb;1,250\n",
+        "source,target\na,b\n",
+        CLEAN["csv"].encode("utf-16"),
+    ]
+    texts += ['tokens\ttags\n["a"]\t["O"]\n', json.dumps({"messages": turns}), gzip.compress(b"a")]
+    for i, text in enumerate(texts):
+        for choice in (i % 4, i % 24, 8 + i % 16):
+            yield bytes([choice]) + (text.encode() if isinstance(text, str) else text)
+
+
+def templates(folder, yoke):
+    return (text.encode() for text in (*TEMPLATES.values(), *SNIPPETS))
+
+
+def tokenizers(folder, yoke):
+    n, p, d = tk.normalizers, tk.pre_tokenizers, tk.decoders
+    vocab = {token: i for i, token in enumerate(["<unk>", "▁", "e", "h", "he", "<0x0A>", "<s>"])}
+    varied = tk.Tokenizer(tk.models.BPE(vocab, [("h", "e")], unk_token="<unk>", byte_fallback=True))
+    varied.normalizer = n.Sequence(
+        [n.NFKC(), n.Strip(), n.Prepend("▁"), n.Replace(tk.Regex(" +"), "▁")]
+    )
+    varied.pre_tokenizer = p.Sequence(
+        [p.Split(tk.Regex(r"\p{L}+"), "isolated"), p.Digits(), p.Punctuation()]
+    )
+    varied.decoder = d.Sequence([d.Replace("▁", " "), d.ByteFallback(), d.Fuse(), d.Strip(" ", 1)])
+    varied.add_special_tokens([tk.AddedToken("<s>", lstrip=True)])
+    made = [byte_tokenizer(), zoo.word_tokenizer(), zoo.word_tokenizer("t5")]
+    for tokenizer in [*made, hf.PreTrainedTokenizerFast(tokenizer_object=varied)]:
+        tokenizer.save_pretrained(folder / "seed")
+        yield {"text": "the  he"} | {path.name: read_json(path) for path in folder.glob("seed/*")}
+    table = {"type": "Precompiled", "precompiled_charsmap": "AAQAA" + "AEAA" * 342 + "AAA"}
+    yield {"tokenizer.json": json.loads(made[2].backend_tokenizer.to_str()) | {"normalizer": table}}
+    yield {"vocab.txt": "[UNK]\n[CLS]\n[SEP]\nthe\n##e\n", "added_tokens.json": {"x": 5}}
+    yield {
+        "vocab.json": vocab,
+        "merges.txt": "#version\nh e\n",
+        "config.json": {"model_type": "gpt2"},
+    }
+
+
+def configs(folder, yoke):
+    for family, (values, _) in zoo.FAMILIES.items():
+        config = hf.AutoConfig.for_model(family, **values | {"vocab_size": 257})
+        yield {"config.json": json.loads(config.to_json_string(use_diff=False))}
+    rope = {"rope_type": "llama3", "factor": 8, "low_freq_factor": 1, "high_freq_factor": 4}
+    for kind in ("llama3", "linear", "yarn", "dynamic"):
+        scaling = rope | {"rope_type": kind, "original_max_position_embeddings": 50}
+        yield {
+            "config.json": zoo.DECODER
+            | {"model_type": "llama", "vocab_size": 257, "rope_scaling": scaling}
+        }
+
+
+def checkpoints(folder, yoke):
+    model = zoo.make(folder / "model", "gpt2", n_embd=4, n_head=1, n_layer=1)
+    rows = yoke.file_for([{"input_ids": [1, 2, 3, 4, 5]}, {"input_ids": [1, 2]}])
+    options = {"validation_file": rows, "eval_strategy": "steps", "early_stopping_patience": 2}
+    run = yoke.train(model, rows, max_steps=3, save_steps=1, **options)
+    saved = shutil.copytree(run.folder / "checkpoint-1", folder / "checkpoint-1")
+    files = {name: read_json(saved / name) for name in ("yoke_run.json", "trainer_state.json")}
+    yield files
+    yield files | {"yoke_checkpoint.json": read_json(saved / "yoke_checkpoint.json")}
+
+
+@pytest.mark.parametrize(
+    ("program", "seeds", "runs"),
+    [
+        ("weights", weights, 20000),
+        ("weights", pickles, 20000),
+        ("records", records, 2000),
+        ("template", templates, 5000),
+        ("tokenizer", tokenizers, 1500),
+        ("config", configs, 300),
+        ("checkpoint", checkpoints, 300),
+    ],
+)
+def test_fuzzer(yoke, tmp_path, program, seeds, runs):
+    """An input that fails is left in tmp_path."""
+    with tempfile.TemporaryDirectory(dir="/dev/shm") as name:
+        (corpus := Path(name, "corpus")).mkdir()
+        for i, seed in enumerate(seeds(Path(name), yoke)):
+            (corpus / str(i)).write_bytes(
+                seed if isinstance(seed, bytes) else json.dumps(seed).encode()
+            )
+        flags = [f"-max_total_time={SECONDS}"] if SECONDS else [f"-runs={runs}", "-seed=1"]
+        flags += [f"-artifact_prefix={tmp_path}/", "-timeout=60", "-rss_limit_mb=4096"]
+        env = {"OMP_NUM_THREADS": 1, "FUZZ_TORCH": seeds is pickles or None}
+        command = [BUILD / f"tests/fuzz/fuzz_{program}", *flags, corpus]
+        run = subprocess.run(
+            command,
+            cwd=name,
+            env=yoke.environment(env),
+            capture_output=True,
+            text=True,
+            errors="replace",
+            check=False,
+        )
+    print(run.stderr[-6000:])
+    assert run.returncode == 0 and "Done " in run.stderr

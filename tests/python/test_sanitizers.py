@@ -1,0 +1,47 @@
+"""Allocations that fail, and the ranks' threads under ThreadSanitizer."""
+
+import os
+from pathlib import Path
+
+import pytest
+import zoo
+from chats import TEMPLATES, conversation
+from jobs import WAYS
+from support import END, ROOT, byte_tokenizer
+
+THREADS = Path(os.environ.get("YOKE_THREADS_BUILD", ROOT / "build/threads")).resolve()
+
+
+@pytest.mark.parametrize("family", ["llama", "bert", "t5"])
+def test_a_failed_allocation_is_an_error_and_leaks_nothing(yoke, sanitized_dir, tmp_path, family):
+    options = {"max_steps": 1, "output_dir": "out", "save_strategy": "no", "use_cpu": True}
+    if family == "llama":
+        tokenizer = byte_tokenizer(pad_token=END, chat_template=TEMPLATES["marked turns"])
+        data = yoke.file_for([{"messages": conversation(("user", "a"), ("assistant", "b"))}])
+        options |= {"use_peft": True}
+    else:
+        tokenizer, data = zoo.word_tokenizer(family), tmp_path / "a.csv"
+        data.write_text(f"text,{'label' if family == 'bert' else 'target'}\nthe,a\nthing,b\n")
+        options |= {"validation_file": data} if family == "bert" else {"add_tokens": "new"}
+    model = zoo.make(tmp_path / "model", family, tokenizer=tokenizer)
+    yoke.program = sanitized_dir / "tests/allocation/failing_allocations"
+    run = yoke(
+        "train", model_name_or_path=model, train_file=data, env={"OMP_NUM_THREADS": 1}, **options
+    )
+    assert "error: \n" not in run.stderr
+
+
+@pytest.mark.parametrize("way", WAYS)
+def test_rank_threads_do_not_race(yoke, job, way):
+    yoke.program = THREADS / "yoke"
+    options = job | WAYS[way] | {"num_processes": 3, "save_steps": 2, "eval_strategy": "steps"}
+    # OpenMP's own synchronisation is hidden from the sanitizer, so each rank gets one thread.
+    env = {"OMP_NUM_THREADS": 1, "TSAN_OPTIONS": "halt_on_error=1"}
+    yoke("train", env=env, max_steps=options.pop("max_steps"), report_to="tensorboard", **options)
+    options["test_file"] = options["validation_file"]
+    assert (
+        "resum"
+        in yoke(
+            "train", env=env, max_steps=7, resume_from_checkpoint=True, max_new_tokens=2, **options
+        ).stderr
+    )
