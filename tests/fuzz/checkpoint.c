@@ -32,7 +32,7 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
         abort();
     passes(yoke_trainer_train(trainer, rows, rows));
     YK_AUTO_FREE char *page = NULL;
-    passes(yoke_report_html(&folder, 1, &page));
+    passes(yoke_report_page(&folder, 1, &page));
     yoke_trainer_free(trainer);
     yoke_model_free(model);
     yoke_dataset_free(rows);
