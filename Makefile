@@ -5,7 +5,7 @@ VENV ?= .venv
 BUILD = MAKEFLAGS= cmake --build
 MAKEFLAGS += --no-print-directory
 
-.PHONY: all install test-builds fuzzers fuzz test lint docs bench dist wheel gpu-bundle gpu-check clean
+.PHONY: all install test-builds fuzzers fuzz test test-all lint docs bench dist wheel gpu-bundle gpu-check clean
 
 all: build/Makefile
 	@$(BUILD) build --parallel $(JOBS) -- --no-print-directory
@@ -37,6 +37,9 @@ fuzz: all fuzzers
 test:
 	@scripts/test.sh
 
+test-all:
+	@scripts/test.sh -m ""
+
 lint: test-builds
 	@scripts/install-python.sh $(VENV)
 	@scripts/lint.sh $(VENV)
@@ -44,12 +47,13 @@ lint: test-builds
 docs: all
 	build/tools/options_page > docs/options.md
 
+OTHER_BENCHES = scaling ranks corpus
 bench: all
 	@scripts/install-python.sh $(VENV)
 	@scripts/install-packages.sh test
-	$(if $(filter corpus ranks,$(ARGS)),,$(VENV)/bin/python bench/compare.py $(ARGS))
-	$(if $(filter-out ranks,$(ARGS)),,$(VENV)/bin/python bench/ranks.py)
-	$(if $(filter-out corpus,$(ARGS)),,$(VENV)/bin/python bench/corpus.py)
+	$(if $(filter $(OTHER_BENCHES),$(ARGS)),,$(VENV)/bin/python bench/compare.py $(ARGS))
+	$(foreach name,$(if $(ARGS),$(filter $(OTHER_BENCHES),$(ARGS)),$(OTHER_BENCHES)), \
+	  $(VENV)/bin/python bench/$(name).py &&) true
 
 dist: all
 	@scripts/install-packages.sh dist

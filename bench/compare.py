@@ -10,10 +10,10 @@ All are timed from the end of the last warm-up step to the end of the last step.
 import argparse
 import subprocess
 import sys
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
-from timing import BENCH, Run, time_trainer, time_yoke
+from timing import BENCH, Result, Run, time_trainer, time_yoke
 
 CPU_SUITE = [
     "gpt2-dense --batch 4 --length 256",
@@ -21,13 +21,19 @@ CPU_SUITE = [
     "xlmr-mlm --batch 8",
     "t5-seq2seq --batch 2 --length 256",
 ]
-GPU_SUITE = ["gpt2-dense", "gpt2-lines", "xlmr-mlm", "t5-seq2seq", "llama-dense"]
+WORKLOADS = ["gpt2-dense", "llama-dense", "t5-seq2seq", "gpt2-lines", "xlmr-mlm"]
+GPU_SUITE = [
+    *WORKLOADS,
+    "xlmr-mlm --pad-to 512 --precision fp16 --batch 8 --accumulate 8 --recompute",
+]
+RAGGED = ("gpt2-lines", "xlmr-mlm")
 
 
 @dataclass
 class Device:
     description: str
     precision: str
+    has_bf16: bool
 
     @property
     def is_gpu(self) -> bool:
@@ -39,7 +45,23 @@ def find_device(yoke: Path) -> Device:
     lines = subprocess.check_output([yoke, "env"], text=True).splitlines()
     usable = [i for i, line in enumerate(lines) if line.startswith("  products in")]
     at = usable[min(1, len(usable) - 1)]
-    return Device(lines[at - 1], lines[at].partition(" (the default)")[0].split()[-1])
+    precision = lines[at].partition(" (the default)")[0].split()[-1]
+    return Device(lines[at - 1], precision, "bf16" in lines[at])
+
+
+def peer_settings(run: Run, device: Device) -> list[list[str]]:
+    """Plain Trainer first, and then the settings that may be its best."""
+    if not device.is_gpu:
+        return [[], ["--by-length"]] if run.workload in RAGGED else [[]]
+    if run.workload not in RAGGED:
+        return [[], ["--no-cudnn"], ["--compile"], ["--compile", "--no-cudnn"]]
+    # cuDNN's attention plans each new shape, which would flatter yoke on ragged rows.
+    others = [] if run.pad_to else [["--by-length"], ["--by-length", "--compile"]]
+    return [["--no-cudnn", *flags] for flags in ([], *others)]
+
+
+def show(name: str, result: Result, remark: str = "") -> None:
+    print(f"  {name:40} {result}  {remark}".rstrip(), flush=True)
 
 
 def compare(opt: argparse.Namespace, device: Device) -> None:
@@ -50,25 +72,34 @@ def compare(opt: argparse.Namespace, device: Device) -> None:
         opt.warmup or (8 if device.is_gpu else 2),
         opt.steps or (25 if device.is_gpu else 8),
         opt.length,
+        accumulate=opt.accumulate or 1,
+        pad_to=opt.pad_to,
+        recompute=opt.recompute,
     )
     print(f"\n{' '.join(run.arguments())}", flush=True)
-    print(f"  yoke     {(ours := time_yoke(opt.yoke, run))}", flush=True)
+    show("yoke", ours := time_yoke(opt.yoke, run))
     script = time_yoke(opt.yoke, run, from_python=True)
-    print(f"  Python   {script}  {script.tokens_per_s / ours.tokens_per_s:.2f}x the command")
-    print(f"  Trainer  {(peer := time_trainer(run))}")
-    speed, memory = ours.tokens_per_s / peer.tokens_per_s, ours.peak_gib / peer.peak_gib
-    print(f"  ratio    {speed:8.2f}x {memory:19.0%}", flush=True)
+    show("yoke from Python", script, f"{script.tokens_per_s / ours.tokens_per_s:.2f}x the command")
+    if not device.is_gpu and device.has_bf16 and run.precision == "fp32":
+        half = time_yoke(opt.yoke, replace(run, precision="bf16"))
+        show("yoke --bf16", half, f"{half.tokens_per_s / ours.tokens_per_s:.2f}x fp32")
+    for flags in peer_settings(run, device)[: 1 if opt.plain else None]:
+        peer = time_trainer(run, *flags)
+        speed, memory = ours.tokens_per_s / peer.tokens_per_s, ours.peak_gib / peer.peak_gib
+        show(" ".join(["Trainer", *flags]), peer, f"yoke: {speed:.2f}x, in {memory:.0%}")
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(
         description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter
     )
-    parser.add_argument("workload", nargs="?", choices=GPU_SUITE)
+    parser.add_argument("workload", nargs="?", choices=WORKLOADS)
     parser.add_argument("--yoke", type=Path, default=BENCH.parent / "build/yoke")
     parser.add_argument("--precision", choices=["fp32", "bf16", "fp16"])
-    for name in ("batch", "length", "warmup", "steps"):
+    for name in ("batch", "length", "warmup", "steps", "accumulate", "pad-to"):
         parser.add_argument(f"--{name}", type=int)
+    parser.add_argument("--recompute", action="store_true")
+    parser.add_argument("--plain", action="store_true", help="skip Trainer's other settings")
     opt = parser.parse_args()
 
     device = find_device(opt.yoke)

@@ -11,6 +11,7 @@ import time
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from functools import partial
+from itertools import pairwise
 from pathlib import Path
 
 BENCH = Path(__file__).resolve().parent
@@ -26,14 +27,20 @@ class Run:
     length: int | None = None
     cores: list[int] = field(default_factory=list)
     """A process with one thread on each; or without any, one process that has them all."""
+    accumulate: int = 1
+    pad_to: int | None = None
+    recompute: bool = False
 
     @property
     def ranks(self) -> int:
         return max(len(self.cores), 1)
 
     def arguments(self) -> list[str]:
-        names = ("batch", "length", "precision", "warmup", "steps")
-        return [self.workload, *(f"--{n}={getattr(self, n)}" for n in names if getattr(self, n))]
+        given = {name: getattr(self, name) for name in ("batch", "length", "precision")}
+        given |= {"warmup": self.warmup, "steps": self.steps, "pad-to": self.pad_to}
+        given["accumulate"] = self.accumulate > 1 and self.accumulate
+        flags = [f"--{name}={value}" for name, value in given.items() if value]
+        return [self.workload, *flags, *["--recompute"] * self.recompute]
 
     def peer_command(self) -> list[str]:
         script = str(BENCH / "trainer_speed.py")
@@ -44,9 +51,11 @@ class Run:
 class Result:
     tokens_per_s: float
     peak_gib: float
+    share_of_peak: float | None = None
 
     def __str__(self) -> str:
-        return f"{self.tokens_per_s:9.0f} tokens/s  {self.peak_gib:6.2f} GiB"
+        share = f"  {self.share_of_peak:.0%} of peak FLOP/s" if self.share_of_peak else ""
+        return f"{self.tokens_per_s:9.0f} tokens/s  {self.peak_gib:6.2f} GiB{share}"
 
 
 def start(command: Sequence[str | Path], cores: list[int]) -> list[subprocess.Popen[str]]:
@@ -80,10 +89,8 @@ def follow(command: Sequence[str | Path], cores: list[int]) -> tuple[list[tuple[
     return log, peak
 
 
-def time_trainer(run: Run) -> Result:
-    # cuDNN's attention plans each new shape, which would flatter yoke on ragged rows.
-    fair = ["--no-cudnn"] if run.workload in ("gpt2-lines", "xlmr-mlm") else []
-    log, _ = follow([*run.peer_command(), *fair], run.cores)
+def time_trainer(run: Run, *flags: str) -> Result:
+    log, _ = follow([*run.peer_command(), *flags], run.cores)
     figures = json.loads(next(line for _, line in log if line.startswith('{"workload"')))
     return Result(figures["tokens_per_s"], figures["peak_gib"])
 
@@ -107,6 +114,8 @@ def time_yoke(yoke: Path, run: Run, *flags: str, from_python: bool = False) -> R
             "output_dir": folder / "out",
             "num_processes": run.ranks,
             "per_device_train_batch_size": run.batch,
+            "gradient_accumulation_steps": run.accumulate,
+            "gradient_checkpointing": str(run.recompute).lower(),
             "max_steps": last,
             "train_sampling_strategy": "sequential",
             "logging_steps": 1,
@@ -117,6 +126,12 @@ def time_yoke(yoke: Path, run: Run, *flags: str, from_python: bool = False) -> R
         log, peak = follow([*program, *given, *flags], run.cores)
         if any(line.startswith("device     cuda") for _, line in log):
             peak = json.loads((folder / "out/train_results.json").read_text())["train_device_bytes"]
-    step_ends = [at for at, line in log if line.startswith("step ")]
-    seconds = step_ends[last - 1] - step_ends[run.warmup - 1]
-    return Result(sum(lengths[run.batch * run.ranks * run.warmup :]) / seconds, peak / 2**30)
+        history = json.loads((folder / "out/trainer_state.json").read_text())["log_history"]
+    step_ends = [at for at, line in log if line.startswith("step ")][run.warmup - 1 : last]
+    seconds = step_ends[-1] - step_ends[0]
+    share = sum(
+        entry.get("share_of_peak_flops", 0) * (end - begin) / seconds
+        for entry, (begin, end) in zip(history[run.warmup : last], pairwise(step_ends), strict=True)
+    )
+    untimed_rows = run.batch * run.accumulate * run.ranks * run.warmup
+    return Result(sum(lengths[untimed_rows:]) / seconds, peak / 2**30, share)

@@ -41,9 +41,9 @@ int yoke_trainer_set_rates(yoke_trainer *trainer, const yoke_rate *rates, size_t
             (yk_rate){rate->learning_rate_factor, rate->weight_decay};
     }
     YK_TRY(check_packed(catalog, all));
-    yk_rate *earlier = trainer->optimizer.rates;
+    free(trainer->optimizer.rates);
     trainer->optimizer.rates = all;
-    all = earlier;
+    all = NULL;
     return YOKE_OK;
 }
 

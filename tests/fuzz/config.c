@@ -13,7 +13,7 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
         passes(yoke_config_load(&config, "config", options)) &&
         passes(yoke_plan(NULL, config, NULL, options, rows, NULL, &text))) {
         json_auto_t *plan = json_loads(text, 0, NULL);
-        if (json_number_value(json_object_get(plan, "parameters")) < 1e5 &&
+        if (json_number_value(json_object_get(plan, "weight_bytes")) < 4e5 &&
             passes(yoke_model_load(&model, NULL, config, options)) &&
             passes(yoke_trainer_new(&trainer, model, options)))
             passes(yoke_trainer_train(trainer, rows, NULL));
