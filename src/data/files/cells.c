@@ -50,8 +50,13 @@ static int append_unescaped(yk_bytes *bytes, const char *at, const char *end)
     return YOKE_OK;
 }
 
-/* Moves `*at` past a quoted cell, or to the text's end if more is needed. Leaves it at any other.
- */
+static void note(const splitter *s, yk_quoting shown)
+{
+    if (!s->cells->quoting)
+        s->cells->quoting = shown;
+}
+
+/* Past a quoted cell, `*at` moves on, or to the text's end if more is needed. */
 static int read_quoted(splitter *s, const char **at)
 {
     const char *open = skip_spaces(*at, s->end);
@@ -59,13 +64,21 @@ static int read_quoted(splitter *s, const char **at)
         return YOKE_OK;
     bool may_be_text = s->dialect.separator == '\t';
     const char *close = closing_quote(open + 1, s->end);
-    bool has_break = may_be_text && memchr(open, '\n', (size_t)((close ? close : s->end) - open));
-    if (has_break && !memchr(s->row, '\n', (size_t)(open - s->row)) && are_whole_lines(s))
+    size_t length = (size_t)((close ? close : s->end) - open - 1);
+    bool has_break = may_be_text && memchr(open + 1, '\n', length);
+    bool may_be_rows =
+        has_break && !memchr(s->row, '\n', (size_t)(open - s->row)) && are_whole_lines(s);
+    if (may_be_rows && s->cells->quoting == YK_QUOTES_ARE_TEXT)
         return YOKE_OK;
     const char *after = close ? skip_spaces(close + 1, s->end) : s->end;
     if (after == s->end && !s->is_last) {
         *at = s->end;
     } else if (close && (after == s->end || *after == '\n' || *after == s->dialect.separator)) {
+        if (may_be_rows && !s->cells->quoting)
+            s->cells->problem = "a quote may enclose a line break, or be part of a text; save the "
+                                "file as CSV or JSON Lines";
+        else if (has_break || memchr(open + 1, '"', length))
+            note(s, YK_QUOTES_ENCLOSE);
         *at = after;
         return append_unescaped(&s->cells->bytes, open + 1, close);
     } else if (!may_be_text) {
@@ -81,6 +94,7 @@ int yk_cells_split(yk_cells *cells, yk_text text, bool is_last, yk_dialect diale
     splitter s = {cells, text.data, text.data + text.size, is_last, dialect};
     cells->bytes.count = cells->ends.count = cells->size = 0;
     cells->problem = NULL;
+    cells->quoting = dialect.quoting;
     YK_TRY(yk_list_reserve(&cells->bytes, 1));
     for (const char *at = s.row;; at++) {
         if (!cells->problem)
@@ -88,6 +102,8 @@ int yk_cells_split(yk_cells *cells, yk_text text, bool is_last, yk_dialect diale
         const char *start = at;
         while (at < s.end && *at != '\n' && *at != dialect.separator)
             at++;
+        if (!cells->quoting && memchr(start, '"', (size_t)(at - start)))
+            note(&s, YK_QUOTES_ARE_TEXT);
         YK_TRY(yk_list_append(&cells->bytes, start, (size_t)(at - start)));
         if (cells->ends.count < YK_MOST_COLUMNS)
             YK_TRY(yk_list_push(&cells->ends, cells->bytes.count));

@@ -6,9 +6,13 @@
 
 enum { YK_MOST_COLUMNS = 100000 };
 
+/* Some tab-separated files know nothing of quoting. */
+typedef enum { YK_QUOTES_UNKNOWN, YK_QUOTES_ARE_TEXT, YK_QUOTES_ENCLOSE } yk_quoting;
+
 typedef struct {
     char separator; /* '\n' for one column */
     size_t width;   /* of the header, or 0 until that is known */
+    yk_quoting quoting;
 } yk_dialect;
 
 /* All zeros is an empty one. */
@@ -17,6 +21,7 @@ typedef struct {
     YK_LIST(size_t) ends;
     size_t size;         /* that the row takes in the file; 0 if it may go on past the text */
     const char *problem; /* or NULL */
+    yk_quoting quoting;  /* the dialect's, or else what this row shows */
 } yk_cells;
 
 /* Splits the first row of `text`, which ends the file if `is_last`. */

@@ -92,7 +92,7 @@ static int take_sample(yk_text text, char separator, const yoke_options *options
         sampled_row *row = &s->rows[s->count];
         *row = (sampled_row){.offset = at};
         status = yk_cells_split(&cells, (yk_text){text.data + at, text.size - at}, true,
-                                (yk_dialect){separator, 0});
+                                (yk_dialect){.separator = separator});
         if (!status)
             status = describe(&cells, s->count < LOWEST_HEADER ? options : NULL, row);
         s->count += row->filled || cells.problem;
@@ -126,12 +126,26 @@ static size_t choose_header(const sample *s)
     return best;
 }
 
+/* From the first row that shows it. */
+static int find_quoting(yk_text text, size_t at, yk_dialect *dialect)
+{
+    yk_cells cells = {0};
+    int status = YOKE_OK;
+    do {
+        status = yk_cells_split(&cells, (yk_text){text.data + at, text.size - at}, false, *dialect);
+        dialect->quoting = cells.size ? cells.quoting : YK_QUOTES_UNKNOWN;
+        at += cells.size;
+    } while (!status && cells.size && !dialect->quoting);
+    yk_cells_release(&cells);
+    return status;
+}
+
 int yk_header_find(yk_text start, char usual, const yoke_options *options, yk_table_header *header)
 {
     const char separators[] = {usual, '\t', ';', ',', '|'};
     bool is_declared = start.size > 5 && !memcmp(start.data, "sep=", 4) && start.data[5] == '\n';
     size_t skipped = is_declared ? 6 : 0, best = 0;
-    *header = (yk_table_header){{usual, 0}, skipped, 0};
+    *header = (yk_table_header){{.separator = usual}, skipped, 0};
     for (size_t i = 0; i < (is_declared ? 1 : YK_COUNT(separators)); i++) {
         sample s = {0};
         char separator = (char)(is_declared ? start.data[4] : separators[i]);
@@ -142,10 +156,12 @@ int yk_header_find(yk_text start, char usual, const yoke_options *options, yk_ta
         size_t score =
             1 + row->known * 2 * SAMPLED_ROWS + (row->width > 1 ? count_alike(&s, index) : 0);
         if (score > best)
-            *header = (yk_table_header){{(char)(row->width == 1 ? '\n' : separator), row->width},
-                                        skipped + row->offset,
-                                        row->known};
+            *header = (yk_table_header){
+                {(char)(row->width == 1 ? '\n' : separator), row->width, YK_QUOTES_UNKNOWN},
+                skipped + row->offset,
+                row->known};
         best = YK_MAX(best, score);
     }
-    return YOKE_OK;
+    return header->dialect.separator == '\t' ? find_quoting(start, header->offset, &header->dialect)
+                                             : YOKE_OK;
 }

@@ -15,7 +15,7 @@ static size_t filled_width(const yk_cells *cells)
 }
 
 /* The next row that is not empty. At the end it has no cells. */
-static int read_row(const yk_table *table, yk_window *w, yk_cells *cells, size_t *line)
+static int read_row(yk_table *table, yk_window *w, yk_cells *cells, size_t *line)
 {
     while (w->ahead.size || !w->is_last) {
         *line = w->line;
@@ -23,6 +23,8 @@ static int read_row(const yk_table *table, yk_window *w, yk_cells *cells, size_t
         YK_TRY(cells->size ? yk_window_take(w, cells->size) : yk_window_widen(w));
         if (cells->size && cells->problem)
             return yk_fail(YOKE_EINVALID, "%s, line %zu: %s", w->path, *line, cells->problem);
+        if (cells->size)
+            table->dialect.quoting = cells->quoting;
         if (cells->size && filled_width(cells))
             return YOKE_OK;
     }

@@ -6,7 +6,7 @@
 #include "backend/cpu/simd/softmax.h"
 #include "backend/cpu/simd/tile.h"
 
-enum { BAND = 8 * TILE_ROWS };
+enum { BAND = 48 }; /* a multiple of TILE_ROWS */
 
 /* One thread's fp32 copies, padded to whole tiles. */
 typedef struct {

@@ -12,7 +12,7 @@
 enum {
     DEPTH = 384,
     SLAB_ROWS = 2052,
-    BLOCK_COLS = 192,
+    BLOCK_COLS = 12 * TILE_COLS,
     /* A panel holds TILE_ROWS rows of a: one after another, or interleaved if a is transposed. */
     ROW_STEP = DEPTH + 16,
     PANEL_SIZE = TILE_ROWS * ROW_STEP,
@@ -20,8 +20,8 @@ enum {
     STRIP_SIZE = DEPTH * TILE_COLS + 16, /* TILE_COLS columns of b, off the next one's cache set */
     BLOCK_SIZE = BLOCK_COLS / TILE_COLS * STRIP_SIZE,
     PACKED_TOGETHER = 16 * TILE_ROWS,
-    STAGE_ROWS = 1026,
-    STAGE_COLS = 8 * BLOCK_COLS,
+    STAGE_ROWS = 1032,
+    STAGE_COLS = 1536,
 };
 
 static size_t stage_offset(int threads)

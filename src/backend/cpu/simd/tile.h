@@ -4,8 +4,8 @@
 
 #include "backend/cpu/simd/access.h"
 
-/* Twelve sums, two vectors of b and a broadcast element of a fill AVX2's sixteen registers. */
-enum { TILE_ROWS = 6, TILE_COLS = 2 * LANES };
+/* The sums, two vectors of b and an element of a fit AVX2's 16 registers, or AVX-512's 32. */
+enum { TILE_ROWS = LANES == 16 ? 12 : 6, TILE_COLS = 2 * LANES };
 
 /* The left operand of a tile: element [row, k] is data[row * row_step + k * k_step]. */
 typedef struct {
@@ -22,6 +22,8 @@ INLINE void multiply_tile(float *out, int64_t out_stride, tile_operand a, const 
 #pragma GCC unroll 4
     for (int64_t k = 0; k < depth; k++, a.data += a.k_step, b += b_stride) {
         __builtin_prefetch(b + 8 * b_stride);
+        if (LANES == 16)
+            __builtin_prefetch(b + 8 * b_stride + LANES);
         vec left = load_floats(b), right = load_floats(b + LANES);
         UNROLL
         for (int64_t row = 0; row < TILE_ROWS; row++) {
@@ -43,7 +45,22 @@ INLINE void multiply_tile(float *out, int64_t out_stride, tile_operand a, const 
 
 INLINE void transpose_square(vec rows[LANES])
 {
-#ifdef HAS_AVX2
+#if defined(HAS_AVX512)
+    /* Interleaving the halves moves each index round by one bit, so four rounds swap the two. */
+    const ivec lanes = lane_numbers(), low = (lanes >> 1) + ((lanes & 1) << 4), high = low + 8;
+    UNROLL
+    for (int round = 0; round < 4; round++) {
+        vec mixed[16];
+        UNROLL
+        for (int64_t i = 0; i < 8; i++) {
+            mixed[2 * i] = _mm512_permutex2var_ps(rows[i], (__m512i)low, rows[i + 8]);
+            mixed[2 * i + 1] = _mm512_permutex2var_ps(rows[i], (__m512i)high, rows[i + 8]);
+        }
+        UNROLL
+        for (int i = 0; i < 16; i++)
+            rows[i] = mixed[i];
+    }
+#elif defined(HAS_AVX2)
     vec pairs[8], quads[8];
     UNROLL
     for (int i = 0; i < 8; i += 2) {
