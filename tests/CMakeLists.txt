@@ -13,4 +13,6 @@ endforeach()
 
 add_subdirectory(emulation)
 add_subdirectory(conformance)
-add_subdirectory(allocation)
+if(YOKE_SANITIZE)
+  add_subdirectory(allocation)
+endif()

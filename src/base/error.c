@@ -22,6 +22,10 @@ static void set_message(const char *cause, const char *format, va_list args)
     size_t used = strlen(message);
     if (cause && snprintf(message + used, sizeof message - used, ": %s", cause) < 0)
         message[used] = '\0';
+    /* Whatever a file has put into it, a message stays one line of plain text. */
+    for (char *at = message; *at; at++)
+        if ((unsigned char)*at < ' ')
+            *at = ' ';
     memcpy(last_message, message, strlen(message) + 1);
 }
 

@@ -1,10 +1,22 @@
 #include "base/json.h"
 
+#include <errno.h>
 #include <math.h>
 #include <string.h>
 
 #include "base/file.h"
 #include "base/memory.h"
+
+int yk_json_try(const char *text, size_t size, size_t flags, json_t **value, json_error_t *error)
+{
+    json_error_t unwanted;
+    error = error ? error : &unwanted;
+    errno = 0;
+    *value = json_loadb(text, size, flags, error);
+    /* Jansson reports a failed allocation as bad syntax, or with no words at all. */
+    return !*value && (errno == ENOMEM || !*error->text) ? yk_fail(YOKE_ENOMEM, "out of memory")
+                                                         : YOKE_OK;
+}
 
 /* Copies `text`, adding ".0" to each integer that has too many digits for Jansson. */
 static int widen_long_integers(const char *text, size_t size, yk_bytes *out)
@@ -30,12 +42,13 @@ int yk_json_read(const char *path, json_t **object)
     size_t mark = strncmp(content, "\xEF\xBB\xBF", 3) ? 0 : 3;
 
     json_error_t error;
-    json_auto_t *value = json_loadb(content + mark, size - mark, JSON_ALLOW_NUL, &error);
+    json_auto_t *value = NULL;
+    YK_TRY(yk_json_try(content + mark, size - mark, JSON_ALLOW_NUL, &value, &error));
     if (!value && json_error_code(&error) == json_error_numeric_overflow) {
         yk_bytes widened = {0};
         int status = widen_long_integers(content + mark, size - mark, &widened);
         if (!status)
-            value = json_loadb(widened.items, widened.count, JSON_ALLOW_NUL, &error);
+            status = yk_json_try(widened.items, widened.count, JSON_ALLOW_NUL, &value, &error);
         free(widened.items);
         YK_TRY(status);
     }
@@ -85,7 +98,8 @@ int yk_json_put_bytes(json_t *object, const char *key, json_t *value)
 int yk_json_parse_object(const char *text, const char *what, json_t **object)
 {
     json_error_t problem;
-    json_auto_t *value = json_loads(text, 0, &problem);
+    json_auto_t *value = NULL;
+    YK_TRY(yk_json_try(text, text ? strlen(text) : 0, 0, &value, &problem));
     if (!json_is_object(value))
         return yk_fail(YOKE_EINVALID, "%s must be a JSON object%s%s", what, value ? "" : ": ",
                        value ? "" : problem.text);

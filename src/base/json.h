@@ -6,6 +6,9 @@
 
 #include "base/error.h"
 
+/* json_loadb(). Only a lack of memory fails; text that is not JSON gives NULL. */
+int yk_json_try(const char *text, size_t size, size_t flags, json_t **value, json_error_t *error);
+
 /* Reads a file that holds one object. Errors name the file and line. Integers too large for 64
  * bits, such as the 1e30 that `transformers` writes out for "no length limit", become reals. */
 int yk_json_read(const char *path, json_t **object);

@@ -180,12 +180,14 @@ static int compare_facts(json_t *first, json_t *other, int index)
 static int compare_all(const yk_bytes *texts, int count)
 {
     const char *text = texts->items;
-    json_t *first = json_loads(text, 0, NULL);
-    int status = YOKE_OK;
+    json_t *first;
+    int status = yk_json_try(text, strlen(text), 0, &first, NULL);
     for (int index = 1; index < count && !status; index++) {
         text += strlen(text) + 1;
-        json_t *other = json_loads(text, 0, NULL);
-        status = compare_facts(first, other, index);
+        json_t *other;
+        status = yk_json_try(text, strlen(text), 0, &other, NULL);
+        if (!status)
+            status = compare_facts(first, other, index);
         json_decref(other);
     }
     json_decref(first);

@@ -32,7 +32,7 @@ static int read_header(yk_weight_file *file)
         return YOKE_ENOMEM;
     YK_TRY(yk_weight_file_bytes(file, sizeof length, (int64_t)length, text));
     json_error_t error;
-    file->header = json_loadb(text, length, JSON_REJECT_DUPLICATES, &error);
+    YK_TRY(yk_json_try(text, length, JSON_REJECT_DUPLICATES, &file->header, &error));
     if (!json_is_object(file->header))
         return yk_fail(YOKE_EINVALID, "%s is damaged: its header is not a JSON object (%s); %s",
                        file->path, file->header ? "an array" : yk_printable(error.text).text,

@@ -184,7 +184,8 @@ int yk_config_update(yoke_config *config, json_t *changes)
 
 int yoke_config_set(yoke_config *config, const char *key, const char *json)
 {
-    json_t *value = json_loads(json, JSON_DECODE_ANY, NULL);
+    json_t *value;
+    YK_TRY(yk_json_try(json, strlen(json), JSON_DECODE_ANY, &value, NULL));
     if (!value)
         return yk_fail(YOKE_EINVALID, "the value of \"%s\" must be JSON", yk_printable(key).text);
     json_t *changes = json_pack("{so}", key, value);

@@ -132,7 +132,9 @@ static json_t *split_at_commas(const char *text)
 
 int yk_option_items(const char *name, const char *value, json_t **items)
 {
-    *items = value && *value == '[' ? json_loads(value, 0, NULL) : NULL;
+    *items = NULL;
+    if (value && *value == '[')
+        YK_TRY(yk_json_try(value, strlen(value), 0, items, NULL));
     if (!*items)
         *items = split_at_commas(value ? value : "");
     bool valid = *items != NULL;

@@ -2,6 +2,7 @@
  * Each run must end in an error, or write the same model to `out`. The sanitizers find the rest. */
 #include <errno.h>
 #include <execinfo.h>
+#include <sanitizer/common_interface_defs.h>
 #include <stdarg.h>
 #include <string.h>
 #include <sys/mman.h>
@@ -20,7 +21,7 @@ static struct {
 } firsts[MOST_CHAINS];
 static size_t chains;
 static _Thread_local long count, doomed; /* so that no other thread counts */
-static _Thread_local bool is_recording;
+static _Thread_local bool is_recording, is_parsing, is_tracing;
 
 static void record(void)
 {
@@ -37,9 +38,13 @@ static void record(void)
 
 static bool fails(void)
 {
+    if (is_parsing)
+        return false;
     count++;
     if (is_recording)
         record();
+    if (count == doomed && is_tracing)
+        __sanitizer_print_stack_trace();
     if (count == doomed)
         errno = ENOMEM;
     return count == doomed;
@@ -63,6 +68,27 @@ WRAP(char *, strndup, NULL, (const char *text, size_t n), (text, n))
 WRAP(int, vasprintf, -1, (char **out, const char *format, va_list args), (out, format, args))
 WRAP(void *, mmap, MAP_FAILED, (void *at, size_t size, int rights, int flags, int file, off_t from),
      (at, size, rights, flags, file, from))
+
+/* Jansson 2.14's parser can crash when its own buffer fails to grow, so a parse fails as a whole.
+ */
+json_t *__real_json_loadb(const char *text, size_t size, size_t flags, json_error_t *error);
+json_t *__wrap_json_loadb(const char *text, size_t size, size_t flags, json_error_t *error);
+json_t *__wrap_json_loads(const char *text, size_t flags, json_error_t *error);
+
+json_t *__wrap_json_loadb(const char *text, size_t size, size_t flags, json_error_t *error)
+{
+    if (error)
+        *error = (json_error_t){0};
+    is_parsing = !fails();
+    json_t *value = is_parsing ? __real_json_loadb(text, size, flags, error) : NULL;
+    is_parsing = false;
+    return value;
+}
+
+json_t *__wrap_json_loads(const char *text, size_t flags, json_error_t *error)
+{
+    return __wrap_json_loadb(text, strlen(text), flags, error);
+}
 // NOLINTEND
 
 /* Empty if the command failed. */
@@ -92,8 +118,12 @@ int main(int argc, char **argv)
     for (size_t i = 0; i < chains; i++) {
         const yk_digest found = run(argc, argv, firsts[i].number, false);
         errors += !*found.text;
-        if (*found.text && strcmp(found.text, wanted.text) != 0)
-            wrong += fprintf(stderr, "== another result\n") > 0;
+        is_tracing = *found.text && strcmp(found.text, wanted.text) != 0;
+        if (is_tracing) {
+            wrong += fprintf(stderr, "== another result, from this allocation:\n") > 0;
+            run(argc, argv, firsts[i].number, false);
+        }
+        is_tracing = false;
     }
     fprintf(stderr, "== %zu allocations, %zu errors, %zu other results\n", chains, errors, wrong);
     return !*wanted.text || !errors || wrong;

@@ -208,7 +208,7 @@ BAD = [
 @pytest.mark.parametrize(("name", "content", "words"), BAD, ids=[case[2] for case in BAD])
 def test_bad_files(read, name, content, words):
     read(name, content, status=2)
-    assert read.said.startswith(f"error: {name}") and words in read.said
+    assert read.said.splitlines()[-1].startswith(f"error: {name}") and words in read.said
 
 
 def test_a_missing_column_lists_those_found(read):

@@ -36,7 +36,9 @@ def test_rank_threads_do_not_race(yoke, job, way):
     yoke.program = THREADS / "yoke"
     options = job | WAYS[way] | {"num_processes": 3, "save_steps": 2, "eval_strategy": "steps"}
     # OpenMP's own synchronisation is hidden from the sanitizer, so each rank gets one thread.
-    env = {"OMP_NUM_THREADS": 1, "TSAN_OPTIONS": "halt_on_error=1"}
+    # So is that of oneDNN's cache.
+    (skipped := yoke.folder / "suppressions").write_text("called_from_lib:libdnnl.so\n")
+    env = {"OMP_NUM_THREADS": 1, "TSAN_OPTIONS": f"halt_on_error=1 suppressions={skipped}"}
     yoke("train", env=env, max_steps=options.pop("max_steps"), report_to="tensorboard", **options)
     options["test_file"] = options["validation_file"]
     assert (

@@ -112,11 +112,11 @@ int yk_record_parse(yk_text value, json_t **record, size_t *lines)
     const size_t flags = JSON_ALLOW_NUL | JSON_DECODE_ANY;
     json_error_t error;
     *record = NULL;
-    json_auto_t *found = json_loadb(value.data, value.size, flags, &error);
+    json_auto_t *found = NULL;
+    YK_TRY(yk_json_try(value.data, value.size, flags, &found, &error));
     if (!found && json_error_code(&error) == json_error_numeric_overflow)
-        found = json_loadb(value.data, value.size, flags | JSON_DECODE_INT_AS_REAL, &error);
-    if (!found && !*error.text)
-        return yk_fail(YOKE_ENOMEM, "out of memory");
+        YK_TRY(
+            yk_json_try(value.data, value.size, flags | JSON_DECODE_INT_AS_REAL, &found, &error));
     if (!found) {
         *lines += (size_t)YK_MAX(error.line, 1) - 1;
         return yk_fail(YOKE_EINVALID, "not valid JSON: %s; correct or remove the record",

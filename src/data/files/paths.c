@@ -109,7 +109,9 @@ static int add_name(yk_paths *paths, const char *name)
 
 int yk_paths_find(const char *value, yk_paths *paths)
 {
-    json_auto_t *names = strncmp(value, "[\"", 2) ? NULL : json_loads(value, 0, NULL);
+    json_auto_t *names = NULL;
+    if (!strncmp(value, "[\"", 2))
+        YK_TRY(yk_json_try(value, strlen(value), 0, &names, NULL));
     for (size_t i = 0; i < json_array_size(names); i++) {
         if (!json_is_string(json_array_get(names, i)))
             return yk_fail(YOKE_EINVALID, "%s must be a list of paths", value);

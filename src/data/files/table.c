@@ -129,7 +129,9 @@ static int make_record(const yk_table *table, json_t *record)
         const yk_column *column = &table->columns.items[i];
         yk_text cell = yk_cell(&table->row, i);
         bool is_list = column->may_hold_list && cell.size > 1 && cell.data[0] == '[';
-        json_t *list = is_list ? json_loadb(cell.data, cell.size, 0, NULL) : NULL;
+        json_t *list = NULL;
+        if (is_list)
+            YK_TRY(yk_json_try(cell.data, cell.size, 0, &list, NULL));
         if (is_list && !list && strchr("'{0123456789 ", cell.data[1]))
             return yk_fail(YOKE_EINVALID,
                            "the list under \"%s\" is not JSON; write it with json.dumps(), or save "
