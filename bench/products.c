@@ -1,4 +1,5 @@
-/* Times GPT-2's products on the CPU, with oneDNN and with yoke's own kernel, in turns. */
+/* Times GPT-2's products on the CPU, with oneDNN and with yoke's own kernel. They take turns with a
+ * loop of nothing but multiply-adds, since a shared machine's limit changes by the second. */
 #include <stdio.h>
 
 #include "backend/cpu/cpu.h"
@@ -19,6 +20,9 @@ static const struct {
     {"MLP down, forward", TOKENS, WIDTH, INNER, false, false},
     {"MLP down, input gradient", TOKENS, INNER, WIDTH, false, true},
     {"MLP down, weight gradient", INNER, WIDTH, TOKENS, true, false},
+    {"128 tokens, forward", 128, INNER, WIDTH, false, true},
+    {"128 tokens, input gradient", 128, WIDTH, INNER, false, false},
+    {"128 tokens, weight gradient", INNER, WIDTH, 128, true, false},
     {"head, forward", TOKENS, VOCABULARY, WIDTH, false, true},
     {"head, input gradient", TOKENS, WIDTH, VOCABULARY, false, false},
     {"head, weight gradient", VOCABULARY, WIDTH, TOKENS, true, false},
@@ -38,7 +42,8 @@ static yk_matrix matrix_in(float *memory, int64_t rows, int64_t cols, bool trans
 
 static void compare(yk_device *devices[2], float *memory, size_t part)
 {
-    printf("%-26s %8s %8s  (GFLOP/s, best of %d)\n", "", "oneDNN", "yoke", ROUNDS);
+    const yk_cpu *cpu = (yk_cpu *)devices[0];
+    printf("%-28s %8s %8s %8s  (GFLOP/s, mean of %d)\n", "", "limit", "oneDNN", "yoke", ROUNDS);
     for (size_t i = 0; i < YK_COUNT(shapes); i++) {
         int64_t m = shapes[i].m, n = shapes[i].n, k = shapes[i].k;
         yk_matmul_args args = {.out = matrix_in(memory, m, n, false),
@@ -50,12 +55,13 @@ static void compare(yk_device *devices[2], float *memory, size_t part)
                                .a_transposed = shapes[i].a_transposed,
                                .b_transposed = shapes[i].b_transposed,
                                .accumulate = shapes[i].a_transposed};
-        double best[2] = {0};
+        double mean[2] = {0}, limit = 0;
         for (int turn = 0; turn < 2 * ROUNDS; turn++) {
-            double speed = gigaflops(devices[turn % 2], &args);
-            best[turn % 2] = YK_MAX(best[turn % 2], speed);
+            mean[turn % 2] += gigaflops(devices[turn % 2], &args) / ROUNDS;
+            limit += cpu->simd->measure_flops(cpu->threads) / 2e9 / ROUNDS;
         }
-        printf("%-26s %8.0f %8.0f  %.2fx\n", shapes[i].name, best[0], best[1], best[1] / best[0]);
+        printf("%-28s %8.0f %8.0f %8.0f  %.2fx, %.0f%% of the limit\n", shapes[i].name, limit,
+               mean[0], mean[1], mean[1] / mean[0], 100 * mean[1] / limit);
     }
 }
 

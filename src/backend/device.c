@@ -27,7 +27,7 @@ static int open_cpu(yk_device **out)
         return yk_fail(YOKE_EINVALID, "YOKE_CPU_ISA is '%s', but this CPU can use %s at best", isa,
                        yk_cpu_simd_at(0)->name);
     char why[YK_REASON_SIZE];
-    *out = yk_cpu_open(simd, YK_PRODUCTS_ONEDNN, why);
+    *out = yk_cpu_open(simd, YK_PRODUCTS_FASTEST, why);
     if (!*out)
         return yk_fail(YOKE_EDEVICE, "cannot use the CPU: %s", why);
     (*out)->reserved = rest_of_the_process();

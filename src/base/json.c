@@ -107,8 +107,26 @@ int yk_json_parse_object(const char *text, const char *what, json_t **object)
     return YOKE_OK;
 }
 
+json_t *yk_json_copy(json_t *value)
+{
+    json_auto_t *copy = json_is_array(value) ? json_array() : json_object();
+    int failed =
+        json_is_array(value) ? json_array_extend(copy, value) : json_object_update(copy, value);
+    return failed ? NULL : json_incref(copy);
+}
+
+char *yk_json_text(const json_t *value, size_t flags)
+{
+    size_t size = json_dumpb(value, NULL, 0, flags);
+    char *text = size ? yk_alloc(size + 1, 1) : NULL;
+    if (text && json_dumpb(value, text, size, flags) == size)
+        return text;
+    free(text);
+    return NULL;
+}
+
 int yk_json_print(const json_t *value, char **text)
 {
-    *text = json_dumps(value, 0);
+    *text = yk_json_text(value, 0);
     return *text ? YOKE_OK : yk_fail(YOKE_ENOMEM, "out of memory");
 }

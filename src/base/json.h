@@ -36,6 +36,11 @@ static inline json_t *yk_json_field(const json_t *object, const char *key)
 /* For text that a caller gives. `what` names it in an error. */
 int yk_json_parse_object(const char *text, const char *what, json_t **object);
 
+/* For json_copy() of an array or object, and json_dumps(), which leave parts out when memory runs
+ * short. These give NULL. */
+json_t *yk_json_copy(json_t *value);
+char *yk_json_text(const json_t *value, size_t flags);
+
 /* `value` may be NULL, after a failure to make it. Release the text with free(). */
 int yk_json_print(const json_t *value, char **text);
 

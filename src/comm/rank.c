@@ -167,8 +167,8 @@ static int compare_facts(json_t *first, json_t *other, int index)
     json_object_foreach (first, name, value) {
         if (json_equal(value, json_object_get(other, name)))
             continue;
-        YK_AUTO_FREE char *own = json_dumps(value, JSON_ENCODE_ANY);
-        YK_AUTO_FREE char *theirs = json_dumps(json_object_get(other, name), JSON_ENCODE_ANY);
+        YK_AUTO_FREE char *own = yk_json_text(value, JSON_ENCODE_ANY);
+        YK_AUTO_FREE char *theirs = yk_json_text(json_object_get(other, name), JSON_ENCODE_ANY);
         return yk_fail(YOKE_EINVALID,
                        "ranks 0 and %d disagree on %s (%.80s and %.80s); start every rank with the "
                        "same options, model and data",
@@ -197,7 +197,7 @@ static int compare_all(const yk_bytes *texts, int count)
 int yk_agree(yk_rank *rank, const char *topic, json_t *facts)
 {
     yk_bytes all = {0};
-    YK_AUTO_FREE char *text = json_dumps(facts, JSON_COMPACT);
+    YK_AUTO_FREE char *text = yk_json_text(facts, JSON_COMPACT);
     json_decref(facts);
     if (!text)
         return yk_fail(YOKE_ENOMEM, "out of memory");

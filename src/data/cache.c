@@ -171,7 +171,7 @@ static int write_entry(const char *path, const yoke_dataset *data)
     json_auto_t *facts =
         json_pack("{sO* sO* si si ss}", "labels", data->label_names, "remarks", data->remarks,
                   "loss", (int)data->loss, "stop_id", data->stop_id, "digest", data->digest.text);
-    YK_AUTO_FREE char *text = json_dumps(facts, JSON_COMPACT);
+    YK_AUTO_FREE char *text = yk_json_text(facts, JSON_COMPACT);
     if (!text)
         return yk_fail(YOKE_ENOMEM, "out of memory");
     yk_atomic_file file;

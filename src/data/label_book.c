@@ -10,7 +10,7 @@ enum { MOST_CASES_COMPARED = 1000 };
 int yk_fail_at_label(const yk_seen_label *label, const char *problem)
 {
     YK_AUTO_FREE char *shown =
-        json_dumps(label->cell ? label->cell : label->value, JSON_ENCODE_ANY);
+        yk_json_text(label->cell ? label->cell : label->value, JSON_ENCODE_ANY);
     return yk_blame(label->place, yk_fail(YOKE_EINVALID, "the label %s %s",
                                           yk_printable(shown ? shown : "").text, problem));
 }

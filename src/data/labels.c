@@ -93,7 +93,7 @@ static const yk_seen_label *classify_by_name(yk_label_book *book, const json_t *
 
 static int fail_as_unknown(const resolver *r, const yk_seen_label *label)
 {
-    YK_AUTO_FREE char *names = json_dumps(r->known.names, 0);
+    YK_AUTO_FREE char *names = yk_json_text(r->known.names, 0);
     char problem[400];
     snprintf(problem, sizeof problem,
              "is not among the model's, which are %s; correct it, or train with it",

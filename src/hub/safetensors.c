@@ -140,7 +140,7 @@ static int write_header(yk_atomic_file *file, const yk_save *save, size_t first,
             return yk_fail(YOKE_ENOMEM, "out of memory while saving weights");
         begin += yk_saved_size(save, i);
     }
-    YK_AUTO_FREE char *text = json_dumps(header, JSON_COMPACT);
+    YK_AUTO_FREE char *text = yk_json_text(header, JSON_COMPACT);
     if (!text)
         return yk_fail(YOKE_ENOMEM, "out of memory while saving weights");
     size_t length = strlen(text);

@@ -148,7 +148,7 @@ static int stage_index(saver *save)
     }
     json_auto_t *index = json_pack("{s{sIsI} sO}", "metadata", "total_parameters", parameters,
                                    "total_size", size, "weight_map", weight_map);
-    YK_AUTO_FREE char *text = json_dumps(index, JSON_INDENT(2) | JSON_SORT_KEYS);
+    YK_AUTO_FREE char *text = yk_json_text(index, JSON_INDENT(2) | JSON_SORT_KEYS);
     if (!text)
         return fail_out_of_memory();
     YK_TRY(yk_list_push(&save->outputs, (output){0}));

@@ -75,7 +75,7 @@ static int create(yoke_config **out, const yoke_config *from, json_t *json)
         return YOKE_ENOMEM;
     *config =
         (yoke_config){yk_format("%s", from->path), from->base ? yk_format("%s", from->base) : NULL,
-                      json_copy(json), from->changes, .is_classifier = from->is_classifier};
+                      yk_json_copy(json), from->changes, .is_classifier = from->is_classifier};
     int status = config->path && config->json && (config->base || !from->base)
                      ? configure(config)
                      : yk_fail(YOKE_ENOMEM, "out of memory");
@@ -165,7 +165,7 @@ int yk_config_copy(yoke_config **out, const yoke_config *config)
 
 int yk_config_update(yoke_config *config, json_t *changes)
 {
-    json_auto_t *owned = changes, *json = json_copy(config->json);
+    json_auto_t *owned = changes, *json = yk_json_copy(config->json);
     if (json_object_update(json, owned) != 0)
         return yk_fail(YOKE_ENOMEM, "out of memory");
     const char *key;

@@ -94,7 +94,7 @@ typedef struct {
 static int add_stop_id(json_t *generation_config, int32_t id)
 {
     json_t *eos = yk_json_field(generation_config, "eos_token_id");
-    json_auto_t *ids = json_is_array(eos) ? json_copy(eos) : json_pack("[O*]", eos);
+    json_auto_t *ids = json_is_array(eos) ? yk_json_copy(eos) : json_pack("[O*]", eos);
     for (size_t i = 0; i < json_array_size(ids); i++)
         if (json_integer_value(json_array_get(ids, i)) == id)
             return YOKE_OK;

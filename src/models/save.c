@@ -168,7 +168,7 @@ static int write_tensors(saving *s, const char *folder, const yoke_options *opti
 static int save_config(const yoke_model *model, const char *folder, const yoke_options *options)
 {
     const yoke_config *own = model->config;
-    json_auto_t *config = json_copy(own->json);
+    json_auto_t *config = yk_json_copy(own->json);
     YK_TRY(yk_json_put(config, "architectures", json_pack("[s]", own->family->classes[own->head])));
     YK_TRY(yk_json_put(config, "dtype", json_string(options->save_dtype)));
     /* Version 4 of `transformers` has this name for "dtype". */

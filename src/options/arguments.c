@@ -16,7 +16,7 @@ static char *json_as_argument(const json_t *value, bool takes_list)
         value = json_array_get(value, 0);
     if (json_is_string(value))
         return yk_format("%s", json_string_value(value));
-    char *text = json_dumps(value, JSON_ENCODE_ANY | JSON_COMPACT);
+    char *text = yk_json_text(value, JSON_ENCODE_ANY | JSON_COMPACT);
     if (!text)
         yk_error_set("out of memory");
     return text;

@@ -38,7 +38,7 @@ static int handle(predictor *p, const char *line)
 
 static int emit(predictor *p, const json_t *result)
 {
-    YK_AUTO_FREE char *line = json_dumps(result, JSON_REAL_PRECISION(8));
+    YK_AUTO_FREE char *line = yk_json_text(result, JSON_REAL_PRECISION(8));
     if (!line)
         return yk_fail(YOKE_ENOMEM, "out of memory");
     return p->model->rank->count == 1 ? handle(p, line)

@@ -203,7 +203,7 @@ static void begin(tracker *t, const yoke_options *options, const yoke_trainer_st
     json_t *tags = json_array(), *value;
     const char *key;
     json_object_foreach (asked, key, value) {
-        YK_AUTO_FREE char *text = json_dumps(value, JSON_ENCODE_ANY);
+        YK_AUTO_FREE char *text = yk_json_text(value, JSON_ENCODE_ANY);
         add_pair(tags, key, json_is_string(value) ? json_string_value(value) : text);
     }
     add_pair(tags, RUN_TAG, state->run_id);

@@ -92,7 +92,7 @@ static int judge(CURL *curl, CURLcode result, const json_t *answer)
 int yk_mlflow_call(yk_mlflow_client *client, const char *path, json_t *body, json_t **answer)
 {
     YK_AUTO_FREE char *url = yk_format("%s/api/2.0/mlflow/%s", client->address, path);
-    YK_AUTO_FREE char *text = json_dumps(body, JSON_COMPACT);
+    YK_AUTO_FREE char *text = yk_json_text(body, JSON_COMPACT);
     json_decref(body);
     if (!url || (!text && !strchr(path, '?')))
         return yk_fail(YOKE_ENOMEM, "a name is not UTF-8, or memory ran out");

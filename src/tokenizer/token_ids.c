@@ -172,7 +172,7 @@ static int record_added(const numbering *n)
         if (json_object_get(n->with_role, content) &&
             !json_is_true(json_object_get(entry, "special")))
             continue;
-        YK_TRY(yk_json_put(decoder, id, json_copy(entry)));
+        YK_TRY(yk_json_put(decoder, id, yk_json_copy(entry)));
         json_object_del(json_object_get(decoder, id), "id");
     }
     return YOKE_OK;

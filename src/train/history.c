@@ -37,7 +37,7 @@ static int add_entry(yoke_trainer *trainer, const figure *figures, size_t count,
     if (!object || (trainer->schedule.max_steps &&
                     json_object_set_new(object, "epoch", json_real(trainer->state.epoch)) != 0))
         return OUT_OF_MEMORY;
-    json_auto_t *entry = json_copy(object);
+    json_auto_t *entry = yk_json_copy(object);
     if (json_object_set_new(entry, "step", json_integer(trainer->state.step)) != 0 ||
         json_array_append(trainer->log_history, entry) != 0)
         return OUT_OF_MEMORY;
@@ -153,7 +153,7 @@ json_t *yk_state_as_json(const yoke_trainer *trainer)
     /* A path that is not UTF-8 has no spelling in JSON. */
     json_t *best_path = state->best_checkpoint ? json_string(state->best_checkpoint) : NULL;
     json_t *rest =
-        json_pack("{s:o, s:o?, s:o?}", "log_history", json_copy(trainer->log_history),
+        json_pack("{s:o, s:o?, s:o?}", "log_history", yk_json_copy(trainer->log_history),
                   "best_global_step", state->best_step ? json_integer(state->best_step) : NULL,
                   "best_model_checkpoint", best_path);
     return json_object_update_new(object, rest) == 0 ? json_incref(object) : NULL;
@@ -208,9 +208,10 @@ int yoke_trainer_save_model(yoke_trainer *trainer, const char *folder)
 
 int yoke_trainer_get_results(const yoke_trainer *trainer, char **json)
 {
-    json_auto_t *all = trainer->train_results ? json_copy(trainer->train_results) : json_object();
+    json_auto_t *all =
+        trainer->train_results ? yk_json_copy(trainer->train_results) : json_object();
     json_t *evaluation = current_evaluation(trainer);
     bool failed = evaluation && json_object_update(all, evaluation) != 0;
-    *json = failed ? NULL : json_dumps(all, JSON_INDENT(2) | JSON_SORT_KEYS);
+    *json = failed ? NULL : yk_json_text(all, JSON_INDENT(2) | JSON_SORT_KEYS);
     return *json ? YOKE_OK : OUT_OF_MEMORY;
 }

@@ -109,7 +109,7 @@ static int rehearse(yk_run *r, char **json)
     YK_TRY(put_memory(r, plan));
     if (yk_is_rank_0(r)) {
         YK_TRY(put_run(r, plan));
-        if (!(*json = json_dumps(plan, JSON_INDENT(2))))
+        if (!(*json = yk_json_text(plan, JSON_INDENT(2))))
             return yk_fail(YOKE_ENOMEM, "out of memory");
     }
     YK_TRY(yk_wait_for_all(model->rank, TOPIC));

@@ -68,7 +68,7 @@ static int find_named(yk_run *r, const char *path)
 
 static yk_printable_text show(const json_t *value)
 {
-    YK_AUTO_FREE char *text = json_dumps(value, JSON_ENCODE_ANY | JSON_REAL_PRECISION(12));
+    YK_AUTO_FREE char *text = yk_json_text(value, JSON_ENCODE_ANY | JSON_REAL_PRECISION(12));
     return yk_printable(json_is_null(value) || !text ? "not given" : text);
 }
 

@@ -26,11 +26,12 @@ struct yk_cpu {
     double flops;             /* 0 until they are measured */
     double read_at, cpu_time; /* of the last reading of its usage */
     float *packing;           /* for packed_matmul */
+    bool prefers_packed;      /* for large products in fp32 */
     yk_onednn *onednn;        /* NULL if every product goes to packed_matmul */
 };
 
-/* Tests and benchmarks can turn oneDNN off. */
-typedef enum { YK_PRODUCTS_ONEDNN, YK_PRODUCTS_PACKED } yk_cpu_products;
+/* Tests and benchmarks can choose who computes the products. */
+typedef enum { YK_PRODUCTS_FASTEST, YK_PRODUCTS_ONEDNN, YK_PRODUCTS_PACKED } yk_cpu_products;
 
 /* The builds that this CPU can run, best first; NULL past the last. */
 const yk_simd *yk_cpu_simd_at(size_t index);

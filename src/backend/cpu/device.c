@@ -12,7 +12,7 @@
 #include "base/memory.h"
 #include "base/system.h"
 
-enum { HUGE_PAGE = 2 << 20 };
+enum { HUGE_PAGE = 2 << 20, FEWEST_PACKED_ROWS = 12 };
 
 extern const yk_simd yk_portable_simd, yk_avx2_simd, yk_avx512_simd;
 
@@ -124,13 +124,15 @@ static void synchronize(yk_device *device)
     (void)device; /* every call has finished by the time it returns */
 }
 
-/* oneDNN computes whatever it has fast code for, which leaves out types that the CPU lacks. */
+/* oneDNN has no fast code for types that the CPU lacks. It is best with too few rows to pay for
+ * packing, as in generation. */
 static void matmul(yk_device *device, const yk_matmul_args *args)
 {
     yk_cpu *cpu = (yk_cpu *)device;
     if (args->m == 0 || args->n == 0)
         return;
-    bool try_onednn = cpu->onednn && device->can_multiply[args->a.dtype];
+    bool packs = cpu->prefers_packed && args->a.dtype == YK_F32 && args->m >= FEWEST_PACKED_ROWS;
+    bool try_onednn = cpu->onednn && device->can_multiply[args->a.dtype] && !packs;
     if (!try_onednn || !yk_onednn_matmul(cpu->onednn, args, cpu->threads, device->failure))
         cpu->simd->packed_matmul(cpu, args);
 }
@@ -185,6 +187,7 @@ yk_device *yk_cpu_open(const yk_simd *simd, yk_cpu_products products, char why[Y
     cpu->simd = simd;
     cpu->threads = yk_thread_count();
 
+    cpu->prefers_packed = products == YK_PRODUCTS_FASTEST && !strcmp(simd->name, "avx512");
     bool wants_onednn = products != YK_PRODUCTS_PACKED;
     if (wants_onednn && !(cpu->onednn = yk_onednn_new()))
         snprintf(why, YK_REASON_SIZE, "oneDNN could not start its CPU engine");

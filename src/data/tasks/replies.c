@@ -30,7 +30,7 @@ static json_t *stand_in_for(json_t *message)
 {
     static const char *const spoken[] = {"tool_calls", "reasoning_content", "reasoning",
                                          "thinking"};
-    json_t *other = json_copy(message);
+    json_t *other = yk_json_copy(message);
     bool has_parts = json_is_array(json_object_get(message, "content"));
     for (size_t i = 0; i < YK_COUNT(spoken); i++)
         json_object_del(other, spoken[i]);

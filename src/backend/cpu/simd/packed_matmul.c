@@ -1,10 +1,10 @@
-/* The products that oneDNN has no fast code for: in fp32, from operands of any dtype, which are
- * converted as they are packed.
+/* Products in fp32, from operands of any dtype, which are converted as they are packed.
  *
  * The threads pack a slab of a together. Each then packs blocks of b that fit its L2 cache, and
  * runs the slab's panels, which fit L1, across them. Every output is summed in the same order
  * whatever the thread count or m. */
 #include <omp.h>
+#include <stdatomic.h>
 
 #include "backend/cpu/simd/kernels.h"
 #include "backend/cpu/simd/tile.h"
@@ -20,8 +20,11 @@ enum {
     STRIP_SIZE = DEPTH * TILE_COLS + 16, /* TILE_COLS columns of b, off the next one's cache set */
     BLOCK_SIZE = BLOCK_COLS / TILE_COLS * STRIP_SIZE,
     PACKED_TOGETHER = 16 * TILE_ROWS,
+    WORTH_PACKING = 48, /* rows of a block that another thread has begun */
+    LINE = 16,          /* floats in a cache line */
     STAGE_ROWS = 1032,
     STAGE_COLS = 1536,
+    STAGE_SIZE = STAGE_ROWS * STAGE_COLS,
 };
 
 static size_t stage_offset(int threads)
@@ -29,9 +32,15 @@ static size_t stage_offset(int threads)
     return SLAB_SIZE + (size_t)threads * BLOCK_SIZE;
 }
 
+/* For each of the last blocks, on a cache line of its own: the rows that threads have taken. */
+static atomic_int *rows_taken(const yk_cpu *cpu, int64_t index)
+{
+    return (atomic_int *)(cpu->packing + stage_offset(cpu->threads) + STAGE_SIZE + index * LINE);
+}
+
 size_t SIMD(packing_size)(int threads)
 {
-    return sizeof(float) * (stage_offset(threads) + (size_t)STAGE_ROWS * STAGE_COLS);
+    return sizeof(float) * (stage_offset(threads) + STAGE_SIZE + (size_t)threads * LINE);
 }
 
 typedef struct {
@@ -116,7 +125,8 @@ static void compute_tile(const yk_matmul_args *args, const float *panel, const f
     if (rows == TILE_ROWS && cols == TILE_COLS && out.dtype == YK_F32 && !(add && bias.data)) {
         UNROLL
         for (int64_t i = 0; i < TILE_ROWS; i++)
-            __builtin_prefetch((float *)out.data + i * out.stride + TILE_COLS - 1, 1);
+            for (int64_t at = TILE_COLS - 1; at >= 0; at -= LINE)
+                __builtin_prefetch((float *)out.data + i * out.stride + at, 1, 2);
         multiply_panel(out.data, out.stride, panel, args->a_transposed, strip, ks.count,
                        add ? out.data : bias.data, add ? out.stride : 0);
         return;
@@ -125,15 +135,6 @@ static void compute_tile(const yk_matmul_args *args, const float *panel, const f
     multiply_panel(tile[0], TILE_COLS, panel, args->a_transposed, strip, ks.count, NULL, 0);
     for (int64_t i = 0; i < rows; i++)
         finish_row(row_of(out, i), tile[i], bias, add, cols);
-}
-
-static void compute_block(const yk_matmul_args *args, const float *panels, const float *strips,
-                          range rows, range cols, range ks)
-{
-    for (int64_t row = 0; row < rows.count; row += TILE_ROWS, panels += PANEL_SIZE)
-        for (int64_t col = 0; col < cols.count; col += TILE_COLS)
-            compute_tile(args, panels, strips + col / TILE_COLS * STRIP_SIZE, rows.first + row,
-                         cols.first + col, ks);
 }
 
 /* Part number `index` of `whole`, cut into parts of `size`. */
@@ -148,30 +149,45 @@ static int64_t even_size(int64_t total, int64_t most, int64_t multiple)
     return yk_round_up(yk_ceil_div(total, yk_ceil_div(total, most)), multiple);
 }
 
-/* Every thread of the team calls this. */
-static void multiply_slab(const yk_matmul_args *args, float *packing, range rows, range ks)
+/* Computes panel after panel of one block, until no rows are left to take. */
+static void compute_block(const yk_cpu *cpu, const yk_matmul_args *args, range rows, range ks,
+                          int64_t block, atomic_int *taken)
 {
+    float *strips = cpu->packing + SLAB_SIZE + (size_t)omp_get_thread_num() * BLOCK_SIZE;
+    range cols = part_of((range){0, args->n}, BLOCK_COLS, block);
+    pack_b(args, strips, ks, cols);
+    for (int64_t row; (row = atomic_fetch_add(taken, TILE_ROWS)) < rows.count;) {
+        const float *panel = cpu->packing + row / TILE_ROWS * PANEL_SIZE;
+        for (int64_t strip = 0; strip * TILE_COLS < cols.count; strip++)
+            compute_tile(args, panel, strips + strip * STRIP_SIZE, rows.first + row,
+                         cols.first + strip * TILE_COLS, ks);
+    }
+}
+
+/* Every thread of the team calls this. */
+static void multiply_slab(const yk_cpu *cpu, const yk_matmul_args *args, range rows, range ks)
+{
+    int64_t blocks = yk_ceil_div(args->n, BLOCK_COLS), thread = omp_get_thread_num();
+    int64_t shared = YK_MIN(blocks, omp_get_num_threads()), first_shared = blocks - shared;
+    atomic_store(rows_taken(cpu, thread), 0);
 #pragma omp for schedule(dynamic)
     for (int64_t row = 0; row < rows.count; row += PACKED_TOGETHER)
-        pack_a(args, packing + row / TILE_ROWS * PANEL_SIZE,
+        pack_a(args, cpu->packing + row / TILE_ROWS * PANEL_SIZE,
                part_of(rows, PACKED_TOGETHER, row / PACKED_TOGETHER), ks);
 
-    /* The rows are cut as well if the blocks alone would leave threads idle. */
-    int64_t threads = omp_get_num_threads(), blocks = yk_ceil_div(args->n, BLOCK_COLS), cuts = 1;
-    while (blocks * cuts % threads && blocks * cuts < 8 * threads && rows.count > 32 * cuts)
-        cuts++;
-    int64_t cut_rows = yk_round_up(yk_ceil_div(rows.count, cuts), TILE_ROWS);
-    cuts = yk_ceil_div(rows.count, cut_rows);
-
-    float *strips = packing + SLAB_SIZE + (size_t)omp_get_thread_num() * BLOCK_SIZE;
-#pragma omp for schedule(dynamic)
-    for (int64_t task = 0; task < blocks * cuts; task++) {
-        range cols = part_of((range){0, args->n}, BLOCK_COLS, task / cuts);
-        range cut = part_of(rows, cut_rows, task % cuts);
-        pack_b(args, strips, ks, cols);
-        compute_block(args, packing + (cut.first - rows.first) / TILE_ROWS * PANEL_SIZE, strips,
-                      cut, cols, ks);
+#pragma omp for schedule(dynamic) nowait
+    for (int64_t block = 0; block < blocks; block++) {
+        atomic_int own = 0;
+        compute_block(cpu, args, rows, ks, block,
+                      block < first_shared ? &own : rows_taken(cpu, block - first_shared));
     }
+    /* A thread that has no block left helps with the last ones. */
+    for (int64_t i = 0; i < shared; i++) {
+        int64_t index = (thread + i) % shared;
+        if (rows.count - atomic_load(rows_taken(cpu, index)) >= WORTH_PACKING)
+            compute_block(cpu, args, rows, ks, first_shared + index, rows_taken(cpu, index));
+    }
+#pragma omp barrier
 }
 
 static void multiply(yk_cpu *cpu, const yk_matmul_args *args)
@@ -181,7 +197,7 @@ static void multiply(yk_cpu *cpu, const yk_matmul_args *args)
 #pragma omp parallel num_threads(threads_for(&cpu->device, (args->m + args->k) * args->n))
     for (int64_t slab = 0; slab * slab_rows < args->m; slab++)
         for (int64_t layer = 0; layer * depth < args->k; layer++)
-            multiply_slab(args, cpu->packing, part_of((range){0, args->m}, slab_rows, slab),
+            multiply_slab(cpu, args, part_of((range){0, args->m}, slab_rows, slab),
                           part_of((range){0, args->k}, depth, layer));
 }
 
