@@ -10,11 +10,13 @@ ruff format --check --quiet
 ruff check --quiet
 mypy
 
-# The sanitized build compiles everything, CUDA's kernels too. Only gcc's own folder has omp.h.
+# The sanitized build compiles everything, CUDA's kernels too. Only gcc's own folder has the
+# headers of OpenMP and the sanitizers.
 # At its usual depth for each function, the analyzer would take a quarter of CI's time.
 mkdir -p build/lint
 echo '#define __malloc__(...) __malloc__' > build/lint/omp.h
 echo "#include \"$(cc -print-file-name=include/omp.h)\"" >> build/lint/omp.h
+ln -sfn "$(cc -print-file-name=include/sanitizer)" build/lint/sanitizer
 printf '%s\n' "${code[@]}" | grep -E '\.cu?$' |
   xargs --max-procs "$(nproc)" --max-args 4 clang-tidy --quiet -p build/sanitized \
     --extra-arg=-isystem"$PWD/build/lint" --extra-arg=-fno-sanitize=all \

@@ -64,6 +64,9 @@ int yk_record_text(json_t *record, const char *key, const char *option, yk_text 
     *text = (yk_text){json_string_value(value), json_string_length(value)};
     if (text->data)
         return YOKE_OK;
+    if (json_is_null(json_object_get(record, key)))
+        return yk_fail(YOKE_EINVALID, "\"%s\" is null; fill it in, or remove the record",
+                       yk_printable(key).text);
     return yk_fail(YOKE_EINVALID,
                    "no text under \"%s\"; the record's keys are [%s], and --%s chooses the one "
                    "that holds a string",

@@ -50,6 +50,7 @@ static bool fails(void)
     return count == doomed;
 }
 
+// NOLINTBEGIN
 #define WRAP(type, name, failure, parameters, arguments)    \
     type __real_##name parameters;                          \
     type __wrap_##name parameters;                          \
@@ -58,7 +59,6 @@ static bool fails(void)
         return fails() ? failure : __real_##name arguments; \
     }
 
-// NOLINTBEGIN
 WRAP(void *, malloc, NULL, (size_t size), (size))
 WRAP(void *, calloc, NULL, (size_t n, size_t size), (n, size))
 WRAP(void *, realloc, NULL, (void *old, size_t size), (old, size))

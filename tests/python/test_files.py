@@ -183,6 +183,7 @@ BAD = [
     ("a.csv", GOOD + '"b" c,1\n', "line 4: text follows a closing quote"),
     ("a.csv", GOOD.encode() + b'"b\n\xe9",1\n', "line 5: byte 1 (0xE9) is not valid UTF-8"),
     ("a.tsv", 'text\tlabel\n"a\t1\nb"\t0\n', "line 2: a quote may enclose a line break"),
+    ("a.jsonl", '{"text": null, "label": 1}\n', 'line 1: "text" is null'),
     ("a.csv", "text,Text\na,b\n", 'line 1: two columns are named "text"'),
     ("a.csv", "great film,1\nbad film,0\n", 'line 1: "1" looks like data'),
     ("a.csv", "text,label\n", "has no text"),

@@ -33,9 +33,11 @@ static char *folded(yk_text name)
 {
     utf8proc_uint8_t *result;
     name = yk_trim(name);
+    /* NOLINTBEGIN(clang-analyzer-optin.core.EnumCastOutOfRange): the options are flags */
     utf8proc_ssize_t length =
         utf8proc_map((const uint8_t *)name.data, (utf8proc_ssize_t)name.size, &result,
                      UTF8PROC_STABLE | UTF8PROC_COMPOSE | UTF8PROC_CASEFOLD | UTF8PROC_STRIPCC);
+    /* NOLINTEND(clang-analyzer-optin.core.EnumCastOutOfRange) */
     if (length == UTF8PROC_ERROR_NOMEM)
         yk_error_set("out of memory");
     return length >= 0 || length == UTF8PROC_ERROR_NOMEM ? (char *)result : yk_format("%s", "");
