@@ -17,6 +17,7 @@ def main() -> None:
     }
     trainer = Trainer(model, TrainingArguments(**options), train_dataset=rows)
     trainer.save_metrics("train", trainer.train().metrics)
+    trainer.save_state()
 
 
 if __name__ == "__main__":

@@ -124,7 +124,7 @@ run_parity() {
   ln -s ../lib/libyoke.so{,.0} ../lib/libyoke_cuda.so "$bin"
   "$bin/yoke" tokenize --model_name_or_path openai-community/gpt2 --train_file README.md \
     &>/dev/null && tests+=(tests/python/test_real_models.py) || offline=(-k 'not real')
-  YOKE_BUILD=$bin check "parity ${offline[*]}" "$python" -m pytest --quiet "${offline[@]}" \
+  YOKE_BUILD=$bin check "parity ${offline[*]}" "$python" -m pytest --quiet -m "" "${offline[@]}" \
     --deselect tests/python/test_checkpoints.py::test_a_gpu_run_resumes_there_and_on_the_cpu \
     "${tests[@]}"
 }

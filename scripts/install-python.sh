@@ -8,5 +8,8 @@ cmp --silent tests/requirements.txt "$venv/requirements.txt" && exit 0
 python3 -c 'import ensurepip' 2>/dev/null || scripts/install-packages.sh python
 echo "Installing PyTorch, transformers and the linters into $venv" >&2
 python3 -m venv "$venv"
-"$venv/bin/pip" install --quiet --disable-pip-version-check --no-compile -r tests/requirements.txt
+install=("$venv/bin/pip" install --quiet --disable-pip-version-check --no-compile)
+# uv takes a fraction of pip's time, but does not read pip's settings, such as a mirror.
+{ "${install[@]}" uv && "$venv/bin/uv" pip install --quiet --no-cache --python "$venv" \
+  -r tests/requirements.txt; } || "${install[@]}" -r tests/requirements.txt
 cp tests/requirements.txt "$venv/"

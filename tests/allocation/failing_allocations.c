@@ -1,5 +1,6 @@
 /* Runs the command once for each chain of calls that allocates, and makes that allocation fail.
- * Each run must end in an error, or write the same model to `out`. The sanitizers find the rest. */
+ * Each run must end in an error, or write the same model to `out`. The sanitizers find the rest.
+ * ALLOCATION_STRIDE=N tries only every Nth chain. */
 #include <errno.h>
 #include <execinfo.h>
 #include <sanitizer/common_interface_defs.h>
@@ -69,8 +70,7 @@ WRAP(int, vasprintf, -1, (char **out, const char *format, va_list args), (out, f
 WRAP(void *, mmap, MAP_FAILED, (void *at, size_t size, int rights, int flags, int file, off_t from),
      (at, size, rights, flags, file, from))
 
-/* Jansson 2.14's parser can crash when its own buffer fails to grow, so a parse fails as a whole.
- */
+/* Jansson 2.14's parser can crash if its own buffer cannot grow, so a parse fails as a whole. */
 json_t *__real_json_loadb(const char *text, size_t size, size_t flags, json_error_t *error);
 json_t *__wrap_json_loadb(const char *text, size_t size, size_t flags, json_error_t *error);
 json_t *__wrap_json_loads(const char *text, size_t flags, json_error_t *error);
@@ -111,11 +111,12 @@ static yk_digest run(int argc, char **argv, long failing, bool records)
 
 int main(int argc, char **argv)
 {
-    size_t errors = 0, wrong = 0;
+    const char *given = getenv("ALLOCATION_STRIDE");
+    size_t stride = given ? strtoul(given, NULL, 10) : 1, errors = 0, wrong = 0;
     json_set_alloc_funcs(malloc, free);
     const yk_digest wanted = run(argc, argv, 0, false);
     run(argc, argv, 0, true);
-    for (size_t i = 0; i < chains; i++) {
+    for (size_t i = 0; stride && i < chains; i += stride) {
         const yk_digest found = run(argc, argv, firsts[i].number, false);
         errors += !*found.text;
         is_tracing = *found.text && strcmp(found.text, wanted.text) != 0;

@@ -1,10 +1,10 @@
-"""Downloads the real models while the linters run. A test reports any that it cannot get."""
+"""Downloads the quick tests' models while the linters run. A test reports any it cannot get."""
 
 import contextlib
 
 from huggingface_hub import hf_hub_download
-from support import GPT2, HUB
+from support import GPT2, HUB, QUICK_MODELS
 
-for name in (GPT2, *HUB.values()):
+for name in (GPT2, *map(HUB.get, QUICK_MODELS)):
     with contextlib.suppress(OSError):
         hf_hub_download(name, "model.safetensors")

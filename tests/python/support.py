@@ -26,6 +26,7 @@ HUB = {
     "ner": "dslim/bert-base-NER",
     "smollm2": "HuggingFaceTB/SmolLM2-135M-Instruct",
 }
+QUICK_MODELS = ("distilbert", "t5")  # whose weights the tests that are not slow load
 END = "<|endoftext|>"
 VOCAB_SIZE = 257
 EOS = VOCAB_SIZE - 1
@@ -188,3 +189,8 @@ class Yoke:
     def tokenize(self, model, data, **options):
         process = self("tokenize", model_name_or_path=model, train_file=data, **options)
         return [json.loads(line) for line in process.stdout.splitlines()]
+
+
+def slow_but(quick, cases):
+    """The cases as parameters, marked as slow unless they are among the quick ones."""
+    return [pytest.param(case, marks=() if case in quick else pytest.mark.slow) for case in cases]

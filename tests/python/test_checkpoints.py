@@ -50,6 +50,7 @@ def wait_for_step(process, step):
     assert any(line.startswith("step ") and int(line.split()[1]) >= step for line in process.stderr)
 
 
+@pytest.mark.slow
 def test_fifty_kills_change_nothing(yoke, options, tmp_path):
     options |= {"max_steps": 600, "save_steps": 3, "save_total_limit": 2, "logging_steps": 1}
     options |= {"validation_file": yoke.file_for(ROWS[:4]), "eval_strategy": "epoch"}

@@ -28,8 +28,14 @@ def assert_same_update(run, trainer, start):
             assert (ours[name] - wanted).norm() <= 0.01 * (before[name] - wanted).norm(), name
 
 
-@pytest.mark.parametrize("order", ["sequential", "random"])
-def test_real_gpt2_on_real_text(yoke, tmp_path, order):
+@pytest.mark.parametrize(
+    ("order", "steps"),
+    [
+        ("random", 4),
+        *(pytest.param(o, 20, marks=pytest.mark.slow) for o in ("sequential", "random")),
+    ],
+)
+def test_real_gpt2_on_real_text(yoke, tmp_path, order, steps):
     english, german = (FORTUNES / name for name in ("literature", "de/sprichworte"))
     text = tmp_path / "fortunes.txt"
     text.write_text("".join(f.read_text()[:1100] for f in (english, german)))
@@ -40,7 +46,7 @@ def test_real_gpt2_on_real_text(yoke, tmp_path, order):
 
     rows = [{"input_ids": block} for block in blocks]
     arguments = {
-        "max_steps": 20,
+        "max_steps": steps,
         "per_device_train_batch_size": 2,
         "warmup_steps": 3,
         "weight_decay": 0.01,

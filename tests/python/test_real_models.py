@@ -7,7 +7,7 @@ import torch
 import zoo
 from chats import conversation
 from pytest import approx
-from support import HUB, hub_model
+from support import HUB, QUICK_MODELS, hub_model, slow_but
 from transformers import AutoTokenizer
 
 TEXTS = [
@@ -41,7 +41,8 @@ def check_tuning(yoke, name, task, records, rows, **options):
 
 
 @pytest.mark.parametrize(
-    "short_name", ["bert", "multilingual-bert", "distilbert", "roberta", "xlm-roberta"]
+    "short_name",
+    slow_but(QUICK_MODELS, ["bert", "multilingual-bert", "distilbert", "roberta", "xlm-roberta"]),
 )
 def test_encoders(yoke, short_name):
     tokenizer, rows = AutoTokenizer.from_pretrained(HUB[short_name]), []
@@ -56,7 +57,7 @@ def test_encoders(yoke, short_name):
     check_tuning(yoke, HUB[short_name], "mlm", rows, rows)
 
 
-@pytest.mark.parametrize("short_name", ["t5", "flan-t5"])
+@pytest.mark.parametrize("short_name", slow_but(QUICK_MODELS, ["t5", "flan-t5"]))
 def test_t5(yoke, short_name):
     name = HUB[short_name]
     tokenizer = AutoTokenizer.from_pretrained(name)
@@ -75,6 +76,7 @@ def test_t5(yoke, short_name):
     )
 
 
+@pytest.mark.slow
 def test_named_entities(yoke):
     words = TEXTS[0].split()
     tags = ["B-PER", "I-PER", "O", "B-PER", "I-PER", "O", "B-LOC", "O", "O"]
@@ -95,6 +97,7 @@ def test_named_entities(yoke):
     )
 
 
+@pytest.mark.slow
 def test_a_chat_model(yoke):
     name = hub_model("smollm2")
     tokenizer = AutoTokenizer.from_pretrained(name)

@@ -7,13 +7,16 @@ import pytest
 import zoo
 from chats import TEMPLATES, conversation
 from jobs import WAYS
-from support import END, ROOT, byte_tokenizer
+from support import END, ROOT, byte_tokenizer, slow_but
 
 THREADS = Path(os.environ.get("YOKE_THREADS_BUILD", ROOT / "build/threads")).resolve()
 
 
+@pytest.mark.parametrize("stride", slow_but([16], [16, 1]))
 @pytest.mark.parametrize("family", ["llama", "bert", "t5"])
-def test_a_failed_allocation_is_an_error_and_leaks_nothing(yoke, sanitized_dir, tmp_path, family):
+def test_a_failed_allocation_is_an_error_and_leaks_nothing(
+    yoke, sanitized_dir, tmp_path, family, stride
+):
     options = {"max_steps": 1, "output_dir": "out", "save_strategy": "no", "use_cpu": True}
     if family == "llama":
         tokenizer = byte_tokenizer(pad_token=END, chat_template=TEMPLATES["marked turns"])
@@ -25,9 +28,8 @@ def test_a_failed_allocation_is_an_error_and_leaks_nothing(yoke, sanitized_dir, 
         options |= {"validation_file": data} if family == "bert" else {"add_tokens": "new"}
     model = zoo.make(tmp_path / "model", family, tokenizer=tokenizer)
     yoke.program = sanitized_dir / "tests/allocation/failing_allocations"
-    run = yoke(
-        "train", model_name_or_path=model, train_file=data, env={"OMP_NUM_THREADS": 1}, **options
-    )
+    env = {"OMP_NUM_THREADS": 1, "ALLOCATION_STRIDE": stride}
+    run = yoke("train", model_name_or_path=model, train_file=data, env=env, **options)
     assert "error: \n" not in run.stderr
 
 

@@ -270,6 +270,7 @@ USED_PLANES = [c for c in CODE_POINTS if ord(c) >> 16 in (0, 1, 2, 3, 14)]
 FIRST_PLANES = [c for c in USED_PLANES if ord(c) < 0x20000]
 
 
+@pytest.mark.slow
 def test_letters_numbers_and_spaces(load, tmp_path):
     # A byte joins the "a", "1" or "!" beside it only if both are in one word.
     merges = [[left, byte] for left in "a1" for byte in ALPHABET]

@@ -9,7 +9,7 @@ from pathlib import Path
 import pytest
 import transformers
 from huggingface_hub import hf_hub_download
-from support import FORTUNES, HUB, hub_model
+from support import FORTUNES, HUB, hub_model, slow_but
 from tokenizers import Regex, Tokenizer, decoders, models, normalizers, pre_tokenizers, trainers
 from tokenizing import CODE_POINTS, SPACES, assert_same, assert_same_ids, mixtures
 from transformers import AutoTokenizer
@@ -60,7 +60,7 @@ def assert_same_pairs(ours, oracle):
         assert_same_tokens(ours, oracle, [first.split(), second.split()])
 
 
-@pytest.mark.parametrize("short_name", HUB)
+@pytest.mark.parametrize("short_name", slow_but(["bert", "xlm-roberta", "t5", "smollm2"], HUB))
 def test_real_tokenizers(load, tmp_path, short_name):
     name = hub_model(short_name)
     ours, oracle = load(name), AutoTokenizer.from_pretrained(name)

@@ -98,6 +98,7 @@ def mlflow(tmp_path):
             os.killpg(server.pid, signal.SIGKILL)
 
 
+@pytest.mark.slow
 def test_mlflow(sanitized_dir, tmp_path, tiny, options, mlflow):
     env = {
         "MLFLOW_TRACKING_URI": mlflow + "/",

@@ -5,6 +5,7 @@ import re
 import subprocess
 import sys
 
+import pytest
 from support import ROOT, Yoke, random_rows
 
 SCRIPT = """
@@ -23,6 +24,7 @@ notebook_launcher(lambda: Accelerator(cpu=True).wait_for_everyone(), num_process
 """
 
 
+@pytest.mark.slow
 def test_a_wheel_built_from_git(yoke, tiny, tmp_path):
     """The CUDA module is left out, since it would double the time and is only copied in."""
     env = {k: v for k, v in os.environ.items() if k not in ("PYTHONPATH", "YOKE_LIBRARY")}
