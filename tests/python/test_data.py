@@ -119,7 +119,7 @@ BAD_FILES = [
         GOOD + '{"body": "b"}',
         'line 3: no text under "text"; the record\'s keys are ["body"]',
     ),
-    ("a.jsonl", GOOD + '{"text": null}', "line 3: no text"),
+    ("a.jsonl", GOOD + '{"text": null}', 'line 3: "text" is null'),
     ("a.jsonl", GOOD + '{"input_ids": [1, 257]}', "line 3: token id 257 is outside"),
     ("a.jsonl", GOOD + '{"input_ids": [-100, 1]}', "line 3: token id -100 is outside"),
     ("a.jsonl", GOOD + '{"input_ids": [1, 4294967297]}', 'line 3: "input_ids"[1] must be a whole'),
