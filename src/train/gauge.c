@@ -10,12 +10,18 @@ static yk_mark mark_now(const yoke_trainer *trainer)
     return (yk_mark){(double)trainer->state.tokens, trainer->flops, trainer->state.step_seconds};
 }
 
+static double own_peak(const yoke_trainer *trainer)
+{
+    yk_device *device = trainer->model->device;
+    return device->backend->peak_flops(device, trainer->model->params.dtype);
+}
+
 int yk_gauge_start(yoke_trainer *trainer)
 {
     yk_device *device = trainer->model->device;
+    double peak = own_peak(trainer);
     trainer->gauge =
-        (yk_gauge){mark_now(trainer), mark_now(trainer),
-                   .peak_flops = device->backend->peak_flops(device, trainer->model->params.dtype)};
+        (yk_gauge){mark_now(trainer), mark_now(trainer), .peak_flops = peak, .own_peak = peak};
     device->backend->usage(device);
     return yk_sum_over_ranks(trainer->model->rank, "starting to train", &trainer->gauge.peak_flops,
                              1);
@@ -50,6 +56,9 @@ void yk_gauge_update(yoke_trainer *trainer)
     yk_gauge *gauge = &trainer->gauge;
     if (gauge->has_reading && state->step_seconds - gauge->shown.seconds < 1)
         return;
+    /* A CPU can seem slow at the start, while its new threads still share a core. */
+    if (!gauge->has_reading)
+        gauge->peak_flops *= own_peak(trainer) / gauge->own_peak;
     yk_gauge_read(trainer, &gauge->shown, &state->tokens_per_second, &state->share_of_peak_flops);
     gauge->has_reading = true;
 }

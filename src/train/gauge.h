@@ -13,6 +13,7 @@ typedef struct {
 typedef struct {
     yk_mark shown, logged;
     double peak_flops; /* of all ranks */
+    double own_peak;   /* of this one */
     yk_usage usage;    /* of this one */
     double usage_time;
     bool has_reading;

@@ -23,7 +23,7 @@ struct yk_cpu {
     const yk_simd *simd;
     int threads;
     size_t allocated;
-    double flops;             /* 0 until they are measured */
+    double flops;             /* the most that were measured */
     double read_at, cpu_time; /* of the last reading of its usage */
     float *packing;           /* for packed_matmul */
     bool prefers_packed;      /* for large products in fp32 */

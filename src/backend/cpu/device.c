@@ -65,8 +65,7 @@ static double peak_flops(yk_device *device, yk_dtype dtype)
     yk_cpu *cpu = (yk_cpu *)device;
     if (dtype != YK_F32 && device->can_multiply[dtype])
         return NAN;
-    if (cpu->flops == 0)
-        cpu->flops = cpu->simd->measure_flops(cpu->threads);
+    cpu->flops = fmax(cpu->flops, cpu->simd->measure_flops(cpu->threads));
     return cpu->flops;
 }
 

@@ -288,6 +288,26 @@ static void flags_steer_the_loop_and_resuming_must_be_asked_for(void **state)
     tear_down(s);
 }
 
+static double peak_after_a_slow_start(yk_device *device, yk_dtype dtype)
+{
+    static int calls;
+    (void)device, (void)dtype;
+    return calls++ ? 1e30 : 1;
+}
+
+static void a_slow_start_does_not_set_the_peak(void **state)
+{
+    setup s = set_up(*state, "1000");
+    const yk_backend *real = s.model->device->backend;
+    yk_backend slow_starter = *real;
+    slow_starter.peak_flops = peak_after_a_slow_start;
+    s.model->device->backend = &slow_starter;
+    assert_ok(yoke_trainer_train(s.trainer, s.data, NULL));
+    s.model->device->backend = real;
+    assert_true(s.state->share_of_peak_flops > 0 && s.state->share_of_peak_flops < 1);
+    tear_down(s);
+}
+
 int main(void)
 {
     const struct CMUnitTest tests[] = {
@@ -298,6 +318,7 @@ int main(void)
         test_in_folder(a_dataset_can_repeat_its_own_rows),
         test_in_folder(callbacks_see_events_and_can_end_a_run),
         test_in_folder(flags_steer_the_loop_and_resuming_must_be_asked_for),
+        test_in_folder(a_slow_start_does_not_set_the_peak),
     };
     yoke_log_set_handler(stay_quiet, NULL);
     return cmocka_run_group_tests(tests, NULL, NULL);
