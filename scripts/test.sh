@@ -1,5 +1,5 @@
 #!/usr/bin/env bash
-# Installs what is missing, then runs the linters and every test. Arguments go to pytest.
+# Installs what is missing, then runs the linters and the tests. Arguments go to pytest.
 set -euo pipefail
 cd "$(dirname "$0")/.."
 venv=${VENV:-.venv}
