@@ -19,8 +19,8 @@ include(cmake/Dependencies.cmake)
 include(cmake/Layers.cmake)
 
 # A layer may use only those above it.
-foreach(layer base options backend comm hub jinja tokenizer autograd models data generate predict metrics
-              checkpoint train report)
+foreach(layer base options backend comm hub jinja tokenizer autograd models checkpoint data generate
+              predict metrics train report)
   add_subdirectory(src/${layer})
 endforeach()
 yoke_link_layers()

@@ -86,6 +86,16 @@ YOKE_API int yoke_datasets_load(yoke_dataset **train, yoke_dataset **validation,
                                 const yoke_tokenizer *tokenizer, const yoke_config *config,
                                 const yoke_options *options);
 
+/**
+ * A row as `yoke preview` prints it: one JSON object with `input_ids`, `labels` or `label`, and
+ * `text`. docs/data.md lists the keys.
+ *
+ * @param tokenizer May be NULL, and `text` is then null.
+ * @param[out] json Release it with yoke_free().
+ */
+YOKE_API int yoke_dataset_describe_row(const yoke_dataset *dataset, size_t row,
+                                       const yoke_tokenizer *tokenizer, char **json);
+
 /** The task that it was read for, such as "mlm"; NULL unless it was read from a file. */
 YOKE_API const char *yoke_dataset_task(const yoke_dataset *dataset);
 

@@ -33,6 +33,7 @@ typedef struct {
 
 int run_train(job *j);
 int run_plan(job *j);
+int run_preview(job *j);
 int run_report(job *j);
 int run_eval(job *j);
 int run_predict(job *j);
@@ -60,6 +61,8 @@ int load_config(job *j);
  */
 int load_tokenizer(job *j, bool required);
 int load_model(job *j);
+/* The config, the tokenizer and the data, as training has them. */
+int load_to_train(job *j);
 
 /* Gives the config room for all of the tokenizer's tokens. */
 int grow_vocabulary(job *j);

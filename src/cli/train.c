@@ -65,7 +65,7 @@ static int load_data(job *j, bool trains)
     return trains ? load_test_rows(j, false) : YOKE_OK;
 }
 
-static int load_to_train(job *j)
+int load_to_train(job *j)
 {
     return load_data(j, true);
 }

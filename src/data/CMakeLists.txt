@@ -1,3 +1,3 @@
-yoke_layer(data yk_models yk_tokenizer)
+yoke_layer(data yk_models yk_tokenizer yk_checkpoint)
 file(GLOB parts CONFIGURE_DEPENDS files/*.c tasks/*.c)
 target_sources(yk_data PRIVATE ${parts})

@@ -15,7 +15,7 @@ static int read_fields(const yk_row_maker *maker, yk_item *item, yk_example *exa
     if (reading->weight_key && maker->style == YK_JOIN_TEXTS)
         return yk_fail(YOKE_EINVALID, "a block joins texts of several weights; add --line_by_line, "
                                       "or remove --block_size and --max_seq_length");
-    return yk_record_text(item->record, reading->text_key, "text_column", text);
+    return yk_record_text(item->record, reading->fields.text, "text_column", text);
 }
 
 static int add_record(yk_row_maker *maker, yk_item *item, yk_example *example)

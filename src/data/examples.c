@@ -66,12 +66,27 @@ static int encode(const reader *r, yk_worker *worker, entry *e)
     YK_TRY(yk_record_weight(reading, e->item.record, e->item.place, &e->example.weight));
     if (reading->task == &yk_mlm)
         YK_TRY(mark_masks(reading, &e->example));
-    if (!reading->config)
-        return YOKE_OK;
-    yk_row row = yk_example_row(&e->example);
     yk_head head = reading->task->head;
-    return yk_has_labels(head) ? yk_check_input(row, reading->config)
-                               : yk_check_row(row, reading->config, head);
+    for (size_t i = 0; reading->config && i <= e->example.row_starts.count; i++) {
+        yk_row row = yk_example_row_at(reading, &e->example, i);
+        YK_TRY(yk_has_labels(head) ? yk_check_input(row, reading->config)
+                                   : yk_check_row(row, reading->config, head));
+    }
+    return YOKE_OK;
+}
+
+static int keep_row(reader *r, const entry *e, size_t index)
+{
+    yk_row row = yk_example_row_at(r->reading, &e->example, index);
+    /* A decoder's row without labels of its own learns all of its ids. */
+    r->has_label |= r->reading->task == &yk_sft && !row.labels;
+    for (int32_t i = 0; row.labels && i < row.label_count && !r->has_label; i++)
+        r->has_label = row.labels[i] != YOKE_NO_LABEL;
+    if (row.was_cut && r->cut++ == 0)
+        r->first_cut = e->item.place;
+    YK_TRY(yk_dataset_push(r->rows, row));
+    r->rows->rows.items[r->rows->rows.count - 1].continues = index > 0;
+    return YOKE_OK;
 }
 
 static int keep(reader *r, entry *e)
@@ -82,18 +97,14 @@ static int keep(reader *r, entry *e)
         return yk_fail(e->status, "%s", e->message ? e->message : "out of memory");
     if (yk_has_labels(reading->task->head) && !reading->predicts)
         YK_TRY(yk_labels_note(&r->book, reading->task->head, example, e->item.place));
-    /* A decoder's row without labels of its own learns all of its ids. */
-    r->has_label |= reading->task == &yk_sft && !example->has_labels;
-    for (size_t i = 0; example->has_labels && i < example->labels.count && !r->has_label; i++)
-        r->has_label = example->labels.items[i] != YOKE_NO_LABEL;
-    if (example->was_cut && r->cut++ == 0)
-        r->first_cut = e->item.place;
     if (r->rows->stop_id < 0)
         r->rows->stop_id = example->stop_id;
     if (r->rows->words)
         YK_TRY(yk_json_push(r->rows->words,
                             example->words ? json_incref(example->words) : json_null()));
-    return yk_dataset_push(r->rows, yk_example_row(example));
+    for (size_t i = 0; i <= example->row_starts.count; i++)
+        YK_TRY(keep_row(r, e, i));
+    return YOKE_OK;
 }
 
 static int run_entries(reader *r, size_t count)

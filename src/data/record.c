@@ -31,11 +31,11 @@ const char *yk_record_text_key(const yk_reading *reading, const char *other)
     const char *key, *found = NULL;
     const json_t *value;
     size_t used =
-        1 + (json_object_get(reading->first, other) != NULL) + (reading->pair_key != NULL);
+        1 + (json_object_get(reading->first, other) != NULL) + (reading->fields.pair != NULL);
     if (json_object_get(reading->first, "text") || yk_record_has_ids(reading, reading->first))
         return "text";
     json_object_foreach (reading->first, key, value)
-        if (!found && (!other || strcmp(key, other) != 0) && key != reading->pair_key)
+        if (!found && (!other || strcmp(key, other) != 0) && key != reading->fields.pair)
             found = key;
     if (found && json_object_size(reading->first) > used &&
         json_is_string(json_object_get(reading->first, found)))
@@ -125,7 +125,7 @@ static int apply_mask(const yk_reading *reading, const json_t *record, yk_exampl
 static int read_given_labels(const yk_reading *reading, const json_t *record, yk_example *example)
 {
     yk_head head = reading->task->head;
-    const char *key = yk_has_labels(head) ? reading->label_key : "labels";
+    const char *key = yk_has_labels(head) ? reading->fields.label : "labels";
     json_t *labels = reading->predicts ? NULL : yk_record_field(record, key);
     example->has_labels = labels && head != YK_ROW_LABELS;
     if (!yk_has_labels(head))
@@ -143,6 +143,7 @@ int yk_record_read_ids(const yk_reading *reading, json_t *record, yk_example *ex
         return yk_fail(YOKE_EUNSUPPORTED,
                        "the decoder reads the labels; remove \"decoder_input_ids\"");
     YK_TRY(read_integers(record, "input_ids", &example->ids));
+    example->has_given_ids = true;
     if (reading->config && reading->config->shape.type_count)
         YK_TRY(read_integers(record, "token_type_ids", &example->types));
     YK_TRY(read_given_labels(reading, record, example));
@@ -201,18 +202,26 @@ int yk_encode_example(yk_worker *worker, yoke_encode_request request, yk_offsets
     return YOKE_OK;
 }
 
-void yk_cut_example(yk_example *example, size_t most, bool keeps_end)
+yk_row yk_example_row_at(const yk_reading *reading, const yk_example *example, size_t index)
 {
-    yk_ids *lists[] = {&example->ids, &example->labels};
-    for (size_t i = 0; i < YK_COUNT(lists); i++) {
-        if (lists[i]->count <= most)
-            continue;
-        if (keeps_end)
-            memmove(lists[i]->items, lists[i]->items + lists[i]->count - most,
-                    most * sizeof(int32_t));
-        lists[i]->count = most;
-        example->was_cut = true;
+    const yk_ids *starts = &example->row_starts;
+    yk_row row = yk_example_row(example);
+    if (reading->task->head != YK_NEXT_TOKENS)
+        return row;
+    int32_t start = index ? starts->items[index - 1] : 0;
+    int32_t length = (index < starts->count ? starts->items[index] : row.length) - start;
+    if (length > reading->max_length && !example->has_given_ids) {
+        start += reading->predicts ? length - reading->max_length : 0;
+        length = reading->max_length;
+        row.was_cut = true;
     }
+    row.length = length;
+    row.label_count = row.labels ? length : 0;
+    if (start) {
+        row.ids += start;
+        row.labels = row.labels ? row.labels + start : NULL;
+    }
+    return row;
 }
 
 yk_row yk_example_row(const yk_example *example)
@@ -252,7 +261,9 @@ void yk_example_clear(yk_example *example)
 {
     json_decref(example->words);
     example->ids.count = example->types.count = example->labels.count = 0;
-    *example = (yk_example){example->ids, example->types, example->labels, .stop_id = -1};
+    example->row_starts.count = 0;
+    *example = (yk_example){example->ids, example->types, example->labels,
+                            .row_starts = example->row_starts, .stop_id = -1};
 }
 
 void yk_example_release(yk_example *example)
@@ -261,4 +272,5 @@ void yk_example_release(yk_example *example)
     free(example->ids.items);
     free(example->types.items);
     free(example->labels.items);
+    free(example->row_starts.items);
 }

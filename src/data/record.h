@@ -35,8 +35,9 @@ int yk_need_tokenizer(const yk_reading *reading);
 int yk_encode_example(yk_worker *worker, yoke_encode_request request, yk_offsets offsets,
                       yk_example *example);
 
-/* Keeps the first `most` tokens, or the last. */
-void yk_cut_example(yk_example *example, size_t most, bool keeps_end);
+/* One of the example's rows. A decoder's is cut to the reading's length here: a prompt keeps its
+ * end, which is what the model goes on from, and any other row its start. */
+yk_row yk_example_row_at(const yk_reading *reading, const yk_example *example, size_t index);
 
 yk_row yk_example_row(const yk_example *example);
 void yk_example_clear(yk_example *example);

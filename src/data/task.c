@@ -151,5 +151,13 @@ int yk_choose_task(yk_reading *reading, const char *name)
         YK_TRY(yk_config_check_head(reading->config, reading->task->head));
     YK_TRY(check_options(reading->options, task));
     YK_TRY(choose_length(reading));
+    const yoke_options *options = reading->options;
+    if (task == SFT)
+        reading->fields =
+            (yk_fields){.text = options->source_column ? options->source_column : "prompt",
+                        .label = options->target_column ? options->target_column : "completion",
+                        .messages = json_object_get(reading->first, "messages") ? "messages" : NULL,
+                        .is_chat = options->chat,
+                        .separator = ""};
     return reading->task->prepare(reading);
 }

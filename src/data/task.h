@@ -9,6 +9,20 @@
 
 typedef struct yk_task yk_task;
 
+/* Which column of a record holds what. One that the file does not have is NULL. */
+typedef struct {
+    const char *text;  /* the text, the words, or a prompt: a string or a list of messages */
+    const char *pair;  /* a classifier's second text, or the context that follows a prompt */
+    const char *label; /* the label, or the answer to a prompt */
+
+    /* For sft alone. */
+    const char *messages;  /* a whole conversation, in place of the three above */
+    const char *system;    /* what the model is told before the first turn */
+    const char *history;   /* earlier [prompt, answer] pairs */
+    bool is_chat;          /* a prompt that is a string is a user's turn in the chat template */
+    const char *separator; /* otherwise this ends the prompt, before the answer; never NULL */
+} yk_fields;
+
 /* One dataset's settings. Threads share them, so only prepare() changes them. */
 typedef struct {
     const char *path;                /* what to call all the files */
@@ -20,8 +34,8 @@ typedef struct {
     const yk_paths *paths;
     const yk_task *task;
     json_t *first; /* the first record, which owns some of these keys */
-    const char *text_key, *pair_key, *label_key; /* the last two may be NULL */
-    const char *weight_key;                      /* or NULL */
+    yk_fields fields;
+    const char *weight_key; /* or NULL */
     int32_t max_length;
     yk_chat chat;
 } yk_reading;
@@ -30,7 +44,12 @@ typedef struct {
 typedef struct {
     yk_ids ids, types, labels;
     bool has_labels, was_cut;
+    bool has_given_ids; /* which are never cut */
     yk_weight weight;
+
+    /* If the record makes several rows, they lie end to end in `ids` and `labels`, and this has the
+     * index at which each but the first starts. */
+    yk_ids row_starts;
 
     /* A classifier's label as the record has it. For words it is a list, and `labels` says which of
      * its items each token takes. */

@@ -90,9 +90,11 @@ static int read_rules(generator *g)
                        "--generation_max_length is for seq2seq; use --max_new_tokens");
     bool follows_targets =
         g->job->is_for_a_file && g->shape->encoder_blocks && !YK_GIVEN(options, max_new_tokens);
-    g->new_tokens = options->generation_max_length ? options->generation_max_length - 1
-                    : follows_targets              ? YK_MAX(options->max_target_length - 1, 1)
-                                                   : options->max_new_tokens;
+    g->new_tokens =
+        options->generation_max_length ? options->generation_max_length - 1
+        : follows_targets
+            ? YK_MAX((options->max_target_length ? options->max_target_length : 128) - 1, 1)
+            : options->max_new_tokens;
     g->rules.candidates = yk_alloc(g->shape->vocab_size, sizeof *g->rules.candidates);
     return g->rules.candidates ? YOKE_OK : YOKE_ENOMEM;
 }

@@ -177,9 +177,13 @@ int yk_model_fill_weights(yoke_model *model, const yoke_model_source *given, uin
 
 int yk_model_note_origin(yoke_model *model)
 {
+    json_auto_t *settings = yk_json_copy(model->config->json);
+    if (!settings)
+        return yk_fail(YOKE_ENOMEM, "out of memory");
+    json_object_del(settings, YK_INPUTS_KEY); /* it describes the data, which has its own digest */
     yk_hash origin;
     yk_hash_start(&origin);
-    yk_hash_add_json(&origin, model->config->json);
+    yk_hash_add_json(&origin, settings);
     for (size_t i = 0; i < model->catalog.tensors.count; i++) {
         const yk_hub_tensor *tensor = &model->catalog.tensors.items[i];
         float sample[SAMPLE];

@@ -6,7 +6,8 @@
 
 enum {
     PLAN = 64,
-    TRAIN = 1 | PLAN,
+    PREVIEW = 128,
+    TRAIN = 1 | PLAN | PREVIEW,
     EVAL = 2,
     GENERATE = 4,
     TOKENIZE = 8,
@@ -53,8 +54,8 @@ static const struct {
     {"max_length", "max_seq_length"},
 };
 
-const char *const yk_commands[] = {"train",   "eval",  "generate", "tokenize",
-                                   "predict", "merge", "plan",     NULL};
+const char *const yk_commands[] = {"train", "eval", "generate", "tokenize", "predict",
+                                   "merge", "plan", "preview",  NULL};
 
 bool yk_command_takes(const char *command, const yk_option *option)
 {

@@ -39,14 +39,14 @@
     X(test_file, TEXT, NULL, TRAIN | PREDICT, "Data", \
       "The data to make predictions for, given in the same way.") \
     X(validation_split_percentage, NUMBER(0, 99), "5", TRAIN, "Data", \
-      "The share of rows held out from the start of the training file, if this option or " \
-      "evaluation is asked for and there is no validation file.") \
+      "The share of the training file's rows to hold out, if this option or evaluation is asked " \
+      "for and there is no validation file.") \
     X(block_size, INT(1, INT32_MAX), NULL, DATA_USERS, "Data", \
-      "The most tokens in a row of text. Default: 1024, or the model's limit if lower; " \
-      "128 for classification.") \
+      "The most tokens in a row. Default: what a saved model was trained with, else the model's " \
+      "limit; at most 1024 for blocks of running text.") \
     X(max_seq_length, INT(1, INT32_MAX), NULL, DATA_USERS, "Data", \
       "The same limit, under the name that the scripts for encoders give it.") \
-    X(file_format, CHOICE("auto|text|csv|json"), "auto", DATA_USERS, "Data", \
+    X(file_format, CHOICE("auto|text|csv|json|conll"), "auto", DATA_USERS, "Data", \
       "How to read the data, if not by each file's name or start. csv covers any separator.") \
     X(encoding, TEXT, NULL, DATA_USERS, "Data", \
       "The encoding of data files without a BOM, such as cp1252. Default: UTF-8.") \
@@ -55,23 +55,32 @@
     X(keep_linebreaks, BOOL, "true", DATA_USERS, "Data", \
       "Keep a text file's line breaks when joining its lines into blocks.") \
     X(text_column, TEXT, NULL, DATA_USERS, "Data", \
-      "The column or JSON key that holds the text. Default: text, or else the first.") \
+      "The column or JSON key that holds the text, where the file's layout leaves it open.") \
     X(text_pair_column, TEXT, NULL, DATA_USERS, "Data", \
-      "The key of a pair's second text. Default: text_pair, sentence2 or hypothesis, if any.") \
+      "The column of a pair's second text, or of the context that follows a prompt; none for no " \
+      "second text.") \
     X(label_column, TEXT, NULL, DATA_USERS, "Data", \
-      "The key of the label. Default: label or labels; for words also ner_tags or tags.") \
+      "The column of a classifier's labels.") \
     X(do_regression, BOOL, NULL, DATA_USERS, "Data", \
-      "Treat labels as quantities, not classes. Default: if any has a decimal point.") \
+      "Treat labels as quantities, not classes. Default: if any is not a whole number.") \
+    X(messages_column, TEXT, NULL, DATA_USERS, "Data", \
+      "For sft, the column of the conversation.") \
     X(source_column, TEXT, NULL, DATA_USERS, "Data", \
-      "For seq2seq, the key of the input. Default: source, prompt or text.") \
+      "For seq2seq and sft, the column of the input or prompt.") \
     X(target_column, TEXT, NULL, DATA_USERS, "Data", \
-      "For seq2seq, the key of the output. Default: target, completion or summary.") \
+      "For seq2seq and sft, the column of the answer.") \
+    X(chat, BOOL, NULL, DATA_USERS | GENERATE, "Data", \
+      "Give a prompt to the model as a user's message, by its chat template. Default: as the " \
+      "model was trained; else if it has a template, except for prompt and completion columns.") \
+    X(chat_template_date, TEXT, NULL, DATA_USERS, "Data", \
+      "The day, as 2025-01-31, that a chat template takes for today. Default: the run's first.") \
     X(source_prefix, TEXT, NULL, DATA_USERS | GENERATE, "Data", \
-      "For seq2seq, text to put before each input, such as \"summarize: \".") \
-    X(max_source_length, INT(1, INT32_MAX), "1024", DATA_USERS, "Data", \
-      "For seq2seq, the most tokens in an input.") \
-    X(max_target_length, INT(1, INT32_MAX), "128", DATA_USERS, "Data", \
-      "For seq2seq, the most tokens in an output.") \
+      "For seq2seq, text to put before each input, such as \"summarize: \". A saved model " \
+      "remembers it.") \
+    X(max_source_length, INT(1, INT32_MAX), NULL, DATA_USERS, "Data", \
+      "For seq2seq, the most tokens in an input. Default: as for block_size.") \
+    X(max_target_length, INT(1, INT32_MAX), NULL, DATA_USERS, "Data", \
+      "For seq2seq, the most tokens in an output. Default: none is cut.") \
     X(weight_column, TEXT, NULL, TRAIN, "Data", \
       "For weighted sampling, the key of a number that says how often to draw the row.") \
     X(mlm_probability, NUMBER(1e-9, 1), "0.15", TRAIN | EVAL, "Data", \
@@ -141,6 +150,9 @@
       "Clip the gradient to this norm; 0 turns clipping off.") \
     X(label_smoothing_factor, NUMBER(0, 1), "0", TRAIN | EVAL, "Training", \
       "The share of each label that is spread evenly over all classes.") \
+    X(class_weights, LIST, NULL, TRAIN | EVAL, "Training", \
+      "For a classifier, how much each class counts in the loss: balanced, a number for each " \
+      "class in order, or pairs such as fraud=10.") \
     X(seed, INT(0, UINT32_MAX), "42", MODEL_USERS, "Training", \
       "Seeds shuffling, dropout, random weights and sampling.") \
     \
@@ -169,6 +181,9 @@
       "For seq2seq, also generate in evaluation, and report exact match and ROUGE-L.") \
     X(prediction_loss_only, BOOL, "false", LOADERS, "Evaluation and logging", \
       "Report the loss alone, without accuracy or other metrics.") \
+    X(positive_label, TEXT, NULL, TRAIN | EVAL, "Evaluation and logging", \
+      "Of two classes, the one whose F1, precision and recall are reported. Default: the rarer " \
+      "in the training data if labels are words, else the larger number.") \
     X(eval_strategy, CHOICE("no|steps|epoch"), "no", TRAIN, "Evaluation and logging", \
       "When to evaluate during training as well.") \
     X(eval_steps, NUMBER(1e-9, INT32_MAX), NULL, TRAIN, "Evaluation and logging", \
@@ -269,9 +284,6 @@
     \
     X(prompt, TEXT, NULL, GENERATE, "Generation", \
       "The text to continue or answer.") \
-    X(chat, BOOL, NULL, GENERATE, "Generation", \
-      "Give the prompt as a user's message. Default: if the model has a chat template, except " \
-      "for GPT-2.") \
     X(max_new_tokens, INT(1, INT32_MAX), "50", GENERATORS, "Generation", \
       "Stop after this many tokens, unless EOS comes first. For a seq2seq file, the default " \
       "follows max_target_length.") \

@@ -11,7 +11,7 @@ void yk_clear_forward_loss(yoke_trainer *trainer)
     device->backend->zero(device, &trainer->totals->forward_loss, sizeof(double));
 }
 
-int yk_read_forward_loss(yoke_trainer *trainer, int64_t labels, double *mean)
+int yk_read_forward_loss(yoke_trainer *trainer, double labels, double *mean)
 {
     yk_device *device = trainer->model->device;
     double sum = 0;
@@ -19,7 +19,7 @@ int yk_read_forward_loss(yoke_trainer *trainer, int64_t labels, double *mean)
     YK_TRY(yk_device_status(device));
     YK_TRY(yk_sum_over_ranks(trainer->model->rank, "summing losses", &sum, 1));
     yk_announce_self_test(device);
-    *mean = labels > 0 ? sum / (double)labels : NAN;
+    *mean = labels > 0 ? sum / labels : NAN;
     return YOKE_OK;
 }
 

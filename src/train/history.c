@@ -76,7 +76,10 @@ int yk_log_evaluation(yoke_trainer *trainer, double seconds)
     for (size_t i = 0; i < state->metric_count; i++)
         figures[OWN_FIGURES + i] = (figure){state->metrics[i].name, state->metrics[i].value, false};
     trainer->state.eval_step = state->step;
-    return add_entry(trainer, figures, OWN_FIGURES + state->metric_count, &trainer->eval_results);
+    YK_TRY(add_entry(trainer, figures, OWN_FIGURES + state->metric_count, &trainer->eval_results));
+    if (trainer->class_results && json_object_update(trainer->eval_results, trainer->class_results))
+        return OUT_OF_MEMORY;
+    return YOKE_OK;
 }
 
 int yoke_trainer_log(yoke_trainer *trainer, const yoke_metric *figures, size_t count)

@@ -75,7 +75,7 @@ static int plan_pending(yoke_trainer *trainer)
     YK_TRY(yk_sum_over_ranks(model->rank, "counting a step's labels", sums, YK_COUNT(sums)));
     step->is_own = false;
     step->pending_rows = (int64_t)sums[0];
-    step->pending_labels = (int64_t)sums[1];
+    step->pending_labels = sums[1];
     step->pending_tokens = (int64_t)sums[2];
     return YOKE_OK;
 }
@@ -191,7 +191,8 @@ int yoke_trainer_backward(yoke_trainer *trainer)
     if (step->divisor == 0)
         step->divisor = step->pending_labels;
     /* Only the built-in loop knows that no more will follow. */
-    YK_TRY(yk_backward_pending(trainer, 1 / (double)YK_MAX(step->divisor, 1), trainer->in_loop));
+    YK_TRY(
+        yk_backward_pending(trainer, step->divisor > 0 ? 1 / step->divisor : 1, trainer->in_loop));
     step->rows += step->pending_rows;
     step->labels += step->pending_labels;
     step->tokens += step->pending_tokens;

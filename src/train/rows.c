@@ -85,7 +85,7 @@ int yk_survey_rows(const yoke_trainer *trainer, const yoke_dataset *data, const 
     return YOKE_OK;
 }
 
-int yk_survey_dataset(const yoke_trainer *trainer, const yoke_dataset *data, bool trains,
+int yk_survey_dataset(yoke_trainer *trainer, const yoke_dataset *data, bool trains,
                       yk_workload *workload)
 {
     const char *name = trains ? "the training data" : "the validation data";

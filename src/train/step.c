@@ -62,8 +62,8 @@ static int sum_step(yoke_trainer *trainer, yk_step *step)
     trainer->flops += sums[FLOPS];
     state->utilization = sums[BUSY] / rank->count;
     state->memory_in_use = (size_t)(sums[MEMORY] / rank->count);
-    step->grad_scale = (double)step->divisor / (double)step->labels / trainer->loss_scale;
-    state->loss = sums[LOSS] / (double)step->labels;
+    step->grad_scale = step->divisor / step->labels / trainer->loss_scale;
+    state->loss = sums[LOSS] / step->labels;
     state->grad_norm = step->norm = sqrt(sums[SQUARES]) * step->grad_scale;
     step->is_summed = true;
     return YOKE_OK;

@@ -66,6 +66,8 @@ void yoke_trainer_free(yoke_trainer *trainer)
     json_decref(trainer->log_history);
     json_decref(trainer->train_results);
     json_decref(trainer->eval_results);
+    json_decref(trainer->class_results);
+    free(trainer->class_weights);
     yoke_options_free(trainer->options);
     json_decref(trainer->settings);
     free(trainer->checkpoint);

@@ -26,18 +26,21 @@ typedef struct {
 typedef struct {
     yk_load load;         /* that passes compute; its targets are the labels */
     double usual_targets; /* fewer, if masks are drawn */
+    double label_weight;  /* the labels, each counted as much as its class weighs */
     int64_t unlabelled_rows, cut_rows;
 } yk_workload;
 
 /* The step in progress. */
 typedef struct {
-    int64_t rows, tokens, labels; /* of the backward calls so far, on all ranks */
-    int64_t divisor;              /* of its gradient: the first call's labels, which is all that
-                                     the first call knows. yoke_trainer_step() corrects it. */
-    double flops;                 /* of this rank */
-    yoke_dataset *pending;        /* this rank's rows of the last forward */
-    int64_t pending_rows, pending_tokens, pending_labels; /* of all ranks */
-    bool has_pending, is_recorded;                        /* the tape holds them all */
+    int64_t rows, tokens;  /* of the backward calls so far, on all ranks */
+    double labels;         /* likewise; each counts as much as its class weighs */
+    double divisor;        /* of its gradient: the first call's labels, which is all that the first
+                              call knows. yoke_trainer_step() corrects it. */
+    double flops;          /* of this rank */
+    yoke_dataset *pending; /* this rank's rows of the last forward */
+    int64_t pending_rows, pending_tokens; /* of all ranks */
+    double pending_labels;
+    bool has_pending, is_recorded; /* the tape holds them all */
     bool is_own, without_dropout; /* they are from yoke_trainer_run_forward(), which may ask that */
 
     /* After yoke_trainer_run_backward(), rows, tokens and this loss are the rank's own. */
@@ -68,6 +71,9 @@ struct yoke_trainer {
     yoke_options *options;
     const yoke_tokenizer *tokenizer; /* may be NULL */
     yoke_metric metrics[YK_MOST_METRICS];
+    float *class_weights;   /* in the loss; NULL if all are 1 */
+    int32_t positive_class; /* of two, the one whose F1 is reported */
+    json_t *class_results;  /* what the last evaluation adds to its results by class; or NULL */
     YK_LIST(yoke_metric) logs;
     yoke_trainer_state state;
     yoke_trainer_control control;
@@ -118,7 +124,7 @@ int yk_survey_rows(const yoke_trainer *trainer, const yoke_dataset *data, const 
                    bool trains, yk_workload *workload);
 
 /* The same, and warns about rows with no label, or fails if all are such. */
-int yk_survey_dataset(const yoke_trainer *trainer, const yoke_dataset *data, bool trains,
+int yk_survey_dataset(yoke_trainer *trainer, const yoke_dataset *data, bool trains,
                       yk_workload *workload);
 
 /* What a row may ask of a step, whatever masks it gets. */
@@ -158,7 +164,7 @@ int yk_check_backward(const yoke_trainer *trainer, bool is_weighted);
 
 /* Clears, and reads, the total that all ranks' forward passes add to. */
 void yk_clear_forward_loss(yoke_trainer *trainer);
-int yk_read_forward_loss(yoke_trainer *trainer, int64_t labels, double *mean);
+int yk_read_forward_loss(yoke_trainer *trainer, double labels, double *mean);
 
 /* Those that an evaluation will have besides the loss, without their values. Returns the count. */
 size_t yk_expected_metrics(const yoke_trainer *trainer, yoke_metric out[YK_MOST_METRICS]);

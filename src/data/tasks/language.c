@@ -5,22 +5,19 @@
 
 static int prepare(yk_reading *reading)
 {
-    reading->text_key = yk_record_text_key(reading, NULL);
+    reading->fields.text = yk_record_text_key(reading, NULL);
     return YOKE_OK;
 }
 
-/* A prompt that is too long keeps its end, which is what the model goes on from. */
 static int encode(const yk_reading *reading, yk_worker *worker, json_t *record, yk_example *example)
 {
     yk_text text;
     bool is_prompt = reading->task == &yk_clm;
-    YK_TRY(yk_record_text(record, reading->text_key, "text_column", &text));
+    YK_TRY(yk_record_text(record, reading->fields.text, "text_column", &text));
     yoke_encode_request request = {.first = &text,
                                    .add_special_tokens = true,
                                    .max_length = is_prompt ? 0 : reading->max_length};
-    YK_TRY(yk_encode_example(worker, request, YK_NO_OFFSETS, example));
-    yk_cut_example(example, reading->max_length, true);
-    return YOKE_OK;
+    return yk_encode_example(worker, request, YK_NO_OFFSETS, example);
 }
 
 const yk_task yk_clm = {"clm", YK_NEXT_TOKENS, 1024, prepare, encode, NULL};

@@ -12,8 +12,8 @@ static int prepare(yk_reading *reading)
 {
     const yoke_options *options = reading->options;
     const char *source = options->source_column ? options->source_column : options->text_column;
-    reading->text_key = choose_key(reading, source, "source|prompt|text", "source");
-    reading->label_key =
+    reading->fields.text = choose_key(reading, source, "source|prompt|text", "source");
+    reading->fields.label =
         choose_key(reading, options->target_column, "target|completion|summary", "target");
     return YOKE_OK;
 }
@@ -23,7 +23,7 @@ static int encode_target(const yk_reading *reading, yk_worker *worker, json_t *r
 {
     yk_text target;
     bool was_cut;
-    YK_TRY(yk_record_text(record, reading->label_key, "target_column", &target));
+    YK_TRY(yk_record_text(record, reading->fields.label, "target_column", &target));
     yoke_encode_request request = {.first = &target,
                                    .add_special_tokens = true,
                                    .max_length = (size_t)reading->options->max_target_length};
@@ -40,7 +40,7 @@ static int encode(const yk_reading *reading, yk_worker *worker, json_t *record, 
 {
     const char *prefix = reading->options->source_prefix ? reading->options->source_prefix : "";
     yk_text source;
-    YK_TRY(yk_record_text(record, reading->text_key, "source_column", &source));
+    YK_TRY(yk_record_text(record, reading->fields.text, "source_column", &source));
     worker->text.count = 0;
     YK_TRY(yk_list_append(&worker->text, prefix, strlen(prefix)));
     YK_TRY(yk_list_append(&worker->text, source.data, source.size));
@@ -48,7 +48,7 @@ static int encode(const yk_reading *reading, yk_worker *worker, json_t *record, 
     yoke_encode_request request = {
         .first = &source, .add_special_tokens = true, .max_length = reading->max_length};
     YK_TRY(yk_encode_example(worker, request, YK_NO_OFFSETS, example));
-    if (reading->predicts || !yk_record_field(record, reading->label_key))
+    if (reading->predicts || !yk_record_field(record, reading->fields.label))
         return YOKE_OK;
     return encode_target(reading, worker, record, example);
 }

@@ -4,11 +4,8 @@
 
 static int prepare(yk_reading *reading)
 {
-    const yoke_options *options = reading->options;
-    reading->text_key = options->source_column ? options->source_column : "prompt";
-    reading->label_key = options->target_column ? options->target_column : "completion";
-    if (!json_object_get(reading->first, "messages") &&
-        !json_is_array(yk_record_field(reading->first, reading->text_key)))
+    if (!reading->fields.messages && !reading->fields.is_chat &&
+        !json_is_array(yk_record_field(reading->first, reading->fields.text)))
         return YOKE_OK;
     if (yk_record_has_ids(reading, reading->first))
         return YOKE_OK;
@@ -34,10 +31,10 @@ static int encode_completion(const yk_reading *reading, yk_worker *worker, json_
                              yk_example *example)
 {
     yk_text prompt, completion = {0};
-    bool is_labelled = !reading->predicts && yk_record_field(record, reading->label_key);
-    YK_TRY(yk_record_text(record, reading->text_key, "source_column", &prompt));
+    bool is_labelled = !reading->predicts && yk_record_field(record, reading->fields.label);
+    YK_TRY(yk_record_text(record, reading->fields.text, "source_column", &prompt));
     if (is_labelled)
-        YK_TRY(yk_record_text(record, reading->label_key, "target_column", &completion));
+        YK_TRY(yk_record_text(record, reading->fields.label, "target_column", &completion));
     worker->text.count = 0;
     YK_TRY(yk_list_append(&worker->text, prompt.data, prompt.size));
     YK_TRY(yk_list_append(&worker->text, completion.data, completion.size));
@@ -89,8 +86,8 @@ static int gather_messages(const yk_reading *reading, json_t *record, json_t *me
 {
     json_t *all = yk_json_field(record, "messages");
     json_t *completion =
-        all || reading->predicts ? NULL : yk_record_field(record, reading->label_key);
-    if (json_array_extend(messages, all ? all : yk_record_field(record, reading->text_key)) != 0)
+        all || reading->predicts ? NULL : yk_record_field(record, reading->fields.label);
+    if (json_array_extend(messages, all ? all : yk_record_field(record, reading->fields.text)) != 0)
         return yk_fail(YOKE_EINVALID, "\"messages\" must be a list; the record's keys are [%s]",
                        yk_record_keys(record).text);
     *first_learned = all ? 0 : json_array_size(messages);
@@ -150,10 +147,8 @@ static int encode_conversation(const yk_reading *reading, yk_worker *worker, jso
 
 static int encode(const yk_reading *reading, yk_worker *worker, json_t *record, yk_example *example)
 {
-    YK_TRY((reading->chat.usual ? encode_conversation : encode_completion)(reading, worker, record,
-                                                                           example));
-    yk_cut_example(example, reading->max_length, reading->predicts);
-    return YOKE_OK;
+    return (reading->chat.usual ? encode_conversation : encode_completion)(reading, worker, record,
+                                                                           example);
 }
 
 const yk_task yk_sft = {"sft",

@@ -10,8 +10,8 @@ static int prepare(yk_reading *reading)
                             : yk_record_key_among(reading->first, "labels|ner_tags|tags|label");
     const char *words =
         options->text_column ? NULL : yk_record_key_among(reading->first, "tokens|words");
-    reading->label_key = label ? label : "labels";
-    reading->text_key = words ? words : yk_record_text_key(reading, reading->label_key);
+    reading->fields.label = label ? label : "labels";
+    reading->fields.text = words ? words : yk_record_text_key(reading, reading->fields.label);
     return YOKE_OK;
 }
 
@@ -24,7 +24,7 @@ static int list_words(const yk_reading *reading, yk_worker *worker, const json_t
         const json_t *word = json_array_get(words, i);
         if (!json_is_string(word))
             return yk_fail(YOKE_EINVALID, "\"%s\"[%zu] must be a string",
-                           yk_printable(reading->text_key).text, i);
+                           yk_printable(reading->fields.text).text, i);
         size_t size = json_string_length(word),
                space = spaced && size && json_string_value(word)[0] != ' ';
         YK_TRY(yk_list_append(&worker->text, " ", space));
@@ -54,7 +54,7 @@ static int encode_text(const yk_reading *reading, yk_worker *worker, json_t *rec
                        yk_example *example)
 {
     yk_text text;
-    YK_TRY(yk_record_text(record, reading->text_key, "text_column", &text));
+    YK_TRY(yk_record_text(record, reading->fields.text, "text_column", &text));
     yoke_encode_request request = {
         .first = &text, .add_special_tokens = true, .max_length = reading->max_length};
     YK_TRY(yk_encode_example(worker, request, YK_TRIMMED_OFFSETS, example));
@@ -79,8 +79,8 @@ static int encode_text(const yk_reading *reading, yk_worker *worker, json_t *rec
 
 static int encode(const yk_reading *reading, yk_worker *worker, json_t *record, yk_example *example)
 {
-    json_t *words = yk_record_field(record, reading->text_key);
-    json_t *labels = reading->predicts ? NULL : yk_record_field(record, reading->label_key);
+    json_t *words = yk_record_field(record, reading->fields.text);
+    json_t *labels = reading->predicts ? NULL : yk_record_field(record, reading->fields.label);
     if (!json_is_array(words) && !labels)
         return encode_text(reading, worker, record, example);
     if (!json_is_array(words) ||
@@ -88,8 +88,9 @@ static int encode(const yk_reading *reading, yk_worker *worker, json_t *record, 
         return yk_fail(YOKE_EINVALID,
                        "\"%s\" must be a list of words, and \"%s\" a list of as many labels; they "
                        "have %zu and %zu",
-                       yk_printable(reading->text_key).text, yk_printable(reading->label_key).text,
-                       json_array_size(words), json_array_size(labels));
+                       yk_printable(reading->fields.text).text,
+                       yk_printable(reading->fields.label).text, json_array_size(words),
+                       json_array_size(labels));
     YK_TRY(list_words(reading, worker, words));
     yoke_encode_request request = {.first = worker->words.items,
                                    .is_split_into_words = true,
