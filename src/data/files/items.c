@@ -3,6 +3,7 @@
 #include <sys/stat.h>
 
 #include "base/log.h"
+#include "data/files/classes.h"
 
 static bool starts_with_json(yk_text start)
 {
@@ -75,11 +76,29 @@ static int read_json(yk_items *items, yk_item *item)
     return read_json(items, item);
 }
 
+static int read_classified(yk_items *items, yk_item *item)
+{
+    yk_window *w = &items->window;
+    if (items->file_is_given)
+        return YOKE_OK;
+    items->file_is_given = true;
+    while (!w->is_last)
+        YK_TRY(yk_window_widen(w));
+    yk_text text = w->ahead, label = yk_class_of(&items->paths, &items->origins, items->opened - 1);
+    YK_TRY(yk_window_take(w, text.size));
+    text.size -= text.size && text.data[text.size - 1] == '\n';
+    item->record = json_object();
+    YK_TRY(yk_json_put(item->record, "text", json_stringn_nocheck(text.data, text.size)));
+    return yk_json_put(item->record, "label", json_stringn_nocheck(label.data, label.size));
+}
+
 /* From the open file. At its end the item has neither text nor a record. */
 static int read_item(yk_items *items, yk_item *item)
 {
     yk_window *w = &items->window;
     *item = (yk_item){.place = {w->path, w->line, .is_among_others = items->paths.count > 1}};
+    if (items->are_classes)
+        return read_classified(items, item);
     if (items->kind == YK_JSON)
         return read_json(items, item);
     if (items->kind != YK_PLAIN) {
@@ -102,6 +121,7 @@ static void close_file(yk_items *items)
     json_decref(items->unwrapped);
     items->unwrapped = NULL;
     items->unwrapped_given = 0;
+    items->file_is_given = false;
     items->values = (yk_json_values){0};
 }
 
@@ -111,6 +131,8 @@ static int open_next_file(yk_items *items)
     yk_table_header header;
     close_file(items);
     YK_TRY(yk_window_open(&items->window, path, items->options->encoding));
+    if (items->are_classes)
+        return YOKE_OK;
     YK_TRY(choose_kind(items, path, &header));
     if (items->opened == 1)
         items->has_records = items->kind != YK_PLAIN;
@@ -150,11 +172,10 @@ int yk_item_parse(yk_item *item)
     return item->record ? YOKE_OK : yk_record_parse(item->text, &item->record, &item->place.line);
 }
 
-int yk_items_open(yk_items *items, const char *value, const yoke_options *options)
+static int open_items(yk_items *items, const char *value)
 {
     int64_t total = 0;
-    *items = (yk_items){.options = options};
-    YK_TRY(yk_paths_find(value, &items->paths));
+    YK_TRY(yk_paths_trace(value, &items->paths, &items->origins));
     for (size_t i = 0; i < items->paths.count; i++) {
         struct stat info = {0};
         const char *path = items->paths.items[i];
@@ -167,6 +188,8 @@ int yk_items_open(yk_items *items, const char *value, const yoke_options *option
             close_file(items);
         }
     }
+    if (items->are_classes)
+        YK_TRY(yk_classes_check(&items->paths, &items->origins));
     items->meter = yk_meter_start("tokenize", 0, total, true);
     YK_TRY(open_next_file(items));
     yk_item first = {0};
@@ -179,6 +202,28 @@ int yk_items_open(yk_items *items, const char *value, const yoke_options *option
     return items->first ? YOKE_OK : yk_fail(YOKE_ENOMEM, "out of memory");
 }
 
+int yk_items_open(yk_items *items, const char *value, const yoke_options *options)
+{
+    *items = (yk_items){.options = options};
+    return open_items(items, value);
+}
+
+int yk_items_open_classes(yk_items *items, const char *value, const yoke_options *options)
+{
+    *items = (yk_items){.options = options, .has_records = true, .are_classes = true};
+    return open_items(items, value);
+}
+
+bool yk_items_are_class_folders(const yk_items *items)
+{
+    if (items->has_records && !items->are_classes)
+        return false;
+    for (size_t i = 0; i < items->paths.count; i++)
+        if (yk_kind_of_name(items->paths.items[i]) != YK_PLAIN)
+            return false;
+    return yk_classes_are_several(&items->paths, &items->origins);
+}
+
 void yk_items_close(yk_items *items)
 {
     yk_meter_finish(&items->meter);
@@ -186,4 +231,5 @@ void yk_items_close(yk_items *items)
     json_decref(items->held.record);
     json_decref(items->first);
     yk_paths_release(&items->paths);
+    free(items->origins.roots.items);
 }

@@ -20,9 +20,12 @@ typedef struct {
     json_t *first;    /* a line of plain text counts as {"text": ""} */
 
     const yoke_options *options;
+    yk_origins origins;
+    bool are_classes; /* each file is one record */
     size_t opened;
     yk_window window;
     yk_file_kind kind;
+    bool file_is_given;
     yk_table table;
     yk_json_values values;
     json_t *unwrapped;
@@ -35,6 +38,14 @@ typedef struct {
 /* `value` is as for yk_paths_find(). Close them even after a failure. */
 int yk_items_open(yk_items *items, const char *value, const yoke_options *options);
 void yk_items_close(yk_items *items);
+
+/* Whether open items may be folders of classes: all are plain text, and they lie in two or more
+ * subfolders of the one folder that was named, or in sibling folders that were each named. */
+bool yk_items_are_class_folders(const yk_items *items);
+
+/* As yk_items_open(), but each file is one record: "text" is its content less the last line break,
+ * and "label" its folder's name. Fails where the folders cannot be classes, as train/ and test/. */
+int yk_items_open_classes(yk_items *items, const char *value, const yoke_options *options);
 
 int yk_items_next(yk_items *items, yk_item *item);
 

@@ -91,7 +91,7 @@ static int compare_paths(const void *a, const void *b)
 static int add_name(yk_paths *paths, const char *name)
 {
     if (!strpbrk(name, "*?[") || access(name, F_OK) == 0)
-        return add_path(paths, name);
+        return add_file(paths, name);
     glob_t found;
     int outcome = glob(name, GLOB_NOSORT | GLOB_TILDE, NULL, &found), status = YOKE_OK;
     if (outcome == GLOB_NOSPACE)
@@ -102,12 +102,12 @@ static int add_name(yk_paths *paths, const char *name)
     else
         qsort(found.gl_pathv, found.gl_pathc, sizeof(char *), compare_paths);
     for (size_t i = 0; !status && i < found.gl_pathc; i++)
-        status = add_path(paths, found.gl_pathv[i]);
+        status = add_file(paths, found.gl_pathv[i]);
     globfree(&found);
     return status;
 }
 
-int yk_paths_find(const char *value, yk_paths *paths)
+static int add_names(yk_paths *paths, const char *value)
 {
     json_auto_t *names = NULL;
     if (!strncmp(value, "[\"", 2))
@@ -118,6 +118,28 @@ int yk_paths_find(const char *value, yk_paths *paths)
         YK_TRY(add_name(paths, json_string_value(json_array_get(names, i))));
     }
     return names ? YOKE_OK : add_name(paths, value);
+}
+
+int yk_paths_trace(const char *value, yk_paths *paths, yk_origins *origins)
+{
+    yk_paths names = {0};
+    int status = add_names(&names, value);
+    for (size_t i = 0; !status && i < names.count; i++) {
+        status = add_path(paths, names.items[i]);
+        while (!status && origins->roots.count < paths->count)
+            status = yk_list_push(&origins->roots, strlen(names.items[i]));
+    }
+    origins->names = names.count;
+    yk_paths_release(&names);
+    return status;
+}
+
+int yk_paths_find(const char *value, yk_paths *paths)
+{
+    yk_origins origins = {0};
+    int status = yk_paths_trace(value, paths, &origins);
+    free(origins.roots.items);
+    return status;
 }
 
 void yk_paths_release(yk_paths *paths)

@@ -11,6 +11,15 @@ typedef YK_LIST(char *) yk_paths;
 int yk_paths_find(const char *value, yk_paths *paths);
 void yk_paths_release(yk_paths *paths);
 
+/* How the option led to each of its files. All zeros is an empty one; release `roots.items`. */
+typedef struct {
+    size_t names;          /* how many files and folders it names, once its patterns are matched */
+    YK_LIST(size_t) roots; /* for each file, how much of its path is such a name */
+} yk_origins;
+
+/* As yk_paths_find(). */
+int yk_paths_trace(const char *value, yk_paths *paths, yk_origins *origins);
+
 typedef enum { YK_UNNAMED, YK_PLAIN, YK_CSV, YK_TSV, YK_JSON, YK_COLUMNAR } yk_file_kind;
 
 /* By its extension, before any ".gz". */

@@ -140,8 +140,7 @@ static size_t ascii_start(yk_text text)
     return at;
 }
 
-/* How many bytes are whole characters. */
-static size_t valid_start(yk_text text)
+size_t yk_valid_utf8_size(yk_text text)
 {
     size_t at = 0;
     while ((at += ascii_start((yk_text){text.data + at, text.size - at})) < text.size) {
@@ -174,7 +173,7 @@ int yk_window_open(yk_window *w, const char *path, const char *encoding)
     if (marked || encoding)
         YK_TRY(open_decoder(w, marked ? marked : encoding));
     if (w->encoding && !marked && ascii_start(start) + (w->is_last ? 0 : 4) < start.size &&
-        valid_start(start) + (w->is_last ? 0 : 4) >= start.size)
+        yk_valid_utf8_size(start) + (w->is_last ? 0 : 4) >= start.size)
         yk_log_warning("%s looks like UTF-8, and is read as %s; if so, remove --encoding", w->path,
                        encoding);
     YK_TRY(take_in_raw(w));
@@ -194,7 +193,7 @@ void yk_window_close(yk_window *w)
 
 int yk_window_take(yk_window *w, size_t size)
 {
-    size_t valid = valid_start((yk_text){w->ahead.data, size});
+    size_t valid = yk_valid_utf8_size((yk_text){w->ahead.data, size});
     const char *line = w->ahead.data, *end = line + valid;
     for (const char *found; (found = memchr(line, '\n', (size_t)(end - line))); line = found + 1)
         w->line++;

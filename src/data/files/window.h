@@ -37,4 +37,7 @@ int yk_window_take(yk_window *window, size_t size);
 /* The next line with its LF, if it has one. Empty at the file's end. */
 int yk_window_take_line(yk_window *window, yk_text *line);
 
+/* How many bytes at its start are whole characters. */
+size_t yk_valid_utf8_size(yk_text text);
+
 #endif

@@ -1,0 +1,122 @@
+#include "data/files/classes.h"
+
+#include <string.h>
+#include <strings.h>
+
+#include "data/files/window.h"
+
+static bool are_equal(yk_text a, yk_text b)
+{
+    return a.size == b.size && !memcmp(a.data, b.data, a.size);
+}
+
+/* The last name among the path's first `end` bytes. */
+static yk_text last_name(const char *path, size_t end)
+{
+    while (end && path[end - 1] == '/')
+        end--;
+    size_t start = end;
+    while (start && path[start - 1] != '/')
+        start--;
+    return (yk_text){path + start, end - start};
+}
+
+yk_text yk_class_of(const yk_paths *paths, const yk_origins *origins, size_t file)
+{
+    const char *path = paths->items[file];
+    size_t root = origins->roots.items[file];
+    yk_text name = last_name(path, root);
+    if (!path[root]) {
+        name = last_name(path, (size_t)(name.data - path));
+    } else if (origins->names == 1) {
+        name.data = path + root + strspn(path + root, "/");
+        name.size = strchr(name.data, '/') ? strcspn(name.data, "/") : 0;
+    }
+    if (strspn(name.data, ".") >= name.size)
+        name.size = 0;
+    return name;
+}
+
+/* The path up to its class. */
+static yk_text above(const char *path, yk_text class)
+{
+    return (yk_text){path, (size_t)(class.data - path)};
+}
+
+bool yk_classes_are_several(const yk_paths *paths, const yk_origins *origins)
+{
+    yk_text first = {0}, parent = {0};
+    bool are_several = false;
+    for (size_t i = 0; i < paths->count; i++) {
+        const char *path = paths->items[i];
+        yk_text class = yk_class_of(paths, origins, i);
+        if (!path[origins->roots.items[i]])
+            return false;
+        if (!class.size)
+            continue;
+        if (!first.size) {
+            first = class;
+            parent = above(path, class);
+        }
+        if (!are_equal(parent, above(path, class)))
+            return false;
+        are_several |= !are_equal(first, class);
+    }
+    return are_several;
+}
+
+static bool names_a_split(yk_text name)
+{
+    static const char *const splits[] = {"train", "training", "test", "testing",    "validation",
+                                         "valid", "val",      "dev",  "evaluation", "eval"};
+    for (size_t i = 0; i < YK_COUNT(splits); i++)
+        if (strlen(splits[i]) == name.size && !strncasecmp(splits[i], name.data, name.size))
+            return true;
+    return false;
+}
+
+static int refuse_split(const char *path, yk_text class)
+{
+    return yk_fail(YOKE_EINVALID,
+                   "%.*s is a split of the data, and not a class; give each split to its own "
+                   "option, such as --train_file or --validation_file, with a folder for each "
+                   "class in it",
+                   (int)(class.data + class.size - path), path);
+}
+
+static int check_file(const char *path, yk_text class, bool is_one_name)
+{
+    yk_file_kind kind = yk_kind_of_name(path);
+    if (kind != YK_PLAIN && kind != YK_UNNAMED)
+        return yk_fail(YOKE_EINVALID,
+                       "%s holds records, and a class's folder has one text in each file; move it",
+                       path);
+    if (!class.size)
+        return yk_fail(YOKE_EINVALID,
+                       "%s lies in no class's folder; move it, or name the classes' folders, as "
+                       "with the pattern '%.*s*/'",
+                       path, (int)(class.data - path), path);
+    const char *below = class.data + class.size;
+    bool has_subfolder = strchr(below + strspn(below, "/"), '/') != NULL;
+    if (has_subfolder && names_a_split(class))
+        return refuse_split(path, class);
+    if (has_subfolder && is_one_name)
+        return yk_fail(YOKE_EINVALID,
+                       "%s lies in two folders that could be its class; name each class's folder, "
+                       "as with the pattern '%.*s*/'",
+                       path, (int)(class.data - path), path);
+    if (yk_valid_utf8_size(class) < class.size)
+        return yk_fail(YOKE_EINVALID, "%s: the folder's name is not UTF-8; rename it", path);
+    return YOKE_OK;
+}
+
+int yk_classes_check(const yk_paths *paths, const yk_origins *origins)
+{
+    bool are_splits = true; /* beside car/ and plane/, train/ is a class */
+    for (size_t i = 0; i < paths->count; i++) {
+        yk_text class = yk_class_of(paths, origins, i);
+        YK_TRY(check_file(paths->items[i], class, origins->names == 1));
+        are_splits &= names_a_split(class);
+    }
+    return are_splits ? refuse_split(paths->items[0], yk_class_of(paths, origins, 0)) : YOKE_OK;
+}
