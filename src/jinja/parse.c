@@ -252,8 +252,15 @@ int yk_jinja_parse(yk_jinja **out, const char *source)
     if (status) {
         yk_jinja_free(*out);
         *out = NULL;
+        return status;
     }
-    return status;
+    localtime_r(&(time_t){time(NULL)}, &(*out)->now);
+    return YOKE_OK;
+}
+
+void yk_jinja_set_time(yk_jinja *template, const struct tm *now)
+{
+    template->now = *now;
 }
 
 void yk_jinja_free(yk_jinja *template)

@@ -1,6 +1,4 @@
 /* Walks the tree. */
-#include <time.h>
-
 #include "jinja/value.h"
 
 /* Chains of operators and of elif nest without limit in the tree, so this is above the parser's. */
@@ -14,6 +12,7 @@ struct scope {
 
 typedef struct {
     jinja_run run;
+    const struct tm *now;
     const scope *globals;
     json_t *namespaces; /* an array of the only dicts that may change */
     json_t *undefined;  /* what a variable holds if it was set to undefined */
@@ -106,12 +105,10 @@ static json_t *range(jinja_run *run, const jinja_arguments *given)
     return list;
 }
 
-static json_t *format_now(jinja_run *run, const char *format)
+static json_t *format_now(renderer *r, const char *format)
 {
     char text[256];
-    struct tm now;
-    localtime_r(&(time_t){time(NULL)}, &now);
-    return yk_jinja_string(run, text, strftime(text, sizeof text, format, &now));
+    return yk_jinja_string(&r->run, text, strftime(text, sizeof text, format, r->now));
 }
 
 static json_t *call_function(renderer *r, const char *name, const jinja_arguments *given)
@@ -126,7 +123,7 @@ static json_t *call_function(renderer *r, const char *name, const jinja_argument
     if (!strcmp(name, "raise_exception"))
         return yk_jinja_fail(run, YOKE_EINVALID, "it refuses the messages: %s", text ? text : "");
     if (!strcmp(name, "strftime_now") && text)
-        return format_now(run, text);
+        return format_now(r, text);
     if ((strcmp(name, "namespace") != 0 && strcmp(name, "dict") != 0) ||
         (given->count && !given->names[0]))
         return yk_jinja_fail(run, YOKE_EUNSUPPORTED, "this call of %.40s() is not supported", name);
@@ -308,7 +305,7 @@ static void execute(renderer *r, const scope *s, const jinja_node *node, yk_byte
 
 int yk_jinja_render(const yk_jinja *template, json_t *variables, yk_bytes *out)
 {
-    renderer r = {.run.made = json_array()};
+    renderer r = {.run.made = json_array(), .now = &template->now};
     r.namespaces = yk_jinja_keep(&r.run, json_array());
     r.run.safe = yk_jinja_keep(&r.run, json_array());
     r.undefined = yk_jinja_keep(&r.run, json_object());

@@ -65,6 +65,7 @@ struct yk_jinja {
     YK_LIST(jinja_token) tokens;
     YK_LIST(jinja_node *) nodes;
     const jinja_node *root;
+    struct tm now;
 };
 
 int yk_jinja_lex(yk_jinja *template, const char *source);

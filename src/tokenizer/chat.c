@@ -1,5 +1,6 @@
 #include "tokenizer/chat.h"
 
+#include "hub/names.h"
 #include "tokenizer/pipeline.h"
 
 /* Files overrule the config, which has one template or a list of named ones. */
@@ -24,6 +25,18 @@ static const char *find_template(const yoke_tokenizer *tokenizer, const char *na
 bool yk_tokenizer_has_chat(const yoke_tokenizer *tokenizer)
 {
     return find_template(tokenizer, "default") != NULL;
+}
+
+bool yk_chat_mentions(const yoke_tokenizer *tokenizer, const char *text)
+{
+    const char *usual = find_template(tokenizer, "default");
+    const char *for_tools = find_template(tokenizer, "tool_use");
+    return (usual && strstr(usual, text)) || (for_tools && strstr(for_tools, text));
+}
+
+bool yk_chat_uses_date(const yoke_tokenizer *tokenizer)
+{
+    return yk_chat_mentions(tokenizer, "strftime_now");
 }
 
 static int blame_template(int status)
@@ -52,6 +65,25 @@ void yk_chat_close(yk_chat *chat)
     yk_jinja_free(chat->usual);
     yk_jinja_free(chat->for_tools);
     *chat = (yk_chat){0};
+}
+
+int yk_chat_set_date(yk_chat *chat, const char *date)
+{
+    if (!date)
+        return YOKE_OK;
+    struct tm day = {0};
+    char spelled[32] = "";
+    /* timegm() sets the day of the week, and moves a day such as February 30 into March. */
+    if (strptime(date, "%Y-%m-%d", &day) && timegm(&day) != -1)
+        strftime(spelled, sizeof spelled, "%Y-%m-%d", &day);
+    if (!*spelled || strcmp(spelled, date) != 0)
+        return yk_fail(YOKE_EINVALID,
+                       "--chat_template_date is \"%s\"; give a day such as 2025-01-31",
+                       yk_printable(date).text);
+    yk_jinja_set_time(chat->usual, &day);
+    if (chat->for_tools)
+        yk_jinja_set_time(chat->for_tools, &day);
+    return YOKE_OK;
 }
 
 int yk_chat_render(const yk_chat *chat, json_t *messages, json_t *extra, bool add_generation_prompt,

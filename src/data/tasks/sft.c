@@ -10,7 +10,8 @@ static int prepare(yk_reading *reading)
     if (yk_record_has_ids(reading, reading->first))
         return YOKE_OK;
     YK_TRY(yk_need_tokenizer(reading));
-    return yk_chat_open(&reading->chat, reading->tokenizer);
+    YK_TRY(yk_chat_open(&reading->chat, reading->tokenizer));
+    return yk_chat_set_date(&reading->chat, reading->options->chat_template_date);
 }
 
 static int encode_unlabelled(const yk_reading *reading, yk_worker *worker, bool add_special_tokens,
