@@ -71,66 +71,64 @@ static int64_t parse_count(const char *text)
     return digits > 0 && digits <= 18 ? strtoll(text, NULL, 10) : -1;
 }
 
-static int64_t parse_retry_after(const char *value)
+/* A header of the latest response, or "". Valid until the next is asked for. */
+static const char *header_value(CURL *curl, const char *name)
 {
-    if (parse_count(value) >= 0)
-        return parse_count(value);
-    time_t date = curl_getdate(value, NULL);
-    return date < 0 ? -1 : YK_MAX(date - time(NULL), 0);
+    struct curl_header *header;
+    return curl_easy_header(curl, name, 0, CURLH_HEADER, -1, &header) ? "" : header->value;
 }
 
-/* Drops the quotes and the "W/" of an entity tag; other values have neither. */
-static void copy_value(char *to, size_t size, const char *value)
+/* Leaves `to` alone if there is no such header. Drops the quotes and the "W/" of an entity tag;
+ * other values have neither. */
+static void copy_header(CURL *curl, const char *name, char *to, size_t size)
 {
+    const char *value = header_value(curl, name);
     value += strncmp(value, "W/", 2) ? 0 : 2;
     value += *value == '"';
-    snprintf(to, size, "%.*s", (int)strcspn(value, "\""), value);
+    if (*value)
+        snprintf(to, size, "%.*s", (int)strcspn(value, "\""), value);
 }
 
-static void note_header(yk_http_response *response, const char *name, const char *value)
+/* The number after `prefix` in a header, or -1. */
+static int64_t count_in_header(CURL *curl, const char *name, const char *prefix)
 {
-    if (!strcasecmp(name, "X-Repo-Commit"))
-        copy_value(response->commit, sizeof response->commit, value);
-    else if (!strcasecmp(name, "X-Linked-Etag"))
-        copy_value(response->linked_etag, sizeof response->linked_etag, value);
-    else if (!strcasecmp(name, "ETag"))
-        copy_value(response->etag, sizeof response->etag, value);
-    else if (!strcasecmp(name, "X-Error-Code"))
-        copy_value(response->error_code, sizeof response->error_code, value);
-    else if (!strcasecmp(name, "X-Linked-Size"))
-        response->linked_size = parse_count(value);
-    else if (!strcasecmp(name, "Content-Length"))
-        response->content_length = parse_count(value);
-    else if (!strcasecmp(name, "Content-Range") && !strncasecmp(value, "bytes ", 6))
-        response->range_start = parse_count(value + 6);
-    else if (!strcasecmp(name, "Retry-After"))
-        response->retry_after = parse_retry_after(value);
-    else if (!strcasecmp(name, "RateLimit") && strstr(value, ";r=0;t=") &&
-             response->retry_after < 0)
-        response->retry_after = parse_count(strstr(value, ";r=0;t=") + strlen(";r=0;t="));
+    const char *found = strcasestr(header_value(curl, name), prefix);
+    return found ? parse_count(found + strlen(prefix)) : -1;
 }
 
-static size_t on_header(char *data, size_t size, size_t count, void *user)
+static int64_t seconds_to_wait(CURL *curl)
 {
-    yk_http *http = user;
-    char line[256];
-    size_t length = YK_MIN(size * count, sizeof line - 1);
-    while (length > 0 && (unsigned char)data[length - 1] <= ' ')
-        length--;
-    memcpy(line, data, length);
-    line[length] = '\0';
-    char *colon = strchr(line, ':');
-    if (colon) {
-        *colon = '\0';
-        note_header(http->response, line, colon + 1 + strspn(colon + 1, " \t"));
-    }
-    return size * count;
+    if (!*header_value(curl, "Retry-After"))
+        return count_in_header(curl, "RateLimit", ";r=0;t=");
+    curl_off_t seconds = 0;
+    curl_easy_getinfo(curl, CURLINFO_RETRY_AFTER, &seconds);
+    return YK_MAX(seconds, 0);
+}
+
+static void read_headers(yk_http *http)
+{
+    CURL *curl = http->curl;
+    yk_http_response *response = http->response;
+    curl_off_t length = -1;
+    curl_easy_getinfo(curl, CURLINFO_RESPONSE_CODE, &response->status);
+    curl_easy_getinfo(curl, CURLINFO_CONTENT_LENGTH_DOWNLOAD_T, &length);
+    copy_header(curl, "X-Repo-Commit", response->commit, sizeof response->commit);
+    copy_header(curl, "X-Linked-Etag", response->linked_etag, sizeof response->linked_etag);
+    copy_header(curl, "ETag", response->etag, sizeof response->etag);
+    copy_header(curl, "X-Error-Code", response->error_code, sizeof response->error_code);
+    int64_t linked_size = count_in_header(curl, "X-Linked-Size", "");
+    if (linked_size >= 0)
+        response->linked_size = linked_size;
+    response->content_length = length;
+    response->range_start = count_in_header(curl, "Content-Range", "bytes ");
+    response->retry_after = seconds_to_wait(curl);
 }
 
 static size_t on_body(char *data, size_t size, size_t count, void *user)
 {
     yk_http *http = user;
-    curl_easy_getinfo(http->curl, CURLINFO_RESPONSE_CODE, &http->response->status);
+    if (!http->response->status)
+        read_headers(http);
     if (http->response->status / 100 == 2)
         http->sink_status =
             http->request->sink(http->request->user, http->response, data, size * count);
@@ -178,10 +176,7 @@ static void configure(yk_http *http)
     CURL *curl = http->curl;
     curl_easy_setopt(curl, CURLOPT_TCP_KEEPALIVE, 1L);
     curl_easy_setopt(curl, CURLOPT_BUFFERSIZE, (long)RECEIVE_BUFFER_SIZE);
-    curl_easy_setopt(curl, CURLOPT_SUPPRESS_CONNECT_HEADERS, 1L);
     curl_easy_setopt(curl, CURLOPT_ERRORBUFFER, http->curl_error);
-    curl_easy_setopt(curl, CURLOPT_HEADERFUNCTION, on_header);
-    curl_easy_setopt(curl, CURLOPT_HEADERDATA, http);
     curl_easy_setopt(curl, CURLOPT_WRITEFUNCTION, on_body);
     curl_easy_setopt(curl, CURLOPT_WRITEDATA, http);
 }
@@ -280,7 +275,7 @@ static CURLcode perform(yk_http *http, const char *url, const origin *target, do
         curl_easy_setopt(curl, CURLOPT_RANGE, request->first_byte ? range : NULL))
         return CURLE_OUT_OF_MEMORY;
     CURLcode code = curl_easy_perform(curl);
-    curl_easy_getinfo(curl, CURLINFO_RESPONSE_CODE, &http->response->status);
+    read_headers(http);
     return code;
 }
 
@@ -338,7 +333,7 @@ int yk_http_send(yk_http *http, const yk_http_request *request, yk_http_response
         if (!parse_origin(url, &target))
             return give_up(http, "redirected to something that is not an http or https address");
         response->etag[0] = response->error_code[0] = '\0';
-        response->content_length = response->range_start = response->retry_after = -1;
+        response->status = 0;
 
         CURLcode code = perform(http, url, &target, deadline - yk_seconds());
         YK_TRY(http->sink_status);

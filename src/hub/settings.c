@@ -117,9 +117,11 @@ static int set_token(yk_hub_settings *settings, const char *text, const char *so
 
 static int read_token(yk_hub_settings *settings, const char *given)
 {
-    if (given)
-        return set_token(settings, given, "--token");
-    if (is_on("HF_HUB_DISABLE_IMPLICIT_TOKEN"))
+    /* As in `huggingface_hub`, false sends no token, and true the stored one. */
+    bool wants_stored = given && !strcasecmp(given, "true");
+    if (given && !wants_stored)
+        return strcasecmp(given, "false") ? set_token(settings, given, "--token") : YOKE_OK;
+    if (!wants_stored && is_on("HF_HUB_DISABLE_IMPLICIT_TOKEN"))
         return YOKE_OK;
     const char *variable = first_set("HF_TOKEN", "HUGGING_FACE_HUB_TOKEN");
     if (yk_getenv(variable))

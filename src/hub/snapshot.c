@@ -10,7 +10,6 @@
 #include "base/system.h"
 #include "hub/download.h"
 
-#define SECONDS_TO_CHECK_FOR_NEWS 1.5 /* when a cached copy would do */
 #define SECONDS_TO_REMEMBER_OUTAGE 60.0
 #define SECONDS_TO_TRUST_BARE_404 86400.0
 
@@ -57,12 +56,14 @@ static bool recall(yk_snapshot *snapshot)
 {
     pthread_mutex_lock(&memories_lock);
     const memory *found = find_memory(snapshot->key);
-    bool valid = found && (found->was.state == HUB_ANSWERS ||
-                           yk_seconds() - found->when < SECONDS_TO_REMEMBER_OUTAGE);
-    if (valid)
+    if (found)
         snapshot->is = found->was;
+    /* After an outage the Hub is asked again for files, but the commit stays. */
+    if (found && found->was.state == HUB_CLOSED &&
+        yk_seconds() - found->when >= SECONDS_TO_REMEMBER_OUTAGE)
+        snapshot->is.state = HUB_UNPROVEN;
     pthread_mutex_unlock(&memories_lock);
-    return valid;
+    return found != NULL;
 }
 
 static int remember(const yk_snapshot *snapshot)
@@ -100,7 +101,7 @@ static int fall_back(yk_snapshot *snapshot, int failure, hub_state state)
 
 static int check_for_news(yk_snapshot *snapshot)
 {
-    double timeout = YK_MIN(snapshot->settings.lookup_timeout, SECONDS_TO_CHECK_FOR_NEWS);
+    double timeout = snapshot->settings.lookup_timeout;
     int status = yk_remote_resolve(&snapshot->remote, timeout, 1, &snapshot->is.commit);
     if (!is_the_hubs_doing(status))
         return status ? status : remember(snapshot);

@@ -2,6 +2,7 @@
 
 import hashlib
 import threading
+import time
 from collections import defaultdict
 from dataclasses import dataclass
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
@@ -62,6 +63,8 @@ class Handler(BaseHTTPRequestHandler):
         if self.server.role == "cdn":
             _, commit, name = path.split("/")
             return self.send_file(name, hub.commits[commit][name], {})
+        if hub.delays:
+            time.sleep(hub.delays.pop(0))
         if hub.refusal:
             return self.reply(*hub.refusal)
         if path.startswith(f"/{SHORT_NAME}/"):
@@ -89,6 +92,7 @@ class MockHub:
         self.commits, self.refs, self.requests = {}, {}, []
         self.faults = defaultdict(list)  # per file: what its next downloads meet
         self.refusal = None  # a status and headers for every request
+        self.delays = []  # seconds before each of its next answers
         self.servers, self.urls = [], {}
         for role in ("hub", "cdn", "proxy"):  # a proxy is sent whole URLs, and plays the Hub
             server = ThreadingHTTPServer(("127.0.0.1", 0), Handler)

@@ -1,13 +1,17 @@
 """Downloads, and the cache that yoke shares with huggingface_hub."""
 
+import copy
 import json
 import os
+import pickle
 import subprocess
 
 import pytest
 from huggingface_hub import hf_hub_download, scan_cache_dir
 from mock_hub import NAME, SHORT_NAME, MockHub
 from support import make_tiny_model, random_rows, write_jsonl
+
+import yoke as yk
 
 WEIGHTS = "model.safetensors"
 
@@ -79,6 +83,15 @@ def test_a_cached_model_costs_one_request_and_survives_an_outage(client, hub):
     assert "using the cached copy" in score(client).stderr
 
 
+def test_a_slow_hub_still_gives_the_latest_commit(client, hub, tmp_path):
+    older = loss(client)
+    hub.publish(newer := make_tiny_model(tmp_path / "newer", n_layer=1))
+    hub.delays = [60]
+    assert loss(client, env={"HF_HUB_ETAG_TIMEOUT": 1}) == older
+    hub.delays = [2]
+    assert loss(client) == loss(client, newer) != older
+
+
 def test_revisions(client, hub, tmp_path):
     first_commit, first = hub.refs["main"], loss(client)
     newer = make_tiny_model(tmp_path / "newer", n_layer=1)
@@ -120,6 +133,56 @@ def test_the_token_goes_to_the_hub_alone(client, hub, cache, source):
     sent = {(r.server, r.headers.get("Authorization")) for r in hub.requests}
     assert sent == {("hub", f"Bearer hf_{source}"), ("cdn", None)}
     assert "hf_" not in process.stderr
+
+
+@pytest.fixture
+def logged_in(hub, tmp_path, monkeypatch):
+    """This process, with a stored token and the mock as its Hub."""
+    for name in [n for n in os.environ if n.startswith("HF_") or "proxy" in n.lower()]:
+        monkeypatch.delenv(name)
+    monkeypatch.setenv("HF_ENDPOINT", hub.urls["hub"])
+    monkeypatch.setenv("HF_HOME", str(tmp_path))
+    (tmp_path / "token").write_text("hf_login")
+
+
+def load_everything(**how):
+    kinds = (yk.AutoModel, yk.AutoTokenizer, yk.AutoConfig)
+    return [kind.from_pretrained(NAME, **how) for kind in kinds]
+
+
+def tokens_sent(hub):
+    return {r.headers.get("Authorization") for r in hub.requests if r.server == "hub"}
+
+
+@pytest.mark.parametrize(
+    ("how", "sent"),
+    [
+        ({"token": False}, None),
+        ({"use_auth_token": False, "token": None}, None),
+        ({"token": True}, "Bearer hf_login"),
+        ({"token": None}, "Bearer hf_login"),
+        ({"token": "hf_given"}, "Bearer hf_given"),
+    ],
+)
+@pytest.mark.usefixtures("logged_in")
+def test_the_token_that_python_sends(hub, how, sent):
+    load_everything(**how)[0].state_dict()
+    assert tokens_sent(hub) == {sent}
+
+
+@pytest.mark.usefixtures("logged_in")
+def test_a_token_is_neither_pickled_nor_shown(hub, tmp_path):
+    model, tokenizer, config = load_everything(token="hf_given")
+    wanted = copy.deepcopy(model)([[1, 2]]).logits.tolist()
+    assert tokens_sent(hub) == {"Bearer hf_given"}
+    for thing in (model, model.weights, tokenizer, config):
+        assert b"hf_given" not in pickle.dumps(thing)
+        assert "hf_given" not in f"{thing!r} {vars(thing)}"
+    assert pickle.loads(pickle.dumps(model))([[1, 2]]).logits.tolist() == wanted
+    for name in ("token", "hub_token"):  # so arguments never hold one
+        with pytest.raises(yk.UnsupportedError) as refusal:
+            yk.TrainingArguments(tmp_path, **{name: "hf_given"})
+        assert "hf_given" not in str(refusal.value)
 
 
 def test_a_token_or_name_cannot_change_the_request(client, hub):
@@ -189,6 +252,8 @@ def test_parallel_runs_download_once(client, hub, tmp_path):
         ((401, {"X-Error-Code": "RepoNotFound"}), 2, "neither a folder nor a model"),
         ((403, {"X-Error-Code": "GatedRepo"}), 2, "is gated"),
         ((429, {"Retry-After": 0}), 1, "too many requests"),
+        ((429, {"retry-after": "Thu, 01 Jan 2015 00:00:00 GMT"}), 1, "too many requests"),
+        ((429, {"RateLimit": '"api";r=0;t=9999'}), 1, "too many requests"),
         ((502, {"Retry-After": 0}), 1, "try again later"),
         ((200,), 1, "without a valid commit"),
         ((302, {"Location": "/again"}), 1, "redirected too many times"),

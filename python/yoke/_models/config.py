@@ -38,6 +38,26 @@ _HUB_OPTIONS |= {"use_auth_token": "token", "base_model_name_or_path": "base_mod
 _MOOT = ("trust_remote_code", "use_fast", "use_safetensors", "low_cpu_mem_usage")
 
 
+class AccessToken:
+    """A Hub token, which a repr hides and a pickle leaves out. `str` gives its text."""
+
+    def __init__(self, text: str) -> None:
+        self._text = text
+
+    def __str__(self) -> str:
+        return self._text
+
+    def __repr__(self) -> str:
+        return "<token>"
+
+    def __deepcopy__(self, _: Any) -> "AccessToken":
+        return self
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        """It is unpickled as None, so whoever loads it uses their own stored token."""
+        return type(None), ()
+
+
 def take_hub_options(arguments: dict[str, Any]) -> dict[str, Any]:
     """Removes the arguments that every `from_pretrained` has, and returns them as options."""
     for name in _MOOT:
@@ -47,10 +67,11 @@ def take_hub_options(arguments: dict[str, Any]) -> dict[str, Any]:
             raise ValueError(
                 f"yoke has no {name}; remove it, and give a folder or HF_HUB_OFFLINE=1"
             )
-    given = {
-        option: arguments.pop(name) for name, option in _HUB_OPTIONS.items() if name in arguments
-    }
-    return {option: value for option, value in given.items() if not isinstance(value, bool)}
+    given = [(option, arguments.pop(name, None)) for name, option in _HUB_OPTIONS.items()]
+    options = {option: value for option, value in given if value is not None}
+    if isinstance(token := options.get("token"), str):
+        options["token"] = AccessToken(token)
+    return options
 
 
 def load_native(name: str, options: dict[str, Any]) -> Handle:
