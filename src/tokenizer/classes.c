@@ -141,6 +141,19 @@ static int add_prefix_space(yk_tokenizer_files *files, int class)
     return YOKE_OK;
 }
 
+/* The side on which tokenizer.json cuts or pads holds unless tokenizer_config.json names one. */
+static int inherit_side(yk_tokenizer_files *files, const char *part, const char *key)
+{
+    yk_text direction = yk_read_text(json_object_get(files->spec, part), "direction", "");
+    if (direction.size && !json_object_get(files->config, key))
+        YK_TRY(yk_json_put(files->config, key,
+                           json_string(strcmp(direction.data, "Left") ? "right" : "left")));
+    yk_text side = yk_read_text(files->config, key, "right");
+    if (strcmp(side.data, "left") != 0 && strcmp(side.data, "right") != 0)
+        return yk_fail(YOKE_EINVALID, "tokenizer_config.json: \"%s\" must be left or right", key);
+    return YOKE_OK;
+}
+
 int yk_tokenizer_class_apply(yk_tokenizer_files *files, const yk_tokenizer_class **chosen)
 {
     if (json_object_get(files->config, "fast_tokenizer_files"))
@@ -156,6 +169,8 @@ int yk_tokenizer_class_apply(yk_tokenizer_files *files, const yk_tokenizer_class
                        "save_pretrained() does, or set tokenizer_class to %s",
                        (*chosen)->name, files->spec_origin, classes[default_for(files->form)].name);
     YK_TRY(add_prefix_space(files, class));
+    YK_TRY(inherit_side(files, "truncation", "truncation_side"));
+    YK_TRY(inherit_side(files, "padding", "padding_side"));
     YK_TRY((*chosen)->rebuild ? (*chosen)->rebuild(files) : keep_spec(files));
 
     /* These point at the source's code and files, which a saved copy does not have. */

@@ -1,5 +1,7 @@
 #include "tokenizer/text.h"
 
+#include <utf8proc.h>
+
 #include "tokenizer/map.h"
 
 uint64_t yk_text_hash(yk_text text)
@@ -56,32 +58,37 @@ size_t yk_text_skip_space_back(yk_text text, size_t at, size_t limit)
     return at;
 }
 
+/* The size of the character that the bytes start with, or 0 if they are not valid UTF-8. */
+static size_t character_size(const char *bytes, size_t size)
+{
+    utf8proc_int32_t code;
+    utf8proc_ssize_t length =
+        utf8proc_iterate((const utf8proc_uint8_t *)bytes, (utf8proc_ssize_t)size, &code);
+    return length > 0 ? (size_t)length : 0;
+}
+
 size_t yk_measure_sequence(yk_text bytes, size_t at, bool *whole)
 {
-    const uint8_t *s = (const uint8_t *)bytes.data + at;
-    *whole = s[0] < 0x80;
-    if (s[0] < 0xC2 || s[0] > 0xF4)
-        return 1;
-    size_t needed = s[0] < 0xE0 ? 2 : s[0] < 0xF0 ? 3 : 4, length = 1;
-
-    /* The second byte's range rules out overlong forms, surrogates and values past U+10FFFF. */
-    uint8_t low = s[0] == 0xE0 ? 0xA0 : s[0] == 0xF0 ? 0x90 : 0x80;
-    uint8_t high = s[0] == 0xED ? 0x9F : s[0] == 0xF4 ? 0x8F : 0xBF;
-    while (length < needed && at + length < bytes.size && s[length] >= low && s[length] <= high) {
-        length++;
-        low = 0x80;
-        high = 0xBF;
+    size_t length = character_size(bytes.data + at, bytes.size - at);
+    *whole = length > 0;
+    if (*whole)
+        return length;
+    /* Bytes belong together for as long as continuation bytes could make a character of them. */
+    char completed[4] = {bytes.data[at], '\x80', '\x80', '\x80'};
+    for (length = 1; length < 3 && at + length < bytes.size; length++) {
+        completed[length] = bytes.data[at + length];
+        if (!character_size(completed, sizeof completed))
+            break;
     }
-    *whole = length == needed;
     return length;
 }
 
 int yk_text_validate(yk_text bytes)
 {
     for (size_t at = 0; at < bytes.size;) {
-        bool whole = true;
-        size_t length = (uint8_t)bytes.data[at] < 0x80 ? 1 : yk_measure_sequence(bytes, at, &whole);
-        if (!whole)
+        bool is_ascii = (uint8_t)bytes.data[at] < 0x80;
+        size_t length = is_ascii ? 1 : character_size(bytes.data + at, bytes.size - at);
+        if (!length)
             return yk_fail(YOKE_EINVALID,
                            "byte %zu (0x%02X) is not valid UTF-8; convert the text to UTF-8",
                            at + 1, (uint8_t)bytes.data[at]);

@@ -8,11 +8,15 @@ from pathlib import Path
 
 import pytest
 import transformers
+import zoo
 from huggingface_hub import hf_hub_download
 from support import FORTUNES, HUB, hub_model, slow_but
 from tokenizers import Regex, Tokenizer, decoders, models, normalizers, pre_tokenizers, trainers
 from tokenizing import CODE_POINTS, SPACES, assert_same, assert_same_ids, mixtures
 from transformers import AutoTokenizer
+from transformers.convert_slow_tokenizer import bytes_to_unicode
+
+import yoke as yk
 
 PROSE = "The quick unaffable Straße İstanbul naïve café e\u0301 ΟΔΟΣ привет 日本語 한국어 مرحبا"
 ODDITIES = "हिन्दी ไทย ｆｕｌｌ ﬁne ½ 2024 3.14 don't I'M x_1 f(x)={a:[1]}; // ## ##ing ▁ 𝔘"
@@ -188,3 +192,29 @@ def test_a_byte_level_model_that_names_llamas_class(load, tmp_path):
     (tmp_path / "tokenizer_config.json").write_text('{"tokenizer_class": "LlamaTokenizerFast"}')
     oracle = transformers.TokenizersBackend.from_pretrained(tmp_path)
     assert_same_ids(load(tmp_path), oracle, TEXTS[:200])
+
+
+@pytest.mark.parametrize("name", ["BertTokenizer", "PreTrainedTokenizerFast"])
+@pytest.mark.parametrize("configured", [{}, {"truncation_side": "right"}])
+def test_the_sides_in_tokenizer_json(load, tmp_path, name, configured):
+    backend = zoo.word_tokenizer().backend_tokenizer
+    backend.enable_truncation(99, direction="left")
+    backend.enable_padding(direction="left")
+    backend.save(str(tmp_path / "tokenizer.json"))
+    config = {"tokenizer_class": name, "pad_token": "[PAD]"} | configured
+    (tmp_path / "tokenizer_config.json").write_text(json.dumps(config))
+    oracle = AutoTokenizer.from_pretrained(tmp_path)
+    assert oracle.truncation_side == configured.get("truncation_side", "left")
+    assert_same_tokens(load(tmp_path), oracle, ["a b c d e", "f g h i"], max_length=7)
+    texts, how = ["a b c d e f", "g"], {"truncation": True, "max_length": 5, "padding": True}
+    ours = yk.AutoTokenizer.from_pretrained(tmp_path)
+    assert ours(texts, **how)["input_ids"] == oracle(texts, **how)["input_ids"]
+
+
+def test_bytes_that_form_no_character_decode_as_in_tokenizers(load, tiny):
+    ours, oracle, rng = load(tiny), AutoTokenizer.from_pretrained(tiny), random.Random(0)
+    edges = b"a\x80\x8f\x90\x9f\xa0\xbf\xc0\xc2\xe0\xe1\xed\xef\xf0\xf1\xf4\xf5\xff"
+    ids = oracle.convert_tokens_to_ids([bytes_to_unicode()[byte] for byte in edges])
+    for _ in range(3000):
+        row = rng.choices(ids, k=rng.randint(1, 6))
+        assert ours.decode(row) == oracle.decode(row)
