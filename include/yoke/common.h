@@ -39,7 +39,7 @@ YOKE_API const char *yoke_version(void);
 /** Release text or ids that a yoke function allocated for the caller. NULL is allowed. */
 YOKE_API void yoke_free(void *memory);
 
-typedef enum { YOKE_LOG_INFO, YOKE_LOG_WARNING } yoke_log_level;
+typedef enum { YOKE_LOG_INFO, YOKE_LOG_WARNING, YOKE_LOG_ERROR } yoke_log_level;
 typedef void (*yoke_log_handler)(yoke_log_level level, const char *line, void *user);
 
 /**
@@ -48,5 +48,12 @@ typedef void (*yoke_log_handler)(yoke_log_level level, const char *line, void *u
  * never overlap, and it must not call yoke.
  */
 YOKE_API void yoke_log_set_handler(yoke_log_handler handler, void *user);
+
+/**
+ * Send a line of your own to where yoke's messages go, without its control characters. It appears
+ * above any progress bar; an error, which yoke itself never logs, takes the bar's place.
+ */
+YOKE_API void yoke_log(yoke_log_level level, const char *format, ...)
+    __attribute__((format(printf, 2, 3)));
 
 #endif

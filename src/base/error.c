@@ -5,6 +5,8 @@
 #include <stdio.h>
 #include <string.h>
 
+#include "base/printable.h"
+
 enum { MESSAGE_SIZE = 2048 };
 
 static _Thread_local char last_message[MESSAGE_SIZE];
@@ -23,9 +25,7 @@ static void set_message(const char *cause, const char *format, va_list args)
     if (cause && snprintf(message + used, sizeof message - used, ": %s", cause) < 0)
         message[used] = '\0';
     /* Whatever a file has put into it, a message stays one line of plain text. */
-    for (char *at = message; *at; at++)
-        if ((unsigned char)*at < ' ')
-            *at = ' ';
+    yk_make_printable(message);
     memcpy(last_message, message, strlen(message) + 1);
 }
 

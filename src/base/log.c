@@ -8,6 +8,8 @@
 #include <sys/ioctl.h>
 #include <unistd.h>
 
+#include "base/printable.h"
+
 #define ERASE_LINE "\r\033[K"
 
 static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
@@ -32,16 +34,30 @@ void yoke_log_set_handler(yoke_log_handler handler, void *user)
 static void log_line(yoke_log_level level, const char *format, va_list args)
 {
     char line[4096];
-    if (is_muted)
+    if (is_muted && level != YOKE_LOG_ERROR)
         return;
     vsnprintf(line, sizeof line, format, args);
+    yk_make_printable(line);
     pthread_mutex_lock(&lock);
+    const char *eraser = *status_line ? ERASE_LINE : "";
+    const char *label = level == YOKE_LOG_WARNING ? "warning: " : "";
+    if (level == YOKE_LOG_ERROR) {
+        label = "error: ";
+        *status_line = '\0';
+    }
     if (log_handler)
         log_handler(level, line, log_user);
     else
-        fprintf(stderr, "%s%s%s\n%s", *status_line ? ERASE_LINE : "",
-                level == YOKE_LOG_WARNING ? "warning: " : "", line, status_line);
+        fprintf(stderr, "%s%s%s\n%s", eraser, label, line, status_line);
     pthread_mutex_unlock(&lock);
+}
+
+void yoke_log(yoke_log_level level, const char *format, ...)
+{
+    va_list args;
+    va_start(args, format);
+    log_line(level, format, args);
+    va_end(args);
 }
 
 void yk_log_info(const char *format, ...)

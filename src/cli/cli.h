@@ -50,6 +50,12 @@ void print_command_help(const command *chosen);
 /* Calls `load` once in this process, and then `work` on each of its ranks. */
 int run_on_ranks(job *j, int (*load)(job *), int (*work)(job *));
 
+/* Between the first two, a signal that would end the process is only noted for the third. A closed
+ * standard error counts as SIGPIPE. With `has_bar`, a terminal's last line is a progress bar. */
+void catch_signals(bool has_bar);
+void release_signals(void);
+int caught_signal(void);
+
 /* So that the ranks divide the model with no room for gradients. */
 int forgo_training(job *j);
 

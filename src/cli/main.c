@@ -1,6 +1,8 @@
 #include <errno.h>
+#include <fcntl.h>
 #include <signal.h>
 #include <string.h>
+#include <unistd.h>
 
 #include "cli.h"
 
@@ -59,7 +61,7 @@ static int run(const command *chosen, int argc, const char *const *argv)
     release_job(&j);
     if (!status)
         return j.signal ? EXIT_SIGNAL + j.signal : EXIT_DONE;
-    fprintf(stderr, "error: %s\n", message);
+    yoke_log(YOKE_LOG_ERROR, "%s", message);
     return status == YOKE_EINVALID || status == YOKE_ENOTFOUND || status == YOKE_EUNSUPPORTED
                ? EXIT_WRONG_USAGE
                : EXIT_FAILED;
@@ -86,14 +88,25 @@ static int dispatch(int argc, const char *const *argv)
     for (const command *c = commands; c->name; c++)
         if (!strcmp(argv[1], c->name))
             return run(c, argc - 2, argv + 2);
-    fprintf(stderr, "error: '%s' is not a command; this release has", argv[1]);
+    char names[256] = "";
     for (const command *c = commands; c->name; c++)
-        fprintf(stderr, " %s%s", c->name, c[1].name ? "," : "\n");
+        snprintf(names + strlen(names), sizeof names - strlen(names), "%s%s", *names ? ", " : "",
+                 c->name);
+    yoke_log(YOKE_LOG_ERROR, "'%s' is not a command; this release has %s", argv[1], names);
     return EXIT_WRONG_USAGE;
+}
+
+/* The first file to be opened would take a closed stream's number, and then get its text. */
+static void plug_closed_streams(void)
+{
+    for (int stream = STDIN_FILENO; stream <= STDERR_FILENO; stream++)
+        if (fcntl(stream, F_GETFD) < 0 && open("/dev/null", O_RDONLY) < 0)
+            return;
 }
 
 int main(int argc, char **argv)
 {
+    plug_closed_streams();
     signal(SIGXFSZ, SIG_IGN); /* so that a file-size limit is an error, as a full disk is */
     int status = dispatch(argc, (const char *const *)argv);
     if ((fflush(stdout) != 0 || ferror(stdout)) && status == EXIT_DONE) {

@@ -42,7 +42,7 @@ int save_predictions(job *j)
     if (fclose(file) != 0 && !status)
         return fail_to_write(path);
     if (!status)
-        fprintf(stderr, "saved      %s\n", path);
+        yoke_log(YOKE_LOG_INFO, "saved      %s", path);
     return status;
 }
 
@@ -79,6 +79,6 @@ int run_merge(job *j)
     TRY(yoke_model_save_merged(j->model, folder, j->options));
     if (j->tokenizer)
         TRY(yoke_tokenizer_save(j->tokenizer, folder));
-    fprintf(stderr, "saved      %s\n", folder);
+    yoke_log(YOKE_LOG_INFO, "saved      %s", folder);
     return YOKE_OK;
 }

@@ -33,7 +33,7 @@ static int run_rank(void *user)
 static void give_up(const char *why, void *user)
 {
     (void)user;
-    fprintf(stderr, "%serror: %s\n", isatty(STDERR_FILENO) ? "\n" : "", why);
+    yoke_log(YOKE_LOG_ERROR, "%s", why);
     _exit(1);
 }
 

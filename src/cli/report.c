@@ -12,7 +12,7 @@ static int write_file(const char *path, const char *html)
     bool failed = fputs(html, file) < 0;
     if (fclose(file) != 0 || failed)
         return fail_to_write(path);
-    fprintf(stderr, "saved      %s\n", path);
+    yoke_log(YOKE_LOG_INFO, "saved      %s", path);
     return YOKE_OK;
 }
 

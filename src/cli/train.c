@@ -1,34 +1,13 @@
 /* yoke train, yoke plan and yoke eval. */
-#include <signal.h>
 #include <stdlib.h>
 #include <string.h>
-#include <unistd.h>
 
 #include "cli.h"
-
-static _Atomic int caught_signal;
-
-static void catch_signal(int number)
-{
-    static const char notice[] = "\nsaving after this step; a second signal stops at once\n";
-    caught_signal = number;
-    if (write(STDERR_FILENO, notice, sizeof notice - 1) < 0)
-        return;
-}
-
-static void handle_signals(void (*handler)(int))
-{
-    static const int numbers[] = {SIGINT, SIGTERM};
-    for (size_t i = 0; i < sizeof numbers / sizeof *numbers; i++) {
-        struct sigaction action = {.sa_handler = handler, .sa_flags = SA_RESETHAND | SA_RESTART};
-        sigaction(numbers[i], &action, NULL);
-    }
-}
 
 /* Sets the job's signal if any rank has caught one. */
 static int share_signal(job *j)
 {
-    int own = caught_signal, *all = calloc((size_t)yoke_rank_count(), sizeof *all);
+    int own = caught_signal(), *all = calloc((size_t)yoke_rank_count(), sizeof *all);
     if (!all)
         return yoke_fail(YOKE_ENOMEM, "out of memory");
     int status = yoke_gather(&own, sizeof own, all);
@@ -119,16 +98,16 @@ static int finish(job *j)
         return YOKE_OK;
     TRY(yoke_trainer_save_model(j->trainer, folder));
     if (yoke_rank() == 0)
-        fprintf(stderr, "saved      %s\n", folder);
+        yoke_log(YOKE_LOG_INFO, "saved      %s", folder);
     TRY(share_signal(j));
-    handle_signals(SIG_DFL);
+    release_signals();
     return j->validation && state->eval_step != state->step && !j->signal ? evaluate(j) : YOKE_OK;
 }
 
 static int watch(yoke_trainer *trainer, yoke_event event, void *user)
 {
     (void)event, (void)user;
-    if (caught_signal) {
+    if (caught_signal()) {
         yoke_trainer_stop(trainer);
         yoke_trainer_get_control(trainer)->should_save = true;
     }
@@ -147,9 +126,9 @@ static void say_how_to_resume(const job *j)
     const yoke_trainer_state *state = yoke_trainer_get_state(j->trainer);
     const char *wish = yoke_options_get(j->options, "resume_from_checkpoint");
     if (yoke_rank() == 0 && state->interrupted && state->checkpoint)
-        fprintf(stderr, "to go on from step %lld, run the same command%s\n",
-                (long long)state->checkpoint_step,
-                wish && !strcmp(wish, "auto") ? "" : " with --resume_from_checkpoint auto");
+        yoke_log(YOKE_LOG_INFO, "to go on from step %lld, run the same command%s",
+                 (long long)state->checkpoint_step,
+                 wish && !strcmp(wish, "auto") ? "" : " with --resume_from_checkpoint auto");
 }
 
 static int train(job *j)
@@ -160,10 +139,10 @@ static int train(job *j)
     TRY(yoke_trainer_add_callback(j->trainer, finish_at_end, j, NULL));
     TRY(yoke_trainer_show_progress(j->trainer));
 
-    handle_signals(catch_signal);
+    catch_signals(!yoke_options_is_true(j->options, "disable_tqdm"));
     TRY(yoke_trainer_train(j->trainer, j->train, j->validation));
     TRY(share_signal(j));
-    handle_signals(SIG_DFL);
+    release_signals();
     if (j->signal) {
         say_how_to_resume(j);
         return YOKE_OK;

@@ -239,6 +239,40 @@ def test_a_signal_saves_and_the_same_command_goes_on(yoke, options, tmp_path, nu
     assert run.weight_bytes() == unbroken.weight_bytes() and run.history() == unbroken.history()
 
 
+@pytest.mark.parametrize("number", [signal.SIGHUP, signal.SIGPIPE])
+def test_a_lost_terminal_or_reader_saves_too(yoke, options, number):
+    options |= {"max_steps": 10**6, "save_steps": 10**6, "logging_steps": 1}
+    with yoke.start("train", **options) as process:
+        wait_for_step(process, 2)
+        if number == signal.SIGPIPE:
+            process.stderr.close()
+        else:
+            process.send_signal(number)
+            process.send_signal(number)  # the shell passes the terminal's on
+            process.stderr.read()
+    assert process.returncode == 128 + number
+    (step,) = checkpoints_in(options["output_dir"])
+    with yoke.start("train", **options) as process:
+        resumed = next(line for line in process.stderr if line.startswith("resuming"))
+        process.kill()
+    assert f"checkpoint-{step}," in resumed
+
+
+def test_nohup_and_no_standard_error_stop_nothing(yoke, options):
+    options |= {"max_steps": 40, "save_steps": 1, "save_total_limit": 1, "logging_steps": 1}
+    command = yoke.command("train", **options)
+    pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE, "text": True}
+    with subprocess.Popen(["nohup", *command], **pipes) as process:
+        wait_for_step(process, 1)
+        process.send_signal(signal.SIGHUP)
+        process.communicate()
+    assert process.returncode == 0
+    weights = (options["output_dir"] / "model.safetensors").read_bytes()
+    shutil.rmtree(options["output_dir"])
+    subprocess.run(["sh", "-c", '"$@" <&- 2>&-', "sh", *command], check=True)
+    assert train(yoke, options).weight_bytes() == weights
+
+
 @pytest.mark.parametrize("save_steps", [4, 100], ids=["in the background", "at the end"])
 def test_a_full_disk_leaves_earlier_checkpoints_whole(yoke, options, tmp_path, save_steps):
     unbroken = train(yoke, options)
