@@ -1,6 +1,4 @@
 /* Options from command-line arguments and JSON files. */
-#include <sys/stat.h>
-
 #include "base/file.h"
 #include "base/json.h"
 #include "base/log.h"
@@ -43,6 +41,7 @@ static int read_json_file(yoke_options *options, const char *command, const char
 {
     json_auto_t *object = NULL;
     YK_TRY(yk_json_read(path, &object));
+    YK_TRY(yk_options_note_file(options, path));
     yk_bytes unused = {0};
     const char *name;
     json_t *value;
@@ -74,24 +73,6 @@ static bool is_value(const char *argument, bool may_be_a_file)
 static bool names_data(const yk_option *option)
 {
     return option && yk_value_is_among(option->info.name, "train_file|validation_file|test_file");
-}
-
-/* After data files, a .json may be one more of them, or the options. */
-static bool holds_options(const char *path)
-{
-    struct stat info;
-    json_auto_t *object = NULL;
-    const char *name;
-    json_t *value;
-    if (!yk_has_extension(path, ".json") || stat(path, &info) != 0 || info.st_size > 1 << 20 ||
-        yk_json_read(path, &object))
-        return false;
-    size_t known = 0;
-    json_object_foreach (object, name, value) {
-        yk_option_name meaning;
-        known += !yk_option_look_up(name, &meaning) && strcmp(name, "prompt") != 0;
-    }
-    return 2 * known >= json_object_size(object);
 }
 
 /* Several values become one JSON array. */
@@ -136,8 +117,8 @@ static int set_from_flag(yoke_options *options, const char *command, const char 
     *taken = !equals && left > 0 && is_value(rest[0], may_stand_alone);
     while (is_list && *taken && *taken < left && is_value(rest[*taken], true))
         ++*taken;
-    while (names_data(meaning.option) && *taken && *taken < left && !is_flag(rest[*taken]) &&
-           !holds_options(rest[*taken]))
+    /* Everything up to the next flag is data, whatever its extension. */
+    while (names_data(meaning.option) && *taken && *taken < left && !is_flag(rest[*taken]))
         ++*taken;
     if (names_data(meaning.option) && options->given[meaning.option - yk_option_table])
         yk_log_warning("--%s is given twice, and the last counts; to use several files, list them "

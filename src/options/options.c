@@ -1,8 +1,10 @@
 #include "options/options.h"
 
+#include <fnmatch.h>
 #include <pthread.h>
 
 #include "base/memory.h"
+#include "options/home.h"
 #include "options/value.h"
 
 static yoke_options defaults;
@@ -34,12 +36,31 @@ void yoke_options_free(yoke_options *options)
 {
     for (size_t i = 0; options && i < YK_OPTION_COUNT; i++)
         free(options->given[i]);
+    for (size_t i = 0; options && i < options->files.count; i++)
+        free(options->files.items[i]);
+    if (options)
+        free(options->files.items);
     free(options);
+}
+
+bool yk_option_is_secret(const char *name)
+{
+    return !fnmatch("?(*_)@(token|secret|password)", name, FNM_EXTMATCH);
+}
+
+int yk_options_note_file(yoke_options *options, const char *path)
+{
+    YK_TRY(yk_list_reserve(&options->files, 1));
+    char *copy = yk_format("%s", path);
+    if (!copy)
+        return YOKE_ENOMEM;
+    options->files.items[options->files.count++] = copy;
+    return YOKE_OK;
 }
 
 static int store(yoke_options *options, const yk_option *option, const char *value)
 {
-    char *text = yk_format("%s", value);
+    char *text = yk_expand_home(option->info.name, value);
     int status = text ? yk_option_parse_value(option, text, options) : YOKE_ENOMEM;
     char **given = &options->given[option - yk_option_table];
     free(status ? text : *given);
@@ -54,6 +75,8 @@ int yk_options_copy(yoke_options **out, const yoke_options *options)
     for (size_t i = 0; options && !status && i < YK_OPTION_COUNT; i++)
         if (options->given[i])
             status = store(*out, &yk_option_table[i], options->given[i]);
+    for (size_t i = 0; options && !status && i < options->files.count; i++)
+        status = yk_options_note_file(*out, options->files.items[i]);
     if (status) {
         yoke_options_free(*out);
         *out = NULL;

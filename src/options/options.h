@@ -5,6 +5,7 @@
 #include <string.h>
 
 #include "base/json.h"
+#include "base/memory.h"
 #include "options/table.h"
 #include "yoke/options.h"
 
@@ -23,6 +24,7 @@ enum { YK_OPTIONS(YK_OPTION_INDEX) YK_OPTION_COUNT };
 #define YK_OPTION_FIELD(name, type, ...) YK_FIELD_##type name;
 struct yoke_options {
     char *given[YK_OPTION_COUNT]; /* each value as it was typed, or NULL */
+    YK_LIST(char *) files;        /* that options were read from */
     YK_OPTIONS(YK_OPTION_FIELD)
 };
 
@@ -43,6 +45,11 @@ bool yk_option_is_changed(const yoke_options *options, size_t index);
 
 /* The name of the first such among those of generation, or NULL. */
 const char *yk_changed_generation_option(const yoke_options *options);
+
+/* Whether the option's value must stay out of files, trackers and messages. */
+bool yk_option_is_secret(const char *name);
+
+int yk_options_note_file(yoke_options *options, const char *path);
 
 /* `options` may be NULL, for the defaults. */
 int yk_options_copy(yoke_options **out, const yoke_options *options);

@@ -1,4 +1,5 @@
 /* Logs to MLflow from a thread of its own, which keeps what the server has not yet taken. */
+#include <ctype.h>
 #include <math.h>
 #include <pthread.h>
 #include <time.h>
@@ -22,6 +23,10 @@ typedef struct {
     yoke_metric metric;
     int64_t step, milliseconds;
 } figure;
+
+typedef struct {
+    char text[251]; /* the server takes 250 characters */
+} metric_name;
 
 typedef struct {
     yk_mlflow_client client;
@@ -117,6 +122,27 @@ static int send_params(tracker *t)
     return YOKE_OK;
 }
 
+/* The server refuses a whole batch for one name with other characters than these, or that is not
+ * a plain relative path. Each such character becomes an underscore, as in Trainer. */
+static metric_name clean_name(const char *name)
+{
+    metric_name clean = {""};
+    size_t size = 0;
+    for (const char *c = name; *c && size + 1 < sizeof clean.text; c++) {
+        if ((*c & 0xC0) == 0x80) /* the rest of a UTF-8 character */
+            continue;
+        bool starts_part = size == 0 || clean.text[size - 1] == '/';
+        bool is_last = !c[1] || size + 2 == sizeof clean.text;
+        bool is_allowed = isascii(*c) && (isalnum(*c) || strchr("_-. :/", *c));
+        if ((*c == '/' && (starts_part || is_last)) || (*c == '.' && starts_part))
+            is_allowed = false;
+        clean.text[size++] = (char)(is_allowed ? *c : '_');
+    }
+    if (size == 0)
+        clean.text[0] = '_';
+    return clean;
+}
+
 static int send_figures(tracker *t)
 {
     json_t *batch = json_array();
@@ -124,9 +150,10 @@ static int send_figures(tracker *t)
     size_t count = YK_MIN(t->waiting.count, METRICS_PER_CALL);
     for (size_t i = 0; i < count; i++) {
         const figure *f = &t->waiting.items[i];
-        json_array_append_new(batch, json_pack("{ss sf sI sI}", "key", f->metric.name, "value",
-                                               f->metric.value, "step", (json_int_t)f->step,
-                                               "timestamp", (json_int_t)f->milliseconds));
+        json_array_append_new(batch,
+                              json_pack("{ss sf sI sI}", "key", clean_name(f->metric.name).text,
+                                        "value", f->metric.value, "step", (json_int_t)f->step,
+                                        "timestamp", (json_int_t)f->milliseconds));
     }
     pthread_mutex_unlock(&t->lock);
     if (count == 0) {
@@ -214,7 +241,7 @@ static void begin(tracker *t, const yoke_options *options, const yoke_trainer_st
     t->params = json_array();
     const yoke_option_info *option;
     for (size_t i = 0; (option = yoke_option_at(NULL, i)); i++)
-        if (i != YK_OPTION_token && i != YK_OPTION_resume_from_checkpoint)
+        if (!yk_option_is_secret(option->name) && i != YK_OPTION_resume_from_checkpoint)
             add_pair(t->params, option->name, yoke_options_get(options, option->name));
     if (!(t->has_thread = pthread_create(&t->thread, NULL, work, t) == 0))
         yk_log_warning("no thread could be started, so the run goes on without MLflow");

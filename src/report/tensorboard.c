@@ -114,7 +114,7 @@ static int begin(writer *w, const yoke_options *options, const yoke_trainer_stat
     int64_t micros = (int64_t)(1e6 * yk_calendar_seconds());
     YK_AUTO_FREE char *path = yk_format("%s/events.out.tfevents.%lld.%06lld.yoke", w->folder,
                                         (long long)micros / 1000000, (long long)micros % 1000000);
-    if (!path || !(w->file = fopen(path, "wbe")))
+    if (!path || !(w->file = fopen(path, "wbxe")))
         return yk_fail_errno("cannot write in %s", w->folder);
     write_event(w->file, 0, EVENT_VERSION, version, strlen(version));
     /* TensorBoard then forgets what a killed run logged after its last checkpoint. */

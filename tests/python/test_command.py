@@ -5,11 +5,12 @@ import json
 import os
 import pty
 import re
+import shutil
 import subprocess
 import termios
 
 import pytest
-from support import ROOT, random_rows
+from support import ROOT, random_rows, read_json, write_jsonl
 from transformers import TrainingArguments
 
 ROWS = random_rows(8, longest=12)
@@ -193,3 +194,55 @@ def test_progress_is_a_bar_on_a_terminal_and_lines_elsewhere(yoke, options, tmp_
     assert "\033" not in on_a_terminal(
         yoke.command("train", disable_tqdm=True, **options), tmp_path
     )
+
+
+def as_seen(shown):
+    """The lines that a terminal is left with."""
+    return [line.rpartition("\r\033[K")[2] for line in shown.split("\r\n")]
+
+
+def test_no_bar_is_left_on_the_terminal(yoke, options, tmp_path):
+    options |= {"test_file": options["train_file"], "do_eval": True}
+    lines = as_seen(on_a_terminal(yoke.command("train", **options), tmp_path))
+    assert "saved      out" in lines and lines[-1] == ""
+    assert not any(re.search(r"\[[#-]+\]", line) for line in lines)
+
+
+def test_a_path_cannot_steer_the_terminal(yoke, options, tmp_path):
+    name = "\033[2J\x9b2J\x7f\né"
+    (tmp_path / name).symlink_to(options["model_name_or_path"])
+    options |= {"model_name_or_path": name, "output_dir": f"out{name}"}
+    shown = yoke("train", report_to="tensorboard", **options).stderr
+    assert "saved      out?[2J?2J? é\n" in shown
+    shown += yoke.error(name) + yoke.error("train", name)
+    assert not re.search("[\033\x9b\x7f]", shown)
+
+
+def test_a_tilde_is_the_home_folder(yoke, tiny, tmp_path):
+    home = tmp_path / "home"
+    shutil.copytree(tiny, home / "model")
+    write_jsonl(home / "rows.jsonl", ROWS)
+    (home / "chat.jinja").write_text("{{ messages }}")
+    paths = dict.fromkeys(("model_name_or_path", "config_name", "tokenizer_name"), "~/model")
+    paths |= {"train_file": ["~/rows.jsonl", "~/rows.jsonl"], "validation_file": "~/rows.jsonl"}
+    paths |= {"chat_template_path": "~/chat.jinja", "output_dir": "~/out", "logging_dir": "~/logs"}
+    paths |= {"dump_order": "~/order.jsonl", "report_to": "tensorboard", "run_name": "~/name"}
+    (tmp_path / "run.json").write_text(json.dumps(paths | {"max_steps": 1}))
+    yoke("plan", "run.json", env={"HOME": home})
+    yoke("train", "run.json", env={"HOME": home})
+    yoke("train", "run.json", resume_from_checkpoint="~/out/checkpoint-1", env={"HOME": home})
+    assert {"order.jsonl", "logs", "out"} < {path.name for path in home.iterdir()}
+    assert read_json(home / "out/yoke_run.json")["run_name"] == "~/name"
+    assert not (tmp_path / "~").exists()
+
+
+def test_its_position_says_whether_a_json_file_is_data(yoke, tiny, tmp_path):
+    (tmp_path / "a.json").write_text('{"text": "a"}')
+    (tmp_path / "b.json").write_text('{"text": "b", "seed": 1, "task": "clm"}')
+    (tmp_path / "run.json").write_text('{"max_train_samples": 1}')
+    options = {"model_name_or_path": tiny, "line_by_line": True}
+    data = ["--train_file", "a.json", "b.json"]
+    assert len(yoke("tokenize", *data, **options).stdout.splitlines()) == 2
+    assert len(yoke("tokenize", "run.json", *data, **options).stdout.splitlines()) == 1
+    after_a_flag = yoke("tokenize", *data, "--overwrite_cache", "run.json", **options)
+    assert len(after_a_flag.stdout.splitlines()) == 1
