@@ -3,6 +3,8 @@
 # travel with the programs, and copies the libraries' licences to the folder LICENSES.
 set -euo pipefail
 mkdir -p "$1"
+# It is linked statically, so ldd does not show it.
+[[ ! -f /usr/share/doc/libarchive-dev/copyright ]] || cp /usr/share/doc/libarchive-dev/copyright "$1/libarchive"
 
 # Every Linux has the first kind, and must use its own. NVIDIA's are loaded at run time.
 left_out='^(ld-linux.*|lib(c|m|dl|rt|pthread|resolv|gcc_s|stdc\+\+|yoke))\.so'

@@ -5,7 +5,8 @@ set -euo pipefail
 declare -A groups=(
   [build]="build-essential cmake pkg-config ca-certificates libdnnl-dev libjansson-dev
            libpcre2-dev libutf8proc-dev libcurl4-openssl-dev libssl-dev zlib1g-dev
-           libxxhash-dev libopenmpi-dev"
+           libxxhash-dev libarchive-dev libzstd-dev liblzma-dev libbz2-dev nettle-dev
+           libopenmpi-dev"
   [dist]="patchelf"
   [test]="git libcmocka-dev fortunes fortunes-de openmpi-bin iproute2 groff-base
           clang libclang-rt-dev libomp-dev"

@@ -1,14 +1,21 @@
 """Data files as people save them: each gives the clean file's rows, or a message with the cause."""
 
+import bz2
 import codecs
 import csv
 import gzip
 import io
 import json
+import lzma
 import random
 import subprocess
+import tarfile
+import zipfile
 
 import datasets
+import numpy as np
+import pandas as pd
+import pyarrow as pa
 import pytest
 import zoo
 from support import byte_tokenizer, read_json
@@ -49,8 +56,28 @@ def read(yoke, sanitized_dir, tiny, tmp_path):
     return read
 
 
-def halves_gzipped(text):
-    return gzip.compress(text.encode()[:9]) + gzip.compress(text.encode()[9:])
+def zstd(content):
+    return pa.compress(content, "zstd", asbytes=True)
+
+
+def in_halves(compress):
+    """As `cat` joins two files, or a parallel compressor writes one."""
+    return lambda text: compress(text.encode()[:9]) + compress(text.encode()[9:])
+
+
+def zipped(files, method=zipfile.ZIP_DEFLATED):
+    with zipfile.ZipFile(out := io.BytesIO(), "w", method) as archive:
+        for name, content in files.items():
+            archive.writestr(zipfile.ZipInfo(name), content, method)
+    return out.getvalue()
+
+
+def tarred(files):
+    with tarfile.open(fileobj=(out := io.BytesIO()), mode="w") as archive:
+        for name, text in files.items():
+            (member := tarfile.TarInfo(name)).size = len(text.encode())
+            archive.addfile(member, io.BytesIO(text.encode()))
+    return out.getvalue()
 
 
 SAVED = {
@@ -61,7 +88,11 @@ SAVED = {
     "CR": lambda text: text.replace("\n", "\r"),
     "no last newline": lambda text: text[:-1],
     "blank lines": lambda text: f"\n \n{text}\n\n",
-    "gzip": halves_gzipped,
+    ".GZ": in_halves(gzip.compress),
+    ".zst": in_halves(zstd),
+    ".xz": in_halves(lzma.compress),
+    ".bz2": in_halves(bz2.compress),
+    ".zip": lambda text: zipped({"my données [1]": text}),
 }
 
 
@@ -71,7 +102,7 @@ def test_ways_to_save_a_file(read, kind):
     wanted = read(f"clean.{kind}", CLEAN[kind], **options)
     assert wanted == TEXTS or kind == "txt"
     for way, save in SAVED.items():
-        name = f"my données [1].{kind.upper()}" + ".GZ" * (way == "gzip")
+        name = f"my données [1].{kind.upper()}" + way * way.startswith(".")
         assert read(name, save(CLEAN[kind]), **options) == wanted, way
         assert "warning" not in read.said, way
     assert read("nameless", CLEAN[kind], **options) == wanted
@@ -142,7 +173,14 @@ def test_several_files(read, yoke, tiny, tmp_path):
     assert read("parts/[0-9]*", None, "parts/more") == TEXTS
     (tmp_path / "options.json").write_text('{"max_train_samples": 2}')
     assert (
-        read("parts/10.json", None, "parts/10.json", "parts/2.csv", "options.json")
+        read(
+            "parts/10.json",
+            None,
+            "parts/10.json",
+            "parts/2.csv",
+            "--overwrite_cache",
+            "options.json",
+        )
         == TEXTS[2:3] * 2
     )
     assert read("a.txt", "end", "a.txt") == ["end\nend"]
@@ -172,7 +210,80 @@ def test_a_table_named_txt(read):
     assert read("a.txt", CLEAN["tsv"])[0].startswith("text\t") and "--file_format csv" in read.said
     assert read("a.txt", file_format="csv") == TEXTS
     assert read("a.txt", table([["Größe"], ["b"]]), text_column="GRÖSSE") == ["b"]
-    assert read("a.txt", "é", encoding="latin-1") == ["Ã©"] and "looks like UTF-8" in read.said
+
+
+def test_named_encodings(read):
+    assert read("a.txt", "é".encode("latin1"), encoding="latin1") == ["é"]
+    assert read("a.txt", "é".encode("utf-8-sig"), encoding="latin1") == ["é"]
+    assert read("a.txt", "да\nнет".encode("utf-16-be"), encoding="utf-16be") == ["да\nнет"]
+    assert read("a.txt", "ab\0c\nd\0") == ["ab\0c\nd\0"]
+    assert read("a.txt", "\0a", encoding="utf-8") == ["\0a"]
+    for name in ("latin-1", "ascii//IGNORE"):
+        read("a.txt", encoding=name, status=2)
+        assert f"--encoding {name} is unknown" in read.said
+
+
+PARTS = {
+    "data/": "",
+    "data/première.csv": table([HEADER, *ROWS[:2]]),
+    "__MACOSX/data/._première.csv": "\0\5\26\7",
+    "data/README.md": "other",
+    "data/.hidden.csv": "other",
+    "data/a.jsonl": "".join(json.dumps(record) + "\n" for record in RECORDS[2:]),
+}
+ARCHIVES = {
+    "stored.zip": zipped(PARTS, zipfile.ZIP_STORED),
+    "deflated.zip": zipped(PARTS),
+    "lzma.zip": zipped(PARTS, zipfile.ZIP_LZMA),
+    "a.tar.gz": gzip.compress(tarred(PARTS)),
+    "a.tar.zst": zstd(tarred(PARTS)),
+}
+
+
+@pytest.mark.parametrize("name", ARCHIVES)
+def test_an_archive_gives_its_data_files_in_order(read, yoke, tiny, name):
+    assert read(name, ARCHIVES[name]) == TEXTS
+    assert f"extensions: 1, the first being {name}/data/README.md" in read.said
+    command = yoke.command("tokenize", "--train_file", "-", model_name_or_path=tiny)
+    piped = subprocess.check_output(command, input=ARCHIVES[name])
+    assert list(map(json.loads, piped.splitlines())) == yoke.tokenize(tiny, name)
+
+
+def test_packed_files_beside_others(read, tmp_path):
+    assert read("a.zip", zipped({"1.txt": "a", "2.txt": "", "3.txt": "b"})) == ["a\nb"]
+    (tmp_path / "d").mkdir()
+    (tmp_path / "d/1.txt").write_text("a")
+    (tmp_path / "d/1.txt.zip").write_bytes(zipped({"1.txt": "a"}))
+    (tmp_path / "d/2.txt.xz").write_bytes(lzma.compress(b"b"))
+    (tmp_path / "d/0.txt.zst").write_bytes(zstd(b""))
+    assert read("d") == ["a\nb"] and "the first being d/1.txt.zip" in read.said
+
+
+FRAME = pd.DataFrame(RECORDS).assign(
+    uid=[2**63 + i for i in range(6)], stars=[np.nan, np.inf, -np.inf, 1, 2, 3]
+)
+WRITERS = {
+    "index.csv": FRAME.to_csv,
+    "lone.csv": FRAME.rename(columns={"text": "content"})[["content"]].to_csv,
+    "two indexes.csv": FRAME.set_index([FRAME.index, FRAME.index])["text"].rename("body").to_csv,
+    "index.tsv": lambda path: FRAME.to_csv(path, sep="\t"),
+    "a.csv.zip": FRAME.to_csv,
+    "a.zip": FRAME.to_csv,
+    "a.csv.tar.xz": FRAME.to_csv,
+    "default.json.bz2": FRAME.to_json,
+    "series.json": FRAME["text"].to_json,
+    "lines.json": lambda path: FRAME.to_json(path, orient="records", lines=True),
+    "no index.json": lambda path: FRAME.to_json(path, orient="split", index=False, indent=1),
+    "dumps.json": lambda path: path.write_text(json.dumps(FRAME.to_dict("records"))),
+    "datasets.csv": lambda path: datasets.Dataset.from_pandas(FRAME).to_csv(path),
+    "datasets.json": lambda path: datasets.Dataset.from_pandas(FRAME).to_json(path),
+}
+
+
+@pytest.mark.parametrize("name", WRITERS)
+def test_what_pandas_and_datasets_write(read, tmp_path, name):
+    WRITERS[name](tmp_path / name)
+    assert read(name) == TEXTS and "warning" not in read.said
 
 
 GOOD = "text,label\n\na,1\n"
@@ -191,6 +302,20 @@ BAD = [
     ("a.txt", "a\nb".encode("utf-16") + b"\0\xd8", "line 2: not valid UTF-16LE"),
     ("a.txt.gz", gzip.compress(b"text" * 99)[:-9], "cut short"),
     ("a.txt.gz", gzip.compress(b"text" * 99)[:-8] + bytes(8), "damaged"),
+    ("a.txt.gz", gzip.compress(b"text", 0).replace(b"text", b"next"), "gzip file that is damaged"),
+    ("a.tgz", gzip.compress(tarred({"a.txt": "a"}) + bytes(2**17))[:-8] + bytes(8), "is damaged;"),
+    ("a.txt.zst", zstd(b"text" * 99)[:-2], "cannot be unpacked (Truncated zstd"),
+    ("a.txt.xz", lzma.compress(b"text" * 99)[:-9], "a.txt.xz cannot be unpacked"),
+    ("a.txt.bz2", bz2.compress(b"text" * 99)[:-9], "a.txt.bz2 cannot be unpacked"),
+    ("a.zip", zipped({"a.txt": "text" * 99})[:40], "a.zip cannot be unpacked"),
+    ("a.zip", zipped({"a.txt": "text"}, zipfile.ZIP_STORED).replace(b"text", b"next"), "CRC"),
+    ("a.zip", zipped({"a.md": "text"}), "an archive with no .txt"),
+    ("a.zip", zipped({"b.csv": GOOD + "b\n"}), "a.zip/b.csv, line 4"),
+    ("a.zip", zipped({"b.parquet": "PAR1"}), "a.zip/b.parquet is a Parquet file"),
+    ("a.txt", gzip.compress(gzip.compress(b"a")), "or if it is binary"),
+    ("a.txt", "да\nнет".encode("utf-16-le"), "add --encoding utf-16le"),
+    ("a.txt", b"a\xed\xa0\x80", "byte 2 (0xED) is not valid UTF-8"),
+    ("a.txt", "version https://git-lfs.github.com/spec/v1\n", "git lfs pull"),
     ("a.xlsx", b"PK\3\4", "save it as CSV"),
     ("a.json", '[{"text": "a"},\n{"text": "b"}', "line 2: the JSON array is cut short"),
     ("a.json", '[{"text": "a"},\n{"text":\n\nb}]', "line 4, record 2: not valid JSON"),
@@ -198,11 +323,19 @@ BAD = [
     ("a.json", '[{"text": "a"}, 5]', "record 2: a record must be a JSON object"),
     ("a.json", '[{"text": "a"}]\n[{"text": "b"}]', "line 2: more follows the JSON array"),
     ("a.json", '{"text": ["a b", "c"], "label": [0, 1]}', "whole columns"),
-    ("a.json", '{"text": {"0": "a"}}', "whole columns"),
+    ("a.json", FRAME.to_json(orient="values"), "a list's values have no names"),
+    ("a.json", '{"a": {"b": "c"}, "d": {"b": "e"}}', '"a" could name a row or a column'),
+    ("a.json", '{"columns": ["text"], "data": [["a"], []]}', "record 2: the row has 0 cells"),
+    ("a.json", '{"columns": [0], "data": [["a"]]}', "column 1 has no name"),
+    ("a.jsonl", '{"text": "a"}\n{"text": NaN, "b": nan}', "line 2: not valid JSON"),
+    ("a.conll", "a O\nb O\n\nc\n", "line 4: the line has 1 column, and the first word's has 2"),
+    ("a.conll", "a " * 40, "line 1: the line has over 32 columns"),
     ("a.json", '{"train": [{}], "test": [{}]}', 'both "train" and "test"'),
     ("a.json", '[{"a":' * 10**5, "maximum parsing depth"),
     ("a.jsonl", '{"text": "a"\n{"text": "b"}', "line 1: not valid JSON"),
-    ("a.csv", "tokens,tags\n\"['a']\",\"['O']\"\n", 'line 2: the list under "tokens" is not JSON'),
+    ("a.csv", f'input_ids\n"{np.arange(1001)}"\n', 'line 2: the list under "input_ids" has "..."'),
+    ("a.csv", "tokens,tags\n['a' 'b,['O' 'O']\n", 'the list under "tokens" is cut short'),
+    ("a.csv", "tokens,tags\n['a' b],['O' 'O']\n", "is neither JSON nor as Python prints one"),
 ]
 
 

@@ -34,6 +34,8 @@ def test_the_tarball(yoke, tiny, build_dir, tmp_path):
         "libgcc_s",
         "libstdc",
     }
+    assert not re.search("libarchive|libxml2|libicu", libraries)
+    assert (root / "licenses/libarchive").exists()
     assert (root / "lib/libyoke_cuda.so").exists() == (build_dir / "libyoke_cuda.so").exists()
 
     assert_trains(yoke, root / "bin/yoke", tiny)

@@ -3,6 +3,7 @@
 #include <string.h>
 #include <strings.h>
 
+#include "base/file.h"
 #include "data/files/window.h"
 
 static bool are_equal(yk_text a, yk_text b)
@@ -21,14 +22,64 @@ static yk_text last_name(const char *path, size_t end)
     return (yk_text){path + start, end - start};
 }
 
-yk_text yk_class_of(const yk_paths *paths, const yk_origins *origins, size_t file)
+/* Leaves `files` empty unless the path is an archive. */
+static int list_archive(const char *path, yk_paths *files)
 {
-    const char *path = paths->items[file];
-    size_t root = origins->roots.items[file];
+    yk_unpacker unpacker;
+    int status = yk_unpacker_open(&unpacker, path);
+    while (!status && !unpacker.has_ended)
+        status = yk_unpacker_next(&unpacker, files);
+    if (!unpacker.is_archive) {
+        yk_paths_release(files);
+        *files = (yk_paths){0};
+    }
+    yk_unpacker_close(&unpacker);
+    return status;
+}
+
+/* An archive often wraps all in a folder, which is no class. */
+static size_t skip_shared_folders(const yk_paths *files, size_t root)
+{
+    const char *first = files->items[0];
+    for (const char *end; (end = strchr(first + root + 1, '/')) && strchr(end + 1, '/');) {
+        for (size_t i = 1; i < files->count; i++)
+            if (strncmp(files->items[i], first, (size_t)(end + 1 - first)) != 0)
+                return root;
+        root = (size_t)(end - first);
+    }
+    return root;
+}
+
+int yk_classes_list(yk_classes *classes, const yk_paths *paths, const yk_origins *origins)
+{
+    yk_origins *own = &classes->origins;
+    const char *first = paths->items[0];
+    own->names = origins->names;
+    if (paths->count == 1 && strcmp(first, "-") != 0 && yk_is_file(first))
+        YK_TRY(list_archive(first, &classes->files));
+    classes->is_archive = classes->files.count > 0;
+    size_t root = classes->is_archive ? skip_shared_folders(&classes->files, strlen(first)) : 0;
+    for (size_t i = 0; !classes->is_archive && i < paths->count; i++)
+        YK_TRY(yk_paths_add(&classes->files, paths->items[i]));
+    for (size_t i = 0; i < classes->files.count; i++)
+        YK_TRY(yk_list_push(&own->roots, classes->is_archive ? root : origins->roots.items[i]));
+    return YOKE_OK;
+}
+
+void yk_classes_release(yk_classes *classes)
+{
+    yk_paths_release(&classes->files);
+    free(classes->origins.roots.items);
+}
+
+yk_text yk_class_of(const yk_classes *classes, size_t file)
+{
+    const char *path = classes->files.items[file];
+    size_t root = classes->origins.roots.items[file];
     yk_text name = last_name(path, root);
     if (!path[root]) {
         name = last_name(path, (size_t)(name.data - path));
-    } else if (origins->names == 1) {
+    } else if (classes->origins.names == 1) {
         name.data = path + root + strspn(path + root, "/");
         name.size = strchr(name.data, '/') ? strcspn(name.data, "/") : 0;
     }
@@ -43,14 +94,14 @@ static yk_text above(const char *path, yk_text class)
     return (yk_text){path, (size_t)(class.data - path)};
 }
 
-bool yk_classes_are_several(const yk_paths *paths, const yk_origins *origins)
+bool yk_classes_are_several(const yk_classes *classes)
 {
     yk_text first = {0}, parent = {0};
     bool are_several = false;
-    for (size_t i = 0; i < paths->count; i++) {
-        const char *path = paths->items[i];
-        yk_text class = yk_class_of(paths, origins, i);
-        if (!path[origins->roots.items[i]])
+    for (size_t i = 0; i < classes->files.count; i++) {
+        const char *path = classes->files.items[i];
+        yk_text class = yk_class_of(classes, i);
+        if (!path[classes->origins.roots.items[i]] || yk_kind_of_name(path) != YK_PLAIN)
             return false;
         if (!class.size)
             continue;
@@ -110,13 +161,13 @@ static int check_file(const char *path, yk_text class, bool is_one_name)
     return YOKE_OK;
 }
 
-int yk_classes_check(const yk_paths *paths, const yk_origins *origins)
+int yk_classes_check(const yk_classes *classes)
 {
     bool are_splits = true; /* beside car/ and plane/, train/ is a class */
-    for (size_t i = 0; i < paths->count; i++) {
-        yk_text class = yk_class_of(paths, origins, i);
-        YK_TRY(check_file(paths->items[i], class, origins->names == 1));
+    for (size_t i = 0; i < classes->files.count; i++) {
+        yk_text class = yk_class_of(classes, i);
+        YK_TRY(check_file(classes->files.items[i], class, classes->origins.names == 1));
         are_splits &= names_a_split(class);
     }
-    return are_splits ? refuse_split(paths->items[0], yk_class_of(paths, origins, 0)) : YOKE_OK;
+    return are_splits ? refuse_split(classes->files.items[0], yk_class_of(classes, 0)) : YOKE_OK;
 }

@@ -9,14 +9,16 @@ enum { SAMPLED_ROWS = 64, LOWEST_HEADER = 12, LONGEST_NAME = 200 };
 static const char usual_names[] =
     "text|label|labels|text_pair|sentence|sentence1|sentence2|premise|hypothesis|source|target|"
     "prompt|completion|summary|messages|tokens|words|ner_tags|tags|input_ids|attention_mask|"
-    "token_type_ids";
+    "token_type_ids|completion_mask|assistant_masks|conversations|conversation|instruction|input|"
+    "output|question|answer|response|chosen|rejected";
 
-enum { COLUMN_OPTIONS = 6 };
+enum { COLUMN_OPTIONS = 7 };
 
 static const char *named_column(const yoke_options *o, size_t index)
 {
-    const char *names[COLUMN_OPTIONS] = {o->text_column,   o->text_pair_column, o->label_column,
-                                         o->source_column, o->target_column,    o->weight_column};
+    const char *names[COLUMN_OPTIONS] = {o->text_column,    o->text_pair_column, o->label_column,
+                                         o->source_column,  o->target_column,    o->weight_column,
+                                         o->messages_column};
     return names[index];
 }
 
@@ -63,6 +65,7 @@ int yk_column_key(yk_text name, const yoke_options *options, char **key, bool *i
 
 typedef struct {
     size_t offset, width, filled, known;
+    size_t unnamed; /* empty cells at its start, as pandas leaves above its index */
 } sampled_row;
 
 typedef struct {
@@ -78,6 +81,7 @@ static int describe(const yk_cells *cells, const yoke_options *options, sampled_
         yk_text cell = yk_trim(yk_cell(cells, i));
         bool is_known = false;
         row->filled += cell.size > 0;
+        row->unnamed += !row->filled;
         if (options && cell.size && cell.size <= LONGEST_NAME)
             YK_TRY(yk_column_key(cell, options, &key, &is_known));
         row->known += is_known;
@@ -117,7 +121,9 @@ static size_t choose_header(const sample *s)
     size_t best = 0, most_filled = 0;
     for (size_t i = 1; i < YK_MIN(s->count, LOWEST_HEADER); i++) {
         const sampled_row *row = &s->rows[i], *chosen = &s->rows[best];
-        most_filled = YK_MAX(most_filled, s->rows[i - 1].filled);
+        const sampled_row *above = row - 1;
+        bool has_index = above->unnamed + above->filled == above->width;
+        most_filled = YK_MAX(most_filled, has_index ? above->width : above->filled);
         bool is_wider = row->filled > most_filled, is_lone = row->width == 1 && i <= 3;
         if (row->known > chosen->known && (is_wider || is_lone || row->known > 1))
             best = i;

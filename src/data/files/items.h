@@ -3,6 +3,8 @@
 #define YK_DATA_FILES_ITEMS_H
 
 #include "base/meter.h"
+#include "data/files/classes.h"
+#include "data/files/formats.h"
 #include "data/files/json_values.h"
 #include "data/files/paths.h"
 #include "data/files/place.h"
@@ -22,9 +24,13 @@ typedef struct {
     const yoke_options *options;
     yk_origins origins;
     bool are_classes; /* each file is one record */
-    size_t opened;
+    yk_classes classes;
+    size_t opened; /* of the paths */
+    yk_unpacker unpacker;
+    yk_paths files; /* met so far, those within archives too */
+    size_t started; /* of the files */
     yk_window window;
-    yk_file_kind kind;
+    yk_file_format format;
     bool file_is_given;
     yk_table table;
     yk_json_values values;

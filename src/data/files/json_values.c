@@ -2,10 +2,7 @@
 
 #include <string.h>
 
-#include "base/log.h"
 #include "data/files/cells.h"
-#include "hub/names.h"
-#include "options/value.h"
 
 /* Leaves `*next` at the next byte that is not white space, or at -1 at the end. */
 static int skip_space(yk_window *w, int *next)
@@ -107,69 +104,10 @@ int yk_json_values_next(yk_json_values *values, yk_window *w, yk_text *value, si
     return YOKE_OK;
 }
 
-int yk_record_parse(yk_text value, json_t **record, size_t *lines)
+int yk_json_values_end(yk_window *w, bool *has_ended)
 {
-    const size_t flags = JSON_ALLOW_NUL | JSON_DECODE_ANY;
-    json_error_t error;
-    *record = NULL;
-    json_auto_t *found = NULL;
-    YK_TRY(yk_json_try(value.data, value.size, flags, &found, &error));
-    if (!found && json_error_code(&error) == json_error_numeric_overflow)
-        YK_TRY(
-            yk_json_try(value.data, value.size, flags | JSON_DECODE_INT_AS_REAL, &found, &error));
-    if (!found) {
-        *lines += (size_t)YK_MAX(error.line, 1) - 1;
-        return yk_fail(YOKE_EINVALID, "not valid JSON: %s; correct or remove the record",
-                       yk_printable(error.text).text);
-    }
-    if (!json_is_object(found) && !json_is_string(found))
-        return yk_fail(YOKE_EINVALID,
-                       "a record must be a JSON object, such as {\"text\": \"...\"}");
-    *record = json_is_string(found) ? json_pack("{sO}", "text", found) : json_incref(found);
-    return *record ? YOKE_OK : yk_fail(YOKE_ENOMEM, "out of memory");
-}
-
-/* pandas numbers a column's cells. A list of texts has spaces, which a list of words has not. */
-static bool is_column(const json_t *value)
-{
-    for (size_t i = 0; i < json_array_size(value); i++) {
-        const json_t *item = json_array_get(value, i);
-        yk_text text = yk_trim((yk_text){json_string_value(item), json_string_length(item)});
-        if (text.size && memchr(text.data, ' ', text.size))
-            return true;
-    }
-    return json_object_get(value, "0") != NULL;
-}
-
-int yk_unwrap_records(json_t *object, const char *path, json_t **records)
-{
-    const char *key, *found = NULL;
-    json_t *value;
-    json_object_foreach (object, key, value)
-        if (yk_value_is_among(key, "messages|input_ids") ||
-            (json_is_string(value) && yk_value_is_among(key, "text|source|prompt|sentence")) ||
-            (yk_value_is_among(key, "prompt|tokens|words") && !is_column(value)))
-            return YOKE_OK;
-    json_object_foreach (object, key, value) {
-        if (!json_is_object(json_array_get(value, 0)))
-            continue;
-        if (found)
-            return yk_fail(YOKE_EINVALID,
-                           "%s has records under both \"%s\" and \"%s\"; give each list a file",
-                           path, yk_printable(found).text, yk_printable(key).text);
-        found = key;
-    }
-    if (found) {
-        yk_log_info("%s: the records are those under \"%s\"", path, yk_printable(found).text);
-        *records = json_incref(json_object_get(object, found));
-        return YOKE_OK;
-    }
-    json_object_foreach (object, key, value)
-        if (is_column(value))
-            return yk_fail(
-                YOKE_EINVALID,
-                "%s holds whole columns, such as \"%s\"; write a record for each row, as "
-                "pandas does with to_json(orient=\"records\")",
-                path, yk_printable(key).text);
+    int next;
+    YK_TRY(skip_space(w, &next));
+    *has_ended = next < 0;
     return YOKE_OK;
 }

@@ -15,11 +15,7 @@ typedef struct {
 /* `*value` is empty at the end. */
 int yk_json_values_next(yk_json_values *values, yk_window *window, yk_text *value, size_t *line);
 
-/* An object; or a string, which becomes {"text": ...}. `*lines` counts those before an error. */
-int yk_record_parse(yk_text value, json_t **record, size_t *lines);
-
-/* For a file's only object: sets `*records` to the array of records that it wraps, if it does, and
- * refuses a table that is laid out by columns. */
-int yk_unwrap_records(json_t *object, const char *path, json_t **records);
+/* Whether only white space is left. The last value's text ends. */
+int yk_json_values_end(yk_window *window, bool *has_ended);
 
 #endif

@@ -2,6 +2,7 @@
 
 #include <dirent.h>
 #include <glob.h>
+#include <limits.h>
 #include <string.h>
 #include <strings.h>
 #include <unistd.h>
@@ -12,6 +13,22 @@
 
 enum { DEEPEST_FOLDER = 32 };
 
+/* Of the path without the extension of a compressed file. */
+static size_t unpacked_length(const char *path)
+{
+    static const char *const packed[] = {".gz", ".zst", ".zstd", ".xz", ".bz2", ".zip"};
+    for (size_t i = 0; i < YK_COUNT(packed); i++)
+        if (yk_has_extension(path, packed[i]))
+            return strlen(path) - strlen(packed[i]);
+    return strlen(path);
+}
+
+bool yk_is_named_as(const char *path, const char *extension)
+{
+    size_t end = unpacked_length(path), length = strlen(extension);
+    return end >= length && !strncasecmp(path + end - length, extension, length);
+}
+
 yk_file_kind yk_kind_of_name(const char *path)
 {
     static const struct {
@@ -19,17 +36,23 @@ yk_file_kind yk_kind_of_name(const char *path)
         yk_file_kind kind;
     } kinds[] = {{".txt", YK_PLAIN},   {".csv", YK_CSV},          {".tsv", YK_TSV},
                  {".tab", YK_TSV},     {".json", YK_JSON},        {".jsonl", YK_JSON},
-                 {".ndjson", YK_JSON}, {".parquet", YK_COLUMNAR}, {".arrow", YK_COLUMNAR}};
-    size_t end = strlen(path) - (yk_has_extension(path, ".gz") ? 3 : 0);
-    for (size_t i = 0; i < YK_COUNT(kinds); i++) {
-        size_t length = strlen(kinds[i].ending);
-        if (end >= length && !strncasecmp(path + end - length, kinds[i].ending, length))
+                 {".ndjson", YK_JSON}, {".parquet", YK_COLUMNAR}, {".arrow", YK_COLUMNAR},
+                 {".conll", YK_CONLL}, {".conllu", YK_CONLL},     {".iob", YK_CONLL},
+                 {".iob2", YK_CONLL},  {".bio", YK_CONLL}};
+    for (size_t i = 0; i < YK_COUNT(kinds); i++)
+        if (yk_is_named_as(path, kinds[i].ending))
             return kinds[i].kind;
-    }
     return YK_UNNAMED;
 }
 
-static int add_file(yk_paths *paths, const char *path)
+void yk_warn_of_left_out(const char *path, const yk_paths *left_out)
+{
+    if (left_out->count)
+        yk_log_warning("%s: files left out for their extensions: %zu, the first being %s", path,
+                       left_out->count, left_out->items[0]);
+}
+
+int yk_paths_add(yk_paths *paths, const char *path)
 {
     YK_TRY(yk_list_reserve(paths, 1));
     paths->items[paths->count] = yk_format("%s", path);
@@ -39,6 +62,15 @@ static int add_file(yk_paths *paths, const char *path)
 static int is_visible(const struct dirent *entry)
 {
     return entry->d_name[0] != '.';
+}
+
+/* Not a.csv.zip beside the a.csv that came out of it. */
+static bool is_data(const char *path)
+{
+    char unpacked[PATH_MAX];
+    size_t length = unpacked_length(path);
+    snprintf(unpacked, sizeof unpacked, "%.*s", (int)length, path);
+    return yk_kind_of_name(path) != YK_UNNAMED && !(path[length] && yk_is_file(unpacked));
 }
 
 static int walk(const char *folder, int depth, yk_paths *paths, yk_paths *others)
@@ -57,7 +89,7 @@ static int walk(const char *folder, int depth, yk_paths *paths, yk_paths *others
         else if (yk_is_folder(path))
             status = walk(path, depth + 1, paths, others);
         else
-            status = add_file(yk_kind_of_name(path) ? paths : others, path);
+            status = yk_paths_add(is_data(path) ? paths : others, path);
     }
     free(entries);
     return status;
@@ -66,18 +98,17 @@ static int walk(const char *folder, int depth, yk_paths *paths, yk_paths *others
 static int add_path(yk_paths *paths, const char *path)
 {
     if (!strcmp(path, "-") || !yk_is_folder(path))
-        return add_file(paths, path);
+        return yk_paths_add(paths, path);
     yk_paths others = {0};
     size_t before = paths->count;
     int status = walk(path, 0, paths, &others);
     if (!status && paths->count == before)
         status = yk_fail(YOKE_EINVALID,
-                         "the folder %s has no .txt, .csv, .tsv, .json or .jsonl file; choose "
-                         "others by a pattern, such as '%s/*.md'",
+                         "the folder %s has no " YK_DATA_FILES
+                         "; choose others by a pattern, such as '%s/*.md'",
                          path, path);
-    if (!status && others.count)
-        yk_log_warning("%s: files left out for their extensions: %zu, the first being %s", path,
-                       others.count, others.items[0]);
+    if (!status)
+        yk_warn_of_left_out(path, &others);
     yk_paths_release(&others);
     return status;
 }
@@ -91,7 +122,7 @@ static int compare_paths(const void *a, const void *b)
 static int add_name(yk_paths *paths, const char *name)
 {
     if (!strpbrk(name, "*?[") || access(name, F_OK) == 0)
-        return add_file(paths, name);
+        return yk_paths_add(paths, name);
     glob_t found;
     int outcome = glob(name, GLOB_NOSORT | GLOB_TILDE, NULL, &found), status = YOKE_OK;
     if (outcome == GLOB_NOSPACE)
@@ -102,7 +133,7 @@ static int add_name(yk_paths *paths, const char *name)
     else
         qsort(found.gl_pathv, found.gl_pathc, sizeof(char *), compare_paths);
     for (size_t i = 0; !status && i < found.gl_pathc; i++)
-        status = add_file(paths, found.gl_pathv[i]);
+        status = yk_paths_add(paths, found.gl_pathv[i]);
     globfree(&found);
     return status;
 }

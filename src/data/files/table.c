@@ -2,7 +2,6 @@
 
 #include "base/log.h"
 #include "hub/names.h"
-#include "options/value.h"
 
 enum { LONGEST_LIKELY_NAME = 60 };
 
@@ -41,8 +40,6 @@ static yk_printable_text shown(yk_text text)
 
 static int add_column(yk_table *table, yk_text name, const yoke_options *options, json_t *seen)
 {
-    static const char lists[] = "input_ids|attention_mask|token_type_ids|labels|label|tokens|words|"
-                                "ner_tags|tags|messages";
     YK_AUTO_FREE char *key = NULL;
     bool is_known;
     YK_TRY(yk_column_key(name, options, &key, &is_known));
@@ -53,11 +50,8 @@ static int add_column(yk_table *table, yk_text name, const yoke_options *options
     if (!*key || json_object_get(seen, key))
         return YOKE_OK;
     YK_TRY(yk_json_put_bytes(seen, key, json_true()));
-    bool is_label = options->label_column && YK_CHOSEN(options, label_column, key);
-    bool is_text = options->text_column && YK_CHOSEN(options, text_column, key) &&
-                   !YK_CHOSEN(options, task, "token-classification");
     table->columns.items[table->columns.count - 1] =
-        (yk_column){key, is_label || (!is_text && yk_value_is_among(key, lists))};
+        (yk_column){key, yk_cell_kind_of(key, options)};
     key = NULL;
     return YOKE_OK;
 }
@@ -74,6 +68,8 @@ static int doubt_header(const yk_table *table, const yk_window *w, size_t line)
                            "header such as text,label, or give --text_column",
                            w->path, line, shown(name).text);
     }
+    if (!table->columns.items[0].key) /* above pandas' index */
+        return YOKE_OK;
     yk_log_warning("%s: line %zu, which starts with \"%s\", is taken as the header; if it is data, "
                    "add a header such as text,label",
                    w->path, line, shown(yk_cell(&table->header, 0)).text);
@@ -86,6 +82,7 @@ int yk_table_open(yk_table *table, yk_window *w, yk_table_header header,
     json_auto_t *seen = json_object();
     const yk_text title = yk_trim((yk_text){w->ahead.data, header.offset});
     size_t line = 0;
+    table->options = options;
     table->dialect = header.dialect;
     YK_TRY(yk_window_take(w, header.offset));
     if (strspn(title.data, ",;\t\n \"") < title.size && strncmp(title.data, "sep=", 4) != 0)
@@ -127,21 +124,13 @@ static int make_record(const yk_table *table, json_t *record)
 {
     for (size_t i = 0; i < table->columns.count; i++) {
         const yk_column *column = &table->columns.items[i];
-        yk_text cell = yk_cell(&table->row, i);
-        bool is_list = column->may_hold_list && cell.size > 1 && cell.data[0] == '[';
-        json_t *list = NULL;
-        if (is_list)
-            YK_TRY(yk_json_try(cell.data, cell.size, 0, &list, NULL));
-        if (is_list && !list && strchr("'{0123456789 ", cell.data[1]))
-            return yk_fail(YOKE_EINVALID,
-                           "the list under \"%s\" is not JSON; write it with json.dumps(), or save "
-                           "the data as JSON Lines",
-                           yk_printable(column->key).text);
-        if (column->key)
-            YK_TRY(yk_json_put_bytes(record, column->key,
-                                     list ? list : json_stringn_nocheck(cell.data, cell.size)));
+        json_t *value;
+        if (!column->key)
+            continue;
+        YK_TRY(yk_cell_value(yk_cell(&table->row, i), column->key, column->kind, &value));
+        YK_TRY(yk_json_put_bytes(record, column->key, value));
     }
-    return YOKE_OK;
+    return yk_list_words(record, table->options);
 }
 
 static int check_width(const yk_table *table)

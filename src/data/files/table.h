@@ -3,15 +3,17 @@
 #define YK_DATA_FILES_TABLE_H
 
 #include "data/files/header.h"
+#include "data/files/lists.h"
 #include "data/files/window.h"
 
 typedef struct {
     char *key; /* NULL if the column has no name of its own */
-    bool may_hold_list;
+    yk_cell_kind kind;
 } yk_column;
 
 /* All zeros is a closed one. */
 typedef struct {
+    const yoke_options *options;
     yk_dialect dialect;
     YK_LIST(yk_column) columns; /* up to the last that has a name */
     yk_cells header, row;

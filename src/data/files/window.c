@@ -1,14 +1,11 @@
 #include "data/files/window.h"
 
 #include <errno.h>
-#include <fcntl.h>
 #include <string.h>
 #include <strings.h>
-#include <unistd.h>
+#include <utf8proc.h>
 
-#include "base/log.h"
-#include "data/files/signatures.h"
-#include "tokenizer/text.h"
+#define BOM "\xEF\xBB\xBF"
 
 enum { LEAST_READ = 1 << 20, MOST_BYTES_FOR_A_BYTE = 12 };
 
@@ -17,18 +14,10 @@ enum { UNDECODABLE = 0xFF };
 
 static int read_raw(yk_window *w)
 {
-    int code;
+    size_t count;
     YK_TRY(yk_list_reserve(&w->raw, LEAST_READ));
-    int count = gzread(w->file, w->raw.items + w->raw.count, LEAST_READ);
-    gzerror(w->file, &code);
-    if (code == Z_ERRNO)
-        return yk_fail_errno("cannot read %s", w->path);
-    if (code == Z_MEM_ERROR)
-        return yk_fail(YOKE_ENOMEM, "out of memory");
-    if (code || count < 0)
-        return yk_fail(YOKE_EINVALID, "%s is a gzip file that is %s; copy or download it again",
-                       w->path, code == Z_BUF_ERROR ? "cut short" : "damaged");
-    w->raw.count += (size_t)count;
+    YK_TRY(yk_unpacker_read(w->source, w->raw.items + w->raw.count, LEAST_READ, &count));
+    w->raw.count += count;
     w->reads++;
     w->is_last = count < LEAST_READ;
     return YOKE_OK;
@@ -103,30 +92,6 @@ int yk_window_widen(yk_window *w)
     return YOKE_OK;
 }
 
-static bool opens(yk_window *w, const char *name)
-{
-    iconv_t decoder = iconv_open("UTF-8", name);
-    w->decoder = (intptr_t)decoder == -1 ? NULL : decoder;
-    return w->decoder != NULL;
-}
-
-/* Python's spellings, such as latin-1, often have a hyphen that iconv's lack. */
-static int open_decoder(yk_window *w, const char *encoding)
-{
-    char bare[32] = "";
-    for (size_t i = 0, length = 0; encoding[i] && length + 1 < sizeof bare; i++)
-        if (encoding[i] != '-' && encoding[i] != '_')
-            bare[length++] = encoding[i];
-    if (!strcasecmp(bare, "utf8") || !strcasecmp(bare, "utf8sig"))
-        return YOKE_OK;
-    w->encoding = encoding;
-    if (*bare && !strchr(encoding, '/') && (opens(w, encoding) || opens(w, bare)))
-        return YOKE_OK;
-    return yk_fail(YOKE_EINVALID,
-                   "--encoding %s is unknown; give a name from `iconv -l`, such as cp1252",
-                   encoding);
-}
-
 static size_t ascii_start(yk_text text)
 {
     size_t at = 0;
@@ -144,46 +109,85 @@ size_t yk_valid_utf8_size(yk_text text)
 {
     size_t at = 0;
     while ((at += ascii_start((yk_text){text.data + at, text.size - at})) < text.size) {
-        bool is_whole;
-        size_t length = yk_measure_sequence(text, at, &is_whole);
-        if (!is_whole)
+        utf8proc_int32_t code;
+        utf8proc_ssize_t length = utf8proc_iterate((const uint8_t *)text.data + at,
+                                                   (utf8proc_ssize_t)(text.size - at), &code);
+        if (length < 0)
             break;
-        at += length;
+        at += (size_t)length;
     }
     return at;
 }
 
-int yk_window_open(yk_window *w, const char *path, const char *encoding)
+/* NULL without a BOM. */
+static const char *encoding_by_mark(const yk_bytes *start)
 {
-    bool is_input = !strcmp(path, "-");
-    *w = (yk_window){.path = is_input ? "standard input" : path, .line = 1};
-    int file =
-        is_input ? fcntl(STDIN_FILENO, F_DUPFD_CLOEXEC, 0) : open(path, O_RDONLY | O_CLOEXEC);
-    if (file < 0)
-        return yk_fail_errno("cannot open %s", w->path);
-    if (!(w->file = gzdopen(file, "rb"))) {
-        close(file);
-        return yk_fail(YOKE_ENOMEM, "out of memory");
+    static const struct {
+        yk_text mark;
+        const char *encoding;
+    } marks[] = {{{BOM, 3}, "UTF-8"},
+                 {{"\xFF\xFE\0\0", 4}, "UTF-32LE"},
+                 {{"\0\0\xFE\xFF", 4}, "UTF-32BE"},
+                 {{"\xFF\xFE", 2}, "UTF-16LE"},
+                 {{"\xFE\xFF", 2}, "UTF-16BE"}};
+    for (size_t i = 0; i < YK_COUNT(marks); i++)
+        if (start->count >= marks[i].mark.size &&
+            !memcmp(start->items, marks[i].mark.data, marks[i].mark.size))
+            return marks[i].encoding;
+    return NULL;
+}
+
+static int open_decoder(yk_window *w, const char *encoding)
+{
+    /* iconv takes "" for the locale's encoding, and drops bad bytes after a name with //IGNORE. */
+    if (*encoding && !strchr(encoding, '/')) {
+        iconv_t decoder = iconv_open("UTF-8", encoding);
+        w->decoder = (intptr_t)decoder == -1 ? NULL : decoder;
     }
-    gzbuffer(w->file, 1 << 17);
+    w->encoding = encoding;
+    return w->decoder ? YOKE_OK
+                      : yk_fail(YOKE_EINVALID,
+                                "--encoding %s is unknown; give a name from `iconv -l`, such as "
+                                "cp1252 or latin1",
+                                encoding);
+}
+
+/* Two things are valid UTF-8, and would be learnt as if they were the data. */
+static int refuse_false_text(const yk_window *w, bool has_encoding)
+{
+    static const char pointer[] = "version https://git-lfs";
+    const char *text = w->ahead.data, *end = text + w->ahead.size;
+    const char *line_end = memchr(text, '\n', w->ahead.size);
+    if (!strncmp(text, pointer, strlen(pointer)))
+        return yk_fail(YOKE_EUNSUPPORTED,
+                       "%s is a Git LFS pointer; fetch the data with `git lfs pull`", w->path);
+    /* In UTF-16, a NUL is half of each ASCII character, such as the line break. */
+    bool has_nul = memchr(text, '\0', YK_MIN(w->ahead.size, 2)) ||
+                   (line_end && line_end > text && !line_end[-1]) ||
+                   (line_end && line_end + 1 < end && !line_end[1]);
+    if (has_nul && !has_encoding)
+        return yk_fail(YOKE_EUNSUPPORTED,
+                       "%s is UTF-16 or binary data; if it is text, add --encoding utf-16le, "
+                       "utf-16be or utf-8",
+                       w->path);
+    return YOKE_OK;
+}
+
+int yk_window_open(yk_window *w, yk_unpacker *source, const char *path, const char *encoding)
+{
+    *w = (yk_window){.path = path, .line = 1, .source = source};
     YK_TRY(read_raw(w));
-    const yk_text start = {w->raw.items, w->raw.count};
-    const char *marked = yk_encoding_by_mark(start);
-    YK_TRY(yk_refuse_other_formats(start, w->path, marked || encoding));
-    if (marked || encoding)
-        YK_TRY(open_decoder(w, marked ? marked : encoding));
-    if (w->encoding && !marked && ascii_start(start) + (w->is_last ? 0 : 4) < start.size &&
-        yk_valid_utf8_size(start) + (w->is_last ? 0 : 4) >= start.size)
-        yk_log_warning("%s looks like UTF-8, and is read as %s; if so, remove --encoding", w->path,
-                       encoding);
+    const char *marked = encoding_by_mark(&w->raw);
+    encoding = marked ? marked : encoding;
+    if (encoding && strcasecmp(encoding, "UTF-8") != 0)
+        YK_TRY(open_decoder(w, encoding));
     YK_TRY(take_in_raw(w));
-    return yk_window_take(w, strncmp(w->ahead.data, YK_BOM, 3) ? 0 : 3);
+    YK_TRY(refuse_false_text(w, encoding != NULL));
+    return yk_window_take(w, strncmp(w->ahead.data, BOM, 3) ? 0 : 3);
 }
 
 void yk_window_close(yk_window *w)
 {
-    if (w->file)
-        gzclose(w->file);
     if (w->decoder)
         iconv_close(w->decoder);
     free(w->raw.items);
@@ -206,7 +210,7 @@ int yk_window_take(yk_window *w, size_t size)
                        w->line, w->encoding);
     return yk_fail(YOKE_EINVALID,
                    "%s, line %zu: byte %zu (0x%02X) is not valid UTF-8; name the file's encoding, "
-                   "as with --encoding cp1252",
+                   "as with --encoding cp1252, or if it is binary, save the data as text",
                    w->path, w->line, (size_t)(end - line) + 1, (uint8_t)*end);
 }
 

@@ -1,10 +1,10 @@
-/* The unread start of a file, unpacked and decoded, with no BOM and with LF for every line end. */
+/* The unread start of a file, decoded, with no BOM and with LF for every line end. */
 #ifndef YK_DATA_FILES_WINDOW_H
 #define YK_DATA_FILES_WINDOW_H
 
 #include <iconv.h>
-#include <zlib.h>
 
+#include "data/files/unpack.h"
 #include "tokenizer/tokenizer.h"
 
 enum { YK_LARGEST_RECORD = 512 << 20 };
@@ -15,7 +15,7 @@ typedef struct {
     size_t line;      /* that it starts on, from 1 */
     bool is_last;     /* it reaches the file's end */
 
-    gzFile file;
+    yk_unpacker *source;
     const char *encoding; /* NULL for UTF-8 */
     iconv_t decoder;
     yk_bytes raw, content;
@@ -23,8 +23,9 @@ typedef struct {
     size_t reads;
 } yk_window;
 
-/* A BOM overrules `encoding`, which may be NULL. Close it even after a failure. */
-int yk_window_open(yk_window *window, const char *path, const char *encoding);
+/* On the source's current file, which is named `path`. A BOM overrules `encoding`, which may be
+ * NULL. Close it even after a failure. */
+int yk_window_open(yk_window *window, yk_unpacker *source, const char *path, const char *encoding);
 void yk_window_close(yk_window *window);
 
 /* Doubles it, so that a reader which then starts over still takes linear time. Earlier texts end.
