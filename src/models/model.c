@@ -195,6 +195,9 @@ static int open_files(yoke_model *model, const char *name, origin *from,
         YK_TRY(yk_repo_open(&from->repo, name, options));
         YK_TRY(yk_adapter_open(&from->adapter, from->repo, options));
     }
+    const char *source = name ? name : from->given.name;
+    if (source && !(model->source = yk_format("%s", source)))
+        return YOKE_ENOMEM;
     yk_repo *whole = from->adapter.base ? from->adapter.base : from->repo;
     const char *whole_name = from->adapter.base ? yk_repo_name(whole) : name;
     whole_name = whole_name ? whole_name : from->given.name;
@@ -344,6 +347,7 @@ void yoke_model_free(yoke_model *model)
     json_decref(model->adapter);
     yoke_config_free(model->config);
     free(model->layers);
+    free(model->source);
     free(model);
 }
 

@@ -17,6 +17,7 @@ struct yoke_model {
     yk_params params;
     yk_catalog catalog;
     void *layers;     /* the family's struct, with its blocks */
+    char *source;     /* the folder or Hub name that it was loaded from, or NULL */
     yk_digest origin; /* of its config, and a sample of each tensor that it was loaded from */
 
     yk_rank *rank;

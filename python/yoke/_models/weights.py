@@ -105,6 +105,10 @@ class Weights:
         self._call(
             self.options | options, lambda *model: lib.yoke_model_write(*model, folder, merges)
         )
+        self.note_saved(folder)
+
+    def note_saved(self, folder: "str | os.PathLike[str]") -> None:
+        """Files that this model has just replaced have not changed behind its back."""
         if self.origin and os.path.isdir(self.origin) and os.path.samefile(folder, self.origin):
             self._stamp = _stamp(self.origin)
 

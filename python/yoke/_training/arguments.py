@@ -99,7 +99,7 @@ class TrainingArguments(_Fields, metaclass=_TakesOtherNames):
     push_to_hub = False
 
     def __post_init__(self) -> None:
-        self.output_dir = os.fspath(self.output_dir or "trainer_output")
+        self.output_dir = os.path.expanduser(self.output_dir or "trainer_output")
         self.report_to = _trackers(self.report_to)
         if self.load_best_model_at_end and self.metric_for_best_model is None:
             self.metric_for_best_model = "loss"
