@@ -16,9 +16,14 @@ int yk_pattern_load(yk_pattern *pattern, const json_t *spec);
 /* From Oniguruma's syntax, which `tokenizers` uses. */
 int yk_pattern_compile(yk_pattern *pattern, yk_text regex);
 
-/* The first match from `from` on that is not empty. Both ends are the text's size if there is none.
- */
-int yk_pattern_find(const yk_pattern *pattern, pcre2_match_data *scratch, yk_text text, size_t from,
-                    size_t *start, size_t *end);
+/* A match may be empty. If none is found, both ends are the text's size. */
+typedef struct {
+    size_t start, end;
+    bool is_found;
+} yk_match;
+
+/* Replaces `match` with the one after it. All zeros gives the first. */
+int yk_pattern_next(const yk_pattern *pattern, pcre2_match_data *scratch, yk_text text,
+                    yk_match *match);
 
 #endif

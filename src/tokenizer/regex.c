@@ -27,11 +27,17 @@ int yk_regex_search(const yk_regex *regex, pcre2_match_data *scratch, yk_text te
                     size_t *start, size_t *end)
 {
     /* Checking the UTF-8 again for every word would take quadratic time. */
-    int found = (regex->native ? pcre2_jit_match
-                               : pcre2_match)(regex->code, (PCRE2_SPTR)text.data, text.size, from,
-                                              PCRE2_NO_UTF_CHECK | PCRE2_NOTEMPTY, scratch, NULL);
-    *start = found >= 0 ? pcre2_get_ovector_pointer(scratch)[0] : text.size;
-    *end = found >= 0 ? pcre2_get_ovector_pointer(scratch)[1] : text.size;
+    const uint32_t options = PCRE2_NO_UTF_CHECK;
+    PCRE2_SPTR subject = (PCRE2_SPTR)text.data;
+    int found = PCRE2_ERROR_JIT_STACKLIMIT;
+    if (regex->native)
+        found = pcre2_jit_match(regex->code, subject, text.size, from, options, scratch, NULL);
+    /* A group that repeats thousands of times outgrows the stack. The interpreter has the heap. */
+    if (found == PCRE2_ERROR_JIT_STACKLIMIT)
+        found = pcre2_match(regex->code, subject, text.size, from, options | PCRE2_NO_JIT, scratch,
+                            NULL);
+    *start = found >= 0 ? pcre2_get_ovector_pointer(scratch)[0] : YK_NO_MATCH;
+    *end = found >= 0 ? pcre2_get_ovector_pointer(scratch)[1] : YK_NO_MATCH;
     return found >= 0 || found == PCRE2_ERROR_NOMATCH ? YOKE_OK : fail_with(found);
 }
 

@@ -39,11 +39,12 @@
     "1E4EF}"                                                                                       \
     "\\x{1E5EE}\\x{1E5EF}"
 
-/* Unicode's \w, which also has the joiners and the letters in circles and squares. */
-#define YK_REGEX_WORD                                         \
-    YK_REGEX_LETTER YK_REGEX_DIGIT YK_REGEX_MARK              \
-        "\\p{Nl}\\p{Pc}\\x{200C}\\x{200D}\\x{24B6}-\\x{24E9}" \
+/* Oniguruma's \w, which also has the letters in circles and squares; and Unicode's. */
+#define YK_REGEX_WORD_BUT_JOINERS                \
+    YK_REGEX_LETTER YK_REGEX_DIGIT YK_REGEX_MARK \
+        "\\p{Nl}\\p{Pc}\\x{24B6}-\\x{24E9}"      \
         "\\x{1F130}-\\x{1F149}\\x{1F150}-\\x{1F169}\\x{1F170}-\\x{1F189}"
+#define YK_REGEX_WORD YK_REGEX_WORD_BUT_JOINERS "\\x{200C}\\x{200D}"
 
 /* Release it with pcre2_code_free(regex.code). */
 typedef struct {
@@ -55,8 +56,9 @@ typedef enum { YK_REGEX_ANCHORED, YK_REGEX_SEARCHES } yk_regex_use;
 
 int yk_regex_compile(yk_regex *regex, const char *pattern, yk_regex_use use);
 
-/* The first match from `from` on that is not empty. Both ends are the text's size if there is none.
+/* The first match from `from` on, which may be empty. Both ends are YK_NO_MATCH if there is none.
  */
+#define YK_NO_MATCH SIZE_MAX
 int yk_regex_search(const yk_regex *regex, pcre2_match_data *scratch, yk_text text, size_t from,
                     size_t *start, size_t *end);
 

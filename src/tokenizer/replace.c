@@ -23,11 +23,13 @@ static void release(void *state)
 static int replace_all(const replacement *self, pcre2_match_data *scratch, yk_piece from,
                        yk_rewrite *out)
 {
-    for (size_t at = 0, start, end; at < from.text.size; at = end) {
-        YK_TRY(yk_pattern_find(&self->pattern, scratch, from.text, at, &start, &end));
-        YK_TRY(yk_rewrite_keep(out, from, at, start));
-        /* As in `tokenizers`, the new text stands for the match's last character. */
-        if (start < end)
+    yk_match match = {0};
+    for (size_t at = 0; at < from.text.size; at = match.end) {
+        YK_TRY(yk_pattern_next(&self->pattern, scratch, from.text, &match));
+        YK_TRY(yk_rewrite_keep(out, from, at, match.start));
+        /* As in `tokenizers`, the new text stands for the character before the match's end. */
+        size_t end = YK_MAX(match.end, 1);
+        if (match.is_found)
             YK_TRY(yk_rewrite_put(out, from, end - 1, end, self->content));
     }
     return YOKE_OK;

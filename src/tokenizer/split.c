@@ -12,14 +12,14 @@ typedef struct {
     bool inverted;
 } splitter;
 
-static int find(const splitter *self, yk_encoder *encoder, yk_text text, size_t at, size_t *start,
-                size_t *end)
+static int find_next(const splitter *self, yk_encoder *encoder, yk_text text, yk_match *match)
 {
     if (!self->is_delimiter)
-        return yk_pattern_find(&self->pattern, encoder->match, text, at, start, end);
-    for (*start = *end = at; *start < text.size; *start = *end)
-        if (self->is_delimiter(yk_text_next(text, end)))
+        return yk_pattern_next(&self->pattern, encoder->match, text, match);
+    for (match->start = match->end; match->start < text.size; match->start = match->end)
+        if (self->is_delimiter(yk_text_next(text, &match->end)))
             break;
+    match->is_found = match->start < text.size;
     return YOKE_OK;
 }
 
@@ -34,8 +34,6 @@ typedef struct {
 
 static int take(cutter *c, behavior rule, size_t start, size_t end, bool is_delimiter)
 {
-    if (start == end)
-        return YOKE_OK;
     bool joins = (rule == WITH_PREVIOUS && is_delimiter && !c->after_delimiter) ||
                  (rule == WITH_NEXT && !is_delimiter && c->after_delimiter) ||
                  (rule == CONTIGUOUS && is_delimiter == c->after_delimiter);
@@ -51,10 +49,13 @@ static int split(const void *state, yk_encoder *encoder, size_t place, yk_piece 
 {
     const splitter *self = state;
     cutter c = {.encoder = encoder, .place = place, .piece = piece};
-    for (size_t at = 0, start, end; at < piece.text.size; at = end) {
-        YK_TRY(find(self, encoder, piece.text, at, &start, &end));
-        YK_TRY(take(&c, self->rule, at, start, self->inverted));
-        YK_TRY(take(&c, self->rule, start, end, !self->inverted));
+    yk_match match = {0};
+    for (size_t at = 0; at < piece.text.size; at = match.end) {
+        YK_TRY(find_next(self, encoder, piece.text, &match));
+        if (at < match.start)
+            YK_TRY(take(&c, self->rule, at, match.start, self->inverted));
+        if (match.is_found)
+            YK_TRY(take(&c, self->rule, match.start, match.end, !self->inverted));
     }
     return yk_encoder_emit(encoder, place + 1, yk_piece_slice(piece, c.start, piece.text.size));
 }
@@ -91,7 +92,10 @@ static int load(void *state, json_t *spec, yoke_tokenizer *tokenizer)
     }
     if (!strcmp(type, yk_whitespace.type)) {
         self->inverted = true;
-        return yk_pattern_compile(&self->pattern, yk_text_of("\\w+|[^\\w\\s]+"));
+        /* `tokenizers` runs this one with Rust's \w, which is Unicode's. */
+        return yk_regex_compile(&self->pattern.regex,
+                                "[" YK_REGEX_WORD "]+|[^" YK_REGEX_WORD YK_REGEX_SPACE "]+",
+                                YK_REGEX_SEARCHES);
     }
     if (!strcmp(type, yk_digits.type)) {
         bool individual = false;
