@@ -96,6 +96,16 @@ YOKE_API int yoke_datasets_load(yoke_dataset **train, yoke_dataset **validation,
 YOKE_API int yoke_dataset_describe_row(const yoke_dataset *dataset, size_t row,
                                        const yoke_tokenizer *tokenizer, char **json);
 
+/**
+ * A row's text for a terminal, with `open` and `close` around what gets a loss. Control characters
+ * are spelled out.
+ *
+ * @param[out] text Release it with yoke_free().
+ */
+YOKE_API int yoke_dataset_show_row(const yoke_dataset *dataset, size_t row,
+                                   const yoke_tokenizer *tokenizer, const char *open,
+                                   const char *close, char **text);
+
 /** The task that it was read for, such as "mlm"; NULL unless it was read from a file. */
 YOKE_API const char *yoke_dataset_task(const yoke_dataset *dataset);
 

@@ -6,7 +6,7 @@
 #include "backend/kernels.h"
 
 /* Raise it with any change to this file, kernels.h or link.h: a stale module is refused. */
-enum { YK_BACKEND_ABI = 7 };
+enum { YK_BACKEND_ABI = 8 };
 
 enum { YK_DEVICE_ALIGNMENT = 256, YK_REASON_SIZE = 512 };
 
@@ -65,6 +65,8 @@ struct yk_backend {
     int (*count_devices)(char why[YK_REASON_SIZE]);
     yk_device *(*open)(int index, char why[YK_REASON_SIZE]);
     void (*close)(yk_device *);
+    /* A GPU's `bus_id` without opening it, or "". The CPU's table has none. */
+    void (*find_bus_id)(int index, char *id, int size);
 
     yk_usage (*usage)(yk_device *);
     /* Operations a second in products of that type, at best; NaN if unknown. */

@@ -22,10 +22,22 @@ char *yk_cache_folder(void)
                    : shared ? yk_path_join(shared, "yoke")
                    : home   ? yk_path_join(home, ".cache/yoke")
                             : NULL;
-    if (folder && !yk_make_folders(folder))
+    bool is_users_own = own && yk_is_folder(own);
+    if (folder && !yk_make_folders(folder)) {
+        if (!is_users_own)
+            chmod(folder, S_IRWXU);
         return folder;
+    }
     free(folder);
     return NULL;
+}
+
+int yk_cache_open_file(yk_atomic_file *file, const char *path)
+{
+    YK_TRY(yk_atomic_open(file, path));
+    if (fchmod(fileno(file->stream), S_IRUSR | S_IWUSR) == 0)
+        return YOKE_OK;
+    return yk_atomic_finish(file, yk_fail_errno("cannot make %s private", path));
 }
 
 /* -1 if there is nowhere to put one. The cache comes first, since /tmp is often memory. */

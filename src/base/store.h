@@ -3,6 +3,7 @@
 #ifndef YK_BASE_STORE_H
 #define YK_BASE_STORE_H
 
+#include "base/file.h"
 #include "base/memory.h"
 
 /* All zeros is an empty one. The list's items may start anywhere in it. */
@@ -28,7 +29,12 @@ void yk_store_rest(const yk_store *store);
 
 void yk_store_release(yk_store *store);
 
-/* Where large files that can be made again are kept; created if needed. NULL if there is none. */
+/* Where large files that can be made again are kept; created if needed. NULL if there is none.
+ * Tokens are as private as their text, so only the user may enter a folder that yoke makes or
+ * names. */
 char *yk_cache_folder(void);
+
+/* As yk_atomic_open(), for a file in it that only the user may read. */
+int yk_cache_open_file(yk_atomic_file *file, const char *path);
 
 #endif

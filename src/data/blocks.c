@@ -36,21 +36,19 @@ static int add_line(yk_row_maker *maker, yk_item *item)
     return yk_row_maker_add_text(maker, item->text, item->place, (yk_weight){0});
 }
 
-int yk_read_blocks(const yk_reading *reading, yk_items *items, yoke_dataset *rows)
+int yk_read_blocks(const yk_reading *reading, yk_source *source, yoke_dataset *rows)
 {
-    const yoke_options *options = reading->options;
     yk_row_maker maker = {.rows = rows, .reading = reading};
-    maker.style = options->line_by_line ? YK_LINE_PER_ROW
-                  : items->has_records && !options->block_size && !options->max_seq_length
-                      ? YK_TEXT_PER_ROW
-                      : YK_JOIN_TEXTS;
+    maker.style = reading->options->line_by_line                      ? YK_LINE_PER_ROW
+                  : reading->has_records && !reading->is_length_asked ? YK_TEXT_PER_ROW
+                                                                      : YK_JOIN_TEXTS;
     yk_example example = {0};
     yk_item item;
     int status;
     do {
-        if (!(status = yk_items_next(items, &item)) && item.place.path)
-            status =
-                items->has_records ? add_record(&maker, &item, &example) : add_line(&maker, &item);
+        if (!(status = yk_source_next(source, &item)) && item.place.path)
+            status = reading->has_records ? add_record(&maker, &item, &example)
+                                          : add_line(&maker, &item);
         json_decref(item.record);
     } while (!status && item.place.path);
     yk_example_release(&example);

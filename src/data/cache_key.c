@@ -54,16 +54,24 @@ static int digest_content(const char *folder, const char *path, const yk_reading
         return YOKE_OK;
     }
     YK_TRY(yk_digest_of_file(path, digest));
-    if (remembers)
-        yk_write_file(note, digest->text, strlen(digest->text));
+    yk_atomic_file file;
+    if (remembers && !yk_cache_open_file(&file, note))
+        yk_atomic_finish(&file, yk_atomic_write(&file, digest->text, strlen(digest->text)));
     return YOKE_OK;
 }
 
 int yk_cache_key(const char *folder, const yk_reading *reading, yk_known_labels known,
                  yk_digest *key)
 {
-    const int32_t settings[] = {YK_CACHE_VERSION, reading->max_length, (int32_t)known.loss,
-                                known.may_change};
+    const int32_t settings[] = {YK_CACHE_VERSION,
+                                reading->max_length,
+                                (int32_t)known.loss,
+                                known.may_change,
+                                reading->version,
+                                reading->max_target_length,
+                                reading->fields.is_chat,
+                                reading->is_length_asked,
+                                reading->use == YK_FOR_TRAINING && reading->task == &yk_seq2seq};
     yk_hash hash;
     yk_hash_start(&hash);
     yk_hash_add(&hash, settings, sizeof settings);
@@ -75,10 +83,22 @@ int yk_cache_key(const char *folder, const yk_reading *reading, yk_known_labels 
         YK_TRY(digest_content(folder, path, reading, &content));
         yk_hash_add_text(&hash, content.text);
         yk_hash_add(&hash, &kind, sizeof kind);
-        yk_hash_add_text(&hash, reading->paths->count > 1 ? path : NULL); /* remarks name it */
+        /* Remarks name it, and its folder may be its class. */
+        yk_hash_add_text(&hash, reading->paths->count > 1 ? path : NULL);
     }
-    yk_hash_add_text(&hash, reading->task->name);
-    yk_hash_add_text(&hash, reading->weight_key);
+    const yk_fields *f = &reading->fields;
+    const char *const choices[] = {reading->task->name,
+                                   reading->weight_key,
+                                   reading->source_prefix,
+                                   f->text,
+                                   f->pair,
+                                   f->label,
+                                   f->messages,
+                                   f->system,
+                                   f->history,
+                                   f->separator};
+    for (size_t i = 0; i < YK_COUNT(choices); i++)
+        yk_hash_add_text(&hash, choices[i]);
     yk_hash_add_json(&hash, known.names);
     yk_hash_add_json(&hash, reading->config ? reading->config->json : NULL);
     for (size_t i = YK_OPTION_block_size; i <= YK_OPTION_max_target_length; i++)

@@ -3,12 +3,15 @@
 #include <float.h>
 #include <stdarg.h>
 
+enum { LONGEST_NOTE = 1 << 24 }; /* in values */
+
 int yoke_dataset_new(yoke_dataset **out)
 {
     *out = yk_alloc(1, sizeof **out);
     /* With memory from the start, even an empty row has an address. */
     if (*out && !yk_dataset_reserve(*out, 0, 1)) {
         (*out)->stop_id = -1;
+        (*out)->rules.version = YK_DATA_VERSION;
         return YOKE_OK;
     }
     free(*out);
@@ -23,6 +26,8 @@ int yk_dataset_new_like(yoke_dataset **out, const yoke_dataset *other)
     dataset->task = other->task;
     dataset->label_names = json_incref(other->label_names);
     dataset->loss = other->loss;
+    dataset->rules = other->rules;
+    dataset->inputs = json_incref(other->inputs);
     dataset->stop_id = other->stop_id;
     if (!other->masking.is_special)
         return YOKE_OK;
@@ -40,6 +45,8 @@ void yoke_dataset_free(yoke_dataset *dataset)
     yk_store_release(&dataset->value_store);
     yk_store_release(&dataset->row_store);
     json_decref(dataset->remarks);
+    json_decref(dataset->inputs);
+    json_decref(dataset->left_out);
     free(dataset->masking.is_special);
     json_decref(dataset->label_names);
     json_decref(dataset->words);
@@ -56,8 +63,27 @@ int yk_dataset_reserve(yoke_dataset *dataset, size_t rows, size_t values)
     return yk_store_reserve(&dataset->row_store, &dataset->rows, rows);
 }
 
+/* With its NUL, and zeros up to a whole value. */
+static int push_note(yoke_dataset *dataset, const char *note)
+{
+    size_t size = strlen(note), count = size / sizeof(int32_t) + 1;
+    if (count > LONGEST_NOTE)
+        return yk_fail(YOKE_EINVALID, "the record's text is over %d MB; shorten it",
+                       (int)(LONGEST_NOTE * sizeof(int32_t) >> 20));
+    YK_TRY(yk_dataset_reserve(dataset, 0, count));
+    int32_t *start = dataset->values.items + dataset->values.count;
+    start[count - 1] = 0;
+    memcpy(start, note, size + 1);
+    dataset->values.count += count;
+    dataset->rows.items[dataset->rows.count - 1].note_size = (uint32_t)count;
+    return YOKE_OK;
+}
+
 int yk_dataset_push(yoke_dataset *dataset, yk_row row)
 {
+    YK_AUTO_FREE char *note = row.note ? yk_format("%s", row.note) : NULL;
+    if (row.note && !note)
+        return YOKE_ENOMEM;
     const int32_t *parts[] = {row.ids, row.types, row.labels};
     const size_t counts[] = {row.length, row.types ? row.length : 0,
                              row.labels ? row.label_count : 0};
@@ -75,7 +101,7 @@ int yk_dataset_push(yoke_dataset *dataset, yk_row row)
                               own < stored.start ? dataset->values.items + own : parts[i],
                               counts[i]));
     }
-    return YOKE_OK;
+    return note ? push_note(dataset, note) : YOKE_OK;
 }
 
 int yoke_dataset_add_example(yoke_dataset *dataset, const yoke_example *example)
@@ -129,7 +155,8 @@ yk_row yk_dataset_at(const yoke_dataset *dataset, size_t index)
                     row.has_values,
                     row.was_cut,
                     {row.has_weight, row.weight},
-                    row.wants_all};
+                    row.wants_all,
+                    row.note_size ? (const char *)(labels + row.label_count) : NULL};
 }
 
 int yk_weight_of(double value, yk_weight *weight)
@@ -200,6 +227,41 @@ void yk_dataset_drop_first(yoke_dataset *dataset, size_t count)
     dataset->rows.count -= count;
     dataset->rows.capacity = 0;
     dataset->rows_left_out += count;
+}
+
+int yk_dataset_drop(yoke_dataset *dataset, const bool *flags)
+{
+    /* Rows that lie in the cache are copied as they grow. */
+    YK_TRY(yk_store_reserve(&dataset->row_store, &dataset->rows, 1));
+    if (*dataset->digest.text) { /* the ids of a large corpus are not read again */
+        yk_hash hash;
+        yk_hash_start(&hash);
+        yk_hash_add_text(&hash, dataset->digest.text);
+        yk_hash_add(&hash, flags, dataset->rows.count * sizeof *flags);
+        dataset->digest = yk_hash_finish(&hash);
+    }
+    size_t kept = 0;
+    for (size_t i = 0; i < dataset->rows.count; i++)
+        if (!flags[i])
+            dataset->rows.items[kept++] = dataset->rows.items[i];
+    dataset->rows.count = kept;
+    return YOKE_OK;
+}
+
+int64_t *yk_count_classes(const yoke_dataset *dataset, size_t classes)
+{
+    int64_t *counts = yk_alloc(classes, sizeof *counts);
+    for (size_t i = 0; counts && i < dataset->rows.count; i++) {
+        const yk_row row = yk_dataset_at(dataset, i);
+        for (int32_t j = 0; row.labels && j < row.label_count; j++) {
+            float flag;
+            memcpy(&flag, &row.labels[j], sizeof flag);
+            int32_t class = !row.has_values ? row.labels[j] : flag > 0.5F ? j : YOKE_NO_LABEL;
+            if (class >= 0 && (size_t) class < classes)
+                counts[class]++;
+        }
+    }
+    return counts;
 }
 
 void yk_dataset_swap_rows(yoke_dataset *a, yoke_dataset *b)
@@ -292,6 +354,8 @@ int yoke_config_fit_dataset(yoke_config *config, const yoke_dataset *dataset)
         YK_TRY(yk_config_set_head(config, yk_head_of_task(dataset->task)));
     if (dataset->label_names)
         YK_TRY(yk_config_set_labels(config, dataset->label_names, dataset->loss));
+    if (dataset->inputs)
+        YK_TRY(yk_config_update(config, json_pack("{sO}", YK_INPUTS_KEY, dataset->inputs)));
     config->changes.stop_id = dataset->stop_id;
     for (const yk_stored_row *row = dataset->rows.items;
          row < dataset->rows.items + dataset->rows.count; row++)

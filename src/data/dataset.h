@@ -7,7 +7,7 @@
 #include "models/config.h"
 #include "yoke/dataset.h"
 
-/* Among the dataset's values lie its ids, then any types, then any labels. */
+/* Among the dataset's values lie its ids, then any types, then any labels, then any note. */
 typedef struct {
     size_t start;
     int32_t length, label_count;
@@ -17,7 +17,7 @@ typedef struct {
     uint32_t continues : 1;  /* the record of the row before */
     uint32_t was_cut : 1;
     uint32_t wants_all : 1;
-    uint32_t zeros : 25; /* in place of padding, since the cache writes these as they are */
+    uint32_t note_size : 25; /* in values */
 } yk_stored_row;
 
 /* What masking takes from a tokenizer. */
@@ -26,6 +26,18 @@ typedef struct {
     bool *is_special; /* by id; NULL if the dataset has no masking */
 } yk_masking;
 
+/* Raise it when a file that was read right comes to give other rows, and keep the earlier rules for
+ * the runs that began under them. Version 1 has shorter default lengths, holds out the first rows,
+ * joins documents with no EOS, takes whole numbers as class numbers, and puts no prompt into a
+ * chat template. */
+enum { YK_FIRST_DATA_VERSION = 1, YK_DATA_VERSION = 2 };
+
+/* What rows follow from, besides the files and the options. */
+typedef struct {
+    int version;
+    char date[11]; /* that the chat template takes for today; "" if it has no use for one */
+} yk_data_rules;
+
 struct yoke_dataset {
     yk_ids values;
     YK_LIST(yk_stored_row) rows;
@@ -33,8 +45,14 @@ struct yoke_dataset {
     yk_masking masking;
 
     /* What reading a file found out. */
-    const char *task;    /* NULL unless it was read */
-    json_t *label_names; /* a classifier's; NULL if no row has a label */
+    const char *task; /* NULL unless it was read */
+    yk_data_rules rules;
+    json_t *inputs;   /* what a model is to remember: see data/remembered.h */
+    json_t *left_out; /* the names of the columns that were not used */
+    bool is_for_predicting;
+    bool is_running_text; /* its rows go on from each other */
+    json_t *label_names;  /* a classifier's; NULL if no row has a label */
+    bool has_word_labels; /* in the file, and not numbers or truth values */
     yk_loss loss;
     int32_t stop_id; /* the token that ends a reply, or -1 */
     char *missing;   /* says that no row has a label, and why; or NULL */
@@ -60,6 +78,10 @@ typedef struct {
     bool has_values, was_cut;
     yk_weight weight;
     bool wants_all; /* every token is a target; any labels are only a decoder's tokens */
+
+    /* Text that goes with the row and does not change its loss, or NULL: a seq2seq target as the
+     * file has it, or in a row to predict for, the record's other columns as JSON. */
+    const char *note;
 } yk_row;
 
 int yk_weight_of(double value, yk_weight *weight);
@@ -77,6 +99,13 @@ int yk_dataset_extend(yoke_dataset *dataset, const int32_t *ids, size_t count);
 int yk_dataset_reserve(yoke_dataset *dataset, size_t rows, size_t values);
 
 void yk_dataset_drop_first(yoke_dataset *dataset, size_t count);
+
+/* Removes the rows whose flag is set. */
+int yk_dataset_drop(yoke_dataset *dataset, const bool *flags);
+
+/* How many of the rows, or of their words, have each class. Release it with free(). */
+int64_t *yk_count_classes(const yoke_dataset *dataset, size_t classes);
+
 void yk_dataset_swap_rows(yoke_dataset *a, yoke_dataset *b);
 
 /* Lets go of the pages of a dataset that lies in a file. */

@@ -8,6 +8,7 @@
 #include "data/packing.h"
 #include "data/read.h"
 #include "data/record.h"
+#include "data/unknown_tokens.h"
 
 enum { RECORDS_AT_ONCE = 2048, BYTES_AT_ONCE = 16 << 20 };
 
@@ -20,7 +21,6 @@ typedef struct {
 
 typedef struct {
     const yk_reading *reading;
-    bool has_records;
     yoke_dataset *rows;
     entry *entries;
     yk_worker *workers;
@@ -30,11 +30,12 @@ typedef struct {
     size_t cut;
     yk_place first_cut;
     bool has_label;
+    yk_unknown_tally unknown;
 } reader;
 
 static int parse(const reader *r, yk_item *item)
 {
-    if (r->has_records)
+    if (r->reading->has_records)
         return yk_item_parse(item);
     size_t size = item->text.size - (item->text.data[item->text.size - 1] == '\n');
     item->record = json_pack("{ss%}", "text", item->text.data, size);
@@ -53,6 +54,26 @@ static int mark_masks(const yk_reading *reading, yk_example *example)
     return YOKE_OK;
 }
 
+/* A prediction's line starts with them. One whose name a prediction has too gets another. */
+static int note_other_columns(const yk_reading *reading, json_t *record, yk_example *example)
+{
+    json_auto_t *others = json_object();
+    const char *key;
+    json_t *value;
+    json_object_foreach (record, key, value) {
+        if (yk_record_uses(reading, key))
+            continue;
+        bool clashes = yk_name_is_among(key, "prediction|score|scores|logits|ids|words");
+        YK_AUTO_FREE char *name = yk_format("%s%s", clashes ? "input_" : "", key);
+        YK_TRY(name ? yk_json_put(others, name, json_incref(value)) : YOKE_ENOMEM);
+    }
+    if (json_object_size(others) == 0)
+        return YOKE_OK;
+    YK_AUTO_FREE char *text = yk_json_text(others, 0);
+    return text ? yk_list_append(&example->note, text, strlen(text) + 1)
+                : yk_fail(YOKE_ENOMEM, "out of memory");
+}
+
 static int encode(const reader *r, yk_worker *worker, entry *e)
 {
     const yk_reading *reading = r->reading;
@@ -64,6 +85,8 @@ static int encode(const reader *r, yk_worker *worker, entry *e)
         YK_TRY(reading->task->encode(reading, worker, e->item.record, &e->example));
     }
     YK_TRY(yk_record_weight(reading, e->item.record, e->item.place, &e->example.weight));
+    if (reading->predicts)
+        YK_TRY(note_other_columns(reading, e->item.record, &e->example));
     if (reading->task == &yk_mlm)
         YK_TRY(mark_masks(reading, &e->example));
     yk_head head = reading->task->head;
@@ -97,6 +120,7 @@ static int keep(reader *r, entry *e)
         return yk_fail(e->status, "%s", e->message ? e->message : "out of memory");
     if (yk_has_labels(reading->task->head) && !reading->predicts)
         YK_TRY(yk_labels_note(&r->book, reading->task->head, example, e->item.place));
+    yk_tally_unknown(&r->unknown, example, e->item.place);
     if (r->rows->stop_id < 0)
         r->rows->stop_id = example->stop_id;
     if (r->rows->words)
@@ -147,30 +171,30 @@ static int report(const reader *r)
 }
 
 /* `*count` includes an item that failed, whose record is still to be released. */
-static int gather_entries(reader *r, yk_items *items, size_t *count)
+static int gather_entries(reader *r, yk_source *source, size_t *count)
 {
     size_t bytes = r->texts.count = 0;
     for (*count = 0; *count < RECORDS_AT_ONCE && bytes < BYTES_AT_ONCE;) {
         yk_item *item = &r->entries[(*count)++].item;
-        YK_TRY(yk_items_next(items, item));
+        YK_TRY(yk_source_next(source, item));
         if (!item->record && yk_is_blank(item->text))
             --*count;
         else
             YK_TRY(yk_list_append(&r->texts, item->text.data, item->text.size));
         if (!item->place.path)
             break;
-        bytes += item->text.size + items->table.row.size;
+        bytes += item->text.size + source->items.table.row.size;
     }
     for (size_t i = 0, at = 0; i < *count && r->texts.count; at += r->entries[i++].item.text.size)
         r->entries[i].item.text.data = r->texts.items + at;
     return YOKE_OK;
 }
 
-static int read_some(reader *r, yk_items *items, size_t *count)
+static int read_some(reader *r, yk_source *source, size_t *count)
 {
     int status;
     do
-        status = gather_entries(r, items, count);
+        status = gather_entries(r, source, count);
     while (!status && !*count && r->entries->item.place.path);
     if (!status)
         status = run_entries(r, *count);
@@ -179,29 +203,30 @@ static int read_some(reader *r, yk_items *items, size_t *count)
     return status;
 }
 
-static int read_all(reader *r, yk_items *items, yk_known_labels known)
+static int read_all(reader *r, yk_source *source, yk_known_labels known)
 {
     const yk_reading *reading = r->reading;
     if (!r->entries || !r->workers)
         return YOKE_ENOMEM;
     for (int i = 0; i < r->threads && reading->tokenizer; i++)
-        YK_TRY(
-            yk_encoder_new(&r->workers[i].encoder, reading->tokenizer, items->window.ahead.size));
+        YK_TRY(yk_encoder_new(&r->workers[i].encoder, reading->tokenizer,
+                              source->items.window.ahead.size));
     if (reading->predicts && reading->task == &yk_token_classification)
         r->rows->words = json_array();
     for (size_t count = 1; count;)
-        YK_TRY(read_some(r, items, &count));
+        YK_TRY(read_some(r, source, &count));
     YK_TRY(yk_labels_resolve(&r->book, reading, known, r->rows));
+    YK_TRY(yk_report_unknown_targets(&r->unknown, reading, r->rows));
     return report(r);
 }
 
-int yk_read_examples(const yk_reading *reading, yk_items *items, yk_known_labels known,
+int yk_read_examples(const yk_reading *reading, yk_source *source, yk_known_labels known,
                      yoke_dataset *rows)
 {
-    reader r = {reading, items->has_records, rows, .threads = yk_thread_count()};
+    reader r = {reading, rows, .threads = yk_thread_count()};
     r.entries = yk_alloc(RECORDS_AT_ONCE, sizeof *r.entries);
     r.workers = yk_alloc(r.threads, sizeof *r.workers);
-    int status = read_all(&r, items, known);
+    int status = read_all(&r, source, known);
     for (size_t i = 0; r.entries && i < RECORDS_AT_ONCE; i++)
         yk_example_release(&r.entries[i].example);
     for (int i = 0; r.workers && i < r.threads; i++) {

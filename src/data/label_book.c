@@ -2,6 +2,7 @@
 #include <math.h>
 #include <strings.h>
 
+#include "data/class_names.h"
 #include "data/labels.h"
 #include "hub/names.h"
 
@@ -20,21 +21,26 @@ static yk_text trimmed(const json_t *string)
     return yk_trim((yk_text){json_string_value(string), json_string_length(string)});
 }
 
-static bool is_empty_cell(const json_t *value, yk_place place)
+static bool is_no_label(const json_t *value, yk_place place)
 {
-    double number;
-    return place.separator && json_is_string(value) &&
-           (!trimmed(value).size || (yk_cell_number(trimmed(value), &number) == YK_WHOLE_NUMBER &&
-                                     number == YOKE_NO_LABEL));
+    double number = json_number_value(value);
+    if (json_is_string(value) && place.separator)
+        yk_cell_number(trimmed(value), &number);
+    return !value || json_is_null(value) || number == YOKE_NO_LABEL ||
+           (json_is_string(value) && !trimmed(value).size);
 }
 
 static int read_label(json_t *value, yk_seen_label *label)
 {
     double number = 0;
-    if (label->place.separator && json_is_string(value)) {
-        yk_text text = trimmed(value);
-        label->notation = yk_cell_number(text, &number);
-        value = label->cell = json_stringn(text.data, text.size);
+    json_auto_t *name = NULL;
+    if (json_is_string(value)) {
+        YK_TRY(yk_class_name(trimmed(value), &name));
+        value = name;
+    }
+    if (name && label->place.separator) {
+        label->notation = yk_cell_number(trimmed(name), &number);
+        label->cell = json_incref(name);
     }
     label->value = json_is_boolean(value) ? json_string(json_is_true(value) ? "true" : "false")
                    : !label->notation     ? json_incref(value)
@@ -75,19 +81,13 @@ static int intern(yk_label_book *book, json_t *given, yk_place place, int32_t *n
     return YOKE_OK;
 }
 
-static bool is_no_label(const json_t *value)
-{
-    return !value || json_is_null(value) ||
-           (json_is_integer(value) && json_integer_value(value) == YOKE_NO_LABEL);
-}
-
 static int note_words(yk_label_book *book, yk_example *example, yk_place place)
 {
     for (size_t i = 0; example->label && i < example->labels.count; i++) {
         int32_t *label = &example->labels.items[i];
         json_t *value = *label < 0 ? NULL : json_array_get(example->label, (size_t)*label);
         *label = YOKE_NO_LABEL;
-        if (!is_no_label(value))
+        if (!is_no_label(value, place))
             YK_TRY(intern(book, value, place, label));
     }
     return YOKE_OK;
@@ -97,7 +97,7 @@ int yk_labels_note(yk_label_book *book, yk_head head, yk_example *example, yk_pl
 {
     if (head == YK_TOKEN_LABELS)
         return note_words(book, example, place);
-    if (is_no_label(example->label) || is_empty_cell(example->label, place))
+    if (is_no_label(example->label, place))
         return YOKE_OK;
     bool is_list = json_is_array(example->label);
     size_t count = is_list ? json_array_size(example->label) : 1;
@@ -152,18 +152,13 @@ static int warn_of_cases(const yk_label_book *book, yoke_dataset *rows)
     return YOKE_OK;
 }
 
-int yk_labels_settle_cells(yk_label_book *book, const yk_reading *reading, yk_known_labels known,
-                           yoke_dataset *rows)
+int yk_labels_settle_cells(yk_label_book *book, yoke_dataset *rows)
 {
     const yk_seen_label *word = first_written(book, YK_NOT_A_NUMBER),
                         *whole = first_written(book, YK_WHOLE_NUMBER);
     if (word && book->has_reals)
         return yk_fail_at_label(word,
                                 "is not a number, as others are; for no label, empty the cell");
-    for (size_t i = 0; whole && !book->has_reals && i < json_array_size(known.names); i++)
-        book->has_names |=
-            !reading->options->do_regression &&
-            json_object_get(book->numbers, json_string_value(json_array_get(known.names, i)));
     if (!book->has_names)
         return check_notation(book);
     if (word && whole)

@@ -3,10 +3,15 @@
 
 #include <math.h>
 
+#include "data/class_names.h"
 #include "data/record.h"
 #include "hub/names.h"
+#include "options/value.h"
 
 enum { MOST_CLASSES = 1 << 20 };
+
+/* More whole numbers than this, with gaps between them, may well be quantities. */
+enum { MOST_RATINGS = 11 };
 
 typedef struct {
     yk_label_book *book;
@@ -41,7 +46,8 @@ static bool is_regression(const resolver *r)
         return options->do_regression;
     if (r->known.names && r->known.loss == YK_SQUARED_ERROR && !book->has_names)
         return true;
-    return !book->has_lists && (r->known.names ? book->has_fractions : book->has_reals);
+    bool goes_by_notation = !r->known.names && r->reading->version == YK_FIRST_DATA_VERSION;
+    return !book->has_lists && (goes_by_notation ? book->has_reals : book->has_fractions);
 }
 
 static int choose_loss(resolver *r)
@@ -67,28 +73,41 @@ static int choose_loss(resolver *r)
                                 book->width));
     const yk_seen_label *odd = r->loss == YK_SQUARED_ERROR ? first_outside(book, -1e30, 1e30, false)
                                : r->is_dense               ? first_outside(book, 0, 1, false)
-                                             : first_outside(book, 0, MOST_CLASSES - 1, true);
+                                                           : NULL;
     return odd ? yk_fail_at_label(
-                     odd, "is out of range; classes are strings or count from 0, null is no "
-                          "label, and --do_regression takes other numbers")
+                     odd, r->loss == YK_SQUARED_ERROR
+                              ? "is out of range; scale the labels down"
+                              : "is out of range; a list has classes, or a flag from 0 to 1 for "
+                                "each, and --do_regression takes other numbers")
                : YOKE_OK;
 }
 
-/* Gives each value its class among `names`. Returns the first that has none. */
-static const yk_seen_label *classify_by_name(yk_label_book *book, const json_t *names)
+/* A number is the same class however it is written. */
+static json_t *name_of(const yk_seen_label *label)
 {
-    for (size_t i = 0; i < book->seen.count; i++)
-        book->seen.items[i].class = -1;
-    for (size_t i = 0; i < json_array_size(names); i++) {
-        const json_t *number =
-            json_object_get(book->numbers, json_string_value(json_array_get(names, i)));
-        if (number)
-            book->seen.items[json_integer_value(number)].class = (int32_t)i;
+    return json_is_string(label->value)
+               ? json_incref(label->value)
+               : json_sprintf("%.15g", json_number_value(label->value) + 0.0);
+}
+
+/* Gives each value its class among `names`. `*unknown` is the first that has none. */
+static int classify_by_name(yk_label_book *book, const json_t *names, const yk_seen_label **unknown)
+{
+    json_auto_t *classes = NULL;
+    YK_TRY(yk_index_classes(names, &classes));
+    *unknown = NULL;
+    for (size_t i = 0; i < book->seen.count; i++) {
+        yk_seen_label *label = &book->seen.items[i];
+        json_auto_t *name = name_of(label);
+        if (!name)
+            return yk_fail(YOKE_ENOMEM, "out of memory");
+        const json_t *class = json_object_get(classes, json_string_value(label->cell));
+        class = class ? class : json_object_get(classes, json_string_value(name));
+        label->class = class ? (int32_t)json_integer_value(class) : -1;
+        if (!class && !*unknown)
+            *unknown = label;
     }
-    for (size_t i = 0; i < book->seen.count; i++)
-        if (book->seen.items[i].class < 0)
-            return &book->seen.items[i];
-    return NULL;
+    return YOKE_OK;
 }
 
 static int fail_as_unknown(const resolver *r, const yk_seen_label *label)
@@ -101,26 +120,34 @@ static int fail_as_unknown(const resolver *r, const yk_seen_label *label)
     return yk_fail_at_label(label, problem);
 }
 
-static int compare_names(const void *a, const void *b)
+static int compare_labels(const void *a, const void *b)
 {
-    return strcmp(json_string_value(*(json_t *const *)a), json_string_value(*(json_t *const *)b));
+    const json_t *x = (*(const yk_seen_label *const *)a)->value;
+    const json_t *y = (*(const yk_seen_label *const *)b)->value;
+    if (json_is_string(x))
+        return strcmp(json_string_value(x), json_string_value(y));
+    return (json_number_value(x) > json_number_value(y)) -
+           (json_number_value(x) < json_number_value(y));
 }
 
-static int sorted_names(yk_label_book *book, json_t *names)
+/* The values that occur, in rising order, are the classes. */
+static int classify_in_order(yk_label_book *book, json_t *names)
 {
-    YK_AUTO_FREE json_t **values = yk_alloc(book->seen.count, sizeof(json_t *));
-    if (!values)
+    YK_AUTO_FREE yk_seen_label **labels = yk_alloc(book->seen.count, sizeof(yk_seen_label *));
+    if (!labels)
         return YOKE_ENOMEM;
     for (size_t i = 0; i < book->seen.count; i++)
-        values[i] = book->seen.items[i].value;
-    qsort(values, book->seen.count, sizeof(json_t *), compare_names);
-    for (size_t i = 0; i < book->seen.count; i++)
-        YK_TRY(yk_json_push(names, json_incref(values[i])));
-    classify_by_name(book, names);
+        labels[i] = &book->seen.items[i];
+    qsort((void *)labels, book->seen.count, sizeof(yk_seen_label *), compare_labels);
+    for (size_t i = 0; i < book->seen.count; i++) {
+        if (i == 0 || compare_labels((void *)&labels[i - 1], (void *)&labels[i]) != 0)
+            YK_TRY(yk_json_push(names, name_of(labels[i])));
+        labels[i]->class = (int32_t)json_array_size(names) - 1;
+    }
     return YOKE_OK;
 }
 
-/* Whole numbers are classes as they are. Returns how many there must be. */
+/* Whole numbers from 0 are classes as they are. Returns how many there must be. */
 static size_t classify_by_number(yk_label_book *book)
 {
     size_t count = 0;
@@ -131,16 +158,83 @@ static size_t classify_by_number(yk_label_book *book)
     return count;
 }
 
-static int choose_names(resolver *r, json_t **names)
+/* Where the classes are named "1" to "5", the label 0 is not the first of them. */
+static bool are_numerals(const json_t *names)
+{
+    double number;
+    for (size_t i = 0; i < json_array_size(names); i++)
+        if (!yk_parse_number(json_string_value(json_array_get(names, i)), &number))
+            return false;
+    return true;
+}
+
+/* Sets `*unknown` to a label that the known classes lack, if there is one. */
+static int classify_as_known(const resolver *r, const yk_seen_label **unknown)
 {
     yk_label_book *book = r->book;
-    size_t known = json_array_size(r->known.names), needed = book->width;
-    const yk_seen_label *unknown = r->is_dense ? NULL : classify_by_name(book, r->known.names);
-    if (unknown && !book->has_names) {
-        needed = classify_by_number(book);
-        unknown = first_outside(book, 0, (double)known - 1, true);
-    }
-    if (known && !unknown && (!r->is_dense || known == needed)) {
+    YK_TRY(classify_by_name(book, r->known.names, unknown));
+    if (!*unknown || book->has_names || are_numerals(r->known.names))
+        return YOKE_OK;
+    *unknown = first_outside(book, 0, (double)json_array_size(r->known.names) - 1, true);
+    if (!*unknown)
+        classify_by_number(book);
+    return YOKE_OK;
+}
+
+/* Stops where whole numbers may not be classes at all. `count` is of the distinct ones. */
+static int check_numbers(const resolver *r, size_t count)
+{
+    const yk_label_book *book = r->book;
+    if (YK_GIVEN(r->reading->options, do_regression) || book->has_lists ||
+        r->reading->task->head == YK_TOKEN_LABELS)
+        return YOKE_OK;
+    if (count > MOST_RATINGS && first_outside(book, 0, (double)count, true) &&
+        (book->has_reals || 2 * count > book->rows))
+        return yk_fail(YOKE_EINVALID,
+                       "%s: its %zu labels are whole numbers with %zu values, which may be "
+                       "quantities or classes. Add --do_regression true for quantities; or "
+                       "--do_regression false for classes",
+                       r->reading->path, book->rows, count);
+    const yk_seen_label *negative = first_outside(book, 0, INFINITY, true);
+    if (negative && count > 3 && !first_outside(book, -1, (double)count - 2, true))
+        return yk_fail_at_label(negative, "beside classes that count from 0 often means no label; "
+                                          "write null, or empty the cell. To make it a class, add "
+                                          "--do_regression false");
+    return YOKE_OK;
+}
+
+static int name_by_number(size_t count, json_t *names)
+{
+    json_array_clear(names);
+    for (size_t i = 0; i < count; i++)
+        YK_TRY(yk_json_push(names, json_sprintf("LABEL_%zu", i)));
+    return YOKE_OK;
+}
+
+static int make_names(const resolver *r, json_t *names)
+{
+    yk_label_book *book = r->book;
+    if (r->is_dense)
+        return name_by_number(YK_MAX(book->width, 1), names);
+    YK_TRY(classify_in_order(book, names));
+    if (book->has_names)
+        return YOKE_OK;
+    /* 0 to n - 1 are class numbers already, and get the names that `transformers` gives those. */
+    size_t count = r->reading->version == YK_FIRST_DATA_VERSION ? MOST_CLASSES
+                                                                : YK_MAX(json_array_size(names), 2);
+    if (first_outside(book, 0, (double)count - 1, true))
+        return check_numbers(r, json_array_size(names));
+    count = classify_by_number(book);
+    return name_by_number(YK_MAX(count, 2), names);
+}
+
+static int choose_names(const resolver *r, json_t **names)
+{
+    size_t known = json_array_size(r->known.names);
+    const yk_seen_label *unknown = NULL;
+    if (known && !r->is_dense)
+        YK_TRY(classify_as_known(r, &unknown));
+    if (known && !unknown && (!r->is_dense || known == r->book->width)) {
         *names = json_incref(r->known.names);
         return YOKE_OK;
     }
@@ -151,17 +245,17 @@ static int choose_names(resolver *r, json_t **names)
                                  "model's outputs",
                                  r->reading->path, known);
     *names = json_array();
-    if (book->has_names)
-        return sorted_names(book, *names);
-    if (!r->is_dense && needed > 100 && needed > 4 * book->seen.count)
-        YK_TRY(yk_dataset_remark(
-            r->rows, YOKE_LOG_WARNING,
-            "the labels are taken as %zu classes, of which %zu occur; if they are "
-            "quantities, add --do_regression",
-            needed, book->seen.count));
-    for (size_t i = 0; i < YK_MAX(needed, r->is_dense ? 1 : 2); i++)
-        YK_TRY(yk_json_push(*names, json_sprintf("LABEL_%zu", i)));
-    return YOKE_OK;
+    return make_names(r, *names);
+}
+
+static bool has_word_labels(const yk_label_book *book)
+{
+    for (size_t i = 0; book->has_names && i < book->seen.count; i++) {
+        const char *name = json_string_value(book->seen.items[i].value);
+        if (!yk_name_is_among(name, "0|1|-1|false|true|LABEL_0|LABEL_1"))
+            return true;
+    }
+    return false;
 }
 
 static void write_values(const resolver *r, yk_row row, float *values, size_t count)
@@ -211,14 +305,15 @@ int yk_labels_resolve(yk_label_book *book, const yk_reading *reading, yk_known_l
     resolver r = {.book = book, .reading = reading, .known = known, .rows = rows};
     if (book->seen.count == 0 && book->rows == 0)
         return YOKE_OK;
-    YK_TRY(yk_labels_settle_cells(book, reading, known, rows));
+    YK_TRY(yk_labels_settle_cells(book, rows));
     YK_TRY(choose_loss(&r));
     YK_TRY(choose_names(&r, &rows->label_names));
-    if (r.loss == YK_CROSS_ENTROPY && book->has_names && json_array_size(rows->label_names) == 1)
+    if (r.loss == YK_CROSS_ENTROPY && json_array_size(rows->label_names) == 1)
         rows->missing = yk_format(
             "%s has only one label, so there is nothing to tell apart; add rows with others",
             reading->path);
     rows->loss = r.loss;
+    rows->has_word_labels = has_word_labels(book);
     if (r.loss == YK_CROSS_ENTROPY) {
         give_classes(book, rows);
         return YOKE_OK;

@@ -37,8 +37,7 @@ typedef struct {
 } yk_known_labels;
 
 /* A table's labels are numbers if all look like numbers, and else all are names. */
-int yk_labels_settle_cells(yk_label_book *book, const yk_reading *reading, yk_known_labels known,
-                           yoke_dataset *rows);
+int yk_labels_settle_cells(yk_label_book *book, yoke_dataset *rows);
 
 /* Settles the kind of problem and the names, and gives the rows their final labels. */
 int yk_labels_resolve(yk_label_book *book, const yk_reading *reading, yk_known_labels known,

@@ -1,5 +1,57 @@
-/* A row as people read it. */
-#include "data/dataset.h"
+/* A row as people read it: as JSON, or as text in which what is learnt stands out. */
+#include "data/task.h"
+
+typedef struct {
+    const yoke_dataset *data;
+    const yoke_tokenizer *tokenizer;
+    yk_row row;
+    yk_head head;
+} shown_row;
+
+static int find_row(shown_row *s, const yoke_dataset *data, size_t index,
+                    const yoke_tokenizer *tokenizer)
+{
+    YK_TRY(yk_dataset_check_index(data, index));
+    *s = (shown_row){data, tokenizer, yk_dataset_at(data, index),
+                     data->task ? yk_head_of_task(data->task) : YK_NEXT_TOKENS};
+    return YOKE_OK;
+}
+
+/* Each step draws other masks, so mlm's labels are here the tokens that may get one. */
+static int32_t label_at(const shown_row *s, int32_t token)
+{
+    const yk_masking *masking = &s->data->masking;
+    int32_t id = s->row.ids[token];
+    if (s->row.labels)
+        return token < s->row.label_count ? s->row.labels[token] : YOKE_NO_LABEL;
+    if (masking->is_special && id >= 0 && id < masking->vocab_size)
+        return masking->is_special[id] ? YOKE_NO_LABEL : id;
+    return s->head == YK_NEXT_TOKENS ? id : YOKE_NO_LABEL;
+}
+
+static json_t *name_of(const shown_row *s, int32_t class)
+{
+    json_t *name = class < 0 ? NULL : json_array_get(s->data->label_names, (size_t) class);
+    return name ? json_incref(name) : json_null();
+}
+
+static int decode(const shown_row *s, const int32_t *ids, int32_t count, json_t **text)
+{
+    YK_AUTO_FREE char *bytes = NULL;
+    size_t size = 0;
+    if (s->tokenizer)
+        YK_TRY(yoke_tokenizer_decode(s->tokenizer, ids, (size_t)count, false, &bytes, &size));
+    *text = bytes ? json_stringn(bytes, size) : json_null();
+    return *text ? YOKE_OK : yk_fail(YOKE_ENOMEM, "out of memory");
+}
+
+static int put_text(const shown_row *s, json_t *out, const char *key, const int32_t *ids,
+                    int32_t count)
+{
+    json_t *text;
+    YK_TRY(decode(s, ids, count, &text));
+    return yk_json_put(out, key, text);
+}
 
 static int put_numbers(json_t *out, const char *key, const int32_t *numbers, int32_t count)
 {
@@ -9,24 +61,175 @@ static int put_numbers(json_t *out, const char *key, const int32_t *numbers, int
     return YOKE_OK;
 }
 
-int yoke_dataset_describe_row(const yoke_dataset *dataset, size_t index,
+static int put_row_label(const shown_row *s, json_t *out)
+{
+    const yk_row *row = &s->row;
+    if (!row->labels)
+        return yk_json_put(out, "label", json_null());
+    if (!row->has_values) {
+        YK_TRY(yk_json_put(out, "label", json_integer(*row->labels)));
+        return yk_json_put(out, "label_name", name_of(s, *row->labels));
+    }
+    json_auto_t *values = json_array(), *names = json_array();
+    for (int32_t i = 0; i < row->label_count; i++) {
+        float value;
+        memcpy(&value, &row->labels[i], sizeof value);
+        YK_TRY(yk_json_push(values, yk_json_number(value)));
+        if (value > 0.5F)
+            YK_TRY(yk_json_push(names, name_of(s, i)));
+    }
+    bool is_one_quantity = s->data->loss == YK_SQUARED_ERROR && row->label_count == 1;
+    YK_TRY(yk_json_put(out, "label",
+                       json_incref(is_one_quantity ? json_array_get(values, 0) : values)));
+    return s->data->loss == YK_LOGISTIC_LOSS ? yk_json_put(out, "label_name", json_incref(names))
+                                             : YOKE_OK;
+}
+
+static int put_labels(const shown_row *s, json_t *out)
+{
+    if (s->head == YK_ROW_LABELS)
+        return put_row_label(s, out);
+    if (s->head == YK_TARGET_TOKENS) {
+        YK_TRY(put_numbers(out, "labels", s->row.labels, s->row.label_count));
+        return put_text(s, out, "target", s->row.labels, s->row.label_count);
+    }
+    YK_TRY(yk_json_put(out, "labels", json_array()));
+    for (int32_t i = 0; i < s->row.length; i++)
+        YK_TRY(yk_json_push(json_object_get(out, "labels"), json_integer(label_at(s, i))));
+    return YOKE_OK;
+}
+
+int yoke_dataset_describe_row(const yoke_dataset *dataset, size_t row,
                               const yoke_tokenizer *tokenizer, char **json)
 {
-    *json = NULL;
-    YK_TRY(yk_dataset_check_index(dataset, index));
-    yk_row row = yk_dataset_at(dataset, index);
+    shown_row s;
     json_auto_t *out = json_object();
-    YK_AUTO_FREE char *text = NULL;
-    size_t size = 0;
-    YK_TRY(put_numbers(out, "input_ids", row.ids, row.length));
-    if (dataset->task && !strcmp(dataset->task, "classification"))
-        YK_TRY(yk_json_put(out, "label", row.labels ? json_integer(*row.labels) : json_null()));
-    else
-        YK_TRY(put_numbers(out, "labels", row.labels ? row.labels : row.ids,
-                           row.labels ? row.label_count : row.length));
-    if (tokenizer)
-        YK_TRY(yoke_tokenizer_decode(tokenizer, row.ids, (size_t)row.length, false, &text, &size));
-    YK_TRY(yk_json_put(out, "text", text ? json_stringn(text, size) : json_null()));
-    *json = yk_json_text(out, 0);
+    *json = NULL;
+    YK_TRY(find_row(&s, dataset, row, tokenizer));
+    YK_TRY(put_numbers(out, "input_ids", s.row.ids, s.row.length));
+    if (s.row.types)
+        YK_TRY(put_numbers(out, "token_type_ids", s.row.types, s.row.length));
+    YK_TRY(put_labels(&s, out));
+    YK_TRY(put_text(&s, out, "text", s.row.ids, s.row.length));
+    *json = yk_json_text(out, JSON_REAL_PRECISION(7));
     return *json ? YOKE_OK : yk_fail(YOKE_ENOMEM, "out of memory");
+}
+
+typedef struct {
+    shown_row shown;
+    const char *open, *close;
+    yk_bytes text;
+} page;
+
+static int write_mark(page *p, const char *mark)
+{
+    return yk_list_append(&p->text, mark, strlen(mark));
+}
+
+/* A terminal would obey a control character, so all but line breaks and tabs are spelled out. */
+static int write_text(page *p, const char *text, size_t size)
+{
+    for (size_t i = 0; i < size; i++) {
+        unsigned char byte = (unsigned char)text[i];
+        bool is_c1 = byte == 0xC2 && i + 1 < size && (unsigned char)text[i + 1] < 0xA0;
+        char escape[8];
+        if (is_c1 || byte == 0x7F || (byte < ' ' && byte != '\n' && byte != '\t')) {
+            snprintf(escape, sizeof escape, "\\x%02x", is_c1 ? (unsigned char)text[++i] : byte);
+            YK_TRY(write_mark(p, escape));
+        } else {
+            YK_TRY(yk_list_push(&p->text, text[i]));
+        }
+    }
+    return YOKE_OK;
+}
+
+static int write_marked(page *p, const json_t *value)
+{
+    YK_AUTO_FREE char *json = yk_json_text(value, JSON_ENCODE_ANY | JSON_REAL_PRECISION(7));
+    const char *text = json_is_string(value) ? json_string_value(value) : json;
+    if (!text)
+        return yk_fail(YOKE_ENOMEM, "out of memory");
+    YK_TRY(write_mark(p, p->open));
+    YK_TRY(write_text(p, text, strlen(text)));
+    return write_mark(p, p->close);
+}
+
+/* Tokens decode differently on their own, so a token's place is found from all before it. */
+static int find_offset(const shown_row *s, const json_t *whole, int32_t token, size_t *offset)
+{
+    json_auto_t *start = NULL;
+    YK_TRY(decode(s, s->row.ids, token, &start));
+    const char *text = json_string_value(whole), *part = json_string_value(start);
+    size_t size = 0, most = YK_MIN(json_string_length(whole), json_string_length(start));
+    while (size < most && text[size] == part[size])
+        size++;
+    while (size > 0 && (text[size] & 0xC0) == 0x80)
+        size--;
+    *offset = YK_MAX(*offset, size);
+    return YOKE_OK;
+}
+
+/* Where the run of tokens from `first` ends: a word, or tokens that all have a loss or all none. */
+static int32_t end_of_run(const shown_row *s, int32_t first)
+{
+    bool by_word = s->head == YK_TOKEN_LABELS;
+    bool wanted = !by_word && label_at(s, first) != YOKE_NO_LABEL;
+    int32_t end = first + 1;
+    while (end < s->row.length && (label_at(s, end) != YOKE_NO_LABEL) == wanted &&
+           !(by_word && yk_tokenizer_is_special(s->tokenizer, s->row.ids[end])))
+        end++;
+    return end;
+}
+
+static int write_tokens(page *p, const json_t *whole)
+{
+    const shown_row *s = &p->shown;
+    size_t written = 0, offset = 0;
+    for (int32_t first = 0, end; first < s->row.length; first = end, written = offset) {
+        int32_t label = label_at(s, first);
+        bool is_marked = label != YOKE_NO_LABEL && s->head != YK_TOKEN_LABELS;
+        end = end_of_run(s, first);
+        YK_TRY(find_offset(s, whole, end, &offset));
+        YK_TRY(write_mark(p, is_marked ? p->open : ""));
+        YK_TRY(write_text(p, json_string_value(whole) + written, offset - written));
+        YK_TRY(write_mark(p, is_marked ? p->close : ""));
+        if (label != YOKE_NO_LABEL && !is_marked) {
+            json_auto_t *name = name_of(s, label);
+            YK_TRY(write_mark(p, "/"));
+            YK_TRY(write_marked(p, name));
+        }
+    }
+    return YOKE_OK;
+}
+
+static int write_row(page *p)
+{
+    const shown_row *s = &p->shown;
+    json_auto_t *whole = NULL, *labels = json_object();
+    YK_TRY(decode(s, s->row.ids, s->row.length, &whole));
+    if (s->head != YK_ROW_LABELS && s->head != YK_TARGET_TOKENS)
+        return write_tokens(p, whole);
+    YK_TRY(put_labels(s, labels));
+    const json_t *label =
+        json_object_get(labels, s->head == YK_ROW_LABELS ? "label_name" : "target");
+    YK_TRY(write_text(p, json_string_value(whole), json_string_length(whole)));
+    YK_TRY(write_mark(p, "\n-> "));
+    return write_marked(p, label ? label : json_object_get(labels, "label"));
+}
+
+int yoke_dataset_show_row(const yoke_dataset *dataset, size_t row, const yoke_tokenizer *tokenizer,
+                          const char *open, const char *close, char **text)
+{
+    page p = {.open = open, .close = close};
+    int status = find_row(&p.shown, dataset, row, tokenizer);
+    if (!status)
+        status = tokenizer
+                     ? write_row(&p)
+                     : yk_fail(YOKE_ENOTFOUND, "there is no tokenizer to show a row's text with");
+    if (!status)
+        status = yk_list_push(&p.text, '\0');
+    *text = status ? NULL : p.text.items;
+    if (status)
+        free(p.text.items);
+    return status;
 }

@@ -1,11 +1,17 @@
 #include "data/read.h"
 
+#include <time.h>
+
 #include "base/log.h"
 #include "base/system.h"
 #include "data/cache.h"
+#include "data/layout.h"
 #include "data/record.h"
+#include "data/remembered.h"
+#include "data/resumed.h"
+#include "data/unknown_tokens.h"
 
-static yk_known_labels known_labels(const yk_reading *reading, yk_use use, const yoke_dataset *like)
+static yk_known_labels known_labels(const yk_reading *reading, const yoke_dataset *like)
 {
     const yoke_config *config = reading->config;
     if (like)
@@ -14,38 +20,36 @@ static yk_known_labels known_labels(const yk_reading *reading, yk_use use, const
         return (yk_known_labels){0};
     /* A config without this head may name labels, but says nothing of their kind. */
     return (yk_known_labels){yk_config_known_labels(config, reading->task->head), config->loss,
-                             use == YK_FOR_TRAINING || !config->is_classifier};
+                             reading->use == YK_FOR_TRAINING || !config->is_classifier};
 }
 
 /* yoke_dataset_read() is not told what its file is for, so it takes weights that it finds. */
-static int choose_weights(yk_reading *reading, bool has_records, yk_use use,
-                          const yoke_dataset *like)
+static int choose_weights(yk_reading *reading, const yoke_dataset *like)
 {
     const char *key = reading->options->weight_column;
-    if (!key || like || use == YK_FOR_PREDICTING ||
-        (use == YK_FOR_SCORING && !yk_record_field(reading->first, key)))
+    if (!key || like || reading->predicts ||
+        (reading->use == YK_FOR_SCORING && !yk_record_field(reading->first, key)))
         return YOKE_OK;
-    if (!has_records)
+    if (!reading->has_records)
         return yk_fail(YOKE_EINVALID, "--weight_column needs a table or JSON, and %s is plain text",
                        reading->path);
     reading->weight_key = key;
     return YOKE_OK;
 }
 
-static int make_rows(const yk_reading *reading, yk_items *items, yk_known_labels known,
+static int make_rows(const yk_reading *reading, yk_source *source, yk_known_labels known,
                      yoke_dataset *rows)
 {
-    const yoke_options *options = reading->options;
-    bool in_blocks = !reading->predicts && (reading->task == &yk_clm || reading->task == &yk_mlm);
-    if (in_blocks && YK_GIVEN(options, keep_linebreaks) &&
-        (items->has_records || options->line_by_line))
+    bool in_blocks = yk_is_in_blocks(reading);
+    if (in_blocks && YK_GIVEN(reading->options, keep_linebreaks) && !yk_is_running_text(reading))
         yk_log_warning("--keep_linebreaks has no effect with records or --line_by_line");
     yk_cache_entry entry;
     yk_cache_locate(&entry, reading, known);
     if (yk_cache_load(&entry, reading, rows))
         return YOKE_OK;
-    YK_TRY(in_blocks ? yk_read_blocks(reading, items, rows)
-                     : yk_read_examples(reading, items, known, rows));
+    YK_TRY(in_blocks ? yk_read_blocks(reading, source, rows)
+                     : yk_read_examples(reading, source, known, rows));
+    YK_TRY(yk_remark_on_unknown_inputs(reading, rows));
     yk_dataset_seal(rows);
     yk_cache_store(&entry, reading, rows);
     return YOKE_OK;
@@ -61,23 +65,64 @@ static void show_remarks(const char *path, const json_t *remarks)
     }
 }
 
-static int read_rows(yk_reading *reading, yk_items *items, yk_use use, const yoke_dataset *like,
-                     yoke_dataset *rows)
+static int open_source(yk_reading *reading, yk_source *source)
 {
+    yk_items *items = &source->items;
+    bool are_classes = false;
     YK_TRY(yk_items_open(items, reading->path, reading->options));
+    if (yk_items_are_class_folders(items))
+        YK_TRY(yk_reads_class_folders(reading, &are_classes));
+    if (are_classes) {
+        yk_items_close(items);
+        YK_TRY(yk_items_open_classes(items, reading->path, reading->options));
+    }
     reading->path = items->paths.count == 1 ? items->window.path : reading->path;
     reading->paths = &items->paths;
     reading->first = items->first;
+    reading->has_records = items->has_records;
     if (!items->has_records && reading->options->text_column &&
         !YK_CHOSEN(reading->options, text_column, "text"))
         return yk_fail(YOKE_EINVALID,
                        "--text_column needs a table or JSON, and %s is read as plain text; remove "
                        "it, or add --file_format",
                        reading->path);
-    YK_TRY(yk_choose_task(reading, like ? like->task : reading->options->task));
-    YK_TRY(choose_weights(reading, items->has_records, use, like));
+    YK_TRY(yk_source_take_sample(source));
+    if (items->has_records && source->sample.count == 0)
+        return yk_fail(YOKE_EINVALID, "%s has no text in it", reading->path);
+    return yk_columns_profile(source, &reading->columns);
+}
+
+static int describe_reading(const yk_reading *reading, yoke_dataset *rows)
+{
     rows->task = reading->task->name;
-    YK_TRY(make_rows(reading, items, known_labels(reading, use, like), rows));
+    rows->is_for_predicting = reading->predicts;
+    rows->is_running_text = yk_is_running_text(reading);
+    YK_TRY(yk_remember_reading(reading, &rows->inputs));
+    if (!reading->has_records)
+        return YOKE_OK;
+    rows->left_out = json_array();
+    for (size_t i = 0; i < reading->columns.count; i++) {
+        const yk_column_profile *column = &reading->columns.items[i];
+        if (!column->is_nested && !yk_record_uses(reading, column->name))
+            YK_TRY(yk_json_push(rows->left_out, json_string(column->name)));
+    }
+    return YOKE_OK;
+}
+
+static int read_rows(yk_reading *reading, yk_source *source, const yoke_dataset *like,
+                     yoke_dataset *rows)
+{
+    if (like)
+        reading->known = like->inputs;
+    else if (reading->use != YK_FOR_TRAINING)
+        YK_TRY(yk_config_inputs(reading->config, &reading->known));
+    reading->task = yk_task_named(like ? like->task : reading->options->task);
+    YK_TRY(open_source(reading, source));
+    YK_TRY(yk_choose_task(reading));
+    YK_TRY(choose_weights(reading, like));
+    YK_TRY(describe_reading(reading, rows));
+    YK_TRY(make_rows(reading, source, known_labels(reading, like), rows));
+    YK_TRY(yk_remember_rows(reading, rows));
     show_remarks(reading->path, rows->remarks);
     yk_dataset_rest(rows);
     rows->checked_below = reading->config ? yoke_config_vocab_size(reading->config) : 0;
@@ -87,19 +132,58 @@ static int read_rows(yk_reading *reading, yk_items *items, yk_use use, const yok
                             : yk_fail(YOKE_EINVALID, "%s has no text in it", reading->path);
 }
 
+/* A template that prints the date gets the same one for all of a run's rows. */
+static int choose_rules(const yoke_tokenizer *tokenizer, yoke_options *options, yk_use use,
+                        const yoke_dataset *like, yk_data_rules *rules)
+{
+    if (like)
+        *rules = like->rules;
+    else if (use == YK_FOR_TRAINING)
+        YK_TRY(yk_rules_of_resumed_run(options, rules));
+    if (!tokenizer || !yk_chat_uses_date(tokenizer)) {
+        *rules->date = '\0';
+        return YOKE_OK;
+    }
+    if (options->chat_template_date) {
+        snprintf(rules->date, sizeof rules->date, "%s", options->chat_template_date);
+        return YOKE_OK;
+    }
+    struct tm today;
+    if (!*rules->date && localtime_r(&(time_t){time(NULL)}, &today))
+        strftime(rules->date, sizeof rules->date, "%Y-%m-%d", &today);
+    return yoke_options_set(options, "chat_template_date", rules->date);
+}
+
+static int read_dataset(yoke_dataset *rows, yk_reading *reading, yoke_options *options,
+                        const yoke_dataset *like)
+{
+    YK_TRY(choose_rules(reading->tokenizer, options, reading->use, like, &rows->rules));
+    reading->options = options;
+    reading->version = rows->rules.version;
+    yk_source source = {0};
+    double started = yk_seconds();
+    int status = read_rows(reading, &source, like, rows);
+    rows->seconds = yk_seconds() - started;
+    if (!reading->chat.usual)
+        *rows->rules.date = '\0';
+    yk_source_close(&source);
+    yk_columns_release(&reading->columns);
+    yk_chat_close(&reading->chat);
+    return status;
+}
+
 int yk_dataset_read(yoke_dataset **out, const char *path, const yoke_tokenizer *tokenizer,
                     const yoke_config *config, const yoke_options *options, yk_use use,
                     const yoke_dataset *like)
 {
-    YK_TRY(yoke_dataset_new(out));
-    yk_reading reading = {path, tokenizer, config, yk_options_or_defaults(options),
+    yk_reading reading = {path, tokenizer, config, .use = use,
                           .predicts = use == YK_FOR_PREDICTING};
-    yk_items items;
-    double started = yk_seconds();
-    int status = read_rows(&reading, &items, use, like, *out);
-    (*out)->seconds = yk_seconds() - started;
-    yk_items_close(&items);
-    yk_chat_close(&reading.chat);
+    yoke_options *own = NULL;
+    YK_TRY(yoke_dataset_new(out));
+    int status = yk_options_copy(&own, options);
+    if (!status)
+        status = read_dataset(*out, &reading, own, like);
+    yoke_options_free(own);
     if (status) {
         yoke_dataset_free(*out);
         *out = NULL;

@@ -1,6 +1,5 @@
 #include "data/record.h"
 
-#include "base/log.h"
 #include "data/files/cells.h"
 #include "hub/names.h"
 
@@ -12,37 +11,31 @@ json_t *yk_record_field(const json_t *record, const char *key)
     return yk_record_field(json_object_getn(record, key, (size_t)(dot - key)), dot + 1);
 }
 
-const char *yk_record_key_among(json_t *record, const char *keys)
+static bool leads_to(const char *column, const char *field)
 {
-    for (size_t length; *keys; keys += length + (keys[length] == '|')) {
-        char key[32];
-        length = strcspn(keys, "|");
-        snprintf(key, sizeof key, "%.*s", (int)length, keys);
-        if (json_object_get(record, key))
-            return json_object_iter_key(json_object_iter_at(record, key));
-    }
-    return NULL;
+    size_t length = strlen(column);
+    return field && !strncmp(field, column, length) && (!field[length] || field[length] == '.');
 }
 
-const char *yk_record_text_key(const yk_reading *reading, const char *other)
+bool yk_record_uses(const yk_reading *reading, const char *column)
 {
-    if (reading->options->text_column)
-        return reading->options->text_column;
-    const char *key, *found = NULL;
-    const json_t *value;
-    size_t used =
-        1 + (json_object_get(reading->first, other) != NULL) + (reading->fields.pair != NULL);
-    if (json_object_get(reading->first, "text") || yk_record_has_ids(reading, reading->first))
-        return "text";
-    json_object_foreach (reading->first, key, value)
-        if (!found && (!other || strcmp(key, other) != 0) && key != reading->fields.pair)
-            found = key;
-    if (found && json_object_size(reading->first) > used &&
-        json_is_string(json_object_get(reading->first, found)))
-        yk_log_warning("%s has no \"text\", so only its first key, \"%s\", is used; choose another "
-                       "with --text_column",
-                       reading->path, yk_printable(found).text);
-    return found ? found : "text";
+    const yk_fields *f = &reading->fields;
+    const char *label = reading->predicts ? NULL : f->label;
+    if (leads_to(column, reading->weight_key))
+        return true;
+    if (yk_record_has_ids(reading, reading->first))
+        return leads_to(column, label) ||
+               yk_name_is_among(column, "input_ids|attention_mask|token_type_ids") ||
+               (!reading->predicts &&
+                yk_name_is_among(column, "labels|completion_mask|assistant_masks"));
+    if (reading->chat.usual &&
+        yk_name_is_among(column, "tools|functions|documents|chat_template_kwargs"))
+        return true;
+    const char *const fields[] = {f->text, f->pair, label, f->messages, f->system, f->history};
+    for (size_t i = 0; i < YK_COUNT(fields); i++)
+        if (leads_to(column, fields[i]))
+            return true;
+    return false;
 }
 
 yk_key_list yk_record_keys(json_t *record)
@@ -136,6 +129,27 @@ static int read_given_labels(const yk_reading *reading, const json_t *record, yk
     return YOKE_OK;
 }
 
+/* TRL's masks: where one has a 0, a decoder's token has no loss. */
+static int apply_loss_mask(const json_t *record, const char *key, yk_example *example)
+{
+    if (!yk_json_field(record, key))
+        return YOKE_OK;
+    if (!example->has_labels)
+        YK_TRY(yk_list_append(&example->labels, example->ids.items, example->ids.count));
+    example->has_labels = true;
+    yk_ids mask = {0};
+    int status = read_integers(record, key, &mask);
+    if (!status && mask.count != example->ids.count)
+        status = yk_fail(YOKE_EINVALID,
+                         "\"%s\" has %zu numbers and \"input_ids\" has %zu; they must match", key,
+                         mask.count, example->ids.count);
+    for (size_t i = 0; !status && i < YK_MIN(mask.count, example->labels.count); i++)
+        if (!mask.items[i])
+            example->labels.items[i] = YOKE_NO_LABEL;
+    free(mask.items);
+    return status;
+}
+
 int yk_record_read_ids(const yk_reading *reading, json_t *record, yk_example *example)
 {
     const yoke_options *options = reading->options;
@@ -147,6 +161,11 @@ int yk_record_read_ids(const yk_reading *reading, json_t *record, yk_example *ex
     if (reading->config && reading->config->shape.type_count)
         YK_TRY(read_integers(record, "token_type_ids", &example->types));
     YK_TRY(read_given_labels(reading, record, example));
+    if (reading->task->head == YK_NEXT_TOKENS && !reading->predicts &&
+        reading->version != YK_FIRST_DATA_VERSION) {
+        YK_TRY(apply_loss_mask(record, "completion_mask", example));
+        YK_TRY(apply_loss_mask(record, "assistant_masks", example));
+    }
     if (example->types.count && example->types.count != example->ids.count)
         return yk_fail(YOKE_EINVALID,
                        "\"token_type_ids\" must have a number for each of \"input_ids\"");
@@ -160,10 +179,10 @@ int yk_record_read_ids(const yk_reading *reading, json_t *record, yk_example *ex
         example->labels.count != example->ids.count)
         return yk_fail_label_count(example->ids.count, example->labels.count);
 
-    const char *limit = options->block_size                    ? "block_size"
-                        : options->max_seq_length              ? "max_seq_length"
-                        : YK_GIVEN(options, max_source_length) ? "max_source_length"
-                                                               : NULL;
+    const char *limit = options->block_size          ? "block_size"
+                        : options->max_seq_length    ? "max_seq_length"
+                        : options->max_source_length ? "max_source_length"
+                                                     : NULL;
     size_t count = example->ids.count;
     if (YK_GIVEN(options, max_target_length) &&
         example->labels.count > (size_t)options->max_target_length) {
@@ -189,11 +208,31 @@ int yk_need_tokenizer(const yk_reading *reading)
                    reading->path);
 }
 
+/* A text may hold the special tokens that the tokenizer has just put around it. */
+static void drop_doubled_ends(yk_tokens *tokens)
+{
+    yoke_token *t = tokens->items;
+    if (tokens->count > 1 && t[0].sequence < 0 && t[1].sequence >= 0 && t[0].id == t[1].id)
+        memmove(t, t + 1, --tokens->count * sizeof *t);
+    size_t last = tokens->count - 1;
+    if (tokens->count > 1 && t[last].sequence < 0 && t[last - 1].sequence >= 0 &&
+        t[last].id == t[last - 1].id)
+        tokens->count--;
+}
+
+int yk_encode_tokens(yk_worker *worker, yoke_encode_request request, yk_offsets offsets,
+                     bool *was_cut)
+{
+    YK_TRY(yk_encoder_run_request(worker->encoder, &request, offsets, &worker->tokens, was_cut));
+    if (!request.is_split_into_words)
+        drop_doubled_ends(&worker->tokens);
+    return YOKE_OK;
+}
+
 int yk_encode_example(yk_worker *worker, yoke_encode_request request, yk_offsets offsets,
                       yk_example *example)
 {
-    YK_TRY(yk_encoder_run_request(worker->encoder, &request, offsets, &worker->tokens,
-                                  &example->was_cut));
+    YK_TRY(yk_encode_tokens(worker, request, offsets, &example->was_cut));
     for (size_t i = 0; i < worker->tokens.count; i++) {
         YK_TRY(yk_list_push(&example->ids, worker->tokens.items[i].id));
         if (request.second)
@@ -235,7 +274,8 @@ yk_row yk_example_row(const yk_example *example)
                     (int32_t)YK_MIN(example->labels.count, INT32_MAX),
                     false,
                     example->was_cut,
-                    .weight = example->weight};
+                    .weight = example->weight,
+                    .note = example->note.count ? example->note.items : NULL};
 }
 
 int yk_record_weight(const yk_reading *reading, json_t *record, yk_place place, yk_weight *weight)
@@ -261,9 +301,14 @@ void yk_example_clear(yk_example *example)
 {
     json_decref(example->words);
     example->ids.count = example->types.count = example->labels.count = 0;
-    example->row_starts.count = 0;
-    *example = (yk_example){example->ids, example->types, example->labels,
-                            .row_starts = example->row_starts, .stop_id = -1};
+    example->row_starts.count = example->note.count = example->unknown.count = 0;
+    *example = (yk_example){example->ids,
+                            example->types,
+                            example->labels,
+                            .row_starts = example->row_starts,
+                            .stop_id = -1,
+                            .note = example->note,
+                            .unknown = example->unknown};
 }
 
 void yk_example_release(yk_example *example)
@@ -273,4 +318,6 @@ void yk_example_release(yk_example *example)
     free(example->types.items);
     free(example->labels.items);
     free(example->row_starts.items);
+    free(example->note.items);
+    free(example->unknown.items);
 }

@@ -7,11 +7,8 @@
 /* NULL if it is absent or null. A key may lead into objects, as "translation.en" does. */
 json_t *yk_record_field(const json_t *record, const char *key);
 
-/* The first of the keys, between bars, that the record has; else NULL. It owns the result. */
-const char *yk_record_key_among(json_t *record, const char *keys);
-
-/* The option's key if it was given; else "text", or the first key but `other`. */
-const char *yk_record_text_key(const yk_reading *reading, const char *other);
+/* Whether rows are made from that column, or from something within it. */
+bool yk_record_uses(const yk_reading *reading, const char *column);
 
 /* `option` is the one that chooses another key. */
 int yk_record_text(json_t *record, const char *key, const char *option, yk_text *text);
@@ -31,7 +28,12 @@ int yk_record_read_ids(const yk_reading *reading, json_t *record, yk_example *ex
 
 int yk_need_tokenizer(const yk_reading *reading);
 
-/* Encodes into the worker's tokens, and makes them the example's ids and types. */
+/* Encodes into the worker's tokens. A special token that the text has already is not added again.
+ */
+int yk_encode_tokens(yk_worker *worker, yoke_encode_request request, yk_offsets offsets,
+                     bool *was_cut);
+
+/* The same, and makes them the example's ids and types. */
 int yk_encode_example(yk_worker *worker, yoke_encode_request request, yk_offsets offsets,
                       yk_example *example);
 

@@ -57,7 +57,7 @@ static int add_line(yk_row_maker *maker, const int32_t *ids, size_t count, yk_pl
 static int add_enclosed_line(yk_row_maker *maker, const int32_t *ids, size_t count, yk_place place)
 {
     size_t kept = YK_MIN(count, (size_t)maker->reading->max_length);
-    size_t closing = YK_MIN(yk_tokenizer_closing_count(maker->reading->tokenizer), kept);
+    size_t closing = YK_MIN(maker->closing_count, kept);
     note_length(maker, count, place);
     YK_TRY(yk_dataset_push(
         maker->rows,
@@ -65,9 +65,38 @@ static int add_enclosed_line(yk_row_maker *maker, const int32_t *ids, size_t cou
     return yk_dataset_extend(maker->rows, ids + count - closing, closing);
 }
 
+/* Without it, a decoder would learn that one document goes on into the next. */
+static int end_document(yk_row_maker *maker, const int32_t *ids, size_t count)
+{
+    const yk_reading *reading = maker->reading;
+    int32_t eos = yoke_tokenizer_special_id(reading->tokenizer, "eos");
+    if (!reading->has_records || reading->task != &yk_clm || eos < 0 || count == 0 ||
+        ids[count - 1] == eos || reading->version == YK_FIRST_DATA_VERSION)
+        return YOKE_OK;
+    YK_TRY(check_ids(maker, &eos, 1));
+    return fill_blocks(maker, &eos, 1);
+}
+
+/* A text may hold the special tokens that the tokenizer has just put around it. */
+static void drop_doubled_ends(const yk_row_maker *maker, const int32_t **ids, size_t *count)
+{
+    if (maker->reading->version == YK_FIRST_DATA_VERSION)
+        return;
+    size_t added = maker->opening_count + maker->closing_count;
+    if (maker->opening_count == 1 && *count > added && (*ids)[0] == (*ids)[1]) {
+        ++*ids;
+        --*count;
+        added--;
+    }
+    if (maker->closing_count == 1 && *count > YK_MAX(added, 1) &&
+        (*ids)[*count - 1] == (*ids)[*count - 2])
+        --*count;
+}
+
 static int add_encoded(yk_row_maker *maker, const int32_t *ids, size_t count, yk_place place)
 {
     YK_TRY(check_ids(maker, ids, count));
+    drop_doubled_ends(maker, &ids, &count);
     if (maker->style == YK_LINE_PER_ROW)
         return (maker->reading->task == &yk_clm ? add_line : add_enclosed_line)(maker, ids, count,
                                                                                 place);
@@ -76,11 +105,23 @@ static int add_encoded(yk_row_maker *maker, const int32_t *ids, size_t count, yk
         YK_TRY(yoke_dataset_add(maker->rows, NULL, 0, NULL, 0));
         maker->last_row_is_open = true;
     }
-    return fill_blocks(maker, ids, count);
+    YK_TRY(fill_blocks(maker, ids, count));
+    return maker->style == YK_JOIN_TEXTS ? end_document(maker, ids, count) : YOKE_OK;
+}
+
+static int count_special_tokens(yk_row_maker *maker)
+{
+    YK_AUTO_FREE int32_t *ids = NULL;
+    size_t count;
+    YK_TRY(yoke_tokenizer_encode(maker->reading->tokenizer, "", 0, true, &ids, &count));
+    maker->closing_count = yk_tokenizer_closing_count(maker->reading->tokenizer);
+    maker->opening_count = count - YK_MIN(maker->closing_count, count);
+    return YOKE_OK;
 }
 
 static int encode_waiting(yk_row_maker *maker, yk_ids *ids)
 {
+    YK_TRY(count_special_tokens(maker));
     const yk_waiting_text *waiting = maker->waiting.items;
     size_t count = maker->waiting.count, failed;
     YK_AUTO_FREE yk_text *texts = yk_alloc(count, sizeof *texts);

@@ -25,7 +25,8 @@ typedef struct {
 
     yk_bytes waiting_bytes;
     YK_LIST(yk_waiting_text) waiting;
-    bool last_row_is_open; /* the next text continues it */
+    bool last_row_is_open;               /* the next text continues it */
+    size_t opening_count, closing_count; /* special tokens around each text */
     size_t long_texts;
     yk_place first_long;
 } yk_row_maker;

@@ -1,8 +1,8 @@
 /* The training and validation sets that the options describe. */
-#include <math.h>
-
 #include "base/log.h"
+#include "data/holdout.h"
 #include "data/read.h"
+#include "data/summary.h"
 #include "options/options.h"
 
 /* As in Trainer, an evaluation strategy overrules --do_eval false. */
@@ -14,27 +14,6 @@ static bool wants_validation(const yoke_options *options)
         return options->do_eval;
     return options->validation_file || (YK_GIVEN(options, validation_split_percentage) &&
                                         options->validation_split_percentage > 0);
-}
-
-static int split_off(yoke_dataset *train, yoke_dataset **validation, const yoke_options *options)
-{
-    size_t all = train->rows.count;
-    size_t held = (size_t)YK_MAX(rint((double)all * options->validation_split_percentage / 100), 1);
-    if (options->validation_split_percentage == 0)
-        return yk_fail(YOKE_EINVALID, "evaluation needs --validation_file, or a "
-                                      "--validation_split_percentage above 0");
-    if (held >= all)
-        return yk_fail(YOKE_EINVALID,
-                       "%s makes too few rows (%zu) to hold some out for validation; lower "
-                       "--block_size, or give --validation_file",
-                       options->train_file, all);
-    YK_TRY(yk_dataset_new_like(validation, train));
-    for (size_t i = 0; i < held; i++)
-        YK_TRY(yk_dataset_push(*validation, yk_dataset_at(train, i)));
-    yk_dataset_drop_first(train, held);
-    yk_dataset_rest(train);
-    yk_dataset_rest(*validation);
-    return YOKE_OK;
 }
 
 static void keep_first(yoke_dataset **dataset, int64_t most)
@@ -68,7 +47,7 @@ static int load(yoke_dataset **train, yoke_dataset **validation, const yoke_toke
         return YOKE_OK;
     }
     if (train && !options->validation_file)
-        return split_off(*train, validation, options);
+        return yk_hold_out(*train, validation, options);
     if (YK_GIVEN(options, validation_split_percentage))
         yk_log_warning("--validation_split_percentage has no effect beside --validation_file");
     return yk_dataset_read(validation, options->validation_file, tokenizer, config, options,
@@ -85,13 +64,15 @@ int yoke_datasets_load(yoke_dataset **train, yoke_dataset **validation,
             *sets[i] = NULL;
     options = yk_options_or_defaults(options);
     int status = load(train, validation, tokenizer, config, options);
+    keep_first(train, options->max_train_samples);
+    keep_first(validation, options->max_eval_samples);
+    if (!status)
+        status = yk_show_summary(train ? *train : *validation);
     for (size_t i = 0; status && i < YK_COUNT(sets); i++) {
         if (sets[i]) {
             yoke_dataset_free(*sets[i]);
             *sets[i] = NULL;
         }
     }
-    keep_first(train, options->max_train_samples);
-    keep_first(validation, options->max_eval_samples);
     return status;
 }

@@ -1,8 +1,14 @@
-/* Which task a file is for. */
-#include "base/log.h"
-#include "data/record.h"
+/* A reading's task, with the options and the lengths that go with it. */
+#include "data/layout.h"
+#include "data/remembered.h"
 
 enum { CLM, MLM, SFT, SEQ2SEQ, ROWS, WORDS };
+
+/* Running text has no rows to keep whole, and attention costs more in longer blocks. */
+enum { USUAL_BLOCK_SIZE = 1024 };
+
+/* The defaults of YK_FIRST_DATA_VERSION. */
+enum { FIRST_LENGTH = 1024, FIRST_CLASSIFIER_LENGTH = 128, FIRST_TARGET_LENGTH = 128 };
 
 static const yk_task *const tasks[] = {[CLM] = &yk_clm,
                                        [MLM] = &yk_mlm,
@@ -11,85 +17,27 @@ static const yk_task *const tasks[] = {[CLM] = &yk_clm,
                                        [ROWS] = &yk_classification,
                                        [WORDS] = &yk_token_classification};
 
-/* Words beside a whole text are only a help, unless they have labels. */
-static bool holds_words(const yk_reading *reading)
+const yk_task *yk_task_named(const char *name)
 {
-    json_t *first = reading->first;
-    const char *key = reading->options->text_column, *label = reading->options->label_column;
-    const json_t *words =
-        yk_record_field(first, key ? key : yk_record_key_among(first, "tokens|words|text"));
-    const json_t *labels =
-        yk_record_field(first, label ? label : yk_record_key_among(first, "labels|ner_tags|tags"));
-    bool prefers_text = !key && json_is_string(json_object_get(first, "text")) &&
-                        (!json_is_array(labels) ||
-                         (!label && (!reading->config || reading->config->family == &yk_gpt2)));
-    return json_is_string(json_array_get(words, 0)) && !prefers_text;
+    for (size_t i = 0; name && i < YK_COUNT(tasks); i++)
+        if (!strcmp(name, tasks[i]->name))
+            return tasks[i];
+    return NULL;
 }
 
-static bool holds_chat(const yk_reading *reading)
+static int check_options(const yk_reading *reading)
 {
-    json_t *first = reading->first;
-    if (reading->options->text_column || yk_record_key_among(first, "text|input_ids"))
-        return false;
-    return json_object_get(first, "messages") ||
-           (json_object_get(first, "prompt") &&
-            (reading->predicts || json_object_get(first, "completion")));
-}
-
-static bool holds_label(const yk_reading *reading)
-{
-    return reading->options->label_column || json_object_get(reading->first, "label") ||
-           (json_object_get(reading->first, "labels") &&
-            !json_object_get(reading->first, "input_ids"));
-}
-
-static int guess_for_decoder(const yk_reading *reading)
-{
-    if (holds_chat(reading))
-        return SFT;
-    if (!holds_label(reading) || reading->predicts || !reading->config)
-        return CLM;
-    /* GPT-2 is so often tuned on labelled reviews that their labels are not taken as a request. */
-    if (reading->config->family != &yk_gpt2 || reading->options->label_column ||
-        json_object_get(reading->first, "input_ids"))
-        return ROWS;
-    yk_log_info("%s has labels, which clm does not use; --task classification learns them",
-                reading->path);
-    return CLM;
-}
-
-static int guess(const yk_reading *reading)
-{
-    const yoke_config *config = reading->config;
-    yk_head head = config ? config->head : YK_NEXT_TOKENS;
-    bool labelled = !reading->predicts && holds_label(reading);
-    if (!reading->predicts && holds_words(reading))
-        return WORDS;
-    if (yk_has_labels(head) && config->family == &yk_gpt2 && !reading->predicts && !labelled &&
-        !json_object_get(reading->first, "input_ids"))
-        return guess_for_decoder(reading);
-    if (yk_has_labels(head))
-        return head == YK_ROW_LABELS || labelled ? ROWS : WORDS;
-    if (head == YK_MASKED_TOKENS)
-        return labelled ? ROWS : MLM;
-    if (head == YK_NEXT_TOKENS)
-        return guess_for_decoder(reading);
-    bool has_target = reading->options->target_column ||
-                      yk_record_key_among(reading->first, "target|completion|summary");
-    return labelled && !has_target ? ROWS : SEQ2SEQ;
-}
-
-static int check_options(const yoke_options *options, int task)
-{
-    static const struct {
+    const struct {
         size_t option;
         unsigned tasks;
     } limited[] = {
         {YK_OPTION_keep_linebreaks, 1 << CLM | 1 << MLM},
-        {YK_OPTION_text_column, ~(1U << SFT)},
-        {YK_OPTION_text_pair_column, 1 << ROWS},
+        {YK_OPTION_text_column, reading->predicts ? ~0U : ~(1U << SFT)},
+        {YK_OPTION_text_pair_column, 1 << ROWS | 1 << SEQ2SEQ | 1 << SFT},
         {YK_OPTION_do_regression, 1 << ROWS},
         {YK_OPTION_label_column, 1 << ROWS | 1 << WORDS},
+        {YK_OPTION_messages_column, 1 << SFT},
+        {YK_OPTION_chat, 1 << SFT},
         {YK_OPTION_source_column, 1 << SEQ2SEQ | 1 << SFT},
         {YK_OPTION_target_column, 1 << SEQ2SEQ | 1 << SFT},
         {YK_OPTION_source_prefix, 1 << SEQ2SEQ},
@@ -98,17 +46,21 @@ static int check_options(const yoke_options *options, int task)
         {YK_OPTION_predict_with_generate, 1 << SEQ2SEQ},
         {YK_OPTION_mlm_probability, 1 << MLM},
     };
+    size_t task = 0;
+    while (tasks[task] != reading->task)
+        task++;
     for (size_t i = 0; i < YK_COUNT(limited); i++)
-        if (!(limited[i].tasks >> task & 1) && yk_option_is_changed(options, limited[i].option))
+        if (!(limited[i].tasks >> task & 1) &&
+            yk_option_is_changed(reading->options, limited[i].option))
             return yk_fail(YOKE_EINVALID,
                            "--%s does not apply to %s; remove it, or choose another --task",
                            yoke_option_at(NULL, limited[i].option)->name, tasks[task]->name);
     return YOKE_OK;
 }
 
-static int choose_length(yk_reading *reading)
+/* Leaves it 0 if no option gives one. */
+static int find_given_length(const yoke_options *options, int32_t most, int32_t *length)
 {
-    const yoke_options *options = reading->options;
     const char *name = NULL;
     int64_t given = 0;
     const struct {
@@ -116,8 +68,7 @@ static int choose_length(yk_reading *reading)
         int64_t value;
     } limits[] = {{"block_size", options->block_size},
                   {"max_seq_length", options->max_seq_length},
-                  {"max_source_length",
-                   YK_GIVEN(options, max_source_length) ? options->max_source_length : 0}};
+                  {"max_source_length", options->max_source_length}};
     for (size_t i = 0; i < YK_COUNT(limits); i++) {
         if (name && limits[i].value && limits[i].value != given)
             return yk_fail(YOKE_EINVALID, "--%s and --%s set the same limit; give one", name,
@@ -125,39 +76,69 @@ static int choose_length(yk_reading *reading)
         name = limits[i].value ? limits[i].name : name;
         given = YK_MAX(given, limits[i].value);
     }
-    int32_t most = reading->config ? yoke_config_max_length(reading->config) : INT32_MAX;
     if (given > most)
         return yk_fail(YOKE_EINVALID, "--%s is %lld, and the model takes at most %d tokens", name,
                        (long long)given, most);
-    if (reading->task == &yk_mlm && reading->tokenizer)
-        most = YK_MIN(most, yk_tokenizer_max_length(reading->tokenizer));
-    reading->max_length = given ? (int32_t)given : YK_MIN(most, reading->task->usual_length);
-    /* A prompt keeps all that leaves room for one more token. */
-    if (reading->predicts && reading->task->head == YK_NEXT_TOKENS)
-        reading->max_length = YK_MAX(given ? YK_MIN(reading->max_length, most - 1) : most - 1, 1);
+    *length = (int32_t)given;
     return YOKE_OK;
 }
 
-int yk_choose_task(yk_reading *reading, const char *name)
+static int32_t default_length(const yk_reading *reading, int32_t most)
 {
-    int task = -1;
-    for (size_t i = 0; i < YK_COUNT(tasks); i++)
-        if (!strcmp(name, tasks[i]->name))
-            task = (int)i;
-    if (task < 0)
-        task = guess(reading);
-    reading->task = tasks[task];
+    if (reading->task == &yk_mlm && reading->tokenizer)
+        most = YK_MIN(most, yk_tokenizer_max_length(reading->tokenizer));
+    if (reading->version == YK_FIRST_DATA_VERSION)
+        return YK_MIN(most,
+                      reading->task == &yk_classification ? FIRST_CLASSIFIER_LENGTH : FIRST_LENGTH);
+    return yk_is_running_text(reading) ? YK_MIN(most, USUAL_BLOCK_SIZE) : most;
+}
+
+static int choose_lengths(yk_reading *reading)
+{
+    int32_t most = reading->config ? yoke_config_max_length(reading->config) : INT32_MAX;
+    int32_t asked = 0;
+    YK_TRY(find_given_length(reading->options, most, &asked));
+    /* A prompt keeps all that leaves room for one more token. */
+    if (reading->predicts && reading->task->head == YK_NEXT_TOKENS) {
+        reading->max_length = YK_MAX(YK_MIN(asked ? asked : most, most - 1), 1);
+        return YOKE_OK;
+    }
+    if (!asked)
+        asked = YK_MIN(yk_remembered_length(reading->known, "max_length"), most);
+    reading->is_length_asked = asked > 0;
+    reading->max_length = asked ? asked : default_length(reading, most);
+
+    reading->max_target_length = (int32_t)reading->options->max_target_length;
+    if (!reading->max_target_length)
+        reading->max_target_length = yk_remembered_length(reading->known, "max_target_length");
+    if (!reading->max_target_length && reading->version == YK_FIRST_DATA_VERSION &&
+        reading->task == &yk_seq2seq)
+        reading->max_target_length = FIRST_TARGET_LENGTH;
+    return YOKE_OK;
+}
+
+bool yk_is_in_blocks(const yk_reading *reading)
+{
+    return !reading->predicts && (reading->task == &yk_clm || reading->task == &yk_mlm);
+}
+
+bool yk_is_running_text(const yk_reading *reading)
+{
+    return yk_is_in_blocks(reading) && !reading->has_records && !reading->options->line_by_line;
+}
+
+int yk_choose_task(yk_reading *reading)
+{
+    YK_TRY(yk_recognise_task(reading));
+    if (yk_task_named(yk_remembered_text(reading->known, "task")) != reading->task)
+        reading->known = NULL;
     if (reading->config)
         YK_TRY(yk_config_check_head(reading->config, reading->task->head));
-    YK_TRY(check_options(reading->options, task));
-    YK_TRY(choose_length(reading));
-    const yoke_options *options = reading->options;
-    if (task == SFT)
-        reading->fields =
-            (yk_fields){.text = options->source_column ? options->source_column : "prompt",
-                        .label = options->target_column ? options->target_column : "completion",
-                        .messages = json_object_get(reading->first, "messages") ? "messages" : NULL,
-                        .is_chat = options->chat,
-                        .separator = ""};
-    return reading->task->prepare(reading);
+    YK_TRY(check_options(reading));
+    YK_TRY(choose_lengths(reading));
+    YK_TRY(yk_choose_fields(reading));
+    const char *prefix = reading->options->source_prefix;
+    prefix = prefix ? prefix : yk_remembered_text(reading->known, "source_prefix");
+    reading->source_prefix = prefix ? prefix : "";
+    return reading->task->prepare ? reading->task->prepare(reading) : YOKE_OK;
 }

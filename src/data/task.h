@@ -2,12 +2,15 @@
 #ifndef YK_DATA_TASK_H
 #define YK_DATA_TASK_H
 
+#include "data/columns.h"
 #include "data/dataset.h"
 #include "data/files/paths.h"
 #include "data/files/place.h"
 #include "tokenizer/chat.h"
 
 typedef struct yk_task yk_task;
+
+typedef enum { YK_FOR_TRAINING, YK_FOR_SCORING, YK_FOR_PREDICTING } yk_use;
 
 /* Which column of a record holds what. One that the file does not have is NULL. */
 typedef struct {
@@ -29,14 +32,24 @@ typedef struct {
     const yoke_tokenizer *tokenizer; /* may be NULL */
     const yoke_config *config;       /* may be NULL */
     const yoke_options *options;
+    yk_use use;
     bool predicts; /* the rows are inputs alone */
 
+    int version;   /* of the rules by which it is read: see yk_data_rules */
+    json_t *known; /* how the model's training data was read, or NULL: see data/remembered.h */
+
     const yk_paths *paths;
+    bool has_records; /* and not plain text */
+    json_t *first;    /* the first record */
+    yk_columns columns;
+
     const yk_task *task;
-    json_t *first; /* the first record, which owns some of these keys */
     yk_fields fields;
-    const char *weight_key; /* or NULL */
+    const char *weight_key;    /* or NULL */
+    const char *source_prefix; /* never NULL */
     int32_t max_length;
+    int32_t max_target_length; /* or 0 for no limit */
+    bool is_length_asked;      /* by an option, now or when the model was trained */
     yk_chat chat;
 } yk_reading;
 
@@ -56,6 +69,10 @@ typedef struct {
     json_t *label;
     json_t *words;   /* owned; only to predict for */
     int32_t stop_id; /* the token that ends a reply, or -1 */
+
+    yk_bytes note;    /* the row's: see yk_row */
+    yk_bytes unknown; /* the characters of a target that the tokenizer lacks */
+    int32_t unknown_tokens;
 } yk_example;
 
 /* One thread's buffers. */
@@ -71,7 +88,7 @@ struct yk_task {
     yk_head head;
     int32_t usual_length;
 
-    /* Chooses the keys, from the options and the first record. */
+    /* Called once the fields are chosen. May be NULL. */
     int (*prepare)(yk_reading *reading);
 
     /* For a record without input_ids. clm and mlm use it only to predict: they train on blocks. */
@@ -83,7 +100,15 @@ struct yk_task {
 
 extern const yk_task yk_clm, yk_mlm, yk_sft, yk_seq2seq, yk_classification, yk_token_classification;
 
-/* Sets the task, unless `name` gives it, and its keys and length. Refuses other tasks' options. */
-int yk_choose_task(yk_reading *reading, const char *name);
+/* NULL for any other name, such as "auto". */
+const yk_task *yk_task_named(const char *name);
+
+/* Sets the task, unless the reading has one, and its fields and lengths. Refuses other tasks'
+ * options. */
+int yk_choose_task(yk_reading *reading);
+
+/* clm and mlm learn from blocks of text, and running text is not divided into records or lines. */
+bool yk_is_in_blocks(const yk_reading *reading);
+bool yk_is_running_text(const yk_reading *reading);
 
 #endif

@@ -110,8 +110,6 @@ static const yk_refusal needless[] = {
     {"logging_nan_inf_filter", "false", "yoke never hides a loss that is not finite"},
     {"ignore_mismatched_sizes", "true", "new labels always get a new output layer"},
     {"ignore_pad_token_for_loss", "true", "yoke never pads"},
-    {"assistant_only_loss", "true", "sft learns the replies alone; clm learns a whole text"},
-    {"completion_only_loss", "true", "sft learns the replies alone; clm learns a whole text"},
     {"pad_to_max_length", "false", "yoke never pads, so remove it"},
 };
 

@@ -72,6 +72,10 @@
     X(chat, BOOL, NULL, DATA_USERS | GENERATE, "Data", \
       "Give a prompt to the model as a user's message, by its chat template. Default: as the " \
       "model was trained; else if it has a template, except for prompt and completion columns.") \
+    X(assistant_only_loss, BOOL, "true", DATA_USERS, "Data", \
+      "For sft, learn only the assistant's turns of a conversation. false learns all its text.") \
+    X(completion_only_loss, BOOL, "true", DATA_USERS, "Data", \
+      "For sft, learn only the answer to a prompt. false learns the prompt too.") \
     X(chat_template_date, TEXT, NULL, DATA_USERS, "Data", \
       "The day, as 2025-01-31, that a chat template takes for today. Default: the run's first.") \
     X(source_prefix, TEXT, NULL, DATA_USERS | GENERATE, "Data", \

@@ -36,9 +36,14 @@ static int handle(predictor *p, const char *line)
     return YK_MIN(status, YOKE_OK);
 }
 
-static int emit(predictor *p, const json_t *result)
+/* The input's other columns come first, as they were written: their numbers are not rounded. */
+static int emit(predictor *p, size_t index, const json_t *result)
 {
-    YK_AUTO_FREE char *line = yk_json_text(result, JSON_REAL_PRECISION(8));
+    const char *others = p->data->is_for_predicting ? yk_dataset_at(p->data, index).note : NULL;
+    YK_AUTO_FREE char *own = yk_json_text(result, JSON_REAL_PRECISION(8));
+    YK_AUTO_FREE char *joined =
+        own && others ? yk_format("%.*s, %s", (int)strlen(others) - 1, others, own + 1) : NULL;
+    const char *line = others ? joined : own;
     if (!line)
         return yk_fail(YOKE_ENOMEM, "out of memory");
     return p->model->rank->count == 1 ? handle(p, line)
@@ -69,12 +74,11 @@ static yk_prompt prompt_at(void *user, size_t index)
 static int emit_text(void *user, size_t index, const int32_t *ids, size_t count)
 {
     predictor *p = user;
-    (void)index;
     if (!yk_is_last_stage(p->model))
         return YOKE_OK;
     json_auto_t *result = json_object();
     YK_TRY(yk_describe_text(p->tokenizer, ids, count, result));
-    return emit(p, result);
+    return emit(p, index, result);
 }
 
 static yk_load load_at(const predictor *p, size_t index)
@@ -126,7 +130,7 @@ static int emit_logits(predictor *p, size_t index, const yk_tensor *logits, int6
     }
     json_auto_t *result = json_object();
     YK_TRY(yk_describe_logits(&outcome, result));
-    return emit(p, result);
+    return emit(p, index, result);
 }
 
 static int run_passes(predictor *p, yk_range rows)

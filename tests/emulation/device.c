@@ -95,7 +95,8 @@ cudaError_t cudaDeviceGetAttribute(int *value, enum cudaDeviceAttr attribute, in
 
 cudaError_t cudaDeviceGetPCIBusId(char *id, int size, int device)
 {
-    snprintf(id, (size_t)size, "0000:1%d:00.0", device);
+    const char *first = getenv("YOKE_EMULATED_FIRST_GPU");
+    snprintf(id, (size_t)size, "0000:1%ld:00.0", device + (first ? strtol(first, NULL, 10) : 0));
     return cudaSuccess;
 }
 

@@ -13,6 +13,7 @@ static const yk_backend cuda_backend = {
     .count_devices = yk_cuda_count_devices,
     .open = yk_cuda_open,
     .close = yk_cuda_close,
+    .find_bus_id = yk_cuda_find_bus_id,
     .usage = yk_cuda_usage,
     .peak_flops = yk_cuda_peak_flops,
     .free_memory = yk_cuda_free_memory,

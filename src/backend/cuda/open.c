@@ -59,6 +59,12 @@ int yk_cuda_count_devices(char why[YK_REASON_SIZE])
     return 0;
 }
 
+void yk_cuda_find_bus_id(int index, char *id, int size)
+{
+    if (cudaDeviceGetPCIBusId(id, size, index) != cudaSuccess)
+        *id = '\0';
+}
+
 static bool is_t4_forced(void)
 {
     const char *value = getenv("YOKE_CUDA_FORCE_T4");

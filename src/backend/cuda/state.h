@@ -83,6 +83,7 @@ void *yk_cuda_open_library(const char *file);
 extern const yk_link_table yk_cuda_nccl;
 
 int yk_cuda_count_devices(char why[YK_REASON_SIZE]);
+void yk_cuda_find_bus_id(int index, char *id, int size);
 yk_device *yk_cuda_open(int index, char why[YK_REASON_SIZE]);
 void yk_cuda_close(yk_device *);
 /* Loads one kernel, and gives the architecture that its code was written for, as in 75. */

@@ -1,24 +1,6 @@
 /* classification: a label, several, or a quantity, for a text or a pair. */
 #include "data/record.h"
 
-static int prepare(yk_reading *reading)
-{
-    const yoke_options *options = reading->options;
-    const char *label = options->label_column ? options->label_column
-                                              : yk_record_key_among(reading->first, "label|labels");
-    reading->fields.label = label ? label : "label";
-    reading->fields.pair =
-        options->text_pair_column
-            ? options->text_pair_column
-            : yk_record_key_among(reading->first, "text_pair|sentence2|hypothesis");
-    const char *known =
-        options->text_column
-            ? NULL
-            : yk_record_key_among(reading->first, "text|sentence1|premise|sentence");
-    reading->fields.text = known ? known : yk_record_text_key(reading, reading->fields.label);
-    return YOKE_OK;
-}
-
 static int encode(const yk_reading *reading, yk_worker *worker, json_t *record, yk_example *example)
 {
     yk_text texts[2];
@@ -34,5 +16,8 @@ static int encode(const yk_reading *reading, yk_worker *worker, json_t *record, 
 }
 
 const yk_task yk_classification = {
-    "classification", YK_ROW_LABELS, 128,
-    prepare,          encode,        "--label_column chooses the one that holds it"};
+    .name = "classification",
+    .head = YK_ROW_LABELS,
+    .encode = encode,
+    .label_remedy = "--label_column chooses the one that holds it",
+};

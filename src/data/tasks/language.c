@@ -3,12 +3,6 @@
  */
 #include "data/record.h"
 
-static int prepare(yk_reading *reading)
-{
-    reading->fields.text = yk_record_text_key(reading, NULL);
-    return YOKE_OK;
-}
-
 static int encode(const yk_reading *reading, yk_worker *worker, json_t *record, yk_example *example)
 {
     yk_text text;
@@ -20,5 +14,5 @@ static int encode(const yk_reading *reading, yk_worker *worker, json_t *record, 
     return yk_encode_example(worker, request, YK_NO_OFFSETS, example);
 }
 
-const yk_task yk_clm = {"clm", YK_NEXT_TOKENS, 1024, prepare, encode, NULL};
-const yk_task yk_mlm = {"mlm", YK_MASKED_TOKENS, 1024, prepare, encode, NULL};
+const yk_task yk_clm = {.name = "clm", .head = YK_NEXT_TOKENS, .encode = encode};
+const yk_task yk_mlm = {.name = "mlm", .head = YK_MASKED_TOKENS, .encode = encode};

@@ -1,22 +1,6 @@
 /* seq2seq: an encoder reads the source, and its decoder writes the target. */
 #include "data/record.h"
-
-static const char *choose_key(const yk_reading *reading, const char *given, const char *usual,
-                              const char *fallback)
-{
-    const char *found = given ? given : yk_record_key_among(reading->first, usual);
-    return found ? found : fallback;
-}
-
-static int prepare(yk_reading *reading)
-{
-    const yoke_options *options = reading->options;
-    const char *source = options->source_column ? options->source_column : options->text_column;
-    reading->fields.text = choose_key(reading, source, "source|prompt|text", "source");
-    reading->fields.label =
-        choose_key(reading, options->target_column, "target|completion|summary", "target");
-    return YOKE_OK;
-}
+#include "data/unknown_tokens.h"
 
 static int encode_target(const yk_reading *reading, yk_worker *worker, json_t *record,
                          yk_example *example)
@@ -26,25 +10,34 @@ static int encode_target(const yk_reading *reading, yk_worker *worker, json_t *r
     YK_TRY(yk_record_text(record, reading->fields.label, "target_column", &target));
     yoke_encode_request request = {.first = &target,
                                    .add_special_tokens = true,
-                                   .max_length = (size_t)reading->options->max_target_length};
-    YK_TRY(yk_encoder_run_request(worker->encoder, &request, YK_NO_OFFSETS, &worker->tokens,
-                                  &was_cut));
+                                   .max_length = (size_t)reading->max_target_length};
+    YK_TRY(yk_encode_tokens(worker, request, YK_TRIMMED_OFFSETS, &was_cut));
     for (size_t i = 0; i < worker->tokens.count; i++)
         YK_TRY(yk_list_push(&example->labels, worker->tokens.items[i].id));
     example->has_labels = true;
     example->was_cut |= was_cut;
-    return YOKE_OK;
+    YK_TRY(yk_list_append(&example->note, target.data, target.size + 1));
+    return yk_find_unknown(reading->tokenizer, target, &worker->tokens, example);
+}
+
+static int write_source(const yk_reading *reading, json_t *record, yk_bytes *text)
+{
+    yk_text source, context = {0};
+    YK_TRY(yk_record_text(record, reading->fields.text, "source_column", &source));
+    if (reading->fields.pair &&
+        (reading->options->text_pair_column || yk_record_field(record, reading->fields.pair)))
+        YK_TRY(yk_record_text(record, reading->fields.pair, "text_pair_column", &context));
+    text->count = 0;
+    YK_TRY(yk_list_append(text, reading->source_prefix, strlen(reading->source_prefix)));
+    YK_TRY(yk_list_append(text, source.data, source.size));
+    YK_TRY(yk_list_append(text, "\n\n", context.size ? 2 : 0));
+    return yk_list_append(text, context.data, context.size);
 }
 
 static int encode(const yk_reading *reading, yk_worker *worker, json_t *record, yk_example *example)
 {
-    const char *prefix = reading->options->source_prefix ? reading->options->source_prefix : "";
-    yk_text source;
-    YK_TRY(yk_record_text(record, reading->fields.text, "source_column", &source));
-    worker->text.count = 0;
-    YK_TRY(yk_list_append(&worker->text, prefix, strlen(prefix)));
-    YK_TRY(yk_list_append(&worker->text, source.data, source.size));
-    source = (yk_text){worker->text.items, worker->text.count};
+    YK_TRY(write_source(reading, record, &worker->text));
+    const yk_text source = {worker->text.items, worker->text.count};
     yoke_encode_request request = {
         .first = &source, .add_special_tokens = true, .max_length = reading->max_length};
     YK_TRY(yk_encode_example(worker, request, YK_NO_OFFSETS, example));
@@ -53,6 +46,9 @@ static int encode(const yk_reading *reading, yk_worker *worker, json_t *record, 
     return encode_target(reading, worker, record, example);
 }
 
-const yk_task yk_seq2seq = {"seq2seq", YK_TARGET_TOKENS,
-                            1024,      prepare,
-                            encode,    "--target_column chooses the one that holds the target"};
+const yk_task yk_seq2seq = {
+    .name = "seq2seq",
+    .head = YK_TARGET_TOKENS,
+    .encode = encode,
+    .label_remedy = "--target_column chooses the one that holds the target",
+};

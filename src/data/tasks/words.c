@@ -2,19 +2,6 @@
 #include "data/record.h"
 #include "hub/names.h"
 
-static int prepare(yk_reading *reading)
-{
-    const yoke_options *options = reading->options;
-    const char *label = options->label_column
-                            ? options->label_column
-                            : yk_record_key_among(reading->first, "labels|ner_tags|tags|label");
-    const char *words =
-        options->text_column ? NULL : yk_record_key_among(reading->first, "tokens|words");
-    reading->fields.label = label ? label : "labels";
-    reading->fields.text = words ? words : yk_record_text_key(reading, reading->fields.label);
-    return YOKE_OK;
-}
-
 static int list_words(const yk_reading *reading, yk_worker *worker, const json_t *words)
 {
     bool spaced = yk_tokenizer_needs_spaces(reading->tokenizer);
@@ -104,9 +91,8 @@ static int encode(const yk_reading *reading, yk_worker *worker, json_t *record, 
 }
 
 const yk_task yk_token_classification = {
-    "token-classification",
-    YK_TOKEN_LABELS,
-    1024,
-    prepare,
-    encode,
-    "--label_column chooses the one that holds the words' labels"};
+    .name = "token-classification",
+    .head = YK_TOKEN_LABELS,
+    .encode = encode,
+    .label_remedy = "--label_column chooses the one that holds the words' labels",
+};

@@ -1,0 +1,285 @@
+/* Which columns a task reads: those that the options name, then those that the model was trained
+ * on, then the only ones that fit. */
+#include "data/candidates.h"
+#include "data/files/column_names.h"
+#include "data/layout.h"
+#include "data/question.h"
+#include "data/remembered.h"
+
+static const struct {
+    const char *first, *second;
+} text_pairs[] = {
+    {"text", "text_pair"},        {"sentence1", "sentence2"}, {"premise", "hypothesis"},
+    {"question1", "question2"},   {"text1", "text2"},         {"text_a", "text_b"},
+    {"sentence_a", "sentence_b"}, {"question", "sentence"},   {"question", "passage"},
+};
+
+static void fill(const char **field, const char *name)
+{
+    if (!*field)
+        *field = name;
+}
+
+/* Takes the only candidate, and asks if there are several. With none the field stays NULL. */
+static int take_only(const yk_reading *reading, const char **field, yk_candidates candidates,
+                     const char *option, const char *problem)
+{
+    if (*field || candidates.count == 0)
+        return YOKE_OK;
+    if (candidates.count == 1) {
+        *field = candidates.names[0];
+        return YOKE_OK;
+    }
+    yk_question question = {0};
+    for (size_t i = 0; i < candidates.count; i++)
+        yk_offer(&question, option, candidates.names[i], NULL, NULL, "use that one");
+    return yk_ask(reading, problem, &question);
+}
+
+static void offer_both_ways(yk_question *question, const char *a, const char *b)
+{
+    yk_offer(question, "source_column", a, "target_column", b,
+             "learn to write the second from the first");
+    yk_offer(question, "source_column", b, "target_column", a, "learn the reverse");
+}
+
+static int choose_text(yk_reading *reading)
+{
+    yk_fields *fields = &reading->fields;
+    fill(&fields->text, yk_holds_ids(reading) ? "text" : yk_find_column(reading, "text"));
+    const yk_candidates texts = yk_text_candidates(reading);
+    if (fields->text || texts.count == 1) {
+        fill(&fields->text, texts.names[0]);
+        return YOKE_OK;
+    }
+    yk_question question = {0};
+    if (texts.count == 0)
+        return yk_ask(reading, "no column holds text; --text_column names one", &question);
+    if (reading->task == &yk_clm && !reading->predicts && YK_CHOSEN(reading->options, task, "auto"))
+        offer_both_ways(&question, texts.names[0], texts.names[1]);
+    if (reading->task == &yk_classification)
+        yk_offer(&question, "text_column", texts.names[0], "text_pair_column", texts.names[1],
+                 "use both");
+    for (size_t i = 0; i < texts.count; i++)
+        yk_offer(&question, "text_column", texts.names[i], NULL, NULL, "use that text alone");
+    return yk_ask(reading, "several columns hold text", &question);
+}
+
+static void choose_text_pair(yk_reading *reading)
+{
+    yk_fields *fields = &reading->fields;
+    for (size_t i = 0; i < YK_COUNT(text_pairs) && !yk_find_column(reading, "text"); i++) {
+        const char *first = yk_find_column(reading, text_pairs[i].first);
+        const char *second = yk_find_column(reading, text_pairs[i].second);
+        if (first && second && !fields->text) {
+            fields->text = first;
+            fill(&fields->pair, second);
+        }
+    }
+    const char *second = yk_find_column(reading, "text_pair|sentence2|hypothesis");
+    if (second && (!fields->text || strcmp(second, fields->text) != 0))
+        fill(&fields->pair, second);
+    fill(&fields->text, yk_find_column(reading, "text|sentence1|premise|sentence"));
+}
+
+static int choose_for_classifier(yk_reading *reading, bool is_known)
+{
+    yk_fields *fields = &reading->fields;
+    fill(&fields->label, yk_find_column(reading, YK_LABEL_NAMES));
+    if (!is_known)
+        choose_text_pair(reading);
+    YK_TRY(choose_text(reading));
+    if (!reading->predicts && !yk_holds_ids(reading)) {
+        yk_candidates labels = yk_named_label_candidates(reading, YK_CLASS_NAMES);
+        YK_TRY(take_only(reading, &fields->label,
+                         labels.count ? labels : yk_label_candidates(reading), "label_column",
+                         "several columns may hold the label"));
+    }
+    fill(&fields->label, "label");
+    bool wants_pair = yk_remembered_column(reading->known, "pair") && !yk_holds_ids(reading);
+    if (fields->pair || !wants_pair)
+        return YOKE_OK;
+    yk_question question = {0};
+    const yk_candidates texts = yk_text_candidates(reading);
+    for (size_t i = 0; i < texts.count; i++)
+        yk_offer(&question, "text_pair_column", texts.names[i], NULL, NULL, "use that one");
+    yk_offer(&question, "text_pair_column", "none", NULL, NULL, "do without");
+    return yk_ask(reading, "the model is trained on pairs of texts", &question);
+}
+
+static int choose_for_words(yk_reading *reading)
+{
+    yk_fields *fields = &reading->fields;
+    fill(&fields->text, yk_find_column(reading, YK_WORD_NAMES));
+    fill(&fields->label, yk_find_column(reading, YK_TAG_NAMES));
+    YK_TRY(choose_text(reading));
+    if (!reading->predicts)
+        YK_TRY(take_only(reading, &fields->label, yk_tag_candidates(reading), "label_column",
+                         "several columns may hold the words' labels"));
+    fill(&fields->label, "labels");
+    return YOKE_OK;
+}
+
+static bool is_named(const char *column, const char *name)
+{
+    return column && yk_name_is_among(column, name);
+}
+
+static int choose_prompt(yk_reading *reading)
+{
+    yk_fields *fields = &reading->fields;
+    if (yk_find_column(reading, "completion"))
+        fill(&fields->text, yk_find_column(reading, "prompt"));
+    if (yk_find_column(reading, "target") && reading->task == &yk_seq2seq)
+        fill(&fields->text, yk_find_column(reading, "source"));
+    YK_TRY(take_only(reading, &fields->text, yk_prompt_candidates(reading), "source_column",
+                     "several columns may hold the prompt"));
+    fill(&fields->text, yk_find_column(reading, YK_DOCUMENT_NAMES));
+    if (fields->text)
+        return YOKE_OK;
+    const yk_candidates texts = yk_text_candidates(reading);
+    if (texts.count < 2 || fields->label || reading->predicts)
+        return take_only(reading, &fields->text, texts, "source_column",
+                         "several columns may hold the input");
+    yk_question question = {0};
+    offer_both_ways(&question, texts.names[0], texts.names[1]);
+    return yk_ask(reading, "the names do not say which column is the input", &question);
+}
+
+static int choose_answer(yk_reading *reading)
+{
+    yk_fields *fields = &reading->fields;
+    if (is_named(fields->text, "prompt"))
+        fill(&fields->label, yk_find_column(reading, "completion"));
+    if (is_named(fields->text, "source"))
+        fill(&fields->label, yk_find_column(reading, "target"));
+    if (reading->predicts)
+        return YOKE_OK;
+    YK_TRY(take_only(reading, &fields->label, yk_answer_candidates(reading), "target_column",
+                     "several columns may hold the answer"));
+    if (fields->label)
+        return YOKE_OK;
+    yk_question question = {0};
+    const yk_candidates others[] = {yk_text_candidates(reading), yk_label_candidates(reading)};
+    for (size_t i = 0; i < YK_COUNT(others) && !question.count; i++)
+        for (size_t j = 0; j < others[i].count; j++)
+            yk_offer(&question, "target_column", others[i].names[j], NULL, NULL,
+                     "learn to write that one");
+    return question.count ? yk_ask(reading, "no column is named as an answer", &question) : YOKE_OK;
+}
+
+/* TRL's prompt and completion are text that is ready as it is. */
+static bool is_prompt_and_completion(const yk_fields *fields)
+{
+    return is_named(fields->text, "prompt") &&
+           (!fields->label || is_named(fields->label, "completion"));
+}
+
+static int choose_prompt_and_answer(yk_reading *reading, bool is_known)
+{
+    yk_fields *fields = &reading->fields;
+    bool is_prompt_given = fields->text != NULL;
+    const yk_candidates answers = yk_answer_candidates(reading);
+    if (answers.count == 1) /* so that it is no candidate for the prompt */
+        fill(&fields->label, answers.names[0]);
+    YK_TRY(choose_prompt(reading));
+    YK_TRY(choose_answer(reading));
+    if (is_known || is_prompt_given || !fields->text || is_prompt_and_completion(fields))
+        return YOKE_OK;
+    const char *context = yk_find_column(reading, YK_CONTEXT_NAMES);
+    if (context && strcmp(context, fields->text) != 0)
+        fill(&fields->pair, context);
+    if (reading->task == &yk_sft) {
+        fields->system = yk_find_column(reading, YK_SYSTEM_NAMES);
+        fields->history = yk_find_column(reading, "history");
+    }
+    return YOKE_OK;
+}
+
+static void choose_prompt_format(yk_reading *reading, bool is_known)
+{
+    yk_fields *fields = &reading->fields;
+    const yoke_options *options = reading->options;
+    const json_t *was_chat = json_object_get(reading->known, "chat");
+    const char *separator = yk_remembered_text(reading->known, "separator");
+    bool has_template = reading->tokenizer && yk_tokenizer_has_chat(reading->tokenizer);
+    bool is_ready = is_prompt_and_completion(fields) || reading->version == YK_FIRST_DATA_VERSION;
+    fields->is_chat = has_template && !is_ready;
+    fields->separator = is_ready || options->source_column ? "" : "\n";
+    if (json_is_boolean(was_chat) && (is_known || reading->predicts)) {
+        fields->is_chat = json_is_true(was_chat) && has_template;
+        fields->separator = separator ? separator : "";
+    }
+    if (YK_GIVEN(options, chat))
+        fields->is_chat = options->chat;
+}
+
+static int choose_for_sft(yk_reading *reading, bool is_known)
+{
+    yk_fields *fields = &reading->fields;
+    if (!fields->text && !fields->label)
+        YK_TRY(take_only(reading, &fields->messages, yk_message_candidates(reading),
+                         "messages_column", "several columns hold conversations"));
+    if (fields->messages) {
+        /* OpenAI's and TRL's records have it among the messages; ShareGPT's may have it beside. */
+        fields->system = yk_find_column(reading, YK_SYSTEM_NAMES);
+        fields->is_chat = true;
+        return YOKE_OK;
+    }
+    if (!yk_holds_ids(reading))
+        YK_TRY(choose_prompt_and_answer(reading, is_known));
+    choose_prompt_format(reading, is_known);
+    fill(&fields->text, "prompt");
+    fill(&fields->label, "completion");
+    return YOKE_OK;
+}
+
+static const char *known_column(const yk_reading *reading, const char *part)
+{
+    const yk_column_profile *column =
+        yk_column_named(&reading->columns, yk_remembered_column(reading->known, part));
+    return column ? column->name : NULL;
+}
+
+static int choose(yk_reading *reading, bool is_known)
+{
+    const yk_task *task = reading->task;
+    if (task == &yk_classification)
+        return choose_for_classifier(reading, is_known);
+    if (task == &yk_token_classification)
+        return choose_for_words(reading);
+    if (task == &yk_sft)
+        return choose_for_sft(reading, is_known);
+    if (task != &yk_seq2seq)
+        return choose_text(reading);
+    if (!yk_holds_ids(reading))
+        YK_TRY(choose_prompt_and_answer(reading, is_known));
+    fill(&reading->fields.text, "source");
+    fill(&reading->fields.label, "target");
+    return YOKE_OK;
+}
+
+int yk_choose_fields(yk_reading *reading)
+{
+    const yoke_options *o = reading->options;
+    yk_fields *fields = &reading->fields;
+    *fields = (yk_fields){.text = o->source_column ? o->source_column : o->text_column,
+                          .pair = o->text_pair_column,
+                          .label = o->target_column ? o->target_column : o->label_column,
+                          .messages = o->messages_column,
+                          .separator = ""};
+    bool is_known = !fields->messages && yk_has_known_columns(reading) &&
+                    (!fields->text || is_named(known_column(reading, "text"), fields->text));
+    if (is_known) {
+        fill(&fields->text, known_column(reading, "text"));
+        fill(&fields->pair, known_column(reading, "pair"));
+        fill(&fields->label, known_column(reading, "label"));
+        fields->messages = known_column(reading, "messages");
+        fields->system = known_column(reading, "system");
+        fields->history = known_column(reading, "history");
+    }
+    YK_TRY(choose(reading, is_known));
+    if (is_named(o->text_pair_column, "none") && !yk_find_column(reading, "none"))
+        fields->pair = NULL;
+    return YOKE_OK;
+}

@@ -1,0 +1,273 @@
+/* Which task a file is for. fields.c then chooses its columns. */
+#include "data/layout.h"
+
+#include "base/log.h"
+#include "data/candidates.h"
+#include "data/files/column_names.h"
+#include "data/question.h"
+#include "data/remembered.h"
+
+static int settle(yk_reading *reading, const yk_task *task)
+{
+    reading->task = task;
+    return YOKE_OK;
+}
+
+/* What the model does with text that has no labels. */
+static yk_head language_head(const yoke_config *config)
+{
+    if (!config || config->family->classes[YK_NEXT_TOKENS])
+        return YK_NEXT_TOKENS;
+    return config->family->classes[YK_MASKED_TOKENS] ? YK_MASKED_TOKENS : YK_TARGET_TOKENS;
+}
+
+/* GPT-2 is so often tuned on labelled reviews that their labels are not taken as a request. */
+static bool ignores_labels(const yk_reading *reading)
+{
+    return !reading->config || reading->config->family == &yk_gpt2;
+}
+
+static yk_content content_of(const yk_reading *reading, const char *name)
+{
+    const yk_column_profile *column = yk_column_named(&reading->columns, name);
+    return column ? column->content : YK_HOLDS_NOTHING;
+}
+
+static bool is_list(yk_content content)
+{
+    return content == YK_HOLDS_WORDS || content == YK_HOLDS_OTHER;
+}
+
+/* Words beside a whole text are only a help, unless they have labels. */
+static bool holds_words(const yk_reading *reading)
+{
+    const char *key = reading->options->text_column, *label = reading->options->label_column;
+    const char *words = key ? key : yk_find_column(reading, YK_WORD_NAMES "|text");
+    const char *tags = label ? label : yk_find_column(reading, "labels|ner_tags|tags");
+    const yk_column_profile *text = key ? NULL : yk_column_named(&reading->columns, "text");
+    bool prefers_text =
+        text && text->is_string &&
+        (!is_list(content_of(reading, tags)) || (!label && ignores_labels(reading)));
+    return content_of(reading, words) == YK_HOLDS_WORDS && !prefers_text;
+}
+
+static bool holds_label(const yk_reading *reading)
+{
+    return reading->options->label_column ||
+           yk_find_column(reading, yk_holds_ids(reading) ? "label" : YK_LABEL_NAMES);
+}
+
+static bool asks_for_answers(const yoke_options *options)
+{
+    return options->source_column || options->target_column || options->messages_column;
+}
+
+static void offer_language_task(const yk_reading *reading, yk_question *question, const char *text)
+{
+    bool masks = language_head(reading->config) == YK_MASKED_TOKENS;
+    yk_offer(question, "task", masks ? "mlm" : "clm", text ? "text_column" : NULL, text,
+             masks ? "learn the text alone, by filling in masks" : "learn the text alone");
+}
+
+static int refuse_preferences(const yk_reading *reading)
+{
+    yk_question question = {0};
+    const char *chosen = yk_find_column(reading, "chosen");
+    const yk_candidates prompts = yk_prompt_candidates(reading);
+    if (language_head(reading->config) == YK_MASKED_TOKENS)
+        offer_language_task(reading, &question, chosen);
+    else if (content_of(reading, chosen) == YK_HOLDS_MESSAGES)
+        yk_offer(&question, "messages_column", chosen, NULL, NULL, "learn the chosen replies");
+    else if (prompts.count)
+        yk_offer(&question, "source_column", prompts.names[0], "target_column", chosen,
+                 "learn the chosen answers");
+    else
+        yk_offer(&question, "text_column", chosen, NULL, NULL, "learn the chosen texts");
+    return yk_ask(reading,
+                  "it holds preferences, for DPO or a reward model, which yoke does not "
+                  "train",
+                  &question);
+}
+
+/* Any one of their columns would train, but not to the end that the data was made for. */
+static int refuse_other_objectives(const yk_reading *reading)
+{
+    static const struct {
+        const char *first, *second, *problem;
+    } layouts[] = {
+        {"context", "answers",
+         "it is for extractive question answering, which yoke does not train"},
+        {"paragraphs", "paragraphs",
+         "it is for extractive question answering, which yoke does not train"},
+        {"anchor|query", "positive|pos", "it is for an embedding model, which yoke does not train"},
+        {"choices|endings|options", "answer|label|answerKey",
+         "it is for multiple choice, which yoke does not train"},
+    };
+    if (yk_options_name_columns(reading->options) || reading->predicts || yk_holds_ids(reading) ||
+        yk_find_column(reading, "text") ||
+        (reading->task == &yk_sft && yk_find_column(reading, YK_MESSAGE_NAMES)))
+        return YOKE_OK;
+    if (yk_find_column(reading, "chosen") && yk_find_column(reading, "rejected"))
+        return refuse_preferences(reading);
+    for (size_t i = 0; i < YK_COUNT(layouts); i++) {
+        if (!yk_find_column(reading, layouts[i].first) ||
+            !yk_find_column(reading, layouts[i].second))
+            continue;
+        yk_question question = {0};
+        const yk_candidates texts = yk_text_candidates(reading);
+        for (size_t j = 0; j < texts.count; j++)
+            yk_offer(&question, "text_column", texts.names[j], NULL, NULL, "use that text alone");
+        return yk_ask(reading, layouts[i].problem, &question);
+    }
+    return YOKE_OK;
+}
+
+/* `labels` lie beside a text under names that leave it open whether they are to be learnt. */
+static int ask_about_labels(const yk_reading *reading, const yk_candidates *labels)
+{
+    yk_question question = {0};
+    for (size_t i = 0; i < YK_MIN(labels->count, 5); i++)
+        yk_offer(&question, "label_column", labels->names[i], NULL, NULL, "train a classifier");
+    offer_language_task(reading, &question, NULL);
+    return yk_ask(reading, "it may be for a classifier or for a language model", &question);
+}
+
+static bool holds_answers(const yk_reading *reading)
+{
+    const yk_candidates answers = yk_answer_candidates(reading);
+    /* A "target" of 0 and 1 is a class. */
+    bool is_class = answers.count == 1 && yk_name_is_among(answers.names[0], YK_CLASS_NAMES) &&
+                    content_of(reading, answers.names[0]) == YK_HOLDS_NUMBERS;
+    bool has_prompt = yk_prompt_candidates(reading).count > 0;
+    return has_prompt && ((answers.count && !is_class) || yk_find_column(reading, "completion"));
+}
+
+static int recognise_replies(yk_reading *reading)
+{
+    if (!holds_label(reading))
+        return settle(reading, &yk_sft);
+    yk_question question = {0};
+    yk_offer(&question, "task", "sft", NULL, NULL, "learn every answer, whatever its label");
+    yk_offer(&question, "task", "classification", NULL, NULL, "learn the labels");
+    return yk_ask(reading, "it has both answers and labels", &question);
+}
+
+static int ask_about_answer(const yk_reading *reading, const char *text, const char *answer)
+{
+    yk_question question = {0};
+    yk_offer(&question, "source_column", text, "target_column", answer,
+             "learn to write the second from the first");
+    offer_language_task(reading, &question, text);
+    return yk_ask(reading, "it may be texts to continue, or texts with answers", &question);
+}
+
+static int recognise_for_decoder(yk_reading *reading)
+{
+    const yoke_options *options = reading->options;
+    if (options->label_column)
+        return settle(reading, &yk_classification);
+    if (yk_holds_ids(reading))
+        return settle(reading,
+                      holds_label(reading) && reading->config ? &yk_classification : &yk_clm);
+    if (asks_for_answers(options))
+        return settle(reading, &yk_sft);
+    if (!options->text_column && (yk_message_candidates(reading).count || holds_answers(reading)))
+        return recognise_replies(reading);
+    if (holds_label(reading) && !ignores_labels(reading))
+        return settle(reading, &yk_classification);
+    if (holds_label(reading))
+        yk_log_info("%s has labels, which clm does not use; --task classification learns them",
+                    reading->path);
+
+    const char *text = options->text_column ? NULL : yk_find_column(reading, YK_DOCUMENT_NAMES);
+    const yk_candidates labels = yk_named_label_candidates(reading, YK_CLASS_NAMES);
+    const yk_candidates answers = yk_answer_candidates(reading);
+    if (labels.count && !ignores_labels(reading))
+        return ask_about_labels(reading, &labels);
+    if (text && answers.count && content_of(reading, answers.names[0]) == YK_HOLDS_TEXT)
+        return ask_about_answer(reading, text, answers.names[0]);
+    return settle(reading, &yk_clm);
+}
+
+static int recognise_for_encoder(yk_reading *reading)
+{
+    if (holds_label(reading))
+        return settle(reading, &yk_classification);
+    /* A text that repeats looks like a class, but is not its own label. */
+    const yk_candidates texts = yk_text_candidates(reading);
+    reading->fields.text = yk_find_column(reading, "text");
+    if (!reading->fields.text && !reading->options->text_column && texts.count == 1)
+        reading->fields.text = texts.names[0];
+    const yk_candidates labels = yk_label_candidates(reading);
+    reading->fields.text = NULL;
+    bool asks_for_masks = YK_GIVEN(reading->options, mlm_probability);
+    if (labels.count && !yk_holds_ids(reading) && !asks_for_masks)
+        return ask_about_labels(reading, &labels);
+    return settle(reading, &yk_mlm);
+}
+
+static const yk_task *task_to_predict(const yk_reading *reading)
+{
+    const yoke_options *options = reading->options;
+    yk_head head = reading->config ? reading->config->head : YK_NEXT_TOKENS;
+    if (head != YK_NEXT_TOKENS)
+        return yk_task_named(yk_task_of_head(head));
+    if (yk_holds_ids(reading))
+        return &yk_clm;
+    if (asks_for_answers(options) ||
+        yk_task_named(yk_remembered_text(reading->known, "task")) == &yk_sft)
+        return &yk_sft;
+    bool has_prompts =
+        yk_message_candidates(reading).count || yk_find_column(reading, YK_PROMPT_NAMES);
+    bool has_text = options->text_column || yk_find_column(reading, "text");
+    return (has_prompts && !has_text) || (holds_answers(reading) && !options->text_column)
+               ? &yk_sft
+               : &yk_clm;
+}
+
+int yk_recognise_task(yk_reading *reading)
+{
+    const yoke_config *config = reading->config;
+    const yk_task *known = yk_task_named(yk_remembered_text(reading->known, "task"));
+    if (known && yk_has_known_columns(reading) && !yk_options_name_columns(reading->options))
+        return reading->task ? YOKE_OK : settle(reading, known);
+    YK_TRY(refuse_other_objectives(reading));
+    if (reading->task)
+        return YOKE_OK;
+    if (reading->predicts)
+        return settle(reading, task_to_predict(reading));
+    if (holds_words(reading))
+        return settle(reading, &yk_token_classification);
+
+    bool is_labelled = holds_label(reading);
+    bool stays_classifier = config && yk_has_labels(config->head) &&
+                            (!ignores_labels(reading) || is_labelled || yk_holds_ids(reading));
+    if (stays_classifier)
+        return settle(reading, config->head == YK_ROW_LABELS || is_labelled
+                                   ? &yk_classification
+                                   : &yk_token_classification);
+    if (language_head(config) == YK_NEXT_TOKENS)
+        return recognise_for_decoder(reading);
+    if (language_head(config) == YK_MASKED_TOKENS)
+        return recognise_for_encoder(reading);
+    bool has_answers = reading->options->target_column || yk_answer_candidates(reading).count;
+    bool classifies = is_labelled && (!has_answers || reading->options->label_column);
+    return settle(reading, classifies ? &yk_classification : &yk_seq2seq);
+}
+
+int yk_reads_class_folders(const yk_reading *reading, bool *are_classes)
+{
+    const yoke_config *config = reading->config;
+    *are_classes = reading->task ? reading->task == &yk_classification
+                                 : config && config->head == YK_ROW_LABELS;
+    if (*are_classes || reading->task || reading->predicts || reading->known ||
+        language_head(config) == YK_NEXT_TOKENS || YK_GIVEN(reading->options, mlm_probability))
+        return YOKE_OK;
+    return yk_fail(YOKE_EINVALID,
+                   "%s: its subfolders may be classes, or only parts of a corpus. Add --task "
+                   "classification to learn each file's folder%s",
+                   reading->path,
+                   language_head(config) == YK_MASKED_TOKENS
+                       ? "; or --task mlm to learn the text alone, by filling in masks"
+                       : "");
+}

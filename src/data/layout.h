@@ -1,0 +1,17 @@
+/* The one place that maps a file's columns to a task and its fields. It recognises a layout, or
+ * fails with the options for each reading. docs/data.md lists the layouts. */
+#ifndef YK_DATA_LAYOUT_H
+#define YK_DATA_LAYOUT_H
+
+#include "data/task.h"
+
+/* Sets the reading's task, unless it has one. */
+int yk_recognise_task(yk_reading *reading);
+
+/* Sets the fields of the reading's task. */
+int yk_choose_fields(yk_reading *reading);
+
+/* Whether subfolders of text files are classes. Fails if they may or may not be. */
+int yk_reads_class_folders(const yk_reading *reading, bool *are_classes);
+
+#endif
