@@ -42,7 +42,8 @@ typedef enum { YK_NO_LOSS, YK_CROSS_ENTROPY, YK_SQUARED_ERROR, YK_LOGISTIC_LOSS 
 typedef struct {
     yk_index tokens;
     yk_loss loss;
-    const void *labels; /* for each, a class; or with the last two losses a float per class */
+    const void *labels;   /* for each, a class; or with the last two losses a float per class */
+    const float *weights; /* of each one's cross-entropy; NULL if all are 1 */
     bool wants_logits;
 } yk_targets;
 

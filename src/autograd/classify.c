@@ -27,6 +27,7 @@ static void find_losses(yk_tape *t, const yk_targets *targets, int64_t first,
 {
     if (targets->loss == YK_CROSS_ENTROPY) {
         args.labels = (const int32_t *)targets->labels + first;
+        args.weights = targets->weights ? targets->weights + first : NULL;
         YK_RUN(t, cross_entropy, &args);
         return;
     }

@@ -198,13 +198,15 @@ typedef struct {
 /* losses[r] = -sum(target * log softmax(logits[r, :classes])), where the target has `smoothing`
  * spread over all classes and the rest at labels[r]. If `logits_grad` is present it gets
  * grad_scale * (softmax - target), and zeros from `classes` up to `cols`; it may be `logits`.
- * The logits may be overwritten either way. */
+ * The logits may be overwritten either way. If there are `weights`, row r's loss and gradient are
+ * multiplied by weights[r]. */
 typedef struct {
     float *losses;
     yk_matrix logits, logits_grad;
     const int32_t *labels;
     int64_t rows, classes, cols;
     float grad_scale, smoothing;
+    const float *weights;
 } yk_cross_entropy_args;
 
 /* The same for fp32 logits and `targets`, [rows, classes]: losses[r] is the mean over the classes

@@ -208,8 +208,7 @@ int yk_need_tokenizer(const yk_reading *reading)
                    reading->path);
 }
 
-/* A text may hold the special tokens that the tokenizer has just put around it. */
-static void drop_doubled_ends(yk_tokens *tokens)
+void yk_drop_doubled_ends(yk_tokens *tokens)
 {
     yoke_token *t = tokens->items;
     if (tokens->count > 1 && t[0].sequence < 0 && t[1].sequence >= 0 && t[0].id == t[1].id)
@@ -225,7 +224,7 @@ int yk_encode_tokens(yk_worker *worker, yoke_encode_request request, yk_offsets 
 {
     YK_TRY(yk_encoder_run_request(worker->encoder, &request, offsets, &worker->tokens, was_cut));
     if (!request.is_split_into_words)
-        drop_doubled_ends(&worker->tokens);
+        yk_drop_doubled_ends(&worker->tokens);
     return YOKE_OK;
 }
 

@@ -28,8 +28,11 @@ int yk_record_read_ids(const yk_reading *reading, json_t *record, yk_example *ex
 
 int yk_need_tokenizer(const yk_reading *reading);
 
-/* Encodes into the worker's tokens. A special token that the text has already is not added again.
+/* A text may hold the special tokens that the tokenizer has just put around it. One of each stays.
  */
+void yk_drop_doubled_ends(yk_tokens *tokens);
+
+/* Encodes into the worker's tokens, with no such token doubled. */
 int yk_encode_tokens(yk_worker *worker, yoke_encode_request request, yk_offsets offsets,
                      bool *was_cut);
 

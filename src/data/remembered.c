@@ -43,7 +43,7 @@ int yk_remember_reading(const yk_reading *reading, json_t **inputs)
 }
 
 /* Words do not say which class is looked for. It is nearly always the rarer. */
-int yk_remember_rows(const yk_reading *reading, yoke_dataset *rows)
+static int remember_positive_label(const yk_reading *reading, yoke_dataset *rows)
 {
     if (reading->task != &yk_classification || rows->loss != YK_CROSS_ENTROPY ||
         json_array_size(rows->label_names) != 2)
@@ -62,6 +62,16 @@ int yk_remember_rows(const yk_reading *reading, yoke_dataset *rows)
         YK_TRY(yk_class_of_option(rows->label_names, "positive_label", name, &class));
     return yk_json_put(rows->inputs, "positive_label",
                        json_incref(json_array_get(rows->label_names, (size_t) class)));
+}
+
+int yk_remember_rows(const yk_reading *reading, yoke_dataset *rows)
+{
+    if (reading->task != &yk_seq2seq)
+        return remember_positive_label(reading, rows);
+    int32_t longest = yk_remembered_length(reading->known, "longest_target");
+    for (size_t i = 0; i < rows->rows.count; i++)
+        longest = YK_MAX(longest, rows->rows.items[i].label_count);
+    return yk_json_put(rows->inputs, "longest_target", json_integer(longest));
 }
 
 int yk_config_inputs(const yoke_config *config, json_t **inputs)

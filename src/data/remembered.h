@@ -8,7 +8,7 @@
 /* What a model is to remember of this reading. */
 int yk_remember_reading(const yk_reading *reading, json_t **inputs);
 
-/* Adds to the rows' `inputs` what only they show: which of two classes is the positive one. */
+/* Adds to the rows' `inputs` what only they show: the positive class, or the longest target. */
 int yk_remember_rows(const yk_reading *reading, yoke_dataset *rows);
 
 /* `*inputs` is NULL if the config remembers nothing, or only what another head was trained on. */

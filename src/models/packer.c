@@ -53,6 +53,8 @@ static size_t place_batch(yk_batch *batch, const yoke_config *config, int32_t *b
     targets->places = next_part(&at, targets->capacity);
     targets->positions = next_part(&at, targets->capacity);
     batch->targets.labels = next_part(&at, targets->capacity * yk_label_words(config));
+    if (yk_has_labels(config->head))
+        batch->targets.weights = (const float *)next_part(&at, targets->capacity);
     return (size_t)at.used * sizeof *buffer;
 }
 
@@ -173,6 +175,8 @@ void yk_packer_add_target(yk_packer *packer, int32_t token, const int32_t *label
     int64_t at = targets->size.count, words = yk_label_words(packer->config);
     if (label)
         memcpy(writable(batch->targets.labels) + at * words, label, words * sizeof *label);
+    if (label && packer->class_weights)
+        ((float *)batch->targets.weights)[at] = packer->class_weights[*label];
     writable(targets->size.places)[at] = home->ids.size.places[token];
     writable(targets->size.positions)[at] = home->ids.size.positions[token];
     push(targets, token);
@@ -233,5 +237,7 @@ yk_batch yk_packer_upload(yk_packer *packer, yk_device *device, void *memory, bo
     yk_batch batch = packer->batch;
     device->backend->upload(device, memory, packer->host,
                             place_batch(&batch, packer->config, memory));
+    if (!packer->class_weights)
+        batch.targets.weights = NULL;
     return batch;
 }

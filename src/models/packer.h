@@ -18,6 +18,7 @@ bool yk_load_fits(yk_load load, yk_load limits);
 typedef struct {
     const yoke_config *config;
     yk_load limits;
+    const float *class_weights; /* of a classifier's labels in the loss; NULL if all are 1 */
     int32_t *host;
     yk_batch batch; /* points into `host` */
 } yk_packer;

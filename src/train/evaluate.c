@@ -126,8 +126,7 @@ static int score_text(void *user, size_t index, const int32_t *ids, size_t count
     yk_row row = yk_dataset_at(e->data, index);
     const yoke_model *model = e->trainer->model;
     if (yk_is_last_stage(model) && yk_row_load(model->config, row, false).targets)
-        YK_TRY(yk_scores_add_text(&e->scores, e->trainer->tokenizer, ids, count, row.labels,
-                                  (size_t)row.label_count));
+        YK_TRY(yk_scores_add_text(&e->scores, e->trainer->tokenizer, ids, count, row));
     return report_progress(e, (int64_t)index + 1 - e->own.first);
 }
 
@@ -170,7 +169,7 @@ static int score(evaluation *e, yk_workload workload)
     e->own = yk_replica_rows(trainer->model, 0, e->data->rows.count, tokens_at, e);
     YK_TRY(yk_plan(trainer, YK_SCORING, workload.load));
     YK_TRY(run_passes(e));
-    YK_TRY(yk_read_forward_loss(trainer, workload.load.targets, &loss));
+    YK_TRY(yk_read_forward_loss(trainer, workload.label_weight, &loss));
     if (!isfinite(loss))
         return yk_fail(YOKE_ENUMERIC, "the validation loss is %g; %s", loss,
                        trainer->model->params.dtype == YK_F16
@@ -181,6 +180,9 @@ static int score(evaluation *e, yk_workload workload)
         YK_TRY(yk_lend_memory(trainer, run_generation, e));
     }
     YK_TRY(yk_scores_join(&e->scores, trainer->model->rank));
+    json_decref(trainer->class_results);
+    trainer->class_results = NULL;
+    YK_TRY(yk_scores_by_class(&e->scores, &trainer->class_results));
     state->eval_loss = loss;
     state->metric_count = yk_scores_list(&e->scores, trainer->metrics);
     state->metric_count += add_perplexity(trainer, loss, trainer->metrics + state->metric_count);
@@ -191,6 +193,7 @@ static int run(evaluation *e, yk_workload workload)
 {
     double started = yk_seconds();
     e->scores.config = e->trainer->model->config;
+    e->scores.positive_class = e->trainer->positive_class;
     int status = score(e, workload);
     yk_scores_release(&e->scores);
     yk_dataset_rest(e->data);

@@ -2,7 +2,7 @@
 #include "base/counter_random.h"
 #include "base/system.h"
 #include "models/traffic.h"
-#include "train/trainer.h"
+#include "train/classes.h"
 
 static yk_pass training_pass(yoke_trainer *trainer, bool recorded)
 {
@@ -63,12 +63,13 @@ static int plan_pending(yoke_trainer *trainer)
     const yoke_model *model = trainer->model;
     yk_step *step = &trainer->step;
     yk_workload workload;
+    YK_TRY(yk_settle_classes(trainer, NULL, false));
     YK_TRY(yk_survey_rows(trainer, step->pending, "the batch", true, &workload));
     YK_TRY(yk_plan(trainer, YK_TRAINING, workload.load));
     double sums[3] = {0};
     if (yk_is_last_stage(model)) {
         sums[0] = (double)step->pending->rows.count;
-        sums[1] = (double)workload.load.targets;
+        sums[1] = workload.label_weight;
         for (size_t i = 0; i < step->pending->rows.count; i++)
             sums[2] += (double)yk_row_tokens(model->config, yk_dataset_at(step->pending, i));
     }

@@ -2,7 +2,7 @@
 #include "base/counter_random.h"
 #include "base/log.h"
 #include "base/meter.h"
-#include "train/trainer.h"
+#include "train/classes.h"
 
 enum { ROWS_BETWEEN_RESTS = 1 << 14 };
 
@@ -74,6 +74,7 @@ int yk_survey_rows(const yoke_trainer *trainer, const yoke_dataset *data, const 
         yk_load load = trains ? yk_training_load(trainer, data, i)
                               : yk_row_load(config, fixed_row(trainer, data, i), false);
         yk_load_add(&workload->load, load);
+        workload->label_weight += yk_weight_of_labels(trainer, row, load.targets);
         workload->usual_targets +=
             (double)load.targets *
             (draws_masks(trainer, row) ? trainer->options->mlm_probability : 1);
@@ -100,6 +101,7 @@ int yk_survey_dataset(yoke_trainer *trainer, const yoke_dataset *data, bool trai
             YOKE_EINVALID,
             "%s has other labels than the model; call yoke_config_fit_dataset() before loading it",
             name);
+    YK_TRY(yk_settle_classes(trainer, data, trains));
     YK_TRY(yk_survey_rows(trainer, data, name, trains, workload));
     if (workload->load.targets == 0)
         return yk_fail(
@@ -121,6 +123,7 @@ bool yk_pack_pass(yoke_trainer *trainer, const yoke_dataset *data, yk_range *row
                   int64_t most_rows, const int32_t *places)
 {
     yk_load packed = {0};
+    trainer->runner.packer.class_weights = trainer->class_weights;
     for (; rows->count; rows->first++, rows->count--) {
         yk_row next = fixed_row(trainer, data, (size_t)rows->first);
         yk_load load = yk_row_load(trainer->model->config, next, false);

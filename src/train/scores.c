@@ -11,6 +11,13 @@ static void add_class(yk_scores *scores, int32_t predicted, int32_t actual)
     scores->by_class[predicted].predicted++;
 }
 
+static void add_flag(yk_tally *tally, bool is_predicted, bool is_there)
+{
+    tally->right += is_predicted && is_there;
+    tally->predicted += is_predicted;
+    tally->actual += is_there;
+}
+
 static void add_values(yk_scores *scores, const float *logits, const int32_t *labels, int32_t count)
 {
     bool all_right = true;
@@ -19,9 +26,8 @@ static void add_values(yk_scores *scores, const float *logits, const int32_t *la
         memcpy(&actual, labels + i, sizeof actual);
         bool is_predicted = logits[i] > 0, is_there = actual > 0.5f;
         yk_agreement_add(&scores->agreement, logits[i], actual);
-        scores->pooled.right += is_predicted && is_there;
-        scores->pooled.predicted += is_predicted;
-        scores->pooled.actual += is_there;
+        add_flag(&scores->pooled, is_predicted, is_there);
+        add_flag(&scores->by_class[i], is_predicted, is_there);
         all_right &= is_predicted == is_there;
     }
     scores->count++;
@@ -77,12 +83,16 @@ static const char *stripped(char *text)
 }
 
 int yk_scores_add_text(yk_scores *scores, const yoke_tokenizer *tokenizer, const int32_t *ids,
-                       size_t count, const int32_t *labels, size_t label_count)
+                       size_t count, yk_row row)
 {
     YK_AUTO_FREE char *predicted = NULL, *actual = NULL;
     double rouge = 0;
     YK_TRY(yoke_tokenizer_decode(tokenizer, ids, count, true, &predicted, NULL));
-    YK_TRY(yoke_tokenizer_decode(tokenizer, labels, label_count, true, &actual, NULL));
+    if (!row.note)
+        YK_TRY(yoke_tokenizer_decode(tokenizer, row.labels, (size_t)row.label_count, true, &actual,
+                                     NULL));
+    else if (!(actual = yk_format("%s", row.note)))
+        return YOKE_ENOMEM;
     YK_TRY(yk_rouge_l(predicted, actual, &rouge));
     scores->count++;
     scores->right += !strcmp(stripped(predicted), stripped(actual));
@@ -149,7 +159,7 @@ size_t yk_scores_list(const yk_scores *scores, yoke_metric out[YK_MOST_METRICS])
                (config->head == YK_ROW_LABELS && classes == 2)) {
         yk_tally tally = config->loss == YK_LOGISTIC_LOSS || has_spans(config)
                              ? scores->pooled
-                             : scores->by_class[1];
+                             : scores->by_class[scores->positive_class];
         out[listed++] = (yoke_metric){"eval_accuracy", accuracy};
         out[listed++] = (yoke_metric){"eval_f1", yk_f1(tally)};
         out[listed++] = (yoke_metric){"eval_precision", yk_precision(tally)};
@@ -159,6 +169,28 @@ size_t yk_scores_list(const yk_scores *scores, yoke_metric out[YK_MOST_METRICS])
         out[listed++] = (yoke_metric){"eval_f1", yk_macro_f1(scores->by_class, (size_t)classes)};
     }
     return listed;
+}
+
+int yk_scores_by_class(const yk_scores *scores, json_t **results)
+{
+    const yoke_config *config = scores->config;
+    int32_t classes = yoke_config_label_count(config);
+    if (scores->count == 0 || classes == 0 || config->loss == YK_SQUARED_ERROR)
+        return YOKE_OK;
+    json_auto_t *all = json_object(), *by_name = json_object();
+    for (int32_t i = 0; i < classes; i++) {
+        const yk_tally tally = scores->by_class[i];
+        YK_TRY(yk_json_put(by_name, yoke_config_label(config, i),
+                           json_pack("{sf sf sf sI}", "precision", yk_precision(tally), "recall",
+                                     yk_recall(tally), "f1", yk_f1(tally), "support",
+                                     (json_int_t)tally.actual)));
+    }
+    if (config->head == YK_ROW_LABELS && config->loss == YK_CROSS_ENTROPY && classes == 2)
+        YK_TRY(yk_json_put(all, "eval_positive_label",
+                           json_string(yoke_config_label(config, scores->positive_class))));
+    YK_TRY(yk_json_put(all, "eval_per_class", json_incref(by_name)));
+    *results = json_incref(all);
+    return YOKE_OK;
 }
 
 void yk_scores_release(yk_scores *scores)

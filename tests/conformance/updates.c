@@ -2,8 +2,10 @@
 #include "harness.h"
 
 static void expect_row_loss(const array *logits, int64_t row, int64_t classes, int32_t label,
-                            array *losses, array *grad, double grad_scale, double smoothing)
+                            array *losses, array *grad, double grad_scale, double smoothing,
+                            double weight)
 {
+    grad_scale *= weight;
     double largest = -INFINITY, sum = 0;
     for (int64_t col = 0; col < classes; col++)
         largest = fmax(largest, AT(logits, row, col));
@@ -12,8 +14,8 @@ static void expect_row_loss(const array *logits, int64_t row, int64_t classes, i
         sum += exp(AT(logits, row, col) - largest);
         aimed += share * AT(logits, row, col);
     }
-    AT(losses, 0, row) = log(sum) + largest - aimed;
-    SLACK(losses, 0, row) = 16 * ROUNDING * (1 + AT(losses, 0, row));
+    AT(losses, 0, row) = weight * (log(sum) + largest - aimed);
+    SLACK(losses, 0, row) = 16 * ROUNDING * (weight + AT(losses, 0, row));
     for (int64_t col = 0; grad && col < grad->cols; col++) {
         double gap = col < classes ? largest - AT(logits, row, col) : 0;
         double chance = col < classes ? exp(-gap) / sum : 0;
@@ -40,12 +42,17 @@ CHECK(cross_entropy_and_its_gradient, 60)
     FOR_ELEMENTS (row, col, logits)
         AT(logits, row, col) = col < classes ? AT(logits, row, col) - 100 : NAN;
     upload(logits);
+    float *weights = maybe() ? NULL : for_this_case(rows, sizeof *weights);
+    for (int64_t row = 0; weights && row < rows; row++)
+        weights[row] = (float)below(9) / 4;
     const float grad_scale = 0.37f, smoothing = maybe() ? 0 : 0.125f;
     RUN(cross_entropy, losses->matrix.data, logits->matrix, matrix_of(grad),
-        on_device(labels, rows * sizeof *labels), rows, classes, cols, grad_scale, smoothing);
+        on_device(labels, rows * sizeof *labels), rows, classes, cols, grad_scale, smoothing,
+        weights ? on_device(weights, rows * sizeof *weights) : NULL);
 
     for (int64_t row = 0; row < rows; row++)
-        expect_row_loss(logits, row, classes, labels[row], losses, grad, grad_scale, smoothing);
+        expect_row_loss(logits, row, classes, labels[row], losses, grad, grad_scale, smoothing,
+                        weights ? weights[row] : 1);
     expect(losses);
     if (grad)
         expect(grad);

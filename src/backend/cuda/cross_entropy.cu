@@ -86,12 +86,13 @@ static __global__ void __launch_bounds__(max_loss_threads)
     const float row_sum = block_sum(own.sum * exp_of(own.max - row_max));
     const float share = args.smoothing / float(args.classes);
     const float spread = args.smoothing > 0 ? share * block_sum(own_gap) : 0;
+    const float weight = args.weights ? load_global(args.weights + row) : 1;
     if (thread_index() == 0)
-        store_global(args.losses + row, (row_max - labelled) + logf(row_sum) + spread);
+        store_global(args.losses + row, weight * ((row_max - labelled) + logf(row_sum) + spread));
     if (!args.logits_grad.data)
         return;
 
-    const float factor = args.grad_scale / row_sum;
+    const float scale = weight * args.grad_scale, factor = scale / row_sum;
     for (int index = thread_index(); place_of(index).col < args.cols; index += threads) {
         const chunk_place at = place_of(index);
         packed_chunk packed;
@@ -106,7 +107,7 @@ static __global__ void __launch_bounds__(max_loss_threads)
         YK_UNROLLED(i, chunk_size) {
             const float target =
                 (i < classes ? share : 0) + (label - at.col == i ? 1 - args.smoothing : 0);
-            x[i] = exp_of(x[i] - row_max) * factor - target * args.grad_scale;
+            x[i] = exp_of(x[i] - row_max) * factor - target * scale;
         }
         store_chunk(args.logits_grad, {row, at.col, args.cols}, x);
     }

@@ -19,8 +19,10 @@ void yk_shrink_cross_entropy(yk_case *c, yk_cross_entropy_args *args)
     args->grad_scale = LOSS_GRAD_SCALE;
     args->smoothing = yk_case_flag(c, "smoothing", args->smoothing > 0) ? 0.125F : 0;
     yk_case_flag(c, "gradient", args->logits_grad.data);
+    yk_case_flag(c, "weights", args->weights);
     if (c->is_empty)
         return;
+    yk_case_fill(c, YK_FLOATS(weights, rows), 0.25F, 1);
     yk_case_indices(c, &args->labels, rows, (int32_t)classes - 1, (int32_t)classes / 3 + 1,
                     (int32_t)classes);
 

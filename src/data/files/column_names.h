@@ -23,10 +23,11 @@
 #define YK_TOPIC_NAMES "category|topic|genre|rating|stars|score|class index"
 
 /* All that marks a table's row as its header. */
-#define YK_USUAL_NAMES                                                                          \
-    YK_TAG_NAMES "|" YK_WORD_NAMES "|" YK_MESSAGE_NAMES "|" YK_PROMPT_NAMES "|" YK_INPUT_NAMES  \
-                 "|" YK_DOCUMENT_NAMES "|" YK_ANSWER_NAMES                                      \
-                 "|sentiment|category|content|review|tweet|chosen|rejected|text_pair|sentence|" \
-                 "sentence1|sentence2|premise|hypothesis|input_ids|attention_mask|token_type_ids"
+#define YK_USUAL_NAMES                                                                             \
+    YK_TAG_NAMES "|" YK_WORD_NAMES "|" YK_MESSAGE_NAMES "|" YK_PROMPT_NAMES "|" YK_INPUT_NAMES     \
+                 "|" YK_DOCUMENT_NAMES "|" YK_ANSWER_NAMES                                         \
+                 "|sentiment|category|content|review|tweet|chosen|rejected|text_pair|sentence|"    \
+                 "sentence1|sentence2|premise|hypothesis|input_ids|attention_mask|token_type_ids|" \
+                 "completion_mask|assistant_masks"
 
 #endif

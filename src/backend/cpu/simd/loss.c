@@ -41,13 +41,14 @@ static void cross_entropy_row(const yk_cross_entropy_args *args, int64_t row)
     bool holds_powers = logits.dtype == YK_F32;
     softmax_parts softmax = holds_powers ? exponentiate(logits.data, classes, classes, 1)
                                          : measure_softmax(logits, classes);
-    args->losses[row] = logf(softmax.sum) + (softmax.largest - label_logit) + spread;
+    float weight = args->weights ? args->weights[row] : 1;
+    args->losses[row] = weight * (logf(softmax.sum) + (softmax.largest - label_logit) + spread);
     if (!args->logits_grad.data)
         return;
 
     yk_matrix grad = row_of(args->logits_grad, row);
-    float factor = args->grad_scale / softmax.sum;
-    float share = args->grad_scale * smoothing / (float)classes;
+    float factor = weight * args->grad_scale / softmax.sum;
+    float share = weight * args->grad_scale * smoothing / (float)classes;
     FOR_VECTORS (col, left, args->cols) {
         vec powers = load(logits, col, classes - col);
         if (!holds_powers)
