@@ -13,7 +13,8 @@ typedef void (*yoke_stuck_handler)(const char *why, void *user);
 
 /**
  * Call `run` on each of this process's ranks, and wait for all ranks of the job to finish. The
- * first is the calling thread, and others are new ones. Under a launcher, the processes join first.
+ * first is the calling thread, and others are new ones. Under a launcher, the processes join first,
+ * and each runs a rank for every GPU of its share.
  *
  * A model that is loaded within `run` is spread over the ranks. They must then all make the same
  * calls on it and its trainer, in the same order, and free both before they return. Only rank 0

@@ -1,4 +1,4 @@
-yoke_layer(comm yk_backend yk_options)
+yoke_layer(comm yk_backend yk_options PkgConfig::crypto)
 
 if(YOKE_MPI)
   pkg_check_modules(mpi IMPORTED_TARGET ompi-c)

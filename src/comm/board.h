@@ -5,8 +5,8 @@
 #include "comm/wire.h"
 
 typedef struct {
-    int fd;   /* -1 once it is closed */
-    int rank; /* -1 until it is welcome */
+    yk_connection connection; /* its `fd` is -1 once it is closed */
+    int rank;                 /* -1 until it is welcome */
     double connected_at;
     char place[sizeof((yk_hello *)0)->place];
     yk_message incoming;

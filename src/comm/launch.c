@@ -1,9 +1,11 @@
 /* Starts this process's ranks, joins them to the job's others, and waits for the end. */
 #include <errno.h>
+#include <stdatomic.h>
 #include <unistd.h>
 
 #include "base/log.h"
 #include "base/system.h"
+#include "comm/handshake.h"
 #include "comm/mail.h"
 #include "comm/seats.h"
 #include "comm/sockets.h"
@@ -13,7 +15,10 @@
 
 /* A process whose job has failed must be gone soon. One on its own may be writing a checkpoint. */
 enum { SECONDS_TO_END = 2, SECONDS_TO_END_ALONE = 600 };
-enum { MICROSECONDS_BETWEEN_CALLS = 50000, SECONDS_BEFORE_NOTICE = 10 };
+enum { MICROSECONDS_BETWEEN_CALLS = 50000, SECONDS_BEFORE_NOTICE = 10, SECONDS_FOR_ANSWER = 30 };
+
+/* What an earlier meeting of this process has found, where the launcher does not say. */
+static atomic_bool has_met_other_hosts;
 
 typedef struct launch launch;
 
@@ -32,7 +37,9 @@ struct launch {
     yoke_stuck_handler on_stuck;
     void *user;
     yk_launcher launcher;
+    yk_key secret;
     yk_seating seating;
+    int share; /* of GPUs, once the processes have met. If it is over 1, they meet again */
     yk_seat seat;
     const yk_mpi *mpi;
     yk_switchboard *switchboard;
@@ -40,11 +47,25 @@ struct launch {
     runner *runners;
 };
 
-static int call_process_0(const launch *l, int index, int *fd)
+/* YOKE_ENETWORK if it is worth trying again. */
+static int call_once(const launch *l, yk_connection *connection)
+{
+    int fd = yk_connect(&l->launcher);
+    if (fd < 0)
+        return YOKE_ENETWORK;
+    int seconds = (int)YK_MIN(l->options->ddp_timeout, SECONDS_FOR_ANSWER);
+    int status = yk_handshake_call(fd, &l->secret, seconds, connection);
+    if (status)
+        close(fd);
+    return status;
+}
+
+static int call_process_0(const launch *l, int index, yk_connection *connection)
 {
     double start = yk_seconds();
     bool has_said = false;
-    while ((*fd = yk_connect(&l->launcher)) < 0) {
+    int status;
+    while ((status = call_once(l, connection)) == YOKE_ENETWORK) {
         if (yk_seconds() - start > (double)l->options->ddp_timeout)
             return yk_fail(YOKE_ERANK,
                            "rank %d found no rank 0 at %s in %d s (%s); see that it has started, "
@@ -55,7 +76,7 @@ static int call_process_0(const launch *l, int index, int *fd)
             yk_log_info("waiting    for rank 0 at %s", yk_meeting_place(&l->launcher).text);
         usleep(MICROSECONDS_BETWEEN_CALLS);
     }
-    return YOKE_OK;
+    return status;
 }
 
 static int open_line(runner *r)
@@ -67,14 +88,14 @@ static int open_line(runner *r)
         .on_stuck = l->on_stuck,
         .user = l->user,
     };
-    int fd = r->fd;
+    yk_connection connection = {.fd = r->fd};
     r->fd = -1;
     settings.hello = (yk_hello){l->launcher.job, .rank = r->rank.index, .ranks = r->rank.count};
     snprintf(settings.hello.place, sizeof settings.hello.place, "process %d on %s", l->seat.pid,
              l->seat.host_name);
-    if (fd < 0)
-        YK_TRY(call_process_0(l, r->rank.index, &fd));
-    int status = yk_line_open(&r->rank.line, fd, &settings);
+    int status = connection.fd < 0 ? call_process_0(l, r->rank.index, &connection) : YOKE_OK;
+    if (!status)
+        status = yk_line_open(&r->rank.line, &connection, &settings);
     if (status == YOKE_EINVALID)
         yk_error_prefix("rank %d was turned away at %s", r->rank.index,
                         yk_meeting_place(&l->launcher).text);
@@ -114,19 +135,34 @@ static json_t *describe_options(const yoke_options *options)
     return facts;
 }
 
+/* NCCL opens ports of its own, by default on an interface that other hosts can reach. The process's
+ * other ranks are waiting in an exchange, and so are not reading the environment. */
+static void note_hosts(const launch *l, const yk_rank *rank)
+{
+    if (!yk_is_on_one_host(rank, yk_everyone(rank)))
+        has_met_other_hosts = true;
+    else if (l->seating.visible && rank->count > 1)
+        setenv("NCCL_SOCKET_IFNAME", "lo", false);
+}
+
 static int join_and_run(runner *r, yk_seat *seats)
 {
-    const launch *l = r->launch;
+    launch *l = r->launch;
     yk_rank *rank = &r->rank;
-    int local_process =
-        l->options->local_rank >= 0 ? (int)l->options->local_rank : l->launcher.local_process;
     if (rank->count > 1)
         YK_TRY(open_line(r));
     yk_log_mute(rank->index > 0);
     rank->seats = seats;
     YK_TRY(yk_share(rank, yk_everyone(rank), "joining", &l->seat, sizeof l->seat, seats));
+    if (r == l->runners)
+        note_hosts(l, rank);
     YK_TRY(yk_agree(rank, "comparing options", describe_options(l->options)));
-    YK_TRY(yk_take_seat(rank, &l->seating, local_process));
+    if (l->seating.awaits_share) {
+        YK_TRY(yk_divide_gpus(rank, &l->seating, &l->share));
+        if (l->share > 1)
+            return yk_wait_for_all(rank, YK_FAREWELL);
+    }
+    YK_TRY(yk_take_seat(rank, &l->seating));
     yk_share_cores(rank->core_sharers);
     yk_become_rank(rank);
     YK_TRY(l->run(l->user));
@@ -154,7 +190,7 @@ static int start_mpi(launch *l)
     const yk_launcher *launcher = &l->launcher;
     const char *backend = l->options->ddp_backend;
     bool is_asked = backend && !strcmp(backend, "mpi");
-    bool is_needed = launcher->is_mpirun && !launcher->is_one_host &&
+    bool is_needed = launcher->is_open_mpi && !launcher->is_one_host &&
                      (!*launcher->hosts || (!backend && !l->seating.visible));
     if (is_asked && l->seating.threads > 1)
         return yk_fail(YOKE_EINVALID, "--ddp_backend mpi needs a process for each rank; start "
@@ -164,25 +200,37 @@ static int start_mpi(launch *l)
     return yk_mpi_start(&l->mpi, launcher->process, launcher->processes);
 }
 
+/* MPI needs no setting: it hands out a new secret from process 0. */
+static int find_secret(launch *l)
+{
+    if (!l->mpi)
+        return yk_secret_find(&l->secret, l->launcher.is_one_host);
+    YK_TRY(yk_key_draw(&l->secret));
+    l->mpi->broadcast(&l->secret, sizeof l->secret);
+    return YOKE_OK;
+}
+
 static int start_switchboard(launch *l, int ranks)
 {
     yk_launcher *launcher = &l->launcher;
-    int listener = -1, threads = l->seating.threads;
+    yk_gate *gate = NULL;
+    int threads = l->seating.threads;
     bool is_told_by_mpi = l->mpi && !launcher->is_one_host && !*launcher->hosts;
+    YK_AUTO_FREE int *own = yk_alloc((size_t)threads, sizeof *own);
+    if (!own)
+        return YOKE_ENOMEM;
+    if (launcher->processes > 1)
+        YK_TRY(find_secret(l));
     if (launcher->process == 0 && launcher->processes > 1)
-        YK_TRY(yk_listen(launcher, &listener));
+        YK_TRY(yk_gate_open(&gate, launcher, &l->secret));
     if (is_told_by_mpi) {
         l->mpi->broadcast(launcher->hosts, sizeof launcher->hosts);
         l->mpi->broadcast(&launcher->port, sizeof launcher->port);
     }
     if (launcher->process > 0 || ranks == 1)
         return YOKE_OK;
-    YK_AUTO_FREE int *own = yk_alloc((size_t)threads, sizeof *own);
-    if (!own)
-        return YOKE_ENOMEM;
     memset(own, -1, (size_t)threads * sizeof *own);
-    int status =
-        yk_switchboard_start(&l->switchboard, listener, launcher->job, ranks, own, threads);
+    int status = yk_switchboard_start(&l->switchboard, gate, launcher->job, ranks, own, threads);
     for (int i = 0; i < threads; i++)
         l->runners[i].fd = own[i];
     return status;
@@ -190,11 +238,10 @@ static int start_switchboard(launch *l, int ranks)
 
 static int prepare(launch *l)
 {
-    YK_TRY(yk_launcher_read(&l->launcher));
-    YK_TRY(yk_seating_choose(&l->seating, &l->launcher, l->options));
+    l->launcher.has_other_hosts |= has_met_other_hosts;
     int threads = l->seating.threads, ranks = threads * l->launcher.processes;
     YK_TRY(start_mpi(l));
-    l->seat = yk_own_seat();
+    l->seat = yk_own_seat(&l->seating, &l->launcher, l->options);
     if (!(l->mailboxes = yk_mailboxes_new(threads)) ||
         !(l->runners = yk_alloc((size_t)threads, sizeof *l->runners)))
         return YOKE_ENOMEM;
@@ -245,22 +292,36 @@ static int run_ranks(launch *l)
     return first_failure(l);
 }
 
+/* Runs `l->seating.threads` ranks, from their meeting to their end. */
+static int meet_and_run(launch *l)
+{
+    int status = prepare(l);
+    if (!status)
+        status = run_ranks(l);
+    for (int i = 0; l->runners && i < l->seating.threads; i++)
+        if (l->runners[i].fd >= 0)
+            close(l->runners[i].fd);
+    if (status && l->mpi)
+        l->mpi->abandon();
+    yk_switchboard_stop(l->switchboard);
+    yk_mailboxes_free(l->mailboxes, l->seating.threads);
+    free(l->runners);
+    return status;
+}
+
 int yoke_launch(const yoke_options *options, yoke_rank_function run, yoke_stuck_handler on_stuck,
                 void *user)
 {
     if (yk_this_rank()->is_launched)
         return yk_fail(YOKE_EINVALID, "yoke_launch() was called by one of its own ranks");
-    launch l = {yk_options_or_defaults(options), run, on_stuck, .user = user};
-    int status = prepare(&l);
-    if (!status)
-        status = run_ranks(&l);
-    for (int i = 0; l.runners && i < l.seating.threads; i++)
-        if (l.runners[i].fd >= 0)
-            close(l.runners[i].fd);
-    if (status && l.mpi)
-        l.mpi->abandon();
-    yk_switchboard_stop(l.switchboard);
-    yk_mailboxes_free(l.mailboxes, l.seating.threads);
-    free(l.runners);
-    return status;
+    launch first = {yk_options_or_defaults(options), run, on_stuck, .user = user};
+    YK_TRY(yk_launcher_read(&first.launcher));
+    YK_TRY(yk_seating_choose(&first.seating, &first.launcher, first.options));
+    launch second = first;
+    YK_TRY(meet_and_run(&first));
+    if (first.share <= 1)
+        return YOKE_OK;
+    second.seating.threads = first.share;
+    second.seating.awaits_share = false;
+    return meet_and_run(&second);
 }

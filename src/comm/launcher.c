@@ -1,6 +1,7 @@
 #include "comm/launcher.h"
 
 #include <string.h>
+#include <sys/socket.h>
 
 #include "base/memory.h"
 #include "base/system.h"
@@ -13,21 +14,29 @@ typedef struct {
     const char *job[4];
 } convention;
 
-/* The innermost comes first, since srun may start mpirun or torchrun. */
-enum { TORCH, MPIRUN, SRUN, CONVENTIONS };
+/* The innermost comes first, since srun may start mpirun or torchrun. torchrun's count of
+ * restarts does not name a job: each host keeps its own. */
+enum { TORCH, OPEN_MPI, MVAPICH, PMI, SRUN, CONVENTIONS };
 static const convention conventions[CONVENTIONS] = {
     {"the environment",
      "RANK",
      "WORLD_SIZE",
      "LOCAL_RANK",
      "LOCAL_WORLD_SIZE",
-     {"TORCHELASTIC_RUN_ID", "TORCHELASTIC_RESTART_COUNT", "MASTER_PORT"}},
+     {"TORCHELASTIC_RUN_ID", "MASTER_PORT"}},
     {"mpirun",
      "OMPI_COMM_WORLD_RANK",
      "OMPI_COMM_WORLD_SIZE",
      "OMPI_COMM_WORLD_LOCAL_RANK",
      "OMPI_COMM_WORLD_LOCAL_SIZE",
      {"PMIX_NAMESPACE", "OMPI_MCA_ess_base_jobid"}},
+    {"mpirun",
+     "MV2_COMM_WORLD_RANK",
+     "MV2_COMM_WORLD_SIZE",
+     "MV2_COMM_WORLD_LOCAL_RANK",
+     "MV2_COMM_WORLD_LOCAL_SIZE",
+     {"MPIRUN_ID"}},
+    {"mpiexec", "PMI_RANK", "PMI_SIZE", "MPI_LOCALRANKID", "MPI_LOCALNRANKS", {NULL}},
     {"srun",
      "SLURM_PROCID",
      "SLURM_STEP_NUM_TASKS",
@@ -69,14 +78,60 @@ static void first_slurm_host(const char *list, char *host, size_t size)
     host[used] = '\0';
 }
 
-static yk_digest name_job(const convention *c)
+/* MPICH's mpiexec gives a job no name, but one process of its own serves all that a host runs. */
+static pid_t find_pmi_server(void)
+{
+    struct ucred server = {0};
+    const char *fd = yk_getenv("PMI_FD");
+    if (fd)
+        getsockopt((int)strtol(fd, NULL, 10), SOL_SOCKET, SO_PEERCRED, &server,
+                   &(socklen_t){sizeof server});
+    return server.pid;
+}
+
+static yk_digest name_job(const convention *c, bool is_one_host)
 {
     yk_hash hash;
     yk_hash_start(&hash);
     yk_hash_add_text(&hash, yk_getenv("YOKE_JOB"));
     for (const char *const *name = c->job; *name; name++)
         yk_hash_add_text(&hash, yk_getenv(*name));
+    if (c == &conventions[PMI] && is_one_host) {
+        static _Atomic pid_t server; /* kept, since a script's MPI_Finalize closes the socket */
+        if (!server)
+            server = find_pmi_server();
+        yk_hash_add(&hash, &(pid_t){server}, sizeof(pid_t));
+    }
     return yk_hash_finish(&hash);
+}
+
+static bool is_set_alike(const char *name, const char *other)
+{
+    return yk_getenv(name) && yk_getenv(other) && !strcmp(yk_getenv(name), yk_getenv(other));
+}
+
+/* `srun --mpi=pmi2` sets PMI's rank and size beside its own, which say more. */
+static bool only_repeats_srun(const convention *c)
+{
+    const convention *srun = &conventions[SRUN];
+    return c == &conventions[PMI] && !yk_getenv(c->local_processes) &&
+           is_set_alike(c->process, srun->process) && is_set_alike(c->processes, srun->processes);
+}
+
+/* A script may export WORLD_SIZE and leave the rank to srun or mpirun. So a count with no rank
+ * comes last, and NULL means that there is no launcher. */
+static const convention *find_convention(void)
+{
+    const convention *incomplete = NULL;
+    for (const convention *c = conventions; c < conventions + CONVENTIONS; c++) {
+        const char *count = yk_getenv(c->processes);
+        if (!count || only_repeats_srun(c) || (incomplete && !strcmp(count, "1")))
+            continue;
+        if (yk_getenv(c->process))
+            return c;
+        incomplete = incomplete ? incomplete : c;
+    }
+    return incomplete;
 }
 
 static int find_process_0(yk_launcher *l, const convention *c)
@@ -87,7 +142,7 @@ static int find_process_0(yk_launcher *l, const convention *c)
         snprintf(l->hosts, sizeof l->hosts, "%s", address);
     else if (is_srun && nodes)
         first_slurm_host(nodes, l->hosts, sizeof l->hosts);
-    else if (!l->is_one_host && !l->is_mpirun)
+    else if (!l->is_one_host && !l->is_open_mpi)
         return yk_fail(
             YOKE_EINVALID,
             "%s is %d, and MASTER_ADDR is not set; set it to the address of rank 0's host",
@@ -102,11 +157,9 @@ static int find_process_0(yk_launcher *l, const convention *c)
 
 int yk_launcher_read(yk_launcher *l)
 {
-    const convention *c = conventions;
+    const convention *c = find_convention();
     *l = (yk_launcher){.processes = 1, .local_process = -1, .is_one_host = true};
-    while (c < conventions + CONVENTIONS && !yk_getenv(c->processes))
-        c++;
-    if (c == conventions + CONVENTIONS)
+    if (!c)
         return YOKE_OK;
     int nodes = 0;
     YK_TRY(read_number(c->processes, 1, YK_MOST_RANKS, &l->processes));
@@ -121,11 +174,12 @@ int yk_launcher_read(yk_launcher *l)
     if (c == &conventions[SRUN])
         YK_TRY(read_number("SLURM_STEP_NUM_NODES", 1, YK_MOST_RANKS, &nodes));
     l->name = c == &conventions[TORCH] && yk_getenv("TORCHELASTIC_RUN_ID") ? "torchrun" : c->name;
-    l->is_mpirun = c == &conventions[MPIRUN];
+    l->is_open_mpi = c == &conventions[OPEN_MPI];
     if (nodes || l->processes == 1)
         l->local_processes = (int)yk_ceil_div(l->processes, YK_MAX(nodes, 1));
     l->is_one_host = l->local_processes == l->processes;
-    l->job = name_job(c);
+    l->has_other_hosts = l->local_processes > 0 && !l->is_one_host;
+    l->job = name_job(c, l->is_one_host);
     return find_process_0(l, c);
 }
 

@@ -1,4 +1,5 @@
-/* What torchrun, mpirun, srun or a person has said in the environment about this process. */
+/* What torchrun, mpirun, mpiexec, srun or a person has said in the environment about this process.
+ */
 #ifndef YK_COMM_LAUNCHER_H
 #define YK_COMM_LAUNCHER_H
 
@@ -11,7 +12,8 @@ typedef struct {
     int process, processes;
     int local_process;   /* or -1 */
     int local_processes; /* or 0 */
-    bool is_mpirun, is_one_host;
+    bool is_open_mpi;
+    bool is_one_host, has_other_hosts; /* neither, if the launcher does not say */
     char hosts[512]; /* where to find process 0: names or addresses between commas; or "" */
     int port;
     yk_digest job; /* the same in all processes of a job, and in no other's */

@@ -20,7 +20,7 @@ typedef struct asker {
 
 struct yk_line {
     yk_line_settings settings;
-    int fd;
+    yk_connection connection; /* `sending` guards what it has sent */
     yk_message incoming;
     pthread_t reader;
     pthread_mutex_t sending;
@@ -68,10 +68,12 @@ static void try_sending(yk_line *line, yk_header header, const void *body)
 {
     const struct timespec limit = ticks_from_now(5);
     struct iovec parts[] = {{&header, sizeof header}, {(void *)body, header.size}};
-    header.magic = YK_WIRE_MAGIC;
+    const struct msghdr message = {.msg_iov = parts, .msg_iovlen = 2};
     if (pthread_mutex_timedlock(&line->sending, &limit) != 0)
         return;
-    sendmsg(line->fd, &(struct msghdr){.msg_iov = parts, .msg_iovlen = 2}, MSG_NOSIGNAL);
+    yk_wire_seal(&line->connection, &header, body);
+    if (sendmsg(line->connection.fd, &message, MSG_NOSIGNAL) < 0)
+        line->connection.sent--;
     pthread_mutex_unlock(&line->sending);
 }
 
@@ -123,7 +125,7 @@ int yk_wait_for(yk_wait *wait, pthread_cond_t *changed, pthread_mutex_t *held)
 
 static int send_all(yk_wait *wait, const void *data, size_t size)
 {
-    int fd = wait->line->fd;
+    int fd = wait->line->connection.fd;
     for (size_t sent = 0; sent < size;) {
         ssize_t count = send(fd, (const char *)data + sent, size - sent, MSG_NOSIGNAL);
         if (count > 0) {
@@ -139,8 +141,8 @@ static int send_all(yk_wait *wait, const void *data, size_t size)
 
 static int send_message(yk_wait *wait, yk_header header, const void *body)
 {
-    header.magic = YK_WIRE_MAGIC;
     pthread_mutex_lock(&wait->line->sending);
+    yk_wire_seal(&wait->line->connection, &header, body);
     int status = send_all(wait, &header, sizeof header);
     if (!status)
         status = send_all(wait, body, header.size);
@@ -194,8 +196,8 @@ static void deliver(yk_line *line)
 
 static yk_arrival receive(yk_line *line, int milliseconds)
 {
-    poll(&(struct pollfd){line->fd, POLLIN, 0}, 1, milliseconds);
-    return yk_wire_read(line->fd, &line->incoming, SIZE_MAX / 2);
+    poll(&(struct pollfd){line->connection.fd, POLLIN, 0}, 1, milliseconds);
+    return yk_wire_read(&line->connection, &line->incoming, SIZE_MAX / 2);
 }
 
 static void read_until_failure(yk_line *line)
@@ -251,19 +253,19 @@ static int greet(yk_line *line)
 
 static void release(yk_line *line)
 {
-    close(line->fd);
+    close(line->connection.fd);
     free(line->incoming.body.items);
     free(line);
 }
 
-int yk_line_open(yk_line **out, int fd, const yk_line_settings *settings)
+int yk_line_open(yk_line **out, const yk_connection *connection, const yk_line_settings *settings)
 {
     yk_line *line = *out = yk_alloc(1, sizeof *line);
     if (!line) {
-        close(fd);
+        close(connection->fd);
         return YOKE_ENOMEM;
     }
-    *line = (yk_line){*settings, fd, .sending = PTHREAD_MUTEX_INITIALIZER,
+    *line = (yk_line){*settings, *connection, .sending = PTHREAD_MUTEX_INITIALIZER,
                       .lock = PTHREAD_MUTEX_INITIALIZER, .changed = PTHREAD_COND_INITIALIZER};
     int status = greet(line);
     if (status) {
@@ -302,7 +304,7 @@ void yk_line_close(yk_line *line)
     line->is_closing = true;
     pthread_cond_broadcast(&line->changed);
     pthread_mutex_unlock(&line->lock);
-    shutdown(line->fd, SHUT_RDWR);
+    shutdown(line->connection.fd, SHUT_RDWR);
     pthread_join(line->reader, NULL);
     release(line);
 }

@@ -18,8 +18,8 @@ typedef struct {
     void *user;
 } yk_line_settings;
 
-/* Takes over `fd`. YOKE_EINVALID if the switchboard turns the rank away. */
-int yk_line_open(yk_line **out, int fd, const yk_line_settings *settings);
+/* Takes over the connection. YOKE_EINVALID if the switchboard turns the rank away. */
+int yk_line_open(yk_line **out, const yk_connection *connection, const yk_line_settings *settings);
 
 /* Unless `status` is YOKE_OK, fails the job with the last error. Both allow NULL. */
 void yk_line_report(yk_line *line, int status);

@@ -9,8 +9,10 @@
 typedef struct {
     yk_digest host;  /* the same for ranks that can share memory */
     yk_digest cores; /* the same for ranks that may run on the same cores */
+    yk_digest gpus;  /* the same for ranks that see the same GPUs, even from different containers */
     char host_name[64];
     int32_t pid;
+    int32_t local_process, local_processes; /* the launcher's word for them, or -1 and 0 */
 } yk_seat;
 
 typedef struct yk_mailbox yk_mailbox;

@@ -13,14 +13,21 @@ typedef struct {
     int visible;                            /* GPUs, or 0 if the ranks are on the CPU */
     int usable[YK_MOST_GPUS], usable_count; /* listed only if every GPU is to be used */
     bool uses_cpu;                          /* as asked for, and not for want of a GPU */
+    bool awaits_share; /* `threads` is 1 until the processes have met and divided the GPUs */
 } yk_seating;
 
 int yk_seating_choose(yk_seating *seating, const yk_launcher *launcher,
                       const yoke_options *options);
 
-yk_seat yk_own_seat(void);
+yk_seat yk_own_seat(const yk_seating *seating, const yk_launcher *launcher,
+                    const yoke_options *options);
 
-/* Once `rank->seats` is known. `local_process` is the launcher's word for it, or -1. */
-int yk_take_seat(yk_rank *rank, const yk_seating *seating, int local_process);
+/* The rest need `rank->seats`. */
+
+/* With one rank in each process, finds how many each can run. Processes that see the same GPUs
+ * take equal shares of them, and all of the job's run as many ranks. */
+int yk_divide_gpus(yk_rank *rank, const yk_seating *seating, int *threads);
+
+int yk_take_seat(yk_rank *rank, const yk_seating *seating);
 
 #endif

@@ -7,6 +7,7 @@
 #include <stdatomic.h>
 #include <string.h>
 #include <sys/mman.h>
+#include <sys/stat.h>
 #include <sys/syscall.h>
 #include <unistd.h>
 
@@ -134,7 +135,7 @@ static int map_memory(channel *c, yk_rank *rank, yk_group group, int *fd, bool *
 {
     char path[64] = "";
     if (c->base.member == 0 && (*fd = memfd_create("yoke", MFD_CLOEXEC)) >= 0 &&
-        ftruncate(*fd, (off_t)c->size) == 0)
+        fchmod(*fd, S_IRUSR | S_IWUSR) == 0 && ftruncate(*fd, (off_t)c->size) == 0)
         snprintf(path, sizeof path, "/proc/%d/fd/%d", (int)getpid(), *fd);
     YK_TRY(yk_broadcast(rank, group, "sharing memory", 0, path, sizeof path));
     if (c->base.member > 0)

@@ -11,6 +11,7 @@
 #include <sys/un.h>
 #include <unistd.h>
 
+#include "base/log.h"
 #include "base/memory.h"
 
 enum { STREAM = SOCK_STREAM | SOCK_CLOEXEC | SOCK_NONBLOCK };
@@ -42,12 +43,17 @@ static int discard(int fd)
     return -1;
 }
 
+bool yk_is_local_socket(int fd)
+{
+    int family = 0;
+    getsockopt(fd, SOL_SOCKET, SO_DOMAIN, &family, &(socklen_t){sizeof family});
+    return family == AF_UNIX;
+}
+
 static bool is_of_another_user(int fd)
 {
     struct ucred peer;
-    int family = 0;
-    getsockopt(fd, SOL_SOCKET, SO_DOMAIN, &family, &(socklen_t){sizeof family});
-    return family == AF_UNIX &&
+    return yk_is_local_socket(fd) &&
            (getsockopt(fd, SOL_SOCKET, SO_PEERCRED, &peer, &(socklen_t){sizeof peer}) != 0 ||
             peer.uid != geteuid());
 }
@@ -74,6 +80,7 @@ static int listen_at(const void *address, socklen_t size)
     if (fd < 0)
         return -1;
     set_option(fd, SOL_SOCKET, SO_REUSEADDR, 1);
+    set_option(fd, IPPROTO_IPV6, IPV6_V6ONLY, 0);
     return bind(fd, address, size) == 0 && listen(fd, SOMAXCONN) == 0 ? fd : discard(fd);
 }
 
@@ -88,39 +95,67 @@ static struct addrinfo *resolve(const char *host, int port)
     return code ? NULL : found;
 }
 
-/* Debian gives a host's own name a loopback address, at which other hosts would not find it. */
-static bool is_misleading(const char *host, const struct addrinfo *found)
+static bool is_loopback(const struct addrinfo *found)
 {
-    char own[256] = "";
-    const struct sockaddr_in *address = (const struct sockaddr_in *)found->ai_addr;
-    gethostname(own, sizeof own - 1);
-    size_t length = strcspn(own, ".");
-    return found->ai_family == AF_INET && ntohl(address->sin_addr.s_addr) >> 24 == IN_LOOPBACKNET &&
-           strcmp(host, "localhost") != 0 && strcspn(host, ".") == length &&
-           !strncmp(host, own, length);
+    const struct sockaddr_in *four = (const struct sockaddr_in *)found->ai_addr;
+    const struct sockaddr_in6 *six = (const struct sockaddr_in6 *)found->ai_addr;
+    return found->ai_family == AF_INET6 ? IN6_IS_ADDR_LOOPBACK(&six->sin6_addr)
+                                        : ntohl(four->sin_addr.s_addr) >> 24 == IN_LOOPBACKNET;
 }
 
+static bool is_name(const char *host)
+{
+    struct in6_addr address;
+    return inet_pton(AF_INET, host, &address) != 1 && inet_pton(AF_INET6, host, &address) != 1;
+}
+
+/* AF_INET6 takes callers of both families, on a host that has it. */
 static int listen_everywhere(int family, int port)
 {
     const struct sockaddr_in four = {.sin_family = AF_INET, .sin_port = htons((uint16_t)port)};
     const struct sockaddr_in6 six = {.sin6_family = AF_INET6, .sin6_port = four.sin_port};
-    return family == AF_INET6 ? listen_at(&six, sizeof six) : listen_at(&four, sizeof four);
+    int fd = family == AF_INET6 ? listen_at(&six, sizeof six) : -1;
+    return fd >= 0 ? fd : listen_at(&four, sizeof four);
 }
 
-/* The address may be a service's or a router's, and then is on no interface here. */
-static int listen_at_master(const yk_launcher *launcher)
+/* A name for loopback does not show that the job has one host: Kubeflow tells rank 0 alone
+ * "localhost", and Debian gives a host's own name a loopback address. The address may also be a
+ * service's or a router's, and then is on no interface here. */
+static int listen_at_master(const yk_launcher *launcher, bool *may_widen)
 {
     struct addrinfo *found = resolve(launcher->hosts, launcher->port);
-    int fd = -1, family = found ? found->ai_family : AF_INET;
+    const bool is_named = is_name(launcher->hosts);
+    int fd = -1, family = found && !is_loopback(found) ? found->ai_family : AF_INET6;
     errno = EADDRNOTAVAIL;
-    for (const struct addrinfo *a = found; a && fd < 0 && errno != EADDRINUSE; a = a->ai_next)
-        if (!is_misleading(launcher->hosts, a))
-            fd = listen_at(a->ai_addr, a->ai_addrlen);
+    for (const struct addrinfo *a = found; a && fd < 0 && errno != EADDRINUSE; a = a->ai_next) {
+        if (is_loopback(a) && is_named && launcher->has_other_hosts)
+            continue;
+        fd = listen_at(a->ai_addr, a->ai_addrlen);
+        *may_widen = fd >= 0 && is_loopback(a) && (is_named || launcher->has_other_hosts);
+    }
     bool is_taken = errno == EADDRINUSE;
     if (found)
         freeaddrinfo(found);
     errno = EADDRINUSE;
     return fd >= 0 || is_taken ? fd : listen_everywhere(family, launcher->port);
+}
+
+void yk_widen(yk_listener *listener)
+{
+    struct sockaddr_storage loopback = {0};
+    socklen_t size = sizeof loopback;
+    getsockname(listener->fd, (struct sockaddr *)&loopback, &size);
+    close(listener->fd);
+    listener->may_widen = false;
+    listener->fd = listen_everywhere(AF_INET6, listener->port);
+    if (listener->fd >= 0) {
+        yk_log_info("waiting    for other hosts too, at port %d of every interface",
+                    listener->port);
+        return;
+    }
+    yk_log_warning("rank 0 cannot listen for other hosts at port %d: %s", listener->port,
+                   strerror(errno));
+    listener->fd = listen_at(&loopback, size);
 }
 
 static int listen_at_any_port(yk_launcher *launcher)
@@ -146,13 +181,15 @@ static int listen_at_any_port(yk_launcher *launcher)
     return fd;
 }
 
-int yk_listen(yk_launcher *launcher, int *listener)
+int yk_listen(yk_launcher *launcher, yk_listener *listener)
 {
     const struct sockaddr_un local = local_address(launcher);
-    *listener = launcher->is_one_host ? listen_at(&local, sizeof local)
-                : *launcher->hosts    ? listen_at_master(launcher)
-                                      : listen_at_any_port(launcher);
-    if (*listener >= 0)
+    listener->may_widen = false;
+    listener->fd = launcher->is_one_host ? listen_at(&local, sizeof local)
+                   : *launcher->hosts    ? listen_at_master(launcher, &listener->may_widen)
+                                         : listen_at_any_port(launcher);
+    listener->port = launcher->port;
+    if (listener->fd >= 0)
         return YOKE_OK;
     yk_error_from_errno("rank 0 cannot listen for the others at %s",
                         yk_meeting_place(launcher).text);

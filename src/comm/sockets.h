@@ -4,9 +4,20 @@
 
 #include "comm/launcher.h"
 
+typedef struct {
+    int fd, port;
+    bool may_widen; /* it is on loopback, and the job may yet turn out to have other hosts */
+} yk_listener;
+
 /* On one host, a socket with no file and no port. Otherwise a port at the launcher's address; or if
  * it gave none a free port, which is then written into it with this host's addresses. */
-int yk_listen(yk_launcher *launcher, int *listener);
+int yk_listen(yk_launcher *launcher, yk_listener *listener);
+
+/* Moves a listener from loopback to every interface. */
+void yk_widen(yk_listener *listener);
+
+/* Whether the kernel vouches for its peer, and for what that sends. */
+bool yk_is_local_socket(int fd);
 
 /* -1 if there is nobody, or somebody of another user's. */
 int yk_accept(int listener);

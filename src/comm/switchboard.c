@@ -11,7 +11,6 @@
 #include "base/log.h"
 #include "base/system.h"
 #include "comm/board.h"
-#include "comm/sockets.h"
 
 enum { TICK_MILLISECONDS = 100, SECONDS_FOR_HELLO = 10, SECONDS_BEFORE_NOTICE = 10 };
 
@@ -21,7 +20,8 @@ enum { SECONDS_TO_LINGER = 2 };
 struct yk_switchboard {
     yk_board board;
     yk_digest job;
-    int listener, joined;
+    yk_gate *gate;
+    int joined;
     YK_LIST(yk_caller *) callers;
     YK_LIST(struct pollfd) watched;
     pthread_t thread;
@@ -31,9 +31,9 @@ struct yk_switchboard {
 static void flush(yk_caller *caller)
 {
     yk_bytes *out = &caller->outgoing;
-    while (caller->fd >= 0 && caller->sent < out->count) {
-        ssize_t count =
-            send(caller->fd, out->items + caller->sent, out->count - caller->sent, MSG_NOSIGNAL);
+    while (caller->connection.fd >= 0 && caller->sent < out->count) {
+        ssize_t count = send(caller->connection.fd, out->items + caller->sent,
+                             out->count - caller->sent, MSG_NOSIGNAL);
         if (count < 0 && (errno == EAGAIN || errno == EINTR))
             return;
         if (count < 0)
@@ -45,18 +45,18 @@ static void flush(yk_caller *caller)
 
 void yk_board_send(yk_caller *to, yk_header header, const void *body)
 {
-    header.magic = YK_WIRE_MAGIC;
+    yk_wire_seal(&to->connection, &header, body);
     if (yk_list_append(&to->outgoing, &header, sizeof header) ||
         yk_list_append(&to->outgoing, body, header.size))
-        shutdown(to->fd, SHUT_RDWR);
+        shutdown(to->connection.fd, SHUT_RDWR);
     flush(to);
 }
 
 static void hang_up(yk_caller *caller)
 {
-    if (caller->fd >= 0)
-        close(caller->fd);
-    caller->fd = -1;
+    if (caller->connection.fd >= 0)
+        close(caller->connection.fd);
+    caller->connection.fd = -1;
 }
 
 static void free_caller(yk_caller *caller)
@@ -70,16 +70,21 @@ static void free_caller(yk_caller *caller)
     free(caller);
 }
 
-static int add_caller(yk_switchboard *s, int fd)
+static int add_caller(yk_switchboard *s, const yk_connection *connection)
 {
     yk_caller *caller = yk_alloc(1, sizeof *caller);
     if (!caller || yk_list_push(&s->callers, caller)) {
         free(caller);
-        close(fd);
+        close(connection->fd);
         return YOKE_ENOMEM;
     }
-    *caller = (yk_caller){fd, -1, .connected_at = yk_seconds()};
+    *caller = (yk_caller){*connection, -1, .connected_at = yk_seconds()};
     return YOKE_OK;
+}
+
+static void admit(void *user, const yk_connection *connection)
+{
+    add_caller(user, connection);
 }
 
 static const char *objection_to(const yk_switchboard *s, const yk_hello *hello)
@@ -111,9 +116,9 @@ static void greet(yk_switchboard *s, yk_caller *caller)
     if (s->board.is_over)
         yk_board_send(caller, (yk_header){.kind = YK_FAILED, .size = s->board.failure.count},
                       s->board.failure.items);
-    if (++s->joined == s->board.count && s->listener >= 0) {
-        close(s->listener);
-        s->listener = -1;
+    if (++s->joined == s->board.count) {
+        yk_gate_close(s->gate);
+        s->gate = NULL;
     }
 }
 
@@ -136,9 +141,9 @@ static void handle(yk_board *board, yk_caller *from)
 static void serve(yk_switchboard *s, yk_caller *caller)
 {
     flush(caller);
-    while (caller->fd >= 0) {
+    while (caller->connection.fd >= 0) {
         bool is_member = caller->rank >= 0;
-        yk_arrival arrival = yk_wire_read(caller->fd, &caller->incoming,
+        yk_arrival arrival = yk_wire_read(&caller->connection, &caller->incoming,
                                           is_member ? SIZE_MAX / 2 : sizeof(yk_hello));
         if (arrival == YK_PARTIAL)
             return;
@@ -155,14 +160,14 @@ static void serve(yk_switchboard *s, yk_caller *caller)
 }
 
 /* Returns how many connections are still open. */
-static int drop_strangers(yk_switchboard *s)
+static int drop_non_members(yk_switchboard *s)
 {
     int open = 0;
     for (size_t i = s->callers.count; i-- > 0;) {
         yk_caller *caller = s->callers.items[i];
-        if (caller->rank >= 0 ||
-            (caller->fd >= 0 && yk_seconds() - caller->connected_at < SECONDS_FOR_HELLO)) {
-            open += caller->fd >= 0;
+        if (caller->rank >= 0 || (caller->connection.fd >= 0 &&
+                                  yk_seconds() - caller->connected_at < SECONDS_FOR_HELLO)) {
+            open += caller->connection.fd >= 0;
             continue;
         }
         free_caller(caller);
@@ -174,24 +179,23 @@ static int drop_strangers(yk_switchboard *s)
 static void serve_all(yk_switchboard *s)
 {
     size_t count = s->callers.count;
-    if (yk_list_reserve(&s->watched, count + 1)) {
+    if (yk_list_reserve(&s->watched, count + YK_GATE_SOCKETS)) {
         yk_board_fail(&s->board, "rank 0 is out of memory");
         return;
     }
     struct pollfd *watched = s->watched.items;
     for (size_t i = 0; i < count; i++) {
         const yk_caller *caller = s->callers.items[i];
-        watched[i] =
-            (struct pollfd){caller->fd, caller->outgoing.count ? POLLIN | POLLOUT : POLLIN, 0};
+        watched[i] = (struct pollfd){caller->connection.fd,
+                                     caller->outgoing.count ? POLLIN | POLLOUT : POLLIN, 0};
     }
-    watched[count] = (struct pollfd){s->listener, POLLIN, 0};
-    poll(watched, count + 1, s->should_stop ? 1 : TICK_MILLISECONDS);
+    size_t at_gate = s->gate ? yk_gate_watch(s->gate, watched + count) : 0;
+    poll(watched, count + at_gate, s->should_stop ? 1 : TICK_MILLISECONDS);
     for (size_t i = 0; i < count; i++)
         if (watched[i].revents)
             serve(s, s->callers.items[i]);
-    int fd = watched[count].revents && s->listener >= 0 ? yk_accept(s->listener) : -1;
-    if (fd >= 0)
-        add_caller(s, fd);
+    if (s->gate)
+        yk_gate_serve(s->gate, watched + count, admit, s);
 }
 
 static void mention_absentees(const yk_switchboard *s)
@@ -209,7 +213,7 @@ static void *run(void *user)
     yk_switchboard *s = user;
     double notice_at = yk_seconds() + SECONDS_BEFORE_NOTICE, stop_at = 0;
     for (;;) {
-        bool is_deserted = drop_strangers(s) == 0 && s->joined == s->board.count;
+        bool is_deserted = drop_non_members(s) == 0 && s->joined == s->board.count;
         if (s->should_stop && stop_at == 0)
             stop_at = yk_seconds() + SECONDS_TO_LINGER;
         if (is_deserted || (stop_at > 0 && yk_seconds() > stop_at))
@@ -225,8 +229,7 @@ static void *run(void *user)
 
 static void release(yk_switchboard *s)
 {
-    if (s->listener >= 0)
-        close(s->listener);
+    yk_gate_close(s->gate);
     for (size_t i = 0; i < s->callers.count; i++)
         free_caller(s->callers.items[i]);
     free(s->callers.items);
@@ -246,24 +249,23 @@ static int set_up(yk_switchboard *s, int *own, int own_count)
         if (socketpair(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC | SOCK_NONBLOCK, 0, pair) != 0)
             return yk_fail_errno("cannot connect %d ranks", own_count);
         own[i] = pair[0];
-        YK_TRY(add_caller(s, pair[1]));
+        YK_TRY(add_caller(s, &(yk_connection){.fd = pair[1]}));
     }
     errno = pthread_create(&s->thread, NULL, run, s);
     return errno ? yk_fail_errno("cannot start a thread") : YOKE_OK;
 }
 
-int yk_switchboard_start(yk_switchboard **out, int listener, yk_digest job, int ranks, int *own,
+int yk_switchboard_start(yk_switchboard **out, yk_gate *gate, yk_digest job, int ranks, int *own,
                          int own_count)
 {
     yk_switchboard *s = *out = yk_alloc(1, sizeof *s);
     if (!s) {
-        if (listener >= 0)
-            close(listener);
+        yk_gate_close(gate);
         return YOKE_ENOMEM;
     }
     s->board.count = ranks;
     s->job = job;
-    s->listener = listener;
+    s->gate = gate;
     int status = set_up(s, own, own_count);
     if (status) {
         release(s);

@@ -3,13 +3,13 @@
 #ifndef YK_COMM_SWITCHBOARD_H
 #define YK_COMM_SWITCHBOARD_H
 
-#include "base/hash.h"
+#include "comm/gate.h"
 
 typedef struct yk_switchboard yk_switchboard;
 
-/* Takes over `listener`, which may be -1, and closes it once all ranks have joined. `own` gets a
- * connection for each of the first `own_count` ranks. */
-int yk_switchboard_start(yk_switchboard **out, int listener, yk_digest job, int ranks, int *own,
+/* Takes over `gate`, which may be NULL, and closes it once all ranks have joined. `own` gets a
+ * socket for each of the first `own_count` ranks. */
+int yk_switchboard_start(yk_switchboard **out, yk_gate *gate, yk_digest job, int ranks, int *own,
                          int own_count);
 
 /* Gives the ranks a moment to read their last messages. NULL is allowed. */

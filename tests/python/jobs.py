@@ -5,7 +5,9 @@ import signal
 import socket
 import subprocess
 import time
+from array import array
 from contextlib import ExitStack, contextmanager, suppress
+from ipaddress import ip_address
 from pathlib import Path
 
 import zoo
@@ -21,6 +23,7 @@ WAYS = {
 }
 SETTINGS = {"use_cpu": True, "global_batch_size": 7, "max_steps": 5, "dropout": 0.1}
 SETTINGS |= {"learning_rate": 1e-3, "weight_decay": 0.1, "micro_batch_tokens": 80}
+SECRET = "what-only-this-job-knows"
 
 
 def tensors_in(folder):
@@ -48,7 +51,8 @@ def free_port():
 
 def variables_for(count, address="127.0.0.1", **more):
     """What each process of a job needs, if it is started by hand."""
-    shared = {"WORLD_SIZE": count, "MASTER_ADDR": address, "MASTER_PORT": free_port()} | more
+    shared = {"WORLD_SIZE": count, "MASTER_ADDR": address, "MASTER_PORT": free_port()}
+    shared |= {"YOKE_SECRET": SECRET} | more
     return [shared | {"RANK": rank} for rank in range(count)]
 
 
@@ -80,6 +84,14 @@ class Process:
             assert self.process.poll() is None or words in self.stderr, self.stderr
             time.sleep(0.02)
 
+    def wait_until(self, is_so, seconds=120):
+        """Returns what `is_so` has found."""
+        end = time.monotonic() + seconds
+        while not (found := is_so()):
+            assert time.monotonic() < end and self.process.poll() is None, self.stderr
+            time.sleep(0.02)
+        return found
+
     def ends_with(self, status, seconds=120):
         """Returns its last line."""
         assert self.process.wait(seconds) == status, self.stderr
@@ -99,6 +111,33 @@ def started(yoke, commands, envs):
             processes.append(Process(yoke, command, env))
             stack.callback(processes[-1].kill)
         yield processes
+
+
+def sockets_of(pid):
+    """Their inodes."""
+    links = []
+    for path in Path(f"/proc/{pid}/fd").iterdir():
+        with suppress(OSError):
+            links.append(path.readlink().name)
+    return {link[8:-1] for link in links if link.startswith("socket:[")}
+
+
+def local_names(port):
+    """The sockets at which jobs of one host with that MASTER_PORT wait for their ranks."""
+    names = {word.strip("@") for word in Path("/proc/net/unix").read_text().split()}
+    return sorted(name for name in names if name.startswith("yoke-") and name.endswith(f"-{port}"))
+
+
+def listening(pid):
+    """The TCP addresses at which it listens, in its own network namespace."""
+    found, sockets = [], sockets_of(pid)
+    for table in Path(f"/proc/{pid}/net").glob("tcp*"):
+        for fields in map(str.split, table.read_text().splitlines()[1:]):
+            if fields[3] == "0A" and fields[9] in sockets:
+                address, port = fields[1].split(":")
+                words = array("I", [int(address[i : i + 8], 16) for i in range(0, len(address), 8)])
+                found.append((str(ip_address(words.tobytes())), int(port, 16)))
+    return found
 
 
 def processes_naming(path):

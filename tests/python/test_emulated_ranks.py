@@ -2,6 +2,7 @@
 
 import json
 import re
+import sys
 from pathlib import Path
 
 import nvidia
@@ -9,7 +10,7 @@ import pytest
 import zoo
 from jobs import WAYS, assert_same, started, tensors_in, variables_for
 from pytest import approx
-from support import Run, random_rows
+from support import Run, random_rows, read_json
 
 OPTIONS = {"global_batch_size": 3, "max_steps": 2, "learning_rate": 1e-3, "dropout": 0.1}
 OPTIONS |= {"micro_batch_tokens": 16, "ddp_timeout": 60}  # so that a deadlock ends
@@ -101,6 +102,48 @@ def test_processes_take_their_share_of_the_gpus(yoke, emulated, small, options, 
     assert re.search("cuda:3, .* for rank 3", run.stderr)
     assert ("2 copies by NCCL" if "device_map" in way else "4 ranks by NCCL") in run.stderr
     assert_same(run, yoke.train(small, ROWS, use_cpu=True, **OPTIONS))
+
+
+ON_HOST = {"LOCAL_WORLD_SIZE": 1, "LOCAL_RANK": 0}
+SHARES = {
+    # For each process: the GPUs that it sees, and its own variables. Then each rank's GPU.
+    "one process for each host": ([(2, ON_HOST), (2, ON_HOST)], "0101"),
+    "two that see the same GPUs": ([(4, {}), (4, {})], "0123"),
+    "two that each see their own": ([(2, {}), (2, {"YOKE_EMULATED_FIRST_GPU": 2})], "0101"),
+    "one process in all": ([(2, ON_HOST)], "01"),
+    "hosts that differ": ([(3, ON_HOST), (2, ON_HOST)], "0101"),
+}
+
+
+@pytest.mark.parametrize("case", SHARES)
+def test_a_launcher_gets_all_its_gpus(yoke, emulated, small, options, case):
+    processes, gpus = SHARES[case]
+    envs = variables_for(len(processes))
+    for env, (count, own) in zip(envs, processes, strict=True):
+        env |= own | {"YOKE_EMULATED_GPU_COUNT": count, "YOKE_SELF_TEST": 0}
+        env |= {"NCCL_HOSTID": env["RANK"]} if own == ON_HOST else {}
+    with started(emulated, [emulated.command("train", **options)] * len(envs), envs) as ranks:
+        for rank in ranks:
+            rank.ends_with(0)
+    run = Run(options["output_dir"], ranks[0])
+    assert "".join(re.findall(r"cuda:(\d), .* for rank", run.stderr)) == gpus
+    assert bool(re.search("1 of 3 GPUs on .* stay idle", run.stderr)) == ("differ" in case)
+    assert_same(run, yoke.train(small, ROWS, use_cpu=True, **OPTIONS))
+
+
+def test_a_script_under_a_launcher_gets_all_its_gpus(emulated_python, tmp_path):
+    model, rows = zoo.make(tmp_path / "model", "bert"), zoo.rows_for("bert", "classification", 6)
+    reports = []
+    for name, envs in ("cpu", [{}]), ("gpus", variables_for(2, YOKE_EMULATED_GPU_COUNT=4)):
+        settings = {"use_cpu": name == "cpu", "fp32": True, "num_train_epochs": 1}
+        call = f"train_and_predict({str(model)!r}, {rows}, Path({name!r}), {settings})"
+        commands = [[sys.executable, "-c", f"from rank_scripts import *; {call}"]] * len(envs)
+        with started(emulated_python, commands, [e | {"YOKE_SELF_TEST": 0} for e in envs]) as ranks:
+            for rank in ranks:
+                rank.ends_with(0)
+        reports.append(read_json(emulated_python.folder / name / "process0.json"))
+    assert re.search("cuda:3, .* for rank 3", ranks[0].stderr)
+    assert reports[1]["predictions"] == approx(reports[0]["predictions"], abs=1e-4)
 
 
 def test_without_nccl_the_host_carries_the_data(yoke, emulated, small, options):

@@ -9,6 +9,7 @@ from pathlib import Path
 
 import pytest
 from jobs import WAYS, assert_same, processes_naming, started, variables_for
+from pytest import approx
 from support import Run
 
 ADDRESSES = ["10.77.0.1", "10.77.0.2"]
@@ -91,6 +92,28 @@ def test_variables_join_hosts(yoke, hosts, job, alone, way):
             rank.ends_with(0)
     assert "by sockets" in ranks[0].stderr
     assert_same(Run(job["output_dir"], ranks[0]), alone)
+
+
+def test_torchrun_says_localhost_on_the_first_host(yoke, hosts, job, alone):
+    commands = [hosts.on(host, yoke.command("train", **job)) for host in (0, 1)]
+    first, second = variables_for(2, ADDRESSES[0], LOCAL_WORLD_SIZE=1)
+    with started(yoke, commands, [first | {"MASTER_ADDR": "localhost"}, second]) as ranks:
+        for rank in ranks:
+            rank.ends_with(0)
+    assert_same(Run(job["output_dir"], ranks[0]), alone)
+
+
+def test_mpi_gives_each_host_all_its_gpus(emulated, hosts, job, alone):
+    """The hosts' homes differ, so the secret can only have come by MPI."""
+    emulated.env |= {"YOKE_EMULATED_GPU_COUNT": 2, "YOKE_SELF_TEST": 0}
+    emulated.env |= {"ASAN_OPTIONS": "detect_leaks=0", "YOKE_NCCL_LIBRARY": "absent.so"}
+    options = job | {"use_cpu": None, "max_steps": 1, "validation_file": None}
+    own_home = ["sh", "-c", 'HOME=$(mktemp -d -p .) exec "$@"', "sh"]
+    command = hosts.mpirun([*own_home, *emulated.command("train", **options)])
+    with started(emulated, [command], [{}]) as (mpirun,):
+        mpirun.ends_with(0)
+    assert re.search("cuda:1, .* for rank 3 on far", mpirun.stderr)
+    assert Run(job["output_dir"], mpirun).logged("loss") == approx(alone.logged("loss")[:1], 1e-5)
 
 
 def test_mpi_joins_hosts(yoke, hosts, job, alone):

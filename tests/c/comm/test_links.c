@@ -137,6 +137,23 @@ static void bf16_sums_go_in_pieces_and_keep_their_range(void **state)
     launch(check_bf16_sums);
 }
 
+static int do_nothing(member *m)
+{
+    (void)m;
+    return YOKE_OK;
+}
+
+static void on_one_host_nccl_is_kept_to_loopback_unless_told_otherwise(void **state)
+{
+    use_emulated_gpus(state);
+    setenv("NCCL_SOCKET_IFNAME", "eth1", true);
+    launch(do_nothing);
+    assert_string_equal(getenv("NCCL_SOCKET_IFNAME"), "eth1");
+    unsetenv("NCCL_SOCKET_IFNAME");
+    launch(do_nothing);
+    assert_string_equal(getenv("NCCL_SOCKET_IFNAME"), "lo");
+}
+
 static void the_check_finds_each_planted_fault(void **state)
 {
     static const char *const faults[][2] = {
@@ -167,6 +184,7 @@ int main(void)
     const struct CMUnitTest tests[] = {
         test_in_folder(freeing_memory_around_collectives_does_not_deadlock),
         test_in_folder(bf16_sums_go_in_pieces_and_keep_their_range),
+        test_in_folder(on_one_host_nccl_is_kept_to_loopback_unless_told_otherwise),
         test_in_folder(the_check_finds_each_planted_fault),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
