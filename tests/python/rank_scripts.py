@@ -114,3 +114,61 @@ def own_loop(model, rows, folder):
         lengths += accelerator.gather_for_metrics(batch["attention_mask"].sum(1)).tolist()
     accelerator.save_state(Path(folder, "state"))
     report(folder, lengths=lengths, world=torch.distributed.get_world_size())
+
+
+def use_torch_distributed(folder):
+    """The same calls on yoke's group, and on Gloo's, which the script starts itself."""
+    import torch
+    import torch.distributed as dist
+
+    accelerator = yk.Accelerator(cpu=True)
+    own = accelerator.process_index
+    results = {"yoke": collectives(own), "refusals": []}
+    for call in (lambda: dist.new_group(backend="gloo"), lambda: dist.send(torch.ones(1), 1 - own)):
+        try:
+            call()
+        except Exception as error:
+            results["refusals"].append(str(error))
+    print("has used yoke's group", flush=True)
+    while not (folder / "go on").exists():
+        time.sleep(0.02)
+    dist.destroy_process_group()
+    dist.init_process_group("gloo", f"file://{folder}/store", rank=own, world_size=2)
+    results["gloo"] = collectives(own)
+    report(folder, local=accelerator.local_process_index, **results)
+
+
+def collectives(own):
+    import torch
+    import torch.distributed as dist
+
+    results = {}
+
+    def run(name, call, *shape):
+        """On this process's numbers, and on an output of that shape."""
+        given, out = torch.arange(4) * (own + 2) + own + 1, torch.zeros(shape, dtype=torch.int64)
+        call(given, out)
+        results[name] = (out if shape else given).tolist()
+
+    for kind in ("SUM", "PRODUCT", "MIN", "MAX", "BAND", "BOR", "BXOR"):
+        run(kind, lambda x, _, kind=kind: dist.all_reduce(x, getattr(dist.ReduceOp, kind)))
+    run("async", lambda x, _: dist.all_reduce(x, async_op=True).wait())
+    run("new_group", lambda x, _: dist.all_reduce(x, group=dist.new_group()))
+    run("broadcast", lambda x, _: dist.broadcast(x, 1))
+    run("reduce", lambda x, _: (dist.reduce(x, 1), x.mul_(own)))
+    run("all_gather", lambda x, out: dist.all_gather(list(out), x), 2, 4)
+    run("into_tensor", lambda x, out: dist.all_gather_into_tensor(out, x), 8)
+    run("gather", lambda x, out: dist.gather(x, list(out) if own else None, 1), 2, 4)
+    run("scatter", lambda x, out: dist.scatter(out, list(x.chunk(2)) if own else None, 1), 2)
+    run("reduce_scatter", lambda x, out: dist.reduce_scatter_tensor(out, x), 2)
+    run("all_to_all", lambda x, out: dist.all_to_all_single(out, x), 4)
+    dist.barrier()
+    results["gathered"], results["sent"] = [None, None], [{"from": own}]
+    dist.all_gather_object(results["gathered"], "a" * (own + 1))
+    dist.broadcast_object_list(results["sent"], 1)
+    torch.manual_seed(own)
+    layer = torch.nn.parallel.DistributedDataParallel(torch.nn.Linear(2, 1))
+    for _ in range(2):
+        layer(torch.full((1, 2), own + 1.0)).sum().backward()
+    results["ddp"] = [layer.module.weight.tolist(), layer.module.weight.grad.tolist()]
+    return results

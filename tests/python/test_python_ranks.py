@@ -13,6 +13,7 @@ import rank_scripts
 import reference
 import torch
 import zoo
+from jobs import listening, started, variables_for
 from pytest import approx
 from support import checkpoints_in, read_json
 
@@ -63,6 +64,21 @@ def test_random_states_and_gathering(launch, tmp_path):
             "mean": 1,
             "large": 5 * 700_000,
         }
+
+
+def test_torch_distributed_works_with_no_port(yoke, tmp_path):
+    script = "from rank_scripts import *; use_torch_distributed(Path.cwd())"
+    envs = variables_for(2, GLOO_SOCKET_IFNAME="lo")
+    with started(yoke, [[sys.executable, "-c", script]] * 2, envs) as processes:
+        for process in processes:
+            process.wait_for("has used yoke's group")
+            assert listening(process.pid) == []
+        (tmp_path / "go on").touch()
+        for process in processes:
+            process.ends_with(0)
+    for own, report in zip(range(2), reports_in(tmp_path), strict=True):
+        assert report["yoke"] == report["gloo"] and report["local"] == own
+        assert ["init_process_group() before" in text for text in report["refusals"]] == [True] * 2
 
 
 def test_a_loop_whose_last_round_leaves_a_process_no_rows(launch, gpt2, tmp_path):

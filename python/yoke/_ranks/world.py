@@ -7,7 +7,6 @@ import os
 import pickle
 import socket
 from collections.abc import Iterator
-from datetime import timedelta
 from typing import Any, NamedTuple, TypeVar
 
 from yoke._arrays import loaded_torch
@@ -18,8 +17,10 @@ from yoke._ranks.team import Seat, Team
 T = TypeVar("T")
 
 _MOST_BYTES_AT_ONCE = 1 << 22
+_TORCH_BACKEND = "yoke"
 _timeout = 1800
-_has_own_port = False
+_has_started_torch = _follows_torch = False
+_local_process: int | None = None
 
 
 class Place(NamedTuple):
@@ -46,15 +47,15 @@ def _distributed() -> Any:
 
 
 def _follow_torch(distributed: Any) -> None:
-    """Takes the ranks from PyTorch's group, and leaves MASTER_PORT to its store."""
-    global _has_own_port
-    _has_own_port = True
-    group, peers = distributed.new_group(backend="gloo"), [None] * distributed.get_world_size()
-    distributed.all_gather_object(peers, (socket.gethostname(), free_port()), group)
-    distributed.destroy_process_group(group)
+    """Takes the ranks from the script's own group, and leaves MASTER_PORT to its store.
+
+    That store asks for no secret, so it carries only text, and nothing is unpickled from it.
+    """
+    store, own = distributed.distributed_c10d._get_default_store(), distributed.get_rank()
+    store.set(f"yoke/{own}", f"{socket.gethostname()} {free_port()}")
+    peers = [store.get(f"yoke/{i}").decode().split() for i in range(distributed.get_world_size())]
     hosts, ports = zip(*peers, strict=True)
-    own = distributed.get_rank()
-    os.environ.setdefault("YOKE_PORT", str(ports[0]))
+    os.environ.setdefault("YOKE_PORT", ports[0])
     if _launchers_place().processes == 1:
         os.environ.update(RANK=str(own), WORLD_SIZE=str(len(hosts)))
         os.environ.setdefault("MASTER_ADDR", hosts[0])
@@ -63,32 +64,39 @@ def _follow_torch(distributed: Any) -> None:
         os.environ.setdefault("LOCAL_WORLD_SIZE", str(hosts.count(hosts[own])))
 
 
-def _start_torch(distributed: Any, own: Place) -> None:
-    method = "env://"
-    if "MASTER_ADDR" not in os.environ or "MASTER_PORT" not in os.environ:
-        host = os.environ.get("MASTER_ADDR", socket.gethostname())
-        method = broadcast(f"tcp://{host}:{free_port()}")
-    distributed.init_process_group(
-        "gloo", method, timedelta(seconds=_timeout), own.processes, own.process
-    )
+def _find_local_process() -> None:
+    """For launchers that give only a process's place in the whole job, such as Kubeflow."""
+    global _local_process
+    (_local_process,) = _team().run(lambda _: lib.yoke_local_rank())
+    os.environ.setdefault("LOCAL_RANK", str(_local_process))
 
 
 def join(timeout: int | None = None) -> None:
     """Every process calls it. Afterwards yoke and `torch.distributed` agree on the processes."""
-    global _timeout
+    global _timeout, _has_started_torch, _follows_torch
     _timeout = timeout or _timeout
-    distributed, own = _distributed(), _launchers_place()
-    if not distributed:
-        return
-    if own.processes > 1 and not distributed.is_initialized() and not _has_own_port:
-        _start_torch(distributed, own)
-    if distributed.is_initialized() and distributed.get_world_size() > 1 and not _has_own_port:
+    distributed = _distributed()
+    has_group = distributed and distributed.is_initialized()
+    has_own_group = has_group and distributed.get_backend() != _TORCH_BACKEND
+    if has_own_group and distributed.get_world_size() > 1 and not _follows_torch:
+        _follows_torch = True
         _follow_torch(distributed)
+    own = _launchers_place()
+    if own.processes == 1:
+        return
+    if own.local_process < 0 and _local_process is None:
+        _find_local_process()
+    if distributed and not (has_group or _has_started_torch or _follows_torch):
+        from yoke._ranks import torch_group
+
+        _has_started_torch = True
+        torch_group.start(_TORCH_BACKEND, own.process, own.processes, gather)
 
 
 def place() -> Place:
     own = _launchers_place()
-    return own if own.local_process >= 0 else own._replace(local_process=own.process)
+    found = own.process if _local_process is None else _local_process
+    return own if own.local_process >= 0 else own._replace(local_process=found)
 
 
 @functools.cache
@@ -110,7 +118,7 @@ def _gather_bytes(own: bytes, processes: int, _: Seat) -> list[bytes]:
 
 
 def gather(value: T) -> list[T]:
-    """Every process's value. Like PyTorch's, these trust the job's other processes."""
+    """Every process's value. Only processes that have proved the job's secret can send one."""
     processes = place().processes
     if processes == 1:
         return [value]
