@@ -8,6 +8,7 @@ from collections.abc import Iterator
 from typing import Any
 
 _USUAL: dict[int, Any] = {signal.SIGINT: signal.default_int_handler, signal.SIGTERM: signal.SIG_DFL}
+_USUAL[signal.SIGHUP] = signal.SIG_DFL
 _NOTICE = b"\nstopping after this step; a second signal stops at once\n"
 
 caught = 0
@@ -20,10 +21,13 @@ def _raise(number: int) -> None:
 
 def _catch(number: int, _: Any) -> None:
     global caught
+    if caught and number == signal.SIGHUP:  # both the terminal and the shell send one
+        return
     if caught:
         _raise(number)
     caught = number
-    os.write(2, _NOTICE)
+    with contextlib.suppress(OSError):  # the terminal may be gone
+        os.write(2, _NOTICE)
 
 
 @contextlib.contextmanager
