@@ -5,11 +5,12 @@
 #include "yoke/dataset.h"
 
 /**
- * Continue `prompt` until an EOS token, `max_new_tokens`, or the model's last position, which gets
- * a warning. An empty prompt starts from the model's BOS token. A seq2seq model's encoder reads the
- * prompt, and its decoder writes the new tokens.
+ * Continue `prompt` until an EOS token, or a limit on its length, which gets a warning. An empty
+ * prompt starts from the model's BOS token. A seq2seq model's encoder reads the prompt, and its
+ * decoder writes the new tokens.
  *
- * @param options Read for the generation options and `seed`. NULL means the defaults.
+ * @param options Read for `seed` and the generation options. Those that are given overrule the
+ *        model's generation_config.json. May be NULL.
  * @param[out] ids The new tokens alone, any EOS included. Release them with yoke_free().
  */
 YOKE_API int yoke_generate(const yoke_model *model, const int32_t *prompt, size_t prompt_count,
@@ -38,7 +39,18 @@ YOKE_API int yoke_generate_rows(const yoke_model *model, const yoke_dataset *pro
                                 const yoke_options *options, yoke_tokens_handler handler,
                                 void *user);
 
-/** Replace the contents of generation_config.json, from which generation takes its special ids. */
+/** A call of `generate()` as `transformers` has it, whose default limit is 20 new tokens. */
+typedef struct {
+    const char *arguments; /**< a JSON object, whose keys overrule generation_config.json's */
+    size_t padded_length;  /**< of the prompts, since `max_length` and `min_length` count padding */
+} yoke_generate_call;
+
+/** yoke_generate_rows() for such a call. */
+YOKE_API int yoke_generate_batch(const yoke_model *model, const yoke_dataset *prompts,
+                                 const yoke_generate_call *call, const yoke_options *options,
+                                 yoke_tokens_handler handler, void *user);
+
+/** Replace the contents of generation_config.json. */
 YOKE_API int yoke_model_set_generation_config(yoke_model *model, const char *json);
 
 #endif

@@ -8,28 +8,30 @@ static int best_first(const void *left, const void *right)
     return a->score != b->score ? (a->score < b->score ? 1 : -1) : a->id - b->id;
 }
 
-static double weight_of(const yk_candidate *sorted, int32_t i, const yoke_options *options)
+static double weight_of(const yk_candidate *sorted, int32_t i,
+                        const yk_generation_settings *settings)
 {
-    return exp(((double)sorted[i].score - sorted[0].score) / options->temperature);
+    return exp(((double)sorted[i].score - sorted[0].score) / settings->temperature);
 }
 
-static int32_t sample(yk_candidate *candidates, int32_t count, const yoke_options *options,
-                      double chance)
+static int32_t sample(yk_candidate *candidates, int32_t count,
+                      const yk_generation_settings *settings, double chance)
 {
     qsort(candidates, count, sizeof *candidates, best_first);
-    if (options->top_k > 0)
-        count = (int32_t)YK_MIN(count, options->top_k);
+    if (settings->top_k > 0)
+        count = (int32_t)YK_MIN(count, settings->top_k);
     double all = 0, kept_weight = 0;
     for (int32_t i = 0; i < count; i++)
-        all += weight_of(candidates, i, options);
+        all += weight_of(candidates, i, settings);
     int32_t kept = 0;
     do
-        kept_weight += weight_of(candidates, kept++, options);
-    while (kept < count && kept_weight < options->top_p * all);
+        kept_weight += weight_of(candidates, kept++, settings);
+    while (kept < count && kept_weight < settings->top_p * all &&
+           weight_of(candidates, kept, settings) >= settings->min_p);
 
     double left = chance * kept_weight;
     int32_t chosen = 0;
-    while (chosen + 1 < kept && (left -= weight_of(candidates, chosen, options)) >= 0)
+    while (chosen + 1 < kept && (left -= weight_of(candidates, chosen, settings)) >= 0)
         chosen++;
     return candidates[chosen].id;
 }
@@ -55,7 +57,8 @@ static void forbid_repeats(yk_candidate *candidates, const yk_ids *text, size_t 
 }
 
 bool yk_score_candidates(yk_candidate *candidates, const float *logits, int32_t count,
-                         bool as_log_probabilities, const yk_ids *text, const yoke_options *options)
+                         bool as_log_probabilities, const yk_ids *text,
+                         const yk_generation_settings *settings)
 {
     float level = as_log_probabilities ? log_of_sum(logits, count) : 0;
     for (int32_t id = 0; id < count; id++) {
@@ -63,20 +66,20 @@ bool yk_score_candidates(yk_candidate *candidates, const float *logits, int32_t 
             return false;
         candidates[id] = (yk_candidate){logits[id] - level, id};
     }
-    float penalty = (float)options->repetition_penalty;
+    float penalty = (float)settings->repetition_penalty;
     for (size_t i = 0; i < text->count; i++) {
         float score = logits[text->items[i]] - level;
         candidates[text->items[i]].score = score < 0 ? score * penalty : score / penalty;
     }
-    forbid_repeats(candidates, text, (size_t)options->no_repeat_ngram_size);
+    forbid_repeats(candidates, text, (size_t)settings->no_repeat_ngram_size);
     return true;
 }
 
-int32_t yk_choose_token(yk_candidate *candidates, int32_t count, const yoke_options *options,
-                        double chance)
+int32_t yk_choose_token(yk_candidate *candidates, int32_t count,
+                        const yk_generation_settings *settings, double chance)
 {
-    if (options->do_sample)
-        return sample(candidates, count, options, chance);
+    if (settings->do_sample)
+        return sample(candidates, count, settings, chance);
     int32_t best = 0;
     for (int32_t id = 1; id < count; id++)
         if (candidates[id].score > candidates[best].score)

@@ -2,8 +2,7 @@
 #ifndef YK_GENERATE_CHOOSE_H
 #define YK_GENERATE_CHOOSE_H
 
-#include "base/memory.h"
-#include "options/options.h"
+#include "generate/settings.h"
 
 typedef struct {
     float score;
@@ -14,11 +13,11 @@ typedef struct {
  * is in `text` already. False if a logit is not finite. */
 bool yk_score_candidates(yk_candidate *candidates, const float *logits, int32_t count,
                          bool as_log_probabilities, const yk_ids *text,
-                         const yoke_options *options);
+                         const yk_generation_settings *settings);
 
-/* Takes the best or, with do_sample, applies temperature, top-k and top-p in that order and picks
- * by `chance`, from [0, 1). Reorders the candidates. */
-int32_t yk_choose_token(yk_candidate *candidates, int32_t count, const yoke_options *options,
-                        double chance);
+/* Takes the best or, with do_sample, applies temperature, top-k, top-p and min-p in that order and
+ * picks by `chance`, from [0, 1). Reorders the candidates. */
+int32_t yk_choose_token(yk_candidate *candidates, int32_t count,
+                        const yk_generation_settings *settings, double chance);
 
 #endif

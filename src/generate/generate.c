@@ -8,7 +8,6 @@
 #include "base/meter.h"
 #include "generate/search.h"
 #include "models/runner.h"
-#include "yoke/generate.h"
 
 /* Each step reads all the weights, however few rows it has, so groups are as large as is useful. */
 enum { CPU_GROUP_ROWS = 48, GPU_GROUP_ROWS = 256, LEAST_GROUP_TOKENS = 4096 };
@@ -24,15 +23,19 @@ typedef struct {
     int32_t member, slot, source, length, last_id;
 } move;
 
+/* What may end a text before its stop id does. */
+enum { SETTINGS_LIMIT, MODELS_LIMIT, LIMITS };
+
 #define TOPIC "generating"
 
 typedef struct {
     const yk_generation *job;
     const yk_model_shape *shape;
+    yk_generation_settings settings;
     yk_search_rules rules;
     yk_runner runner;
-    int32_t bos, slot_tokens;
-    int64_t new_tokens, stopped_short;
+    int32_t slot_tokens;
+    double cut_texts[LIMITS];
     member *group;
     size_t members, most_members;
     YK_LIST(float) logits;
@@ -42,59 +45,26 @@ typedef struct {
 
 int yk_generation_check(const yoke_options *options)
 {
-    const char *sampling = options->temperature != 1                        ? "temperature"
-                           : options->top_p != 1                            ? "top_p"
-                           : YK_GIVEN(options, top_k) && options->top_k > 1 ? "top_k"
-                                                                            : NULL;
-    if (sampling && !options->do_sample)
-        return yk_fail(YOKE_EINVALID, "--%s applies only to sampling; add --do_sample", sampling);
     if (options->do_sample && options->num_beams > 1)
         return yk_fail(YOKE_EUNSUPPORTED,
                        "beams cannot be sampled; give --num_beams or --do_sample");
-    if (options->length_penalty != 1 && options->num_beams == 1)
-        return yk_fail(YOKE_EINVALID, "--length_penalty applies only to beams; add --num_beams");
-    if (options->generation_max_length && YK_GIVEN(options, max_new_tokens))
-        return yk_fail(YOKE_EINVALID,
-                       "give only one of --generation_max_length and --max_new_tokens");
     return YOKE_OK;
 }
 
-static const json_t *special_token(const yoke_model *model, const char *key)
+static int add_stop_id(yk_search_rules *rules, int32_t id)
 {
-    const json_t *value = json_object_get(model->generation_config, key);
-    return value ? value : json_object_get(model->config->json, key);
-}
-
-static int add_stop_id(yk_search_rules *rules, json_int_t id)
-{
-    bool is_new = id >= 0 && id < rules->vocab_size && !yk_is_stop_id(rules, (int32_t)id);
-    return is_new ? yk_list_push(&rules->stop_ids, (int32_t)id) : YOKE_OK;
+    bool is_new = id >= 0 && id < rules->vocab_size && !yk_is_stop_id(rules, id);
+    return is_new ? yk_list_push(&rules->stop_ids, id) : YOKE_OK;
 }
 
 static int read_rules(generator *g)
 {
-    const yoke_model *model = g->job->model;
-    const yoke_options *options = g->job->options;
-    const json_t *eos = special_token(model, "eos_token_id"),
-                 *bos = special_token(model, "bos_token_id");
-    g->bos = json_is_integer(bos) ? (int32_t)json_integer_value(bos) : -1;
-    g->rules = (yk_search_rules){.options = options, .vocab_size = g->shape->vocab_size};
-    for (size_t i = 0; i <= json_array_size(eos); i++) {
-        const json_t *id = json_is_array(eos) ? json_array_get(eos, i) : eos;
-        YK_TRY(add_stop_id(&g->rules, json_is_integer(id) ? json_integer_value(id) : -1));
-    }
-    YK_TRY(add_stop_id(&g->rules, g->job->stop_id));
-
-    if (options->generation_max_length && !g->shape->encoder_blocks)
-        return yk_fail(YOKE_EINVALID,
-                       "--generation_max_length is for seq2seq; use --max_new_tokens");
-    bool follows_targets =
-        g->job->is_for_a_file && g->shape->encoder_blocks && !YK_GIVEN(options, max_new_tokens);
-    g->new_tokens =
-        options->generation_max_length ? options->generation_max_length - 1
-        : follows_targets
-            ? YK_MAX((options->max_target_length ? options->max_target_length : 128) - 1, 1)
-            : options->max_new_tokens;
+    const yk_generation *job = g->job;
+    YK_TRY(yk_generation_settings_read(&g->settings, job->model, job->options, job->call));
+    g->rules = (yk_search_rules){.settings = &g->settings, .vocab_size = g->shape->vocab_size};
+    for (size_t i = 0; i < g->settings.eos_token_id.count; i++)
+        YK_TRY(add_stop_id(&g->rules, g->settings.eos_token_id.items[i]));
+    YK_TRY(add_stop_id(&g->rules, job->stop_id));
     g->rules.candidates = yk_alloc(g->shape->vocab_size, sizeof *g->rules.candidates);
     return g->rules.candidates ? YOKE_OK : YOKE_ENOMEM;
 }
@@ -102,7 +72,32 @@ static int read_rules(generator *g)
 static yk_prompt prompt_at(const generator *g, size_t index)
 {
     yk_prompt prompt = g->job->prompt_at(g->job->user, index);
-    return prompt.count || g->bos < 0 ? prompt : (yk_prompt){&g->bos, 1};
+    const int32_t *bos = &g->settings.bos_token_id;
+    return prompt.count || *bos < 0 ? prompt : (yk_prompt){bos, 1};
+}
+
+/* What max_length and min_length count of a prompt: a decoder's start token, or all its tokens
+ * with any padding that the caller had. */
+static int64_t counted_tokens(const generator *g, size_t prompt_tokens)
+{
+    size_t padded = g->job->call ? g->job->call->padded_length : 0;
+    return g->shape->encoder_blocks ? 1 : (int64_t)YK_MAX(prompt_tokens, padded);
+}
+
+static int64_t most_new_tokens(const generator *g, size_t prompt_tokens)
+{
+    const yk_generation_settings *s = &g->settings;
+    return s->max_new_tokens ? s->max_new_tokens : s->max_length - counted_tokens(g, prompt_tokens);
+}
+
+static yk_lengths lengths_for(const generator *g, size_t prompt_tokens)
+{
+    const yk_generation_settings *s = &g->settings;
+    int64_t start = g->shape->encoder_blocks ? 1 : (int64_t)prompt_tokens;
+    int64_t fewest = s->min_new_tokens >= 0 ? s->min_new_tokens
+                                            : s->min_length - counted_tokens(g, prompt_tokens);
+    int64_t longest = YK_MIN(start + most_new_tokens(g, prompt_tokens), g->shape->max_length);
+    return (yk_lengths){(size_t)(start + YK_MAX(fewest, 0)), (size_t)longest};
 }
 
 static int check_prompt(const generator *g, yk_prompt prompt)
@@ -112,6 +107,12 @@ static int check_prompt(const generator *g, yk_prompt prompt)
                        "the prompt has %zu tokens, and the model takes %d with the new ones; "
                        "shorten --prompt",
                        prompt.count, g->shape->max_length);
+    if (most_new_tokens(g, prompt.count) < 1)
+        return yk_fail(YOKE_EINVALID,
+                       "the prompt has %lld tokens already, and max_length is %lld; give "
+                       "--max_new_tokens",
+                       (long long)counted_tokens(g, prompt.count),
+                       (long long)g->settings.max_length);
     if (prompt.count == 0)
         return yk_fail(YOKE_EINVALID, "--prompt is empty, and the model has no BOS token");
     for (size_t i = 0; i < prompt.count; i++)
@@ -126,7 +127,7 @@ static int check_prompt(const generator *g, yk_prompt prompt)
 static yk_load limits_for(const generator *g, int64_t members, int64_t longest)
 {
     const yoke_options *options = g->job->options;
-    int64_t rows = members * options->num_beams,
+    int64_t rows = members * g->settings.num_beams,
             wanted = yk_wanted_pass_tokens(g->job->model, options);
     int64_t tokens =
         YK_MIN(members * longest,
@@ -155,10 +156,9 @@ static int plan(generator *g)
                                          : status;
         longest = YK_MAX(longest, (int64_t)prompt_at(g, i).count);
     }
-    g->slot_tokens = (int32_t)YK_MIN((g->shape->encoder_blocks ? 1 : longest) + g->new_tokens,
-                                     g->shape->max_length);
-    int64_t members =
-        yk_ceil_div(model->device->is_host ? CPU_GROUP_ROWS : GPU_GROUP_ROWS, options->num_beams);
+    g->slot_tokens = (int32_t)lengths_for(g, (size_t)longest).longest;
+    int64_t members = yk_ceil_div(model->device->is_host ? CPU_GROUP_ROWS : GPU_GROUP_ROWS,
+                                  g->settings.num_beams);
     if (options->per_device_eval_batch_size)
         members = YK_MIN(members, options->per_device_eval_batch_size);
     for (members = YK_MAX(YK_MIN(members, (int64_t)g->job->count), 1); members > 1; members /= 2) {
@@ -184,14 +184,14 @@ static int add_member(generator *g, size_t index)
     member *m = &g->group[g->members++];
     yk_prompt start = m->prompt = prompt_at(g, index);
     if (g->shape->encoder_blocks) {
-        start = (yk_prompt){&g->shape->decoder_start_id, 1};
+        start = (yk_prompt){&g->settings.decoder_start_token_id, 1};
         m->source_start = yk_packer_add_input(
             &g->runner.packer,
             (yk_packed_row){.ids = m->prompt.ids, .count = (int32_t)m->prompt.count});
     }
     uint64_t key = yk_random_fold((uint64_t)g->job->options->seed, YK_RANDOM_SAMPLING);
-    size_t end = (size_t)YK_MIN((int64_t)start.count + g->new_tokens, g->shape->max_length);
-    return yk_search_open(&m->search, &g->rules, start.ids, start.count, end, key + index);
+    return yk_search_open(&m->search, &g->rules, start.ids, start.count,
+                          lengths_for(g, m->prompt.count), key + index);
 }
 
 /* Leaves the last stage's bytes in `told`, on every stage. */
@@ -216,7 +216,7 @@ static int tell_moves(generator *g)
 static void pack_beam(generator *g, const move *beam)
 {
     const member *m = &g->group[beam->member];
-    int32_t first_slot = (int32_t)(beam->member * g->job->options->num_beams);
+    int32_t first_slot = (int32_t)(beam->member * g->settings.num_beams);
     int32_t cached = (size_t)beam->length == m->search.given ? 0 : beam->length - 1;
     yk_packed_row row = {.ids = cached ? &beam->last_id : m->search.beams->text.items,
                          .count = beam->length - cached,
@@ -258,15 +258,27 @@ static int run_group(generator *g)
     }
 }
 
+/* Only a model's first stage counts, so that a sum over the ranks has each text once. */
+static void count_if_cut(generator *g, const member *m, const int32_t *ids, size_t count)
+{
+    bool may_be_forced = g->settings.forced_eos_token_id.count &&
+                         m->search.given + count == m->search.lengths.longest;
+    if (g->job->model->params.sharing.stage > 0 || !count ||
+        (yk_is_stop_id(&g->rules, ids[count - 1]) && !may_be_forced))
+        return;
+    bool had_tokens_left = (int64_t)count < most_new_tokens(g, m->prompt.count);
+    g->cut_texts[had_tokens_left ? MODELS_LIMIT : SETTINGS_LIMIT]++;
+}
+
 static int deliver_group(generator *g, size_t first)
 {
     for (size_t i = 0; i < g->members; i++) {
         const yk_ids *best = &g->group[i].search.best;
-        g->stopped_short += best->count && (int64_t)best->count < g->new_tokens &&
-                            !yk_is_stop_id(&g->rules, best->items[best->count - 1]);
         YK_TRY(tell_stages(g, best->items, best->count * sizeof *best->items));
-        YK_TRY(g->job->deliver(g->job->user, first + i, (const int32_t *)g->told.items,
-                               g->told.count / sizeof *best->items));
+        const int32_t *ids = (const int32_t *)g->told.items;
+        size_t count = g->told.count / sizeof *ids;
+        count_if_cut(g, &g->group[i], ids, count);
+        YK_TRY(g->job->deliver(g->job->user, first + i, ids, count));
         yk_search_close(&g->group[i].search);
     }
     return YOKE_OK;
@@ -297,7 +309,8 @@ static int run_round(generator *g, yk_range prompts)
 static int64_t cost_at(void *user, size_t index)
 {
     const generator *g = user;
-    return (int64_t)prompt_at(g, index).count + g->new_tokens;
+    size_t tokens = prompt_at(g, index).count;
+    return (int64_t)tokens + most_new_tokens(g, tokens);
 }
 
 static int run_rounds(generator *g)
@@ -308,10 +321,33 @@ static int run_rounds(generator *g)
         YK_TRY(run_round(g, yk_replica_rows(job->model, first, end, cost_at, g)));
         YK_TRY(job->end_round(job->user));
     }
-    double stopped_short = (double)g->stopped_short;
-    YK_TRY(yk_sum_over_ranks(job->model->rank, TOPIC, &stopped_short, 1));
-    g->stopped_short = (int64_t)stopped_short;
-    return YOKE_OK;
+    return yk_sum_over_ranks(job->model->rank, TOPIC, g->cut_texts, LIMITS);
+}
+
+static void warn_of_cut_texts(const generator *g, int limit, const char *where)
+{
+    const yk_generation *job = g->job;
+    if (g->cut_texts[limit] == 0)
+        return;
+    if (!job->own)
+        yk_log_warning("texts that stop at %s: %s", where,
+                       yk_show_count((int64_t)g->cut_texts[limit]).text);
+    else
+        yk_log_warning("%s at %s", job->count == 1 ? "the text stops" : "some texts stop", where);
+}
+
+static void report_limits(const generator *g)
+{
+    const yk_generation_settings *s = &g->settings;
+    char where[200];
+    snprintf(where, sizeof where, "the model's limit of %d tokens", g->shape->max_length);
+    warn_of_cut_texts(g, MODELS_LIMIT, where);
+    snprintf(where, sizeof where, "the limit of %lld %stokens set by %s%s",
+             (long long)YK_MAX(s->max_new_tokens, s->max_length), s->max_new_tokens ? "new " : "",
+             s->limit_source, s->is_limit_given ? "" : " (--max_new_tokens raises it)");
+    /* Like `transformers`, a script's call is quiet about a limit that it has given itself. */
+    if (!g->job->call || !s->is_limit_given)
+        warn_of_cut_texts(g, SETTINGS_LIMIT, where);
 }
 
 static int run_all(generator *g)
@@ -320,15 +356,10 @@ static int run_all(generator *g)
     if (head != YK_NEXT_TOKENS && head != YK_TARGET_TOKENS)
         return yk_fail(YOKE_EINVALID, "a model for %s does not generate text; use yoke predict",
                        yk_task_of_head(head));
-    YK_TRY(yk_generation_check(g->job->options));
     YK_TRY(read_rules(g));
     YK_TRY(plan(g));
     YK_TRY(g->job->own ? run_round(g, *g->job->own) : run_rounds(g));
-    if (g->stopped_short && g->job->is_for_a_file)
-        yk_log_warning("texts that stop at the model's limit of %d tokens: %s",
-                       g->shape->max_length, yk_show_count(g->stopped_short).text);
-    else if (g->stopped_short)
-        yk_log_warning("the text stops at the model's limit of %d tokens", g->shape->max_length);
+    report_limits(g);
     return YOKE_OK;
 }
 
@@ -345,43 +376,6 @@ int yk_generate_all(const yk_generation *job)
     free(g.told.items);
     free(g.rules.candidates);
     free(g.rules.stop_ids.items);
-    return status;
-}
-
-typedef struct {
-    yk_prompt prompt;
-    yk_ids *out;
-} single;
-
-static yk_prompt single_prompt(void *user, size_t index)
-{
-    (void)index;
-    return ((single *)user)->prompt;
-}
-
-static int keep_single(void *user, size_t index, const int32_t *ids, size_t count)
-{
-    (void)index;
-    return yk_list_append(((single *)user)->out, ids, count);
-}
-
-int yk_generate_one(const yoke_model *model, yk_prompt prompt, const yoke_options *options,
-                    int32_t stop_id, yk_ids *out)
-{
-    return yk_generate_all(&(yk_generation){model, options, false, stop_id, 1, single_prompt,
-                                            keep_single, &(single){prompt, out},
-                                            .own = &(yk_range){0, 1}});
-}
-
-int yoke_generate(const yoke_model *model, const int32_t *prompt, size_t prompt_count,
-                  const yoke_options *options, int32_t **ids, size_t *count)
-{
-    yk_ids out = {0};
-    int status = yk_generate_one(model, (yk_prompt){prompt, prompt_count},
-                                 yk_options_or_defaults(options), -1, &out);
-    if (status)
-        free(out.items);
-    *ids = status ? NULL : out.items;
-    *count = status ? 0 : out.count;
+    yk_generation_settings_release(&g.settings);
     return status;
 }

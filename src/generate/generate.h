@@ -2,7 +2,7 @@
 #ifndef YK_GENERATE_GENERATE_H
 #define YK_GENERATE_GENERATE_H
 
-#include "models/model.h"
+#include "generate/settings.h"
 
 typedef struct {
     const int32_t *ids;
@@ -12,7 +12,7 @@ typedef struct {
 typedef struct {
     const yoke_model *model;
     const yoke_options *options;
-    bool is_for_a_file; /* a decoder's limit then follows max_target_length by default */
+    bool is_for_a_file; /* messages then name its rows */
     int32_t stop_id;    /* besides the model's own; or -1 */
     size_t count;
     yk_prompt (*prompt_at)(void *user, size_t index);
@@ -24,6 +24,8 @@ typedef struct {
     /* Either this replica's prompts are given, or they are dealt out in rounds. */
     const yk_range *own;
     int (*end_round)(void *user);
+
+    const yoke_generate_call *call; /* or NULL */
 } yk_generation;
 
 /* Where the round that starts at `first` ends. Rank 0 holds a round's results until then. */

@@ -24,13 +24,21 @@ static int deliver(void *user, size_t index, const int32_t *ids, size_t count)
     return YK_MIN(status, YOKE_OK);
 }
 
+int yoke_generate_batch(const yoke_model *model, const yoke_dataset *prompts,
+                        const yoke_generate_call *call, const yoke_options *options,
+                        yoke_tokens_handler handler, void *user)
+{
+    size_t count = prompts->rows.count;
+    return yk_generate_all(&(yk_generation){model, yk_options_or_defaults(options), false, -1,
+                                            count, prompt_at, deliver,
+                                            &(request){model, prompts, handler, user},
+                                            .own = &(yk_range){0, (int64_t)count}, .call = call});
+}
+
 int yoke_generate_rows(const yoke_model *model, const yoke_dataset *prompts,
                        const yoke_options *options, yoke_tokens_handler handler, void *user)
 {
-    size_t count = prompts->rows.count;
-    return yk_generate_all(&(yk_generation){
-        model, yk_options_or_defaults(options), false, -1, count, prompt_at, deliver,
-        &(request){model, prompts, handler, user}, .own = &(yk_range){0, (int64_t)count}});
+    return yoke_generate_batch(model, prompts, NULL, options, handler, user);
 }
 
 int yoke_model_set_generation_config(yoke_model *model, const char *json)

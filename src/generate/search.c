@@ -6,13 +6,14 @@
 
 static int32_t width_of(const yk_search *search)
 {
-    return (int32_t)search->rules->options->num_beams;
+    return (int32_t)search->rules->settings->num_beams;
 }
 
 int yk_search_open(yk_search *search, const yk_search_rules *rules, const int32_t *start,
-                   size_t count, size_t end, uint64_t key)
+                   size_t count, yk_lengths lengths, uint64_t key)
 {
-    *search = (yk_search){.rules = rules, .key = key, .given = count, .end = end, .running = 1};
+    *search =
+        (yk_search){.rules = rules, .key = key, .given = count, .lengths = lengths, .running = 1};
     search->beams = yk_alloc(width_of(search), sizeof *search->beams);
     search->next = yk_alloc(width_of(search), sizeof *search->next);
     if (!search->beams || !search->next)
@@ -43,14 +44,35 @@ bool yk_is_stop_id(const yk_search_rules *rules, int32_t id)
     return false;
 }
 
+static void set_scores(const yk_search_rules *rules, const yk_ids *ids, float score)
+{
+    for (size_t i = 0; i < ids->count; i++)
+        rules->candidates[ids->items[i]].score = score;
+}
+
+static void force(const yk_search_rules *rules, const yk_ids *ids)
+{
+    for (int32_t id = 0; ids->count && id < rules->vocab_size; id++)
+        rules->candidates[id].score = -INFINITY;
+    set_scores(rules, ids, 0);
+}
+
 static int score_next(const yk_search *search, const yk_beam *beam, const float *logits)
 {
     const yk_search_rules *rules = search->rules;
-    if (yk_score_candidates(rules->candidates, logits, rules->vocab_size, width_of(search) > 1,
-                            &beam->text, rules->options))
-        return YOKE_OK;
-    return yk_fail(YOKE_ENUMERIC, "the model's logits are not finite; try --fp32, and check that "
-                                  "its weights are sound");
+    const yk_generation_settings *settings = rules->settings;
+    if (!yk_score_candidates(rules->candidates, logits, rules->vocab_size, width_of(search) > 1,
+                             &beam->text, settings))
+        return yk_fail(YOKE_ENUMERIC, "the model's logits are not finite; try --fp32, and check "
+                                      "that its weights are sound");
+    if (beam->text.count < search->lengths.shortest)
+        set_scores(rules, &rules->stop_ids, -INFINITY);
+    if (beam->text.count == 1)
+        force(rules, &settings->forced_bos_token_id);
+    if (beam->text.count + 1 == search->lengths.longest)
+        force(rules, &settings->forced_eos_token_id);
+    set_scores(rules, &settings->suppress_tokens, -INFINITY);
+    return YOKE_OK;
 }
 
 static int follow_one(yk_search *search, const float *logits)
@@ -59,9 +81,9 @@ static int follow_one(yk_search *search, const float *logits)
     yk_ids *text = &search->beams->text;
     YK_TRY(score_next(search, search->beams, logits));
     double chance = (double)(yk_random_fold(search->key, text->count) >> 11) * 0x1p-53;
-    int32_t id = yk_choose_token(rules->candidates, rules->vocab_size, rules->options, chance);
+    int32_t id = yk_choose_token(rules->candidates, rules->vocab_size, rules->settings, chance);
     YK_TRY(yk_list_push(text, id));
-    search->running = !yk_is_stop_id(rules, id) && text->count < search->end;
+    search->running = !yk_is_stop_id(rules, id) && text->count < search->lengths.longest;
     return yk_list_push(&search->best, id);
 }
 
@@ -92,7 +114,7 @@ static int gather_options(yk_search *search, const float *logits, int64_t stride
 static float per_length(const yk_search *search, float score, size_t length)
 {
     return score /
-           (float)pow((double)(length - search->given), search->rules->options->length_penalty);
+           (float)pow((double)(length - search->given), search->rules->settings->length_penalty);
 }
 
 static int finish(yk_search *search, yk_step_option option)
@@ -134,6 +156,18 @@ static void assign_slots(yk_beam *beams, int32_t count)
     }
 }
 
+static bool is_settled(const yk_search *search, size_t length)
+{
+    const yk_generation_settings *settings = search->rules->settings;
+    size_t width = (size_t)width_of(search);
+    if (search->finished.count < width)
+        return false;
+    if (settings->early_stopping == YK_WHEN_NO_BEAM_COULD_LEAD && settings->length_penalty > 0)
+        length = search->lengths.longest;
+    return settings->early_stopping == YK_AT_ONCE ||
+           per_length(search, search->beams->score, length) <= search->finished.items[width - 1];
+}
+
 static int follow_beams(yk_search *search, const float *logits, int64_t stride)
 {
     int32_t width = width_of(search), count = 0;
@@ -141,7 +175,7 @@ static int follow_beams(yk_search *search, const float *logits, int64_t stride)
     YK_TRY(gather_options(search, logits, stride));
     for (size_t rank = 0; rank < search->options.count && count < width; rank++) {
         yk_step_option option = search->options.items[rank];
-        if (length == search->end || yk_is_stop_id(search->rules, option.id)) {
+        if (length == search->lengths.longest || yk_is_stop_id(search->rules, option.id)) {
             if (rank < (size_t)width)
                 YK_TRY(finish(search, option));
             continue;
@@ -158,13 +192,7 @@ static int follow_beams(yk_search *search, const float *logits, int64_t stride)
     search->beams = search->next;
     search->next = spent;
     assign_slots(search->beams, count);
-
-    /* As in `transformers`, it ends once the best beam, as it stands, would not be among the best.
-     */
-    bool is_settled =
-        search->finished.count == (size_t)width &&
-        per_length(search, search->beams->score, length) <= search->finished.items[width - 1];
-    search->running = is_settled ? 0 : count;
+    search->running = is_settled(search, length) ? 0 : count;
     return YOKE_OK;
 }
 

@@ -19,16 +19,22 @@ typedef struct {
 
 /* What all searches share. */
 typedef struct {
-    const yoke_options *options;
+    const yk_generation_settings *settings;
     yk_ids stop_ids;
     int32_t vocab_size;
     yk_candidate *candidates; /* room for the vocabulary */
 } yk_search_rules;
 
+/* Lengths of a whole text: before it may end by a stop id, and at which it ends anyway. */
+typedef struct {
+    size_t shortest, longest;
+} yk_lengths;
+
 typedef struct {
     const yk_search_rules *rules;
     uint64_t key;
-    size_t given, end; /* the length of the text at the start, and at most */
+    size_t given; /* the length of the text at the start */
+    yk_lengths lengths;
     yk_beam *beams, *next;
     int32_t running; /* how many of the beams go on; 0 once it is over */
     YK_LIST(yk_step_option) options;
@@ -38,7 +44,7 @@ typedef struct {
 
 /* Close it even on failure. */
 int yk_search_open(yk_search *search, const yk_search_rules *rules, const int32_t *start,
-                   size_t count, size_t end, uint64_t key);
+                   size_t count, yk_lengths lengths, uint64_t key);
 void yk_search_close(yk_search *search);
 
 /* Adds a token to each running beam, whose logits lie `stride` apart. */

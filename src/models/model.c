@@ -6,6 +6,7 @@
 #include "base/meter.h"
 #include "base/system.h"
 #include "comm/comm.h"
+#include "models/generation_config.h"
 #include "models/lane.h"
 #include "models/lora.h"
 #include "models/strategy.h"
@@ -114,43 +115,12 @@ typedef struct {
     yoke_model_source given;
 } origin;
 
-static int add_stop_id(json_t *generation_config, int32_t id)
-{
-    json_t *eos = yk_json_field(generation_config, "eos_token_id");
-    json_auto_t *ids = json_is_array(eos) ? yk_json_copy(eos) : json_pack("[O*]", eos);
-    for (size_t i = 0; i < json_array_size(ids); i++)
-        if (json_integer_value(json_array_get(ids, i)) == id)
-            return YOKE_OK;
-    YK_TRY(yk_json_push(ids, json_integer(id)));
-    return yk_json_put(generation_config, "eos_token_id", json_incref(ids));
-}
-
-/* Where there is no such file, `transformers` takes the special tokens from the config. */
 static int read_generation_config(yoke_model *model, const origin *from)
 {
-    static const char *const keys[] = {"bos_token_id", "eos_token_id", "pad_token_id"};
-    const yk_model_shape *shape = &model->config->shape;
-    YK_AUTO_FREE char *path = NULL;
+    json_t **out = &model->generation_config;
     if (from->given.generation_config)
-        return yk_json_parse_object(from->given.generation_config, "the generation config",
-                                    &model->generation_config);
-    if (from->repo)
-        YK_TRY(yk_repo_find(from->repo, "generation_config.json", &path));
-    if (!path && from->adapter.base)
-        YK_TRY(yk_repo_find(from->adapter.base, "generation_config.json", &path));
-    if (path)
-        return yk_json_read(path, &model->generation_config);
-    json_t *made = model->generation_config = json_object();
-    YK_TRY(yk_json_put(made, "_from_model_config", json_true()));
-    if (shape->encoder_blocks) {
-        YK_TRY(yk_json_put(made, "decoder_start_token_id", json_integer(shape->decoder_start_id)));
-        YK_TRY(yk_json_put(made, "eos_token_id", json_integer(shape->eos_id)));
-    }
-    for (size_t i = 0; i < YK_COUNT(keys); i++)
-        if (yk_json_field(model->config->json, keys[i]))
-            YK_TRY(yk_json_put(made, keys[i],
-                               json_incref(json_object_get(model->config->json, keys[i]))));
-    return YOKE_OK;
+        return yk_json_parse_object(from->given.generation_config, "the generation config", out);
+    return yk_generation_config_load(out, from->repo, from->adapter.base, model->config);
 }
 
 static int declare_weights(yoke_model *model, const origin *from, const char *name)
@@ -207,7 +177,7 @@ static int open_files(yoke_model *model, const char *name, origin *from,
         YK_TRY(yk_weights_open(&from->files, whole, YK_WHOLE_MODEL));
     YK_TRY(read_generation_config(model, from));
     if (model->config->changes.stop_id >= 0)
-        YK_TRY(add_stop_id(model->generation_config, model->config->changes.stop_id));
+        YK_TRY(yk_add_stop_id(model->generation_config, model->config->changes.stop_id));
 
     const yk_lora lora = {model->adapter, from->adapter.files};
     model->catalog = (yk_catalog){.params = &model->params,

@@ -5,8 +5,11 @@ import shutil
 import oracle
 import pytest
 import torch
-from support import GPT2, read_json
+import zoo
+from support import GPT2, make_tiny_model, read_json
 from transformers import AutoTokenizer
+
+import yoke as yk
 
 
 def expected_text(name, prompt, **options):
@@ -73,3 +76,108 @@ def test_samples_follow_the_oracles_distribution(yoke, tiny, options):
 def test_sampling_options_need_do_sample(yoke, tiny):
     error = yoke.error("generate", model_name_or_path=tiny, prompt="a", temperature=0.5)
     assert "--temperature applies only to sampling; add --do_sample" in error
+
+
+def with_settings(source, folder, file="generation_config.json", **settings):
+    shutil.copytree(source, folder, dirs_exist_ok=True)
+    if file == "config.json":
+        (folder / "generation_config.json").unlink()
+    (folder / file).write_text(json.dumps(read_json(folder / file) | settings))
+    return folder
+
+
+@pytest.fixture(scope="module")
+def t5(tmp_path_factory):
+    return zoo.make(tmp_path_factory.mktemp("t5"), "t5", tie_word_embeddings=False)
+
+
+PROMPTS = [[5, 6, 7], [9, 40, 3, 100, 12], [200, 31], [17, 18, 19, 20]]
+OFTEN = list(range(100, 130))  # as EOS ids, they end the texts at all lengths
+BEAMS = {"num_beams": 3, "max_new_tokens": 14, "eos_token_id": OFTEN, "length_penalty": 2.0}
+
+
+@pytest.mark.parametrize("task", ["clm", "seq2seq"])
+@pytest.mark.parametrize(
+    "settings",
+    [
+        {"repetition_penalty": 1.5, "no_repeat_ngram_size": 2, "max_new_tokens": 60},
+        {"max_length": 11, "min_length": 9, "eos_token_id": list(range(200))},
+        {"max_length": 7, "max_new_tokens": 9, "min_new_tokens": 4, "eos_token_id": [*range(200)]},
+        BEAMS,
+        BEAMS | {"early_stopping": True},
+        BEAMS | {"early_stopping": "never", "min_length": 7},
+        {"max_length": 9, "forced_bos_token_id": 8, "forced_eos_token_id": 9, "num_beams": 2},
+        {"max_length": 9, "suppress_tokens": list(range(150)), "decoder_start_token_id": 4},
+        {"max_length": 9, "do_sample": True, "top_k": 1, "temperature": 0.7},
+        {"max_length": 9, "do_sample": True, "min_p": 1.0},
+        {"max_length": 9, "typical_p": 0.5, "renormalize_logits": True, "chat_format": "chatml"},
+        {"file": "config.json", "max_length": 12, "repetition_penalty": 3.0},
+    ],
+)
+def test_the_models_settings_are_honoured(yoke, tiny, t5, tmp_path, task, settings):
+    folder = with_settings(tiny if task == "clm" else t5, tmp_path / "model", **settings)
+    theirs, ours = zoo.load(folder, task), yk.AutoModel.from_pretrained(folder)
+    lines = yoke.predict(folder, [{"input_ids": prompt} for prompt in PROMPTS])
+    for prompt, line in zip(PROMPTS, lines, strict=True):
+        (wanted,) = theirs.generate(torch.tensor([prompt])).tolist()
+        assert ours.generate([prompt]).tolist() == [wanted]
+        assert line["ids"] == wanted[len(prompt) if task == "clm" else 1 :]
+
+
+def test_options_overrule_the_models_settings(yoke, tiny, tmp_path):
+    settings = {"repetition_penalty": 9.0, "max_new_tokens": 7, "do_sample": True, "top_k": 9}
+    model = with_settings(tiny, tmp_path / "model", **settings)
+    wanted = expected_text(tiny, "ab", repetition_penalty=9.0, max_new_tokens=7)
+    assert generate(yoke, model, "ab", do_sample=False).stdout == wanted
+    assert generate(yoke, model, "ab", temperature=1e-5).stdout == wanted
+    assert generate(yoke, model, "ab").stdout != wanted
+    options = {"repetition_penalty": 1.0, "max_new_tokens": 12, "num_beams": 2}
+    assert generate(yoke, model, "ab", **options).stdout == expected_text(tiny, "ab", **options)
+
+
+@pytest.mark.parametrize(
+    ("settings", "words"),
+    [
+        ({"bad_words_ids": [[5]]}, "cannot honour bad_words_ids"),
+        ({"do_sample": True, "typical_p": 0.5}, "cannot honour typical_p"),
+        ({"num_beams": 4, "num_beam_groups": 2}, "cannot honour num_beam_groups"),
+        ({"num_beams": 2, "do_sample": True}, "beams cannot be sampled"),
+        ({"repetition_penalty": "high"}, '"repetition_penalty" must be a number'),
+        ({"max_length": 2}, "the prompt has 2 tokens already"),
+    ],
+)
+def test_settings_that_cannot_be_honoured(yoke, tiny, tmp_path, settings, words):
+    model = with_settings(tiny, tmp_path / "model", **settings)
+    assert words in yoke.error("generate", model_name_or_path=model, prompt="ab")
+    with pytest.raises((yk.UnsupportedError, ValueError), match=words):
+        yk.AutoModel.from_pretrained(model).generate([[5, 6]])
+
+
+def test_a_text_that_is_cut_says_so(yoke, tiny, tmp_path, capsys):
+    long = make_tiny_model(tmp_path / "long", n_positions=1100, n_layer=1)
+    with_settings(long, tmp_path / "model", eos_token_id=[])
+    (line,) = yoke.predict(tmp_path / "model", [{"input_ids": [5]}])
+    assert len(line["ids"]) == 1024
+    assert "stops at the limit of 1024 new" in generate(yoke, tmp_path / "model", "a").stderr
+    said = generate(yoke, tiny, "a", max_new_tokens=3).stderr
+    assert "the text stops at the limit of 3 new tokens set by --max_new_tokens" in said
+    ends = with_settings(tiny, tmp_path / "ends", eos_token_id=list(range(257)))
+    assert "stops" not in generate(yoke, ends, "a", max_new_tokens=1).stderr
+
+    model = yk.AutoModel.from_pretrained(tiny)
+    model.generate([[5]], max_new_tokens=3)
+    assert "stops" not in capsys.readouterr().err
+    assert (
+        model.generate([[5]]).tolist() == oracle.load(tiny).generate(torch.tensor([[5]])).tolist()
+    )
+    assert "stops at the limit of 20 new tokens" in capsys.readouterr().err
+
+
+def test_a_seq2seq_model_writes_as_much_as_it_was_trained_to(yoke, t5, tmp_path):
+    inputs = {"version": 1, "task": "seq2seq", "columns": {}, "max_target_length": 6}
+    model = with_settings(t5, tmp_path / "model", "config.json", yoke_inputs=inputs)
+    rows = [{"input_ids": PROMPTS[0]}]
+    (wanted,) = zoo.load(t5, "seq2seq").generate(torch.tensor(PROMPTS[:1]), max_length=9).tolist()
+    assert yoke.predict(model, rows)[0]["ids"] == wanted[1:6]
+    assert yoke.predict(model, rows, max_new_tokens=8)[0]["ids"] == wanted[1:9]
+    assert yk.AutoModel.from_pretrained(model).generate(PROMPTS[:1]).tolist() == [wanted[:6]]

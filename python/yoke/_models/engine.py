@@ -3,13 +3,14 @@
 import itertools
 import json
 from collections.abc import Callable, Sequence
-from ctypes import byref
+from ctypes import Structure, byref, c_char_p, c_size_t
 from typing import Any, TypeVar
 
 import numpy as np
 
 from yoke._arrays import Array
 from yoke._models.weights import Tensor, Weights
+from yoke._native import messages
 from yoke._native.handles import Options, Row, Rows, address
 from yoke._native.library import lib
 from yoke._native.structs import TokensHandler
@@ -17,6 +18,10 @@ from yoke._ranks import world
 from yoke._ranks.team import Relay, Seat, Team
 
 T = TypeVar("T")
+
+
+class GenerateCall(Structure):
+    _fields_ = (("arguments", c_char_p), ("padded_length", c_size_t))
 
 
 class Engine:
@@ -120,8 +125,11 @@ class Engine:
             self.is_ahead = False
 
     def generate(
-        self, prompts: list[Row], options: dict[str, Any], special_ids: dict[str, Any]
+        self, prompts: list[Row], arguments: str, padded_length: int, seed: int
     ) -> list[list[int]]:
+        """`arguments` are JSON. Each warning is shown once for a model."""
+        call = GenerateCall(arguments.encode(), padded_length)
+        usual = json.dumps(self.weights.generation_config or {})
         runs, relay = self.split(prompts), Relay()
         parts = [Rows(prompts[run]) for run in runs]
         results: list[list[int]] = [[] for _ in prompts]
@@ -130,14 +138,12 @@ class Engine:
             def keep(row: int, ids: Any, count: int, _: Any) -> None:
                 results[runs[replica].start + row] = ids[:count]
 
-            own = Options(options | {"seed": (options["seed"] + replica) % 2**32})
+            options = Options({"seed": (seed + replica) % 2**32})
             handler = TokensHandler(relay.guard(keep))
-            lib.yoke_model_set_generation_config(seat.model, json.dumps(special_ids))
-            try:
-                relay.call(lib.yoke_generate_rows, seat.model, parts[replica], own, handler, None)
-            finally:
-                usual = json.dumps(self.weights.generation_config)
-                lib.yoke_model_set_generation_config(seat.model, usual)
+            lib.yoke_model_set_generation_config(seat.model, usual)
+            request = (seat.model, parts[replica], byref(call), options, handler, None)
+            with messages.once(self.weights.shown):
+                relay.call(lib.yoke_generate_batch, *request)
 
         self.on_replicas(generate)
         return results

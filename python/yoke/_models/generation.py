@@ -1,5 +1,6 @@
 """`generate`, with the arguments and the padded result that `transformers` has."""
 
+import json
 import random
 from collections.abc import Mapping
 from typing import Any
@@ -10,13 +11,6 @@ from yoke._arrays import Array
 from yoke._errors import UnsupportedError
 from yoke._models.batches import Batch
 from yoke._models.engine import Engine
-
-_SEARCH = ("num_beams", "no_repeat_ngram_size", "repetition_penalty", "do_sample")
-_SAMPLING = ("temperature", "top_k", "top_p")
-_SPECIAL_IDS = ("bos_token_id", "eos_token_id", "pad_token_id", "decoder_start_token_id")
-_LENGTHS = ("max_length", "max_new_tokens", "num_return_sequences", "length_penalty")
-_IDLE = ("use_cache", "transformers_version", "_from_model_config", "_commit_hash")
-_USUAL_NEW_TOKENS = 20
 
 
 class GenerationConfig:
@@ -38,45 +32,42 @@ class GenerationConfig:
 
 
 def settings_for(engine: Engine, arguments: Mapping[str, Any]) -> dict[str, Any]:
-    given = dict(arguments)
+    """What the call gives. The library lays it over the model's own generation config."""
+    given = {name: value for name, value in arguments.items() if value is not None}
     own = given.pop("generation_config", None)
-    layers = [engine.weights.generation_config or {}, own.to_dict() if own else {}, given]
-    settings = {k: v for layer in layers for k, v in layer.items() if v is not None}
-    if given.get("max_length") and not given.get("max_new_tokens"):
+    settings = {k: v for k, v in (own.to_dict() if own else {}).items() if v is not None}
+    if "max_length" in given:
         settings.pop("max_new_tokens", None)
-    if settings.get("num_beams", 1) == 1:
-        settings.pop("early_stopping", None)
-    for name, value in settings.items():
-        if value and name not in _SEARCH + _SAMPLING + _SPECIAL_IDS + _LENGTHS + _IDLE:
-            raise UnsupportedError(
-                f"generate() cannot honour {name}; remove it, or set it to False"
-            )
-    if settings.get("num_return_sequences", 1) > 1 and not settings.get("do_sample"):
-        raise UnsupportedError("num_return_sequences above 1 needs do_sample=True")
-    return settings
+    return settings | given
+
+
+def _as_json(value: Any) -> Any:
+    """The library refuses an object, such as a streamer, by its argument's name."""
+    return value.tolist() if hasattr(value, "tolist") else type(value).__name__
 
 
 def generate(engine: Engine, batch: Batch, settings: dict[str, Any]) -> Array:
-    config = engine.weights.config
-    special = {name: settings.get(name, getattr(config, name, None)) for name in _SPECIAL_IDS}
-    copies = settings.get("num_return_sequences", 1)
+    """Only the shape of the result is decided here."""
+
+    def setting(name: str) -> Any:
+        layers = (settings, engine.weights.generation_config or {}, engine.weights.config.to_dict())
+        return next((layer[name] for layer in layers if layer.get(name) is not None), None)
+
+    copies = setting("num_return_sequences") or 1
+    if copies > 1 and not setting("do_sample"):
+        raise UnsupportedError("num_return_sequences above 1 needs do_sample=True")
+    if setting("return_dict_in_generate"):
+        raise UnsupportedError("generate() gives the ids alone; set return_dict_in_generate=False")
     starts = np.repeat(batch.ids.astype(np.int64), copies, 0)
     if batch.task == "seq2seq":
-        starts = np.full((len(starts), 1), special["decoder_start_token_id"] or 0)
-
-    names = [*_SEARCH, *(_SAMPLING if settings.get("do_sample") else ())]
-    names += ["length_penalty"] if settings.get("num_beams", 1) > 1 else []
-    options: dict[str, Any] = {name: settings.get(name) for name in names}
-    options["seed"] = random.getrandbits(32) if settings.get("do_sample") else 0
-    longest = settings.get("max_length", starts.shape[1] + _USUAL_NEW_TOKENS)
-    options["max_new_tokens"] = settings.get("max_new_tokens", longest - starts.shape[1])
-    if options["max_new_tokens"] < 1:
-        raise ValueError(f"the prompt has {starts.shape[1]} tokens already; give max_new_tokens")
+        starts = np.full((len(starts), 1), setting("decoder_start_token_id") or 0)
 
     prompts = [row._replace(labels=None) for row in batch.rows for _ in range(copies)]
-    texts = engine.generate(prompts, options, special)
-    fill = special["pad_token_id"]
-    fill = np.ravel(special["eos_token_id"] or 0)[0] if fill is None else fill
+    arguments = json.dumps(settings | {"num_return_sequences": None}, default=_as_json)
+    seed = random.getrandbits(32) if setting("do_sample") else 0
+    texts = engine.generate(prompts, arguments, starts.shape[1], seed)
+    fill = setting("pad_token_id")
+    fill = np.ravel(setting("eos_token_id") or 0)[0] if fill is None else fill
     padded = np.full((len(texts), max(map(len, texts), default=0)), fill)
     for row, ids in zip(padded, texts, strict=True):
         row[: len(ids)] = ids

@@ -77,7 +77,7 @@ _FUNCTIONS = {
     "fail": "is:i",
     "free": "p:v",
     "gather": "pzp",
-    "generate_rows": "ppppp",
+    "generate_batch": "pppppp",
     "gpu_count": ":i",
     "gpu_status": "",
     "launch": "pppp",

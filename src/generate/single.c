@@ -1,0 +1,40 @@
+/* Generation for one prompt. */
+#include "generate/generate.h"
+
+typedef struct {
+    yk_prompt prompt;
+    yk_ids *out;
+} single;
+
+static yk_prompt single_prompt(void *user, size_t index)
+{
+    (void)index;
+    return ((single *)user)->prompt;
+}
+
+static int keep_single(void *user, size_t index, const int32_t *ids, size_t count)
+{
+    (void)index;
+    return yk_list_append(((single *)user)->out, ids, count);
+}
+
+int yk_generate_one(const yoke_model *model, yk_prompt prompt, const yoke_options *options,
+                    int32_t stop_id, yk_ids *out)
+{
+    return yk_generate_all(&(yk_generation){model, options, false, stop_id, 1, single_prompt,
+                                            keep_single, &(single){prompt, out},
+                                            .own = &(yk_range){0, 1}});
+}
+
+int yoke_generate(const yoke_model *model, const int32_t *prompt, size_t prompt_count,
+                  const yoke_options *options, int32_t **ids, size_t *count)
+{
+    yk_ids out = {0};
+    int status = yk_generate_one(model, (yk_prompt){prompt, prompt_count},
+                                 yk_options_or_defaults(options), -1, &out);
+    if (status)
+        free(out.items);
+    *ids = status ? NULL : out.items;
+    *count = status ? 0 : out.count;
+    return status;
+}
