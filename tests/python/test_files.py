@@ -308,6 +308,7 @@ BAD = [
     ("a.txt.xz", lzma.compress(b"text" * 99)[:-9], "a.txt.xz cannot be unpacked"),
     ("a.txt.bz2", bz2.compress(b"text" * 99)[:-9], "a.txt.bz2 cannot be unpacked"),
     ("a.zip", zipped({"a.txt": "text" * 99})[:40], "a.zip cannot be unpacked"),
+    ("a.zip", zipped({"a.txt": "text"})[:-9], "cannot be unpacked (it ends early)"),
     ("a.zip", zipped({"a.txt": "text"}, zipfile.ZIP_STORED).replace(b"text", b"next"), "CRC"),
     ("a.zip", zipped({"a.md": "text"}), "an archive with no .txt"),
     ("a.zip", zipped({"b.csv": GOOD + "b\n"}), "a.zip/b.csv, line 4"),

@@ -1,6 +1,5 @@
 """Runs each fuzzer from seeds that are made here. `make fuzz` gives them more time."""
 
-import gzip
 import json
 import os
 import shutil
@@ -17,7 +16,8 @@ import zoo
 from chats import TEMPLATES
 from support import ROOT, byte_tokenizer, read_json
 from test_chat_template import SNIPPETS
-from test_files import BAD, CLEAN, SHAPES
+from test_file_layouts import CONLL, CONLL_U, LISTS, tables_of
+from test_files import ARCHIVES, BAD, CLEAN, FRAME, SAVED, SHAPES, tarred, zipped
 
 BUILD = Path(os.environ.get("YOKE_FUZZ_BUILD", ROOT / "build/fuzz")).resolve()
 SECONDS = os.environ.get("FUZZ_SECONDS")
@@ -30,8 +30,8 @@ def weights(folder, yoke):
 
 def pickles(folder, yoke):
     views = TENSORS | {"d": TENSORS["a"].T, "e": torch.nn.Parameter(TENSORS["a"][1:])}
-    for zipped, protocol in [(True, 2), (False, 2), (False, 4)]:
-        how = {"_use_new_zipfile_serialization": zipped, "pickle_protocol": protocol}
+    for is_zip, protocol in [(True, 2), (False, 2), (False, 4)]:
+        how = {"_use_new_zipfile_serialization": is_zip, "pickle_protocol": protocol}
         torch.save(views, folder / "seed", **how)
         yield (folder / "seed").read_bytes()
 
@@ -45,10 +45,20 @@ def records(folder, yoke):
         "source,target\na,b\n",
         CLEAN["csv"].encode("utf-16"),
     ]
-    texts += ['tokens\ttags\n["a"]\t["O"]\n', json.dumps({"messages": turns}), gzip.compress(b"a")]
+    texts += ['tokens\ttags\n["a"]\t["O"]\n', json.dumps({"messages": turns})]
+    texts += [*CONLL.values(), CONLL_U, json.dumps(FRAME.to_dict("records"))]
+    texts += [FRAME.to_json(orient=orient) for orient in ("columns", "index", "split", "table")]
+    texts += [save(CLEAN["csv"]) for save in SAVED.values()]
+    classes = {"all/neg/1.txt": "a", "all/pos/1.txt": "b"}
+    texts += [*ARCHIVES.values(), zipped(classes), tarred(classes).rstrip(b"\0") + bytes(1535)]
+    for _, rows, _ in LISTS.values():
+        texts += [(folder / name).read_bytes() for name in tables_of(rows, folder)[::3]]
     for i, text in enumerate(texts):
-        for choice in (i % 4, i % 24, 8 + i % 16):
-            yield bytes([choice]) + (text.encode() if isinstance(text, str) else text)
+        content = text.encode() if isinstance(text, str) else text
+        name = 2 if content[:1] in b"[{" else 4 if text in CONLL.values() else 0
+        has_classes = b"all/neg" in content
+        for choice in (name + 5 * (i % 8), 40 + name + 5 * (i % 8), 113 if has_classes else 73):
+            yield bytes([choice]) + content
 
 
 def templates(folder, yoke):

@@ -6,13 +6,15 @@
 #include <archive_entry.h>
 #include <errno.h>
 #include <fcntl.h>
+#include <locale.h>
+#include <pthread.h>
 #include <string.h>
 #include <sys/stat.h>
 #include <unistd.h>
 
 #include "hub/names.h"
 
-enum { BLOCK = 1 << 16 };
+enum { BLOCK = 1 << 18 };
 
 static la_ssize_t read_block(struct archive *archive, void *unpacker, const void **block)
 {
@@ -28,8 +30,9 @@ static la_ssize_t read_block(struct archive *archive, void *unpacker, const void
 
 static la_int64_t seek(struct archive *archive, void *unpacker, la_int64_t offset, int whence)
 {
-    const yk_unpacker *u = unpacker;
+    yk_unpacker *u = unpacker;
     (void)archive;
+    u->has_sought = true;
     la_int64_t reached = whence == SEEK_END ? gzseek(u->file, u->size + offset, SEEK_SET)
                                             : gzseek(u->file, offset, whence);
     return reached < 0 ? ARCHIVE_FATAL : reached;
@@ -55,11 +58,11 @@ static int fail(const yk_unpacker *u)
                    u->path, reason ? yk_printable(reason).text : "it ends early");
 }
 
-static int open_archive(yk_unpacker *u, bool can_seek)
+static int open_archive(yk_unpacker *u)
 {
     struct archive *a = u->archive;
-    /* A zip's list of files lies at its end. Without one, the files are read as they come. */
-    if (can_seek &&
+    /* A zip's list of files lies at its end. From a pipe, the files are read as they come. */
+    if (u->can_seek &&
         (archive_read_set_seek_callback(a, seek) || archive_read_support_format_zip_seekable(a)))
         return fail(u);
     if (archive_read_support_filter_zstd(a) || archive_read_support_filter_xz(a) ||
@@ -67,6 +70,8 @@ static int open_archive(yk_unpacker *u, bool can_seek)
         archive_read_support_format_tar(a) || archive_read_support_format_raw(a) ||
         archive_read_support_format_empty(a) || archive_read_open(a, u, NULL, read_block, NULL))
         return fail(u);
+    u->can_seek &= archive_filter_code(a, 0) == ARCHIVE_FILTER_NONE;
+    u->has_sought = false;
     /* A read that fails while the format is chosen leaves what looks like an empty file. */
     int code;
     gzerror(u->file, &code);
@@ -92,8 +97,8 @@ int yk_unpacker_open(yk_unpacker *u, const char *path)
     if (!u->file || !u->block || !u->archive)
         return yk_fail(YOKE_ENOMEM, "out of memory");
     gzbuffer(u->file, BLOCK / 2);
-    u->utf8 = newlocale(LC_CTYPE_MASK, "C.UTF-8", NULL);
-    return open_archive(u, !is_input && S_ISREG(info.st_mode) && gzdirect(u->file));
+    u->can_seek = !is_input && S_ISREG(info.st_mode) && gzdirect(u->file);
+    return open_archive(u);
 }
 
 void yk_unpacker_close(yk_unpacker *u)
@@ -102,21 +107,30 @@ void yk_unpacker_close(yk_unpacker *u)
         archive_read_free(u->archive);
     if (u->file)
         gzclose(u->file);
-    if (u->utf8)
-        freelocale(u->utf8);
     free(u->block);
     yk_paths_release(&u->left_out);
     *u = (yk_unpacker){0};
 }
 
+static locale_t utf8;
+
+static void load_utf8(void)
+{
+    utf8 = newlocale(LC_CTYPE_MASK, "C.UTF-8", NULL);
+}
+
 /* `*entry` is NULL at the end. libarchive gives names in the thread's encoding, or not at all. */
 static int next_entry(yk_unpacker *u, struct archive_entry **entry)
 {
-    locale_t before = uselocale(u->utf8);
+    static pthread_once_t once = PTHREAD_ONCE_INIT;
+    pthread_once(&once, load_utf8);
+    locale_t before = uselocale(utf8);
     int outcome = archive_read_next_header(u->archive, entry);
     uselocale(before);
     int format = archive_format(u->archive) & ARCHIVE_FORMAT_BASE_MASK;
     u->is_archive = format == ARCHIVE_FORMAT_ZIP || format == ARCHIVE_FORMAT_TAR;
+    if (format == ARCHIVE_FORMAT_ZIP && u->can_seek && !u->has_sought)
+        return fail(u); /* libarchive found no list of files to go by */
     if (outcome == ARCHIVE_EOF)
         *entry = NULL;
     else if (outcome < ARCHIVE_WARN || outcome == ARCHIVE_RETRY || !archive_entry_pathname(*entry))

@@ -2,7 +2,6 @@
 #ifndef YK_DATA_FILES_UNPACK_H
 #define YK_DATA_FILES_UNPACK_H
 
-#include <locale.h>
 #include <zlib.h>
 
 #include "data/files/paths.h"
@@ -19,7 +18,7 @@ typedef struct {
     char *block;
     int read_error; /* errno */
     struct archive *archive;
-    locale_t utf8;
+    bool can_seek, has_sought;
     bool has_ended;
 } yk_unpacker;
 
