@@ -186,6 +186,14 @@ class Yoke:
         )
         return [json.loads(line) for line in process.stdout.splitlines()]
 
+    def preview(self, model, data, **options):
+        """The rows that would be learnt. The banner is kept as `self.banner`."""
+        process = self(
+            "preview", model_name_or_path=model, train_file=self.file_for(data), **options
+        )
+        self.banner = process.stderr
+        return [json.loads(line) for line in process.stdout.splitlines()]
+
     def tokenize(self, model, data, **options):
         process = self("tokenize", model_name_or_path=model, train_file=data, **options)
         return [json.loads(line) for line in process.stdout.splitlines()]

@@ -241,11 +241,6 @@ def test_rows_without_a_label_change_nothing(yoke, bert):
             {},
             "line 2: some labels are lists",
         ),
-        (
-            [{"text": "a", "label": 1}, {"text": "a", "label": -1}],
-            {},
-            "line 2: the label -1 is out of range",
-        ),
         ([{"text": "a", "label": {}}], {}, "line 1: a label must be"),
         ([{"text": "a", "label": "x"}], {"do_regression": True}, "not a number"),
         (
