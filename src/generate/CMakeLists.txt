@@ -1,1 +1,1 @@
-yoke_layer(generate yk_models yk_tokenizer)
+yoke_layer(generate yk_data)
