@@ -104,8 +104,9 @@ YOKE_API const yoke_options *yoke_trainer_get_options(const yoke_trainer *traine
  * only if `resume_from_checkpoint` is. See docs/checkpoints.md.
  *
  * @param validation Scored as `eval_strategy` and `eval_on_start` ask. May be NULL otherwise.
- * @return YOKE_ENOMEM, before any step, if the run does not fit; YOKE_ENUMERIC if a step's loss or
- *         gradient is not finite, which leaves the weights as the step before made them.
+ * @return Before any step, YOKE_ENOMEM if the run does not fit in memory, or YOKE_EIO if it does
+ * not on the disk; YOKE_ENUMERIC if a step's loss or gradient is not finite, which leaves the
+ *         weights as the step before made them.
  */
 YOKE_API int yoke_trainer_train(yoke_trainer *trainer, const yoke_dataset *train,
                                 const yoke_dataset *validation);
@@ -211,7 +212,14 @@ YOKE_API int yoke_trainer_add_trackers(yoke_trainer *trainer);
 YOKE_API int yoke_trainer_predict(yoke_trainer *trainer, const yoke_dataset *data,
                                   yoke_prediction_handler handler, void *user);
 
-/** Write the model, any tokenizer and the results into `folder`. */
+/**
+ * Write the model, any tokenizer and the results into `folder`, as one change that also deletes
+ * yoke's files of an earlier run there. A file that yoke did not write is replaced only with
+ * `overwrite_output_dir`, and is otherwise set aside.
+ *
+ * @return YOKE_EINVALID if it would replace the model's own source, or a file that the options
+ * name.
+ */
 YOKE_API int yoke_trainer_save_model(yoke_trainer *trainer, const char *folder);
 
 /**
@@ -231,12 +239,19 @@ YOKE_API int yoke_plan(const char *name_or_path, const yoke_config *config,
  *
  * @param for_model Also refuse a folder that another run is using, or that holds a model or
  *        checkpoints, unless the options overwrite or resume them.
+ * @return YOKE_EINVALID if the run would replace one of its inputs, or without
+ *         `overwrite_output_dir` any file that yoke did not write.
  */
 YOKE_API int yoke_output_dir_prepare(const yoke_options *options, bool for_model);
 
 /** The same for yoke_model_save_merged(), whose result is a whole model even if it read an adapter.
  */
 YOKE_API int yoke_output_dir_prepare_merged(const yoke_options *options);
+
+/** As yoke_trainer_save_model() into `output_dir`, for the merged model. `tokenizer` may be NULL.
+ */
+YOKE_API int yoke_output_dir_save_merged(const yoke_model *model, const yoke_tokenizer *tokenizer,
+                                         const yoke_options *options);
 
 /**
  * Write trainer_state.json and train_results.json if there has been training, and eval_results.json
@@ -250,5 +265,12 @@ YOKE_API int yoke_trainer_save_results(const yoke_trainer *trainer, const char *
  * @param[out] json Release with yoke_free().
  */
 YOKE_API int yoke_trainer_get_results(const yoke_trainer *trainer, char **json);
+
+/**
+ * The log so far as a JSON array, with the entries of a resumed checkpoint.
+ *
+ * @param[out] json Release with yoke_free().
+ */
+YOKE_API int yoke_trainer_get_log(const yoke_trainer *trainer, char **json);
 
 #endif

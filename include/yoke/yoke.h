@@ -8,6 +8,7 @@
 #include "yoke/predict.h"
 #include "yoke/ranks.h"
 #include "yoke/report.h"
+#include "yoke/saving.h"
 #include "yoke/steps.h"
 #include "yoke/tensors.h"
 #include "yoke/trainer.h"

@@ -133,16 +133,6 @@ int yk_write_file(const char *path, const void *data, size_t size)
     return yk_atomic_finish(&file, yk_atomic_write(&file, data, size));
 }
 
-int yk_remove_outdated(const char *folder, const char *name)
-{
-    YK_AUTO_FREE char *path = yk_path_join(folder, name);
-    if (!path)
-        return YOKE_ENOMEM;
-    if (unlink(path) == 0 || errno == ENOENT)
-        return YOKE_OK;
-    return yk_fail_errno("cannot remove the outdated %s", path);
-}
-
 static int remove_entry(const char *path, const struct stat *info, int type, struct FTW *place)
 {
     (void)info, (void)type, (void)place;
@@ -156,12 +146,22 @@ int yk_remove_tree(const char *path)
     return yk_fail_errno("cannot remove %s", path);
 }
 
+static int sync_path(const char *path, int flags)
+{
+    int file = open(path, O_RDONLY | O_CLOEXEC | flags);
+    bool failed = file < 0 || (fsync(file) != 0 && errno != EINVAL && errno != ENOTSUP);
+    int status = failed ? yk_fail_errno("cannot write %s", path) : YOKE_OK;
+    if (file >= 0)
+        close(file);
+    return status;
+}
+
 int yk_sync_folder(const char *path)
 {
-    int folder = open(path, O_RDONLY | O_DIRECTORY | O_CLOEXEC);
-    bool failed = folder < 0 || (fsync(folder) != 0 && errno != EINVAL && errno != ENOTSUP);
-    int status = failed ? yk_fail_errno("cannot write %s", path) : YOKE_OK;
-    if (folder >= 0)
-        close(folder);
-    return status;
+    return sync_path(path, O_DIRECTORY);
+}
+
+int yk_sync_file(const char *path)
+{
+    return sync_path(path, 0);
 }

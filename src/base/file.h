@@ -35,13 +35,11 @@ int yk_atomic_finish(yk_atomic_file *file, int status);
 
 int yk_write_file(const char *path, const void *data, size_t size);
 
-/* Removes folder/name, which an earlier save may have left, if it is there. */
-int yk_remove_outdated(const char *folder, const char *name);
-
 /* Removes a file, or a folder with all that it holds, if it is there. Follows no link. */
 int yk_remove_tree(const char *path);
 
 /* Makes the folder's entries last through a power cut, where the file system can. */
 int yk_sync_folder(const char *path);
+int yk_sync_file(const char *path);
 
 #endif

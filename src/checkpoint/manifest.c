@@ -1,48 +1,113 @@
 #include "checkpoint/manifest.h"
 
-#include <dirent.h>
 #include <string.h>
+#include <sys/stat.h>
 
 #include "base/file.h"
 #include "base/hash.h"
-#include "base/memory.h"
+#include "checkpoint/log_file.h"
+#include "hub/layout.h"
 #include "hub/names.h"
+#include "hub/written.h"
 
-static int list_folder(json_t *files, const char *path, size_t root_length);
-
-static int list_entry(json_t *files, const char *folder, const char *name, size_t root_length)
+static int add_file(json_t *files, const char *folder, const char *name)
 {
     YK_AUTO_FREE char *path = yk_path_join(folder, name);
     yk_digest digest;
-    if (!path)
-        return YOKE_ENOMEM;
-    if (yk_is_folder(path))
-        return list_folder(files, path, root_length);
-    YK_TRY(yk_digest_of_file(path, &digest));
-    return yk_json_put(files, path + root_length + 1, json_string(digest.text));
+    YK_TRY(path ? yk_digest_of_file(path, &digest) : YOKE_ENOMEM);
+    YK_TRY(yk_json_put(files, name, json_string(digest.text)));
+    *strrchr(path, '/') = '\0';
+    return strchr(name, '/') ? yk_sync_folder(path) : YOKE_OK;
 }
 
-static int list_folder(json_t *files, const char *path, size_t root_length)
+/* Leaves out hidden files, those that `files` has already, and those in `skipped`. */
+static int add_folder(json_t *files, const char *folder, const json_t *skipped)
 {
-    DIR *folder = opendir(path);
-    if (!folder)
-        return yk_fail_errno("cannot list %s", path);
-    int status = YOKE_OK;
-    for (const struct dirent *entry; !status && (entry = readdir(folder));)
-        if (*entry->d_name != '.')
-            status = list_entry(files, path, entry->d_name, root_length);
-    closedir(folder);
-    return status ? status : yk_sync_folder(path);
+    YK_AUTO_NAMES(names);
+    YK_TRY(yk_list_tree(folder, &names));
+    for (size_t i = 0; i < names.count; i++) {
+        const char *name = names.items[i];
+        if (*name != '.' && !strstr(name, "/.") && strcmp(name, YK_MANIFEST) != 0 &&
+            !json_object_get(files, name) && !json_object_get(skipped, name))
+            YK_TRY(add_file(files, folder, name));
+    }
+    return YOKE_OK;
+}
+
+static int write_list(const char *folder, json_t *files)
+{
+    json_auto_t *manifest =
+        json_pack("{si sO}", "format_version", YK_CHECKPOINT_VERSION, "xxh128", files);
+    YK_TRY(yk_json_write(folder, YK_MANIFEST, manifest));
+    return yk_sync_folder(folder);
 }
 
 int yk_manifest_write(const char *folder)
 {
     json_auto_t *files = json_object();
-    YK_TRY(list_folder(files, folder, strlen(folder)));
-    json_auto_t *manifest =
-        json_pack("{si sO}", "format_version", YK_CHECKPOINT_VERSION, "xxh128", files);
-    YK_TRY(yk_json_write(folder, YK_MANIFEST, manifest));
-    return yk_sync_folder(folder);
+    YK_TRY(add_folder(files, folder, NULL));
+    return write_list(folder, files);
+}
+
+int yk_manifest_stage(const char *staging, const char *folder)
+{
+    json_auto_t *files = json_object(), *written = NULL;
+    YK_TRY(yk_written_read(folder, &written));
+    YK_TRY(add_folder(files, staging, NULL));
+    const char *name;
+    json_t *checksum;
+    void *next;
+    json_object_foreach_safe(written, next, name, checksum) /* leaves what the save deletes */
+        if (!yk_matches(YK_MODEL_FILES, name)) json_object_del(written, name);
+    YK_TRY(add_folder(files, folder, written));
+    return write_list(staging, files);
+}
+
+static bool is_before(struct timespec a, struct timespec b)
+{
+    return a.tv_sec < b.tv_sec || (a.tv_sec == b.tv_sec && a.tv_nsec < b.tv_nsec);
+}
+
+/* Writing or renaming a file sets its ctime. So one that is older than the list has not been
+ * touched since, and need not be read. */
+static int is_own_file(const char *folder, const json_t *files, const char *name,
+                       struct timespec listed, bool *is_own)
+{
+    YK_AUTO_FREE char *path = yk_path_join(folder, name);
+    struct stat info;
+    if (!path)
+        return YOKE_ENOMEM;
+    *is_own = !strcmp(name, YK_MANIFEST) || !strcmp(name, YK_LOG_FILE) ||
+              (json_object_get(files, name) && lstat(path, &info) == 0 && S_ISREG(info.st_mode) &&
+               is_before(info.st_ctim, listed));
+    return *is_own ? YOKE_OK : yk_is_listed(folder, files, name, is_own);
+}
+
+int yk_manifest_own_files(const char *folder, yk_names *own, bool *are_all)
+{
+    YK_AUTO_FREE char *path = yk_path_join(folder, YK_MANIFEST);
+    json_auto_t *manifest = NULL;
+    struct stat info;
+    *are_all = false;
+    if (!path)
+        return YOKE_ENOMEM;
+    /* A link to a checkpoint, and what it leads to, are the user's. */
+    if (lstat(folder, &info) != 0 || !S_ISDIR(info.st_mode) || stat(path, &info) != 0)
+        return YOKE_OK;
+    int status = yk_json_read(path, &manifest);
+    if (status)
+        return status == YOKE_ENOMEM ? status : YOKE_OK;
+    YK_AUTO_NAMES(names);
+    YK_TRY(yk_list_tree(folder, &names));
+    for (size_t i = 0; i < names.count; i++) {
+        bool is_own;
+        YK_TRY(is_own_file(folder, json_object_get(manifest, "xxh128"), names.items[i],
+                           info.st_mtim, &is_own));
+        if (is_own)
+            YK_TRY(yk_names_push(own, yk_format("%s", names.items[i])));
+    }
+    *are_all = own->count == names.count;
+    return YOKE_OK;
 }
 
 static int check_file(const char *folder, const char *name, const char *wanted)

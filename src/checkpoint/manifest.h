@@ -2,7 +2,7 @@
 #ifndef YK_CHECKPOINT_MANIFEST_H
 #define YK_CHECKPOINT_MANIFEST_H
 
-#include "base/error.h"
+#include "base/folder.h"
 
 /* The second file holds the run's own state. docs/checkpoints.md has the format. */
 #define YK_MANIFEST "yoke_checkpoint.json"
@@ -12,6 +12,12 @@ enum { YK_CHECKPOINT_VERSION = 1 };
 
 /* Lists all that the folder holds, and syncs it. */
 int yk_manifest_write(const char *folder);
+
+/* The same for a staging folder, with the files of `folder` that will lie beside its own. */
+int yk_manifest_stage(const char *staging, const char *folder);
+
+/* The checkpoint's files that are as yoke wrote them, and whether it holds no others. */
+int yk_manifest_own_files(const char *folder, yk_names *own, bool *are_all);
 
 /* YOKE_EUNSUPPORTED if a later release wrote it. The message does not name the folder. */
 int yk_manifest_check(const char *folder);

@@ -3,6 +3,8 @@
 
 #include "cli.h"
 
+#define PREDICTIONS "predictions.jsonl"
+
 static int write_line(size_t row, const char *json, void *stream)
 {
     (void)row;
@@ -29,21 +31,30 @@ int load_test_rows(job *j, bool required)
     return yoke_dataset_read_inputs(&j->test, path, j->tokenizer, j->config, j->options);
 }
 
-int save_predictions(job *j)
+static int stage_predictions(job *j, const char *staging, const char *shown)
 {
     char path[PATH_MAX];
+    snprintf(path, sizeof path, "%s/" PREDICTIONS, staging);
+    FILE *file = fopen(path, "we");
+    if (!file)
+        return fail_to_write(shown);
+    int status = predict_into(j, file, shown);
+    return fclose(file) != 0 && !status ? fail_to_write(shown) : status;
+}
+
+int save_predictions(job *j)
+{
+    const char *folder = yoke_options_get(j->options, "output_dir");
+    bool overwrites = yoke_options_is_true(j->options, "overwrite_output_dir");
+    char path[PATH_MAX];
+    yoke_save *save;
     if (yoke_rank() > 0)
         return predict_into(j, NULL, "the predictions");
-    snprintf(path, sizeof path, "%s/predictions.jsonl", yoke_options_get(j->options, "output_dir"));
-    FILE *file = fopen(path, "w");
-    if (!file)
-        return fail_to_write(path);
-    int status = predict_into(j, file, path);
-    if (fclose(file) != 0 && !status)
-        return fail_to_write(path);
-    if (!status)
-        yoke_log(YOKE_LOG_INFO, "saved      %s", path);
-    return status;
+    snprintf(path, sizeof path, "%s/" PREDICTIONS, folder);
+    TRY(yoke_save_begin(&save, folder, overwrites ? YOKE_SAVE_REPLACES : YOKE_SAVE_SETS_ASIDE));
+    TRY(yoke_save_finish(save, stage_predictions(j, yoke_save_staging(save), path)));
+    yoke_log(YOKE_LOG_INFO, "saved      %s", path);
+    return YOKE_OK;
 }
 
 static int load_inputs(job *j)
@@ -76,9 +87,7 @@ int run_merge(job *j)
     /* In full precision, so that the sums lose nothing. */
     TRY(yoke_options_set(j->options, "use_cpu", "true"));
     TRY(load_model(j));
-    TRY(yoke_model_save_merged(j->model, folder, j->options));
-    if (j->tokenizer)
-        TRY(yoke_tokenizer_save(j->tokenizer, folder));
+    TRY(yoke_output_dir_save_merged(j->model, j->tokenizer, j->options));
     yoke_log(YOKE_LOG_INFO, "saved      %s", folder);
     return YOKE_OK;
 }

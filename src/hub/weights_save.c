@@ -1,10 +1,7 @@
 /* Writes weights as `save_pretrained` lays them out. */
 #include "hub/weights.h"
 
-#include <dirent.h>
-#include <fnmatch.h>
 #include <string.h>
-#include <unistd.h>
 #include <zlib.h>
 
 #include "base/file.h"
@@ -12,19 +9,7 @@
 #include "hub/names.h"
 #include "hub/weight_file.h"
 
-#define FIVE_DIGITS "[0-9][0-9][0-9][0-9][0-9]"
-#define SHARD "-" FIVE_DIGITS "-of-" FIVE_DIGITS
-
 enum { ELEMENTS_PER_WRITE = 1 << 20 };
-
-static const char *const weight_files[] = {"model.safetensors",
-                                           "model.safetensors.index.json",
-                                           "model" SHARD ".safetensors",
-                                           "pytorch_model.bin",
-                                           "pytorch_model.bin.index.json",
-                                           "pytorch_model" SHARD ".bin",
-                                           "adapter_model.safetensors",
-                                           "adapter_model.bin"};
 
 /* A shard, or the index, which has no tensors. */
 typedef struct {
@@ -116,20 +101,11 @@ static int begin_output(const saver *save, output *out)
     return path ? yk_atomic_open(&out->file, path) : YOKE_ENOMEM;
 }
 
-/* A full disk must show before the first old file is replaced, not half way through them. */
-static int make_durable(const output *out)
-{
-    if (fflush(out->file.stream) != 0 || fsync(fileno(out->file.stream)) != 0)
-        return yk_fail_errno("cannot write %s", out->file.path);
-    return YOKE_OK;
-}
-
 static int stage_shard(const saver *save, output *shard)
 {
     YK_TRY(begin_output(save, shard));
-    YK_TRY((save->what->format == YK_TORCH ? yk_torch_write : yk_safetensors_write)(
-        &shard->file, save->what, shard->first, shard->end));
-    return make_durable(shard);
+    return (save->what->format == YK_TORCH ? yk_torch_write : yk_safetensors_write)(
+        &shard->file, save->what, shard->first, shard->end);
 }
 
 static int stage_index(saver *save)
@@ -157,8 +133,7 @@ static int stage_index(saver *save)
              yk_weights_file_name(save->what->role, save->what->format));
     YK_TRY(begin_output(save, out));
     YK_TRY(yk_atomic_write(&out->file, text, strlen(text)));
-    YK_TRY(yk_atomic_write(&out->file, "\n", 1));
-    return make_durable(out);
+    return yk_atomic_write(&out->file, "\n", 1);
 }
 
 static int stage_all(saver *save, int64_t max_shard_size)
@@ -173,42 +148,12 @@ static int stage_all(saver *save, int64_t max_shard_size)
     return save->outputs.count > 1 ? stage_index(save) : YOKE_OK;
 }
 
-static bool is_stale(const saver *save, const char *name)
-{
-    for (size_t i = 0; i < save->outputs.count; i++)
-        if (!strcmp(name, save->outputs.items[i].name))
-            return false;
-    /* A model in an adapter's folder may be the one that it needs. */
-    if (save->what->role == YK_ADAPTER && fnmatch("adapter_*", name, 0) != 0)
-        return false;
-    for (size_t i = 0; i < YK_COUNT(weight_files); i++)
-        if (fnmatch(weight_files[i], name, 0) == 0)
-            return true;
-    return false;
-}
-
-/* An old model.safetensors would be loaded in place of new shards. */
-static int remove_stale_files(const saver *save)
-{
-    DIR *folder = opendir(save->folder);
-    if (!folder)
-        return yk_fail_errno("cannot list %s", save->folder);
-    int status = YOKE_OK;
-    for (const struct dirent *entry; (entry = readdir(folder));)
-        if (is_stale(save, entry->d_name) && unlinkat(dirfd(folder), entry->d_name, 0) != 0)
-            status = yk_fail_errno("cannot remove the outdated %s/%s", save->folder, entry->d_name);
-    closedir(folder);
-    return status;
-}
-
 int yk_weights_save(const char *folder, const yk_save *what)
 {
     saver save = {.folder = folder, .what = what};
     int status = stage_all(&save, what->role == YK_WHOLE_MODEL ? what->max_shard_size : INT64_MAX);
     for (size_t i = 0; i < save.outputs.count; i++)
         status = yk_atomic_finish(&save.outputs.items[i].file, status);
-    if (!status && what->role != YK_OPTIMIZER)
-        status = remove_stale_files(&save);
     free(save.outputs.items);
     return status;
 }

@@ -1,4 +1,6 @@
 /* Writes a model as `save_pretrained` does: whole, as an adapter, or with its adapter merged in. */
+#include "models/save.h"
+
 #include <float.h>
 #include <math.h>
 
@@ -6,6 +8,7 @@
 #include "base/system.h"
 #include "models/fetch.h"
 #include "models/lora.h"
+#include "yoke/saving.h"
 
 typedef struct {
     const yoke_model *model;
@@ -194,30 +197,55 @@ static int write_files(saving s, const char *folder, const yoke_options *options
     free(s.held_values);
     YK_TRY(status);
 
-    if (model->adapter && !s.merges) {
+    if (model->adapter && !s.merges)
         YK_TRY(yk_adapter_save_settings(model->adapter, model->config, folder));
-    } else {
+    else
         YK_TRY(save_config(model, folder, options));
-        YK_TRY(yk_remove_outdated(folder, YK_ADAPTER_CONFIG));
-        YK_TRY(yk_remove_outdated(folder, YK_ADAPTER_NOTES));
-    }
     if (model->config->head == YK_NEXT_TOKENS || model->config->head == YK_TARGET_TOKENS)
         return yk_json_write(folder, "generation_config.json", model->generation_config);
-    return yk_remove_outdated(folder, "generation_config.json");
+    return YOKE_OK;
 }
 
-static int save(saving s, const char *folder, const yoke_options *options)
+static int replace_files(saving s, const char *folder, const yoke_options *options)
 {
-    if (s.model->rank->index == 0)
-        YK_TRY(write_files(s, folder, options));
-    return s.trained ? YOKE_OK : yk_finish_fetching(yk_weight_holdings(s.model));
+    yoke_save *save;
+    YK_TRY(yoke_save_begin(&save, folder, YOKE_SAVE_REPLACES));
+    return yoke_save_finish(save, write_files(s, yoke_save_staging(save), options));
+}
+
+/* The other ranks are released even after a failure, so that the job can go on. */
+static int save(saving s, int (*write)(saving, const char *, const yoke_options *),
+                const char *folder, const yoke_options *options)
+{
+    bool writes = s.model->rank->index == 0 && folder;
+    int status = writes ? write(s, folder, yk_options_or_defaults(options)) : YOKE_OK;
+    int released = s.trained ? YOKE_OK : yk_finish_fetching(yk_weight_holdings(s.model));
+    return released ? released : status;
 }
 
 int yk_model_write(const yoke_model *model, const yoke_model_source *given, const char *folder,
                    const yoke_options *options, bool merges)
 {
-    return write_files((saving){model, merges, .given = given, .seed = (uint64_t)options->seed},
-                       folder, options);
+    return replace_files((saving){model, merges, .given = given, .seed = (uint64_t)options->seed},
+                         folder, options);
+}
+
+yk_saved_bytes yk_model_saved_bytes(const yoke_model *model, const yoke_options *options,
+                                    bool in_fp32)
+{
+    double width = in_fp32 || YK_CHOSEN(options, save_dtype, "float32") ? 4 : 2;
+    yk_saved_bytes bytes = {0};
+    for (size_t i = 0; i < model->catalog.tensors.count; i++) {
+        const yk_hub_tensor *tensor = &model->catalog.tensors.items[i];
+        if (model->adapter && !tensor->in_adapter)
+            continue;
+        double size = width * (double)yk_tensor_info_count(&tensor->info);
+        bytes.all += size;
+        bytes.largest_file = YK_MAX(bytes.largest_file, size);
+    }
+    if (model->adapter || bytes.all <= (double)options->max_shard_size)
+        bytes.largest_file = bytes.all;
+    return bytes;
 }
 
 int yk_model_copy_trained(const yoke_model *model, float *trained)
@@ -233,15 +261,21 @@ int yk_model_copy_trained(const yoke_model *model, float *trained)
 int yk_model_save_copy(const yoke_model *model, const float *trained, const char *folder,
                        const yoke_options *options)
 {
-    return save((saving){model, .trained = trained}, folder, yk_options_or_defaults(options));
+    return save((saving){model, .trained = trained}, write_files, folder, options);
+}
+
+int yk_model_stage(const yoke_model *model, const char *folder, const yoke_options *options,
+                   bool merges)
+{
+    return save((saving){model, .merges = merges}, write_files, folder, options);
 }
 
 int yoke_model_save(const yoke_model *model, const char *folder, const yoke_options *options)
 {
-    return yk_model_save_copy(model, NULL, folder, options);
+    return save((saving){.model = model}, replace_files, folder, options);
 }
 
 int yoke_model_save_merged(const yoke_model *model, const char *folder, const yoke_options *options)
 {
-    return save((saving){model, .merges = true}, folder, yk_options_or_defaults(options));
+    return save((saving){model, .merges = true}, replace_files, folder, options);
 }

@@ -4,6 +4,7 @@
 
 #include "base/file.h"
 #include "base/meter.h"
+#include "checkpoint/log_file.h"
 #include "checkpoint/manifest.h"
 #include "report/chart.h"
 #include "yoke/report.h"
@@ -70,6 +71,7 @@ static int read_log(yk_shown_run *run, const char *folder)
 {
     json_auto_t *record = read_if_sound(folder, YK_RUN_RECORD);
     run->state = read_if_sound(folder, STATE);
+    YK_TRY(yk_log_file_restore(folder, record, run->state));
     for (size_t i = run->checkpoints.count; i-- > 0;) {
         YK_AUTO_FREE char *path = yk_checkpoint_path(folder, run->checkpoints.items[i]);
         json_auto_t *state = read_if_sound(path, STATE), *own = read_if_sound(path, YK_RUN_RECORD);
@@ -79,6 +81,7 @@ static int read_log(yk_shown_run *run, const char *folder)
             own && record &&
             !json_equal(json_object_get(own, "run_id"), json_object_get(record, "run_id"));
         if (is_other_run || run->checkpoints.items[i] > whole_number(run->state, "global_step")) {
+            YK_TRY(yk_log_file_restore(path, own, state));
             json_decref(run->state);
             json_decref(record);
             run->state = json_incref(state);

@@ -136,6 +136,7 @@ int yk_best_finish(yk_run *r)
         return YOKE_OK;
     /* Under a limit of 1, the newest was kept beside the best only to resume from. */
     bool drops_newest = has_best && options->save_total_limit == 1;
-    return yk_prune_checkpoints(options->output_dir, step, options->save_total_limit,
-                                (const int64_t[]){best, drops_newest ? 0 : r->saved_step});
+    return yk_prune_checkpoints(options->output_dir, options->save_total_limit,
+                                (const int64_t[]){best, drops_newest ? 0 : r->saved_step},
+                                &r->spared);
 }

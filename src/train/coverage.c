@@ -1,6 +1,11 @@
 /* Which rows each rank sees in a run. Ranks that share a split model count as one. */
+#include <sys/stat.h>
+
 #include "base/file.h"
+#include "base/folder.h"
+#include "train/inputs.h"
 #include "train/run.h"
+#include "yoke/saving.h"
 
 /* After its first epoch, a longer run than this is counted only so far. */
 enum { MOST_STEPS = 1 << 20, MOST_DRAWS = 1 << 26 };
@@ -64,9 +69,40 @@ static int write_order(yk_run *r, yk_atomic_file *file)
     return YOKE_OK;
 }
 
+static int stage_order(yk_run *r, const char *staging, const char *name)
+{
+    YK_AUTO_FREE char *path = yk_path_join(staging, name);
+    yk_atomic_file file;
+    YK_TRY(path ? yk_atomic_open(&file, path) : YOKE_ENOMEM);
+    return yk_atomic_finish(&file, write_order(r, &file));
+}
+
+/* An empty file, as mktemp makes, has nothing to lose. */
+static bool may_replace(const yoke_options *options, const char *path)
+{
+    struct stat info;
+    return options->overwrite_output_dir ||
+           (lstat(path, &info) == 0 && S_ISREG(info.st_mode) && info.st_size == 0);
+}
+
 int yk_dump_order(yk_run *r, const char *path)
 {
-    yk_atomic_file file;
-    YK_TRY(yk_atomic_open(&file, path));
-    return yk_atomic_finish(&file, write_order(r, &file));
+    const yoke_options *options = r->trainer->options;
+    YK_AUTO_INPUTS(inputs);
+    YK_TRY(yk_inputs_list(options, r->trainer->model, &inputs));
+    const yk_input *input = yk_input_at(&inputs, path, false);
+    if (input)
+        return yk_fail(
+            YOKE_EINVALID,
+            "--dump_order would destroy %s, an input of this run (%s); name another file",
+            input->path, input->role);
+    const char *slash = strrchr(path, '/'), *name = slash ? slash + 1 : path;
+    if (!*name || (yk_exists(path) && !yk_is_file(path)))
+        return yk_fail(YOKE_EINVALID, "--dump_order needs a file's name, and %s is none", path);
+    YK_AUTO_FREE char *folder =
+        slash ? yk_format("%.*s", (int)(name - path), path) : yk_format(".");
+    const int policy = may_replace(options, path) ? YOKE_SAVE_REPLACES : YOKE_SAVE_REFUSES;
+    yoke_save *save;
+    YK_TRY(folder ? yoke_save_begin(&save, folder, policy) : YOKE_ENOMEM);
+    return yoke_save_finish(save, stage_order(r, yoke_save_staging(save), name));
 }

@@ -1,7 +1,4 @@
-/* The log and the results, with Trainer's keys and in its files. */
-#include "base/file.h"
-#include "base/system.h"
-#include "checkpoint/manifest.h"
+/* The log and the results, with Trainer's keys. */
 #include "train/trainer.h"
 
 #define OUT_OF_MEMORY yk_fail(YOKE_ENOMEM, "out of memory while keeping the log")
@@ -131,7 +128,16 @@ int yk_log_summary(yoke_trainer *trainer, double seconds)
     return add_entry(trainer, figures, YK_COUNT(figures), &trainer->train_results);
 }
 
-json_t *yk_state_as_json(const yoke_trainer *trainer)
+static json_t *entries_from(const json_t *log, size_t first)
+{
+    json_auto_t *entries = json_array();
+    for (size_t i = first; i < json_array_size(log); i++)
+        if (json_array_append(entries, json_array_get(log, i)) != 0)
+            return NULL;
+    return json_incref(entries);
+}
+
+json_t *yk_state_as_json(const yoke_trainer *trainer, size_t first_entry)
 {
     const yoke_trainer_state *state = &trainer->state;
     const yk_schedule *schedule = &trainer->schedule;
@@ -155,65 +161,28 @@ json_t *yk_state_as_json(const yoke_trainer *trainer)
     json_auto_t *object = object_of(figures, YK_COUNT(figures));
     /* A path that is not UTF-8 has no spelling in JSON. */
     json_t *best_path = state->best_checkpoint ? json_string(state->best_checkpoint) : NULL;
-    json_t *rest =
-        json_pack("{s:o, s:o?, s:o?}", "log_history", yk_json_copy(trainer->log_history),
-                  "best_global_step", state->best_step ? json_integer(state->best_step) : NULL,
-                  "best_model_checkpoint", best_path);
+    json_t *rest = json_pack("{s:o, s:o?, s:o?}", "log_history",
+                             entries_from(trainer->log_history, first_entry), "best_global_step",
+                             state->best_step ? json_integer(state->best_step) : NULL,
+                             "best_model_checkpoint", best_path);
     return json_object_update_new(object, rest) == 0 ? json_incref(object) : NULL;
 }
 
-static int save_state(const yoke_trainer *trainer, const char *folder)
-{
-    json_auto_t *state = yk_state_as_json(trainer), *record = yk_record_as_json(trainer);
-    YK_TRY(yk_json_write(folder, "trainer_state.json", state));
-    return trainer->settings ? yk_json_write(folder, YK_RUN_RECORD, record)
-                             : yk_remove_outdated(folder, YK_RUN_RECORD);
-}
-
-static json_t *current_evaluation(const yoke_trainer *trainer)
+json_t *yk_current_evaluation(const yoke_trainer *trainer)
 {
     return trainer->state.eval_step == trainer->state.step ? trainer->eval_results : NULL;
 }
 
-/* A file left by an earlier run would describe other weights. */
-static int write_or_remove(const char *folder, const char *name, const json_t *results)
+int yoke_trainer_get_log(const yoke_trainer *trainer, char **json)
 {
-    return results ? yk_json_write(folder, name, results) : yk_remove_outdated(folder, name);
-}
-
-int yoke_trainer_save_results(const yoke_trainer *trainer, const char *folder)
-{
-    bool trained = trainer->state.step > 0;
-    if (trainer->model->rank->index > 0)
-        return YOKE_OK;
-    YK_TRY(yk_make_folders(folder));
-    if (trained) {
-        YK_TRY(save_state(trainer, folder));
-        YK_TRY(write_or_remove(folder, "train_results.json", trainer->train_results));
-    }
-    if (trained || current_evaluation(trainer))
-        return write_or_remove(folder, "eval_results.json", current_evaluation(trainer));
-    return YOKE_OK;
-}
-
-int yoke_trainer_save_model(yoke_trainer *trainer, const char *folder)
-{
-    double started = yk_seconds();
-    YK_TRY(yoke_model_save(trainer->model, folder, trainer->options));
-    if (trainer->model->rank->index > 0)
-        return YOKE_OK;
-    if (trainer->tokenizer)
-        YK_TRY(yoke_tokenizer_save(trainer->tokenizer, folder));
-    YK_TRY(yoke_trainer_save_results(trainer, folder));
-    trainer->state.spent.saving += yk_seconds() - started;
-    return yk_sync_folder(folder);
+    return yk_json_print(trainer->log_history, json);
 }
 
 int yoke_trainer_get_results(const yoke_trainer *trainer, char **json)
 {
     json_auto_t *all =
         trainer->train_results ? yk_json_copy(trainer->train_results) : json_object();
-    json_t *evaluation = current_evaluation(trainer);
+    json_t *evaluation = yk_current_evaluation(trainer);
     bool failed = evaluation && json_object_update(all, evaluation) != 0;
     *json = failed ? NULL : yk_json_text(all, JSON_INDENT(2) | JSON_SORT_KEYS);
     return *json ? YOKE_OK : OUT_OF_MEMORY;

@@ -251,6 +251,11 @@ static int prepare(yk_run *r)
     YK_TRY(yk_resume_check(r));
     YK_TRY(yk_run_plan(r));
     YK_TRY(yk_resume_load(r));
+    if (r->lock.path)
+        YK_TRY(yk_check_disk_space(r));
+    /* Left there, they would be resumed in place of what this run goes on to save. */
+    if (r->lock.path && !r->replaces_checkpoints)
+        YK_TRY(yk_set_later_checkpoints_aside(trainer->options->output_dir, trainer->state.step));
     trainer->state.spent.data += reading + (r->validation ? r->validation->seconds : 0);
     YK_TRY(yk_gauge_start(trainer));
     r->started = yk_seconds() - trainer->progress.seconds;
@@ -277,8 +282,8 @@ static int run(yk_run *r)
     /* Left there, another run's checkpoints would be resumed in place of this one's result. */
     if (!r->replaces_checkpoints || trainer->state.interrupted)
         return YOKE_OK;
-    return yk_prune_checkpoints(trainer->options->output_dir, INT64_MAX, 0,
-                                (const int64_t[]){0, 0});
+    return yk_prune_checkpoints(trainer->options->output_dir, 0, (const int64_t[]){0, 0},
+                                &r->spared);
 }
 
 static int train_on(yoke_trainer *trainer, const yoke_dataset *train, const yoke_feed *feed,

@@ -127,14 +127,14 @@ int yk_optimizer_save(const yk_optimizer *optimizer, const yoke_model *model, co
 {
     listing list = {optimizer, model, .copy = copy};
     int status = list_state(&list);
-    if (!status && model->rank->index == 0)
+    if (!status && model->rank->index == 0 && folder)
         status =
             yk_weights_save(folder, &(yk_save){list.tensors.items, list.tensors.count, supply,
                                                &list, YK_F32, YK_SAFETENSORS, YK_OPTIMIZER, 0});
-    if (!status && !copy)
-        status = yk_finish_fetching(holdings_of(&list));
+    /* The other ranks are released even after a failure, so that the job can go on. */
+    int released = copy ? YOKE_OK : yk_finish_fetching(holdings_of(&list));
     release(&list);
-    return status;
+    return released ? released : status;
 }
 
 int yk_optimizer_restore(yk_optimizer *optimizer, const yoke_model *model, const char *folder)

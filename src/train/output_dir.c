@@ -1,13 +1,16 @@
 /* Who may write into the output folder, and over what. */
-#include <sys/stat.h>
+#include <limits.h>
 
 #include "base/file.h"
-#include "checkpoint/manifest.h"
-#include "checkpoint/shelf.h"
+#include "hub/layout.h"
+#include "hub/written.h"
 #include "options/value.h"
+#include "train/inputs.h"
 #include "train/run.h"
+#include "yoke/saving.h"
 
 #define ADAPTER_MARK "adapter_config.json"
+#define ELSEWHERE "choose another --output_dir"
 
 static bool holds_whole_model(const char *folder)
 {
@@ -17,12 +20,9 @@ static bool holds_whole_model(const char *folder)
            yk_folder_has(folder, "pytorch_model.bin.index.json");
 }
 
-static bool lies_in_output_dir(const char *folder, const yoke_options *options)
+static bool holds_model(const char *folder)
 {
-    YK_AUTO_FREE char *parent = yk_path_join(folder, "..");
-    struct stat theirs, ours;
-    return parent && stat(parent, &theirs) == 0 && stat(options->output_dir, &ours) == 0 &&
-           theirs.st_dev == ours.st_dev && theirs.st_ino == ours.st_ino;
+    return holds_whole_model(folder) || yk_folder_has(folder, ADAPTER_MARK);
 }
 
 static bool resumes_in_place(const yoke_options *options)
@@ -31,35 +31,63 @@ static bool resumes_in_place(const yoke_options *options)
     bool is_true = false;
     if (!wish || yk_parse_bool(wish, &is_true))
         return is_true;
-    return !strcmp(wish, "auto") || lies_in_output_dir(wish, options);
+    char parent[PATH_MAX];
+    snprintf(parent, sizeof parent, "%s/..", wish);
+    return !strcmp(wish, "auto") || yk_is_same_file(parent, options->output_dir);
+}
+
+/* A checkpoint that holds an input is `spared`, if that is given, when old ones are pruned. */
+static int guard_checkpoints(const yoke_options *options, const yk_inputs *inputs,
+                             const yk_steps *steps, bool is_resumed, yk_steps *spared)
+{
+    for (size_t i = 0; i < steps->count; i++) {
+        YK_AUTO_FREE char *path = yk_checkpoint_path(options->output_dir, steps->items[i]);
+        if (!path)
+            return YOKE_ENOMEM;
+        const yk_input *input = yk_input_inside(inputs, path);
+        if (input && !is_resumed)
+            return yk_fail(YOKE_EINVALID,
+                           "overwriting %s would delete %s, which this run starts from (%s); move "
+                           "that folder out, or " ELSEWHERE,
+                           options->output_dir, path, input->role);
+        if (input && spared)
+            YK_TRY(yk_list_push(spared, steps->items[i]));
+    }
+    return YOKE_OK;
 }
 
 /* Sets `*is_resumed` if the folder has checkpoints, and the run goes on from them. */
-static int refuse_checkpoints(const yoke_options *options, bool *is_resumed)
+static int refuse_checkpoints(const yoke_options *options, const yk_inputs *inputs,
+                              bool *is_resumed, yk_steps *spared)
 {
     yk_steps steps = {0};
     int status = yk_list_checkpoints(options->output_dir, &steps);
-    free(steps.items);
     *is_resumed = steps.count && resumes_in_place(options);
     if (!status && steps.count && !*is_resumed && !options->overwrite_output_dir)
-        return yk_fail(YOKE_EINVALID,
-                       "%s holds checkpoints already; give --resume_from_checkpoint true to go on "
-                       "from them, add --overwrite_output_dir, or choose another --output_dir",
-                       options->output_dir);
-    const char *source = options->model_name_or_path;
-    if (!status && !*is_resumed && source && yk_folder_has(source, YK_MANIFEST) &&
-        lies_in_output_dir(source, options))
-        return yk_fail(YOKE_EINVALID,
-                       "overwriting %s would delete %s, which this run starts from; move that "
-                       "folder out, or choose another --output_dir",
-                       options->output_dir, source);
+        status = yk_fail(YOKE_EINVALID,
+                         "%s holds checkpoints already; give --resume_from_checkpoint true to go "
+                         "on from them, add --overwrite_output_dir, or " ELSEWHERE,
+                         options->output_dir);
+    if (!status)
+        status = guard_checkpoints(options, inputs, &steps, *is_resumed, spared);
+    free(steps.items);
     return status;
 }
 
-static int lock(yk_lock *held, const yoke_options *options)
+static int with_remedy(int status)
 {
-    int status = yk_lock_folder(held, options->output_dir);
-    return status ? yk_fail(status, "%s; choose another --output_dir", yoke_error_last()) : YOKE_OK;
+    return status ? yk_fail(status, "%s; " ELSEWHERE, yoke_error_last()) : YOKE_OK;
+}
+
+/* Also finishes any save that a kill cut short, so that the folder is judged as it will be. */
+static int try_saving(const char *folder)
+{
+    yoke_save *save;
+    YK_TRY(yoke_save_begin(&save, folder, YOKE_SAVE_REFUSES));
+    YK_AUTO_FREE char *path = yk_path_join(yoke_save_staging(save), "trial");
+    int status = path ? yk_write_file(path, "\n", 1) : YOKE_ENOMEM;
+    yoke_save_finish(save, YOKE_ESTOPPED);
+    return status;
 }
 
 int yk_claim_output_dir(yk_run *r)
@@ -68,73 +96,149 @@ int yk_claim_output_dir(yk_run *r)
     bool is_resumed;
     if (r->lock.path || !yk_is_rank_0(r))
         return YOKE_OK;
-    YK_TRY(lock(&r->lock, options));
-    YK_TRY(refuse_checkpoints(options, &is_resumed));
+    YK_AUTO_INPUTS(inputs);
+    YK_TRY(with_remedy(yk_lock_folder(&r->lock, options->output_dir)));
+    YK_TRY(with_remedy(try_saving(options->output_dir)));
+    YK_TRY(yk_inputs_list(options, r->trainer->model, &inputs));
+    YK_TRY(refuse_checkpoints(options, &inputs, &is_resumed, &r->spared));
     yk_clear_debris(options->output_dir);
     r->replaces_checkpoints = !is_resumed;
     return YOKE_OK;
 }
 
-static int refuse_existing_model(const yoke_options *options, bool saves_adapter, bool is_resumed)
+/* What a save does in a folder. */
+typedef struct {
+    const char *folder;
+    const char *written;  /* the pattern of the names that it writes, or must clear away */
+    const char *outdated; /* of those that it deletes, if they are yoke's */
+} footprint;
+
+static footprint footprint_of_run(const char *folder, bool predicts)
+{
+    return (footprint){folder,
+                       predicts ? "@(" YK_MODEL_FILES "|" YK_RESULT_FILES "|predictions.jsonl)"
+                                : "@(" YK_MODEL_FILES "|" YK_RESULT_FILES ")",
+                       "@(predictions.jsonl|report.html|" YK_OLDER_TOKENIZER_FILES ")"};
+}
+
+/* A template is saved as it is, so its own file is not in the way. */
+static bool is_own_template(const yoke_options *options, const char *name, const char *path)
+{
+    return options->chat_template_path && !strcmp(name, "chat_template.jinja") &&
+           yk_is_same_file(options->chat_template_path, path);
+}
+
+static int refuse_inputs(const yoke_options *options, const yk_inputs *inputs, footprint save)
+{
+    json_auto_t *listed = NULL;
+    YK_AUTO_NAMES(names);
+    YK_TRY(yk_written_read(save.folder, &listed));
+    YK_TRY(yk_list_model_folder(save.folder, &names));
+    for (size_t i = 0; i < names.count; i++) {
+        const char *name = names.items[i];
+        bool is_own = json_object_get(listed, name) || yk_has_unlisted_run(save.folder, listed);
+        if (!yk_matches(save.written, name) && !(is_own && yk_matches(save.outdated, name)))
+            continue;
+        YK_AUTO_FREE char *path = yk_path_join(save.folder, name);
+        if (!path)
+            return YOKE_ENOMEM;
+        const yk_input *input = yk_input_at(inputs, path, is_own);
+        if (input && !is_own_template(options, name, path))
+            return yk_fail(YOKE_EINVALID,
+                           "saving in %s would destroy %s, an input of this run (%s); " ELSEWHERE,
+                           save.folder, input->path, input->role);
+    }
+    return YOKE_OK;
+}
+
+int yk_refuse_saving_over_inputs(const yoke_options *options, const yoke_model *model,
+                                 const char *folder)
+{
+    YK_AUTO_INPUTS(inputs);
+    YK_TRY(yk_inputs_list(options, model, &inputs));
+    return refuse_inputs(options, &inputs, footprint_of_run(folder, false));
+}
+
+static int refuse_others_files(const yoke_options *options, footprint save, bool is_resumed,
+                               bool may_overwrite)
+{
+    json_auto_t *listed = NULL;
+    YK_AUTO_NAMES(names);
+    YK_TRY(yk_written_read(save.folder, &listed));
+    /* Nothing tells whose its files are, so the save sets aside any that it would change. */
+    if (yk_has_unlisted_run(save.folder, listed) ||
+        (is_resumed && !json_object_size(listed) && holds_model(save.folder)))
+        return YOKE_OK;
+    YK_TRY(yk_list_model_folder(save.folder, &names));
+    for (size_t i = 0; i < names.count; i++) {
+        const char *name = names.items[i];
+        if (!yk_matches(save.written, name))
+            continue;
+        YK_AUTO_FREE char *path = yk_path_join(save.folder, name);
+        bool is_own;
+        YK_TRY(path ? yk_is_listed(save.folder, listed, name, &is_own) : YOKE_ENOMEM);
+        if (!is_own && !is_own_template(options, name, path))
+            return yk_fail(YOKE_EINVALID, "%s is in the way, and %s; move it%s, or " ELSEWHERE,
+                           path,
+                           json_object_get(listed, name) ? "has changed since yoke wrote it"
+                                                         : "is not a file that yoke wrote",
+                           may_overwrite && !is_resumed ? ", add --overwrite_output_dir" : "");
+    }
+    return YOKE_OK;
+}
+
+typedef enum { FOR_EVALUATION, FOR_TRAINING, FOR_MERGING } purpose;
+
+static bool saves_adapter(const yoke_options *options)
+{
+    const char *source = options->model_name_or_path;
+    return options->use_peft ||
+           (source && yk_folder_has(source, ADAPTER_MARK) && !holds_whole_model(source));
+}
+
+static int refuse_contents(const yoke_options *options, purpose to)
 {
     const char *folder = options->output_dir;
+    const footprint save = to == FOR_EVALUATION ? (footprint){folder, "eval_results.json", ""}
+                                                : footprint_of_run(folder, options->test_file);
+    bool is_resumed = false;
+    YK_AUTO_INPUTS(inputs);
+    YK_TRY(yk_inputs_list(options, NULL, &inputs));
     /* It would be loaded in the adapter's place, and may be the base that the adapter needs. */
-    if (saves_adapter && holds_whole_model(folder))
-        return yk_fail(
-            YOKE_EINVALID,
-            "%s holds a whole model, which an adapter never replaces; choose another --output_dir",
-            folder);
-    if (!options->overwrite_output_dir && !is_resumed &&
-        (holds_whole_model(folder) || yk_folder_has(folder, ADAPTER_MARK)))
-        return yk_fail(
-            YOKE_EINVALID,
-            "%s holds a model already; choose another --output_dir, or add --overwrite_output_dir",
-            folder);
-    return YOKE_OK;
+    if (to == FOR_TRAINING && saves_adapter(options) && holds_whole_model(folder))
+        return yk_fail(YOKE_EINVALID,
+                       "%s holds a whole model, which an adapter never replaces; " ELSEWHERE,
+                       folder);
+    YK_TRY(refuse_inputs(options, &inputs, save));
+    if (to == FOR_TRAINING)
+        YK_TRY(refuse_checkpoints(options, &inputs, &is_resumed, NULL));
+    if (options->overwrite_output_dir)
+        return YOKE_OK;
+    if (to != FOR_EVALUATION && !is_resumed && holds_model(folder))
+        return yk_fail(YOKE_EINVALID,
+                       "%s holds a model already; " ELSEWHERE ", or add --overwrite_output_dir",
+                       folder);
+    return refuse_others_files(options, save, is_resumed, to != FOR_EVALUATION);
 }
 
-static int try_writing(const char *folder)
+static int prepare(const yoke_options *options, purpose to)
 {
-    YK_TRY(yk_make_folders(folder));
-    YK_AUTO_FREE char *path = yk_path_join(folder, "write-test");
-    if (!path)
-        return YOKE_ENOMEM;
-    yk_atomic_file file;
-    YK_TRY(yk_atomic_open(&file, path));
-    yk_atomic_finish(&file, YOKE_ESTOPPED);
-    return YOKE_OK;
-}
-
-static int prepare(const yoke_options *options, bool for_model, bool trains, bool saves_adapter)
-{
+    yk_lock trial = {0};
     if (yoke_rank() > 0)
         return YOKE_OK;
-    if (!*options->output_dir)
-        return yk_fail(YOKE_EINVALID, "--output_dir is empty; name a folder");
-    if (for_model) {
-        yk_lock trial = {0};
-        bool is_resumed = false;
-        if (yk_is_folder(options->output_dir))
-            YK_TRY(lock(&trial, options));
-        yk_unlock(&trial);
-        if (trains)
-            YK_TRY(refuse_checkpoints(options, &is_resumed));
-        YK_TRY(refuse_existing_model(options, saves_adapter, is_resumed));
-    }
-    int status = try_writing(options->output_dir);
-    return status ? yk_fail(status, "%s; choose another --output_dir", yoke_error_last()) : YOKE_OK;
+    if (to != FOR_EVALUATION)
+        YK_TRY(with_remedy(yk_lock_folder(&trial, options->output_dir)));
+    yk_unlock(&trial);
+    YK_TRY(with_remedy(try_saving(options->output_dir)));
+    return refuse_contents(options, to);
 }
 
 int yoke_output_dir_prepare(const yoke_options *options, bool for_model)
 {
-    options = yk_options_or_defaults(options);
-    const char *source = options->model_name_or_path;
-    return prepare(options, for_model, true,
-                   options->use_peft || (source && yk_folder_has(source, ADAPTER_MARK) &&
-                                         !holds_whole_model(source)));
+    return prepare(yk_options_or_defaults(options), for_model ? FOR_TRAINING : FOR_EVALUATION);
 }
 
 int yoke_output_dir_prepare_merged(const yoke_options *options)
 {
-    return prepare(yk_options_or_defaults(options), true, false, false);
+    return prepare(yk_options_or_defaults(options), FOR_MERGING);
 }

@@ -151,4 +151,5 @@ void yk_run_release(yk_run *r)
     yk_order_close(&r->order);
     json_decref(r->resumed_record);
     free(r->resumed_from);
+    free(r->spared.items);
 }

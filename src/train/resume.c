@@ -222,6 +222,7 @@ static int load(yk_run *r)
     yoke_trainer *trainer = r->trainer;
     json_auto_t *state = NULL;
     YK_TRY(read_in(r->resumed_from, "trainer_state.json", &state));
+    YK_TRY(yk_log_file_restore(r->resumed_from, r->resumed_record, state));
     YK_TRY(yk_model_restore(trainer->model, r->resumed_from));
     if (has_optimizer(r))
         YK_TRY(yk_optimizer_restore(&trainer->optimizer, trainer->model, r->resumed_from));

@@ -3,13 +3,16 @@
 #define YK_TRAIN_RUN_H
 
 #include "checkpoint/lock.h"
+#include "checkpoint/log_file.h"
+#include "checkpoint/shelf.h"
 #include "train/order.h"
 #include "train/trainer.h"
 
 typedef struct yk_saving yk_saving;
 
-/* Set the first three and zero the rest. */
+/* Set the trainer and the data, and zero the rest. */
 typedef struct {
+    yk_log_file log_file; /* first, for its alignment */
     yoke_trainer *trainer;
     const yoke_dataset *train, *validation; /* the first is NULL if the trainer has a feed */
 
@@ -21,6 +24,7 @@ typedef struct {
     char *resumed_from;
     json_t *resumed_record;
     bool replaces_checkpoints; /* those in the folder are another run's */
+    yk_steps spared;           /* checkpoints that are never pruned */
     int64_t saved_step;
     size_t copy_size;  /* host memory for training to go on while a checkpoint is written; or 0 */
     yk_saving *saving; /* in the background; or NULL */
@@ -69,5 +73,15 @@ int yk_best_finish(yk_run *r);
 /* output_dir.c. Takes the lock, and refuses another run's checkpoints unless the options overwrite
  * them. */
 int yk_claim_output_dir(yk_run *r);
+
+/* Fails if saving a model and its results in `folder` would replace or delete an input. */
+int yk_refuse_saving_over_inputs(const yoke_options *options, const yoke_model *model,
+                                 const char *folder);
+
+/* disk_space.c. The first checks the rest of the run; the second keeps the next checkpoint from
+ * taking the final model's room. */
+int yk_check_disk_space(const yk_run *r);
+int yk_check_room_for_checkpoint(const yk_run *r);
+double yk_checkpoint_size(const yoke_trainer *trainer);
 
 #endif

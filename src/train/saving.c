@@ -4,12 +4,18 @@
 #include <sys/mman.h>
 
 #include "base/file.h"
+#include "base/log.h"
 #include "base/system.h"
 #include "checkpoint/manifest.h"
 #include "checkpoint/shelf.h"
+#include "tokenizer/save.h"
 #include "train/run.h"
 
 #define WAITING "waiting for a checkpoint"
+
+/* A checkpoint repeats the whole log only while that is a small part of its size. Otherwise a run's
+ * writes would grow with the square of its length. */
+enum { BYTES_PER_ENTRY = 4096, LAST_ENTRIES = 100 };
 
 /* The writer reads only this, and parts of the trainer that training leaves alone. */
 struct yk_saving {
@@ -19,6 +25,8 @@ struct yk_saving {
     yk_optimizer optimizer;
     json_t *state, *record;
     int64_t step, best_step;
+    int64_t earlier_step, earlier_best_step; /* as of the last checkpoint */
+    const yk_steps *spared;
     bool replaces_others;
 
     float *copy; /* the trained weights, then the optimizer's state; or NULL */
@@ -28,6 +36,12 @@ struct yk_saving {
     int status;
     char message[1024];
 };
+
+/* As opposed to a failure of the weights, a device or a rank. */
+static bool is_of_the_disk(int status)
+{
+    return status == YOKE_EIO || status == YOKE_EINVALID || status == YOKE_ENOTFOUND;
+}
 
 size_t yk_saving_copy_size(const yk_run *r)
 {
@@ -52,41 +66,57 @@ size_t yk_saving_copy_size(const yk_run *r)
     return is_of_use && (!device->is_host || size <= yk_comfortable_memory(device, 0)) ? size : 0;
 }
 
-/* Without a copy, every rank takes part. */
+/* Without a copy, every rank takes part: in both halves, even if rank 0 fails in the first. With
+ * no folder, nothing is written. */
 static int write_tensors(const yk_saving *s, const char *staging)
 {
     /* To resume exactly, the weights must be saved as they are. */
     yoke_options options = *s->options;
     if (!options.save_only_model)
         options.save_dtype = "float32";
-    YK_TRY(yk_model_save_copy(s->model, s->copy, staging, &options));
-    if (options.save_only_model)
-        return YOKE_OK;
-    return yk_optimizer_save(&s->optimizer, s->model,
-                             s->copy ? s->copy + s->model->params.trained_size : NULL, staging);
+    int status = yk_model_save_copy(s->model, s->copy, staging, &options);
+    if (options.save_only_model || (status && !is_of_the_disk(status)))
+        return status;
+    YK_TRY(yk_optimizer_save(&s->optimizer, s->model,
+                             s->copy ? s->copy + s->model->params.trained_size : NULL,
+                             status ? NULL : staging));
+    return status;
 }
 
 static int write_files(const yk_saving *s, const char *staging)
 {
     YK_TRY(write_tensors(s, staging));
     if (s->tokenizer)
-        YK_TRY(yoke_tokenizer_save(s->tokenizer, staging));
+        YK_TRY(yk_tokenizer_write(s->tokenizer, staging));
     YK_TRY(yk_json_write(staging, "trainer_state.json", s->state));
     YK_TRY(yk_json_write(staging, YK_RUN_RECORD, s->record));
     return yk_manifest_write(staging);
 }
 
+/* The newest checkpoint has a link to the shared log, so that a copy of it alone is complete. */
+static void pass_log_on(const yk_saving *s)
+{
+    const char *folder = s->options->output_dir;
+    YK_AUTO_FREE char *newest = yk_checkpoint_path(folder, s->step);
+    YK_AUTO_FREE char *earlier = yk_checkpoint_path(folder, s->earlier_step);
+    if (!newest || !earlier)
+        return;
+    yk_log_file_link(folder, newest);
+    yk_log_file_unlink(earlier);
+}
+
 static int write_and_commit(const yk_saving *s, const char *staging)
 {
     const char *folder = s->options->output_dir;
+    int64_t limit = s->replaces_others ? 1 : s->options->save_total_limit;
     YK_TRY(write_files(s, staging));
-    if (s->replaces_others)
-        YK_TRY(yk_prune_checkpoints(folder, INT64_MAX, 0, (const int64_t[]){0, 0}));
-    YK_TRY(yk_commit_checkpoint(folder, s->step));
-    if (!s->options->save_total_limit)
-        return YOKE_OK;
-    return yk_prune_checkpoints(folder, s->step, s->options->save_total_limit,
-                                (const int64_t[]){s->step, s->best_step});
+    YK_TRY(yk_commit_checkpoint(folder, s->step, s->replaces_others));
+    if (json_object_get(s->record, "log"))
+        pass_log_on(s);
+    const int64_t kept[] = {s->step, s->replaces_others ? 0 : s->best_step};
+    if (limit && yk_prune_checkpoints(folder, limit, kept, s->spared))
+        yk_log_warning("an old checkpoint was not deleted: %s", yoke_error_last());
+    return YOKE_OK;
 }
 
 static void drop_copy(yk_saving *s)
@@ -96,12 +126,22 @@ static void drop_copy(yk_saving *s)
     s->copy = NULL;
 }
 
+static void note_failure(yk_saving *s, int status)
+{
+    s->status = status;
+    snprintf(s->message, sizeof s->message, "%s", yoke_error_last());
+}
+
 static void *write_checkpoint(void *user)
 {
     yk_saving *s = user;
     YK_AUTO_FREE char *staging = yk_staging_path(s->options->output_dir);
-    s->status = staging ? write_and_commit(s, staging) : YOKE_ENOMEM;
-    snprintf(s->message, sizeof s->message, "%s", yoke_error_last());
+    /* One that was given up beforehand only releases the other ranks. */
+    int status = s->status ? write_tensors(s, NULL)
+                 : staging ? write_and_commit(s, staging)
+                           : YOKE_ENOMEM;
+    if (status)
+        note_failure(s, status);
     if (s->status && staging)
         yk_remove_tree(staging);
     drop_copy(s);
@@ -146,16 +186,37 @@ static void release(yk_saving *s)
     free(s);
 }
 
-static int report(yoke_trainer *trainer, yk_saving *s)
+/* The run can still end with its model, unless this checkpoint is what it stops with. */
+static bool is_fatal(const yoke_trainer *trainer, const yk_saving *s)
 {
+    bool is_all_there_is = trainer->should_stop && s->step == trainer->state.step;
+    return s->status && (!is_of_the_disk(s->status) || is_all_there_is);
+}
+
+static int report_failure(yk_run *r, const yk_saving *s)
+{
+    if (is_fatal(r->trainer, s))
+        return yk_fail(
+            s->status, "checkpoint-%lld was not saved: %s%s", (long long)s->step, s->message,
+            s->status == YOKE_EIO ? ". Earlier checkpoints are whole; make room, and resume" : "");
+    yk_log_warning("checkpoint-%lld was not saved: %s. Earlier checkpoints are whole, and the run "
+                   "goes on",
+                   (long long)s->step, s->message);
+    bool has_lost_best = s->best_step == s->step && s->earlier_best_step;
+    return has_lost_best ? yk_list_push(&r->spared, s->earlier_best_step) : YOKE_OK;
+}
+
+/* Releases `s`. */
+static int report(yk_run *r, yk_saving *s)
+{
+    yoke_trainer *trainer = r->trainer;
     int64_t step = s->step;
-    int status = s->status;
-    if (status)
-        yk_error_set("checkpoint-%lld was not saved: %s%s", (long long)step, s->message,
-                     status == YOKE_EIO ? ". Earlier checkpoints are whole; make room, and resume"
-                                        : "");
+    bool has_failed = s->status;
+    int status = has_failed ? report_failure(r, s) : YOKE_OK;
     release(s);
-    YK_TRY(status);
+    if (has_failed)
+        return status;
+    r->replaces_checkpoints = false;
     free(trainer->checkpoint);
     trainer->checkpoint = yk_checkpoint_path(trainer->options->output_dir, step);
     trainer->state.checkpoint = trainer->checkpoint;
@@ -172,7 +233,7 @@ int yk_saving_settle(yk_run *r, bool waits)
     pthread_join(s->thread, NULL);
     r->saving = NULL;
     r->trainer->state.spent.saving += yk_seconds() - started;
-    return report(r->trainer, s);
+    return report(r, s);
 }
 
 void yk_saving_abandon(yk_run *r)
@@ -184,10 +245,67 @@ void yk_saving_abandon(yk_run *r)
     r->saving = NULL;
 }
 
+/* If the shared log cannot be written, the checkpoint has the whole log itself. */
+static int describe(yk_run *r, yk_saving *s, bool is_last)
+{
+    const yoke_trainer *trainer = r->trainer;
+    size_t entries = json_array_size(trainer->log_history);
+    bool is_long =
+        entries > LAST_ENTRIES && (double)entries * BYTES_PER_ENTRY > yk_checkpoint_size(trainer);
+    json_t *mark = NULL;
+    if (is_long && !is_last)
+        yk_log_file_extend(&r->log_file, trainer->options->output_dir, trainer->log_history, &mark);
+    s->state = yk_state_as_json(trainer, mark ? entries - LAST_ENTRIES : 0);
+    s->record = yk_record_as_json(trainer);
+    return mark ? yk_json_put(s->record, "log", mark) : YOKE_OK;
+}
+
+/* With `waits_for_saves`, every rank learns whether the checkpoint is there. */
+static int share_result(yk_rank *rank, bool *is_saved)
+{
+    YK_TRY(yk_wait_for_all(rank, WAITING));
+    return yk_broadcast(rank, yk_everyone(rank), WAITING, 0, is_saved, sizeof *is_saved);
+}
+
+/* The part of another rank than 0. Releases `s`. */
+static int assist(yk_run *r, yk_saving *s)
+{
+    bool has_copy, is_saved = false;
+    int status = take_copy(s, &has_copy);
+    if (!status && !has_copy)
+        status = write_tensors(s, NULL);
+    if (!status && r->trainer->control.waits_for_saves)
+        status = share_result(s->model->rank, &is_saved);
+    if (!status && is_saved)
+        return report(r, s);
+    release(s);
+    return status;
+}
+
+/* Rank 0's part. It leaves `s` to the caller, or to a thread in `r->saving`. */
+static int lead(yk_run *r, yk_saving *s, bool is_last)
+{
+    bool waits = r->trainer->control.waits_for_saves, has_copy;
+    YK_TRY(describe(r, s, is_last));
+    int status = yk_check_room_for_checkpoint(r);
+    if (status)
+        note_failure(s, status);
+    make_room(s, is_last || waits || status ? 0 : r->copy_size);
+    YK_TRY(take_copy(s, &has_copy));
+    if (s->copy && pthread_create(&s->thread, NULL, write_checkpoint, s) == 0) {
+        r->saving = s;
+        return YOKE_OK;
+    }
+    write_checkpoint(s);
+    if (waits && !is_fatal(r->trainer, s))
+        return share_result(s->model->rank, &(bool){!s->status});
+    return YOKE_OK;
+}
+
 int yk_save_checkpoint(yk_run *r, bool is_last)
 {
     yoke_trainer *trainer = r->trainer;
-    int64_t step = trainer->state.step;
+    int64_t step = trainer->state.step, earlier_best_step = trainer->progress.best_checkpoint_step;
     YK_TRY(yk_saving_settle(r, true));
     YK_TRY(yk_claim_output_dir(r));
     if (trainer->state.best_step == step)
@@ -197,36 +315,22 @@ int yk_save_checkpoint(yk_run *r, bool is_last)
     yk_saving *s = yk_alloc(1, sizeof *s);
     if (!s)
         return YOKE_ENOMEM;
-    *s = (yk_saving){trainer->model,
-                     trainer->tokenizer,
-                     trainer->options,
-                     trainer->optimizer,
-                     yk_state_as_json(trainer),
-                     yk_record_as_json(trainer),
-                     step,
-                     trainer->progress.best_checkpoint_step,
+    *s = (yk_saving){.model = trainer->model,
+                     .tokenizer = trainer->tokenizer,
+                     .options = trainer->options,
+                     .optimizer = trainer->optimizer,
+                     .step = step,
+                     .best_step = trainer->progress.best_checkpoint_step,
+                     .earlier_step = trainer->state.checkpoint_step,
+                     .earlier_best_step = earlier_best_step,
+                     .spared = &r->spared,
                      .replaces_others = r->replaces_checkpoints};
-    r->replaces_checkpoints = false;
     r->saved_step = step;
-    bool waits = trainer->control.waits_for_saves;
-    make_room(s, is_last || waits ? 0 : r->copy_size);
-    bool has_copy;
-    int status = take_copy(s, &has_copy);
-    if (status || !yk_is_rank_0(r)) {
-        status = status || has_copy ? status : write_tensors(s, NULL);
-        if (!status && waits && !(status = yk_wait_for_all(trainer->model->rank, WAITING)))
-            return report(trainer, s);
-        release(s);
-        return status;
-    }
-    if (s->copy && pthread_create(&s->thread, NULL, write_checkpoint, s) == 0)
-        r->saving = s;
-    else
-        write_checkpoint(s);
-    if (waits && !s->status && (status = yk_wait_for_all(trainer->model->rank, WAITING))) {
-        release(s);
-        return status;
-    }
+    if (!yk_is_rank_0(r))
+        return assist(r, s);
+    int status = lead(r, s, is_last);
     trainer->state.spent.saving += yk_seconds() - started;
-    return r->saving ? YOKE_OK : report(trainer, s);
+    if (status)
+        release(s);
+    return status || r->saving ? status : report(r, s);
 }

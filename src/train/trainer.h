@@ -182,8 +182,11 @@ int yk_log_training(yoke_trainer *trainer);
 int yk_log_evaluation(yoke_trainer *trainer, double seconds);
 int yk_log_summary(yoke_trainer *trainer, double seconds);
 
+/* Borrowed. NULL unless there has been an evaluation since the last step. */
+json_t *yk_current_evaluation(const yoke_trainer *trainer);
+
 /* The contents of trainer_state.json, which later entries of the log leave as they are. */
-json_t *yk_state_as_json(const yoke_trainer *trainer);
+json_t *yk_state_as_json(const yoke_trainer *trainer, size_t first_entry);
 
 /* The same for yoke_run.json, and its way back. */
 json_t *yk_record_as_json(const yoke_trainer *trainer);

@@ -1,11 +1,12 @@
 """A run that is killed, damaged, moved or changed goes on exactly, or says why it cannot."""
 
+import fcntl
 import json
 import random
-import resource
 import shutil
 import signal
 import subprocess
+import sys
 import time
 
 import oracle
@@ -166,7 +167,7 @@ def test_a_change_is_named(yoke, options, tmp_path):
         ({"seed": 1}, "--seed"),
         ({"train_file": yoke.file_for(ROWS[::-1])}, "the training data"),
         ({"max_train_samples": 21}, "the training data"),
-        ({"model_name_or_path": first.folder}, "the model"),
+        ({"model_name_or_path": first.folder / "checkpoint-4"}, "the model or its config"),
         ({"optim": "sgd", "resume_from_checkpoint": True}, '--optim was "adamw"'),
         ({"resume_from_checkpoint": False}, "holds checkpoints already"),
     ]:
@@ -259,7 +260,7 @@ def test_a_lost_terminal_or_reader_saves_too(yoke, options, number):
 
 
 def test_nohup_and_no_standard_error_stop_nothing(yoke, options):
-    options |= {"max_steps": 40, "save_steps": 1, "save_total_limit": 1, "logging_steps": 1}
+    options |= {"max_steps": 12, "save_steps": 1, "save_total_limit": 1, "logging_steps": 1}
     command = yoke.command("train", **options)
     pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE, "text": True}
     with subprocess.Popen(["nohup", *command], **pipes) as process:
@@ -273,21 +274,19 @@ def test_nohup_and_no_standard_error_stop_nothing(yoke, options):
     assert train(yoke, options).weight_bytes() == weights
 
 
-@pytest.mark.parametrize("save_steps", [4, 100], ids=["in the background", "at the end"])
-def test_a_full_disk_leaves_earlier_checkpoints_whole(yoke, options, tmp_path, save_steps):
-    unbroken = train(yoke, options)
-    folder = options["output_dir"] = rewind(unbroken, 4, tmp_path / "full")
-    size = (folder / "checkpoint-4/optimizer.safetensors").stat().st_size - 1
-    process = subprocess.run(
-        yoke.command("train", **options | {"save_total_limit": 1, "save_steps": save_steps}),
-        preexec_fn=lambda: resource.setrlimit(resource.RLIMIT_FSIZE, (size, size)),
-        capture_output=True,
-        text=True,
-        check=False,
-    )
-    assert process.returncode == 1 and "Earlier checkpoints are whole" in process.stderr
-    assert [path.name for path in folder.iterdir()] == ["checkpoint-4"]
-    assert train(yoke, options).weight_bytes() == unbroken.weight_bytes()
+def test_a_rewind_sets_the_later_checkpoints_aside(yoke, options):
+    options |= {"max_steps": 200, "save_steps": 40, "logging_steps": 1}
+    abandoned = train(yoke, options)
+    weights, folder = abandoned.weight_bytes(), abandoned.folder
+    options |= {"learning_rate": 1e-4, "resume_from_checkpoint": folder / "checkpoint-40"}
+    with yoke.start("train", **options) as process:
+        fcntl.fcntl(process.stderr, fcntl.F_SETPIPE_SZ, 4096)  # so that it cannot run far ahead
+        wait_for_step(process, 41)
+        process.terminate()
+        assert "with --resume_from_checkpoint auto" in process.stderr.read()
+    assert checkpoints_in(folder / "set-aside-1") == [80, 120, 160, 200]
+    run = train(yoke, options, resume_from_checkpoint="auto")
+    assert run.weight_bytes() != weights and max(run.logged("learning_rate")[40:]) < 1e-4
 
 
 @pytest.mark.parametrize("precision", ["fp32", "fp16"])
@@ -327,3 +326,24 @@ def test_the_plan_lists_the_rows_that_training_draws(yoke, tiny, tmp_path):
     del options["dataloader_drop_last"]
     tokens = yoke.train(tiny, ROWS, **options).state["num_input_tokens_seen"]
     assert yoke.plan(tiny, ROWS, **options)["tokens"] == tokens
+
+
+ENDLESS_SCRIPT = """
+import sys, yoke
+args = yoke.TrainingArguments("out", max_steps=10**6, save_steps=10**6, logging_steps=1)
+rows = [{"input_ids": [1, 2, 3], "labels": [1, 2, 3]}]
+yoke.Trainer(yoke.AutoModel.from_pretrained(sys.argv[1]), args, train_dataset=rows).train()
+"""
+
+
+@pytest.mark.parametrize("number", [signal.SIGHUP, signal.SIGPIPE])
+def test_python_saves_for_a_lost_terminal_or_reader(tiny, tmp_path, number):
+    command = [sys.executable, "-u", "-c", ENDLESS_SCRIPT, tiny]
+    with subprocess.Popen(command, cwd=tmp_path, stderr=subprocess.PIPE, text=True) as process:
+        wait_for_step(process, 2)
+        if number == signal.SIGPIPE:
+            process.stderr.close()
+        else:
+            process.send_signal(number)
+            process.stderr.read()
+    assert process.returncode == 128 + number and len(checkpoints_in(tmp_path / "out")) == 1

@@ -135,11 +135,12 @@ def test_a_model_is_not_overwritten_unasked(yoke, options, tmp_path):
     assert "--overwrite_output_dir" in yoke.error("train", **options)
     assert (tmp_path / "out/model.safetensors").read_bytes() == first
 
-    yoke("train", overwrite_output_dir=True, **options | {"model_name_or_path": "out"})
+    yoke("train", overwrite_output_dir=True, **options)
     assert (tmp_path / "out/model.safetensors").read_bytes() != first
     assert {path.name for path in (tmp_path / "out").iterdir()} == {
         *("config.json", "generation_config.json", "model.safetensors", "tokenizer.json"),
         *("tokenizer_config.json", "trainer_state.json", "train_results.json", "yoke_run.json"),
+        ".yoke-files.json",
     }
 
 

@@ -1,6 +1,7 @@
 """What real TensorBoard and a real MLflow server make of a run."""
 
 import contextlib
+import dataclasses
 import json
 import os
 import shutil
@@ -18,7 +19,10 @@ from pytest import approx
 from support import Yoke, random_rows
 from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 
-ROWS = random_rows(8, longest=12)
+import yoke as yk
+from yoke._training.tracking import public_settings
+
+ROWS = random_rows(8, longest=12, masked=True)
 NAME = '<b>"it\'s"</b> ../é\n`x`'
 
 
@@ -178,3 +182,88 @@ def test_a_tracker_that_comes_back_gets_the_whole_log(yoke, tiny):
     options = {"model_name_or_path": tiny, "train_file": yoke.file_for(ROWS), "report_to": "mlflow"}
     env |= {"MLFLOW_TRACKING_TOKEN": "abc\r\nX-More: 1"}
     assert "MLFLOW_TRACKING_TOKEN" in yoke.error("train", env=env, **options)
+
+
+@pytest.fixture
+def requests_to_mlflow(monkeypatch):
+    """The bodies that a stand-in for the server gets."""
+    bodies = []
+
+    class Recorder(BaseHTTPRequestHandler):
+        def do_POST(self):
+            bodies.append(json.loads(self.rfile.read(int(self.headers["Content-Length"]))))
+            self.send_response(200)
+            self.end_headers()
+            self.wfile.write(b'{"run": {"info": {"run_id": "1"}}}')
+
+    with HTTPServer(("127.0.0.1", 0), Recorder) as server:
+        threading.Thread(target=server.serve_forever, args=(0.01,), daemon=True).start()
+        monkeypatch.setenv("MLFLOW_TRACKING_URI", f"http://127.0.0.1:{server.server_port}")
+        monkeypatch.setenv("no_proxy", "*")
+        yield bodies
+        server.shutdown()
+
+
+def test_names_that_mlflow_would_refuse_are_cleaned(tiny, tmp_path, requests_to_mlflow):
+    names = {"precision@1": "precision_1", "f1 (größe)": "f1 _gr__e_", "a/b:c-d.e": "a/b:c-d.e"}
+    names |= {"/a//../b/": "_a/_../b_", "x" * 300: "x" * 250}
+
+    class Logs(yk.Trainer):
+        def log(self, logs, start_time=None):
+            super().log(logs | dict.fromkeys(names, 0.5))
+
+    args = yk.TrainingArguments(tmp_path, max_steps=1, logging_steps=1, report_to="mlflow")
+    Logs(yk.AutoModel.from_pretrained(tiny), args, train_dataset=ROWS).train()
+    sent = {metric["key"] for body in requests_to_mlflow for metric in body.get("metrics", [])}
+    assert sent > {"loss", *names.values()}
+
+
+def test_a_token_reaches_no_file_tracker_or_message(yoke, tiny, tmp_path, requests_to_mlflow):
+    secrets = {"HF_TOKEN": "hf_secret1", "MLFLOW_TRACKING_TOKEN": "secret2"}
+    run = yoke.train(tiny, ROWS, token="hf_secret3", report_to="all", save_steps=1, env=secrets)
+    seen = [run.stderr, run.stdout, yoke("report", run.folder).stdout, str(requests_to_mlflow)]
+    seen += [path.read_text("latin-1") for path in run.folder.rglob("*") if path.is_file()]
+    seen += [yoke.error("train", f"--{name}=hf_secret4") for name in ("hub_token", "tokn")]
+    assert "max_steps" in str(requests_to_mlflow) and not any("secret" in text for text in seen)
+
+    @dataclasses.dataclass
+    class Own(yk.TrainingArguments):
+        hf_token: str = "hf_secret5"
+
+    settings = public_settings(Own(tmp_path), yk.AutoConfig.from_pretrained(tiny))
+    assert {"max_steps", "eos_token_id"} < settings.keys() and "secret" not in str(settings)
+
+
+WITH_THE_SDK = """
+import json, sys, mlflow, yoke
+
+def train():
+    args = yoke.TrainingArguments("out", max_steps=2, logging_steps=1, report_to="mlflow",
+                                  save_strategy="no", eval_strategy="steps")
+    rows = [{"input_ids": [1, 2, 3], "labels": [1, 2, 3]}]
+    yoke.Trainer(yoke.AutoModel.from_pretrained(sys.argv[1]), args, None, rows, rows,
+                 compute_metrics=lambda _: {"precision@1": 0.5}).train()
+
+def describe(run):
+    run = mlflow.get_run(run.info.run_id)
+    return [run.info.status, run.data.params["max_steps"], run.data.metrics["eval_precision_1"]]
+
+train()
+found = [describe(mlflow.last_active_run())]
+with mlflow.start_run() as own:
+    train()
+    found += [describe(own), len(mlflow.search_runs(output_format="list"))]
+print(json.dumps(found))
+"""
+
+
+@pytest.mark.slow
+def test_python_logs_to_a_local_store_and_to_the_scripts_own_run(yoke, tiny):
+    env = yoke.environment({"MLFLOW_TRACKING_URI": None, "MLFLOW_DISABLE_TELEMETRY": "true"})
+    command = [sys.executable, "-c", WITH_THE_SDK, tiny]
+    printed = subprocess.check_output(command, cwd=yoke.folder, env=env, text=True)
+    assert json.loads(printed.splitlines()[-1]) == [
+        ["FINISHED", "2", 0.5],
+        ["RUNNING", "2", 0.5],
+        2,
+    ]

@@ -1,9 +1,7 @@
 """What `save_state` writes: a checkpoint, with one more file for what lives in Python."""
 
+import contextlib
 import json
-import os
-import shutil
-import tempfile
 from pathlib import Path
 from typing import Any
 
@@ -11,6 +9,7 @@ from yoke import _seeds
 from yoke._errors import UnsupportedError
 from yoke._models.engine import Engine
 from yoke._native.library import lib
+from yoke._native.saving import staged
 from yoke._ranks import world
 
 _FILE = "yoke_accelerator.json"
@@ -26,23 +25,16 @@ def _encode(value: Any) -> Any:
 def save(folder: Path, engine: Engine, own: dict[str, Any]) -> None:
     """Files that are there already are replaced only once all the new ones are whole."""
     state = {"format_version": _VERSION, "random": world.gather(_seeds.capture())} | own
-    text, is_first, staging = json.dumps(state, default=_encode), world.place().process == 0, folder
-    if is_first:
-        folder.mkdir(parents=True, exist_ok=True)
-        staging = Path(tempfile.mkdtemp(prefix=".unfinished-", dir=folder))
-    try:
+    text, is_first = json.dumps(state, default=_encode), world.place().process == 0
+    with staged(folder) if is_first else contextlib.nullcontext(folder) as staging:
         if is_first:
             (staging / _FILE).write_text(text)
         engine.call(lib.yoke_trainer_save_state, staging)
-        for path in list(staging.iterdir()) if is_first else ():
-            os.replace(path, folder / path.name)
-    finally:
-        if is_first:
-            shutil.rmtree(staging, ignore_errors=True)
     world.barrier()
 
 
 def load(folder: Path, engine: Engine) -> dict[str, Any]:
+    lib.yoke_save_recover(folder)
     if not (folder / _FILE).is_file():
         raise FileNotFoundError(f"{folder} has no {_FILE}; give a folder that save_state() wrote")
     state: dict[str, Any] = json.loads((folder / _FILE).read_text())

@@ -2,12 +2,10 @@
 
 import contextlib
 import copy
-import fcntl
 import os
 import tempfile
 import weakref
 from collections.abc import Iterator, Mapping
-from pathlib import Path
 from typing import Any, ClassVar, TypeVar
 
 import numpy as np
@@ -299,13 +297,7 @@ class PreTrainedModel(Module):
             "save_safetensors": safe_serialization,
             "max_shard_size": max_shard_size,
         } | options
-        Path(save_directory).mkdir(parents=True, exist_ok=True)
-        folder = os.open(save_directory, os.O_RDONLY)
-        try:
-            fcntl.flock(folder, fcntl.LOCK_EX)
-            weights.write(os.fspath(save_directory), options)
-        finally:
-            os.close(folder)
+        weights.write(os.fspath(save_directory), options)
 
     def merge_and_unload(self) -> "PreTrainedModel":
         """A plain model with the adapter added in. Its weights lie in a temporary folder."""

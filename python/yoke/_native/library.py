@@ -98,6 +98,10 @@ _FUNCTIONS = {
     "options_set": "pss",
     "rank": ":i",
     "rank_count": ":i",
+    "save_begin": "psi",
+    "save_finish": "pi:i",
+    "save_recover": "s",
+    "save_staging": "p:c",
     "tokenizer_apply_chat_template": "psbpp",
     "tokenizer_decode": "ppzbpp",
     "tokenizer_derive": "pps",
@@ -117,6 +121,7 @@ _FUNCTIONS = {
     "trainer_forward": "pppzp",
     "trainer_free": "p:v",
     "trainer_get_control": "p:C",
+    "trainer_get_log": "pp",
     "trainer_get_state": "p:S",
     "trainer_load_state": "ps",
     "trainer_log": "ppz",
@@ -144,7 +149,7 @@ def in_python_terms(message: bytes) -> str:
     return re.sub(option, r"`\1`", message.decode(errors="replace"))
 
 
-def _check(status: int, *_: Any) -> int:
+def check(status: int, *_: Any) -> int:
     if status < 0:
         raise _EXCEPTIONS.get(status, RuntimeError)(in_python_terms(lib.yoke_error_last()))
     return status
@@ -164,7 +169,7 @@ def _open() -> ctypes.CDLL:
         function.argtypes = [_TYPES[letter] for letter in arguments]
         function.restype = _TYPES[result or "i"]
         if not result:
-            function.errcheck = _check
+            function.errcheck = check
     return library
 
 

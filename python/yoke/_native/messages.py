@@ -13,10 +13,18 @@ from yoke._native.structs import LogHandler
 
 _WARNING = 1
 
+stream_is_lost = threading.Event()
+"""Set when nothing reads `sys.stderr` any more."""
+
 
 def show(line: str) -> None:
-    if sys.stderr is not None:
-        print(line, file=sys.stderr, flush=True)
+    try:
+        if sys.stderr is not None:
+            print(line, file=sys.stderr, flush=True)
+    except BrokenPipeError:
+        stream_is_lost.set()
+    except OSError:  # a full disk or a lost terminal under the log must not cost the run
+        pass
 
 
 class _Route(threading.local):

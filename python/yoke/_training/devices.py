@@ -8,7 +8,7 @@ from yoke._errors import UnsupportedError
 from yoke._models.engine import Engine
 from yoke._models.model import PreTrainedModel
 from yoke._ranks import world
-from yoke._training import data
+from yoke._training import data, mlflow
 
 if TYPE_CHECKING:
     from yoke._training.trainer import Trainer
@@ -38,6 +38,7 @@ def training_options(trainer: "Trainer") -> dict[str, Any]:
     calls_model = trainer.has_own_loss() and world.place().processes > 1
     if calls_model and options.setdefault("zero_stage", 1) > 1:
         raise UnsupportedError("with compute_loss and a launcher, zero_stage can be 0 or 1")
+    options["report_to"] = mlflow.native_trackers(trainer.args)
     return options | {"do_train": True}
 
 

@@ -10,13 +10,13 @@ from typing import TYPE_CHECKING, Any
 
 from yoke._errors import StoppedError
 from yoke._models.engine import Engine
-from yoke._native import structs
+from yoke._native import messages, structs
 from yoke._native.handles import Rows
-from yoke._native.library import STOPPED, lib
+from yoke._native.library import STOPPED, ask_json, lib
 from yoke._native.structs import Event, figures
 from yoke._ranks import interrupts
 from yoke._ranks.team import Relay, Seat
-from yoke._training.callbacks import TrainerControl, TrainerState
+from yoke._training.callbacks import TrainerControl
 from yoke._training.feed import Feed
 
 if TYPE_CHECKING:
@@ -63,11 +63,14 @@ class Run:
                 feed = structs.Feed(data.rows, data.steps_per_epoch, step)
                 self._relay.call(lib.yoke_trainer_train_fed, seat.trainer, byref(feed), None)
 
-        with interrupts.deferred(signal.SIGINT, signal.SIGTERM):
+        messages.stream_is_lost.clear()
+        with interrupts.deferred(signal.SIGINT, signal.SIGTERM, signal.SIGHUP):
             try:
                 self._relay.call(self.team.run, run)
             finally:
                 self.engine.note_update()
+        if self.engine.state().interrupted and messages.stream_is_lost.is_set():
+            raise SystemExit(128 + signal.SIGPIPE)
         if self.engine.state().interrupted:
             raise KeyboardInterrupt("another rank was interrupted")
 
@@ -83,7 +86,7 @@ class Run:
         if self.team.failure:
             return STOPPED
         control = lib.yoke_trainer_get_control(trainer).contents
-        if interrupts.caught:
+        if interrupts.caught or messages.stream_is_lost.is_set():
             lib.yoke_trainer_stop(trainer)
             control.should_save |= self._saves
         if event == Event.INIT_END:
@@ -141,8 +144,7 @@ class Run:
         state.eval_steps = _in_steps(args.eval_steps or args.logging_steps, own.max_steps)
         state.save_steps = _in_steps(args.save_steps, own.max_steps)
         if own.resumed_step:
-            path = os.path.join(os.fsdecode(own.checkpoint), "trainer_state.json")
-            state.log_history = TrainerState.load_from_json(path).log_history
+            state.log_history = ask_json(lib.yoke_trainer_get_log, self.team.seats[0].trainer)
 
     def _tell(self, event: Event) -> None:
         own = self.engine.state()

@@ -18,12 +18,13 @@ from yoke._models.model import PreTrainedModel
 from yoke._native import messages
 from yoke._native.handles import Handle, Rows
 from yoke._native.library import NO_LABEL, encode, lib
+from yoke._native.saving import staged
 from yoke._native.structs import Metric
 from yoke._ranks import loading, world
 from yoke._seeds import set_seed
 from yoke._text.collators import DataCollatorForAnyTask
 from yoke._text.vocabulary import native_tokenizer
-from yoke._training import data, devices, notebook
+from yoke._training import data, devices, mlflow, notebook
 from yoke._training.arguments import TrainingArguments, own_arguments
 from yoke._training.callbacks import CallbackHandler, TrainerControl, TrainerState
 from yoke._training.evaluation import EvalPrediction, PredictionOutput, measure
@@ -112,6 +113,8 @@ class Trainer:
     def _own_callbacks(self) -> Iterator[Any]:
         if self.is_world_process_zero() and self.args.reports_to_wandb():
             yield WandbCallback(self.engine_model.config)
+        if self.is_world_process_zero() and mlflow.is_asked_for(self.args):
+            yield mlflow.MLflowCallback(self.engine_model.config)
         if self.is_world_process_zero() and self._draws_in_notebook():
             yield notebook.NotebookProgressCallback(
                 lambda: self._run.describe_device() if self._run else ""
@@ -319,28 +322,33 @@ class Trainer:
 
     # Files, which process 0 writes.
 
+    def _staged(self, folder: "str | os.PathLike[str] | None" = None) -> Any:
+        """Naming a folder asks to replace the files in it, as `overwrite_output_dir` does."""
+        return staged(
+            folder or self.args.output_dir, bool(folder or self.args.overwrite_output_dir)
+        )
+
     def save_model(self, output_dir: "str | os.PathLike[str] | None" = None) -> None:
-        folder, args = output_dir or self.args.output_dir, self.args
+        args = self.args
         if not self._run:
             self.engine_model = self._adopt()
-        self.engine_model.save_pretrained(
-            folder,
-            self.is_world_process_zero(),
-            args.save_safetensors,
-            args.max_shard_size,
-            save_dtype=args.save_dtype,
-        )
+        weights = self.engine_model.synced()
+        if not self.is_world_process_zero():
+            return
+        options = {
+            n: getattr(args, n) for n in ("save_safetensors", "max_shard_size", "save_dtype")
+        }
         tokenizer = self.processing_class or getattr(self.data_collator, "tokenizer", None)
-        if tokenizer is not None and self.is_world_process_zero():
-            tokenizer.save_pretrained(folder)
-
-    def _output_path(self, name: str) -> Path:
-        Path(self.args.output_dir).mkdir(parents=True, exist_ok=True)
-        return Path(self.args.output_dir, name)
+        with self._staged(output_dir) as staging:
+            weights.write(os.fspath(staging), options)
+            if tokenizer is not None:
+                tokenizer.save_pretrained(staging)
+        weights.note_saved(output_dir or args.output_dir)
 
     def save_state(self) -> None:
         if self.is_world_process_zero():
-            self.state.save_to_json(self._output_path("trainer_state.json"))
+            with self._staged() as staging:
+                self.state.save_to_json(staging / "trainer_state.json")
 
     def log_metrics(self, split: str, metrics: Mapping[str, Any]) -> None:
         if self.is_world_process_zero():
@@ -349,7 +357,12 @@ class Trainer:
             )
 
     def save_metrics(self, split: str, metrics: Mapping[str, Any], combined: bool = True) -> None:
-        for name in (split, "all")[: 1 + combined] if self.is_world_process_zero() else ():
-            path = self._output_path(f"{name}_results.json")
-            earlier = json.loads(path.read_text()) if name == "all" and path.exists() else {}
-            path.write_text(json.dumps(earlier | dict(metrics), indent=2, sort_keys=True))
+        if not self.is_world_process_zero():
+            return
+        results, path = {split: dict(metrics)}, Path(self.args.output_dir, "all_results.json")
+        if combined or split == "all":
+            results["all"] = (json.loads(path.read_text()) if path.exists() else {}) | dict(metrics)
+        with self._staged() as staging:
+            for name, values in results.items():
+                text = json.dumps(values, indent=2, sort_keys=True)
+                (staging / f"{name}_results.json").write_text(text)

@@ -5,6 +5,7 @@ import os
 from typing import Any
 
 from yoke._training.callbacks import TrainerCallback, TrainerState
+from yoke._training.tracking import public_settings
 
 _STEP = "train/global_step"
 
@@ -28,7 +29,7 @@ class WandbCallback(TrainerCallback):
         run = self._wandb.run or self._wandb.init(project=project, name=args.run_name)
         if run is not self._run:
             self._run = run
-            run.config.update(self._model_config.to_dict() | args.to_dict(), allow_val_change=True)
+            run.config.update(public_settings(args, self._model_config), allow_val_change=True)
             run.define_metric(_STEP)
             run.define_metric("*", step_metric=_STEP, step_sync=True)
 
