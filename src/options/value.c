@@ -138,8 +138,12 @@ int yk_option_items(const char *name, const char *value, json_t **items)
     if (!*items)
         *items = split_at_commas(value ? value : "");
     bool valid = *items != NULL;
-    for (size_t i = 0; i < json_array_size(*items); i++)
+    for (size_t i = 0; i < json_array_size(*items); i++) {
+        const json_t *item = json_array_get(*items, i);
+        if (json_is_number(item) && !strcmp(name, "class_weights"))
+            json_array_set_new(*items, i, json_sprintf("%.17g", json_number_value(item)));
         valid &= json_string_length(json_array_get(*items, i)) > 0;
+    }
     return valid ? YOKE_OK
                  : yk_fail(YOKE_EINVALID, "--%s takes a list of UTF-8 texts, none of them empty",
                            name);

@@ -69,6 +69,7 @@ _FUNCTIONS = {
     "dataset_free": "p:v",
     "dataset_new": "p",
     "dataset_read": "psppp",
+    "dataset_row_continues": "pz:b",
     "dataset_set_masking": "pp",
     "dataset_set_weight": "pzd",
     "dataset_size": "p:z",
