@@ -59,14 +59,15 @@ const yk_column_profile *yk_column_among(const yk_columns *columns, const char *
     return found;
 }
 
-static bool names_identifiers(const char *name)
+static bool names_identifiers(const char *name, const tally *t)
 {
     const char *last_word = name + strlen(name);
     while (last_word > name && !strchr("_-. ", last_word[-1]))
         last_word--;
     size_t length = strlen(name);
-    bool ends_with_id = length > 2 && islower((unsigned char)name[length - 3]) &&
-                        (!strcmp(name + length - 2, "Id") || !strcmp(name + length - 2, "ID"));
+    /* "tweetid", but not "valid". */
+    bool ends_with_id = length > 2 && !strcasecmp(name + length - 2, "id") && !t->has_long_value &&
+                        2 * json_object_size(t->distinct) > t->filled;
     return ends_with_id || !strncasecmp(name, "unnamed: ", 9) ||
            !strncmp(name, "__index_level_", 14) ||
            yk_name_is_among(name, "#|index|level_0|row|no|filename|created_at|updated_at") ||
@@ -181,7 +182,7 @@ static yk_content content_of(const char *name, const tally *t)
         return t->message_lists ? YK_HOLDS_MESSAGES : YK_HOLDS_WORDS;
     if (!t->strings && !t->numbers && !t->booleans)
         return YK_HOLDS_OTHER;
-    if (names_identifiers(name) || (t->rising == t->filled && t->filled > 2))
+    if (names_identifiers(name, t) || (t->rising == t->filled && t->filled > 2))
         return YK_HOLDS_IDENTIFIERS;
     if (t->numbers == t->filled)
         return YK_HOLDS_NUMBERS;

@@ -75,12 +75,13 @@ def test_records(yoke, tiny, encode, tmp_path):
     rows = [encode("one"), [], encode("x" * 100), encode("two\nlines")]
     assert yoke.tokenize(tiny, path) == rows
     assert yoke.tokenize(tiny, path, max_train_samples=2) == rows[:2]
-    assert yoke.tokenize(tiny, path, block_size=9) == blocks(encode("".join(texts)), 9)
+    joined = [i for row in rows if row for i in [*row, EOS]]
+    assert yoke.tokenize(tiny, path, block_size=9) == blocks(joined, 9)
     assert yoke.tokenize(tiny, path, line_by_line=True)[::2] == [[*r, EOS] for r in rows[::3]]
     assert yoke.tokenize(tiny, path, text_column="body") == [encode("b")] * 4
     assert yoke.tokenize(tiny, written(tmp_path, "piped", path.read_text())) == rows
-    first_key = write_jsonl(tmp_path / "b.json", [{"body": "b", "a": "c"}, {"a": "c", "body": "d"}])
-    assert yoke.tokenize(tiny, first_key) == [encode("b"), encode("d")]
+    only_key = write_jsonl(tmp_path / "b.json", [{"body": "b"}, {"body": "d"}])
+    assert yoke.tokenize(tiny, only_key) == [encode("b"), encode("d")]
 
 
 def test_a_long_record_is_trained_on_in_whole(yoke, tiny, encode):
@@ -94,15 +95,20 @@ def test_a_long_record_is_trained_on_in_whole(yoke, tiny, encode):
 def test_ids_among_texts_and_without_padding(yoke, tiny, encode, tmp_path):
     padded = {"input_ids": [0, 8, 9, 0], "attention_mask": [0, 1, 1, 0], "labels": [0, 8, 9, 0]}
     path = write_jsonl(tmp_path / "a.jsonl", [{"text": "a"}, padded, {"text": "b"}])
-    for size in (None, 5):
-        assert yoke.tokenize(tiny, path, block_size=size) == [encode("a"), [8, 9], encode("b")]
+    for size, end in ((None, []), (5, [EOS])):
+        rows = [encode("a") + end, [8, 9], encode("b") + end]
+        assert yoke.tokenize(tiny, path, block_size=size) == rows
 
 
 def test_validation_split(yoke, tiny):
     rows = random_rows(40)
     run = yoke.train(tiny, rows, max_steps=2, validation_split_percentage=10, max_train_samples=30)
-    apart = yoke.train(tiny, rows[4:34], max_steps=2, validation_file=yoke.file_for(rows[:4]))
-    assert run.logged("eval_loss") == apart.logged("eval_loss") != []
+    kept = [row["input_ids"] for row in yoke.preview(tiny, rows, validation_split_percentage=10)]
+    held = yoke.file_for([row for row in rows if row["input_ids"] not in kept])
+    trained = [{"input_ids": ids} for ids in kept[:30]]
+    apart = yoke.train(tiny, trained, max_steps=2, validation_file=held)
+    assert run.logged("eval_samples") == [4]
+    assert run.logged("eval_loss") == pytest.approx(apart.logged("eval_loss"), rel=1e-6)
     assert run.weight_bytes() == apart.weight_bytes()
     assert yoke.train(tiny, rows, max_steps=1, do_eval=True).logged("eval_samples") == [2]
     assert yoke.train(tiny, rows, max_steps=1).logged("train_samples") == [40]

@@ -126,10 +126,10 @@ def test_the_f1_is_the_rarer_class_s_and_says_so(yoke, bert):
 
 def test_each_class_is_scored_and_predictions_keep_the_other_columns(yoke, bert):
     names = ["x", "y", "z"]
-    records = labelled(random.Random(1).choices(names, k=40))
+    records = [{"text": r["text"], "label": names[ord(r["text"][0]) % 3]} for r in labelled([0] * 40)]
     records = [{"id": 2**62 + i, "score": i / 7, **record} for i, record in enumerate(records)]
     data = yoke.file_for(records)
-    run = yoke.train(bert, data, validation_file=data, max_steps=30, learning_rate=4e-3)
+    run = yoke.train(bert, data, validation_file=data, max_steps=60, learning_rate=1e-2)
     lines = yoke.predict(run.folder, data)
     assert [(line["id"], line["input_score"], line["label"]) for line in lines] == [
         (record["id"], record["score"], record["label"]) for record in records

@@ -28,7 +28,7 @@ def models(tmp_path_factory):
         return zoo.make(folder, family, tokenizer=byte_tokenizer(**settings))
 
     return {
-        "bert": make("bert", "bert"),
+        "bert": make("bert", "bert", mask_token=END),
         "t5": make("t5", "t5"),
         "base": make("base", "llama"),
         "chat": make("chat", "llama", chat_template=TEMPLATE),
