@@ -5,10 +5,22 @@
 #include "jinja/jinja.h"
 #include "tokenizer/tokenizer.h"
 
+/* Templates differ in the form in which they take a message. */
+typedef struct {
+    bool takes_developer;     /* the role; else it is given as "system" */
+    bool needs_parts;         /* content is a list of parts, never a string */
+    bool takes_argument_text; /* a tool call's arguments may be a string of JSON */
+    bool takes_null_content, takes_empty_content; /* beside tool calls */
+    const char *reasoning_key;                    /* where it looks for reasoning, or NULL */
+    const char *think_open, *think_close;         /* the tags around reasoning within content */
+    bool knows_think_tags;
+} yk_chat_format;
+
 /* Any number of threads may use one. All zeros is a closed one. */
 typedef struct {
     const yoke_tokenizer *tokenizer;
     yk_jinja *usual, *for_tools; /* the second may be NULL */
+    yk_chat_format format;       /* set by yk_chat_find_format() */
 } yk_chat;
 
 bool yk_tokenizer_has_chat(const yoke_tokenizer *tokenizer);
@@ -22,6 +34,9 @@ void yk_chat_close(yk_chat *chat);
 
 /* Has the template take `date`, as YYYY-MM-DD, for today. NULL changes nothing. */
 int yk_chat_set_date(yk_chat *chat, const char *date);
+
+/* Tries small conversations on the template, to see which forms it takes. */
+int yk_chat_find_format(yk_chat *chat);
 
 /* Whether the template's source has `text` anywhere in it. */
 bool yk_chat_mentions(const yoke_tokenizer *tokenizer, const char *text);

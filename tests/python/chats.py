@@ -73,3 +73,34 @@ TEMPLATES = {
 {% if add_generation_prompt %}{{ eos_token }}assistant={% endif %}
 """,
 }
+
+# Reasoning models' templates, and some whose text depends on more than the latest exchange.
+_TURN = "{{ m.role[0] }}:"
+_ASK = "{{ 'a:' if add_generation_prompt }}"
+_LAST_QUESTION = (
+    "{% set state = namespace(asked=0) %}{% for m in messages %}{% if m.role == 'user' %}"
+    "{% set state.asked = loop.index0 %}{% endif %}{% endfor %}"
+)
+TEMPLATES |= {
+    "opens the thought": "{% for m in messages %}"
+    + _TURN
+    + "{{ m.content.split('</think>') | last | trim }}{{ eos_token }}{% endfor %}"
+    "{% if add_generation_prompt %}a:{{ '</think>' if quick else '<think>\\n' }}{% endif %}",
+    "thinks in the last turn": _LAST_QUESTION
+    + "{% for m in messages %}"
+    + _TURN
+    + "{% if m.role == 'assistant' and loop.index0 > state.asked %}"
+    "{% set inline = m.content.split('</think>')[0][7:] if '</think>' in m.content else '' %}"
+    "<think>{{ m.reasoning_content or inline }}</think>{% endif %}"
+    "{{ m.content.split('</think>')[-1] }}{{ eos_token }}{% endfor %}"
+    + _ASK
+    + "{{ '<think></think>' if add_generation_prompt and enable_thinking is false }}",
+    "numbers its turns": "{% for m in messages %}{{ loop.index }}."
+    + _TURN
+    + "{{ m.content + eos_token }}{% endfor %}"
+    "{% if add_generation_prompt %}{{ messages | length + 1 }}.a:{% endif %}",
+    "forgets after twenty turns": "{% for m in messages %}"
+    + _TURN
+    + "{{ m.content.split('</think>')[-1] if loop.revindex > 20 else m.content }}"
+    "{{ eos_token }}{% endfor %}" + _ASK,
+}

@@ -37,9 +37,11 @@ def template(tmp_path):
 
 
 def assert_learns(yoke, model, record, marked, **options):
-    row = labelled(marked)
-    assert yoke.tokenize(model, yoke.file_for([record]), **options) == [row["input_ids"]]
-    wanted = zoo.score(zoo.load(model, "sft"), [row])
+    """A bar parts the rows of one record."""
+    rows = [labelled(part) for part in marked.split("|")]
+    shown = [row["input_ids"] for row in yoke.preview(model, [record], **options)]
+    assert shown == [row["input_ids"] for row in rows]
+    wanted = zoo.score(zoo.load(model, "sft"), rows)
     assert yoke.evaluate(model, [record], **options)["eval_loss"] == approx(wanted, rel=2e-6)
 
 
@@ -73,7 +75,8 @@ WITH_CALL = [
         (
             "forgets old thoughts",
             CHATS[2],
-            "USER:A$ASSISTANT:«B$»USER:C$ASSISTANT:« <think>so</think>D $»",
+            "USER:A$ASSISTANT:«<think>hm</think>B$»|"
+            "USER:A$ASSISTANT:B$USER:C$ASSISTANT:« <think>so</think>D $»",
         ),
         (
             "forgets old thoughts",
@@ -158,9 +161,6 @@ def test_rows_without_a_reply(yoke, llama, template):
 
     assert 'the role "assistant"' in error(unanswered)
     assert "raise --max_seq_length" in error(long)
-    assert 'line 1: message 1 must have a "role"' in error(
-        {"messages": [{"from": "human", "value": "a"}]}
-    )
     assert "no chat template" in error(long, chat_template_path=None)
     assert "turns must alternate" in error(
         {"messages": CHATS[0][::-1]}, chat_template_path=template("instructions")

@@ -8,11 +8,13 @@ from collections.abc import Callable, Iterator, Mapping
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
+from yoke._arrays import to_list
 from yoke._errors import UnsupportedError
 from yoke._models import lora
 from yoke._models.classes import AutoModelForCausalLM
 from yoke._models.model import PreTrainedModel
 from yoke._native.handles import Options, Rows
+from yoke._native.library import lib
 from yoke._ranks import loading
 from yoke._ranks.dealing import chunks
 from yoke._text.tokenizer import PreTrainedTokenizerFast
@@ -31,6 +33,7 @@ class _Settings:
     max_seq_length: int | None = None
     completion_only_loss: bool | None = None
     assistant_only_loss: bool = False
+    chat_template_date: str | None = None
     packing: bool = False
     model_init_kwargs: dict[str, Any] | None = None
 
@@ -42,66 +45,99 @@ class SFTConfig(_Settings, TrainingArguments):
         def __init__(self, output_dir: "str | os.PathLike[str]" = ..., **options: Any) -> None: ...
 
 
-class _Tokenizing:
-    """Turns records into examples with ids and labels. Their other columns stay."""
+_MASKS = ("completion_mask", "assistant_masks")
+_READ = ("messages", "conversations", "prompt", "completion", "tools", *_MASKS)
 
-    def __init__(self, args: Any, tokenizer: Any, formatting: Callable[[Any], str] | None) -> None:
+
+def _as_json(value: Any) -> Any:
+    """For an array, or for a column that JSON has no form for, such as a date."""
+    if isinstance(value, Mapping):
+        return dict(value)
+    return to_list(value) if hasattr(value, "tolist") else str(value)
+
+
+class _Tokenizing:
+    """Turns records into examples with ids and labels, as the command's sft task does. A record
+    may give several. Its other columns stay, except those that hold strings."""
+
+    def __init__(self, args: Any, tokenizer: Any, formatting: Callable[[Any], Any] | None) -> None:
         self.args, self.tokenizer, self.formatting = args, tokenizer, formatting
         self.limit = args.max_seq_length or args.max_length
         self._native: Any = None
 
     def __call__(self, records: list[Any]) -> list[dict[str, Any]]:
-        first = records[0]
-        if "input_ids" in first:
-            made = [{"labels": record.get("labels", record["input_ids"])} for record in records]
-        elif not self.formatting and (
-            ("messages" in first and self.args.assistant_only_loss)
-            or ("completion" in first and self.args.completion_only_loss is not False)
-        ):
-            made = self._replies(records)
-        else:
-            made = [{"input_ids": ids, "labels": ids} for ids in map(self._whole, records)]
-        kept = [{k: v for k, v in r.items() if not isinstance(v, str)} for r in records]
-        return [self._cut(record | new) for record, new in zip(kept, made, strict=True)]
+        return [
+            self._cut({k: v for k, v in record.items() if not isinstance(v, str)} | row)
+            for record, rows in zip(records, self._rows(records), strict=True)
+            for row in rows
+        ]
 
     def _cut(self, example: dict[str, Any]) -> dict[str, Any]:
-        for name in ("messages", "prompt", "completion"):
+        for name in _READ:
             example.pop(name, None)
         for name in {"input_ids", "labels", "attention_mask"} & example.keys():
             example[name] = example[name][: self.limit]
         return example
 
-    def _whole(self, record: Mapping[str, Any]) -> list[int]:
-        column = self.args.dataset_text_field
+    def _rows(self, records: list[Any]) -> list[list[dict[str, Any]]]:
+        """Each record's."""
+        first, column = records[0], self.args.dataset_text_field
+        if "input_ids" in first:
+            return self._given_rows(records)
         if self.formatting:
-            text = self.formatting(record)
-        elif "completion" in record:
-            text = record["prompt"] + record["completion"]
-        elif "messages" in record or column in record:
-            text = record["messages" if "messages" in record else column]
-        else:
-            raise ValueError(
-                f"a record has {list(record)}; it needs 'messages', 'prompt' and 'completion', or "
-                f"{column!r}. Set dataset_text_field, or give a formatting_func"
-            )
-        if not isinstance(text, str):
-            return list(self.tokenizer.apply_chat_template(text, return_dict=True)["input_ids"])
-        end = self.tokenizer.eos_token or ""
-        return list(self.tokenizer(text if text.endswith(end) else text + end)["input_ids"])
+            return self._whole_rows([self.formatting(record) for record in records])
+        if column in first and not {"messages", "conversations", "completion"} & first.keys():
+            return self._whole_rows([record[column] for record in records])
+        return self._read(
+            records,
+            assistant_only_loss=self.args.assistant_only_loss,
+            completion_only_loss=self.args.completion_only_loss is not False,
+            block_size=self.limit,
+        )
 
-    def _replies(self, records: list[Any]) -> list[dict[str, Any]]:
-        """As the command's sft task finds them."""
+    def _given_rows(self, records: list[Any]) -> list[list[dict[str, Any]]]:
+        """As in TRL, labels overrule the masks."""
+        masks = _MASKS[1:] if self.args.completion_only_loss is False else _MASKS
+        names = [name for name in masks if name in records[0]]
+        if "labels" in records[0] or not names:
+            return [[{"labels": record.get("labels", record["input_ids"])}] for record in records]
+        return self._read([{name: r[name] for name in ("input_ids", *names)} for r in records])
+
+    def _whole_rows(self, texts: list[Any]) -> list[list[dict[str, Any]]]:
+        """Each is a string or a list of messages."""
+        if not isinstance(texts[0], str):
+            return self._read(
+                [{"messages": messages} for messages in texts],
+                messages_column="messages",
+                assistant_only_loss=self.args.assistant_only_loss,
+                block_size=self.limit,
+            )
+        return self._read(
+            [{"prompt": "", "completion": text} for text in texts],
+            source_column="prompt",
+            target_column="completion",
+            chat=False,
+            completion_only_loss=False,
+            block_size=self.limit,
+        )
+
+    def _read(self, records: list[Any], **settings: Any) -> list[list[dict[str, Any]]]:
         self._native = self._native or native_tokenizer(self.tokenizer)
-        names = ("messages", "prompt", "completion", "tools")
-        lines = [json.dumps({n: r[n] for n in names if r.get(n) is not None}) for r in records]
-        options = Options({"task": "sft", "block_size": self.limit or 2**24})
+        settings |= {"task": "sft", "chat_template_date": self.args.chat_template_date}
+        options = Options({name: value for name, value in settings.items() if value is not None})
         with tempfile.TemporaryDirectory() as folder:
-            (path := Path(folder, "records.jsonl")).write_text("\n".join(lines))
+            with (path := Path(folder, "records.jsonl")).open("w") as file:
+                file.writelines(json.dumps(record, default=_as_json) + "\n" for record in records)
             try:
                 rows = Rows(read=(path, self._native, None, options))
-            except ValueError as error:
+            except (ValueError, UnsupportedError) as error:
                 raise type(error)(str(error).replace(str(path), "the dataset")) from None
-        return [rows.example(index) for index in range(len(rows))]
+        grouped: list[list[dict[str, Any]]] = []
+        for index in range(len(rows)):
+            if not lib.yoke_dataset_row_continues(rows, index):
+                grouped.append([])
+            grouped[-1].append(rows.example(index))
+        return grouped
 
 
 @dataclasses.dataclass

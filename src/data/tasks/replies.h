@@ -1,23 +1,23 @@
-/* Finds the assistant's replies in a rendered conversation, with no help from the template. */
+/* One reply as the model has to write it, after the prompt that it would be shown. The template
+ * needs no {% generation %} tags. */
 #ifndef YK_DATA_TASKS_REPLIES_H
 #define YK_DATA_TASKS_REPLIES_H
 
-#include "tokenizer/chat.h"
+#include "data/tasks/conversation.h"
 
-/* Bytes of the whole text: what the assistant says, and then what the template ends its turn with.
- */
+/* All zeros is an empty one; it can be written again and again. */
 typedef struct {
-    size_t start, end, turn_end;
+    yk_bytes text;     /* the prompt, the reply, and whatever the template ends with */
+    size_t start, end; /* the bytes to learn: the reply, and the token that ends its turn */
+    int32_t stop_id;   /* that token, or -1 if the tokenizer does not keep it whole */
+
+    yk_bytes prompt, scratch;
+    yk_tokens tokens;
 } yk_reply;
 
-typedef struct {
-    const yk_chat *chat;
-    json_t *messages, *extra;
-    yk_text whole; /* all the messages, rendered */
-    yk_bytes *scratch;
-} yk_conversation;
-
-/* All zeros if the template leaves that message out. */
-int yk_find_reply(const yk_conversation *conversation, size_t index, yk_reply *reply);
+/* The reply is the last of `messages`. Errors do not say which message that is. */
+int yk_reply_write(yk_reply *reply, const yk_conversation *conversation, yk_encoder *encoder,
+                   json_t *messages);
+void yk_reply_release(yk_reply *reply);
 
 #endif
