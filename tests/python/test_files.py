@@ -8,6 +8,7 @@ import io
 import json
 import lzma
 import random
+import shutil
 import subprocess
 import tarfile
 import zipfile
@@ -18,7 +19,7 @@ import pandas as pd
 import pyarrow as pa
 import pytest
 import zoo
-from support import byte_tokenizer, read_json
+from support import ROOT, byte_tokenizer, read_json
 
 TEXTS = ['Größe, "fein"; gut', "two\nlines\tand a tab", "null", "NA", "007", "a\u2028b\u2029c"]
 LABELS = ["007", "NA", "null", "NA", "007", "null"]
@@ -135,7 +136,7 @@ SHAPES = {
 @pytest.mark.parametrize("name", SHAPES)
 def test_ways_to_lay_records_out(read, name):
     assert read(name, SHAPES[name]) == TEXTS
-    assert ("left out" in read.said) == name.endswith(
+    assert (" left out\n" in read.said) == name.endswith(
         ("title.csv", "other names.csv", "joined.csv")
     )
 
@@ -188,6 +189,34 @@ def test_several_files(read, yoke, tiny, tmp_path):
     assert "parts/2.csv holds records, and a.txt does not" in read.said
     read("*.none", status=2)
     assert "no file matches *.none" in read.said
+
+
+@pytest.mark.parametrize(
+    ("data", "output"), [("d", "d/out"), ("d", "d"), ("d/*", "d/out"), ("d/*.json*", "d")]
+)
+def test_what_yoke_wrote_is_never_data(yoke, tiny, tmp_path, data, output):
+    (tmp_path / "d").mkdir()
+    (tmp_path / "d/a.jsonl").write_text(json.dumps({"text": "one more", "other": "x" * 2**20}))
+    yoke.env["YOKE_CACHE"] = tmp_path / "d/cache"
+    options = {"output_dir": tmp_path / output, "save_steps": 1, "lr_scheduler_type": "constant"}
+    first = yoke.train(tiny, data, max_steps=1, test_file=data, max_new_tokens=1, **options)
+    assert (first.folder / "predictions.jsonl").exists() and any(tmp_path.glob("d/cache/*.rows"))
+    second = yoke.train(tiny, data, max_steps=2, resume_from_checkpoint=True, **options)
+    whole = yoke.train(tiny, "d/a.jsonl", max_steps=2, lr_scheduler_type="constant")
+    assert second.weight_bytes() == whole.weight_bytes()
+    run = yoke("tokenize", model_name_or_path=tiny, train_file=data)
+    assert len(run.stdout.splitlines()) == 1 and "left out for" not in run.stderr
+
+
+def test_released_outputs_and_the_hubs_cache_are_not_data(read, tmp_path):
+    for name in ("run", "classifier", "accelerator"):
+        shutil.copytree(ROOT / "tests/released/67f7d8e" / name, tmp_path / "d" / name)
+    shutil.copytree(ROOT / "tests/released/67f7d8e/bert", tmp_path / "d/models--a--b")
+    assert read("d/classifier/mine.csv", CLEAN["csv"]) == read("d") == TEXTS
+    read("d/classifier/predictions.jsonl", CLEAN["jsonl"])
+    assert read("d") == read("*/classifier/predictions.jsonl") == TEXTS
+    read("d/classifier/*.json", status=2)
+    assert "matches only empty folders and what yoke wrote" in read.said
 
 
 def test_the_cache_follows_every_file(read):
@@ -405,6 +434,15 @@ def test_doubtful_labels(yoke, bert, tmp_path, train, validation, words):
     files = {"train_file": labelled(tmp_path, train)}
     files["validation_file"] = validation and labelled(tmp_path, validation, name="b.csv")
     assert words in yoke.error("plan", model_name_or_path=bert, **files)
+
+
+def test_an_archive_of_classes(yoke, bert, tmp_path):
+    files = {f"all/reviews/{label}/{i}.txt": f"the {i}\n" for i, label in enumerate("aabb")}
+    (tmp_path / "a.zip").write_bytes(zipped(files))
+    records = [{"text": f"the {i}", "label": label} for i, label in enumerate("aabb")]
+    options = {"model_name_or_path": bert, "task": "classification"}
+    wanted = yoke("preview", train_file=yoke.file_for(records), **options).stdout
+    assert yoke("preview", train_file="a.zip", **options).stdout == wanted
 
 
 def test_weights_in_cells(yoke, tiny, tmp_path):

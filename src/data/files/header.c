@@ -1,16 +1,11 @@
 #include "data/files/header.h"
 
+#include <stdio.h>
 #include <utf8proc.h>
 
-#include "options/value.h"
+#include "data/files/column_names.h"
 
 enum { SAMPLED_ROWS = 64, LOWEST_HEADER = 12, LONGEST_NAME = 200 };
-
-static const char usual_names[] =
-    "text|label|labels|text_pair|sentence|sentence1|sentence2|premise|hypothesis|source|target|"
-    "prompt|completion|summary|messages|tokens|words|ner_tags|tags|input_ids|attention_mask|"
-    "token_type_ids|completion_mask|assistant_masks|conversations|conversation|instruction|input|"
-    "output|question|answer|response|chosen|rejected";
 
 enum { COLUMN_OPTIONS = 7 };
 
@@ -45,11 +40,19 @@ static char *folded(yk_text name)
     return length >= 0 || length == UTF8PROC_ERROR_NOMEM ? (char *)result : yk_format("%s", "");
 }
 
+static bool is_usual(const char *key)
+{
+    char between_bars[32];
+    snprintf(between_bars, sizeof between_bars, "|%s|", key);
+    return !strchr(key, '|') && strlen(key) + 2 < sizeof between_bars &&
+           strstr("|" YK_USUAL_NAMES "|", between_bars);
+}
+
 int yk_column_key(yk_text name, const yoke_options *options, char **key, bool *is_known)
 {
     if (!(*key = folded(name)))
         return YOKE_ENOMEM;
-    *is_known = yk_value_is_among(*key, usual_names);
+    *is_known = is_usual(*key);
     for (size_t i = 0; i < COLUMN_OPTIONS; i++) {
         const char *given = named_column(options, i);
         YK_AUTO_FREE char *wanted = given ? folded((yk_text){given, strlen(given)}) : NULL;

@@ -138,9 +138,11 @@ static int start_next_file(yk_items *items)
     if (items->has_records != (kind != YK_PLAIN))
         return yk_fail(YOKE_EINVALID, "%s holds %s, and %s does not; give files of one kind", path,
                        items->has_records ? "plain text" : "records", items->files.items[0]);
-    bool is_table = kind == YK_CSV || kind == YK_TSV;
-    return is_table ? yk_table_open(&items->table, w, items->format.header, items->options)
-                    : YOKE_OK;
+    if (kind != YK_CSV && kind != YK_TSV)
+        return YOKE_OK;
+    YK_TRY(yk_table_open(&items->table, w, items->format.header, items->options));
+    items->spellings = items->spellings ? items->spellings : json_object();
+    return yk_table_note_spellings(&items->table, items->spellings);
 }
 
 int yk_items_next(yk_items *items, yk_item *item)
@@ -232,6 +234,7 @@ void yk_items_close(yk_items *items)
     close_file(items);
     json_decref(items->held.record);
     json_decref(items->first);
+    json_decref(items->spellings);
     yk_unpacker_close(&items->unpacker);
     yk_classes_release(&items->classes);
     yk_paths_release(&items->files);

@@ -18,8 +18,9 @@ typedef struct {
 
 typedef struct {
     yk_paths paths;
-    bool has_records; /* and not plain text */
-    json_t *first;    /* a line of plain text counts as {"text": ""} */
+    bool has_records;  /* and not plain text */
+    json_t *first;     /* a line of plain text counts as {"text": ""} */
+    json_t *spellings; /* from a table's key to its column's name, as the header first had it */
 
     const yoke_options *options;
     yk_origins origins;

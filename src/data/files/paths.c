@@ -10,6 +10,9 @@
 #include "base/file.h"
 #include "base/json.h"
 #include "base/log.h"
+#include "data/files/outputs.h"
+
+#define WILDCARDS "*?["
 
 enum { DEEPEST_FOLDER = 32 };
 
@@ -82,16 +85,29 @@ static int walk(const char *folder, int depth, yk_paths *paths, yk_paths *others
     int count = scandir(folder, &entries, is_visible, versionsort), status = YOKE_OK;
     if (count < 0)
         return yk_fail_errno("cannot read the folder %s", folder);
+    yk_outputs outputs = {0};
     for (int i = 0; i < count; free(entries[i++])) {
         YK_AUTO_FREE char *path = status ? NULL : yk_path_join(folder, entries[i]->d_name);
-        if (!path)
-            status = status ? status : YOKE_ENOMEM;
-        else if (yk_is_folder(path))
-            status = walk(path, depth + 1, paths, others);
-        else
-            status = yk_paths_add(is_data(path) ? paths : others, path);
+        bool is_output = false;
+        if (!status)
+            status = path ? yk_is_output(&outputs, path, &is_output) : YOKE_ENOMEM;
+        if (status || is_output)
+            continue;
+        status = yk_is_folder(path) ? walk(path, depth + 1, paths, others)
+                                    : yk_paths_add(is_data(path) ? paths : others, path);
     }
+    yk_outputs_release(&outputs);
     free(entries);
+    return status;
+}
+
+/* Such as an output folder. */
+static int has_nothing_of_the_users(const char *folder, bool *has_nothing)
+{
+    yk_paths files = {0};
+    int status = walk(folder, 0, &files, &files);
+    *has_nothing = files.count == 0;
+    yk_paths_release(&files);
     return status;
 }
 
@@ -118,10 +134,36 @@ static int compare_paths(const void *a, const void *b)
     return strverscmp(*(char *const *)a, *(char *const *)b);
 }
 
+/* A pattern that ends in a file's own name asks for that file, whoever wrote it. */
+static int add_matches(yk_paths *paths, const char *pattern, const glob_t *found)
+{
+    const char *slash = strrchr(pattern, '/');
+    bool ends_in_name = slash && slash[1] && !strpbrk(slash, WILDCARDS);
+    yk_outputs outputs = {0};
+    size_t before = paths->count;
+    int status = YOKE_OK;
+    for (size_t i = 0; !status && i < found->gl_pathc; i++) {
+        const char *path = found->gl_pathv[i];
+        bool is_skipped = false;
+        if (!ends_in_name)
+            status = yk_is_output(&outputs, path, &is_skipped);
+        if (!status && !is_skipped && yk_is_folder(path))
+            status = has_nothing_of_the_users(path, &is_skipped);
+        if (!status && !is_skipped)
+            status = yk_paths_add(paths, path);
+    }
+    yk_outputs_release(&outputs);
+    if (status || paths->count > before)
+        return status;
+    return yk_fail(YOKE_EINVALID,
+                   "%s matches only empty folders and what yoke wrote; name the data's own files",
+                   pattern);
+}
+
 /* A name that exists is never a pattern. */
 static int add_name(yk_paths *paths, const char *name)
 {
-    if (!strpbrk(name, "*?[") || access(name, F_OK) == 0)
+    if (!strpbrk(name, WILDCARDS) || access(name, F_OK) == 0)
         return yk_paths_add(paths, name);
     glob_t found;
     int outcome = glob(name, GLOB_NOSORT | GLOB_TILDE, NULL, &found), status = YOKE_OK;
@@ -132,8 +174,8 @@ static int add_name(yk_paths *paths, const char *name)
             yk_fail(YOKE_ENOTFOUND, "no file matches %s; check the folder and the pattern", name);
     else
         qsort(found.gl_pathv, found.gl_pathc, sizeof(char *), compare_paths);
-    for (size_t i = 0; !status && i < found.gl_pathc; i++)
-        status = yk_paths_add(paths, found.gl_pathv[i]);
+    if (!status)
+        status = add_matches(paths, name, &found);
     globfree(&found);
     return status;
 }

@@ -109,6 +109,17 @@ void yk_table_close(yk_table *table)
     *table = (yk_table){0};
 }
 
+int yk_table_note_spellings(const yk_table *table, json_t *spellings)
+{
+    for (size_t i = 0; i < table->columns.count; i++) {
+        const char *key = table->columns.items[i].key;
+        yk_text name = yk_trim(yk_cell(&table->header, i));
+        if (key && !json_object_get(spellings, key))
+            YK_TRY(yk_json_put_bytes(spellings, key, json_stringn_nocheck(name.data, name.size)));
+    }
+    return YOKE_OK;
+}
+
 /* As where files were joined. */
 static bool repeats_header(const yk_table *table)
 {

@@ -24,6 +24,9 @@ int yk_table_open(yk_table *table, yk_window *window, yk_table_header header,
                   const yoke_options *options);
 void yk_table_close(yk_table *table);
 
+/* Adds each column's name in its own case, under its key, unless that is there. */
+int yk_table_note_spellings(const yk_table *table, json_t *spellings);
+
 /* `*record` is NULL at the end. */
 int yk_table_next(yk_table *table, yk_window *window, json_t **record, size_t *line);
 
