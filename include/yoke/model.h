@@ -56,6 +56,28 @@ YOKE_API int yoke_config_set(yoke_config *config, const char *key, const char *j
  */
 YOKE_API int yoke_config_grow_vocabulary(yoke_config *config, int32_t size);
 
+/**
+ * Before training, and once the config has its head: a model that is loaded with this config takes
+ * its tokenizer's special ids, saves them, and stops at `eos` as well. A decoder's classifier with
+ * no padding id at all takes `eos` for one. An encoder keeps its own ids.
+ *
+ * @param bos,eos,pad Each is -1 if the tokenizer has no such token, and the config's then stays.
+ */
+YOKE_API void yoke_config_align_special_tokens(yoke_config *config, int32_t bos, int32_t eos,
+                                               int32_t pad);
+
+/** The id that such a model takes for padding, or -1. */
+YOKE_API int32_t yoke_config_pad_id(const yoke_config *config);
+
+/**
+ * @param generation_config JSON. One that a caller gives to a model is left alone, so align it
+ * here.
+ * @param[out] json An object with "config", the keys that aligning changes, and the aligned
+ *        "generation_config". Release with yoke_free().
+ */
+YOKE_API int yoke_config_describe_alignment(const yoke_config *config,
+                                            const char *generation_config, char **json);
+
 /** Weights on a device. One thread at a time may use a model or anything made from it. */
 typedef struct yoke_model yoke_model;
 

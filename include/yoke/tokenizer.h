@@ -28,6 +28,15 @@ YOKE_API int yoke_tokenizer_derive(yoke_tokenizer **out, const yoke_tokenizer *b
                                    const char *changes);
 
 /**
+ * Make a tokenizer that pads with the token `id`.
+ *
+ * @param[out] out NULL if `base` has a padding token already, or `id` is not a special token: to
+ *        make it one would change how texts are cut.
+ */
+YOKE_API int yoke_tokenizer_derive_padding(yoke_tokenizer **out, const yoke_tokenizer *base,
+                                           int32_t id);
+
+/**
  * @param[out] json An object with "config", as in tokenizer_config.json; "added_tokens", as in
  *        tokenizer.json; "vocab_size", without those; and any "chat_template". Release with
  *        yoke_free().

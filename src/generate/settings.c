@@ -139,7 +139,8 @@ static const char *read_models_limit(reader *r, yk_generation_settings *s)
         s->max_length = YK_MIN(YK_MAX(trained, 2), INT32_MAX);
         return "the --max_target_length of training";
     }
-    s->max_new_tokens = r->call ? USUAL_NEW_TOKENS_OF_A_CALL : USUAL_NEW_TOKENS;
+    int64_t usual = r->call ? USUAL_NEW_TOKENS_OF_A_CALL : USUAL_NEW_TOKENS;
+    s->max_new_tokens = YK_MAX(usual, yk_longest_target(config));
     return "default";
 }
 

@@ -88,7 +88,8 @@ static int create(yoke_config **out, const yoke_config *from, json_t *json)
 
 static int read_json(yoke_config **out, char *path, json_t *json)
 {
-    YK_TRY(create(out, &(yoke_config){.path = path, .changes.stop_id = -1}, json));
+    const yk_config_changes none = {.stop_id = -1, .bos_id = -1, .eos_id = -1, .pad_id = -1};
+    YK_TRY(create(out, &(yoke_config){.path = path, .changes = none}, json));
     (*out)->is_classifier = yk_has_labels((*out)->head);
     return YOKE_OK;
 }

@@ -108,6 +108,25 @@ int yk_generation_config_load(json_t **out, yk_repo *own, yk_repo *base, const y
     return path ? yk_json_read(path, out) : make_of_config(out, config);
 }
 
+int64_t yk_longest_target(const yoke_config *config)
+{
+    const json_t *inputs = json_object_get(config->json, YK_INPUTS_KEY);
+    json_int_t longest = YK_MAX(json_integer_value(json_object_get(inputs, "longest_target")),
+                                json_integer_value(json_object_get(inputs, "max_target_length")));
+    return config->shape.encoder_blocks ? YK_MIN(YK_MAX(longest, 0), INT32_MAX - 1) : 0;
+}
+
+int yk_make_room_for_targets(json_t *generation_config, const yoke_config *config)
+{
+    int64_t longest = config->changes.longest_row ? yk_longest_target(config) : 0;
+    const char *key =
+        yk_json_field(generation_config, "max_new_tokens") ? "max_new_tokens" : "max_length";
+    const json_t *limit = yk_json_field(generation_config, key);
+    int64_t needed = longest + !strcmp(key, "max_length"); /* which counts the start token */
+    bool is_short = longest && limit && json_number_value(limit) < (double)needed;
+    return is_short ? yk_json_put(generation_config, key, json_integer(needed)) : YOKE_OK;
+}
+
 int yk_add_stop_id(json_t *generation_config, int32_t id)
 {
     json_t *eos = yk_json_field(generation_config, "eos_token_id");

@@ -27,6 +27,12 @@ const yk_generation_key *yk_find_generation_key(const char *name);
 /* From the first repository that has the file, or else made of the config. Either may be NULL. */
 int yk_generation_config_load(json_t **out, yk_repo *own, yk_repo *base, const yoke_config *config);
 
+/* The tokens of the longest target that a seq2seq model was trained on, or 0 if that is unknown. */
+int64_t yk_longest_target(const yoke_config *config);
+
+/* For a config that has just been fitted to data, raises a limit that would cut its targets. */
+int yk_make_room_for_targets(json_t *generation_config, const yoke_config *config);
+
 /* Adds `id` to the "eos_token_id" of a generation config, unless it is there already. */
 int yk_add_stop_id(json_t *generation_config, int32_t id);
 

@@ -140,24 +140,67 @@ static int check_names(const yk_catalog *catalog, const yoke_config *config, con
     return YOKE_OK;
 }
 
-static int freeze(yk_catalog *catalog, const yoke_config *config)
+static const yk_hub_tensor *find_embedding(const yk_catalog *catalog)
+{
+    const yk_hub_tensor *tensor = catalog->tensors.items;
+    while (!tensor->per_token)
+        tensor++;
+    return tensor;
+}
+
+static bool adapts_output(const yk_catalog *catalog)
+{
+    for (size_t i = 0; i < catalog->tensors.count; i++) {
+        const yk_hub_tensor *tensor = &catalog->tensors.items[i];
+        if (tensor->per_token && tensor->is_layer && adapts(catalog->lora, tensor->info.name))
+            return true;
+    }
+    return false;
+}
+
+/* An adapted output layer is never tied to the embedding here, and in `peft` only modules_to_save
+ * parts the two. */
+static int untie_in_peft(const yk_catalog *catalog, const yoke_config *config)
+{
+    const char *name = find_embedding(catalog)->info.name;
+    if (!adapts_output(catalog) || trains_whole(catalog->lora, name))
+        return YOKE_OK;
+    if (config->shape.encoder_blocks) /* `peft` would copy only one of its three embeddings */
+        return yk_fail(YOKE_EUNSUPPORTED, "with new tokens lm_head is trained whole; remove it "
+                                          "from --lora_target_modules");
+    return yk_json_push(json_object_get(catalog->lora->settings, "modules_to_save"),
+                        json_stringn(name, (size_t)module_length(name)));
+}
+
+/* New tokens are learnt by training each tensor that has a row for every token. Those are saved
+ * under their own names, as `peft` saves a grown embedding, which keeps a tied output layer tied.
+ * An adapter that holds them goes on training them, unless they are only there because `peft` also
+ * saves them beside an adapted output layer. */
+static bool trains_tokens(const yk_catalog *catalog, const yk_hub_tensor *tensor)
+{
+    const yk_lora *lora = catalog->lora;
+    if (!tensor->per_token || lora->has_new_tokens)
+        return tensor->per_token;
+    return tensor->in_adapter &&
+           (!adapts_output(catalog) || trains_whole(lora, find_embedding(catalog)->info.name));
+}
+
+static int freeze(yk_catalog *catalog)
 {
     for (size_t i = 0; i < catalog->tensors.count; i++) {
         yk_hub_tensor *tensor = &catalog->tensors.items[i];
-        bool frozen = !trains_whole(catalog->lora, tensor->info.name);
+        bool frozen =
+            !trains_whole(catalog->lora, tensor->info.name) && !trains_tokens(catalog, tensor);
         if (tensor->offset > 0 && frozen != tensor->param->frozen)
             return yk_fail(YOKE_EUNSUPPORTED,
                            "%s is trained in one piece with the layers beside it; put all of them "
                            "in --lora_modules_to_save, or none",
                            tensor->info.name);
         tensor->param->frozen = frozen;
-        bool has_grown = tensor->per_token && config->changes.has_new_tokens;
-        tensor->in_adapter |= !frozen || has_grown;
-        if (has_grown && frozen)
-            yk_log_warning(
-                "the new tokens' rows of %s are frozen; to train them, add that module to "
-                "--lora_modules_to_save",
-                tensor->info.name);
+        tensor->in_adapter |= !frozen;
+        if (tensor->per_token && catalog->lora->has_new_tokens)
+            yk_log_info("new tokens %s is trained whole, and saved with the adapter",
+                        tensor->info.name);
     }
     return YOKE_OK;
 }
@@ -220,7 +263,9 @@ int yk_lora_attach(yk_catalog *catalog, const yoke_config *config)
         YK_TRY(expand_all_linear(catalog, json_object_get(lora->settings, "target_modules")));
         YK_TRY(check_names(catalog, config, "target_modules", false));
     }
-    YK_TRY(freeze(catalog, config));
+    if (lora->has_new_tokens)
+        YK_TRY(untie_in_peft(catalog, config));
+    YK_TRY(freeze(catalog));
     for (size_t i = 0; i < own_count; i++)
         if (catalog->tensors.items[i].is_layer && adapts(lora, catalog->tensors.items[i].info.name))
             YK_TRY(add_adapter(catalog, catalog->tensors.items[i]));

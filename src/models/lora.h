@@ -31,6 +31,7 @@ int yk_adapter_save_settings(const json_t *settings, const yoke_config *config, 
 struct yk_lora {
     json_t *settings;        /* adapter_config.json, which attaching completes */
     const yk_weights *files; /* NULL for a new one */
+    bool has_new_tokens;     /* even if the embedding had rows to spare for them */
 };
 
 /* The settings for the model called `base`: of a new adapter, or of `loaded` if that is not NULL.

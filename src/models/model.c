@@ -9,6 +9,7 @@
 #include "models/generation_config.h"
 #include "models/lane.h"
 #include "models/lora.h"
+#include "models/special_tokens.h"
 #include "models/strategy.h"
 #include "models/traffic.h"
 
@@ -120,7 +121,9 @@ static int read_generation_config(yoke_model *model, const origin *from)
     json_t **out = &model->generation_config;
     if (from->given.generation_config)
         return yk_json_parse_object(from->given.generation_config, "the generation config", out);
-    return yk_generation_config_load(out, from->repo, from->adapter.base, model->config);
+    YK_TRY(yk_generation_config_load(out, from->repo, from->adapter.base, model->config));
+    YK_TRY(yk_make_room_for_targets(*out, model->config));
+    return yk_align_generation_config(*out, model->config);
 }
 
 static int declare_weights(yoke_model *model, const origin *from, const char *name)
@@ -179,7 +182,9 @@ static int open_files(yoke_model *model, const char *name, origin *from,
     if (model->config->changes.stop_id >= 0)
         YK_TRY(yk_add_stop_id(model->generation_config, model->config->changes.stop_id));
 
-    const yk_lora lora = {model->adapter, from->adapter.files};
+    const yk_lora lora = {model->adapter, from->adapter.files,
+                          .has_new_tokens = model->config->changes.has_new_tokens ||
+                                            options->add_tokens || options->add_special_tokens};
     model->catalog = (yk_catalog){.params = &model->params,
                                   .files = from->files,
                                   .lora = model->adapter ? &lora : NULL,
@@ -216,6 +221,7 @@ static int build(yoke_model *model, const char *name, origin *from, const yoke_o
     if (rank->local_index > 0)
         YK_TRY(open_files(model, name, from, options));
     YK_TRY(yk_model_note_origin(model));
+    YK_TRY(yk_apply_special_tokens(model->config));
     YK_TRY(yk_agree(rank, "comparing models",
                     json_pack("{ss sO?}", "the model's config or weights", model->origin.text,
                               "LoRA's rank", json_object_get(model->adapter, "r"))));
@@ -251,6 +257,8 @@ static int create(yoke_model **out, const char *name_or_path, const yoke_config 
     if (!status)
         status = to.has_device ? build(model, name_or_path, &from, options, to.rehearses)
                                : open_files(model, name_or_path, &from, options);
+    if (!status && !to.has_device)
+        status = yk_apply_special_tokens(model->config);
     if (!status && to.folder)
         status = yk_model_write(model, &from.given, to.folder, options, to.merges);
     model->catalog.files = NULL;

@@ -49,6 +49,23 @@ int yoke_tokenizer_derive(yoke_tokenizer **out, const yoke_tokenizer *base, cons
     return status;
 }
 
+int yoke_tokenizer_derive_padding(yoke_tokenizer **out, const yoke_tokenizer *base, int32_t id)
+{
+    const json_t *added = json_object_get(base->files.spec, "added_tokens");
+    *out = NULL;
+    if (yoke_tokenizer_special_id(base, "pad") >= 0 || !yk_tokenizer_is_special(base, id))
+        return YOKE_OK;
+    size_t i = 0;
+    while (i < json_array_size(added) &&
+           yk_token_id(json_object_get(json_array_get(added, i), "id")) != id)
+        i++;
+    json_auto_t *changes = json_pack("{s{sO}}", "config", "pad_token",
+                                     json_object_get(json_array_get(added, i), "content"));
+    YK_AUTO_FREE char *text = NULL;
+    YK_TRY(yk_json_print(changes, &text));
+    return yoke_tokenizer_derive(out, base, text);
+}
+
 int yoke_tokenizer_describe(const yoke_tokenizer *tokenizer, char **json)
 {
     const yk_tokenizer_files *files = &tokenizer->files;

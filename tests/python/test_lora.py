@@ -9,13 +9,18 @@ import torch
 import zoo
 from pytest import approx
 from safetensors.torch import load_file
-from support import VOCAB_SIZE, read_json
+from support import VOCAB_SIZE, byte_tokenizer, read_json
 
 TASK_TYPES = {
     "clm": "CAUSAL_LM",
     "seq2seq": "SEQ_2_SEQ_LM",
     "classification": "SEQ_CLS",
     "token-classification": "TOKEN_CLS",
+}
+AUTO_CLASSES = {
+    "clm": peft.AutoPeftModelForCausalLM,
+    "seq2seq": peft.AutoPeftModelForSeq2SeqLM,
+    "mlm": peft.AutoPeftModel,
 }
 QUIET = zoo.SETTINGS | {"lora_dropout": 0}
 pytestmark = pytest.mark.filterwarnings(
@@ -116,15 +121,53 @@ def test_what_the_base_lacks_is_saved_with_the_adapter(yoke, tmp_path):
     assert predictions[3]["logits"] == approx(logits.tolist(), abs=1e-4)
 
 
-def test_added_tokens_reach_peft(yoke, tmp_path):
-    base, rows = zoo.make(tmp_path / "base", "llama"), [{"text": "a<new>b<new>"}]
-    run = yoke.train(base, rows, use_peft=True, add_tokens="<new>", max_steps=2)
-    assert "--lora_modules_to_save" in run.stderr
-    model = peft.AutoPeftModelForCausalLM.from_pretrained(run.folder)
-    ids = yoke.tokenize(run.folder, yoke.file_for(rows))[0]
-    assert ids[1] == VOCAB_SIZE
-    wanted = zoo.score(model, [{"input_ids": ids, "labels": ids}])
-    assert yoke.evaluate(run.folder, rows)["eval_loss"] == approx(wanted, rel=1e-5)
+@pytest.mark.parametrize(
+    ("family", "changes", "options"),
+    [
+        ("llama", {}, {}),
+        ("gpt2", {}, {}),
+        ("qwen2", {"vocab_size": VOCAB_SIZE + 9}, {}),
+        ("qwen2", {}, {"lora_target_modules": "v_proj,lm_head"}),
+        ("qwen2", {}, {"lora_modules_to_save": "lm_head"}),
+        ("bert", {}, {}),
+        ("t5", {}, {}),
+    ],
+)
+def test_added_tokens_are_learnt(yoke, tmp_path, family, changes, options):
+    task = zoo.own_task(family)
+    tokenizer = byte_tokenizer() if task == "clm" else zoo.word_tokenizer(family)
+    if task != "clm":
+        changes = {"vocab_size": len(tokenizer), "eos_token_id": tokenizer.eos_token_id}
+    base = zoo.make(tmp_path / "base", family, tokenizer=tokenizer, **changes)
+    new = [len(tokenizer), len(tokenizer) + 1]
+    ids = [5, new[0], 6, new[1], new[1], 7]
+    rows = [{"input_ids": ids, "labels": ids}]
+    how = {"learning_rate": 1e-2, "max_steps": 3}
+    run = yoke.train(base, rows, use_peft=True, add_tokens="<a>,<b>", **how | options)
+    again = yoke.train(run.folder, rows, **how)
+
+    before = zoo.load(base, task)
+    for folder in (run.folder, again.folder):
+        model = AUTO_CLASSES[task].from_pretrained(folder)
+        wanted = zoo.score(model, rows)
+        assert yoke.evaluate(folder, rows)["eval_loss"] == approx(wanted, rel=1e-5)
+        yoke("merge", model_name_or_path=folder, output_dir=folder / "merged")
+        merged = zoo.load(folder / "merged", task)
+        assert zoo.score(merged, rows) == approx(wanted, rel=1e-5)
+        assert options or is_tied(merged) == is_tied(before)
+        for now, earlier in zip(tables(merged), tables(before), strict=True):
+            start = earlier[new] if len(earlier) > new[0] else earlier.mean(0)
+            assert (now[new] - start).abs().amax(1).min() > 5e-3
+            assert not now[new[0]].allclose(now[new[1]], atol=1e-3)
+        before = merged
+
+
+def tables(model):
+    return model.get_input_embeddings().weight, model.get_output_embeddings().weight
+
+
+def is_tied(model):
+    return torch.equal(*tables(model))
 
 
 def test_frozen_weights_take_no_state_and_stay_in_16_bits(yoke, tmp_path):

@@ -1,6 +1,7 @@
 """Trains a `transformers` model natively, and writes the weights back into it."""
 
 import contextlib
+import copy
 import inspect
 import json
 import re
@@ -14,7 +15,7 @@ from yoke._errors import UnsupportedError
 from yoke._models import lora
 from yoke._models.config import PretrainedConfig
 from yoke._models.model import PreTrainedModel
-from yoke._models.weights import Weights
+from yoke._models.weights import Alignment, Weights
 from yoke._seeds import current_seed
 
 _TASKS = {
@@ -24,6 +25,8 @@ _TASKS = {
     "classification": ("ForSequenceClassification",),
     "token-classification": ("ForTokenClassification",),
 }
+ALIGNMENT = "_yoke_alignment"
+"""The attribute in which a model of `transformers` keeps its `Alignment`, as a plain tuple."""
 _TRUSTED = ("transformers", "torch", "peft", "accelerate")
 _REMEDY = (
     "yoke would not run that. Put a custom loss in Trainer.compute_loss, or use `transformers`"
@@ -47,10 +50,17 @@ def _plain_name(name: str) -> str:
     return re.sub(r"\.(base_layer|modules_to_save\.[^.]+)(?=\.|$)|(?<=lora_[AB])\.[^.]+", "", name)
 
 
+def _alignment_of(model: Any) -> Alignment | None:
+    return Alignment(*kept) if (kept := getattr(model, ALIGNMENT, None)) else None
+
+
 def _check_unchanged(model: Any) -> None:
     """Compares it with what its class makes of its config."""
+    config = copy.deepcopy(model.config)
+    if alignment := _alignment_of(model):
+        config.update(alignment.before)
     with loaded_torch().device("meta"):
-        stock = dict(_stock_class(model)(model.config).named_modules())
+        stock = dict(_stock_class(model)(config).named_modules())
     for name, module in model.named_modules():
         where = f"the model's {name}" if name else "the model"
         hooks = [*module._forward_hooks.values(), *module._forward_pre_hooks.values()]
@@ -157,6 +167,7 @@ def adopt(original: Any) -> AdoptedModel:
         whole = [n for n, m in inner.named_modules() if hasattr(m, "modules_to_save")]
         options |= {"lora_target_modules": layers, "lora_modules_to_save": whole or None}  # type: ignore[dict-item]
     weights = TorchWeights(_config_of(inner), tasks[0], None, inner.name_or_path or name, options)
+    weights.alignment = _alignment_of(inner)
     if getattr(inner, "generation_config", None) is not None:
         weights.generation_config = json.loads(inner.generation_config.to_json_string())
     model = AdoptedModel.around(weights, _placement_of(inner))

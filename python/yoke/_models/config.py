@@ -39,12 +39,12 @@ _MOOT = ("trust_remote_code", "use_fast", "use_safetensors", "low_cpu_mem_usage"
 
 
 class AccessToken:
-    """A Hub token, which a repr hides and a pickle leaves out. `str` gives its text."""
+    """A Hub token, which printing hides and a pickle leaves out."""
 
     def __init__(self, text: str) -> None:
         self._text = text
 
-    def __str__(self) -> str:
+    def reveal(self) -> str:
         return self._text
 
     def __repr__(self) -> str:
@@ -58,6 +58,21 @@ class AccessToken:
         return type(None), ()
 
 
+def hide_tokens(arguments: dict[str, Any]) -> dict[str, Any]:
+    """A copy of the arguments of a `from_pretrained` that is safe to keep."""
+    return {
+        name: AccessToken(value)
+        if _HUB_OPTIONS.get(name) == "token" and isinstance(value, str)
+        else value
+        for name, value in arguments.items()
+    }
+
+
+def native_options(options: dict[str, Any]) -> Options:
+    token = options.get("token")
+    return Options(options | {"token": token.reveal() if isinstance(token, AccessToken) else token})
+
+
 def take_hub_options(arguments: dict[str, Any]) -> dict[str, Any]:
     """Removes the arguments that every `from_pretrained` has, and returns them as options."""
     for name in _MOOT:
@@ -68,14 +83,11 @@ def take_hub_options(arguments: dict[str, Any]) -> dict[str, Any]:
                 f"yoke has no {name}; remove it, and give a folder or HF_HUB_OFFLINE=1"
             )
     given = [(option, arguments.pop(name, None)) for name, option in _HUB_OPTIONS.items()]
-    options = {option: value for option, value in given if value is not None}
-    if isinstance(token := options.get("token"), str):
-        options["token"] = AccessToken(token)
-    return options
+    return hide_tokens({option: value for option, value in given if value is not None})
 
 
 def load_native(name: str, options: dict[str, Any]) -> Handle:
-    return Handle(lib.yoke_config_free, lib.yoke_config_load, name, Options(options))
+    return Handle(lib.yoke_config_free, lib.yoke_config_load, name, native_options(options))
 
 
 def parse_native(values: dict[str, Any], task: str) -> Handle:

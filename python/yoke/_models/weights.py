@@ -7,14 +7,14 @@ from collections.abc import Callable
 from ctypes import byref, c_char_p, c_void_p
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from yoke._arrays import Array
-from yoke._models.config import PretrainedConfig, load_native, parse_native
+from yoke._models.config import PretrainedConfig, load_native, native_options, parse_native
 from yoke._native import messages
-from yoke._native.handles import Handle, Options
+from yoke._native.handles import Handle
 from yoke._native.library import ask_json, encode, lib
 from yoke._native.structs import ModelSource, Supplier
 from yoke._ranks.team import Relay
@@ -31,6 +31,19 @@ class Tensor:
     @property
     def size(self) -> int:
         return math.prod(self.shape)
+
+
+class Alignment(NamedTuple):
+    """How Trainer has changed a config's special ids. The library is given the config as it was,
+    and the tokenizer's ids, since a model that is built with a padding id never trains its row."""
+
+    ids: list[int]
+    before: dict[str, Any]
+    after: dict[str, Any]
+
+    def holds_for(self, values: dict[str, Any]) -> bool:
+        """False once the script has set one of those ids itself."""
+        return all(values.get(key) == value for key, value in self.after.items())
 
 
 def _stamp(folder: str | None) -> dict[str, tuple[int, int]]:
@@ -58,6 +71,7 @@ class Weights:
     shown: set[str] = field(default_factory=set)
     folder: Any = None
     """A temporary one that `origin` names."""
+    alignment: Alignment | None = None
 
     def __post_init__(self) -> None:
         self._stamp = _stamp(self.origin)
@@ -69,6 +83,10 @@ class Weights:
         self.adapter, self.tied = found["adapter"], found["tied"]
         if self.generation_config is None:
             self.generation_config = found["generation_config"]
+
+    def hub_access(self) -> dict[str, Any]:
+        """The arguments of `from_pretrained` that also hold for files that go with these."""
+        return {name: self.options.get(name) for name in ("token", "cache_dir")}
 
     def trained(self) -> list[Tensor]:
         return [t for t in self.tensors.values() if not t.frozen and t.name not in self.frozen]
@@ -112,8 +130,22 @@ class Weights:
         if self.origin and os.path.isdir(self.origin) and os.path.samefile(folder, self.origin):
             self._stamp = _stamp(self.origin)
 
+    def config_as_built(self) -> dict[str, Any]:
+        values: dict[str, Any] = json.loads(json.dumps(self.config.to_dict()))
+        if self.alignment and not self.alignment.holds_for(values):
+            self.alignment = None
+        if not self.alignment:
+            return values
+        kept = {key: value for key, value in values.items() if key not in self.alignment.after}
+        return kept | self.alignment.before
+
     def native_config(self) -> Handle:
-        values = json.loads(json.dumps(self.config.to_dict()))
+        native = self._configure(self.config_as_built())
+        if self.alignment:
+            lib.yoke_config_align_special_tokens(native, *self.alignment.ids)
+        return native
+
+    def _configure(self, values: dict[str, Any]) -> Handle:
         if not self.origin:
             return parse_native(values, self.task)
         native = load_native(self.origin, self.options | {"task": self.task})
@@ -154,7 +186,7 @@ class Weights:
         )
         if self.generation_config is not None:
             source.generation_config = encode(json.dumps(self.generation_config))
-        arguments = (self.origin, self.native_config(), Options(options), byref(source))
+        arguments = (self.origin, self.native_config(), native_options(options), byref(source))
         with messages.once(self.shown, is_announced):
             relay.call(lambda: results.append(function(*arguments)))
         return results[0]

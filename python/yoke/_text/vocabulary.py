@@ -9,8 +9,8 @@ from pathlib import Path
 from typing import Any, TypeVar
 
 from yoke._arrays import to_list
-from yoke._models.config import take_hub_options
-from yoke._native.handles import Handle, Options
+from yoke._models.config import native_options, take_hub_options
+from yoke._native.handles import Handle
 from yoke._native.library import ask_json, lib
 from yoke._ranks.world import warn
 
@@ -26,7 +26,7 @@ NO_LIMIT = int(1e30)
 
 
 def load_native(name: str, options: dict[str, Any]) -> Handle:
-    return Handle(lib.yoke_tokenizer_free, lib.yoke_tokenizer_load, name, Options(options))
+    return Handle(lib.yoke_tokenizer_free, lib.yoke_tokenizer_load, name, native_options(options))
 
 
 class Vocabulary:

@@ -8,6 +8,7 @@ import os
 from typing import TYPE_CHECKING, Any
 
 from yoke._errors import UnsupportedError
+from yoke._models.config import hide_tokens
 from yoke._native.handles import Options
 from yoke._native.library import lib
 from yoke._ranks import world
@@ -101,6 +102,8 @@ class TrainingArguments(_Fields, metaclass=_TakesOtherNames):
     def __post_init__(self) -> None:
         self.output_dir = os.path.expanduser(self.output_dir or "trainer_output")
         self.report_to = _trackers(self.report_to)
+        if loading := getattr(self, "model_init_kwargs", None):  # SFTConfig has them
+            vars(self)["model_init_kwargs"] = hide_tokens(loading)
         if self.load_best_model_at_end and self.metric_for_best_model is None:
             self.metric_for_best_model = "loss"
         if set(self.include_for_metrics or ()) - {"inputs"}:

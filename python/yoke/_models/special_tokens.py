@@ -1,0 +1,36 @@
+"""Gives a model its tokenizer's BOS, EOS and padding ids before training, as Trainer does."""
+
+import json
+from typing import Any
+
+from yoke._models.adoption import ALIGNMENT, AdoptedModel
+from yoke._models.model import PreTrainedModel
+from yoke._models.weights import Alignment
+from yoke._native.library import ask_json, lib
+
+_KEYS = ("bos_token_id", "eos_token_id", "pad_token_id")
+
+
+def align(model: PreTrainedModel, tokenizer: Any) -> None:
+    """The library decides what changes. This shows it in the objects that the script holds."""
+    if tokenizer is None:
+        return
+    weights = model.weights
+    ids = [-1 if (found := getattr(tokenizer, key, None)) is None else found for key in _KEYS]
+    built = weights.config_as_built()
+    native = weights.native_config()
+    lib.yoke_config_align_special_tokens(native, *ids)
+    generation = json.dumps(weights.generation_config or {})
+    aligned = ask_json(lib.yoke_config_describe_alignment, native, generation)
+
+    earlier = weights.alignment.after if weights.alignment else ()
+    new_ids = {key: built.get(key) for key in earlier} | aligned["config"]
+    weights.alignment = Alignment(ids, {k: built[k] for k in new_ids if k in built}, new_ids)
+    weights.config.update(new_ids)
+    weights.generation_config = aligned["generation_config"]
+    if isinstance(model, AdoptedModel):
+        setattr(model.inner, ALIGNMENT, tuple(weights.alignment))
+        model.inner.config.update(new_ids)
+        if getattr(model.inner, "generation_config", None) is not None:
+            for key in aligned["generation_config"].keys() & _KEYS:
+                setattr(model.inner.generation_config, key, aligned["generation_config"][key])
