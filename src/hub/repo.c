@@ -10,6 +10,7 @@
 #include "hub/names.h"
 #include "hub/snapshot.h"
 #include "yoke/hub.h"
+#include "yoke/saving.h"
 
 struct yk_repo {
     char *name, *revision;
@@ -23,7 +24,7 @@ static int locate(yk_repo *repo, const yoke_options *options)
         /* Not an error: the revision may be meant for the run's other repository. */
         if (strcmp(repo->revision, "main") != 0)
             yk_log_warning("%s is a local folder, so --model_revision does not apply to it", name);
-        return YOKE_OK;
+        return yoke_save_recover(name);
     }
     if (yk_is_file(name))
         return yk_fail(YOKE_EINVALID, "%s is a file; give the folder that holds the model", name);

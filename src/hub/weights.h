@@ -53,8 +53,7 @@ typedef struct {
     int64_t max_shard_size; /* in bytes; only a whole model is split */
 } yk_save;
 
-/* Writes one file, or shards and their index, a few MiB at a time. Weight files of an earlier save
- * in `folder` are removed only once the new ones are whole. */
+/* Writes one file, or shards and their index, a few MiB at a time. */
 int yk_weights_save(const char *folder, const yk_save *what);
 
 #endif

@@ -3,11 +3,11 @@
 import copy
 import json
 import os
-from pathlib import Path
 from typing import Any, ClassVar
 
 from yoke._native.handles import Handle, Options
 from yoke._native.library import ask_json, lib
+from yoke._native.saving import staged
 
 _T5_NAMES = {"hidden_size": "d_model", "num_attention_heads": "num_heads"}
 _T5_NAMES |= {"num_hidden_layers": "num_layers", "head_dim": "d_kv"}
@@ -162,8 +162,8 @@ class PretrainedConfig:
         return json.dumps(self._values, indent=2) + "\n"
 
     def save_pretrained(self, save_directory: "str | os.PathLike[str]") -> None:
-        Path(save_directory).mkdir(parents=True, exist_ok=True)
-        Path(save_directory, "config.json").write_text(self.to_json_string())
+        with staged(save_directory) as staging:
+            (staging / "config.json").write_text(self.to_json_string())
 
 
 class AutoConfig(PretrainedConfig):
