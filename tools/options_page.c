@@ -13,8 +13,8 @@ static const char introduction[] =
     "and\n"
     "`--no_NAME` turns it off. An argument that ends in `.json` is a file with an object of "
     "options,\n"
-    "and a later value replaces an earlier one. The older names `evaluation_strategy`, `no_cuda` "
-    "and\n"
+    "unless it is a flag's value or follows a data file; a later value replaces an earlier one.\n"
+    "A path may start with `~`. The older names `evaluation_strategy`, `no_cuda` and\n"
     "`use_auth_token` work too.\n\n"
     "Every field of `TrainingArguments` is here: supported, [refused](#refused) or\n"
     "[needless](#needless-here). `plan` takes all that `train` does.\n";

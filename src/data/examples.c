@@ -22,6 +22,7 @@ typedef struct {
 typedef struct {
     const yk_reading *reading;
     yoke_dataset *rows;
+    const yk_items *items;
     entry *entries;
     yk_worker *workers;
     int threads;
@@ -55,16 +56,18 @@ static int mark_masks(const yk_reading *reading, yk_example *example)
 }
 
 /* A prediction's line starts with them. One whose name a prediction has too gets another. */
-static int note_other_columns(const yk_reading *reading, json_t *record, yk_example *example)
+static int note_other_columns(const reader *r, json_t *record, yk_example *example)
 {
     json_auto_t *others = json_object();
     const char *key;
     json_t *value;
     json_object_foreach (record, key, value) {
-        if (yk_record_uses(reading, key))
+        if (yk_record_uses(r->reading, key))
             continue;
         bool clashes = yk_name_is_among(key, "prediction|score|scores|logits|ids|words");
-        YK_AUTO_FREE char *name = yk_format("%s%s", clashes ? "input_" : "", key);
+        const char *spelled = json_string_value(json_object_get(r->items->spellings, key));
+        YK_AUTO_FREE char *name =
+            yk_format("%s%s", clashes ? "input_" : "", spelled ? spelled : key);
         YK_TRY(name ? yk_json_put(others, name, json_incref(value)) : YOKE_ENOMEM);
     }
     if (json_object_size(others) == 0)
@@ -86,7 +89,7 @@ static int encode(const reader *r, yk_worker *worker, entry *e)
     }
     YK_TRY(yk_record_weight(reading, e->item.record, e->item.place, &e->example.weight));
     if (reading->predicts)
-        YK_TRY(note_other_columns(reading, e->item.record, &e->example));
+        YK_TRY(note_other_columns(r, e->item.record, &e->example));
     if (reading->task == &yk_mlm)
         YK_TRY(mark_masks(reading, &e->example));
     yk_head head = reading->task->head;
@@ -223,7 +226,7 @@ static int read_all(reader *r, yk_source *source, yk_known_labels known)
 int yk_read_examples(const yk_reading *reading, yk_source *source, yk_known_labels known,
                      yoke_dataset *rows)
 {
-    reader r = {reading, rows, .threads = yk_thread_count()};
+    reader r = {reading, rows, &source->items, .threads = yk_thread_count()};
     r.entries = yk_alloc(RECORDS_AT_ONCE, sizeof *r.entries);
     r.workers = yk_alloc(r.threads, sizeof *r.workers);
     int status = read_all(&r, source, known);

@@ -159,13 +159,13 @@ static size_t classify_by_number(yk_label_book *book)
 }
 
 /* Where the classes are named "1" to "5", the label 0 is not the first of them. */
-static bool are_numerals(const json_t *names)
+static bool has_numeral(const json_t *names)
 {
     double number;
     for (size_t i = 0; i < json_array_size(names); i++)
-        if (!yk_parse_number(json_string_value(json_array_get(names, i)), &number))
-            return false;
-    return true;
+        if (yk_parse_number(json_string_value(json_array_get(names, i)), &number))
+            return true;
+    return false;
 }
 
 /* Sets `*unknown` to a label that the known classes lack, if there is one. */
@@ -173,7 +173,7 @@ static int classify_as_known(const resolver *r, const yk_seen_label **unknown)
 {
     yk_label_book *book = r->book;
     YK_TRY(classify_by_name(book, r->known.names, unknown));
-    if (!*unknown || book->has_names || are_numerals(r->known.names))
+    if (!*unknown || book->has_names || has_numeral(r->known.names))
         return YOKE_OK;
     *unknown = first_outside(book, 0, (double)json_array_size(r->known.names) - 1, true);
     if (!*unknown)

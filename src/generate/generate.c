@@ -43,12 +43,12 @@ typedef struct {
     yk_bytes told;
 } generator;
 
-int yk_generation_check(const yoke_options *options)
+int yk_generation_check(const yoke_model *model, const yoke_options *options)
 {
-    if (options->do_sample && options->num_beams > 1)
-        return yk_fail(YOKE_EUNSUPPORTED,
-                       "beams cannot be sampled; give --num_beams or --do_sample");
-    return YOKE_OK;
+    yk_generation_settings settings;
+    int status = yk_generation_settings_read(&settings, model, options, NULL);
+    yk_generation_settings_release(&settings);
+    return status;
 }
 
 static int add_stop_id(yk_search_rules *rules, int32_t id)

@@ -37,8 +37,8 @@ static inline size_t yk_round_end(const yoke_model *model, size_t first, size_t 
                : YK_MIN(count, first + rows_per_replica * (size_t)model->params.sharing.replicas);
 }
 
-/* Refuses options that contradict each other. */
-int yk_generation_check(const yoke_options *options);
+/* Fails now if yk_generate_all() would refuse the model's settings or the options. */
+int yk_generation_check(const yoke_model *model, const yoke_options *options);
 
 int yk_generate_all(const yk_generation *job);
 

@@ -257,7 +257,7 @@ static int read_given(const yoke_options *options, const yoke_generate_call *cal
 {
     if (call)
         return yk_json_parse_object(call->arguments, "generate()", given);
-    const char *text = yoke_options_get(options, "generation_config");
+    const char *text = options->generation_config;
     if (text && *text != '{')
         return yk_json_read(text, given);
     return yk_json_parse_object(text ? text : "{}", "--generation_config", given);

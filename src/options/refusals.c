@@ -22,7 +22,6 @@ static const yk_refusal refusals[] = {
     {"config_overrides", "", NOT_YET},
     {"model_type", "", NOT_YET},
     {"num_return_sequences", "1", NOT_YET},
-    {"generation_config", "", NOT_YET},
     {"use_dora", "false", NOT_YET},
     {"packing", "false", NOT_YET},
     {"label_all_tokens", "false", NOT_YET},

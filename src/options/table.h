@@ -288,9 +288,11 @@
     \
     X(prompt, TEXT, NULL, GENERATE, "Generation", \
       "The text to continue or answer.") \
-    X(max_new_tokens, INT(1, INT32_MAX), "50", GENERATORS, "Generation", \
-      "Stop after this many tokens, unless EOS comes first. For a seq2seq file, the default " \
-      "follows max_target_length.") \
+    X(max_new_tokens, INT(1, INT32_MAX), NULL, GENERATORS, "Generation", \
+      "Stop after this many tokens, unless EOS comes first. Default: the model's limit, or 1024.") \
+    X(generation_config, TEXT, NULL, GENERATORS, "Generation", \
+      "A JSON object or file whose keys overrule the model's generation_config.json. That file " \
+      "in turn overrules the defaults of this group.") \
     X(generation_max_length, INT(2, INT32_MAX), NULL, GENERATORS, "Generation", \
       "For seq2seq, the same limit with the decoder's start token counted.") \
     X(num_beams, INT(1, 1024), "1", GENERATORS, "Generation", \

@@ -49,7 +49,7 @@ int yk_check_evaluation(const yoke_trainer *trainer)
     if (!trainer->tokenizer)
         return yk_fail(YOKE_EINVALID, "--predict_with_generate compares texts, so it needs a "
                                       "tokenizer; give --tokenizer_name");
-    return yk_generation_check(trainer->options);
+    return yk_generation_check(trainer->model, trainer->options);
 }
 
 /* Fails with YOKE_ESTOPPED if this replica abandons the evaluation. */

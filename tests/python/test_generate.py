@@ -135,6 +135,27 @@ def test_options_overrule_the_models_settings(yoke, tiny, tmp_path):
     assert generate(yoke, model, "ab", **options).stdout == expected_text(tiny, "ab", **options)
 
 
+def test_another_generation_config(yoke, tiny, t5, tmp_path):
+    model = with_settings(tiny, tmp_path / "model", bad_words_ids=[[5]], max_new_tokens=3)
+    changes = json.dumps({"bad_words_ids": None, "max_length": 9, "repetition_penalty": 9.0})
+    (tmp_path / "changes.json").write_text(changes)
+    wanted = expected_text(tiny, "ab", max_length=9, repetition_penalty=9.0)
+    for value in (changes, "changes.json"):
+        assert generate(yoke, model, "ab", generation_config=value).stdout == wanted
+    misspelt = {"model_name_or_path": tiny, "prompt": "a", "generation_config": '{"topk": 1}'}
+    assert "cannot honour topk" in yoke.error("generate", **misspelt)
+
+    # Before the first step, and not at the first evaluation.
+    model = with_settings(t5, tmp_path / "t5", bad_words_ids=[[5]])
+    zoo.word_tokenizer("t5").save_pretrained(model)
+    rows = yoke.file_for(zoo.rows_for("t5", "seq2seq", 4))
+    options = {"train_file": rows, "validation_file": rows, "predict_with_generate": True}
+    assert "bad_words_ids" in yoke.error(
+        "train", model_name_or_path=model, output_dir="o", **options
+    )
+    assert not (tmp_path / "o/model.safetensors").exists()
+
+
 @pytest.mark.parametrize(
     ("settings", "words"),
     [
