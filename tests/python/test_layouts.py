@@ -145,7 +145,7 @@ def test_alpaca_dolly_and_sharegpt(yoke, models):
         {"dialog": chat(*turns)},
         {"prompt": "Name a fruit.", "prompt_id": "a1", "messages": chat(*turns)},
     ):
-        assert yoke.preview(models["chat"], [record]) == wanted, record
+        assert yoke.preview(models["chat"], [record] * 2) == wanted * 2, record
     assert yoke.preview(models["t5"], [alpaca])[0]["text"] == turns[1][1]
 
 
