@@ -107,8 +107,9 @@ def test_lists_in_tables(rows, request, tmp_path, case):
         assert rows(model, name, **options) == wanted, name
 
 
-def test_lists_of_numpy_scalars(rows, bert, tmp_path):
-    pd.DataFrame(TAGGED).map(lambda cell: list(np.array(cell))).to_csv(tmp_path / "a.csv")
+@pytest.mark.parametrize("convert", [tuple, lambda cell: list(np.array(cell))])
+def test_tuples_and_lists_of_numpy_scalars(rows, bert, tmp_path, convert):
+    pd.DataFrame(TAGGED).map(convert).to_csv(tmp_path / "a.csv")
     assert rows(bert, "a.csv") == rows(bert, TAGGED)
 
 

@@ -95,7 +95,7 @@ static void take_sample(yk_conll *conll, yk_text start, tally *t)
 {
     for (size_t at = 0, size; at < start.size && t->filled < SAMPLED_LINES; at += size + 1) {
         const char *end = memchr(start.data + at, '\n', start.size - at);
-        split_line line;
+        split_line line = {0};
         size = end ? (size_t)(end - start.data) - at : start.size - at;
         split((yk_text){start.data + at, size}, &line);
         if (ends_sentence(&line)) {
@@ -214,7 +214,7 @@ int yk_conll_next(yk_conll *conll, yk_window *w, json_t **record, size_t *first_
     for (size_t size = 0; size < YK_LARGEST_RECORD;) {
         const yk_place place = {.path = w->path, .line = w->line};
         yk_text text;
-        split_line line;
+        split_line line = {0};
         YK_TRY(yk_window_take_line(w, &text));
         split(text, &line);
         if (!text.size || (*record && ends_sentence(&line)))

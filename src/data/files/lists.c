@@ -89,11 +89,21 @@ static int read_list(yk_text cell, const char *key, yk_cell_kind kind, json_t **
     return YOKE_OK;
 }
 
+/* A tuple of numbers is left out, since a class may be named (0, 10). */
+static bool may_open(yk_text cell, yk_cell_kind kind)
+{
+    if (cell.size < 2)
+        return false;
+    if (*cell.data == '(')
+        return cell.data[1] == '\'' || cell.data[1] == '"' || cell.data[1] == '{';
+    return *cell.data == '[' || (*cell.data == '{' && kind == YK_CELL_EXTRAS);
+}
+
 int yk_cell_value(yk_text cell, const char *key, yk_cell_kind kind, json_t **value)
 {
     const yk_text trimmed = kind == YK_CELL_TEXT ? (yk_text){0} : yk_trim(cell);
     *value = kind == YK_CELL_EXTRAS && !trimmed.size ? json_null() : NULL;
-    if (trimmed.size && (*trimmed.data == '[' || (*trimmed.data == '{' && kind == YK_CELL_EXTRAS)))
+    if (may_open(trimmed, kind))
         YK_TRY(read_list(trimmed, key, kind, value));
     if (!*value)
         *value = json_stringn_nocheck(cell.data, cell.size);

@@ -13,7 +13,7 @@
 /* A checkpoint has no list of yoke's files, nor has a folder from before such lists. */
 #define BESIDE_A_RUN                                                                          \
     "@(" YK_MODEL_FILES "|" YK_RESULT_FILES "|yoke_*.json|optimizer.safetensors|predictions." \
-                                            "jsonl)"
+    "jsonl)"
 
 static int enter(yk_outputs *outputs, const char *path, size_t length)
 {
