@@ -66,8 +66,9 @@ int yoke_datasets_load(yoke_dataset **train, yoke_dataset **validation,
     int status = load(train, validation, tokenizer, config, options);
     keep_first(train, options->max_train_samples);
     keep_first(validation, options->max_eval_samples);
-    if (!status)
-        status = yk_show_summary(train ? *train : *validation);
+    yoke_dataset **shown = train ? train : validation;
+    if (!status && shown)
+        status = yk_show_summary(*shown);
     for (size_t i = 0; status && i < YK_COUNT(sets); i++) {
         if (sets[i]) {
             yoke_dataset_free(*sets[i]);

@@ -130,7 +130,8 @@ bool yk_is_running_text(const yk_reading *reading)
 int yk_choose_task(yk_reading *reading)
 {
     YK_TRY(yk_recognise_task(reading));
-    if (yk_task_named(yk_remembered_text(reading->known, "task")) != reading->task)
+    const char *known_task = yk_remembered_text(reading->known, "task");
+    if (!known_task || strcmp(known_task, reading->task->name) != 0)
         reading->known = NULL;
     if (reading->config)
         YK_TRY(yk_config_check_head(reading->config, reading->task->head));

@@ -99,17 +99,17 @@ static int choose_weights(yoke_trainer *trainer, const yoke_dataset *data)
                        "give only one of --class_weights and --label_smoothing_factor");
     json_auto_t *items = NULL;
     YK_TRY(yk_option_items("class_weights", trainer->options->class_weights, &items));
-    YK_AUTO_FREE float *weights = yk_alloc(classes, sizeof *weights);
+    float *weights = yk_alloc(classes, sizeof *weights);
     if (!weights)
         return YOKE_ENOMEM;
     const char *first = json_string_value(json_array_get(items, 0));
     bool is_balanced = json_array_size(items) == 1 && !strcmp(first, "balanced");
-    YK_TRY(is_balanced ? balance(data, classes, weights)
-                       : read_weights(config->labels, items, weights));
-    float *earlier = trainer->class_weights;
-    trainer->class_weights = weights;
-    weights = earlier;
-    return YOKE_OK;
+    int status = is_balanced ? balance(data, classes, weights)
+                             : read_weights(config->labels, items, weights);
+    free(status ? weights : trainer->class_weights);
+    if (!status)
+        trainer->class_weights = weights;
+    return status;
 }
 
 int yk_settle_classes(yoke_trainer *trainer, const yoke_dataset *data, bool trains)
