@@ -112,7 +112,11 @@ static int move_files(replay *r)
     YK_TRY(retire_stale(r, false));
     YK_TRY(for_staged(r, false, install));
     YK_TRY(for_staged(r, true, install));
-    YK_TRY(yk_move_entry(r->staging, r->folder, YK_WRITTEN_LIST));
+    /* In a folder such as /tmp, the list may be another user's. */
+    if (yk_move_entry(r->staging, r->folder, YK_WRITTEN_LIST) == YOKE_ENOMEM)
+        return YOKE_ENOMEM;
+    if (yk_exists(list))
+        yk_log_warning("the new files are saved, but not listed as yoke's: %s", yoke_error_last());
     return yk_sync_folder(r->folder);
 }
 

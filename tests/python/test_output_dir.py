@@ -1,5 +1,6 @@
 """A run replaces and deletes only what yoke wrote, and never one of its own inputs."""
 
+import ctypes
 import json
 import os
 import shutil
@@ -244,3 +245,19 @@ def test_a_report_replaces_only_its_own_page(yoke, options):
         mine = plant(folder, "report.html")
         assert subprocess.run(command, stdout=terminal, check=False).returncode == 2
     assert mine.items() <= contents(folder).items()
+
+
+def test_the_c_api_spares_the_models_source_and_a_users_file(build_dir, tiny, tmp_path):
+    library = ctypes.CDLL(build_dir / "libyoke.so")
+    library.yoke_error_last.restype = ctypes.c_char_p
+    source, mine = shutil.copytree(tiny, tmp_path / "source"), plant(tmp_path, "out/config.json")
+    model, trainer = ctypes.c_void_p(), ctypes.c_void_p()
+    assert library.yoke_model_load(ctypes.byref(model), bytes(source), None, None) == 0
+    assert library.yoke_trainer_new(ctypes.byref(trainer), model, None) == 0
+    assert library.yoke_trainer_save_model(trainer, bytes(source)) < 0
+    assert b"an input of this run (the model)" in library.yoke_error_last()
+    assert library.yoke_trainer_save_model(trainer, bytes(tmp_path / "out")) == 0
+    library.yoke_trainer_free(trainer)
+    library.yoke_model_free(model)
+    assert contents(source) == contents(tiny)
+    assert (tmp_path / "out/set-aside-1/config.json").read_bytes() == mine["out/config.json"]
