@@ -87,6 +87,12 @@
       "For seq2seq, the most tokens in an output. Default: none is cut.") \
     X(weight_column, TEXT, NULL, TRAIN, "Data", \
       "For weighted sampling, the key of a number that says how often to draw the row.") \
+    X(class_weights, LIST, NULL, TRAIN | EVAL, "Data", \
+      "For a classifier, how much each class counts in the loss: balanced, a number for each " \
+      "class in order, or pairs such as fraud=10.") \
+    X(positive_label, TEXT, NULL, TRAIN | EVAL, "Data", \
+      "Of two classes, the one whose F1, precision and recall are reported. Default: the rarer " \
+      "in the training data if labels are words, else the larger number.") \
     X(mlm_probability, NUMBER(1e-9, 1), "0.15", TRAIN | EVAL, "Data", \
       "For mlm, the share of tokens to predict.") \
     X(max_train_samples, INT(1, INT64_MAX), NULL, TRAIN | TOKENIZE, "Data", \
@@ -154,9 +160,6 @@
       "Clip the gradient to this norm; 0 turns clipping off.") \
     X(label_smoothing_factor, NUMBER(0, 1), "0", TRAIN | EVAL, "Training", \
       "The share of each label that is spread evenly over all classes.") \
-    X(class_weights, LIST, NULL, TRAIN | EVAL, "Training", \
-      "For a classifier, how much each class counts in the loss: balanced, a number for each " \
-      "class in order, or pairs such as fraud=10.") \
     X(seed, INT(0, UINT32_MAX), "42", MODEL_USERS, "Training", \
       "Seeds shuffling, dropout, random weights and sampling.") \
     \
@@ -185,9 +188,6 @@
       "For seq2seq, also generate in evaluation, and report exact match and ROUGE-L.") \
     X(prediction_loss_only, BOOL, "false", LOADERS, "Evaluation and logging", \
       "Report the loss alone, without accuracy or other metrics.") \
-    X(positive_label, TEXT, NULL, TRAIN | EVAL, "Evaluation and logging", \
-      "Of two classes, the one whose F1, precision and recall are reported. Default: the rarer " \
-      "in the training data if labels are words, else the larger number.") \
     X(eval_strategy, CHOICE("no|steps|epoch"), "no", TRAIN, "Evaluation and logging", \
       "When to evaluate during training as well.") \
     X(eval_steps, NUMBER(1e-9, INT32_MAX), NULL, TRAIN, "Evaluation and logging", \

@@ -99,6 +99,9 @@ int yk_forward_pending(yoke_trainer *trainer, bool may_record)
 {
     const yoke_model *model = trainer->model;
     yk_step *step = &trainer->step;
+    if (step->is_own && trainer->options->class_weights)
+        return yk_fail(YOKE_EUNSUPPORTED,
+                       "--class_weights cannot apply to a loss that the caller weighs; remove it");
     bool may_keep =
         may_record && !yk_moves_in_lockstep(model, true) && model->params.sharing.stages == 1;
     yk_clear_forward_loss(trainer);
