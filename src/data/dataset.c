@@ -357,6 +357,7 @@ int yoke_config_fit_dataset(yoke_config *config, const yoke_dataset *dataset)
     if (dataset->inputs)
         YK_TRY(yk_config_update(config, json_pack("{sO}", YK_INPUTS_KEY, dataset->inputs)));
     config->changes.stop_id = dataset->stop_id;
+    config->changes.has_first_rules = dataset->rules.version == YK_FIRST_DATA_VERSION;
     for (const yk_stored_row *row = dataset->rows.items;
          row < dataset->rows.items + dataset->rows.count; row++)
         config->changes.longest_row = YK_MAX(config->changes.longest_row, row->length);

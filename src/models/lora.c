@@ -185,20 +185,20 @@ static bool trains_tokens(const yk_catalog *catalog, const yk_hub_tensor *tensor
            (!adapts_output(catalog) || trains_whole(lora, find_embedding(catalog)->info.name));
 }
 
-static int freeze(yk_catalog *catalog)
+static int freeze(yk_catalog *catalog, const yoke_config *config)
 {
     for (size_t i = 0; i < catalog->tensors.count; i++) {
         yk_hub_tensor *tensor = &catalog->tensors.items[i];
-        bool frozen =
-            !trains_whole(catalog->lora, tensor->info.name) && !trains_tokens(catalog, tensor);
+        bool learns_tokens = !config->changes.has_first_rules && trains_tokens(catalog, tensor);
+        bool frozen = !trains_whole(catalog->lora, tensor->info.name) && !learns_tokens;
         if (tensor->offset > 0 && frozen != tensor->param->frozen)
             return yk_fail(YOKE_EUNSUPPORTED,
                            "%s is trained in one piece with the layers beside it; put all of them "
                            "in --lora_modules_to_save, or none",
                            tensor->info.name);
         tensor->param->frozen = frozen;
-        tensor->in_adapter |= !frozen;
-        if (tensor->per_token && catalog->lora->has_new_tokens)
+        tensor->in_adapter |= !frozen || (tensor->per_token && config->changes.has_new_tokens);
+        if (learns_tokens && catalog->lora->has_new_tokens)
             yk_log_info("new tokens %s is trained whole, and saved with the adapter",
                         tensor->info.name);
     }
@@ -263,9 +263,9 @@ int yk_lora_attach(yk_catalog *catalog, const yoke_config *config)
         YK_TRY(expand_all_linear(catalog, json_object_get(lora->settings, "target_modules")));
         YK_TRY(check_names(catalog, config, "target_modules", false));
     }
-    if (lora->has_new_tokens)
+    if (lora->has_new_tokens && !config->changes.has_first_rules)
         YK_TRY(untie_in_peft(catalog, config));
-    YK_TRY(freeze(catalog));
+    YK_TRY(freeze(catalog, config));
     for (size_t i = 0; i < own_count; i++)
         if (catalog->tensors.items[i].is_layer && adapts(lora, catalog->tensors.items[i].info.name))
             YK_TRY(add_adapter(catalog, catalog->tensors.items[i]));

@@ -15,6 +15,8 @@ void yoke_config_align_special_tokens(yoke_config *config, int32_t bos, int32_t 
     /* An encoder neither generates nor pools by these ids, and RoBERTa's positions follow one. */
     if (!shape->is_causal && !shape->encoder_blocks)
         return;
+    if (config->changes.has_first_rules && config->head == YK_ROW_LABELS)
+        return;
     /* Without a padding id, `transformers` cannot find where a batch's rows end. */
     if (pad < 0 && shape->pad_id < 0 && yk_has_labels(config->head))
         pad = eos;

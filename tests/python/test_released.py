@@ -18,7 +18,7 @@ def expected(request, tmp_path):
     return read_json(tmp_path / "expected.json")
 
 
-@pytest.mark.parametrize("name", ["run", "adapter", "stars", "documents"])
+@pytest.mark.parametrize("name", ["run", "adapter", "stars", "documents", "tokens"])
 def test_a_checkpoint_resumes(yoke, expected, tmp_path, name):
     earlier = read_json(tmp_path / name / "checkpoint-4/trainer_state.json")["log_history"]
     run = Run(tmp_path / name, yoke("train", f"{name}.json"))
