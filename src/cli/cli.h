@@ -73,6 +73,9 @@ int load_to_train(job *j);
 /* Gives the config room for all of the tokenizer's tokens. */
 int grow_vocabulary(job *j);
 
+/* Makes the config and the tokenizer agree on BOS, EOS and padding, once the task is known. */
+int align_special_tokens(job *j);
+
 /* Unless they are `required`, options that ask for no predictions leave the rows NULL. */
 int load_test_rows(job *j, bool required);
 int save_predictions(job *j);

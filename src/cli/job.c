@@ -70,6 +70,25 @@ int grow_vocabulary(job *j)
     return yoke_config_grow_vocabulary(j->config, size);
 }
 
+int align_special_tokens(job *j)
+{
+    if (!j->tokenizer)
+        return YOKE_OK;
+    yoke_config_align_special_tokens(j->config, yoke_tokenizer_special_id(j->tokenizer, "bos"),
+                                     yoke_tokenizer_special_id(j->tokenizer, "eos"),
+                                     yoke_tokenizer_special_id(j->tokenizer, "pad"));
+    if (!yoke_config_label_count(j->config))
+        return YOKE_OK;
+    /* So that `transformers` can pad a batch for the saved classifier. */
+    yoke_tokenizer *padding;
+    TRY(yoke_tokenizer_derive_padding(&padding, j->tokenizer, yoke_config_pad_id(j->config)));
+    if (padding) {
+        yoke_tokenizer_free(j->tokenizer);
+        j->tokenizer = padding;
+    }
+    return YOKE_OK;
+}
+
 int load_model(job *j)
 {
     return yoke_model_load(&j->model, yoke_options_get(j->options, "model_name_or_path"), j->config,

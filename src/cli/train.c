@@ -41,7 +41,10 @@ static int load_data(job *j, bool trains)
     TRY(yoke_datasets_load(trains ? &j->train : NULL, &j->validation, j->tokenizer, j->config,
                            j->options));
     TRY(settle_task(j, trains ? j->train : j->validation));
-    return trains ? load_test_rows(j, false) : YOKE_OK;
+    if (!trains)
+        return YOKE_OK;
+    TRY(align_special_tokens(j));
+    return load_test_rows(j, false);
 }
 
 int load_to_train(job *j)

@@ -7,8 +7,9 @@
  * config.json there would make `transformers` take the folder for a whole model. */
 enum { NOTES_VERSION = 1 };
 
-static const char *const kept_keys[] = {"architectures", "id2label",   "label2id",
-                                        "problem_type",  "vocab_size", YK_INPUTS_KEY};
+static const char *const kept_keys[] = {"architectures", "id2label",     "label2id",
+                                        "problem_type",  "vocab_size",   YK_INPUTS_KEY,
+                                        "bos_token_id",  "eos_token_id", "pad_token_id"};
 
 static bool is_off(const json_t *value)
 {

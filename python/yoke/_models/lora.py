@@ -80,13 +80,19 @@ def get_peft_model(model: PreTrainedModel, peft_config: Any) -> PreTrainedModel:
 class PeftModel:
     @staticmethod
     def from_pretrained(
-        model: PreTrainedModel, model_id: "str | os.PathLike[str]", is_trainable: bool = False
+        model: PreTrainedModel,
+        model_id: "str | os.PathLike[str]",
+        is_trainable: bool = False,
+        token: str | bool | None = None,
     ) -> PreTrainedModel:
         """The adapter in `model_id`, on the files that `model` was loaded from."""
         base = model.synced()
         if base.changed or not base.origin:
             raise UnsupportedError("an adapter needs a base that is on disk; save it, and load it")
-        adapted = type(model).from_pretrained(model_id, base_model_name_or_path=base.origin)
+        access = base.hub_access() | ({} if token is None else {"token": token})
+        adapted = type(model).from_pretrained(
+            model_id, base_model_name_or_path=base.origin, **access
+        )
         adapted.placement = dict(model.placement)
         return adapted if is_trainable else adapted.requires_grad_(False)
 

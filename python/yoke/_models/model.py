@@ -78,7 +78,9 @@ class PreTrainedModel(Module):
         own.vocab_size = lib.yoke_config_vocab_size(native)
         task = cls.task or task_of(own)
         if isinstance(config, str | os.PathLike):
-            config = PretrainedConfig.from_pretrained(config)
+            config = PretrainedConfig.from_pretrained(
+                config, token=options.get("token"), cache_dir=options.get("cache_dir")
+            )
         own.update((config.to_dict() if config is not None else {}) | arguments)
         return cls.around(
             Weights(own, task, origin, name, options | {"seed": current_seed()}), placement

@@ -56,6 +56,8 @@ _TYPES: dict[str, Any] = {
 # Each is the arguments' types and, after a colon, the result's. Without one, it is a status.
 _FUNCTIONS = {
     "barrier": "",
+    "config_align_special_tokens": "piii:v",
+    "config_describe_alignment": "psp",
     "config_free": "p:v",
     "config_grow_vocabulary": "pi",
     "config_load": "psp",

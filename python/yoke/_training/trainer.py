@@ -13,6 +13,7 @@ from typing import Any, ClassVar, NamedTuple
 from yoke._arrays import is_tensor, map_arrays
 from yoke._errors import UnsupportedError
 from yoke._loop.accelerator import Accelerator
+from yoke._models import special_tokens
 from yoke._models.adoption import AdoptedModel, adopt
 from yoke._models.model import PreTrainedModel
 from yoke._native import messages
@@ -259,6 +260,7 @@ class Trainer:
             set_seed(self.args.seed)
             self.model = self.model_init()
         self.refresh()
+        special_tokens.align(self.engine_model, self.processing_class)
         if self.args.eval_strategy != "no" and not is_overridden(self, "evaluate"):
             self._eval_data(None)
         options = devices.training_options(self)
