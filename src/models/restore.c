@@ -25,6 +25,12 @@ int yk_upload_tensor(yk_device *device, const yk_weights *files, const yk_tensor
     return yk_device_status(device);
 }
 
+bool yk_was_frozen_table(const yoke_model *model, const yk_hub_tensor *tensor,
+                         const yk_weights *files, const char *name)
+{
+    return model->adapter && tensor->per_token && yk_weights_find(files, name) < 0;
+}
+
 static int upload_trained(yoke_model *model, const yk_weights *files, bool only_checks)
 {
     for (size_t i = 0; i < model->catalog.tensors.count; i++) {
@@ -34,6 +40,8 @@ static int upload_trained(yoke_model *model, const yk_weights *files, bool only_
         YK_AUTO_FREE char *name = yk_saved_name(model, tensor);
         if (!name)
             return YOKE_ENOMEM;
+        if (yk_was_frozen_table(model, tensor, files, name))
+            continue;
         yk_tensor_info wanted = tensor->info;
         wanted.name = name;
         YK_TRY(yk_upload_tensor(model->device, files, &wanted,

@@ -1,4 +1,5 @@
 /* The optimizer's state on disk. It goes by the Hub's tensors, so no layout of ours is in it. */
+#include "base/log.h"
 #include "models/fetch.h"
 #include "train/optimizer.h"
 
@@ -147,9 +148,13 @@ int yk_optimizer_restore(yk_optimizer *optimizer, const yoke_model *model, const
         status = yk_repo_open(&repo, folder, NULL);
     if (!status)
         status = yk_weights_open(&files, repo, YK_OPTIMIZER);
-    for (size_t i = 0; !status && i < list.tensors.count; i++)
-        status = yk_upload_tensor(model->device, files, &list.tensors.items[i],
-                                  shard_of(&list, i, false));
+    for (size_t i = 0; !status && i < list.tensors.count; i++) {
+        const yk_tensor_info *wanted = &list.tensors.items[i];
+        if (yk_was_frozen_table(model, list.entries.items[i].source, files, wanted->name))
+            yk_log_warning("%s has no %s, which starts at zero", folder, wanted->name);
+        else
+            status = yk_upload_tensor(model->device, files, wanted, shard_of(&list, i, false));
+    }
     yk_weights_close(files);
     yk_repo_close(repo);
     release(&list);

@@ -11,6 +11,8 @@ from pytest import approx
 from safetensors.torch import load_file
 from support import VOCAB_SIZE, byte_tokenizer, read_json
 
+import yoke as yk
+
 TASK_TYPES = {
     "clm": "CAUSAL_LM",
     "seq2seq": "SEQ_2_SEQ_LM",
@@ -160,6 +162,22 @@ def test_added_tokens_are_learnt(yoke, tmp_path, family, changes, options):
             assert (now[new] - start).abs().amax(1).min() > 5e-3
             assert not now[new[0]].allclose(now[new[1]], atol=1e-3)
         before = merged
+
+
+def test_a_run_whose_new_tokens_were_frozen_resumes(tiny, tmp_path):
+    def train(is_frozen, **how):
+        model = yk.AutoModelForCausalLM.from_pretrained(tiny)
+        model.resize_token_embeddings(VOCAB_SIZE + 1)
+        model = yk.get_peft_model(model, yk.LoraConfig())
+        dict(model.named_parameters())["transformer.wte.weight"].requires_grad = not is_frozen
+        args = yk.TrainingArguments(tmp_path / str(is_frozen), max_steps=2, save_steps=1)
+        rows = [{"input_ids": [5, VOCAB_SIZE, 6], "labels": [5, VOCAB_SIZE, 6]}]
+        assert yk.Trainer(model, args, train_dataset=rows).train(**how).global_step == 2
+        return model.state_dict()["transformer.wte.weight"][-1].tolist()
+
+    frozen = train(True)
+    resumed = train(False, resume_from_checkpoint=tmp_path / "True/checkpoint-1")
+    assert resumed != frozen and resumed == approx(frozen, abs=1e-4)
 
 
 def tables(model):
