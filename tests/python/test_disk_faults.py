@@ -173,9 +173,9 @@ def bytes_written(yoke, **options):
 
 
 def test_writes_grow_linearly_with_the_logged_steps(yoke, smallest, options, tmp_path):
-    options |= {"model_name_or_path": smallest, "logging_steps": 1, "save_steps": 50}
+    options |= {"model_name_or_path": smallest, "logging_steps": 1, "save_steps": 100}
     written, kept = [], []
-    for steps in (300, 3000):
+    for steps in (500, 5000):
         folder = tmp_path / str(steps)
         written.append(bytes_written(yoke, **options | {"max_steps": steps, "output_dir": folder}))
         kept.append(sum(path.stat().st_size for path in folder.rglob("*") if path.is_file()))
