@@ -67,7 +67,8 @@ static size_t character_size(const char *bytes, size_t size)
     return length > 0 ? (size_t)length : 0;
 }
 
-size_t yk_measure_sequence(yk_text bytes, size_t at, bool *whole)
+/* How many bytes from `at` on belong together, and whether they make a whole character. */
+static size_t measure_sequence(yk_text bytes, size_t at, bool *whole)
 {
     size_t length = character_size(bytes.data + at, bytes.size - at);
     *whole = length > 0;
@@ -101,7 +102,7 @@ int yk_text_repair(yk_text bytes, yk_bytes *out)
 {
     for (size_t at = 0, length; at < bytes.size; at += length) {
         bool whole;
-        length = yk_measure_sequence(bytes, at, &whole);
+        length = measure_sequence(bytes, at, &whole);
         YK_TRY(yk_list_append(out, whole ? bytes.data + at : "\xEF\xBF\xBD", whole ? length : 3));
     }
     return YOKE_OK;

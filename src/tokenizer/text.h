@@ -66,9 +66,6 @@ size_t yk_text_skip_space(yk_text text, size_t at);
 /* Where the white space that ends at `at` starts, going back no further than `limit`. */
 size_t yk_text_skip_space_back(yk_text text, size_t at, size_t limit);
 
-/* How many bytes from `at` on belong together, and whether they make a whole character. */
-size_t yk_measure_sequence(yk_text bytes, size_t at, bool *whole);
-
 /* Fails with the place of the first byte that is not valid UTF-8. */
 int yk_text_validate(yk_text bytes);
 

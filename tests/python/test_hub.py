@@ -270,3 +270,13 @@ def test_refusals(client, hub, refusal, status, words):
 def test_offline_without_a_copy(client, hub):
     assert "offline mode is on" in failure(client, 2, env={"HF_HUB_OFFLINE": "1"})
     assert not hub.requests
+
+
+@pytest.mark.usefixtures("logged_in")
+def test_a_models_token_holds_for_its_config_and_adapter(hub, tmp_path):
+    def load():
+        return yk.AutoModelForCausalLM.from_pretrained(NAME, config=NAME, token=False)
+
+    yk.get_peft_model(load(), yk.LoraConfig()).save_pretrained(tmp_path / "adapter")
+    yk.PeftModel.from_pretrained(load(), tmp_path / "adapter")
+    assert tokens_sent(hub) == {None}
