@@ -24,6 +24,8 @@ static bool wrote(const trial *t, const char *wanted)
 /* Whether the template accepts the messages and writes `wanted`. Both inputs are JSON. */
 static bool shows(trial *t, const char *messages, const char *variables, const char *wanted)
 {
+    if (t->status)
+        return false;
     json_auto_t *list = json_loads(messages, 0, NULL), *extra = json_loads(variables, 0, NULL);
     int status = list && extra ? yk_chat_render(t->chat, list, extra, false, &t->text)
                                : yk_fail(YOKE_ENOMEM, "out of memory");

@@ -290,6 +290,12 @@ def test_reasoning_that_the_template_strips_is_learnt(rows):
     assert rows(own_tags, [chat(HI, reply("R|A"))]) == ["u:Hi$a:«R|A$»"]
 
 
+def test_a_filter_that_loses_nothing_has_its_way(rows):
+    record = chat(HI, reply("\u3000a\xa0\n"), HI, reply("b"))
+    filtered = PLAIN.replace("m.content", "m.content | trim | upper")
+    assert rows(filtered, [record]) == ["u:HI$a:«A$»u:HI$a:«B$»"]
+
+
 def test_each_reply_follows_the_prompt_that_the_model_is_shown(rows):
     result = {"role": "tool", "content": "9"}
     off = {"enable_thinking": False}

@@ -3,6 +3,7 @@
  * is put back, and it is joined to the prompt. */
 #include "data/tasks/replies.h"
 
+#include "data/files/cells.h"
 #include "data/tasks/messages.h"
 #include "data/tasks/slices.h"
 
@@ -88,7 +89,7 @@ static int has_written(yk_reply *reply, yk_text piece, bool *found)
     yk_bytes *both = &reply->scratch;
     size_t start = reply->start - YK_MIN(reply->start, LONGEST_TAG / 2);
     both->count = 0;
-    YK_TRY(yk_append_squeezed(both, piece));
+    YK_TRY(yk_append_squeezed(both, yk_trim(piece)));
     size_t size = both->count;
     YK_TRY(yk_append_squeezed(both, yk_slice(&reply->text, start, reply->text.count)));
     *found = memmem(both->items + size, both->count - size, both->items, size) != NULL;
@@ -163,7 +164,7 @@ static int restore_content(const writer *w)
         return restore_thought(w, (yk_text){content.data, yk_skip_space(content, answer_at)});
     /* Text that is no shorter was changed by a filter, and nothing of it is lost. */
     reply->scratch.count = 0;
-    YK_TRY(yk_append_squeezed(&reply->scratch, content));
+    YK_TRY(yk_append_squeezed(&reply->scratch, yk_trim(content)));
     size_t size = reply->scratch.count;
     YK_TRY(yk_append_squeezed(&reply->scratch, said(reply)));
     return reply->scratch.count - size < size ? edit(reply, reply->start, reply->end, content)

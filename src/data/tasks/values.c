@@ -24,7 +24,8 @@ int yk_value_append_text(yk_bytes *out, const json_t *value, const char *key)
     size_t size = 0;
     for (int digits = 15; digits <= 17; digits++) {
         size = json_dumpb(value, text, sizeof text, JSON_ENCODE_ANY | JSON_REAL_PRECISION(digits));
-        json_auto_t *read_back = json_loadb(text, size, JSON_DECODE_ANY, NULL);
+        json_auto_t *read_back = NULL;
+        YK_TRY(yk_json_try(text, size, JSON_DECODE_ANY, &read_back, &(json_error_t){0}));
         if (json_equal(value, read_back))
             break;
     }
