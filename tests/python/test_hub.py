@@ -187,6 +187,13 @@ def test_a_token_is_neither_pickled_nor_shown(hub, tmp_path):
         assert "hf_given" not in str(refusal.value)
 
 
+@pytest.mark.usefixtures("logged_in")
+def test_no_token_is_sent_for_the_tokenizer_of_such_a_model(hub, tmp_path):
+    args = yk.SFTConfig(tmp_path / "out", model_init_kwargs={"token": False})
+    yk.SFTTrainer(NAME, args, train_dataset=[{"text": "ab"}])
+    assert tokens_sent(hub) == {None} and hub.downloads("tokenizer.json")
+
+
 def test_a_token_or_name_cannot_change_the_request(client, hub):
     assert "line break" in failure(client, 2, env={"HF_TOKEN": "a\r\nX-Evil: 1"})
     assert "there is no folder" in failure(client, 2, "someone/tiny?x=../y")

@@ -188,7 +188,8 @@ class SFTTrainer(Trainer):
             model = AutoModelForCausalLM.from_pretrained(model, **args.model_init_kwargs or {})
         tokenizer = tokenizer if processing_class is None else processing_class
         if tokenizer is None:
-            tokenizer = PreTrainedTokenizerFast.from_pretrained(model.name_or_path)
+            access = model.weights.hub_access() if isinstance(model, PreTrainedModel) else {}
+            tokenizer = PreTrainedTokenizerFast.from_pretrained(model.name_or_path, **access)
         if peft_config is not None and isinstance(model, PreTrainedModel):
             model = lora.get_peft_model(model, peft_config)
         elif peft_config is not None:
