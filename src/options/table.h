@@ -242,7 +242,8 @@
     X(output_dir, TEXT, "trainer_output", TRAIN | EVAL | MERGE, "Saving", \
       "Where the model and the results go.") \
     X(overwrite_output_dir, BOOL, "false", TRAIN | MERGE, "Saving", \
-      "Start anew, and replace the model and checkpoints that are already there.") \
+      "Start anew, and replace the model, checkpoints and files of the same names that are " \
+      "already there, but never the run's own inputs.") \
     X(save_dtype, CHOICE("float32|bfloat16|float16"), "float32", TRAIN | MERGE, "Saving", \
       "The type of the saved weights.") \
     X(save_safetensors, BOOL, "true", TRAIN | MERGE, "Saving", \
