@@ -163,8 +163,10 @@ int yk_record_read_ids(const yk_reading *reading, json_t *record, yk_example *ex
     YK_TRY(read_given_labels(reading, record, example));
     if (reading->task->head == YK_NEXT_TOKENS && !reading->predicts &&
         reading->version != YK_FIRST_DATA_VERSION) {
-        YK_TRY(apply_loss_mask(record, "completion_mask", example));
-        YK_TRY(apply_loss_mask(record, "assistant_masks", example));
+        if (options->completion_only_loss)
+            YK_TRY(apply_loss_mask(record, "completion_mask", example));
+        if (options->assistant_only_loss)
+            YK_TRY(apply_loss_mask(record, "assistant_masks", example));
     }
     if (example->types.count && example->types.count != example->ids.count)
         return yk_fail(YOKE_EINVALID,

@@ -86,7 +86,6 @@ typedef struct {
 struct yk_task {
     const char *name;
     yk_head head;
-    int32_t usual_length;
 
     /* Called once the fields are chosen. May be NULL. */
     int (*prepare)(yk_reading *reading);

@@ -17,14 +17,15 @@
     X(cache_dir, TEXT, NULL, LOADERS, "Model", \
       "The download cache, if not the standard Hugging Face one.") \
     X(token, TEXT, NULL, LOADERS, "Model", \
-      "The Hub access token, if not HF_TOKEN or the stored one.") \
+      "The Hub access token, if not HF_TOKEN or the stored one; false sends none.") \
     X(base_model_name_or_path, TEXT, NULL, LOADERS, "Model", \
       "The model under a LoRA adapter, if not the one that the adapter names.") \
     X(task, CHOICE("auto|clm|mlm|seq2seq|sft|classification|token-classification"), "auto", \
       DATA_USERS | GENERATE, "Model", \
       "What the model learns. auto goes by the config and the data's keys.") \
     X(add_tokens, LIST, NULL, TRAIN | TOKENIZE, "Model", \
-      "Words to add to the tokenizer. The embedding grows to hold them.") \
+      "Words to add to the tokenizer. The embedding grows to hold them, and is trained even " \
+      "under LoRA.") \
     X(add_special_tokens, LIST, NULL, TRAIN | TOKENIZE, "Model", \
       "The same, for markers that are never normalized or masked, and not shown in output.") \
     X(chat_template_path, TEXT, NULL, DATA_USERS | GENERATE, "Model", \

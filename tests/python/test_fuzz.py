@@ -13,9 +13,10 @@ import tokenizers as tk
 import torch
 import transformers as hf
 import zoo
-from chats import TEMPLATES
+from chats import CALL, TEMPLATES
 from support import ROOT, byte_tokenizer, read_json
 from test_chat_template import SNIPPETS
+from test_chats import HI, REFUSED, WITH_TOOLS, chat, reply
 from test_file_layouts import CONLL, CONLL_U, LISTS, tables_of
 from test_files import ARCHIVES, BAD, CLEAN, FRAME, SAVED, SHAPES, tarred, zipped
 
@@ -61,8 +62,53 @@ def records(folder, yoke):
             yield bytes([choice]) + content
 
 
+def layouts(folder, yoke):
+    byte_tokenizer(chat_template=TEMPLATES["marked turns"]).save_pretrained(folder / "model")
+    for family in ("bert", "llama", "t5"):
+        settings = zoo.FAMILIES[family][0] | {"vocab_size": 257}
+        hf.AutoConfig.for_model(family, **settings).save_pretrained(folder / family)
+    samples = [
+        {"id": [1, 2, 3], "tweet": ["a b", "c d", "é"], "label": [1.0, -1, None]},
+        {"text": ["a"] * 4, "sentiment": ["p", "p ", "q", "q"], "m": [{"a": "b"}] * 4},
+        {"premise": ["a", "b"], "hypothesis": ["c", "d"], "labels": [["x"], ["x", "y"]]},
+        {"instruction": ["a", "b"], "input": ["", "c"], "output": ["d", 5], "system": ["s", None]},
+        {"conversations": [[{"from": "human", "value": "a"}, {"from": "gpt", "value": "b"}]] * 2},
+        {"prompt": ["a"], "chosen": ["b"], "rejected": ["c"]},
+        {"tokens": [["a", "b"]] * 2, "ner_tags": [[0, 3], [1, -100]]},
+        {"input_ids": [[1, 2], [3]], "completion_mask": [[0, 1], [1]], "label": [0.5, 2]},
+    ]
+    for columns in samples:
+        rows = [dict(zip(columns, row, strict=True)) for row in zip(*columns.values(), strict=True)]
+        yield from (bytes([choice]) + json.dumps(rows).encode() for choice in range(12))
+
+
+def folders(folder, yoke):
+    model = zoo.make(folder / "model", "gpt2", n_embd=4, n_head=1, n_layer=1)
+    run = yoke.train(model, [{"input_ids": [1, 2]}], max_steps=240, save_steps=120)
+    listed = read_json(run.folder / ".yoke-files.json")
+    files = {".yoke-files.json": listed, "config.json": (run.folder / "config.json").read_text()}
+    files["yoke_run.json"] = read_json(run.folder / "checkpoint-120/yoke_run.json")
+    journal = {"format_version": 1, "staging": ".yoke-staging-a", "replaces": False}
+    journal |= {"files": {"config.json": "0"}, "stale": {"vocab.json": True}}
+    staged = {".yoke-staging-a/.yoke-files.json": listed, ".yoke-staging-a/config.json": "{}"}
+    yield files | {".yoke-journal.json": journal, "vocab.json": "{}"} | staged
+    yield files | {".yoke-log.jsonl": '{"step": 1}\n'}
+
+
 def templates(folder, yoke):
     return (text.encode() for text in (*TEMPLATES.values(), *SNIPPETS))
+
+
+def chats(folder, yoke):
+    byte_tokenizer().save_pretrained(folder / "model")
+    thinking = [HI, reply("<think>\nR\n</think>\n\nA"), HI, reply("é", reasoning_content="R")]
+    calls = [HI, reply(tool_calls=[CALL]), {"from": "observation", "value": "9"}, reply("A")]
+    for template in (*TEMPLATES.values(), WITH_TOOLS):
+        for messages in (thinking[:2] * 2, thinking, calls, [HI, reply("A")] * 9):
+            yield {"chat_template": template, "record": chat(*messages)}
+    for i, (template, record, _) in enumerate(REFUSED):
+        seed = {"chat_template": TEMPLATES.get(template, template), "record": record}
+        yield seed | {["replies", "whole", "predicts"][i % 3]: True}
 
 
 def tokenizers(folder, yoke):
@@ -121,7 +167,10 @@ def checkpoints(folder, yoke):
         ("weights", weights, 20000),
         ("weights", pickles, 20000),
         ("records", records, 2000),
+        ("layout", layouts, 1500),
+        ("folder", folders, 500),
         ("template", templates, 5000),
+        ("chat", chats, 1000),
         ("tokenizer", tokenizers, 1500),
         ("config", configs, 300),
         ("checkpoint", checkpoints, 300),

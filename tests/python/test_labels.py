@@ -126,7 +126,9 @@ def test_the_f1_is_the_rarer_class_s_and_says_so(yoke, bert):
 
 def test_each_class_is_scored_and_predictions_keep_the_other_columns(yoke, bert):
     names = ["x", "y", "z"]
-    records = [{"text": r["text"], "label": names[ord(r["text"][0]) % 3]} for r in labelled([0] * 40)]
+    records = [
+        {"text": r["text"], "label": names[ord(r["text"][0]) % 3]} for r in labelled([0] * 40)
+    ]
     records = [{"id": 2**62 + i, "score": i / 7, **record} for i, record in enumerate(records)]
     data = yoke.file_for(records)
     run = yoke.train(bert, data, validation_file=data, max_steps=60, learning_rate=1e-2)

@@ -228,6 +228,8 @@ def test_masks_beside_ids(yoke, models, name):
     record = {"input_ids": [40, 41, 42, 43, 44, 0], name: [0, 0, 1, 1, 1, 1]}
     record["attention_mask"] = [1, 1, 1, 1, 1, 0]
     assert yoke.preview(models["base"], [record])[0]["labels"] == [-100, -100, 42, 43, 44]
+    switch = {f"{name.split('_')[0]}_only_loss": False}
+    assert yoke.preview(models["base"], [record], **switch)[0]["labels"] == [40, 41, 42, 43, 44]
     record["labels"] = [40, 41, 42, -100, 44, -100]
     assert yoke.preview(models["base"], [record])[0]["labels"] == [-100, -100, 42, -100, 44]
     options = {

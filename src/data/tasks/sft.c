@@ -99,10 +99,11 @@ static int encode(const yk_reading *reading, yk_worker *worker, json_t *record, 
     return status;
 }
 
-const yk_task yk_sft = {"sft",
-                        YK_NEXT_TOKENS,
-                        1024,
-                        prepare,
-                        encode,
-                        "sft learns from \"messages\" with the role \"assistant\", or from "
-                        "\"prompt\" and \"completion\""};
+const yk_task yk_sft = {
+    .name = "sft",
+    .head = YK_NEXT_TOKENS,
+    .prepare = prepare,
+    .encode = encode,
+    .label_remedy = "sft learns from \"messages\" with the role \"assistant\", or from "
+                    "\"prompt\" and \"completion\"",
+};
