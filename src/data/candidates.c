@@ -43,10 +43,20 @@ static bool may_be_named_label(const yk_column_profile *column)
            column->content != YK_HOLDS_MESSAGES;
 }
 
+/* Such as "sentiment" or "gold_label". */
+static bool is_named_class(const yk_column_profile *column)
+{
+    const char *last_word = strrchr(column->name, '_');
+    return may_be_named_label(column) &&
+           (yk_name_is_among(column->name, YK_CLASS_NAMES) ||
+            (last_word && yk_name_is_among(last_word + 1, YK_LABEL_NAMES "|class|sentiment")));
+}
+
 static bool is_named_label(const yk_column_profile *column)
 {
-    return may_be_named_label(column) &&
-           yk_name_is_among(column->name, YK_LABEL_NAMES "|" YK_CLASS_NAMES "|" YK_TOPIC_NAMES);
+    return is_named_class(column) ||
+           (may_be_named_label(column) &&
+            yk_name_is_among(column->name, YK_LABEL_NAMES "|" YK_TOPIC_NAMES));
 }
 
 static bool is_text(const yk_column_profile *column)
@@ -70,15 +80,56 @@ static bool is_any(const yk_column_profile *column)
     return true;
 }
 
+static bool is_sequence(const yk_column_profile *column)
+{
+    return column->content >= YK_HOLDS_WORDS && !is_named_label(column);
+}
+
+static bool is_string_or_sequence(const yk_column_profile *column)
+{
+    return (column->is_string && !is_named_label(column) && !column->is_numeric) ||
+           is_sequence(column);
+}
+
 yk_candidates yk_text_candidates(const yk_reading *reading)
 {
     if (reading->columns.count == 1)
         return gather(reading, NULL, is_any);
-    column_test *const tests[] = {is_text, is_nested_text, is_repeated_text};
-    yk_candidates found = {0};
-    for (size_t i = 0; i < YK_COUNT(tests) && !found.count; i++)
-        found = gather(reading, NULL, tests[i]);
+    yk_candidates found = gather(reading, NULL, is_text);
+    if (!found.count)
+        found = gather(reading, NULL, is_nested_text);
+    /* Repeated values are the text only where nothing else could be. */
+    if (!found.count && gather(reading, NULL, is_string_or_sequence).count ==
+                            gather(reading, NULL, is_repeated_text).count)
+        found = gather(reading, NULL, is_repeated_text);
+    /* A word or two beside a list more likely describe it. */
+    if (found.count == 1 && !yk_column_named(&reading->columns, found.names[0])->is_prose &&
+        gather(reading, NULL, is_sequence).count)
+        found.count = 0;
     return found;
+}
+
+static bool is_prose(const yk_column_profile *column)
+{
+    return column->is_prose && is_text(column) && !yk_name_is_among(column->name, YK_SYSTEM_NAMES);
+}
+
+/* Alpaca's "text" is its other columns again, in a template. */
+static bool repeats(const yk_reading *reading, const char *column, const char *used)
+{
+    const char *whole = json_string_value(json_object_get(reading->first, column));
+    const char *part = json_string_value(json_object_get(reading->first, used));
+    return whole && part && *part && strstr(whole, part);
+}
+
+yk_candidates yk_unused_texts(const yk_reading *reading)
+{
+    const yk_candidates all = gather(reading, NULL, is_prose);
+    yk_candidates unused = {0};
+    for (size_t i = 0; i < all.count; i++)
+        if (!repeats(reading, all.names[i], reading->fields.text))
+            unused.names[unused.count++] = all.names[i];
+    return unused;
 }
 
 static bool is_list(const yk_column_profile *column)
@@ -102,8 +153,11 @@ static bool is_conversation(const yk_column_profile *column)
 {
     if (yk_name_is_among(column->name, "messages"))
         return true;
+    if (yk_name_is_among(column->name, YK_MESSAGE_NAMES))
+        return column->content >= YK_HOLDS_WORDS;
     return column->content == YK_HOLDS_MESSAGES &&
-           !yk_name_is_among(column->name, YK_PROMPT_NAMES "|" YK_ANSWER_NAMES "|history");
+           !yk_name_is_among(column->name,
+                             YK_PROMPT_NAMES "|" YK_INPUT_NAMES "|" YK_ANSWER_NAMES "|history");
 }
 
 yk_candidates yk_message_candidates(const yk_reading *reading)
@@ -128,13 +182,15 @@ yk_candidates yk_answer_candidates(const yk_reading *reading)
     return gather(reading, YK_ANSWER_NAMES, is_filled);
 }
 
-yk_candidates yk_named_label_candidates(const yk_reading *reading, const char *names)
+yk_candidates yk_named_label_candidates(const yk_reading *reading)
 {
-    return gather(reading, names, may_be_named_label);
+    return gather(reading, NULL, is_named_class);
 }
 
 static bool may_be_label(const yk_column_profile *column)
 {
+    if (column->content == YK_HOLDS_WORDS)
+        return !column->is_nested && !yk_name_is_among(column->name, YK_WORD_NAMES);
     bool holds_labels = column->content == YK_HOLDS_CLASSES || column->content == YK_HOLDS_NUMBERS;
     return is_named_label(column) || (holds_labels && column->varies && !column->is_nested);
 }

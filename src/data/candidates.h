@@ -21,8 +21,11 @@ yk_candidates yk_message_candidates(const yk_reading *reading);
 yk_candidates yk_prompt_candidates(const yk_reading *reading);
 yk_candidates yk_answer_candidates(const yk_reading *reading);
 
+/* Prose that the fields leave out, and that does not repeat their text. */
+yk_candidates yk_unused_texts(const yk_reading *reading);
+
 /* Those that are named as labels are, and the ones that only hold such values. */
-yk_candidates yk_named_label_candidates(const yk_reading *reading, const char *names);
+yk_candidates yk_named_label_candidates(const yk_reading *reading);
 yk_candidates yk_label_candidates(const yk_reading *reading);
 
 /* Whether the records are token ids already. */

@@ -7,10 +7,11 @@
 #include "data/files/cells.h"
 
 enum { LONGEST_CLASS_NAME = 64, MOST_WORDS_IN_A_CLASS = 4 };
+enum { SHORTEST_PROSE = 24, FEWEST_WORDS_IN_PROSE = 3 };
 
 /* Counts of one column's values in the sample. */
 typedef struct {
-    size_t filled, strings, numbers, booleans, codes, word_lists, message_lists;
+    size_t filled, strings, numbers, booleans, codes, phrases, word_lists, message_lists;
     size_t rising; /* whole numbers above the one before */
     double last_number;
     bool has_long_value;
@@ -90,12 +91,13 @@ static bool is_code(yk_text text)
     return spaces ? digits > letters : digits || is_address;
 }
 
-static bool is_long(yk_text text)
+/* Of its start, which is enough to tell a name from a sentence. */
+static size_t count_words(yk_text text)
 {
     size_t words = 1;
     for (size_t i = 0; i < text.size && i < LONGEST_CLASS_NAME; i++)
         words += text.data[i] == ' ';
-    return text.size > LONGEST_CLASS_NAME || words > MOST_WORDS_IN_A_CLASS;
+    return words;
 }
 
 static int note_distinct(tally *t, yk_text key)
@@ -124,7 +126,9 @@ static int note_string(tally *t, yk_text text, bool is_cell)
     if (is_cell && yk_cell_number(text, &number) != YK_NOT_A_NUMBER)
         return note_number(t, number);
     t->codes += is_code(text);
-    t->has_long_value |= is_long(text);
+    size_t words = count_words(text);
+    t->phrases += text.size >= SHORTEST_PROSE || words >= FEWEST_WORDS_IN_PROSE;
+    t->has_long_value |= text.size > LONGEST_CLASS_NAME || words > MOST_WORDS_IN_A_CLASS;
     return t->has_long_value ? YOKE_OK : note_distinct(t, text);
 }
 
@@ -206,7 +210,9 @@ static int profile(profiler *p, const yk_source *source)
         yk_column_profile *column = &p->columns->items[i];
         column->content = content_of(column->name, t);
         column->is_string = t->strings > 0;
+        column->is_numeric = t->numbers == t->filled;
         column->is_short = !t->has_long_value;
+        column->is_prose = column->content == YK_HOLDS_TEXT && 2 * t->phrases >= t->filled;
         column->varies = json_object_size(t->distinct) > 1 || !source->is_all_sampled;
     }
     return YOKE_OK;

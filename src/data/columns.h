@@ -10,7 +10,7 @@ typedef enum {
     YK_HOLDS_NUMBERS,
     YK_HOLDS_CLASSES, /* a few short values, again and again */
     YK_HOLDS_TEXT,
-    YK_HOLDS_WORDS, /* a list of strings */
+    YK_HOLDS_WORDS, /* a list of strings. From here on, all are lists or objects */
     YK_HOLDS_MESSAGES,
     YK_HOLDS_OTHER,
 } yk_content;
@@ -20,8 +20,10 @@ typedef struct {
     yk_content content;
     bool is_nested;
     bool is_string; /* as every cell of a table is */
-    bool varies;    /* or may do so after the sample */
-    bool is_short;  /* enough for a class's name */
+    bool is_numeric;
+    bool varies;   /* or may do so after the sample */
+    bool is_short; /* enough for a class's name */
+    bool is_prose; /* most values are more than a word or two */
 } yk_column_profile;
 
 /* In the file's order. All zeros is an empty one. */

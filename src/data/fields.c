@@ -54,7 +54,8 @@ static int choose_text(yk_reading *reading)
     }
     yk_question question = {0};
     if (texts.count == 0)
-        return yk_ask(reading, "no column holds text; --text_column names one", &question);
+        return yk_ask(reading, "no column plainly holds the text; --text_column names one",
+                      &question);
     if (reading->task == &yk_clm && !reading->predicts && YK_CHOSEN(reading->options, task, "auto"))
         offer_both_ways(&question, texts.names[0], texts.names[1]);
     if (reading->task == &yk_classification)
@@ -82,6 +83,21 @@ static void choose_text_pair(yk_reading *reading)
     fill(&fields->text, yk_find_column(reading, "text|sentence1|premise|sentence"));
 }
 
+/* The name "text" does not say that a title or a query beside it is of no use. */
+static int check_other_texts(const yk_reading *reading)
+{
+    const yoke_options *options = reading->options;
+    const yk_candidates others = yk_unused_texts(reading);
+    if (!others.count || reading->fields.pair || options->text_column || yk_holds_ids(reading) ||
+        reading->use != YK_FOR_TRAINING || reading->version == YK_FIRST_DATA_VERSION)
+        return YOKE_OK;
+    yk_question question = {0};
+    yk_offer(&question, "text_column", reading->fields.text, NULL, NULL, "use that text alone");
+    for (size_t i = 0; i < others.count; i++)
+        yk_offer(&question, "text_pair_column", others.names[i], NULL, NULL, "use both");
+    return yk_ask(reading, "several columns hold text", &question);
+}
+
 static int choose_for_classifier(yk_reading *reading, bool is_known)
 {
     yk_fields *fields = &reading->fields;
@@ -90,12 +106,13 @@ static int choose_for_classifier(yk_reading *reading, bool is_known)
         choose_text_pair(reading);
     YK_TRY(choose_text(reading));
     if (!reading->predicts && !yk_holds_ids(reading)) {
-        yk_candidates labels = yk_named_label_candidates(reading, YK_CLASS_NAMES);
+        yk_candidates labels = yk_named_label_candidates(reading);
         YK_TRY(take_only(reading, &fields->label,
                          labels.count ? labels : yk_label_candidates(reading), "label_column",
                          "several columns may hold the label"));
     }
     fill(&fields->label, "label");
+    YK_TRY(check_other_texts(reading));
     bool wants_pair = yk_remembered_column(reading->known, "pair") && !yk_holds_ids(reading);
     if (fields->pair || !wants_pair)
         return YOKE_OK;
@@ -125,6 +142,16 @@ static bool is_named(const char *column, const char *name)
     return column && yk_name_is_among(column, name);
 }
 
+static int ask_for_prompt(const yk_reading *reading, const yk_candidates *prompts)
+{
+    yk_question question = {0};
+    yk_offer(&question, "source_column", prompts->names[0], "text_pair_column", prompts->names[1],
+             "use both");
+    for (size_t i = 0; i < prompts->count; i++)
+        yk_offer(&question, "source_column", prompts->names[i], NULL, NULL, "use that one");
+    return yk_ask(reading, "several columns may hold the prompt", &question);
+}
+
 static int choose_prompt(yk_reading *reading)
 {
     yk_fields *fields = &reading->fields;
@@ -132,8 +159,10 @@ static int choose_prompt(yk_reading *reading)
         fill(&fields->text, yk_find_column(reading, "prompt"));
     if (yk_find_column(reading, "target") && reading->task == &yk_seq2seq)
         fill(&fields->text, yk_find_column(reading, "source"));
-    YK_TRY(take_only(reading, &fields->text, yk_prompt_candidates(reading), "source_column",
-                     "several columns may hold the prompt"));
+    const yk_candidates prompts = yk_prompt_candidates(reading);
+    if (!fields->text && prompts.count > 1)
+        return ask_for_prompt(reading, &prompts);
+    fill(&fields->text, prompts.names[0]);
     fill(&fields->text, yk_find_column(reading, YK_DOCUMENT_NAMES));
     if (fields->text)
         return YOKE_OK;
@@ -175,6 +204,42 @@ static bool is_prompt_and_completion(const yk_fields *fields)
            (!fields->label || is_named(fields->label, "completion"));
 }
 
+/* A record may have these though none in the sample does, so their usual names stand ready. */
+static void choose_context(yk_reading *reading)
+{
+    yk_fields *fields = &reading->fields;
+    const char *context = yk_find_column(reading, YK_CONTEXT_NAMES);
+    reading->takes_context = true;
+    if (!is_named(fields->text, context ? context : "input"))
+        fill(&fields->pair, context ? context : "input");
+    if (reading->task != &yk_sft)
+        return;
+    fill(&fields->system, yk_find_column(reading, YK_SYSTEM_NAMES));
+    fill(&fields->system, "system");
+    fill(&fields->history, yk_find_column(reading, "history"));
+    fill(&fields->history, "history");
+}
+
+/* The answer may depend on an article or a schema that has no usual name. */
+static int check_other_inputs(const yk_reading *reading)
+{
+    const yk_fields *fields = &reading->fields;
+    const yk_candidates others = yk_unused_texts(reading);
+    bool is_plain = is_named(fields->text, "source") && is_named(fields->label, "target");
+    if (!others.count || is_plain || reading->predicts || !fields->label ||
+        reading->options->target_column || reading->options->text_pair_column ||
+        reading->version == YK_FIRST_DATA_VERSION)
+        return YOKE_OK;
+    yk_question question = {0};
+    yk_offer(&question, "target_column", fields->label, NULL, NULL, "leave that text out");
+    for (size_t i = 0; i < others.count && !yk_column_named(&reading->columns, fields->pair); i++)
+        yk_offer(&question, "text_pair_column", others.names[i], NULL, NULL,
+                 "put it after the prompt");
+    return yk_ask(reading,
+                  "besides a prompt and an answer it has text that the answer may depend on",
+                  &question);
+}
+
 static int choose_prompt_and_answer(yk_reading *reading, bool is_known)
 {
     yk_fields *fields = &reading->fields;
@@ -184,19 +249,16 @@ static int choose_prompt_and_answer(yk_reading *reading, bool is_known)
         fill(&fields->label, answers.names[0]);
     YK_TRY(choose_prompt(reading));
     YK_TRY(choose_answer(reading));
-    if (is_known || is_prompt_given || !fields->text || is_prompt_and_completion(fields))
+    if (is_known && json_is_true(json_object_get(reading->known, "takes_context")))
+        choose_context(reading);
+    if (is_prompt_given || !fields->text || is_prompt_and_completion(fields))
         return YOKE_OK;
-    const char *context = yk_find_column(reading, YK_CONTEXT_NAMES);
-    if (context && strcmp(context, fields->text) != 0)
-        fill(&fields->pair, context);
-    if (reading->task == &yk_sft) {
-        fields->system = yk_find_column(reading, YK_SYSTEM_NAMES);
-        fields->history = yk_find_column(reading, "history");
-    }
-    return YOKE_OK;
+    if (reading->version != YK_FIRST_DATA_VERSION)
+        choose_context(reading);
+    return check_other_inputs(reading);
 }
 
-static void choose_prompt_format(yk_reading *reading, bool is_known)
+static void choose_prompt_format(yk_reading *reading)
 {
     yk_fields *fields = &reading->fields;
     const yoke_options *options = reading->options;
@@ -206,7 +268,7 @@ static void choose_prompt_format(yk_reading *reading, bool is_known)
     bool is_ready = is_prompt_and_completion(fields) || reading->version == YK_FIRST_DATA_VERSION;
     fields->is_chat = has_template && !is_ready;
     fields->separator = is_ready || options->source_column ? "" : "\n";
-    if (json_is_boolean(was_chat) && (is_known || reading->predicts)) {
+    if (json_is_boolean(was_chat)) {
         fields->is_chat = json_is_true(was_chat) && has_template;
         fields->separator = separator ? separator : "";
     }
@@ -223,12 +285,13 @@ static int choose_for_sft(yk_reading *reading, bool is_known)
     if (fields->messages) {
         /* OpenAI's and TRL's records have it among the messages; ShareGPT's may have it beside. */
         fields->system = yk_find_column(reading, YK_SYSTEM_NAMES);
+        fill(&fields->system, "system");
         fields->is_chat = true;
         return YOKE_OK;
     }
     if (!yk_holds_ids(reading))
         YK_TRY(choose_prompt_and_answer(reading, is_known));
-    choose_prompt_format(reading, is_known);
+    choose_prompt_format(reading);
     fill(&fields->text, "prompt");
     fill(&fields->label, "completion");
     return YOKE_OK;
@@ -279,7 +342,9 @@ int yk_choose_fields(yk_reading *reading)
         fields->history = known_column(reading, "history");
     }
     YK_TRY(choose(reading, is_known));
-    if (is_named(o->text_pair_column, "none") && !yk_find_column(reading, "none"))
+    if (is_named(o->text_pair_column, "none") && !yk_find_column(reading, "none")) {
         fields->pair = NULL;
+        reading->takes_context = false;
+    }
     return YOKE_OK;
 }

@@ -16,6 +16,18 @@ int yk_fail_at_label(const yk_seen_label *label, const char *problem)
                                           yk_printable(shown ? shown : "").text, problem));
 }
 
+const yk_seen_label *yk_first_label_outside(const yk_label_book *book, double least, double most,
+                                            bool whole)
+{
+    for (const yk_seen_label *label = book->seen.items; label < book->seen.items + book->seen.count;
+         label++) {
+        double value = json_number_value(label->value);
+        if (value < least || value > most || (whole && value != floor(value)))
+            return label;
+    }
+    return NULL;
+}
+
 static yk_text trimmed(const json_t *string)
 {
     return yk_trim((yk_text){json_string_value(string), json_string_length(string)});

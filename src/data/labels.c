@@ -4,14 +4,12 @@
 #include <math.h>
 
 #include "data/class_names.h"
+#include "data/label_doubts.h"
 #include "data/record.h"
 #include "hub/names.h"
 #include "options/value.h"
 
 enum { MOST_CLASSES = 1 << 20 };
-
-/* More whole numbers than this, with gaps between them, may well be quantities. */
-enum { MOST_RATINGS = 11 };
 
 typedef struct {
     yk_label_book *book;
@@ -21,18 +19,6 @@ typedef struct {
     yk_loss loss;
     bool is_dense; /* a row lists a number for each output, and not the classes that it has */
 } resolver;
-
-static const yk_seen_label *first_outside(const yk_label_book *book, double least, double most,
-                                          bool whole)
-{
-    for (const yk_seen_label *label = book->seen.items; label < book->seen.items + book->seen.count;
-         label++) {
-        double value = json_number_value(label->value);
-        if (value < least || value > most || (whole && value != floor(value)))
-            return label;
-    }
-    return NULL;
-}
 
 static bool is_regression(const resolver *r)
 {
@@ -63,7 +49,7 @@ static int choose_loss(resolver *r)
     if (r->loss == YK_SQUARED_ERROR && book->has_names)
         return yk_fail_at_label(book->seen.items, "is not a number, which regression needs");
     bool is_multi_hot = !book->has_names && !book->other_width.path && book->width > 1 &&
-                        !first_outside(book, 0, 1, true) &&
+                        !yk_first_label_outside(book, 0, 1, true) &&
                         (!is_fixed || book->width == json_array_size(r->known.names));
     r->is_dense =
         r->loss == YK_SQUARED_ERROR || (book->has_lists && (book->has_reals || is_multi_hot));
@@ -71,9 +57,10 @@ static int choose_loss(resolver *r)
         return yk_blame(book->other_width,
                         yk_fail(YOKE_EINVALID, "the label must have %zu numbers, as the first has",
                                 book->width));
-    const yk_seen_label *odd = r->loss == YK_SQUARED_ERROR ? first_outside(book, -1e30, 1e30, false)
-                               : r->is_dense               ? first_outside(book, 0, 1, false)
-                                                           : NULL;
+    const yk_seen_label *odd = r->loss == YK_SQUARED_ERROR
+                                   ? yk_first_label_outside(book, -1e30, 1e30, false)
+                               : r->is_dense ? yk_first_label_outside(book, 0, 1, false)
+                                             : NULL;
     return odd ? yk_fail_at_label(
                      odd, r->loss == YK_SQUARED_ERROR
                               ? "is out of range; scale the labels down"
@@ -175,31 +162,9 @@ static int classify_as_known(const resolver *r, const yk_seen_label **unknown)
     YK_TRY(classify_by_name(book, r->known.names, unknown));
     if (!*unknown || book->has_names || has_numeral(r->known.names))
         return YOKE_OK;
-    *unknown = first_outside(book, 0, (double)json_array_size(r->known.names) - 1, true);
+    *unknown = yk_first_label_outside(book, 0, (double)json_array_size(r->known.names) - 1, true);
     if (!*unknown)
         classify_by_number(book);
-    return YOKE_OK;
-}
-
-/* Stops where whole numbers may not be classes at all. `count` is of the distinct ones. */
-static int check_numbers(const resolver *r, size_t count)
-{
-    const yk_label_book *book = r->book;
-    if (YK_GIVEN(r->reading->options, do_regression) || book->has_lists ||
-        r->reading->task->head == YK_TOKEN_LABELS)
-        return YOKE_OK;
-    if (count > MOST_RATINGS && first_outside(book, 0, (double)count, true) &&
-        (book->has_reals || 2 * count > book->rows))
-        return yk_fail(YOKE_EINVALID,
-                       "%s: its %zu labels are whole numbers with %zu values, which may be "
-                       "quantities or classes. Add --do_regression true for quantities; or "
-                       "--do_regression false for classes",
-                       r->reading->path, book->rows, count);
-    const yk_seen_label *negative = first_outside(book, 0, INFINITY, true);
-    if (negative && count > 3 && !first_outside(book, -1, (double)count - 2, true))
-        return yk_fail_at_label(negative, "beside classes that count from 0 often means no label; "
-                                          "write null, or empty the cell. To make it a class, add "
-                                          "--do_regression false");
     return YOKE_OK;
 }
 
@@ -218,12 +183,12 @@ static int make_names(const resolver *r, json_t *names)
         return name_by_number(YK_MAX(book->width, 1), names);
     YK_TRY(classify_in_order(book, names));
     if (book->has_names)
-        return YOKE_OK;
+        return yk_doubt_names(book, r->reading);
     /* 0 to n - 1 are class numbers already, and get the names that `transformers` gives those. */
     size_t count = r->reading->version == YK_FIRST_DATA_VERSION ? MOST_CLASSES
                                                                 : YK_MAX(json_array_size(names), 2);
-    if (first_outside(book, 0, (double)count - 1, true))
-        return check_numbers(r, json_array_size(names));
+    if (yk_first_label_outside(book, 0, (double)count - 1, true))
+        return yk_doubt_numbers(book, r->reading, json_array_size(names));
     count = classify_by_number(book);
     return name_by_number(YK_MAX(count, 2), names);
 }
@@ -306,6 +271,7 @@ int yk_labels_resolve(yk_label_book *book, const yk_reading *reading, yk_known_l
     if (book->seen.count == 0 && book->rows == 0)
         return YOKE_OK;
     YK_TRY(yk_labels_settle_cells(book, rows));
+    YK_TRY(yk_doubt_commas(book, reading, known));
     YK_TRY(choose_loss(&r));
     YK_TRY(choose_names(&r, &rows->label_names));
     if (r.loss == YK_CROSS_ENTROPY && json_array_size(rows->label_names) == 1)

@@ -29,6 +29,10 @@ int yk_labels_note(yk_label_book *book, yk_head head, yk_example *example, yk_pl
 
 int yk_fail_at_label(const yk_seen_label *label, const char *problem);
 
+/* NULL if every label is a number in that range, and if asked a whole one. */
+const yk_seen_label *yk_first_label_outside(const yk_label_book *book, double least, double most,
+                                            bool whole);
+
 /* The labels that the model, or the training data, has already. `names` may be NULL. */
 typedef struct {
     json_t *names;

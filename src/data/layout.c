@@ -44,6 +44,8 @@ static bool holds_words(const yk_reading *reading)
     const char *key = reading->options->text_column, *label = reading->options->label_column;
     const char *words = key ? key : yk_find_column(reading, YK_WORD_NAMES "|text");
     const char *tags = label ? label : yk_find_column(reading, "labels|ner_tags|tags");
+    const char *other_tags = yk_find_column(reading, "pos_tags|chunk_tags|upos|pos");
+    tags = tags ? tags : other_tags;
     const yk_column_profile *text = key ? NULL : yk_column_named(&reading->columns, "text");
     bool prefers_text =
         text && text->is_string &&
@@ -115,8 +117,9 @@ static int refuse_other_objectives(const yk_reading *reading)
             continue;
         yk_question question = {0};
         const yk_candidates texts = yk_text_candidates(reading);
-        for (size_t j = 0; j < texts.count; j++)
-            yk_offer(&question, "text_column", texts.names[j], NULL, NULL, "use that text alone");
+        for (size_t j = 0; j < texts.count && language_head(reading->config) != YK_TARGET_TOKENS;
+             j++)
+            offer_language_task(reading, &question, texts.names[j]);
         return yk_ask(reading, layouts[i].problem, &question);
     }
     return YOKE_OK;
@@ -171,6 +174,8 @@ static int recognise_for_decoder(yk_reading *reading)
                       holds_label(reading) && reading->config ? &yk_classification : &yk_clm);
     if (asks_for_answers(options))
         return settle(reading, &yk_sft);
+    if (options->line_by_line && yk_find_column(reading, "text") && !holds_label(reading))
+        return settle(reading, &yk_clm);
     if (!options->text_column && (yk_message_candidates(reading).count || holds_answers(reading)))
         return recognise_replies(reading);
     if (holds_label(reading) && !ignores_labels(reading))
@@ -180,7 +185,7 @@ static int recognise_for_decoder(yk_reading *reading)
                     reading->path);
 
     const char *text = options->text_column ? NULL : yk_find_column(reading, YK_DOCUMENT_NAMES);
-    const yk_candidates labels = yk_named_label_candidates(reading, YK_CLASS_NAMES);
+    const yk_candidates labels = yk_named_label_candidates(reading);
     const yk_candidates answers = yk_answer_candidates(reading);
     if (labels.count && !ignores_labels(reading))
         return ask_about_labels(reading, &labels);
@@ -200,7 +205,8 @@ static int recognise_for_encoder(yk_reading *reading)
         reading->fields.text = texts.names[0];
     const yk_candidates labels = yk_label_candidates(reading);
     reading->fields.text = NULL;
-    bool asks_for_masks = YK_GIVEN(reading->options, mlm_probability);
+    bool asks_for_masks =
+        YK_GIVEN(reading->options, mlm_probability) || reading->options->line_by_line;
     if (labels.count && !yk_holds_ids(reading) && !asks_for_masks)
         return ask_about_labels(reading, &labels);
     return settle(reading, &yk_mlm);

@@ -5,6 +5,7 @@
 #include "base/log.h"
 #include "base/system.h"
 #include "data/cache.h"
+#include "data/holdout.h"
 #include "data/layout.h"
 #include "data/record.h"
 #include "data/remembered.h"
@@ -76,6 +77,10 @@ static int open_source(yk_reading *reading, yk_source *source)
         yk_items_close(items);
         YK_TRY(yk_items_open_classes(items, reading->path, reading->options));
     }
+    if (reading->use == YK_FOR_TRAINING && reading->version != YK_FIRST_DATA_VERSION) {
+        YK_TRY(yk_check_apart(&items->paths, "validation_file", reading->options->validation_file));
+        YK_TRY(yk_check_apart(&items->paths, "test_file", reading->options->test_file));
+    }
     reading->path = items->paths.count == 1 ? items->window.path : reading->path;
     reading->paths = &items->paths;
     reading->first = items->first;
@@ -109,6 +114,28 @@ static int describe_reading(const yk_reading *reading, yoke_dataset *rows)
     return YOKE_OK;
 }
 
+/* A template's end of turn that is no token is learnt as text, after which nothing stops the model.
+ */
+static int check_stop(const yk_reading *reading, const yoke_dataset *rows)
+{
+    static const char *const markers[] = {"<|im_end|>", "<|eot_id|>", "<end_of_turn>", "<|end|>"};
+    if (!reading->chat.usual || rows->stop_id >= 0 || rows->missing ||
+        reading->use != YK_FOR_TRAINING || reading->version == YK_FIRST_DATA_VERSION ||
+        !reading->options->assistant_only_loss)
+        return YOKE_OK;
+    for (size_t i = 0; i < YK_COUNT(markers); i++)
+        if (yk_chat_mentions(reading->tokenizer, markers[i]))
+            return yk_fail(YOKE_EINVALID,
+                           "the chat template ends a reply with %s, which is not one of the "
+                           "tokenizer's tokens, so the model would never stop; add "
+                           "--add_special_tokens '%s'",
+                           markers[i], markers[i]);
+    yk_log_warning(
+        "the chat template ends no reply with a special token, so the model will not learn "
+        "to stop; put {{ eos_token }} after each reply");
+    return YOKE_OK;
+}
+
 static int read_rows(yk_reading *reading, yk_source *source, const yoke_dataset *like,
                      yoke_dataset *rows)
 {
@@ -122,6 +149,7 @@ static int read_rows(yk_reading *reading, yk_source *source, const yoke_dataset 
     YK_TRY(choose_weights(reading, like));
     YK_TRY(describe_reading(reading, rows));
     YK_TRY(make_rows(reading, source, known_labels(reading, like), rows));
+    YK_TRY(check_stop(reading, rows));
     YK_TRY(yk_remember_rows(reading, rows));
     show_remarks(reading->path, rows->remarks);
     yk_dataset_rest(rows);

@@ -24,6 +24,8 @@ int yk_remember_reading(const yk_reading *reading, json_t **inputs)
     if (!out)
         return yk_fail(YOKE_ENOMEM, "out of memory");
     YK_TRY(remember_columns(reading, json_object_get(out, "columns")));
+    if (reading->takes_context)
+        YK_TRY(yk_json_put(out, "takes_context", json_true()));
     if (reading->is_length_asked)
         YK_TRY(yk_json_put(out, "max_length", json_integer(reading->max_length)));
     if (reading->max_target_length)

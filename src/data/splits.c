@@ -69,6 +69,10 @@ int yoke_datasets_load(yoke_dataset **train, yoke_dataset **validation,
     yoke_dataset **shown = train ? train : validation;
     if (!status && shown)
         status = yk_show_summary(*shown);
+    if (!status && train)
+        status = yk_warn_of_one_class(*train, "training");
+    if (!status && validation && *validation)
+        status = yk_warn_of_one_class(*validation, "validation");
     for (size_t i = 0; status && i < YK_COUNT(sets); i++) {
         if (sets[i]) {
             yoke_dataset_free(*sets[i]);

@@ -77,13 +77,10 @@ static int show_classes(const yoke_dataset *data)
     if (!counts)
         return YOKE_ENOMEM;
     line l = {""};
-    size_t occurring = 0;
-    for (size_t i = 0; i < classes; i++) {
-        occurring += counts[i] > 0;
-        if (i < MOST_NAMES_SHOWN)
-            append(&l, "%s\"%.40s\" %s", i ? ", " : "",
-                   yk_printable(json_string_value(json_array_get(data->label_names, i))).text,
-                   yk_show_count(counts[i]).text);
+    for (size_t i = 0; i < YK_MIN(classes, MOST_NAMES_SHOWN); i++) {
+        append(&l, "%s\"%.40s\" %s", i ? ", " : "",
+               yk_printable(json_string_value(json_array_get(data->label_names, i))).text,
+               yk_show_count(counts[i]).text);
     }
     if (classes > MOST_NAMES_SHOWN)
         append(&l, " and %zu more", classes - MOST_NAMES_SHOWN);
@@ -95,9 +92,6 @@ static int show_classes(const yoke_dataset *data)
                 : is_task(data, &yk_classification) ? "one for each row"
                                                     : "one for each word",
                 l.text);
-    if (occurring == 1 && data->loss == YK_CROSS_ENTROPY && data->rows.count > 1 && !data->missing)
-        yk_log_warning("all the rows have one class; if the file is sorted, shuffle it before "
-                       "taking its first rows");
     return YOKE_OK;
 }
 
@@ -151,6 +145,23 @@ static void show_format(const yoke_dataset *data)
         append(&l, "%shave answers of at most %d tokens", *l.text ? ", " : "", target_length);
     if (*l.text)
         yk_log_info("rows       %s", l.text);
+}
+
+int yk_warn_of_one_class(const yoke_dataset *data, const char *kind)
+{
+    size_t classes = json_array_size(data->label_names), occurring = 0;
+    if (classes < 2 || data->loss != YK_CROSS_ENTROPY || data->rows.count < 2)
+        return YOKE_OK;
+    YK_AUTO_FREE int64_t *counts = yk_count_classes(data, classes);
+    if (!counts)
+        return YOKE_ENOMEM;
+    for (size_t i = 0; i < classes; i++)
+        occurring += counts[i] > 0;
+    if (occurring == 1)
+        yk_log_warning("all the %s rows have one class; if the file is sorted, shuffle it before "
+                       "taking its first rows",
+                       kind);
+    return YOKE_OK;
 }
 
 int yk_show_summary(const yoke_dataset *data)

@@ -7,4 +7,7 @@
 /* The dataset was read from a file. */
 int yk_show_summary(const yoke_dataset *data);
 
+/* `kind` is "training" or "validation". */
+int yk_warn_of_one_class(const yoke_dataset *data, const char *kind);
+
 #endif

@@ -3,6 +3,7 @@
 #include <utf8proc.h>
 
 #include "base/meter.h"
+#include "data/files/cells.h"
 
 /* Targets lose much from this share of their tokens on, or when half of them lose anything. */
 static const double much_of_targets = 0.05;
@@ -48,6 +49,10 @@ static void note_character(yk_unknown_tally *tally, int32_t character)
 
 void yk_tally_unknown(yk_unknown_tally *tally, const yk_example *example, yk_place place)
 {
+    const yk_text target =
+        yk_trim((yk_text){example->note.items, example->note.count ? example->note.count - 1 : 0});
+    tally->rows_with_lines +=
+        example->has_labels && target.size && memchr(target.data, '\n', target.size);
     tally->rows += example->has_labels;
     tally->tokens += (int64_t)example->labels.count;
     tally->unknown_tokens += example->unknown_tokens;
@@ -65,9 +70,30 @@ void yk_tally_unknown(yk_unknown_tally *tally, const yk_example *example, yk_pla
     }
 }
 
+/* T5's tokenizer turns them into spaces. That is usual for summaries, so it is no error. */
+static int remark_on_line_breaks(const yk_unknown_tally *tally, const yk_reading *reading,
+                                 yoke_dataset *rows)
+{
+    YK_AUTO_FREE int32_t *ids = NULL;
+    YK_AUTO_FREE char *text = NULL;
+    size_t count;
+    if (tally->rows_with_lines == 0 || reading->predicts)
+        return YOKE_OK;
+    YK_TRY(yoke_tokenizer_encode(reading->tokenizer, "a\na", 3, false, &ids, &count));
+    YK_TRY(yoke_tokenizer_decode(reading->tokenizer, ids, count, true, &text, NULL));
+    if (strchr(text, '\n'))
+        return YOKE_OK;
+    return yk_dataset_remark(
+        rows, YOKE_LOG_WARNING,
+        "the tokenizer drops the line breaks that %s of %s targets have, so the "
+        "model will write each on one line; for code or tables, choose a decoder",
+        yk_show_count(tally->rows_with_lines).text, yk_show_count(tally->rows).text);
+}
+
 int yk_report_unknown_targets(const yk_unknown_tally *tally, const yk_reading *reading,
                               yoke_dataset *rows)
 {
+    YK_TRY(remark_on_line_breaks(tally, reading, rows));
     if (tally->affected_rows == 0)
         return YOKE_OK;
     char words[YK_COUNT(tally->characters) * 8 + 1] = ""; /* quoted for a shell */

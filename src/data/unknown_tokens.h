@@ -7,6 +7,7 @@
 /* Of a file's targets. All zeros is an empty one. */
 typedef struct {
     int64_t rows, tokens, affected_rows, unknown_tokens;
+    int64_t rows_with_lines;
     yk_place first_place;
     int32_t characters[16]; /* the first few that are lacking */
     size_t character_count;

@@ -214,7 +214,9 @@ static int refuse_contents(const yoke_options *options, purpose to)
         YK_TRY(refuse_checkpoints(options, &inputs, &is_resumed, NULL));
     if (options->overwrite_output_dir)
         return YOKE_OK;
-    if (to != FOR_EVALUATION && !is_resumed && holds_model(folder))
+    /* A run's own model has its record beside it. One without, such as a merged one, came later. */
+    bool is_the_runs = is_resumed && yk_folder_has(folder, "yoke_run.json");
+    if (to != FOR_EVALUATION && !is_the_runs && holds_model(folder))
         return yk_fail(YOKE_EINVALID,
                        "%s holds a model already; " ELSEWHERE ", or add --overwrite_output_dir",
                        folder);

@@ -108,6 +108,8 @@ int yk_record_settings(yoke_trainer *trainer, const yoke_dataset *train,
         (json_int_t)trainer->schedule.max_steps, "optim", yk_optimizer_name(&trainer->optimizer));
     YK_TRY(yk_json_put(trainer->settings, "train_sampling_strategy",
                        json_string(yk_sampler_name(trainer->options))));
+    if (train && train->label_names)
+        YK_TRY(yk_json_put(trainer->settings, "labels", json_incref(train->label_names)));
     const yk_data_rules usual = {.version = YK_DATA_VERSION};
     YK_TRY(yk_record_rules(train ? &train->rules : &usual, trainer->settings));
     for (size_t i = 0; i < YK_COUNT(options); i++)

@@ -81,6 +81,7 @@ static void describe_change(FILE *out, const char *key, const json_t *before, co
         {"model", "the model or its config", false},
         {"train_data", "the training data, or how it is cut into rows,", false},
         {"validation_data", "the validation data that picks the best model", false},
+        {"labels", "the list of classes", true},
         {"rows_per_step", "the batch size of a step", true},
         {"max_steps", "the number of steps (--max_steps or --num_train_epochs)", true},
     };
@@ -125,7 +126,10 @@ static int check_changes(const yk_run *r, bool is_strict)
     if (!has_optimizer(r) && json_integer_value(step) < r->trainer->schedule.max_steps)
         fprintf(out, "%s--save_only_model left its optimizer out", ftell(out) ? "; " : "");
     fclose(out);
-    if (has_changed(r, "optim") && has_optimizer(r))
+    /* The output layer's rows would stand for other classes. */
+    bool has_other_labels =
+        json_object_get(r->trainer->settings, "labels") && has_changed(r, "labels");
+    if (has_other_labels || (has_changed(r, "optim") && has_optimizer(r)))
         return yk_fail(YOKE_EINVALID, "cannot resume from %s: %s. Undo that, " START_ANEW,
                        r->resumed_from, changes);
     if (*changes && is_strict)

@@ -1,5 +1,6 @@
 """Running the command, and making small models and data for it."""
 
+import csv
 import json
 import os
 import random
@@ -49,6 +50,14 @@ def read_json(path):
 
 def write_jsonl(path, records):
     path.write_text("".join(json.dumps(record) + "\n" for record in records))
+    return path
+
+
+def write_csv(path, records):
+    with path.open("w", newline="") as file:
+        writer = csv.DictWriter(file, records[0])
+        writer.writeheader()
+        writer.writerows(records)
     return path
 
 

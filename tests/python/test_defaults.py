@@ -98,6 +98,11 @@ def test_a_model_is_asked_as_it_was_taught(yoke, chat_model, names, options, pri
     records = [dict(zip(names.split(), pair, strict=True)) for pair in pairs]
     run = yoke.train(chat_model, records, max_steps=60, learning_rate=1e-2, **options)
     assert yoke("generate", model_name_or_path=run.folder, prompt="Sky?").stdout == printed
+    renamed = [{"prompt": prompt, "completion": answer} for prompt, answer in pairs]
+    assert (
+        yoke.evaluate(run.folder, renamed)["eval_loss"]
+        == yoke.evaluate(run.folder, records)["eval_loss"]
+    )
     (run.folder.parent / "prompts.txt").write_text("Sky?\nGrass?\n")
     for data in (records, "prompts.txt"):
         assert [line["prediction"] for line in yoke.predict(run.folder, data)] == [
@@ -132,6 +137,8 @@ def test_targets_with_characters_that_the_tokenizer_lacks(yoke, t5):
     assert results["eval_exact_match"] == 0.5
     yoke.preview(t5, [{"source": "日 本 語", "target": "a"}])
     assert "of its tokens are unknown" in yoke.banner
+    yoke.preview(t5, [{"source": "a", "target": "a\n  b"}, {"source": "a", "target": "a\n"}])
+    assert "drops the line breaks that 1 of 2 targets have" in yoke.banner
 
 
 def held_out(yoke, model, records, **options):
@@ -160,7 +167,28 @@ def test_a_sorted_file_is_scored_on_both_classes(yoke, bert):
     draws = [held_out(yoke, bert, records, **how) for how in ({}, {"seed": 1}, {"data_seed": 1})]
     assert draws[0] == held_out(yoke, bert, records) != draws[1] == draws[2]
     yoke.preview(bert, records, max_train_samples=50)
-    assert "all the rows have one class" in yoke.banner
+    assert "all the training rows have one class" in yoke.banner
+
+
+def test_a_folder_does_not_give_its_validation_file_to_training(yoke, tiny, tmp_path):
+    (tmp_path / "data").mkdir()
+    for name in ("train", "valid"):
+        (tmp_path / f"data/{name}.txt").write_text(name)
+    options = {"model_name_or_path": tiny, "train_file": "data"}
+    error = yoke.error("train", validation_file="./data/valid.txt", **options)
+    assert "data/valid.txt, which is also the --validation_file" in error
+    assert yoke.preview(tiny, "data", validation_file="data")
+
+
+def test_a_merged_model_is_not_replaced_by_resuming(yoke, tiny):
+    data = yoke.file_for([{"text": "abc"}])
+    run = yoke.train(tiny, data, max_steps=1, save_steps=1)
+    adapter = yoke.train(tiny, data, max_steps=1, use_peft=True)
+    yoke(
+        "merge", model_name_or_path=adapter.folder, output_dir=run.folder, overwrite_output_dir=True
+    )
+    options = {"model_name_or_path": tiny, "train_file": data, "output_dir": run.folder}
+    assert "holds a model already" in yoke.error("train", max_steps=1, **options)
 
 
 def test_many_small_classes_keep_their_rows(yoke, bert):

@@ -1,6 +1,5 @@
 """What a classifier's labels mean, how much each class weighs, and how each one is scored."""
 
-import csv
 import random
 import unicodedata
 
@@ -10,7 +9,7 @@ import zoo
 from pytest import approx
 from sklearn import metrics
 from sklearn.utils.class_weight import compute_class_weight
-from support import read_json
+from support import read_json, write_csv
 
 pytestmark = pytest.mark.filterwarnings("ignore::UserWarning")
 
@@ -23,14 +22,6 @@ def bert(tmp_path_factory):
 def labelled(labels):
     rng = random.Random(0)
     return [{"text": " ".join(rng.choices("abcdef", k=5)), "label": label} for label in labels]
-
-
-def as_csv(path, records):
-    with path.open("w", newline="") as file:
-        writer = csv.DictWriter(file, records[0])
-        writer.writeheader()
-        writer.writerows(records)
-    return path
 
 
 @pytest.mark.parametrize(
@@ -47,7 +38,7 @@ def as_csv(path, records):
     ],
 )
 def test_the_values_that_occur_are_the_classes(yoke, bert, tmp_path, labels, classes, names):
-    for data in (labelled(labels), as_csv(tmp_path / "labels.csv", labelled(labels))):
+    for data in (labelled(labels), write_csv(tmp_path / "labels.csv", labelled(labels))):
         assert [row["label"] for row in yoke.preview(bert, data)] == classes
         counts = ", ".join(f'"{name}" {classes.count(i)}' for i, name in enumerate(names))
         assert f"{len(names)} classes, one for each row: {counts}" in yoke.banner
@@ -74,13 +65,31 @@ def test_quantities(yoke, bert):
         ([float(i * i) for i in range(12)] * 3, "--do_regression true for quantities"),
         (list(range(100, 400, 20)), "--do_regression true for quantities"),
         ([0, 1, 2, -1], "line 4: the label -1 beside classes that count from 0"),
+        (["joy", "fear", "joy, fear"], 'line 3: the label "joy, fear" joins other labels'),
+        (["O", "B-PER"], 'line 2: the label "B-PER" tags words'),
+        (["O O B-LOC", "B-PER O"], "tags words"),
+        ([f"summary {i}" for i in range(20)], "occurs once"),
     ],
 )
-def test_numbers_that_may_not_be_classes(yoke, bert, labels, words):
+def test_labels_that_may_not_be_classes(yoke, bert, labels, words):
     data = yoke.file_for(labelled(labels))
     assert words in yoke.error("train", model_name_or_path=bert, train_file=data)
     yoke.preview(bert, data, do_regression=False)
     assert f"{len(set(labels))} classes" in yoke.banner
+
+
+def test_a_comma_in_a_label_may_part_classes(yoke, bert, tmp_path):
+    data = write_csv(tmp_path / "emotions.csv", labelled(["27", "8,20"]))
+    error = yoke.error("preview", model_name_or_path=bert, train_file=data)
+    assert 'line 3: the label "8,20" may be several classes or a decimal' in error
+    assert [row["label"] for row in yoke.preview(bert, data, do_regression=True)] == [27, 8.2]
+
+
+def test_a_run_is_never_resumed_with_other_classes(yoke, bert):
+    run = yoke.train(bert, labelled(["bad", "good"]), max_steps=1, save_steps=1)
+    options = {"model_name_or_path": bert, "train_file": yoke.file_for(labelled(["spam", "ham"]))}
+    error = yoke.error("train", output_dir=run.folder, resume_from_checkpoint=True, **options)
+    assert 'classes was ["bad", "good"] and is ["ham", "spam"]' in error
 
 
 def test_a_models_own_classes_keep_their_numbers(yoke, tmp_path):

@@ -1,6 +1,5 @@
 """Which task and which columns a file's layout gives, and where yoke stops to ask."""
 
-import csv
 import json
 import os
 import pty
@@ -10,7 +9,7 @@ import subprocess
 
 import pytest
 import zoo
-from support import END, EOS, byte_tokenizer
+from support import END, EOS, byte_tokenizer, write_csv
 
 TEXTS = ["the soup was good", "a bad cup of tea", "warm bread", "never again", "so so", "fine"]
 LABELS = [1, 0, 1, 0, 0, 1]
@@ -37,14 +36,6 @@ def models(tmp_path_factory):
 
 def records(**columns):
     return [dict(zip(columns, row, strict=True)) for row in zip(*columns.values(), strict=True)]
-
-
-def write_csv(path, rows):
-    with path.open("w", newline="") as file:
-        writer = csv.DictWriter(file, rows[0])
-        writer.writeheader()
-        writer.writerows(rows)
-    return path
 
 
 def chat(*turns):
@@ -156,6 +147,7 @@ def test_prompt_and_completion_stay_as_they_are(yoke, models):
 
 PAIR = {"en": TEXTS, "de": ANSWERS}
 CHATS = [chat(("user", a), ("assistant", b)) for a, b in zip(TEXTS, ANSWERS, strict=True)]
+PROSE = [f"a longer passage of the kind {letter}" for letter in "abcdef"]
 SENTIMENTS = ["pos" if label else "neg" for label in LABELS]
 
 
@@ -172,7 +164,12 @@ SENTIMENTS = ["pos" if label else "neg" for label in LABELS]
         ("t5", {"text": TEXTS, "headline": ANSWERS}, "named as an answer", 1),
         ("chat", {"text": TEXTS, "summary": ANSWERS}, "texts with answers", 2),
         ("chat", {"problem": TEXTS, "solution": ANSWERS, "answer": TEXTS}, "hold the answer", 2),
-        ("chat", {"instruction": TEXTS, "prompt": TEXTS, "output": ANSWERS}, "hold the prompt", 2),
+        ("chat", {"instruction": TEXTS, "prompt": TEXTS, "output": ANSWERS}, "hold the prompt", 3),
+        ("chat", {"article": PROSE, "question": TEXTS, "answer": ANSWERS}, "may depend on", 2),
+        ("t5", {"instruction": TEXTS, "text": PROSE, "output": ANSWERS}, "may depend on", 2),
+        ("bert", {"query": PROSE, "text": TEXTS, "label": LABELS}, "several columns", 2),
+        ("bert", {"text": TEXTS, "genres": [["a"], ["b"]] * 3}, "for a classifier or", 2),
+        ("base", {"text": TEXTS, "gold_label": LABELS}, "for a classifier or", 2),
         ("chat", {"prompt": TEXTS, "completion": ANSWERS, "label": LABELS}, "and labels", 2),
         ("chat", {"prompt": TEXTS, "chosen": ANSWERS, "rejected": TEXTS}, "preferences", 1),
         ("chat", {"chosen": CHATS, "rejected": CHATS}, "preferences", 1),
@@ -207,6 +204,32 @@ def test_a_sorted_file_shows_one_class_at_first_and_is_still_no_corpus(yoke, mod
     assert "--label_column verdict" in yoke.error("preview", **options)
     yoke.preview(models["bert"], rows, task="classification")
     assert '"a" 1,101, "b" 99' in yoke.banner
+
+
+def test_a_word_that_describes_the_record_is_not_its_text(yoke, models):
+    for other in ({"post_tokens": [["a", "b"]] * 6}, {"url": BYSTANDERS["link"]}):
+        data = yoke.file_for(records(source=["gab", "web"] * 3, label=LABELS, **other))
+        error = yoke.error("preview", model_name_or_path=models["bert"], train_file=data)
+        assert "no column plainly holds the text" in error
+
+
+def test_keys_that_first_appear_after_the_sample(yoke, models):
+    late = {"instruction": "a", "input": "b", "system": "s", "output": "c"}
+    rows = [{"instruction": "a", "output": "c"}] * 1000 + [late]
+    assert yoke.preview(models["chat"], rows)[-1:] == yoke.preview(models["chat"], [late])
+    run = yoke.train(models["chat"], rows, max_steps=1)
+    as_chat = {"messages": chat(("system", "s"), ("user", "a\n\nb"), ("assistant", "c"))}
+    losses = [yoke.evaluate(run.folder, [record])["eval_loss"] for record in (late, as_chat)]
+    assert losses[0] == losses[1]
+
+
+def test_a_template_whose_end_is_no_token(yoke, models, tmp_path):
+    (tmp_path / "chatml.jinja").write_text(TEMPLATE.replace("{{ eos_token }}", "<|im_end|>"))
+    data, options = yoke.file_for(records(messages=CHATS)), {"chat_template_path": "chatml.jinja"}
+    error = yoke.error("train", model_name_or_path=models["base"], train_file=data, **options)
+    assert "never stop; add --add_special_tokens '<|im_end|>'" in error
+    rows = yoke.preview(models["base"], data, add_special_tokens="<|im_end|>", **options)
+    assert rows[0]["labels"][-1] == EOS + 1
 
 
 def test_folders_of_classes(yoke, models, tmp_path):

@@ -9,24 +9,25 @@
 
 /* A prompt; what may be a prompt where there is none, or else its context; and a text that is the
  * input only where the task needs one. */
-#define YK_PROMPT_NAMES "instruction|prompt|question|query|problem"
+#define YK_PROMPT_NAMES "instruction|prompt|question|query|problem|sql_prompt"
 #define YK_INPUT_NAMES "input|inputs|source|src|input_text|source_text|context"
-#define YK_CONTEXT_NAMES "input|context|passage"
+#define YK_CONTEXT_NAMES "input|context|passage|sql_context"
 #define YK_DOCUMENT_NAMES "text|article|document|dialogue"
 #define YK_ANSWER_NAMES                                                                    \
     "output|response|completion|answer|target|solution|reply|outputs|targets|tgt|summary|" \
-    "highlights|target_text|output_text"
+    "highlights|target_text|output_text|correct_answer|code|sql"
 #define YK_SYSTEM_NAMES "system|system_prompt|system_message"
 
 /* These are nearly always what a classifier is to learn. The second kind also describe a corpus. */
 #define YK_CLASS_NAMES "sentiment|polarity|emotion|intent|class|target|y|label_id|class_id"
-#define YK_TOPIC_NAMES "category|topic|genre|rating|stars|score|class index"
+#define YK_TOPIC_NAMES "category|topic|genre|rating|stars|score|class index|entities|spans"
 
 /* All that marks a table's row as its header. */
 #define YK_USUAL_NAMES                                                                             \
     YK_TAG_NAMES "|" YK_WORD_NAMES "|" YK_MESSAGE_NAMES "|" YK_PROMPT_NAMES "|" YK_INPUT_NAMES     \
                  "|" YK_DOCUMENT_NAMES "|" YK_ANSWER_NAMES                                         \
-                 "|sentiment|category|content|review|tweet|chosen|rejected|text_pair|sentence|"    \
+                 "|id|title|description|question1|sentiment|category|content|review|tweet|chosen|" \
+                 "rejected|text_pair|sentence|"                                                    \
                  "sentence1|sentence2|premise|hypothesis|input_ids|attention_mask|token_type_ids|" \
                  "completion_mask|assistant_masks"
 
