@@ -177,7 +177,7 @@ SENTIMENTS = ["pos" if label else "neg" for label in LABELS]
         ("bert", {"context": TEXTS, "question": ANSWERS, "answers": [{}] * 6}, "extractive", 2),
         (
             "chat",
-            {"question": TEXTS, "choices": [["a"]] * 6, "answer": LABELS},
+            {"question": PROSE, "choices": [["a"]] * 6, "answer": LABELS},
             "multiple choice",
             1,
         ),
