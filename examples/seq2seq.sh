@@ -8,4 +8,4 @@ yoke=${YOKE:-$here/../build/yoke} out=out/seq2seq
   --train_file "$here/shopping.jsonl" --output_dir $out --overwrite_output_dir \
   --source_prefix "shopping: " --learning_rate 5e-4 --num_train_epochs 6 \
   --validation_split_percentage 20 --predict_with_generate --num_beams 2 "$@"
-"$yoke" generate --model_name_or_path $out --prompt "shopping: Fold in 80 grams of walnuts."
+"$yoke" generate --model_name_or_path $out --prompt "Fold in 80 grams of walnuts."

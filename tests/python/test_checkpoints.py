@@ -240,8 +240,16 @@ def test_a_signal_saves_and_the_same_command_goes_on(yoke, options, tmp_path, nu
     assert run.weight_bytes() == unbroken.weight_bytes() and run.history() == unbroken.history()
 
 
+@pytest.fixture
+def hang_ups():
+    """Under nohup, child processes would inherit the wish to ignore them."""
+    before = signal.signal(signal.SIGHUP, signal.SIG_DFL)
+    yield
+    signal.signal(signal.SIGHUP, before)
+
+
 @pytest.mark.parametrize("number", [signal.SIGHUP, signal.SIGPIPE])
-def test_a_lost_terminal_or_reader_saves_too(yoke, options, number):
+def test_a_lost_terminal_or_reader_saves_too(yoke, options, hang_ups, number):
     options |= {"max_steps": 10**6, "save_steps": 10**6, "logging_steps": 1}
     with yoke.start("train", **options) as process:
         wait_for_step(process, 2)
@@ -337,7 +345,7 @@ yoke.Trainer(yoke.AutoModel.from_pretrained(sys.argv[1]), args, train_dataset=ro
 
 
 @pytest.mark.parametrize("number", [signal.SIGHUP, signal.SIGPIPE])
-def test_python_saves_for_a_lost_terminal_or_reader(tiny, tmp_path, number):
+def test_python_saves_for_a_lost_terminal_or_reader(tiny, tmp_path, hang_ups, number):
     command = [sys.executable, "-u", "-c", ENDLESS_SCRIPT, tiny]
     with subprocess.Popen(command, cwd=tmp_path, stderr=subprocess.PIPE, text=True) as process:
         wait_for_step(process, 2)

@@ -146,7 +146,7 @@ def test_a_model_is_not_overwritten_unasked(yoke, options, tmp_path):
 
 def test_an_unwritable_folder_fails_before_training(yoke, options):
     process = yoke("train", status=2, **options | {"output_dir": options["train_file"] / "out"})
-    assert process.stderr.count("\n") == 1 and "choose another --output_dir" in process.stderr
+    assert "device" not in process.stderr and "choose another --output_dir" in process.stderr
 
 
 def test_a_diverging_run_fails_and_saves_nothing(yoke, options, tmp_path):
@@ -182,7 +182,7 @@ def test_progress_is_a_bar_on_a_terminal_and_lines_elsewhere(yoke, options, tmp_
     figures = r"1/3  loss \d\.\d+  [\d,]+ tokens/s  [cg]pu.* \d+% of peak  \d:\d\d left"
     options |= {"overwrite_output_dir": True}
     plain = yoke("train", **options).stderr
-    assert re.match(r"device +\w+.*\nprecision +fp32\n", plain)
+    assert re.match(r"columns .*\nloss .*\ndevice +\w+.*\nprecision +fp32\n", plain)
     assert re.search(rf"^train +33%  {figures}$", plain, re.MULTILINE) and "\033" not in plain
 
     shown = on_a_terminal(yoke.command("train", **options), tmp_path)

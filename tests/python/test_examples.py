@@ -14,9 +14,10 @@ def test_example(build_dir, tmp_path, script):
     if script.stem in ("clm", "sft", "lora"):
         tokenizer = byte_tokenizer(pad_token=END, chat_template=TEMPLATES["marked turns"])
         model = zoo.make(tmp_path / "model", "llama", tokenizer=tokenizer)
+    elif script.stem == "seq2seq":
+        model = zoo.make(tmp_path / "model", "t5", tokenizer=byte_tokenizer())
     else:
-        family = "t5" if script.stem == "seq2seq" else "bert"
-        model = zoo.make(tmp_path / "model", family, tokenizer=zoo.word_tokenizer(family))
+        model = zoo.make(tmp_path / "model", "bert", tokenizer=zoo.word_tokenizer())
     env = os.environ | {"MODEL": str(model), "YOKE": str(build_dir / "yoke")}
     run = subprocess.run(
         [script, "--max_steps=2"], cwd=tmp_path, env=env, capture_output=True, check=False

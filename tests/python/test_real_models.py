@@ -61,7 +61,8 @@ def test_encoders(yoke, short_name):
 def test_t5(yoke, short_name):
     name = HUB[short_name]
     tokenizer = AutoTokenizer.from_pretrained(name)
-    records = [{"source": a, "target": b} for a, b in zip(PROMPTS, TEXTS, strict=False)]
+    targets = [TEXTS[0], "Die Straße ist naß."]  # T5 has tokens for all their characters
+    records = [{"source": a, "target": b} for a, b in zip(PROMPTS, targets, strict=True)]
     rows = [dict(tokenizer(r["source"], text_target=r["target"])) for r in records]
     model = check_tuning(yoke, name, "seq2seq", records, rows)
     for beams in (1, 4):

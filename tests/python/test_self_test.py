@@ -48,7 +48,7 @@ def test_a_sound_gpu_passes_once_in_every_command(emulated, tiny):
     ]:
         said = emulated(name, model_name_or_path=tiny, **options).stderr
         assert len(re.findall(r"self-test  passed: \d+ cases match the CPU \(", said)) == 1
-        assert "warning" not in said
+        assert "warning" not in said.replace("warning: the text stops at", "")
 
 
 @pytest.mark.parametrize(

@@ -69,7 +69,7 @@ def test_every_process_of_a_launcher_stops(emulated, options, gpu):
 def test_the_cpu_can_be_asked_for(emulated, options, visible, use_cpu):
     env = gpus("busy") | {"CUDA_VISIBLE_DEVICES": visible}
     process = emulated("plan", env=env, use_cpu=use_cpu, **options)
-    assert process.stderr.startswith("device     cpu") and "warning" not in process.stderr
+    assert "\ndevice     cpu" in process.stderr and "warning" not in process.stderr
 
 
 def test_a_busy_gpu_is_passed_over(emulated, options):
