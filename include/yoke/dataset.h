@@ -106,6 +106,9 @@ YOKE_API int yoke_dataset_show_row(const yoke_dataset *dataset, size_t row,
                                    const yoke_tokenizer *tokenizer, const char *open,
                                    const char *close, char **text);
 
+/** The token that ends its replies, at which a model that learns them must stop; or -1. */
+YOKE_API int32_t yoke_dataset_stop_id(const yoke_dataset *dataset);
+
 /** The task that it was read for, such as "mlm"; NULL unless it was read from a file. */
 YOKE_API const char *yoke_dataset_task(const yoke_dataset *dataset);
 

@@ -13,4 +13,8 @@
  */
 YOKE_API int yoke_report_page(const char *const *folders, size_t count, char **html);
 
+/** @param[out] json A JSON string: the metric's name as MLflow takes it. Release with yoke_free().
+ */
+YOKE_API int yoke_report_mlflow_name(const char *name, char **json);
+
 #endif

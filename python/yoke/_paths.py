@@ -14,3 +14,10 @@ def announce_nvidia_packages() -> None:
     found = [lib.parent for root in sys.path for lib in sorted(Path(root).glob("nvidia/*/lib"))]
     if found:
         os.environ.setdefault("YOKE_NVIDIA_PATH", ":".join(map(str, found)))
+
+
+def is_same_folder(name: str | None, folder: "str | os.PathLike[str]") -> bool:
+    """`name` may be a model's name on the Hub."""
+    if not name or not os.path.isdir(name) or not os.path.isdir(folder):
+        return False
+    return os.path.samefile(name, folder)

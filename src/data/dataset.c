@@ -341,6 +341,11 @@ int yk_dataset_remark(yoke_dataset *dataset, yoke_log_level level, const char *f
     return yk_json_push(dataset->remarks, json_pack("[io]", (int)level, text));
 }
 
+int32_t yoke_dataset_stop_id(const yoke_dataset *dataset)
+{
+    return dataset->stop_id;
+}
+
 const char *yoke_dataset_task(const yoke_dataset *dataset)
 {
     return dataset->task;

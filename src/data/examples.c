@@ -55,6 +55,27 @@ static int mark_masks(const yk_reading *reading, yk_example *example)
     return YOKE_OK;
 }
 
+static char *name_apart(const json_t *record, const char *key)
+{
+    char *name = yk_format("input_%s", key);
+    while (name && json_object_get(record, name)) {
+        YK_AUTO_FREE char *taken = name;
+        name = yk_format("input_%s", taken);
+    }
+    return name;
+}
+
+/* With 15 digits, 0.1 stays 0.1. Some numbers need all 17. */
+static char *write_exactly(const json_t *value)
+{
+    char *text = yk_json_text(value, JSON_REAL_PRECISION(15));
+    json_auto_t *again = text ? json_loads(text, JSON_ALLOW_NUL, NULL) : NULL;
+    if (json_equal(again, value))
+        return text;
+    free(text);
+    return yk_json_text(value, 0);
+}
+
 /* A prediction's line starts with them. One whose name a prediction has too gets another. */
 static int note_other_columns(const reader *r, json_t *record, yk_example *example)
 {
@@ -66,13 +87,13 @@ static int note_other_columns(const reader *r, json_t *record, yk_example *examp
             continue;
         bool clashes = yk_name_is_among(key, "prediction|score|scores|logits|ids|words");
         const char *spelled = json_string_value(json_object_get(r->items->spellings, key));
-        YK_AUTO_FREE char *name =
-            yk_format("%s%s", clashes ? "input_" : "", spelled ? spelled : key);
+        YK_AUTO_FREE char *name = clashes ? name_apart(record, spelled ? spelled : key)
+                                          : yk_format("%s", spelled ? spelled : key);
         YK_TRY(name ? yk_json_put(others, name, json_incref(value)) : YOKE_ENOMEM);
     }
     if (json_object_size(others) == 0)
         return YOKE_OK;
-    YK_AUTO_FREE char *text = yk_json_text(others, 0);
+    YK_AUTO_FREE char *text = write_exactly(others);
     return text ? yk_list_append(&example->note, text, strlen(text) + 1)
                 : yk_fail(YOKE_ENOMEM, "out of memory");
 }

@@ -7,6 +7,7 @@
 
 #include "base/log.h"
 #include "base/meter.h"
+#include "data/columns.h"
 #include "data/shuffle.h"
 #include "options/options.h"
 
@@ -35,9 +36,10 @@ typedef struct {
 static int fail_as_too_few(const yoke_dataset *train, const yoke_options *options)
 {
     return yk_fail(YOKE_EINVALID,
-                   "%s makes too few rows (%zu) to hold some out for validation; lower "
-                   "--block_size, or give --validation_file",
-                   options->train_file, train->rows.count);
+                   "%s makes too few rows (%zu) to hold some out for validation; %s, or give "
+                   "--validation_file",
+                   options->train_file, train->rows.count,
+                   train->is_running_text ? "lower --block_size" : "add more");
 }
 
 static size_t share_of(size_t count, double share)
@@ -155,8 +157,10 @@ static int take_sample(draw *d, yoke_dataset *validation, const yoke_options *op
         return take_start(d->train, validation, options);
     share_out(d);
     YK_TRY(draw_records(d, (uint32_t)seed));
-    if (d->drawn.count == 0)
+    if (d->records.count == 0)
         return fail_as_too_few(train, options);
+    if (d->drawn.count == 0) /* every class has one row */
+        YK_TRY(yk_list_push(&d->drawn, (drawn_record){d->records.items[0], 0}));
     YK_TRY(move_records(d, validation));
     yk_log_info("held out   %s of %s rows, drawn %swith the seed %lld",
                 yk_show_count((int64_t)validation->rows.count).text,
@@ -220,4 +224,39 @@ int yk_check_apart(const yk_paths *train, const char *option, const char *value)
         "--train_file takes in %s, which is also the --%s, so the model would be scored on "
         "rows that it has learnt; name the training files alone",
         shared, option);
+}
+
+/* Whether a folder or the file in the path is named as "test", "test.csv" or "test-00001.json". */
+static bool is_named_as_split(const char *path, const char *splits)
+{
+    for (path += strspn(path, "/"); *path; path += strspn(path, "/")) {
+        char word[16];
+        snprintf(word, sizeof word, "%.*s", (int)strcspn(path, "/.-_"), path);
+        if (yk_name_is_among(word, splits))
+            return true;
+        path += strcspn(path, "/");
+    }
+    return false;
+}
+
+int yk_check_one_split(const yk_items *items)
+{
+    const char *train = NULL, *other = NULL;
+    if (items->origins.names != 1 || items->are_classes)
+        return YOKE_OK;
+    for (size_t i = 0; i < items->files.count; i++) {
+        const char *path = items->files.items[i];
+        const char *inner = path + YK_MIN(items->origins.roots.items[0], strlen(path));
+        if (is_named_as_split(inner, "test|validation|valid|val|dev"))
+            other = path;
+        else if (is_named_as_split(inner, "train"))
+            train = path;
+    }
+    if (!train || !other)
+        return YOKE_OK;
+    return yk_fail(
+        YOKE_EINVALID,
+        "--train_file holds both %s and %s, which look like splits of one data set; name "
+        "the files to train on, after unpacking any archive",
+        train, other);
 }

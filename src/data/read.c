@@ -50,6 +50,8 @@ static int make_rows(const yk_reading *reading, yk_source *source, yk_known_labe
         return YOKE_OK;
     YK_TRY(in_blocks ? yk_read_blocks(reading, source, rows)
                      : yk_read_examples(reading, source, known, rows));
+    if (reading->use == YK_FOR_TRAINING && reading->version != YK_FIRST_DATA_VERSION)
+        YK_TRY(yk_check_one_split(&source->items));
     YK_TRY(yk_remark_on_unknown_inputs(reading, rows));
     yk_dataset_seal(rows);
     yk_cache_store(&entry, reading, rows);
@@ -120,8 +122,7 @@ static int check_stop(const yk_reading *reading, const yoke_dataset *rows)
 {
     static const char *const markers[] = {"<|im_end|>", "<|eot_id|>", "<end_of_turn>", "<|end|>"};
     if (!reading->chat.usual || rows->stop_id >= 0 || rows->missing ||
-        reading->use != YK_FOR_TRAINING || reading->version == YK_FIRST_DATA_VERSION ||
-        !reading->options->assistant_only_loss)
+        reading->use != YK_FOR_TRAINING || reading->version == YK_FIRST_DATA_VERSION)
         return YOKE_OK;
     for (size_t i = 0; i < YK_COUNT(markers); i++)
         if (yk_chat_mentions(reading->tokenizer, markers[i]))

@@ -80,8 +80,9 @@ static int read_integers(const json_t *record, const char *key, yk_ids *out)
         return yk_fail(YOKE_EINVALID, "\"%s\" must be an array of whole numbers", key);
     YK_TRY(yk_list_reserve(out, json_array_size(array) + 1));
     json_array_foreach (array, i, item) {
-        double number = json_number_value(item);
-        if (!json_is_number(item) || !(number >= INT32_MIN && number <= INT32_MAX) ||
+        bool is_flag = json_is_boolean(item) && strstr(key, "mask");
+        double number = is_flag ? json_is_true(item) : json_number_value(item);
+        if (!(is_flag || json_is_number(item)) || !(number >= INT32_MIN && number <= INT32_MAX) ||
             number != (int32_t)number)
             return yk_fail(YOKE_EINVALID, "\"%s\"[%zu] must be a whole number within 32 bits", key,
                            i);

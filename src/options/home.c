@@ -7,8 +7,9 @@
 #include "base/json.h"
 #include "base/memory.h"
 
-#define PATH_OPTIONS \
-    "@(*_dir|*_file|*_path|config_name|tokenizer_name|resume_from_checkpoint|dump_order)"
+#define PATH_OPTIONS                                                                             \
+    "@(*_dir|*_file|*_path|config_name|tokenizer_name|generation_config|resume_from_checkpoint|" \
+    "dump_order)"
 
 static char *expand_path(const char *path)
 {

@@ -11,6 +11,7 @@
 #include "options/options.h"
 #include "report/mlflow_client.h"
 #include "report/trackers.h"
+#include "yoke/report.h"
 
 /* By this tag a resumed run finds itself. */
 #define RUN_TAG "yoke.run_id"
@@ -141,6 +142,12 @@ static metric_name clean_name(const char *name)
     if (size == 0)
         clean.text[0] = '_';
     return clean;
+}
+
+int yoke_report_mlflow_name(const char *name, char **json)
+{
+    *json = yk_format("\"%s\"", clean_name(name).text); /* it has nothing to escape */
+    return *json ? YOKE_OK : YOKE_ENOMEM;
 }
 
 static int send_figures(tracker *t)

@@ -74,6 +74,7 @@ int yk_inputs_list(const yoke_options *options, const yoke_model *model, yk_inpu
         YK_TRY(add_model(inputs, model->config->base, "the adapter's base"));
     }
     YK_TRY(add_file(inputs, options->chat_template_path, "--chat_template_path", false));
+    YK_TRY(add_file(inputs, options->generation_config, "--generation_config", false));
     for (size_t i = 0; i < options->files.count; i++)
         YK_TRY(add_file(inputs, options->files.items[i], "the options file", false));
     YK_TRY(add_data(inputs, options->train_file, "--train_file"));

@@ -3,6 +3,7 @@ those that one did."""
 
 import json
 import random
+import shutil
 import stat
 from collections import Counter
 
@@ -177,7 +178,15 @@ def test_a_folder_does_not_give_its_validation_file_to_training(yoke, tiny, tmp_
     options = {"model_name_or_path": tiny, "train_file": "data"}
     error = yoke.error("train", validation_file="./data/valid.txt", **options)
     assert "data/valid.txt, which is also the --validation_file" in error
-    assert yoke.preview(tiny, "data", validation_file="data")
+    archive = shutil.make_archive(tmp_path / "packed", "zip", tmp_path / "data")
+    for name in ("data", archive):
+        error = yoke.error("train", model_name_or_path=tiny, train_file=name)
+        assert "valid.txt, which look like splits" in error
+    assert yoke.preview(tiny, "data/*.txt", validation_file="data")
+
+
+def test_one_row_of_each_class_still_gives_a_validation_row(yoke, bert):
+    assert len(held_out(yoke, bert, [{"text": name, "label": name} for name in "abc"])) == 1
 
 
 def test_a_merged_model_is_not_replaced_by_resuming(yoke, tiny):

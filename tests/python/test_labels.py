@@ -145,6 +145,8 @@ def test_each_class_is_scored_and_predictions_keep_the_other_columns(yoke, bert)
     assert [(line["id"], line["input_score"], line["label"]) for line in lines] == [
         (record["id"], record["score"], record["label"]) for record in records
     ]
+    (line,) = yoke.predict(run.folder, [{"text": "a", "score": 0.1, "input_score": 2}])
+    assert (line["input_input_score"], line["input_score"]) == (0.1, 2)
     actual, predicted = ([line[key] for line in lines] for key in ("label", "prediction"))
     report = metrics.classification_report(actual, predicted, output_dict=True)
     assert len(set(predicted)) > 1

@@ -232,6 +232,20 @@ def test_a_template_whose_end_is_no_token(yoke, models, tmp_path):
     assert rows[0]["labels"][-1] == EOS + 1
 
 
+def test_a_blank_item_of_an_array_is_an_error(yoke, models, tmp_path):
+    (tmp_path / "blank.json").write_text("[\v")
+    error = yoke.error("preview", model_name_or_path=models["base"], train_file="blank.json")
+    assert "blank.json, line 1" in error
+
+
+def test_reasoning_that_is_cut_off_is_not_learnt_as_the_answer(yoke, models, tmp_path):
+    template = TEMPLATE.replace("m.content", "m.content.split('</think>')[-1].lstrip('<think>')")
+    (tmp_path / "thinks.jinja").write_text(template)
+    data = yoke.file_for([{"messages": chat(("user", "a"), ("assistant", "<think>Let me"))}])
+    options = {"train_file": data, "chat_template_path": "thinks.jinja"}
+    assert "never closes it" in yoke.error("preview", model_name_or_path=models["base"], **options)
+
+
 def test_folders_of_classes(yoke, models, tmp_path):
     for i, (text, name) in enumerate(zip(TEXTS, SENTIMENTS, strict=True)):
         (tmp_path / "reviews" / name).mkdir(parents=True, exist_ok=True)
@@ -248,7 +262,7 @@ def test_folders_of_classes(yoke, models, tmp_path):
 
 @pytest.mark.parametrize("name", ["completion_mask", "assistant_masks"])
 def test_masks_beside_ids(yoke, models, name):
-    record = {"input_ids": [40, 41, 42, 43, 44, 0], name: [0, 0, 1, 1, 1, 1]}
+    record = {"input_ids": [40, 41, 42, 43, 44, 0], name: [0, False, 1, True, 1, 1]}
     record["attention_mask"] = [1, 1, 1, 1, 1, 0]
     assert yoke.preview(models["base"], [record])[0]["labels"] == [-100, -100, 42, 43, 44]
     switch = {f"{name.split('_')[0]}_only_loss": False}

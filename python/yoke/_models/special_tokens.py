@@ -5,14 +5,24 @@ from typing import Any
 
 from yoke._models.adoption import ALIGNMENT, AdoptedModel
 from yoke._models.model import PreTrainedModel
-from yoke._models.weights import Alignment
+from yoke._models.weights import Alignment, Weights
 from yoke._native.library import ask_json, lib
 
 _KEYS = ("bos_token_id", "eos_token_id", "pad_token_id")
 
 
-def align(model: PreTrainedModel, tokenizer: Any) -> None:
-    """The library decides what changes. This shows it in the objects that the script holds."""
+def _with_stop(weights: Weights, stop_id: int) -> str:
+    """The generation config as JSON, stopping at that token too."""
+    native = weights.native_config()
+    lib.yoke_config_align_special_tokens(native, -1, stop_id, -1)
+    generation = json.dumps(weights.generation_config or {})
+    aligned = ask_json(lib.yoke_config_describe_alignment, native, generation)
+    return json.dumps(aligned["generation_config"])
+
+
+def align(model: PreTrainedModel, tokenizer: Any, stop_id: int) -> None:
+    """The library decides what changes. This shows it in the objects that the script holds.
+    `stop_id` is the token that ends the training data's replies, or -1."""
     if tokenizer is None:
         return
     weights = model.weights
@@ -20,8 +30,7 @@ def align(model: PreTrainedModel, tokenizer: Any) -> None:
     built = weights.config_as_built()
     native = weights.native_config()
     lib.yoke_config_align_special_tokens(native, *ids)
-    generation = json.dumps(weights.generation_config or {})
-    aligned = ask_json(lib.yoke_config_describe_alignment, native, generation)
+    aligned = ask_json(lib.yoke_config_describe_alignment, native, _with_stop(weights, stop_id))
 
     earlier = weights.alignment.after if weights.alignment else ()
     new_ids = {key: built.get(key) for key in earlier} | aligned["config"]

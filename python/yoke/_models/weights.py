@@ -17,6 +17,7 @@ from yoke._native import messages
 from yoke._native.handles import Handle
 from yoke._native.library import ask_json, encode, lib
 from yoke._native.structs import ModelSource, Supplier
+from yoke._paths import is_same_folder
 from yoke._ranks.team import Relay
 
 
@@ -120,14 +121,20 @@ class Weights:
         self._call(options | self.options | {"seed": options["seed"]}, call, is_announced)
 
     def write(self, folder: str, options: dict[str, Any], merges: bool = False) -> None:
+        self.refuse_base_folder(folder)
         self._call(
             self.options | options, lambda *model: lib.yoke_model_write(*model, folder, merges)
         )
         self.note_saved(folder)
 
+    def refuse_base_folder(self, folder: "str | os.PathLike[str]") -> None:
+        """`transformers` would load the adapter in place of its base."""
+        if self.adapter and is_same_folder(self.adapter.get("base_model_name_or_path"), folder):
+            raise ValueError(f"{folder} holds the adapter's base model; choose another folder")
+
     def note_saved(self, folder: "str | os.PathLike[str]") -> None:
         """Files that this model has just replaced have not changed behind its back."""
-        if self.origin and os.path.isdir(self.origin) and os.path.samefile(folder, self.origin):
+        if is_same_folder(self.origin, folder):
             self._stamp = _stamp(self.origin)
 
     def config_as_built(self) -> dict[str, Any]:

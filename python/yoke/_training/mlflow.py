@@ -6,17 +6,16 @@ import importlib.util
 import json
 import numbers
 import os
-import re
 import sys
 from collections.abc import Callable
 from typing import Any
 
+from yoke._native.library import ask_json, lib
 from yoke._ranks import world
 from yoke._training.callbacks import TrainerCallback, TrainerState
 from yoke._training.tracking import public_settings
 
 _LONGEST_VALUE = 500  # that every server takes
-_REFUSED_IN_NAMES = re.compile(r"[^0-9A-Za-z_\-. :/]")
 
 
 def _trackers(args: Any) -> list[str]:
@@ -86,7 +85,7 @@ class MLflowCallback(TrainerCallback):
         if self._sdk is None or self._sdk.active_run() is None:
             return
         figures = {
-            _REFUSED_IN_NAMES.sub("_", name): float(value)
+            ask_json(lib.yoke_report_mlflow_name, name): float(value)
             for name, value in logs.items()
             if isinstance(value, numbers.Real)
         }

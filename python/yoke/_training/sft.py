@@ -64,6 +64,7 @@ class _Tokenizing:
         self.args, self.tokenizer, self.formatting = args, tokenizer, formatting
         self.limit = args.max_seq_length or args.max_length
         self._native: Any = None
+        self.stop_id = -1
 
     def __call__(self, records: list[Any]) -> list[dict[str, Any]]:
         return [
@@ -132,6 +133,7 @@ class _Tokenizing:
                 rows = Rows(read=(path, self._native, None, options))
             except (ValueError, UnsupportedError) as error:
                 raise type(error)(str(error).replace(str(path), "the dataset")) from None
+        self.stop_id = lib.yoke_dataset_stop_id(rows)
         grouped: list[list[dict[str, Any]]] = []
         for index in range(len(rows)):
             if not lib.yoke_dataset_row_continues(rows, index):
@@ -195,5 +197,7 @@ class SFTTrainer(Trainer):
         elif peft_config is not None:
             model = lora.adapt_with_peft(model, peft_config)
         tokenize = _Tokenizing(args, tokenizer, formatting_func)
-        datasets = [_prepare(dataset, tokenize) for dataset in (train_dataset, eval_dataset)]
-        super().__init__(model, args, data_collator, datasets[0], datasets[1], tokenizer, **others)
+        train = _prepare(train_dataset, tokenize)
+        self._stop_id = tokenize.stop_id
+        validation = _prepare(eval_dataset, tokenize)
+        super().__init__(model, args, data_collator, train, validation, tokenizer, **others)

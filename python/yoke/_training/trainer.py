@@ -21,6 +21,7 @@ from yoke._native.handles import Handle, Rows
 from yoke._native.library import NO_LABEL, encode, lib
 from yoke._native.saving import staged
 from yoke._native.structs import Metric
+from yoke._paths import is_same_folder
 from yoke._ranks import loading, world
 from yoke._seeds import set_seed
 from yoke._text.collators import DataCollatorForAnyTask
@@ -45,6 +46,7 @@ class Trainer:
     """docs/python.md says what a subclass may override."""
 
     arguments_class: ClassVar[type[TrainingArguments]] = TrainingArguments
+    _stop_id = -1  # the token that ends the replies of the training data
 
     def __init__(
         self,
@@ -260,7 +262,8 @@ class Trainer:
             set_seed(self.args.seed)
             self.model = self.model_init()
         self.refresh()
-        special_tokens.align(self.engine_model, self.processing_class)
+        self.engine_model.weights.refuse_base_folder(self.args.output_dir)
+        special_tokens.align(self.engine_model, self.processing_class, self._stop_id)
         if self.args.eval_strategy != "no" and not is_overridden(self, "evaluate"):
             self._eval_data(None)
         options = devices.training_options(self)
@@ -325,10 +328,14 @@ class Trainer:
     # Files, which process 0 writes.
 
     def _staged(self, folder: "str | os.PathLike[str] | None" = None) -> Any:
-        """Naming a folder asks to replace the files in it, as `overwrite_output_dir` does."""
-        return staged(
-            folder or self.args.output_dir, bool(folder or self.args.overwrite_output_dir)
-        )
+        """Naming a folder asks to replace the files in it, as `overwrite_output_dir` does, though
+        that never gives up the model which the run began with."""
+        args = self.args
+        overwrites = args.overwrite_output_dir and not self._is_source(args.output_dir)
+        return staged(folder or args.output_dir, bool(folder or overwrites))
+
+    def _is_source(self, folder: "str | os.PathLike[str]") -> bool:
+        return is_same_folder(getattr(self.model, "name_or_path", None), folder)
 
     def save_model(self, output_dir: "str | os.PathLike[str] | None" = None) -> None:
         args = self.args
@@ -341,6 +348,7 @@ class Trainer:
             n: getattr(args, n) for n in ("save_safetensors", "max_shard_size", "save_dtype")
         }
         tokenizer = self.processing_class or getattr(self.data_collator, "tokenizer", None)
+        weights.refuse_base_folder(output_dir or args.output_dir)
         with self._staged(output_dir) as staging:
             weights.write(os.fspath(staging), options)
             if tokenizer is not None:

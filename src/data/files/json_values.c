@@ -98,7 +98,9 @@ int yk_json_values_next(yk_json_values *values, yk_window *w, yk_text *value, si
         }
         *line = w->line;
         YK_TRY((values->layout == YK_LINES ? yk_window_take_line : take_value)(w, value));
-        *value = yk_trim(*value);
+        /* A blank line is no record, but a blank item of an array is a broken one. */
+        if (values->layout != YK_ITEMS || !yk_is_blank(*value))
+            *value = yk_trim(*value);
     }
     values->count++;
     return YOKE_OK;

@@ -212,6 +212,19 @@ static int check_calls(builder *b)
     return YOKE_OK;
 }
 
+/* Where the whole text is learnt, the first reply shows what ends one, if the template will write
+ * it alone. */
+static int find_stop(builder *b)
+{
+    if (b->conversation->replies.count == 0)
+        return YOKE_OK;
+    size_t index = b->conversation->replies.items[0];
+    int status = write_reply(b, &b->reply, index, 0, 0);
+    if (!status)
+        note_stop(b, index);
+    return status == YOKE_ENOMEM ? status : YOKE_OK;
+}
+
 /* The template's own text serves where there is no reply to find in it. */
 static int add_rows(builder *b)
 {
@@ -219,8 +232,10 @@ static int add_rows(builder *b)
     if (!b->reading->predicts && c->replies.count && (!c->learns_all || has_reasoning(c)))
         return add_replies(b);
     YK_TRY(yk_conversation_render(c, c->messages, b->reading->predicts, &b->text));
-    if (!b->reading->predicts)
+    if (!b->reading->predicts) {
         YK_TRY(check_calls(b));
+        YK_TRY(find_stop(b));
+    }
     return close_row(b);
 }
 

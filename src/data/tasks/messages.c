@@ -5,6 +5,7 @@
 
 #include "data/files/cells.h"
 #include "data/record.h"
+#include "data/tasks/slices.h"
 #include "hub/names.h"
 
 /* ShareGPT's role for a turn whose text is a tool call. */
@@ -295,6 +296,22 @@ static int put_reasoning_in_content(const yk_chat *chat, json_t *message, yk_tex
     return status;
 }
 
+/* A template would close the tag itself, and make an answer of the cut-off reasoning. */
+static int check_reasoning_ends(const yk_chat *chat, json_t *message)
+{
+    const char *open = chat->format.think_open, *close = chat->format.think_close;
+    if (!chat->format.knows_think_tags)
+        return YOKE_OK;
+    const yk_text text = yk_trim(yk_message_text(message));
+    if (!yk_text_begins(text, (yk_text){open, strlen(open)}) ||
+        yk_after_last(text, close) != YK_NOWHERE)
+        return YOKE_OK;
+    return yk_fail(YOKE_EINVALID,
+                   "it opens %s and never closes it, as a reply that was cut off does; "
+                   "finish it, or remove the record",
+                   open);
+}
+
 /* Moves reasoning to where the template looks for it. */
 static int read_reasoning(const yk_chat *chat, json_t *message)
 {
@@ -370,7 +387,9 @@ int yk_message_read(const yk_message_rules *rules, json_t *given, yk_chat_messag
     YK_TRY(read_weight(message));
     YK_TRY(read_content(chat, json));
     YK_TRY(read_calls(rules, message));
-    if (message->is_reply)
+    if (message->is_reply) {
+        YK_TRY(check_reasoning_ends(chat, json));
         YK_TRY(read_reasoning(chat, json));
+    }
     return fill_content(chat, given, message);
 }
