@@ -111,7 +111,8 @@ yk_candidates yk_text_candidates(const yk_reading *reading)
 
 static bool is_prose(const yk_column_profile *column)
 {
-    return column->is_prose && is_text(column) && !yk_name_is_among(column->name, YK_SYSTEM_NAMES);
+    return column->is_prose && !column->is_constant && is_text(column) &&
+           !yk_name_is_among(column->name, YK_SYSTEM_NAMES);
 }
 
 /* Alpaca's "text" is its other columns again, in a template. */

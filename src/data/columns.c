@@ -15,6 +15,8 @@ typedef struct {
     size_t rising; /* whole numbers above the one before */
     double last_number;
     bool has_long_value;
+    yk_text first_text; /* in the sample */
+    bool has_other_texts;
     json_t *distinct; /* a key for each value, until one is long */
 } tally;
 
@@ -126,6 +128,10 @@ static int note_string(tally *t, yk_text text, bool is_cell)
     if (is_cell && yk_cell_number(text, &number) != YK_NOT_A_NUMBER)
         return note_number(t, number);
     t->codes += is_code(text);
+    if (!t->first_text.data)
+        t->first_text = text;
+    t->has_other_texts |=
+        text.size != t->first_text.size || memcmp(text.data, t->first_text.data, text.size) != 0;
     size_t words = count_words(text);
     t->phrases += text.size >= SHORTEST_PROSE || words >= FEWEST_WORDS_IN_PROSE;
     t->has_long_value |= text.size > LONGEST_CLASS_NAME || words > MOST_WORDS_IN_A_CLASS;
@@ -212,7 +218,9 @@ static int profile(profiler *p, const yk_source *source)
         column->is_string = t->strings > 0;
         column->is_numeric = t->numbers == t->filled;
         column->is_short = !t->has_long_value;
+
         column->is_prose = column->content == YK_HOLDS_TEXT && 2 * t->phrases >= t->filled;
+        column->is_constant = t->filled > 1 && !t->has_other_texts;
         column->varies = json_object_size(t->distinct) > 1 || !source->is_all_sampled;
     }
     return YOKE_OK;

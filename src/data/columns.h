@@ -21,9 +21,10 @@ typedef struct {
     bool is_nested;
     bool is_string; /* as every cell of a table is */
     bool is_numeric;
-    bool varies;   /* or may do so after the sample */
-    bool is_short; /* enough for a class's name */
-    bool is_prose; /* most values are more than a word or two */
+    bool is_constant; /* a text that is the same in every record */
+    bool varies;      /* or may do so after the sample */
+    bool is_short;    /* enough for a class's name */
+    bool is_prose;    /* most values are more than a word or two */
 } yk_column_profile;
 
 /* In the file's order. All zeros is an empty one. */

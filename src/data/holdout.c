@@ -157,7 +157,7 @@ static int take_sample(draw *d, yoke_dataset *validation, const yoke_options *op
         return take_start(d->train, validation, options);
     share_out(d);
     YK_TRY(draw_records(d, (uint32_t)seed));
-    if (d->records.count == 0)
+    if (d->records.count == 0 || (d->drawn.count == 0 && d->classes == 0))
         return fail_as_too_few(train, options);
     if (d->drawn.count == 0) /* every class has one row */
         YK_TRY(yk_list_push(&d->drawn, (drawn_record){d->records.items[0], 0}));

@@ -41,6 +41,8 @@ int yk_doubt_commas(const yk_label_book *book, const yk_reading *reading, yk_kno
     bool has_whole = false;
     for (size_t i = book->seen.count; i-- > 0;) {
         const yk_seen_label *label = &book->seen.items[i];
+        if (json_number_value(label->value) < 0) /* no list of classes has one */
+            return YOKE_OK;
         has_whole |= label->notation == YK_WHOLE_NUMBER;
         if (label->notation == YK_WITH_COMMA && label->place.separator != ';')
             comma = label;

@@ -46,6 +46,7 @@ def test_each_family_follows_the_cpu(yoke, interpreted, tmp_path, family):
         train_on(gpu, interpreted, model, rows, reference, **options)
 
 
+@pytest.mark.timeout(900)  # it takes four minutes beside the other tests
 def test_distilgpt2_follows_the_cpu_on_real_text(yoke, interpreted):
     """Its logits lie near -55, where bf16 is coarse, so a step needs hundreds of tokens."""
     model, text = "distilbert/distilgpt2", ROOT / "examples/recipes.txt"

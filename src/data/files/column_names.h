@@ -26,7 +26,7 @@
 #define YK_USUAL_NAMES                                                                             \
     YK_TAG_NAMES "|" YK_WORD_NAMES "|" YK_MESSAGE_NAMES "|" YK_PROMPT_NAMES "|" YK_INPUT_NAMES     \
                  "|" YK_DOCUMENT_NAMES "|" YK_ANSWER_NAMES                                         \
-                 "|id|title|description|question1|sentiment|category|content|review|tweet|chosen|" \
+                 "|id|description|question1|sentiment|category|content|review|tweet|chosen|"       \
                  "rejected|text_pair|sentence|"                                                    \
                  "sentence1|sentence2|premise|hypothesis|input_ids|attention_mask|token_type_ids|" \
                  "completion_mask|assistant_masks"
