@@ -1,6 +1,7 @@
 #include "data/candidates.h"
 
 #include "data/files/column_names.h"
+#include "data/record.h"
 
 typedef bool column_test(const yk_column_profile *column);
 
@@ -203,8 +204,7 @@ yk_candidates yk_label_candidates(const yk_reading *reading)
 
 bool yk_holds_ids(const yk_reading *reading)
 {
-    return yk_json_field(reading->first, "input_ids") && !reading->options->text_column &&
-           !reading->options->source_column;
+    return yk_record_has_ids(reading, reading->first);
 }
 
 bool yk_options_name_columns(const yoke_options *options)

@@ -9,9 +9,9 @@
 static const struct {
     const char *first, *second;
 } text_pairs[] = {
-    {"text", "text_pair"},        {"sentence1", "sentence2"}, {"premise", "hypothesis"},
-    {"question1", "question2"},   {"text1", "text2"},         {"text_a", "text_b"},
-    {"sentence_a", "sentence_b"}, {"question", "sentence"},   {"question", "passage"},
+    {"sentence1", "sentence2"}, {"premise", "hypothesis"}, {"question1", "question2"},
+    {"text1", "text2"},         {"text_a", "text_b"},      {"sentence_a", "sentence_b"},
+    {"question", "sentence"},   {"question", "passage"},
 };
 
 static void fill(const char **field, const char *name)

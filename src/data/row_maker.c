@@ -69,9 +69,11 @@ static int add_enclosed_line(yk_row_maker *maker, const int32_t *ids, size_t cou
 static int end_document(yk_row_maker *maker, const int32_t *ids, size_t count)
 {
     const yk_reading *reading = maker->reading;
+    if (!reading->has_records || reading->task != &yk_clm ||
+        reading->version == YK_FIRST_DATA_VERSION)
+        return YOKE_OK;
     int32_t eos = yoke_tokenizer_special_id(reading->tokenizer, "eos");
-    if (!reading->has_records || reading->task != &yk_clm || eos < 0 || count == 0 ||
-        ids[count - 1] == eos || reading->version == YK_FIRST_DATA_VERSION)
+    if (eos < 0 || count == 0 || ids[count - 1] == eos)
         return YOKE_OK;
     YK_TRY(check_ids(maker, &eos, 1));
     return fill_blocks(maker, &eos, 1);

@@ -5,19 +5,16 @@ from typing import Any
 
 from yoke._models.adoption import ALIGNMENT, AdoptedModel
 from yoke._models.model import PreTrainedModel
-from yoke._models.weights import Alignment, Weights
+from yoke._models.weights import Alignment
+from yoke._native.handles import Handle
 from yoke._native.library import ask_json, lib
 
 _KEYS = ("bos_token_id", "eos_token_id", "pad_token_id")
 
 
-def _with_stop(weights: Weights, stop_id: int) -> str:
-    """The generation config as JSON, stopping at that token too."""
-    native = weights.native_config()
-    lib.yoke_config_align_special_tokens(native, -1, stop_id, -1)
-    generation = json.dumps(weights.generation_config or {})
-    aligned = ask_json(lib.yoke_config_describe_alignment, native, generation)
-    return json.dumps(aligned["generation_config"])
+def _aligned(native: Handle, ids: list[int], generation_config: dict[str, Any]) -> Any:
+    lib.yoke_config_align_special_tokens(native, *ids)
+    return ask_json(lib.yoke_config_describe_alignment, native, json.dumps(generation_config))
 
 
 def align(model: PreTrainedModel, tokenizer: Any, stop_id: int) -> None:
@@ -29,8 +26,8 @@ def align(model: PreTrainedModel, tokenizer: Any, stop_id: int) -> None:
     ids = [-1 if (found := getattr(tokenizer, key, None)) is None else found for key in _KEYS]
     built = weights.config_as_built()
     native = weights.native_config()
-    lib.yoke_config_align_special_tokens(native, *ids)
-    aligned = ask_json(lib.yoke_config_describe_alignment, native, _with_stop(weights, stop_id))
+    stopping = _aligned(native, [-1, stop_id, -1], weights.generation_config or {})
+    aligned = _aligned(native, ids, stopping["generation_config"])
 
     earlier = weights.alignment.after if weights.alignment else ()
     new_ids = {key: built.get(key) for key in earlier} | aligned["config"]
