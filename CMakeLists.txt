@@ -18,10 +18,12 @@ include(cmake/Compiler.cmake)
 include(cmake/Dependencies.cmake)
 include(cmake/Layers.cmake)
 
-# A layer may use only those above it.
-foreach(layer base options backend comm hub jinja tokenizer autograd models checkpoint data generate
-              predict metrics train report)
-  add_subdirectory(src/${layer})
+# Each folder of src is a layer, and names in its own CMakeLists.txt those that it may use.
+file(GLOB layers CONFIGURE_DEPENDS src/*/CMakeLists.txt)
+list(TRANSFORM layers REPLACE "/CMakeLists.txt$" "")
+list(FILTER layers EXCLUDE REGEX "/cli$")
+foreach(layer ${layers})
+  add_subdirectory(${layer})
 endforeach()
 yoke_link_layers()
 add_subdirectory(src/cli)

@@ -103,7 +103,8 @@ static yk_tensor *bias_by_distance(yk_tape *t, yk_distance_bias bias)
 }
 
 static yk_tensor *attend(yk_tape *t, attention op, const yk_sequences *queries,
-                         const yk_sequences *keys, const yk_attention_row *rows, yk_heads heads)
+                         const yk_sequences *keys, const yk_attention_row *rows,
+                         yk_attention_shape heads)
 {
     yk_device *device = t->params->device;
     op.bias = heads.bias.table ? bias_by_distance(t, heads.bias) : NULL;
@@ -150,19 +151,20 @@ static yk_tensor *attend(yk_tape *t, attention op, const yk_sequences *queries,
 }
 
 /* Two products going forward, and four going backward. */
-static void count_flops(yk_tape *t, double scores, yk_heads heads)
+static void count_flops(yk_tape *t, double scores, yk_attention_shape heads)
 {
     t->flops += (t->pass.grads ? 12 : 4) * scores * heads.heads * heads.head_dim;
 }
 
-yk_tensor *yk_attention(yk_tape *t, yk_tensor *qkv, const yk_sequences *tokens, yk_heads heads)
+yk_tensor *yk_attention(yk_tape *t, yk_tensor *qkv, const yk_sequences *tokens,
+                        yk_attention_shape heads)
 {
     count_flops(t, heads.causal ? tokens->scores / 2 : tokens->scores, heads);
     return attend(t, (attention){.q = qkv, .kv = qkv}, tokens, tokens, tokens->rows, heads);
 }
 
 yk_tensor *yk_cross_attention(yk_tape *t, yk_tensor *q, yk_tensor *kv, const yk_batch *batch,
-                              yk_heads heads)
+                              yk_attention_shape heads)
 {
     count_flops(t, batch->cross_scores, heads);
     return attend(t, (attention){.q = q, .kv = kv}, &batch->decoder, &batch->input,

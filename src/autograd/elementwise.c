@@ -21,8 +21,8 @@ static void activate_backward(yk_tape *t, yk_tensor *out, const void *memo)
     yk_tape_hand_grad(t, op->x, args.gated.data ? &op->x->value : &out->grad);
 }
 
-yk_tensor *yk_activate_dropped(yk_tape *t, yk_tensor *x, yk_activation function, bool gated,
-                               float rate, float factor)
+yk_tensor *yk_activate_with_dropout(yk_tape *t, yk_tensor *x, yk_activation function, bool gated,
+                                    float rate, float factor)
 {
     yk_tensor *out = yk_tape_tensor(t, x->rows, gated ? x->cols / 2 : x->cols, x->value.dtype);
     activation op = {x,
@@ -58,12 +58,12 @@ static void dropped_backward(yk_tape *t, yk_tensor *out, const void *memo)
     YK_RUN(t, dropout_add, &args);
 }
 
-yk_tensor *yk_dropped_scaled(yk_tape *t, yk_tensor *x, float rate, float factor)
+yk_tensor *yk_apply_scaled_dropout(yk_tape *t, yk_tensor *x, float rate, float factor)
 {
     if (rate < 0 && factor == 1 && x->value.dtype == t->params->dtype)
         return x;
     yk_tensor *out = yk_tape_tensor(t, x->rows, x->cols, t->params->dtype);
-    dropping op = {x, yk_tape_dropping(t, out, x->value, rate, factor)};
+    dropping op = {x, yk_tape_dropout_args(t, out, x->value, rate, factor)};
     YK_RUN(t, dropout_add, &op.args);
     yk_tape_record(out, dropped_backward, op);
     return out;
@@ -79,10 +79,10 @@ static void drop_in_place_backward(yk_tape *t, yk_tensor *out, const void *memo)
     yk_tape_hand_grad(t, op->x, &out->grad);
 }
 
-yk_tensor *yk_drop_in_place(yk_tape *t, yk_tensor *x, float rate)
+yk_tensor *yk_dropout_in_place(yk_tape *t, yk_tensor *x, float rate)
 {
     yk_tensor *out = yk_tape_take_over(t, x);
-    dropping op = {x, yk_tape_dropping(t, out, out->value, rate, 1)};
+    dropping op = {x, yk_tape_dropout_args(t, out, out->value, rate, 1)};
     if (op.args.dropout.threshold)
         YK_RUN(t, dropout_add, &op.args);
     yk_tape_record(out, drop_in_place_backward, op);
@@ -104,7 +104,7 @@ static void rotate_backward(yk_tape *t, yk_tensor *out, const void *memo)
     yk_tape_hand_grad(t, op->qkv, &out->grad);
 }
 
-yk_tensor *yk_rotate(yk_tape *t, yk_tensor *qkv, yk_rotation rotation, yk_heads heads)
+yk_tensor *yk_rotate(yk_tape *t, yk_tensor *qkv, yk_rotation rotation, yk_attention_shape heads)
 {
     yk_tensor *out = yk_tape_take_over(t, qkv);
     rotation_memo op = {qkv,

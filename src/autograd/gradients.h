@@ -6,12 +6,12 @@
 
 #include "autograd/params.h"
 
-/* Whether an update may leave the unit's gradient as it is. From ZeRO stage 2 on it is a sum over
+/* Whether an update may leave the bucket's gradient as it is. From ZeRO stage 2 on it is a sum over
  * the replicas, which no product writes. */
-static inline bool yk_may_go_stale(const yk_unit *unit)
+static inline bool yk_may_go_stale(const yk_bucket *bucket)
 {
-    return !unit->frozen && unit->is_held && !unit->is_vectors && unit->read_as_working &&
-           unit->level < 2;
+    return !bucket->frozen && bucket->is_held && !bucket->is_vectors && bucket->read_as_working &&
+           bucket->zero_stage < 2;
 }
 
 /* After an update that left all such gradients. */

@@ -95,7 +95,7 @@ yk_tensor *yk_layernorm(yk_tape *t, yk_tensor *x, yk_affine weights, float eps)
     return whole_rows(t, norm_of(t, x, weights, 1, false), eps, t->params->dtype);
 }
 
-yk_tensor *yk_layernorm_wide(yk_tape *t, yk_tensor *x, yk_affine weights, float eps)
+yk_tensor *yk_layernorm_fp32(yk_tape *t, yk_tensor *x, yk_affine weights, float eps)
 {
     return whole_rows(t, norm_of(t, x, weights, 1, false), eps, YK_F32);
 }
@@ -129,7 +129,7 @@ static void norm_heads_backward(yk_tape *t, yk_tensor *out, const void *memo)
 }
 
 yk_tensor *yk_norm_heads(yk_tape *t, yk_tensor *qkv, const yk_param *query_gain,
-                         const yk_param *key_gain, float eps, yk_heads heads)
+                         const yk_param *key_gain, float eps, yk_attention_shape heads)
 {
     head_norms op = {.queries = norm_of(t, qkv, (yk_affine){query_gain, NULL}, heads.heads, true)};
     op.keys = norm_of(t, qkv, (yk_affine){key_gain, NULL}, heads.kv_heads, true);

@@ -24,7 +24,7 @@ yk_tensor *yk_embedding(yk_tape *t, const yk_lookup lookups[YK_MAX_LOOKUPS]);
 yk_tensor *yk_select(yk_tape *t, yk_tensor *x, const yk_index *rows);
 
 yk_tensor *yk_layernorm(yk_tape *t, yk_tensor *x, yk_affine weights, float eps);
-yk_tensor *yk_layernorm_wide(yk_tape *t, yk_tensor *x, yk_affine weights, float eps);
+yk_tensor *yk_layernorm_fp32(yk_tape *t, yk_tensor *x, yk_affine weights, float eps);
 yk_tensor *yk_rmsnorm(yk_tape *t, yk_tensor *x, const yk_param *gain, float eps);
 
 /* The rate of a place that has no dropout, whatever the pass asks for. */
@@ -46,29 +46,29 @@ static inline yk_tensor *yk_linear_add(yk_tape *t, yk_tensor *residual, yk_tenso
 
 /* factor * dropout(f(x)); or if it is `gated`, of f(x's first half) times its second. Nothing else
  * may use x. */
-yk_tensor *yk_activate_dropped(yk_tape *t, yk_tensor *x, yk_activation function, bool gated,
-                               float rate, float factor);
+yk_tensor *yk_activate_with_dropout(yk_tape *t, yk_tensor *x, yk_activation function, bool gated,
+                                    float rate, float factor);
 
 static inline yk_tensor *yk_activate(yk_tape *t, yk_tensor *x, yk_activation function)
 {
-    return yk_activate_dropped(t, x, function, false, YK_NO_DROPOUT, 1);
+    return yk_activate_with_dropout(t, x, function, false, YK_NO_DROPOUT, 1);
 }
 
 static inline yk_tensor *yk_gate(yk_tape *t, yk_tensor *x, yk_activation function)
 {
-    return yk_activate_dropped(t, x, function, true, YK_NO_DROPOUT, 1);
+    return yk_activate_with_dropout(t, x, function, true, YK_NO_DROPOUT, 1);
 }
 
 /* factor * dropout(x), in the model's dtype. */
-yk_tensor *yk_dropped_scaled(yk_tape *t, yk_tensor *x, float rate, float factor);
+yk_tensor *yk_apply_scaled_dropout(yk_tape *t, yk_tensor *x, float rate, float factor);
 
-static inline yk_tensor *yk_dropped(yk_tape *t, yk_tensor *x, float rate)
+static inline yk_tensor *yk_apply_dropout(yk_tape *t, yk_tensor *x, float rate)
 {
-    return yk_dropped_scaled(t, x, rate, 1);
+    return yk_apply_scaled_dropout(t, x, rate, 1);
 }
 
 /* dropout(x), in x's own dtype and memory, so nothing else may use x. */
-yk_tensor *yk_drop_in_place(yk_tape *t, yk_tensor *x, float rate);
+yk_tensor *yk_dropout_in_place(yk_tape *t, yk_tensor *x, float rate);
 
 /* A learned bias by the distance from a query to a key. */
 typedef struct {
@@ -89,18 +89,19 @@ typedef struct {
     bool causal;
     int32_t window; /* if positive, how many keys a causal query sees */
     yk_distance_bias bias;
-} yk_heads;
+} yk_attention_shape;
 
 /* Self-attention within each row. `qkv` holds a token's queries, keys and values side by side. */
-yk_tensor *yk_attention(yk_tape *t, yk_tensor *qkv, const yk_sequences *tokens, yk_heads heads);
+yk_tensor *yk_attention(yk_tape *t, yk_tensor *qkv, const yk_sequences *tokens,
+                        yk_attention_shape heads);
 
 /* From the decoder's queries to the encoder's keys and values, which `kv` holds side by side. */
 yk_tensor *yk_cross_attention(yk_tape *t, yk_tensor *q, yk_tensor *kv, const yk_batch *batch,
-                              yk_heads heads);
+                              yk_attention_shape heads);
 
 /* RMSNorm of each head of the queries and of the keys. */
 yk_tensor *yk_norm_heads(yk_tape *t, yk_tensor *qkv, const yk_param *query_gain,
-                         const yk_param *key_gain, float eps, yk_heads heads);
+                         const yk_param *key_gain, float eps, yk_attention_shape heads);
 
 typedef struct {
     const yk_param *frequencies; /* a constant: head_dim / 2 floats */
@@ -108,11 +109,11 @@ typedef struct {
 } yk_rotation;
 
 /* Rotary positions for the queries and keys. Works in place, so nothing else may use `qkv`. */
-yk_tensor *yk_rotate(yk_tape *t, yk_tensor *qkv, yk_rotation rotation, yk_heads heads);
+yk_tensor *yk_rotate(yk_tape *t, yk_tensor *qkv, yk_rotation rotation, yk_attention_shape heads);
 
 /* The output layer, whose weight is a table, and the loss; it must be a pass's last op. x has a row
  * for each target. If they want logits the result holds those, in fp32 and padded like the table.
  * Otherwise logits exist only a chunk at a time. */
-yk_tensor *yk_classify(yk_tape *t, yk_tensor *x, yk_affine layer, const yk_targets *targets);
+yk_tensor *yk_output_layer(yk_tape *t, yk_tensor *x, yk_affine layer, const yk_targets *targets);
 
 #endif

@@ -28,9 +28,9 @@ int yk_params_allocate(yk_params *params)
     yk_device *device = params->device;
     if (!(params->memory = yk_device_alloc(device, params->bytes, "the weights")))
         return YOKE_ENOMEM;
-    for (size_t i = 0; i < params->list.count && !device->rehearses; i++) {
+    for (size_t i = 0; i < params->list.count && !device->is_dry_run; i++) {
         const yk_param *param = params->list.items[i];
-        const yk_shard to = yk_shard_within(yk_kept_weights(params, yk_unit_of(params, param)),
+        const yk_shard to = yk_shard_within(yk_kept_weights(params, yk_bucket_of(params, param)),
                                             param->offset, param->cols);
         if (param->values && to.count)
             device->backend->upload(device, to.data, param->values,
@@ -48,7 +48,7 @@ void yk_params_free(yk_params *params)
         free(params->list.items[i]);
     }
     free(params->list.items);
-    free(params->units.items);
+    free(params->buckets.items);
 }
 
 yk_shard yk_shard_within(yk_shard shard, int64_t first, int64_t count)
@@ -62,16 +62,16 @@ yk_shard yk_shard_within(yk_shard shard, int64_t first, int64_t count)
                       shard.dtype, start, end - start};
 }
 
-yk_shard yk_kept_weights(const yk_params *params, const yk_unit *unit)
+yk_shard yk_kept_weights(const yk_params *params, const yk_bucket *bucket)
 {
-    return (yk_shard){params->memory + unit->kept_at, unit->dtype, unit->first + unit->kept.first,
-                      unit->kept.count};
+    return (yk_shard){params->memory + bucket->kept_at, bucket->dtype,
+                      bucket->first + bucket->kept.first, bucket->kept.count};
 }
 
-yk_shard yk_spoken_for(const yk_params *params, const yk_unit *unit, yk_shard shard)
+yk_shard yk_owned_shard(const yk_params *params, const yk_bucket *bucket, yk_shard shard)
 {
-    const yk_sharing *s = &params->sharing;
-    yk_range part = yk_part_of(unit->size, unit->owner, s->replica, s->replicas);
-    return yk_shard_within(shard, unit->first + part.first,
-                           unit->stage == s->stage ? part.count : 0);
+    const yk_parallelism *s = &params->parallelism;
+    yk_range part = yk_part_of(bucket->size, bucket->owner, s->replica, s->replicas);
+    return yk_shard_within(shard, bucket->first + part.first,
+                           bucket->stage == s->stage ? part.count : 0);
 }

@@ -9,7 +9,7 @@ static void release(yk_tape *t, yk_matrix *matrix)
     matrix->data = NULL;
 }
 
-void yk_tape_begin(yk_tape *t, yk_pass pass)
+void yk_tape_begin(yk_tape *t, yk_tape_mode pass)
 {
     yk_arena_reset(&t->arena, t->arena.memory, t->arena.size);
     t->pass = pass;
@@ -219,8 +219,8 @@ yk_dropout yk_tape_dropout(yk_tape *t, float rate)
     return yk_tape_fixed_dropout(t, t->pass.dropout_rate < 0 ? rate : (float)t->pass.dropout_rate);
 }
 
-yk_dropout_add_args yk_tape_dropping(yk_tape *t, const yk_tensor *out, yk_matrix x, float rate,
-                                     float factor)
+yk_dropout_add_args yk_tape_dropout_args(yk_tape *t, const yk_tensor *out, yk_matrix x, float rate,
+                                         float factor)
 {
     return (yk_dropout_add_args){.out = out->value,
                                  .x = x,
@@ -232,14 +232,14 @@ yk_dropout_add_args yk_tape_dropping(yk_tape *t, const yk_tensor *out, yk_matrix
                                  .positions = out->rows.positions};
 }
 
-/* A measuring tape may run before there are units, and its pointers only have to be set. */
-static yk_matrix within_unit(const yk_tape *t, const yk_param *param, void *unit_start,
-                             yk_dtype dtype)
+/* A measuring tape may run before there are buckets, and its pointers only have to be set. */
+static yk_matrix within_bucket(const yk_tape *t, const yk_param *param, void *bucket_start,
+                               yk_dtype dtype)
 {
     if (!t->arena.memory)
         return (yk_matrix){(void *)&t->spare, dtype, param->cols};
-    return yk_matrix_from((yk_matrix){unit_start, dtype, param->cols}, 0,
-                          param->offset - yk_unit_of(t->params, param)->first);
+    return yk_matrix_from((yk_matrix){bucket_start, dtype, param->cols}, 0,
+                          param->offset - yk_bucket_of(t->params, param)->first);
 }
 
 static yk_matrix weights_of(const yk_tape *t, const yk_param *param, bool as_master)
@@ -254,10 +254,11 @@ static yk_matrix weights_of(const yk_tape *t, const yk_param *param, bool as_mas
         noted->read_as_master |= as_master;
         noted->read_as_working |= !as_master;
     } else if (t->arena.memory) {
-        const yk_unit *unit = yk_unit_of(params, param);
-        start = params->memory + (as_master ? unit->master_at : unit->working_at);
+        const yk_bucket *bucket = yk_bucket_of(params, param);
+        start = params->memory + (as_master ? bucket->master_at : bucket->working_at);
     }
-    return within_unit(t, param, start, as_master ? yk_master_dtype(params, param) : params->dtype);
+    return within_bucket(t, param, start,
+                         as_master ? yk_master_dtype(params, param) : params->dtype);
 }
 
 yk_matrix yk_master(const yk_tape *t, const yk_param *param)
@@ -272,8 +273,8 @@ yk_matrix yk_working(const yk_tape *t, const yk_param *param)
 
 static yk_matrix grad_of(const yk_tape *t, const yk_param *param)
 {
-    float *start = t->arena.memory ? t->pass.grads + yk_unit_of(t->params, param)->grad_at : NULL;
-    return within_unit(t, param, start, YK_F32);
+    float *start = t->arena.memory ? t->pass.grads + yk_bucket_of(t->params, param)->grad_at : NULL;
+    return within_bucket(t, param, start, YK_F32);
 }
 
 yk_matrix yk_grad(const yk_tape *t, const yk_param *param)

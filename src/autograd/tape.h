@@ -8,7 +8,7 @@
 
 #include "autograd/arena.h"
 #include "autograd/batch.h"
-#include "autograd/logit_port.h"
+#include "autograd/output_port.h"
 #include "autograd/params.h"
 #include "backend/fused.h"
 
@@ -33,7 +33,7 @@ struct yk_tensor {
 
 /* What one pass is for. */
 typedef struct {
-    float *grads;         /* where the units say; if set, the pass is recorded */
+    float *grads;         /* where the buckets say; if set, the pass is recorded */
     bool *stale_grads;    /* see autograd/gradients.h */
     bool dropout;         /* whether it is on */
     double dropout_rate;  /* replaces each op's rate, unless it is negative */
@@ -41,9 +41,9 @@ typedef struct {
     double *forward_loss; /* device memory that the forward pass adds its losses to, or NULL */
     float label_smoothing;
     bool uses_caches;
-    int64_t chunk_rows;  /* the most targets whose logits exist at once; 0 for the usual */
-    yk_logit_port *port; /* or NULL */
-} yk_pass;
+    int64_t chunk_rows;   /* the most targets whose logits exist at once; 0 for the usual */
+    yk_output_port *port; /* or NULL */
+} yk_tape_mode;
 
 /* A row for each token, with every attention op's keys and values side by side. */
 typedef struct {
@@ -64,7 +64,7 @@ struct yk_tape {
     const yk_params *params;
     yk_arena arena;
     yk_kv_cache caches[YK_CACHES];
-    yk_pass pass;
+    yk_tape_mode pass;
     double *backward_loss;        /* for the backward pass: it adds the losses here, unless NULL */
     float loss_grad;              /* and multiplies their gradient by this */
     YK_LIST(yk_tensor *) tensors; /* kept between passes, so that a step allocates nothing */
@@ -81,7 +81,7 @@ struct yk_tape {
 };
 
 /* Forgets the last pass. */
-void yk_tape_begin(yk_tape *t, yk_pass pass);
+void yk_tape_begin(yk_tape *t, yk_tape_mode pass);
 
 /* Completes the last op, for whoever reads its result without being an op. */
 void yk_tape_flush(yk_tape *t);
@@ -167,8 +167,8 @@ yk_dropout yk_tape_dropout(yk_tape *t, float rate);
 yk_dropout yk_tape_fixed_dropout(yk_tape *t, float rate);
 
 /* The kernel's arguments for out = factor * dropout(x), at the next site. */
-yk_dropout_add_args yk_tape_dropping(yk_tape *t, const yk_tensor *out, yk_matrix x, float rate,
-                                     float factor);
+yk_dropout_add_args yk_tape_dropout_args(yk_tape *t, const yk_tensor *out, yk_matrix x, float rate,
+                                         float factor);
 
 /* A parameter's most precise copy, and its copy for products. */
 yk_matrix yk_master(const yk_tape *t, const yk_param *param);

@@ -31,7 +31,7 @@ typedef struct {
     size_t cap;                     /* the most that the user allows, or 0 */
     size_t reserved;                /* of the host's memory, for the rest of the process */
     int sharers;                    /* the ranks of this process that are on this device */
-    bool rehearses;                 /* allocations are only counted, and nothing may run */
+    bool is_dry_run;                /* allocations are only counted, and nothing may run */
     bool unfused;                   /* the back end's fused kernels are not to be used */
     void (*warn)(const char *text); /* how the back end tells the user something; may be NULL */
 

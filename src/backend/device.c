@@ -156,7 +156,7 @@ size_t yk_device_memory_with_margin(yk_device *device, size_t taken, size_t marg
 {
     size_t spoken_for = device->reserved + taken;
     size_t own = less(device->backend->free_memory(device),
-                      spoken_for + (device->rehearses ? device->held : 0));
+                      spoken_for + (device->is_dry_run ? device->held : 0));
     own -= own / margin;
     return device->cap ? YK_MIN(own, less(device->cap, spoken_for + device->held)) : own;
 }
@@ -169,9 +169,9 @@ size_t yk_device_free_memory(yk_device *device)
 void *yk_device_alloc(yk_device *device, size_t size, const char *purpose)
 {
     size_t available = yk_device_free_memory(device);
-    void *memory = size > available    ? NULL
-                   : device->rehearses ? device
-                                       : device->backend->alloc(device, size);
+    void *memory = size > available     ? NULL
+                   : device->is_dry_run ? device
+                                        : device->backend->alloc(device, size);
     if (memory)
         device->held += size;
     else
@@ -184,7 +184,7 @@ void *yk_device_alloc(yk_device *device, size_t size, const char *purpose)
 
 void yk_device_release(yk_device *device, void *memory, size_t size)
 {
-    if (memory && !device->rehearses)
+    if (memory && !device->is_dry_run)
         device->backend->release(device, memory, size);
     device->held -= memory ? size : 0;
 }

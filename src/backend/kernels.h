@@ -242,29 +242,30 @@ typedef struct {
 } yk_adamw_args;
 
 /* One SGD update, which also zeroes `grads` unless it `keeps_grads`:
- *     g = grad * grad_scale + weight_decay * weight;  velocity = momentum * velocity + uptake * g
- *     weight -= learning_rate * (grad_share * g + velocity_share * velocity)
- * NULL `velocities` are zeros that are not kept. */
+ *     g = grad * grad_scale + weight_decay * weight;  velocity = momentum * velocity +
+ * one_minus_beta * g weight -= learning_rate * (grad_share * g + velocity_share * velocity) NULL
+ * `velocities` are zeros that are not kept. */
 typedef struct {
     float *weights, *grads, *velocities;
     yk_matrix working; /* as for AdamW */
     int64_t count;
-    float grad_scale, weight_decay, momentum, uptake, grad_share, velocity_share, learning_rate;
+    float grad_scale, weight_decay, momentum, one_minus_beta, grad_share, velocity_share,
+        learning_rate;
     bool keeps_grads;
 } yk_sgd_args;
 
 /* One Adafactor update of a dense matrix, which also zeroes `grads`. With g = grad * grad_scale,
- * each of row_means and col_means moves `uptake` of the way to its line's mean of g * g + eps. Then
- *     u = g / sqrt(row_means[r] / mean(row_means) * col_means[c])
- *     weight = weight * decay - learning_rate * u / max(1, sqrt(mean(u * u)))
- * With one row that is the unfactored update. Both sizes are at least 1. */
+ * each of row_means and col_means moves `one_minus_beta` of the way to its line's mean of g * g +
+ * eps. Then u = g / sqrt(row_means[r] / mean(row_means) * col_means[c]) weight = weight * decay -
+ * learning_rate * u / max(1, sqrt(mean(u * u))) With one row that is the unfactored update. Both
+ * sizes are at least 1. */
 typedef struct {
     float *weights, *grads, *row_means, *col_means;
     yk_matrix working;
     double *totals;  /* scratch: 2 */
     float *row_sums; /* scratch: one for each row */
     int64_t rows, cols;
-    float grad_scale, uptake, eps, decay, learning_rate;
+    float grad_scale, one_minus_beta, eps, decay, learning_rate;
 } yk_adafactor_args;
 
 /* The rest are fused kernels. Each does what its members do one after the other, but for the order

@@ -1,4 +1,4 @@
-/* The switchboard's state, and its parts. Only its own thread touches it. */
+/* The coordinator's state, and its parts. Only its own thread touches it. */
 #ifndef YK_COMM_BOARD_H
 #define YK_COMM_BOARD_H
 
@@ -27,7 +27,7 @@ typedef struct {
     yk_bytes failure; /* the first, for those that join late */
 } yk_board;
 
-/* switchboard.c. Sends a message, or keeps it until the caller can take it. */
+/* coordinator.c. Sends a message, or keeps it until the caller can take it. */
 void yk_board_send(yk_caller *to, yk_header header, const void *body);
 
 /* matching.c. Takes over the caller's incoming message, and replies if its group is complete. */

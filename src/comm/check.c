@@ -4,7 +4,7 @@
 
 #include "backend/device.h"
 #include "comm/joiner.h"
-#include "comm/seats.h"
+#include "comm/placement.h"
 
 typedef struct {
     int count;

@@ -11,7 +11,7 @@
 #include "comm/link_setup.h"
 #include "comm/transport.h"
 
-enum { POLL_MICROSECONDS = 200, VERDICT_POLLS = 70, VERDICT_POLL_MICROSECONDS = 100000 };
+enum { POLL_MICROSECONDS = 200, DIAGNOSIS_POLLS = 70, DIAGNOSIS_POLL_MICROSECONDS = 100000 };
 enum { ALIGNED_BF16 = YK_DEVICE_ALIGNMENT / sizeof(uint16_t) };
 
 struct yk_comm {
@@ -36,11 +36,11 @@ struct yk_comm {
     char error[2048];
 };
 
-int yk_fail_after_verdict(yk_line *line, const char *why)
+int yk_fail_after_diagnosis(yk_control_connection *line, const char *why)
 {
-    for (int i = 0; i < VERDICT_POLLS; i++) {
-        YK_TRY(yk_line_status(line));
-        usleep(VERDICT_POLL_MICROSECONDS);
+    for (int i = 0; i < DIAGNOSIS_POLLS; i++) {
+        YK_TRY(yk_control_connection_status(line));
+        usleep(DIAGNOSIS_POLL_MICROSECONDS);
     }
     return yk_fail(YOKE_ENETWORK, "%s", why);
 }
@@ -52,16 +52,16 @@ static int slot_of(yk_ticket ticket)
 
 static int poll_until_finished(yk_comm *comm, int slot)
 {
-    yk_line *line = comm->rank->line;
+    yk_control_connection *line = comm->rank->line;
     char why[YK_REASON_SIZE];
     yk_link_state state;
     while ((state = comm->device->backend->links->poll(comm->link, slot, why)) == YK_RUNNING &&
-           !yk_line_status(line))
+           !yk_control_connection_status(line))
         usleep(POLL_MICROSECONDS);
     if (state != YK_BROKEN)
-        return yk_line_status(line); /* an aborted one finishes too */
-    int status = yk_fail_after_verdict(line, why);
-    yk_line_report(line, status);
+        return yk_control_connection_status(line); /* an aborted one finishes too */
+    int status = yk_fail_after_diagnosis(line, why);
+    yk_control_connection_report(line, status);
     return status;
 }
 
@@ -184,10 +184,10 @@ static int start_on_link(yk_comm *comm, const yk_collective *job, int slot)
     pthread_cond_broadcast(&comm->changed);
     pthread_mutex_unlock(&comm->lock);
     comm->device->backend->links->start(comm->link, comm->device, job, slot);
-    YK_TRY(yk_line_status(comm->rank->line));
+    YK_TRY(yk_control_connection_status(comm->rank->line));
     /* The others have launched theirs, and must abort before this rank can free its memory. */
     int status = yk_device_status(comm->device);
-    yk_line_report(comm->rank->line, status);
+    yk_control_connection_report(comm->rank->line, status);
     return status ? status : meet(comm);
 }
 
@@ -357,7 +357,7 @@ void yk_comm_close(yk_comm *comm)
     if (comm->has_watchdog)
         pthread_join(comm->watchdog, NULL);
     if (comm->joiner) {
-        yk_joiner_leave(comm->joiner, yk_line_has_failed(comm->rank->line));
+        yk_joiner_leave(comm->joiner, yk_control_connection_has_failed(comm->rank->line));
         yk_joiner_free(comm->joiner);
     }
     if (comm->barrier)

@@ -5,11 +5,11 @@
 
 #include "base/log.h"
 #include "base/system.h"
+#include "comm/coordinator.h"
 #include "comm/handshake.h"
-#include "comm/mail.h"
-#include "comm/seats.h"
+#include "comm/placement.h"
+#include "comm/send_receive.h"
 #include "comm/sockets.h"
-#include "comm/switchboard.h"
 #include "comm/transport.h"
 #include "options/catalog.h"
 
@@ -25,7 +25,7 @@ typedef struct launch launch;
 typedef struct {
     launch *launch;
     yk_rank rank;
-    int fd; /* to the switchboard, if that is in this process and the rank has not taken it */
+    int fd; /* to the coordinator, if that is in this process and the rank has not taken it */
     pthread_t thread;
     int status;
     char error[2048];
@@ -40,9 +40,9 @@ struct launch {
     yk_key secret;
     yk_seating seating;
     int share; /* of GPUs, once the processes have met. If it is over 1, they meet again */
-    yk_seat seat;
+    yk_placement seat;
     const yk_mpi *mpi;
-    yk_switchboard *switchboard;
+    yk_coordinator *coordinator;
     yk_mailbox *mailboxes;
     runner *runners;
 };
@@ -82,7 +82,7 @@ static int call_process_0(const launch *l, int index, yk_connection *connection)
 static int open_line(runner *r)
 {
     const launch *l = r->launch;
-    yk_line_settings settings = {
+    yk_control_connection_settings settings = {
         .timeout = (int)l->options->ddp_timeout,
         .seconds_to_end = l->launcher.processes > 1 ? SECONDS_TO_END : SECONDS_TO_END_ALONE,
         .on_stuck = l->on_stuck,
@@ -95,7 +95,7 @@ static int open_line(runner *r)
              l->seat.host_name);
     int status = connection.fd < 0 ? call_process_0(l, r->rank.index, &connection) : YOKE_OK;
     if (!status)
-        status = yk_line_open(&r->rank.line, &connection, &settings);
+        status = yk_control_connection_open(&r->rank.line, &connection, &settings);
     if (status == YOKE_EINVALID)
         yk_error_prefix("rank %d was turned away at %s", r->rank.index,
                         yk_meeting_place(&l->launcher).text);
@@ -145,7 +145,7 @@ static void note_hosts(const launch *l, const yk_rank *rank)
         setenv("NCCL_SOCKET_IFNAME", "lo", false);
 }
 
-static int join_and_run(runner *r, yk_seat *seats)
+static int join_and_run(runner *r, yk_placement *seats)
 {
     launch *l = r->launch;
     yk_rank *rank = &r->rank;
@@ -162,7 +162,7 @@ static int join_and_run(runner *r, yk_seat *seats)
         if (l->share > 1)
             return yk_wait_for_all(rank, YK_FAREWELL);
     }
-    YK_TRY(yk_take_seat(rank, &l->seating));
+    YK_TRY(yk_take_placement(rank, &l->seating));
     yk_share_cores(rank->core_sharers);
     yk_become_rank(rank);
     YK_TRY(l->run(l->user));
@@ -172,11 +172,11 @@ static int join_and_run(runner *r, yk_seat *seats)
 static void *run_rank(void *user)
 {
     runner *r = user;
-    YK_AUTO_FREE yk_seat *seats = yk_alloc((size_t)r->rank.count, sizeof *seats);
+    YK_AUTO_FREE yk_placement *seats = yk_alloc((size_t)r->rank.count, sizeof *seats);
     r->status = seats ? join_and_run(r, seats) : YOKE_ENOMEM;
     snprintf(r->error, sizeof r->error, "%s", yoke_error_last());
-    yk_line_report(r->rank.line, r->status);
-    yk_line_close(r->rank.line);
+    yk_control_connection_report(r->rank.line, r->status);
+    yk_control_connection_close(r->rank.line);
     free(r->rank.reply.items);
     yk_become_rank(yk_lone_rank());
     yk_share_cores(1);
@@ -210,7 +210,7 @@ static int find_secret(launch *l)
     return YOKE_OK;
 }
 
-static int start_switchboard(launch *l, int ranks)
+static int start_coordinator(launch *l, int ranks)
 {
     yk_launcher *launcher = &l->launcher;
     yk_gate *gate = NULL;
@@ -230,7 +230,7 @@ static int start_switchboard(launch *l, int ranks)
     if (launcher->process > 0 || ranks == 1)
         return YOKE_OK;
     memset(own, -1, (size_t)threads * sizeof *own);
-    int status = yk_switchboard_start(&l->switchboard, gate, launcher->job, ranks, own, threads);
+    int status = yk_coordinator_start(&l->coordinator, gate, launcher->job, ranks, own, threads);
     for (int i = 0; i < threads; i++)
         l->runners[i].fd = own[i];
     return status;
@@ -241,7 +241,7 @@ static int prepare(launch *l)
     l->launcher.has_other_hosts |= has_met_other_hosts;
     int threads = l->seating.threads, ranks = threads * l->launcher.processes;
     YK_TRY(start_mpi(l));
-    l->seat = yk_own_seat(&l->seating, &l->launcher, l->options);
+    l->seat = yk_own_placement(&l->seating, &l->launcher, l->options);
     if (!(l->mailboxes = yk_mailboxes_new(threads)) ||
         !(l->runners = yk_alloc((size_t)threads, sizeof *l->runners)))
         return YOKE_ENOMEM;
@@ -256,7 +256,7 @@ static int prepare(launch *l)
                                           .timeout = (int)l->options->ddp_timeout,
                                           .mpi = l->mpi,
                                           .mailboxes = l->mailboxes}};
-    return start_switchboard(l, ranks);
+    return start_coordinator(l, ranks);
 }
 
 /* A rank's own failure says more than the news of it. */
@@ -277,13 +277,13 @@ static int run_ranks(launch *l)
            !(problem =
                  pthread_create(&l->runners[started].thread, NULL, run_rank, &l->runners[started])))
         started++;
-    if (problem) { /* the others hear of it from the switchboard */
+    if (problem) { /* the others hear of it from the coordinator */
         errno = problem;
         l->runners->status = yk_fail_errno("cannot start %d ranks", l->seating.threads);
         snprintf(l->runners->error, sizeof l->runners->error, "%s", yoke_error_last());
         if (!open_line(l->runners))
-            yk_line_report(l->runners->rank.line, l->runners->status);
-        yk_line_close(l->runners->rank.line);
+            yk_control_connection_report(l->runners->rank.line, l->runners->status);
+        yk_control_connection_close(l->runners->rank.line);
     } else {
         run_rank(l->runners);
     }
@@ -303,7 +303,7 @@ static int meet_and_run(launch *l)
             close(l->runners[i].fd);
     if (status && l->mpi)
         l->mpi->abandon();
-    yk_switchboard_stop(l->switchboard);
+    yk_coordinator_stop(l->coordinator);
     yk_mailboxes_free(l->mailboxes, l->seating.threads);
     free(l->runners);
     return status;

@@ -54,7 +54,7 @@ static int run(yk_transport *transport, const yk_collective *job)
         YK_TRY(yk_wait_check(&wait));
         usleep(NAP_MICROSECONDS);
     }
-    return state == YK_BROKEN ? yk_fail_after_verdict(transport->line, why) : YOKE_OK;
+    return state == YK_BROKEN ? yk_fail_after_diagnosis(transport->line, why) : YOKE_OK;
 }
 
 static void release(yk_transport *transport)

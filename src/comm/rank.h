@@ -3,7 +3,7 @@
 #ifndef YK_COMM_RANK_H
 #define YK_COMM_RANK_H
 
-#include "comm/line.h"
+#include "comm/control_connection.h"
 
 /* Where a rank runs. */
 typedef struct {
@@ -13,7 +13,7 @@ typedef struct {
     char host_name[64];
     int32_t pid;
     int32_t local_process, local_processes; /* the launcher's word for them, or -1 and 0 */
-} yk_seat;
+} yk_placement;
 
 typedef struct yk_mailbox yk_mailbox;
 typedef struct yk_mpi yk_mpi;
@@ -23,16 +23,16 @@ typedef struct {
     int local_index, local_count; /* on its host */
     int threads;                  /* the ranks in each process, whose numbers are consecutive */
     int core_sharers;
-    int gpu;              /* for yk_device_open() */
-    bool is_launched;     /* by yoke_launch() */
-    const char *launcher; /* its name, or NULL */
-    const char *backend;  /* --ddp_backend, or NULL */
-    int timeout;          /* --ddp_timeout */
-    bool has_lost_links;  /* NCCL is absent or has failed, and is not tried again */
-    const yk_seat *seats; /* every rank's */
-    const yk_mpi *mpi;    /* NULL unless it has been started */
+    int gpu;                   /* for yk_device_open() */
+    bool is_launched;          /* by yoke_launch() */
+    const char *launcher;      /* its name, or NULL */
+    const char *backend;       /* --ddp_backend, or NULL */
+    int timeout;               /* --ddp_timeout */
+    bool has_lost_links;       /* NCCL is absent or has failed, and is not tried again */
+    const yk_placement *seats; /* every rank's */
+    const yk_mpi *mpi;         /* NULL unless it has been started */
     yk_mailbox *mailboxes;
-    yk_line *line;
+    yk_control_connection *line;
     int channels; /* given out so far, after the rank's own */
     yk_bytes reply;
     double seconds; /* spent waiting for other ranks */

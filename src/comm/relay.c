@@ -18,7 +18,7 @@ static int exchange(relay *r, yk_message_kind kind, const void *own, int64_t siz
                               .group = r->group,
                               .topic = "exchanging tensors",
                               .size = (uint64_t)size};
-    return yk_line_exchange(r->base.line, header, own, &r->reply);
+    return yk_control_connection_exchange(r->base.line, header, own, &r->reply);
 }
 
 static int sum_all(relay *r, char *data, int64_t size)

@@ -1,4 +1,4 @@
-/* The messages between a rank and the switchboard: a header, then `size` bytes. */
+/* The messages between a rank and the coordinator: a header, then `size` bytes. */
 #ifndef YK_COMM_WIRE_H
 #define YK_COMM_WIRE_H
 
@@ -31,7 +31,7 @@ typedef enum {
     YK_REPLY,
 
     YK_FAILED,  /* either way: the message */
-    YK_STALLED, /* a rank has waited `value` seconds, so the switchboard pings all */
+    YK_STALLED, /* a rank has waited `value` seconds, so the coordinator pings all */
     YK_PING,
     YK_PONG, /* `value` says whether the rank is waiting too */
 } yk_message_kind;

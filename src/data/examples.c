@@ -26,7 +26,7 @@ typedef struct {
     entry *entries;
     yk_worker *workers;
     int threads;
-    yk_label_book book;
+    yk_label_map book;
     yk_bytes texts; /* of the entries */
     size_t cut;
     yk_place first_cut;

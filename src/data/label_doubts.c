@@ -10,13 +10,13 @@ enum { FEWEST_ROWS_TO_JUDGE = 20 };
 
 #define AS_CLASSES "To take the labels as they are, add --do_regression false"
 
-static bool is_settled(const yk_label_book *book, const yk_reading *reading)
+static bool is_settled(const yk_label_map *book, const yk_reading *reading)
 {
     return YK_GIVEN(reading->options, do_regression) || book->has_lists ||
            reading->task->head == YK_TOKEN_LABELS || reading->version == YK_FIRST_DATA_VERSION;
 }
 
-int yk_doubt_numbers(const yk_label_book *book, const yk_reading *reading, size_t count)
+int yk_doubt_numbers(const yk_label_map *book, const yk_reading *reading, size_t count)
 {
     if (is_settled(book, reading))
         return YOKE_OK;
@@ -35,7 +35,7 @@ int yk_doubt_numbers(const yk_label_book *book, const yk_reading *reading, size_
 }
 
 /* Where people write a decimal comma, they separate cells with semicolons. */
-int yk_doubt_commas(const yk_label_book *book, const yk_reading *reading, yk_known_labels known)
+int yk_doubt_commas(const yk_label_map *book, const yk_reading *reading, yk_known_labels known)
 {
     const yk_seen_label *comma = NULL;
     bool has_whole = false;
@@ -57,7 +57,7 @@ int yk_doubt_commas(const yk_label_book *book, const yk_reading *reading, yk_kno
 }
 
 /* Whether the name is several of the book's, between commas, semicolons or bars. */
-static bool joins_others(const yk_label_book *book, const char *name)
+static bool joins_others(const yk_label_map *book, const char *name)
 {
     size_t parts = 0;
     while (*name) {
@@ -71,7 +71,7 @@ static bool joins_others(const yk_label_book *book, const char *name)
     return parts > 1;
 }
 
-int yk_doubt_names(const yk_label_book *book, const yk_reading *reading)
+int yk_doubt_names(const yk_label_map *book, const yk_reading *reading)
 {
     if (is_settled(book, reading))
         return YOKE_OK;

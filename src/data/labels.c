@@ -12,7 +12,7 @@
 enum { MOST_CLASSES = 1 << 20 };
 
 typedef struct {
-    yk_label_book *book;
+    yk_label_map *book;
     const yk_reading *reading;
     yk_known_labels known;
     yoke_dataset *rows;
@@ -22,7 +22,7 @@ typedef struct {
 
 static bool is_regression(const resolver *r)
 {
-    const yk_label_book *book = r->book;
+    const yk_label_map *book = r->book;
     const yoke_options *options = r->reading->options;
     if (r->reading->task->head == YK_TOKEN_LABELS)
         return false;
@@ -38,7 +38,7 @@ static bool is_regression(const resolver *r)
 
 static int choose_loss(resolver *r)
 {
-    const yk_label_book *book = r->book;
+    const yk_label_map *book = r->book;
     bool is_fixed = r->known.names && !r->known.may_change;
     r->loss = is_regression(r)  ? YK_SQUARED_ERROR
               : book->has_lists ? YK_LOGISTIC_LOSS
@@ -78,7 +78,7 @@ static json_t *name_of(const yk_seen_label *label)
 }
 
 /* Gives each value its class among `names`. `*unknown` is the first that has none. */
-static int classify_by_name(yk_label_book *book, const json_t *names, const yk_seen_label **unknown)
+static int classify_by_name(yk_label_map *book, const json_t *names, const yk_seen_label **unknown)
 {
     json_auto_t *classes = NULL;
     YK_TRY(yk_index_classes(names, &classes));
@@ -118,7 +118,7 @@ static int compare_labels(const void *a, const void *b)
 }
 
 /* The values that occur, in rising order, are the classes. */
-static int classify_in_order(yk_label_book *book, json_t *names)
+static int classify_in_order(yk_label_map *book, json_t *names)
 {
     YK_AUTO_FREE yk_seen_label **labels = yk_alloc(book->seen.count, sizeof(yk_seen_label *));
     if (!labels)
@@ -135,7 +135,7 @@ static int classify_in_order(yk_label_book *book, json_t *names)
 }
 
 /* Whole numbers from 0 are classes as they are. Returns how many there must be. */
-static size_t classify_by_number(yk_label_book *book)
+static size_t classify_by_number(yk_label_map *book)
 {
     size_t count = 0;
     for (size_t i = 0; i < book->seen.count; i++) {
@@ -158,7 +158,7 @@ static bool has_numeral(const json_t *names)
 /* Sets `*unknown` to a label that the known classes lack, if there is one. */
 static int classify_as_known(const resolver *r, const yk_seen_label **unknown)
 {
-    yk_label_book *book = r->book;
+    yk_label_map *book = r->book;
     YK_TRY(classify_by_name(book, r->known.names, unknown));
     if (!*unknown || book->has_names || has_numeral(r->known.names))
         return YOKE_OK;
@@ -178,7 +178,7 @@ static int name_by_number(size_t count, json_t *names)
 
 static int make_names(const resolver *r, json_t *names)
 {
-    yk_label_book *book = r->book;
+    yk_label_map *book = r->book;
     if (r->is_dense)
         return name_by_number(YK_MAX(book->width, 1), names);
     YK_TRY(classify_in_order(book, names));
@@ -213,7 +213,7 @@ static int choose_names(const resolver *r, json_t **names)
     return make_names(r, *names);
 }
 
-static bool has_word_labels(const yk_label_book *book)
+static bool has_word_labels(const yk_label_map *book)
 {
     for (size_t i = 0; book->has_names && i < book->seen.count; i++) {
         const char *name = json_string_value(book->seen.items[i].value);
@@ -254,7 +254,7 @@ static int give_values(const resolver *r, yoke_dataset *rows, yoke_dataset *copy
     return YOKE_OK;
 }
 
-static void give_classes(const yk_label_book *book, yoke_dataset *rows)
+static void give_classes(const yk_label_map *book, yoke_dataset *rows)
 {
     for (size_t i = 0; i < rows->rows.count; i++) {
         yk_row row = yk_dataset_at(rows, i);
@@ -264,7 +264,7 @@ static void give_classes(const yk_label_book *book, yoke_dataset *rows)
     }
 }
 
-int yk_labels_resolve(yk_label_book *book, const yk_reading *reading, yk_known_labels known,
+int yk_labels_resolve(yk_label_map *book, const yk_reading *reading, yk_known_labels known,
                       yoke_dataset *rows)
 {
     resolver r = {.book = book, .reading = reading, .known = known, .rows = rows};

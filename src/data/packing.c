@@ -98,7 +98,7 @@ static int32_t pooled_token(const yk_model_shape *shape, yk_row row)
     return shape->is_causal ? 0 : row.length - 1;
 }
 
-yk_load yk_row_load(const yoke_config *config, yk_row row, bool predicts)
+yk_batch_size yk_row_size(const yoke_config *config, yk_row row, bool predicts)
 {
     const yk_model_shape *shape = &config->shape;
     int64_t targets = 0, end = 0;
@@ -119,16 +119,16 @@ yk_load yk_row_load(const yoke_config *config, yk_row row, bool predicts)
         }
     }
     if (targets == 0 || row.length == 0)
-        return (yk_load){0};
+        return (yk_batch_size){0};
     /* In a decoder, tokens after the last target could not change it. */
     int64_t tokens = shape->is_causal ? end : row.length, decoded = shape->encoder_blocks ? end : 0;
-    return (yk_load){1, tokens, decoded, targets, tokens, decoded};
+    return (yk_batch_size){1, tokens, decoded, targets, tokens, decoded};
 }
 
 void yk_pack_row(yk_packer *packer, yk_row row, int32_t place, bool predicts)
 {
     const yoke_config *config = packer->config;
-    yk_load load = yk_row_load(config, row, predicts);
+    yk_batch_size load = yk_row_size(config, row, predicts);
     predicts |= row.wants_all;
     int32_t start = yk_packer_add_input(packer, (yk_packed_row){.ids = row.ids,
                                                                 .types = row.types,
@@ -155,5 +155,5 @@ void yk_pack_row(yk_packer *packer, yk_row row, int32_t place, bool predicts)
 int64_t yk_row_tokens(const yoke_config *config, yk_row row)
 {
     return row.length +
-           (config->head == YK_TARGET_TOKENS ? yk_row_load(config, row, false).decoder_tokens : 0);
+           (config->head == YK_TARGET_TOKENS ? yk_row_size(config, row, false).decoder_tokens : 0);
 }

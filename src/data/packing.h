@@ -3,7 +3,7 @@
 #define YK_DATA_PACKING_H
 
 #include "data/dataset.h"
-#include "models/packer.h"
+#include "runtime/packer.h"
 
 int yk_check_ids(const int32_t *ids, size_t count, const yoke_config *config);
 
@@ -14,7 +14,7 @@ int yk_check_row(yk_row row, const yoke_config *config, yk_head head);
 
 /* What a pass computes for the row: nothing if it has no label, unless it `predicts`. Then labels
  * only mark the tokens to predict at, and without them all are meant. */
-yk_load yk_row_load(const yoke_config *config, yk_row row, bool predicts);
+yk_batch_size yk_row_size(const yoke_config *config, yk_row row, bool predicts);
 
 /* Its tokens, on both sides of a seq2seq model. */
 int64_t yk_row_tokens(const yoke_config *config, yk_row row);

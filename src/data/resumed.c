@@ -1,8 +1,8 @@
 #include "data/resumed.h"
 
 #include "base/file.h"
+#include "checkpoint/folder.h"
 #include "checkpoint/manifest.h"
-#include "checkpoint/shelf.h"
 #include "options/value.h"
 
 #define VERSION_KEY "data_version"

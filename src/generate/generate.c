@@ -7,7 +7,7 @@
 #include "base/log.h"
 #include "base/meter.h"
 #include "generate/search.h"
-#include "models/runner.h"
+#include "runtime/executor.h"
 
 /* Each step reads all the weights, however few rows it has, so groups are as large as is useful. */
 enum { CPU_GROUP_ROWS = 48, GPU_GROUP_ROWS = 256, LEAST_GROUP_TOKENS = 4096 };
@@ -33,7 +33,7 @@ typedef struct {
     const yk_model_shape *shape;
     yk_generation_settings settings;
     yk_search_rules rules;
-    yk_runner runner;
+    yk_executor executor;
     int32_t slot_tokens;
     double cut_texts[LIMITS];
     member *group;
@@ -124,18 +124,18 @@ static int check_prompt(const generator *g, yk_prompt prompt)
     return YOKE_OK;
 }
 
-static yk_load limits_for(const generator *g, int64_t members, int64_t longest)
+static yk_batch_size limits_for(const generator *g, int64_t members, int64_t longest)
 {
     const yoke_options *options = g->job->options;
     int64_t rows = members * g->settings.num_beams,
-            wanted = yk_wanted_pass_tokens(g->job->model, options);
+            wanted = yk_wanted_micro_batch_tokens(g->job->model, options);
     int64_t tokens =
         YK_MIN(members * longest,
                options->micro_batch_tokens ? wanted : YK_MAX(wanted, LEAST_GROUP_TOKENS));
-    yk_load limits = {.rows = rows,
-                      .targets = rows,
-                      .tokens = YK_MAX(YK_MAX(tokens, longest), rows),
-                      .longest = g->slot_tokens};
+    yk_batch_size limits = {.rows = rows,
+                            .targets = rows,
+                            .tokens = YK_MAX(YK_MAX(tokens, longest), rows),
+                            .longest = g->slot_tokens};
     if (g->shape->encoder_blocks) {
         limits.longest = longest;
         limits.decoder_tokens = rows;
@@ -163,8 +163,9 @@ static int plan(generator *g)
         members = YK_MIN(members, options->per_device_eval_batch_size);
     for (members = YK_MAX(YK_MIN(members, (int64_t)g->job->count), 1); members > 1; members /= 2) {
         size_t size;
-        YK_TRY(yk_runner_measure(model, YK_GENERATING,
-                                 (yk_passes){.limits = limits_for(g, members, longest)}, &size));
+        YK_TRY(yk_executor_measure(model, YK_GENERATING,
+                                   (yk_micro_batching){.limits = limits_for(g, members, longest)},
+                                   &size));
         bool fits = size <= yk_comfortable_memory(model->device, 0);
         YK_TRY(yk_on_all_stages(model, &fits));
         if (fits)
@@ -173,8 +174,8 @@ static int plan(generator *g)
     g->most_members = (size_t)members;
     if (!(g->group = yk_alloc(g->most_members, sizeof *g->group)))
         return YOKE_ENOMEM;
-    int status = yk_runner_open(&g->runner, model, YK_GENERATING,
-                                (yk_passes){.limits = limits_for(g, members, longest)});
+    int status = yk_executor_open(&g->executor, model, YK_GENERATING,
+                                  (yk_micro_batching){.limits = limits_for(g, members, longest)});
     return status ? yk_fail(status, "%s; lower --max_new_tokens or --num_beams", yoke_error_last())
                   : YOKE_OK;
 }
@@ -186,7 +187,7 @@ static int add_member(generator *g, size_t index)
     if (g->shape->encoder_blocks) {
         start = (yk_prompt){&g->settings.decoder_start_token_id, 1};
         m->source_start = yk_packer_add_input(
-            &g->runner.packer,
+            &g->executor.packer,
             (yk_packed_row){.ids = m->prompt.ids, .count = (int32_t)m->prompt.count});
     }
     uint64_t key = yk_random_fold((uint64_t)g->job->options->seed, YK_RANDOM_SAMPLING);
@@ -224,9 +225,9 @@ static void pack_beam(generator *g, const move *beam)
                          .cached = cached,
                          .cache_start = (first_slot + beam->slot) * g->slot_tokens};
     if (beam->source != beam->slot)
-        yk_runner_copy_cached(&g->runner, row.cache_start,
-                              (first_slot + beam->source) * g->slot_tokens, cached);
-    yk_packer *packer = &g->runner.packer;
+        yk_executor_copy_cached(&g->executor, row.cache_start,
+                                (first_slot + beam->source) * g->slot_tokens, cached);
+    yk_packer *packer = &g->executor.packer;
     int32_t start = g->shape->encoder_blocks ? yk_packer_add_decoder(packer, row, m->source_start,
                                                                      (int32_t)m->prompt.count)
                                              : yk_packer_add_input(packer, row);
@@ -243,11 +244,11 @@ static int run_group(generator *g)
             return YOKE_OK;
         for (int64_t i = 0; i < rows; i++)
             pack_beam(g, (const move *)g->told.items + i);
-        YK_TRY(yk_runner_forward(&g->runner, (yk_pass){0}, &logits));
+        YK_TRY(yk_executor_forward(&g->executor, (yk_tape_mode){0}, &logits));
         if (!logits)
             continue;
         YK_TRY(yk_list_reserve(&g->logits, rows * logits->cols));
-        YK_TRY(yk_runner_read_logits(&g->runner, logits, 0, rows, g->logits.items));
+        YK_TRY(yk_executor_read_logits(&g->executor, logits, 0, rows, g->logits.items));
         const float *next = g->logits.items;
         for (member *m = g->group; m < g->group + g->members; m++) {
             int32_t running = m->search.running;
@@ -263,7 +264,7 @@ static void count_if_cut(generator *g, const member *m, const int32_t *ids, size
 {
     bool may_be_forced = g->settings.forced_eos_token_id.count &&
                          m->search.given + count == m->search.lengths.longest;
-    if (g->job->model->params.sharing.stage > 0 || !count ||
+    if (g->job->model->params.parallelism.stage > 0 || !count ||
         (yk_is_stop_id(&g->rules, ids[count - 1]) && !may_be_forced))
         return;
     bool had_tokens_left = (int64_t)count < most_new_tokens(g, m->prompt.count);
@@ -288,7 +289,7 @@ static int run_groups(generator *g, yk_range prompts)
 {
     size_t end = (size_t)(prompts.first + prompts.count);
     for (size_t first = (size_t)prompts.first; first < end; first += g->members) {
-        int64_t room = g->runner.packer.limits.tokens;
+        int64_t room = g->executor.packer.limits.tokens;
         for (g->members = 0; g->members < g->most_members && first + g->members < end &&
                              (room -= (int64_t)prompt_at(g, first + g->members).count) >= 0;)
             YK_TRY(add_member(g, first + g->members));
@@ -302,7 +303,7 @@ static int run_round(generator *g, yk_range prompts)
 {
     int status = run_groups(g, prompts);
     if (!status || status == YOKE_ESTOPPED)
-        YK_TRY(yk_runner_keep_company(g->job->model, NULL));
+        YK_TRY(yk_executor_join(g->job->model, NULL));
     return status;
 }
 
@@ -369,7 +370,7 @@ int yk_generate_all(const yk_generation *job)
     int status = run_all(&g);
     for (size_t i = 0; i < g.members; i++)
         yk_search_close(&g.group[i].search);
-    yk_runner_close(&g.runner);
+    yk_executor_close(&g.executor);
     free(g.group);
     free(g.logits.items);
     free(g.moves.items);

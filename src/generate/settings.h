@@ -2,7 +2,7 @@
 #ifndef YK_GENERATE_SETTINGS_H
 #define YK_GENERATE_SETTINGS_H
 
-#include "models/model.h"
+#include "weights/model.h"
 #include "yoke/generate.h"
 
 /* When a search over beams ends, once it has a finished text for each beam. */

@@ -1,1 +1,1 @@
-yoke_layer(hub yk_options PkgConfig::curl PkgConfig::crypto PkgConfig::zlib)
+yoke_layer(hub yk_options yk_net PkgConfig::crypto PkgConfig::zlib)

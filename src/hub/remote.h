@@ -2,8 +2,8 @@
 #ifndef YK_HUB_REMOTE_H
 #define YK_HUB_REMOTE_H
 
-#include "hub/http.h"
 #include "hub/names.h"
+#include "net/http.h"
 
 enum { YK_USUAL_TRIES = 5 };
 

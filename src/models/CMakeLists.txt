@@ -1,3 +1,3 @@
-yoke_layer(models yk_autograd yk_comm yk_hub)
+yoke_layer(models yk_autograd yk_hub yk_weights)
 file(GLOB families CONFIGURE_DEPENDS families/*.c)
 target_sources(yk_models PRIVATE ${families})

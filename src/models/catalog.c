@@ -1,6 +1,6 @@
 #include "models/catalog.h"
 
-#include "models/lora.h"
+#include "weights/lora.h"
 
 /* The files of a model without a head lack the prefix, and T5's have it only under a classifier. */
 static ptrdiff_t find_by_prefix(const yk_catalog *catalog, const char *name)
@@ -69,11 +69,11 @@ yk_hub_tensor *yk_catalog_add(yk_catalog *catalog, char *name, yk_param_kind kin
 }
 
 static yk_hub_tensor *add_weight(yk_catalog *catalog, const char *scope, const char *name,
-                                 yk_param_kind kind, int64_t rows, int64_t cols, float deviation)
+                                 yk_param_kind kind, int64_t rows, int64_t cols, float init_std)
 {
     yk_hub_tensor *tensor =
         yk_catalog_add(catalog, yk_format("%s%s.weight", scope, name), kind, rows, cols);
-    tensor->deviation = deviation;
+    tensor->init_std = init_std;
     return tensor;
 }
 
@@ -84,23 +84,23 @@ static yk_hub_tensor *add_bias(yk_catalog *catalog, const char *scope, const cha
 }
 
 const yk_param *yk_declare_table(yk_catalog *catalog, const char *scope, const char *name,
-                                 int64_t entries, int64_t width, float deviation)
+                                 int64_t entries, int64_t width, float init_std)
 {
-    return add_weight(catalog, scope, name, YK_TABLE, entries, width, deviation)->param;
+    return add_weight(catalog, scope, name, YK_TABLE, entries, width, init_std)->param;
 }
 
 const yk_param *yk_declare_vocabulary(yk_catalog *catalog, const char *scope, const char *name,
-                                      int64_t entries, int64_t width, float deviation)
+                                      int64_t entries, int64_t width, float init_std)
 {
-    yk_hub_tensor *tensor = add_weight(catalog, scope, name, YK_TABLE, entries, width, deviation);
+    yk_hub_tensor *tensor = add_weight(catalog, scope, name, YK_TABLE, entries, width, init_std);
     tensor->per_token = true;
     return tensor->param;
 }
 
 const yk_param *yk_declare_distance_bias(yk_catalog *catalog, const char *scope, const char *name,
-                                         int64_t buckets, int64_t heads, float deviation)
+                                         int64_t buckets, int64_t heads, float init_std)
 {
-    return add_weight(catalog, scope, name, YK_BIAS, buckets, heads, deviation)->param;
+    return add_weight(catalog, scope, name, YK_BIAS, buckets, heads, init_std)->param;
 }
 
 const yk_param *yk_declare_gain(yk_catalog *catalog, const char *scope, const char *name,
@@ -118,10 +118,10 @@ yk_affine yk_declare_norm(yk_catalog *catalog, const char *scope, const char *na
 }
 
 yk_affine yk_declare_conv1d(yk_catalog *catalog, const char *scope, const char *name,
-                            int64_t inputs, int64_t outputs, float deviation)
+                            int64_t inputs, int64_t outputs, float init_std)
 {
     const yk_param *weight =
-        add_weight(catalog, scope, name, YK_LINEAR_TRANSPOSED, inputs, outputs, deviation)->param;
+        add_weight(catalog, scope, name, YK_LINEAR_TRANSPOSED, inputs, outputs, init_std)->param;
     return (yk_affine){weight, add_bias(catalog, scope, name, outputs)->param};
 }
 
@@ -135,7 +135,7 @@ yk_affine yk_declare_packed(yk_catalog *catalog, const char *scope, int64_t inpu
     yk_param *bias = has_bias ? yk_params_add(catalog->params, YK_BIAS, 1, outputs) : NULL;
     for (int i = 0; i < YK_MAX_PACKED && parts[i].name; first += parts[i++].outputs) {
         char *name = yk_format("%s%s.weight", scope, parts[i].name);
-        add_part(catalog, name, weight, first, parts[i].outputs)->deviation = parts[i].deviation;
+        add_part(catalog, name, weight, first, parts[i].outputs)->init_std = parts[i].init_std;
         if (has_bias)
             add_part(catalog, yk_format("%s%s.bias", scope, parts[i].name), bias, first,
                      parts[i].outputs);
@@ -144,10 +144,10 @@ yk_affine yk_declare_packed(yk_catalog *catalog, const char *scope, int64_t inpu
 }
 
 yk_affine yk_declare_labels(yk_catalog *catalog, const char *name, int64_t inputs, bool has_bias,
-                            float deviation)
+                            float init_std)
 {
     yk_hub_tensor *tensor =
-        add_weight(catalog, "", name, YK_TABLE, catalog->labels, inputs, deviation);
+        add_weight(catalog, "", name, YK_TABLE, catalog->labels, inputs, init_std);
     yk_affine layer = {tensor->param, NULL};
     tensor->per_label = true;
     if (has_bias) {
@@ -176,7 +176,7 @@ static int compare_stored(const yk_weights *files, size_t a, size_t b, bool *equ
 }
 
 const yk_param *yk_declare_output(yk_catalog *catalog, const char *name, const yk_param *embedding,
-                                  bool tied, float deviation)
+                                  bool tied, float init_std)
 {
     if (catalog->status)
         return NULL;
@@ -196,7 +196,7 @@ const yk_param *yk_declare_output(yk_catalog *catalog, const char *name, const y
     }
     yk_hub_tensor *output =
         yk_catalog_add(catalog, yk_format("%s", name), YK_TABLE, embedding->rows, embedding->cols);
-    output->deviation = deviation;
+    output->init_std = init_std;
     output->per_token = output->is_layer = true;
     if (tied)
         look_for(catalog, output, input_name);

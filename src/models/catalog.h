@@ -9,9 +9,9 @@
 typedef struct {
     yk_tensor_info info; /* owns its name */
     yk_param *param;
-    int64_t offset;        /* within the parameter */
-    float mean, deviation; /* of its values in a new model */
-    bool is_uniform;       /* those lie within the deviation, and are not normal */
+    int64_t offset;       /* within the parameter */
+    float mean, init_std; /* of its values in a new model */
+    bool is_uniform;      /* those lie within the init_std, and are not normal */
 
     bool is_layer;             /* the weight of a linear layer, which LoRA can adapt */
     bool per_token, per_label; /* its first size is the vocabulary's, or the number of labels */
@@ -36,21 +36,21 @@ typedef struct {
 
 /* Each of these adds parameters, named `scope` + `name` + ".weight" or ".bias" on the Hub. */
 const yk_param *yk_declare_table(yk_catalog *catalog, const char *scope, const char *name,
-                                 int64_t entries, int64_t width, float deviation);
+                                 int64_t entries, int64_t width, float init_std);
 const yk_param *yk_declare_vocabulary(yk_catalog *catalog, const char *scope, const char *name,
-                                      int64_t entries, int64_t width, float deviation);
+                                      int64_t entries, int64_t width, float init_std);
 const yk_param *yk_declare_distance_bias(yk_catalog *catalog, const char *scope, const char *name,
-                                         int64_t buckets, int64_t heads, float deviation);
+                                         int64_t buckets, int64_t heads, float init_std);
 const yk_param *yk_declare_gain(yk_catalog *catalog, const char *scope, const char *name,
                                 int64_t width, float first_value);
 yk_affine yk_declare_norm(yk_catalog *catalog, const char *scope, const char *name, int64_t width);
 yk_affine yk_declare_conv1d(yk_catalog *catalog, const char *scope, const char *name,
-                            int64_t inputs, int64_t outputs, float deviation);
+                            int64_t inputs, int64_t outputs, float init_std);
 
 typedef struct {
     const char *name;
     int64_t outputs;
-    float deviation;
+    float init_std;
 } yk_layer_part;
 
 /* Linear layers of one input, as one with their outputs side by side. The parts end at the first
@@ -63,12 +63,12 @@ yk_affine yk_declare_packed(yk_catalog *catalog, const char *scope, int64_t inpu
 
 /* The output layer of a classifier. */
 yk_affine yk_declare_labels(yk_catalog *catalog, const char *name, int64_t inputs, bool has_bias,
-                            float deviation);
+                            float init_std);
 
 /* The output layer called `name`, a string constant: `embedding` itself if the config ties the two
  * and the files do not hold different values for them, else a table of its own. */
 const yk_param *yk_declare_output(yk_catalog *catalog, const char *name, const yk_param *embedding,
-                                  bool tied, float deviation);
+                                  bool tied, float init_std);
 
 /* A bias for that layer, by its whole name. */
 const yk_param *yk_declare_output_bias(yk_catalog *catalog, const char *name, int64_t entries);

@@ -2,7 +2,7 @@
 
 #include "base/file.h"
 #include "hub/names.h"
-#include "models/lora.h"
+#include "weights/lora.h"
 
 enum { MOST_BLOCKS = 4096 };
 
@@ -33,8 +33,8 @@ static yk_head head_of(const yoke_config *config)
 {
     const char *named =
         json_string_value(json_array_get(json_object_get(config->json, "architectures"), 0));
-    yk_head first = YK_HEADS;
-    for (yk_head head = 0; head < YK_HEADS; head++) {
+    yk_head first = YK_HEAD_COUNT;
+    for (yk_head head = 0; head < YK_HEAD_COUNT; head++) {
         const char *class = config->family->classes[head];
         if (class && named && !strcmp(class, named))
             return head;

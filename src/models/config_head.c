@@ -3,8 +3,8 @@
 
 enum { MOST_LABELS = 1 << 20 };
 
-static const char *const tasks[YK_HEADS] = {"clm", "mlm", "seq2seq", "classification",
-                                            "token-classification"};
+static const char *const tasks[YK_HEAD_COUNT] = {"clm", "mlm", "seq2seq", "classification",
+                                                 "token-classification"};
 
 static const char *const problem_types[] = {[YK_CROSS_ENTROPY] = "single_label_classification",
                                             [YK_SQUARED_ERROR] = "regression",
@@ -12,7 +12,7 @@ static const char *const problem_types[] = {[YK_CROSS_ENTROPY] = "single_label_c
 
 yk_head yk_head_of_task(const char *task)
 {
-    for (yk_head head = 0; head < YK_HEADS; head++)
+    for (yk_head head = 0; head < YK_HEAD_COUNT; head++)
         if (!strcmp(task, tasks[head]))
             return head;
     return YK_NEXT_TOKENS; /* sft */

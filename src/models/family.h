@@ -21,11 +21,11 @@ typedef struct {
 
 typedef struct {
     const char *model_type;
-    const char *classes[YK_HEADS]; /* of `transformers`; NULL for a head that it cannot have */
-    const char *base_prefix;       /* which the files of a model without a head leave out */
-    const char *const *not_used;   /* endings of buffers' names, to pass over quietly; NULL last */
-    const char *lora_targets;      /* the layers that LoRA adapts by default, between commas */
-    const void *variant;           /* tells apart the model types that share their functions */
+    const char *classes[YK_HEAD_COUNT]; /* of `transformers`; NULL for a head that it cannot have */
+    const char *base_prefix;            /* which the files of a model without a head leave out */
+    const char *const *not_used; /* endings of buffers' names, to pass over quietly; NULL last */
+    const char *lora_targets;    /* the layers that LoRA adapts by default, between commas */
+    const void *variant;         /* tells apart the model types that share their functions */
 
     /* `model` is the family's struct of `size` bytes. configure() fills it from the config alone.
      * The other functions get a copy that is followed by `block_size` bytes for each block. */

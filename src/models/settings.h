@@ -13,7 +13,7 @@ typedef enum {
     YK_TARGET_TOKENS, /* a decoder's, for an encoder's input */
     YK_ROW_LABELS,
     YK_TOKEN_LABELS,
-    YK_HEADS
+    YK_HEAD_COUNT
 } yk_head;
 
 static inline bool yk_has_labels(yk_head head)

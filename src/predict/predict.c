@@ -5,8 +5,8 @@
 #include "base/meter.h"
 #include "data/packing.h"
 #include "generate/generate.h"
-#include "models/runner.h"
 #include "predict/describe.h"
+#include "runtime/executor.h"
 
 /* A mask's logits are as wide as the vocabulary, so a pass takes few of them. */
 enum { MASKS_PER_PASS = 256 };
@@ -21,7 +21,7 @@ typedef struct {
     yoke_prediction_handler handler;
     void *user;
     yk_meter meter;
-    yk_runner runner;
+    yk_executor executor;
     YK_LIST(float) logits;
     yk_bytes lines, joined; /* of a round, each with its NUL: this rank's, and everyone's */
     size_t handled;
@@ -81,15 +81,15 @@ static int emit_text(void *user, size_t index, const int32_t *ids, size_t count)
     return emit(p, index, result);
 }
 
-static yk_load load_at(const predictor *p, size_t index)
+static yk_batch_size load_at(const predictor *p, size_t index)
 {
-    return yk_row_load(p->model->config, yk_dataset_at(p->data, index), true);
+    return yk_row_size(p->model->config, yk_dataset_at(p->data, index), true);
 }
 
 static int plan(predictor *p)
 {
     const yoke_config *config = p->model->config;
-    yk_load work = {0};
+    yk_batch_size work = {0};
     int64_t most_targets = MASKS_PER_PASS;
     for (size_t i = 0; i < p->data->rows.count; i++) {
         yk_row row = yk_dataset_at(p->data, i);
@@ -98,16 +98,17 @@ static int plan(predictor *p)
             status = yk_fail_label_count((size_t)row.length, (size_t)row.label_count);
         if (status)
             return yk_fail(status, "row %zu: %s", i, yoke_error_last());
-        yk_load_add(&work, load_at(p, i));
+        yk_batch_size_add(&work, load_at(p, i));
         most_targets = YK_MAX(most_targets, load_at(p, i).targets);
     }
     if (work.targets == 0 && config->head == YK_MASKED_TOKENS)
         return yk_fail(YOKE_EINVALID, "no row has a mask token to fill in; write the tokenizer's "
                                       "own, such as [MASK] or <mask>");
-    return yk_runner_open_for(
-        &p->runner, p->model,
-        (yk_pass_request){YK_PREDICTING, work, yk_wanted_pass_tokens(p->model, p->options),
-                          .most_targets = config->head == YK_MASKED_TOKENS ? most_targets : 0});
+    return yk_executor_open_for(
+        &p->executor, p->model,
+        (yk_micro_batch_request){
+            YK_PREDICTING, work, yk_wanted_micro_batch_tokens(p->model, p->options),
+            .most_targets = config->head == YK_MASKED_TOKENS ? most_targets : 0});
 }
 
 static int emit_logits(predictor *p, size_t index, const yk_tensor *logits, int64_t first_target)
@@ -118,7 +119,8 @@ static int emit_logits(predictor *p, size_t index, const yk_tensor *logits, int6
                           .words = json_is_array(words) ? words : NULL};
     if (targets && logits) {
         YK_TRY(yk_list_reserve(&p->logits, targets * logits->cols));
-        YK_TRY(yk_runner_read_logits(&p->runner, logits, first_target, targets, p->logits.items));
+        YK_TRY(
+            yk_executor_read_logits(&p->executor, logits, first_target, targets, p->logits.items));
         outcome.logits = p->logits.items;
         outcome.stride = logits->cols;
         for (int64_t i = 0; i < targets * logits->cols; i++)
@@ -137,20 +139,20 @@ static int run_passes(predictor *p, yk_range rows)
 {
     size_t last = (size_t)(rows.first + rows.count);
     for (size_t first = (size_t)rows.first, end = first; first < last; first = end) {
-        yk_load packed = {0};
+        yk_batch_size packed = {0};
         const yk_tensor *logits = NULL;
-        for (; end < last && yk_runner_admits(&p->runner, &packed, load_at(p, end),
-                                              p->options->per_device_eval_batch_size);
+        for (; end < last && yk_executor_admits(&p->executor, &packed, load_at(p, end),
+                                                p->options->per_device_eval_batch_size);
              end++)
             if (load_at(p, end).targets)
-                yk_pack_row(&p->runner.packer, yk_dataset_at(p->data, end), 0, true);
+                yk_pack_row(&p->executor.packer, yk_dataset_at(p->data, end), 0, true);
         if (packed.targets)
-            YK_TRY(yk_runner_forward(&p->runner, (yk_pass){0}, &logits));
+            YK_TRY(yk_executor_forward(&p->executor, (yk_tape_mode){0}, &logits));
         for (int64_t target = 0; first < end && yk_is_last_stage(p->model);
              target += load_at(p, first++).targets)
             YK_TRY(emit_logits(p, first, logits, target));
     }
-    return yk_runner_keep_company(p->model, NULL);
+    return yk_executor_join(p->model, NULL);
 }
 
 static int64_t tokens_at(void *user, size_t index)
@@ -202,7 +204,7 @@ int yoke_predict(const yoke_model *model, const yoke_tokenizer *tokenizer, const
         .meter = yk_meter_start("predict", 0, (int64_t)data->rows.count, !options->disable_tqdm)};
     int status = run(&p);
     yk_meter_finish(&p.meter);
-    yk_runner_close(&p.runner);
+    yk_executor_close(&p.executor);
     free(p.logits.items);
     free(p.lines.items);
     free(p.joined.items);

@@ -5,7 +5,7 @@
 #include <stdio.h>
 
 #include "base/json.h"
-#include "checkpoint/shelf.h"
+#include "checkpoint/folder.h"
 
 enum { YK_COLOURS = 8 };
 

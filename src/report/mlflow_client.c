@@ -5,8 +5,8 @@
 
 #include "base/memory.h"
 #include "base/system.h"
-#include "hub/http.h"
 #include "hub/names.h"
+#include "net/http.h"
 
 enum { CONNECT_SECONDS = 10, CALL_SECONDS = 60, LARGEST_ANSWER = 16 << 20 };
 

@@ -2,8 +2,8 @@
 #include <math.h>
 
 #include "base/log.h"
+#include "checkpoint/folder.h"
 #include "checkpoint/manifest.h"
-#include "checkpoint/shelf.h"
 #include "hub/names.h"
 #include "train/run.h"
 

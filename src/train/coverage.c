@@ -58,7 +58,7 @@ int yk_count_coverage(yk_run *r, json_t *plan)
 
 static int write_order(yk_run *r, yk_atomic_file *file)
 {
-    int stages = r->trainer->model->params.sharing.stages;
+    int stages = r->trainer->model->params.parallelism.stages;
     for (int64_t step = 0; step < r->trainer->schedule.max_steps; step++) {
         const yk_draws draws = yk_order_step(&r->order, step);
         for (size_t i = 0; i < draws.count; i++)

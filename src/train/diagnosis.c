@@ -3,13 +3,14 @@
 
 #include "train/trainer.h"
 
-/* Over all ranks. `shard` is what this one has of the tensor's unit. */
+/* Over all ranks. `shard` is what this one has of the tensor's bucket. */
 static double sum_of_squares(yoke_trainer *trainer, yk_shard shard, const yk_hub_tensor *tensor)
 {
     const yk_params *params = &trainer->model->params;
     yk_device *device = params->device;
     double sum = 0;
-    shard = yk_in_tensor(yk_spoken_for(params, yk_unit_of(params, tensor->param), shard), tensor);
+    shard =
+        yk_in_tensor(yk_owned_shard(params, yk_bucket_of(params, tensor->param), shard), tensor);
     yk_clear_forward_loss(trainer);
     if (shard.count)
         device->backend->sum(
@@ -24,11 +25,11 @@ static void examine_weights(yoke_trainer *trainer, char *finding, size_t size)
     double largest = -1;
     for (size_t i = 0; i < model->catalog.tensors.count && isfinite(largest); i++) {
         const yk_hub_tensor *tensor = &model->catalog.tensors.items[i];
-        const yk_unit *unit = yk_unit_of(&model->params, tensor->param);
-        if (unit->dtype != YK_F32)
+        const yk_bucket *bucket = yk_bucket_of(&model->params, tensor->param);
+        if (bucket->dtype != YK_F32)
             continue;
         double typical =
-            sqrt(sum_of_squares(trainer, yk_kept_weights(&model->params, unit), tensor) /
+            sqrt(sum_of_squares(trainer, yk_kept_weights(&model->params, bucket), tensor) /
                  (double)yk_tensor_info_count(&tensor->info));
         if (typical <= largest)
             continue;
@@ -48,9 +49,9 @@ static void examine_gradients(yoke_trainer *trainer, char *finding, size_t size)
     const yk_catalog *catalog = &trainer->model->catalog;
     for (size_t i = 0; i < catalog->tensors.count; i++) {
         const yk_hub_tensor *tensor = &catalog->tensors.items[i];
-        const yk_unit *unit = yk_unit_of(&trainer->model->params, tensor->param);
-        const yk_shard grads = yk_own_part(unit, trainer->optimizer.grads + unit->sum_at);
-        if (!unit->frozen && !isfinite(sum_of_squares(trainer, grads, tensor)))
+        const yk_bucket *bucket = yk_bucket_of(&trainer->model->params, tensor->param);
+        const yk_shard grads = yk_own_part(bucket, trainer->optimizer.grads + bucket->sum_at);
+        if (!bucket->frozen && !isfinite(sum_of_squares(trainer, grads, tensor)))
             snprintf(finding, size, "the gradient overflowed from %s back", tensor->info.name);
     }
 }

@@ -8,8 +8,8 @@
 #include "base/file.h"
 #include "base/folder.h"
 #include "base/meter.h"
-#include "models/save.h"
 #include "train/run.h"
+#include "weights/save.h"
 
 /* Infinite where the file system does not tell. */
 static double free_bytes(const char *folder)

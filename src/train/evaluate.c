@@ -60,7 +60,8 @@ static int report_progress(evaluation *e, int64_t own_rows_done)
     trainer->state.eval_rows_done = llround(share * (double)trainer->state.eval_rows);
     YK_TRY(yk_trainer_notify(trainer, YOKE_ON_PREDICTION_STEP));
     if (!own_rows_done || e->is_waiting ||
-        (trainer->model->params.sharing.stages > 1 && ++e->reports % REPORTS_BETWEEN_AGREEMENTS))
+        (trainer->model->params.parallelism.stages > 1 &&
+         ++e->reports % REPORTS_BETWEEN_AGREEMENTS))
         return YOKE_OK;
     bool goes_on = !trainer->should_stop;
     YK_TRY(yk_on_all_stages(trainer->model, &goes_on));
@@ -87,16 +88,16 @@ static int run_own_passes(evaluation *e)
 {
     yoke_trainer *trainer = e->trainer;
     const yoke_options *options = trainer->options;
-    const yk_pass pass = {.forward_loss = &trainer->totals->forward_loss,
-                          .label_smoothing = (float)options->label_smoothing_factor};
+    const yk_tape_mode pass = {.forward_loss = &trainer->totals->forward_loss,
+                               .label_smoothing = (float)options->label_smoothing_factor};
     yk_clear_forward_loss(trainer);
     YK_TRY(report_progress(e, 0));
     for (yk_range left = e->own;
-         yk_pack_pass(trainer, e->data, &left, options->per_device_eval_batch_size, NULL);) {
+         yk_pack_micro_batch(trainer, e->data, &left, options->per_device_eval_batch_size, NULL);) {
         const yk_tensor *logits;
-        YK_TRY(yk_runner_forward(&trainer->runner, pass, &logits));
+        YK_TRY(yk_executor_forward(&trainer->executor, pass, &logits));
         if (logits && yk_has_labels(trainer->model->config->head) && !options->prediction_loss_only)
-            YK_TRY(yk_scores_add_pass(&e->scores, &trainer->runner, logits));
+            YK_TRY(yk_scores_add_micro_batch(&e->scores, &trainer->executor, logits));
         YK_TRY(report_progress(e, e->own.count - left.count));
     }
     return YOKE_OK;
@@ -106,7 +107,7 @@ static int run_passes(evaluation *e)
 {
     int status = run_own_passes(e);
     if (!status || e->is_abandoned)
-        YK_TRY(yk_runner_keep_company(e->trainer->model, NULL));
+        YK_TRY(yk_executor_join(e->trainer->model, NULL));
     return end_together(e, status);
 }
 
@@ -116,7 +117,7 @@ static yk_prompt source_at(void *user, size_t index)
     const evaluation *e = user;
     const yoke_config *config = e->trainer->model->config;
     yk_row row = yk_dataset_at(e->data, index);
-    return yk_row_load(config, row, false).targets ? (yk_prompt){row.ids, (size_t)row.length}
+    return yk_row_size(config, row, false).targets ? (yk_prompt){row.ids, (size_t)row.length}
                                                    : (yk_prompt){&config->shape.pad_id, 1};
 }
 
@@ -125,7 +126,7 @@ static int score_text(void *user, size_t index, const int32_t *ids, size_t count
     evaluation *e = user;
     yk_row row = yk_dataset_at(e->data, index);
     const yoke_model *model = e->trainer->model;
-    if (yk_is_last_stage(model) && yk_row_load(model->config, row, false).targets)
+    if (yk_is_last_stage(model) && yk_row_size(model->config, row, false).targets)
         YK_TRY(yk_scores_add_text(&e->scores, e->trainer->tokenizer, ids, count, row));
     return report_progress(e, (int64_t)index + 1 - e->own.first);
 }

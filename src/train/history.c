@@ -49,7 +49,7 @@ int yk_log_training(yoke_trainer *trainer)
 {
     const yoke_trainer_state *state = &trainer->state;
     double speed, share;
-    yk_gauge_read(trainer, &trainer->gauge.logged, &speed, &share);
+    yk_throughput_read(trainer, &trainer->throughput.logged, &speed, &share);
     const figure figures[] = {{"loss", state->logged_loss, false},
                               {"grad_norm", state->grad_norm, false},
                               {"learning_rate", state->learning_rate, false},

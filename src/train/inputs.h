@@ -2,7 +2,7 @@
 #ifndef YK_TRAIN_INPUTS_H
 #define YK_TRAIN_INPUTS_H
 
-#include "models/model.h"
+#include "weights/model.h"
 
 typedef struct {
     char *path;

@@ -2,7 +2,7 @@
 #include <math.h>
 
 #include "base/system.h"
-#include "checkpoint/shelf.h"
+#include "checkpoint/folder.h"
 #include "train/run.h"
 
 /* Passes over a step with no labels, whose loss is NaN. */
@@ -62,7 +62,7 @@ static int run_step(yk_run *r)
     state->spent.communication += rank->seconds - earlier_waits;
     state->spent.compute +=
         seconds - (state->spent.data - earlier_data) - (rank->seconds - earlier_waits);
-    yk_gauge_update(trainer);
+    yk_throughput_update(trainer);
     return YOKE_OK;
 }
 
@@ -257,7 +257,7 @@ static int prepare(yk_run *r)
     if (r->lock.path && !r->replaces_checkpoints)
         YK_TRY(yk_set_later_checkpoints_aside(trainer->options->output_dir, trainer->state.step));
     trainer->state.spent.data += reading + (r->validation ? r->validation->seconds : 0);
-    YK_TRY(yk_gauge_start(trainer));
+    YK_TRY(yk_throughput_start(trainer));
     r->started = yk_seconds() - trainer->progress.seconds;
     return YOKE_OK;
 }

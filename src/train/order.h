@@ -2,9 +2,9 @@
 #ifndef YK_TRAIN_ORDER_H
 #define YK_TRAIN_ORDER_H
 
-#include "models/model.h"
 #include "train/sampler.h"
 #include "train/schedule.h"
+#include "weights/model.h"
 
 typedef struct {
     int64_t tokens;

@@ -5,7 +5,7 @@ static int open_port(yoke_trainer *trainer)
 {
     const yoke_config *config = trainer->model->config;
     int32_t labels = yoke_config_label_count(config);
-    return yk_logit_port_open(&trainer->port, labels ? labels : config->shape.vocab_size);
+    return yk_output_port_open(&trainer->port, labels ? labels : config->shape.vocab_size);
 }
 
 static int read_own_loss(yoke_trainer *trainer, double *sum)

@@ -1,8 +1,8 @@
 /* Checkpoints of a loop that the caller runs. */
 #include "base/file.h"
 #include "checkpoint/manifest.h"
-#include "models/save.h"
 #include "train/run.h"
+#include "weights/save.h"
 #include "yoke/saving.h"
 
 static int prepare(yoke_trainer *trainer)

@@ -1,20 +1,20 @@
 /* A step's rows, forward and backward. */
 #include "base/counter_random.h"
 #include "base/system.h"
-#include "models/traffic.h"
+#include "parallel/sync.h"
 #include "train/classes.h"
 
-static yk_pass training_pass(yoke_trainer *trainer, bool recorded)
+static yk_tape_mode training_pass(yoke_trainer *trainer, bool recorded)
 {
     const yoke_options *options = trainer->options;
     uint64_t key = yk_random_fold((uint64_t)options->seed, YK_RANDOM_DROPOUT);
-    return (yk_pass){.grads = recorded ? trainer->optimizer.grads : NULL,
-                     .stale_grads = trainer->optimizer.stale_grads,
-                     .dropout = !trainer->step.without_dropout,
-                     .port = &trainer->port,
-                     .dropout_rate = YK_GIVEN(options, dropout) ? options->dropout : -1,
-                     .label_smoothing = (float)options->label_smoothing_factor,
-                     .random_key = yk_random_fold(key, (uint64_t)trainer->state.step)};
+    return (yk_tape_mode){.grads = recorded ? trainer->optimizer.grads : NULL,
+                          .stale_grads = trainer->optimizer.stale_grads,
+                          .dropout = !trainer->step.without_dropout,
+                          .port = &trainer->port,
+                          .dropout_rate = YK_GIVEN(options, dropout) ? options->dropout : -1,
+                          .label_smoothing = (float)options->label_smoothing_factor,
+                          .random_key = yk_random_fold(key, (uint64_t)trainer->state.step)};
 }
 
 static yk_range all_pending(const yoke_trainer *trainer)
@@ -25,7 +25,8 @@ static yk_range all_pending(const yoke_trainer *trainer)
 static bool pack_pending(yoke_trainer *trainer, yk_range *rows)
 {
     double started = yk_seconds();
-    bool has_labels = yk_pack_pass(trainer, trainer->step.pending, rows, 0, trainer->places.items);
+    bool has_labels =
+        yk_pack_micro_batch(trainer, trainer->step.pending, rows, 0, trainer->places.items);
     trainer->state.spent.data += yk_seconds() - started;
     return has_labels;
 }
@@ -103,15 +104,15 @@ int yk_forward_pending(yoke_trainer *trainer, bool may_record)
         return yk_fail(YOKE_EUNSUPPORTED,
                        "--class_weights cannot apply to a loss that the caller weighs; remove it");
     bool may_keep =
-        may_record && !yk_moves_in_lockstep(model, true) && model->params.sharing.stages == 1;
+        may_record && !yk_moves_in_lockstep(model, true) && model->params.parallelism.stages == 1;
     yk_clear_forward_loss(trainer);
     for (yk_range left = all_pending(trainer); pack_pending(trainer, &left); may_keep = false) {
         step->is_recorded = may_keep && !left.count;
-        yk_pass pass = training_pass(trainer, step->is_recorded);
+        yk_tape_mode pass = training_pass(trainer, step->is_recorded);
         pass.forward_loss = &trainer->totals->forward_loss;
-        YK_TRY(yk_runner_forward(&trainer->runner, pass, NULL));
+        YK_TRY(yk_executor_forward(&trainer->executor, pass, NULL));
     }
-    return yk_runner_keep_company(model, NULL);
+    return yk_executor_join(model, NULL);
 }
 
 /* The replicas' rows count as one batch, in the order of the replicas. */
@@ -146,30 +147,30 @@ int yoke_trainer_forward(yoke_trainer *trainer, const yoke_dataset *data, const 
 
 static int run_backward(yoke_trainer *trainer, double weight, bool ends_step)
 {
-    int status = yk_runner_backward(&trainer->runner, (float)(trainer->loss_scale * weight),
-                                    &trainer->totals->step_loss, ends_step);
-    trainer->step.flops += trainer->runner.flops;
-    trainer->runner.flops = 0;
+    int status = yk_executor_backward(&trainer->executor, (float)(trainer->loss_scale * weight),
+                                      &trainer->totals->step_loss, ends_step);
+    trainer->step.flops += trainer->executor.flops;
+    trainer->executor.flops = 0;
     return status;
 }
 
 int yk_backward_pending(yoke_trainer *trainer, double weight, bool ends_step)
 {
-    yk_runner *runner = &trainer->runner;
+    yk_executor *executor = &trainer->executor;
     yk_range left = trainer->step.is_recorded ? (yk_range){0} : all_pending(trainer);
     trainer->step.has_pending = false;
-    runner->in_flight = trainer->step.is_recorded; /* a forward with no backward is forgotten */
+    executor->in_flight = trainer->step.is_recorded; /* a forward with no backward is forgotten */
     while (pack_pending(trainer, &left)) {
-        YK_TRY(yk_runner_forward(runner, training_pass(trainer, true), NULL));
-        if (yk_runner_is_full(runner))
-            YK_TRY(
-                run_backward(trainer, weight, ends_step && !left.count && runner->in_flight == 1));
+        YK_TRY(yk_executor_forward(executor, training_pass(trainer, true), NULL));
+        if (yk_executor_is_full(executor))
+            YK_TRY(run_backward(trainer, weight,
+                                ends_step && !left.count && executor->in_flight == 1));
         if (trainer->in_loop && left.count)
             YK_TRY(yk_trainer_notify(trainer, YOKE_ON_SUBSTEP_END));
     }
-    while (runner->in_flight)
-        YK_TRY(run_backward(trainer, weight, ends_step && runner->in_flight == 1));
-    return yk_runner_keep_company(trainer->model, trainer->optimizer.grads);
+    while (executor->in_flight)
+        YK_TRY(run_backward(trainer, weight, ends_step && executor->in_flight == 1));
+    return yk_executor_join(trainer->model, trainer->optimizer.grads);
 }
 
 int yk_check_backward(const yoke_trainer *trainer, bool is_weighted)

@@ -2,17 +2,18 @@
 #include "base/meter.h"
 #include "train/trainer.h"
 
-static void note_plan(yoke_trainer *trainer, yk_load work)
+static void note_plan(yoke_trainer *trainer, yk_batch_size work)
 {
     trainer->planned = work;
-    trainer->state.pass_tokens = trainer->runner.passes.pass_tokens;
-    trainer->state.recomputes = trainer->runner.passes.recomputes;
+    trainer->state.pass_tokens = trainer->executor.passes.pass_tokens;
+    trainer->state.recomputes = trainer->executor.passes.recomputes;
     trainer->state.device_memory =
-        trainer->runner.size + trainer->model->params.bytes +
+        trainer->executor.size + trainer->model->params.bytes +
         (trainer->optimizer.grads ? yk_optimizer_size(&trainer->optimizer, trainer->model) : 0);
 }
 
-static int fail_to_fit(const yoke_trainer *trainer, yk_load work, size_t unallocated, size_t row)
+static int fail_to_fit(const yoke_trainer *trainer, yk_batch_size work, size_t unallocated,
+                       size_t row)
 {
     const yoke_model *model = trainer->model;
     yk_device *device = model->device;
@@ -20,7 +21,7 @@ static int fail_to_fit(const yoke_trainer *trainer, yk_load work, size_t unalloc
     size_t available = yk_device_free_memory(device), own = device->held + device->reserved;
     size_t lacking = unallocated + row - available;
     bool adafactor_helps = trainer->optimizer.kind == YK_ADAMW && lacking < state * 2 / 3;
-    bool shards_help = model->params.sharing.replicas > 1 && model->params.sharing.zero < 3;
+    bool shards_help = model->params.parallelism.replicas > 1 && model->params.parallelism.zero < 3;
     return yk_fail(
         YOKE_ENOMEM,
         "not enough memory on %s: %s is needed and %s is free. The weights take %s, gradients and "
@@ -38,50 +39,51 @@ static int fail_to_fit(const yoke_trainer *trainer, yk_load work, size_t unalloc
         device->cap ? "larger --max_memory" : "smaller model");
 }
 
-int yk_plan_training(yoke_trainer *trainer, yk_pass_request request)
+int yk_plan_training(yoke_trainer *trainer, yk_micro_batch_request request)
 {
     const yoke_model *model = trainer->model;
-    yk_passes passes;
+    yk_micro_batching passes;
     size_t size;
-    yk_runner_close(&trainer->runner);
+    yk_executor_close(&trainer->executor);
     request.purpose = YK_TRAINING;
-    request.wanted_tokens = yk_wanted_pass_tokens(model, trainer->options);
+    request.wanted_tokens = yk_wanted_micro_batch_tokens(model, trainer->options);
     request.recomputes = trainer->options->gradient_checkpointing;
     request.taken = trainer->optimizer.grads ? 0 : yk_optimizer_size(&trainer->optimizer, model);
-    YK_TRY(yk_choose_passes(model, request, &passes, &size));
+    YK_TRY(yk_choose_micro_batching(model, request, &passes, &size));
     if (request.taken + size > yk_device_free_memory(model->device))
         return fail_to_fit(trainer, request.work, request.taken, size);
     if (!trainer->optimizer.grads)
         YK_TRY(yk_optimizer_allocate(&trainer->optimizer, model));
-    YK_TRY(yk_runner_open(&trainer->runner, model, YK_TRAINING, passes));
+    YK_TRY(yk_executor_open(&trainer->executor, model, YK_TRAINING, passes));
     note_plan(trainer, request.work);
     return YOKE_OK;
 }
 
-static int plan_scoring(yoke_trainer *trainer, yk_load work)
+static int plan_scoring(yoke_trainer *trainer, yk_batch_size work)
 {
-    yk_runner_close(&trainer->runner);
-    YK_TRY(yk_runner_open_for(&trainer->runner, trainer->model,
-                              (yk_pass_request){YK_SCORING, work,
-                                                .wanted_tokens = yk_wanted_pass_tokens(
-                                                    trainer->model, trainer->options)}));
+    yk_executor_close(&trainer->executor);
+    YK_TRY(
+        yk_executor_open_for(&trainer->executor, trainer->model,
+                             (yk_micro_batch_request){YK_SCORING, work,
+                                                      .wanted_tokens = yk_wanted_micro_batch_tokens(
+                                                          trainer->model, trainer->options)}));
     note_plan(trainer, work);
     return YOKE_OK;
 }
 
-int yk_plan(yoke_trainer *trainer, yk_purpose purpose, yk_load work)
+int yk_plan(yoke_trainer *trainer, yk_purpose purpose, yk_batch_size work)
 {
-    const yk_runner *runner = &trainer->runner;
-    const yk_load planned = trainer->planned;
+    const yk_executor *executor = &trainer->executor;
+    const yk_batch_size planned = trainer->planned;
     /* Evaluation, and any step that the loop has planned for, makes do with the passes that there
      * are. */
-    if (runner->purpose == YK_TRAINING &&
+    if (executor->purpose == YK_TRAINING &&
         (purpose == YK_SCORING || (trainer->in_loop && !trainer->feed))) {
         purpose = YK_TRAINING;
         work.tokens = work.decoder_tokens = 0;
     }
-    if (runner->memory && runner->purpose == purpose) {
-        int64_t wanted = yk_wanted_pass_tokens(trainer->model, trainer->options);
+    if (executor->memory && executor->purpose == purpose) {
+        int64_t wanted = yk_wanted_micro_batch_tokens(trainer->model, trainer->options);
         if (YK_MIN(work.tokens, wanted) <= planned.tokens && work.longest <= planned.longest &&
             work.decoder_longest <= planned.decoder_longest)
             return YOKE_OK;
@@ -90,8 +92,9 @@ int yk_plan(yoke_trainer *trainer, yk_purpose purpose, yk_load work)
         work.longest = YK_MAX(work.longest, planned.longest);
         work.decoder_longest = YK_MAX(work.decoder_longest, planned.decoder_longest);
     }
-    int status = purpose == YK_TRAINING ? yk_plan_training(trainer, (yk_pass_request){.work = work})
-                                        : plan_scoring(trainer, work);
+    int status = purpose == YK_TRAINING
+                     ? yk_plan_training(trainer, (yk_micro_batch_request){.work = work})
+                     : plan_scoring(trainer, work);
     if (status)
         trainer->step.has_pending = false; /* its backward would have no memory to run in */
     return status;
@@ -99,13 +102,13 @@ int yk_plan(yoke_trainer *trainer, yk_purpose purpose, yk_load work)
 
 int yk_lend_memory(yoke_trainer *trainer, int (*borrow)(void *), void *user)
 {
-    const yk_runner lent = trainer->runner;
+    const yk_executor lent = trainer->executor;
     trainer->step.is_recorded = false;
-    yk_runner_close(&trainer->runner);
+    yk_executor_close(&trainer->executor);
     int status = borrow(user);
-    int restored = lent.memory
-                       ? yk_runner_open(&trainer->runner, trainer->model, lent.purpose, lent.passes)
-                       : YOKE_OK;
+    int restored = lent.memory ? yk_executor_open(&trainer->executor, trainer->model, lent.purpose,
+                                                  lent.passes)
+                               : YOKE_OK;
     trainer->step.has_pending &= !restored;
     return restored ? restored : status;
 }

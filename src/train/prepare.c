@@ -65,21 +65,21 @@ int yk_run_schedule(yk_run *r)
                     : YOKE_OK;
 }
 
-static yk_load largest_step(yk_run *r)
+static yk_batch_size largest_step(yk_run *r)
 {
     const yoke_trainer *trainer = r->trainer;
     int64_t steps = YK_MIN(trainer->schedule.max_steps, STEPS_LOOKED_AT);
-    int64_t wanted = yk_wanted_pass_tokens(trainer->model, trainer->options);
-    yk_load largest = r->workload.load;
+    int64_t wanted = yk_wanted_micro_batch_tokens(trainer->model, trainer->options);
+    yk_batch_size largest = r->workload.load;
     largest.tokens = largest.decoder_tokens = 1;
     size_t seen = 0;
     for (int64_t step = 0; step < steps && seen < ROWS_LOOKED_AT && largest.tokens < wanted;
          step++) {
         const yk_draws draws = yk_order_step(&r->order, step);
-        yk_load load = {0};
+        yk_batch_size load = {0};
         for (size_t i = 0; i < draws.count; i++, seen++)
             if (draws.replicas[i] == yoke_model_replica(trainer->model))
-                yk_load_add(&load, yk_training_load(trainer, r->train, draws.rows[i]));
+                yk_batch_size_add(&load, yk_training_size(trainer, r->train, draws.rows[i]));
         largest.tokens = YK_MAX(largest.tokens, load.tokens);
         largest.decoder_tokens = YK_MAX(largest.decoder_tokens, load.decoder_tokens);
     }
@@ -113,17 +113,18 @@ static void note_peak(yk_run *r)
 static int plan_passes(yk_run *r)
 {
     yoke_trainer *trainer = r->trainer;
-    const yk_load all = r->workload.load;
-    yk_pass_request request = {.work = largest_step(r)};
-    yk_passes earlier;
+    const yk_batch_size all = r->workload.load;
+    yk_micro_batch_request request = {.work = largest_step(r)};
+    yk_micro_batching earlier;
     if (!yk_has_labels(trainer->model->config->head))
         request.target_share =
             r->workload.usual_targets / (double)(all.tokens + all.decoder_tokens);
-    bool has_earlier = yk_record_passes(trainer, r->resumed_record, &earlier);
+    bool has_earlier = yk_record_micro_batching(trainer, r->resumed_record, &earlier);
     YK_TRY(yk_on_all_stages(trainer->model, &has_earlier));
     request.earlier = has_earlier ? &earlier : NULL;
     YK_TRY(yk_plan_training(trainer, request));
-    if (r->resumed_record && (!request.earlier || earlier.tokens != trainer->runner.passes.tokens))
+    if (r->resumed_record &&
+        (!request.earlier || earlier.tokens != trainer->executor.passes.tokens))
         yk_log_info(
             "the devices or their memory are not as before, so results may differ in rounding");
 
@@ -138,7 +139,7 @@ int yk_run_plan(yk_run *r)
     if (r->train)
         YK_TRY(plan_passes(r));
     else
-        YK_TRY(yk_plan_training(r->trainer, (yk_pass_request){0}));
+        YK_TRY(yk_plan_training(r->trainer, (yk_micro_batch_request){0}));
     r->copy_size = yk_is_rank_0(r) ? yk_saving_copy_size(r) : 0;
     note_peak(r);
     return YOKE_OK;

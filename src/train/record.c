@@ -120,18 +120,18 @@ int yk_record_settings(yoke_trainer *trainer, const yoke_dataset *train,
 static json_t *circumstances(const yoke_trainer *trainer)
 {
     const yoke_options *options = trainer->options;
-    const yk_sharing *sharing = &trainer->model->params.sharing;
+    const yk_parallelism *parallelism = &trainer->model->params.parallelism;
     return json_pack(
-        "{si si si ss ss sI sI sb}", "replicas", sharing->replicas, "stages", sharing->stages,
-        "zero_stage", sharing->zero, "device", trainer->model->device->name, "precision",
-        yk_dtype_name(trainer->model->params.dtype), "micro_batch_tokens",
-        (json_int_t)options->micro_batch_tokens, "max_memory", (json_int_t)options->max_memory,
-        "gradient_checkpointing", options->gradient_checkpointing);
+        "{si si si ss ss sI sI sb}", "replicas", parallelism->replicas, "stages",
+        parallelism->stages, "zero_stage", parallelism->zero, "device",
+        trainer->model->device->name, "precision", yk_dtype_name(trainer->model->params.dtype),
+        "micro_batch_tokens", (json_int_t)options->micro_batch_tokens, "max_memory",
+        (json_int_t)options->max_memory, "gradient_checkpointing", options->gradient_checkpointing);
 }
 
 json_t *yk_record_as_json(const yoke_trainer *trainer)
 {
-    const yk_passes *passes = &trainer->runner.passes;
+    const yk_micro_batching *passes = &trainer->executor.passes;
     json_auto_t *progress = json_object();
     for (size_t i = 0; i < YK_COUNT(fields); i++) {
         const void *field = (const char *)trainer + fields[i].offset;
@@ -189,14 +189,16 @@ int yk_record_restore(yoke_trainer *trainer, const json_t *record)
     return YOKE_OK;
 }
 
-bool yk_record_passes(const yoke_trainer *trainer, const json_t *record, yk_passes *passes)
+bool yk_record_micro_batching(const yoke_trainer *trainer, const json_t *record,
+                              yk_micro_batching *passes)
 {
     json_auto_t *now = circumstances(trainer);
     const json_t *saved = json_object_get(record, "passes");
-    *passes = (yk_passes){.tokens = json_integer_value(json_object_get(saved, "tokens")),
-                          .pass_tokens = json_integer_value(json_object_get(saved, "pass_tokens")),
-                          .chunk_rows = json_integer_value(json_object_get(saved, "chunk_rows")),
-                          .recomputes = json_is_true(json_object_get(saved, "recomputes"))};
+    *passes = (yk_micro_batching){
+        .tokens = json_integer_value(json_object_get(saved, "tokens")),
+        .pass_tokens = json_integer_value(json_object_get(saved, "pass_tokens")),
+        .chunk_rows = json_integer_value(json_object_get(saved, "chunk_rows")),
+        .recomputes = json_is_true(json_object_get(saved, "recomputes"))};
     return json_equal(now, json_object_get(record, "circumstances")) && passes->tokens > 0 &&
            passes->chunk_rows >= 0;
 }

@@ -2,9 +2,9 @@
 #include "base/system.h"
 #include "checkpoint/manifest.h"
 #include "hub/staging.h"
-#include "models/save.h"
 #include "tokenizer/save.h"
 #include "train/run.h"
+#include "weights/save.h"
 
 static int stage_results(const yoke_trainer *trainer, const char *staging)
 {

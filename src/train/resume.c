@@ -4,8 +4,8 @@
 
 #include "base/file.h"
 #include "base/log.h"
+#include "checkpoint/folder.h"
 #include "checkpoint/manifest.h"
-#include "checkpoint/shelf.h"
 #include "hub/names.h"
 #include "options/value.h"
 #include "train/run.h"

@@ -42,13 +42,13 @@ int yk_check_dataset_row(const yoke_trainer *trainer, const yoke_dataset *data, 
     return yk_check_row(row, config, config->head);
 }
 
-yk_load yk_training_load(const yoke_trainer *trainer, const yoke_dataset *data, size_t index)
+yk_batch_size yk_training_size(const yoke_trainer *trainer, const yoke_dataset *data, size_t index)
 {
     yk_row row = yk_dataset_at(data, index);
     /* Over the epochs, any token but a special one may get a mask. */
     if (draws_masks(trainer, row))
         row = yk_mask_row(&data->masking, row, 1, 0, trainer->masked);
-    return yk_row_load(trainer->model->config, row, false);
+    return yk_row_size(trainer->model->config, row, false);
 }
 
 /* So that a large corpus need not be read before step 1. Each step checks its own rows anyway. */
@@ -71,9 +71,9 @@ int yk_survey_rows(const yoke_trainer *trainer, const yoke_dataset *data, const 
                          : yk_check_dataset_row(trainer, data, i);
         if (status)
             return yk_fail(status, "%s, row %zu: %s", name, i, yoke_error_last());
-        yk_load load = trains ? yk_training_load(trainer, data, i)
-                              : yk_row_load(config, fixed_row(trainer, data, i), false);
-        yk_load_add(&workload->load, load);
+        yk_batch_size load = trains ? yk_training_size(trainer, data, i)
+                                    : yk_row_size(config, fixed_row(trainer, data, i), false);
+        yk_batch_size_add(&workload->load, load);
         workload->label_weight += yk_weight_of_labels(trainer, row, load.targets);
         workload->usual_targets +=
             (double)load.targets *
@@ -119,18 +119,18 @@ int yk_survey_dataset(yoke_trainer *trainer, const yoke_dataset *data, bool trai
     return YOKE_OK;
 }
 
-bool yk_pack_pass(yoke_trainer *trainer, const yoke_dataset *data, yk_range *rows,
-                  int64_t most_rows, const int32_t *places)
+bool yk_pack_micro_batch(yoke_trainer *trainer, const yoke_dataset *data, yk_range *rows,
+                         int64_t most_rows, const int32_t *places)
 {
-    yk_load packed = {0};
-    trainer->runner.packer.class_weights = trainer->class_weights;
+    yk_batch_size packed = {0};
+    trainer->executor.packer.class_weights = trainer->class_weights;
     for (; rows->count; rows->first++, rows->count--) {
         yk_row next = fixed_row(trainer, data, (size_t)rows->first);
-        yk_load load = yk_row_load(trainer->model->config, next, false);
-        if (!yk_runner_admits(&trainer->runner, &packed, load, most_rows))
+        yk_batch_size load = yk_row_size(trainer->model->config, next, false);
+        if (!yk_executor_admits(&trainer->executor, &packed, load, most_rows))
             break;
         if (load.targets)
-            yk_pack_row(&trainer->runner.packer, next,
+            yk_pack_row(&trainer->executor.packer, next,
                         places ? places[rows->first] : (int32_t)rows->first, false);
     }
     return packed.targets > 0;

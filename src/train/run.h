@@ -2,9 +2,9 @@
 #ifndef YK_TRAIN_RUN_H
 #define YK_TRAIN_RUN_H
 
+#include "checkpoint/folder.h"
 #include "checkpoint/lock.h"
 #include "checkpoint/log_file.h"
-#include "checkpoint/shelf.h"
 #include "train/order.h"
 #include "train/trainer.h"
 

@@ -6,8 +6,8 @@
 #include "base/file.h"
 #include "base/log.h"
 #include "base/system.h"
+#include "checkpoint/folder.h"
 #include "checkpoint/manifest.h"
-#include "checkpoint/shelf.h"
 #include "tokenizer/save.h"
 #include "train/run.h"
 
@@ -62,7 +62,7 @@ size_t yk_saving_copy_size(const yk_run *r)
     /* Under ZeRO stage 3, no rank may hold the whole model. */
     bool is_of_use = !trainer->control.waits_for_saves && yk_saves_checkpoints(options) &&
                      first < schedule->max_steps && yk_saves_only_trained(trainer->model) &&
-                     trainer->model->params.sharing.zero < 3;
+                     trainer->model->params.parallelism.zero < 3;
     return is_of_use && (!device->is_host || size <= yk_comfortable_memory(device, 0)) ? size : 0;
 }
 

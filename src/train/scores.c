@@ -46,17 +46,18 @@ static int make_tallies(yk_scores *scores)
     return scores->by_class ? YOKE_OK : YOKE_ENOMEM;
 }
 
-int yk_scores_add_pass(yk_scores *scores, const yk_runner *runner, const yk_tensor *logits)
+int yk_scores_add_micro_batch(yk_scores *scores, const yk_executor *executor,
+                              const yk_tensor *logits)
 {
     /* The packer's own arrays still hold the pass. */
-    const yk_targets *targets = &runner->packer.batch.targets;
+    const yk_targets *targets = &executor->packer.batch.targets;
     const int32_t *labels = targets->labels, *places = targets->tokens.size.places;
     int32_t classes = yoke_config_label_count(scores->config);
     int64_t count = logits->rows.count;
     YK_TRY(make_tallies(scores));
     YK_TRY(yk_list_reserve(&scores->logits, count * logits->cols));
     YK_TRY(yk_list_reserve(&scores->classes, count));
-    YK_TRY(yk_runner_read_logits(runner, logits, 0, count, scores->logits.items));
+    YK_TRY(yk_executor_read_logits(executor, logits, 0, count, scores->logits.items));
     bool counts_spans = has_spans(scores->config);
     for (int64_t i = 0, first = 0; i < count; i++) {
         const float *own = scores->logits.items + i * logits->cols;

@@ -4,7 +4,7 @@
 
 #include "data/dataset.h"
 #include "metrics/metrics.h"
-#include "models/runner.h"
+#include "runtime/executor.h"
 #include "yoke/trainer.h"
 
 enum { YK_MOST_METRICS = 4 };
@@ -21,8 +21,9 @@ typedef struct {
     yk_ids classes;
 } yk_scores;
 
-/* Adds the pass that a classifier's runner has just made. */
-int yk_scores_add_pass(yk_scores *scores, const yk_runner *runner, const yk_tensor *logits);
+/* Adds the pass that a classifier's executor has just made. */
+int yk_scores_add_micro_batch(yk_scores *scores, const yk_executor *executor,
+                              const yk_tensor *logits);
 
 /* Adds a generated text. It is compared with the file's target, or else with the row's labels. */
 int yk_scores_add_text(yk_scores *scores, const yoke_tokenizer *tokenizer, const int32_t *ids,

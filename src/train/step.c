@@ -3,7 +3,7 @@
 
 #include "autograd/gradients.h"
 #include "backend/self_test/guard.h"
-#include "models/traffic.h"
+#include "parallel/sync.h"
 #include "train/trainer.h"
 
 enum { STEPS_BEFORE_DOUBLING = 2000 };
@@ -13,10 +13,10 @@ static void add_grad_squares(yoke_trainer *trainer)
 {
     const yk_params *params = &trainer->model->params;
     yk_sum_args run = {&trainer->totals->grad_squares, trainer->optimizer.grads, 0, true};
-    for (size_t i = 0; i < params->trained_units; i++) {
-        const yk_unit *unit = &params->units.items[i];
-        const yk_shard part =
-            yk_spoken_for(params, unit, yk_own_part(unit, trainer->optimizer.grads + unit->sum_at));
+    for (size_t i = 0; i < params->trained_buckets; i++) {
+        const yk_bucket *bucket = &params->buckets.items[i];
+        const yk_shard part = yk_owned_shard(
+            params, bucket, yk_own_part(bucket, trainer->optimizer.grads + bucket->sum_at));
         if (part.count && part.data != run.x + run.count) {
             if (run.count)
                 params->device->backend->sum(params->device, &run);
@@ -44,7 +44,7 @@ static int sum_step(yoke_trainer *trainer, yk_step *step)
     device->backend->download(device, &totals, trainer->totals, sizeof totals);
     device->backend->zero(device, trainer->totals, sizeof totals);
     YK_TRY(yk_device_status(device));
-    const yk_usage usage = yk_gauge_usage(trainer);
+    const yk_usage usage = yk_throughput_usage(trainer);
     enum { LOSS, SQUARES, FLOPS, BUSY, MEMORY, ROWS, TOKENS, SUMS };
     double sums[SUMS] = {step->is_weighted ? step->loss : totals.step_loss,
                          totals.grad_squares,
@@ -169,7 +169,7 @@ int yoke_trainer_discard(yoke_trainer *trainer)
 {
     yk_device *device = trainer->model->device;
     if (has_gradient(&trainer->step)) {
-        yk_traffic_settle(trainer->model);
+        yk_sync_settle(trainer->model);
         clear_gradient(trainer);
         device->backend->zero(device, trainer->totals, sizeof *trainer->totals);
     }

@@ -60,7 +60,7 @@ void yoke_trainer_free(yoke_trainer *trainer)
             trainer->callbacks.items[i].release(trainer->callbacks.items[i].user);
     free(trainer->callbacks.items);
     yk_device_release(trainer->model->device, trainer->totals, sizeof(yk_totals));
-    yk_runner_close(&trainer->runner);
+    yk_executor_close(&trainer->executor);
     yk_optimizer_free(&trainer->optimizer, trainer->model);
     yoke_dataset_free(trainer->step.pending);
     json_decref(trainer->log_history);

@@ -2,12 +2,12 @@
 #define YK_TRAIN_TRAINER_H
 
 #include "data/packing.h"
-#include "models/runner.h"
-#include "train/gauge.h"
-#include "train/learning_rate.h"
-#include "train/optimizer.h"
+#include "optim/learning_rate.h"
+#include "optim/optimizer.h"
+#include "runtime/executor.h"
 #include "train/schedule.h"
 #include "train/scores.h"
+#include "train/throughput.h"
 #include "yoke/steps.h"
 
 /* Sums that stay on the device until the host needs them, which is once in a step. */
@@ -24,7 +24,7 @@ typedef struct {
 
 /* What some rows ask of a plan. */
 typedef struct {
-    yk_load load;         /* that passes compute; its targets are the labels */
+    yk_batch_size load;   /* that passes compute; its targets are the labels */
     double usual_targets; /* fewer, if masks are drawn */
     double label_weight;  /* the labels, each counted as much as its class weighs */
     int64_t unlabelled_rows, cut_rows;
@@ -83,14 +83,14 @@ struct yoke_trainer {
     yoke_evaluator evaluator;
     void *evaluator_user;
 
-    yk_runner runner;
-    yk_load planned;
+    yk_executor executor;
+    yk_batch_size planned;
     double flops;      /* of all steps */
     int32_t *masked;   /* room for one row of mlm and its labels */
     yk_totals *totals; /* on the device */
     yk_optimizer optimizer;
     yk_step step;
-    yk_logit_port port;
+    yk_output_port port;
     yk_ids places;     /* of the pending rows, among all of their step's */
     double loss_scale; /* keeps small fp16 gradients from vanishing; otherwise 1 */
     int64_t steps_at_this_scale;
@@ -101,7 +101,7 @@ struct yoke_trainer {
     yk_schedule schedule;
     int64_t batch_ranks; /* that the per-device batch is multiplied by */
     yk_progress progress;
-    yk_gauge gauge;
+    yk_throughput throughput;
     char run_id[48];
     char *checkpoint, *best_checkpoint;
     json_t *settings; /* what the result follows from */
@@ -128,13 +128,13 @@ int yk_survey_dataset(yoke_trainer *trainer, const yoke_dataset *data, bool trai
                       yk_workload *workload);
 
 /* What a row may ask of a step, whatever masks it gets. */
-yk_load yk_training_load(const yoke_trainer *trainer, const yoke_dataset *data, size_t index);
+yk_batch_size yk_training_size(const yoke_trainer *trainer, const yoke_dataset *data, size_t index);
 
 /* Makes sure that the memory for `work` is there, in passes as large as fit. */
-int yk_plan(yoke_trainer *trainer, yk_purpose purpose, yk_load work);
+int yk_plan(yoke_trainer *trainer, yk_purpose purpose, yk_batch_size work);
 
 /* Plans for training anew. Only the request's `work`, `target_share` and `earlier` are read. */
-int yk_plan_training(yoke_trainer *trainer, yk_pass_request request);
+int yk_plan_training(yoke_trainer *trainer, yk_micro_batch_request request);
 
 /* Lends the memory of the passes to `borrow`, and then makes the same passes again. */
 int yk_lend_memory(yoke_trainer *trainer, int (*borrow)(void *), void *user);
@@ -146,8 +146,8 @@ int yk_diagnose(yoke_trainer *trainer);
 /* Packs the next pass from the start of `*rows`, with at most `most_rows` unless that is 0, and
  * takes it off them. `places` has one for each row of the dataset, or is NULL. False if no label
  * was left. */
-bool yk_pack_pass(yoke_trainer *trainer, const yoke_dataset *data, yk_range *rows,
-                  int64_t most_rows, const int32_t *places);
+bool yk_pack_micro_batch(yoke_trainer *trainer, const yoke_dataset *data, yk_range *rows,
+                         int64_t most_rows, const int32_t *places);
 
 /* yoke_trainer_forward(), with no loss, for a step's rows of which this replica takes some.
  * `replicas` says whose each is. */
@@ -197,6 +197,7 @@ int yk_record_settings(yoke_trainer *trainer, const yoke_dataset *train,
                        const yoke_dataset *validation);
 
 /* False unless the record's passes were made for this device and these options. */
-bool yk_record_passes(const yoke_trainer *trainer, const json_t *record, yk_passes *passes);
+bool yk_record_micro_batching(const yoke_trainer *trainer, const json_t *record,
+                              yk_micro_batching *passes);
 
 #endif

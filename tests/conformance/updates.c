@@ -203,7 +203,7 @@ static double expect_means(array *means, const yk_adafactor_args *args, const ar
         for (int64_t j = 0; j < length; j++)
             target +=
                 pow(grads->values[i * apart + j * step] * args->grad_scale, 2) / (double)length;
-        total += means->values[i] += args->uptake * (target - means->values[i]);
+        total += means->values[i] += args->one_minus_beta * (target - means->values[i]);
         means->slack[i] = 32 * ROUNDING * means->values[i];
     }
     expect(means);

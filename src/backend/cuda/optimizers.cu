@@ -48,7 +48,7 @@ static __global__ void sgd_kernel(yk_sgd_args args)
     const chunk grads = load_chunk(as_matrix(args.grads), at);
     YK_UNROLLED(i, chunk_size) {
         float grad = grads[i] * args.grad_scale + args.weight_decay * weights[i];
-        velocities[i] = args.momentum * velocities[i] + args.uptake * grad;
+        velocities[i] = args.momentum * velocities[i] + args.one_minus_beta * grad;
         weights[i] -=
             args.learning_rate * (args.grad_share * grad + args.velocity_share * velocities[i]);
     }
@@ -69,7 +69,8 @@ void yk_cuda_sgd(yk_device *device, const yk_sgd_args *args)
 YK_DEVICE void move_mean(const yk_adafactor_args &args, float *mean, float squares, int64_t count)
 {
     float target = squares / float(count) + args.eps;
-    store_global(mean, (1 - args.uptake) * load_global(mean) + args.uptake * target);
+    store_global(mean,
+                 (1 - args.one_minus_beta) * load_global(mean) + args.one_minus_beta * target);
 }
 
 YK_DEVICE chunk scaled_grads(const yk_adafactor_args &args, const split_place &at)

@@ -99,7 +99,7 @@ void yk_shrink_sgd(yk_case *c, yk_sgd_args *args)
     args->grad_scale = 0.8F;
     args->weight_decay = 0.1F;
     args->momentum = 0.9F;
-    args->uptake = 0.6F;
+    args->one_minus_beta = 0.6F;
     args->grad_share = 0.4F;
     args->velocity_share = 0.7F;
     args->learning_rate = 0.5F;
@@ -116,7 +116,7 @@ void yk_shrink_adafactor(yk_case *c, yk_adafactor_args *args)
     const int64_t rows = args->rows = is_factored ? 35 : 1;
     const int64_t cols = args->cols = yk_case_width(c, args->cols, is_factored ? 72 : 296);
     args->grad_scale = 1.5F; /* so that the update is clipped */
-    args->uptake = 0.3F;
+    args->one_minus_beta = 0.3F;
     args->eps = 0.01F;
     args->decay = 0.9F;
     args->learning_rate = 0.5F;

@@ -76,9 +76,9 @@ typedef struct {
     bert_kind variant;
     const bert_names *names;
     int32_t width, inner, position_count;
-    yk_heads heads;
+    yk_attention_shape heads;
     yk_activation activation;
-    float eps, deviation, dropout, attention_out_dropout;
+    float eps, init_std, dropout, attention_out_dropout;
     bool tied, has_sines;
 
     const yk_param *tokens, *positions, *types;
@@ -143,15 +143,15 @@ static yk_model_shape bert_configure(void *model, yk_settings *s)
     m->inner = yk_setting_size(s, key->inner, 3072);
     m->activation = yk_setting_activation(s, key->activation, "gelu");
     m->eps = is_distilled ? 1e-12f : yk_setting_number(s, "layer_norm_eps", 1e-12, 1);
-    m->deviation = yk_setting_number(s, "initializer_range", 0.02, 100);
+    m->init_std = yk_setting_number(s, "initializer_range", 0.02, 100);
     m->dropout = yk_setting_dropout(s, key->dropout, 0.1);
     m->attention_out_dropout = is_distilled ? YK_NO_DROPOUT : m->dropout;
     m->tied = yk_setting_flag(s, "tie_word_embeddings", true);
 
     int32_t heads = yk_setting_size(s, yk_setting_key(s, key->heads, usual_names.heads), 12);
     int32_t head_dim = yk_setting_head_dim(s, NULL, m->width, heads);
-    m->heads = (yk_heads){heads, heads, head_dim, 1 / sqrtf((float)head_dim),
-                          .dropout = yk_setting_dropout(s, key->attention_dropout, 0.1)};
+    m->heads = (yk_attention_shape){heads, heads, head_dim, 1 / sqrtf((float)head_dim),
+                                    .dropout = yk_setting_dropout(s, key->attention_dropout, 0.1)};
     yk_setting_refuse(s, "is_decoder");
     yk_setting_refuse(s, "add_cross_attention");
     configure_positions(m, s);
@@ -162,7 +162,7 @@ static yk_model_shape bert_configure(void *model, yk_settings *s)
 static void declare_head(bert *m, yk_catalog *c)
 {
     const bert_head_names *name = &head_names[m->variant];
-    float usual = m->deviation;
+    float usual = m->init_std;
     if (m->kind != YK_TOKEN_LABELS)
         m->head.dense = YK_DECLARE_LINEAR(
             c, "", m->width, true,
@@ -188,7 +188,7 @@ static void declare_block(const bert *m, yk_catalog *c, const char *scope, bert_
 {
     const bert_names *name = m->names;
     int64_t width = m->width;
-    float usual = m->deviation;
+    float usual = m->init_std;
     w->qkv = YK_DECLARE_LINEAR(c, scope, width, true, {name->query, width, usual},
                                {name->key, width, usual}, {name->value, width, usual});
     w->attention_out =
@@ -202,7 +202,7 @@ static void declare_block(const bert *m, yk_catalog *c, const char *scope, bert_
 static void bert_declare(void *model, yk_catalog *c)
 {
     bert *m = model;
-    float usual = m->deviation;
+    float usual = m->init_std;
     char scope[64];
     if (m->has_sines && !c->files)
         c->status = yk_fail(
@@ -229,8 +229,8 @@ static yk_tensor *bert_embed(yk_tape *t, const void *model, const yk_sequences *
     const bert *m = model;
     yk_lookup lookups[YK_MAX_LOOKUPS] = {
         {m->tokens, &tokens->ids}, {m->positions, &tokens->positions}, {m->types, &tokens->types}};
-    yk_tensor *x = yk_layernorm_wide(t, yk_embedding(t, lookups), m->embedding_norm, m->eps);
-    return yk_drop_in_place(t, x, m->dropout);
+    yk_tensor *x = yk_layernorm_fp32(t, yk_embedding(t, lookups), m->embedding_norm, m->eps);
+    return yk_dropout_in_place(t, x, m->dropout);
 }
 
 static yk_tensor *bert_block(yk_tape *t, const void *model, int i, yk_tensor *x,
@@ -245,11 +245,11 @@ static yk_tensor *bert_block(yk_tape *t, const void *model, int i, yk_tensor *x,
         x = yk_select(t, x, &batch->targets.tokens);
     }
     x = yk_linear_add(t, x, h, w->attention_out, m->attention_out_dropout);
-    x = yk_layernorm_wide(t, x, w->attention_norm, m->eps);
+    x = yk_layernorm_fp32(t, x, w->attention_norm, m->eps);
 
     h = yk_activate(t, yk_linear(t, x, w->up), m->activation);
     x = yk_linear_add(t, x, h, w->down, m->dropout);
-    return yk_layernorm_wide(t, x, w->mlp_norm, m->eps);
+    return yk_layernorm_fp32(t, x, w->mlp_norm, m->eps);
 }
 
 static yk_tensor *bert_head(yk_tape *t, const void *model, yk_tensor *x, const yk_batch *batch)

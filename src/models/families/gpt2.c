@@ -10,9 +10,9 @@ typedef struct {
 typedef struct {
     yk_model_shape shape;
     int32_t width, inner;
-    yk_heads heads;
+    yk_attention_shape heads;
     yk_activation activation;
-    float eps, deviation, embedding_dropout, residual_dropout;
+    float eps, init_std, embedding_dropout, residual_dropout;
     bool scale_by_depth, tied;
 
     const yk_param *tokens, *positions;
@@ -28,7 +28,7 @@ static void configure_heads(gpt2 *m, yk_settings *s)
     int32_t head_dim = yk_setting_head_dim(s, NULL, m->width, heads);
     yk_setting_refuse(s, "add_cross_attention");
     /* reorder_and_upcast_attn needs no code: scores and softmax are always fp32. */
-    m->heads = (yk_heads){
+    m->heads = (yk_attention_shape){
         .heads = heads,
         .kv_heads = heads,
         .head_dim = head_dim,
@@ -50,7 +50,7 @@ static yk_model_shape gpt2_configure(void *model, yk_settings *s)
     m->inner = yk_setting_size(s, "n_inner", 4 * m->width);
     m->activation = yk_setting_activation(s, "activation_function", "gelu_new");
     m->eps = yk_setting_number(s, "layer_norm_epsilon", 1e-5, 1);
-    m->deviation = yk_setting_number(s, "initializer_range", 0.02, 100);
+    m->init_std = yk_setting_number(s, "initializer_range", 0.02, 100);
     m->embedding_dropout = yk_setting_dropout(s, "embd_pdrop", 0.1);
     m->residual_dropout = yk_setting_dropout(s, "resid_pdrop", 0.1);
     m->tied = yk_setting_flag(s, "tie_word_embeddings", true);
@@ -66,7 +66,7 @@ static void gpt2_declare(void *model, yk_catalog *c)
 {
     gpt2 *m = model;
     int64_t width = m->width;
-    float usual = m->deviation, residual = usual / sqrtf(2 * (float)m->shape.blocks);
+    float usual = m->init_std, residual = usual / sqrtf(2 * (float)m->shape.blocks);
     m->tokens = yk_declare_vocabulary(c, "transformer.", "wte", m->shape.vocab_size, width, usual);
     m->positions = yk_declare_table(c, "transformer.", "wpe", m->shape.max_length, width, usual);
     for (int i = 0; i < m->shape.blocks; i++) {
@@ -94,7 +94,7 @@ static yk_tensor *gpt2_embed(yk_tape *t, const void *model, const yk_sequences *
     const gpt2 *m = model;
     yk_lookup lookups[YK_MAX_LOOKUPS] = {{m->tokens, &input->ids},
                                          {m->positions, &input->positions}};
-    return yk_drop_in_place(t, yk_embedding(t, lookups), m->embedding_dropout);
+    return yk_dropout_in_place(t, yk_embedding(t, lookups), m->embedding_dropout);
 }
 
 static yk_tensor *gpt2_block(yk_tape *t, const void *model, int i, yk_tensor *x,
@@ -102,7 +102,7 @@ static yk_tensor *gpt2_block(yk_tape *t, const void *model, int i, yk_tensor *x,
 {
     const gpt2 *m = model;
     const gpt2_block_weights *w = &m->blocks[i];
-    yk_heads heads = m->heads;
+    yk_attention_shape heads = m->heads;
     if (m->scale_by_depth)
         heads.scale /= (float)(i + 1);
 

@@ -20,10 +20,10 @@ typedef struct {
 typedef struct {
     yk_model_shape shape;
     int32_t width, inner;
-    yk_heads heads;
+    yk_attention_shape heads;
     yk_rope rope;
     yk_activation activation;
-    float eps, deviation;
+    float eps, init_std;
     bool tied, qkv_bias, out_bias, mlp_bias, label_bias, norms_heads;
     int32_t first_window_block;
     const json_t *block_kinds; /* says which blocks have the window, if it is not NULL */
@@ -71,7 +71,7 @@ static void configure_heads(llama *m, yk_settings *s, const llama_variant *v)
     int32_t head_dim = v->kind == QWEN3 && !yk_json_field(s->json, "head_dim")
                            ? 128
                            : yk_setting_head_dim(s, "head_dim", m->width, heads);
-    m->heads = (yk_heads){
+    m->heads = (yk_attention_shape){
         .heads = heads,
         .kv_heads =
             yk_setting_size(s, "num_key_value_heads", has_own_default ? v->kv_heads : heads),
@@ -106,7 +106,7 @@ static yk_model_shape llama_configure(void *model, yk_settings *s)
     m->inner = yk_setting_size(s, "intermediate_size", v->inner);
     m->activation = yk_setting_activation(s, "hidden_act", "silu");
     m->eps = yk_setting_number(s, "rms_norm_eps", 1e-6, 1);
-    m->deviation = yk_setting_number(s, "initializer_range", 0.02, 100);
+    m->init_std = yk_setting_number(s, "initializer_range", 0.02, 100);
     m->tied = yk_setting_flag(s, "tie_word_embeddings", false);
     m->mlp_bias = v->kind == LLAMA && yk_setting_flag(s, "mlp_bias", false);
     m->label_bias =
@@ -122,7 +122,7 @@ static void declare_block(const llama *m, yk_catalog *c, const char *scope, llam
 {
     int64_t head_dim = m->heads.head_dim;
     int64_t q_width = m->heads.heads * head_dim, kv_width = m->heads.kv_heads * head_dim;
-    float usual = m->deviation;
+    float usual = m->init_std;
     w->attention_norm = yk_declare_gain(c, scope, "input_layernorm", m->width, 1);
     w->qkv = YK_DECLARE_LINEAR(
         c, scope, m->width, m->qkv_bias, {"self_attn.q_proj", q_width, usual},
@@ -144,7 +144,7 @@ static void declare_block(const llama *m, yk_catalog *c, const char *scope, llam
 static void llama_declare(void *model, yk_catalog *c)
 {
     llama *m = model;
-    float usual = m->deviation;
+    float usual = m->init_std;
     m->rotation = yk_rope_declare(&m->rope, c);
     m->tokens =
         yk_declare_vocabulary(c, "model.", "embed_tokens", m->shape.vocab_size, m->width, usual);
@@ -171,7 +171,7 @@ static yk_tensor *llama_block(yk_tape *t, const void *model, int i, yk_tensor *x
 {
     const llama *m = model;
     const llama_block_weights *w = &m->blocks[i];
-    yk_heads heads = m->heads;
+    yk_attention_shape heads = m->heads;
     if (!has_window(m, i))
         heads.window = 0;
 

@@ -24,7 +24,7 @@ enum { ENCODER, DECODER };
 typedef struct {
     yk_model_shape shape;
     int32_t width, inner, depths[2], buckets, reach;
-    yk_heads heads;
+    yk_attention_shape heads;
     yk_activation activation;
     float eps, dropout, spread, output_scale;
     bool tied, gated;
@@ -94,8 +94,8 @@ static yk_model_shape t5_configure(void *model, yk_settings *s)
 
     int32_t heads =
         yk_setting_size(s, yk_setting_key(s, "num_heads", "num_attention_heads"), v->heads);
-    m->heads =
-        (yk_heads){heads, heads, yk_setting_head_dim(s, "d_kv", 64, 1), 1, .dropout = m->dropout};
+    m->heads = (yk_attention_shape){heads, heads, yk_setting_head_dim(s, "d_kv", 64, 1), 1,
+                                    .dropout = m->dropout};
     m->buckets = yk_setting_size(s, "relative_attention_num_buckets", 32);
     m->reach = yk_setting_size(s, "relative_attention_max_distance", 128);
     if (m->buckets < 4 || m->reach <= m->buckets / 2 || m->reach > FURTHEST_DISTANCE)
@@ -121,7 +121,7 @@ static int32_t bucket_of(const t5 *m, int side, int32_t distance)
     return first + YK_MIN(exact + (int32_t)(share * (float)(count - exact)), count - 1);
 }
 
-static float deviation_for(const t5 *m, int64_t inputs)
+static float init_std_for(const t5 *m, int64_t inputs)
 {
     return m->spread / sqrtf((float)inputs);
 }
@@ -131,7 +131,7 @@ static yk_distance_bias declare_bias(const t5 *m, yk_catalog *c, const char *sco
     void *words;
     yk_distance_bias bias = {.reach = m->reach};
     bias.table = yk_declare_distance_bias(c, scope, "0.SelfAttention.relative_attention_bias",
-                                          m->buckets, m->heads.heads, deviation_for(m, m->width));
+                                          m->buckets, m->heads.heads, init_std_for(m, m->width));
     bias.buckets = yk_declare_constant(c, yk_distance_index_size(m->reach, m->buckets), &words);
     if (!words)
         return bias;
@@ -146,8 +146,8 @@ static void declare_block(const t5 *m, yk_catalog *c, const char *scope, int sid
 {
     int64_t width = m->width, inner = m->inner,
             all_heads = (int64_t)m->heads.heads * m->heads.head_dim;
-    float usual = deviation_for(m, width), query = deviation_for(m, width * m->heads.head_dim);
-    float out = deviation_for(m, all_heads);
+    float usual = init_std_for(m, width), query = init_std_for(m, width * m->heads.head_dim);
+    float out = init_std_for(m, all_heads);
     w->attention_norm = yk_declare_gain(c, scope, "0.layer_norm", width, m->spread);
     w->qkv = YK_DECLARE_LINEAR(c, scope, width, false, {"0.SelfAttention.q", all_heads, query},
                                {"0.SelfAttention.k", all_heads, usual},
@@ -173,12 +173,12 @@ static void declare_block(const t5 *m, yk_catalog *c, const char *scope, int sid
     else
         w->up = YK_DECLARE_LINEAR(c, mlp, width, false, {"DenseReluDense.wi", inner, usual});
     w->down = YK_DECLARE_LINEAR(c, mlp, inner, false,
-                                {"DenseReluDense.wo", width, deviation_for(m, inner)});
+                                {"DenseReluDense.wo", width, init_std_for(m, inner)});
 }
 
 static void declare_head(t5 *m, yk_catalog *c)
 {
-    float usual = deviation_for(m, m->width);
+    float usual = init_std_for(m, m->width);
     if (m->kind == YK_TARGET_TOKENS) {
         /* `transformers` goes by the tensors alone, whatever the config says. */
         m->head.output.weight =
@@ -220,14 +220,14 @@ static yk_tensor *t5_embed(yk_tape *t, const void *model, const yk_sequences *to
 {
     const t5 *m = model;
     yk_tensor *x = yk_embedding(t, (yk_lookup[YK_MAX_LOOKUPS]){{m->tokens, &tokens->ids}});
-    return yk_drop_in_place(t, x, m->dropout);
+    return yk_dropout_in_place(t, x, m->dropout);
 }
 
 static yk_tensor *add_mlp(yk_tape *t, const t5 *m, const t5_block_weights *w, yk_tensor *x)
 {
     float headroom = m->gated && t->params->dtype == YK_F16 ? FP16_HEADROOM : 1;
     yk_tensor *h = yk_linear(t, yk_rmsnorm(t, x, w->mlp_norm, m->eps), w->up);
-    h = yk_activate_dropped(t, h, m->activation, m->gated, m->dropout, 1 / headroom);
+    h = yk_activate_with_dropout(t, h, m->activation, m->gated, m->dropout, 1 / headroom);
     return yk_linear_add_scaled(t, x, h, w->down, m->dropout, headroom);
 }
 
@@ -237,7 +237,7 @@ static yk_tensor *t5_block(yk_tape *t, const void *model, int i, yk_tensor *x,
     const t5 *m = model;
     const t5_block_weights *w = &m->blocks[i];
     bool decodes = i >= m->depths[ENCODER];
-    yk_heads heads = m->heads;
+    yk_attention_shape heads = m->heads;
     heads.causal = decodes;
     heads.bias = m->biases[decodes];
 
@@ -255,7 +255,7 @@ static yk_tensor *t5_block(yk_tape *t, const void *model, int i, yk_tensor *x,
 static yk_tensor *t5_finish_encoding(yk_tape *t, const void *model, yk_tensor *x)
 {
     const t5 *m = model;
-    return yk_dropped(t, yk_rmsnorm(t, x, m->final_norms[ENCODER], m->eps), m->dropout);
+    return yk_apply_dropout(t, yk_rmsnorm(t, x, m->final_norms[ENCODER], m->eps), m->dropout);
 }
 
 static yk_tensor *t5_head(yk_tape *t, const void *model, yk_tensor *x, const yk_batch *batch)
@@ -263,7 +263,7 @@ static yk_tensor *t5_head(yk_tape *t, const void *model, yk_tensor *x, const yk_
     const t5 *m = model;
     x = yk_rmsnorm(t, x, m->final_norms[m->depths[DECODER] ? DECODER : ENCODER], m->eps);
     x = yk_select(t, x, &batch->targets.tokens);
-    x = yk_dropped_scaled(t, x, m->dropout, m->output_scale);
+    x = yk_apply_scaled_dropout(t, x, m->dropout, m->output_scale);
     return yk_run_head(t, &m->head, x, batch);
 }
 

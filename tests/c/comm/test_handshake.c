@@ -3,8 +3,8 @@
 #include <unistd.h>
 
 #include "base/counter_random.h"
+#include "comm/coordinator.h"
 #include "comm/handshake.h"
-#include "comm/switchboard.h"
 #include "testing.h"
 
 enum { ROUNDS = 2000, HELLOS = 200, LONGEST = 400 };
@@ -117,7 +117,7 @@ TEST(a_signed_message_arrives_unchanged_and_once)
     }
 }
 
-/* The kind of the answer, or -1 if the switchboard hangs up. */
+/* The kind of the answer, or -1 if the coordinator hangs up. */
 static int say_hello(int fd, size_t size, const void *body)
 {
     yk_connection connection = {.fd = fd};
@@ -142,10 +142,10 @@ static void ignore(yoke_log_level level, const char *line, void *user)
 TEST(a_senseless_hello_takes_no_ranks_place)
 {
     const yk_hello right = {yk_digest_of("job", 3), .rank = 0, .ranks = 1};
-    yk_switchboard *switchboard;
+    yk_coordinator *coordinator;
     int fds[HELLOS + 1];
     yoke_log_set_handler(ignore, NULL);
-    assert_ok(yk_switchboard_start(&switchboard, NULL, right.job, 1, fds, HELLOS + 1));
+    assert_ok(yk_coordinator_start(&coordinator, NULL, right.job, 1, fds, HELLOS + 1));
     for (int round = 0; round < HELLOS; round++) {
         char garbage[LONGEST];
         yk_hello hello = right;
@@ -160,7 +160,7 @@ TEST(a_senseless_hello_takes_no_ranks_place)
             assert_int_equal(say_hello(fds[round], sizeof hello, &hello), YK_REFUSED);
     }
     assert_int_equal(say_hello(fds[HELLOS], sizeof right, &right), YK_WELCOME);
-    yk_switchboard_stop(switchboard);
+    yk_coordinator_stop(coordinator);
 }
 
 int main(void)

@@ -207,8 +207,8 @@ static int watch(yoke_trainer *trainer, yoke_event event, void *user)
     witness *w = user;
     note(w, event);
     if (event == YOKE_ON_TRAIN_BEGIN)
-        w->memory = trainer->runner.memory;
-    assert_ptr_equal(w->memory, trainer->runner.memory); /* planned once, before step 1 */
+        w->memory = trainer->executor.memory;
+    assert_ptr_equal(w->memory, trainer->executor.memory); /* planned once, before step 1 */
     if (yoke_trainer_get_state(trainer)->step < 3)
         return YOKE_OK;
     yoke_trainer_stop(trainer);

@@ -3,7 +3,7 @@
 static void move_mean(const yk_adafactor_args *args, float *mean, double squares, int64_t count)
 {
     float target = (float)(squares / (double)count) + args->eps;
-    *mean = (1 - args->uptake) * *mean + args->uptake * target;
+    *mean = (1 - args->one_minus_beta) * *mean + args->one_minus_beta * target;
 }
 
 INLINE vec scaled_grads(const yk_adafactor_args *args, int64_t row, int64_t col, int64_t left)

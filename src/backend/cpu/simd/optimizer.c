@@ -79,7 +79,7 @@ static void descend_part(yk_sgd_args args, int64_t first, int64_t count)
         int64_t at = first + offset;
         vec weight = load(weights, at, left);
         vec grad = load(grads, at, left) * args.grad_scale + args.weight_decay * weight;
-        vec velocity = args.uptake * grad;
+        vec velocity = args.one_minus_beta * grad;
         if (args.velocities) {
             velocity += args.momentum * load(floats(args.velocities), at, left);
             store(floats(args.velocities), at, left, velocity);

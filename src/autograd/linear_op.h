@@ -1,0 +1,29 @@
+/* The products of a linear layer and of its adapters. */
+#ifndef YK_AUTOGRAD_LINEAR_OP_H
+#define YK_AUTOGRAD_LINEAR_OP_H
+
+#include "autograd/ops.h"
+
+/* One use of a layer. */
+typedef struct {
+    yk_affine layer;
+    yk_tensor *source;                  /* its input, which gets the gradient */
+    yk_tensor *x;                       /* the same in the model's dtype */
+    yk_dropout dropouts[YK_MAX_PACKED]; /* its adapters' */
+} yk_linear_op;
+
+/* Converts x if need be, and has it saved if a weight's gradient needs it. */
+yk_linear_op yk_linear_op_of(yk_tape *t, yk_tensor *x, yk_affine layer);
+
+int64_t yk_linear_op_width(const yk_linear_op *product);
+
+/* Both work on `rows.count` of x's rows, from `first` on, which are the first of `out`.
+ * `residual` is added to the result. It must be absent unless the device has matmul_add. */
+void yk_linear_op_forward(yk_tape *t, const yk_linear_op *product, int64_t first, yk_extent rows,
+                          yk_matrix out, yk_matrix residual);
+
+/* Adds to the layer's gradients, and writes those rows of `x_grad` or adds to them. */
+void yk_linear_op_backward(yk_tape *t, const yk_linear_op *product, int64_t first, yk_extent rows,
+                           yk_matrix out_grad, yk_matrix x_grad, bool accumulate);
+
+#endif

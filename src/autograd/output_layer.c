@@ -1,0 +1,120 @@
+/* The output layer fused with the loss. A chunk's logits turn into their gradient at once, so a
+ * training pass leaves all of this op's work, the loss included, to the backward function. */
+#include "autograd/linear_op.h"
+
+/* Each chunk reads the whole table and its gradient, which these many rows make up for. */
+enum { CPU_CHUNK_ROWS = 1024, GPU_CHUNK_ROWS = 8192, MOST_CHUNK_BYTES = 1 << 30 };
+
+typedef struct {
+    yk_linear_op product;
+    const yk_targets *targets;
+} classifier;
+
+static yk_extent chunk_rows(const yk_tape *t, yk_extent all, int64_t cols, yk_dtype dtype)
+{
+    int64_t most = t->params->device->is_host ? CPU_CHUNK_ROWS : GPU_CHUNK_ROWS;
+    most = YK_MIN(most, YK_MAX(MOST_CHUNK_BYTES / (cols * (int64_t)yk_dtype_size(dtype)), 1));
+    if (t->pass.chunk_rows)
+        most = YK_MIN(most, t->pass.chunk_rows);
+    int64_t chunks = YK_MAX(yk_ceil_div(all.count, most), 1);
+    return (yk_extent){.count = yk_ceil_div(all.count, chunks),
+                       .capacity = YK_MIN(all.capacity, most)};
+}
+
+/* `args` is complete but for the labels. */
+static void find_losses(yk_tape *t, const yk_targets *targets, int64_t first,
+                        yk_cross_entropy_args args)
+{
+    if (targets->loss == YK_CROSS_ENTROPY) {
+        args.labels = (const int32_t *)targets->labels + first;
+        args.weights = targets->weights ? targets->weights + first : NULL;
+        YK_RUN(t, cross_entropy, &args);
+        return;
+    }
+    YK_RUN(t, value_loss,
+           &(yk_value_loss_args){args.losses, args.logits, args.logits_grad,
+                                 (const float *)targets->labels + first * args.classes, args.rows,
+                                 args.classes, args.cols, args.grad_scale,
+                                 targets->loss == YK_LOGISTIC_LOSS});
+}
+
+/* The host may want a chunk's logits, or may have worked out their gradient. */
+static void finish_chunk(yk_tape *t, const yk_targets *targets, int64_t first,
+                         yk_cross_entropy_args args)
+{
+    yk_output_port *port = t->pass.port;
+    bool is_backward = args.logits_grad.data != NULL;
+    if (port && port->logits && !is_backward)
+        yk_output_port_read(port, t->params->device, args.logits, args.rows);
+    if (port && port->grads && is_backward)
+        yk_output_port_write(port, t->params->device, args.logits_grad, args.rows, args.grad_scale);
+    else if (!port || !port->has_no_labels)
+        find_losses(t, targets, first, args);
+}
+
+/* A vocabulary's logits have the model's dtype on their way to a gradient, as under autocast. Those
+ * that are only scored, and a classifier's few, stay in fp32. */
+static yk_dtype logit_dtype(const yk_tape *t, const yk_targets *targets, bool with_grads)
+{
+    bool is_vocabulary = targets->loss == YK_CROSS_ENTROPY && !targets->wants_logits;
+    return with_grads && is_vocabulary ? t->params->dtype : YK_F32;
+}
+
+static void run_chunks(yk_tape *t, const classifier *op, bool with_grads, double *total)
+{
+    const yk_linear_op *product = &op->product;
+    int64_t cols = yk_linear_op_width(product), first = 0;
+    yk_dtype dtype = logit_dtype(t, op->targets, with_grads);
+    yk_extent all = product->x->rows, chunk = chunk_rows(t, all, cols, dtype);
+    bool accumulate = false, own_grad = with_grads && dtype != t->params->dtype;
+    yk_matrix x_grad =
+        with_grads ? yk_tape_grad_of(t, product->source, &accumulate) : (yk_matrix){0};
+    yk_matrix losses = yk_tape_take(t, all, 1, YK_F32);
+    yk_cross_entropy_args loss = {.logits = yk_tape_take(t, chunk, cols, dtype),
+                                  .classes = product->layer.weight->rows,
+                                  .cols = cols,
+                                  .grad_scale = t->loss_grad,
+                                  .smoothing = t->pass.label_smoothing};
+    if (with_grads)
+        loss.logits_grad = own_grad ? yk_tape_take(t, chunk, cols, t->params->dtype) : loss.logits;
+
+    /* Once at least, so that a measuring tape sees what a chunk takes. */
+    do {
+        loss.rows = chunk.count = YK_MIN(chunk.count, all.count - first);
+        loss.losses = (float *)losses.data + first;
+        yk_linear_op_forward(t, product, first, chunk, loss.logits, (yk_matrix){0});
+        if (yk_tape_is_live(t))
+            finish_chunk(t, op->targets, first, loss);
+        if (with_grads)
+            yk_linear_op_backward(t, product, first, chunk, loss.logits_grad, x_grad, accumulate);
+    } while ((first += chunk.count) < all.count && yk_tape_is_live(t));
+    const yk_output_port *port = t->pass.port;
+    if (total && !(port && (port->has_no_labels || port->grads)))
+        YK_RUN(t, sum, &(yk_sum_args){total, losses.data, all.count, false});
+    if (own_grad)
+        yk_tape_give_back(t, loss.logits_grad);
+    yk_tape_give_back(t, loss.logits);
+    yk_tape_give_back(t, losses);
+}
+
+static void classify_backward(yk_tape *t, yk_tensor *out, const void *memo)
+{
+    (void)out;
+    run_chunks(t, memo, true, t->backward_loss);
+}
+
+yk_tensor *yk_output_layer(yk_tape *t, yk_tensor *x, yk_affine layer, const yk_targets *targets)
+{
+    classifier op = {yk_linear_op_of(t, x, layer), targets};
+    int64_t cols = targets->wants_logits ? yk_linear_op_width(&op.product) : 0;
+    yk_tensor *out = yk_tape_tensor(t, x->rows, cols, YK_F32);
+    if (targets->wants_logits)
+        yk_linear_op_forward(t, &op.product, 0, x->rows, out->value, (yk_matrix){0});
+    if (targets->loss == YK_NO_LOSS)
+        return out;
+    if (t->pass.forward_loss)
+        run_chunks(t, &op, false, t->pass.forward_loss);
+    op.product.x->saved = true;
+    yk_tape_record(out, classify_backward, op);
+    return out;
+}

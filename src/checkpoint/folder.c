@@ -1,0 +1,199 @@
+#include "checkpoint/folder.h"
+
+#include <dirent.h>
+#include <errno.h>
+#include <fcntl.h>
+#include <fnmatch.h>
+#include <string.h>
+
+#include "base/file.h"
+#include "base/folder.h"
+#include "base/log.h"
+#include "checkpoint/log_file.h"
+#include "checkpoint/manifest.h"
+
+#define PREFIX "checkpoint-"
+#define STAGING ".checkpoint-being-written"
+#define TRASH ".checkpoint-being-deleted"
+
+char *yk_checkpoint_path(const char *folder, int64_t step)
+{
+    char name[48];
+    snprintf(name, sizeof name, PREFIX "%lld", (long long)step);
+    return yk_path_join(folder, name);
+}
+
+char *yk_staging_path(const char *folder)
+{
+    return yk_path_join(folder, STAGING);
+}
+
+/* 0 if it is not a checkpoint's name. */
+static int64_t step_of(const char *name)
+{
+    if (strncmp(name, PREFIX, strlen(PREFIX)) != 0)
+        return 0;
+    const char *number = name + strlen(PREFIX);
+    size_t digits = strspn(number, "0123456789");
+    return digits <= 18 && !number[digits] && *number != '0' ? strtoll(number, NULL, 10) : 0;
+}
+
+static int by_step(const void *a, const void *b)
+{
+    return (*(const int64_t *)a > *(const int64_t *)b) -
+           (*(const int64_t *)a < *(const int64_t *)b);
+}
+
+int yk_list_checkpoints(const char *folder, yk_steps *steps)
+{
+    DIR *entries = opendir(folder);
+    if (!entries)
+        return errno == ENOENT || errno == ENOTDIR ? YOKE_OK
+                                                   : yk_fail_errno("cannot list %s", folder);
+    int status = YOKE_OK;
+    for (const struct dirent *entry; !status && (entry = readdir(entries));)
+        if (step_of(entry->d_name))
+            status = yk_list_push(steps, step_of(entry->d_name));
+    closedir(entries);
+    if (steps->count)
+        qsort(steps->items, steps->count, sizeof *steps->items, by_step);
+    return status;
+}
+
+int yk_list_own_checkpoints(const char *folder, yk_steps *steps)
+{
+    YK_TRY(yk_list_checkpoints(folder, steps));
+    size_t count = steps->count;
+    steps->count = 0;
+    for (size_t i = 0; i < count; i++) {
+        YK_AUTO_FREE char *path = yk_checkpoint_path(folder, steps->items[i]);
+        if (!path)
+            return YOKE_ENOMEM;
+        if (yk_folder_has(path, YK_MANIFEST) || yk_folder_has(path, YK_RUN_RECORD))
+            steps->items[steps->count++] = steps->items[i];
+    }
+    return YOKE_OK;
+}
+
+static int discard(const char *folder, const char *path)
+{
+    YK_AUTO_FREE char *trash = yk_path_join(folder, TRASH);
+    YK_AUTO_NAMES(own);
+    bool is_all_own;
+    YK_TRY(trash ? yk_manifest_own_files(path, &own, &is_all_own) : YOKE_ENOMEM);
+    if (is_all_own)
+        return yk_remove_tree(rename(path, trash) == 0 ? trash : path);
+    for (size_t i = 0; i < own.count; i++) {
+        YK_AUTO_FREE char *file = yk_path_join(path, own.items[i]);
+        YK_TRY(file ? yk_remove_tree(file) : YOKE_ENOMEM);
+    }
+    return YOKE_OK;
+}
+
+static int set_aside(const char *folder, int64_t step, char **place)
+{
+    YK_AUTO_FREE char *name = yk_format(PREFIX "%lld", (long long)step);
+    return name ? yk_set_aside(folder, name, place) : YOKE_ENOMEM;
+}
+
+/* Frees the name for a new checkpoint, or with `*is_taken` gives it to that one in the same move.
+ */
+static int make_way(const char *folder, int64_t step, bool may_replace, bool *is_taken)
+{
+    YK_AUTO_FREE char *staging = yk_staging_path(folder), *path = yk_checkpoint_path(folder, step);
+    YK_AUTO_FREE char *place = NULL;
+    YK_AUTO_NAMES(own);
+    bool is_all_own;
+    YK_TRY(staging && path ? yk_manifest_own_files(path, &own, &is_all_own) : YOKE_ENOMEM);
+    if (may_replace && is_all_own) {
+        *is_taken = renameat2(AT_FDCWD, staging, AT_FDCWD, path, RENAME_EXCHANGE) == 0;
+        return *is_taken ? yk_remove_tree(staging) : discard(folder, path);
+    }
+    YK_TRY(set_aside(folder, step, &place));
+    yk_log_warning("%s was in the way of a new checkpoint, so it is now in %s", path, place);
+    return YOKE_OK;
+}
+
+int yk_commit_checkpoint(const char *folder, int64_t step, bool may_replace)
+{
+    YK_AUTO_FREE char *staging = yk_staging_path(folder), *path = yk_checkpoint_path(folder, step);
+    bool is_taken = false;
+    if (!staging || !path)
+        return YOKE_ENOMEM;
+    if (yk_exists(path))
+        YK_TRY(make_way(folder, step, may_replace, &is_taken));
+    if (!is_taken)
+        YK_TRY(yk_move(staging, path));
+    return yk_sync_folder(folder);
+}
+
+bool yk_has_step(const yk_steps *steps, int64_t step)
+{
+    for (size_t i = 0; i < steps->count; i++)
+        if (steps->items[i] == step)
+            return true;
+    return false;
+}
+
+/* The oldest go first, so that a kill leaves the newest. */
+static int prune(const char *folder, const yk_steps *steps, int64_t limit, const int64_t kept[2],
+                 const yk_steps *spared)
+{
+    int64_t excess = -limit;
+    for (size_t i = 0; i < steps->count; i++)
+        excess += !yk_has_step(spared, steps->items[i]);
+    for (size_t i = 0; i < steps->count && excess > 0; i++) {
+        int64_t step = steps->items[i];
+        if (step == kept[0] || step == kept[1] || yk_has_step(spared, step))
+            continue;
+        YK_AUTO_FREE char *path = yk_checkpoint_path(folder, step);
+        YK_TRY(path ? discard(folder, path) : YOKE_ENOMEM);
+        excess--;
+    }
+    return YOKE_OK;
+}
+
+int yk_prune_checkpoints(const char *folder, int64_t limit, const int64_t kept[2],
+                         const yk_steps *spared)
+{
+    yk_steps steps = {0};
+    int status = yk_list_own_checkpoints(folder, &steps);
+    if (!status)
+        status = prune(folder, &steps, limit, kept, spared);
+    free(steps.items);
+    return status;
+}
+
+/* The newest goes last, so that after a kill the folder still resumes as it would have. */
+int yk_set_later_checkpoints_aside(const char *folder, int64_t step)
+{
+    YK_AUTO_FREE char *place = NULL;
+    yk_steps steps = {0};
+    int status = yk_list_own_checkpoints(folder, &steps);
+    for (size_t i = 0; i < steps.count && !status; i++)
+        if (steps.items[i] > step)
+            status = set_aside(folder, steps.items[i], &place);
+    free(steps.items);
+    if (!status && place) {
+        yk_log_file_link(folder, place);
+        yk_log_info("set aside  the checkpoints after step %lld are now in %s", (long long)step,
+                    place);
+    }
+    return status;
+}
+
+void yk_clear_debris(const char *folder)
+{
+    DIR *entries = opendir(folder);
+    if (!entries)
+        return;
+    for (const struct dirent *entry; (entry = readdir(entries));) {
+        const char *name = entry->d_name;
+        bool is_debris = !strcmp(name, STAGING) || !strcmp(name, TRASH) ||
+                         !fnmatch(YK_LOG_FILE ".*.tmp", name, 0);
+        YK_AUTO_FREE char *path = is_debris ? yk_path_join(folder, name) : NULL;
+        if (path)
+            yk_remove_tree(path);
+    }
+    closedir(entries);
+}

@@ -1,0 +1,1 @@
+yoke_layer(net yk_base PkgConfig::curl)

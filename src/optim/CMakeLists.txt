@@ -1,0 +1,1 @@
+yoke_layer(optim yk_weights)

@@ -1,0 +1,1 @@
+yoke_layer(parallel yk_models yk_comm yk_runtime)

@@ -1,0 +1,1 @@
+yoke_layer(runtime yk_weights yk_parallel)

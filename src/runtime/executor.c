@@ -1,0 +1,204 @@
+#include "runtime/executor.h"
+
+#include "backend/self_test/guard.h"
+#include "parallel/sync.h"
+
+static yk_tensor *run_lane(const yk_executor *executor, yk_micro_batch *lane, yk_tape_mode pass)
+{
+    const yoke_config *config = executor->model->config;
+    bool has_loss = executor->purpose == YK_SCORING || executor->purpose == YK_TRAINING;
+    lane->model = executor->model;
+    lane->recomputes = executor->passes.recomputes;
+    lane->batch.targets.loss = has_loss ? config->loss : YK_NO_LOSS;
+    lane->batch.targets.wants_logits = !has_loss || yk_has_labels(config->head);
+    pass.uses_caches = executor->purpose == YK_GENERATING;
+    pass.chunk_rows = executor->passes.chunk_rows;
+    return yk_micro_batch_forward(lane, pass);
+}
+
+/* Each stage starts one pass more than the next before it turns to its first backward. */
+static int lanes_for(const yoke_model *model, yk_purpose purpose)
+{
+    const yk_parallelism *parallelism = &model->params.parallelism;
+    return purpose == YK_TRAINING ? parallelism->stages - parallelism->stage : 1;
+}
+
+typedef struct {
+    size_t batch, caches[YK_CACHES], arena, lane, all;
+    int64_t cache_widths[YK_CACHES];
+} memory_plan;
+
+static size_t aligned(int64_t size)
+{
+    return (size_t)yk_round_up(size, YK_DEVICE_ALIGNMENT);
+}
+
+static int measure_lane(const yk_executor *executor, yk_micro_batch *lane, memory_plan *plan)
+{
+    /* A measuring tape runs no kernel, so these pointers only have to be set. */
+    double some_loss;
+    float some_grads;
+    for (int recorded = 0; recorded <= (executor->purpose == YK_TRAINING); recorded++) {
+        lane->batch = yk_empty_batch(executor->passes.limits);
+        run_lane(
+            executor, lane,
+            (yk_tape_mode){.grads = recorded ? &some_grads : NULL, .forward_loss = &some_loss});
+        if (recorded)
+            yk_micro_batch_backward(lane, 1, NULL, false);
+        lane->tape.pass = (yk_tape_mode){0};
+        YK_TRY(lane->tape.status);
+        plan->arena = YK_MAX(plan->arena, lane->tape.arena.peak);
+    }
+    for (int i = 0; i < YK_CACHES; i++)
+        plan->cache_widths[i] = lane->tape.caches[i].used;
+    return YOKE_OK;
+}
+
+static int plan_memory(const yk_executor *executor, memory_plan *plan)
+{
+    const yoke_model *model = executor->model;
+    const yk_batch_size limits = executor->passes.limits;
+    yk_micro_batch lane = {0};
+    *plan = (memory_plan){.arena = YK_DEVICE_ALIGNMENT};
+    int status = measure_lane(executor, &lane, plan);
+    yk_micro_batch_free(&lane);
+    YK_TRY(status);
+    int64_t longest = limits.decoder_tokens ? limits.decoder_longest : limits.longest;
+    const int64_t cached_tokens[YK_CACHES] = {limits.rows * longest, limits.tokens};
+    plan->batch = aligned((int64_t)yk_packer_size(model->config, limits));
+    plan->lane = plan->batch + plan->arena;
+    for (int i = 0; i < YK_CACHES; i++) {
+        plan->caches[i] = aligned(cached_tokens[i] * plan->cache_widths[i] *
+                                  (int64_t)yk_dtype_size(model->params.dtype));
+        plan->lane += plan->caches[i];
+    }
+    plan->all = plan->lane * (size_t)lanes_for(model, executor->purpose);
+    return YOKE_OK;
+}
+
+int yk_executor_measure(const yoke_model *model, yk_purpose purpose, yk_micro_batching passes,
+                        size_t *size)
+{
+    memory_plan plan;
+    YK_TRY(plan_memory(&(yk_executor){model, purpose, .passes = passes}, &plan));
+    *size = plan.all;
+    return YOKE_OK;
+}
+
+static char *memory_of(const yk_executor *executor, int lane)
+{
+    return executor->memory + executor->size / (size_t)executor->lane_count * (size_t)lane;
+}
+
+static int set_up(yk_executor *executor)
+{
+    const yoke_model *model = executor->model;
+    memory_plan plan;
+    YK_TRY(plan_memory(executor, &plan));
+    YK_TRY(yk_packer_open(&executor->packer, model->config, executor->passes.limits));
+    if (!(executor->lanes =
+              yk_alloc((size_t)lanes_for(model, executor->purpose), sizeof(yk_micro_batch))))
+        return YOKE_ENOMEM;
+    executor->lane_count = lanes_for(model, executor->purpose);
+    executor->size = plan.all;
+    if (!(executor->memory = yk_device_alloc(model->device, executor->size, "activations")))
+        return YOKE_ENOMEM;
+    for (int lane = 0; lane < executor->lane_count && !model->device->is_dry_run; lane++) {
+        yk_tape *t = &executor->lanes[lane].tape;
+        char *next = memory_of(executor, lane) + plan.batch;
+        for (int i = 0; i < YK_CACHES; next += plan.caches[i++])
+            t->caches[i].matrix = (yk_matrix){next, model->params.dtype, plan.cache_widths[i]};
+        t->arena.is_host = model->device->is_host;
+        yk_arena_reset(&t->arena, next, plan.arena);
+    }
+    return YOKE_OK;
+}
+
+int yk_executor_open(yk_executor *executor, const yoke_model *model, yk_purpose purpose,
+                     yk_micro_batching passes)
+{
+    *executor = (yk_executor){.model = model, .purpose = purpose, .passes = passes};
+    int status = set_up(executor);
+    if (status)
+        yk_executor_close(executor);
+    return status;
+}
+
+void yk_executor_close(yk_executor *executor)
+{
+    for (int lane = 0; lane < executor->lane_count; lane++)
+        yk_micro_batch_free(&executor->lanes[lane]);
+    free(executor->lanes);
+    if (executor->memory) {
+        yk_device *device = executor->model->device;
+        yk_device_release(device, executor->memory, executor->size);
+    }
+    yk_packer_close(&executor->packer);
+    *executor = (yk_executor){0};
+}
+
+static int ask_who_passes(const yoke_model *model, bool *passes)
+{
+    return yk_any_rank(model->rank, "starting a pass", passes);
+}
+
+int yk_executor_forward(yk_executor *executor, yk_tape_mode pass, const yk_tensor **logits)
+{
+    if (yk_moves_in_lockstep(executor->model, pass.grads != NULL))
+        YK_TRY(ask_who_passes(executor->model, &(bool){true}));
+    if (!pass.grads || yk_executor_is_full(executor))
+        executor->in_flight = 0; /* a pass that never goes backward is forgotten */
+    int index = (executor->oldest + executor->in_flight) % executor->lane_count;
+    yk_micro_batch *lane = &executor->lanes[index];
+    executor->in_flight += pass.grads != NULL;
+    lane->batch = yk_packer_upload(&executor->packer, executor->model->device,
+                                   memory_of(executor, index), pass.grads != NULL);
+    yk_packer_clear(&executor->packer);
+    lane->tape.flops = 0;
+    const yk_tensor *result = run_lane(executor, lane, pass);
+    if (logits)
+        *logits = result;
+    return yk_tape_status(&lane->tape);
+}
+
+int yk_executor_backward(yk_executor *executor, float loss_grad, double *loss, bool ends_step)
+{
+    yk_micro_batch *lane = &executor->lanes[executor->oldest];
+    executor->oldest = (executor->oldest + 1) % executor->lane_count;
+    executor->in_flight--;
+    yk_micro_batch_backward(lane, loss_grad, loss, ends_step);
+    executor->flops += lane->tape.flops;
+    return yk_tape_status(&lane->tape);
+}
+
+int yk_executor_join(const yoke_model *model, float *grads)
+{
+    while (yk_moves_in_lockstep(model, grads != NULL)) {
+        bool is_needed = false;
+        YK_TRY(ask_who_passes(model, &is_needed));
+        if (!is_needed)
+            break;
+        YK_TRY(yk_shadow_micro_batch(model, grads));
+    }
+    return YOKE_OK;
+}
+
+int yk_executor_read_logits(const yk_executor *executor, const yk_tensor *logits, int64_t first,
+                            int64_t count, float *out)
+{
+    yk_device *device = executor->model->device;
+    device->backend->download(device, out, yk_matrix_from(logits->value, first, 0).data,
+                              (size_t)(count * logits->cols) * sizeof *out);
+    yk_announce_self_test(device);
+    return yk_device_status(device);
+}
+
+void yk_executor_copy_cached(const yk_executor *executor, int32_t to, int32_t from, int32_t tokens)
+{
+    yk_device *device = executor->model->device;
+    yk_matrix cache = executor->lanes->tape.caches[YK_OWN_KEYS].matrix;
+    if (cache.stride) /* a stage may have no attention */
+        device->backend->copy(device, &(yk_copy_args){yk_matrix_from(cache, to, 0),
+                                                      yk_matrix_from(cache, from, 0), tokens,
+                                                      cache.stride, NULL});
+}

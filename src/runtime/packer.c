@@ -1,0 +1,243 @@
+#include "runtime/packer.h"
+
+#include <string.h>
+
+#include "base/memory.h"
+
+enum { WORDS_PER_ROW = sizeof(yk_attention_row) / sizeof(int32_t) };
+enum { DIGIT_BITS = 11, DIGITS = 1 << DIGIT_BITS };
+
+/* Hands out consecutive parts of a buffer. With no buffer it only counts. */
+typedef struct {
+    int32_t *buffer;
+    int64_t used;
+} cursor;
+
+static int32_t *next_part(cursor *at, int64_t words)
+{
+    at->used += words;
+    return at->buffer ? at->buffer + at->used - words : NULL;
+}
+
+static void place_index(yk_index *index, cursor *at)
+{
+    index->values = next_part(at, index->size.capacity);
+    index->group_values = next_part(at, index->size.capacity);
+    index->group_starts = next_part(at, index->size.capacity + 1);
+    index->members = next_part(at, index->size.capacity);
+}
+
+static void place_sequences(yk_sequences *tokens, cursor *at)
+{
+    int64_t capacity = tokens->ids.size.capacity;
+    place_index(&tokens->ids, at);
+    place_index(&tokens->positions, at);
+    place_index(&tokens->types, at);
+    tokens->ids.size.places = next_part(at, capacity);
+    tokens->ids.size.positions = tokens->positions.values;
+    tokens->cache_rows = next_part(at, capacity);
+    tokens->rows =
+        (const yk_attention_row *)next_part(at, tokens->row_count.capacity * WORDS_PER_ROW);
+}
+
+/* Points the batch into `buffer`, and returns the bytes that it covers. */
+static size_t place_batch(yk_batch *batch, const yoke_config *config, int32_t *buffer)
+{
+    cursor at = {buffer, 0};
+    yk_extent *targets = &batch->targets.tokens.size;
+    place_sequences(&batch->input, &at);
+    place_sequences(&batch->decoder, &at);
+    batch->cross_rows =
+        (const yk_attention_row *)next_part(&at, batch->decoder.row_count.capacity * WORDS_PER_ROW);
+    place_index(&batch->targets.tokens, &at);
+    targets->places = next_part(&at, targets->capacity);
+    targets->positions = next_part(&at, targets->capacity);
+    batch->targets.labels = next_part(&at, targets->capacity * yk_label_words(config));
+    if (yk_has_labels(config->head))
+        batch->targets.weights = (const float *)next_part(&at, targets->capacity);
+    return (size_t)at.used * sizeof *buffer;
+}
+
+void yk_batch_size_add(yk_batch_size *total, yk_batch_size more)
+{
+    total->rows += more.rows;
+    total->tokens += more.tokens;
+    total->decoder_tokens += more.decoder_tokens;
+    total->targets += more.targets;
+    total->longest = YK_MAX(total->longest, more.longest);
+    total->decoder_longest = YK_MAX(total->decoder_longest, more.decoder_longest);
+}
+
+bool yk_batch_size_fits(yk_batch_size load, yk_batch_size limits)
+{
+    return load.rows <= limits.rows && load.tokens <= limits.tokens &&
+           load.decoder_tokens <= limits.decoder_tokens && load.targets <= limits.targets &&
+           load.longest <= limits.longest && load.decoder_longest <= limits.decoder_longest;
+}
+
+static yk_sequences empty_sequences(int64_t rows, int64_t tokens, int64_t longest)
+{
+    yk_index per_token = {.size.capacity = tokens, .sole_value = -1};
+    return (yk_sequences){per_token, per_token, per_token, .row_count.capacity = tokens ? rows : 0,
+                          .longest.capacity = longest};
+}
+
+yk_batch yk_empty_batch(yk_batch_size limits)
+{
+    return (yk_batch){
+        .input = empty_sequences(limits.rows, limits.tokens, limits.longest),
+        .decoder = empty_sequences(limits.rows, limits.decoder_tokens, limits.decoder_longest),
+        .targets.tokens = {.size.capacity = limits.targets, .sole_value = -1}};
+}
+
+size_t yk_packer_size(const yoke_config *config, yk_batch_size limits)
+{
+    yk_batch batch = yk_empty_batch(limits);
+    return place_batch(&batch, config, NULL);
+}
+
+int yk_packer_open(yk_packer *packer, const yoke_config *config, yk_batch_size limits)
+{
+    *packer = (yk_packer){config, limits, .host = yk_alloc(yk_packer_size(config, limits), 1)};
+    if (!packer->host)
+        return YOKE_ENOMEM;
+    yk_packer_clear(packer);
+    return YOKE_OK;
+}
+
+void yk_packer_close(yk_packer *packer)
+{
+    free(packer->host);
+    *packer = (yk_packer){0};
+}
+
+void yk_packer_clear(yk_packer *packer)
+{
+    packer->batch = yk_empty_batch(packer->limits);
+    place_batch(&packer->batch, packer->config, packer->host);
+}
+
+/* The batch's arrays are read-only to the ops, but the packer owns them. */
+static int32_t *writable(const int32_t *part)
+{
+    return (int32_t *)part;
+}
+
+static void push(yk_index *index, int32_t value)
+{
+    writable(index->values)[index->size.count++] = value;
+}
+
+static int32_t add_row(yk_sequences *tokens, const yk_model_shape *shape, yk_packed_row row)
+{
+    int32_t start = (int32_t)tokens->ids.size.count;
+    int32_t position = shape->positions_follow_pad ? shape->pad_id + 1 : row.cached;
+    for (int32_t i = 0; i < row.count; i++) {
+        int32_t id = !row.is_shifted ? row.ids[i] : i ? row.ids[i - 1] : shape->decoder_start_id;
+        bool is_passed_over = shape->positions_follow_pad && id == shape->pad_id;
+        push(&tokens->ids, id < 0 ? shape->pad_id : id);
+        push(&tokens->positions, is_passed_over ? shape->pad_id : position++);
+        push(&tokens->types, row.types ? row.types[i] : 0);
+        writable(tokens->ids.size.places)[start + i] = row.place;
+        writable(tokens->cache_rows)[start + i] = row.cache_start + row.cached + i;
+    }
+    ((yk_attention_row *)tokens->rows)[tokens->row_count.count++] =
+        (yk_attention_row){start, row.count, row.uses_cache ? row.cache_start : start,
+                           row.cached + row.count, row.place};
+    tokens->scores += (double)row.count * (row.cached + row.count);
+    tokens->longest.count = YK_MAX(tokens->longest.count, row.cached + row.count);
+    return start;
+}
+
+int32_t yk_packer_add_input(yk_packer *packer, yk_packed_row row)
+{
+    return add_row(&packer->batch.input, &packer->config->shape, row);
+}
+
+int32_t yk_packer_add_decoder(yk_packer *packer, yk_packed_row row, int32_t source_start,
+                              int32_t source_count)
+{
+    yk_batch *batch = &packer->batch;
+    int32_t start = add_row(&batch->decoder, &packer->config->shape, row);
+    ((yk_attention_row *)batch->cross_rows)[batch->decoder.row_count.count - 1] =
+        (yk_attention_row){start, row.count, source_start, source_count, row.place};
+    batch->cross_scores += (double)row.count * source_count;
+    batch->input.longest.count = YK_MAX(batch->input.longest.count, source_count);
+    return start;
+}
+
+void yk_packer_add_target(yk_packer *packer, int32_t token, const int32_t *label)
+{
+    yk_batch *batch = &packer->batch;
+    const yk_sequences *home =
+        packer->config->shape.encoder_blocks ? &batch->decoder : &batch->input;
+    yk_index *targets = &batch->targets.tokens;
+    int64_t at = targets->size.count, words = yk_label_words(packer->config);
+    if (label)
+        memcpy(writable(batch->targets.labels) + at * words, label, words * sizeof *label);
+    if (label && packer->class_weights)
+        ((float *)batch->targets.weights)[at] = packer->class_weights[*label];
+    writable(targets->size.places)[at] = home->ids.size.places[token];
+    writable(targets->size.positions)[at] = home->ids.size.positions[token];
+    push(targets, token);
+}
+
+/* One stable pass of a radix sort of places, by a digit of their values. NULL `from` is 0, 1, 2...
+ */
+static void sort_by_digit(const yk_index *index, int shift, const int32_t *from, int32_t *to)
+{
+    int32_t count = (int32_t)index->size.count, starts[DIGITS + 1] = {0};
+    for (int32_t i = 0; i < count; i++)
+        starts[(index->values[i] >> shift) % DIGITS + 1]++;
+    for (int digit = 0; digit < DIGITS; digit++)
+        starts[digit + 1] += starts[digit];
+    for (int32_t i = 0; i < count; i++) {
+        int32_t place = from ? from[i] : i;
+        to[starts[(index->values[place] >> shift) % DIGITS]++] = place;
+    }
+}
+
+/* Leaves out the value `fixed`. A GPU waits while this runs, so it takes linear time. */
+static void group(yk_index *index, int32_t fixed)
+{
+    int32_t *members = writable(index->members), *values = writable(index->group_values);
+    int32_t count = (int32_t)index->size.count, groups = 0, kept = 0;
+    if (count == 0)
+        return;
+    sort_by_digit(index, 0, NULL, members);
+    sort_by_digit(index, DIGIT_BITS, members, values);
+    sort_by_digit(index, 2 * DIGIT_BITS, values, members);
+    for (int32_t i = 0; i < count; i++) {
+        int32_t value = index->values[members[i]];
+        if (value == fixed)
+            continue;
+        if (groups == 0 || value != values[groups - 1]) {
+            values[groups] = value;
+            writable(index->group_starts)[groups++] = kept;
+        }
+        members[kept++] = members[i];
+    }
+    writable(index->group_starts)[groups] = kept;
+    index->groups = groups;
+    index->sole_value = groups == 1 && kept == count ? values[0] : -1;
+}
+
+yk_batch yk_packer_upload(yk_packer *packer, yk_device *device, void *memory, bool for_backward)
+{
+    const yk_model_shape *shape = &packer->config->shape;
+    yk_sequences *input = &packer->batch.input;
+    if (for_backward) {
+        group(&input->ids, shape->pad_is_fixed ? shape->pad_id : -1);
+        group(&input->positions, shape->positions_follow_pad ? shape->pad_id : -1);
+        if (shape->type_count)
+            group(&input->types, -1);
+        group(&packer->batch.decoder.ids, shape->pad_is_fixed ? shape->pad_id : -1);
+        group(&packer->batch.targets.tokens, -1);
+    }
+    yk_batch batch = packer->batch;
+    device->backend->upload(device, memory, packer->host,
+                            place_batch(&batch, packer->config, memory));
+    if (!packer->class_weights)
+        batch.targets.weights = NULL;
+    return batch;
+}

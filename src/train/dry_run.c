@@ -1,0 +1,140 @@
+/* yoke_plan(): the loop's own preparation, on a device that only counts what it is asked for. */
+#include "train/run.h"
+
+#define TOPIC "planning"
+
+static int64_t tokens_in_steps(yk_run *r, int64_t first, int64_t end)
+{
+    int64_t tokens = 0;
+    for (int64_t step = first; step < end; step++) {
+        const yk_draws draws = yk_order_step(&r->order, step);
+        for (size_t i = 0; i < draws.count; i++)
+            tokens +=
+                yk_row_tokens(r->trainer->model->config, yk_dataset_at(r->train, draws.rows[i]));
+    }
+    return tokens;
+}
+
+/* Every whole epoch counts as the first, from which it differs only by the rows that it drops,
+ * or by the chance of weighted draws. */
+static double tokens_in_run(yk_run *r)
+{
+    const yk_schedule *s = &r->trainer->schedule;
+    int64_t epochs = s->max_steps / s->steps_per_epoch;
+    double whole = epochs ? (double)epochs * (double)tokens_in_steps(r, 0, s->steps_per_epoch) : 0;
+    return whole + (double)tokens_in_steps(r, epochs * s->steps_per_epoch, s->max_steps);
+}
+
+typedef struct {
+    const char *key;
+    int64_t value;
+} count;
+
+static int put_counts(json_t *plan, const count *counts, size_t size)
+{
+    for (size_t i = 0; i < size; i++)
+        YK_TRY(yk_json_put(plan, counts[i].key, json_integer(counts[i].value)));
+    return YOKE_OK;
+}
+
+static int put_run(yk_run *r, json_t *plan)
+{
+    const yoke_trainer *trainer = r->trainer;
+    const yoke_trainer_state *state = &trainer->state;
+    int64_t saved = trainer->model->params.trained_size;
+    if (!trainer->options->save_only_model)
+        saved += yk_optimizer_whole_size(&trainer->optimizer, trainer->model);
+    const count counts[] = {
+        {"rows", state->train_rows},
+        {"cut_rows", state->cut_rows},
+        {"skipped_rows", state->unlabelled_rows},
+        {"validation_rows", r->validation ? (int64_t)r->validation->rows.count : 0},
+        {"rows_per_step", state->rows_per_step},
+        {"steps", state->max_steps},
+        {"tokens", (int64_t)YK_MIN(tokens_in_run(r), 0x1p62)},
+        {"pass_tokens", state->pass_tokens},
+        {"checkpoint_bytes", saved * (int64_t)sizeof(float)},
+    };
+    YK_TRY(put_counts(plan, counts, YK_COUNT(counts)));
+    YK_TRY(yk_count_coverage(r, plan));
+    return trainer->options->dump_order ? yk_dump_order(r, trainer->options->dump_order) : YOKE_OK;
+}
+
+/* Each is that of the rank that needs the most. */
+static int put_memory(const yk_run *r, json_t *plan)
+{
+    const yoke_trainer *trainer = r->trainer;
+    const yk_params *params = &trainer->model->params;
+    count counts[] = {
+        {"peak_bytes", (int64_t)trainer->state.peak_memory},
+        {"weight_bytes", (int64_t)params->bytes},
+        {"gradient_bytes", params->grad_size * (int64_t)sizeof(float)},
+        {"optimizer_bytes", trainer->optimizer.state_size * (int64_t)sizeof(float)},
+        {"activation_bytes", (int64_t)trainer->executor.size},
+        {"checkpoint_copy_bytes", (int64_t)r->copy_size},
+    };
+    double values[YK_COUNT(counts)];
+    for (size_t i = 0; i < YK_COUNT(counts); i++)
+        values[i] = (double)counts[i].value;
+    YK_TRY(yk_max_over_ranks(trainer->model->rank, TOPIC, values, YK_COUNT(counts)));
+    for (size_t i = 0; i < YK_COUNT(counts); i++)
+        counts[i].value = (int64_t)values[i];
+    return put_counts(plan, counts, YK_COUNT(counts));
+}
+
+static int list_devices(const yoke_model *model, json_t *devices)
+{
+    yk_rank *rank = model->rank;
+    const yk_device_label own = yk_device_describe(model->device);
+    YK_AUTO_FREE yk_device_label *all = yk_alloc((size_t)rank->count, sizeof *all);
+    YK_TRY(all ? yk_share(rank, yk_everyone(rank), TOPIC, &own, sizeof own, all) : YOKE_ENOMEM);
+    for (int i = 0; i < rank->count; i++)
+        YK_TRY(yk_json_push(devices, json_string(all[i].text)));
+    return YOKE_OK;
+}
+
+static int rehearse(yk_run *r, char **json)
+{
+    const yoke_trainer *trainer = r->trainer;
+    const yoke_model *model = trainer->model;
+    YK_TRY(yk_run_survey(r));
+    YK_TRY(yk_run_schedule(r));
+    YK_TRY(yk_run_plan(r));
+    json_auto_t *plan = json_pack(
+        "{s[] ss si si ss ss ss sb}", "devices", "strategy", model->strategy, "zero_stage",
+        model->params.parallelism.zero, "ranks_per_model", model->params.parallelism.stages,
+        "precision", yk_dtype_name(model->params.dtype), "task", trainer->state.task, "sampler",
+        yk_sampler_name(trainer->options), "recomputes", trainer->state.recomputes);
+    YK_TRY(list_devices(model, json_object_get(plan, "devices")));
+    YK_TRY(put_memory(r, plan));
+    if (yk_is_rank_0(r)) {
+        YK_TRY(put_run(r, plan));
+        if (!(*json = yk_json_text(plan, JSON_INDENT(2))))
+            return yk_fail(YOKE_ENOMEM, "out of memory");
+    }
+    YK_TRY(yk_wait_for_all(model->rank, TOPIC));
+    return yk_broadcast_text(model->rank, TOPIC, json);
+}
+
+int yoke_plan(const char *name_or_path, const yoke_config *config, const yoke_tokenizer *tokenizer,
+              const yoke_options *options, const yoke_dataset *train,
+              const yoke_dataset *validation, char **json)
+{
+    yoke_model *model;
+    yk_run r = {.train = train, .validation = validation};
+    *json = NULL;
+    YK_TRY(yk_model_dry_run(&model, name_or_path, config, options));
+    int status = yoke_trainer_new(&r.trainer, model, options);
+    if (!status) {
+        yoke_trainer_set_tokenizer(r.trainer, tokenizer);
+        status = rehearse(&r, json);
+    }
+    if (status) {
+        free(*json);
+        *json = NULL;
+    }
+    yk_run_release(&r);
+    yoke_trainer_free(r.trainer);
+    yoke_model_free(model);
+    return status;
+}

@@ -1,0 +1,192 @@
+/* Finding an adapter and its base, and the two JSON files beside its weights. */
+#include "base/file.h"
+#include "hub/names.h"
+#include "weights/lora.h"
+
+/* Of yoke_adapter.json, which holds what `peft` has no place for: the labels' names, above all. A
+ * config.json there would make `transformers` take the folder for a whole model. */
+enum { NOTES_VERSION = 1 };
+
+static const char *const kept_keys[] = {"architectures", "id2label",     "label2id",
+                                        "problem_type",  "vocab_size",   YK_INPUTS_KEY,
+                                        "bos_token_id",  "eos_token_id", "pad_token_id"};
+
+static bool is_off(const json_t *value)
+{
+    return json_is_null(value) || json_is_false(value) ||
+           (json_is_object(value) && !json_object_size(value)) ||
+           (json_is_array(value) && !json_array_size(value)) ||
+           (json_is_string(value) && !strcmp(json_string_value(value), "none"));
+}
+
+/* Layers and ranks are read off the tensors. Any setting not known to be harmless must be off. */
+static int check_settings(json_t *settings, const char *path)
+{
+    static const char *const harmless[] = {"auto_mapping",
+                                           "base_model_name_or_path",
+                                           "exclude_modules",
+                                           "fan_in_fan_out",
+                                           "inference_mode",
+                                           "layers_pattern",
+                                           "layers_to_transform",
+                                           "lora_alpha",
+                                           "lora_dropout",
+                                           "megatron_core",
+                                           "modules_to_save",
+                                           "peft_type",
+                                           "peft_version",
+                                           "qalora_group_size",
+                                           "r",
+                                           "rank_pattern",
+                                           "revision",
+                                           "target_modules",
+                                           "task_type",
+                                           "use_rslora"};
+    const char *key, *type = json_string_value(json_object_get(settings, "peft_type"));
+    const json_t *value;
+    if (!type || strcmp(type, "LORA") != 0)
+        return yk_fail(YOKE_EUNSUPPORTED,
+                       "%s: the peft_type \"%s\" is not supported; yoke has LORA", path,
+                       yk_printable(type ? type : "").text);
+    json_object_foreach (settings, key, value) {
+        bool allowed = is_off(value);
+        for (size_t i = 0; i < YK_COUNT(harmless); i++)
+            allowed |= !strcmp(key, harmless[i]);
+        /* Its other values change the base's weights. */
+        if (!strcmp(key, "init_lora_weights"))
+            allowed |= !json_is_string(value) || !strcmp(json_string_value(value), "gaussian");
+        if (!allowed)
+            return yk_fail(
+                YOKE_EUNSUPPORTED,
+                "%s: \"%s\" is not supported; merge the adapter with peft, and use the result",
+                path, yk_printable(key).text);
+    }
+    return YOKE_OK;
+}
+
+static int has_whole_model(yk_repo *repo, bool *found)
+{
+    for (int i = 0; i < 2 * YK_WEIGHT_FORMATS && !*found; i++) {
+        char name[64];
+        snprintf(name, sizeof name, "%s%s", yk_weights_file_name(YK_WHOLE_MODEL, i / 2),
+                 i % 2 ? ".index.json" : "");
+        YK_TRY(yk_repo_has(repo, name, found));
+    }
+    return YOKE_OK;
+}
+
+static int open_base(yk_adapter_source *adapter, const char *path, const yoke_options *options)
+{
+    const char *name = options->base_model_name_or_path;
+    const char *revision = json_string_value(json_object_get(adapter->settings, "revision"));
+    if (!name &&
+        !(name = json_string_value(json_object_get(adapter->settings, "base_model_name_or_path"))))
+        return yk_fail(YOKE_EINVALID, "%s names no base model; give --base_model_name_or_path",
+                       path);
+    yoke_options *own;
+    YK_TRY(yk_options_copy(&own, options));
+    int status = yoke_options_set(own, "model_revision", revision ? revision : "main");
+    if (!status && (status = yk_repo_open(&adapter->base, name, own)))
+        yk_error_set("the base model of %s: %s; --base_model_name_or_path names another", path,
+                     yoke_error_last());
+    yoke_options_free(own);
+    return status;
+}
+
+int yk_adapter_open(yk_adapter_source *adapter, yk_repo *repo, const yoke_options *options)
+{
+    YK_AUTO_FREE char *path = NULL;
+    bool is_whole = false;
+    *adapter = (yk_adapter_source){.repo = repo};
+    YK_TRY(yk_repo_find(repo, YK_ADAPTER_CONFIG, &path));
+    if (path)
+        YK_TRY(has_whole_model(repo, &is_whole));
+    if (!path || is_whole)
+        return YOKE_OK;
+    YK_TRY(yk_json_read(path, &adapter->settings));
+    YK_TRY(check_settings(adapter->settings, path));
+    YK_TRY(yk_weights_open(&adapter->files, repo, YK_ADAPTER));
+    return open_base(adapter, path, options);
+}
+
+void yk_adapter_close(yk_adapter_source *adapter)
+{
+    json_decref(adapter->settings);
+    yk_weights_close(adapter->files);
+    yk_repo_close(adapter->base);
+}
+
+static int apply_notes(const char *path, yoke_config *config)
+{
+    json_auto_t *notes = NULL;
+    YK_TRY(yk_json_read(path, &notes));
+    json_t *changes = json_object_get(notes, "config");
+    if (json_integer_value(json_object_get(notes, "version")) != NOTES_VERSION ||
+        !json_is_object(changes))
+        return yk_fail(
+            YOKE_EUNSUPPORTED,
+            "%s is not of version %d; use the release of yoke that wrote it, or a later one", path,
+            NOTES_VERSION);
+    return yk_config_update(config, json_incref(changes));
+}
+
+/* An adapter that `peft` wrote shows its labels and any added tokens only in its tensors' sizes. */
+static int infer_sizes(const yk_weights *files, yoke_config *config)
+{
+    static const char *const endings[] = {
+        ".classifier.weight", ".score.weight",           ".out_proj.weight", ".embed_tokens.weight",
+        ".wte.weight",        ".word_embeddings.weight", ".shared.weight"};
+    enum { LABEL_ENDINGS = 3 };
+    for (size_t i = 0; i < yk_weights_count(files); i++) {
+        const yk_tensor_info *tensor = yk_weights_at(files, i);
+        for (size_t j = 0; j < YK_COUNT(endings) && tensor->rank == 2; j++) {
+            char rows[24];
+            snprintf(rows, sizeof rows, "%lld", (long long)tensor->shape[0]);
+            if (yk_ends_with(tensor->name, endings[j]) &&
+                (j >= LABEL_ENDINGS || tensor->shape[0] != yoke_config_label_count(config)))
+                YK_TRY(
+                    yoke_config_set(config, j < LABEL_ENDINGS ? "num_labels" : "vocab_size", rows));
+        }
+    }
+    return YOKE_OK;
+}
+
+static int infer_head(const json_t *settings, yoke_config *config)
+{
+    const char *task = json_string_value(json_object_get(settings, "task_type"));
+    const char *class = json_string_value(
+        json_object_get(json_object_get(settings, "auto_mapping"), "base_model_class"));
+    for (yk_head head = 0; head < YK_HEAD_COUNT; head++) {
+        const char *own = config->family->classes[head], *type = yk_peft_task_type(head);
+        if (own && (task ? type && !strcmp(task, type) : class && !strcmp(class, own)))
+            return yk_config_set_head(config, head);
+    }
+    return YOKE_OK;
+}
+
+int yk_adapter_configure(const yk_adapter_source *adapter, yoke_config *config)
+{
+    YK_AUTO_FREE char *path = NULL;
+    YK_TRY(yk_repo_find(adapter->repo, YK_ADAPTER_NOTES, &path));
+    if (path) {
+        YK_TRY(apply_notes(path, config));
+    } else {
+        YK_TRY(infer_head(adapter->settings, config));
+        YK_TRY(infer_sizes(adapter->files, config));
+    }
+    config->is_classifier = yk_has_labels(config->head);
+    config->changes.has_new_labels = false;
+    return (config->base = yk_format("%s", yk_repo_name(adapter->base))) ? YOKE_OK : YOKE_ENOMEM;
+}
+
+int yk_adapter_save_settings(const json_t *settings, const yoke_config *config, const char *folder)
+{
+    json_auto_t *notes = json_pack("{sis{}}", "version", NOTES_VERSION, "config");
+    for (size_t i = 0; i < YK_COUNT(kept_keys); i++) {
+        json_t *value = json_object_get(config->json, kept_keys[i]);
+        YK_TRY(yk_json_put(json_object_get(notes, "config"), kept_keys[i],
+                           value ? json_incref(value) : json_null()));
+    }
+    YK_TRY(yk_json_write(folder, YK_ADAPTER_NOTES, notes));
+    return yk_json_write(folder, YK_ADAPTER_CONFIG, settings);
+}

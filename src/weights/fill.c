@@ -1,0 +1,199 @@
+/* A model's first weights: from the caller, read from its files, or drawn. */
+#include <math.h>
+
+#include "base/counter_random.h"
+#include "base/system.h"
+#include "parallel/sync.h"
+
+enum { PIECE = 1 << 20, SAMPLE = 1024 };
+
+#define TOPIC "comparing weights"
+
+/* Normal values come from Box and Muller's transform. Each value follows from its index, so threads
+ * change nothing. */
+static void draw(float *out, const yk_hub_tensor *tensor, uint64_t key, int64_t first,
+                 int64_t count)
+{
+#pragma omp parallel for num_threads(count < 16384 ? 1 : yk_thread_count())
+    for (int64_t i = 0; i < count; i += 2) {
+        uint64_t bits = yk_random_fold(key, (uint64_t)(first + i));
+        float chance = (float)((bits >> 32) + 1) * 0x1p-32f, turn = (float)(bits & 0xFFFFFF);
+        float pair[2] = {2 * chance - 1, turn * 0x1p-23f - 1}, radius = tensor->init_std;
+        if (!tensor->is_uniform) {
+            radius *= sqrtf(-2 * logf(chance));
+            sincosf(turn * (float)(2 * M_PI * 0x1p-24), &pair[1], &pair[0]);
+        }
+        for (int64_t j = 0; j < 2 && i + j < count; j++)
+            out[i + j] = tensor->mean + radius * pair[j];
+    }
+}
+
+/* A tensor whose vocabulary has grown. New tokens start at the mean of the old ones, where they
+ * take almost no probability from them. */
+typedef struct {
+    int64_t stored_count, width;
+    double *sums; /* of the stored rows; NULL if it has not grown */
+} growth;
+
+static void extend(const growth *g, float *values, int64_t first, int64_t count)
+{
+    double rows = (double)g->stored_count / (double)g->width;
+    for (int64_t i = first; i < first + count; i++) {
+        if (i < g->stored_count)
+            g->sums[i % g->width] += values[i - first];
+        else
+            values[i - first] = (float)(g->sums[i % g->width] / rows);
+    }
+}
+
+static void store(yk_device *device, yk_shard to, const float *values, void *room)
+{
+    if (to.dtype != YK_F32)
+        yk_convert(room, to.dtype, values, YK_F32, (size_t)to.count);
+    device->backend->upload(device, to.data, to.dtype == YK_F32 ? values : room,
+                            (size_t)to.count * yk_dtype_size(to.dtype));
+}
+
+static int64_t stored_count(const yk_hub_tensor *tensor)
+{
+    return yk_tensor_info_count(tensor->files ? yk_weights_at(tensor->files, tensor->stored)
+                                              : &tensor->info);
+}
+
+static int make_piece(const yk_hub_tensor *tensor, uint64_t key, const growth *g, yk_range piece,
+                      float *values)
+{
+    int64_t stored = YK_MIN(piece.count, g->stored_count - piece.first);
+    if (!tensor->files)
+        draw(values, tensor, key, piece.first, piece.count);
+    else if (stored > 0)
+        YK_TRY(yk_weights_read(tensor->files, tensor->stored, piece.first, stored, values));
+    if (g->sums)
+        extend(g, values, piece.first, piece.count);
+    return YOKE_OK;
+}
+
+static uint64_t key_of(const yoke_model *model, const yk_hub_tensor *tensor, uint64_t seed)
+{
+    return yk_random_fold(yk_random_fold(seed, YK_RANDOM_WEIGHTS),
+                          (uint64_t)(tensor - model->catalog.tensors.items));
+}
+
+static int ask_caller(const yoke_model_source *given, const yk_hub_tensor *tensor,
+                      const float **values)
+{
+    size_t count = (size_t)yk_tensor_info_count(&tensor->info);
+    *values = NULL;
+    int status = given->supply ? given->supply(tensor->info.name, count, values, given->user) : 0;
+    return YK_MIN(status, YOKE_OK);
+}
+
+int yk_first_values(const yoke_model *model, const yk_hub_tensor *tensor,
+                    const yoke_model_source *given, uint64_t seed, float *out)
+{
+    int64_t count = yk_tensor_info_count(&tensor->info);
+    growth g = {stored_count(tensor), count / tensor->info.shape[0], NULL};
+    const float *values;
+    YK_TRY(ask_caller(given, tensor, &values));
+    if (values) {
+        memcpy(out, values, (size_t)count * sizeof *out);
+        return YOKE_OK;
+    }
+    YK_AUTO_FREE double *sums = count > g.stored_count ? yk_alloc(g.width, sizeof *sums) : NULL;
+    if (count > g.stored_count && !(g.sums = sums))
+        return YOKE_ENOMEM;
+    return make_piece(tensor, key_of(model, tensor, seed), &g, (yk_range){0, count}, out);
+}
+
+/* `staging` has room for two pieces. */
+static int fill_tensor(yoke_model *model, const yk_hub_tensor *tensor, uint64_t key, float *staging)
+{
+    const yk_shard kept = yk_kept_of(model, tensor);
+    int64_t count = yk_tensor_info_count(&tensor->info);
+    growth g = {stored_count(tensor), count / tensor->info.shape[0], NULL};
+    bool grows = kept.count && kept.first + kept.count > g.stored_count;
+    YK_AUTO_FREE double *sums = grows ? yk_alloc(g.width, sizeof *sums) : NULL;
+    if (grows && !sums)
+        return YOKE_ENOMEM;
+    g.sums = sums;
+    for (int64_t first = 0; first < count; first += PIECE) {
+        int64_t length = YK_MIN(PIECE, count - first);
+        const yk_shard to = yk_shard_within(kept, first, length);
+        if (!to.count && !grows)
+            continue;
+        bool is_direct = model->device->is_host && to.dtype == YK_F32 && to.count == length;
+        float *values = is_direct ? to.data : staging;
+        YK_TRY(make_piece(tensor, key, &g, (yk_range){first, length}, values));
+        if (!is_direct && to.count)
+            store(model->device, to, values + (to.first - first), staging + PIECE);
+    }
+    return YOKE_OK;
+}
+
+/* Each process of a script may have drawn a new head of its own. */
+static int take_first_ranks(yk_rank *rank, const float **values, int64_t count, float *room)
+{
+    const size_t size = (size_t)count * sizeof *room;
+    yk_digest own = yk_digest_of(*values, size), first = own;
+    YK_TRY(yk_broadcast(rank, yk_everyone(rank), TOPIC, 0, first.text, sizeof first.text));
+    bool differs = strcmp(own.text, first.text) != 0;
+    YK_TRY(yk_any_rank(rank, TOPIC, &differs));
+    if (!differs)
+        return YOKE_OK;
+    *values = memcpy(room, *values, size);
+    return yk_broadcast(rank, yk_everyone(rank), TOPIC, 0, room, size);
+}
+
+static int take_tensor(yoke_model *model, const yk_hub_tensor *tensor, const float *given,
+                       float *staging)
+{
+    int64_t count = yk_tensor_info_count(&tensor->info);
+    for (int64_t first = 0; first < count; first += PIECE) {
+        int64_t length = YK_MIN(PIECE, count - first);
+        const yk_shard to = yk_shard_within(yk_kept_of(model, tensor), first, length);
+        const float *values = given + first;
+        if (model->rank->count > model->rank->threads)
+            YK_TRY(take_first_ranks(model->rank, &values, length, staging));
+        if (to.count)
+            store(model->device, to, values + (to.first - first), staging + PIECE);
+    }
+    return YOKE_OK;
+}
+
+int yk_model_fill_weights(yoke_model *model, const yoke_model_source *given, uint64_t seed)
+{
+    YK_AUTO_FREE float *staging = yk_alloc((size_t)2 * PIECE, sizeof *staging);
+    if (!staging)
+        return YOKE_ENOMEM;
+    for (size_t i = 0; i < model->catalog.tensors.count; i++) {
+        const yk_hub_tensor *tensor = &model->catalog.tensors.items[i];
+        const float *values;
+        YK_TRY(ask_caller(given, tensor, &values));
+        YK_TRY(values ? take_tensor(model, tensor, values, staging)
+                      : fill_tensor(model, tensor, key_of(model, tensor, seed), staging));
+    }
+    return yk_refresh_weights(model);
+}
+
+int yk_model_note_origin(yoke_model *model)
+{
+    json_auto_t *settings = yk_json_copy(model->config->json);
+    if (!settings)
+        return yk_fail(YOKE_ENOMEM, "out of memory");
+    json_object_del(settings, YK_INPUTS_KEY); /* it describes the data, which has its own digest */
+    yk_hash origin;
+    yk_hash_start(&origin);
+    yk_hash_add_json(&origin, settings);
+    for (size_t i = 0; i < model->catalog.tensors.count; i++) {
+        const yk_hub_tensor *tensor = &model->catalog.tensors.items[i];
+        float sample[SAMPLE];
+        int64_t count =
+            YK_MIN(YK_MIN(stored_count(tensor), yk_tensor_info_count(&tensor->info)), SAMPLE);
+        if (!tensor->files)
+            continue;
+        YK_TRY(yk_weights_read(tensor->files, tensor->stored, 0, count, sample));
+        yk_hash_add(&origin, sample, (size_t)count * sizeof *sample);
+    }
+    model->origin = yk_hash_finish(&origin);
+    return YOKE_OK;
+}

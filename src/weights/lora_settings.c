@@ -1,0 +1,85 @@
+/* adapter_config.json for a run, from the options or from the adapter that it goes on with. */
+#include "base/file.h"
+#include "weights/lora.h"
+
+const char *yk_peft_task_type(yk_head head)
+{
+    static const char *const types[YK_HEAD_COUNT] = {"CAUSAL_LM", NULL, "SEQ_2_SEQ_LM", "SEQ_CLS",
+                                                     "TOKEN_CLS"};
+    return types[head];
+}
+
+static const char *first_lora_option(const yoke_options *options, bool but_dropout)
+{
+    for (size_t i = YK_OPTION_lora_r; i <= YK_OPTION_use_rslora; i++)
+        if (yk_option_is_changed(options, i) && !(but_dropout && i == YK_OPTION_lora_dropout))
+            return yoke_option_at(NULL, i)->name;
+    return NULL;
+}
+
+static int new_settings(json_t **settings, const yoke_config *config, const yoke_options *options)
+{
+    json_auto_t *targets = NULL, *whole = NULL;
+    const char *layers = options->lora_target_modules;
+    YK_TRY(yk_option_items("lora_target_modules", layers ? layers : config->family->lora_targets,
+                           &targets));
+    YK_TRY(yk_option_items("lora_modules_to_save", options->lora_modules_to_save, &whole));
+    double alpha = options->lora_alpha;
+    *settings =
+        json_pack("{ss ss? sI so sf sb ss sO sO sb}", "peft_type", "LORA", "task_type",
+                  yk_peft_task_type(config->head), "r", (json_int_t)options->lora_r, "lora_alpha",
+                  alpha == (int)alpha ? json_integer((int)alpha) : json_real(alpha), "lora_dropout",
+                  options->lora_dropout, "use_rslora", options->use_rslora, "bias", "none",
+                  "target_modules", targets, "modules_to_save", whole, "inference_mode", true);
+    if (!*settings)
+        return yk_fail(YOKE_ENOMEM, "out of memory");
+    if (!YK_CHOSEN(options, model_revision, "main"))
+        YK_TRY(yk_json_put(*settings, "revision", json_string(options->model_revision)));
+    if (yk_peft_task_type(config->head))
+        return YOKE_OK;
+    /* Without a task type, this is how AutoPeftModel finds the class. */
+    return yk_json_put(*settings, "auto_mapping",
+                       json_pack("{ssss}", "base_model_class",
+                                 config->family->classes[config->head], "parent_library",
+                                 "transformers"));
+}
+
+static int loaded_settings(json_t **settings, json_t *loaded, const yoke_options *options)
+{
+    const char *fixed = first_lora_option(options, true);
+    if (fixed)
+        return yk_fail(
+            YOKE_EINVALID,
+            "--%s cannot change an adapter that exists; remove it, or make a plain model "
+            "with yoke merge and start from that",
+            fixed);
+    if (!(*settings = json_deep_copy(loaded)))
+        return yk_fail(YOKE_ENOMEM, "out of memory");
+    if (YK_GIVEN(options, lora_dropout))
+        return yk_json_put(*settings, "lora_dropout", json_real(options->lora_dropout));
+    return YOKE_OK;
+}
+
+int yk_lora_settings(json_t **settings, json_t *loaded, const char *base, const yoke_config *config,
+                     const yoke_options *options)
+{
+    if (!loaded && options->base_model_name_or_path)
+        return yk_fail(YOKE_EINVALID,
+                       "--base_model_name_or_path is only for a model that is a LoRA adapter");
+    if (!loaded && !options->use_peft) {
+        const char *idle = first_lora_option(options, false);
+        return idle ? yk_fail(YOKE_EINVALID, "--%s needs --use_peft", idle) : YOKE_OK;
+    }
+    if (!base)
+        return yk_fail(YOKE_EINVALID,
+                       "--use_peft needs weights to adapt; give --model_name_or_path");
+    YK_TRY(loaded ? loaded_settings(settings, loaded, options)
+                  : new_settings(settings, config, options));
+
+    /* The adapter must find a local base from any working folder. */
+    YK_AUTO_FREE char *whole_path = yk_is_folder(base) ? realpath(base, NULL) : NULL;
+    json_t *name = json_string(whole_path ? whole_path : base);
+    return name ? yk_json_put(*settings, "base_model_name_or_path", name)
+                : yk_fail(YOKE_EINVALID,
+                          "the base model's path must be UTF-8, to be saved in the adapter");
+}

@@ -1,0 +1,125 @@
+/* Compares the tensors that a config calls for with those in the files. */
+#include "base/log.h"
+#include "hub/names.h"
+#include "weights/lora.h"
+#include "weights/model.h"
+
+enum { MOST_NAMES_SHOWN = 8 };
+
+typedef struct {
+    char text[MOST_NAMES_SHOWN * (sizeof(yk_printable_text) + 2) + 8];
+    size_t count;
+} name_list;
+
+static void add_name(name_list *list, const char *name)
+{
+    size_t used = strlen(list->text);
+    if (list->count <= MOST_NAMES_SHOWN)
+        snprintf(list->text + used, sizeof list->text - used, "%s%s", used ? ", " : "",
+                 list->count < MOST_NAMES_SHOWN ? yk_printable(name).text : "...");
+    list->count++;
+}
+
+static yk_printable_text show_shape(const yk_tensor_info *tensor)
+{
+    yk_printable_text shown = {""};
+    for (int i = 0, used = 0; i < tensor->rank; i++)
+        used += snprintf(shown.text + used, sizeof shown.text - used, "%s%lld", i ? ", " : "",
+                         (long long)tensor->shape[i]);
+    return shown;
+}
+
+static int check_shape(const yoke_model *model, const char *name, const yk_hub_tensor *tensor)
+{
+    const yk_tensor_info *wanted = &tensor->info;
+    const yk_tensor_info *found = yk_weights_at(tensor->files, tensor->stored);
+    bool may_grow = tensor->per_token && model->config->changes.has_new_tokens;
+    if (found->rank == wanted->rank && (wanted->rank == 1 || found->shape[1] == wanted->shape[1]) &&
+        (found->shape[0] == wanted->shape[0] ||
+         (may_grow && found->shape[0] > 0 && found->shape[0] < wanted->shape[0])))
+        return YOKE_OK;
+    return yk_fail(YOKE_EINVALID,
+                   "%s: tensor \"%s\" is [%s], but %s calls for [%s]; use the config that was "
+                   "saved with these weights",
+                   tensor->files == model->catalog.files ? name : "the adapter", found->name,
+                   show_shape(found).text, model->config->path, show_shape(wanted).text);
+}
+
+static bool is_known_buffer(const yk_family *family, const char *name)
+{
+    for (const char *const *ending = family->not_used; *ending; ending++)
+        if (yk_ends_with(name, *ending))
+            return true;
+    return false;
+}
+
+/* Lists the tensors of `files` that nothing reads. */
+static int list_unused(const yoke_model *model, const yk_weights *files, name_list *unused)
+{
+    const yk_catalog *catalog = &model->catalog;
+    bool is_base = files == catalog->files;
+    YK_AUTO_FREE bool *used = yk_alloc(yk_weights_count(files), sizeof *used);
+    if (!used)
+        return YOKE_ENOMEM;
+    for (size_t i = 0; i < catalog->tensors.count; i++) {
+        const yk_hub_tensor *tensor = &catalog->tensors.items[i];
+        ptrdiff_t replaced =
+            is_base && tensor->files ? yk_catalog_find(catalog, tensor->info.name) : -1;
+        if (replaced >= 0)
+            used[replaced] = true;
+        if (tensor->files == files)
+            used[tensor->stored] = true;
+    }
+    for (size_t i = 0; i < yk_weights_count(files); i++) {
+        const char *name = yk_weights_at(files, i)->name;
+        if (!used[i] && !(catalog->tied_name && yk_ends_with(name, catalog->tied_name)) &&
+            !is_known_buffer(model->config->family, name))
+            add_name(unused, name);
+    }
+    return YOKE_OK;
+}
+
+/* Without one of its tensors, an adapter would be another model. */
+static int check_adapter(const yoke_model *model)
+{
+    name_list unused = {0};
+    YK_TRY(list_unused(model, model->catalog.lora->files, &unused));
+    if (unused.count && !model->config->changes.has_new_labels)
+        return yk_fail(YOKE_EUNSUPPORTED,
+                       "the adapter has %zu tensors that yoke has no place for in a %s: %s; check "
+                       "--task, or merge it with peft",
+                       unused.count, model->config->family->classes[model->config->head],
+                       unused.text);
+    return YOKE_OK;
+}
+
+int yk_model_match_files(const yoke_model *model, const char *name)
+{
+    const yk_catalog *catalog = &model->catalog;
+    name_list missing = {0}, unused = {0};
+    size_t found = 0;
+    for (size_t i = 0; i < catalog->tensors.count; i++) {
+        const yk_hub_tensor *tensor = &catalog->tensors.items[i];
+        found += tensor->files == catalog->files;
+        if (tensor->files)
+            YK_TRY(check_shape(model, name, tensor));
+        else if (!tensor->is_lora)
+            add_name(&missing, tensor->info.name);
+    }
+    if (found == 0)
+        return yk_fail(YOKE_EINVALID,
+                       "%s has none of the tensors of a %s model, such as \"%s\"; check that its "
+                       "weights and %s belong together",
+                       name, model->config->family->model_type, catalog->tensors.items[0].info.name,
+                       model->config->path);
+    if (catalog->lora && catalog->lora->files)
+        YK_TRY(check_adapter(model));
+    YK_TRY(list_unused(model, catalog->files, &unused));
+    if (missing.count)
+        yk_log_warning("%s lacks %zu of the model's tensors, which start untrained: %s", name,
+                       missing.count, missing.text);
+    if (unused.count)
+        yk_log_warning("the model does not use, and will not save, %zu of the tensors in %s: %s",
+                       unused.count, name, unused.text);
+    return YOKE_OK;
+}

@@ -1,0 +1,67 @@
+/* Puts saved weights back into a model that is loaded already. */
+#include "parallel/sync.h"
+
+enum { PIECE = 1 << 20 };
+
+int yk_upload_tensor(yk_device *device, const yk_weights *files, const yk_tensor_info *wanted,
+                     yk_shard to)
+{
+    ptrdiff_t index = yk_weights_find(files, wanted->name);
+    const yk_tensor_info *found = index < 0 ? NULL : yk_weights_at(files, (size_t)index);
+    if (!found || found->rank != wanted->rank ||
+        memcmp(found->shape, wanted->shape, (size_t)found->rank * sizeof *found->shape) != 0)
+        return yk_fail(YOKE_EINVALID, "it is of another model: it has %s %s",
+                       found ? "another shape for" : "no", wanted->name);
+    int64_t count = to.count;
+    YK_AUTO_FREE float *staging = yk_alloc((size_t)YK_MIN(count, PIECE), sizeof *staging);
+    if (!staging)
+        return YOKE_ENOMEM;
+    for (int64_t first = 0; first < count; first += PIECE) {
+        int64_t length = YK_MIN(count - first, PIECE);
+        YK_TRY(yk_weights_read(files, (size_t)index, to.first + first, length, staging));
+        device->backend->upload(device, (float *)to.data + first, staging,
+                                (size_t)length * sizeof *staging);
+    }
+    return yk_device_status(device);
+}
+
+bool yk_was_frozen_table(const yoke_model *model, const yk_hub_tensor *tensor,
+                         const yk_weights *files, const char *name)
+{
+    return model->adapter && tensor->per_token && yk_weights_find(files, name) < 0;
+}
+
+static int upload_trained(yoke_model *model, const yk_weights *files, bool only_checks)
+{
+    for (size_t i = 0; i < model->catalog.tensors.count; i++) {
+        const yk_hub_tensor *tensor = &model->catalog.tensors.items[i];
+        if (tensor->param->frozen)
+            continue;
+        YK_AUTO_FREE char *name = yk_saved_name(model, tensor);
+        if (!name)
+            return YOKE_ENOMEM;
+        if (yk_was_frozen_table(model, tensor, files, name))
+            continue;
+        yk_tensor_info wanted = tensor->info;
+        wanted.name = name;
+        YK_TRY(yk_upload_tensor(model->device, files, &wanted,
+                                only_checks ? (yk_shard){0} : yk_kept_of(model, tensor)));
+    }
+    return YOKE_OK;
+}
+
+int yk_model_restore(yoke_model *model, const char *folder)
+{
+    yk_repo *repo = NULL;
+    yk_weights *files = NULL;
+    int status = yk_repo_open(&repo, folder, NULL);
+    if (!status)
+        status = yk_weights_open(&files, repo, model->adapter ? YK_ADAPTER : YK_WHOLE_MODEL);
+    if (!status)
+        status = upload_trained(model, files, true);
+    if (!status)
+        status = upload_trained(model, files, false);
+    yk_weights_close(files);
+    yk_repo_close(repo);
+    return status ? status : yk_refresh_weights(model);
+}

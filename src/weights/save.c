@@ -1,0 +1,281 @@
+/* Writes a model as `save_pretrained` does: whole, as an adapter, or with its adapter merged in. */
+#include "weights/save.h"
+
+#include <float.h>
+#include <math.h>
+
+#include "base/file.h"
+#include "base/system.h"
+#include "parallel/fetch.h"
+#include "weights/lora.h"
+#include "yoke/saving.h"
+
+typedef struct {
+    const yoke_model *model;
+    bool merges;
+    const float *trained; /* a copy to save in place of the device's; or NULL */
+    yk_dtype dtype;
+    YK_LIST(const yk_hub_tensor *) sources;
+    YK_LIST(yk_tensor_info) saved; /* owns the names */
+
+    /* Only for a model that has no device. */
+    const yoke_model_source *given;
+    uint64_t seed;
+    const yk_hub_tensor *held;
+    float *held_values;
+} saving;
+
+static int download(const yoke_model *model, const yk_param *param, int64_t first, int64_t count,
+                    float *out)
+{
+    return yk_fetch(yk_weight_holdings(model), param->bucket, param->offset + first, count, out);
+}
+
+static int read_factor(const saving *s, const yk_param *factor, float *out)
+{
+    if (!s->given)
+        return download(s->model, factor, 0, factor->rows * factor->cols, out);
+    const yk_hub_tensor *tensor = s->model->catalog.tensors.items;
+    while (tensor->param != factor)
+        tensor++;
+    return yk_first_values(s->model, tensor, s->given, s->seed, out);
+}
+
+static int hold(saving *s, const yk_hub_tensor *tensor)
+{
+    if (s->held == tensor)
+        return YOKE_OK;
+    free(s->held_values);
+    s->held = tensor;
+    if (!(s->held_values = yk_alloc((size_t)yk_tensor_info_count(&tensor->info), sizeof(float))))
+        return YOKE_ENOMEM;
+    return yk_first_values(s->model, tensor, s->given, s->seed, s->held_values);
+}
+
+static const yk_adapter *adapter_of(const yk_hub_tensor *tensor)
+{
+    const yk_param *param = tensor->param;
+    for (int i = 0; i < param->adapter_count; i++)
+        if (param->adapters[i].first_output * param->adapters[i].down->cols == tensor->offset)
+            return &param->adapters[i];
+    return NULL;
+}
+
+/* Adds scale * up * down to `count` of the layer's elements, from `first` on. */
+static int add_adapter(const saving *s, const yk_param *layer, const yk_adapter *adapter,
+                       int64_t first, int64_t count, float *out)
+{
+    int64_t rank = adapter->down->rows, inputs = adapter->down->cols, outputs = adapter->up->rows;
+    YK_AUTO_FREE float *down = yk_alloc((2 * inputs + outputs) * rank, sizeof *down);
+    if (!down)
+        return YOKE_ENOMEM;
+    float *turned = down + inputs * rank, *up = turned + inputs * rank;
+    YK_TRY(read_factor(s, adapter->down, down));
+    YK_TRY(read_factor(s, adapter->up, up));
+    for (int64_t i = 0; i < rank * inputs; i++)
+        turned[i % inputs * rank + i / inputs] = down[i];
+    const float *by_row = layer->kind == YK_LINEAR_TRANSPOSED ? turned : up;
+    const float *by_col = layer->kind == YK_LINEAR_TRANSPOSED ? up : turned;
+#pragma omp parallel for num_threads(yk_thread_count())
+    for (int64_t i = first; i < first + count; i++) {
+        const float *a = by_row + i / layer->cols * rank, *b = by_col + i % layer->cols * rank;
+        float sum = 0;
+#pragma omp simd reduction(+ : sum)
+        for (int64_t k = 0; k < rank; k++)
+            sum += a[k] * b[k];
+        out[i - first] += adapter->scale * sum;
+    }
+    return YOKE_OK;
+}
+
+static int check_finite(const saving *s, const yk_hub_tensor *tensor, const float *values,
+                        int64_t count)
+{
+    const float largest = s->dtype == YK_F16 ? 65504 : s->dtype == YK_BF16 ? 0x1.FEp127f : FLT_MAX;
+    int are_all_within = 1;
+#pragma omp simd reduction(& : are_all_within)
+    for (int64_t i = 0; i < count; i++)
+        are_all_within &= fabsf(values[i]) <= largest;
+    if (are_all_within)
+        return YOKE_OK;
+    return yk_fail(YOKE_ENUMERIC, "the model was not saved, since %s is not finite in %s; %s",
+                   tensor->info.name, yk_dtype_name(s->dtype),
+                   s->dtype == YK_F16 ? "choose another --save_dtype"
+                                      : "lower --learning_rate, or start from sound weights");
+}
+
+static int supply(void *user, size_t index, int64_t first, int64_t count, float *out)
+{
+    saving *s = user;
+    const yk_hub_tensor *tensor = s->sources.items[index];
+    const yk_adapter *adapter = s->merges ? adapter_of(tensor) : NULL;
+    if (s->given) {
+        YK_TRY(hold(s, tensor));
+        memcpy(out, s->held_values + first, count * sizeof *out);
+    } else if (s->trained)
+        memcpy(out, s->trained + tensor->param->offset + tensor->offset + first,
+               count * sizeof *out);
+    else
+        YK_TRY(download(s->model, tensor->param, tensor->offset + first, count, out));
+    if (adapter)
+        YK_TRY(add_adapter(s, tensor->param, adapter, first, count, out));
+    return check_finite(s, tensor, out, count);
+}
+
+/* In `peft`, a layer with an adapter keeps its own weight one level down. */
+static char *name_in_adapter(const yk_hub_tensor *tensor)
+{
+    const char *name = tensor->info.name, *last = strrchr(name, '.');
+    return yk_format(YK_PEFT_PREFIX "%.*s%s%s", (int)(last - name), name,
+                     adapter_of(tensor) ? ".base_layer" : "", last);
+}
+
+char *yk_saved_name(const yoke_model *model, const yk_hub_tensor *tensor)
+{
+    return model->adapter ? name_in_adapter(tensor) : yk_format("%s", tensor->info.name);
+}
+
+bool yk_saves_only_trained(const yoke_model *model)
+{
+    for (size_t i = 0; i < model->catalog.tensors.count; i++) {
+        const yk_hub_tensor *tensor = &model->catalog.tensors.items[i];
+        if (tensor->param->frozen && (tensor->in_adapter || !model->adapter))
+            return false;
+    }
+    return true;
+}
+
+static int write_tensors(saving *s, const char *folder, const yoke_options *options)
+{
+    const yk_catalog *catalog = &s->model->catalog;
+    bool as_adapter = s->model->adapter && !s->merges;
+    for (size_t i = 0; i < catalog->tensors.count; i++) {
+        const yk_hub_tensor *tensor = &catalog->tensors.items[i];
+        if (as_adapter ? !tensor->in_adapter : tensor->is_lora)
+            continue;
+        YK_TRY(yk_list_push(&s->sources, tensor));
+        YK_TRY(yk_list_push(&s->saved, tensor->info));
+        const char **name = &s->saved.items[s->saved.count - 1].name;
+        if (!(*name = as_adapter ? name_in_adapter(tensor) : yk_format("%s", *name)))
+            return YOKE_ENOMEM;
+    }
+    s->dtype = YK_CHOSEN(options, save_dtype, "bfloat16")  ? YK_BF16
+               : YK_CHOSEN(options, save_dtype, "float16") ? YK_F16
+                                                           : YK_F32;
+    return yk_weights_save(folder, &(yk_save){s->saved.items, s->saved.count, supply, s, s->dtype,
+                                              options->save_safetensors ? YK_SAFETENSORS : YK_TORCH,
+                                              as_adapter ? YK_ADAPTER : YK_WHOLE_MODEL,
+                                              options->max_shard_size});
+}
+
+static int save_config(const yoke_model *model, const char *folder, const yoke_options *options)
+{
+    const yoke_config *own = model->config;
+    json_auto_t *config = yk_json_copy(own->json);
+    YK_TRY(yk_json_put(config, "architectures", json_pack("[s]", own->family->classes[own->head])));
+    YK_TRY(yk_json_put(config, "dtype", json_string(options->save_dtype)));
+    /* Version 4 of `transformers` has this name for "dtype". */
+    if (json_object_get(config, "torch_dtype"))
+        YK_TRY(yk_json_put(config, "torch_dtype", json_string(options->save_dtype)));
+    if (!yk_has_labels(own->head))
+        YK_TRY(yk_json_put(config, "tie_word_embeddings", json_boolean(model->catalog.tied_name)));
+    if (own->shape.encoder_blocks)
+        YK_TRY(yk_json_put(config, "decoder_start_token_id",
+                           json_integer(own->shape.decoder_start_id)));
+    return yk_json_write(folder, "config.json", config);
+}
+
+static int write_files(saving s, const char *folder, const yoke_options *options)
+{
+    const yoke_model *model = s.model;
+    YK_TRY(yk_make_folders(folder));
+    int status = write_tensors(&s, folder, options);
+    for (size_t i = 0; i < s.saved.count; i++)
+        free((char *)s.saved.items[i].name);
+    free(s.saved.items);
+    free(s.sources.items);
+    free(s.held_values);
+    YK_TRY(status);
+
+    if (model->adapter && !s.merges)
+        YK_TRY(yk_adapter_save_settings(model->adapter, model->config, folder));
+    else
+        YK_TRY(save_config(model, folder, options));
+    if (model->config->head == YK_NEXT_TOKENS || model->config->head == YK_TARGET_TOKENS)
+        return yk_json_write(folder, "generation_config.json", model->generation_config);
+    return YOKE_OK;
+}
+
+static int replace_files(saving s, const char *folder, const yoke_options *options)
+{
+    yoke_save *save;
+    YK_TRY(yoke_save_begin(&save, folder, YOKE_SAVE_REPLACES));
+    return yoke_save_finish(save, write_files(s, yoke_save_staging(save), options));
+}
+
+/* The other ranks are released even after a failure, so that the job can go on. */
+static int save(saving s, int (*write)(saving, const char *, const yoke_options *),
+                const char *folder, const yoke_options *options)
+{
+    bool writes = s.model->rank->index == 0 && folder;
+    int status = writes ? write(s, folder, yk_options_or_defaults(options)) : YOKE_OK;
+    int released = s.trained ? YOKE_OK : yk_finish_fetching(yk_weight_holdings(s.model));
+    return released ? released : status;
+}
+
+int yk_model_write(const yoke_model *model, const yoke_model_source *given, const char *folder,
+                   const yoke_options *options, bool merges)
+{
+    return replace_files((saving){model, merges, .given = given, .seed = (uint64_t)options->seed},
+                         folder, options);
+}
+
+yk_saved_bytes yk_model_saved_bytes(const yoke_model *model, const yoke_options *options,
+                                    bool in_fp32)
+{
+    double width = in_fp32 || YK_CHOSEN(options, save_dtype, "float32") ? 4 : 2;
+    yk_saved_bytes bytes = {0};
+    for (size_t i = 0; i < model->catalog.tensors.count; i++) {
+        const yk_hub_tensor *tensor = &model->catalog.tensors.items[i];
+        if (model->adapter && !tensor->in_adapter)
+            continue;
+        double size = width * (double)yk_tensor_info_count(&tensor->info);
+        bytes.all += size;
+        bytes.largest_file = YK_MAX(bytes.largest_file, size);
+    }
+    if (model->adapter || bytes.all <= (double)options->max_shard_size)
+        bytes.largest_file = bytes.all;
+    return bytes;
+}
+
+int yk_model_copy_trained(const yoke_model *model, float *trained)
+{
+    const yk_holdings weights = yk_weight_holdings(model);
+    for (size_t i = 0; i < model->params.trained_buckets && model->rank->index == 0; i++) {
+        const yk_bucket *bucket = &model->params.buckets.items[i];
+        YK_TRY(yk_fetch(weights, i, bucket->first, bucket->size, trained + bucket->first));
+    }
+    return yk_finish_fetching(weights);
+}
+
+int yk_model_save_copy(const yoke_model *model, const float *trained, const char *folder,
+                       const yoke_options *options)
+{
+    return save((saving){model, .trained = trained}, write_files, folder, options);
+}
+
+int yk_model_stage(const yoke_model *model, const char *folder, const yoke_options *options,
+                   bool merges)
+{
+    return save((saving){model, .merges = merges}, write_files, folder, options);
+}
+
+int yoke_model_save(const yoke_model *model, const char *folder, const yoke_options *options)
+{
+    return save((saving){.model = model}, replace_files, folder, options);
+}
+
+int yoke_model_save_merged(const yoke_model *model, const char *folder, const yoke_options *options)
+{
+    return save((saving){model, .merges = true}, replace_files, folder, options);
+}
