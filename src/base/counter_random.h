@@ -1,5 +1,5 @@
 /* Random numbers that are a function of their coordinates, so that a dropout mask is the same on
- * any device and however a step is cut into passes. CUDA files include this too. */
+ * any device and however a step is cut into micro-batches. CUDA files include this too. */
 #ifndef YK_BASE_COUNTER_RANDOM_H
 #define YK_BASE_COUNTER_RANDOM_H
 

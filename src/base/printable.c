@@ -20,3 +20,18 @@ void yk_make_printable(char *text)
     }
     *out = '\0';
 }
+
+yk_printable_text yk_printable(const char *text)
+{
+    yk_printable_text shown = {""};
+    size_t length = strnlen(text, sizeof shown.text - sizeof "...");
+    while (length > 0 && (text[length] & 0xC0) == 0x80) /* not inside a UTF-8 character */
+        length--;
+    memcpy(shown.text, text, length);
+    for (size_t i = 0; i < length; i++)
+        if ((unsigned char)text[i] < ' ' || text[i] == 0x7F)
+            shown.text[i] = '?';
+    if (text[length])
+        memcpy(shown.text + length, "...", sizeof "...");
+    return shown;
+}

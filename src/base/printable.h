@@ -6,4 +6,11 @@
  * UTF-8, become question marks. */
 void yk_make_printable(char *text);
 
+typedef struct {
+    char text[256];
+} yk_printable_text;
+
+/* A shortened, printable copy for a message. Use its `.text` within one statement. */
+yk_printable_text yk_printable(const char *text);
+
 #endif

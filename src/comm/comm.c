@@ -36,10 +36,10 @@ struct yk_comm {
     char error[2048];
 };
 
-int yk_fail_after_diagnosis(yk_control_connection *line, const char *why)
+int yk_fail_after_diagnosis(yk_control_connection *control, const char *why)
 {
     for (int i = 0; i < DIAGNOSIS_POLLS; i++) {
-        YK_TRY(yk_control_connection_status(line));
+        YK_TRY(yk_control_connection_status(control));
         usleep(DIAGNOSIS_POLL_MICROSECONDS);
     }
     return yk_fail(YOKE_ENETWORK, "%s", why);
@@ -52,16 +52,16 @@ static int slot_of(yk_ticket ticket)
 
 static int poll_until_finished(yk_comm *comm, int slot)
 {
-    yk_control_connection *line = comm->rank->line;
+    yk_control_connection *control = comm->rank->control;
     char why[YK_REASON_SIZE];
     yk_link_state state;
     while ((state = comm->device->backend->links->poll(comm->link, slot, why)) == YK_RUNNING &&
-           !yk_control_connection_status(line))
+           !yk_control_connection_status(control))
         usleep(POLL_MICROSECONDS);
     if (state != YK_BROKEN)
-        return yk_control_connection_status(line); /* an aborted one finishes too */
-    int status = yk_fail_after_diagnosis(line, why);
-    yk_control_connection_report(line, status);
+        return yk_control_connection_status(control); /* an aborted one finishes too */
+    int status = yk_fail_after_diagnosis(control, why);
+    yk_control_connection_report(control, status);
     return status;
 }
 
@@ -89,7 +89,7 @@ static bool is_busy(const yk_comm *comm)
 static int wait_for_progress(yk_comm *comm)
 {
     const yk_ticket finished = comm->finished;
-    YK_WAITING(wait, comm->rank->line);
+    YK_WAITING(wait, comm->rank->control);
     while (is_busy(comm) && comm->finished == finished && !comm->status)
         YK_TRY(yk_wait_for(&wait, &comm->changed, &comm->lock));
     return YOKE_OK;
@@ -184,10 +184,10 @@ static int start_on_link(yk_comm *comm, const yk_collective *job, int slot)
     pthread_cond_broadcast(&comm->changed);
     pthread_mutex_unlock(&comm->lock);
     comm->device->backend->links->start(comm->link, comm->device, job, slot);
-    YK_TRY(yk_control_connection_status(comm->rank->line));
+    YK_TRY(yk_control_connection_status(comm->rank->control));
     /* The others have launched theirs, and must abort before this rank can free its memory. */
     int status = yk_device_status(comm->device);
-    yk_control_connection_report(comm->rank->line, status);
+    yk_control_connection_report(comm->rank->control, status);
     return status ? status : meet(comm);
 }
 
@@ -357,7 +357,7 @@ void yk_comm_close(yk_comm *comm)
     if (comm->has_watchdog)
         pthread_join(comm->watchdog, NULL);
     if (comm->joiner) {
-        yk_joiner_leave(comm->joiner, yk_control_connection_has_failed(comm->rank->line));
+        yk_joiner_leave(comm->joiner, yk_control_connection_has_failed(comm->rank->control));
         yk_joiner_free(comm->joiner);
     }
     if (comm->barrier)

@@ -10,7 +10,7 @@
 
 #include "base/log.h"
 #include "base/system.h"
-#include "comm/board.h"
+#include "comm/coordinator_state.h"
 
 enum { TICK_MILLISECONDS = 100, SECONDS_FOR_HELLO = 10, SECONDS_BEFORE_NOTICE = 10 };
 
@@ -18,17 +18,17 @@ enum { TICK_MILLISECONDS = 100, SECONDS_FOR_HELLO = 10, SECONDS_BEFORE_NOTICE = 
 enum { SECONDS_TO_LINGER = 2 };
 
 struct yk_coordinator {
-    yk_board board;
+    yk_coordinator_state state;
     yk_digest job;
     yk_gate *gate;
     int joined;
-    YK_LIST(yk_caller *) callers;
+    YK_LIST(yk_peer *) callers;
     YK_LIST(struct pollfd) watched;
     pthread_t thread;
     atomic_bool should_stop;
 };
 
-static void flush(yk_caller *caller)
+static void flush(yk_peer *caller)
 {
     yk_bytes *out = &caller->outgoing;
     while (caller->connection.fd >= 0 && caller->sent < out->count) {
@@ -43,7 +43,7 @@ static void flush(yk_caller *caller)
     caller->sent = out->count = 0;
 }
 
-void yk_board_send(yk_caller *to, yk_header header, const void *body)
+void yk_send_to_peer(yk_peer *to, yk_header header, const void *body)
 {
     yk_wire_seal(&to->connection, &header, body);
     if (yk_list_append(&to->outgoing, &header, sizeof header) ||
@@ -52,14 +52,14 @@ void yk_board_send(yk_caller *to, yk_header header, const void *body)
     flush(to);
 }
 
-static void hang_up(yk_caller *caller)
+static void hang_up(yk_peer *caller)
 {
     if (caller->connection.fd >= 0)
         close(caller->connection.fd);
     caller->connection.fd = -1;
 }
 
-static void free_caller(yk_caller *caller)
+static void free_caller(yk_peer *caller)
 {
     hang_up(caller);
     for (size_t i = 0; i < caller->pending.count; i++)
@@ -72,13 +72,13 @@ static void free_caller(yk_caller *caller)
 
 static int add_caller(yk_coordinator *s, const yk_connection *connection)
 {
-    yk_caller *caller = yk_alloc(1, sizeof *caller);
+    yk_peer *caller = yk_alloc(1, sizeof *caller);
     if (!caller || yk_list_push(&s->callers, caller)) {
         free(caller);
         close(connection->fd);
         return YOKE_ENOMEM;
     }
-    *caller = (yk_caller){*connection, -1, .connected_at = yk_seconds()};
+    *caller = (yk_peer){*connection, -1, .connected_at = yk_seconds()};
     return YOKE_OK;
 }
 
@@ -91,12 +91,12 @@ static const char *objection_to(const yk_coordinator *s, const yk_hello *hello)
 {
     if (memcmp(hello->job.text, s->job.text, sizeof s->job.text) != 0)
         return "it belongs to another job";
-    if (hello->ranks != s->board.count || hello->rank < 0 || hello->rank >= s->board.count)
+    if (hello->ranks != s->state.count || hello->rank < 0 || hello->rank >= s->state.count)
         return "its job has another number of ranks";
-    return s->board.ranks[hello->rank] ? "its job has that rank already" : NULL;
+    return s->state.ranks[hello->rank] ? "its job has that rank already" : NULL;
 }
 
-static void greet(yk_coordinator *s, yk_caller *caller)
+static void greet(yk_coordinator *s, yk_peer *caller)
 {
     const yk_message *message = &caller->incoming;
     yk_hello hello = {0};
@@ -105,40 +105,40 @@ static void greet(yk_coordinator *s, yk_caller *caller)
     const char *objection = objection_to(s, &hello);
     if (objection) {
         yk_log_warning("a process that tried to join as rank %d was turned away", hello.rank);
-        yk_board_send(caller, (yk_header){.kind = YK_REFUSED, .size = strlen(objection)},
-                      objection);
+        yk_send_to_peer(caller, (yk_header){.kind = YK_REFUSED, .size = strlen(objection)},
+                        objection);
         hang_up(caller);
         return;
     }
-    s->board.ranks[caller->rank = hello.rank] = caller;
+    s->state.ranks[caller->rank = hello.rank] = caller;
     memcpy(caller->place, hello.place, sizeof caller->place - 1);
-    yk_board_send(caller, (yk_header){.kind = YK_WELCOME}, NULL);
-    if (s->board.is_over)
-        yk_board_send(caller, (yk_header){.kind = YK_FAILED, .size = s->board.failure.count},
-                      s->board.failure.items);
-    if (++s->joined == s->board.count) {
+    yk_send_to_peer(caller, (yk_header){.kind = YK_WELCOME}, NULL);
+    if (s->state.is_over)
+        yk_send_to_peer(caller, (yk_header){.kind = YK_FAILED, .size = s->state.failure.count},
+                        s->state.failure.items);
+    if (++s->joined == s->state.count) {
         yk_gate_close(s->gate);
         s->gate = NULL;
     }
 }
 
-static void handle(yk_board *board, yk_caller *from)
+static void handle(yk_coordinator_state *state, yk_peer *from)
 {
     const yk_header header = from->incoming.header;
     if (header.kind == YK_FAILED)
-        yk_board_fail(board, "rank %d (%s) has failed: %s", from->rank, from->place,
-                      from->incoming.body.items);
+        yk_fail_job(state, "rank %d (%s) has failed: %s", from->rank, from->place,
+                    from->incoming.body.items);
     if (header.kind == YK_STALLED)
-        yk_board_ping(board, header.value);
+        yk_ping_ranks(state, header.value);
     if (header.kind == YK_PONG) {
         from->has_answered = true;
         from->is_waiting = header.value;
     }
-    if (header.kind >= YK_SHARE && header.kind <= YK_ADD && !board->is_over)
-        yk_board_match(board, from);
+    if (header.kind >= YK_SHARE && header.kind <= YK_ADD && !state->is_over)
+        yk_match_exchange(state, from);
 }
 
-static void serve(yk_coordinator *s, yk_caller *caller)
+static void serve(yk_coordinator *s, yk_peer *caller)
 {
     flush(caller);
     while (caller->connection.fd >= 0) {
@@ -150,10 +150,10 @@ static void serve(yk_coordinator *s, yk_caller *caller)
         if (arrival != YK_WHOLE)
             hang_up(caller);
         if (arrival != YK_WHOLE && is_member)
-            yk_board_fail(&s->board, "rank %d (%s) %s", caller->rank, caller->place,
-                          yk_describe_loss(arrival));
+            yk_fail_job(&s->state, "rank %d (%s) %s", caller->rank, caller->place,
+                        yk_describe_loss(arrival));
         else if (is_member)
-            handle(&s->board, caller);
+            handle(&s->state, caller);
         else if (arrival == YK_WHOLE)
             greet(s, caller);
     }
@@ -164,7 +164,7 @@ static int drop_non_members(yk_coordinator *s)
 {
     int open = 0;
     for (size_t i = s->callers.count; i-- > 0;) {
-        yk_caller *caller = s->callers.items[i];
+        yk_peer *caller = s->callers.items[i];
         if (caller->rank >= 0 || (caller->connection.fd >= 0 &&
                                   yk_seconds() - caller->connected_at < SECONDS_FOR_HELLO)) {
             open += caller->connection.fd >= 0;
@@ -180,12 +180,12 @@ static void serve_all(yk_coordinator *s)
 {
     size_t count = s->callers.count;
     if (yk_list_reserve(&s->watched, count + YK_GATE_SOCKETS)) {
-        yk_board_fail(&s->board, "rank 0 is out of memory");
+        yk_fail_job(&s->state, "rank 0 is out of memory");
         return;
     }
     struct pollfd *watched = s->watched.items;
     for (size_t i = 0; i < count; i++) {
-        const yk_caller *caller = s->callers.items[i];
+        const yk_peer *caller = s->callers.items[i];
         watched[i] = (struct pollfd){caller->connection.fd,
                                      caller->outgoing.count ? POLLIN | POLLOUT : POLLIN, 0};
     }
@@ -201,11 +201,11 @@ static void serve_all(yk_coordinator *s)
 static void mention_absentees(const yk_coordinator *s)
 {
     int first = 0;
-    while (first < s->board.count && s->board.ranks[first])
+    while (first < s->state.count && s->state.ranks[first])
         first++;
-    if (first < s->board.count)
+    if (first < s->state.count)
         yk_log_info("waiting    for rank %d to join; %d of %d have", first, s->joined,
-                    s->board.count);
+                    s->state.count);
 }
 
 static void *run(void *user)
@@ -213,13 +213,13 @@ static void *run(void *user)
     yk_coordinator *s = user;
     double notice_at = yk_seconds() + SECONDS_BEFORE_NOTICE, stop_at = 0;
     for (;;) {
-        bool is_deserted = drop_non_members(s) == 0 && s->joined == s->board.count;
+        bool is_deserted = drop_non_members(s) == 0 && s->joined == s->state.count;
         if (s->should_stop && stop_at == 0)
             stop_at = yk_seconds() + SECONDS_TO_LINGER;
         if (is_deserted || (stop_at > 0 && yk_seconds() > stop_at))
             return NULL;
         serve_all(s);
-        yk_board_judge_stall(&s->board);
+        yk_diagnose_stall(&s->state);
         if (yk_seconds() > notice_at) {
             mention_absentees(s);
             notice_at += 6 * SECONDS_BEFORE_NOTICE;
@@ -234,15 +234,15 @@ static void release(yk_coordinator *s)
         free_caller(s->callers.items[i]);
     free(s->callers.items);
     free(s->watched.items);
-    free(s->board.ranks);
-    free(s->board.reply.items);
-    free(s->board.failure.items);
+    free(s->state.ranks);
+    free(s->state.reply.items);
+    free(s->state.failure.items);
     free(s);
 }
 
 static int set_up(yk_coordinator *s, int *own, int own_count)
 {
-    if (!(s->board.ranks = yk_alloc((size_t)s->board.count, sizeof(yk_caller *))))
+    if (!(s->state.ranks = yk_alloc((size_t)s->state.count, sizeof(yk_peer *))))
         return YOKE_ENOMEM;
     for (int i = 0; i < own_count; i++) {
         int pair[2];
@@ -263,7 +263,7 @@ int yk_coordinator_start(yk_coordinator **out, yk_gate *gate, yk_digest job, int
         yk_gate_close(gate);
         return YOKE_ENOMEM;
     }
-    s->board.count = ranks;
+    s->state.count = ranks;
     s->job = job;
     s->gate = gate;
     int status = set_up(s, own, own_count);
@@ -274,11 +274,11 @@ int yk_coordinator_start(yk_coordinator **out, yk_gate *gate, yk_digest job, int
     return status;
 }
 
-void yk_coordinator_stop(yk_coordinator *board)
+void yk_coordinator_stop(yk_coordinator *coordinator)
 {
-    if (!board)
+    if (!coordinator)
         return;
-    board->should_stop = true;
-    pthread_join(board->thread, NULL);
-    release(board);
+    coordinator->should_stop = true;
+    pthread_join(coordinator->thread, NULL);
+    release(coordinator);
 }

@@ -13,6 +13,6 @@ int yk_coordinator_start(yk_coordinator **out, yk_gate *gate, yk_digest job, int
                          int own_count);
 
 /* Gives the ranks a moment to read their last messages. NULL is allowed. */
-void yk_coordinator_stop(yk_coordinator *board);
+void yk_coordinator_stop(yk_coordinator *coordinator);
 
 #endif

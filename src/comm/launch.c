@@ -38,12 +38,12 @@ struct launch {
     void *user;
     yk_launcher launcher;
     yk_key secret;
-    yk_seating seating;
+    yk_local_devices devices;
     int share; /* of GPUs, once the processes have met. If it is over 1, they meet again */
-    yk_placement seat;
+    yk_placement placement;
     const yk_mpi *mpi;
     yk_coordinator *coordinator;
-    yk_mailbox *mailboxes;
+    yk_stage_queue *stage_queues;
     runner *runners;
 };
 
@@ -91,11 +91,11 @@ static int open_line(runner *r)
     yk_connection connection = {.fd = r->fd};
     r->fd = -1;
     settings.hello = (yk_hello){l->launcher.job, .rank = r->rank.index, .ranks = r->rank.count};
-    snprintf(settings.hello.place, sizeof settings.hello.place, "process %d on %s", l->seat.pid,
-             l->seat.host_name);
+    snprintf(settings.hello.place, sizeof settings.hello.place, "process %d on %s",
+             l->placement.pid, l->placement.host_name);
     int status = connection.fd < 0 ? call_process_0(l, r->rank.index, &connection) : YOKE_OK;
     if (!status)
-        status = yk_control_connection_open(&r->rank.line, &connection, &settings);
+        status = yk_control_connection_open(&r->rank.control, &connection, &settings);
     if (status == YOKE_EINVALID)
         yk_error_prefix("rank %d was turned away at %s", r->rank.index,
                         yk_meeting_place(&l->launcher).text);
@@ -141,7 +141,7 @@ static void note_hosts(const launch *l, const yk_rank *rank)
 {
     if (!yk_is_on_one_host(rank, yk_everyone(rank)))
         has_met_other_hosts = true;
-    else if (l->seating.visible && rank->count > 1)
+    else if (l->devices.visible && rank->count > 1)
         setenv("NCCL_SOCKET_IFNAME", "lo", false);
 }
 
@@ -153,16 +153,16 @@ static int join_and_run(runner *r, yk_placement *seats)
         YK_TRY(open_line(r));
     yk_log_mute(rank->index > 0);
     rank->seats = seats;
-    YK_TRY(yk_share(rank, yk_everyone(rank), "joining", &l->seat, sizeof l->seat, seats));
+    YK_TRY(yk_share(rank, yk_everyone(rank), "joining", &l->placement, sizeof l->placement, seats));
     if (r == l->runners)
         note_hosts(l, rank);
     YK_TRY(yk_agree(rank, "comparing options", describe_options(l->options)));
-    if (l->seating.awaits_share) {
-        YK_TRY(yk_divide_gpus(rank, &l->seating, &l->share));
+    if (l->devices.awaits_share) {
+        YK_TRY(yk_divide_gpus(rank, &l->devices, &l->share));
         if (l->share > 1)
             return yk_wait_for_all(rank, YK_FAREWELL);
     }
-    YK_TRY(yk_take_placement(rank, &l->seating));
+    YK_TRY(yk_take_placement(rank, &l->devices));
     yk_share_cores(rank->core_sharers);
     yk_become_rank(rank);
     YK_TRY(l->run(l->user));
@@ -175,8 +175,8 @@ static void *run_rank(void *user)
     YK_AUTO_FREE yk_placement *seats = yk_alloc((size_t)r->rank.count, sizeof *seats);
     r->status = seats ? join_and_run(r, seats) : YOKE_ENOMEM;
     snprintf(r->error, sizeof r->error, "%s", yoke_error_last());
-    yk_control_connection_report(r->rank.line, r->status);
-    yk_control_connection_close(r->rank.line);
+    yk_control_connection_report(r->rank.control, r->status);
+    yk_control_connection_close(r->rank.control);
     free(r->rank.reply.items);
     yk_become_rank(yk_lone_rank());
     yk_share_cores(1);
@@ -191,8 +191,8 @@ static int start_mpi(launch *l)
     const char *backend = l->options->ddp_backend;
     bool is_asked = backend && !strcmp(backend, "mpi");
     bool is_needed = launcher->is_open_mpi && !launcher->is_one_host &&
-                     (!*launcher->hosts || (!backend && !l->seating.visible));
-    if (is_asked && l->seating.threads > 1)
+                     (!*launcher->hosts || (!backend && !l->devices.visible));
+    if (is_asked && l->devices.threads > 1)
         return yk_fail(YOKE_EINVALID, "--ddp_backend mpi needs a process for each rank; start "
                                       "them with mpirun, or remove the option");
     if (launcher->processes == 1 || !(is_asked || is_needed))
@@ -214,7 +214,7 @@ static int start_coordinator(launch *l, int ranks)
 {
     yk_launcher *launcher = &l->launcher;
     yk_gate *gate = NULL;
-    int threads = l->seating.threads;
+    int threads = l->devices.threads;
     bool is_told_by_mpi = l->mpi && !launcher->is_one_host && !*launcher->hosts;
     YK_AUTO_FREE int *own = yk_alloc((size_t)threads, sizeof *own);
     if (!own)
@@ -239,10 +239,10 @@ static int start_coordinator(launch *l, int ranks)
 static int prepare(launch *l)
 {
     l->launcher.has_other_hosts |= has_met_other_hosts;
-    int threads = l->seating.threads, ranks = threads * l->launcher.processes;
+    int threads = l->devices.threads, ranks = threads * l->launcher.processes;
     YK_TRY(start_mpi(l));
-    l->seat = yk_own_placement(&l->seating, &l->launcher, l->options);
-    if (!(l->mailboxes = yk_mailboxes_new(threads)) ||
+    l->placement = yk_own_placement(&l->devices, &l->launcher, l->options);
+    if (!(l->stage_queues = yk_stage_queues_new(threads)) ||
         !(l->runners = yk_alloc((size_t)threads, sizeof *l->runners)))
         return YOKE_ENOMEM;
     for (int i = 0; i < threads; i++)
@@ -255,7 +255,7 @@ static int prepare(launch *l)
                                           .backend = l->options->ddp_backend,
                                           .timeout = (int)l->options->ddp_timeout,
                                           .mpi = l->mpi,
-                                          .mailboxes = l->mailboxes}};
+                                          .stage_queues = l->stage_queues}};
     return start_coordinator(l, ranks);
 }
 
@@ -263,7 +263,7 @@ static int prepare(launch *l)
 static int first_failure(const launch *l)
 {
     const runner *worst = l->runners;
-    for (const runner *r = l->runners; r < l->runners + l->seating.threads; r++)
+    for (const runner *r = l->runners; r < l->runners + l->devices.threads; r++)
         if (r->status &&
             (!worst->status || (worst->status == YOKE_ERANK && r->status != YOKE_ERANK)))
             worst = r;
@@ -273,17 +273,17 @@ static int first_failure(const launch *l)
 static int run_ranks(launch *l)
 {
     int started = 1, problem = 0;
-    while (started < l->seating.threads &&
+    while (started < l->devices.threads &&
            !(problem =
                  pthread_create(&l->runners[started].thread, NULL, run_rank, &l->runners[started])))
         started++;
     if (problem) { /* the others hear of it from the coordinator */
         errno = problem;
-        l->runners->status = yk_fail_errno("cannot start %d ranks", l->seating.threads);
+        l->runners->status = yk_fail_errno("cannot start %d ranks", l->devices.threads);
         snprintf(l->runners->error, sizeof l->runners->error, "%s", yoke_error_last());
         if (!open_line(l->runners))
-            yk_control_connection_report(l->runners->rank.line, l->runners->status);
-        yk_control_connection_close(l->runners->rank.line);
+            yk_control_connection_report(l->runners->rank.control, l->runners->status);
+        yk_control_connection_close(l->runners->rank.control);
     } else {
         run_rank(l->runners);
     }
@@ -292,19 +292,19 @@ static int run_ranks(launch *l)
     return first_failure(l);
 }
 
-/* Runs `l->seating.threads` ranks, from their meeting to their end. */
+/* Runs `l->devices.threads` ranks, from their meeting to their end. */
 static int meet_and_run(launch *l)
 {
     int status = prepare(l);
     if (!status)
         status = run_ranks(l);
-    for (int i = 0; l->runners && i < l->seating.threads; i++)
+    for (int i = 0; l->runners && i < l->devices.threads; i++)
         if (l->runners[i].fd >= 0)
             close(l->runners[i].fd);
     if (status && l->mpi)
         l->mpi->abandon();
     yk_coordinator_stop(l->coordinator);
-    yk_mailboxes_free(l->mailboxes, l->seating.threads);
+    yk_stage_queues_free(l->stage_queues, l->devices.threads);
     free(l->runners);
     return status;
 }
@@ -316,12 +316,12 @@ int yoke_launch(const yoke_options *options, yoke_rank_function run, yoke_stuck_
         return yk_fail(YOKE_EINVALID, "yoke_launch() was called by one of its own ranks");
     launch first = {yk_options_or_defaults(options), run, on_stuck, .user = user};
     YK_TRY(yk_launcher_read(&first.launcher));
-    YK_TRY(yk_seating_choose(&first.seating, &first.launcher, first.options));
+    YK_TRY(yk_find_local_devices(&first.devices, &first.launcher, first.options));
     launch second = first;
     YK_TRY(meet_and_run(&first));
     if (first.share <= 1)
         return YOKE_OK;
-    second.seating.threads = first.share;
-    second.seating.awaits_share = false;
+    second.devices.threads = first.share;
+    second.devices.awaits_share = false;
     return meet_and_run(&second);
 }

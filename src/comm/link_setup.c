@@ -80,7 +80,7 @@ static int abandon(setup *s)
         return YOKE_OK;
     int status = yk_fail(YOKE_EDEVICE,
                          "NCCL could not be stopped, and --ddp_backend gloo avoids it: %s", s->why);
-    yk_control_connection_give_up(s->rank->line, status);
+    yk_control_connection_give_up(s->rank->control, status);
     return status;
 }
 

@@ -1,9 +1,9 @@
 /* Brings the sides of an exchange together. */
 #include <string.h>
 
-#include "comm/board.h"
+#include "comm/coordinator_state.h"
 
-static yk_message *side_of(const yk_caller *caller, int channel)
+static yk_message *side_of(const yk_peer *caller, int channel)
 {
     for (size_t i = 0; caller && i < caller->pending.count; i++)
         if (caller->pending.items[i].header.channel == channel)
@@ -11,16 +11,16 @@ static yk_message *side_of(const yk_caller *caller, int channel)
     return NULL;
 }
 
-static yk_message *member_side(const yk_board *board, yk_header asked, int member)
+static yk_message *member_side(const yk_coordinator_state *state, yk_header asked, int member)
 {
-    yk_message *side = side_of(board->ranks[yk_group_rank(asked.group, member)], asked.channel);
+    yk_message *side = side_of(state->ranks[yk_group_rank(asked.group, member)], asked.channel);
     bool is_there = side && side->header.magic &&
                     !memcmp(&side->header.group, &asked.group, sizeof asked.group);
     return is_there ? side : NULL;
 }
 
 /* The two buffers change places, so that neither is allocated again. */
-static int keep_side(yk_caller *from)
+static int keep_side(yk_peer *from)
 {
     yk_message *side = side_of(from, from->incoming.header.channel);
     if (!side) {
@@ -33,12 +33,12 @@ static int keep_side(yk_caller *from)
     return YOKE_OK;
 }
 
-static int add_sides(yk_board *board, yk_header asked)
+static int add_sides(yk_coordinator_state *state, yk_header asked)
 {
-    YK_TRY(yk_list_append(&board->reply, member_side(board, asked, 0)->body.items, asked.size));
+    YK_TRY(yk_list_append(&state->reply, member_side(state, asked, 0)->body.items, asked.size));
     for (int member = 1; member < asked.group.count; member++) {
-        float *sum = (float *)board->reply.items;
-        const float *more = (const float *)member_side(board, asked, member)->body.items;
+        float *sum = (float *)state->reply.items;
+        const float *more = (const float *)member_side(state, asked, member)->body.items;
 #pragma omp simd
         for (size_t i = 0; i < asked.size / sizeof *sum; i++)
             sum[i] += more[i];
@@ -46,27 +46,27 @@ static int add_sides(yk_board *board, yk_header asked)
     return YOKE_OK;
 }
 
-static int join_sides(yk_board *board, yk_header asked)
+static int join_sides(yk_coordinator_state *state, yk_header asked)
 {
     for (int i = 0; i < asked.group.count; i++)
-        YK_TRY(yk_list_append(&board->reply, &member_side(board, asked, i)->header.size,
+        YK_TRY(yk_list_append(&state->reply, &member_side(state, asked, i)->header.size,
                               sizeof asked.size));
     for (int i = 0; i < asked.group.count; i++) {
-        const yk_bytes *body = &member_side(board, asked, i)->body;
-        YK_TRY(yk_list_append(&board->reply, body->items, body->count));
+        const yk_bytes *body = &member_side(state, asked, i)->body;
+        YK_TRY(yk_list_append(&state->reply, body->items, body->count));
     }
     return YOKE_OK;
 }
 
-static bool are_in_step(yk_board *board, yk_header asked, int rank)
+static bool are_in_step(yk_coordinator_state *state, yk_header asked, int rank)
 {
     for (int i = 0; i < asked.group.count; i++) {
-        const yk_header other = member_side(board, asked, i)->header;
+        const yk_header other = member_side(state, asked, i)->header;
         if (other.kind != asked.kind || strcmp(other.topic, asked.topic) != 0 ||
             (asked.kind == YK_ADD && other.size != asked.size)) {
-            yk_board_fail(board,
-                          "rank %d is %s while rank %d is %s; every rank must make the same calls",
-                          rank, asked.topic, yk_group_rank(asked.group, i), other.topic);
+            yk_fail_job(state,
+                        "rank %d is %s while rank %d is %s; every rank must make the same calls",
+                        rank, asked.topic, yk_group_rank(asked.group, i), other.topic);
             return false;
         }
     }
@@ -79,29 +79,29 @@ static bool is_valid(yk_group group, int ranks)
            group.first + (int64_t)(group.count - 1) * group.stride < ranks;
 }
 
-void yk_board_match(yk_board *board, yk_caller *from)
+void yk_match_exchange(yk_coordinator_state *state, yk_peer *from)
 {
     const yk_header asked = from->incoming.header;
-    if (!is_valid(asked.group, board->count) || keep_side(from)) {
-        yk_board_fail(board, "rank 0 cannot take a message from rank %d", from->rank);
+    if (!is_valid(asked.group, state->count) || keep_side(from)) {
+        yk_fail_job(state, "rank 0 cannot take a message from rank %d", from->rank);
         return;
     }
     for (int i = 0; i < asked.group.count; i++)
-        if (!member_side(board, asked, i))
+        if (!member_side(state, asked, i))
             return;
-    if (!are_in_step(board, asked, from->rank))
+    if (!are_in_step(state, asked, from->rank))
         return;
-    board->reply.count = 0;
-    if ((asked.kind == YK_ADD ? add_sides : join_sides)(board, asked)) {
-        yk_board_fail(board, "rank 0 is out of memory");
+    state->reply.count = 0;
+    if ((asked.kind == YK_ADD ? add_sides : join_sides)(state, asked)) {
+        yk_fail_job(state, "rank 0 is out of memory");
         return;
     }
     for (int i = 0; i < asked.group.count; i++) {
-        size_t size = asked.kind == YK_COLLECT && i > 0 ? 0 : board->reply.count;
-        member_side(board, asked, i)->header.magic = 0;
-        yk_board_send(board->ranks[yk_group_rank(asked.group, i)],
-                      (yk_header){.kind = YK_REPLY, .channel = asked.channel, .size = size},
-                      board->reply.items);
+        size_t size = asked.kind == YK_COLLECT && i > 0 ? 0 : state->reply.count;
+        member_side(state, asked, i)->header.magic = 0;
+        yk_send_to_peer(state->ranks[yk_group_rank(asked.group, i)],
+                        (yk_header){.kind = YK_REPLY, .channel = asked.channel, .size = size},
+                        state->reply.items);
     }
-    board->is_over |= !strcmp(asked.topic, YK_FAREWELL);
+    state->is_over |= !strcmp(asked.topic, YK_FAREWELL);
 }

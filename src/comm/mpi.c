@@ -45,7 +45,7 @@ static int run(yk_transport *transport, const yk_collective *job)
     carrier *c = (carrier *)transport;
     char why[YK_REASON_SIZE];
     yk_link_state state;
-    YK_WAITING(wait, transport->line);
+    YK_WAITING(wait, transport->control);
     c->mpi->begin(c->group, job);
     for (int polls = 1; (state = c->mpi->poll(c->group, why)) == YK_RUNNING; polls++) {
         if (polls < POLLS_BETWEEN_NAPS)
@@ -54,7 +54,7 @@ static int run(yk_transport *transport, const yk_collective *job)
         YK_TRY(yk_wait_check(&wait));
         usleep(NAP_MICROSECONDS);
     }
-    return state == YK_BROKEN ? yk_fail_after_diagnosis(transport->line, why) : YOKE_OK;
+    return state == YK_BROKEN ? yk_fail_after_diagnosis(transport->control, why) : YOKE_OK;
 }
 
 static void release(yk_transport *transport)
@@ -71,8 +71,9 @@ int yk_mpi_open(yk_transport **out, yk_rank *rank)
     carrier *c = yk_alloc(1, sizeof *c);
     if (!c)
         return YOKE_ENOMEM;
-    *c = (carrier){
-        {"MPI", rank->line, rank->index, rank->count, run, release}, rank->mpi, rank->mpi->open()};
+    *c = (carrier){{"MPI", rank->control, rank->index, rank->count, run, release},
+                   rank->mpi,
+                   rank->mpi->open()};
     if (!c->group) {
         free(c);
         return yk_fail(YOKE_ENETWORK, "MPI cannot join the ranks");

@@ -27,22 +27,23 @@ static int refuse_count(int asked, int visible, const char *remedy)
                    visible ? remedy : "add --use_cpu to run the ranks on the CPU");
 }
 
-int yk_seating_choose(yk_seating *seating, const yk_launcher *launcher, const yoke_options *options)
+int yk_find_local_devices(yk_local_devices *devices, const yk_launcher *launcher,
+                          const yoke_options *options)
 {
     if (!options->use_cpu)
         YK_TRY(yoke_gpu_status());
-    *seating = (yk_seating){1, .uses_cpu = options->use_cpu,
-                            .visible = options->use_cpu ? 0 : yk_count_gpus()};
+    *devices = (yk_local_devices){1, .uses_cpu = options->use_cpu,
+                                  .visible = options->use_cpu ? 0 : yk_count_gpus()};
     if (YK_GIVEN(options, num_processes)) {
-        YK_TRY(count_asked_for(&seating->threads, launcher, options));
-        if (!options->use_cpu && seating->threads > YK_MAX(seating->visible, 1))
-            return refuse_count(seating->threads, seating->visible,
+        YK_TRY(count_asked_for(&devices->threads, launcher, options));
+        if (!options->use_cpu && devices->threads > YK_MAX(devices->visible, 1))
+            return refuse_count(devices->threads, devices->visible,
                                 "lower --num_processes, or see CUDA_VISIBLE_DEVICES");
     } else if (launcher->name) {
-        seating->awaits_share = true;
-    } else if (seating->visible > 1) {
-        seating->usable_count = yk_find_usable_gpus(seating->usable, YK_MOST_GPUS);
-        seating->threads = YK_MAX(1, seating->usable_count);
+        devices->awaits_share = true;
+    } else if (devices->visible > 1) {
+        devices->usable_count = yk_find_usable_gpus(devices->usable, YK_MOST_GPUS);
+        devices->threads = YK_MAX(1, devices->usable_count);
     }
     return YOKE_OK;
 }
@@ -90,23 +91,23 @@ static yk_digest name_host(const char *name)
     return yk_hash_finish(&hash);
 }
 
-yk_placement yk_own_placement(const yk_seating *seating, const yk_launcher *launcher,
+yk_placement yk_own_placement(const yk_local_devices *devices, const yk_launcher *launcher,
                               const yoke_options *options)
 {
-    yk_placement seat;
+    yk_placement placement;
     cpu_set_t cores;
-    memset(&seat, 0, sizeof seat); /* its padding is sent too */
+    memset(&placement, 0, sizeof placement); /* its padding is sent too */
     CPU_ZERO(&cores);
     sched_getaffinity(0, sizeof cores, &cores);
-    gethostname(seat.host_name, sizeof seat.host_name - 1);
-    seat.host = name_host(seat.host_name);
-    seat.cores = yk_digest_of(&cores, sizeof cores);
-    seat.gpus = name_gpus(seating->visible);
-    seat.pid = getpid();
-    seat.local_process =
+    gethostname(placement.host_name, sizeof placement.host_name - 1);
+    placement.host = name_host(placement.host_name);
+    placement.cores = yk_digest_of(&cores, sizeof cores);
+    placement.gpus = name_gpus(devices->visible);
+    placement.pid = getpid();
+    placement.local_process =
         options->local_rank >= 0 ? (int32_t)options->local_rank : launcher->local_process;
-    seat.local_processes = launcher->local_processes;
-    return seat;
+    placement.local_processes = launcher->local_processes;
+    return placement;
 }
 
 static void count_neighbours(yk_rank *rank)
@@ -125,13 +126,13 @@ static void count_neighbours(yk_rank *rank)
 /* The place on its host of the process whose first rank is `first`. */
 static int local_process_of(const yk_rank *rank, int first)
 {
-    const yk_placement *seat = &rank->seats[first];
-    if (seat->local_process >= 0)
-        return YK_MIN(seat->local_process, YK_MOST_RANKS);
+    const yk_placement *placement = &rank->seats[first];
+    if (placement->local_process >= 0)
+        return YK_MIN(placement->local_process, YK_MOST_RANKS);
     int earlier = 0;
     for (int i = 0; i < first; i += rank->threads)
-        earlier += !strcmp(rank->seats[i].host.text, seat->host.text);
-    return seat->local_processes > 0 ? earlier % seat->local_processes : earlier;
+        earlier += !strcmp(rank->seats[i].host.text, placement->host.text);
+    return placement->local_processes > 0 ? earlier % placement->local_processes : earlier;
 }
 
 /* The processes that see the same GPUs as this one, and its place among them. */
@@ -156,11 +157,11 @@ static sharers find_sharers(const yk_rank *rank)
     return found;
 }
 
-int yk_divide_gpus(yk_rank *rank, const yk_seating *seating, int *threads)
+int yk_divide_gpus(yk_rank *rank, const yk_local_devices *devices, int *threads)
 {
     struct supply {
         int32_t gpus, processes;
-    } own = {seating->visible, seating->visible ? find_sharers(rank).count : 1};
+    } own = {devices->visible, devices->visible ? find_sharers(rank).count : 1};
     YK_AUTO_FREE struct supply *all = yk_alloc((size_t)rank->count, sizeof *all);
     if (!all)
         return YOKE_ENOMEM;
@@ -180,22 +181,22 @@ int yk_divide_gpus(yk_rank *rank, const yk_seating *seating, int *threads)
     return YOKE_OK;
 }
 
-int yk_take_placement(yk_rank *rank, const yk_seating *seating)
+int yk_take_placement(yk_rank *rank, const yk_local_devices *devices)
 {
     int thread = rank->index % rank->threads;
     count_neighbours(rank);
-    if (!seating->visible)
-        rank->gpu = seating->uses_cpu ? YK_THE_CPU : YK_ANY_DEVICE;
-    else if (seating->usable_count)
-        rank->gpu = seating->usable[thread];
+    if (!devices->visible)
+        rank->gpu = devices->uses_cpu ? YK_THE_CPU : YK_ANY_DEVICE;
+    else if (devices->usable_count)
+        rank->gpu = devices->usable[thread];
     else if (rank->count == 1)
         rank->gpu = YK_ANY_DEVICE;
-    else if (seating->visible == rank->threads) /* the launcher may have hidden the others */
+    else if (devices->visible == rank->threads) /* the launcher may have hidden the others */
         rank->gpu = thread;
     else
         rank->gpu = find_sharers(rank).place * rank->threads + thread;
-    if (rank->gpu >= seating->visible)
-        return refuse_count(YK_MAX(rank->local_count, rank->gpu + 1), seating->visible,
+    if (rank->gpu >= devices->visible)
+        return refuse_count(YK_MAX(rank->local_count, rank->gpu + 1), devices->visible,
                             "start fewer processes, or run without a launcher to use every GPU");
     return YOKE_OK;
 }

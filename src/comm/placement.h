@@ -14,20 +14,20 @@ typedef struct {
     int usable[YK_MOST_GPUS], usable_count; /* listed only if every GPU is to be used */
     bool uses_cpu;                          /* as asked for, and not for want of a GPU */
     bool awaits_share; /* `threads` is 1 until the processes have met and divided the GPUs */
-} yk_seating;
+} yk_local_devices;
 
-int yk_seating_choose(yk_seating *seating, const yk_launcher *launcher,
-                      const yoke_options *options);
+int yk_find_local_devices(yk_local_devices *devices, const yk_launcher *launcher,
+                          const yoke_options *options);
 
-yk_placement yk_own_placement(const yk_seating *seating, const yk_launcher *launcher,
+yk_placement yk_own_placement(const yk_local_devices *devices, const yk_launcher *launcher,
                               const yoke_options *options);
 
 /* The rest need `rank->seats`. */
 
 /* With one rank in each process, finds how many each can run. Processes that see the same GPUs
  * take equal shares of them, and all of the job's run as many ranks. */
-int yk_divide_gpus(yk_rank *rank, const yk_seating *seating, int *threads);
+int yk_divide_gpus(yk_rank *rank, const yk_local_devices *devices, int *threads);
 
-int yk_take_placement(yk_rank *rank, const yk_seating *seating);
+int yk_take_placement(yk_rank *rank, const yk_local_devices *devices);
 
 #endif

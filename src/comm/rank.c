@@ -56,7 +56,7 @@ static int exchange(yk_rank *rank, yk_header header, const char *topic, const vo
 {
     double start = yk_seconds();
     snprintf(header.topic, sizeof header.topic, "%s", topic);
-    int status = yk_control_connection_exchange(rank->line, header, own, &rank->reply);
+    int status = yk_control_connection_exchange(rank->control, header, own, &rank->reply);
     rank->seconds += yk_seconds() - start;
     return status;
 }

@@ -15,7 +15,7 @@ typedef struct {
     int32_t local_process, local_processes; /* the launcher's word for them, or -1 and 0 */
 } yk_placement;
 
-typedef struct yk_mailbox yk_mailbox;
+typedef struct yk_stage_queue yk_stage_queue;
 typedef struct yk_mpi yk_mpi;
 
 typedef struct {
@@ -31,8 +31,8 @@ typedef struct {
     bool has_lost_links;       /* NCCL is absent or has failed, and is not tried again */
     const yk_placement *seats; /* every rank's */
     const yk_mpi *mpi;         /* NULL unless it has been started */
-    yk_mailbox *mailboxes;
-    yk_control_connection *line;
+    yk_stage_queue *stage_queues;
+    yk_control_connection *control;
     int channels; /* given out so far, after the rank's own */
     yk_bytes reply;
     double seconds; /* spent waiting for other ranks */

@@ -18,7 +18,7 @@ static int exchange(relay *r, yk_message_kind kind, const void *own, int64_t siz
                               .group = r->group,
                               .topic = "exchanging tensors",
                               .size = (uint64_t)size};
-    return yk_control_connection_exchange(r->base.line, header, own, &r->reply);
+    return yk_control_connection_exchange(r->base.control, header, own, &r->reply);
 }
 
 static int sum_all(relay *r, char *data, int64_t size)
@@ -80,8 +80,8 @@ int yk_relay_open(yk_transport **out, yk_rank *rank, yk_group group)
     relay *r = yk_alloc(1, sizeof *r);
     if (!r)
         return YOKE_ENOMEM;
-    *r = (relay){{"sockets through rank 0", rank->line, yk_member_of(rank, group), group.count, run,
-                  release},
+    *r = (relay){{"sockets through rank 0", rank->control, yk_member_of(rank, group), group.count,
+                  run, release},
                  group,
                  .channel = rank->channels};
     *out = &r->base;

@@ -7,14 +7,14 @@
 
 typedef enum { YK_ONWARD, YK_BACKWARD } yk_direction;
 
-yk_mailbox *yk_mailboxes_new(int threads);
-void yk_mailboxes_free(yk_mailbox *boxes, int threads);
+yk_stage_queue *yk_stage_queues_new(int threads);
+void yk_stage_queues_free(yk_stage_queue *queues, int threads);
 
-/* Waits only if the neighbour is many letters behind. */
+/* Waits only if the neighbour is many messages behind. */
 int yk_stage_send(yk_rank *rank, yk_direction direction, yk_device *device, const void *data,
                   size_t size);
 
-/* The next letter that travels in that direction. */
+/* The next message that travels in that direction. */
 int yk_stage_receive(yk_rank *rank, yk_direction direction, yk_device *device, void *data,
                      size_t size);
 

@@ -44,7 +44,7 @@ static int meet(channel *c)
     for (int i = 0; i < SPINS; i++)
         if (m->round != round)
             return YOKE_OK;
-    YK_WAITING(wait, c->base.line);
+    YK_WAITING(wait, c->base.control);
     while (m->round == round) {
         YK_TRY(yk_wait_check(&wait));
         syscall(SYS_futex, &m->round, FUTEX_WAIT, round, &(struct timespec){0, NAP_NANOSECONDS},
@@ -159,7 +159,7 @@ int yk_shared_memory_open(yk_transport **out, yk_rank *rank, yk_group group)
     if (!c)
         return YOKE_ENOMEM;
     *c = (channel){
-        {"shared memory", rank->line, yk_member_of(rank, group), group.count, run, release},
+        {"shared memory", rank->control, yk_member_of(rank, group), group.count, run, release},
         MAP_FAILED,
         .size = PAGE + 2 * (size_t)group.count * SLOT_SIZE};
     int status = map_memory(c, rank, group, &fd, &has_failed);

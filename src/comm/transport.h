@@ -8,7 +8,7 @@
 /* Each kind embeds this as its first member. One thread at a time may use it. */
 typedef struct yk_transport {
     const char *name;
-    yk_control_connection *line;
+    yk_control_connection *control;
     int member, members;
     int (*run)(struct yk_transport *, const yk_collective *);
     void (*close)(struct yk_transport *);
@@ -28,6 +28,6 @@ int yk_mpi_open(yk_transport **out, yk_rank *rank);
 
 /* For a library's failure, whose cause may be a lost rank: gives the coordinator a moment to say.
  */
-int yk_fail_after_diagnosis(yk_control_connection *line, const char *why);
+int yk_fail_after_diagnosis(yk_control_connection *control, const char *why);
 
 #endif

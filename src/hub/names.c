@@ -1,9 +1,6 @@
 #include "hub/names.h"
 
-#include <stdio.h>
 #include <string.h>
-
-#include "base/memory.h"
 
 #define WORD_CHARACTERS "abcdefghijklmnopqrstuvwxyzABCDEFGHIJKLMNOPQRSTUVWXYZ0123456789_"
 
@@ -57,31 +54,4 @@ bool yk_is_commit(const char *text)
 bool yk_is_content_hash(const char *text)
 {
     return is_hex(text, YK_SHA1_DIGITS) || is_hex(text, YK_SHA256_DIGITS);
-}
-
-char *yk_url_escape(const char *text, const char *keep)
-{
-    char *escaped = yk_alloc(strlen(text) + 1, 3);
-    for (char *to = escaped; to && *text; text++) {
-        if (strchr(WORD_CHARACTERS "-.~", *text) || strchr(keep, *text))
-            *to++ = *text;
-        else
-            to += snprintf(to, 4, "%%%02X", (unsigned char)*text);
-    }
-    return escaped;
-}
-
-yk_printable_text yk_printable(const char *text)
-{
-    yk_printable_text shown = {""};
-    size_t length = strnlen(text, sizeof shown.text - sizeof "...");
-    while (length > 0 && (text[length] & 0xC0) == 0x80) /* not inside a UTF-8 character */
-        length--;
-    memcpy(shown.text, text, length);
-    for (size_t i = 0; i < length; i++)
-        if (is_control(text[i]))
-            shown.text[i] = '?';
-    if (text[length])
-        memcpy(shown.text + length, "...", sizeof "...");
-    return shown;
 }

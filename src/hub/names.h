@@ -1,9 +1,12 @@
-/* Checks on names that end up in paths, URLs or messages. They come from users, servers and model
+/* Checks on names that end up in paths or URLs. They come from users, servers and model
  * files alike, and none of them is trusted. */
 #ifndef YK_HUB_NAMES_H
 #define YK_HUB_NAMES_H
 
 #include <stdbool.h>
+
+#include "base/printable.h"
+#include "net/url.h"
 
 enum { YK_SHA1_DIGITS = 40, YK_SHA256_DIGITS = 64 };
 
@@ -17,15 +20,5 @@ bool yk_is_commit(const char *text);
 
 /* A git blob's SHA-1 or an LFS file's SHA-256. */
 bool yk_is_content_hash(const char *text);
-
-/* Percent-encodes all but unreserved characters and those in `keep`. Release it with free(). */
-char *yk_url_escape(const char *text, const char *keep);
-
-typedef struct {
-    char text[256];
-} yk_printable_text;
-
-/* Shortened and without control characters: use the `.text` within one statement. */
-yk_printable_text yk_printable(const char *text);
 
 #endif

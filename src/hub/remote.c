@@ -103,7 +103,10 @@ static int ask(yk_remote *remote, yk_http_request request, int tries, yk_bytes *
     if (!request.path)
         return YOKE_ENOMEM;
     if (!remote->http)
-        YK_TRY(yk_http_open(&remote->http, remote->settings));
+        YK_TRY(yk_http_open(&remote->http,
+                            (yk_http_settings){.endpoint = remote->settings->endpoint,
+                                               .token = remote->settings->token,
+                                               .stall_timeout = remote->settings->stall_timeout}));
     request.sink = body ? collect : NULL;
     request.user = body;
     int failures = 0;

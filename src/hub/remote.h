@@ -3,6 +3,7 @@
 #define YK_HUB_REMOTE_H
 
 #include "hub/names.h"
+#include "hub/settings.h"
 #include "net/http.h"
 
 enum { YK_USUAL_TRIES = 5 };

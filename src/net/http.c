@@ -1,18 +1,16 @@
 #include "net/http.h"
 
-#include <curl/curl.h>
 #include <errno.h>
 #include <math.h>
-#include <pthread.h>
 #include <string.h>
 #include <strings.h>
 #include <time.h>
 
-#include "base/file.h"
 #include "base/log.h"
 #include "base/memory.h"
+#include "base/printable.h"
 #include "base/system.h"
-#include "hub/names.h"
+#include "net/curl.h"
 
 #define FIRST_WAIT 0.25
 
@@ -25,7 +23,7 @@ typedef struct {
 } origin;
 
 struct yk_http {
-    const yk_hub_settings *settings;
+    yk_http_settings settings;
     origin endpoint;
     CURL *curl;
     struct curl_slist *authorization;
@@ -135,42 +133,6 @@ static size_t on_body(char *data, size_t size, size_t count, void *user)
     return http->sink_status ? 0 : size * count;
 }
 
-/* libcurl knows only where the distribution that built it keeps its certificates. */
-static const char *find_ca_bundle(void)
-{
-    static const char *const variables[] = {"SSL_CERT_FILE", "REQUESTS_CA_BUNDLE",
-                                            "CURL_CA_BUNDLE"};
-    static const char *const bundles[] = {
-        "/etc/ssl/certs/ca-certificates.crt", /* Debian, Ubuntu, Arch */
-        "/etc/pki/tls/certs/ca-bundle.crt",   /* Fedora, RHEL, Amazon Linux */
-        "/etc/pki/ca-trust/extracted/pem/tls-ca-bundle.pem",
-        "/etc/ssl/ca-bundle.pem", /* SUSE */
-        "/etc/ssl/cert.pem",
-    };
-    for (size_t i = 0; i < YK_COUNT(variables); i++)
-        if (yk_getenv(variables[i]))
-            return yk_getenv(variables[i]);
-    for (size_t i = 0; i < YK_COUNT(bundles); i++)
-        if (yk_is_file(bundles[i]))
-            return bundles[i];
-    return NULL;
-}
-
-static void configure_trust(CURL *curl)
-{
-    const char *bundle = find_ca_bundle(), *folder = yk_getenv("SSL_CERT_DIR");
-    if (bundle && yk_is_folder(bundle)) {
-        folder = bundle;
-        bundle = NULL;
-    }
-    curl_easy_setopt(curl, CURLOPT_CAINFO, bundle);
-    curl_easy_setopt(curl, CURLOPT_PROXY_CAINFO, bundle);
-    if (folder) {
-        curl_easy_setopt(curl, CURLOPT_CAPATH, folder);
-        curl_easy_setopt(curl, CURLOPT_PROXY_CAPATH, folder);
-    }
-}
-
 static void configure(yk_http *http)
 {
     CURL *curl = http->curl;
@@ -181,32 +143,11 @@ static void configure(yk_http *http)
     curl_easy_setopt(curl, CURLOPT_WRITEDATA, http);
 }
 
-static void start_libcurl(void)
-{
-    curl_global_init(CURL_GLOBAL_DEFAULT);
-}
-
-void *yk_curl_open(void)
-{
-    static pthread_once_t once = PTHREAD_ONCE_INIT;
-    pthread_once(&once, start_libcurl);
-    CURL *curl = curl_easy_init();
-    if (!curl)
-        return NULL;
-    curl_easy_setopt(curl, CURLOPT_USERAGENT, "yoke");
-    curl_easy_setopt(curl, CURLOPT_NOSIGNAL, 1L);
-#if CURL_AT_LEAST_VERSION(7, 87, 0)
-    curl_easy_setopt(curl, CURLOPT_QUICK_EXIT, 1L); /* else a timeout waits for a hung resolver */
-#endif
-    configure_trust(curl);
-    return curl;
-}
-
 static int prepare(yk_http *http)
 {
     if (!(http->curl = yk_curl_open()))
         return yk_fail(YOKE_ENOMEM, "libcurl could not start");
-    const yk_hub_settings *settings = http->settings;
+    const yk_http_settings *settings = &http->settings;
     if (!parse_origin(settings->endpoint, &http->endpoint) || strpbrk(settings->endpoint, "?# "))
         return yk_fail(YOKE_EINVALID, "HF_ENDPOINT is not an address like https://huggingface.co");
     if (settings->token) {
@@ -218,7 +159,7 @@ static int prepare(yk_http *http)
     return YOKE_OK;
 }
 
-int yk_http_open(yk_http **out, const yk_hub_settings *settings)
+int yk_http_open(yk_http **out, yk_http_settings settings)
 {
     yk_http *http = yk_alloc(1, sizeof *http);
     *out = NULL;
@@ -258,7 +199,7 @@ static CURLcode perform(yk_http *http, const char *url, const origin *target, do
 {
     const yk_http_request *request = http->request;
     bool timed = request->timeout > 0, trusted = is_same_origin(target, &http->endpoint);
-    double patience = timed ? YK_MAX(seconds_left, 0.001) : http->settings->stall_timeout;
+    double patience = timed ? YK_MAX(seconds_left, 0.001) : http->settings.stall_timeout;
     char range[32];
     snprintf(range, sizeof range, "%lld-", (long long)request->first_byte);
 
@@ -324,7 +265,7 @@ int yk_http_send(yk_http *http, const yk_http_request *request, yk_http_response
     http->response = response;
     http->sink_status = YOKE_OK;
     double deadline = yk_seconds() + request->timeout;
-    YK_AUTO_FREE char *url = yk_format("%s/%s", http->settings->endpoint, request->path);
+    YK_AUTO_FREE char *url = yk_format("%s/%s", http->settings.endpoint, request->path);
 
     for (int redirects = 0; redirects <= MOST_REDIRECTS; redirects++) {
         origin target;

@@ -3,7 +3,8 @@
 #ifndef YK_NET_HTTP_H
 #define YK_NET_HTTP_H
 
-#include "hub/settings.h"
+#include "base/error.h"
+#include "net/curl.h"
 
 typedef struct yk_http yk_http;
 
@@ -36,11 +37,14 @@ typedef struct {
     bool (*is_enough)(const yk_http_response *response); /* to stop at a redirect; may be NULL */
 } yk_http_request;
 
-/* A new libcurl handle that trusts the certificates that the environment names; or NULL. */
-void *yk_curl_open(void);
+typedef struct {
+    const char *endpoint; /* without a final slash */
+    const char *token;    /* or NULL */
+    double stall_timeout; /* seconds that a download may go without data */
+} yk_http_settings;
 
-/* Borrows the settings. Requests share one connection where they can. */
-int yk_http_open(yk_http **out, const yk_hub_settings *settings);
+/* Borrows the settings' strings. Requests share one connection where they can. */
+int yk_http_open(yk_http **out, yk_http_settings settings);
 void yk_http_close(yk_http *http);
 
 /* The endpoint's host, for messages. */

@@ -197,12 +197,12 @@
       "The steps, or with that strategy the epochs, to wait before evaluating.") \
     X(eval_accumulation_steps, INT(1, INT32_MAX), \
       NULL, TRAIN | EVAL | PREDICT, "Evaluation and logging", \
-      "The most passes whose predictions stay on the device. yoke keeps only one, which meets " \
+      "The most micro-batches whose predictions stay on the device. yoke keeps only one, which meets " \
       "any value.") \
     X(eval_on_start, BOOL, "false", TRAIN, "Evaluation and logging", \
       "Evaluate before the first step as well.") \
     X(per_device_eval_batch_size, INT(1, INT32_MAX), NULL, TRAIN | EVAL | PREDICT, \
-      "Evaluation and logging", "The most rows scored at once. Default: as many as fit a pass.") \
+      "Evaluation and logging", "The most rows scored at once. Default: as many as fit a micro-batch.") \
     X(logging_strategy, CHOICE("no|steps|epoch"), "steps", TRAIN, "Evaluation and logging", \
       "When to add the loss, gradient norm and learning rate to the log.") \
     X(logging_steps, NUMBER(1e-9, INT32_MAX), "500", TRAIN, "Evaluation and logging", \
@@ -257,11 +257,11 @@
     X(fp32, BOOL, "false", MODEL_USERS, "Device", \
       "Full precision, which is the default on the CPU only.") \
     X(bf16, BOOL, "false", MODEL_USERS, "Device", \
-      "Activations and products in bfloat16.") \
+      "Activations and matmuls in bfloat16.") \
     X(fp16, BOOL, "false", MODEL_USERS, "Device", \
-      "Activations and products in float16, with loss scaling.") \
+      "Activations and matmuls in float16, with loss scaling.") \
     X(micro_batch_tokens, INT(1, 1 << 24), NULL, TRAIN | EVAL | PREDICT, "Device", \
-      "The most tokens in one pass; a longer row gets a pass of its own. It changes memory and " \
+      "The most tokens in a micro-batch; a longer row gets one of its own. It changes memory and " \
       "speed, not results.") \
     X(max_memory, SIZE, NULL, MODEL_USERS, "Device", \
       "The most of each device's memory to use, such as 8GiB. On the CPU, a rank's share of the " \
@@ -269,7 +269,7 @@
     X(gradient_checkpointing, BOOL, "false", TRAIN, "Device", \
       "Always recompute each block going backward. Default: only if one row would not fit.") \
     X(auto_find_batch_size, BOOL, "false", TRAIN, "Device", \
-      "Always met: a step that does not fit is cut into passes, and keeps its batch.") \
+      "Always met: a step that does not fit is cut into micro-batches, and keeps its batch.") \
     \
     X(num_processes, INT(1, 1 << 14), NULL, MODEL_USERS, "Ranks", \
       "The number of ranks. Default: the launcher's; or one for each visible GPU; or one.") \

@@ -1,6 +1,6 @@
 /* The coordinator's state, and its parts. Only its own thread touches it. */
-#ifndef YK_COMM_BOARD_H
-#define YK_COMM_BOARD_H
+#ifndef YK_COMM_COORDINATOR_STATE_H
+#define YK_COMM_COORDINATOR_STATE_H
 
 #include "comm/wire.h"
 
@@ -15,27 +15,27 @@ typedef struct {
     yk_bytes outgoing;
     size_t sent;
     bool has_answered, is_waiting; /* the last ping */
-} yk_caller;
+} yk_peer;
 
 typedef struct {
     int count;
-    yk_caller **ranks; /* NULL for one that has not joined */
+    yk_peer **ranks; /* NULL for one that has not joined */
     yk_bytes reply;
     bool is_over;     /* every rank has finished, or the job has failed */
     double pinged_at; /* or 0 */
     int seconds_stalled;
     yk_bytes failure; /* the first, for those that join late */
-} yk_board;
+} yk_coordinator_state;
 
 /* coordinator.c. Sends a message, or keeps it until the caller can take it. */
-void yk_board_send(yk_caller *to, yk_header header, const void *body);
+void yk_send_to_peer(yk_peer *to, yk_header header, const void *body);
 
 /* matching.c. Takes over the caller's incoming message, and replies if its group is complete. */
-void yk_board_match(yk_board *board, yk_caller *from);
+void yk_match_exchange(yk_coordinator_state *state, yk_peer *from);
 
-/* verdicts.c. The first tells every rank, unless the job is over. */
-void yk_board_fail(yk_board *board, const char *format, ...) YK_PRINTF(2, 3);
-void yk_board_ping(yk_board *board, int seconds_stalled);
-void yk_board_judge_stall(yk_board *board);
+/* diagnosis.c. The first tells every rank, unless the job is over. */
+void yk_fail_job(yk_coordinator_state *state, const char *format, ...) YK_PRINTF(2, 3);
+void yk_ping_ranks(yk_coordinator_state *state, int seconds_stalled);
+void yk_diagnose_stall(yk_coordinator_state *state);
 
 #endif
