@@ -116,4 +116,8 @@ yk_tensor *yk_rotate(yk_tape *t, yk_tensor *qkv, yk_rotation rotation, yk_attent
  * Otherwise logits exist only a chunk at a time. */
 yk_tensor *yk_output_layer(yk_tape *t, yk_tensor *x, yk_affine layer, const yk_targets *targets);
 
+/* In place of the head: sends x through the tape's output port, which supplies its gradient. It
+ * must be the last op, and x's only consumer. */
+yk_tensor *yk_output_hidden_states(yk_tape *t, yk_tensor *x);
+
 #endif

@@ -22,34 +22,54 @@ static yk_extent chunk_rows(const yk_tape *t, yk_extent all, int64_t cols, yk_dt
 }
 
 /* `args` is complete but for the labels. */
-static void find_losses(yk_tape *t, const yk_targets *targets, int64_t first,
-                        yk_cross_entropy_args args)
+static void compute_losses(yk_tape *t, const yk_targets *targets, int64_t first,
+                           yk_cross_entropy_args args)
 {
     if (targets->loss == YK_CROSS_ENTROPY) {
         args.labels = (const int32_t *)targets->labels + first;
-        args.weights = targets->weights ? targets->weights + first : NULL;
+        args.weights = args.weights ? args.weights + first : NULL;
         YK_RUN(t, cross_entropy, &args);
         return;
     }
     YK_RUN(t, value_loss,
-           &(yk_value_loss_args){args.losses, args.logits, args.logits_grad,
-                                 (const float *)targets->labels + first * args.classes, args.rows,
-                                 args.classes, args.cols, args.grad_scale,
-                                 targets->loss == YK_LOGISTIC_LOSS});
+           &(yk_value_loss_args){.losses = args.losses,
+                                 .logits = args.logits,
+                                 .logits_grad = args.logits_grad,
+                                 .targets = (const float *)targets->labels + first * args.classes,
+                                 .rows = args.rows,
+                                 .classes = args.classes,
+                                 .cols = args.cols,
+                                 .grad_scale = args.grad_scale,
+                                 .logistic = targets->loss == YK_LOGISTIC_LOSS});
 }
 
-/* The host may want a chunk's logits, or may have worked out their gradient. */
+/* The host may want a chunk's logits, or may have computed their gradient. */
 static void finish_chunk(yk_tape *t, const yk_targets *targets, int64_t first,
                          yk_cross_entropy_args args)
 {
     yk_output_port *port = t->pass.port;
     bool is_backward = args.logits_grad.data != NULL;
-    if (port && port->logits && !is_backward)
-        yk_output_port_read(port, t->params->device, args.logits, args.rows);
-    if (port && port->grads && is_backward)
+    bool carries_logits = yk_output_port_carries(port, YK_OUTPUT_LOGITS);
+    if (carries_logits && port->values && !is_backward)
+        yk_output_port_read(port, t->params->device, args.logits, args.rows, 1);
+    if (carries_logits && port->grads && is_backward)
         yk_output_port_write(port, t->params->device, args.logits_grad, args.rows, args.grad_scale);
     else if (!port || !port->has_no_labels)
-        find_losses(t, targets, first, args);
+        compute_losses(t, targets, first, args);
+}
+
+/* A log-probability is minus the plain cross-entropy. So the host's gradient of one, negated, is
+ * that target's weight in the kernel. `weights` has room for a float for each target. */
+static void use_log_probs(yk_tape *t, yk_cross_entropy_args *args, yk_matrix weights,
+                          int64_t targets)
+{
+    yk_output_port *port = t->pass.port;
+    args->smoothing = 0;
+    args->weights = NULL;
+    if (port->grads && weights.data && yk_tape_is_live(t)) {
+        yk_output_port_write(port, t->params->device, weights, targets, -1);
+        args->weights = weights.data;
+    }
 }
 
 /* A vocabulary's logits have the model's dtype on their way to a gradient, as under autocast. Those
@@ -74,7 +94,13 @@ static void run_chunks(yk_tape *t, const classifier *op, bool with_grads, double
                                   .classes = product->layer.weight->rows,
                                   .cols = cols,
                                   .grad_scale = t->loss_grad,
-                                  .smoothing = t->pass.label_smoothing};
+                                  .smoothing = t->pass.label_smoothing,
+                                  .weights = op->targets->weights};
+    yk_matrix weights = with_grads ? yk_tape_take(t, all, 1, YK_F32) : (yk_matrix){0};
+    yk_output_port *port = t->pass.port;
+    bool carries_log_probs = yk_output_port_carries(port, YK_OUTPUT_LOG_PROBS);
+    if (carries_log_probs)
+        use_log_probs(t, &loss, weights, all.count);
     if (with_grads)
         loss.logits_grad = own_grad ? yk_tape_take(t, chunk, cols, t->params->dtype) : loss.logits;
 
@@ -88,11 +114,13 @@ static void run_chunks(yk_tape *t, const classifier *op, bool with_grads, double
         if (with_grads)
             yk_linear_op_backward(t, product, first, chunk, loss.logits_grad, x_grad, accumulate);
     } while ((first += chunk.count) < all.count && yk_tape_is_live(t));
-    const yk_output_port *port = t->pass.port;
+    if (carries_log_probs && port->values && !with_grads && yk_tape_is_live(t))
+        yk_output_port_read(port, t->params->device, losses, all.count, -1);
     if (total && !(port && (port->has_no_labels || port->grads)))
         YK_RUN(t, sum, &(yk_sum_args){total, losses.data, all.count, false});
     if (own_grad)
         yk_tape_give_back(t, loss.logits_grad);
+    yk_tape_give_back(t, weights);
     yk_tape_give_back(t, loss.logits);
     yk_tape_give_back(t, losses);
 }

@@ -1,24 +1,52 @@
-/* Takes a run of passes' logits to the host, and brings their gradients from it. */
+/* Carries the outputs of a run of micro-batches to the host, and their gradients back. This is how
+ * a caller computes a loss of its own. */
 #ifndef YK_AUTOGRAD_OUTPUT_PORT_H
 #define YK_AUTOGRAD_OUTPUT_PORT_H
 
 #include "backend/device.h"
 
-/* The host's rows have `classes` values, and the device's are padded. Each pointer moves on. */
+typedef enum {
+    /* For each target, a float for each class. */
+    YK_OUTPUT_LOGITS,
+    /* For each target, the log-probability of its label. Only for cross-entropy. Label smoothing
+     * and class weights do not apply, so the loss is minus the sum of these. */
+    YK_OUTPUT_LOG_PROBS,
+    /* For each token (of the decoder, if there is one), its final hidden state. The head does not
+     * run, and there is no loss. The executor must be planned with `hidden_states`. */
+    YK_OUTPUT_HIDDEN_STATES,
+} yk_output_kind;
+
+/* All zeros is a port that carries nothing. `kind` must stay the same from a forward pass to its
+ * backward pass. Each micro-batch advances `values` or `grads` past its own outputs. */
 typedef struct {
-    float *logits;      /* or NULL */
-    const float *grads; /* in place of the loss's; or NULL */
-    bool has_no_labels;
-    int64_t classes;
+    yk_output_kind kind;
+    union {
+        float *values; /* host memory that the forward pass fills, or NULL */
+        float *logits;
+    };
+    const float *grads; /* of the values, in place of the loss's gradient; or NULL */
+    bool has_no_labels; /* the targets have none, so there is no loss */
+
+    int64_t width;  /* floats in one output. The device's rows may be padded beyond that. */
     float *staging; /* owned */
     int64_t staging_size;
 } yk_output_port;
 
-/* Makes room, unless there is some. */
-int yk_output_port_open(yk_output_port *port, int64_t classes);
+/* Call it before setting `values` or `grads`, with yk_output_width() for the port's kind. */
+int yk_output_port_open(yk_output_port *port, int64_t width);
+void yk_output_port_close(yk_output_port *port);
 
-void yk_output_port_read(yk_output_port *port, yk_device *device, yk_matrix from, int64_t rows);
+/* For ops. The first appends `scale` times some rows to `values`. The second fills some rows with
+ * `scale` times the next of `grads`, and their padding with zeros. Any dtype will do. */
+void yk_output_port_read(yk_output_port *port, yk_device *device, yk_matrix from, int64_t rows,
+                         float scale);
 void yk_output_port_write(yk_output_port *port, yk_device *device, yk_matrix to, int64_t rows,
                           float scale);
+
+/* Whether a port, which may be NULL, is set to that kind. */
+static inline bool yk_output_port_carries(const yk_output_port *port, yk_output_kind kind)
+{
+    return port && port->kind == kind;
+}
 
 #endif

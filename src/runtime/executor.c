@@ -33,24 +33,37 @@ static size_t aligned(int64_t size)
     return (size_t)yk_round_up(size, YK_DEVICE_ALIGNMENT);
 }
 
-static int measure_lane(const yk_executor *executor, yk_micro_batch *lane, memory_plan *plan)
+/* Runs one way of using the executor on a tape with no memory, and raises the plan to its peak. */
+static int dry_run(const yk_executor *executor, yk_micro_batch *lane, yk_output_kind output,
+                   bool with_backward, memory_plan *plan)
 {
-    /* A measuring tape runs no kernel, so these pointers only have to be set. */
+    /* A dry run launches no kernel, so these pointers only have to be set. */
     double some_loss;
     float some_grads;
-    for (int recorded = 0; recorded <= (executor->purpose == YK_TRAINING); recorded++) {
-        lane->batch = yk_empty_batch(executor->passes.limits);
-        run_lane(
-            executor, lane,
-            (yk_tape_mode){.grads = recorded ? &some_grads : NULL, .forward_loss = &some_loss});
-        if (recorded)
-            yk_micro_batch_backward(lane, 1, NULL, false);
-        lane->tape.pass = (yk_tape_mode){0};
-        YK_TRY(lane->tape.status);
-        plan->arena = YK_MAX(plan->arena, lane->tape.arena.peak);
-    }
+    yk_output_port port = {.kind = output};
+    lane->batch = yk_empty_batch(executor->passes.limits);
+    run_lane(executor, lane,
+             (yk_tape_mode){.grads = with_backward ? &some_grads : NULL,
+                            .forward_loss = &some_loss,
+                            .port = &port});
+    if (with_backward)
+        yk_micro_batch_backward(lane, 1, NULL, false);
+    lane->tape.pass = (yk_tape_mode){0};
+    plan->arena = YK_MAX(plan->arena, lane->tape.arena.peak);
     for (int i = 0; i < YK_CACHES; i++)
         plan->cache_widths[i] = lane->tape.caches[i].used;
+    return lane->tape.status;
+}
+
+/* Log-probabilities take the same memory as logits. */
+static int measure_lane(const yk_executor *executor, yk_micro_batch *lane, memory_plan *plan)
+{
+    for (int with_backward = 0; with_backward <= (executor->purpose == YK_TRAINING);
+         with_backward++) {
+        YK_TRY(dry_run(executor, lane, YK_OUTPUT_LOGITS, with_backward, plan));
+        if (executor->passes.hidden_states)
+            YK_TRY(dry_run(executor, lane, YK_OUTPUT_HIDDEN_STATES, with_backward, plan));
+    }
     return YOKE_OK;
 }
 
@@ -142,8 +155,37 @@ static int ask_who_passes(const yoke_model *model, bool *passes)
     return yk_any_rank(model->rank, "starting a pass", passes);
 }
 
+int64_t yk_output_width(const yoke_model *model, yk_output_kind kind)
+{
+    const yoke_config *config = model->config;
+    if (kind == YK_OUTPUT_LOG_PROBS)
+        return 1;
+    if (kind == YK_OUTPUT_HIDDEN_STATES)
+        return model->boundaries[config->shape.blocks + 1].carried[YK_STREAM].cols;
+    int32_t labels = yoke_config_label_count(config);
+    return labels ? labels : config->shape.vocab_size;
+}
+
+/* A family may drop the tokens that are not targets before its last layers, so hidden states need
+ * every token to be one. */
+static void target_every_token(yk_packer *packer)
+{
+    yk_batch *batch = &packer->batch;
+    const yk_sequences *tokens =
+        packer->config->shape.encoder_blocks ? &batch->decoder : &batch->input;
+    batch->targets.tokens.size.count = 0;
+    for (int32_t token = 0; token < tokens->ids.size.count; token++)
+        yk_packer_add_target(packer, token, NULL);
+}
+
 int yk_executor_forward(yk_executor *executor, yk_tape_mode pass, const yk_tensor **logits)
 {
+    if (yk_output_port_carries(pass.port, YK_OUTPUT_HIDDEN_STATES)) {
+        if (!executor->passes.hidden_states)
+            return yk_fail(YOKE_EINVALID,
+                           "no memory was planned for hidden states; this is a bug in yoke");
+        target_every_token(&executor->packer);
+    }
     if (yk_moves_in_lockstep(executor->model, pass.grads != NULL))
         YK_TRY(ask_who_passes(executor->model, &(bool){true}));
     if (!pass.grads || yk_executor_is_full(executor))

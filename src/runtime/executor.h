@@ -19,6 +19,7 @@ typedef struct {
     int64_t pass_tokens; /* a pass ends here, though a longer row gets one to itself */
     int64_t chunk_rows;  /* see yk_tape_mode */
     bool recomputes;     /* a block keeps only its input, and runs again going backward */
+    bool hidden_states;  /* a micro-batch may end at YK_OUTPUT_HIDDEN_STATES */
 } yk_micro_batching;
 
 /* With fewer rows at once, the output layer would slow a pass more than recomputing does. */
@@ -57,6 +58,7 @@ typedef struct {
     bool recomputes;                  /* even if there is no need */
     size_t taken;                     /* memory that is still free, but meant for something else */
     const yk_micro_batching *earlier; /* to keep if they still fit; or NULL */
+    bool hidden_states;               /* see yk_micro_batching */
 } yk_micro_batch_request;
 
 /* The largest passes that fit, or else the smallest there are. `*size` is what they take. */
@@ -66,6 +68,9 @@ int yk_choose_micro_batching(const yoke_model *model, yk_micro_batch_request req
 /* Opens an executor with those, or says what one row would need. */
 int yk_executor_open_for(yk_executor *executor, const yoke_model *model,
                          yk_micro_batch_request request);
+
+/* The floats in one output of that kind: see autograd/output_port.h. */
+int64_t yk_output_width(const yoke_model *model, yk_output_kind kind);
 
 /* The option that shortens the model's rows. */
 const char *yk_length_option(const yoke_config *config);

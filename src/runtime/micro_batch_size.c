@@ -52,11 +52,17 @@ static yk_micro_batching passes_of(const yoke_model *model, yk_micro_batch_reque
                                    int64_t tokens)
 {
     yk_batch_size limits = limits_for(model->config, request.work, tokens, request.most_targets);
+    if (request.hidden_states)
+        limits.targets = limits.decoder_tokens ? limits.decoder_tokens : limits.tokens;
     double usual_targets = request.target_share * (double)(limits.tokens + limits.decoder_tokens);
     int64_t chunk_rows = yk_round_up((int64_t)(1.1 * usual_targets) + 1, 16);
     return (yk_micro_batching){
-        limits, tokens, YK_MIN(limits.tokens + limits.decoder_tokens, request.wanted_tokens),
-        request.target_share > 0 ? chunk_rows : limits.targets, request.recomputes};
+        .limits = limits,
+        .tokens = tokens,
+        .pass_tokens = YK_MIN(limits.tokens + limits.decoder_tokens, request.wanted_tokens),
+        .chunk_rows = request.target_share > 0 ? chunk_rows : limits.targets,
+        .recomputes = request.recomputes,
+        .hidden_states = request.hidden_states};
 }
 
 /* The stages of a split model must cut their rows alike, so passes fit only if they do on all. */
@@ -107,6 +113,7 @@ int yk_choose_micro_batching(const yoke_model *model, yk_micro_batch_request req
     if (request.earlier) {
         *passes = *request.earlier;
         passes->limits = passes_of(model, request, passes->tokens).limits;
+        passes->hidden_states = request.hidden_states;
         YK_TRY(measure(model, request, *passes,
                        yk_device_memory_with_margin(model->device, request.taken, SIZE_MAX), size,
                        &fits));
