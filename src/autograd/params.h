@@ -41,6 +41,10 @@ struct yk_param {
     int first_section, last_section;
     bool in_blocks, read_as_master, read_as_working;
 
+    /* Where it lies. Whoever lays out the memory sets these. */
+    size_t master_at, working_at; /* bytes into the params' `memory` */
+    int64_t grad_at;              /* floats into a gradient buffer, unless it is frozen */
+
     size_t index, bucket; /* its own in the list, and its bucket's */
 };
 
@@ -84,6 +88,7 @@ typedef struct {
     int64_t trained_size;        /* of the whole model */
     int64_t grad_size, own_size; /* the floats of this rank's gradients, and those it updates */
     size_t bytes;
+    int first_backward_section;
 
     char *memory;
 } yk_params;

@@ -206,5 +206,17 @@ int yk_params_lay_out(yk_params *params, yk_parallelism parallelism)
     number_elements(params);
     YK_TRY(divide(params));
     place(params);
+    params->first_backward_section = parallelism.starts[parallelism.stages] - 1;
+    for (size_t i = 0; i < params->list.count; i++) {
+        yk_param *param = params->list.items[i];
+        const yk_bucket *bucket = yk_bucket_of(params, param);
+        const size_t skipped = (size_t)(param->offset - bucket->first);
+        param->master_at = bucket->master_at + skipped * yk_dtype_size(bucket->dtype);
+        param->working_at = bucket->working_at + skipped * yk_dtype_size(params->dtype);
+        param->grad_at = bucket->grad_at + (int64_t)skipped;
+        if (!param->frozen && param->first_section >= 0)
+            params->first_backward_section =
+                YK_MIN(params->first_backward_section, param->first_section);
+    }
     return YOKE_OK;
 }

@@ -191,13 +191,20 @@ static int drain(const yoke_model *model, slot *s, float *grads)
     return YOKE_OK;
 }
 
+int yk_first_backward_section(const yoke_model *model)
+{
+    return model->params.first_backward_section;
+}
+
 int yk_enter_backward(const yoke_model *model, int section, float *grads)
 {
-    if (!yk_moves_in_lockstep(model, true))
+    const int first = yk_first_backward_section(model);
+    if (!yk_moves_in_lockstep(model, true) || section < first)
         return YOKE_OK;
     /* The embedding's backward reads no weights. */
     if (section > 0)
-        YK_TRY(bring_weights(model, section, section > 1 ? section - 1 : NO_SECTION));
+        YK_TRY(
+            bring_weights(model, section, section > YK_MAX(first, 1) ? section - 1 : NO_SECTION));
     return drain(model, &model->sync->grads[yk_slot_of(&model->params.parallelism, section)],
                  grads);
 }
@@ -234,6 +241,8 @@ static void sum_down_to(const yoke_model *model, int section, float *grads)
 
 void yk_leave_backward(const yoke_model *model, int section, float *grads, bool ends_step)
 {
+    if (section < yk_first_backward_section(model))
+        return;
     if (!yk_moves_in_lockstep(model, true)) {
         if (ends_step)
             sum_down_to(model, section, grads);

@@ -14,6 +14,10 @@ void yk_sync_close(yk_sync *sync);
 const char *yk_sync_carrier(const yoke_model *model);
 bool yk_sync_sends_bf16(const yoke_model *model);
 
+/* The lowest section that has a backward pass: the first that reads a trained parameter, or else
+ * the head. Lower ones get no gradient sync, and no all-gather going backward. */
+int yk_first_backward_section(const yoke_model *model);
+
 /* Around each section of a pass. */
 int yk_enter_forward(const yoke_model *model, int section);
 int yk_enter_backward(const yoke_model *model, int section, float *grads);
