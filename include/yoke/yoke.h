@@ -7,6 +7,7 @@
 #include "yoke/hub.h"
 #include "yoke/predict.h"
 #include "yoke/ranks.h"
+#include "yoke/registry.h"
 #include "yoke/report.h"
 #include "yoke/saving.h"
 #include "yoke/steps.h"

@@ -24,7 +24,7 @@ static yk_head language_head(const yoke_config *config)
 /* GPT-2 is so often tuned on labelled reviews that their labels are not taken as a request. */
 static bool ignores_labels(const yk_reading *reading)
 {
-    return !reading->config || reading->config->family == &yk_gpt2;
+    return !reading->config || reading->config->family->prefers_plain_text;
 }
 
 static yk_content content_of(const yk_reading *reading, const char *name)

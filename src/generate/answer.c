@@ -19,8 +19,8 @@ static int write_as_chat(const yoke_tokenizer *tokenizer, const char *prompt, yk
     return status;
 }
 
-/* A model that has learnt answers is asked as it was taught. Otherwise GPT-2's models continue
- * their prompts, whatever templates they carry. */
+/* A model that has learnt answers is asked as it was taught. Otherwise one that prefers plain
+ * text continues its prompt, whatever template it carries. */
 static bool chats(const yoke_model *model, const yoke_tokenizer *tokenizer,
                   const yoke_options *options, const json_t *inputs)
 {
@@ -29,7 +29,7 @@ static bool chats(const yoke_model *model, const yoke_tokenizer *tokenizer,
         return options->chat;
     if (model->config->head != YK_NEXT_TOKENS || !yk_tokenizer_has_chat(tokenizer))
         return false;
-    bool is_usual = was_chat ? json_is_true(was_chat) : model->config->family != &yk_gpt2;
+    bool is_usual = was_chat ? json_is_true(was_chat) : !model->config->family->prefers_plain_text;
     if (!is_usual && !options->chat_template_path)
         return false;
     yk_log_info(

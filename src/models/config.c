@@ -2,56 +2,34 @@
 
 #include "base/file.h"
 #include "hub/names.h"
+#include "models/registry.h"
 #include "weights/lora.h"
 
 enum { MOST_BLOCKS = 4096 };
-
-static const yk_family *const families[] = {&yk_gpt2,        &yk_llama, &yk_mistral,    &yk_qwen2,
-                                            &yk_qwen3,       &yk_bert,  &yk_distilbert, &yk_roberta,
-                                            &yk_xlm_roberta, &yk_t5,    &yk_mt5};
-
-static int find_family(yoke_config *config)
-{
-    const char *type = json_string_value(json_object_get(config->json, "model_type"));
-    if (!type)
-        return yk_fail(YOKE_EINVALID, "%s has no \"model_type\"; add one, such as \"gpt2\"",
-                       config->path);
-    char known[256] = "";
-    for (size_t i = 0, used = 0; i < YK_COUNT(families); i++) {
-        if (!strcmp(type, families[i]->model_type))
-            config->family = families[i];
-        used += snprintf(known + used, sizeof known - used, "%s%s", i ? ", " : "",
-                         families[i]->model_type);
-    }
-    if (!config->family)
-        return yk_fail(YOKE_EUNSUPPORTED, "%s: the model type \"%s\" is not supported; yoke has %s",
-                       config->path, yk_printable(type).text, known);
-    return YOKE_OK;
-}
 
 static yk_head head_of(const yoke_config *config)
 {
     const char *named =
         json_string_value(json_array_get(json_object_get(config->json, "architectures"), 0));
-    yk_head first = YK_HEAD_COUNT;
-    for (yk_head head = 0; head < YK_HEAD_COUNT; head++) {
-        const char *class = config->family->classes[head];
-        if (class && named && !strcmp(class, named))
+    for (yk_head head = 0; named && head < YK_HEAD_COUNT; head++)
+        if (config->family->classes[head] && !strcmp(config->family->classes[head], named))
             return head;
-        first = class ? YK_MIN(first, head) : first;
-    }
-    return first;
+    return yk_default_head(config->family);
 }
 
 static int configure(yoke_config *config)
 {
-    YK_TRY(find_family(config));
-    if (!(config->configured = yk_alloc(1, config->family->size)))
+    YK_TRY(yk_find_family(config->json, config->path, &config->family));
+    config->configured = yk_alloc(1, config->family->size);
+    if (!config->configured)
         return YOKE_ENOMEM;
     config->head = head_of(config);
     YK_TRY(yk_config_read_labels(config));
-    yk_settings settings = {config->json, config->path, config->head, config->family->variant,
-                            YOKE_OK};
+    yk_settings settings = {.json = config->json,
+                            .path = config->path,
+                            .head = config->head,
+                            .variant = config->family->variant,
+                            .aliases = config->family->aliases};
     config->shape = config->family->configure(config->configured, &settings);
     if (config->shape.blocks > MOST_BLOCKS)
         yk_settings_fail(&settings, YOKE_EINVALID, "%d layers are more than the %d that yoke takes",
@@ -73,9 +51,11 @@ static int create(yoke_config **out, const yoke_config *from, json_t *json)
     *out = NULL;
     if (!config)
         return YOKE_ENOMEM;
-    *config =
-        (yoke_config){yk_format("%s", from->path), from->base ? yk_format("%s", from->base) : NULL,
-                      yk_json_copy(json), from->changes, .is_classifier = from->is_classifier};
+    *config = (yoke_config){.path = yk_format("%s", from->path),
+                            .base = from->base ? yk_format("%s", from->base) : NULL,
+                            .json = yk_json_copy(json),
+                            .changes = from->changes,
+                            .is_classifier = from->is_classifier};
     int status = config->path && config->json && (config->base || !from->base)
                      ? configure(config)
                      : yk_fail(YOKE_ENOMEM, "out of memory");

@@ -3,9 +3,6 @@
 
 enum { MOST_LABELS = 1 << 20 };
 
-static const char *const tasks[YK_HEAD_COUNT] = {"clm", "mlm", "seq2seq", "classification",
-                                                 "token-classification"};
-
 static const char *const problem_types[] = {[YK_CROSS_ENTROPY] = "single_label_classification",
                                             [YK_SQUARED_ERROR] = "regression",
                                             [YK_LOGISTIC_LOSS] = "multi_label_classification"};
@@ -13,14 +10,14 @@ static const char *const problem_types[] = {[YK_CROSS_ENTROPY] = "single_label_c
 yk_head yk_head_of_task(const char *task)
 {
     for (yk_head head = 0; head < YK_HEAD_COUNT; head++)
-        if (!strcmp(task, tasks[head]))
+        if (!strcmp(task, yk_head_kinds[head].task))
             return head;
     return YK_NEXT_TOKENS; /* sft */
 }
 
 const char *yk_task_of_head(yk_head head)
 {
-    return tasks[head];
+    return yk_head_kinds[head].task;
 }
 
 static int read_loss(yoke_config *config)
@@ -72,7 +69,7 @@ int yk_config_check_head(const yoke_config *config, yk_head head)
     return yk_fail(
         YOKE_EINVALID,
         "a %s model cannot do %s; --task can be %s, classification or token-classification",
-        family->model_type, head == YK_NEXT_TOKENS ? "clm or sft" : tasks[head], own);
+        family->model_type, head == YK_NEXT_TOKENS ? "clm or sft" : yk_head_kinds[head].task, own);
 }
 
 int yk_config_set_head(yoke_config *config, yk_head head)

@@ -1,5 +1,5 @@
-/* What a model family supplies: its settings, its weights by their Hub names, and its math. The
- * runtime owns the loop over blocks. docs/families.md is the guide. */
+/* What a model family supplies: its settings, its weights by their Hub names, and its math up
+ * to the hidden states. The runtime owns the loop over blocks. docs/families.md is the guide. */
 #ifndef YK_MODELS_FAMILY_H
 #define YK_MODELS_FAMILY_H
 
@@ -21,20 +21,32 @@ typedef struct {
 
 typedef struct {
     const char *model_type;
+    const char *config_class;           /* of `transformers` */
     const char *classes[YK_HEAD_COUNT]; /* of `transformers`; NULL for a head that it cannot have */
-    const char *base_prefix;            /* which the files of a model without a head leave out */
+    const yk_key_alias *aliases; /* the config class's attribute_map, ended by {0}; or NULL */
+    const char *base_prefix;     /* which the files of a model without a head leave out */
     const char *const *not_used; /* endings of buffers' names, to pass over quietly; NULL last */
     const char *lora_targets;    /* the layers that LoRA adapts by default, between commas */
     const void *variant;         /* tells apart the model types that share their functions */
 
-    /* `model` is the family's struct of `size` bytes. configure() fills it from the config alone.
-     * The other functions get a copy that is followed by `block_size` bytes for each block. */
+    /* `transformers` computes with token_type_ids for this family, and yoke does not. */
+    bool refuses_token_types;
+    /* Its models are usually tuned on plain text. So unless the options ask, a file's labels do not
+     * make one a classifier, and a prompt does not go through the chat template. */
+    bool prefers_plain_text;
+
+    /* `model` is the family's struct of `size` bytes, whose first member is its yk_head_layers.
+     * configure() fills it from the config alone. The other functions get a copy that is followed
+     * by `block_size` bytes for each block. */
     size_t size, block_size;
     yk_model_shape (*configure)(void *model, yk_settings *settings);
     void (*declare)(void *model, yk_catalog *catalog);
 
     yk_tensor *(*embed)(yk_tape *t, const void *model, const yk_sequences *tokens);
     yk_tensor *(*block)(yk_tape *t, const void *model, int i, yk_tensor *x, const yk_batch *batch);
+
+    /* Turns the last block's result into the hidden states. NULL if it is those already. */
+    yk_tensor *(*final_norm)(yk_tape *t, const void *model, yk_tensor *x);
     yk_tensor *(*head)(yk_tape *t, const void *model, yk_tensor *x, const yk_batch *batch);
 
     /* Only with a decoder: turns the last encoder block's result into `batch->encoded`. */
@@ -45,10 +57,5 @@ typedef struct {
 #define YK_CLASSIFIERS(name)                                                \
     [YK_ROW_LABELS] = name "ForSequenceClassification", [YK_TOKEN_LABELS] = \
                                                             name "ForTokenClassification"
-
-extern const yk_family yk_gpt2;
-extern const yk_family yk_llama, yk_mistral, yk_qwen2, yk_qwen3;
-extern const yk_family yk_bert, yk_distilbert, yk_roberta, yk_xlm_roberta;
-extern const yk_family yk_t5, yk_mt5;
 
 #endif

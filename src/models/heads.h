@@ -1,26 +1,65 @@
-/* The layers after a model's last norm, which all families put together from the same parts. */
+/* A model's head: the layers between its hidden states and its logits. A family only names and
+ * sizes them. They are declared and run here, for all families alike. */
 #ifndef YK_MODELS_HEADS_H
 #define YK_MODELS_HEADS_H
 
 #include "models/family.h"
 
-/* dropout, dense, activation, norm, dropout, output; all but the last are optional. */
+/* In the order in which they run. A layer whose name is NULL is absent. */
 typedef struct {
-    yk_affine dense, norm, output;
+    yk_head kind;
+    int32_t width;
+    float init_std;
+
+    /* The last block has dropped every token that is not a target, which saves it work. */
+    bool gets_only_targets;
+
+    /* The dropout that ends the base model, and a factor for the head's input. They are one kernel
+     * that runs at the targets alone, so they are here and not in the family's final_norm(). */
+    float hidden_dropout, input_scale;
+
+    float first_dropout;
+    const char *dense_name;
     yk_activation activation;
-    float eps, first_dropout, last_dropout;
+    const char *norm_name;
+    float eps;
+    float last_dropout;
+
+    /* A classifier's output layer. */
+    const char *classifier_name;
+    bool classifier_has_bias;
+
+    /* A language model's output layer, by its tensors' whole names. With `untied_bias_name`, an
+     * untied model stores both biases and uses that one. */
+    const char *output_name, *output_bias_name, *untied_bias_name;
+    bool is_tied;
+
+    yk_affine dense, norm, output; /* set by yk_declare_head() */
 } yk_head_layers;
 
-/* With none of the optional parts. */
-static inline yk_head_layers yk_bare_head(void)
+/* An output layer alone: "lm_head", tied as the config says, or "classifier" with a bias. */
+yk_head_layers yk_plain_head(yk_settings *settings, int32_t width, float init_std,
+                             bool tied_by_default);
+
+/* The same for a decoder: its classifiers are "score", and that of tokens has dropout and a bias.
+ */
+yk_head_layers yk_decoder_head(yk_settings *settings, int32_t width, float init_std,
+                               bool tied_by_default);
+
+/* A family calls it after declaring its other weights. `embedding` is its table of tokens. */
+void yk_declare_head(yk_head_layers *head, yk_catalog *catalog, const yk_param *embedding);
+
+/* Of a family's struct. */
+static inline const yk_head_layers *yk_head_layers_of(const void *model)
 {
-    return (yk_head_layers){.first_dropout = YK_NO_DROPOUT, .last_dropout = YK_NO_DROPOUT};
+    return model;
 }
 
-/* A decoder's head: it has dropout only before the labels of tokens. */
-yk_head_layers yk_decoder_head(yk_settings *settings);
+/* The `last_hidden_state` of `transformers`, from the last block's result. */
+yk_tensor *yk_hidden_states(yk_tape *t, const yk_family *family, const void *model, yk_tensor *x);
 
-/* x has a row for each target. */
-yk_tensor *yk_run_head(yk_tape *t, const yk_head_layers *head, yk_tensor *x, const yk_batch *batch);
+/* From the result of final_norm() to the output layer's input, which has a row for each target. */
+yk_tensor *yk_head_features(yk_tape *t, const yk_head_layers *head, yk_tensor *x,
+                            const yk_batch *batch);
 
 #endif

@@ -21,19 +21,23 @@ void yk_settings_fail(yk_settings *settings, int code, const char *format, ...)
     settings->status = yk_fail(code, "%s: %s", settings->path, message);
 }
 
-static const json_t *find(const yk_settings *settings, const char *key)
+/* Replaces `*key` by its alias if the config has that, so that a message names what was read. */
+static const json_t *find(const yk_settings *settings, const char **key)
 {
-    return yk_json_field(settings->json, key);
+    for (const yk_key_alias *pair = settings->aliases; pair && pair->alias; pair++)
+        if (!strcmp(pair->key, *key))
+            *key = yk_setting_key(settings, *key, pair->alias);
+    return yk_json_field(settings->json, *key);
 }
 
 const char *yk_setting_key(const yk_settings *settings, const char *key, const char *alias)
 {
-    return find(settings, alias) ? alias : key;
+    return yk_json_field(settings->json, alias) ? alias : key;
 }
 
 int32_t yk_setting_size(yk_settings *settings, const char *key, int32_t fallback)
 {
-    const json_t *value = find(settings, key);
+    const json_t *value = find(settings, &key);
     json_int_t size = json_integer_value(value);
     if (size >= 1 && size <= LARGEST_SIZE)
         return (int32_t)size;
@@ -45,7 +49,7 @@ int32_t yk_setting_size(yk_settings *settings, const char *key, int32_t fallback
 
 float yk_setting_number(yk_settings *settings, const char *key, double fallback, double most)
 {
-    const json_t *value = find(settings, key);
+    const json_t *value = find(settings, &key);
     double number = json_number_value(value);
     if (json_is_number(value) && number >= 0 && number <= most)
         return (float)number;
@@ -74,7 +78,7 @@ int32_t yk_setting_id(yk_settings *settings, const char *key, int32_t fallback)
 
 const char *yk_setting_text(yk_settings *settings, const char *key, const char *fallback)
 {
-    const json_t *value = find(settings, key);
+    const json_t *value = find(settings, &key);
     if (value && !json_is_string(value))
         yk_settings_fail(settings, YOKE_EINVALID, "\"%s\" must be a string", key);
     return json_is_string(value) ? json_string_value(value) : fallback;
@@ -88,7 +92,7 @@ void yk_setting_refuse(yk_settings *settings, const char *key)
 
 int32_t yk_setting_head_dim(yk_settings *settings, const char *key, int32_t width, int32_t heads)
 {
-    bool is_given = key && find(settings, key);
+    bool is_given = key && find(settings, &key);
     int32_t head_dim = is_given ? yk_setting_size(settings, key, 1) : width / heads;
     if (!is_given && width % heads != 0)
         yk_settings_fail(settings, YOKE_EINVALID,
@@ -102,7 +106,7 @@ int32_t yk_setting_head_dim(yk_settings *settings, const char *key, int32_t widt
 
 bool yk_setting_flag(yk_settings *settings, const char *key, bool fallback)
 {
-    const json_t *value = find(settings, key);
+    const json_t *value = find(settings, &key);
     if (json_is_boolean(value))
         return json_is_true(value);
     if (value)

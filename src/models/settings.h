@@ -5,27 +5,19 @@
 
 #include "backend/kernels.h"
 #include "base/json.h"
+#include "models/head_kinds.h"
 
-/* What follows a model's blocks. A family's first is what it has without asking. */
-typedef enum {
-    YK_NEXT_TOKENS,
-    YK_MASKED_TOKENS,
-    YK_TARGET_TOKENS, /* a decoder's, for an encoder's input */
-    YK_ROW_LABELS,
-    YK_TOKEN_LABELS,
-    YK_HEAD_COUNT
-} yk_head;
-
-static inline bool yk_has_labels(yk_head head)
-{
-    return head == YK_ROW_LABELS || head == YK_TOKEN_LABELS;
-}
+/* A key of a config that `transformers` also reads under a name common to all families. */
+typedef struct {
+    const char *alias, *key;
+} yk_key_alias;
 
 typedef struct {
     json_t *json;
     const char *path;
     yk_head head;
-    const void *variant; /* the family's */
+    const void *variant;         /* the family's */
+    const yk_key_alias *aliases; /* the family's; every reader below applies them */
     int status;
 } yk_settings;
 

@@ -222,16 +222,20 @@ static void group(yk_index *index, int32_t fixed)
     index->sole_value = groups == 1 && kept == count ? values[0] : -1;
 }
 
+/* Groups each index that an embedding may look up, which its backward pass needs. */
+static void group_lookups(yk_sequences *tokens, const yk_model_shape *shape)
+{
+    group(&tokens->ids, shape->pad_is_fixed ? shape->pad_id : -1);
+    group(&tokens->positions, shape->positions_follow_pad ? shape->pad_id : -1);
+    if (shape->type_count)
+        group(&tokens->types, -1);
+}
+
 yk_batch yk_packer_upload(yk_packer *packer, yk_device *device, void *memory, bool for_backward)
 {
-    const yk_model_shape *shape = &packer->config->shape;
-    yk_sequences *input = &packer->batch.input;
     if (for_backward) {
-        group(&input->ids, shape->pad_is_fixed ? shape->pad_id : -1);
-        group(&input->positions, shape->positions_follow_pad ? shape->pad_id : -1);
-        if (shape->type_count)
-            group(&input->types, -1);
-        group(&packer->batch.decoder.ids, shape->pad_is_fixed ? shape->pad_id : -1);
+        group_lookups(&packer->batch.input, &packer->config->shape);
+        group_lookups(&packer->batch.decoder, &packer->config->shape);
         group(&packer->batch.targets.tokens, -1);
     }
     yk_batch batch = packer->batch;

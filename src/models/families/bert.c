@@ -10,56 +10,82 @@ typedef struct {
     const char *scope, *query, *key, *value, *attention_out, *attention_norm, *up, *down, *mlp_norm;
 } bert_names;
 
-static const bert_names usual_names = {"hidden_size",
-                                       "intermediate_size",
-                                       "num_hidden_layers",
-                                       "num_attention_heads",
-                                       "hidden_act",
-                                       "hidden_dropout_prob",
-                                       "attention_probs_dropout_prob",
-                                       "encoder.layer",
-                                       "attention.self.query",
-                                       "attention.self.key",
-                                       "attention.self.value",
-                                       "attention.output.dense",
-                                       "attention.output.LayerNorm",
-                                       "intermediate.dense",
-                                       "output.dense",
-                                       "output.LayerNorm"};
+static const bert_names usual_names = {
+    .width = "hidden_size",
+    .inner = "intermediate_size",
+    .blocks = "num_hidden_layers",
+    .heads = "num_attention_heads",
+    .activation = "hidden_act",
+    .dropout = "hidden_dropout_prob",
+    .attention_dropout = "attention_probs_dropout_prob",
+    .scope = "encoder.layer",
+    .query = "attention.self.query",
+    .key = "attention.self.key",
+    .value = "attention.self.value",
+    .attention_out = "attention.output.dense",
+    .attention_norm = "attention.output.LayerNorm",
+    .up = "intermediate.dense",
+    .down = "output.dense",
+    .mlp_norm = "output.LayerNorm",
+};
 
-static const bert_names distilled_names = {"dim",
-                                           "hidden_dim",
-                                           "n_layers",
-                                           "n_heads",
-                                           "activation",
-                                           "dropout",
-                                           "attention_dropout",
-                                           "transformer.layer",
-                                           "attention.q_lin",
-                                           "attention.k_lin",
-                                           "attention.v_lin",
-                                           "attention.out_lin",
-                                           "sa_layer_norm",
-                                           "ffn.lin1",
-                                           "ffn.lin2",
-                                           "output_layer_norm"};
+static const bert_names distilled_names = {
+    .width = "dim",
+    .inner = "hidden_dim",
+    .blocks = "n_layers",
+    .heads = "n_heads",
+    .activation = "activation",
+    .dropout = "dropout",
+    .attention_dropout = "attention_dropout",
+    .scope = "transformer.layer",
+    .query = "attention.q_lin",
+    .key = "attention.k_lin",
+    .value = "attention.v_lin",
+    .attention_out = "attention.out_lin",
+    .attention_norm = "sa_layer_norm",
+    .up = "ffn.lin1",
+    .down = "ffn.lin2",
+    .mlp_norm = "output_layer_norm",
+};
 
 /* The layers of the heads. */
 typedef struct {
-    const char *transform, *transform_norm, *output, *tied_bias, *own_bias;
+    const char *transform, *transform_norm, *output, *tied_bias, *untied_bias;
     const char *pooler, *classifier;
 } bert_head_names;
 
 typedef enum { BERT, DISTILBERT, ROBERTA } bert_kind;
 
 static const bert_head_names head_names[] = {
-    [BERT] = {"cls.predictions.transform.dense", "cls.predictions.transform.LayerNorm",
-              "cls.predictions.decoder.weight", "cls.predictions.bias",
-              "cls.predictions.decoder.bias", "bert.pooler.dense", "classifier"},
-    [DISTILBERT] = {"vocab_transform", "vocab_layer_norm", "vocab_projector.weight",
-                    "vocab_projector.bias", NULL, "pre_classifier", "classifier"},
-    [ROBERTA] = {"lm_head.dense", "lm_head.layer_norm", "lm_head.decoder.weight", "lm_head.bias",
-                 "lm_head.decoder.bias", "classifier.dense", "classifier.out_proj"},
+    [BERT] =
+        {
+            .transform = "cls.predictions.transform.dense",
+            .transform_norm = "cls.predictions.transform.LayerNorm",
+            .output = "cls.predictions.decoder.weight",
+            .tied_bias = "cls.predictions.bias",
+            .untied_bias = "cls.predictions.decoder.bias",
+            .pooler = "bert.pooler.dense",
+            .classifier = "classifier",
+        },
+    [DISTILBERT] =
+        {
+            .transform = "vocab_transform",
+            .transform_norm = "vocab_layer_norm",
+            .output = "vocab_projector.weight",
+            .tied_bias = "vocab_projector.bias",
+            .pooler = "pre_classifier",
+            .classifier = "classifier",
+        },
+    [ROBERTA] =
+        {
+            .transform = "lm_head.dense",
+            .transform_norm = "lm_head.layer_norm",
+            .output = "lm_head.decoder.weight",
+            .tied_bias = "lm_head.bias",
+            .untied_bias = "lm_head.decoder.bias",
+            .pooler = "classifier.dense",
+            .classifier = "classifier.out_proj",
+        },
 };
 
 typedef struct {
@@ -72,6 +98,7 @@ typedef struct {
 } bert_block_weights;
 
 typedef struct {
+    yk_head_layers head;
     yk_model_shape shape;
     bert_kind variant;
     const bert_names *names;
@@ -79,31 +106,39 @@ typedef struct {
     yk_attention_shape heads;
     yk_activation activation;
     float eps, init_std, dropout, attention_out_dropout;
-    bool tied, has_sines;
+    bool has_sines;
 
     const yk_param *tokens, *positions, *types;
     yk_affine embedding_norm;
-    yk_head kind;
-    yk_head_layers head;
     bert_block_weights blocks[];
 } bert;
 
 static void configure_head(bert *m, yk_settings *s)
 {
-    m->kind = s->head;
-    m->head = yk_bare_head();
-    m->head.eps = m->eps;
-    if (m->kind == YK_MASKED_TOKENS) {
-        m->head.activation = m->variant == ROBERTA ? YK_GELU_ERF : m->activation;
+    const bert_head_names *name = &head_names[m->variant];
+    yk_head_layers *head = &m->head;
+    *head = yk_plain_head(s, m->width, m->init_std, true);
+    head->gets_only_targets = true;
+    if (s->head == YK_MASKED_TOKENS) {
+        head->dense_name = name->transform;
+        head->activation = m->variant == ROBERTA ? YK_GELU_ERF : m->activation;
+        head->norm_name = name->transform_norm;
+        head->eps = m->eps;
+        head->output_name = name->output;
+        head->output_bias_name = name->tied_bias;
+        head->untied_bias_name = name->untied_bias;
         return;
     }
-    m->head.activation = m->variant == DISTILBERT ? YK_RELU : YK_TANH;
-    m->head.last_dropout =
+    head->last_dropout =
         m->variant != DISTILBERT   ? yk_setting_dropout(s, "classifier_dropout", m->dropout)
-        : m->kind == YK_ROW_LABELS ? yk_setting_dropout(s, "seq_classif_dropout", 0.2)
+        : s->head == YK_ROW_LABELS ? yk_setting_dropout(s, "seq_classif_dropout", 0.2)
                                    : m->dropout;
-    if (m->variant == ROBERTA && m->kind == YK_ROW_LABELS)
-        m->head.first_dropout = m->head.last_dropout;
+    if (s->head == YK_ROW_LABELS) {
+        head->first_dropout = m->variant == ROBERTA ? head->last_dropout : YK_NO_DROPOUT;
+        head->dense_name = name->pooler;
+        head->activation = m->variant == DISTILBERT ? YK_RELU : YK_TANH;
+        head->classifier_name = name->classifier;
+    }
 }
 
 static void configure_positions(bert *m, yk_settings *s)
@@ -115,7 +150,8 @@ static void configure_positions(bert *m, yk_settings *s)
                          yk_printable(type).text);
     m->has_sines = yk_setting_flag(s, "sinusoidal_pos_embds", false);
     m->shape.max_length = m->position_count = yk_setting_size(s, "max_position_embeddings", 512);
-    if (!(m->shape.positions_follow_pad = m->variant == ROBERTA))
+    m->shape.positions_follow_pad = m->variant == ROBERTA;
+    if (!m->shape.positions_follow_pad)
         return;
     m->shape.max_length -= m->shape.pad_id + 1;
     if (m->shape.pad_id < 0 || m->shape.max_length < 1)
@@ -133,24 +169,25 @@ static yk_model_shape bert_configure(void *model, yk_settings *s)
     m->variant = v->kind;
     m->shape = (yk_model_shape){
         .vocab_size = yk_setting_size(s, "vocab_size", v->vocab_size),
-        .blocks = yk_setting_size(s, yk_setting_key(s, key->blocks, usual_names.blocks),
-                                  is_distilled ? 6 : 12),
+        .blocks = yk_setting_size(s, key->blocks, is_distilled ? 6 : 12),
         .type_count = is_distilled ? 0 : yk_setting_size(s, "type_vocab_size", 2),
         .pad_id = yk_setting_id(s, "pad_token_id", v->kind == ROBERTA),
         .pad_is_fixed = true,
     };
-    m->width = yk_setting_size(s, yk_setting_key(s, key->width, usual_names.width), 768);
+    m->width = yk_setting_size(s, key->width, 768);
     m->inner = yk_setting_size(s, key->inner, 3072);
     m->activation = yk_setting_activation(s, key->activation, "gelu");
     m->eps = is_distilled ? 1e-12f : yk_setting_number(s, "layer_norm_eps", 1e-12, 1);
     m->init_std = yk_setting_number(s, "initializer_range", 0.02, 100);
     m->dropout = yk_setting_dropout(s, key->dropout, 0.1);
     m->attention_out_dropout = is_distilled ? YK_NO_DROPOUT : m->dropout;
-    m->tied = yk_setting_flag(s, "tie_word_embeddings", true);
 
-    int32_t heads = yk_setting_size(s, yk_setting_key(s, key->heads, usual_names.heads), 12);
+    int32_t heads = yk_setting_size(s, key->heads, 12);
     int32_t head_dim = yk_setting_head_dim(s, NULL, m->width, heads);
-    m->heads = (yk_attention_shape){heads, heads, head_dim, 1 / sqrtf((float)head_dim),
+    m->heads = (yk_attention_shape){.heads = heads,
+                                    .kv_heads = heads,
+                                    .head_dim = head_dim,
+                                    .scale = 1 / sqrtf((float)head_dim),
                                     .dropout = yk_setting_dropout(s, key->attention_dropout, 0.1)};
     yk_setting_refuse(s, "is_decoder");
     yk_setting_refuse(s, "add_cross_attention");
@@ -159,50 +196,24 @@ static yk_model_shape bert_configure(void *model, yk_settings *s)
     return m->shape;
 }
 
-static void declare_head(bert *m, yk_catalog *c)
-{
-    const bert_head_names *name = &head_names[m->variant];
-    float usual = m->init_std;
-    if (m->kind != YK_TOKEN_LABELS)
-        m->head.dense = YK_DECLARE_LINEAR(
-            c, "", m->width, true,
-            {m->kind == YK_ROW_LABELS ? name->pooler : name->transform, m->width, usual});
-    if (m->kind != YK_MASKED_TOKENS) {
-        m->head.output = yk_declare_labels(
-            c, m->kind == YK_ROW_LABELS ? name->classifier : "classifier", m->width, true, usual);
-        return;
-    }
-    m->head.norm = yk_declare_norm(c, "", name->transform_norm, m->width);
-    m->head.output.weight = yk_declare_output(c, name->output, m->tokens, m->tied, usual);
-    m->head.output.bias = yk_declare_output_bias(c, name->tied_bias, m->shape.vocab_size);
-    if (name->own_bias)
-        yk_catalog_also_called(c, name->own_bias);
-    /* Without the tie, `transformers` keeps the first bias and uses a second. */
-    if (name->own_bias && !c->tied_name) {
-        m->head.output.bias = yk_declare_output_bias(c, name->own_bias, m->shape.vocab_size);
-        yk_catalog_also_called(c, name->tied_bias);
-    }
-}
-
 static void declare_block(const bert *m, yk_catalog *c, const char *scope, bert_block_weights *w)
 {
     const bert_names *name = m->names;
     int64_t width = m->width;
-    float usual = m->init_std;
-    w->qkv = YK_DECLARE_LINEAR(c, scope, width, true, {name->query, width, usual},
-                               {name->key, width, usual}, {name->value, width, usual});
-    w->attention_out =
-        YK_DECLARE_LINEAR(c, scope, width, true, {name->attention_out, width, usual});
+    float std = m->init_std;
+    w->qkv = YK_DECLARE_LINEAR(c, scope, width, true, {name->query, width, std},
+                               {name->key, width, std}, {name->value, width, std});
+    w->attention_out = YK_DECLARE_LINEAR(c, scope, width, true, {name->attention_out, width, std});
     w->attention_norm = yk_declare_norm(c, scope, name->attention_norm, width);
-    w->up = YK_DECLARE_LINEAR(c, scope, width, true, {name->up, m->inner, usual});
-    w->down = YK_DECLARE_LINEAR(c, scope, m->inner, true, {name->down, width, usual});
+    w->up = YK_DECLARE_LINEAR(c, scope, width, true, {name->up, m->inner, std});
+    w->down = YK_DECLARE_LINEAR(c, scope, m->inner, true, {name->down, width, std});
     w->mlp_norm = yk_declare_norm(c, scope, name->mlp_norm, width);
 }
 
 static void bert_declare(void *model, yk_catalog *c)
 {
     bert *m = model;
-    float usual = m->init_std;
+    float std = m->init_std;
     char scope[64];
     if (m->has_sines && !c->files)
         c->status = yk_fail(
@@ -210,18 +221,18 @@ static void bert_declare(void *model, yk_catalog *c)
             "random weights with \"sinusoidal_pos_embds\" are not supported; set it to false");
     snprintf(scope, sizeof scope, "%sembeddings.", c->base_prefix);
     m->tokens =
-        yk_declare_vocabulary(c, scope, "word_embeddings", m->shape.vocab_size, m->width, usual);
+        yk_declare_vocabulary(c, scope, "word_embeddings", m->shape.vocab_size, m->width, std);
     m->positions =
-        yk_declare_table(c, scope, "position_embeddings", m->position_count, m->width, usual);
+        yk_declare_table(c, scope, "position_embeddings", m->position_count, m->width, std);
     if (m->shape.type_count)
-        m->types = yk_declare_table(c, scope, "token_type_embeddings", m->shape.type_count,
-                                    m->width, usual);
+        m->types =
+            yk_declare_table(c, scope, "token_type_embeddings", m->shape.type_count, m->width, std);
     m->embedding_norm = yk_declare_norm(c, scope, "LayerNorm", m->width);
     for (int i = 0; i < m->shape.blocks; i++) {
         snprintf(scope, sizeof scope, "%s%s.%d.", c->base_prefix, m->names->scope, i);
         declare_block(m, c, scope, &m->blocks[i]);
     }
-    declare_head(m, c);
+    yk_declare_head(&m->head, c, m->tokens);
 }
 
 static yk_tensor *bert_embed(yk_tape *t, const void *model, const yk_sequences *tokens)
@@ -254,16 +265,26 @@ static yk_tensor *bert_block(yk_tape *t, const void *model, int i, yk_tensor *x,
 
 static yk_tensor *bert_head(yk_tape *t, const void *model, yk_tensor *x, const yk_batch *batch)
 {
-    return yk_run_head(t, &((const bert *)model)->head, x, batch);
+    const yk_head_layers *head = model;
+    return yk_output_layer(t, yk_head_features(t, head, x, batch), head->output, &batch->targets);
 }
+
+static const yk_key_alias distilled_aliases[] = {
+    {"hidden_size", "dim"},
+    {"num_attention_heads", "n_heads"},
+    {"num_hidden_layers", "n_layers"},
+    {0},
+};
 
 static const char *const buffers[] = {"embeddings.position_ids", "embeddings.token_type_ids",
                                       ".decoder.bias", NULL};
 
-#define FAMILY(type, name, prefix, targets, ...)                                    \
+#define FAMILY(type, name, prefix, targets, key_aliases, ...)                       \
     {                                                                               \
         .model_type = (type),                                                       \
+        .config_class = name "Config",                                              \
         .classes = {[YK_MASKED_TOKENS] = name "ForMaskedLM", YK_CLASSIFIERS(name)}, \
+        .aliases = (key_aliases),                                                   \
         .base_prefix = (prefix),                                                    \
         .not_used = buffers,                                                        \
         .lora_targets = (targets),                                                  \
@@ -277,10 +298,11 @@ static const char *const buffers[] = {"embeddings.position_ids", "embeddings.tok
         .head = bert_head,                                                          \
     }
 
-const yk_family yk_bert = FAMILY("bert", "Bert", "bert.", "query,value", BERT, 30522);
-const yk_family yk_distilbert =
-    FAMILY("distilbert", "DistilBert", "distilbert.", "q_lin,v_lin", DISTILBERT, 30522);
-const yk_family yk_roberta =
-    FAMILY("roberta", "Roberta", "roberta.", "query,value", ROBERTA, 50265);
-const yk_family yk_xlm_roberta =
-    FAMILY("xlm-roberta", "XLMRoberta", "roberta.", "query,value", ROBERTA, 30522);
+const yk_family yk_bert =
+    FAMILY("bert", "Bert", "bert.", "query,value", NULL, .kind = BERT, .vocab_size = 30522);
+const yk_family yk_distilbert = FAMILY("distilbert", "DistilBert", "distilbert.", "q_lin,v_lin",
+                                       distilled_aliases, .kind = DISTILBERT, .vocab_size = 30522);
+const yk_family yk_roberta = FAMILY("roberta", "Roberta", "roberta.", "query,value", NULL,
+                                    .kind = ROBERTA, .vocab_size = 50265);
+const yk_family yk_xlm_roberta = FAMILY("xlm-roberta", "XLMRoberta", "roberta.", "query,value",
+                                        NULL, .kind = ROBERTA, .vocab_size = 30522);

@@ -18,20 +18,19 @@ typedef struct {
 } llama_block_weights;
 
 typedef struct {
+    yk_head_layers head;
     yk_model_shape shape;
     int32_t width, inner;
     yk_attention_shape heads;
     yk_rope rope;
     yk_activation activation;
     float eps, init_std;
-    bool tied, qkv_bias, out_bias, mlp_bias, label_bias, norms_heads;
+    bool qkv_bias, out_bias, mlp_bias, norms_heads;
     int32_t first_window_block;
     const json_t *block_kinds; /* says which blocks have the window, if it is not NULL */
 
     const yk_param *tokens, *final_norm;
     yk_rotation rotation;
-    yk_head kind;
-    yk_head_layers head;
     llama_block_weights blocks[];
 } llama;
 
@@ -64,7 +63,7 @@ static void configure_window(llama *m, yk_settings *s, const llama_variant *v)
                              yk_printable(kind_of_block(m, i)).text, i);
 }
 
-static void configure_heads(llama *m, yk_settings *s, const llama_variant *v)
+static void configure_attention(llama *m, yk_settings *s, const llama_variant *v)
 {
     int32_t heads = yk_setting_size(s, "num_attention_heads", 32);
     bool has_own_default = v->kv_heads && !json_object_get(s->json, "num_key_value_heads");
@@ -107,13 +106,11 @@ static yk_model_shape llama_configure(void *model, yk_settings *s)
     m->activation = yk_setting_activation(s, "hidden_act", "silu");
     m->eps = yk_setting_number(s, "rms_norm_eps", 1e-6, 1);
     m->init_std = yk_setting_number(s, "initializer_range", 0.02, 100);
-    m->tied = yk_setting_flag(s, "tie_word_embeddings", false);
     m->mlp_bias = v->kind == LLAMA && yk_setting_flag(s, "mlp_bias", false);
-    m->label_bias =
-        s->head == YK_TOKEN_LABELS && yk_setting_flag(s, "token_classification_bias", true);
-    m->kind = s->head;
-    m->head = yk_decoder_head(s);
-    configure_heads(m, s, v);
+    m->head = yk_decoder_head(s, m->width, m->init_std, false);
+    if (s->head == YK_TOKEN_LABELS)
+        m->head.classifier_has_bias = yk_setting_flag(s, "token_classification_bias", true);
+    configure_attention(m, s, v);
     m->rope = yk_rope_configure(s, m->heads.head_dim, &m->shape.max_length);
     return m->shape;
 }
@@ -122,42 +119,38 @@ static void declare_block(const llama *m, yk_catalog *c, const char *scope, llam
 {
     int64_t head_dim = m->heads.head_dim;
     int64_t q_width = m->heads.heads * head_dim, kv_width = m->heads.kv_heads * head_dim;
-    float usual = m->init_std;
+    float std = m->init_std;
     w->attention_norm = yk_declare_gain(c, scope, "input_layernorm", m->width, 1);
-    w->qkv = YK_DECLARE_LINEAR(
-        c, scope, m->width, m->qkv_bias, {"self_attn.q_proj", q_width, usual},
-        {"self_attn.k_proj", kv_width, usual}, {"self_attn.v_proj", kv_width, usual});
+    w->qkv =
+        YK_DECLARE_LINEAR(c, scope, m->width, m->qkv_bias, {"self_attn.q_proj", q_width, std},
+                          {"self_attn.k_proj", kv_width, std}, {"self_attn.v_proj", kv_width, std});
     if (m->norms_heads) {
         w->query_norm = yk_declare_gain(c, scope, "self_attn.q_norm", head_dim, 1);
         w->key_norm = yk_declare_gain(c, scope, "self_attn.k_norm", head_dim, 1);
     }
     w->attention_out =
-        YK_DECLARE_LINEAR(c, scope, q_width, m->out_bias, {"self_attn.o_proj", m->width, usual});
+        YK_DECLARE_LINEAR(c, scope, q_width, m->out_bias, {"self_attn.o_proj", m->width, std});
     w->mlp_norm = yk_declare_gain(c, scope, "post_attention_layernorm", m->width, 1);
     w->gate_up =
-        YK_DECLARE_LINEAR(c, scope, m->width, m->mlp_bias, {"mlp.gate_proj", m->inner, usual},
-                          {"mlp.up_proj", m->inner, usual});
-    w->down =
-        YK_DECLARE_LINEAR(c, scope, m->inner, m->mlp_bias, {"mlp.down_proj", m->width, usual});
+        YK_DECLARE_LINEAR(c, scope, m->width, m->mlp_bias, {"mlp.gate_proj", m->inner, std},
+                          {"mlp.up_proj", m->inner, std});
+    w->down = YK_DECLARE_LINEAR(c, scope, m->inner, m->mlp_bias, {"mlp.down_proj", m->width, std});
 }
 
 static void llama_declare(void *model, yk_catalog *c)
 {
     llama *m = model;
-    float usual = m->init_std;
+    float std = m->init_std;
     m->rotation = yk_rope_declare(&m->rope, c);
     m->tokens =
-        yk_declare_vocabulary(c, "model.", "embed_tokens", m->shape.vocab_size, m->width, usual);
+        yk_declare_vocabulary(c, "model.", "embed_tokens", m->shape.vocab_size, m->width, std);
     for (int i = 0; i < m->shape.blocks; i++) {
         char scope[32];
         snprintf(scope, sizeof scope, "model.layers.%d.", i);
         declare_block(m, c, scope, &m->blocks[i]);
     }
     m->final_norm = yk_declare_gain(c, "model.", "norm", m->width, 1);
-    if (m->kind == YK_NEXT_TOKENS)
-        m->head.output.weight = yk_declare_output(c, "lm_head.weight", m->tokens, m->tied, usual);
-    else
-        m->head.output = yk_declare_labels(c, "score", m->width, m->label_bias, usual);
+    yk_declare_head(&m->head, c, m->tokens);
 }
 
 static yk_tensor *llama_embed(yk_tape *t, const void *model, const yk_sequences *tokens)
@@ -185,11 +178,17 @@ static yk_tensor *llama_block(yk_tape *t, const void *model, int i, yk_tensor *x
     return yk_linear_add(t, x, yk_gate(t, h, m->activation), w->down, YK_NO_DROPOUT);
 }
 
-static yk_tensor *llama_head(yk_tape *t, const void *model, yk_tensor *x, const yk_batch *batch)
+static yk_tensor *llama_final_norm(yk_tape *t, const void *model, yk_tensor *x)
 {
     const llama *m = model;
-    x = yk_rmsnorm(t, x, m->final_norm, m->eps);
-    return yk_run_head(t, &m->head, yk_select(t, x, &batch->targets.tokens), batch);
+    return yk_rmsnorm(t, x, m->final_norm, m->eps);
+}
+
+static yk_tensor *llama_head(yk_tape *t, const void *model, yk_tensor *x, const yk_batch *batch)
+{
+    const yk_head_layers *head = model;
+    return yk_output_layer(t, yk_head_features(t, head, llama_final_norm(t, model, x), batch),
+                           head->output, &batch->targets);
 }
 
 static const char *const buffers[] = {".rotary_emb.inv_freq", NULL};
@@ -197,6 +196,7 @@ static const char *const buffers[] = {".rotary_emb.inv_freq", NULL};
 #define FAMILY(type, name, ...)                                                   \
     {                                                                             \
         .model_type = (type),                                                     \
+        .config_class = name "Config",                                            \
         .classes = {[YK_NEXT_TOKENS] = name "ForCausalLM", YK_CLASSIFIERS(name)}, \
         .base_prefix = "model.",                                                  \
         .not_used = buffers,                                                      \
@@ -208,10 +208,15 @@ static const char *const buffers[] = {".rotary_emb.inv_freq", NULL};
         .declare = llama_declare,                                                 \
         .embed = llama_embed,                                                     \
         .block = llama_block,                                                     \
+        .final_norm = llama_final_norm,                                           \
         .head = llama_head,                                                       \
     }
 
-const yk_family yk_llama = FAMILY("llama", "Llama", LLAMA, 32000, 11008, 2048, 0);
-const yk_family yk_mistral = FAMILY("mistral", "Mistral", MISTRAL, 32000, 14336, 131072, 8);
-const yk_family yk_qwen2 = FAMILY("qwen2", "Qwen2", QWEN2, 151936, 22016, 32768, 32);
-const yk_family yk_qwen3 = FAMILY("qwen3", "Qwen3", QWEN3, 151936, 22016, 32768, 32);
+const yk_family yk_llama = FAMILY("llama", "Llama", .kind = LLAMA, .vocab_size = 32000,
+                                  .inner = 11008, .max_length = 2048);
+const yk_family yk_mistral = FAMILY("mistral", "Mistral", .kind = MISTRAL, .vocab_size = 32000,
+                                    .inner = 14336, .max_length = 131072, .kv_heads = 8);
+const yk_family yk_qwen2 = FAMILY("qwen2", "Qwen2", .kind = QWEN2, .vocab_size = 151936,
+                                  .inner = 22016, .max_length = 32768, .kv_heads = 32);
+const yk_family yk_qwen3 = FAMILY("qwen3", "Qwen3", .kind = QWEN3, .vocab_size = 151936,
+                                  .inner = 22016, .max_length = 32768, .kv_heads = 32);

@@ -22,17 +22,16 @@ typedef struct {
 enum { ENCODER, DECODER };
 
 typedef struct {
+    yk_head_layers head;
     yk_model_shape shape;
     int32_t width, inner, depths[2], buckets, reach;
     yk_attention_shape heads;
     yk_activation activation;
-    float eps, dropout, spread, output_scale;
-    bool tied, gated;
+    float eps, dropout, init_factor;
+    bool gated;
 
     const yk_param *tokens, *final_norms[2];
     yk_distance_bias biases[2];
-    yk_head kind;
-    yk_head_layers head;
     t5_block_weights blocks[];
 } t5;
 
@@ -48,18 +47,29 @@ static void configure_mlp(t5 *m, yk_settings *s, const t5_variant *v)
     m->inner = yk_setting_size(s, "d_ff", v->inner);
 }
 
+static float init_std_for(const t5 *m, int64_t inputs)
+{
+    return m->init_factor / sqrtf((float)inputs);
+}
+
 static void configure_head(t5 *m, yk_settings *s, const t5_variant *v)
 {
-    m->kind = s->head;
-    m->head = yk_bare_head();
-    m->head.activation = YK_TANH;
-    if (yk_has_labels(m->kind))
-        m->head.last_dropout = yk_setting_dropout(s, "classifier_dropout", 0);
-    if (m->kind == YK_ROW_LABELS)
-        m->head.first_dropout = m->head.last_dropout;
-    m->tied = yk_setting_flag(s, "tie_word_embeddings", true);
-    bool scales = !v->is_multilingual && yk_setting_flag(s, "scale_decoder_outputs", m->tied);
-    m->output_scale = scales && m->kind == YK_TARGET_TOKENS ? 1 / sqrtf((float)m->width) : 1;
+    yk_head_layers *head = &m->head;
+    bool is_classifier = yk_has_labels(s->head);
+    *head = yk_plain_head(s, m->width, is_classifier ? init_std_for(m, m->width) : m->init_factor,
+                          true);
+    head->hidden_dropout = m->dropout;
+    if (is_classifier)
+        head->last_dropout = yk_setting_dropout(s, "classifier_dropout", 0);
+    if (s->head == YK_ROW_LABELS) {
+        head->first_dropout = head->last_dropout;
+        head->dense_name = "classification_head.dense";
+        head->activation = YK_TANH;
+        head->classifier_name = "classification_head.out_proj";
+    }
+    bool scales = !v->is_multilingual && yk_setting_flag(s, "scale_decoder_outputs", head->is_tied);
+    if (scales && !is_classifier)
+        head->input_scale = 1 / sqrtf((float)m->width);
     /* Saving rewrites tie_word_embeddings from the tensors, so it must no longer imply this. */
     if (!v->is_multilingual && yk_json_put(s->json, "scale_decoder_outputs", json_boolean(scales)))
         yk_settings_fail(s, YOKE_ENOMEM, "out of memory");
@@ -69,8 +79,7 @@ static yk_model_shape t5_configure(void *model, yk_settings *s)
 {
     t5 *m = model;
     const t5_variant *v = s->variant;
-    m->depths[ENCODER] =
-        yk_setting_size(s, yk_setting_key(s, "num_layers", "num_hidden_layers"), v->blocks);
+    m->depths[ENCODER] = yk_setting_size(s, "num_layers", v->blocks);
     if (s->head != YK_TOKEN_LABELS)
         m->depths[DECODER] = yk_setting_size(s, "num_decoder_layers", m->depths[ENCODER]);
     m->shape = (yk_model_shape){
@@ -87,14 +96,16 @@ static yk_model_shape t5_configure(void *model, yk_settings *s)
         yk_settings_fail(
             s, YOKE_EINVALID,
             "\"pad_token_id\" and \"decoder_start_token_id\" must be in the vocabulary");
-    m->width = yk_setting_size(s, yk_setting_key(s, "d_model", "hidden_size"), 512);
+    m->width = yk_setting_size(s, "d_model", 512);
     m->eps = yk_setting_number(s, "layer_norm_epsilon", 1e-6, 1);
     m->dropout = yk_setting_dropout(s, "dropout_rate", 0.1);
-    m->spread = yk_setting_number(s, "initializer_factor", 1, 100);
+    m->init_factor = yk_setting_number(s, "initializer_factor", 1, 100);
 
-    int32_t heads =
-        yk_setting_size(s, yk_setting_key(s, "num_heads", "num_attention_heads"), v->heads);
-    m->heads = (yk_attention_shape){heads, heads, yk_setting_head_dim(s, "d_kv", 64, 1), 1,
+    int32_t heads = yk_setting_size(s, "num_heads", v->heads);
+    m->heads = (yk_attention_shape){.heads = heads,
+                                    .kv_heads = heads,
+                                    .head_dim = yk_setting_head_dim(s, "d_kv", 64, 1),
+                                    .scale = 1,
                                     .dropout = m->dropout};
     m->buckets = yk_setting_size(s, "relative_attention_num_buckets", 32);
     m->reach = yk_setting_size(s, "relative_attention_max_distance", 128);
@@ -121,11 +132,6 @@ static int32_t bucket_of(const t5 *m, int side, int32_t distance)
     return first + YK_MIN(exact + (int32_t)(share * (float)(count - exact)), count - 1);
 }
 
-static float init_std_for(const t5 *m, int64_t inputs)
-{
-    return m->spread / sqrtf((float)inputs);
-}
-
 static yk_distance_bias declare_bias(const t5 *m, yk_catalog *c, const char *scope, int side)
 {
     void *words;
@@ -146,61 +152,44 @@ static void declare_block(const t5 *m, yk_catalog *c, const char *scope, int sid
 {
     int64_t width = m->width, inner = m->inner,
             all_heads = (int64_t)m->heads.heads * m->heads.head_dim;
-    float usual = init_std_for(m, width), query = init_std_for(m, width * m->heads.head_dim);
+    float std = init_std_for(m, width), query = init_std_for(m, width * m->heads.head_dim);
     float out = init_std_for(m, all_heads);
-    w->attention_norm = yk_declare_gain(c, scope, "0.layer_norm", width, m->spread);
+    w->attention_norm = yk_declare_gain(c, scope, "0.layer_norm", width, m->init_factor);
     w->qkv = YK_DECLARE_LINEAR(c, scope, width, false, {"0.SelfAttention.q", all_heads, query},
-                               {"0.SelfAttention.k", all_heads, usual},
-                               {"0.SelfAttention.v", all_heads, usual});
+                               {"0.SelfAttention.k", all_heads, std},
+                               {"0.SelfAttention.v", all_heads, std});
     w->attention_out =
         YK_DECLARE_LINEAR(c, scope, all_heads, false, {"0.SelfAttention.o", width, out});
     if (side == DECODER) {
-        w->cross_norm = yk_declare_gain(c, scope, "1.layer_norm", width, m->spread);
+        w->cross_norm = yk_declare_gain(c, scope, "1.layer_norm", width, m->init_factor);
         w->cross_q =
             YK_DECLARE_LINEAR(c, scope, width, false, {"1.EncDecAttention.q", all_heads, query});
         w->cross_kv =
-            YK_DECLARE_LINEAR(c, scope, width, false, {"1.EncDecAttention.k", all_heads, usual},
-                              {"1.EncDecAttention.v", all_heads, usual});
+            YK_DECLARE_LINEAR(c, scope, width, false, {"1.EncDecAttention.k", all_heads, std},
+                              {"1.EncDecAttention.v", all_heads, std});
         w->cross_out =
             YK_DECLARE_LINEAR(c, scope, all_heads, false, {"1.EncDecAttention.o", width, out});
     }
     char mlp[80];
     snprintf(mlp, sizeof mlp, "%s%d.", scope, 1 + side);
-    w->mlp_norm = yk_declare_gain(c, mlp, "layer_norm", width, m->spread);
+    w->mlp_norm = yk_declare_gain(c, mlp, "layer_norm", width, m->init_factor);
     if (m->gated)
-        w->up = YK_DECLARE_LINEAR(c, mlp, width, false, {"DenseReluDense.wi_0", inner, usual},
-                                  {"DenseReluDense.wi_1", inner, usual});
+        w->up = YK_DECLARE_LINEAR(c, mlp, width, false, {"DenseReluDense.wi_0", inner, std},
+                                  {"DenseReluDense.wi_1", inner, std});
     else
-        w->up = YK_DECLARE_LINEAR(c, mlp, width, false, {"DenseReluDense.wi", inner, usual});
+        w->up = YK_DECLARE_LINEAR(c, mlp, width, false, {"DenseReluDense.wi", inner, std});
     w->down = YK_DECLARE_LINEAR(c, mlp, inner, false,
                                 {"DenseReluDense.wo", width, init_std_for(m, inner)});
-}
-
-static void declare_head(t5 *m, yk_catalog *c)
-{
-    float usual = init_std_for(m, m->width);
-    if (m->kind == YK_TARGET_TOKENS) {
-        /* `transformers` goes by the tensors alone, whatever the config says. */
-        m->head.output.weight =
-            yk_declare_output(c, "lm_head.weight", m->tokens, m->tied || c->files, m->spread);
-    } else if (m->kind == YK_TOKEN_LABELS) {
-        m->head.output = yk_declare_labels(c, "classifier", m->width, true, usual);
-    } else {
-        m->head.dense = YK_DECLARE_LINEAR(c, "", m->width, true,
-                                          {"classification_head.dense", m->width, usual});
-        m->head.output =
-            yk_declare_labels(c, "classification_head.out_proj", m->width, true, usual);
-    }
 }
 
 static void t5_declare(void *model, yk_catalog *c)
 {
     static const char *const stacks[] = {"encoder", "decoder"};
     t5 *m = model;
-    const char *prefix = m->kind == YK_TARGET_TOKENS ? "" : c->base_prefix;
+    const char *prefix = yk_has_labels(m->head.kind) ? c->base_prefix : "";
     char scope[64];
     m->tokens =
-        yk_declare_vocabulary(c, prefix, "shared", m->shape.vocab_size, m->width, m->spread);
+        yk_declare_vocabulary(c, prefix, "shared", m->shape.vocab_size, m->width, m->init_factor);
     yk_catalog_also_called(c, "encoder.embed_tokens.weight");
     t5_block_weights *next = m->blocks;
     for (int side = ENCODER; side <= DECODER && m->depths[side]; side++) {
@@ -211,9 +200,12 @@ static void t5_declare(void *model, yk_catalog *c)
             declare_block(m, c, scope, side, next++);
         }
         snprintf(scope, sizeof scope, "%s%s.", prefix, stacks[side]);
-        m->final_norms[side] = yk_declare_gain(c, scope, "final_layer_norm", m->width, m->spread);
+        m->final_norms[side] =
+            yk_declare_gain(c, scope, "final_layer_norm", m->width, m->init_factor);
     }
-    declare_head(m, c);
+    /* When loading, `transformers` ties by the tensors alone, whatever the config says. */
+    m->head.is_tied |= c->files != NULL;
+    yk_declare_head(&m->head, c, m->tokens);
 }
 
 static yk_tensor *t5_embed(yk_tape *t, const void *model, const yk_sequences *tokens)
@@ -258,14 +250,26 @@ static yk_tensor *t5_finish_encoding(yk_tape *t, const void *model, yk_tensor *x
     return yk_apply_dropout(t, yk_rmsnorm(t, x, m->final_norms[ENCODER], m->eps), m->dropout);
 }
 
-static yk_tensor *t5_head(yk_tape *t, const void *model, yk_tensor *x, const yk_batch *batch)
+static yk_tensor *t5_final_norm(yk_tape *t, const void *model, yk_tensor *x)
 {
     const t5 *m = model;
-    x = yk_rmsnorm(t, x, m->final_norms[m->depths[DECODER] ? DECODER : ENCODER], m->eps);
-    x = yk_select(t, x, &batch->targets.tokens);
-    x = yk_apply_scaled_dropout(t, x, m->dropout, m->output_scale);
-    return yk_run_head(t, &m->head, x, batch);
+    return yk_rmsnorm(t, x, m->final_norms[m->depths[DECODER] ? DECODER : ENCODER], m->eps);
 }
+
+static yk_tensor *t5_head(yk_tape *t, const void *model, yk_tensor *x, const yk_batch *batch)
+{
+    const yk_head_layers *head = model;
+    return yk_output_layer(t, yk_head_features(t, head, t5_final_norm(t, model, x), batch),
+                           head->output, &batch->targets);
+}
+
+static const yk_key_alias aliases[] = {
+    {"hidden_size", "d_model"},
+    {"num_attention_heads", "num_heads"},
+    {"num_hidden_layers", "num_layers"},
+    {"head_dim", "d_kv"},
+    {0},
+};
 
 static const char *const buffers[] = {"coder.embed_tokens.weight",
                                       "EncDecAttention.relative_attention_bias.weight", NULL};
@@ -273,7 +277,9 @@ static const char *const buffers[] = {"coder.embed_tokens.weight",
 #define FAMILY(type, name, ...)                                                                  \
     {                                                                                            \
         .model_type = (type),                                                                    \
+        .config_class = name "Config",                                                           \
         .classes = {[YK_TARGET_TOKENS] = name "ForConditionalGeneration", YK_CLASSIFIERS(name)}, \
+        .aliases = aliases,                                                                      \
         .base_prefix = "transformer.",                                                           \
         .not_used = buffers,                                                                     \
         .lora_targets = "q,v",                                                                   \
@@ -284,9 +290,12 @@ static const char *const buffers[] = {"coder.embed_tokens.weight",
         .declare = t5_declare,                                                                   \
         .embed = t5_embed,                                                                       \
         .block = t5_block,                                                                       \
+        .final_norm = t5_final_norm,                                                             \
         .head = t5_head,                                                                         \
         .finish_encoding = t5_finish_encoding,                                                   \
     }
 
-const yk_family yk_t5 = FAMILY("t5", "T5", false, 32128, 2048, 6, 8, "relu");
-const yk_family yk_mt5 = FAMILY("mt5", "MT5", true, 250112, 1024, 8, 6, "gated-gelu");
+const yk_family yk_t5 =
+    FAMILY("t5", "T5", .vocab_size = 32128, .inner = 2048, .blocks = 6, .heads = 8, .mlp = "relu");
+const yk_family yk_mt5 = FAMILY("mt5", "MT5", .is_multilingual = true, .vocab_size = 250112,
+                                .inner = 1024, .blocks = 8, .heads = 6, .mlp = "gated-gelu");

@@ -1,0 +1,14 @@
+/* What this build of yoke can load, for bindings that make their classes from it. */
+#ifndef YOKE_REGISTRY_H
+#define YOKE_REGISTRY_H
+
+#include "yoke/common.h"
+
+/**
+ * Describe every model family. docs/families.md lists the keys.
+ *
+ * @param[out] json An object whose "families" is an array. Release it with yoke_free().
+ */
+YOKE_API int yoke_registry_describe(char **json);
+
+#endif

@@ -1,0 +1,22 @@
+/* The registry of model families: one line for each "model_type" of a config.json. It lies below
+ * both of its readers, tokenizer/classes.c and models/registry.c. docs/families.md is the guide.
+ *
+ * X(model type, its yk_family in models/families, the tokenizer class that `AutoTokenizer` gives
+ *   it, whether that class overrules the one that the tokenizer's own files name) */
+#ifndef YK_HUB_MODEL_TYPES_H
+#define YK_HUB_MODEL_TYPES_H
+
+#define YK_MODEL_TYPES(X)                                          \
+    X("gpt2", yk_gpt2, "GPT2Tokenizer", false)                     \
+    X("llama", yk_llama, "PreTrainedTokenizerFast", false)         \
+    X("mistral", yk_mistral, "PreTrainedTokenizerFast", true)      \
+    X("qwen2", yk_qwen2, "Qwen2Tokenizer", true)                   \
+    X("qwen3", yk_qwen3, "Qwen2Tokenizer", false)                  \
+    X("bert", yk_bert, "BertTokenizer", false)                     \
+    X("distilbert", yk_distilbert, "BertTokenizer", false)         \
+    X("roberta", yk_roberta, "RobertaTokenizer", false)            \
+    X("xlm-roberta", yk_xlm_roberta, "XLMRobertaTokenizer", false) \
+    X("t5", yk_t5, "T5Tokenizer", false)                           \
+    X("mt5", yk_mt5, "T5Tokenizer", false)
+
+#endif

@@ -1,0 +1,32 @@
+/* The kinds of head that a model can have: one for each `AutoModelFor...` class of `transformers`.
+ * A head is only layers. What is learnt with it is an objective: see objectives/objective.h. */
+#ifndef YK_MODELS_HEAD_KINDS_H
+#define YK_MODELS_HEAD_KINDS_H
+
+#include <stdbool.h>
+
+/* The language-modelling heads come first. */
+typedef enum {
+    YK_NEXT_TOKENS,
+    YK_MASKED_TOKENS,
+    YK_TARGET_TOKENS, /* a decoder's, for an encoder's input */
+    YK_ROW_LABELS,
+    YK_TOKEN_LABELS,
+    YK_HEAD_COUNT
+} yk_head;
+
+typedef struct {
+    const char *task;           /* the value of --task that asks for it */
+    const char *peft_task_type; /* NULL if `peft` has none for it */
+    bool is_classifier;         /* it has an output for each label, and not for each token id */
+    bool generates;             /* so the model has a generation_config.json */
+} yk_head_kind;
+
+extern const yk_head_kind yk_head_kinds[YK_HEAD_COUNT];
+
+static inline bool yk_has_labels(yk_head head)
+{
+    return yk_head_kinds[head].is_classifier;
+}
+
+#endif

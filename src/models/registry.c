@@ -1,0 +1,95 @@
+#include "models/registry.h"
+
+#include "hub/model_types.h"
+#include "hub/names.h"
+#include "yoke/registry.h"
+
+#define DECLARE(type, family, ...) extern const yk_family family;
+YK_MODEL_TYPES(DECLARE)
+
+typedef struct {
+    const char *model_type;
+    const yk_family *family;
+    const char *tokenizer_class;
+} entry;
+
+#define ENTRY(type, symbol, tokenizer, overrules) \
+    {.model_type = (type), .family = &(symbol), .tokenizer_class = (tokenizer)},
+static const entry entries[] = {YK_MODEL_TYPES(ENTRY)};
+
+#define AFTER_COMMA(type, ...) ", " type
+static const char all_types[] = YK_MODEL_TYPES(AFTER_COMMA);
+
+int yk_find_family(const json_t *config, const char *path, const yk_family **family)
+{
+    const char *type = json_string_value(json_object_get(config, "model_type"));
+    if (!type)
+        return yk_fail(YOKE_EINVALID, "%s has no \"model_type\"; add one, such as \"gpt2\"", path);
+    for (size_t i = 0; i < YK_COUNT(entries); i++) {
+        if (!strcmp(type, entries[i].model_type)) {
+            *family = entries[i].family;
+            return YOKE_OK;
+        }
+    }
+    return yk_fail(YOKE_EUNSUPPORTED, "%s: the model type \"%s\" is not supported; yoke has %s",
+                   path, yk_printable(type).text, &all_types[strlen(", ")]);
+}
+
+yk_head yk_default_head(const yk_family *family)
+{
+    yk_head head = 0;
+    while (head + 1 < YK_HEAD_COUNT && !family->classes[head])
+        head++;
+    return head;
+}
+
+/* The shape of a model whose config gives no setting. It has the traits that no setting changes. */
+static int default_shape(const entry *of, yk_model_shape *shape)
+{
+    json_auto_t *empty = json_object();
+    YK_AUTO_FREE void *model = yk_alloc(1, of->family->size);
+    if (!empty || !model)
+        return yk_fail(YOKE_ENOMEM, "out of memory");
+    yk_settings settings = {.json = empty,
+                            .path = of->model_type,
+                            .head = yk_default_head(of->family),
+                            .variant = of->family->variant,
+                            .aliases = of->family->aliases};
+    *shape = of->family->configure(model, &settings);
+    return settings.status;
+}
+
+static int describe(const entry *of, json_t *families)
+{
+    const yk_family *family = of->family;
+    yk_model_shape shape;
+    YK_TRY(default_shape(of, &shape));
+    json_auto_t *classes = json_object(), *aliases = json_object();
+    for (yk_head head = 0; head < YK_HEAD_COUNT; head++)
+        if (family->classes[head])
+            YK_TRY(
+                yk_json_put(classes, yk_head_kinds[head].task, json_string(family->classes[head])));
+    for (const yk_key_alias *pair = family->aliases; pair && pair->alias; pair++)
+        YK_TRY(yk_json_put(aliases, pair->alias, json_string(pair->key)));
+    const char *token_types = shape.type_count              ? "embedded"
+                              : family->refuses_token_types ? "refused"
+                                                            : "ignored";
+    return yk_json_push(families,
+                        json_pack("{ss ss ss sO ss sO sb sb ss sb}", "model_type", of->model_type,
+                                  "config_class", family->config_class, "tokenizer_class",
+                                  of->tokenizer_class, "classes", classes, "default_task",
+                                  yk_head_kinds[yk_default_head(family)].task, "attribute_map",
+                                  aliases, "is_causal", shape.is_causal, "is_encoder_decoder",
+                                  shape.encoder_blocks > 0, "token_types", token_types,
+                                  "positions_follow_pad", shape.positions_follow_pad));
+}
+
+int yoke_registry_describe(char **json)
+{
+    json_auto_t *families = json_array();
+    *json = NULL;
+    for (size_t i = 0; i < YK_COUNT(entries); i++)
+        YK_TRY(describe(&entries[i], families));
+    json_auto_t *all = json_pack("{sO}", "families", families);
+    return yk_json_print(all, json);
+}
