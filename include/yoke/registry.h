@@ -5,9 +5,10 @@
 #include "yoke/common.h"
 
 /**
- * Describe every model family. docs/families.md lists the keys.
+ * Describe every model family and tokenizer class. docs/families.md lists the keys.
  *
- * @param[out] json An object whose "families" is an array. Release it with yoke_free().
+ * @param[out] json An object with the arrays "families" and "tokenizer_classes". Release it with
+ * yoke_free().
  */
 YOKE_API int yoke_registry_describe(char **json);
 

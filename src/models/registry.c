@@ -2,6 +2,7 @@
 
 #include "hub/model_types.h"
 #include "hub/names.h"
+#include "tokenizer/classes.h"
 #include "yoke/registry.h"
 
 #define DECLARE(type, family, ...) extern const yk_family family;
@@ -84,12 +85,22 @@ static int describe(const entry *of, json_t *families)
                                   "positions_follow_pad", shape.positions_follow_pad));
 }
 
+static json_t *describe_tokenizer(const yk_tokenizer_class *class)
+{
+    return json_pack("{ss ss sb sb}", "name", class->name, "padding_side",
+                     class->pads_left ? "left" : "right", "gives_token_types",
+                     class->gives_token_types, "has_bert_settings",
+                     class->rebuild == yk_rebuild_bert);
+}
+
 int yoke_registry_describe(char **json)
 {
-    json_auto_t *families = json_array();
+    json_auto_t *families = json_array(), *tokenizers = json_array();
     *json = NULL;
     for (size_t i = 0; i < YK_COUNT(entries); i++)
         YK_TRY(describe(&entries[i], families));
-    json_auto_t *all = json_pack("{sO}", "families", families);
+    for (size_t i = 0; yk_tokenizer_class_at(i); i++)
+        YK_TRY(yk_json_push(tokenizers, describe_tokenizer(yk_tokenizer_class_at(i))));
+    json_auto_t *all = json_pack("{sO sO}", "families", families, "tokenizer_classes", tokenizers);
     return yk_json_print(all, json);
 }

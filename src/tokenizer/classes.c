@@ -1,6 +1,7 @@
 /* The tokenizer classes of `transformers`, and how `AutoTokenizer` chooses among them. */
 #include "tokenizer/classes.h"
 
+#include "hub/model_types.h"
 #include "tokenizer/stage.h"
 
 #define END_OF_TEXT "\"<|endoftext|>\""
@@ -22,7 +23,7 @@ static const yk_tokenizer_class classes[] = {
               ", \"unk_token\": " END_OF_TEXT ", \"pad_token\": null}",
               YK_VOCAB_AND_MERGES, .rebuild = yk_rebuild_gpt2},
     [BERT] = {"BertTokenizer", BERT_TOKENS, YK_VOCAB_LINES, yk_rebuild_bert, "cls A sep",
-              "cls A sep | B sep"},
+              "cls A sep | B sep", .gives_token_types = true},
     [DISTILBERT] = {"DistilBertTokenizer", BERT_TOKENS, YK_VOCAB_LINES, yk_rebuild_bert,
                     "cls A sep", "cls A sep | B sep"},
     [ROBERTA] = {"RobertaTokenizer", ROBERTA_TOKENS, YK_VOCAB_AND_MERGES, yk_rebuild_gpt2,
@@ -32,36 +33,50 @@ static const yk_tokenizer_class classes[] = {
     [T5] = {"T5Tokenizer",
             "{\"eos_token\": \"</s>\", \"unk_token\": \"<unk>\", \"pad_token\": \"<pad>\"}",
             YK_SENTENCEPIECE, yk_rebuild_t5, "A eos", "A eos B eos"},
-    [LLAMA] = {"LlamaTokenizer", "{" LLAMA_ROLES "}", .rebuild = yk_rebuild_llama},
+    [LLAMA] = {"LlamaTokenizer", "{" LLAMA_ROLES "}", .rebuild = yk_rebuild_llama,
+               .pads_left = true},
     [CODE_LLAMA] = {"CodeLlamaTokenizer", "{" LLAMA_ROLES "}", YK_TOKENIZER_JSON,
-                    yk_rebuild_code_llama, "bos A", "bos A | bos B"},
+                    yk_rebuild_code_llama, "bos A", "bos A | bos B", .pads_left = true},
     [QWEN2] = {"Qwen2Tokenizer",
                "{\"eos_token\": " END_OF_TEXT ", \"unk_token\": " END_OF_TEXT
                ", \"pad_token\": " END_OF_TEXT "}",
                YK_VOCAB_AND_MERGES, .rebuild = yk_rebuild_qwen2},
 };
 
+const yk_tokenizer_class *yk_tokenizer_class_at(size_t index)
+{
+    return index < YK_COUNT(classes) ? &classes[index] : NULL;
+}
+
 typedef struct {
-    const char *name;
-    int class;
+    const char *name, *class;
     bool overrules; /* the class that the files name */
 } model_type;
 
-static const model_type model_types[] = {
-    {"gpt2", GPT2, false},       {"gpt_neo", GPT2, false},
-    {"gptj", GPT2, false},       {"bert", BERT, false},
-    {"distilbert", BERT, false}, {"roberta", ROBERTA, false},
-    {"t5", T5, false},           {"xlm-roberta", XLM_ROBERTA, false},
-    {"mt5", T5, false},          {"llama", GENERIC, false},
-    {"mistral", GENERIC, true},  {"qwen2", QWEN2, true},
-    {"qwen3", QWEN2, false},
-};
+#define MODEL_TYPE(type, family, class, overrules) {type, class, overrules},
+
+/* The first two have no family: only their tokenizers can be loaded. */
+static const model_type model_types[] = {{"gpt_neo", "GPT2Tokenizer", false},
+                                         {"gptj", "GPT2Tokenizer", false},
+                                         YK_MODEL_TYPES(MODEL_TYPE)};
 
 static int refuse(const char *file_name, const char *key, yk_text name)
 {
     return yk_fail(YOKE_EUNSUPPORTED,
                    "%s: the tokenizer of %s \"%.*s\" is not supported; " YK_USE_IDS, file_name, key,
                    YK_QUOTE(name));
+}
+
+/* False if there is no class of that name, with or without "Fast" after it. */
+static bool find_class(const char *name, int *class)
+{
+    for (*class = 0; *class < (int)YK_COUNT(classes); ++*class) {
+        size_t length = strlen(classes[*class].name);
+        if (!strncmp(name, classes[*class].name, length) &&
+            (!name[length] || !strcmp(name + length, "Fast")))
+            return true;
+    }
+    return false;
 }
 
 /* Leaves `*class` alone if `file` names none. */
@@ -73,13 +88,7 @@ static int choose_by_name(const char *file_name, const json_t *file, int *class)
     const char *wanted = !strcmp(name.data, "TokenizersBackend") ? classes[GENERIC].name
                          : !strncmp(name.data, "MT5", 3)         ? name.data + 1
                                                                  : name.data;
-    for (*class = 0; *class < (int)YK_COUNT(classes); ++*class) {
-        size_t length = strlen(classes[*class].name);
-        if (!strncmp(wanted, classes[*class].name, length) &&
-            (!wanted[length] || !strcmp(wanted + length, "Fast")))
-            return YOKE_OK;
-    }
-    return refuse(file_name, "tokenizer_class", name);
+    return find_class(wanted, class) ? YOKE_OK : refuse(file_name, "tokenizer_class", name);
 }
 
 static int default_for(yk_vocabulary_form form)
@@ -99,9 +108,9 @@ static int choose(const yk_tokenizer_files *files, int *class)
     for (size_t i = 0; i < YK_COUNT(model_types); i++)
         if (!strcmp(name.data, model_types[i].name))
             type = &model_types[i];
-    if (name.size && !type)
+    *class = default_for(files->form);
+    if (name.size && !(type && find_class(type->class, class)))
         return refuse("config.json", "model_type", name);
-    *class = type ? type->class : default_for(files->form);
     if (type && type->overrules)
         return YOKE_OK;
     if (yk_is_set(json_object_get(files->config, "tokenizer_class")))

@@ -54,7 +54,13 @@ typedef struct {
 
     /* The templates that it puts in place of the spec's, as for yk_put_template(); or NULL. */
     const char *single, *pair;
+
+    /* What a call of it does by default: pad on the left, and return token_type_ids. */
+    bool pads_left, gives_token_types;
 } yk_tokenizer_class;
+
+/* NULL after the last. */
+const yk_tokenizer_class *yk_tokenizer_class_at(size_t index);
 
 /* Chooses the class as `AutoTokenizer` does, records it in the config and applies it. */
 int yk_tokenizer_class_apply(yk_tokenizer_files *files, const yk_tokenizer_class **chosen);
