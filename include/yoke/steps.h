@@ -86,15 +86,6 @@ typedef struct {
 YOKE_API int yoke_trainer_train_fed(yoke_trainer *trainer, const yoke_feed *feed,
                                     const yoke_dataset *validation);
 
-/**
- * An epoch's draws as the built-in loop makes them.
- *
- * @param data May be NULL unless the sampler reads the rows' lengths or weights.
- * @param[out] draws Room for `rows` row numbers.
- */
-YOKE_API int yoke_draw_epoch(const yoke_options *options, const yoke_dataset *data, size_t rows,
-                             int64_t epoch, int64_t rows_per_step, size_t *draws);
-
 /** Set `*judged` to the figure that picks the best model; or return YOKE_ESTOPPED once stopped. */
 typedef int (*yoke_evaluator)(yoke_trainer *trainer, double *judged, void *user);
 

@@ -9,6 +9,7 @@
 #include "yoke/ranks.h"
 #include "yoke/registry.h"
 #include "yoke/report.h"
+#include "yoke/sampling.h"
 #include "yoke/saving.h"
 #include "yoke/steps.h"
 #include "yoke/tensors.h"

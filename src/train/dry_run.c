@@ -1,4 +1,6 @@
 /* yoke_plan(): the loop's own preparation, on a device that only counts what it is asked for. */
+#include "data/coverage.h"
+#include "train/dump_order.h"
 #include "train/run.h"
 
 #define TOPIC "planning"
@@ -56,8 +58,10 @@ static int put_run(yk_run *r, json_t *plan)
         {"checkpoint_bytes", saved * (int64_t)sizeof(float)},
     };
     YK_TRY(put_counts(plan, counts, YK_COUNT(counts)));
-    YK_TRY(yk_count_coverage(r, plan));
-    return trainer->options->dump_order ? yk_dump_order(r, trainer->options->dump_order) : YOKE_OK;
+    YK_TRY(yk_count_coverage(&r->order, state->max_steps, plan));
+    return trainer->options->dump_order
+               ? yk_dump_order(&r->order, state->max_steps, trainer->model, trainer->options)
+               : YOKE_OK;
 }
 
 /* Each is that of the rank that needs the most. */

@@ -61,7 +61,9 @@ int yk_run_schedule(yk_run *r)
     trainer->state.max_steps = schedule->max_steps;
     trainer->state.rows_per_step = schedule->rows_per_step;
     trainer->state.steps_per_epoch = schedule->steps_per_epoch;
-    return r->train ? yk_order_open(&r->order, trainer->model, trainer->options, schedule, r->train)
+    return r->train ? yk_order_open(&r->order, trainer->options, r->train, trainer->model->config,
+                                    yk_schedule_epoch(schedule),
+                                    yoke_model_replica_count(trainer->model))
                     : YOKE_OK;
 }
 

@@ -4,8 +4,8 @@
 
 #include "checkpoint/manifest.h"
 #include "data/resumed.h"
+#include "data/sampler.h"
 #include "options/catalog.h"
-#include "train/sampler.h"
 #include "train/trainer.h"
 
 #define FIELD(key, member)                \

@@ -5,7 +5,7 @@
 #include "checkpoint/folder.h"
 #include "checkpoint/lock.h"
 #include "checkpoint/log_file.h"
-#include "train/order.h"
+#include "data/order.h"
 #include "train/trainer.h"
 
 typedef struct yk_saving yk_saving;
@@ -42,10 +42,6 @@ int yk_run_survey(yk_run *r);
 int yk_run_schedule(yk_run *r);
 int yk_run_plan(yk_run *r);
 void yk_run_release(yk_run *r);
-
-/* coverage.c. Which rows the ranks see: counted, and in full as JSON Lines. */
-int yk_count_coverage(yk_run *r, json_t *plan);
-int yk_dump_order(yk_run *r, const char *path);
 
 /* resume.c. The first finds the checkpoint, if the options ask for one. */
 int yk_resume_find(yk_run *r);

@@ -4,7 +4,7 @@
 
 #include "base/log.h"
 #include "base/memory.h"
-#include "train/sampler.h"
+#include "data/sampler.h"
 
 static int check_whole(const char *name, double steps)
 {
@@ -15,14 +15,14 @@ static int check_whole(const char *name, double steps)
 
 static int check_saving(const yoke_options *options)
 {
-    const char *judge = options->load_best_model_at_end             ? "load_best_model_at_end"
-                        : options->early_stopping_patience          ? "early_stopping_patience"
-                        : YK_CHOSEN(options, save_strategy, "best") ? "save_strategy best"
-                                                                    : NULL;
+    const char *needs_best = options->load_best_model_at_end             ? "load_best_model_at_end"
+                             : options->early_stopping_patience          ? "early_stopping_patience"
+                             : YK_CHOSEN(options, save_strategy, "best") ? "save_strategy best"
+                                                                         : NULL;
     bool evaluates = !YK_CHOSEN(options, eval_strategy, "no");
-    if (judge && !evaluates)
+    if (needs_best && !evaluates)
         return yk_fail(YOKE_EINVALID, "--%s needs evaluations; add --eval_strategy steps or epoch",
-                       judge);
+                       needs_best);
     if (options->load_best_model_at_end && YK_CHOSEN(options, save_strategy, "no"))
         return yk_fail(YOKE_EINVALID,
                        "--load_best_model_at_end needs checkpoints; use --save_strategy best");
@@ -65,40 +65,43 @@ int64_t yk_in_steps(double value, int64_t max_steps)
     return (int64_t)(value < 1 ? ceil(value * (double)max_steps) : value);
 }
 
-int64_t yk_rows_per_step(const yoke_options *options, int64_t ranks)
+int yk_schedule_for(yk_schedule *schedule, const yoke_options *options, int64_t batch_ranks,
+                    size_t rows, int64_t steps)
 {
-    /* A larger one would be the whole of any dataset too. */
-    double rows = (double)options->per_device_train_batch_size * (double)ranks *
-                  (double)options->gradient_accumulation_steps;
-    return options->global_batch_size ? options->global_batch_size : (int64_t)fmin(rows, 0x1p53);
-}
-
-int yk_schedule_for(yk_schedule *schedule, const yoke_options *options, int64_t ranks, size_t rows,
-                    int64_t steps)
-{
-    int64_t batch = options->global_batch_size ? options->global_batch_size
-                                               : options->per_device_train_batch_size * ranks;
-    yk_schedule s = {yk_rows_per_step(options, ranks), (int64_t)rows,
-                     .max_steps = options->max_steps};
-    if (steps)
-        s.rows_per_epoch =
-            steps * (s.rows_per_step = YK_MAX(yk_ceil_div(s.rows_per_epoch, steps), 1));
-    else if (options->dataloader_drop_last)
-        s.rows_per_epoch -= s.rows_per_epoch % batch;
-    if (s.rows_per_epoch == 0)
+    yoke_epoch_size epoch = {.steps = steps};
+    if (steps) {
+        epoch.rows_per_step = YK_MAX(yk_ceil_div((int64_t)rows, steps), 1);
+        epoch.rows = steps * epoch.rows_per_step;
+    } else {
+        YK_TRY(yoke_measure_epoch(options, batch_ranks, rows, &epoch));
+    }
+    if (epoch.rows == 0)
         return yk_fail(YOKE_EINVALID,
                        "--dataloader_drop_last leaves nothing of %zu rows in batches of %lld; "
                        "remove it, or lower the batch size",
-                       rows, (long long)batch);
-    s.steps_per_epoch = yk_ceil_div(s.rows_per_epoch, s.rows_per_step);
-    if (s.max_steps <= 0)
-        s.max_steps = (int64_t)ceil(options->num_train_epochs * (double)s.steps_per_epoch);
-    s.logging_steps = yk_in_steps(options->logging_steps, s.max_steps);
-    s.eval_steps = YK_GIVEN(options, eval_steps) ? yk_in_steps(options->eval_steps, s.max_steps)
-                                                 : s.logging_steps;
-    s.save_steps = yk_in_steps(options->save_steps, s.max_steps);
-    *schedule = s;
+                       rows, (long long)yk_rows_per_batch(options, batch_ranks));
+    int64_t max_steps = options->max_steps;
+    if (max_steps <= 0)
+        max_steps = (int64_t)ceil(options->num_train_epochs * (double)epoch.steps);
+    double eval_steps =
+        YK_GIVEN(options, eval_steps) ? options->eval_steps : options->logging_steps;
+    *schedule = (yk_schedule){
+        .rows_per_step = epoch.rows_per_step,
+        .rows_per_epoch = epoch.rows,
+        .steps_per_epoch = epoch.steps,
+        .max_steps = max_steps,
+        .logging_steps = yk_in_steps(options->logging_steps, max_steps),
+        .eval_steps = yk_in_steps(eval_steps, max_steps),
+        .save_steps = yk_in_steps(options->save_steps, max_steps),
+    };
     return YOKE_OK;
+}
+
+yoke_epoch_size yk_schedule_epoch(const yk_schedule *schedule)
+{
+    return (yoke_epoch_size){.rows_per_step = schedule->rows_per_step,
+                             .rows = schedule->rows_per_epoch,
+                             .steps = schedule->steps_per_epoch};
 }
 
 bool yk_saves_checkpoints(const yoke_options *options)

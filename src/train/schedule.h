@@ -2,7 +2,7 @@
 #ifndef YK_TRAIN_SCHEDULE_H
 #define YK_TRAIN_SCHEDULE_H
 
-#include "options/options.h"
+#include "data/epoch.h"
 
 typedef struct {
     int64_t rows_per_step, rows_per_epoch, steps_per_epoch, max_steps;
@@ -12,12 +12,12 @@ typedef struct {
 /* Refuses options that contradict each other, and warns of those that will have no effect. */
 int yk_schedule_check(const yoke_options *options);
 
-/* `ranks` is how many take a per-device batch. */
-int64_t yk_rows_per_step(const yoke_options *options, int64_t ranks);
+/* `batch_ranks` is how many ranks take a per-device batch. An epoch has `steps` steps, or if that
+ * is 0 as many as the options make of its rows. */
+int yk_schedule_for(yk_schedule *schedule, const yoke_options *options, int64_t batch_ranks,
+                    size_t rows, int64_t steps);
 
-/* An epoch has `steps`, unless that is 0. */
-int yk_schedule_for(yk_schedule *schedule, const yoke_options *options, int64_t ranks, size_t rows,
-                    int64_t steps);
+yoke_epoch_size yk_schedule_epoch(const yk_schedule *schedule);
 
 /* Trainer takes a number of steps below 1 as a share of the run. */
 int64_t yk_in_steps(double value, int64_t max_steps);
@@ -25,7 +25,7 @@ int64_t yk_in_steps(double value, int64_t max_steps);
 /* Whether the loop writes checkpoints of its own accord. */
 bool yk_saves_checkpoints(const yoke_options *options);
 
-/* Whether it keeps track of the best evaluation. */
+/* Whether the loop keeps track of the best evaluation. */
 bool yk_seeks_best(const yoke_options *options);
 
 #endif

@@ -1,6 +1,6 @@
 /* The order of an epoch's draws. It follows from the seed, the epoch and the rows alone. */
-#ifndef YK_TRAIN_SAMPLER_H
-#define YK_TRAIN_SAMPLER_H
+#ifndef YK_DATA_SAMPLER_H
+#define YK_DATA_SAMPLER_H
 
 #include "data/dataset.h"
 #include "options/options.h"
@@ -8,7 +8,7 @@
 typedef struct {
     const yoke_options *options;
     const yoke_dataset *data;
-    YK_LIST(double) weights_up_to; /* each row, itself included; empty unless draws are weighted */
+    YK_LIST(double) cumulative_weights; /* empty unless draws are weighted */
     yk_store store;
 } yk_sampler;
 
@@ -25,7 +25,7 @@ void yk_sampler_close(yk_sampler *sampler);
 /* How often an epoch draws the row, on average. */
 double yk_sampler_frequency(const yk_sampler *sampler, size_t row);
 
-/* Fills `draws`, which has room for as many as there are rows. */
+/* Fills `draws` with an epoch's row numbers, as many as the dataset has rows. */
 void yk_sampler_draw(const yk_sampler *sampler, int64_t epoch, int64_t rows_per_step,
                      size_t *draws);
 

@@ -1,8 +1,8 @@
-#include "train/sampler.h"
+#include "data/sampler.h"
 
 #include "base/counter_random.h"
 #include "data/shuffle.h"
-#include "yoke/steps.h"
+#include "yoke/sampling.h"
 
 /* Trainer sorts runs of up to 50 steps' rows, and makes at least 4 of those in an epoch. */
 enum { MOST_SORTED_STEPS = 50, LEAST_SORTED_RUNS = 4 };
@@ -14,7 +14,7 @@ const char *yk_sampler_name(const yoke_options *options)
                                     : options->train_sampling_strategy;
 }
 
-static bool is(const yoke_options *options, const char *name)
+static bool samples_by(const yoke_options *options, const char *name)
 {
     return !strcmp(yk_sampler_name(options), name);
 }
@@ -24,7 +24,7 @@ int yk_sampler_check(const yoke_options *options)
     if (options->group_by_length && options->weight_column)
         return yk_fail(YOKE_EINVALID, "give only one of --group_by_length and --weight_column");
     if (YK_GIVEN(options, train_sampling_strategy) &&
-        !is(options, options->train_sampling_strategy))
+        !samples_by(options, options->train_sampling_strategy))
         return yk_fail(YOKE_EINVALID, "--%s needs --train_sampling_strategy %s, not %s; remove one",
                        options->weight_column ? "weight_column" : "group_by_length",
                        yk_sampler_name(options), options->train_sampling_strategy);
@@ -36,12 +36,12 @@ static int sum_weights(yk_sampler *sampler)
     const yoke_dataset *data = sampler->data;
     bool has_any = false;
     double sum = 0;
-    YK_TRY(yk_store_reserve(&sampler->store, &sampler->weights_up_to, data->rows.count));
+    YK_TRY(yk_store_reserve(&sampler->store, &sampler->cumulative_weights, data->rows.count));
     for (size_t i = 0; i < data->rows.count; i++) {
         const yk_weight weight = yk_dataset_at(data, i).weight;
         has_any |= weight.is_given;
         sum += weight.is_given ? weight.value : 1;
-        sampler->weights_up_to.items[sampler->weights_up_to.count++] = sum;
+        sampler->cumulative_weights.items[sampler->cumulative_weights.count++] = sum;
     }
     if (!has_any)
         return yk_fail(YOKE_EINVALID, "weighted sampling needs weights; give --weight_column, with "
@@ -52,8 +52,8 @@ static int sum_weights(yk_sampler *sampler)
 
 int yk_sampler_open(yk_sampler *sampler, const yoke_options *options, const yoke_dataset *data)
 {
-    *sampler = (yk_sampler){options, .data = data};
-    return is(options, "weighted") ? sum_weights(sampler) : YOKE_OK;
+    *sampler = (yk_sampler){.options = options, .data = data};
+    return samples_by(options, "weighted") ? sum_weights(sampler) : YOKE_OK;
 }
 
 void yk_sampler_close(yk_sampler *sampler)
@@ -63,15 +63,16 @@ void yk_sampler_close(yk_sampler *sampler)
 
 double yk_sampler_frequency(const yk_sampler *sampler, size_t row)
 {
-    const double *sums = sampler->weights_up_to.items;
-    size_t count = sampler->weights_up_to.count;
+    const double *sums = sampler->cumulative_weights.items;
+    size_t count = sampler->cumulative_weights.count;
     return count ? (sums[row] - (row ? sums[row - 1] : 0)) / sums[count - 1] * (double)count : 1;
 }
 
+/* Inverse transform sampling: a binary search of the cumulative weights. */
 static size_t draw_by_weight(const yk_sampler *sampler, uint64_t random)
 {
-    const double *sums = sampler->weights_up_to.items;
-    size_t low = 0, high = sampler->weights_up_to.count - 1;
+    const double *sums = sampler->cumulative_weights.items;
+    size_t low = 0, high = sampler->cumulative_weights.count - 1;
     double point = (double)(random >> 12) * 0x1p-52 * sums[high];
     while (low < high) {
         size_t middle = (low + high) / 2;
@@ -88,7 +89,7 @@ static int32_t length_of(const yoke_dataset *data, size_t row)
     return data->rows.items[row].length;
 }
 
-/* Rows of one length are told apart by their numbers, so that no sort can differ from another. */
+/* Longest first. Ties go by row number, so that every qsort gives the same order. */
 static int compare_lengths(const void *first, const void *second, void *data)
 {
     size_t a = *(const size_t *)first, b = *(const size_t *)second;
@@ -120,10 +121,10 @@ void yk_sampler_draw(const yk_sampler *sampler, int64_t epoch, int64_t rows_per_
     size_t count = sampler->data->rows.count;
     for (size_t i = 0; i < count; i++)
         draws[i] =
-            sampler->weights_up_to.count ? draw_by_weight(sampler, yk_random_fold(key, i)) : i;
-    if (is(options, "random") || is(options, "group_by_length"))
+            sampler->cumulative_weights.count ? draw_by_weight(sampler, yk_random_fold(key, i)) : i;
+    if (samples_by(options, "random") || samples_by(options, "group_by_length"))
         yk_shuffle(draws, count, (uint32_t)(seed + epoch));
-    if (is(options, "group_by_length"))
+    if (samples_by(options, "group_by_length"))
         group_by_length(sampler->data, (size_t)rows_per_step, draws);
     yk_store_rest(&sampler->store);
 }
@@ -135,7 +136,8 @@ int yoke_draw_epoch(const yoke_options *options, const yoke_dataset *data, size_
     yk_sampler sampler;
     options = yk_options_or_defaults(options);
     YK_TRY(yk_sampler_check(options));
-    if (data ? data->rows.count != rows : !is(options, "random") && !is(options, "sequential"))
+    bool reads_rows = !samples_by(options, "random") && !samples_by(options, "sequential");
+    if (data ? data->rows.count != rows : reads_rows)
         return yk_fail(YOKE_EINVALID, "the sampler needs a dataset of %zu rows", rows);
     int status = yk_sampler_open(&sampler, options, data ? data : &count_only);
     if (!status && rows)

@@ -1,0 +1,117 @@
+#include "data/dealer.h"
+
+#include "data/packing.h"
+#include "yoke/sampling.h"
+
+struct yk_sized_draw {
+    int64_t tokens;
+    size_t place;
+};
+
+int yk_dealer_open(yk_dealer *dealer, const yoke_dataset *data, const yoke_config *config,
+                   int32_t replicas, size_t most_draws)
+{
+    *dealer = (yk_dealer){
+        .data = data,
+        .config = config,
+        .replicas = replicas,
+        .loads = yk_alloc((size_t)replicas, sizeof *dealer->loads),
+        .takers = yk_alloc(most_draws, sizeof *dealer->takers),
+        .sorted = yk_alloc(most_draws, sizeof *dealer->sorted),
+    };
+    return dealer->loads && dealer->takers && dealer->sorted ? YOKE_OK : YOKE_ENOMEM;
+}
+
+void yk_dealer_close(yk_dealer *dealer)
+{
+    yk_store_release(&dealer->owner_store);
+    free(dealer->loads);
+    free(dealer->takers);
+    free(dealer->sorted);
+}
+
+/* An empty row counts as one token, so that such rows are spread too. */
+static int64_t cost_of(const yk_dealer *dealer, size_t index)
+{
+    const yk_row row = yk_dataset_at(dealer->data, index);
+    return (dealer->config ? yk_row_tokens(dealer->config, row) : row.length) + 1;
+}
+
+static int32_t give_to_lightest(yk_dealer *dealer, double tokens)
+{
+    int32_t lightest = 0;
+    for (int32_t i = 1; i < dealer->replicas; i++)
+        if (dealer->loads[i] < dealer->loads[lightest])
+            lightest = i;
+    dealer->loads[lightest] += tokens;
+    return lightest;
+}
+
+int yk_dealer_assign_owners(yk_dealer *dealer, const yk_sampler *sampler)
+{
+    const size_t count = dealer->data->rows.count;
+    YK_TRY(yk_store_reserve(&dealer->owner_store, &dealer->owners, count));
+    for (size_t row = 0; row < count; row++) {
+        double tokens_per_epoch = yk_sampler_frequency(sampler, row) * (double)cost_of(dealer, row);
+        dealer->owners.items[row] = (uint16_t)give_to_lightest(dealer, tokens_per_epoch);
+    }
+    dealer->owners.count = count;
+    yk_dataset_rest(dealer->data);
+    return YOKE_OK;
+}
+
+bool yk_dealer_shares_rows(const yk_dealer *dealer)
+{
+    return dealer->replicas > 1 && dealer->owners.count == 0;
+}
+
+static int longest_first(const void *first, const void *second)
+{
+    const yk_sized_draw *a = first, *b = second;
+    if (a->tokens != b->tokens)
+        return a->tokens < b->tokens ? 1 : -1;
+    return (a->place > b->place) - (a->place < b->place);
+}
+
+/* Longest-processing-time scheduling: each row, longest first, goes to the lightest replica. */
+static void balance(yk_dealer *dealer, const size_t *rows, size_t count)
+{
+    memset(dealer->loads, 0, (size_t)dealer->replicas * sizeof *dealer->loads);
+    for (size_t i = 0; i < count; i++)
+        dealer->sorted[i] = (yk_sized_draw){.tokens = cost_of(dealer, rows[i]), .place = i};
+    qsort(dealer->sorted, count, sizeof *dealer->sorted, longest_first);
+    for (const yk_sized_draw *draw = dealer->sorted; draw < dealer->sorted + count; draw++)
+        dealer->takers[draw->place] = give_to_lightest(dealer, (double)draw->tokens);
+}
+
+const int32_t *yk_deal(yk_dealer *dealer, const size_t *rows, size_t count)
+{
+    if (yk_dealer_shares_rows(dealer))
+        balance(dealer, rows, count);
+    else if (dealer->owners.count)
+        for (size_t i = 0; i < count; i++)
+            dealer->takers[i] = dealer->owners.items[rows[i]];
+    return dealer->takers;
+}
+
+int yoke_assign_owners(const yoke_options *options, const yoke_dataset *data,
+                       const yoke_config *config, int32_t replicas, int32_t *owners)
+{
+    if (replicas < 1 || replicas >= UINT16_MAX)
+        return yk_fail(YOKE_EINVALID, "there cannot be %d replicas; give 1 to %d", replicas,
+                       UINT16_MAX - 1);
+    options = yk_options_or_defaults(options);
+    YK_TRY(yk_sampler_check(options));
+    yk_sampler sampler;
+    yk_dealer dealer = {0};
+    int status = yk_sampler_open(&sampler, options, data);
+    if (!status)
+        status = yk_dealer_open(&dealer, data, config, replicas, 0);
+    if (!status)
+        status = yk_dealer_assign_owners(&dealer, &sampler);
+    for (size_t row = 0; row < dealer.owners.count; row++)
+        owners[row] = dealer.owners.items[row];
+    yk_dealer_close(&dealer);
+    yk_sampler_close(&sampler);
+    return status;
+}
