@@ -1,3 +1,4 @@
+/* Self-attention and cross-attention, with a KV cache and T5's relative position bias. */
 #include "autograd/ops.h"
 
 typedef struct {
@@ -18,20 +19,21 @@ static yk_matrix keys_in(const attention *op, yk_matrix kv)
     return yk_matrix_from(kv, 0, op->kv->cols - 2 * kv_width(&op->args));
 }
 
-static yk_matrix take_scratch(yk_tape *t, const attention *op)
+static yk_matrix alloc_scratch(yk_tape *t, const attention *op)
 {
-    return yk_tape_take(t, yk_exactly(1), yk_ceil_div(op->scratch_size, sizeof(float)), YK_F32);
+    return yk_tape_alloc(t, yk_exactly(1), yk_ceil_div(op->scratch_size, sizeof(float)), YK_F32);
 }
 
-/* Adds the pass's keys and values to this op's columns of the cache, and attends to those. */
+/* Adds the micro-batch's keys and values to this op's columns of the cache, and attends to those. */
 static void use_cache(yk_tape *t, attention *op, yk_kv_cache *cache, const int32_t *cache_rows)
 {
-    int64_t width = 2 * kv_width(&op->args), first_col = cache->used;
+    int64_t width = 2 * kv_width(&op->args);
+    int64_t first_col = cache->used;
     cache->used += yk_round_up(width, 8);
     if (!yk_tape_is_live(t))
         return;
     yk_matrix own = yk_matrix_from(cache->matrix, 0, first_col);
-    YK_RUN(t, copy, &(yk_copy_args){own, op->args.k, op->kv->rows.count, width, cache_rows});
+    YK_RUN(t, copy, &(yk_copy_args){.out = own, .x = op->args.k, .rows = op->kv->rows.count, .cols = width, .out_rows = cache_rows});
     op->args.k = own;
 }
 
@@ -39,20 +41,20 @@ static void attention_backward(yk_tape *t, yk_tensor *out, const void *memo)
 {
     const attention *op = memo;
     bool is_cross = op->q != op->kv;
-    yk_matrix q_grad = yk_tape_take(t, op->q->rows, op->q->cols, out->value.dtype);
+    yk_matrix q_grad = yk_tape_alloc(t, op->q->rows, op->q->cols, out->value.dtype);
     yk_matrix kv_grad =
-        is_cross ? yk_tape_take(t, op->kv->rows, op->kv->cols, q_grad.dtype) : q_grad;
-    yk_attention_backward_args args = {op->args, out->grad, q_grad, .k_grad = keys_in(op, kv_grad)};
+        is_cross ? yk_tape_alloc(t, op->kv->rows, op->kv->cols, q_grad.dtype) : q_grad;
+    yk_attention_backward_args args = {.forward = op->args, .out_grad = out->grad, .q_grad = q_grad, .k_grad = keys_in(op, kv_grad)};
     args.v_grad = yk_matrix_from(args.k_grad, 0, kv_width(&op->args));
-    if (op->bias && op->bias->backward)
+    if (op->bias)
         args.bias_grad = yk_tape_zeroed_grad_of(t, op->bias).data;
-    yk_matrix scratch = take_scratch(t, op);
+    yk_matrix scratch = alloc_scratch(t, op);
     args.forward.scratch = scratch.data;
     YK_RUN(t, attention_backward, &args);
-    yk_tape_give_back(t, scratch);
-    yk_tape_hand_grad(t, op->q, &q_grad);
+    yk_tape_release(t, scratch);
+    yk_tape_move_grad(t, op->q, &q_grad);
     if (is_cross)
-        yk_tape_hand_grad(t, op->kv, &kv_grad);
+        yk_tape_move_grad(t, op->kv, &kv_grad);
 }
 
 static int64_t distance_count(int32_t reach)
@@ -60,19 +62,18 @@ static int64_t distance_count(int32_t reach)
     return 2 * (int64_t)reach + 1;
 }
 
-/* The words are each distance's bucket, then the groups that scatter_add takes: one for each
- * bucket.
- */
+/* `words` holds each distance's bucket, and then scatter_add's groups: one for each bucket. */
 static yk_index distance_index(const int32_t *words, int32_t reach, int64_t bucket_count)
 {
-    const int32_t *members = words + distance_count(reach), *ids = members + distance_count(reach);
-    return (yk_index){yk_exactly(distance_count(reach)),
-                      words,
-                      ids,
-                      ids + bucket_count,
-                      members,
-                      bucket_count,
-                      -1};
+    const int32_t *members = words + distance_count(reach);
+    const int32_t *ids = members + distance_count(reach);
+    return (yk_index){.size = yk_exactly(distance_count(reach)),
+                      .values = words,
+                      .group_values = ids,
+                      .group_starts = ids + bucket_count,
+                      .members = members,
+                      .groups = bucket_count,
+                      .sole_value = -1};
 }
 
 int64_t yk_distance_index_size(int32_t reach, int32_t bucket_count)
@@ -97,9 +98,19 @@ void yk_distance_index(int32_t *words, int32_t reach, int32_t bucket_count)
 static yk_tensor *bias_by_distance(yk_tape *t, yk_distance_bias bias)
 {
     yk_index index = distance_index(yk_master(t, bias.buckets).data, bias.reach, bias.table->rows);
-    yk_tensor *out = yk_embedding(t, (yk_lookup[YK_MAX_LOOKUPS]){{bias.table, &index}});
-    out->saved = true;
-    return out;
+    return yk_embedding(t, (yk_lookup[YK_MAX_LOOKUPS]){{.table = bias.table, .index = &index}});
+}
+
+static void record(attention op, yk_tensor *log_sums, yk_tensor *out)
+{
+    bool needs_grad = op.q->needs_grad || op.kv->needs_grad || (op.bias && op.bias->needs_grad);
+    yk_tape_record(out, needs_grad, attention_backward, op);
+    yk_tape_save(out, op.q);
+    yk_tape_save(out, op.kv);
+    yk_tape_save(out, log_sums);
+    yk_tape_save(out, out);
+    if (op.bias)
+        yk_tape_save(out, op.bias);
 }
 
 static yk_tensor *attend(yk_tape *t, attention op, const yk_sequences *queries,
@@ -135,38 +146,41 @@ static yk_tensor *attend(yk_tape *t, attention op, const yk_sequences *queries,
     op.args.max_kv_count = (int32_t)keys->longest.count;
 
     op.args.k = keys_in(&op, op.kv->value);
-    if (t->pass.uses_caches && heads.causal)
+    if (t->mode.uses_caches && heads.causal)
         use_cache(t, &op, &t->caches[YK_OWN_KEYS], queries->cache_rows);
-    else if (t->pass.uses_caches && op.q != op.kv)
+    else if (t->mode.uses_caches && op.q != op.kv)
         use_cache(t, &op, &t->caches[YK_ENCODER_KEYS], NULL);
     op.args.v = yk_matrix_from(op.args.k, 0, kv_width(&op.args));
 
-    yk_matrix scratch = take_scratch(t, &op);
+    yk_matrix scratch = alloc_scratch(t, &op);
     op.args.scratch = scratch.data;
     YK_RUN(t, attention, &op.args);
-    yk_tape_give_back(t, scratch);
-    op.q->saved = op.kv->saved = log_sums->saved = out->saved = true;
-    yk_tape_record(out, attention_backward, op);
+    yk_tape_release(t, scratch);
+    record(op, log_sums, out);
     return out;
 }
 
-/* Two products going forward, and four going backward. */
-static void count_flops(yk_tape *t, double scores, yk_attention_shape heads)
+/* Two matmuls in the forward pass, and four in the backward pass. */
+static void count_flops(yk_tape *t, const yk_tensor *out, double scores)
 {
-    t->flops += (t->pass.grads ? 12 : 4) * scores * heads.heads * heads.head_dim;
+    int matmuls = t->mode.grads && out->needs_grad ? 6 : 2;
+    t->flops += 2 * matmuls * scores * (double)out->cols;
 }
 
 yk_tensor *yk_attention(yk_tape *t, yk_tensor *qkv, const yk_sequences *tokens,
                         yk_attention_shape heads)
 {
-    count_flops(t, heads.causal ? tokens->scores / 2 : tokens->scores, heads);
-    return attend(t, (attention){.q = qkv, .kv = qkv}, tokens, tokens, tokens->rows, heads);
+    yk_tensor *out =
+        attend(t, (attention){.q = qkv, .kv = qkv}, tokens, tokens, tokens->rows, heads);
+    count_flops(t, out, heads.causal ? tokens->scores / 2 : tokens->scores);
+    return out;
 }
 
 yk_tensor *yk_cross_attention(yk_tape *t, yk_tensor *q, yk_tensor *kv, const yk_batch *batch,
                               yk_attention_shape heads)
 {
-    count_flops(t, batch->cross_scores, heads);
-    return attend(t, (attention){.q = q, .kv = kv}, &batch->decoder, &batch->input,
-                  batch->cross_rows, heads);
+    yk_tensor *out = attend(t, (attention){.q = q, .kv = kv}, &batch->decoder, &batch->input,
+                            batch->cross_rows, heads);
+    count_flops(t, out, batch->cross_scores);
+    return out;
 }

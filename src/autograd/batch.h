@@ -1,15 +1,15 @@
-/* The rows of one pass as the ops see them: end to end, without padding, in device memory. */
+/* The examples of one micro-batch as the ops see them: packed end to end, without padding, in device memory. */
 #ifndef YK_AUTOGRAD_BATCH_H
 #define YK_AUTOGRAD_BATCH_H
 
 #include "backend/kernels.h"
 
-/* How many there are in this pass, and the most that any pass has. Memory is set aside by the
- * second, so every pass lays its tensors out as the one that was measured did. */
+/* How many there are in this micro-batch, and the most that any has. Memory is set aside by the
+ * capacity, so every micro-batch lays its tensors out as the dry run did. */
 typedef struct {
     int64_t count, capacity;
 
-    /* For tokens, what keys their dropout: each one's row's place in the step, and its position. */
+    /* The keys of each token's dropout: its example's place in the step, and its position. */
     const int32_t *places, *positions;
 } yk_extent;
 
@@ -18,13 +18,13 @@ static inline yk_extent yk_exactly(int64_t count)
     return (yk_extent){.count = count, .capacity = count};
 }
 
-/* Row numbers to look up, and the same grouped by value for the backward pass (see scatter_add). */
+/* Rows of a table to look up, and the same grouped by value for scatter_add. */
 typedef struct {
     yk_extent size;
     const int32_t *values;
     const int32_t *group_values, *group_starts, *members;
     int64_t groups;
-    int32_t sole_value; /* if one group has them all; otherwise -1 */
+    int32_t sole_value; /* if all the values are the same; otherwise -1 */
 } yk_index;
 
 typedef struct {
@@ -33,7 +33,7 @@ typedef struct {
     const yk_attention_row *rows;
     yk_extent row_count;
     yk_extent longest; /* tokens in a row, cached ones included */
-    double scores;     /* of one head's self-attention, were it not causal */
+    double scores;     /* query-key pairs of one head's self-attention, without a causal mask */
 } yk_sequences;
 
 typedef enum { YK_NO_LOSS, YK_CROSS_ENTROPY, YK_SQUARED_ERROR, YK_LOGISTIC_LOSS } yk_loss;
@@ -42,8 +42,8 @@ typedef enum { YK_NO_LOSS, YK_CROSS_ENTROPY, YK_SQUARED_ERROR, YK_LOGISTIC_LOSS 
 typedef struct {
     yk_index tokens;
     yk_loss loss;
-    const void *labels;   /* for each, a class; or with the last two losses a float per class */
-    const float *weights; /* of each one's cross-entropy; NULL if all are 1 */
+    const void *labels;   /* a class for each target; for the last two losses, a float per class */
+    const float *weights; /* of each target's cross-entropy; NULL if all are 1 */
     bool wants_logits;
 } yk_targets;
 

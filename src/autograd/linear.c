@@ -1,59 +1,83 @@
+/* Linear layers, alone and with a residual sum. The precision of their results is decided here. */
 #include "autograd/linear_op.h"
+
+/* In fp16, values that may overflow enter a matmul divided by this, and its fp32 result is
+ * multiplied by it. A power of two changes no digit. */
+#define FP16_HEADROOM 16.0f
 
 static void linear_backward(yk_tape *t, yk_tensor *out, const void *memo)
 {
-    yk_linear_op product = *(const yk_linear_op *)memo;
+    yk_linear_op op = *(const yk_linear_op *)memo;
     bool accumulate;
-    yk_matrix x_grad = yk_tape_grad_of(t, product.source, &accumulate);
-    product.layer.bias = out->bias;
-    yk_linear_op_backward(t, &product, 0, out->rows, out->grad, x_grad, accumulate);
+    yk_matrix x_grad = yk_tape_grad_of(t, op.source, &accumulate);
+    op.layer.bias = out->bias; /* NULL if a later op's kernel has summed its gradient */
+    yk_linear_op_backward(t, &op, 0, out->rows, out->grad, x_grad, accumulate);
 }
 
 /* The layer's result, yet to be computed. */
-static yk_tensor *record_linear(yk_tape *t, yk_linear_op product, yk_dtype dtype)
+static yk_tensor *record_linear(yk_tape *t, yk_linear_op op, yk_dtype dtype)
 {
-    yk_tensor *out = yk_tape_tensor(t, product.x->rows, yk_linear_op_width(&product), dtype);
-    out->grad_dtype = t->params->dtype; /* it goes into products */
-    out->bias = product.layer.bias;
-    yk_tape_record(out, linear_backward, product);
+    yk_tensor *out = yk_tape_tensor(t, op.x->rows, yk_linear_op_width(&op), dtype);
+    out->grad_dtype = t->params->dtype; /* the gradient is an operand of matmuls */
+    out->bias = op.layer.bias;
+    yk_tape_record(out, yk_linear_op_needs_grad(&op), linear_backward, op);
     return out;
 }
 
 yk_tensor *yk_linear(yk_tape *t, yk_tensor *x, yk_affine layer)
 {
-    yk_linear_op product = yk_linear_op_of(t, x, layer);
-    yk_tensor *out = record_linear(t, product, t->params->dtype);
-    yk_linear_op_forward(t, &product, 0, x->rows, out->value, (yk_matrix){0});
+    yk_linear_op op = yk_linear_op_of(t, x, layer);
+    yk_tensor *out = record_linear(t, op, t->params->dtype);
+    yk_linear_op_forward(t, &op, 0, x->rows, out->value, (yk_matrix){0});
     return out;
 }
 
 static void add_backward(yk_tape *t, yk_tensor *out, const void *memo)
 {
     const yk_residual_sum *op = memo;
-    if (!op->branch->grad.data) { /* or a norm of the sum has made it */
+    /* A norm that was fused with the sum has computed the branch's gradient already. */
+    if (op->branch->needs_grad && !op->branch->grad.data) {
         const yk_dropout_add_args args = yk_tape_branch_grad(t, op);
         YK_RUN(t, dropout_add, &args);
     }
-    yk_tape_hand_grad(t, op->residual, &out->grad);
+    yk_tape_move_grad(t, op->residual, &out->grad);
+}
+
+/* A branch of the residual stream can exceed fp16's range. bf16 has the range of fp32. */
+static yk_dtype branch_dtype(const yk_tape *t)
+{
+    return t->params->dtype == YK_F16 ? YK_F32 : t->params->dtype;
 }
 
 yk_tensor *yk_linear_add_scaled(yk_tape *t, yk_tensor *residual, yk_tensor *x, yk_affine layer,
                                 float rate, float factor)
 {
-    yk_linear_op product = yk_linear_op_of(t, x, layer);
-    yk_tensor *branch =
-        record_linear(t, product, t->params->dtype == YK_F16 ? YK_F32 : t->params->dtype);
+    yk_linear_op linear = yk_linear_op_of(t, x, layer);
+    yk_tensor *branch = record_linear(t, linear, branch_dtype(t));
     yk_tensor *sum = yk_tape_tensor(t, branch->rows, branch->cols, YK_F32);
-    yk_residual_sum op = {residual, branch, sum,
+    yk_residual_sum op = {.residual = residual,
+                          .branch = branch,
+                          .sum = sum,
                           .args = yk_tape_dropout_args(t, sum, branch->value, rate, factor)};
     op.args.residual = residual->value;
     op.is_added = yk_has_matmul_add(t->params->device) && !op.args.dropout.threshold &&
                   factor == 1 && residual->value.dtype == YK_F32;
     if (op.is_added)
-        yk_linear_op_forward(t, &product, 0, x->rows, sum->value, residual->value);
+        yk_linear_op_forward(t, &linear, 0, x->rows, sum->value, residual->value);
     else
-        yk_linear_op_forward(t, &product, 0, x->rows, branch->value, (yk_matrix){0});
-    yk_tape_record(sum, add_backward, op);
-    t->waiting = t->status ? NULL : (const yk_residual_sum *)sum->memo;
+        yk_linear_op_forward(t, &linear, 0, x->rows, branch->value, (yk_matrix){0});
+    yk_tape_record(sum, residual->needs_grad || branch->needs_grad, add_backward, op);
+    t->deferred_sum = t->status ? NULL : (const yk_residual_sum *)sum->memo;
     return sum;
+}
+
+yk_tensor *yk_mlp_add(yk_tape *t, yk_tensor *residual, yk_tensor *x, yk_affine up, yk_affine down,
+                      yk_mlp mlp)
+{
+    /* The factor would multiply a bias too. */
+    bool needs_headroom = mlp.has_outliers && t->params->dtype == YK_F16 && !down.bias;
+    float headroom = needs_headroom ? FP16_HEADROOM : 1;
+    yk_tensor *inner = yk_activate_with_dropout(t, yk_linear(t, x, up), mlp.activation, mlp.gated,
+                                                mlp.dropout, 1 / headroom);
+    return yk_linear_add_scaled(t, residual, inner, down, mlp.dropout, headroom);
 }

@@ -18,24 +18,24 @@ static int64_t outputs_of(const yk_param *weight)
 }
 
 /* `residual` may be absent. */
-static void run_product(yk_tape *t, const yk_matmul_args *args, yk_matrix residual)
+static void run_matmul(yk_tape *t, const yk_matmul_args *args, yk_matrix residual)
 {
     t->flops += 2 * (double)args->m * (double)args->n * (double)args->k;
     if (residual.data)
-        YK_RUN(t, matmul_add, &(yk_matmul_add_args){*args, residual});
+        YK_RUN(t, matmul_add, &(yk_matmul_add_args){.matmul = *args, .residual = residual});
     else
         YK_RUN(t, matmul, args);
 }
 
 /* out = layer(x) + residual, which may be absent or `out` itself. */
-static void multiply(yk_tape *t, yk_matrix out, yk_matrix x, int64_t rows, yk_affine layer,
+static void apply_layer(yk_tape *t, yk_matrix out, yk_matrix x, int64_t rows, yk_affine layer,
                      yk_matrix residual)
 {
     const void *bias = NULL;
     if (layer.bias)
         bias = (out.dtype == YK_F32 ? yk_master : yk_working)(t, layer.bias).data;
     bool accumulate = residual.data == out.data;
-    run_product(t,
+    run_matmul(t,
                 &(yk_matmul_args){.out = out,
                                   .a = x,
                                   .b = yk_working(t, layer.weight),
@@ -53,7 +53,7 @@ static void add_weight_grad(yk_tape *t, const yk_param *weight, yk_matrix out_gr
 {
     bool accumulate;
     yk_matrix grad = yk_whole_grad(t, weight, &accumulate);
-    run_product(t,
+    run_matmul(t,
                 &(yk_matmul_args){.out = grad,
                                   .a = is_transposed(weight) ? x : out_grad,
                                   .b = is_transposed(weight) ? out_grad : x,
@@ -65,10 +65,10 @@ static void add_weight_grad(yk_tape *t, const yk_param *weight, yk_matrix out_gr
                 absent);
 }
 
-static void find_input_grad(yk_tape *t, const yk_param *weight, yk_matrix out_grad,
+static void compute_input_grad(yk_tape *t, const yk_param *weight, yk_matrix out_grad,
                             yk_matrix x_grad, int64_t rows, bool accumulate)
 {
-    run_product(t,
+    run_matmul(t,
                 &(yk_matmul_args){.out = x_grad,
                                   .a = out_grad,
                                   .b = yk_working(t, weight),
@@ -80,121 +80,172 @@ static void find_input_grad(yk_tape *t, const yk_param *weight, yk_matrix out_gr
                 absent);
 }
 
-/* One adapter at work. Its inner values are cheap, so the backward pass makes them again. */
+/* One use of an adapter. Its intermediate values are cheap, so the backward pass computes them
+ * again. */
 typedef struct {
     const yk_adapter *adapter;
-    yk_dropout_add_args dropping;
-    yk_matrix input;   /* x, or `dropped` */
-    yk_matrix dropped; /* absent if the adapter has no dropout */
-    yk_matrix low;     /* scale * down(input) */
-} adapting;
+    int64_t rows;
+    yk_dropout_add_args dropout; /* of x. Its `out` is absent if the adapter has none. */
+    yk_matrix input;             /* x after that dropout */
+    yk_matrix low_rank;          /* scale * down(input) */
+} adapter_op;
 
-static void scale_low(yk_tape *t, const adapting *a, int64_t rows)
+static adapter_op open_adapter(yk_tape *t, const yk_linear_op *op, int index, int64_t first,
+                               yk_extent rows)
 {
-    YK_RUN(t, dropout_add,
-           &(yk_dropout_add_args){.out = a->low,
-                                  .x = a->low,
-                                  .rows = rows,
-                                  .cols = a->adapter->down->rows,
-                                  .factor = a->adapter->scale});
-}
-
-static adapting go_down(yk_tape *t, const yk_linear_op *product, int index, int64_t first,
-                        yk_extent rows)
-{
-    const yk_tensor *x = product->x;
-    adapting a = {.adapter = &product->layer.weight->adapters[index],
-                  .input = yk_matrix_from(x->value, first, 0)};
+    const yk_tensor *x = op->x;
+    adapter_op a = {.adapter = &op->layer.weight->adapters[index], .rows = rows.count};
+    if (x->value.data) /* the backward pass of a frozen adapter has no x, and needs none */
+        a.input = yk_matrix_from(x->value, first, 0);
     if (a.adapter->dropout > 0) {
-        a.dropped = yk_tape_take(t, rows, x->cols, t->params->dtype);
-        a.dropping = (yk_dropout_add_args){
-            .out = a.dropped,
+        a.dropout = (yk_dropout_add_args){
+            .out = yk_tape_alloc(t, rows, x->cols, t->params->dtype),
             .x = a.input,
             .rows = rows.count,
             .cols = x->cols,
             .factor = 1,
-            .dropout = product->dropouts[index],
+            .dropout = op->dropouts[index],
             .places = first ? x->rows.places + first : x->rows.places,
             .positions = first ? x->rows.positions + first : x->rows.positions};
-        YK_RUN(t, dropout_add, &a.dropping);
-        a.input = a.dropped;
+        a.input = a.dropout.out;
     }
-    a.low = yk_tape_take(t, rows, a.adapter->down->rows, t->params->dtype);
-    multiply(t, a.low, a.input, rows.count, (yk_affine){a.adapter->down, NULL}, absent);
-    scale_low(t, &a, rows.count);
+    a.low_rank = yk_tape_alloc(t, rows, a.adapter->down->rows, t->params->dtype);
     return a;
 }
 
-static void finish(yk_tape *t, const adapting *a)
+static void close_adapter(yk_tape *t, const adapter_op *a)
 {
-    yk_tape_give_back(t, a->low);
-    yk_tape_give_back(t, a->dropped);
+    yk_tape_release(t, a->low_rank);
+    yk_tape_release(t, a->dropout.out);
 }
 
-/* `low` and `dropped` turn into their own gradients. */
-static void adapter_backward(yk_tape *t, const adapting *a, yk_matrix out_grad, yk_matrix x_grad,
-                             int64_t rows)
+static void compute_input(yk_tape *t, const adapter_op *a)
 {
-    out_grad = yk_matrix_from(out_grad, 0, a->adapter->first_output);
-    add_weight_grad(t, a->adapter->up, out_grad, a->low, rows);
-    find_input_grad(t, a->adapter->up, out_grad, a->low, rows, false);
-    scale_low(t, a, rows);
-    add_weight_grad(t, a->adapter->down, a->low, a->input, rows);
-    if (!a->dropped.data) {
-        find_input_grad(t, a->adapter->down, a->low, x_grad, rows, true);
+    if (a->dropout.out.data)
+        YK_RUN(t, dropout_add, &a->dropout);
+}
+
+static void scale_low_rank(yk_tape *t, const adapter_op *a)
+{
+    YK_RUN(t, dropout_add,
+           &(yk_dropout_add_args){.out = a->low_rank,
+                                  .x = a->low_rank,
+                                  .rows = a->rows,
+                                  .cols = a->adapter->down->rows,
+                                  .factor = a->adapter->scale});
+}
+
+static void compute_low_rank(yk_tape *t, const adapter_op *a)
+{
+    apply_layer(t, a->low_rank, a->input, a->rows, (yk_affine){.weight = a->adapter->down}, absent);
+    scale_low_rank(t, a);
+}
+
+/* `low_rank` holds its own gradient, and the dropout's result is overwritten with its own. */
+static void add_adapter_input_grad(yk_tape *t, const adapter_op *a, yk_matrix x_grad)
+{
+    if (!a->dropout.out.data) {
+        compute_input_grad(t, a->adapter->down, a->low_rank, x_grad, a->rows, true);
         return;
     }
-    find_input_grad(t, a->adapter->down, a->low, a->dropped, rows, false);
-    yk_dropout_add_args add = a->dropping;
-    add.x = a->dropped;
-    add.out = add.residual = x_grad;
+    compute_input_grad(t, a->adapter->down, a->low_rank, a->dropout.out, a->rows, false);
+    yk_dropout_add_args add = a->dropout;
+    add.x = a->dropout.out;
+    add.residual = x_grad;
+    add.out = x_grad;
     YK_RUN(t, dropout_add, &add);
+}
+
+static bool is_adapter_trained(const yk_adapter *adapter)
+{
+    return yk_is_trained(adapter->up) || yk_is_trained(adapter->down);
+}
+
+/* Either of the adapter's matrices may be frozen, and `x_grad` may be absent. */
+static void adapter_backward(yk_tape *t, const adapter_op *a, yk_matrix out_grad, yk_matrix x_grad)
+{
+    const yk_adapter *adapter = a->adapter;
+    out_grad = yk_matrix_from(out_grad, 0, adapter->first_output);
+    if (is_adapter_trained(adapter))
+        compute_input(t, a);
+    if (yk_is_trained(adapter->up)) {
+        compute_low_rank(t, a);
+        add_weight_grad(t, adapter->up, out_grad, a->low_rank, a->rows);
+    }
+    if (!yk_is_trained(adapter->down) && !x_grad.data)
+        return;
+    compute_input_grad(t, adapter->up, out_grad, a->low_rank, a->rows, false);
+    scale_low_rank(t, a);
+    if (yk_is_trained(adapter->down))
+        add_weight_grad(t, adapter->down, a->low_rank, a->input, a->rows);
+    if (x_grad.data)
+        add_adapter_input_grad(t, a, x_grad);
+}
+
+/* Whether the weight or one of its adapters is trained. Those gradients read the layer's input. */
+static bool trains_a_matrix(const yk_param *weight)
+{
+    for (int i = 0; i < weight->adapter_count; i++)
+        if (is_adapter_trained(&weight->adapters[i]))
+            return true;
+    return yk_is_trained(weight);
 }
 
 yk_linear_op yk_linear_op_of(yk_tape *t, yk_tensor *x, yk_affine layer)
 {
-    yk_linear_op product = {
-        .layer = layer, .source = x, .x = yk_apply_dropout(t, x, YK_NO_DROPOUT)};
-    product.x->saved |= !layer.weight->frozen || layer.weight->adapter_count > 0;
+    yk_linear_op op = {.layer = layer, .source = x, .x = yk_apply_dropout(t, x, YK_NO_DROPOUT)};
+    op.x->saved |= trains_a_matrix(layer.weight);
     for (int i = 0; i < layer.weight->adapter_count; i++)
-        product.dropouts[i] = yk_tape_fixed_dropout(t, layer.weight->adapters[i].dropout);
-    return product;
+        op.dropouts[i] = yk_tape_fixed_dropout(t, layer.weight->adapters[i].dropout);
+    return op;
 }
 
-int64_t yk_linear_op_width(const yk_linear_op *product)
+int64_t yk_linear_op_width(const yk_linear_op *op)
 {
-    return outputs_of(product->layer.weight);
+    return outputs_of(op->layer.weight);
 }
 
-void yk_linear_op_forward(yk_tape *t, const yk_linear_op *product, int64_t first, yk_extent rows,
+bool yk_linear_op_needs_grad(const yk_linear_op *op)
+{
+    return op->source->needs_grad || trains_a_matrix(op->layer.weight) ||
+           yk_is_trained(op->layer.bias);
+}
+
+void yk_linear_op_forward(yk_tape *t, const yk_linear_op *op, int64_t first, yk_extent rows,
                           yk_matrix out, yk_matrix residual)
 {
-    multiply(t, out, yk_matrix_from(product->x->value, first, 0), rows.count, product->layer,
-             residual);
-    for (int i = 0; i < product->layer.weight->adapter_count; i++) {
-        adapting a = go_down(t, product, i, first, rows);
+    apply_layer(t, out, yk_matrix_from(op->x->value, first, 0), rows.count, op->layer, residual);
+    for (int i = 0; i < op->layer.weight->adapter_count; i++) {
+        const adapter_op a = open_adapter(t, op, i, first, rows);
         yk_matrix adapted = yk_matrix_from(out, 0, a.adapter->first_output);
-        multiply(t, adapted, a.low, rows.count, (yk_affine){a.adapter->up, NULL}, adapted);
-        finish(t, &a);
+        compute_input(t, &a);
+        compute_low_rank(t, &a);
+        apply_layer(t, adapted, a.low_rank, rows.count, (yk_affine){.weight = a.adapter->up},
+                    adapted);
+        close_adapter(t, &a);
     }
 }
 
-void yk_linear_op_backward(yk_tape *t, const yk_linear_op *product, int64_t first, yk_extent rows,
+void yk_linear_op_backward(yk_tape *t, const yk_linear_op *op, int64_t first, yk_extent rows,
                            yk_matrix out_grad, yk_matrix x_grad, bool accumulate)
 {
-    yk_affine layer = product->layer;
-    x_grad = yk_matrix_from(x_grad, first, 0);
-    if (yk_grad_or_null(t, layer.bias))
+    const yk_affine layer = op->layer;
+    if (yk_is_trained(layer.bias))
         YK_RUN(t, deferred_column_sum,
-               &(yk_column_sum_args){yk_grad_or_null(t, layer.bias), out_grad, rows.count,
-                                     outputs_of(layer.weight)});
-    if (!layer.weight->frozen)
-        add_weight_grad(t, layer.weight, out_grad, yk_matrix_from(product->x->value, first, 0),
+               &(yk_column_sum_args){.sums = yk_grad(t, layer.bias).data,
+                                     .x = out_grad,
+                                     .rows = rows.count,
+                                     .cols = outputs_of(layer.weight)});
+    if (yk_is_trained(layer.weight))
+        add_weight_grad(t, layer.weight, out_grad, yk_matrix_from(op->x->value, first, 0),
                         rows.count);
-    find_input_grad(t, layer.weight, out_grad, x_grad, rows.count, accumulate);
+    if (x_grad.data) {
+        x_grad = yk_matrix_from(x_grad, first, 0);
+        compute_input_grad(t, layer.weight, out_grad, x_grad, rows.count, accumulate);
+    }
     for (int i = 0; i < layer.weight->adapter_count; i++) {
-        adapting a = go_down(t, product, i, first, rows);
-        adapter_backward(t, &a, out_grad, x_grad, rows.count);
-        finish(t, &a);
+        const adapter_op a = open_adapter(t, op, i, first, rows);
+        adapter_backward(t, &a, out_grad, x_grad);
+        close_adapter(t, &a);
     }
 }

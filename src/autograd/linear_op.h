@@ -1,4 +1,4 @@
-/* The products of a linear layer and of its adapters. */
+/* The matmuls of a linear layer and of its LoRA adapters. */
 #ifndef YK_AUTOGRAD_LINEAR_OP_H
 #define YK_AUTOGRAD_LINEAR_OP_H
 
@@ -12,18 +12,22 @@ typedef struct {
     yk_dropout dropouts[YK_MAX_PACKED]; /* its adapters' */
 } yk_linear_op;
 
-/* Converts x if need be, and has it saved if a weight's gradient needs it. */
+/* Converts x if need be, and saves it if a weight's gradient needs it. */
 yk_linear_op yk_linear_op_of(yk_tape *t, yk_tensor *x, yk_affine layer);
 
-int64_t yk_linear_op_width(const yk_linear_op *product);
+int64_t yk_linear_op_width(const yk_linear_op *op);
+
+/* Whether the layer's result needs a gradient. */
+bool yk_linear_op_needs_grad(const yk_linear_op *op);
 
 /* Both work on `rows.count` of x's rows, from `first` on, which are the first of `out`.
  * `residual` is added to the result. It must be absent unless the device has matmul_add. */
-void yk_linear_op_forward(yk_tape *t, const yk_linear_op *product, int64_t first, yk_extent rows,
+void yk_linear_op_forward(yk_tape *t, const yk_linear_op *op, int64_t first, yk_extent rows,
                           yk_matrix out, yk_matrix residual);
 
-/* Adds to the layer's gradients, and writes those rows of `x_grad` or adds to them. */
-void yk_linear_op_backward(yk_tape *t, const yk_linear_op *product, int64_t first, yk_extent rows,
+/* Adds to the gradients of the layer's trained parameters. Writes those rows of `x_grad`, or adds to
+ * them, unless it is absent. */
+void yk_linear_op_backward(yk_tape *t, const yk_linear_op *op, int64_t first, yk_extent rows,
                            yk_matrix out_grad, yk_matrix x_grad, bool accumulate);
 
 #endif

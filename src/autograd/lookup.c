@@ -4,7 +4,7 @@
 static void gather(yk_tape *t, yk_tensor *out, yk_matrix table, const yk_index *index, bool add)
 {
     YK_RUN(t, gather,
-           &(yk_gather_args){out->value, table, index->values, out->rows.count, out->cols, add});
+           &(yk_gather_args){.out = out->value, .table = table, .ids = index->values, .rows = out->rows.count, .cols = out->cols, .accumulate = add});
 }
 
 static void scatter(yk_tape *t, const yk_tensor *out, yk_matrix table_grad, const yk_index *index)
@@ -12,13 +12,13 @@ static void scatter(yk_tape *t, const yk_tensor *out, yk_matrix table_grad, cons
     /* Token types are mostly all the same, and one long group would not spread over the device. */
     if (index->sole_value >= 0 && table_grad.dtype == YK_F32)
         YK_RUN(t, column_sum,
-               &(yk_column_sum_args){yk_matrix_from(table_grad, index->sole_value, 0).data,
-                                     out->grad, out->rows.count, out->cols});
+               &(yk_column_sum_args){.sums = yk_matrix_from(table_grad, index->sole_value, 0).data,
+                                     .x = out->grad, .rows = out->rows.count, .cols = out->cols});
     else
         YK_RUN(t, scatter_add,
-               &(yk_scatter_add_args){table_grad, out->grad, index->group_values,
-                                      index->group_starts, index->members, index->groups,
-                                      out->cols});
+               &(yk_scatter_add_args){.table = table_grad, .x = out->grad, .group_ids = index->group_values,
+                                      .group_starts = index->group_starts, .members = index->members, .groups = index->groups,
+                                      .cols = out->cols});
 }
 
 /* The lookups whose tables are trained. */
@@ -41,12 +41,13 @@ yk_tensor *yk_embedding(yk_tape *t, const yk_lookup lookups[YK_MAX_LOOKUPS])
     embedding op = {0};
     for (int i = 0; i < YK_MAX_LOOKUPS && lookups[i].table; i++) {
         gather(t, out, yk_master(t, lookups[i].table), lookups[i].index, i > 0);
-        op.tables[op.count] = lookups[i].table;
-        op.indices[op.count] = *lookups[i].index;
-        op.count += !lookups[i].table->frozen;
+        if (yk_is_trained(lookups[i].table)) {
+            op.tables[op.count] = lookups[i].table;
+            op.indices[op.count] = *lookups[i].index;
+            op.count++;
+        }
     }
-    if (op.count)
-        yk_tape_record(out, embedding_backward, op);
+    yk_tape_record(out, op.count > 0, embedding_backward, op);
     return out;
 }
 
@@ -65,7 +66,7 @@ yk_tensor *yk_select(yk_tape *t, yk_tensor *x, const yk_index *rows)
 {
     yk_tensor *out = yk_tape_tensor(t, rows->size, x->cols, x->value.dtype);
     gather(t, out, x->value, rows, false);
-    selection op = {x, rows};
-    yk_tape_record(out, select_backward, op);
+    selection op = {.x = x, .rows = rows};
+    yk_tape_record(out, x->needs_grad, select_backward, op);
     return out;
 }

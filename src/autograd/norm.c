@@ -1,3 +1,4 @@
+/* LayerNorm and RMSNorm, fused with the residual sum before them where there is one. */
 #include "autograd/ops.h"
 
 /* A norm of each of `parts` runs of x's columns, from `first_col` on. */
@@ -12,14 +13,25 @@ typedef struct {
 
 static norm norm_of(yk_tape *t, yk_tensor *x, yk_affine weights, int32_t parts, bool rms)
 {
-    norm op = {x, .weights = weights, .parts = parts, .rms = rms};
-    if (t->waiting && t->waiting->sum == x && parts == 1) {
-        op.sum = t->waiting;
-        t->waiting = NULL;
+    norm op = {.x = x, .weights = weights, .parts = parts, .rms = rms};
+    if (t->deferred_sum && t->deferred_sum->sum == x && parts == 1) {
+        op.sum = t->deferred_sum;
+        t->deferred_sum = NULL;
     }
     op.stats = yk_tape_tensor(t, x->rows, 2 * (int64_t)parts, YK_F32);
-    x->saved = op.stats->saved = true;
     return op;
+}
+
+static bool needs_grad(const norm *op)
+{
+    return op->x->needs_grad || yk_is_trained(op->weights.weight) ||
+           yk_is_trained(op->weights.bias);
+}
+
+static void save_inputs(const norm *op, const yk_tensor *out)
+{
+    yk_tape_save(out, op->x);
+    yk_tape_save(out, op->stats);
 }
 
 static void run_forward(yk_tape *t, const norm *op, const yk_tensor *out, float eps)
@@ -38,23 +50,27 @@ static void run_forward(yk_tape *t, const norm *op, const yk_tensor *out, float 
                                .rms = op->rms,
                                .eps = eps};
     if (op->sum && !op->sum->is_added)
-        YK_RUN_FUSED(t, add_norm, &(yk_add_norm_args){op->sum->args, args});
+        YK_RUN_FUSED(t, add_norm, &(yk_add_norm_args){.add = op->sum->args, .norm = args});
     else
         YK_RUN(t, norm, &args);
 }
 
-/* As the first use of a sum is the last to add to its gradient, it can make the branch's too. */
+/* `x_grad` may be absent. A sum's first consumer is the last to add to its gradient, so the same
+ * kernel can go on to the gradient of the sum's branch. */
 static void run_backward(yk_tape *t, const norm *op, const yk_tensor *out, yk_matrix x_grad,
                          bool accumulate)
 {
     yk_add_norm_backward_args args = {0};
-    if (op->sum) {
+    bool with_branch = op->sum && op->sum->branch->needs_grad;
+    if (with_branch) {
         args.branch = yk_tape_branch_grad(t, op->sum);
-        args.branch_sums = yk_take_bias_grad(t, op->sum->branch);
+        args.branch_sums = yk_claim_bias_grad(t, op->sum->branch);
     }
     if (!yk_tape_is_live(t))
         return;
-    args.norm = (yk_norm_backward_args){.x_grad = yk_matrix_from(x_grad, 0, op->first_col),
+    if (x_grad.data)
+        x_grad = yk_matrix_from(x_grad, 0, op->first_col);
+    args.norm = (yk_norm_backward_args){.x_grad = x_grad,
                                         .out_grad = yk_matrix_from(out->grad, 0, op->first_col),
                                         .x = yk_matrix_from(op->x->value, 0, op->first_col),
                                         .weight = yk_master(t, op->weights.weight).data,
@@ -68,7 +84,7 @@ static void run_backward(yk_tape *t, const norm *op, const yk_tensor *out, yk_ma
                                         .accumulate = accumulate};
     if (op->rms && out->saved && out->value.dtype != op->x->value.dtype)
         args.norm.out = out->value;
-    if (op->sum)
+    if (with_branch)
         YK_RUN_FUSED(t, add_norm_backward, &args);
     else
         YK_RUN(t, norm_backward, &args.norm);
@@ -86,7 +102,8 @@ static yk_tensor *whole_rows(yk_tape *t, norm op, float eps, yk_dtype dtype)
 {
     yk_tensor *out = yk_tape_tensor(t, op.x->rows, op.x->cols, dtype);
     run_forward(t, &op, out, eps);
-    yk_tape_record(out, norm_backward, op);
+    yk_tape_record(out, needs_grad(&op), norm_backward, op);
+    save_inputs(&op, out);
     return out;
 }
 
@@ -102,7 +119,7 @@ yk_tensor *yk_layernorm_fp32(yk_tape *t, yk_tensor *x, yk_affine weights, float 
 
 yk_tensor *yk_rmsnorm(yk_tape *t, yk_tensor *x, const yk_param *gain, float eps)
 {
-    return whole_rows(t, norm_of(t, x, (yk_affine){gain, NULL}, 1, true), eps, t->params->dtype);
+    return whole_rows(t, norm_of(t, x, (yk_affine){.weight = gain}, 1, true), eps, t->params->dtype);
 }
 
 typedef struct {
@@ -112,32 +129,42 @@ typedef struct {
 /* The values pass through as they are. */
 static void copy_values(yk_tape *t, const norm *keys, yk_matrix to, yk_matrix from)
 {
-    int64_t width = keys->parts * keys->weights.weight->cols, first = keys->first_col + width;
+    int64_t width = keys->parts * keys->weights.weight->cols;
+    int64_t first = keys->first_col + width;
     YK_RUN(t, copy,
-           &(yk_copy_args){yk_matrix_from(to, 0, first), yk_matrix_from(from, 0, first),
-                           keys->x->rows.count, width, NULL});
+           &(yk_copy_args){.out = yk_matrix_from(to, 0, first), .x = yk_matrix_from(from, 0, first),
+                           .rows = keys->x->rows.count, .cols = width});
 }
 
 static void norm_heads_backward(yk_tape *t, yk_tensor *out, const void *memo)
 {
     const head_norms *op = memo;
-    yk_matrix grad = yk_tape_take(t, out->rows, out->cols, out->grad.dtype);
-    run_backward(t, &op->queries, out, grad, false);
-    run_backward(t, &op->keys, out, grad, false);
-    copy_values(t, &op->keys, grad, out->grad);
-    yk_tape_hand_grad(t, op->keys.x, &grad);
+    yk_tensor *qkv = op->keys.x;
+    yk_matrix grad = {0};
+    if (qkv->needs_grad)
+        grad = yk_tape_alloc(t, out->rows, out->cols, out->grad.dtype);
+    if (needs_grad(&op->queries))
+        run_backward(t, &op->queries, out, grad, false);
+    if (needs_grad(&op->keys))
+        run_backward(t, &op->keys, out, grad, false);
+    if (qkv->needs_grad) {
+        copy_values(t, &op->keys, grad, out->grad);
+        yk_tape_move_grad(t, qkv, &grad);
+    }
 }
 
 yk_tensor *yk_norm_heads(yk_tape *t, yk_tensor *qkv, const yk_param *query_gain,
                          const yk_param *key_gain, float eps, yk_attention_shape heads)
 {
-    head_norms op = {.queries = norm_of(t, qkv, (yk_affine){query_gain, NULL}, heads.heads, true)};
-    op.keys = norm_of(t, qkv, (yk_affine){key_gain, NULL}, heads.kv_heads, true);
+    head_norms op = {.queries = norm_of(t, qkv, (yk_affine){.weight = query_gain}, heads.heads, true)};
+    op.keys = norm_of(t, qkv, (yk_affine){.weight = key_gain}, heads.kv_heads, true);
     op.keys.first_col = (int64_t)heads.heads * heads.head_dim;
     yk_tensor *out = yk_tape_tensor(t, qkv->rows, qkv->cols, qkv->value.dtype);
     run_forward(t, &op.queries, out, eps);
     run_forward(t, &op.keys, out, eps);
     copy_values(t, &op.keys, out->value, qkv->value);
-    yk_tape_record(out, norm_heads_backward, op);
+    yk_tape_record(out, needs_grad(&op.queries) || needs_grad(&op.keys), norm_heads_backward, op);
+    save_inputs(&op.queries, out);
+    save_inputs(&op.keys, out);
     return out;
 }

@@ -1,5 +1,7 @@
 /* The ops that models are written in. Tensors are [tokens, width]. Embeddings, residual sums and
- * the results of the `wide` norm are fp32; every other activation has the model's dtype. */
+ * the results of yk_layernorm_fp32() are fp32; every other activation has the model's dtype.
+ *
+ * Precision and fusion are the ops' business: a model tests neither the dtype nor the device. */
 #ifndef YK_AUTOGRAD_OPS_H
 #define YK_AUTOGRAD_OPS_H
 
@@ -27,14 +29,13 @@ yk_tensor *yk_layernorm(yk_tape *t, yk_tensor *x, yk_affine weights, float eps);
 yk_tensor *yk_layernorm_fp32(yk_tape *t, yk_tensor *x, yk_affine weights, float eps);
 yk_tensor *yk_rmsnorm(yk_tape *t, yk_tensor *x, const yk_param *gain, float eps);
 
-/* The rate of a place that has no dropout, whatever the pass asks for. */
+/* The rate where a model has no dropout, whatever rate the run asks for. */
 #define YK_NO_DROPOUT (-1.0f)
 
 yk_tensor *yk_linear(yk_tape *t, yk_tensor *x, yk_affine layer);
 
-/* residual + factor * dropout(layer(x)). The product does the sum if it can, and otherwise a norm
- * that comes next. In fp16 the layer's result is never narrowed, as it may be too large for that.
- */
+/* residual + factor * dropout(layer(x)). The sum is fused with the matmul if it can be, and
+ * otherwise with a norm that comes next. In fp16 the layer's result stays in fp32. */
 yk_tensor *yk_linear_add_scaled(yk_tape *t, yk_tensor *residual, yk_tensor *x, yk_affine layer,
                                 float rate, float factor);
 
@@ -58,6 +59,17 @@ static inline yk_tensor *yk_gate(yk_tape *t, yk_tensor *x, yk_activation functio
 {
     return yk_activate_with_dropout(t, x, function, true, YK_NO_DROPOUT, 1);
 }
+
+typedef struct {
+    yk_activation activation;
+    bool gated;
+    float dropout;     /* after the activation, and again after `down` */
+    bool has_outliers; /* the activation's results can exceed fp16's range */
+} yk_mlp;
+
+/* residual + dropout(down(dropout(activation(up(x))))). */
+yk_tensor *yk_mlp_add(yk_tape *t, yk_tensor *residual, yk_tensor *x, yk_affine up, yk_affine down,
+                      yk_mlp mlp);
 
 /* factor * dropout(x), in the model's dtype. */
 yk_tensor *yk_apply_scaled_dropout(yk_tape *t, yk_tensor *x, float rate, float factor);
@@ -111,8 +123,8 @@ typedef struct {
 /* Rotary positions for the queries and keys. Works in place, so nothing else may use `qkv`. */
 yk_tensor *yk_rotate(yk_tape *t, yk_tensor *qkv, yk_rotation rotation, yk_attention_shape heads);
 
-/* The output layer, whose weight is a table, and the loss; it must be a pass's last op. x has a row
- * for each target. If they want logits the result holds those, in fp32 and padded like the table.
+/* The output layer, whose weight is a table, and the loss; it must be the last op. x has a row
+ * for each target. If the targets want logits the result holds those, in fp32 and padded like the table.
  * Otherwise logits exist only a chunk at a time. */
 yk_tensor *yk_output_layer(yk_tape *t, yk_tensor *x, yk_affine layer, const yk_targets *targets);
 

@@ -1,21 +1,21 @@
 /* The output layer fused with the loss. A chunk's logits turn into their gradient at once, so a
- * training pass leaves all of this op's work, the loss included, to the backward function. */
+ * training step leaves all of this op's work, the loss included, to the backward function. */
 #include "autograd/linear_op.h"
 
-/* Each chunk reads the whole table and its gradient, which these many rows make up for. */
+/* Each chunk reads the whole table and its gradient, so a chunk needs many rows to be efficient. */
 enum { CPU_CHUNK_ROWS = 1024, GPU_CHUNK_ROWS = 8192, MOST_CHUNK_BYTES = 1 << 30 };
 
 typedef struct {
-    yk_linear_op product;
+    yk_linear_op linear;
     const yk_targets *targets;
-} classifier;
+} output_op;
 
 static yk_extent chunk_rows(const yk_tape *t, yk_extent all, int64_t cols, yk_dtype dtype)
 {
     int64_t most = t->params->device->is_host ? CPU_CHUNK_ROWS : GPU_CHUNK_ROWS;
     most = YK_MIN(most, YK_MAX(MOST_CHUNK_BYTES / (cols * (int64_t)yk_dtype_size(dtype)), 1));
-    if (t->pass.chunk_rows)
-        most = YK_MIN(most, t->pass.chunk_rows);
+    if (t->mode.chunk_rows)
+        most = YK_MIN(most, t->mode.chunk_rows);
     int64_t chunks = YK_MAX(yk_ceil_div(all.count, most), 1);
     return (yk_extent){.count = yk_ceil_div(all.count, chunks),
                        .capacity = YK_MIN(all.capacity, most)};
@@ -47,7 +47,7 @@ static void compute_losses(yk_tape *t, const yk_targets *targets, int64_t first,
 static void finish_chunk(yk_tape *t, const yk_targets *targets, int64_t first,
                          yk_cross_entropy_args args)
 {
-    yk_output_port *port = t->pass.port;
+    yk_output_port *port = t->mode.port;
     bool is_backward = args.logits_grad.data != NULL;
     bool carries_logits = yk_output_port_carries(port, YK_OUTPUT_LOGITS);
     if (carries_logits && port->values && !is_backward)
@@ -63,7 +63,7 @@ static void finish_chunk(yk_tape *t, const yk_targets *targets, int64_t first,
 static void use_log_probs(yk_tape *t, yk_cross_entropy_args *args, yk_matrix weights,
                           int64_t targets)
 {
-    yk_output_port *port = t->pass.port;
+    yk_output_port *port = t->mode.port;
     args->smoothing = 0;
     args->weights = NULL;
     if (port->grads && weights.data && yk_tape_is_live(t)) {
@@ -80,52 +80,57 @@ static yk_dtype logit_dtype(const yk_tape *t, const yk_targets *targets, bool wi
     return with_grads && is_vocabulary ? t->params->dtype : YK_F32;
 }
 
-static void run_chunks(yk_tape *t, const classifier *op, bool with_grads, double *total)
+static void run_chunks(yk_tape *t, const output_op *op, bool with_grads, double *total)
 {
-    const yk_linear_op *product = &op->product;
-    int64_t cols = yk_linear_op_width(product), first = 0;
+    const yk_linear_op *linear = &op->linear;
+    int64_t cols = yk_linear_op_width(linear);
     yk_dtype dtype = logit_dtype(t, op->targets, with_grads);
-    yk_extent all = product->x->rows, chunk = chunk_rows(t, all, cols, dtype);
-    bool accumulate = false, own_grad = with_grads && dtype != t->params->dtype;
+    yk_extent all = linear->x->rows;
+    yk_extent chunk = chunk_rows(t, all, cols, dtype);
+    bool accumulate = false;
+    bool own_grad = with_grads && dtype != t->params->dtype;
     yk_matrix x_grad =
-        with_grads ? yk_tape_grad_of(t, product->source, &accumulate) : (yk_matrix){0};
-    yk_matrix losses = yk_tape_take(t, all, 1, YK_F32);
-    yk_cross_entropy_args loss = {.logits = yk_tape_take(t, chunk, cols, dtype),
-                                  .classes = product->layer.weight->rows,
+        with_grads ? yk_tape_grad_of(t, linear->source, &accumulate) : (yk_matrix){0};
+    yk_matrix losses = yk_tape_alloc(t, all, 1, YK_F32);
+    yk_cross_entropy_args loss = {.logits = yk_tape_alloc(t, chunk, cols, dtype),
+                                  .classes = linear->layer.weight->rows,
                                   .cols = cols,
                                   .grad_scale = t->loss_grad,
-                                  .smoothing = t->pass.label_smoothing,
+                                  .smoothing = t->mode.label_smoothing,
                                   .weights = op->targets->weights};
-    yk_matrix weights = with_grads ? yk_tape_take(t, all, 1, YK_F32) : (yk_matrix){0};
-    yk_output_port *port = t->pass.port;
+    yk_matrix weights = with_grads ? yk_tape_alloc(t, all, 1, YK_F32) : (yk_matrix){0};
+    yk_output_port *port = t->mode.port;
     bool carries_log_probs = yk_output_port_carries(port, YK_OUTPUT_LOG_PROBS);
     if (carries_log_probs)
         use_log_probs(t, &loss, weights, all.count);
     if (with_grads)
-        loss.logits_grad = own_grad ? yk_tape_take(t, chunk, cols, t->params->dtype) : loss.logits;
+        loss.logits_grad = own_grad ? yk_tape_alloc(t, chunk, cols, t->params->dtype) : loss.logits;
 
-    /* Once at least, so that a measuring tape sees what a chunk takes. */
+    /* Once at least, so that a dry run sees what a chunk takes. */
+    int64_t first = 0;
     do {
-        loss.rows = chunk.count = YK_MIN(chunk.count, all.count - first);
+        chunk.count = YK_MIN(chunk.count, all.count - first);
+        loss.rows = chunk.count;
         loss.losses = (float *)losses.data + first;
-        yk_linear_op_forward(t, product, first, chunk, loss.logits, (yk_matrix){0});
+        yk_linear_op_forward(t, linear, first, chunk, loss.logits, (yk_matrix){0});
         if (yk_tape_is_live(t))
             finish_chunk(t, op->targets, first, loss);
         if (with_grads)
-            yk_linear_op_backward(t, product, first, chunk, loss.logits_grad, x_grad, accumulate);
-    } while ((first += chunk.count) < all.count && yk_tape_is_live(t));
+            yk_linear_op_backward(t, linear, first, chunk, loss.logits_grad, x_grad, accumulate);
+        first += chunk.count;
+    } while (first < all.count && yk_tape_is_live(t));
     if (carries_log_probs && port->values && !with_grads && yk_tape_is_live(t))
         yk_output_port_read(port, t->params->device, losses, all.count, -1);
     if (total && !(port && (port->has_no_labels || port->grads)))
-        YK_RUN(t, sum, &(yk_sum_args){total, losses.data, all.count, false});
+        YK_RUN(t, sum, &(yk_sum_args){.total = total, .x = losses.data, .count = all.count});
     if (own_grad)
-        yk_tape_give_back(t, loss.logits_grad);
-    yk_tape_give_back(t, weights);
-    yk_tape_give_back(t, loss.logits);
-    yk_tape_give_back(t, losses);
+        yk_tape_release(t, loss.logits_grad);
+    yk_tape_release(t, weights);
+    yk_tape_release(t, loss.logits);
+    yk_tape_release(t, losses);
 }
 
-static void classify_backward(yk_tape *t, yk_tensor *out, const void *memo)
+static void output_backward(yk_tape *t, yk_tensor *out, const void *memo)
 {
     (void)out;
     run_chunks(t, memo, true, t->backward_loss);
@@ -133,16 +138,17 @@ static void classify_backward(yk_tape *t, yk_tensor *out, const void *memo)
 
 yk_tensor *yk_output_layer(yk_tape *t, yk_tensor *x, yk_affine layer, const yk_targets *targets)
 {
-    classifier op = {yk_linear_op_of(t, x, layer), targets};
-    int64_t cols = targets->wants_logits ? yk_linear_op_width(&op.product) : 0;
+    output_op op = {.linear = yk_linear_op_of(t, x, layer), .targets = targets};
+    int64_t cols = targets->wants_logits ? yk_linear_op_width(&op.linear) : 0;
     yk_tensor *out = yk_tape_tensor(t, x->rows, cols, YK_F32);
     if (targets->wants_logits)
-        yk_linear_op_forward(t, &op.product, 0, x->rows, out->value, (yk_matrix){0});
+        yk_linear_op_forward(t, &op.linear, 0, x->rows, out->value, (yk_matrix){0});
     if (targets->loss == YK_NO_LOSS)
         return out;
-    if (t->pass.forward_loss)
-        run_chunks(t, &op, false, t->pass.forward_loss);
-    op.product.x->saved = true;
-    yk_tape_record(out, classify_backward, op);
+    if (t->mode.forward_loss)
+        run_chunks(t, &op, false, t->mode.forward_loss);
+    /* Even if nothing is trained, since the backward function computes the loss. */
+    yk_tape_record(out, true, output_backward, op);
+    yk_tape_save(out, op.linear.x);
     return out;
 }

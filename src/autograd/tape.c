@@ -5,43 +5,46 @@
 
 static void release(yk_tape *t, yk_matrix *matrix)
 {
-    yk_tape_give_back(t, *matrix);
+    yk_tape_release(t, *matrix);
     matrix->data = NULL;
 }
 
-void yk_tape_begin(yk_tape *t, yk_tape_mode pass)
+void yk_tape_begin(yk_tape *t, yk_tape_mode mode)
 {
     yk_arena_reset(&t->arena, t->arena.memory, t->arena.size);
-    t->pass = pass;
-    t->length = t->dropout_sites = 0;
-    t->caches[YK_OWN_KEYS].used = t->caches[YK_ENCODER_KEYS].used = 0;
-    t->waiting = NULL;
+    t->mode = mode;
+    t->length = 0;
+    t->dropout_sites = 0;
+    for (int i = 0; i < YK_CACHES; i++)
+        t->caches[i].used = 0;
+    t->deferred_sum = NULL;
     t->status = YOKE_OK;
 }
 
 void yk_tape_flush(yk_tape *t)
 {
-    if (t->waiting && !t->waiting->is_added)
-        YK_RUN(t, dropout_add, &t->waiting->args);
-    t->waiting = NULL;
+    if (t->deferred_sum && !t->deferred_sum->is_added)
+        YK_RUN(t, dropout_add, &t->deferred_sum->args);
+    t->deferred_sum = NULL;
 }
 
-static bool is_awaited(const yk_tape *t, const yk_tensor *tensor)
+static bool is_in_deferred_sum(const yk_tape *t, const yk_tensor *tensor)
 {
-    return t->waiting && (tensor == t->waiting->residual || tensor == t->waiting->branch);
+    return t->deferred_sum &&
+           (tensor == t->deferred_sum->residual || tensor == t->deferred_sum->branch);
 }
 
 void yk_tape_trim(yk_tape *t, size_t first, const yk_tensor *kept)
 {
     for (size_t i = first; i < t->length; i++) {
         yk_tensor *tensor = t->tensors.items[i];
-        if (tensor != kept && !tensor->pinned && !is_awaited(t, tensor) &&
-            !(tensor->saved && t->pass.grads))
+        bool is_saved = tensor->saved && t->mode.grads;
+        if (tensor != kept && !tensor->pinned && !is_saved && !is_in_deferred_sum(t, tensor))
             release(t, &tensor->value);
     }
 }
 
-void yk_tape_unwind(yk_tape *t, size_t first, bool ends_in_loss)
+void yk_tape_backward(yk_tape *t, size_t first, bool ends_in_loss)
 {
     for (size_t last = t->length; t->length > first && !t->status; t->length--) {
         yk_tensor *tensor = t->tensors.items[t->length - 1];
@@ -67,32 +70,33 @@ static void recompute_backward(yk_tape *t, yk_tensor *out, const void *memo)
     t->dropout_sites = op->dropout_sites;
     yk_tensor *again = op->segment.run(t, op->segment.context, op->segment.index, op->x);
     t->flops = flops;
-    t->waiting = NULL; /* nothing reads the result this time */
+    t->deferred_sum = NULL; /* nothing reads the result this time */
     yk_tape_trim(t, first, NULL);
-    yk_tape_hand_grad(t, again, &out->grad);
-    yk_tape_unwind(t, first, false);
+    yk_tape_move_grad(t, again, &out->grad);
+    yk_tape_backward(t, first, false);
 }
 
 yk_tensor *yk_tape_recomputed(yk_tape *t, yk_segment segment, yk_tensor *x)
 {
-    const recomputation op = {segment, x, t->dropout_sites};
+    const recomputation op = {.segment = segment, .x = x, .dropout_sites = t->dropout_sites};
     size_t first = t->length;
     yk_tape_flush(t);
     yk_tensor *result = segment.run(t, segment.context, segment.index, x);
     yk_tape_flush(t);
-    if (t->status)
+    if (t->status || !result->needs_grad)
         return result;
     const yk_tensor kept = {.value = result->value,
                             .rows = result->rows,
                             .cols = result->cols,
                             .grad_dtype = result->grad_dtype};
     result->value.data = NULL;
-    while (t->length > first)
-        release(t, &t->tensors.items[--t->length]->value);
-    yk_tensor *out = t->tensors.items[t->length++];
+    for (size_t i = first; i < t->length; i++)
+        release(t, &t->tensors.items[i]->value);
+    t->length = first + 1;
+    yk_tensor *out = t->tensors.items[first];
     *out = kept;
-    x->saved = true;
-    yk_tape_record(out, recompute_backward, op);
+    yk_tape_record(out, true, recompute_backward, op);
+    yk_tape_save(out, x);
     return out;
 }
 
@@ -106,27 +110,27 @@ void yk_tape_free(yk_tape *t)
     for (size_t i = 0; i < t->tensors.count; i++)
         free(t->tensors.items[i]);
     free(t->tensors.items);
-    free(t->arena.taken.items);
+    free(t->arena.spans.items);
 }
 
-yk_matrix yk_tape_take(yk_tape *t, yk_extent rows, int64_t cols, yk_dtype dtype)
+yk_matrix yk_tape_alloc(yk_tape *t, yk_extent rows, int64_t cols, yk_dtype dtype)
 {
     size_t row_size = (size_t)cols * yk_dtype_size(dtype);
     void *data = NULL;
     yk_tape_flush(t);
     if (!t->status)
-        data = yk_arena_take(&t->arena, row_size * rows.capacity, row_size * rows.count);
+        data = yk_arena_alloc(&t->arena, row_size * rows.capacity, row_size * rows.count);
     if (!data) {
         t->status = YOKE_ENOMEM;
         data = &t->spare;
     }
-    return (yk_matrix){data, dtype, cols};
+    return (yk_matrix){.data = data, .dtype = dtype, .stride = cols};
 }
 
-void yk_tape_give_back(yk_tape *t, yk_matrix matrix)
+void yk_tape_release(yk_tape *t, yk_matrix matrix)
 {
     if (!t->status)
-        yk_arena_give_back(&t->arena, matrix.data);
+        yk_arena_release(&t->arena, matrix.data);
 }
 
 static yk_tensor *next_tensor(yk_tape *t)
@@ -144,14 +148,14 @@ static yk_tensor *next_tensor(yk_tape *t)
 yk_tensor *yk_tape_tensor(yk_tape *t, yk_extent rows, int64_t cols, yk_dtype dtype)
 {
     yk_tensor *tensor = next_tensor(t);
-    *tensor = (yk_tensor){.value = yk_tape_take(t, rows, cols, dtype),
+    *tensor = (yk_tensor){.value = yk_tape_alloc(t, rows, cols, dtype),
                           .rows = rows,
                           .cols = cols,
                           .grad_dtype = dtype};
     return tensor;
 }
 
-yk_tensor *yk_tape_take_over(yk_tape *t, yk_tensor *x)
+yk_tensor *yk_tape_in_place(yk_tape *t, yk_tensor *x)
 {
     yk_tape_flush(t);
     yk_tensor *tensor = next_tensor(t);
@@ -165,8 +169,8 @@ yk_tensor *yk_tape_take_over(yk_tape *t, yk_tensor *x)
 yk_matrix yk_tape_grad_of(yk_tape *t, yk_tensor *x, bool *accumulate)
 {
     *accumulate = x->grad.data != NULL;
-    if (!*accumulate)
-        x->grad = yk_tape_take(t, x->rows, x->cols, x->grad_dtype);
+    if (!*accumulate && x->needs_grad)
+        x->grad = yk_tape_alloc(t, x->rows, x->cols, x->grad_dtype);
     return x->grad;
 }
 
@@ -174,13 +178,17 @@ yk_matrix yk_tape_zeroed_grad_of(yk_tape *t, yk_tensor *x)
 {
     bool accumulate;
     yk_matrix grad = yk_tape_grad_of(t, x, &accumulate);
-    if (!accumulate)
+    if (!accumulate && grad.data)
         YK_RUN(t, zero, grad.data, x->rows.count * x->cols * yk_dtype_size(grad.dtype));
     return grad;
 }
 
-void yk_tape_hand_grad(yk_tape *t, yk_tensor *x, yk_matrix *grad)
+void yk_tape_move_grad(yk_tape *t, yk_tensor *x, yk_matrix *grad)
 {
+    if (!x->needs_grad) {
+        release(t, grad);
+        return;
+    }
     if (!x->grad.data && grad->dtype == x->grad_dtype) {
         x->grad = *grad;
         grad->data = NULL;
@@ -206,17 +214,19 @@ yk_dropout_add_args yk_tape_branch_grad(yk_tape *t, const yk_residual_sum *op)
 
 yk_dropout yk_tape_fixed_dropout(yk_tape *t, float rate)
 {
-    uint64_t key = yk_random_fold(t->pass.random_key, t->dropout_sites++);
-    if (!t->pass.dropout)
+    uint64_t key = yk_random_fold(t->mode.random_key, t->dropout_sites++);
+    if (!t->mode.dropout)
         return (yk_dropout){0};
-    return (yk_dropout){key, (uint32_t)(rate * 0x1p32), (float)(1 / (1 - (double)rate))};
+    return (yk_dropout){.key = key,
+                        .threshold = (uint32_t)(rate * 0x1p32),
+                        .scale = (float)(1 / (1 - (double)rate))};
 }
 
 yk_dropout yk_tape_dropout(yk_tape *t, float rate)
 {
     if (rate < 0)
         return (yk_dropout){0};
-    return yk_tape_fixed_dropout(t, t->pass.dropout_rate < 0 ? rate : (float)t->pass.dropout_rate);
+    return yk_tape_fixed_dropout(t, t->mode.dropout_rate < 0 ? rate : (float)t->mode.dropout_rate);
 }
 
 yk_dropout_add_args yk_tape_dropout_args(yk_tape *t, const yk_tensor *out, yk_matrix x, float rate,
@@ -232,33 +242,28 @@ yk_dropout_add_args yk_tape_dropout_args(yk_tape *t, const yk_tensor *out, yk_ma
                                  .positions = out->rows.positions};
 }
 
-/* A measuring tape may run before there are buckets, and its pointers only have to be set. */
-static yk_matrix within_bucket(const yk_tape *t, const yk_param *param, void *bucket_start,
-                               yk_dtype dtype)
+/* A dry run may come before parameters have memory, and its pointers only have to be set. */
+static yk_matrix stand_in(const yk_tape *t, const yk_param *param, yk_dtype dtype)
 {
-    if (!t->arena.memory)
-        return (yk_matrix){(void *)&t->spare, dtype, param->cols};
-    return yk_matrix_from((yk_matrix){bucket_start, dtype, param->cols}, 0,
-                          param->offset - yk_bucket_of(t->params, param)->first);
+    return (yk_matrix){.data = (void *)&t->spare, .dtype = dtype, .stride = param->cols};
 }
 
 static yk_matrix weights_of(const yk_tape *t, const yk_param *param, bool as_master)
 {
     const yk_params *params = t->params;
-    char *start = NULL;
-    if (t->traces) {
+    const yk_dtype dtype = as_master ? yk_master_dtype(params, param) : params->dtype;
+    if (t->is_tracing) {
         yk_param *noted = (yk_param *)param;
         noted->first_section = param->first_section < 0 ? t->section : param->first_section;
         noted->last_section = t->section;
         noted->in_blocks |= t->in_block;
         noted->read_as_master |= as_master;
         noted->read_as_working |= !as_master;
-    } else if (t->arena.memory) {
-        const yk_bucket *bucket = yk_bucket_of(params, param);
-        start = params->memory + (as_master ? bucket->master_at : bucket->working_at);
     }
-    return within_bucket(t, param, start,
-                         as_master ? yk_master_dtype(params, param) : params->dtype);
+    if (!t->arena.memory)
+        return stand_in(t, param, dtype);
+    char *data = params->memory + (as_master ? param->master_at : param->working_at);
+    return (yk_matrix){.data = data, .dtype = dtype, .stride = param->cols};
 }
 
 yk_matrix yk_master(const yk_tape *t, const yk_param *param)
@@ -273,20 +278,22 @@ yk_matrix yk_working(const yk_tape *t, const yk_param *param)
 
 static yk_matrix grad_of(const yk_tape *t, const yk_param *param)
 {
-    float *start = t->arena.memory ? t->pass.grads + yk_bucket_of(t->params, param)->grad_at : NULL;
-    return within_bucket(t, param, start, YK_F32);
+    if (!t->arena.memory)
+        return stand_in(t, param, YK_F32);
+    return (yk_matrix){
+        .data = t->mode.grads + param->grad_at, .dtype = YK_F32, .stride = param->cols};
 }
 
 yk_matrix yk_grad(const yk_tape *t, const yk_param *param)
 {
-    if (yk_tape_is_live(t) && t->pass.stale_grads)
-        yk_clear_if_stale(t->params, t->pass.grads, t->pass.stale_grads, param);
+    if (yk_tape_is_live(t) && t->mode.stale_grads)
+        yk_clear_if_stale(t->params, t->mode.grads, t->mode.stale_grads, param);
     return grad_of(t, param);
 }
 
 yk_matrix yk_whole_grad(const yk_tape *t, const yk_param *param, bool *accumulate)
 {
-    bool *stale = t->pass.stale_grads;
+    bool *stale = t->mode.stale_grads;
     *accumulate = !(yk_tape_is_live(t) && stale && stale[param->index]);
     if (!*accumulate)
         stale[param->index] = false;

@@ -111,8 +111,8 @@ typedef struct {
     float eps;
 } yk_norm_args;
 
-/* Writes x_grad, or adds to it if `accumulate`. Adds to weight_grad and bias_grad unless they are
- * NULL; the second is if the first is. Those two sums are deferred. */
+/* Writes x_grad, or adds to it if `accumulate`, unless it is absent. Adds to weight_grad and to
+ * bias_grad, each unless it is NULL. Those two sums are deferred. */
 typedef struct {
     yk_matrix x_grad, out_grad, x;
     const float *weight, *stats;

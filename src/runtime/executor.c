@@ -16,11 +16,14 @@ static yk_tensor *run_lane(const yk_executor *executor, yk_micro_batch *lane, yk
     return yk_micro_batch_forward(lane, pass);
 }
 
-/* Each stage starts one pass more than the next before it turns to its first backward. */
+/* The 1F1B schedule: each stage starts one micro-batch more than the next stage before its first
+ * backward pass. A stage with no backward pass has nothing to keep. */
 static int lanes_for(const yoke_model *model, yk_purpose purpose)
 {
     const yk_parallelism *parallelism = &model->params.parallelism;
-    return purpose == YK_TRAINING ? parallelism->stages - parallelism->stage : 1;
+    bool has_backward = purpose == YK_TRAINING && parallelism->starts[parallelism->stage + 1] >
+                                                      yk_first_backward_section(model);
+    return has_backward ? parallelism->stages - parallelism->stage : 1;
 }
 
 typedef struct {
@@ -48,7 +51,7 @@ static int dry_run(const yk_executor *executor, yk_micro_batch *lane, yk_output_
                             .port = &port});
     if (with_backward)
         yk_micro_batch_backward(lane, 1, NULL, false);
-    lane->tape.pass = (yk_tape_mode){0};
+    lane->tape.mode = (yk_tape_mode){0};
     plan->arena = YK_MAX(plan->arena, lane->tape.arena.peak);
     for (int i = 0; i < YK_CACHES; i++)
         plan->cache_widths[i] = lane->tape.caches[i].used;

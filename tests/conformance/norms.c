@@ -123,14 +123,15 @@ static array *some_matching_out(const norm_inputs *in)
 static void check_backward(const norm_inputs *in)
 {
     int64_t rows = in->rows, cols = in->cols;
-    bool accumulate = maybe(), trained = below(4), has_bias = trained && maybe();
+    bool has_x_grad = in->of_a_sum || below(4);
+    bool accumulate = has_x_grad && maybe(), trained = below(3), has_bias = maybe();
     array *out_grad = any_array(in->x->rows, in->x->cols, 1),
           *x_grad = make_array(in->x->rows, in->x->cols, in->of_a_sum ? YK_F32 : some_dtype(),
                                accumulate ? 1 : NAN, ANY_LAYOUT);
     array *weight_grad = float_array(1, cols, 1), *bias_grad = float_array(1, cols, 1);
     array *branch_grad = in->of_a_sum ? any_array(rows, cols, NAN) : NULL;
     array *branch_sums = in->of_a_sum && below(4) ? float_array(1, cols, 1) : NULL;
-    const yk_norm_backward_args args = {x_grad->matrix,
+    const yk_norm_backward_args args = {matrix_of(has_x_grad ? x_grad : NULL),
                                         out_grad->matrix,
                                         in->x->matrix,
                                         in->weight->matrix.data,
@@ -174,7 +175,8 @@ static void check_backward(const norm_inputs *in)
             SLACK(weight_grad, 0, col) = SLACK(bias_grad, 0, col) += 8 * ROUNDING;
         }
     }
-    expect(x_grad);
+    if (has_x_grad)
+        expect(x_grad);
     expect(weight_grad);
     expect(bias_grad);
     if (branch_grad)

@@ -136,7 +136,8 @@ static __global__ void __launch_bounds__(max_norm_threads)
             sums[weight_sums][i] += in.out_grad[i] * in.normalized[i];
         }
         sums[bias_sums] += in.out_grad;
-        store_chunk(part_of.in(args.x_grad), at, x_grad);
+        if (args.x_grad.data)
+            store_chunk(part_of.in(args.x_grad), at, x_grad);
         if (fused.branch.out.data) {
             const chunk branch_grad = dropped(x_grad, fused.branch, at);
             store_chunk(fused.branch.out, at, branch_grad);

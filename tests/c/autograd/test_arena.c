@@ -14,9 +14,9 @@ static void churn(yk_arena *arena, uint64_t seed)
         size_t slot = bits % SLOTS;
         for (size_t at = 0; arena->memory && at < sizes[slot]; at++)
             assert_int_equal(blocks[slot][at], slot);
-        yk_arena_give_back(arena, blocks[slot]);
+        yk_arena_release(arena, blocks[slot]);
         sizes[slot] = (bits >> 32) % 3000;
-        blocks[slot] = yk_arena_take(arena, sizes[slot], sizes[slot]);
+        blocks[slot] = yk_arena_alloc(arena, sizes[slot], sizes[slot]);
         assert_non_null(blocks[slot]);
         if (arena->memory)
             memset(blocks[slot], (int)slot, sizes[slot]);
@@ -34,8 +34,8 @@ TEST(the_measured_size_is_enough_and_blocks_never_overlap)
         yk_arena_reset(&arena, memory, peak);
         churn(&arena, seed);
         assert_int_equal(arena.peak, peak);
-        assert_null(yk_arena_take(&arena, peak, peak));
-        free(arena.taken.items);
+        assert_null(yk_arena_alloc(&arena, peak, peak));
+        free(arena.spans.items);
     }
 }
 

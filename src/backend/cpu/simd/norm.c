@@ -91,7 +91,8 @@ static void weight_grad_strip(const yk_norm_backward_args *args, int64_t first, 
             bias_sums[col / LANES] += grad;
         }
     }
-    add_sums(args->weight_grad + first, weight_sums, cols);
+    if (args->weight_grad)
+        add_sums(args->weight_grad + first, weight_sums, cols);
     if (args->bias_grad)
         add_sums(args->bias_grad + first, bias_sums, cols);
 }
@@ -100,14 +101,15 @@ static void weight_grad_strip(const yk_norm_backward_args *args, int64_t first, 
 static void run_backward(yk_device *device, const yk_norm_backward_args *args,
                          const yk_dropout_add_args *branch)
 {
-    int64_t trained_cols = args->weight_grad ? args->cols : 0;
+    int64_t trained_cols = args->weight_grad || args->bias_grad ? args->cols : 0;
+    int64_t grad_rows = args->x_grad.data ? args->rows : 0;
 #pragma omp parallel num_threads(threads_for(device, args->rows * args->cols))
     {
 #pragma omp for
         for (int64_t first = 0; first < trained_cols; first += STRIP_COLS)
             weight_grad_strip(args, first, YK_MIN(STRIP_COLS, args->cols - first));
 #pragma omp for nowait
-        for (int64_t row = 0; row < args->rows; row++) {
+        for (int64_t row = 0; row < grad_rows; row++) {
             input_grad_row(args, row);
             if (branch)
                 SIMD(dropout_add_row)(branch, row);

@@ -1,0 +1,101 @@
+#include "parallel/pipeline.h"
+
+#include "comm/send_receive.h"
+
+static yk_extent extent_of(const yk_batch *batch, yk_carried_rows rows)
+{
+    return rows == YK_INPUT_TOKENS     ? batch->input.ids.size
+           : rows == YK_DECODER_TOKENS ? batch->decoder.ids.size
+                                       : batch->targets.tokens.size;
+}
+
+static yk_carried_rows rows_of(const yk_batch *batch, const yk_tensor *x)
+{
+    if (x->rows.capacity == extent_of(batch, YK_INPUT_TOKENS).capacity)
+        return YK_INPUT_TOKENS;
+    return x->rows.capacity == extent_of(batch, YK_TARGETS).capacity ? YK_TARGETS
+                                                                     : YK_DECODER_TOKENS;
+}
+
+yk_boundary yk_boundary_of(const yk_tape *t, const yk_batch *batch, const yk_tensor *x)
+{
+    const yk_tensor *carried[YK_CARRIED] = {[YK_STREAM] = x, [YK_ENCODED] = batch->encoded};
+    yk_boundary boundary = {.dropout_sites = t->dropout_sites};
+    for (int i = 0; i < YK_CARRIED && carried[i]; i++) {
+        boundary.carried[i].rows = rows_of(batch, carried[i]);
+        boundary.carried[i].cols = carried[i]->cols;
+        boundary.carried[i].dtype = carried[i]->value.dtype;
+        boundary.carried[i].grad_dtype = carried[i]->grad_dtype;
+        boundary.carried[i].needs_grad = carried[i]->needs_grad;
+    }
+    return boundary;
+}
+
+/* `matrix` is x's value or its gradient. */
+static size_t size_of(const yk_tensor *x, yk_matrix matrix)
+{
+    return (size_t)(x->rows.count * x->cols) * yk_dtype_size(matrix.dtype);
+}
+
+static void send_matrix(const yk_stage_ends *ends, yk_tape *t, yk_direction direction,
+                        const yk_tensor *x, yk_matrix matrix)
+{
+    if (yk_tape_is_live(t))
+        t->status = yk_stage_send(ends->rank, direction, t->params->device, matrix.data,
+                                  size_of(x, matrix));
+}
+
+static void receive_matrix(const yk_stage_ends *ends, yk_tape *t, yk_direction direction,
+                           const yk_tensor *x, yk_matrix matrix)
+{
+    if (yk_tape_is_live(t))
+        t->status = yk_stage_receive(ends->rank, direction, t->params->device, matrix.data,
+                                     size_of(x, matrix));
+}
+
+yk_tensor *yk_pipeline_receive(yk_stage_ends *ends, yk_tape *t, yk_batch *batch,
+                               const yk_boundary *boundary)
+{
+    *ends = (yk_stage_ends){.rank = ends->rank};
+    t->dropout_sites = boundary->dropout_sites;
+    for (int i = 0; i < YK_CARRIED && boundary->carried[i].rows != YK_ABSENT; i++) {
+        yk_tensor *x = yk_tape_tensor(t, extent_of(batch, boundary->carried[i].rows),
+                                      boundary->carried[i].cols, boundary->carried[i].dtype);
+        x->grad_dtype = boundary->carried[i].grad_dtype;
+        x->needs_grad = boundary->carried[i].needs_grad;
+        x->pinned = i == YK_ENCODED;
+        receive_matrix(ends, t, YK_ONWARD, x, x->value);
+        ends->received[i] = x;
+    }
+    batch->encoded = ends->received[YK_ENCODED];
+    return ends->received[YK_STREAM];
+}
+
+void yk_pipeline_send(yk_stage_ends *ends, yk_tape *t, const yk_batch *batch,
+                      const yk_boundary *boundary, yk_tensor *x)
+{
+    yk_tensor *carried[YK_CARRIED] = {[YK_STREAM] = x, [YK_ENCODED] = batch->encoded};
+    for (int i = 0; i < YK_CARRIED && boundary->carried[i].rows != YK_ABSENT; i++) {
+        send_matrix(ends, t, YK_ONWARD, carried[i], carried[i]->value);
+        ends->sent[i] = carried[i];
+    }
+}
+
+void yk_pipeline_receive_grads(const yk_stage_ends *ends, yk_tape *t)
+{
+    for (int i = 0; i < YK_CARRIED; i++) {
+        yk_tensor *x = ends->sent[i];
+        bool accumulate;
+        if (x && x->needs_grad)
+            receive_matrix(ends, t, YK_BACKWARD, x, yk_tape_grad_of(t, x, &accumulate));
+    }
+}
+
+void yk_pipeline_send_grads(const yk_stage_ends *ends, yk_tape *t)
+{
+    for (int i = 0; i < YK_CARRIED; i++) {
+        yk_tensor *x = ends->received[i];
+        if (x && x->needs_grad)
+            send_matrix(ends, t, YK_BACKWARD, x, yk_tape_zeroed_grad_of(t, x));
+    }
+}
