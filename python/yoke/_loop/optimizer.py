@@ -110,9 +110,9 @@ class AdamW:
         return largest
 
     def clip(self, max_norm: float) -> float:
-        def clip(seat: Any) -> float:
+        def clip(rank: Any) -> float:
             norm = ctypes.c_double()
-            lib.yoke_trainer_clip(seat.trainer, max_norm, ctypes.byref(norm))
+            lib.yoke_trainer_clip(rank.trainer, max_norm, ctypes.byref(norm))
             return norm.value
 
         return self.engine().team.run(clip)[0]

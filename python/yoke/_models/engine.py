@@ -15,7 +15,7 @@ from yoke._native.handles import Options, Row, Rows, address
 from yoke._native.library import lib
 from yoke._native.structs import TokensHandler
 from yoke._ranks import world
-from yoke._ranks.team import Relay, Seat, Team
+from yoke._ranks.team import Rank, Relay, Team
 
 T = TypeVar("T")
 
@@ -38,11 +38,11 @@ class Engine:
             for_load["local_rank"] = world.place().local_process
         self.team = Team(options if is_joint else None, self.processes)
         try:
-            self.team.run(lambda seat: weights.load(seat.model, for_load, is_announced))
+            self.team.run(lambda rank: weights.load(rank.model, for_load, is_announced))
         except BaseException as error:
             self.team.close(error)
             raise
-        models = [seat.model for seat in self.team.seats]
+        models = [rank.model for rank in self.team.ranks]
         self.first_replica = int(lib.yoke_model_replica(models[0]))
         self.all_replicas = int(lib.yoke_model_replica_count(models[0]))
         self.replicas = self.all_replicas // self.processes
@@ -73,9 +73,9 @@ class Engine:
         """A new one, with no gradients and no optimizer state."""
         native = Options(options)
 
-        def replace(seat: Seat) -> None:
-            seat.free_trainer()
-            lib.yoke_trainer_new(byref(seat.trainer), seat.model, native)
+        def replace(rank: Rank) -> None:
+            rank.free_trainer()
+            lib.yoke_trainer_new(byref(rank.trainer), rank.model, native)
 
         self.trainer_options = self.pending = None
         self.team.run(replace)
@@ -84,17 +84,17 @@ class Engine:
 
     def call(self, function: Any, *arguments: Any) -> None:
         """A function of every rank's trainer."""
-        self.team.run(lambda seat: function(seat.trainer, *arguments))
+        self.team.run(lambda rank: function(rank.trainer, *arguments))
 
     def state(self) -> Any:
-        return lib.yoke_trainer_get_state(self.team.seats[0].trainer).contents
+        return lib.yoke_trainer_get_state(self.team.ranks[0].trainer).contents
 
-    def replica_of(self, seat: Seat) -> int:
+    def replica_of(self, rank: Rank) -> int:
         """Among this process's."""
-        return seat.index * self.replicas // len(self.team.seats)
+        return rank.index * self.replicas // len(self.team.ranks)
 
-    def on_replicas(self, task: Callable[[Seat, int], T]) -> list[T]:
-        return self.team.run(lambda seat: task(seat, self.replica_of(seat)))
+    def on_replicas(self, task: Callable[[Rank, int], T]) -> list[T]:
+        return self.team.run(lambda rank: task(rank, self.replica_of(rank)))
 
     def split(self, rows: Sequence[Row]) -> list[slice]:
         """A run of the rows for each replica, with about as many tokens."""
@@ -109,8 +109,8 @@ class Engine:
     def read(self, tensor: Tensor) -> Array:
         values = np.empty(tensor.shape, np.float32)
         self.team.run(
-            lambda seat: lib.yoke_model_read_tensor(
-                seat.model, tensor.name, tensor.size, None if seat.index else address(values)
+            lambda rank: lib.yoke_model_read_tensor(
+                rank.model, tensor.name, tensor.size, None if rank.index else address(values)
             )
         )
         return values
@@ -134,14 +134,14 @@ class Engine:
         parts = [Rows(prompts[run]) for run in runs]
         results: list[list[int]] = [[] for _ in prompts]
 
-        def generate(seat: Seat, replica: int) -> None:
+        def generate(rank: Rank, replica: int) -> None:
             def keep(row: int, ids: Any, count: int, _: Any) -> None:
                 results[runs[replica].start + row] = ids[:count]
 
             options = Options({"seed": (seed + replica) % 2**32})
             handler = TokensHandler(relay.guard(keep))
-            lib.yoke_model_set_generation_config(seat.model, usual)
-            request = (seat.model, parts[replica], byref(call), options, handler, None)
+            lib.yoke_model_set_generation_config(rank.model, usual)
+            request = (rank.model, parts[replica], byref(call), options, handler, None)
             with messages.once(self.weights.shown):
                 relay.call(lib.yoke_generate_batch, *request)
 

@@ -16,7 +16,7 @@ from yoke._native.handles import Rows, address
 from yoke._native.library import lib
 from yoke._native.structs import Backward, Forward
 from yoke._ranks import world
-from yoke._ranks.team import Seat
+from yoke._ranks.team import Rank
 
 # Keeps apart the dropout masks of processes, which do not know each other's batch sizes.
 _PLACES_PER_PROCESS = 1 << 16
@@ -41,11 +41,11 @@ class _Pass:
                 "and go backward, before optimizer.step()"
             )
 
-        def run(seat: Seat, replica: int) -> Forward:
+        def run(rank: Rank, replica: int) -> Forward:
             place = self.first_place + self.runs[replica].start
             room = None if logits is None else address(logits[self.starts[replica] :])
             request = Forward(self.dropout, for_backward, place, self.all_tokens, room)
-            lib.yoke_trainer_run_forward(seat.trainer, self.parts[replica], byref(request))
+            lib.yoke_trainer_run_forward(rank.trainer, self.parts[replica], byref(request))
             return request
 
         self.engine.pending = None
@@ -58,10 +58,10 @@ class _Pass:
         return max(sum(world.gather(own)) if is_shared else own, 1)
 
     def _backward(self, weight: float, loss: float, grads: Array | None) -> None:
-        def run(seat: Seat, replica: int) -> None:
+        def run(rank: Rank, replica: int) -> None:
             own = None if grads is None else address(grads[self.starts[replica] :])
             request = Backward(weight, own, 0 if replica else loss)
-            lib.yoke_trainer_run_backward(seat.trainer, byref(request))
+            lib.yoke_trainer_run_backward(rank.trainer, byref(request))
 
         if self.engine.pending is not self:
             self.forward(for_backward=True)
@@ -212,9 +212,9 @@ def add_to_step_loss(engine: Engine, loss: float) -> None:
     """By a backward on no rows, which also makes a process without any take part in the step."""
     nothing = Rows()
 
-    def run(seat: Seat, replica: int) -> None:
-        lib.yoke_trainer_run_forward(seat.trainer, nothing, byref(Forward(for_backward=True)))
-        lib.yoke_trainer_run_backward(seat.trainer, byref(Backward(loss=0 if replica else loss)))
+    def run(rank: Rank, replica: int) -> None:
+        lib.yoke_trainer_run_forward(rank.trainer, nothing, byref(Forward(for_backward=True)))
+        lib.yoke_trainer_run_backward(rank.trainer, byref(Backward(loss=0 if replica else loss)))
 
     engine.pending = None
     engine.on_replicas(run)

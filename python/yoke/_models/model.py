@@ -14,12 +14,13 @@ from yoke._arrays import as_kind, like, to_numpy
 from yoke._errors import UnsupportedError
 from yoke._models import generation
 from yoke._models.batches import Batch
-from yoke._models.config import PretrainedConfig, load_native, take_hub_options, task_of
+from yoke._models.config import PretrainedConfig, load_native, task_of
 from yoke._models.engine import Engine
 from yoke._models.forward import ModelOutput
 from yoke._models.parameters import Layers, Module
 from yoke._models.placement import take_placement
 from yoke._models.weights import Weights
+from yoke._native.hub_options import take_hub_options
 from yoke._native.library import ask_json, lib
 from yoke._ranks import world
 from yoke._seeds import current_seed

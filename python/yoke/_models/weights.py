@@ -12,10 +12,12 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from yoke._arrays import Array
-from yoke._models.config import PretrainedConfig, load_native, native_options, parse_native
+from yoke._models.config import PretrainedConfig, load_native, parse_native
 from yoke._native import messages
 from yoke._native.handles import Handle
+from yoke._native.hub_options import native_options
 from yoke._native.library import ask_json, encode, lib
+from yoke._native.registry import FAMILIES, OBJECTIVES, Family, Objective
 from yoke._native.structs import ModelSource, Supplier
 from yoke._paths import is_same_folder
 from yoke._ranks.team import Relay
@@ -76,6 +78,14 @@ class Weights:
 
     def __post_init__(self) -> None:
         self._stamp = _stamp(self.origin)
+
+    @property
+    def family(self) -> Family:
+        return FAMILIES[self.config.model_type]
+
+    @property
+    def objective(self) -> Objective:
+        return OBJECTIVES[self.task]
 
     def describe(self) -> None:
         """Lists the tensors, after checking the files against the config."""

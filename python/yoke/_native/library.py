@@ -102,6 +102,7 @@ _FUNCTIONS = {
     "options_set": "pss",
     "rank": ":i",
     "rank_count": ":i",
+    "registry_describe": "p",
     "report_mlflow_name": "sp",
     "save_begin": "psi",
     "save_finish": "pi:i",

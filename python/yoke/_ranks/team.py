@@ -23,17 +23,17 @@ from yoke._ranks import interrupts
 T = TypeVar("T")
 
 _SECONDS_TO_FAIL_TOGETHER = 2
-_SECONDS_FOR_FAREWELL = 10
+_SECONDS_TO_SHUT_DOWN = 10
 
 
-class Seat:
+class Rank:
     """One rank. Its model and trainer belong to its thread."""
 
     def __init__(self, index: int) -> None:
         self.index = index
-        self.tasks: SimpleQueue[Callable[[Seat], None] | _Resume] = SimpleQueue()
+        self.tasks: SimpleQueue[Callable[[Rank], None] | _Resume] = SimpleQueue()
         self.model, self.trainer = c_void_p(), c_void_p()
-        self.doom: BaseException | None = None
+        self.fatal_error: BaseException | None = None
 
     def free_trainer(self) -> None:
         lib.yoke_trainer_free(self.trainer)
@@ -41,7 +41,7 @@ class Seat:
 
 
 class _Resume:
-    """Ends a seat's wait for tasks. With `is_fatal`, the seat leaves the job."""
+    """Ends a rank's wait for tasks. With `is_fatal`, the rank leaves the job."""
 
     def __init__(
         self, value: Any = None, error: BaseException | None = None, is_fatal: bool = False
@@ -53,7 +53,7 @@ class Team:
     def __init__(self, options: Mapping[str, Any] | None, processes: int = 1) -> None:
         """Without options it is one rank, which ignores any launcher."""
         self.processes = processes
-        self.seats: list[Seat] = []
+        self.ranks: list[Rank] = []
         self.failure: BaseException | None = None
         self._inbox: SimpleQueue[Callable[[], None]] = SimpleQueue()
         self._size = 0
@@ -62,37 +62,39 @@ class Team:
         self._thread = threading.Thread(target=self._launch, args=(native,), daemon=True)
         self._thread.start()
         atexit.register(self._close_at_exit)
-        self._wait(lambda: len(self.seats) == self._size > 0)
-        self.seats.sort(key=lambda seat: seat.index)
-        self._failed_seats = threading.Barrier(self._size)
+        self._wait(lambda: len(self.ranks) == self._size > 0)
+        self.ranks.sort(key=lambda rank: rank.index)
+        self._failed_ranks = threading.Barrier(self._size)
 
-    def run(self, task: Callable[[Seat], T]) -> list[T]:
-        """Runs `task` on every seat, and returns their results."""
+    def run(self, task: Callable[[Rank], T]) -> list[T]:
+        """Runs `task` on every rank, and returns their results."""
         if self.failure:
             raise RankError(f"the ranks have ended: {self.failure}")
         if self._is_answering_one:
-            raise RuntimeError("the model is in the middle of a pass; use it in another event")
+            raise RuntimeError(
+                "the model is in the middle of a micro-batch; use it in another event"
+            )
         results: dict[int, Any] = {}
         errors: list[BaseException] = []
         with interrupts.deferred(signal.SIGINT):
-            for seat in self.seats:
-                seat.tasks.put(partial(self._attempt, task, results, errors))
+            for rank in self.ranks:
+                rank.tasks.put(partial(self._attempt, task, results, errors))
             self._wait(lambda: len(results) == self._size)
             if errors:
                 raise errors[0]
-        return [results[seat.index] for seat in self.seats]
+        return [results[rank.index] for rank in self.ranks]
 
-    def ask(self, seat: Seat, question: Callable[[], T]) -> T:
-        """Every seat calls it from a callback. The script's thread answers, and may run tasks."""
-        if seat is self.seats[0]:
-            self._inbox.put(partial(self._answer, question, self.seats))
-        return self._serve(seat)  # type: ignore[no-any-return]
+    def ask(self, rank: Rank, question: Callable[[], T]) -> T:
+        """Every rank calls it from a callback. The script's thread answers, and may run tasks."""
+        if rank is self.ranks[0]:
+            self._inbox.put(partial(self._answer, question, self.ranks))
+        return self._serve(rank)  # type: ignore[no-any-return]
 
-    def ask_alone(self, seat: Seat, question: Callable[[], Any]) -> None:
-        """The same where seats do not keep step, so no task can run. Only the first asks."""
-        if seat is self.seats[0]:
-            self._inbox.put(partial(self._answer, partial(self._without_tasks, question), [seat]))
-            self._serve(seat)
+    def ask_alone(self, rank: Rank, question: Callable[[], Any]) -> None:
+        """The same where ranks do not keep step, so no task can run. Only the first asks."""
+        if rank is self.ranks[0]:
+            self._inbox.put(partial(self._answer, partial(self._without_tasks, question), [rank]))
+            self._serve(rank)
 
     def close(self, error: BaseException | None = None) -> None:
         """Waits for the job's other processes; or with an error, makes them fail."""
@@ -104,12 +106,12 @@ class Team:
     def dismiss(self, error: BaseException | None = None) -> None:
         """The same without waiting."""
         self.failure = self.failure or error
-        for seat in self.seats:
-            seat.tasks.put(_Resume(error=error, is_fatal=True))
+        for rank in self.ranks:
+            rank.tasks.put(_Resume(error=error, is_fatal=True))
 
     def _close_at_exit(self) -> None:
         self.dismiss(None if hasattr(sys, "ps1") else getattr(sys, "last_value", None))
-        self._thread.join(_SECONDS_FOR_FAREWELL)
+        self._thread.join(_SECONDS_TO_SHUT_DOWN)
 
     def _wait(self, is_done: Callable[[], bool]) -> None:
         try:
@@ -128,20 +130,20 @@ class Team:
         finally:
             self._is_answering_one = False
 
-    def _answer(self, question: Callable[[], Any], seats: list[Seat]) -> None:
+    def _answer(self, question: Callable[[], Any], ranks: list[Rank]) -> None:
         try:
             reply = _Resume(question())
         except BaseException as error:
             reply = _Resume(error=error)
-        for seat in seats:
-            seat.tasks.put(reply)
+        for rank in ranks:
+            rank.tasks.put(reply)
 
-    def _admit(self, seat: Seat, size: int) -> None:
-        self.seats.append(seat)
+    def _admit(self, rank: Rank, size: int) -> None:
+        self.ranks.append(rank)
         self._size = size
 
     def _give_up(self, error: RankError) -> None:
-        """The job has failed, and a seat has not returned. If it cannot, it is left behind."""
+        """The job has failed, and a rank has not returned. If it cannot, it is left behind."""
         self.dismiss(error)
         self._thread.join(_SECONDS_TO_FAIL_TOGETHER)
         if self._thread.is_alive():
@@ -150,20 +152,20 @@ class Team:
     def _end(self, error: BaseException | None) -> None:
         self._has_ended = True
         atexit.unregister(self._close_at_exit)
-        dooms = [seat.doom for seat in self.seats if seat.doom]
-        self.failure = min(dooms, key=lambda doom: isinstance(doom, RankError), default=error)
+        errors = [rank.fatal_error for rank in self.ranks if rank.fatal_error]
+        self.failure = min(errors, key=lambda found: isinstance(found, RankError), default=error)
 
-    # The rest runs on the seats' threads.
+    # The rest runs on the ranks' threads.
 
     def _launch(self, options: Options | None) -> None:
         failure = None
         messages.route.deliver = self._deliver
         try:
             if options is None:
-                self._sit(None)
+                self._run_rank(None)
             else:
                 lib.yoke_launch(
-                    options, RankFunction(self._sit), StuckHandler(self._on_stuck), None
+                    options, RankFunction(self._run_rank), StuckHandler(self._on_stuck), None
                 )
         except Exception as error:
             failure = error
@@ -175,55 +177,55 @@ class Team:
     def _deliver(self, line: str) -> None:
         self._inbox.put(partial(messages.show, line))
 
-    def _sit(self, _: Any) -> int:
+    def _run_rank(self, _: Any) -> int:
         size = lib.yoke_rank_count() // self.processes
-        seat = Seat(lib.yoke_rank() % size)
+        rank = Rank(lib.yoke_rank() % size)
         messages.route.deliver = self._deliver
-        self._inbox.put(partial(self._admit, seat, size))
+        self._inbox.put(partial(self._admit, rank, size))
         try:
-            self._serve(seat)
+            self._serve(rank)
         except BaseException as error:
-            seat.doom = seat.doom or error
-        seat.free_trainer()
-        lib.yoke_model_free(seat.model)
-        return fail(seat.doom) if seat.doom else 0
+            rank.fatal_error = rank.fatal_error or error
+        rank.free_trainer()
+        lib.yoke_model_free(rank.model)
+        return fail(rank.fatal_error) if rank.fatal_error else 0
 
-    def _serve(self, seat: Seat) -> Any:
-        while not seat.doom:
-            task = seat.tasks.get()
+    def _serve(self, rank: Rank) -> Any:
+        while not rank.fatal_error:
+            task = rank.tasks.get()
             if not isinstance(task, _Resume):
-                task(seat)
+                task(rank)
             elif task.error is None:
                 return task.value
             elif task.is_fatal:
-                seat.doom = task.error
+                rank.fatal_error = task.error
             else:
                 raise task.error
-        raise seat.doom
+        raise rank.fatal_error
 
     def _attempt(
         self,
-        task: Callable[[Seat], Any],
+        task: Callable[[Rank], Any],
         results: dict[int, Any],
         errors: list[BaseException],
-        seat: Seat,
+        rank: Rank,
     ) -> None:
         result = None
         try:
-            result = task(seat)
+            result = task(rank)
         except BaseException as error:
-            if seat.doom or not self._all_fail():
-                seat.doom = seat.doom or error
-                for other in self.seats:
-                    other.tasks.put(_Resume(error=seat.doom, is_fatal=True))
+            if rank.fatal_error or not self._all_fail():
+                rank.fatal_error = rank.fatal_error or error
+                for other in self.ranks:
+                    other.tasks.put(_Resume(error=rank.fatal_error, is_fatal=True))
                 return
             errors.append(error)
-        self._inbox.put(partial(results.__setitem__, seat.index, result))
+        self._inbox.put(partial(results.__setitem__, rank.index, result))
 
     def _all_fail(self) -> bool:
         """If not, the others may be waiting for this rank, and the job has to end."""
         try:
-            self._failed_seats.wait(_SECONDS_TO_FAIL_TOGETHER)
+            self._failed_ranks.wait(_SECONDS_TO_FAIL_TOGETHER)
         except threading.BrokenBarrierError:
             return False
         return self.processes == 1

@@ -12,7 +12,7 @@ from typing import Any, NamedTuple, TypeVar
 from yoke._arrays import loaded_torch
 from yoke._native import messages
 from yoke._native.library import lib
-from yoke._ranks.team import Seat, Team
+from yoke._ranks.team import Rank, Team
 
 T = TypeVar("T")
 
@@ -104,7 +104,7 @@ def _team() -> Team:
     return Team({"use_cpu": True, "ddp_timeout": _timeout}, place().processes)
 
 
-def _gather_bytes(own: bytes, processes: int, _: Seat) -> list[bytes]:
+def _gather_bytes(own: bytes, processes: int, _: Rank) -> list[bytes]:
     sizes = (ctypes.c_int64 * processes)()
     lib.yoke_gather(ctypes.byref(ctypes.c_int64(len(own))), 8, sizes)
     parts: list[list[bytes]] = [[] for _ in sizes]

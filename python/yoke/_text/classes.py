@@ -1,26 +1,13 @@
-"""The names that `transformers` has for tokenizers."""
+"""The names that `transformers` has for tokenizers. One class serves them all."""
 
+from yoke._native.registry import FAMILIES, TOKENIZER_CLASSES
 from yoke._text.tokenizer import PreTrainedTokenizerFast
 
-AutoTokenizer = PreTrainedTokenizerFast
-PreTrainedTokenizer = PreTrainedTokenizerFast
-GPT2Tokenizer = PreTrainedTokenizerFast
-GPT2TokenizerFast = PreTrainedTokenizerFast
-LlamaTokenizer = PreTrainedTokenizerFast
-LlamaTokenizerFast = PreTrainedTokenizerFast
-CodeLlamaTokenizer = PreTrainedTokenizerFast
-CodeLlamaTokenizerFast = PreTrainedTokenizerFast
-Qwen2Tokenizer = PreTrainedTokenizerFast
-Qwen2TokenizerFast = PreTrainedTokenizerFast
-BertTokenizer = PreTrainedTokenizerFast
-BertTokenizerFast = PreTrainedTokenizerFast
-DistilBertTokenizer = PreTrainedTokenizerFast
-DistilBertTokenizerFast = PreTrainedTokenizerFast
-RobertaTokenizer = PreTrainedTokenizerFast
-RobertaTokenizerFast = PreTrainedTokenizerFast
-XLMRobertaTokenizer = PreTrainedTokenizerFast
-XLMRobertaTokenizerFast = PreTrainedTokenizerFast
-T5Tokenizer = PreTrainedTokenizerFast
-T5TokenizerFast = PreTrainedTokenizerFast
-MT5Tokenizer = PreTrainedTokenizerFast
-MT5TokenizerFast = PreTrainedTokenizerFast
+_NAMES = {name.removesuffix("Fast") for name in TOKENIZER_CLASSES}
+# Some families have a second name for another's class, as MT5Tokenizer is for T5Tokenizer.
+_NAMES |= {family.config_class.replace("Config", "Tokenizer") for family in FAMILIES.values()}
+
+CLASSES = dict.fromkeys(
+    ["AutoTokenizer", *(name + ending for name in sorted(_NAMES) for ending in ("", "Fast"))],
+    PreTrainedTokenizerFast,
+)

@@ -9,9 +9,10 @@ from pathlib import Path
 from typing import Any, TypeVar
 
 from yoke._arrays import to_list
-from yoke._models.config import native_options, take_hub_options
 from yoke._native.handles import Handle
+from yoke._native.hub_options import native_options, take_hub_options
 from yoke._native.library import ask_json, lib
+from yoke._native.registry import TOKENIZER_CLASSES, TokenizerClass
 from yoke._ranks.world import warn
 
 V = TypeVar("V", bound="Vocabulary")
@@ -76,7 +77,7 @@ class Vocabulary:
         for key in list(settings):
             if key not in (*ROLES, _EXTRA, *_SETTINGS, *_ONLY_AT_LOAD, *_ONLY_FOR_BERT):
                 raise TypeError(f"the tokenizer has no setting {key!r}; remove it")
-            if key in _ONLY_FOR_BERT and not tokenizer._is_class("Bert", "DistilBert"):
+            if key in _ONLY_FOR_BERT and not tokenizer._class.has_bert_settings:
                 warn(f"{key} has no effect on this tokenizer, here or in `transformers`")
                 del settings[key]
         if settings:
@@ -103,8 +104,9 @@ class Vocabulary:
             self._take(load_native(folder, {}))
         vars(self).update(state)
 
-    def _is_class(self, *names: str) -> bool:
-        return str(self._config.get("tokenizer_class")).startswith(names)
+    @property
+    def _class(self) -> TokenizerClass:
+        return TOKENIZER_CLASSES[self._config["tokenizer_class"]]
 
     def __getattr__(self, name: str) -> Any:
         if name.removesuffix("_id") in ROLES:
@@ -112,10 +114,10 @@ class Vocabulary:
             return token if token is None or name in ROLES else self.convert_tokens_to_ids(token)
         if name not in (*_SETTINGS, _EXTRA):
             raise AttributeError(f"the tokenizer has no {name!r} in yoke")
-        types = ["token_type_ids"] if self._is_class("Bert") else []
+        types = ["token_type_ids"] if self._class.gives_token_types else []
         defaults: dict[str, Any] = {
             "model_max_length": NO_LIMIT,
-            "padding_side": "left" if self._is_class("Llama", "CodeLlama") else "right",
+            "padding_side": self._class.padding_side,
             "truncation_side": "right",
             "model_input_names": ["input_ids", *types, "attention_mask"],
             _EXTRA: [],

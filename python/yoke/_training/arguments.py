@@ -8,8 +8,8 @@ import os
 from typing import TYPE_CHECKING, Any
 
 from yoke._errors import UnsupportedError
-from yoke._models.config import hide_tokens
 from yoke._native.handles import Options
+from yoke._native.hub_options import hide_tokens
 from yoke._native.library import lib
 from yoke._ranks import world
 

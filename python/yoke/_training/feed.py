@@ -13,7 +13,7 @@ from yoke._native.handles import Row, Rows
 from yoke._native.library import lib
 from yoke._ranks import dealing, loading, world
 from yoke._ranks.dealing import Dealer, chunks, split_evenly, with_last
-from yoke._ranks.team import Seat
+from yoke._ranks.team import Rank
 from yoke._training.data import rows_of
 
 if TYPE_CHECKING:
@@ -37,7 +37,7 @@ class Feed:
         self.dealer = Dealer(takers, self.args.exclusive_shards, self.source)
 
         # A split that was not asked for leaves the global batch as it is.
-        ranks = engine.replicas if engine.options.get("device_map") else len(engine.team.seats)
+        ranks = engine.replicas if engine.options.get("device_map") else len(engine.team.ranks)
         self.batches_per_step = self.args.gradient_accumulation_steps * ranks
         self.batches_per_step *= 1 if self.is_sharded else engine.processes
         self.goes_by_rows = type(self.source) is loading.Batches and not self.is_sharded
@@ -125,8 +125,8 @@ class Feed:
             self._run_own_loss(step)
         else:
             self._give_rows(step)
-        for seat in self.engine.team.seats:
-            lib.yoke_trainer_get_control(seat.trainer).contents.should_epoch_stop |= is_last
+        for rank in self.engine.team.ranks:
+            lib.yoke_trainer_get_control(rank.trainer).contents.should_epoch_stop |= is_last
         return not has_own_loss
 
     def _give_rows(self, step: Step) -> None:
@@ -138,8 +138,8 @@ class Feed:
             parts = [rows[run] for run in self.engine.split(rows)]
         native = [Rows(part) for part in parts]
 
-        def run(seat: Seat, replica: int) -> None:
-            lib.yoke_trainer_forward(seat.trainer, native[replica], None, len(parts[replica]), None)
+        def run(rank: Rank, replica: int) -> None:
+            lib.yoke_trainer_forward(rank.trainer, native[replica], None, len(parts[replica]), None)
 
         self.engine.on_replicas(run)
 

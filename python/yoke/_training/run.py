@@ -15,7 +15,7 @@ from yoke._native.handles import Rows
 from yoke._native.library import STOPPED, ask_json, lib
 from yoke._native.structs import Event, figures
 from yoke._ranks import interrupts
-from yoke._ranks.team import Relay, Seat
+from yoke._ranks.team import Rank, Relay
 from yoke._training.callbacks import TrainerControl
 from yoke._training.feed import Feed
 
@@ -40,7 +40,7 @@ class Run:
         self._relay = Relay()
         self._saves = trainer.args.save_strategy != "no"
         self._heard = self._find_heard()
-        self._seats = {seat.trainer.value: seat for seat in self.team.seats}
+        self._ranks = {rank.trainer.value: rank for rank in self.team.ranks}
 
     def _find_heard(self) -> set[int]:
         hooks = self.trainer.callback_handler.hooks
@@ -53,15 +53,15 @@ class Run:
         evaluate = structs.Evaluator(guard(self._on_evaluation))
         self.engine.kept += [on_event, evaluate]
 
-        def run(seat: Seat) -> None:
-            lib.yoke_trainer_add_callback(seat.trainer, on_event, None, None)
-            lib.yoke_trainer_set_evaluator(seat.trainer, evaluate, None)
+        def run(rank: Rank) -> None:
+            lib.yoke_trainer_add_callback(rank.trainer, on_event, None, None)
+            lib.yoke_trainer_set_evaluator(rank.trainer, evaluate, None)
             if isinstance(data, Rows):
-                self._relay.call(lib.yoke_trainer_train, seat.trainer, data, None)
+                self._relay.call(lib.yoke_trainer_train, rank.trainer, data, None)
             else:
                 step = structs.StepFunction(guard(partial(self._on_step, data)))
                 feed = structs.Feed(data.rows, data.steps_per_epoch, step)
-                self._relay.call(lib.yoke_trainer_train_fed, seat.trainer, byref(feed), None)
+                self._relay.call(lib.yoke_trainer_train_fed, rank.trainer, byref(feed), None)
 
         messages.stream_is_lost.clear()
         with interrupts.deferred(signal.SIGINT, signal.SIGTERM, signal.SIGHUP):
@@ -92,7 +92,7 @@ class Run:
         if event == Event.INIT_END:
             control.waits_for_saves = Event.SAVE in self._heard
         if event in self._heard and event in _WITHIN_PASSES:
-            self.team.ask_alone(self._seats[trainer], lambda: self._tell(Event(event)))
+            self.team.ask_alone(self._ranks[trainer], lambda: self._tell(Event(event)))
         elif event in self._heard:
             self._ask(trainer, self._tell, Event(event))
         return 0
@@ -103,12 +103,12 @@ class Run:
             lib.yoke_trainer_backward(trainer)
 
     def _on_evaluation(self, trainer: int, judged: Any, _: Any) -> int:
-        value = self.team.ask(self._seats[trainer], lambda: self._paused(self._evaluate))
+        value = self.team.ask(self._ranks[trainer], lambda: self._paused(self._evaluate))
         judged[0] = math.nan if value is None else value
         return STOPPED if value is None else 0
 
     def _ask(self, trainer: int, function: Any, *arguments: Any) -> Any:
-        return self.team.ask(self._seats[trainer], lambda: self._paused(function, *arguments))
+        return self.team.ask(self._ranks[trainer], lambda: self._paused(function, *arguments))
 
     # And these on the script's.
 
@@ -118,7 +118,7 @@ class Run:
         if state.step != trainer.state.global_step or arguments == (Event.OPTIMIZER_STEP,):
             engine.note_update()
         self._read_state(state)
-        controls = [lib.yoke_trainer_get_control(s.trainer).contents for s in self.team.seats]
+        controls = [lib.yoke_trainer_get_control(s.trainer).contents for s in self.team.ranks]
         before = {name: getattr(controls[0], name) for name in _FLAGS}
         trainer.control = TrainerControl(**before)
         result = function(*arguments)
@@ -144,7 +144,7 @@ class Run:
         state.eval_steps = _in_steps(args.eval_steps or args.logging_steps, own.max_steps)
         state.save_steps = _in_steps(args.save_steps, own.max_steps)
         if own.resumed_step:
-            state.log_history = ask_json(lib.yoke_trainer_get_log, self.team.seats[0].trainer)
+            state.log_history = ask_json(lib.yoke_trainer_get_log, self.team.ranks[0].trainer)
 
     def _tell(self, event: Event) -> None:
         own = self.engine.state()

@@ -17,11 +17,11 @@ from yoke._training import notebook
 _SET_PARENT_DEATH_SIGNAL = 1
 
 
-def _run(line: Connection) -> None:
-    job = line.recv()
+def _run(connection: Connection) -> None:
+    job = connection.recv()
     sys.argv = job["argv"]
     if job["draws"]:
-        notebook.relay = lambda *content: line.send(("draw", *content))
+        notebook.relay = lambda *content: connection.send(("draw", *content))
     if job["random"]["torch"]:
         importlib.import_module("torch")
     function, arguments = pickle.loads(job["work"])
@@ -32,9 +32,9 @@ def _run(line: Connection) -> None:
 def main() -> None:
     ctypes.CDLL(None).prctl(_SET_PARENT_DEATH_SIGNAL, signal.SIGKILL)
     signal.signal(signal.SIGINT, signal.default_int_handler)
-    line = Connection(int(sys.argv[1]))
+    connection = Connection(int(sys.argv[1]))
     try:
-        _run(line)
+        _run(connection)
     except BaseException as error:
         if isinstance(error, SystemExit) and not error.code:
             return
@@ -42,7 +42,7 @@ def main() -> None:
         data = b""
         with contextlib.suppress(Exception):
             data = cloudpickle.dumps(error)
-        line.send(("failure", data, traceback.format_exc()))
+        connection.send(("failure", data, traceback.format_exc()))
         sys.exit(1)
 
 

@@ -30,10 +30,10 @@ class _Process:
     def __init__(self, rank: int, env: dict[str, str]) -> None:
         self.rank = rank
         self.failure: Any = None
-        self.line, theirs = Pipe()
+        self.connection, theirs = Pipe()
         pipes = [sys.stdout is not sys.__stdout__, sys.stderr is not sys.__stderr__]
         self.process = subprocess.Popen(
-            [sys.executable, "-u", "-m", "yoke._ranks.worker", str(theirs.fileno())],
+            [sys.executable, "-u", "-m", "yoke._launcher.worker", str(theirs.fileno())],
             env=env | {"RANK": str(rank), "LOCAL_RANK": str(rank)},
             stdin=subprocess.DEVNULL,
             stdout=subprocess.PIPE if pipes[0] else None,
@@ -42,13 +42,13 @@ class _Process:
             start_new_session=True,  # so that it gets Ctrl-C once, from here
         )
         theirs.close()
-        self.sources: dict[Any, Callable[[], None]] = {self.line: self._receive}
+        self.sources: dict[Any, Callable[[], None]] = {self.connection: self._receive}
         for pipe, out in ((self.process.stdout, sys.stdout), (self.process.stderr, sys.stderr)):
             if pipe:
                 self.sources[pipe] = _copier(pipe, out)
 
     def _receive(self) -> None:
-        kind, *content = self.line.recv()
+        kind, *content = self.connection.recv()
         if kind == "draw":
             notebook.draw(*content)
             return
@@ -137,7 +137,7 @@ def notebook_launcher(
             processes.append(_Process(rank, env))
         for process in processes:
             with contextlib.suppress(ConnectionError):
-                process.line.send(job | {"argv": sys.argv})
+                process.connection.send(job | {"argv": sys.argv})
         try:
             failed = _follow(processes)
         except KeyboardInterrupt:

@@ -1,0 +1,1 @@
+"""`notebook_launcher`, and the processes that it starts."""

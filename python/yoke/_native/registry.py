@@ -1,0 +1,67 @@
+"""The library's registry of model families, objectives and tokenizer classes."""
+
+from dataclasses import dataclass, fields
+from typing import Literal, TypeVar
+
+from yoke._native.library import ask_json, lib
+
+T = TypeVar("T", "Family", "Objective", "TokenizerClass")
+
+
+@dataclass(frozen=True)
+class Family:
+    model_type: str
+    config_class: str
+    classes: dict[str, str]
+    """The name of its model class for each task."""
+    default_task: str
+    attribute_map: dict[str, str]
+    """Its own config keys for common names, such as `n_embd` for `hidden_size`."""
+    is_encoder_decoder: bool
+    token_types: Literal["embedded", "refused", "ignored"]
+    positions_follow_pad: bool
+
+
+@dataclass(frozen=True)
+class Objective:
+    task: str
+    auto_class: str
+    has_one_target: bool
+    has_decoder: bool
+
+
+@dataclass(frozen=True)
+class TokenizerClass:
+    name: str
+    padding_side: str
+    gives_token_types: bool
+    has_bert_settings: bool
+    """Whether it reads `do_lower_case` and the like."""
+
+
+_REGISTRY = ask_json(lib.yoke_registry_describe)
+
+
+def _read(part: str, kind: type[T], key: str) -> dict[str, T]:
+    names = [field.name for field in fields(kind)]
+    return {entry[key]: kind(**{name: entry[name] for name in names}) for entry in _REGISTRY[part]}
+
+
+FAMILIES = _read("families", Family, "model_type")
+TOKENIZER_CLASSES = _read("tokenizer_classes", TokenizerClass, "name")
+OBJECTIVES = {
+    objective.task: objective
+    for objective in (
+        Objective("clm", "AutoModelForCausalLM", False, False),
+        Objective("mlm", "AutoModelForMaskedLM", False, False),
+        Objective("seq2seq", "AutoModelForSeq2SeqLM", False, True),
+        Objective("classification", "AutoModelForSequenceClassification", True, False),
+        Objective("token-classification", "AutoModelForTokenClassification", False, False),
+    )
+}
+
+
+def task_of_class(name: str) -> str | None:
+    """The task of a model class of `transformers`, if yoke has that class."""
+    pairs = (pair for family in FAMILIES.values() for pair in family.classes.items())
+    return next((task for task, known in pairs if known == name), None)
