@@ -1,6 +1,7 @@
 #include "runtime/micro_batch.h"
 
 #include "autograd/gradients.h"
+#include "models/heads.h"
 #include "parallel/sync.h"
 #include "runtime/packer.h"
 
@@ -8,6 +9,20 @@ static yk_tensor *run_block(yk_tape *t, const void *context, int index, yk_tenso
 {
     const yk_micro_batch *micro = context;
     return micro->model->config->family->block(t, micro->model->layers, index, x, &micro->batch);
+}
+
+static yk_tensor *run_head(yk_micro_batch *micro, yk_tensor *x)
+{
+    const yk_family *family = micro->model->config->family;
+    const void *layers = micro->model->layers;
+    yk_tape *t = &micro->tape;
+    if (yk_output_port_carries(t->mode.port, YK_OUTPUT_HIDDEN_STATES))
+        return yk_output_hidden_states(t, yk_hidden_states(t, family, layers, x));
+    const yk_head_layers *head = yk_head_layers_of(layers);
+    if (family->final_norm)
+        x = family->final_norm(t, layers, x);
+    x = yk_head_features(t, head, x, &micro->batch);
+    return yk_output_layer(t, x, head->output, &micro->batch.targets);
 }
 
 static yk_tensor *run_section(yk_micro_batch *micro, int section, yk_tensor *x)
@@ -21,16 +36,17 @@ static yk_tensor *run_section(yk_micro_batch *micro, int section, yk_tensor *x)
     if (section == 0)
         return family->embed(t, model->layers, &batch->input);
     if (block == shape->blocks)
-        return family->head(t, model->layers, x, batch);
+        return run_head(micro, x);
     if (block > 0 && block == shape->encoder_blocks) {
         batch->encoded = family->finish_encoding(t, model->layers, x);
         batch->encoded->pinned = true;
         batch->encoded->grad_dtype = YK_F32; /* every block of the decoder adds to it */
         x = family->embed(t, model->layers, &batch->decoder);
     }
-    return t->mode.grads && micro->recomputes
-               ? yk_tape_recomputed(t, (yk_segment){run_block, micro, block}, x)
-               : run_block(t, micro, block, x);
+    if (t->mode.grads && micro->recomputes)
+        return yk_tape_recomputed(
+            t, (yk_segment){.run = run_block, .context = micro, .index = block}, x);
+    return run_block(t, micro, block, x);
 }
 
 int yk_trace_model(yoke_model *model)
