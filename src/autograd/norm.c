@@ -36,13 +36,15 @@ static void save_inputs(const norm *op, const yk_tensor *out)
 
 static void run_forward(yk_tape *t, const norm *op, const yk_tensor *out, float eps)
 {
+    /* Before the test below, so that a trace sees who reads them. */
+    const float *weight = yk_master(t, op->weights.weight).data;
+    const float *bias = op->weights.bias ? yk_master(t, op->weights.bias).data : NULL;
     if (!yk_tape_is_live(t))
         return;
     const yk_norm_args args = {.out = yk_matrix_from(out->value, 0, op->first_col),
                                .x = yk_matrix_from(op->x->value, 0, op->first_col),
-                               .weight = yk_master(t, op->weights.weight).data,
-                               .bias =
-                                   op->weights.bias ? yk_master(t, op->weights.bias).data : NULL,
+                               .weight = weight,
+                               .bias = bias,
                                .stats = op->stats->value.data,
                                .rows = out->rows.count * op->parts,
                                .cols = op->weights.weight->cols,
@@ -119,7 +121,8 @@ yk_tensor *yk_layernorm_fp32(yk_tape *t, yk_tensor *x, yk_affine weights, float 
 
 yk_tensor *yk_rmsnorm(yk_tape *t, yk_tensor *x, const yk_param *gain, float eps)
 {
-    return whole_rows(t, norm_of(t, x, (yk_affine){.weight = gain}, 1, true), eps, t->params->dtype);
+    return whole_rows(t, norm_of(t, x, (yk_affine){.weight = gain}, 1, true), eps,
+                      t->params->dtype);
 }
 
 typedef struct {
@@ -132,8 +135,10 @@ static void copy_values(yk_tape *t, const norm *keys, yk_matrix to, yk_matrix fr
     int64_t width = keys->parts * keys->weights.weight->cols;
     int64_t first = keys->first_col + width;
     YK_RUN(t, copy,
-           &(yk_copy_args){.out = yk_matrix_from(to, 0, first), .x = yk_matrix_from(from, 0, first),
-                           .rows = keys->x->rows.count, .cols = width});
+           &(yk_copy_args){.out = yk_matrix_from(to, 0, first),
+                           .x = yk_matrix_from(from, 0, first),
+                           .rows = keys->x->rows.count,
+                           .cols = width});
 }
 
 static void norm_heads_backward(yk_tape *t, yk_tensor *out, const void *memo)
@@ -156,7 +161,8 @@ static void norm_heads_backward(yk_tape *t, yk_tensor *out, const void *memo)
 yk_tensor *yk_norm_heads(yk_tape *t, yk_tensor *qkv, const yk_param *query_gain,
                          const yk_param *key_gain, float eps, yk_attention_shape heads)
 {
-    head_norms op = {.queries = norm_of(t, qkv, (yk_affine){.weight = query_gain}, heads.heads, true)};
+    head_norms op = {.queries =
+                         norm_of(t, qkv, (yk_affine){.weight = query_gain}, heads.heads, true)};
     op.keys = norm_of(t, qkv, (yk_affine){.weight = key_gain}, heads.kv_heads, true);
     op.keys.first_col = (int64_t)heads.heads * heads.head_dim;
     yk_tensor *out = yk_tape_tensor(t, qkv->rows, qkv->cols, qkv->value.dtype);
