@@ -4,12 +4,16 @@ import contextlib
 import importlib
 import sys
 from collections.abc import Callable, Mapping
-from typing import Any
+from typing import Any, TypeAlias
 
 import numpy as np
 from numpy.typing import NDArray
 
 Array = NDArray[Any]
+
+# PyTorch is optional, so a type checker cannot know its classes.
+TorchModule: TypeAlias = Any
+TorchTensor: TypeAlias = Any
 
 
 def loaded_torch() -> Any:
@@ -24,12 +28,12 @@ def need_torch(reason: str) -> Any:
         raise ImportError(f"{reason} needs PyTorch; install it with `pip install torch`") from None
 
 
-def is_tensor(value: Any) -> bool:
+def is_tensor(value: object) -> bool:
     torch = loaded_torch()
     return torch is not None and isinstance(value, torch.Tensor)
 
 
-def without_gradients() -> Any:
+def without_gradients() -> contextlib.AbstractContextManager[object]:
     torch = loaded_torch()
     return torch.no_grad() if torch else contextlib.nullcontext()
 
@@ -62,7 +66,7 @@ def as_kind(values: Any, kind: str) -> Any:
     return need_torch("return_tensors='pt'").from_numpy(array)
 
 
-def is_array(value: Any) -> bool:
+def is_array(value: object) -> bool:
     return is_tensor(value) or isinstance(value, np.ndarray)
 
 
@@ -81,7 +85,7 @@ def map_arrays(function: Callable[..., Any], first: Any, *others: Any) -> Any:
     return first
 
 
-def is_nested(value: Any) -> bool:
+def is_nested(value: object) -> bool:
     """Whether it is an array, or holds one."""
     if isinstance(value, Mapping):
         return any(map(is_nested, value.values()))

@@ -47,8 +47,9 @@ class AdamW:
         everything = [p for group in self.param_groups for p in group["params"]]
         if not everything:
             raise ValueError("the optimizer got no parameters")
-        if isinstance(everything[0], Parameter):
-            self.attach(everything[0].model)
+        owner = everything[0].model if isinstance(everything[0], Parameter) else None
+        if isinstance(owner, PreTrainedModel):
+            self.attach(owner)
 
     @classmethod
     def standing_in_for(cls, optimizer: Any) -> "AdamW":

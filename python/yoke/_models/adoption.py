@@ -1,105 +1,147 @@
 """Trains a `transformers` model natively, and writes the weights back into it."""
 
 import contextlib
-import copy
-import inspect
+import functools
 import json
-import re
-from collections.abc import Iterator
-from typing import Any
+from collections.abc import Iterator, MutableMapping
+from typing import Any, TypeVar
 
 import numpy as np
 
-from yoke._arrays import Array, loaded_torch, to_numpy
+from yoke._arrays import Array, TorchModule, TorchTensor, loaded_torch, to_numpy
 from yoke._errors import UnsupportedError
-from yoke._models import lora
-from yoke._models.config import PretrainedConfig
+from yoke._models import lora, stock
+from yoke._models.config import PretrainedConfig, task_of
 from yoke._models.model import PreTrainedModel
+from yoke._models.stock import REMEDY, plain_name
 from yoke._models.weights import Alignment, Weights
+from yoke._native.registry import OBJECTIVES, task_of_class
 from yoke._seeds import current_seed
 
-_TASKS = {
-    "clm": ("ForCausalLM", "GPT2LMHeadModel"),
-    "mlm": ("ForMaskedLM",),
-    "seq2seq": ("ForConditionalGeneration",),
-    "classification": ("ForSequenceClassification",),
-    "token-classification": ("ForTokenClassification",),
-}
+A = TypeVar("A", bound="AdoptedModel")
+
 ALIGNMENT = "_yoke_alignment"
 """The attribute in which a model of `transformers` keeps its `Alignment`, as a plain tuple."""
-_TRUSTED = ("transformers", "torch", "peft", "accelerate")
-_REMEDY = (
-    "yoke would not run that. Put a custom loss in Trainer.compute_loss, or use `transformers`"
-)
 
 
-def _is_trusted(thing: Any) -> bool:
-    module = getattr(inspect.unwrap(thing), "__module__", None) or ""
-    return module.partition(".")[0] in _TRUSTED
+def untracked() -> contextlib.AbstractContextManager[None]:
+    """Within, a prepared model's parameters act as plain ones, and may be out of date."""
+    return loaded_torch()._C.DisableTorchFunctionSubclass()  # type: ignore[no-any-return]
 
 
-def _stock_class(model: Any) -> Any:
-    for kind in type(model).__mro__:
-        if kind.__module__.startswith("transformers.models."):
-            return kind
-    raise UnsupportedError(f"{type(model).__name__} is not a model of `transformers`; {_REMEDY}")
-
-
-def _plain_name(name: str) -> str:
-    """Without the levels that `peft` puts in."""
-    return re.sub(r"\.(base_layer|modules_to_save\.[^.]+)(?=\.|$)|(?<=lora_[AB])\.[^.]+", "", name)
-
-
-def _alignment_of(model: Any) -> Alignment | None:
-    return Alignment(*kept) if (kept := getattr(model, ALIGNMENT, None)) else None
-
-
-def _check_unchanged(model: Any) -> None:
-    """Compares it with what its class makes of its config."""
-    config = copy.deepcopy(model.config)
-    if alignment := _alignment_of(model):
-        config.update(alignment.before)
-    with loaded_torch().device("meta"):
-        stock = dict(_stock_class(model)(config).named_modules())
-    for name, module in model.named_modules():
-        where = f"the model's {name}" if name else "the model"
-        hooks = [*module._forward_hooks.values(), *module._forward_pre_hooks.values()]
-        hooks += module._backward_hooks.values()
-        forward = getattr(module, "_old_forward", module.forward)
-        if not _is_trusted(forward) or not all(map(_is_trusted, hooks)):
-            raise UnsupportedError(f"{where} has a custom forward pass or hook; {_REMEDY}")
-        is_added = type(module).__module__.startswith("peft") or re.search(r"lora_|_to_save", name)
-        wanted = stock.get(_plain_name(name).replace(".original_module", ""))
-        if name and not is_added and not _is_alike(module, wanted):
-            raise UnsupportedError(f"{where} is not what its config calls for; {_REMEDY}")
-    if missing := stock.keys() - {_plain_name(name) for name, _ in model.named_modules()}:
-        raise UnsupportedError(f"the model lacks {min(missing)}; change its config to match")
-    if getattr(model, "_loss_function", None) and not _is_trusted(model._loss_function):
-        raise UnsupportedError(f"the model has a custom loss_function; {_REMEDY}")
-
-
-def _is_alike(module: Any, wanted: Any) -> bool:
-    return type(module) is type(wanted) and module.extra_repr() == wanted.extra_repr()
+@functools.cache
+def _master_weights() -> MutableMapping[TorchTensor, Array]:
+    """The trained fp32 values of 16-bit parameters, for as long as the parameters live."""
+    return loaded_torch().utils.weak.WeakIdKeyDictionary()  # type: ignore[no-any-return]
 
 
 class TorchWeights(Weights):
     """A PyTorch model's parameters, read and written in place."""
 
-    parameters: dict[str, Any]
+    parameters: dict[str, TorchTensor]
 
     def supply(self, name: str) -> Array | None:
-        return np.ascontiguousarray(to_numpy(self.parameters[name]), np.float32)
+        parameter, torch = self.parameters[name], loaded_torch()
+        with untracked():
+            values = parameter.data.cpu()
+        master = _master_weights().get(parameter)
+        if master is not None and torch.from_numpy(master).to(values.dtype).equal(values):
+            return master
+        return np.ascontiguousarray(to_numpy(values), np.float32)
 
     def keep(self, name: str, values: Array) -> None:
-        self.parameters[name].data.copy_(loaded_torch().from_numpy(values))
+        parameter = self.parameters[name]
+        with untracked():
+            parameter.data.copy_(loaded_torch().from_numpy(values))
+            is_rounded = parameter.element_size() < values.itemsize
+        if is_rounded:
+            _master_weights()[parameter] = values
+
+    def set_frozen(self, name: str, is_frozen: bool) -> None:
+        super().set_frozen(name, is_frozen)
+        self.parameters[name].requires_grad = not is_frozen
+
+    def take(self, parameters: dict[str, TorchTensor]) -> None:
+        """Checks them against the tensors that the config calls for."""
+        self.parameters = parameters
+        for name, tensor in self.tensors.items():
+            found = parameters.get(name)
+            if found is None or list(found.shape) != tensor.shape or found.is_meta:
+                raise UnsupportedError(f"the model's {name} is not what its config calls for")
+        known = {id(parameters[name]) for name in self.tensors}
+        if len(known) < len(self.tensors):
+            raise UnsupportedError(
+                f"the model shares weights that its config does not tie; {REMEDY}"
+            )
+        for name, parameter in parameters.items():
+            # `peft` unfreezes the modules that an adapter replaces while the adapter is off.
+            is_extra = id(parameter) not in known and ".original_module." not in name
+            if is_extra and parameter.requires_grad:
+                raise UnsupportedError(f"yoke has no place for the model's {name}; {REMEDY}")
+        self.read_frozen()
+
+    def read_frozen(self) -> None:
+        with untracked():
+            self.frozen = {n for n in self.tensors if not self.parameters[n].requires_grad}
+        for name, tensor in self.tensors.items():
+            if tensor.frozen and name not in self.frozen:
+                raise UnsupportedError(f"LoRA freezes {name}; add its module to modules_to_save")
 
 
 class AdoptedModel(PreTrainedModel):
-    original: Any
-    inner: Any
+    weights: TorchWeights
+    original: TorchModule
+    inner: TorchModule
     """The same without any wrapper of `peft`'s."""
+    _adapted_layers: list[TorchModule]
 
-    def _marks(self) -> Any:
+    @classmethod
+    def of(cls: type[A], original: TorchModule) -> A:
+        torch = loaded_torch()
+        if not torch or not isinstance(original, torch.nn.Module):
+            raise TypeError(
+                f"the model is a {type(original).__name__}; load one by from_pretrained()"
+            )
+        is_adapted = type(original).__module__.startswith("peft")
+        inner = original.get_base_model() if is_adapted else original
+        parameters = {plain_name(n): p for n, p in inner.named_parameters(remove_duplicate=False)}
+        options = _lora_options(original, parameters) if is_adapted else {}
+        weights = _weights_of(inner, options)
+        stock.check_hooks(original)
+        stock.check_modules(inner, weights.alignment.before if weights.alignment else {})
+        for parameter in parameters.values():
+            _ = parameter.data  # brings it up to date, if an Accelerator is training the model
+
+        model = cls.around(weights, _placement_of(inner))
+        model.original, model.inner, model._training = original, inner, original.training
+        model._adapted_layers = [m for m in inner.modules() if hasattr(m, "lora_A")]
+        weights.take(parameters)
+        return model
+
+    def disable_adapter(self) -> Any:
+        if not self._adapted_layers:
+            raise ValueError("the model has no adapter to disable")
+        return self.original.disable_adapter()
+
+    def _is_adapter_disabled(self) -> bool:
+        states = {layer.disable_adapters for layer in self._adapted_layers}
+        if len(states) > 1:
+            raise UnsupportedError("the adapter is off in some layers only; use disable_adapter()")
+        return True in states
+
+    def _make_base(self) -> PreTrainedModel:
+        base = AdoptedModel.around(_weights_of(self.inner, {}), {})
+        base.original, base.inner, base._adapted_layers = self.original, self.inner, []
+        base.weights.take(
+            {
+                plain_name(name).replace(".original_module", ""): parameter
+                for name, parameter in self.inner.named_parameters(remove_duplicate=False)
+                if ".lora_" not in name and ".modules_to_save." not in name
+            }
+        )
+        return base
+
+    def _snapshot(self) -> object:
         return [(p._version, p.requires_grad) for p in self.inner.parameters()]
 
     @contextlib.contextmanager
@@ -120,7 +162,7 @@ class AdoptedModel(PreTrainedModel):
     def lent_to_callbacks(self, are_weights_read: bool) -> Iterator[None]:
         """The original gets the latest weights as soon as it is used."""
 
-        def sync(*_: Any) -> None:
+        def sync(*_: object) -> None:
             self.synced()
 
         if are_weights_read:  # hooks see it being run or saved, but not its parameters being read
@@ -129,15 +171,33 @@ class AdoptedModel(PreTrainedModel):
         hooks.append(self.inner.get_input_embeddings().register_forward_pre_hook(sync))
         if self.config.is_encoder_decoder and hasattr(self.inner, "encoder"):
             hooks.append(self.inner.encoder.register_forward_pre_hook(sync))
+        count = stock.count_hooks(self.inner)
         try:
             with super().lent_to_callbacks(are_weights_read):
                 yield
+            has_new_hooks = stock.count_hooks(self.inner) > count
         finally:
             for hook in hooks:
                 hook.remove()
+        if has_new_hooks:
+            stock.check_hooks(self.inner)
 
 
-def _config_of(model: Any) -> PretrainedConfig:
+def adopt(original: TorchModule) -> AdoptedModel:
+    return AdoptedModel.of(original)
+
+
+def _lora_options(model: TorchModule, parameters: dict[str, TorchTensor]) -> dict[str, Any]:
+    if len(model.peft_config) > 1:
+        raise UnsupportedError("yoke trains one adapter; delete the model's others")
+    layers = [name.removesuffix(".lora_A.weight") for name in parameters if ".lora_A." in name]
+    modules = model.get_base_model().named_modules()
+    whole = [name for name, module in modules if hasattr(module, "modules_to_save")]
+    found = {"lora_target_modules": layers, "lora_modules_to_save": whole or None}
+    return lora.options_for(model.active_peft_config) | found
+
+
+def _config_of(model: TorchModule) -> PretrainedConfig:
     values = json.loads(model.config.to_json_string(use_diff=False))
     output, embedding = model.get_output_embeddings(), model.get_input_embeddings()
     if output is not None:
@@ -145,58 +205,26 @@ def _config_of(model: Any) -> PretrainedConfig:
     return PretrainedConfig(**values)
 
 
-def adopt(original: Any) -> AdoptedModel:
-    torch = loaded_torch()
-    if not torch or not isinstance(original, torch.nn.Module):
-        raise TypeError(f"the model is a {type(original).__name__}; load one by from_pretrained()")
-    inner, options = original, {"seed": current_seed()}
-    if type(original).__module__.startswith("peft"):
-        inner = original.get_base_model()
-        if len(original.peft_config) > 1:
-            raise UnsupportedError("yoke trains one adapter; delete the model's others")
-        options |= lora.options_for(original.active_peft_config)
-    name = _stock_class(inner).__name__
-    tasks = [task for task, endings in _TASKS.items() if name.endswith(endings)]
-    if not tasks:
-        raise UnsupportedError(f"yoke has no head like {name}'s; its tasks are {', '.join(_TASKS)}")
-    _check_unchanged(inner)
-
-    parameters = {_plain_name(n): p for n, p in inner.named_parameters(remove_duplicate=False)}
-    if "use_peft" in options:
-        layers = [n.removesuffix(".lora_A.weight") for n in parameters if ".lora_A." in n]
-        whole = [n for n, m in inner.named_modules() if hasattr(m, "modules_to_save")]
-        options |= {"lora_target_modules": layers, "lora_modules_to_save": whole or None}  # type: ignore[dict-item]
-    weights = TorchWeights(_config_of(inner), tasks[0], None, inner.name_or_path or name, options)
-    weights.alignment = _alignment_of(inner)
-    if getattr(inner, "generation_config", None) is not None:
-        weights.generation_config = json.loads(inner.generation_config.to_json_string())
-    model = AdoptedModel.around(weights, _placement_of(inner))
-    model.original, model.inner, model.training = original, inner, original.training
-    _match(weights, parameters)
-    return model
+def _weights_of(model: TorchModule, options: dict[str, Any]) -> TorchWeights:
+    name = stock.stock_class(model).__name__
+    task, config = task_of_class(name), _config_of(model)
+    if task is None:
+        task_of(config)  # raises if the whole family is missing
+        raise UnsupportedError(
+            f"yoke has no head like {name}'s; its tasks are {', '.join(OBJECTIVES)}"
+        )
+    options = {"seed": current_seed()} | options
+    weights = TorchWeights(config, task, None, model.name_or_path or name, options)
+    if hasattr(model, ALIGNMENT):
+        weights.alignment = Alignment(*getattr(model, ALIGNMENT))
+    if getattr(model, "generation_config", None) is not None:
+        weights.generation_config = json.loads(model.generation_config.to_json_string())
+    return weights
 
 
-def _placement_of(model: Any) -> dict[str, Any]:
+def _placement_of(model: TorchModule) -> dict[str, Any]:
     is_spread = len(set(getattr(model, "hf_device_map", {}).values())) > 1
     return {
         "gradient_checkpointing": model.is_gradient_checkpointing or None,
         "device_map": "auto" if is_spread else None,
     }
-
-
-def _match(weights: TorchWeights, parameters: dict[str, Any]) -> None:
-    weights.parameters = parameters
-    for name, tensor in weights.tensors.items():
-        found = parameters.get(name)
-        if found is None or list(found.shape) != tensor.shape or found.is_meta:
-            raise UnsupportedError(f"the model's {name} is not what its config calls for")
-        if found.requires_grad and tensor.frozen:
-            raise UnsupportedError(f"LoRA freezes {name}; add its module to modules_to_save")
-        if not found.requires_grad:
-            weights.frozen.add(name)
-    known = {id(parameters[name]) for name in weights.tensors}
-    if len(known) < len(weights.tensors):
-        raise UnsupportedError(f"the model shares weights that its config does not tie; {_REMEDY}")
-    for name, parameter in parameters.items():
-        if id(parameter) not in known and parameter.requires_grad:
-            raise UnsupportedError(f"yoke has no place for the model's {name}; {_REMEDY}")

@@ -10,6 +10,7 @@ from yoke._errors import UnsupportedError
 from yoke._models.config import PretrainedConfig
 from yoke._native.handles import Row
 from yoke._native.library import NO_LABEL
+from yoke._native.registry import FAMILIES, OBJECTIVES
 from yoke._ranks.world import warn
 
 INPUTS = {"input_ids", "attention_mask", "token_type_ids", "position_ids", "labels"}
@@ -17,7 +18,6 @@ INPUTS |= {"decoder_input_ids", "decoder_attention_mask"}
 
 # These change no loss and no logit.
 _IDLE = {"use_cache", "return_dict", "num_items_in_batch", "special_tokens_mask", "length"}
-_SEGMENTED = ("bert", "roberta", "xlm-roberta")
 _WAYS_TO_LABEL = {
     "clm": "add labels=input_ids, or use DataCollatorForLanguageModeling(tokenizer, mlm=False)",
     "mlm": "use DataCollatorForLanguageModeling(tokenizer), which masks tokens and labels them",
@@ -63,13 +63,14 @@ class Batch:
         given = {key: value for key, value in inputs.items() if value is not None}
         _check_names(given)
         self.task, self.example = task, given["input_ids"]
+        self.family, self.objective = FAMILIES[config.model_type], OBJECTIVES[task]
         self.ids = _table("input_ids", given["input_ids"])
         self.kept = self._mask(given, "attention_mask", self.ids)
         self.placed = self.kept
         """Where the tokens that get logits lie in the padded batch."""
         self.has_labels = "labels" in given
-        self._check_positions(given, config)
-        types, labels = self._types(given, config), self._labels(given, config)
+        self._check_positions(given)
+        types, labels = self._types(given), self._labels(given, config)
         self.rows = [
             Row(ids[kept], types[i][kept] if types is not None else None, labels and labels[i])  # type: ignore[arg-type]
             for i, (ids, kept) in enumerate(zip(self.ids, self.kept, strict=True))
@@ -79,11 +80,11 @@ class Batch:
         mask = _table(name, given[name], of.shape) if name in given else np.ones_like(of)
         return mask.astype(bool)
 
-    def _check_positions(self, given: Mapping[str, Any], config: PretrainedConfig) -> None:
+    def _check_positions(self, given: Mapping[str, Any]) -> None:
         if "position_ids" not in given:
             return
         positions = np.broadcast_to(_table("position_ids", given["position_ids"]), self.ids.shape)
-        if "roberta" in config.model_type or np.any(
+        if self.family.positions_follow_pad or np.any(
             (positions != self.kept.cumsum(1) - 1)[self.kept]
         ):
             raise UnsupportedError(
@@ -91,13 +92,15 @@ class Batch:
                 "texts as rows of their own, since yoke never computes on padding"
             )
 
-    def _types(self, given: Mapping[str, Any], config: PretrainedConfig) -> Array | None:
+    def _types(self, given: Mapping[str, Any]) -> Array | None:
         if "token_type_ids" not in given:
             return None
-        if config.model_type == "gpt2":
-            raise UnsupportedError("GPT-2 cannot take token_type_ids here; remove that column")
+        if self.family.token_types == "refused":
+            raise UnsupportedError(
+                f"{self.family.model_type} cannot take token_type_ids here; remove that column"
+            )
         types = _table("token_type_ids", given["token_type_ids"], self.ids.shape)
-        return types if config.model_type in _SEGMENTED else None
+        return types if self.family.token_types == "embedded" else None
 
     def _labels(self, given: Mapping[str, Any], config: PretrainedConfig) -> list[Array] | None:
         if self.task == "seq2seq":

@@ -4,7 +4,6 @@ Each only names a task, a family or both.
 """
 
 from collections.abc import Iterator
-from typing import Any
 
 from yoke._models.config import PretrainedConfig
 from yoke._models.model import PreTrainedModel
@@ -33,14 +32,7 @@ def _family_classes() -> Iterator[type]:
             yield _subclass(name, AUTO_CLASSES[task], family=model_type)
 
 
-CLASSES: dict[str, type] = {
-    kind.__name__: kind for kind in (AutoModel, *AUTO_CLASSES.values(), *_family_classes())
-}
+_ALL: list[type] = [AutoModel, *AUTO_CLASSES.values(), *_family_classes()]
+CLASSES = {kind.__name__: kind for kind in _ALL}
 """By name."""
-
-
-def __getattr__(name: str) -> Any:
-    """For imports, and for `pickle`, which looks a class up in its module."""
-    if name not in CLASSES:
-        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
-    return CLASSES[name]
+globals().update(CLASSES)  # `pickle` looks a class up in its module

@@ -118,7 +118,7 @@ class Engine:
     def write_back(self) -> None:
         """Brings the trained weights to the host. If they are sharded, every process must ask."""
         if self.is_ahead:
-            frozen = self.fingerprint[1]
+            frozen = self.fingerprint.frozen
             for tensor in self.weights.tensors.values():
                 if not tensor.frozen and tensor.name not in frozen:
                     self.weights.keep(tensor.name, self.read(tensor))

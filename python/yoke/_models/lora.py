@@ -7,12 +7,26 @@ from dataclasses import replace
 from typing import Any
 
 from yoke._errors import UnsupportedError
+from yoke._models.config import PretrainedConfig
 from yoke._models.model import PreTrainedModel
+from yoke._models.weights import Weights
 
-# What changes nothing here, or is worked out from the model.
-_IDLE = {"task_type", "peft_type", "peft_version", "auto_mapping", "base_model_name_or_path"}
-_IDLE |= {"revision", "inference_mode", "fan_in_fan_out", "runtime_config", "megatron_core"}
-_IDLE |= {"qalora_group_size"}
+# Fields of peft's config that change nothing here, or are worked out from the model.
+_WITHOUT_EFFECT = {
+    "task_type",
+    "peft_type",
+    "peft_version",
+    "auto_mapping",
+    "base_model_name_or_path",
+}
+_WITHOUT_EFFECT |= {
+    "revision",
+    "inference_mode",
+    "fan_in_fan_out",
+    "runtime_config",
+    "megatron_core",
+}
+_WITHOUT_EFFECT |= {"qalora_group_size"}
 _OPTIONS = {
     "r": "lora_r",
     "lora_alpha": "lora_alpha",
@@ -21,6 +35,8 @@ _OPTIONS = {
     "modules_to_save": "lora_modules_to_save",
     "use_rslora": "use_rslora",
 }
+_LABEL_KEYS = ("id2label", "label2id")
+_NOT_OWN = "this takes a model of yoke's; for one of `transformers`, use peft's own"
 
 
 class TaskType(str, enum.Enum):
@@ -55,7 +71,7 @@ def options_for(config: Any) -> dict[str, Any]:
         raise UnsupportedError(f"yoke has LoRA, and cannot train by a {type(config).__name__}")
     for name, value in vars(config).items():
         is_usual = value is True if name == "init_lora_weights" else not value or value == "none"
-        if not is_usual and name not in _IDLE and name not in _OPTIONS:
+        if not is_usual and name not in _WITHOUT_EFFECT and name not in _OPTIONS:
             raise UnsupportedError(f"LoRA in yoke cannot have {name}={value!r}; remove it")
     return {"use_peft": True} | {option: getattr(config, n) for n, option in _OPTIONS.items()}
 
@@ -63,11 +79,11 @@ def options_for(config: Any) -> dict[str, Any]:
 def get_peft_model(model: PreTrainedModel, peft_config: Any) -> PreTrainedModel:
     """Freezes `model`, and gives it a new adapter."""
     if not isinstance(model, PreTrainedModel):
-        raise TypeError("this takes a model of yoke's; for one of `transformers`, use peft's own")
+        raise TypeError(_NOT_OWN)
     if model.weights.adapter:
         raise ValueError("the model has an adapter already; call merge_and_unload() first")
     model.release()
-    adapted = replace(model.weights, options=model.weights.options | options_for(peft_config))
+    adapted = model.weights.with_adapter(options_for(peft_config))
     adapted.describe()
     if adapted.changed.keys() - {t.name for t in adapted.trained()}:
         raise UnsupportedError(
@@ -75,6 +91,42 @@ def get_peft_model(model: PreTrainedModel, peft_config: Any) -> PreTrainedModel:
         )
     model.weights = adapted
     return model
+
+
+def _config_changes(base: Weights) -> dict[str, Any]:
+    """What the script has set in a model's config, over what its files say."""
+    stored = PretrainedConfig.from_pretrained(
+        str(base.origin), revision=base.options.get("model_revision"), **base.hub_access()
+    ).to_dict()
+    return {key: value for key, value in base.config.to_dict().items() if value != stored.get(key)}
+
+
+def _keep_config(adapted: PreTrainedModel, base: Weights) -> None:
+    changes = _config_changes(base)
+    labels, own = changes.get("id2label"), adapted.config
+    if labels and base.task == adapted.weights.task and len(labels) != own.num_labels:
+        raise ValueError(
+            f"the adapter has {own.num_labels} labels, and its base was given {len(labels)}; "
+            f"load the base with num_labels={own.num_labels}"
+        )
+    if labels == PretrainedConfig(num_labels=own.num_labels).id2label:
+        # `num_labels` made those names up, so any that the adapter was saved with stay.
+        changes = {key: value for key, value in changes.items() if key not in _LABEL_KEYS}
+    if changes.get("vocab_size", own.vocab_size) < own.vocab_size:
+        del changes["vocab_size"]
+    own.update(changes)
+    adapted.weights.base = base
+    adapted.weights.generation_config = _generation_config(adapted.weights, base)
+    adapted.weights.describe()
+
+
+def _generation_config(adapted: Weights, base: Weights) -> dict[str, Any]:
+    """The one that the adapter was saved with, under what the script has set in the base's."""
+    stored = replace(base, generation_config=None)
+    stored.describe()
+    usual, given = stored.generation_config or {}, base.generation_config or {}
+    changes = {key: value for key, value in given.items() if value != usual.get(key)}
+    return (adapted.generation_config or {}) | changes
 
 
 class PeftModel:
@@ -85,7 +137,9 @@ class PeftModel:
         is_trainable: bool = False,
         token: str | bool | None = None,
     ) -> PreTrainedModel:
-        """The adapter in `model_id`, on the files that `model` was loaded from."""
+        """The adapter in `model_id`, on the files and the config that `model` has."""
+        if not isinstance(model, PreTrainedModel):
+            raise TypeError(_NOT_OWN)
         base = model.synced()
         if base.changed or not base.origin:
             raise UnsupportedError("an adapter needs a base that is on disk; save it, and load it")
@@ -93,6 +147,7 @@ class PeftModel:
         adapted = type(model).from_pretrained(
             model_id, base_model_name_or_path=base.origin, **access
         )
+        _keep_config(adapted, base)
         adapted.placement = dict(model.placement)
         return adapted if is_trainable else adapted.requires_grad_(False)
 

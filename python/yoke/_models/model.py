@@ -13,19 +13,23 @@ import numpy as np
 from yoke._arrays import as_kind, like, to_numpy
 from yoke._errors import UnsupportedError
 from yoke._models import generation
-from yoke._models.batches import Batch
+from yoke._models.batches import INPUTS, Batch
 from yoke._models.config import PretrainedConfig, load_native, task_of
 from yoke._models.engine import Engine
 from yoke._models.forward import ModelOutput
 from yoke._models.parameters import Layers, Module
-from yoke._models.placement import take_placement
+from yoke._models.placement import PRECISIONS, overruled, take_placement
 from yoke._models.weights import Weights
 from yoke._native.hub_options import take_hub_options
 from yoke._native.library import ask_json, lib
+from yoke._native.registry import Objective
 from yoke._ranks import world
 from yoke._seeds import current_seed
 
 M = TypeVar("M", bound="PreTrainedModel")
+
+
+_SHARED_WITH_BASE = (*PRECISIONS, "use_cpu", "dropout", "micro_batch_tokens")
 
 
 class PreTrainedModel(Module):
@@ -40,17 +44,23 @@ class PreTrainedModel(Module):
         self._start(Weights(own, self.task or task_of(own), options={"seed": current_seed()}), {})
 
     def _start(self, weights: Weights, placement: dict[str, Any]) -> None:
-        Module.__init__(self, self, "")
-        self.weights, self.placement = weights, placement
-        self.training = weights.origin is None
-        self.engine: Engine | None = None
-        self.optimizer_options: dict[str, Any] | None = None
+        self._hold(weights, placement, training=weights.origin is None)
         if self.family and weights.config.model_type != self.family:
             raise ValueError(
                 f"{type(self).__name__} cannot hold a {weights.config.model_type} model; use an "
                 "AutoModelFor... class"
             )
         weights.describe()
+
+    def _hold(self, weights: Weights, placement: dict[str, Any], training: bool) -> None:
+        Module.__init__(self, self, "")
+        self.weights, self.placement, self._training = weights, placement, training
+        self.engine: Engine | None = None
+        self.optimizer_options: dict[str, Any] | None = None
+        """Set once the model has an optimizer."""
+        self._adapter_is_off = False
+        self._base: PreTrainedModel | None = None
+        """The model without its adapter, once that has been used."""
 
     @classmethod
     def around(cls: type[M], weights: Weights, placement: dict[str, Any]) -> M:
@@ -96,6 +106,16 @@ class PreTrainedModel(Module):
         return self.weights.label or ""
 
     @property
+    def objective(self) -> Objective:
+        return self.weights.objective
+
+    @property
+    def input_names(self) -> set[str]:
+        """The columns that its class in `transformers` takes."""
+        ignores_types = self.weights.family.token_types == "ignored"
+        return INPUTS - {"token_type_ids"} if ignores_types else set(INPUTS)
+
+    @property
     def generation_config(self) -> generation.GenerationConfig:
         view = generation.GenerationConfig()
         view.__dict__ = self.weights.generation_config or {}
@@ -122,6 +142,14 @@ class PreTrainedModel(Module):
         kind = f"{self.config.model_type} for {self.weights.task}"
         return f"{type(self).__name__}({kind}, {self.num_parameters():,} parameters)"
 
+    @property
+    def training(self) -> bool:
+        return self._training
+
+    @training.setter
+    def training(self, mode: bool) -> None:
+        self._training = mode
+
     def train(self: M, mode: bool = True) -> M:
         self.training = mode
         return self
@@ -138,8 +166,7 @@ class PreTrainedModel(Module):
         if "float" in str(device):
             device, dtype = None, device
         if dtype is not None:
-            kept = {k: v for k, v in self.placement.items() if k not in ("bf16", "fp16")}
-            self.placement = kept | take_placement({"dtype": dtype})
+            self.placement = overruled(self.placement, take_placement({"dtype": dtype}))
         if device is not None:
             use_cpu = str(device) == "cpu"
             if not use_cpu and not world.gpu_count():
@@ -170,16 +197,15 @@ class PreTrainedModel(Module):
         size = new_num_tokens + -new_num_tokens % (pad_to_multiple_of or 1)
         if size > lib.yoke_config_vocab_size(self.weights.native_config()):
             self.release()
-            self.config.vocab_size = size
+            self.config.vocab_size, self._base = size, None
             self.weights.describe()
 
     def place(self, options: dict[str, Any], is_joint: bool, is_announced: bool = False) -> Engine:
         """Puts it on devices. `options` overrule what `from_pretrained` and `to` were told."""
         self.release()
-        placement = dict(self.placement)
-        if any(options.get(name) for name in ("bf16", "fp16", "fp32")):
-            placement.update(bf16=None, fp16=None)
-        self.engine = Engine(self.weights, placement | options, is_joint, is_announced)
+        self.engine = Engine(
+            self.weights, overruled(self.placement, options), is_joint, is_announced
+        )
         self._own_options, self._placed_as = options, dict(self.placement)
         self._cleanup = weakref.finalize(self, self.engine.team.dismiss)
         self._cleanup.atexit = False
@@ -219,14 +245,46 @@ class PreTrainedModel(Module):
             engine.learns = self.optimizer_options is not None
         return engine
 
-    def _marks(self) -> Any:
+    @contextlib.contextmanager
+    def disable_adapter(self) -> Iterator[None]:
+        """Within, calls and evaluations are of the base model, which takes memory of its own."""
+        if not self.weights.adapter:
+            raise ValueError("the model has no adapter to disable")
+        earlier, self._adapter_is_off = self._adapter_is_off, True
+        try:
+            yield
+        finally:
+            self._adapter_is_off = earlier
+
+    def _is_adapter_disabled(self) -> bool:
+        return self._adapter_is_off
+
+    def _make_base(self) -> "PreTrainedModel":
+        return PreTrainedModel.around(self.weights.without_adapter(), {})
+
+    @property
+    def active(self) -> "PreTrainedModel":
+        """The model that computes: this one, or under `disable_adapter()` its frozen base."""
+        if not self._is_adapter_disabled():
+            return self
+        if self._base is None:
+            self._base = self._make_base()
+            self._base.weights.frozen.update(self._base.weights.tensors)
+        placed = self.engine.options if self.engine else {}
+        shared = {name: placed[name] for name in _SHARED_WITH_BASE if name in placed}
+        self._base.placement = overruled(self.placement, shared)
+        self._base.weights.generation_config = self.weights.generation_config
+        return self._base.train(self.training)
+
+    def _snapshot(self) -> object:
+        """What a callback must leave as it is."""
         return self.weights.fingerprint()
 
     @contextlib.contextmanager
     def lent_to_callbacks(self, are_weights_read: bool) -> Iterator[None]:
-        before = self._marks()
+        before = self._snapshot()
         yield
-        if self.engine and self.engine.is_held and self._marks() != before:
+        if self.engine and self.engine.is_held and self._snapshot() != before:
             raise UnsupportedError(
                 "a callback changed or froze the model, which yoke cannot take over during a run; "
                 "do so between two calls of train()"
@@ -235,7 +293,7 @@ class PreTrainedModel(Module):
     def strip(self, inputs: Mapping[str, Any]) -> Batch:
         """As in `transformers`, a classifier's first labels tell which loss it has."""
         config, labels = self.config, inputs.get("labels")
-        if self.weights.task == "classification" and labels is not None and not config.problem_type:
+        if self.objective.has_one_target and labels is not None and not config.problem_type:
             are_classes = to_numpy(labels).dtype.kind != "f" and np.ndim(to_numpy(labels)) < 2
             are_classes |= to_numpy(labels).shape[1:] == (1,)
             kind = "single" if are_classes else "multi"
@@ -252,6 +310,8 @@ class PreTrainedModel(Module):
     def forward(
         self, input_ids: Any = None, attention_mask: Any = None, **inputs: Any
     ) -> ModelOutput:
+        if self.active is not self:
+            return self.active.forward(input_ids, attention_mask, **inputs)
         batch = self.strip({"input_ids": input_ids, "attention_mask": attention_mask} | inputs)
         if self.weights.task.endswith("classification"):
             width = self.config.num_labels
@@ -262,10 +322,8 @@ class PreTrainedModel(Module):
     def generate(self, inputs: Any = None, attention_mask: Any = None, **arguments: Any) -> Any:
         """The prompts and what follows, or a seq2seq model's answers, padded to one length."""
         ids = arguments.pop("input_ids", inputs)
-        batch, engine = (
-            self.strip({"input_ids": ids, "attention_mask": attention_mask}),
-            self.ready(),
-        )
+        batch = self.strip({"input_ids": ids, "attention_mask": attention_mask})
+        engine = self.active.ready()
         return like(
             generation.generate(engine, batch, generation.settings_for(engine, arguments)), ids
         )
@@ -317,5 +375,4 @@ class PreTrainedModel(Module):
         return {"weights": weights, "placement": self.placement, "training": self.training}
 
     def __setstate__(self, state: dict[str, Any]) -> None:
-        Module.__init__(self, self, "")
-        vars(self).update(state, engine=None, optimizer_options=None)
+        self._hold(state["weights"], state["placement"], state["training"])

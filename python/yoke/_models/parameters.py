@@ -1,16 +1,34 @@
 """A model's tensors by name, to freeze them or to group them for an optimizer."""
 
 from collections.abc import Iterator
-from typing import TYPE_CHECKING, Any
+from typing import Any, NoReturn, Protocol, TypeVar
 
-if TYPE_CHECKING:
-    from yoke._models.model import PreTrainedModel
+from yoke._errors import UnsupportedError
+from yoke._models.weights import Weights
+
+M = TypeVar("M", bound="Module")
+
+
+class Owner(Protocol):
+    """The model that the tensors are of."""
+
+    weights: Weights
+
+
+def refuse_hook(*_: object, **__: object) -> NoReturn:
+    raise UnsupportedError(
+        "yoke would not run a hook; remove it. To freeze a tensor set requires_grad, and to see a "
+        "gradient's size read param.grad.norm()"
+    )
 
 
 class Parameter:
     """Its values are the engine's; `state_dict()` copies them out."""
 
-    def __init__(self, model: "PreTrainedModel", name: str) -> None:
+    __slots__ = ("model", "name")  # so that setting `data` is an error
+    register_hook = register_post_accumulate_grad_hook = refuse_hook
+
+    def __init__(self, model: Owner, name: str) -> None:
         self.model, self.name = model, name
 
     def __eq__(self, other: object) -> bool:
@@ -46,7 +64,7 @@ class Parameter:
         weights = self.model.weights
         if value and weights.tensors[self.name].frozen:
             raise ValueError(f"LoRA freezes {self.name}; add its module to modules_to_save")
-        (weights.frozen.discard if value else weights.frozen.add)(self.name)
+        weights.set_frozen(self.name, not value)
 
     def requires_grad_(self, requires_grad: bool = True) -> "Parameter":
         self.requires_grad = requires_grad
@@ -56,7 +74,11 @@ class Parameter:
 class Module:
     """The tensors whose names start with one of some prefixes, as in `model.transformer.h[:6]`."""
 
-    def __init__(self, model: "PreTrainedModel", *prefixes: str) -> None:
+    register_forward_hook = register_forward_pre_hook = refuse_hook
+    register_backward_hook = register_full_backward_hook = refuse_hook
+    register_full_backward_pre_hook = refuse_hook
+
+    def __init__(self, model: Owner, *prefixes: str) -> None:
         self._model, self._prefixes = model, prefixes
 
     def named_parameters(self) -> Iterator[tuple[str, Parameter]]:
@@ -68,7 +90,7 @@ class Module:
     def parameters(self) -> Iterator[Parameter]:
         return (parameter for _, parameter in self.named_parameters())
 
-    def requires_grad_(self, requires_grad: bool = True) -> Any:
+    def requires_grad_(self: M, requires_grad: bool = True) -> M:
         for parameter in self.parameters():
             parameter.requires_grad = requires_grad
         return self

@@ -23,7 +23,8 @@ def align(model: PreTrainedModel, tokenizer: Any, stop_id: int) -> None:
     if tokenizer is None:
         return
     weights = model.weights
-    ids = [-1 if (found := getattr(tokenizer, key, None)) is None else found for key in _KEYS]
+    found = [getattr(tokenizer, key, None) for key in _KEYS]
+    ids = [-1 if own is None else own for own in found]
     built = weights.config_as_built()
     native = weights.native_config()
     stopping = _aligned(native, [-1, stop_id, -1], weights.generation_config or {})

@@ -1,12 +1,14 @@
 """Where a model's weights are while they are not on a device."""
 
+import ctypes
 import json
 import math
 import os
 from collections.abc import Callable
 from ctypes import byref, c_char_p, c_void_p
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
+from tempfile import TemporaryDirectory
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -28,7 +30,7 @@ class Tensor:
     name: str
     shape: list[int]
     frozen: bool
-    """Whatever the script says, as under LoRA."""
+    """By LoRA, whatever the script says."""
     per_token: bool
 
     @property
@@ -49,6 +51,15 @@ class Alignment(NamedTuple):
         return all(values.get(key) == value for key, value in self.after.items())
 
 
+class Fingerprint(NamedTuple):
+    """What a device's copy of a model was made from. The copy is out of date once it changes."""
+
+    config: dict[str, Any]
+    frozen: set[str]
+    options: dict[str, Any]
+    edits: int
+
+
 def _stamp(folder: str | None) -> dict[str, tuple[int, int]]:
     patterns = ("*model*.safetensors", "*model*.bin") if folder else ()
     files = [path for pattern in patterns for path in Path(str(folder)).glob(pattern)]
@@ -57,12 +68,14 @@ def _stamp(folder: str | None) -> dict[str, tuple[int, int]]:
 
 @dataclass
 class Weights:
-    """Files that are read only when a device wants them, under the tensors that have changed."""
+    """A model's files, read only when a device needs them, and the tensors that have changed."""
 
     config: PretrainedConfig
     task: str
     origin: str | None = None
+    """The folder or Hub name of the files."""
     label: str | None = None
+    """The name that the script gave."""
     options: dict[str, Any] = field(default_factory=dict)
     """For the Hub, LoRA, and the seed of new weights."""
     changed: dict[str, Array] = field(default_factory=dict)
@@ -72,9 +85,14 @@ class Weights:
     adapter: dict[str, Any] | None = None
     tied: str | None = None
     shown: set[str] = field(default_factory=set)
-    folder: Any = None
+    """The library's messages about it so far."""
+    folder: "TemporaryDirectory[str] | None" = None
     """A temporary one that `origin` names."""
     alignment: Alignment | None = None
+    base: "Weights | None" = None
+    """What the adapter was put on, if the script did that."""
+    edits: int = 0
+    """How often the script has written to the weights."""
 
     def __post_init__(self) -> None:
         self._stamp = _stamp(self.origin)
@@ -102,11 +120,32 @@ class Weights:
     def trained(self) -> list[Tensor]:
         return [t for t in self.tensors.values() if not t.frozen and t.name not in self.frozen]
 
-    def fingerprint(self) -> Any:
-        """A device's copy is out of date once this changes."""
+    def set_frozen(self, name: str, is_frozen: bool) -> None:
+        (self.frozen.add if is_frozen else self.frozen.discard)(name)
+
+    def fingerprint(self) -> Fingerprint:
         values = self.config.to_dict()
         values.pop("use_cache", None)
-        return values, set(self.frozen), dict(self.options)
+        values.pop("output_hidden_states", None)
+        return Fingerprint(values, set(self.frozen), dict(self.options), self.edits)
+
+    def with_adapter(self, options: dict[str, Any]) -> "Weights":
+        """These weights under a new adapter, which LoRA's `options` describe."""
+        return replace(
+            self,
+            options=self.options | options,
+            changed=dict(self.changed),
+            frozen=set(self.frozen),
+            base=self,
+        )
+
+    def without_adapter(self) -> "Weights":
+        if self.base:
+            return replace(self.base, config=self.config, frozen=set())
+        name = (self.adapter or {})["base_model_name_or_path"]
+        options = self.hub_access() | {"seed": self.options["seed"]}
+        options["model_revision"] = (self.adapter or {}).get("revision")
+        return Weights(self.config, self.task, name, name, options)
 
     def supply(self, name: str) -> Array | None:
         values, tensor = self.changed.get(name), self.tensors.get(name)
@@ -188,11 +227,12 @@ class Weights:
         relay, results = Relay(), []
         held: list[Array] = []
 
-        def supply(name: bytes, count: int, values: Any, _: Any) -> None:
-            held[:] = [found] if (found := self.supply(name.decode())) is not None else []
+        def supply(name: bytes, count: int, values: "ctypes._Pointer[c_void_p]", _: object) -> None:
+            found = self.supply(name.decode())
+            held[:] = [] if found is None else [found]
             if held and held[0].size != count:
                 raise ValueError(f"{name.decode()} no longer fits the config; load the model again")
-            values[0] = held[0].ctypes.data if held else None
+            values[0] = c_void_p(held[0].ctypes.data if held else None)
 
         frozen = [encode(name) for name in sorted(self.frozen)]
         source = ModelSource(

@@ -213,3 +213,13 @@ def native_tokenizer(tokenizer: Any) -> Handle:
     with tempfile.TemporaryDirectory() as folder:
         tokenizer.save_pretrained(folder)
         return load_native(folder, {})
+
+
+def save_tokenizer(tokenizer: Any, folder: "str | os.PathLike[str]") -> None:
+    """One of `transformers` is saved as yoke's own is, if possible, so that version 4 reads it."""
+    try:
+        native = native_tokenizer(tokenizer)
+    except (ValueError, FileNotFoundError):  # a kind that yoke does not have
+        tokenizer.save_pretrained(folder)
+    else:
+        lib.yoke_tokenizer_save(native, folder)

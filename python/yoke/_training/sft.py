@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING, Any
 from yoke._arrays import to_list
 from yoke._errors import UnsupportedError
 from yoke._models import lora
-from yoke._models.classes import AutoModelForCausalLM
+from yoke._models.classes import AUTO_CLASSES
 from yoke._models.model import PreTrainedModel
 from yoke._native.handles import Options, Rows
 from yoke._native.library import lib
@@ -187,7 +187,7 @@ class SFTTrainer(Trainer):
         if args.packing:
             raise UnsupportedError("yoke never computes on padding; remove packing=True")
         if isinstance(model, str | os.PathLike):
-            model = AutoModelForCausalLM.from_pretrained(model, **args.model_init_kwargs or {})
+            model = AUTO_CLASSES["clm"].from_pretrained(model, **args.model_init_kwargs or {})
         tokenizer = tokenizer if processing_class is None else processing_class
         if tokenizer is None:
             access = model.weights.hub_access() if isinstance(model, PreTrainedModel) else {}
