@@ -1,1 +1,1 @@
-yoke_layer(autograd yk_backend yk_parallel)
+yoke_layer(autograd yk_backend)

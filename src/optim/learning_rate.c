@@ -4,8 +4,8 @@
 
 #include "base/memory.h"
 #include "hub/names.h"
+#include "options/steps.h"
 #include "options/value.h"
-#include "train/schedule.h"
 
 #define WITH_FLOOR "cosine_with_min_lr|cosine_warmup_with_min_lr"
 #define WSD "warmup_stable_decay"

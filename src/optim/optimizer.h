@@ -1,69 +1,90 @@
-/* AdamW, SGD and Adafactor, with the gradients that they consume. */
+/* An optimizer for a model's trained weights. It owns their gradients and its state, of which each
+ * rank has the part that the model's layout says. optim/kind.h is how to add one. */
 #ifndef YK_OPTIM_OPTIMIZER_H
 #define YK_OPTIM_OPTIMIZER_H
 
 #include "weights/model.h"
+#include "yoke/steps.h"
 
-typedef enum { YK_ADAMW, YK_SGD, YK_SGD_WITH_MOMENTUM, YK_ADAFACTOR } yk_optimizer_kind;
+typedef struct yk_optimizer_kind yk_optimizer_kind;
+typedef struct yk_state_array yk_state_array;
+typedef struct yk_tensor_rates yk_tensor_rates;
+
+enum { YK_MOST_HYPERPARAMETERS = 4 };
 
 typedef struct {
-    double learning_rate_factor, weight_decay;
-} yk_rate;
+    /* For the tape: see yk_layout and autograd/gradients.h. NULL until they are allocated. */
+    float *grads;
+    bool *stale_grads;
 
-typedef struct {
-    yk_optimizer_kind kind;
-    double momentum, dampening;
-    bool nesterov;
-    int64_t state_size, scratch_size; /* this rank's, in floats */
+    int64_t updates;    /* so far; whoever resumes a run sets it */
+    int64_t state_size; /* this rank's, in floats */
 
-    /* One block, which is NULL until it is allocated. Each yk_bucket says where its parts lie. */
-    float *grads, *state, *scratch;
-    bool *stale_grads; /* on the host: see autograd/gradients.h */
-    int64_t updates;
-
-    yk_rate *rates; /* for each Hub tensor; NULL if all follow the options */
+    /* The rest is for this folder alone. */
+    const yoke_model *model;
+    const yk_optimizer_kind *kind;
+    const char *name;
+    const yk_state_array *arrays; /* those that make up the state */
+    int array_count;
+    double hyperparameters[YK_MOST_HYPERPARAMETERS]; /* in the kind's order */
+    double weight_decay;
+    yk_tensor_rates *rates; /* for each Hub tensor; NULL if none has rates of its own */
+    float *state, *scratch; /* after `grads`, in the same block */
+    int64_t scratch_size;
 } yk_optimizer;
 
-/* Reads the options, and takes no memory. */
+/* What the choice of a strategy must know of the optimizer that the options name. */
+typedef struct {
+    int state_bytes;    /* for each weight */
+    bool whole_tensors; /* it cannot update part of one */
+} yk_optimizer_needs;
+
+yk_optimizer_needs yk_optimizer_needs_of(const yoke_options *options);
+
+/* Reads the options, borrows the model, and takes no memory. */
 int yk_optimizer_configure(yk_optimizer *optimizer, const yoke_model *model,
                            const yoke_options *options);
 
+/* Checkpoints record it, and two optimizers with one name have the same arrays of state. */
 const char *yk_optimizer_name(const yk_optimizer *optimizer);
 
-size_t yk_optimizer_size(const yk_optimizer *optimizer, const yoke_model *model);
-int yk_optimizer_allocate(yk_optimizer *optimizer, const yoke_model *model);
-void yk_optimizer_free(yk_optimizer *optimizer, const yoke_model *model);
+/* The device memory that yk_optimizer_allocate() takes, gradients included. */
+size_t yk_optimizer_size(const yk_optimizer *optimizer);
 
-/* Applies the summed gradients, multiplied by `grad_scale`, and clears them. */
-int yk_optimizer_update(yk_optimizer *optimizer, yoke_model *model, const yoke_options *options,
-                        double learning_rate, double grad_scale);
+/* About how much of that --optim adafactor would save. */
+size_t yk_optimizer_adafactor_saves(const yk_optimizer *optimizer);
 
-/* Adafactor's state follows the Hub's tensors: for each that this rank updates, its rows' means and
- * then its columns'. A vector is one row. */
-static inline bool yk_is_updated_here(const yk_params *params, const yk_hub_tensor *tensor)
-{
-    return !tensor->param->frozen && yk_bucket_of(params, tensor->param)->own.count > 0;
-}
+int yk_optimizer_allocate(yk_optimizer *optimizer);
 
-static inline int64_t yk_factored_rows(const yk_hub_tensor *tensor)
-{
-    return tensor->info.rank > 1 ? tensor->info.shape[0] : 1;
-}
+/* It may be all zeros. */
+void yk_optimizer_free(yk_optimizer *optimizer);
 
-static inline int64_t yk_factored_cols(const yk_hub_tensor *tensor)
-{
-    return yk_tensor_info_count(&tensor->info) / yk_factored_rows(tensor);
-}
+/* From the next step on: "weight_decay", or one of the kind's, such as "beta1" or "momentum". */
+int yk_optimizer_set(yk_optimizer *optimizer, const char *name, double value);
+
+/* Gives tensors rates of their own, in place of any given before. A failure changes nothing. */
+int yk_optimizer_set_rates(yk_optimizer *optimizer, const yoke_rate *rates, size_t count);
+
+/* After a step's last backward pass, on every rank: completes the gradient sync. */
+int yk_optimizer_sync_grads(yk_optimizer *optimizer);
+
+/* Adds this rank's share of the synced gradient's squared norm to `*total`, on the device. */
+void yk_optimizer_add_grad_squares(const yk_optimizer *optimizer, double *total);
+
+/* Applies the synced gradient, multiplied by `grad_scale`, and clears it. Every rank calls it. */
+int yk_optimizer_step(yk_optimizer *optimizer, double learning_rate, double grad_scale);
+
+/* Drops the gradient, whether or not it has been synced. */
+void yk_optimizer_zero_grads(yk_optimizer *optimizer);
 
 /* The floats in the state of all ranks together. */
-int64_t yk_optimizer_whole_size(const yk_optimizer *optimizer, const yoke_model *model);
+int64_t yk_optimizer_whole_size(const yk_optimizer *optimizer);
 
 /* Every rank calls it, and rank 0 gets those in `copy`. */
-int yk_optimizer_copy(const yk_optimizer *optimizer, const yoke_model *model, float *copy);
+int yk_optimizer_copy(const yk_optimizer *optimizer, float *copy);
 
 /* optimizer.safetensors. Any one thread may save such a copy; with NULL, every rank calls it. */
-int yk_optimizer_save(const yk_optimizer *optimizer, const yoke_model *model, const float *copy,
-                      const char *folder);
-int yk_optimizer_restore(yk_optimizer *optimizer, const yoke_model *model, const char *folder);
+int yk_optimizer_save(const yk_optimizer *optimizer, const float *copy, const char *folder);
+int yk_optimizer_restore(yk_optimizer *optimizer, const char *folder);
 
 #endif

@@ -1,69 +1,64 @@
 /* The optimizer's state on disk. It goes by the Hub's tensors, so no layout of ours is in it. */
 #include "base/log.h"
-#include "optim/optimizer.h"
+#include "optim/state.h"
 #include "parallel/fetch.h"
+#include "weights/restore.h"
 
+/* One array of one tensor's state. */
 typedef struct {
     const yk_hub_tensor *source;
-    int64_t offset;    /* in this rank's state: of its moment, or with Adafactor of itself */
-    int64_t copied_at; /* in a copy, where the tensors lie end to end */
+    int array;
+    int64_t local_at;  /* in this rank's state, for a kind that needs whole tensors */
+    int64_t copied_at; /* in a copy, where all lie end to end */
 } entry;
 
 typedef struct {
     const yk_optimizer *optimizer;
-    const yoke_model *model;
     const float *copy;
     YK_LIST(yk_tensor_info) tensors; /* owns the names */
     YK_LIST(entry) entries;
-    int64_t size;
 } listing;
 
-static int add(listing *list, const yk_hub_tensor *source, yk_tensor_info info, const char *part,
-               int64_t offset)
+static int add(listing *list, entry e)
 {
-    YK_TRY(yk_list_push(&list->entries, (entry){source, offset, list->size}));
+    const yk_state_array *array = &list->optimizer->arrays[e.array];
+    YK_TRY(yk_list_push(&list->entries, e));
     YK_TRY(yk_list_reserve(&list->tensors, 1));
-    info.name = yk_format("%s.%s", source->info.name, part);
+    yk_tensor_info info = e.source->info;
+    if (array->length)
+        info = (yk_tensor_info){.rank = 1, .shape = {yk_array_length(array, e.source)}};
+    info.name = yk_format("%s.%s", e.source->info.name, array->name);
     list->tensors.items[list->tensors.count++] = info;
-    list->size += yk_tensor_info_count(&info);
     return info.name ? YOKE_OK : YOKE_ENOMEM;
 }
 
 static int list_state(listing *list)
 {
-    const yoke_model *model = list->model;
-    yk_optimizer_kind kind = list->optimizer->kind;
-    int64_t factors = 0;
+    const yk_optimizer *optimizer = list->optimizer;
+    const yoke_model *model = optimizer->model;
+    entry next = {0};
     for (size_t i = 0; i < model->catalog.tensors.count; i++) {
-        const yk_hub_tensor *tensor = &model->catalog.tensors.items[i];
-        if (tensor->param->frozen)
+        next.source = &model->catalog.tensors.items[i];
+        if (next.source->param->frozen)
             continue;
-        if (kind == YK_ADAMW) {
-            YK_TRY(add(list, tensor, tensor->info, "exp_avg", 0));
-            YK_TRY(add(list, tensor, tensor->info, "exp_avg_sq", model->params.own_size));
-        } else if (kind == YK_SGD_WITH_MOMENTUM) {
-            YK_TRY(add(list, tensor, tensor->info, "momentum_buffer", 0));
-        } else if (kind == YK_ADAFACTOR) {
-            const yk_tensor_info rows = {NULL, 1, {yk_factored_rows(tensor)}};
-            const yk_tensor_info cols = {NULL, 1, {yk_factored_cols(tensor)}};
-            YK_TRY(add(list, tensor, rows, "exp_avg_sq_row", factors));
-            YK_TRY(add(list, tensor, cols, "exp_avg_sq_col", factors + rows.shape[0]));
-            factors +=
-                yk_is_updated_here(&model->params, tensor) ? rows.shape[0] + cols.shape[0] : 0;
+        for (next.array = 0; next.array < optimizer->array_count; next.array++) {
+            const int64_t length = yk_array_length(&optimizer->arrays[next.array], next.source);
+            YK_TRY(add(list, next));
+            next.copied_at += length;
+            next.local_at += yk_is_updated_here(model, next.source) ? length : 0;
         }
     }
     return YOKE_OK;
 }
 
-int64_t yk_optimizer_whole_size(const yk_optimizer *optimizer, const yoke_model *model)
+int64_t yk_optimizer_whole_size(const yk_optimizer *optimizer)
 {
-    int64_t size = 0, moments = optimizer->kind == YK_ADAMW ? 2 : optimizer->kind != YK_SGD;
-    for (size_t i = 0; i < model->catalog.tensors.count; i++) {
-        const yk_hub_tensor *tensor = &model->catalog.tensors.items[i];
-        if (!tensor->param->frozen)
-            size += optimizer->kind == YK_ADAFACTOR
-                        ? yk_factored_rows(tensor) + yk_factored_cols(tensor)
-                        : moments * yk_tensor_info_count(&tensor->info);
+    const yk_catalog *catalog = &optimizer->model->catalog;
+    int64_t size = 0;
+    for (size_t i = 0; i < catalog->tensors.count; i++) {
+        const yk_hub_tensor *tensor = &catalog->tensors.items[i];
+        for (int array = 0; array < optimizer->array_count && !tensor->param->frozen; array++)
+            size += yk_array_length(&optimizer->arrays[array], tensor);
     }
     return size;
 }
@@ -76,71 +71,92 @@ static void release(listing *list)
     free(list->entries.items);
 }
 
-static yk_shard shard_of(const void *user, size_t key, bool spoken)
+/* A whole tensor's state is owned by the rank that owns the tensor's first element. */
+static yk_shard whole_array(const yk_optimizer *optimizer, const entry *e, bool only_owned)
 {
-    const listing *list = user;
-    const yk_params *params = &list->model->params;
-    const entry *e = &list->entries.items[key];
-    const yk_bucket *bucket = yk_bucket_of(params, e->source->param);
-    bool is_factored = list->optimizer->kind == YK_ADAFACTOR;
-    float *state = list->optimizer->state + e->offset;
-    yk_shard own = yk_own_part(bucket, is_factored ? list->optimizer->grads + bucket->sum_at
-                                                   : state + bucket->state_at);
-    own = yk_in_tensor(spoken ? yk_owned_shard(params, bucket, own) : own, e->source);
-    if (!is_factored)
-        return own;
-    /* The means go with the tensor's first element. */
-    bool has_them = own.count && own.first == 0;
-    return (yk_shard){state, YK_F32, 0,
-                      has_them ? yk_tensor_info_count(&list->tensors.items[key]) : 0};
+    const yoke_model *model = optimizer->model;
+    bool is_here = yk_is_updated_here(model, e->source);
+    if (only_owned) {
+        const yk_shard owned = yk_owned_weights(model, e->source);
+        is_here = owned.count > 0 && owned.first == 0;
+    }
+    return (yk_shard){
+        .data = optimizer->state + e->local_at,
+        .dtype = YK_F32,
+        .count = is_here ? yk_array_length(&optimizer->arrays[e->array], e->source) : 0,
+    };
 }
 
-static yk_holdings holdings_of(const listing *list)
+/* The key is the entry's index. */
+static yk_shard shard_of(const void *user, size_t key, bool only_owned)
 {
-    return (yk_holdings){list->model, shard_of, list};
+    const listing *list = user;
+    const yk_optimizer *optimizer = list->optimizer;
+    const yoke_model *model = optimizer->model;
+    const entry *e = &list->entries.items[key];
+    if (optimizer->kind->needs_whole_tensors)
+        return whole_array(optimizer, e, only_owned);
+    const yk_bucket *bucket = yk_bucket_of_tensor(model, e->source);
+    yk_shard shard = yk_updated_shard(bucket, yk_state_of_bucket(optimizer, e->array, bucket));
+    if (only_owned)
+        shard = yk_owned_shard(model->parallel, bucket, shard);
+    return yk_shard_in_tensor(model, shard, e->source);
+}
+
+static yk_sharded sharded(const listing *list)
+{
+    return (yk_sharded){
+        .parallel = list->optimizer->model->parallel, .shard_of = shard_of, .user = list};
 }
 
 static int supply(void *user, size_t index, int64_t first, int64_t count, float *out)
 {
     const listing *list = user;
     if (!list->copy)
-        return yk_fetch(holdings_of(list), index, first, count, out);
+        return yk_fetch(sharded(list), index, first, count, out);
     memcpy(out, list->copy + list->entries.items[index].copied_at + first,
            (size_t)count * sizeof *out);
     return YOKE_OK;
 }
 
-int yk_optimizer_copy(const yk_optimizer *optimizer, const yoke_model *model, float *copy)
+int yk_optimizer_copy(const yk_optimizer *optimizer, float *copy)
 {
-    listing list = {optimizer, .model = model};
+    listing list = {.optimizer = optimizer};
     int status = list_state(&list);
-    for (size_t i = 0; !status && model->rank->index == 0 && i < list.tensors.count; i++)
+    for (size_t i = 0; !status && optimizer->model->rank->index == 0 && i < list.tensors.count; i++)
         status = supply(&list, i, 0, yk_tensor_info_count(&list.tensors.items[i]),
                         copy + list.entries.items[i].copied_at);
     if (!status)
-        status = yk_finish_fetching(holdings_of(&list));
+        status = yk_finish_fetching(sharded(&list));
     release(&list);
     return status;
 }
 
-int yk_optimizer_save(const yk_optimizer *optimizer, const yoke_model *model, const float *copy,
-                      const char *folder)
+int yk_optimizer_save(const yk_optimizer *optimizer, const float *copy, const char *folder)
 {
-    listing list = {optimizer, model, .copy = copy};
+    listing list = {.optimizer = optimizer, .copy = copy};
     int status = list_state(&list);
-    if (!status && model->rank->index == 0 && folder)
-        status =
-            yk_weights_save(folder, &(yk_save){list.tensors.items, list.tensors.count, supply,
-                                               &list, YK_F32, YK_SAFETENSORS, YK_OPTIMIZER, 0});
+    const yk_save save = {
+        .tensors = list.tensors.items,
+        .count = list.tensors.count,
+        .source = supply,
+        .user = &list,
+        .dtype = YK_F32,
+        .format = YK_SAFETENSORS,
+        .role = YK_OPTIMIZER,
+    };
+    if (!status && optimizer->model->rank->index == 0 && folder)
+        status = yk_weights_save(folder, &save);
     /* The other ranks are released even after a failure, so that the job can go on. */
-    int released = copy ? YOKE_OK : yk_finish_fetching(holdings_of(&list));
+    int released = copy ? YOKE_OK : yk_finish_fetching(sharded(&list));
     release(&list);
     return released ? released : status;
 }
 
-int yk_optimizer_restore(yk_optimizer *optimizer, const yoke_model *model, const char *folder)
+int yk_optimizer_restore(yk_optimizer *optimizer, const char *folder)
 {
-    listing list = {optimizer, .model = model};
+    const yoke_model *model = optimizer->model;
+    listing list = {.optimizer = optimizer};
     yk_repo *repo = NULL;
     yk_weights *files = NULL;
     int status = list_state(&list);

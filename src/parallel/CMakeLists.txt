@@ -1,1 +1,1 @@
-yoke_layer(parallel yk_models yk_comm yk_runtime)
+yoke_layer(parallel yk_autograd yk_comm)

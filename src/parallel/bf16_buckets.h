@@ -3,12 +3,15 @@
 #ifndef YK_PARALLEL_BF16_BUCKETS_H
 #define YK_PARALLEL_BF16_BUCKETS_H
 
-#include "weights/model.h"
+#include "options/options.h"
+#include "parallel/parallel.h"
 
 /* Every rank calls it, and gets the same answer. Fails if the options ask for what cannot be. */
-int yk_choose_bf16_buckets(const yoke_model *model, const yoke_options *options, bool *is_chosen);
+int yk_choose_bf16_buckets(const yk_parallel *parallel, const yoke_options *options,
+                           bool *is_chosen);
 
-/* The floats of room that buckets are rounded into, after the gradients. 0 for a lone replica. */
-int64_t yk_staging_floats(const yk_params *params);
+/* The floats of the staging buffer that buckets are rounded into, after the gradients. 0 for a lone
+ * replica. */
+int64_t yk_staging_floats(const yk_parallel *parallel);
 
 #endif

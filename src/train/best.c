@@ -6,6 +6,7 @@
 #include "checkpoint/manifest.h"
 #include "hub/names.h"
 #include "train/run.h"
+#include "weights/restore.h"
 
 static const char *without_prefix(const char *name)
 {

@@ -2,15 +2,13 @@
 #include <math.h>
 
 #include "train/trainer.h"
+#include "weights/tensors.h"
 
-/* Over all ranks. `shard` is what this one has of the tensor's bucket. */
-static double sum_of_squares(yoke_trainer *trainer, yk_shard shard, const yk_hub_tensor *tensor)
+/* Over all ranks. `shard` is the part that this one owns. */
+static double sum_of_squares(yoke_trainer *trainer, yk_shard shard)
 {
-    const yk_params *params = &trainer->model->params;
-    yk_device *device = params->device;
+    yk_device *device = trainer->model->device;
     double sum = 0;
-    shard =
-        yk_in_tensor(yk_owned_shard(params, yk_bucket_of(params, tensor->param), shard), tensor);
     yk_clear_forward_loss(trainer);
     if (shard.count)
         device->backend->sum(
@@ -25,12 +23,10 @@ static void examine_weights(yoke_trainer *trainer, char *finding, size_t size)
     double largest = -1;
     for (size_t i = 0; i < model->catalog.tensors.count && isfinite(largest); i++) {
         const yk_hub_tensor *tensor = &model->catalog.tensors.items[i];
-        const yk_bucket *bucket = yk_bucket_of(&model->params, tensor->param);
-        if (bucket->dtype != YK_F32)
+        if (yk_master_dtype(&model->params, tensor->param) != YK_F32)
             continue;
-        double typical =
-            sqrt(sum_of_squares(trainer, yk_kept_weights(&model->params, bucket), tensor) /
-                 (double)yk_tensor_info_count(&tensor->info));
+        double typical = sqrt(sum_of_squares(trainer, yk_owned_weights(model, tensor)) /
+                              (double)yk_tensor_info_count(&tensor->info));
         if (typical <= largest)
             continue;
         if (isfinite(largest = typical))
@@ -49,9 +45,8 @@ static void examine_gradients(yoke_trainer *trainer, char *finding, size_t size)
     const yk_catalog *catalog = &trainer->model->catalog;
     for (size_t i = 0; i < catalog->tensors.count; i++) {
         const yk_hub_tensor *tensor = &catalog->tensors.items[i];
-        const yk_bucket *bucket = yk_bucket_of(&trainer->model->params, tensor->param);
-        const yk_shard grads = yk_own_part(bucket, trainer->optimizer.grads + bucket->sum_at);
-        if (!bucket->frozen && !isfinite(sum_of_squares(trainer, grads, tensor)))
+        const yk_shard grads = yk_owned_grads(trainer->model, trainer->optimizer.grads, tensor);
+        if (!tensor->param->frozen && !isfinite(sum_of_squares(trainer, grads)))
             snprintf(finding, size, "the gradient overflowed from %s back", tensor->info.name);
     }
 }

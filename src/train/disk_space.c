@@ -30,8 +30,7 @@ static yk_saved_bytes checkpoint_bytes(const yoke_trainer *trainer)
     if (trainer->options->save_only_model)
         return model_bytes(trainer);
     const yk_saved_bytes weights = yk_model_saved_bytes(trainer->model, trainer->options, true);
-    double state =
-        sizeof(float) * (double)yk_optimizer_whole_size(&trainer->optimizer, trainer->model);
+    double state = sizeof(float) * (double)yk_optimizer_whole_size(&trainer->optimizer);
     return (yk_saved_bytes){weights.all + state, YK_MAX(weights.largest_file, state)};
 }
 

@@ -1,5 +1,6 @@
 /* yoke_plan(): the loop's own preparation, on a device that only counts what it is asked for. */
 #include "data/coverage.h"
+#include "load/load.h"
 #include "train/dump_order.h"
 #include "train/run.h"
 
@@ -43,9 +44,9 @@ static int put_run(yk_run *r, json_t *plan)
 {
     const yoke_trainer *trainer = r->trainer;
     const yoke_trainer_state *state = &trainer->state;
-    int64_t saved = trainer->model->params.trained_size;
+    int64_t saved = trainer->model->parallel->layout.trained_size;
     if (!trainer->options->save_only_model)
-        saved += yk_optimizer_whole_size(&trainer->optimizer, trainer->model);
+        saved += yk_optimizer_whole_size(&trainer->optimizer);
     const count counts[] = {
         {"rows", state->train_rows},
         {"cut_rows", state->cut_rows},
@@ -72,7 +73,7 @@ static int put_memory(const yk_run *r, json_t *plan)
     count counts[] = {
         {"peak_bytes", (int64_t)trainer->state.peak_memory},
         {"weight_bytes", (int64_t)params->bytes},
-        {"gradient_bytes", params->grad_size * (int64_t)sizeof(float)},
+        {"gradient_bytes", trainer->model->parallel->layout.grad_size * (int64_t)sizeof(float)},
         {"optimizer_bytes", trainer->optimizer.state_size * (int64_t)sizeof(float)},
         {"activation_bytes", (int64_t)trainer->executor.size},
         {"checkpoint_copy_bytes", (int64_t)r->copy_size},
@@ -104,11 +105,12 @@ static int rehearse(yk_run *r, char **json)
     YK_TRY(yk_run_survey(r));
     YK_TRY(yk_run_schedule(r));
     YK_TRY(yk_run_plan(r));
-    json_auto_t *plan = json_pack(
-        "{s[] ss si si ss ss ss sb}", "devices", "strategy", model->strategy, "zero_stage",
-        model->params.parallelism.zero, "ranks_per_model", model->params.parallelism.stages,
-        "precision", yk_dtype_name(model->params.dtype), "task", trainer->state.task, "sampler",
-        yk_sampler_name(trainer->options), "recomputes", trainer->state.recomputes);
+    json_auto_t *plan =
+        json_pack("{s[] ss si si ss ss ss sb}", "devices", "strategy", model->parallel->description,
+                  "zero_stage", model->parallel->strategy.zero_stage, "ranks_per_model",
+                  model->parallel->strategy.stages, "precision", yk_dtype_name(model->params.dtype),
+                  "task", trainer->state.task, "sampler", yk_sampler_name(trainer->options),
+                  "recomputes", trainer->state.recomputes);
     YK_TRY(list_devices(model, json_object_get(plan, "devices")));
     YK_TRY(put_memory(r, plan));
     if (yk_is_rank_0(r)) {

@@ -60,11 +60,11 @@ static int report_progress(evaluation *e, int64_t own_rows_done)
     trainer->state.eval_rows_done = llround(share * (double)trainer->state.eval_rows);
     YK_TRY(yk_trainer_notify(trainer, YOKE_ON_PREDICTION_STEP));
     if (!own_rows_done || e->is_waiting ||
-        (trainer->model->params.parallelism.stages > 1 &&
+        (trainer->model->parallel->strategy.stages > 1 &&
          ++e->reports % REPORTS_BETWEEN_AGREEMENTS))
         return YOKE_OK;
     bool goes_on = !trainer->should_stop;
-    YK_TRY(yk_on_all_stages(trainer->model, &goes_on));
+    YK_TRY(yk_on_all_stages(trainer->model->parallel, &goes_on));
     e->is_abandoned = !goes_on;
     return goes_on ? YOKE_OK : YOKE_ESTOPPED;
 }
@@ -126,7 +126,7 @@ static int score_text(void *user, size_t index, const int32_t *ids, size_t count
     evaluation *e = user;
     yk_row row = yk_dataset_at(e->data, index);
     const yoke_model *model = e->trainer->model;
-    if (yk_is_last_stage(model) && yk_row_size(model->config, row, false).targets)
+    if (yk_is_last_stage(model->parallel) && yk_row_size(model->config, row, false).targets)
         YK_TRY(yk_scores_add_text(&e->scores, e->trainer->tokenizer, ids, count, row));
     return report_progress(e, (int64_t)index + 1 - e->own.first);
 }
@@ -167,7 +167,7 @@ static int score(evaluation *e, yk_workload workload)
     double loss;
     trainer->step.is_recorded = false; /* these passes overwrite the tape */
     state->eval_rows = (int64_t)e->data->rows.count;
-    e->own = yk_replica_rows(trainer->model, 0, e->data->rows.count, tokens_at, e);
+    e->own = yk_replica_rows(trainer->model->parallel, 0, e->data->rows.count, tokens_at, e);
     YK_TRY(yk_plan(trainer, YK_SCORING, workload.load));
     YK_TRY(run_passes(e));
     YK_TRY(yk_read_forward_loss(trainer, workload.label_weight, &loss));

@@ -34,7 +34,7 @@ int yoke_trainer_run_forward(yoke_trainer *trainer, const yoke_dataset *data, yo
     int status = yk_forward_pending(trainer, forward->for_backward);
     trainer->port.logits = NULL;
     YK_TRY(status);
-    forward->targets = yk_is_last_stage(trainer->model) ? workload.load.targets : 0;
+    forward->targets = yk_is_last_stage(trainer->model->parallel) ? workload.load.targets : 0;
     step->has_pending = forward->for_backward;
     return read_own_loss(trainer, &forward->loss);
 }
@@ -52,7 +52,7 @@ int yoke_trainer_run_backward(yoke_trainer *trainer, const yoke_backward *backwa
     trainer->port.grads = backward->logit_grads;
     int status = yk_backward_pending(trainer, backward->weight, false);
     trainer->port.grads = NULL;
-    if (status || !yk_is_last_stage(trainer->model))
+    if (status || !yk_is_last_stage(trainer->model->parallel))
         return status;
     step->loss += backward->loss;
     step->rows += (int64_t)rows->rows.count;

@@ -2,6 +2,7 @@
 #include "base/file.h"
 #include "checkpoint/manifest.h"
 #include "train/run.h"
+#include "weights/restore.h"
 #include "weights/save.h"
 #include "yoke/saving.h"
 
@@ -9,15 +10,14 @@ static int prepare(yoke_trainer *trainer)
 {
     if (trainer->in_loop)
         return yk_fail(YOKE_EINVALID, "the built-in loop has checkpoints of its own");
-    return trainer->optimizer.grads ? YOKE_OK
-                                    : yk_optimizer_allocate(&trainer->optimizer, trainer->model);
+    return trainer->optimizer.grads ? YOKE_OK : yk_optimizer_allocate(&trainer->optimizer);
 }
 
 /* Other ranks than 0 take part with no folders. */
 static int stage(const yoke_trainer *trainer, const char *staging, const char *folder)
 {
     YK_TRY(yk_model_stage(trainer->model, staging, NULL, false));
-    YK_TRY(yk_optimizer_save(&trainer->optimizer, trainer->model, NULL, staging));
+    YK_TRY(yk_optimizer_save(&trainer->optimizer, NULL, staging));
     if (!staging)
         return YOKE_OK;
     json_auto_t *record = yk_record_as_json(trainer);
@@ -49,7 +49,7 @@ static int load(yoke_trainer *trainer, const char *folder)
     YK_TRY(path ? yk_manifest_check(folder) : YOKE_ENOMEM);
     YK_TRY(yk_json_read(path, &record));
     YK_TRY(yoke_trainer_discard(trainer));
-    YK_TRY(yk_optimizer_restore(&trainer->optimizer, trainer->model, folder));
+    YK_TRY(yk_optimizer_restore(&trainer->optimizer, folder));
     YK_TRY(yk_model_restore(trainer->model, folder));
     return yk_record_restore(trainer, record);
 }

@@ -68,7 +68,7 @@ static int plan_pending(yoke_trainer *trainer)
     YK_TRY(yk_survey_rows(trainer, step->pending, "the batch", true, &workload));
     YK_TRY(yk_plan(trainer, YK_TRAINING, workload.load));
     double sums[3] = {0};
-    if (yk_is_last_stage(model)) {
+    if (yk_is_last_stage(model->parallel)) {
         sums[0] = (double)step->pending->rows.count;
         sums[1] = workload.label_weight;
         for (size_t i = 0; i < step->pending->rows.count; i++)
@@ -103,8 +103,8 @@ int yk_forward_pending(yoke_trainer *trainer, bool may_record)
     if (step->is_own && trainer->options->class_weights)
         return yk_fail(YOKE_EUNSUPPORTED,
                        "--class_weights cannot apply to a loss that the caller weighs; remove it");
-    bool may_keep =
-        may_record && !yk_moves_in_lockstep(model, true) && model->params.parallelism.stages == 1;
+    bool may_keep = may_record && !yk_moves_in_lockstep(model->parallel, true) &&
+                    model->parallel->strategy.stages == 1;
     yk_clear_forward_loss(trainer);
     for (yk_range left = all_pending(trainer); pack_pending(trainer, &left); may_keep = false) {
         step->is_recorded = may_keep && !left.count;
@@ -118,7 +118,7 @@ int yk_forward_pending(yoke_trainer *trainer, bool may_record)
 /* The replicas' rows count as one batch, in the order of the replicas. */
 static int count_earlier_rows(const yoke_model *model, size_t own, size_t *earlier)
 {
-    const yk_group replicas = yk_replicas_of(model);
+    const yk_group replicas = yk_replicas_of(model->parallel);
     YK_AUTO_FREE size_t *counts = yk_alloc((size_t)replicas.count, sizeof *counts);
     YK_TRY(counts ? yk_share(model->rank, replicas, "starting a forward", &own, sizeof own, counts)
                   : YOKE_ENOMEM);

@@ -9,7 +9,7 @@ static void note_plan(yoke_trainer *trainer, yk_batch_size work)
     trainer->state.recomputes = trainer->executor.passes.recomputes;
     trainer->state.device_memory =
         trainer->executor.size + trainer->model->params.bytes +
-        (trainer->optimizer.grads ? yk_optimizer_size(&trainer->optimizer, trainer->model) : 0);
+        (trainer->optimizer.grads ? yk_optimizer_size(&trainer->optimizer) : 0);
 }
 
 static int fail_to_fit(const yoke_trainer *trainer, yk_batch_size work, size_t unallocated,
@@ -17,11 +17,12 @@ static int fail_to_fit(const yoke_trainer *trainer, yk_batch_size work, size_t u
 {
     const yoke_model *model = trainer->model;
     yk_device *device = model->device;
-    size_t state = yk_optimizer_size(&trainer->optimizer, model);
+    size_t state = yk_optimizer_size(&trainer->optimizer);
     size_t available = yk_device_free_memory(device), own = device->held + device->reserved;
     size_t lacking = unallocated + row - available;
-    bool adafactor_helps = trainer->optimizer.kind == YK_ADAMW && lacking < state * 2 / 3;
-    bool shards_help = model->params.parallelism.replicas > 1 && model->params.parallelism.zero < 3;
+    bool adafactor_helps = lacking < yk_optimizer_adafactor_saves(&trainer->optimizer);
+    bool shards_help =
+        model->parallel->strategy.replicas > 1 && model->parallel->strategy.zero_stage < 3;
     return yk_fail(
         YOKE_ENOMEM,
         "not enough memory on %s: %s is needed and %s is free. The weights take %s, gradients and "
@@ -48,12 +49,12 @@ int yk_plan_training(yoke_trainer *trainer, yk_micro_batch_request request)
     request.purpose = YK_TRAINING;
     request.wanted_tokens = yk_wanted_micro_batch_tokens(model, trainer->options);
     request.recomputes = trainer->options->gradient_checkpointing;
-    request.taken = trainer->optimizer.grads ? 0 : yk_optimizer_size(&trainer->optimizer, model);
+    request.taken = trainer->optimizer.grads ? 0 : yk_optimizer_size(&trainer->optimizer);
     YK_TRY(yk_choose_micro_batching(model, request, &passes, &size));
     if (request.taken + size > yk_device_free_memory(model->device))
         return fail_to_fit(trainer, request.work, request.taken, size);
     if (!trainer->optimizer.grads)
-        YK_TRY(yk_optimizer_allocate(&trainer->optimizer, model));
+        YK_TRY(yk_optimizer_allocate(&trainer->optimizer));
     YK_TRY(yk_executor_open(&trainer->executor, model, YK_TRAINING, passes));
     note_plan(trainer, request.work);
     return YOKE_OK;

@@ -122,7 +122,7 @@ static int plan_passes(yk_run *r)
         request.target_share =
             r->workload.usual_targets / (double)(all.tokens + all.decoder_tokens);
     bool has_earlier = yk_record_micro_batching(trainer, r->resumed_record, &earlier);
-    YK_TRY(yk_on_all_stages(trainer->model, &has_earlier));
+    YK_TRY(yk_on_all_stages(trainer->model->parallel, &has_earlier));
     request.earlier = has_earlier ? &earlier : NULL;
     YK_TRY(yk_plan_training(trainer, request));
     if (r->resumed_record &&

@@ -120,13 +120,13 @@ int yk_record_settings(yoke_trainer *trainer, const yoke_dataset *train,
 static json_t *circumstances(const yoke_trainer *trainer)
 {
     const yoke_options *options = trainer->options;
-    const yk_parallelism *parallelism = &trainer->model->params.parallelism;
+    const yk_strategy *strategy = &trainer->model->parallel->strategy;
     return json_pack(
-        "{si si si ss ss sI sI sb}", "replicas", parallelism->replicas, "stages",
-        parallelism->stages, "zero_stage", parallelism->zero, "device",
-        trainer->model->device->name, "precision", yk_dtype_name(trainer->model->params.dtype),
-        "micro_batch_tokens", (json_int_t)options->micro_batch_tokens, "max_memory",
-        (json_int_t)options->max_memory, "gradient_checkpointing", options->gradient_checkpointing);
+        "{si si si ss ss sI sI sb}", "replicas", strategy->replicas, "stages", strategy->stages,
+        "zero_stage", strategy->zero_stage, "device", trainer->model->device->name, "precision",
+        yk_dtype_name(trainer->model->params.dtype), "micro_batch_tokens",
+        (json_int_t)options->micro_batch_tokens, "max_memory", (json_int_t)options->max_memory,
+        "gradient_checkpointing", options->gradient_checkpointing);
 }
 
 json_t *yk_record_as_json(const yoke_trainer *trainer)

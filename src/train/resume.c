@@ -9,6 +9,7 @@
 #include "hub/names.h"
 #include "options/value.h"
 #include "train/run.h"
+#include "weights/restore.h"
 
 #define START_ANEW "add --overwrite_output_dir to start anew, or choose another --output_dir"
 
@@ -229,7 +230,7 @@ static int load(yk_run *r)
     YK_TRY(yk_log_file_restore(r->resumed_from, r->resumed_record, state));
     YK_TRY(yk_model_restore(trainer->model, r->resumed_from));
     if (has_optimizer(r))
-        YK_TRY(yk_optimizer_restore(&trainer->optimizer, trainer->model, r->resumed_from));
+        YK_TRY(yk_optimizer_restore(&trainer->optimizer, r->resumed_from));
     YK_TRY(yk_record_restore(trainer, r->resumed_record));
     if (!has_optimizer(r))
         trainer->optimizer.updates = 0;

@@ -10,6 +10,7 @@
 #include "checkpoint/manifest.h"
 #include "tokenizer/save.h"
 #include "train/run.h"
+#include "weights/save.h"
 
 #define WAITING "waiting for a checkpoint"
 
@@ -56,13 +57,12 @@ size_t yk_saving_copy_size(const yk_run *r)
         first =
             YK_MIN(first, YK_CHOSEN(options, eval_strategy, "steps") ? schedule->eval_steps
                                                                      : schedule->steps_per_epoch);
-    int64_t state =
-        options->save_only_model ? 0 : yk_optimizer_whole_size(&trainer->optimizer, trainer->model);
-    size_t size = sizeof(float) * (size_t)(trainer->model->params.trained_size + state);
+    int64_t state = options->save_only_model ? 0 : yk_optimizer_whole_size(&trainer->optimizer);
+    size_t size = sizeof(float) * (size_t)(trainer->model->parallel->layout.trained_size + state);
     /* Under ZeRO stage 3, no rank may hold the whole model. */
     bool is_of_use = !trainer->control.waits_for_saves && yk_saves_checkpoints(options) &&
                      first < schedule->max_steps && yk_saves_only_trained(trainer->model) &&
-                     trainer->model->params.parallelism.zero < 3;
+                     trainer->model->parallel->strategy.zero_stage < 3;
     return is_of_use && (!device->is_host || size <= yk_comfortable_memory(device, 0)) ? size : 0;
 }
 
@@ -77,8 +77,8 @@ static int write_tensors(const yk_saving *s, const char *staging)
     int status = yk_model_save_copy(s->model, s->copy, staging, &options);
     if (options.save_only_model || (status && !is_of_the_disk(status)))
         return status;
-    YK_TRY(yk_optimizer_save(&s->optimizer, s->model,
-                             s->copy ? s->copy + s->model->params.trained_size : NULL,
+    YK_TRY(yk_optimizer_save(&s->optimizer,
+                             s->copy ? s->copy + s->model->parallel->layout.trained_size : NULL,
                              status ? NULL : staging));
     return status;
 }
@@ -174,8 +174,8 @@ static int take_copy(const yk_saving *s, bool *has_copy)
     YK_TRY(yk_model_copy_trained(s->model, s->copy));
     if (s->options->save_only_model)
         return YOKE_OK;
-    return yk_optimizer_copy(&s->optimizer, s->model,
-                             s->copy ? s->copy + s->model->params.trained_size : NULL);
+    return yk_optimizer_copy(&s->optimizer,
+                             s->copy ? s->copy + s->model->parallel->layout.trained_size : NULL);
 }
 
 static void release(yk_saving *s)

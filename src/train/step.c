@@ -1,33 +1,10 @@
 /* The end of a step: the ranks' gradients are summed, clipped and applied. */
 #include <math.h>
 
-#include "autograd/gradients.h"
 #include "backend/self_test/guard.h"
-#include "parallel/sync.h"
 #include "train/trainer.h"
 
 enum { STEPS_BEFORE_DOUBLING = 2000 };
-
-/* Parts that lie side by side take one call. */
-static void add_grad_squares(yoke_trainer *trainer)
-{
-    const yk_params *params = &trainer->model->params;
-    yk_sum_args run = {&trainer->totals->grad_squares, trainer->optimizer.grads, 0, true};
-    for (size_t i = 0; i < params->trained_buckets; i++) {
-        const yk_bucket *bucket = &params->buckets.items[i];
-        const yk_shard part = yk_owned_shard(
-            params, bucket, yk_own_part(bucket, trainer->optimizer.grads + bucket->sum_at));
-        if (part.count && part.data != run.x + run.count) {
-            if (run.count)
-                params->device->backend->sum(params->device, &run);
-            run.x = part.data;
-            run.count = 0;
-        }
-        run.count += part.count;
-    }
-    if (run.count)
-        params->device->backend->sum(params->device, &run);
-}
 
 static int sum_step(yoke_trainer *trainer, yk_step *step)
 {
@@ -37,10 +14,8 @@ static int sum_step(yoke_trainer *trainer, yk_step *step)
     yk_totals totals = {0};
     if (step->is_summed)
         return YOKE_OK;
-    yk_clear_stale_grads(&trainer->model->params, trainer->optimizer.grads,
-                         trainer->optimizer.stale_grads, YK_ALL_SECTIONS);
-    YK_TRY(yk_sum_gradients(trainer->model, trainer->optimizer.grads));
-    add_grad_squares(trainer);
+    YK_TRY(yk_optimizer_sync_grads(&trainer->optimizer));
+    yk_optimizer_add_grad_squares(&trainer->optimizer, &trainer->totals->grad_squares);
     device->backend->download(device, &totals, trainer->totals, sizeof totals);
     device->backend->zero(device, trainer->totals, sizeof totals);
     YK_TRY(yk_device_status(device));
@@ -81,13 +56,6 @@ static bool has_gradient(const yk_step *step)
     return step->labels > 0 || step->is_weighted;
 }
 
-static void clear_gradient(yoke_trainer *trainer)
-{
-    const yk_params *params = &trainer->model->params;
-    params->device->backend->zero(params->device, trainer->optimizer.grads,
-                                  (size_t)params->grad_size * sizeof(float));
-}
-
 /* A lower scale can mend a gradient, but not a loss. */
 static bool is_hopeless(const yoke_trainer *trainer)
 {
@@ -99,7 +67,7 @@ static bool is_hopeless(const yoke_trainer *trainer)
 static int drop_gradient(yoke_trainer *trainer)
 {
     int status = is_hopeless(trainer) ? yk_diagnose(trainer) : YOKE_OK;
-    clear_gradient(trainer);
+    yk_optimizer_zero_grads(&trainer->optimizer);
     YK_TRY(status);
     trainer->loss_scale /= 2;
     trainer->steps_at_this_scale = 0;
@@ -119,8 +87,7 @@ static int update(yoke_trainer *trainer, yk_step *step, double learning_rate)
         clip(step, trainer->options->max_grad_norm);
     if (trainer->in_loop)
         YK_TRY(yk_trainer_notify(trainer, YOKE_ON_PRE_OPTIMIZER_STEP));
-    YK_TRY(yk_optimizer_update(&trainer->optimizer, trainer->model, trainer->options, learning_rate,
-                               step->grad_scale));
+    YK_TRY(yk_optimizer_step(&trainer->optimizer, learning_rate, step->grad_scale));
     YK_TRY(yk_device_status(params->device));
     if (params->dtype == YK_F16 && ++trainer->steps_at_this_scale % STEPS_BEFORE_DOUBLING == 0)
         trainer->loss_scale *= 2;
@@ -169,8 +136,7 @@ int yoke_trainer_discard(yoke_trainer *trainer)
 {
     yk_device *device = trainer->model->device;
     if (has_gradient(&trainer->step)) {
-        yk_sync_settle(trainer->model);
-        clear_gradient(trainer);
+        yk_optimizer_zero_grads(&trainer->optimizer);
         device->backend->zero(device, trainer->totals, sizeof *trainer->totals);
     }
     trainer->step = (yk_step){.pending = trainer->step.pending};

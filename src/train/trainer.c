@@ -26,7 +26,7 @@ static int set_up(yoke_trainer *trainer, const yoke_options *options)
         return yk_fail(YOKE_ENOMEM, "out of memory");
     trainer->totals = yk_device_alloc(trainer->model->device, sizeof(yk_totals), "the loss");
     trainer->loss_scale = trainer->model->params.dtype == YK_F16 ? FIRST_LOSS_SCALE : 1;
-    trainer->batch_ranks = trainer->model->batch_ranks;
+    trainer->batch_ranks = trainer->model->parallel->batch_ranks;
     yoke_trainer_state *state = &trainer->state;
     state->loss = state->logged_loss = state->train_loss = state->eval_loss = NAN;
     state->best_metric = state->utilization = state->share_of_peak_flops = NAN;
@@ -61,7 +61,7 @@ void yoke_trainer_free(yoke_trainer *trainer)
     free(trainer->callbacks.items);
     yk_device_release(trainer->model->device, trainer->totals, sizeof(yk_totals));
     yk_executor_close(&trainer->executor);
-    yk_optimizer_free(&trainer->optimizer, trainer->model);
+    yk_optimizer_free(&trainer->optimizer);
     yoke_dataset_free(trainer->step.pending);
     json_decref(trainer->log_history);
     json_decref(trainer->train_results);
@@ -76,7 +76,6 @@ void yoke_trainer_free(yoke_trainer *trainer)
     free(trainer->places.items);
     free(trainer->logs.items);
     free(trainer->port.staging);
-    free(trainer->optimizer.rates);
     json_decref(trainer->own_names);
     free(trainer);
 }

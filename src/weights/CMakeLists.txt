@@ -1,1 +1,1 @@
-yoke_layer(weights yk_models yk_parallel yk_runtime)
+yoke_layer(weights yk_models yk_parallel)

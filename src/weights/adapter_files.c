@@ -1,7 +1,8 @@
-/* Finding an adapter and its base, and the two JSON files beside its weights. */
+#include "weights/adapter_files.h"
+
 #include "base/file.h"
 #include "hub/names.h"
-#include "weights/lora.h"
+#include "weights/declare.h"
 
 /* Of yoke_adapter.json, which holds what `peft` has no place for: the labels' names, above all. A
  * config.json there would make `transformers` take the folder for a whole model. */
@@ -79,16 +80,20 @@ static int open_base(yk_adapter_source *adapter, const char *path, const yoke_op
 {
     const char *name = options->base_model_name_or_path;
     const char *revision = json_string_value(json_object_get(adapter->settings, "revision"));
-    if (!name &&
-        !(name = json_string_value(json_object_get(adapter->settings, "base_model_name_or_path"))))
+    if (!name)
+        name = json_string_value(json_object_get(adapter->settings, "base_model_name_or_path"));
+    if (!name)
         return yk_fail(YOKE_EINVALID, "%s names no base model; give --base_model_name_or_path",
                        path);
     yoke_options *own;
     YK_TRY(yk_options_copy(&own, options));
     int status = yoke_options_set(own, "model_revision", revision ? revision : "main");
-    if (!status && (status = yk_repo_open(&adapter->base, name, own)))
-        yk_error_set("the base model of %s: %s; --base_model_name_or_path names another", path,
-                     yoke_error_last());
+    if (!status) {
+        status = yk_repo_open(&adapter->base, name, own);
+        if (status)
+            yk_error_set("the base model of %s: %s; --base_model_name_or_path names another", path,
+                         yoke_error_last());
+    }
     yoke_options_free(own);
     return status;
 }
@@ -130,25 +135,36 @@ static int apply_notes(const char *path, yoke_config *config)
     return yk_config_update(config, json_incref(changes));
 }
 
+/* If the adapter holds that matrix with other rows than the config says, sets `key` to its rows. */
+static int take_rows(const yk_weights *files, const yk_hub_tensor *tensor, const char *key,
+                     yoke_config *config)
+{
+    char name[320], rows[24];
+    snprintf(name, sizeof name, YK_PEFT_PREFIX "%s", tensor->info.name);
+    const ptrdiff_t index = yk_weights_find(files, name);
+    const yk_tensor_info *stored = index < 0 ? NULL : yk_weights_at(files, (size_t)index);
+    if (!stored || stored->rank != 2 || stored->shape[0] == tensor->info.shape[0])
+        return YOKE_OK;
+    snprintf(rows, sizeof rows, "%lld", (long long)stored->shape[0]);
+    return yoke_config_set(config, key, rows);
+}
+
 /* An adapter that `peft` wrote shows its labels and any added tokens only in its tensors' sizes. */
 static int infer_sizes(const yk_weights *files, yoke_config *config)
 {
-    static const char *const endings[] = {
-        ".classifier.weight", ".score.weight",           ".out_proj.weight", ".embed_tokens.weight",
-        ".wte.weight",        ".word_embeddings.weight", ".shared.weight"};
-    enum { LABEL_ENDINGS = 3 };
-    for (size_t i = 0; i < yk_weights_count(files); i++) {
-        const yk_tensor_info *tensor = yk_weights_at(files, i);
-        for (size_t j = 0; j < YK_COUNT(endings) && tensor->rank == 2; j++) {
-            char rows[24];
-            snprintf(rows, sizeof rows, "%lld", (long long)tensor->shape[0]);
-            if (yk_ends_with(tensor->name, endings[j]) &&
-                (j >= LABEL_ENDINGS || tensor->shape[0] != yoke_config_label_count(config)))
-                YK_TRY(
-                    yoke_config_set(config, j < LABEL_ENDINGS ? "num_labels" : "vocab_size", rows));
-        }
+    yk_params params = {0};
+    yk_catalog catalog = {.params = &params};
+    YK_AUTO_FREE void *layers = NULL;
+    int status = yk_declare_family(config, &catalog, &layers);
+    for (size_t i = 0; !status && i < catalog.tensors.count; i++) {
+        const yk_hub_tensor *tensor = &catalog.tensors.items[i];
+        if (tensor->per_label || tensor->per_token)
+            status =
+                take_rows(files, tensor, tensor->per_label ? "num_labels" : "vocab_size", config);
     }
-    return YOKE_OK;
+    yk_catalog_free(&catalog);
+    yk_params_free(&params);
+    return status;
 }
 
 static int infer_head(const json_t *settings, yoke_config *config)
@@ -157,7 +173,7 @@ static int infer_head(const json_t *settings, yoke_config *config)
     const char *class = json_string_value(
         json_object_get(json_object_get(settings, "auto_mapping"), "base_model_class"));
     for (yk_head head = 0; head < YK_HEAD_COUNT; head++) {
-        const char *own = config->family->classes[head], *type = yk_peft_task_type(head);
+        const char *own = config->family->classes[head], *type = yk_head_kinds[head].peft_task_type;
         if (own && (task ? type && !strcmp(task, type) : class && !strcmp(class, own)))
             return yk_config_set_head(config, head);
     }
@@ -176,7 +192,8 @@ int yk_adapter_configure(const yk_adapter_source *adapter, yoke_config *config)
     }
     config->is_classifier = yk_has_labels(config->head);
     config->changes.has_new_labels = false;
-    return (config->base = yk_format("%s", yk_repo_name(adapter->base))) ? YOKE_OK : YOKE_ENOMEM;
+    config->base = yk_format("%s", yk_repo_name(adapter->base));
+    return config->base ? YOKE_OK : YOKE_ENOMEM;
 }
 
 int yk_adapter_save_settings(const json_t *settings, const yoke_config *config, const char *folder)

@@ -1,16 +1,18 @@
-/* A model's first weights: from the caller, read from its files, or drawn. */
+#include "weights/fill.h"
+
 #include <math.h>
 
 #include "base/counter_random.h"
 #include "base/system.h"
-#include "parallel/sync.h"
+#include "parallel/all_gather.h"
+#include "weights/tensors.h"
 
 enum { PIECE = 1 << 20, SAMPLE = 1024 };
 
 #define TOPIC "comparing weights"
 
-/* Normal values come from Box and Muller's transform. Each value follows from its index, so threads
- * change nothing. */
+/* Normal values come from the Box-Muller transform. The generator is counter-based, so neither
+ * threads nor sharding change a value. */
 static void draw(float *out, const yk_hub_tensor *tensor, uint64_t key, int64_t first,
                  int64_t count)
 {
@@ -46,11 +48,11 @@ static void extend(const growth *g, float *values, int64_t first, int64_t count)
     }
 }
 
-static void store(yk_device *device, yk_shard to, const float *values, void *room)
+static void store(yk_device *device, yk_shard to, const float *values, void *buffer)
 {
     if (to.dtype != YK_F32)
-        yk_convert(room, to.dtype, values, YK_F32, (size_t)to.count);
-    device->backend->upload(device, to.data, to.dtype == YK_F32 ? values : room,
+        yk_convert(buffer, to.dtype, values, YK_F32, (size_t)to.count);
+    device->backend->upload(device, to.data, to.dtype == YK_F32 ? values : buffer,
                             (size_t)to.count * yk_dtype_size(to.dtype));
 }
 
@@ -88,11 +90,11 @@ static int ask_caller(const yoke_model_source *given, const yk_hub_tensor *tenso
     return YK_MIN(status, YOKE_OK);
 }
 
-int yk_first_values(const yoke_model *model, const yk_hub_tensor *tensor,
-                    const yoke_model_source *given, uint64_t seed, float *out)
+int yk_initial_values(const yoke_model *model, const yk_hub_tensor *tensor,
+                      const yoke_model_source *given, uint64_t seed, float *out)
 {
     int64_t count = yk_tensor_info_count(&tensor->info);
-    growth g = {stored_count(tensor), count / tensor->info.shape[0], NULL};
+    growth g = {.stored_count = stored_count(tensor), .width = count / tensor->info.shape[0]};
     const float *values;
     YK_TRY(ask_caller(given, tensor, &values));
     if (values) {
@@ -100,48 +102,49 @@ int yk_first_values(const yoke_model *model, const yk_hub_tensor *tensor,
         return YOKE_OK;
     }
     YK_AUTO_FREE double *sums = count > g.stored_count ? yk_alloc(g.width, sizeof *sums) : NULL;
-    if (count > g.stored_count && !(g.sums = sums))
+    if (count > g.stored_count && !sums)
         return YOKE_ENOMEM;
-    return make_piece(tensor, key_of(model, tensor, seed), &g, (yk_range){0, count}, out);
+    g.sums = sums;
+    return make_piece(tensor, key_of(model, tensor, seed), &g, (yk_range){.count = count}, out);
 }
 
 /* `staging` has room for two pieces. */
 static int fill_tensor(yoke_model *model, const yk_hub_tensor *tensor, uint64_t key, float *staging)
 {
-    const yk_shard kept = yk_kept_of(model, tensor);
+    const yk_shard resident = yk_resident_weights(model, tensor);
     int64_t count = yk_tensor_info_count(&tensor->info);
-    growth g = {stored_count(tensor), count / tensor->info.shape[0], NULL};
-    bool grows = kept.count && kept.first + kept.count > g.stored_count;
+    growth g = {.stored_count = stored_count(tensor), .width = count / tensor->info.shape[0]};
+    bool grows = resident.count && resident.first + resident.count > g.stored_count;
     YK_AUTO_FREE double *sums = grows ? yk_alloc(g.width, sizeof *sums) : NULL;
     if (grows && !sums)
         return YOKE_ENOMEM;
     g.sums = sums;
     for (int64_t first = 0; first < count; first += PIECE) {
         int64_t length = YK_MIN(PIECE, count - first);
-        const yk_shard to = yk_shard_within(kept, first, length);
+        const yk_shard to = yk_shard_within(resident, first, length);
         if (!to.count && !grows)
             continue;
         bool is_direct = model->device->is_host && to.dtype == YK_F32 && to.count == length;
         float *values = is_direct ? to.data : staging;
-        YK_TRY(make_piece(tensor, key, &g, (yk_range){first, length}, values));
+        YK_TRY(make_piece(tensor, key, &g, (yk_range){.first = first, .count = length}, values));
         if (!is_direct && to.count)
             store(model->device, to, values + (to.first - first), staging + PIECE);
     }
     return YOKE_OK;
 }
 
-/* Each process of a script may have drawn a new head of its own. */
-static int take_first_ranks(yk_rank *rank, const float **values, int64_t count, float *room)
+/* Each process of a script may have drawn a new head of its own, so all take rank 0's values. */
+static int agree_on_values(yk_rank *rank, const float **values, int64_t count, float *buffer)
 {
-    const size_t size = (size_t)count * sizeof *room;
+    const size_t size = (size_t)count * sizeof *buffer;
     yk_digest own = yk_digest_of(*values, size), first = own;
     YK_TRY(yk_broadcast(rank, yk_everyone(rank), TOPIC, 0, first.text, sizeof first.text));
     bool differs = strcmp(own.text, first.text) != 0;
     YK_TRY(yk_any_rank(rank, TOPIC, &differs));
     if (!differs)
         return YOKE_OK;
-    *values = memcpy(room, *values, size);
-    return yk_broadcast(rank, yk_everyone(rank), TOPIC, 0, room, size);
+    *values = memcpy(buffer, *values, size);
+    return yk_broadcast(rank, yk_everyone(rank), TOPIC, 0, buffer, size);
 }
 
 static int take_tensor(yoke_model *model, const yk_hub_tensor *tensor, const float *given,
@@ -150,14 +153,26 @@ static int take_tensor(yoke_model *model, const yk_hub_tensor *tensor, const flo
     int64_t count = yk_tensor_info_count(&tensor->info);
     for (int64_t first = 0; first < count; first += PIECE) {
         int64_t length = YK_MIN(PIECE, count - first);
-        const yk_shard to = yk_shard_within(yk_kept_of(model, tensor), first, length);
+        const yk_shard to = yk_shard_within(yk_resident_weights(model, tensor), first, length);
         const float *values = given + first;
         if (model->rank->count > model->rank->threads)
-            YK_TRY(take_first_ranks(model->rank, &values, length, staging));
+            YK_TRY(agree_on_values(model->rank, &values, length, staging));
         if (to.count)
             store(model->device, to, values + (to.first - first), staging + PIECE);
     }
     return YOKE_OK;
+}
+
+/* A constant is a vector, so a stage has all of it or none. */
+static void upload_constants(const yoke_model *model)
+{
+    const yk_params *params = &model->params;
+    for (size_t i = 0; i < params->list.count; i++) {
+        const yk_param *param = params->list.items[i];
+        if (param->values && yk_bucket_of(&model->parallel->layout, param)->is_held)
+            model->device->backend->upload(model->device, params->memory + param->master_at,
+                                           param->values, (size_t)param->cols * sizeof(float));
+    }
 }
 
 int yk_model_fill_weights(yoke_model *model, const yoke_model_source *given, uint64_t seed)
@@ -165,6 +180,7 @@ int yk_model_fill_weights(yoke_model *model, const yoke_model_source *given, uin
     YK_AUTO_FREE float *staging = yk_alloc((size_t)2 * PIECE, sizeof *staging);
     if (!staging)
         return YOKE_ENOMEM;
+    upload_constants(model);
     for (size_t i = 0; i < model->catalog.tensors.count; i++) {
         const yk_hub_tensor *tensor = &model->catalog.tensors.items[i];
         const float *values;
@@ -172,7 +188,7 @@ int yk_model_fill_weights(yoke_model *model, const yoke_model_source *given, uin
         YK_TRY(values ? take_tensor(model, tensor, values, staging)
                       : fill_tensor(model, tensor, key_of(model, tensor, seed), staging));
     }
-    return yk_refresh_weights(model);
+    return yk_refresh_weights(model->parallel);
 }
 
 int yk_model_note_origin(yoke_model *model)

@@ -1,4 +1,3 @@
-/* Puts an adapter on a model's parameters. */
 #include "weights/lora.h"
 
 #include <math.h>
@@ -15,8 +14,8 @@ static int module_length(const char *name)
     return (int)(strrchr(name, '.') - name);
 }
 
-/* The name in an adapter of `ending` in the module that has the tensor `name`. */
-static peft_name beside(const char *name, const char *ending)
+/* For "a.b.weight" and the ending "lora_A.weight", "base_model.model.a.b.lora_A.weight". */
+static peft_name name_in_module(const char *name, const char *ending)
 {
     peft_name out;
     snprintf(out.text, sizeof out.text, YK_PEFT_PREFIX "%.*s.%s", module_length(name), name,
@@ -24,8 +23,7 @@ static peft_name beside(const char *name, const char *ending)
     return out;
 }
 
-/* Whether `module` is the end of the path of the tensor's own module or, if `deep`, of any above.
- */
+/* Whether the path of the tensor's module ends in `module`; or, if `deep`, that of an ancestor. */
 static bool is_within(const char *name, const char *module, bool deep)
 {
     size_t length = strlen(module);
@@ -54,7 +52,7 @@ static bool trains_whole(const yk_lora *lora, const char *name)
 static bool adapts(const yk_lora *lora, const char *name)
 {
     if (lora->files)
-        return yk_weights_find(lora->files, beside(name, "lora_A.weight").text) >= 0;
+        return yk_weights_find(lora->files, name_in_module(name, "lora_A.weight").text) >= 0;
     return is_listed(json_object_get(lora->settings, "target_modules"), name, false) &&
            !trains_whole(lora, name);
 }
@@ -70,9 +68,9 @@ static void take_replacement(const yk_lora *lora, yk_hub_tensor *tensor)
     const char *name = tensor->info.name, *last = strrchr(name, '.') + 1;
     char wrapped[32];
     snprintf(wrapped, sizeof wrapped, "base_layer.%s", last);
-    ptrdiff_t index = yk_weights_find(lora->files, beside(name, last).text);
+    ptrdiff_t index = yk_weights_find(lora->files, name_in_module(name, last).text);
     if (index < 0)
-        index = yk_weights_find(lora->files, beside(name, wrapped).text);
+        index = yk_weights_find(lora->files, name_in_module(name, wrapped).text);
     if (index < 0)
         return;
     tensor->files = lora->files;
@@ -80,22 +78,25 @@ static void take_replacement(const yk_lora *lora, yk_hub_tensor *tensor)
     tensor->in_adapter = true;
 }
 
-/* A classifier's head is trained whole, and so is whatever the base lacks, which else would be
- * lost.
- */
-static int list_whole_modules(const yk_catalog *catalog, const yoke_config *config)
+/* A classifier's head is trained whole, and so is whatever the base lacks, which would otherwise
+ * not be saved. */
+static int list_whole_modules(const yk_lora *lora, const yk_catalog *catalog,
+                              const yoke_config *config)
 {
-    json_t *settings = catalog->lora->settings;
+    json_t *settings = lora->settings;
     if (!json_is_array(json_object_get(settings, "modules_to_save")))
         YK_TRY(yk_json_put(settings, "modules_to_save", json_array()));
+    /* Some classes, such as T5's generator, have their layers at the top level. */
+    const size_t prefix_length = strlen(catalog->base_prefix);
+    const bool has_prefix =
+        !strncmp(catalog->tensors.items[0].info.name, catalog->base_prefix, prefix_length);
     for (size_t i = 0; i < catalog->tensors.count; i++) {
         const yk_hub_tensor *tensor = &catalog->tensors.items[i];
         const char *name = tensor->info.name;
-        bool in_head = config->head != YK_TARGET_TOKENS &&
-                       strncmp(name, catalog->base_prefix, strlen(catalog->base_prefix)) != 0;
+        bool in_head = has_prefix && strncmp(name, catalog->base_prefix, prefix_length) != 0;
         bool is_needed = (catalog->files && !tensor->files) ||
-                         (in_head && yk_has_labels(config->head) && !catalog->lora->files);
-        if (is_needed && !trains_whole(catalog->lora, name))
+                         (in_head && yk_has_labels(config->head) && !lora->files);
+        if (is_needed && !trains_whole(lora, name))
             YK_TRY(yk_json_push(
                 json_object_get(settings, "modules_to_save"),
                 json_stringn(name, in_head ? strcspn(name, ".") : (size_t)module_length(name))));
@@ -104,7 +105,7 @@ static int list_whole_modules(const yk_catalog *catalog, const yoke_config *conf
 }
 
 /* As in `peft`, that is every linear layer but the output. They are listed by their whole names. */
-static int expand_all_linear(const yk_catalog *catalog, json_t *targets)
+static int expand_all_linear(const yk_lora *lora, const yk_catalog *catalog, json_t *targets)
 {
     const char *only =
         json_array_size(targets) == 1 ? json_string_value(json_array_get(targets, 0)) : NULL;
@@ -114,16 +115,16 @@ static int expand_all_linear(const yk_catalog *catalog, json_t *targets)
     for (size_t i = 0; i < catalog->tensors.count; i++) {
         const yk_hub_tensor *tensor = &catalog->tensors.items[i];
         const char *name = tensor->info.name;
-        if (tensor->is_layer && !tensor->per_token && !trains_whole(catalog->lora, name))
+        if (tensor->is_layer && !tensor->per_token && !trains_whole(lora, name))
             YK_TRY(yk_json_push(targets, json_stringn(name, module_length(name))));
     }
     return YOKE_OK;
 }
 
-static int check_names(const yk_catalog *catalog, const yoke_config *config, const char *key,
-                       bool deep)
+static int check_names(const yk_lora *lora, const yk_catalog *catalog, const yoke_config *config,
+                       const char *key, bool deep)
 {
-    const json_t *modules = json_object_get(catalog->lora->settings, key);
+    const json_t *modules = json_object_get(lora->settings, key);
     for (size_t i = 0; i < json_array_size(modules); i++) {
         const char *module = json_string_value(json_array_get(modules, i));
         bool found = false;
@@ -148,27 +149,27 @@ static const yk_hub_tensor *find_embedding(const yk_catalog *catalog)
     return tensor;
 }
 
-static bool adapts_output(const yk_catalog *catalog)
+static bool adapts_output(const yk_lora *lora, const yk_catalog *catalog)
 {
     for (size_t i = 0; i < catalog->tensors.count; i++) {
         const yk_hub_tensor *tensor = &catalog->tensors.items[i];
-        if (tensor->per_token && tensor->is_layer && adapts(catalog->lora, tensor->info.name))
+        if (tensor->per_token && tensor->is_layer && adapts(lora, tensor->info.name))
             return true;
     }
     return false;
 }
 
 /* An adapted output layer is never tied to the embedding here, and in `peft` only modules_to_save
- * parts the two. */
-static int untie_in_peft(const yk_catalog *catalog, const yoke_config *config)
+ * unties the two. */
+static int untie_in_peft(const yk_lora *lora, const yk_catalog *catalog, const yoke_config *config)
 {
     const char *name = find_embedding(catalog)->info.name;
-    if (!adapts_output(catalog) || trains_whole(catalog->lora, name))
+    if (!adapts_output(lora, catalog) || trains_whole(lora, name))
         return YOKE_OK;
     if (config->shape.encoder_blocks) /* `peft` would copy only one of its three embeddings */
         return yk_fail(YOKE_EUNSUPPORTED, "with new tokens lm_head is trained whole; remove it "
                                           "from --lora_target_modules");
-    return yk_json_push(json_object_get(catalog->lora->settings, "modules_to_save"),
+    return yk_json_push(json_object_get(lora->settings, "modules_to_save"),
                         json_stringn(name, (size_t)module_length(name)));
 }
 
@@ -176,21 +177,22 @@ static int untie_in_peft(const yk_catalog *catalog, const yoke_config *config)
  * under their own names, as `peft` saves a grown embedding, which keeps a tied output layer tied.
  * An adapter that holds them goes on training them, unless they are only there because `peft` also
  * saves them beside an adapted output layer. */
-static bool trains_tokens(const yk_catalog *catalog, const yk_hub_tensor *tensor)
+static bool trains_tokens(const yk_lora *lora, const yk_catalog *catalog,
+                          const yk_hub_tensor *tensor)
 {
-    const yk_lora *lora = catalog->lora;
     if (!tensor->per_token || lora->has_new_tokens)
         return tensor->per_token;
-    return tensor->in_adapter &&
-           (!adapts_output(catalog) || trains_whole(lora, find_embedding(catalog)->info.name));
+    return tensor->in_adapter && (!adapts_output(lora, catalog) ||
+                                  trains_whole(lora, find_embedding(catalog)->info.name));
 }
 
-static int freeze(yk_catalog *catalog, const yoke_config *config)
+static int freeze(const yk_lora *lora, yk_catalog *catalog, const yoke_config *config)
 {
     for (size_t i = 0; i < catalog->tensors.count; i++) {
         yk_hub_tensor *tensor = &catalog->tensors.items[i];
-        bool learns_tokens = !config->changes.has_first_rules && trains_tokens(catalog, tensor);
-        bool frozen = !trains_whole(catalog->lora, tensor->info.name) && !learns_tokens;
+        bool learns_tokens =
+            !config->changes.has_first_rules && trains_tokens(lora, catalog, tensor);
+        bool frozen = !trains_whole(lora, tensor->info.name) && !learns_tokens;
         if (tensor->offset > 0 && frozen != tensor->param->frozen)
             return yk_fail(YOKE_EUNSUPPORTED,
                            "%s is trained in one piece with the layers beside it; put all of them "
@@ -198,22 +200,24 @@ static int freeze(yk_catalog *catalog, const yoke_config *config)
                            tensor->info.name);
         tensor->param->frozen = frozen;
         tensor->in_adapter |= !frozen || (tensor->per_token && config->changes.has_new_tokens);
-        if (learns_tokens && catalog->lora->has_new_tokens)
+        if (learns_tokens && lora->has_new_tokens)
             yk_log_info("new tokens %s is trained whole, and saved with the adapter",
                         tensor->info.name);
     }
     return YOKE_OK;
 }
 
-static const yk_param *add_factor(yk_catalog *catalog, const char *layer, const char *ending,
-                                  int64_t rows, int64_t cols, float bound)
+static const yk_param *add_factor(const yk_lora *lora, yk_catalog *catalog, const char *layer,
+                                  const char *ending, int64_t rows, int64_t cols, float bound)
 {
-    const yk_weights *files = catalog->lora->files;
-    peft_name name = beside(layer, ending);
+    const yk_weights *files = lora->files;
+    peft_name name = name_in_module(layer, ending);
     ptrdiff_t stored = files ? yk_weights_find(files, name.text) : -1;
     yk_hub_tensor *tensor = yk_catalog_add(
         catalog, yk_format("%s", name.text + strlen(YK_PEFT_PREFIX)), YK_LINEAR, rows, cols);
-    tensor->is_lora = tensor->in_adapter = tensor->is_uniform = true;
+    tensor->is_lora = true;
+    tensor->in_adapter = true;
+    tensor->is_uniform = true;
     tensor->init_std = bound;
     tensor->files = stored < 0 ? NULL : files;
     tensor->stored = (size_t)stored;
@@ -223,52 +227,51 @@ static const yk_param *add_factor(yk_catalog *catalog, const char *layer, const 
     return tensor->param;
 }
 
-static int add_adapter(yk_catalog *catalog, yk_hub_tensor layer)
+static int add_adapter(const yk_lora *lora, yk_catalog *catalog, yk_hub_tensor layer)
 {
-    const yk_lora *lora = catalog->lora;
     yk_settings settings = {.json = lora->settings, .path = YK_ADAPTER_CONFIG};
     bool is_transposed = layer.param->kind == YK_LINEAR_TRANSPOSED;
     int64_t inputs = layer.info.shape[!is_transposed], outputs = layer.info.shape[is_transposed];
     int64_t rank = yk_setting_size(&settings, "r", 8);
     if (lora->files) {
         ptrdiff_t down =
-            yk_weights_find(lora->files, beside(layer.info.name, "lora_A.weight").text);
+            yk_weights_find(lora->files, name_in_module(layer.info.name, "lora_A.weight").text);
         rank = YK_MIN(YK_MAX(yk_weights_at(lora->files, down)->shape[0], 1), 1 << 16);
     }
     float divisor =
         yk_setting_flag(&settings, "use_rslora", false) ? sqrtf((float)rank) : (float)rank;
-    yk_adapter *adapter = &layer.param->adapters[layer.param->adapter_count++];
+    yk_adapter *adapter = &layer.param->adapters[layer.param->adapter_count];
+    layer.param->adapter_count++;
     adapter->first_output = layer.offset / inputs;
     adapter->scale = yk_setting_number(&settings, "lora_alpha", 8, 1e6) / divisor;
     adapter->dropout = yk_setting_dropout(&settings, "lora_dropout", 0);
-    adapter->down = add_factor(catalog, layer.info.name, "lora_A.weight", rank, inputs,
+    adapter->down = add_factor(lora, catalog, layer.info.name, "lora_A.weight", rank, inputs,
                                1 / sqrtf((float)inputs));
-    adapter->up = add_factor(catalog, layer.info.name, "lora_B.weight", outputs, rank, 0);
+    adapter->up = add_factor(lora, catalog, layer.info.name, "lora_B.weight", outputs, rank, 0);
     YK_TRY(settings.status);
     YK_TRY(catalog->status);
     return is_transposed ? yk_json_put(lora->settings, "fan_in_fan_out", json_true()) : YOKE_OK;
 }
 
-int yk_lora_attach(yk_catalog *catalog, const yoke_config *config)
+int yk_lora_attach(const yk_lora *lora, yk_catalog *catalog, const yoke_config *config)
 {
-    const yk_lora *lora = catalog->lora;
     size_t own_count = catalog->tensors.count;
     for (size_t i = 0; lora->files && i < own_count; i++)
         if (!catalog->tensors.items[i].per_label || !config->changes.has_new_labels)
             take_replacement(lora, &catalog->tensors.items[i]);
     if (!lora->files)
-        YK_TRY(check_names(catalog, config, "modules_to_save", true));
-    YK_TRY(list_whole_modules(catalog, config));
+        YK_TRY(check_names(lora, catalog, config, "modules_to_save", true));
+    YK_TRY(list_whole_modules(lora, catalog, config));
     if (!lora->files) {
-        YK_TRY(expand_all_linear(catalog, json_object_get(lora->settings, "target_modules")));
-        YK_TRY(check_names(catalog, config, "target_modules", false));
+        YK_TRY(expand_all_linear(lora, catalog, json_object_get(lora->settings, "target_modules")));
+        YK_TRY(check_names(lora, catalog, config, "target_modules", false));
     }
     if (lora->has_new_tokens && !config->changes.has_first_rules)
-        YK_TRY(untie_in_peft(catalog, config));
-    YK_TRY(freeze(catalog, config));
+        YK_TRY(untie_in_peft(lora, catalog, config));
+    YK_TRY(freeze(lora, catalog, config));
     for (size_t i = 0; i < own_count; i++)
         if (catalog->tensors.items[i].is_layer && adapts(lora, catalog->tensors.items[i].info.name))
-            YK_TRY(add_adapter(catalog, catalog->tensors.items[i]));
+            YK_TRY(add_adapter(lora, catalog, catalog->tensors.items[i]));
     if (catalog->tensors.count == own_count)
         return yk_fail(YOKE_EINVALID, "the adapter fits no linear layer of this model; check %s",
                        lora->files ? "that it was made for it" : "--lora_target_modules");

@@ -1,13 +1,6 @@
-/* adapter_config.json for a run, from the options or from the adapter that it goes on with. */
+/* adapter_config.json for a run, from the options or from the adapter that it continues. */
 #include "base/file.h"
 #include "weights/lora.h"
-
-const char *yk_peft_task_type(yk_head head)
-{
-    static const char *const types[YK_HEAD_COUNT] = {"CAUSAL_LM", NULL, "SEQ_2_SEQ_LM", "SEQ_CLS",
-                                                     "TOKEN_CLS"};
-    return types[head];
-}
 
 static const char *first_lora_option(const yoke_options *options, bool but_dropout)
 {
@@ -24,10 +17,11 @@ static int new_settings(json_t **settings, const yoke_config *config, const yoke
     YK_TRY(yk_option_items("lora_target_modules", layers ? layers : config->family->lora_targets,
                            &targets));
     YK_TRY(yk_option_items("lora_modules_to_save", options->lora_modules_to_save, &whole));
+    const char *task_type = yk_head_kinds[config->head].peft_task_type;
     double alpha = options->lora_alpha;
     *settings =
-        json_pack("{ss ss? sI so sf sb ss sO sO sb}", "peft_type", "LORA", "task_type",
-                  yk_peft_task_type(config->head), "r", (json_int_t)options->lora_r, "lora_alpha",
+        json_pack("{ss ss? sI so sf sb ss sO sO sb}", "peft_type", "LORA", "task_type", task_type,
+                  "r", (json_int_t)options->lora_r, "lora_alpha",
                   alpha == (int)alpha ? json_integer((int)alpha) : json_real(alpha), "lora_dropout",
                   options->lora_dropout, "use_rslora", options->use_rslora, "bias", "none",
                   "target_modules", targets, "modules_to_save", whole, "inference_mode", true);
@@ -35,7 +29,7 @@ static int new_settings(json_t **settings, const yoke_config *config, const yoke
         return yk_fail(YOKE_ENOMEM, "out of memory");
     if (!YK_CHOSEN(options, model_revision, "main"))
         YK_TRY(yk_json_put(*settings, "revision", json_string(options->model_revision)));
-    if (yk_peft_task_type(config->head))
+    if (task_type)
         return YOKE_OK;
     /* Without a task type, this is how AutoPeftModel finds the class. */
     return yk_json_put(*settings, "auto_mapping",
@@ -53,7 +47,8 @@ static int loaded_settings(json_t **settings, json_t *loaded, const yoke_options
             "--%s cannot change an adapter that exists; remove it, or make a plain model "
             "with yoke merge and start from that",
             fixed);
-    if (!(*settings = json_deep_copy(loaded)))
+    *settings = json_deep_copy(loaded);
+    if (!*settings)
         return yk_fail(YOKE_ENOMEM, "out of memory");
     if (YK_GIVEN(options, lora_dropout))
         return yk_json_put(*settings, "lora_dropout", json_real(options->lora_dropout));
@@ -67,8 +62,8 @@ int yk_lora_settings(json_t **settings, json_t *loaded, const char *base, const 
         return yk_fail(YOKE_EINVALID,
                        "--base_model_name_or_path is only for a model that is a LoRA adapter");
     if (!loaded && !options->use_peft) {
-        const char *idle = first_lora_option(options, false);
-        return idle ? yk_fail(YOKE_EINVALID, "--%s needs --use_peft", idle) : YOKE_OK;
+        const char *unused = first_lora_option(options, false);
+        return unused ? yk_fail(YOKE_EINVALID, "--%s needs --use_peft", unused) : YOKE_OK;
     }
     if (!base)
         return yk_fail(YOKE_EINVALID,

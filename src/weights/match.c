@@ -1,8 +1,7 @@
-/* Compares the tensors that a config calls for with those in the files. */
+#include "weights/match.h"
+
 #include "base/log.h"
 #include "hub/names.h"
-#include "weights/lora.h"
-#include "weights/model.h"
 
 enum { MOST_NAMES_SHOWN = 8 };
 
@@ -80,10 +79,10 @@ static int list_unused(const yoke_model *model, const yk_weights *files, name_li
 }
 
 /* Without one of its tensors, an adapter would be another model. */
-static int check_adapter(const yoke_model *model)
+static int check_adapter(const yoke_model *model, const yk_weights *adapter)
 {
     name_list unused = {0};
-    YK_TRY(list_unused(model, model->catalog.lora->files, &unused));
+    YK_TRY(list_unused(model, adapter, &unused));
     if (unused.count && !model->config->changes.has_new_labels)
         return yk_fail(YOKE_EUNSUPPORTED,
                        "the adapter has %zu tensors that yoke has no place for in a %s: %s; check "
@@ -93,7 +92,7 @@ static int check_adapter(const yoke_model *model)
     return YOKE_OK;
 }
 
-int yk_model_match_files(const yoke_model *model, const char *name)
+int yk_model_match_files(const yoke_model *model, const char *name, const yk_weights *adapter)
 {
     const yk_catalog *catalog = &model->catalog;
     name_list missing = {0}, unused = {0};
@@ -112,8 +111,8 @@ int yk_model_match_files(const yoke_model *model, const char *name)
                        "weights and %s belong together",
                        name, model->config->family->model_type, catalog->tensors.items[0].info.name,
                        model->config->path);
-    if (catalog->lora && catalog->lora->files)
-        YK_TRY(check_adapter(model));
+    if (adapter)
+        YK_TRY(check_adapter(model, adapter));
     YK_TRY(list_unused(model, catalog->files, &unused));
     if (missing.count)
         yk_log_warning("%s lacks %zu of the model's tensors, which start untrained: %s", name,

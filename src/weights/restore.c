@@ -1,5 +1,8 @@
-/* Puts saved weights back into a model that is loaded already. */
-#include "parallel/sync.h"
+#include "weights/restore.h"
+
+#include "parallel/all_gather.h"
+#include "weights/save.h"
+#include "weights/tensors.h"
 
 enum { PIECE = 1 << 20 };
 
@@ -45,7 +48,7 @@ static int upload_trained(yoke_model *model, const yk_weights *files, bool only_
         yk_tensor_info wanted = tensor->info;
         wanted.name = name;
         YK_TRY(yk_upload_tensor(model->device, files, &wanted,
-                                only_checks ? (yk_shard){0} : yk_kept_of(model, tensor)));
+                                only_checks ? (yk_shard){0} : yk_resident_weights(model, tensor)));
     }
     return YOKE_OK;
 }
@@ -57,11 +60,11 @@ int yk_model_restore(yoke_model *model, const char *folder)
     int status = yk_repo_open(&repo, folder, NULL);
     if (!status)
         status = yk_weights_open(&files, repo, model->adapter ? YK_ADAPTER : YK_WHOLE_MODEL);
-    if (!status)
+    if (!status) /* so that another model's files change nothing */
         status = upload_trained(model, files, true);
     if (!status)
         status = upload_trained(model, files, false);
     yk_weights_close(files);
     yk_repo_close(repo);
-    return status ? status : yk_refresh_weights(model);
+    return status ? status : yk_refresh_weights(model->parallel);
 }

@@ -1,4 +1,3 @@
-/* Writes a model as `save_pretrained` does: whole, as an adapter, or with its adapter merged in. */
 #include "weights/save.h"
 
 #include <float.h>
@@ -7,7 +6,9 @@
 #include "base/file.h"
 #include "base/system.h"
 #include "parallel/fetch.h"
-#include "weights/lora.h"
+#include "weights/adapter_files.h"
+#include "weights/config_file.h"
+#include "weights/fill.h"
 #include "yoke/saving.h"
 
 typedef struct {
@@ -21,35 +22,30 @@ typedef struct {
     /* Only for a model that has no device. */
     const yoke_model_source *given;
     uint64_t seed;
-    const yk_hub_tensor *held;
-    float *held_values;
+    const yk_hub_tensor *cached; /* the last tensor that was asked for */
+    float *cached_values;
 } saving;
-
-static int download(const yoke_model *model, const yk_param *param, int64_t first, int64_t count,
-                    float *out)
-{
-    return yk_fetch(yk_weight_holdings(model), param->bucket, param->offset + first, count, out);
-}
 
 static int read_factor(const saving *s, const yk_param *factor, float *out)
 {
     if (!s->given)
-        return download(s->model, factor, 0, factor->rows * factor->cols, out);
+        return yk_fetch_weights(s->model->parallel, factor, 0, factor->rows * factor->cols, out);
     const yk_hub_tensor *tensor = s->model->catalog.tensors.items;
     while (tensor->param != factor)
         tensor++;
-    return yk_first_values(s->model, tensor, s->given, s->seed, out);
+    return yk_initial_values(s->model, tensor, s->given, s->seed, out);
 }
 
-static int hold(saving *s, const yk_hub_tensor *tensor)
+static int cache_tensor(saving *s, const yk_hub_tensor *tensor)
 {
-    if (s->held == tensor)
+    if (s->cached == tensor)
         return YOKE_OK;
-    free(s->held_values);
-    s->held = tensor;
-    if (!(s->held_values = yk_alloc((size_t)yk_tensor_info_count(&tensor->info), sizeof(float))))
+    free(s->cached_values);
+    s->cached = tensor;
+    s->cached_values = yk_alloc((size_t)yk_tensor_info_count(&tensor->info), sizeof(float));
+    if (!s->cached_values)
         return YOKE_ENOMEM;
-    return yk_first_values(s->model, tensor, s->given, s->seed, s->held_values);
+    return yk_initial_values(s->model, tensor, s->given, s->seed, s->cached_values);
 }
 
 static const yk_adapter *adapter_of(const yk_hub_tensor *tensor)
@@ -69,13 +65,13 @@ static int add_adapter(const saving *s, const yk_param *layer, const yk_adapter 
     YK_AUTO_FREE float *down = yk_alloc((2 * inputs + outputs) * rank, sizeof *down);
     if (!down)
         return YOKE_ENOMEM;
-    float *turned = down + inputs * rank, *up = turned + inputs * rank;
+    float *down_transposed = down + inputs * rank, *up = down_transposed + inputs * rank;
     YK_TRY(read_factor(s, adapter->down, down));
     YK_TRY(read_factor(s, adapter->up, up));
     for (int64_t i = 0; i < rank * inputs; i++)
-        turned[i % inputs * rank + i / inputs] = down[i];
-    const float *by_row = layer->kind == YK_LINEAR_TRANSPOSED ? turned : up;
-    const float *by_col = layer->kind == YK_LINEAR_TRANSPOSED ? up : turned;
+        down_transposed[i % inputs * rank + i / inputs] = down[i];
+    const float *by_row = layer->kind == YK_LINEAR_TRANSPOSED ? down_transposed : up;
+    const float *by_col = layer->kind == YK_LINEAR_TRANSPOSED ? up : down_transposed;
 #pragma omp parallel for num_threads(yk_thread_count())
     for (int64_t i = first; i < first + count; i++) {
         const float *a = by_row + i / layer->cols * rank, *b = by_col + i % layer->cols * rank;
@@ -110,13 +106,15 @@ static int supply(void *user, size_t index, int64_t first, int64_t count, float 
     const yk_hub_tensor *tensor = s->sources.items[index];
     const yk_adapter *adapter = s->merges ? adapter_of(tensor) : NULL;
     if (s->given) {
-        YK_TRY(hold(s, tensor));
-        memcpy(out, s->held_values + first, count * sizeof *out);
-    } else if (s->trained)
-        memcpy(out, s->trained + tensor->param->offset + tensor->offset + first,
-               count * sizeof *out);
-    else
-        YK_TRY(download(s->model, tensor->param, tensor->offset + first, count, out));
+        YK_TRY(cache_tensor(s, tensor));
+        memcpy(out, s->cached_values + first, count * sizeof *out);
+    } else if (s->trained) {
+        const int64_t start = yk_first_element(&s->model->parallel->layout, tensor->param);
+        memcpy(out, s->trained + start + tensor->offset + first, count * sizeof *out);
+    } else {
+        YK_TRY(yk_fetch_weights(s->model->parallel, tensor->param, tensor->offset + first, count,
+                                out));
+    }
     if (adapter)
         YK_TRY(add_adapter(s, tensor->param, adapter, first, count, out));
     return check_finite(s, tensor, out, count);
@@ -154,35 +152,27 @@ static int write_tensors(saving *s, const char *folder, const yoke_options *opti
         if (as_adapter ? !tensor->in_adapter : tensor->is_lora)
             continue;
         YK_TRY(yk_list_push(&s->sources, tensor));
-        YK_TRY(yk_list_push(&s->saved, tensor->info));
-        const char **name = &s->saved.items[s->saved.count - 1].name;
-        if (!(*name = as_adapter ? name_in_adapter(tensor) : yk_format("%s", *name)))
+        YK_TRY(yk_list_reserve(&s->saved, 1));
+        yk_tensor_info info = tensor->info;
+        info.name = as_adapter ? name_in_adapter(tensor) : yk_format("%s", info.name);
+        if (!info.name)
             return YOKE_ENOMEM;
+        s->saved.items[s->saved.count++] = info;
     }
     s->dtype = YK_CHOSEN(options, save_dtype, "bfloat16")  ? YK_BF16
                : YK_CHOSEN(options, save_dtype, "float16") ? YK_F16
                                                            : YK_F32;
-    return yk_weights_save(folder, &(yk_save){s->saved.items, s->saved.count, supply, s, s->dtype,
-                                              options->save_safetensors ? YK_SAFETENSORS : YK_TORCH,
-                                              as_adapter ? YK_ADAPTER : YK_WHOLE_MODEL,
-                                              options->max_shard_size});
-}
-
-static int save_config(const yoke_model *model, const char *folder, const yoke_options *options)
-{
-    const yoke_config *own = model->config;
-    json_auto_t *config = yk_json_copy(own->json);
-    YK_TRY(yk_json_put(config, "architectures", json_pack("[s]", own->family->classes[own->head])));
-    YK_TRY(yk_json_put(config, "dtype", json_string(options->save_dtype)));
-    /* Version 4 of `transformers` has this name for "dtype". */
-    if (json_object_get(config, "torch_dtype"))
-        YK_TRY(yk_json_put(config, "torch_dtype", json_string(options->save_dtype)));
-    if (!yk_has_labels(own->head))
-        YK_TRY(yk_json_put(config, "tie_word_embeddings", json_boolean(model->catalog.tied_name)));
-    if (own->shape.encoder_blocks)
-        YK_TRY(yk_json_put(config, "decoder_start_token_id",
-                           json_integer(own->shape.decoder_start_id)));
-    return yk_json_write(folder, "config.json", config);
+    const yk_save save = {
+        .tensors = s->saved.items,
+        .count = s->saved.count,
+        .source = supply,
+        .user = s,
+        .dtype = s->dtype,
+        .format = options->save_safetensors ? YK_SAFETENSORS : YK_TORCH,
+        .role = as_adapter ? YK_ADAPTER : YK_WHOLE_MODEL,
+        .max_shard_size = options->max_shard_size,
+    };
+    return yk_weights_save(folder, &save);
 }
 
 static int write_files(saving s, const char *folder, const yoke_options *options)
@@ -194,14 +184,14 @@ static int write_files(saving s, const char *folder, const yoke_options *options
         free((char *)s.saved.items[i].name);
     free(s.saved.items);
     free(s.sources.items);
-    free(s.held_values);
+    free(s.cached_values);
     YK_TRY(status);
 
     if (model->adapter && !s.merges)
         YK_TRY(yk_adapter_save_settings(model->adapter, model->config, folder));
     else
-        YK_TRY(save_config(model, folder, options));
-    if (model->config->head == YK_NEXT_TOKENS || model->config->head == YK_TARGET_TOKENS)
+        YK_TRY(yk_save_config(model, folder, options));
+    if (yk_head_kinds[model->config->head].generates)
         return yk_json_write(folder, "generation_config.json", model->generation_config);
     return YOKE_OK;
 }
@@ -219,15 +209,16 @@ static int save(saving s, int (*write)(saving, const char *, const yoke_options 
 {
     bool writes = s.model->rank->index == 0 && folder;
     int status = writes ? write(s, folder, yk_options_or_defaults(options)) : YOKE_OK;
-    int released = s.trained ? YOKE_OK : yk_finish_fetching(yk_weight_holdings(s.model));
+    int released = s.trained ? YOKE_OK : yk_finish_fetching_weights(s.model->parallel);
     return released ? released : status;
 }
 
-int yk_model_write(const yoke_model *model, const yoke_model_source *given, const char *folder,
-                   const yoke_options *options, bool merges)
+int yk_model_save_initial(const yoke_model *model, const yoke_model_source *given,
+                          const char *folder, const yoke_options *options, bool merges)
 {
-    return replace_files((saving){model, merges, .given = given, .seed = (uint64_t)options->seed},
-                         folder, options);
+    const saving s = {
+        .model = model, .merges = merges, .given = given, .seed = (uint64_t)options->seed};
+    return replace_files(s, folder, options);
 }
 
 yk_saved_bytes yk_model_saved_bytes(const yoke_model *model, const yoke_options *options,
@@ -250,24 +241,19 @@ yk_saved_bytes yk_model_saved_bytes(const yoke_model *model, const yoke_options 
 
 int yk_model_copy_trained(const yoke_model *model, float *trained)
 {
-    const yk_holdings weights = yk_weight_holdings(model);
-    for (size_t i = 0; i < model->params.trained_buckets && model->rank->index == 0; i++) {
-        const yk_bucket *bucket = &model->params.buckets.items[i];
-        YK_TRY(yk_fetch(weights, i, bucket->first, bucket->size, trained + bucket->first));
-    }
-    return yk_finish_fetching(weights);
+    return yk_fetch_trained_weights(model->parallel, trained);
 }
 
 int yk_model_save_copy(const yoke_model *model, const float *trained, const char *folder,
                        const yoke_options *options)
 {
-    return save((saving){model, .trained = trained}, write_files, folder, options);
+    return save((saving){.model = model, .trained = trained}, write_files, folder, options);
 }
 
 int yk_model_stage(const yoke_model *model, const char *folder, const yoke_options *options,
                    bool merges)
 {
-    return save((saving){model, .merges = merges}, write_files, folder, options);
+    return save((saving){.model = model, .merges = merges}, write_files, folder, options);
 }
 
 int yoke_model_save(const yoke_model *model, const char *folder, const yoke_options *options)
@@ -277,5 +263,5 @@ int yoke_model_save(const yoke_model *model, const char *folder, const yoke_opti
 
 int yoke_model_save_merged(const yoke_model *model, const char *folder, const yoke_options *options)
 {
-    return save((saving){model, .merges = true}, replace_files, folder, options);
+    return save((saving){.model = model, .merges = true}, replace_files, folder, options);
 }

@@ -1,4 +1,5 @@
-/* A model's tensors by name: listing, freezing and reading them. */
+#include "weights/tensors.h"
+
 #include "hub/names.h"
 #include "parallel/fetch.h"
 
@@ -37,7 +38,7 @@ int yk_model_freeze(yoke_model *model, const yoke_model_source *given)
     return YOKE_OK;
 }
 
-int yk_model_describe(const yoke_model *model, char **json)
+int yk_describe_tensors(const yoke_model *model, char **json)
 {
     json_auto_t *tensors = json_array();
     for (size_t i = 0; i < model->catalog.tensors.count; i++) {
@@ -61,6 +62,32 @@ int yoke_model_read_tensor(const yoke_model *model, const char *tensor, size_t c
     if ((int64_t)count != yk_tensor_info_count(&found->info))
         return yk_fail(YOKE_EINVALID, "%s has %lld values, not %zu", tensor,
                        (long long)yk_tensor_info_count(&found->info), count);
-    return yk_fetch_for_all(model, found->param->bucket, found->param->offset + found->offset,
-                            (int64_t)count, values);
+    return yk_fetch_weights_for_all(model->parallel, found->param, found->offset, (int64_t)count,
+                                    values);
+}
+
+yk_shard yk_shard_in_tensor(const yoke_model *model, yk_shard shard, const yk_hub_tensor *tensor)
+{
+    shard.first -= yk_first_element(&model->parallel->layout, tensor->param) + tensor->offset;
+    return yk_shard_within(shard, 0, yk_tensor_info_count(&tensor->info));
+}
+
+yk_shard yk_resident_weights(const yoke_model *model, const yk_hub_tensor *tensor)
+{
+    const yk_bucket *bucket = yk_bucket_of_tensor(model, tensor);
+    return yk_shard_in_tensor(model, yk_resident_shard(model->parallel, bucket), tensor);
+}
+
+yk_shard yk_owned_weights(const yoke_model *model, const yk_hub_tensor *tensor)
+{
+    const yk_bucket *bucket = yk_bucket_of_tensor(model, tensor);
+    const yk_shard resident = yk_resident_shard(model->parallel, bucket);
+    return yk_shard_in_tensor(model, yk_owned_shard(model->parallel, bucket, resident), tensor);
+}
+
+yk_shard yk_owned_grads(const yoke_model *model, float *grads, const yk_hub_tensor *tensor)
+{
+    const yk_bucket *bucket = yk_bucket_of_tensor(model, tensor);
+    const yk_shard updated = yk_updated_shard(bucket, grads + bucket->sum_at);
+    return yk_shard_in_tensor(model, yk_owned_shard(model->parallel, bucket, updated), tensor);
 }

@@ -101,7 +101,7 @@ static void steps_by_hand_match_the_loop(void **state)
 static double loss_after_moving(setup s, const yk_param *param, const float *direction, float by)
 {
     double loss;
-    for (int64_t i = param->offset; i < param->offset + param->size; i++)
+    for (int64_t i = param->grad_at; i < param->grad_at + param->size; i++)
         ((float *)s.model->params.memory)[i] += by * direction[i];
     assert_ok(yoke_trainer_forward(s.trainer, s.data, NULL, ROWS, &loss));
     return loss;
@@ -120,7 +120,7 @@ static void gradients_with_dropout_match_finite_differences(void **state)
     for (size_t p = 0; p < s.model->params.list.count; p++) {
         const yk_param *param = s.model->params.list.items[p];
         double squares = 0;
-        for (int64_t i = param->offset; i < param->offset + param->size; i++)
+        for (int64_t i = param->grad_at; i < param->grad_at + param->size; i++)
             squares += (double)grads[i] * grads[i];
         float by = 0.01f / (float)sqrt(squares);
         double above = loss_after_moving(probe, param, grads, by);

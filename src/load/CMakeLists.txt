@@ -1,0 +1,1 @@
+yoke_layer(load yk_runtime yk_optim)

@@ -1,0 +1,149 @@
+#include "load/load.h"
+
+#include "base/log.h"
+#include "base/meter.h"
+#include "load/device.h"
+#include "models/special_tokens.h"
+#include "optim/optimizer.h"
+#include "parallel/strategy.h"
+#include "runtime/executor.h"
+#include "weights/declare.h"
+#include "weights/fill.h"
+
+enum { USUAL_ROW = 1024, MOST_FOR_BUFFERS = 24 << 20 };
+
+typedef struct {
+    const yoke_model *model;
+    yk_purpose purpose;
+} measuring;
+
+/* The smallest micro-batch is one long row. */
+static int measure_activations(const void *user, bool recomputes, size_t *bytes)
+{
+    const measuring *m = user;
+    const yoke_config *config = m->model->config;
+    const int64_t longest = config->changes.longest_row;
+    const int64_t row = longest ? longest : YK_MIN(USUAL_ROW, config->shape.max_length);
+    const int64_t decoder_row = config->shape.encoder_blocks ? row : 0;
+    const yk_micro_batching batching = {
+        .limits = {.rows = 1,
+                   .tokens = row,
+                   .decoder_tokens = decoder_row,
+                   .targets = row,
+                   .longest = row,
+                   .decoder_longest = decoder_row},
+        .chunk_rows = YK_LEAST_CHUNK_ROWS,
+        .recomputes = recomputes,
+    };
+    return yk_executor_measure(m->model, m->purpose, batching, bytes);
+}
+
+static int choose_strategy(yoke_model *model, const yoke_options *options)
+{
+    const measuring m = {.model = model, .purpose = options->do_train ? YK_TRAINING : YK_SCORING};
+    const yk_optimizer_needs needs = yk_optimizer_needs_of(options);
+    const yk_strategy_request request = {
+        .sections = model->config->shape.blocks + 2,
+        .state_bytes = needs.state_bytes,
+        .keeps_buckets_whole = needs.whole_tensors,
+        .margin = YK_SLIM_MARGIN,
+        .measure_activations = measure_activations,
+        .user = &m,
+    };
+    YK_TRY(yk_parallel_new(&model->parallel, model->rank, &model->params));
+    YK_TRY(yk_trace_model(model));
+    return yk_strategy_choose(model->parallel, options, &request);
+}
+
+static int allocate(yoke_model *model, const yoke_options *options)
+{
+    if (yk_params_allocate(&model->params))
+        return yk_fail(YOKE_ENOMEM, "%s; %schoose a smaller model%s", yoke_error_last(),
+                       model->adapter && model->params.dtype != YK_F32
+                           ? ""
+                           : "train with --use_peft and --bf16 or --fp16, or ",
+                       options->max_memory ? ", or raise --max_memory" : "");
+    if (model->device->is_host) /* oneDNN's buffers, and those of saving, grow with the model */
+        model->device->reserved += YK_MIN(model->params.bytes / 8, MOST_FOR_BUFFERS);
+    return YOKE_OK;
+}
+
+static void announce(const yoke_model *model, const char *name)
+{
+    int64_t all = 0, trained = 0;
+    for (size_t i = 0; i < model->catalog.tensors.count; i++) {
+        const yk_hub_tensor *tensor = &model->catalog.tensors.items[i];
+        all += yk_tensor_info_count(&tensor->info);
+        trained += tensor->param->frozen ? 0 : yk_tensor_info_count(&tensor->info);
+    }
+    yk_log_info("model      %s (%s, %s parameters)", name ? name : "random weights",
+                model->config->family->model_type, yk_show_count(all).text);
+    if (trained < all)
+        yk_log_info("%-10s %s parameters (%.2g%%); the rest is frozen, in %s",
+                    model->adapter ? "LoRA" : "trained", yk_show_count(trained).text,
+                    100.0 * (double)trained / (double)all, yk_dtype_name(model->params.dtype));
+}
+
+/* A host's first rank downloads, and the others then find the files in the cache. */
+static int declare_on_all_ranks(yoke_model *model, yk_model_files *files, const char *name,
+                                const yoke_options *options)
+{
+    yk_rank *rank = model->rank;
+    if (rank->local_index == 0)
+        YK_TRY(yk_model_declare(model, files, name, options));
+    YK_TRY(yk_wait_for_all(rank, "waiting for the model's files"));
+    if (rank->local_index > 0)
+        YK_TRY(yk_model_declare(model, files, name, options));
+    YK_TRY(yk_model_note_origin(model));
+    YK_TRY(yk_apply_special_tokens(model->config));
+    return yk_agree(rank, "comparing models",
+                    json_pack("{ss sO?}", "the model's config or weights", model->origin.text,
+                              "LoRA's rank", json_object_get(model->adapter, "r")));
+}
+
+static int build(yoke_model *model, yk_model_files *files, const char *name,
+                 const yoke_options *options, bool is_dry_run)
+{
+    YK_TRY(yk_model_open_device(model, options));
+    model->device->is_dry_run = is_dry_run;
+    YK_TRY(declare_on_all_ranks(model, files, name, options));
+    YK_TRY(choose_strategy(model, options));
+    YK_TRY(allocate(model, options));
+    if (!is_dry_run)
+        YK_TRY(yk_model_fill_weights(model, &files->given, (uint64_t)options->seed));
+    announce(model, model->source);
+    return YOKE_OK;
+}
+
+static int load(yoke_model **out, const char *name_or_path, const yoke_config *config,
+                const yoke_options *options, const yoke_model_source *source, bool is_dry_run)
+{
+    options = yk_options_or_defaults(options);
+    YK_TRY(yk_model_new(out, name_or_path, config, options));
+    yk_model_files files = yk_model_files_for(source);
+    int status = build(*out, &files, name_or_path, options, is_dry_run);
+    yk_model_files_close(*out, &files);
+    if (status) {
+        yoke_model_free(*out);
+        *out = NULL;
+    }
+    return status;
+}
+
+int yk_model_dry_run(yoke_model **out, const char *name_or_path, const yoke_config *config,
+                     const yoke_options *options)
+{
+    return load(out, name_or_path, config, options, NULL, true);
+}
+
+int yoke_model_load(yoke_model **out, const char *name_or_path, const yoke_config *config,
+                    const yoke_options *options)
+{
+    return load(out, name_or_path, config, options, NULL, false);
+}
+
+int yoke_model_load_from(yoke_model **out, const char *name_or_path, const yoke_config *config,
+                         const yoke_options *options, const yoke_model_source *source)
+{
+    return load(out, name_or_path, config, options, source, false);
+}

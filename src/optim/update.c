@@ -1,0 +1,117 @@
+/* An optimizer's step: cuts this rank's weights into the runs that one update can take. Padding is
+ * zero, and stays so. */
+#include <math.h>
+
+#include "optim/state.h"
+#include "parallel/all_gather.h"
+#include "parallel/gradient_sync.h"
+
+/* `step` for a run of a bucket's elements, which counts from the first that this rank updates. */
+static yk_update update_of(yk_update step, const yk_bucket *bucket, yk_range run)
+{
+    const yoke_model *model = step.optimizer->model;
+    const yk_params *params = &model->params;
+    const int64_t first = bucket->updated.first + run.first;
+    float *resident = yk_resident_shard(model->parallel, bucket).data;
+    step.count = run.count;
+    step.weights = resident + (first - bucket->resident.first);
+    step.grads = step.optimizer->grads + bucket->sum_at + run.first;
+    step.weight_decay = bucket->is_vectors ? 0 : step.optimizer->weight_decay;
+    if (bucket->has_working_copy && bucket->zero_stage < 3) {
+        const yk_matrix whole = {.data = params->memory + bucket->working_at,
+                                 .dtype = params->dtype};
+        step.working = yk_matrix_from(whole, 0, first);
+    }
+    return step;
+}
+
+static void apply_rates(yk_update *update, size_t tensor)
+{
+    if (!update->optimizer->rates)
+        return;
+    const yk_tensor_rates rates = update->optimizer->rates[tensor];
+    update->learning_rate *= rates.learning_rate_factor;
+    if (!isnan(rates.weight_decay))
+        update->weight_decay = rates.weight_decay;
+}
+
+static void update_whole_tensors(yk_update step)
+{
+    const yk_optimizer *optimizer = step.optimizer;
+    const yoke_model *model = optimizer->model;
+    float *state = optimizer->state;
+    for (size_t i = 0; i < model->catalog.tensors.count; i++) {
+        const yk_hub_tensor *tensor = &model->catalog.tensors.items[i];
+        if (!yk_is_updated_here(model, tensor))
+            continue;
+        const yk_bucket *bucket = yk_bucket_of_tensor(model, tensor);
+        const int64_t start = yk_first_element(&model->parallel->layout, tensor->param);
+        const yk_range run = {.first = start + tensor->offset - bucket->first,
+                              .count = yk_tensor_info_count(&tensor->info)};
+        yk_update update = update_of(step, bucket, run);
+        update.tensor = &tensor->info;
+        for (int array = 0; array < optimizer->array_count; array++) {
+            update.state[array] = state;
+            state += yk_array_length(&optimizer->arrays[array], tensor);
+        }
+        apply_rates(&update, i);
+        optimizer->kind->update(&update);
+    }
+}
+
+/* With the rates of tensor number `tensor`, if tensors have their own. */
+static void update_run(yk_update step, const yk_bucket *bucket, yk_range run, size_t tensor)
+{
+    const yk_optimizer *optimizer = step.optimizer;
+    yk_update update = update_of(step, bucket, run);
+    update.keeps_grads = yk_may_go_stale(bucket);
+    for (int array = 0; array < optimizer->array_count; array++)
+        update.state[array] = yk_state_of_bucket(optimizer, array, bucket) + run.first;
+    apply_rates(&update, tensor);
+    optimizer->kind->update(&update);
+}
+
+/* One run for the bucket, or with rates for each tensor, one for each parameter. */
+static void update_elementwise(yk_update step, const yk_bucket *bucket)
+{
+    const yoke_model *model = step.optimizer->model;
+    if (!step.optimizer->rates) {
+        update_run(step, bucket, (yk_range){.count = bucket->updated.count}, 0);
+        return;
+    }
+    for (size_t i = 0; i < model->catalog.tensors.count; i++) {
+        const yk_hub_tensor *tensor = &model->catalog.tensors.items[i];
+        const int64_t start = yk_first_element(&model->parallel->layout, tensor->param) -
+                              (bucket->first + bucket->updated.first);
+        const int64_t first = YK_MAX(start, 0);
+        const int64_t end = YK_MIN(start + tensor->param->size, bucket->updated.count);
+        if (first < end && tensor->offset == 0)
+            update_run(step, bucket, (yk_range){.first = first, .count = end - first}, i);
+    }
+}
+
+/* Each bucket's all-gather overlaps the updates of the next ones. */
+int yk_optimizer_step(yk_optimizer *optimizer, double learning_rate, double grad_scale)
+{
+    const yk_parallel *parallel = optimizer->model->parallel;
+    const bool is_elementwise = !optimizer->kind->needs_whole_tensors;
+    const yk_update step = {
+        .optimizer = optimizer,
+        .device = optimizer->model->device,
+        .learning_rate = learning_rate,
+        .grad_scale = (float)grad_scale,
+    };
+    optimizer->updates++;
+    if (is_elementwise)
+        yk_mark_grads_stale(parallel, optimizer->stale_grads);
+    else
+        update_whole_tensors(step);
+    for (size_t i = 0; i < parallel->layout.trained_buckets; i++) {
+        const yk_bucket *bucket = &parallel->layout.buckets.items[i];
+        if (is_elementwise && bucket->updated.count)
+            update_elementwise(step, bucket);
+        yk_start_all_gather(parallel, bucket);
+        yk_clear_other_shards(parallel, bucket, optimizer->grads);
+    }
+    return yk_finish_all_gather(parallel);
+}

@@ -1,0 +1,41 @@
+#include "weights/config_file.h"
+
+/* Version 4 of `transformers` passes over "rope_parameters", and reads only "rope_theta" and
+ * "rope_scaling". Where there is a "rope_scaling", version 5 and yoke prefer it too. */
+static int add_older_rope_keys(json_t *config)
+{
+    json_t *rope = json_object_get(config, "rope_parameters");
+    if (!json_is_object(rope))
+        return YOKE_OK;
+    const bool has_scaling = json_is_object(json_object_get(config, "rope_scaling"));
+    if (has_scaling)
+        rope = json_object_get(config, "rope_scaling");
+    json_t *theta = yk_json_field(rope, "rope_theta");
+    if (theta)
+        YK_TRY(yk_json_put(config, "rope_theta", json_incref(theta)));
+    const json_t *type = yk_json_field(rope, "rope_type");
+    const char *type_name = json_string_value(type ? type : yk_json_field(rope, "type"));
+    if (has_scaling || !type_name || !strcmp(type_name, "default"))
+        return YOKE_OK;
+    json_t *scaling = yk_json_copy(rope);
+    json_object_del(scaling, "rope_theta");
+    return yk_json_put(config, "rope_scaling", scaling);
+}
+
+int yk_save_config(const yoke_model *model, const char *folder, const yoke_options *options)
+{
+    const yoke_config *own = model->config;
+    json_auto_t *config = yk_json_copy(own->json);
+    YK_TRY(yk_json_put(config, "architectures", json_pack("[s]", own->family->classes[own->head])));
+    YK_TRY(yk_json_put(config, "dtype", json_string(options->save_dtype)));
+    /* Version 4 of `transformers` has this name for "dtype". */
+    if (json_object_get(config, "torch_dtype"))
+        YK_TRY(yk_json_put(config, "torch_dtype", json_string(options->save_dtype)));
+    if (!yk_has_labels(own->head))
+        YK_TRY(yk_json_put(config, "tie_word_embeddings", json_boolean(model->catalog.tied_name)));
+    if (own->shape.encoder_blocks)
+        YK_TRY(yk_json_put(config, "decoder_start_token_id",
+                           json_integer(own->shape.decoder_start_id)));
+    YK_TRY(add_older_rope_keys(config));
+    return yk_json_write(folder, "config.json", config);
+}

@@ -1,0 +1,101 @@
+#include "weights/declare.h"
+
+#include "models/generation_config.h"
+#include "models/special_tokens.h"
+#include "weights/lora.h"
+#include "weights/match.h"
+#include "weights/tensors.h"
+
+/* `*base` is the name of the whole model, which may lie under an adapter; or NULL. */
+static int open_repos(yoke_model *model, yk_model_files *files, const char *name,
+                      const yoke_options *options, const char **base)
+{
+    if (name) {
+        YK_TRY(yk_repo_open(&files->repo, name, options));
+        YK_TRY(yk_adapter_open(&files->adapter, files->repo, options));
+    }
+    const char *source = name ? name : files->given.name;
+    *base = files->adapter.base ? yk_repo_name(files->adapter.base) : source;
+    if (!source)
+        return YOKE_OK;
+    model->source = yk_format("%s", source);
+    return model->source ? YOKE_OK : YOKE_ENOMEM;
+}
+
+static int read_generation_config(yoke_model *model, const yk_model_files *files)
+{
+    const yoke_config *config = model->config;
+    json_t **out = &model->generation_config;
+    if (files->given.generation_config) {
+        YK_TRY(yk_json_parse_object(files->given.generation_config, "the generation config", out));
+    } else {
+        YK_TRY(yk_generation_config_load(out, files->repo, files->adapter.base, config));
+        YK_TRY(yk_make_room_for_targets(*out, config));
+        YK_TRY(yk_align_generation_config(*out, config));
+    }
+    return config->changes.stop_id >= 0 ? yk_add_stop_id(*out, config->changes.stop_id) : YOKE_OK;
+}
+
+int yk_declare_family(const yoke_config *config, yk_catalog *catalog, void **layers)
+{
+    const yk_family *family = config->family;
+    *layers = yk_alloc(1, family->size + config->shape.blocks * family->block_size);
+    if (!*layers)
+        return YOKE_ENOMEM;
+    memcpy(*layers, config->configured, family->size);
+    catalog->base_prefix = family->base_prefix;
+    catalog->labels = yoke_config_label_count(config);
+    family->declare(*layers, catalog);
+    return catalog->status;
+}
+
+static int declare_tensors(yoke_model *model, const yk_model_files *files, const yk_lora *lora)
+{
+    const yoke_config *config = model->config;
+    yk_catalog *catalog = &model->catalog;
+    *catalog = (yk_catalog){.params = &model->params, .files = files->weights, .lora = lora};
+    int status = yk_declare_family(config, catalog, &model->layers);
+    catalog->lora = NULL;
+    YK_TRY(status);
+    for (size_t i = 0; config->changes.has_new_labels && i < catalog->tensors.count; i++)
+        if (catalog->tensors.items[i].per_label)
+            catalog->tensors.items[i].files = NULL;
+    if (lora)
+        YK_TRY(yk_lora_attach(lora, catalog, config));
+    return yk_model_freeze(model, &files->given);
+}
+
+int yk_model_declare(yoke_model *model, yk_model_files *files, const char *name_or_path,
+                     const yoke_options *options)
+{
+    const char *base;
+    YK_TRY(open_repos(model, files, name_or_path, options, &base));
+    YK_TRY(
+        yk_lora_settings(&model->adapter, files->adapter.settings, base, model->config, options));
+    yk_repo *whole = files->adapter.base ? files->adapter.base : files->repo;
+    if (whole)
+        YK_TRY(yk_weights_open(&files->weights, whole, YK_WHOLE_MODEL));
+    YK_TRY(read_generation_config(model, files));
+    const yk_lora lora = {
+        .settings = model->adapter,
+        .files = files->adapter.files,
+        .has_new_tokens = model->config->changes.has_new_tokens || options->add_tokens ||
+                          options->add_special_tokens,
+    };
+    YK_TRY(declare_tensors(model, files, model->adapter ? &lora : NULL));
+    return files->weights ? yk_model_match_files(model, base, lora.files) : YOKE_OK;
+}
+
+void yk_model_files_close(yoke_model *model, yk_model_files *files)
+{
+    if (model)
+        model->catalog.files = NULL;
+    yk_weights_close(files->weights);
+    yk_adapter_close(&files->adapter);
+    yk_repo_close(files->repo);
+}
+
+yk_model_files yk_model_files_for(const yoke_model_source *source)
+{
+    return (yk_model_files){.given = source ? *source : (yoke_model_source){0}};
+}
