@@ -43,6 +43,32 @@ YOKE_API int yoke_dataset_set_weight(yoke_dataset *dataset, size_t row, double w
 /** For mlm: have masks drawn for the rows without labels. The tokenizer is not kept. */
 YOKE_API int yoke_dataset_set_masking(yoke_dataset *dataset, const yoke_tokenizer *tokenizer);
 
+/** How yoke_draw_masks() chooses tokens, and what becomes of them. */
+typedef struct {
+    double probability;              /**< that a token is chosen, and gets a label */
+    double mask_share, random_share; /**< of the chosen tokens; the rest stay as they are */
+    int32_t mask_id, vocab_size;
+} yoke_masking;
+
+/**
+ * Draw masks for a caller that makes its own batches. The same seed gives the same masks.
+ *
+ * @param[in,out] ids Chosen ones may become the mask or a random token.
+ * @param is_special For each id, whether it must not be chosen. NULL means none.
+ * @param[out] labels For each id, its earlier value if it was chosen, and else YOKE_NO_LABEL.
+ */
+YOKE_API int yoke_draw_masks(const yoke_masking *masking, uint64_t seed, int32_t *ids,
+                             const bool *is_special, size_t count, int32_t *labels);
+
+/**
+ * Count the labels that a model with this config would be scored on: the denominator of its mean
+ * loss. A row whose masks are still to be drawn has none.
+ *
+ * @return YOKE_EINVALID if a row does not fit the model.
+ */
+YOKE_API int yoke_dataset_count_labels(const yoke_dataset *dataset, const yoke_config *config,
+                                       int64_t *count);
+
 /** The number of rows. */
 YOKE_API size_t yoke_dataset_size(const yoke_dataset *dataset);
 

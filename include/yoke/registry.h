@@ -5,10 +5,10 @@
 #include "yoke/common.h"
 
 /**
- * Describe every model family and tokenizer class. docs/families.md lists the keys.
+ * Describe every model family, tokenizer class and objective. docs/families.md lists the keys.
  *
- * @param[out] json An object with the arrays "families" and "tokenizer_classes". Release it with
- * yoke_free().
+ * @param[out] json An object with the arrays "families", "tokenizer_classes" and "objectives".
+ * Release it with yoke_free().
  */
 YOKE_API int yoke_registry_describe(char **json);
 

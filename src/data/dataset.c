@@ -3,6 +3,8 @@
 #include <float.h>
 #include <stdarg.h>
 
+#include "tokenizer/tokenizer.h"
+
 enum { LONGEST_NOTE = 1 << 24 }; /* in values */
 
 int yoke_dataset_new(yoke_dataset **out)
@@ -118,12 +120,21 @@ int yoke_dataset_add_example(yoke_dataset *dataset, const yoke_example *example)
                                              .has_values = example->values != NULL});
 }
 
-int yk_fail_label_count(size_t count, size_t label_count)
+int yoke_dataset_set_masking(yoke_dataset *dataset, const yoke_tokenizer *tokenizer)
 {
-    return yk_fail(YOKE_EINVALID,
-                   "there are %zu input_ids and %zu labels; give one label for each id, with -100 "
-                   "where there is none",
-                   count, label_count);
+    yk_masking masking = {.mask_id = yoke_tokenizer_special_id(tokenizer, "mask"),
+                          .vocab_size = yoke_tokenizer_size(tokenizer)};
+    if (masking.mask_id < 0)
+        return yk_fail(YOKE_EINVALID, "mlm needs a mask token, and the tokenizer has none; set "
+                                      "\"mask_token\" in its tokenizer_config.json");
+    masking.is_special = yk_alloc(masking.vocab_size, sizeof(bool));
+    if (!masking.is_special)
+        return YOKE_ENOMEM;
+    for (int32_t id = 0; id < masking.vocab_size; id++)
+        masking.is_special[id] = yk_tokenizer_is_special(tokenizer, id);
+    free(dataset->masking.is_special);
+    dataset->masking = masking;
+    return YOKE_OK;
 }
 
 int yoke_dataset_add(yoke_dataset *dataset, const int32_t *input_ids, size_t count,
@@ -351,12 +362,42 @@ const char *yoke_dataset_task(const yoke_dataset *dataset)
     return dataset->task;
 }
 
+int yoke_dataset_count_labels(const yoke_dataset *dataset, const yoke_config *config,
+                              int64_t *count)
+{
+    *count = 0;
+    for (size_t i = 0; i < dataset->rows.count; i++) {
+        const yk_row row = yk_dataset_at(dataset, i);
+        int status = yk_check_row_for(config, row);
+        if (status)
+            return yk_fail(status, "row %zu: %s", i, yoke_error_last());
+        *count += yk_row_size(config, row, false).targets;
+    }
+    return YOKE_OK;
+}
+
+int yk_check_dataset_fits(const yoke_dataset *dataset, const char *name, const yoke_config *config)
+{
+    const yk_objective *objective = yk_objective_of(config);
+    if (dataset->task && yk_objective_named(dataset->task) != objective)
+        return yk_fail(YOKE_EINVALID,
+                       "%s was read for %s, and the model is for %s; call "
+                       "yoke_config_fit_dataset() before loading it",
+                       name, dataset->task, objective->name);
+    if (dataset->label_names && !json_equal(dataset->label_names, config->labels))
+        return yk_fail(
+            YOKE_EINVALID,
+            "%s has other labels than the model; call yoke_config_fit_dataset() before loading it",
+            name);
+    return YOKE_OK;
+}
+
 int yoke_config_fit_dataset(yoke_config *config, const yoke_dataset *dataset)
 {
     if (dataset->missing)
         return yk_fail(YOKE_EINVALID, "%s", dataset->missing);
     if (dataset->task)
-        YK_TRY(yk_config_set_head(config, yk_head_of_task(dataset->task)));
+        YK_TRY(yk_config_set_objective(config, yk_objective_named(dataset->task)));
     if (dataset->label_names)
         YK_TRY(yk_config_set_labels(config, dataset->label_names, dataset->loss));
     if (dataset->inputs)

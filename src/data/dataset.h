@@ -4,8 +4,7 @@
 #include "base/hash.h"
 #include "base/store.h"
 #include "comm/rank.h"
-#include "models/config.h"
-#include "yoke/dataset.h"
+#include "objectives/objective.h"
 
 /* Among the dataset's values lie its ids, then any types, then any labels, then any note. */
 typedef struct {
@@ -19,12 +18,6 @@ typedef struct {
     uint32_t wants_all : 1;
     uint32_t note_size : 25; /* in values */
 } yk_stored_row;
-
-/* What masking takes from a tokenizer. */
-typedef struct {
-    int32_t mask_id, vocab_size;
-    bool *is_special; /* by id; NULL if the dataset has no masking */
-} yk_masking;
 
 /* Raise it when a file that was read right comes to give other rows, and keep the earlier rules for
  * the runs that began under them. Version 1 has shorter default lengths, holds out the first rows,
@@ -66,24 +59,6 @@ struct yoke_dataset {
     int32_t checked_below; /* every id is known to be less; or 0 */
 };
 
-/* For weighted sampling. One that is not given counts as 1. */
-typedef struct {
-    bool is_given;
-    float value;
-} yk_weight;
-
-typedef struct {
-    const int32_t *ids, *types, *labels; /* the last two may be NULL */
-    int32_t length, label_count;
-    bool has_values, was_cut;
-    yk_weight weight;
-    bool wants_all; /* every token is a target; any labels are only a decoder's tokens */
-
-    /* Text that goes with the row and does not change its loss, or NULL: a seq2seq target as the
-     * file has it, or in a row to predict for, the record's other columns as JSON. */
-    const char *note;
-} yk_row;
-
 int yk_weight_of(double value, yk_weight *weight);
 
 int yk_dataset_check_index(const yoke_dataset *dataset, size_t row);
@@ -123,14 +98,11 @@ void yk_dataset_seal(yoke_dataset *dataset);
 int yk_dataset_remark(yoke_dataset *dataset, yoke_log_level level, const char *format, ...)
     YK_PRINTF(3, 4);
 
-int yk_fail_label_count(size_t count, size_t label_count);
+/* Fails unless the dataset was read for the model's objective and labels, or was not read from a
+ * file. `name` is what the message calls it. */
+int yk_check_dataset_fits(const yoke_dataset *dataset, const char *name, const yoke_config *config);
 
 /* An empty dataset that knows what `other` found out. */
 int yk_dataset_new_like(yoke_dataset **out, const yoke_dataset *other);
-
-/* The row with masks drawn from `key`, and labels at those. `scratch` has room for twice its
- * length. Of the chosen tokens, 80% become the mask, 10% a random token, and 10% stay. */
-yk_row yk_mask_row(const yk_masking *masking, yk_row row, double chance, uint64_t key,
-                   int32_t *scratch);
 
 #endif

@@ -5,7 +5,6 @@
 
 #include "base/meter.h"
 #include "base/system.h"
-#include "data/packing.h"
 #include "data/read.h"
 #include "data/record.h"
 #include "data/unknown_tokens.h"
@@ -113,12 +112,8 @@ static int encode(const reader *r, yk_worker *worker, entry *e)
         YK_TRY(note_other_columns(r, e->item.record, &e->example));
     if (reading->task == &yk_mlm)
         YK_TRY(mark_masks(reading, &e->example));
-    yk_head head = reading->task->head;
-    for (size_t i = 0; reading->config && i <= e->example.row_starts.count; i++) {
-        yk_row row = yk_example_row_at(reading, &e->example, i);
-        YK_TRY(yk_has_labels(head) ? yk_check_input(row, reading->config)
-                                   : yk_check_row(row, reading->config, head));
-    }
+    for (size_t i = 0; i <= e->example.row_starts.count; i++)
+        YK_TRY(yk_check_read_row(reading, yk_example_row_at(reading, &e->example, i)));
     return YOKE_OK;
 }
 
@@ -142,8 +137,9 @@ static int keep(reader *r, entry *e)
     yk_example *example = &e->example;
     if (e->status)
         return yk_fail(e->status, "%s", e->message ? e->message : "out of memory");
-    if (yk_has_labels(reading->task->head) && !reading->predicts)
-        YK_TRY(yk_labels_note(&r->book, reading->task->head, example, e->item.place));
+    if (yk_classifies(reading->task->objective) && !reading->predicts)
+        YK_TRY(yk_labels_note(&r->book, reading->task->objective->label_layout, example,
+                              e->item.place));
     yk_tally_unknown(&r->unknown, example, e->item.place);
     if (r->rows->stop_id < 0)
         r->rows->stop_id = example->stop_id;

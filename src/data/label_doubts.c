@@ -13,7 +13,8 @@ enum { FEWEST_ROWS_TO_JUDGE = 20 };
 static bool is_settled(const yk_label_map *book, const yk_reading *reading)
 {
     return YK_GIVEN(reading->options, do_regression) || book->has_lists ||
-           reading->task->head == YK_TOKEN_LABELS || reading->version == YK_FIRST_DATA_VERSION;
+           reading->task->objective->label_layout == YK_LABEL_PER_TOKEN ||
+           reading->version == YK_FIRST_DATA_VERSION;
 }
 
 int yk_doubt_numbers(const yk_label_map *book, const yk_reading *reading, size_t count)

@@ -105,9 +105,9 @@ static int note_words(yk_label_map *book, yk_example *example, yk_place place)
     return YOKE_OK;
 }
 
-int yk_labels_note(yk_label_map *book, yk_head head, yk_example *example, yk_place place)
+int yk_labels_note(yk_label_map *book, yk_label_layout layout, yk_example *example, yk_place place)
 {
-    if (head == YK_TOKEN_LABELS)
+    if (layout == YK_LABEL_PER_TOKEN)
         return note_words(book, example, place);
     if (is_no_label(example->label, place))
         return YOKE_OK;

@@ -24,7 +24,7 @@ static bool is_regression(const resolver *r)
 {
     const yk_label_map *book = r->book;
     const yoke_options *options = r->reading->options;
-    if (r->reading->task->head == YK_TOKEN_LABELS)
+    if (r->reading->task->objective->label_layout == YK_LABEL_PER_TOKEN)
         return false;
     if (r->known.names && !r->known.may_change)
         return r->known.loss == YK_SQUARED_ERROR;

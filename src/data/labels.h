@@ -25,7 +25,7 @@ typedef struct {
 } yk_label_map;
 
 /* Turns the example's `label` into its `labels`. The message does not name the line. */
-int yk_labels_note(yk_label_map *book, yk_head head, yk_example *example, yk_place place);
+int yk_labels_note(yk_label_map *book, yk_label_layout layout, yk_example *example, yk_place place);
 
 int yk_fail_at_label(const yk_seen_label *label, const char *problem);
 

@@ -6,6 +6,7 @@
 #include "data/files/column_names.h"
 #include "data/question.h"
 #include "data/remembered.h"
+#include "models/registry.h"
 
 static int settle(yk_reading *reading, const yk_task *task)
 {
@@ -14,14 +15,19 @@ static int settle(yk_reading *reading, const yk_task *task)
 }
 
 /* What the model does with text that has no labels. */
-static yk_head language_head(const yoke_config *config)
+static const yk_task *language_task(const yoke_config *config)
 {
-    if (!config || config->family->classes[YK_NEXT_TOKENS])
-        return YK_NEXT_TOKENS;
-    return config->family->classes[YK_MASKED_TOKENS] ? YK_MASKED_TOKENS : YK_TARGET_TOKENS;
+    return config ? yk_task_named(yk_head_kinds[yk_default_head(config->family)].task) : &yk_clm;
 }
 
-/* GPT-2 is so often tuned on labelled reviews that their labels are not taken as a request. */
+/* What the model's own head is for. */
+static const yk_task *own_task(const yoke_config *config)
+{
+    return config ? yk_task_named(yk_objective_of(config)->name) : &yk_clm;
+}
+
+/* A family such as GPT-2 is so often tuned on labelled reviews that their labels are not taken as
+ * a request. */
 static bool ignores_labels(const yk_reading *reading)
 {
     return !reading->config || reading->config->family->prefers_plain_text;
@@ -66,7 +72,7 @@ static bool asks_for_answers(const yoke_options *options)
 
 static void offer_language_task(const yk_reading *reading, yk_question *question, const char *text)
 {
-    bool masks = language_head(reading->config) == YK_MASKED_TOKENS;
+    bool masks = language_task(reading->config) == &yk_mlm;
     yk_offer(question, "task", masks ? "mlm" : "clm", text ? "text_column" : NULL, text,
              masks ? "learn the text alone, by filling in masks" : "learn the text alone");
 }
@@ -76,7 +82,7 @@ static int refuse_preferences(const yk_reading *reading)
     yk_question question = {0};
     const char *chosen = yk_find_column(reading, "chosen");
     const yk_candidates prompts = yk_prompt_candidates(reading);
-    if (language_head(reading->config) == YK_MASKED_TOKENS)
+    if (language_task(reading->config) == &yk_mlm)
         offer_language_task(reading, &question, chosen);
     else if (content_of(reading, chosen) == YK_HOLDS_MESSAGES)
         yk_offer(&question, "messages_column", chosen, NULL, NULL, "learn the chosen replies");
@@ -117,8 +123,7 @@ static int refuse_other_objectives(const yk_reading *reading)
             continue;
         yk_question question = {0};
         const yk_candidates texts = yk_text_candidates(reading);
-        for (size_t j = 0; j < texts.count && language_head(reading->config) != YK_TARGET_TOKENS;
-             j++)
+        for (size_t j = 0; j < texts.count && language_task(reading->config) != &yk_seq2seq; j++)
             offer_language_task(reading, &question, texts.names[j]);
         return yk_ask(reading, layouts[i].problem, &question);
     }
@@ -215,9 +220,8 @@ static int recognise_for_encoder(yk_reading *reading)
 static const yk_task *task_to_predict(const yk_reading *reading)
 {
     const yoke_options *options = reading->options;
-    yk_head head = reading->config ? reading->config->head : YK_NEXT_TOKENS;
-    if (head != YK_NEXT_TOKENS)
-        return yk_task_named(yk_task_of_head(head));
+    if (own_task(reading->config) != &yk_clm)
+        return own_task(reading->config);
     if (yk_holds_ids(reading))
         return &yk_clm;
     if (asks_for_answers(options) ||
@@ -246,15 +250,13 @@ int yk_recognise_task(yk_reading *reading)
         return settle(reading, &yk_token_classification);
 
     bool is_labelled = holds_label(reading);
-    bool stays_classifier = config && yk_has_labels(config->head) &&
+    bool stays_classifier = yk_classifies(own_task(config)->objective) &&
                             (!ignores_labels(reading) || is_labelled || yk_holds_ids(reading));
     if (stays_classifier)
-        return settle(reading, config->head == YK_ROW_LABELS || is_labelled
-                                   ? &yk_classification
-                                   : &yk_token_classification);
-    if (language_head(config) == YK_NEXT_TOKENS)
+        return settle(reading, is_labelled ? &yk_classification : own_task(config));
+    if (language_task(config) == &yk_clm)
         return recognise_for_decoder(reading);
-    if (language_head(config) == YK_MASKED_TOKENS)
+    if (language_task(config) == &yk_mlm)
         return recognise_for_encoder(reading);
     bool has_answers = reading->options->target_column || yk_answer_candidates(reading).count;
     bool classifies = is_labelled && (!has_answers || reading->options->label_column);
@@ -265,15 +267,15 @@ int yk_reads_class_folders(const yk_reading *reading, bool *are_classes)
 {
     const yoke_config *config = reading->config;
     *are_classes = reading->task ? reading->task == &yk_classification
-                                 : config && config->head == YK_ROW_LABELS;
+                                 : own_task(config) == &yk_classification;
     if (*are_classes || reading->task || reading->predicts || reading->known ||
-        language_head(config) == YK_NEXT_TOKENS || YK_GIVEN(reading->options, mlm_probability))
+        language_task(config) == &yk_clm || YK_GIVEN(reading->options, mlm_probability))
         return YOKE_OK;
     return yk_fail(YOKE_EINVALID,
                    "%s: its subfolders may be classes, or only parts of a corpus. Add --task "
                    "classification to learn each file's folder%s",
                    reading->path,
-                   language_head(config) == YK_MASKED_TOKENS
+                   language_task(config) == &yk_mlm
                        ? "; or --task mlm to learn the text alone, by filling in masks"
                        : "");
 }

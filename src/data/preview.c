@@ -5,15 +5,17 @@ typedef struct {
     const yoke_dataset *data;
     const yoke_tokenizer *tokenizer;
     yk_row row;
-    yk_head head;
+    const yk_objective *objective;
 } shown_row;
 
 static int find_row(shown_row *s, const yoke_dataset *data, size_t index,
                     const yoke_tokenizer *tokenizer)
 {
     YK_TRY(yk_dataset_check_index(data, index));
-    *s = (shown_row){data, tokenizer, yk_dataset_at(data, index),
-                     data->task ? yk_head_of_task(data->task) : YK_NEXT_TOKENS};
+    *s = (shown_row){.data = data,
+                     .tokenizer = tokenizer,
+                     .row = yk_dataset_at(data, index),
+                     .objective = data->task ? yk_objective_named(data->task) : &yk_causal_lm};
     return YOKE_OK;
 }
 
@@ -26,7 +28,7 @@ static int32_t label_at(const shown_row *s, int32_t token)
         return token < s->row.label_count ? s->row.labels[token] : YOKE_NO_LABEL;
     if (masking->is_special && id >= 0 && id < masking->vocab_size)
         return masking->is_special[id] ? YOKE_NO_LABEL : id;
-    return s->head == YK_NEXT_TOKENS ? id : YOKE_NO_LABEL;
+    return s->objective->shift ? id : YOKE_NO_LABEL;
 }
 
 static json_t *name_of(const shown_row *s, int32_t class)
@@ -87,9 +89,9 @@ static int put_row_label(const shown_row *s, json_t *out)
 
 static int put_labels(const shown_row *s, json_t *out)
 {
-    if (s->head == YK_ROW_LABELS)
+    if (s->objective->label_layout == YK_LABEL_PER_SEQUENCE)
         return put_row_label(s, out);
-    if (s->head == YK_TARGET_TOKENS) {
+    if (s->objective->label_layout == YK_LABELS_FOR_DECODER) {
         YK_TRY(put_numbers(out, "labels", s->row.labels, s->row.label_count));
         return put_text(s, out, "target", s->row.labels, s->row.label_count);
     }
@@ -172,7 +174,7 @@ static int find_offset(const shown_row *s, const json_t *whole, int32_t token, s
 /* Where the run of tokens from `first` ends: a word, or tokens that all have a loss or all none. */
 static int32_t end_of_run(const shown_row *s, int32_t first)
 {
-    bool by_word = s->head == YK_TOKEN_LABELS;
+    bool by_word = yk_classifies(s->objective);
     bool wanted = !by_word && label_at(s, first) != YOKE_NO_LABEL;
     int32_t end = first + 1;
     while (end < s->row.length && (label_at(s, end) != YOKE_NO_LABEL) == wanted &&
@@ -187,7 +189,7 @@ static int write_tokens(page *p, const json_t *whole)
     size_t written = 0, offset = 0;
     for (int32_t first = 0, end; first < s->row.length; first = end, written = offset) {
         int32_t label = label_at(s, first);
-        bool is_marked = label != YOKE_NO_LABEL && s->head != YK_TOKEN_LABELS;
+        bool is_marked = label != YOKE_NO_LABEL && !yk_classifies(s->objective);
         end = end_of_run(s, first);
         YK_TRY(find_offset(s, whole, end, &offset));
         YK_TRY(write_mark(p, is_marked ? p->open : ""));
@@ -207,11 +209,11 @@ static int write_row(page *p)
     const shown_row *s = &p->shown;
     json_auto_t *whole = NULL, *labels = json_object();
     YK_TRY(decode(s, s->row.ids, s->row.length, &whole));
-    if (s->head != YK_ROW_LABELS && s->head != YK_TARGET_TOKENS)
+    if (s->objective->label_layout == YK_LABEL_PER_TOKEN)
         return write_tokens(p, whole);
     YK_TRY(put_labels(s, labels));
-    const json_t *label =
-        json_object_get(labels, s->head == YK_ROW_LABELS ? "label_name" : "target");
+    const json_t *label = json_object_get(
+        labels, s->objective->label_layout == YK_LABEL_PER_SEQUENCE ? "label_name" : "target");
     YK_TRY(write_text(p, json_string_value(whole), json_string_length(whole)));
     YK_TRY(write_mark(p, "\n-> "));
     return write_marked(p, label ? label : json_object_get(labels, "label"));

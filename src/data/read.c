@@ -20,7 +20,8 @@ static yk_known_labels known_labels(const yk_reading *reading, const yoke_datase
     if (!config)
         return (yk_known_labels){0};
     /* A config without this head may name labels, but says nothing of their kind. */
-    return (yk_known_labels){yk_config_known_labels(config, reading->task->head), config->loss,
+    return (yk_known_labels){yk_config_known_labels(config, reading->task->objective->head),
+                             config->loss,
                              reading->use == YK_FOR_TRAINING || !config->is_classifier};
 }
 

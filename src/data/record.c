@@ -105,6 +105,11 @@ static int strip_padding(yk_ids *values, const char *key, const yk_ids *mask)
     return YOKE_OK;
 }
 
+static yk_label_layout label_layout(const yk_reading *reading)
+{
+    return reading->task->objective->label_layout;
+}
+
 static int apply_mask(const yk_reading *reading, const json_t *record, yk_example *example,
                       yk_ids *mask)
 {
@@ -112,17 +117,17 @@ static int apply_mask(const yk_reading *reading, const json_t *record, yk_exampl
     YK_TRY(strip_padding(&example->ids, "input_ids", mask));
     if (example->types.count)
         YK_TRY(strip_padding(&example->types, "token_type_ids", mask));
-    bool by_token = example->has_labels && reading->task->head != YK_TARGET_TOKENS;
+    bool by_token = example->has_labels && label_layout(reading) == YK_LABEL_PER_TOKEN;
     return by_token ? strip_padding(&example->labels, "labels", mask) : YOKE_OK;
 }
 
 static int read_given_labels(const yk_reading *reading, const json_t *record, yk_example *example)
 {
-    yk_head head = reading->task->head;
-    const char *key = yk_has_labels(head) ? reading->fields.label : "labels";
+    bool classifies = yk_classifies(reading->task->objective);
+    const char *key = classifies ? reading->fields.label : "labels";
     json_t *labels = reading->predicts ? NULL : yk_record_field(record, key);
-    example->has_labels = labels && head != YK_ROW_LABELS;
-    if (!yk_has_labels(head))
+    example->has_labels = labels && label_layout(reading) != YK_LABEL_PER_SEQUENCE;
+    if (!classifies)
         return labels ? read_integers(record, key, &example->labels) : YOKE_OK;
     example->label = labels;
     for (size_t i = 0; example->has_labels && i < json_array_size(labels); i++)
@@ -154,7 +159,8 @@ static int apply_loss_mask(const json_t *record, const char *key, yk_example *ex
 int yk_record_read_ids(const yk_reading *reading, json_t *record, yk_example *example)
 {
     const yoke_options *options = reading->options;
-    if (reading->task->head == YK_TARGET_TOKENS && yk_json_field(record, "decoder_input_ids"))
+    if (label_layout(reading) == YK_LABELS_FOR_DECODER &&
+        yk_json_field(record, "decoder_input_ids"))
         return yk_fail(YOKE_EUNSUPPORTED,
                        "the decoder reads the labels; remove \"decoder_input_ids\"");
     YK_TRY(read_integers(record, "input_ids", &example->ids));
@@ -162,7 +168,7 @@ int yk_record_read_ids(const yk_reading *reading, json_t *record, yk_example *ex
     if (reading->config && reading->config->shape.type_count)
         YK_TRY(read_integers(record, "token_type_ids", &example->types));
     YK_TRY(read_given_labels(reading, record, example));
-    if (reading->task->head == YK_NEXT_TOKENS && !reading->predicts &&
+    if (reading->task->objective == &yk_causal_lm && !reading->predicts &&
         reading->version != YK_FIRST_DATA_VERSION) {
         if (options->completion_only_loss)
             YK_TRY(apply_loss_mask(record, "completion_mask", example));
@@ -178,7 +184,7 @@ int yk_record_read_ids(const yk_reading *reading, json_t *record, yk_example *ex
                      : YOKE_OK;
     free(mask.items);
     YK_TRY(status);
-    if (example->has_labels && reading->task->head != YK_TARGET_TOKENS &&
+    if (example->has_labels && label_layout(reading) == YK_LABEL_PER_TOKEN &&
         example->labels.count != example->ids.count)
         return yk_fail_label_count(example->ids.count, example->labels.count);
 
@@ -199,6 +205,16 @@ int yk_record_read_ids(const yk_reading *reading, json_t *record, yk_example *ex
                            "shorten it or drop the option",
                            count, limit)
                  : YOKE_OK;
+}
+
+int yk_check_read_row(const yk_reading *reading, yk_row row)
+{
+    const yk_objective *objective = reading->task->objective;
+    if (!reading->config)
+        return YOKE_OK;
+    YK_TRY(yk_check_input(row, reading->config));
+    return row.labels && !yk_classifies(objective) ? objective->check_labels(reading->config, row)
+                                                   : YOKE_OK;
 }
 
 int yk_need_tokenizer(const yk_reading *reading)
@@ -247,7 +263,7 @@ yk_row yk_example_row_at(const yk_reading *reading, const yk_example *example, s
 {
     const yk_ids *starts = &example->row_starts;
     yk_row row = yk_example_row(example);
-    if (reading->task->head != YK_NEXT_TOKENS)
+    if (reading->task->objective != &yk_causal_lm)
         return row;
     int32_t start = index ? starts->items[index - 1] : 0;
     int32_t length = (index < starts->count ? starts->items[index] : row.length) - start;

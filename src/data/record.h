@@ -26,6 +26,10 @@ int yk_record_weight(const yk_reading *reading, json_t *record, yk_place place, 
 bool yk_record_has_ids(const yk_reading *reading, const json_t *record);
 int yk_record_read_ids(const yk_reading *reading, json_t *record, yk_example *example);
 
+/* Whether the reading's model, if it has one, can take the row. A classifier's labels are not
+ * checked, because they get their numbers only once all are seen. */
+int yk_check_read_row(const yk_reading *reading, yk_row row);
+
 int yk_need_tokenizer(const yk_reading *reading);
 
 /* A text may hold the special tokens that the tokenizer has just put around it. One of each stays.

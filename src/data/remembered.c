@@ -88,7 +88,7 @@ int yk_config_inputs(const yoke_config *config, json_t **inputs)
                        "that wrote it, or a later one",
                        config->path, INPUTS_VERSION);
     const yk_task *task = yk_task_named(yk_remembered_text(found, "task"));
-    if (task && task->head == config->head)
+    if (task && task->objective == yk_objective_of(config))
         *inputs = found;
     return YOKE_OK;
 }

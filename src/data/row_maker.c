@@ -2,7 +2,6 @@
 
 #include "base/meter.h"
 #include "data/files/cells.h"
-#include "data/packing.h"
 #include "data/record.h"
 
 enum { BYTES_AT_ONCE = 8 << 20, BYTES_ABOUT_A_TEXT = 64 };
@@ -176,8 +175,7 @@ int yk_row_maker_add_row(yk_row_maker *maker, yk_row row, yk_place place)
     const yk_reading *reading = maker->reading;
     YK_TRY(flush(maker));
     maker->last_row_is_open = false;
-    if (reading->config)
-        YK_TRY(yk_blame(place, yk_check_row(row, reading->config, reading->task->head)));
+    YK_TRY(yk_blame(place, yk_check_read_row(reading, row)));
     return yk_dataset_push(maker->rows, row);
 }
 

@@ -121,7 +121,7 @@ static void show_loss_of_decoder(const yoke_dataset *data)
 
 static void show_loss(const yoke_dataset *data)
 {
-    if (yk_task_named(data->task)->head == YK_NEXT_TOKENS)
+    if (yk_objective_named(data->task) == &yk_causal_lm)
         show_loss_of_decoder(data);
     else
         yk_log_info("loss       on %s", is_task(data, &yk_mlm)       ? "the masked tokens"

@@ -99,7 +99,7 @@ static int choose_lengths(yk_reading *reading)
     int32_t asked = 0;
     YK_TRY(find_given_length(reading->options, most, &asked));
     /* A prompt keeps all that leaves room for one more token. */
-    if (reading->predicts && reading->task->head == YK_NEXT_TOKENS) {
+    if (reading->predicts && reading->task->objective == &yk_causal_lm) {
         reading->max_length = YK_MAX(YK_MIN(asked ? asked : most, most - 1), 1);
         return YOKE_OK;
     }
@@ -134,7 +134,7 @@ int yk_choose_task(yk_reading *reading)
     if (!known_task || strcmp(known_task, reading->task->name) != 0)
         reading->known = NULL;
     if (reading->config)
-        YK_TRY(yk_config_check_head(reading->config, reading->task->head));
+        YK_TRY(yk_config_check_head(reading->config, reading->task->objective->head));
     YK_TRY(check_options(reading));
     YK_TRY(choose_lengths(reading));
     YK_TRY(yk_choose_fields(reading));

@@ -6,6 +6,7 @@
 #include "data/dataset.h"
 #include "data/files/paths.h"
 #include "data/files/place.h"
+#include "objectives/registry.h"
 #include "tokenizer/chat.h"
 
 typedef struct yk_task yk_task;
@@ -86,7 +87,7 @@ typedef struct {
 
 struct yk_task {
     const char *name;
-    yk_head head;
+    const yk_objective *objective;
 
     /* Called once the fields are chosen. May be NULL. */
     int (*prepare)(yk_reading *reading);

@@ -27,7 +27,7 @@ static bool chats(const yoke_model *model, const yoke_tokenizer *tokenizer,
     const json_t *was_chat = json_object_get(inputs, "chat");
     if (YK_GIVEN(options, chat))
         return options->chat;
-    if (model->config->head != YK_NEXT_TOKENS || !yk_tokenizer_has_chat(tokenizer))
+    if (!model->config->shape.is_causal || !yk_tokenizer_has_chat(tokenizer))
         return false;
     bool is_usual = was_chat ? json_is_true(was_chat) : !model->config->family->prefers_plain_text;
     if (!is_usual && !options->chat_template_path)

@@ -353,10 +353,10 @@ static void report_limits(const generator *g)
 
 static int run_all(generator *g)
 {
-    yk_head head = g->job->model->config->head;
-    if (head != YK_NEXT_TOKENS && head != YK_TARGET_TOKENS)
+    const yoke_config *config = g->job->model->config;
+    if (!yk_config_head(config)->generates)
         return yk_fail(YOKE_EINVALID, "a model for %s does not generate text; use yoke predict",
-                       yk_task_of_head(head));
+                       yk_objective_of(config)->name);
     YK_TRY(read_rules(g));
     YK_TRY(plan(g));
     YK_TRY(g->job->own ? run_round(g, *g->job->own) : run_rounds(g));

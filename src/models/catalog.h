@@ -28,6 +28,8 @@ typedef struct {
     yk_params *params;
     const yk_weights *files; /* while loading; NULL for a new model */
     const yk_lora *lora;     /* while loading, if there is to be an adapter */
+    bool (*lora_changes)(const yk_lora *lora,
+                         const char *name); /* whether it adapts or trains it */
     const char *base_prefix;
     const char *tied_name; /* the output layer's, if it shares the embedding's weights */
     int32_t labels;

@@ -1,9 +1,7 @@
 #include "models/config.h"
 
-#include "base/file.h"
 #include "hub/names.h"
 #include "models/registry.h"
-#include "weights/lora.h"
 
 enum { MOST_BLOCKS = 4096 };
 
@@ -55,7 +53,8 @@ static int create(yoke_config **out, const yoke_config *from, json_t *json)
                             .base = from->base ? yk_format("%s", from->base) : NULL,
                             .json = yk_json_copy(json),
                             .changes = from->changes,
-                            .is_classifier = from->is_classifier};
+                            .is_classifier = from->is_classifier,
+                            .objective = from->objective};
     int status = config->path && config->json && (config->base || !from->base)
                      ? configure(config)
                      : yk_fail(YOKE_ENOMEM, "out of memory");
@@ -66,72 +65,12 @@ static int create(yoke_config **out, const yoke_config *from, json_t *json)
     return status;
 }
 
-static int read_json(yoke_config **out, char *path, json_t *json)
+int yk_config_from_json(yoke_config **out, const char *path, json_t *json)
 {
     const yk_config_changes none = {.stop_id = -1, .bos_id = -1, .eos_id = -1, .pad_id = -1};
-    YK_TRY(create(out, &(yoke_config){.path = path, .changes = none}, json));
+    YK_TRY(create(out, &(yoke_config){.path = (char *)path, .changes = none}, json));
     (*out)->is_classifier = yk_has_labels((*out)->head);
     return YOKE_OK;
-}
-
-static int read_file(yoke_config **out, char *path)
-{
-    json_auto_t *json = NULL;
-    YK_TRY(yk_json_read(path, &json));
-    return read_json(out, path, json);
-}
-
-static int read_repo(yoke_config **out, yk_repo *repo, const yoke_options *options)
-{
-    YK_AUTO_FREE char *path = NULL;
-    yk_adapter_source adapter = {0};
-    int status = yk_adapter_open(&adapter, repo, options);
-    if (!status)
-        status = yk_repo_require(adapter.base ? adapter.base : repo, "config.json", &path);
-    if (!status)
-        status = read_file(out, path);
-    if (!status && adapter.base)
-        status = yk_adapter_configure(&adapter, *out);
-    yk_adapter_close(&adapter);
-    return status;
-}
-
-static int read_config(yoke_config **out, const char *name_or_path, const yoke_options *options)
-{
-    if (yk_is_file(name_or_path) && yk_has_extension(name_or_path, ".json"))
-        return read_file(out, (char *)name_or_path);
-    yk_repo *repo;
-    YK_TRY(yk_repo_open(&repo, name_or_path, options));
-    int status = read_repo(out, repo, options);
-    yk_repo_close(repo);
-    return status;
-}
-
-/* Unless reading has failed with `status`. */
-static int give_task(yoke_config **config, const yoke_options *options, int status)
-{
-    if (!status && !YK_CHOSEN(options, task, "auto"))
-        status = yk_config_set_head(*config, yk_head_of_task(options->task));
-    if (status) {
-        yoke_config_free(*config);
-        *config = NULL;
-    }
-    return status;
-}
-
-int yoke_config_load(yoke_config **out, const char *name_or_path, const yoke_options *options)
-{
-    *out = NULL;
-    options = yk_options_or_defaults(options);
-    return give_task(out, options, read_config(out, name_or_path, options));
-}
-
-int yoke_config_parse(yoke_config **out, const char *json, const yoke_options *options)
-{
-    json_auto_t *object = NULL;
-    *out = NULL;
-    YK_TRY(yk_json_parse_object(json, "the config", &object));
-    return give_task(out, yk_options_or_defaults(options), read_json(out, "the config", object));
 }
 
 int yoke_config_to_json(const yoke_config *config, char **json)

@@ -19,12 +19,15 @@ typedef struct {
     int32_t longest_row;            /* of the data that it has been fitted to, or 0 */
 } yk_config_changes;
 
+typedef struct yk_objective yk_objective;
+
 struct yoke_config {
     char *path;
     char *base;   /* the model under it, if it was read from an adapter */
     json_t *json; /* whole, so that saving keeps what yoke does not read */
     yk_config_changes changes;
     bool is_classifier; /* it was read as one, so its labels count even if they are the default */
+    const yk_objective *objective; /* only kept here; read it with yk_objective_of() */
 
     /* These follow from `json`. */
     const yk_family *family;
@@ -35,6 +38,20 @@ struct yoke_config {
     void *configured; /* the family's struct */
 };
 
+static inline const yk_head_kind *yk_config_head(const yoke_config *config)
+{
+    return &yk_head_kinds[config->head];
+}
+
+/* The model's class in `transformers`. */
+static inline const char *yk_config_class(const yoke_config *config)
+{
+    return config->family->classes[config->head];
+}
+
+/* `path` is for messages. The JSON is copied. weights/config_load.c reads the files. */
+int yk_config_from_json(yoke_config **out, const char *path, json_t *json);
+
 int yk_config_copy(yoke_config **out, const yoke_config *config);
 
 /* Takes over `changes`, an object in which null removes a key. A failure changes nothing. */
@@ -43,6 +60,10 @@ int yk_config_update(yoke_config *config, json_t *changes);
 /* Fails, naming the tasks that it can do, if the family does not have that head. */
 int yk_config_check_head(const yoke_config *config, yk_head head);
 int yk_config_set_head(yoke_config *config, yk_head head);
+
+/* Gives it the head that `peft` calls `task_type`, or if that is NULL the head of that `class`. It
+ * stays as it is if the family has no such head. */
+int yk_config_set_peft_head(yoke_config *config, const char *task_type, const char *class);
 
 /* The labels that the config has for that head, or NULL if it has only a default. */
 json_t *yk_config_known_labels(const yoke_config *config, yk_head head);

@@ -88,6 +88,18 @@ int yk_config_set_head(yoke_config *config, yk_head head)
     return YOKE_OK;
 }
 
+int yk_config_set_peft_head(yoke_config *config, const char *task_type, const char *class)
+{
+    const char *wanted = task_type ? task_type : class;
+    for (yk_head head = 0; wanted && head < YK_HEAD_COUNT; head++) {
+        const char *own_class = config->family->classes[head];
+        const char *own = task_type ? yk_head_kinds[head].peft_task_type : own_class;
+        if (own_class && own && !strcmp(wanted, own))
+            return yk_config_set_head(config, head);
+    }
+    return YOKE_OK;
+}
+
 json_t *yk_config_known_labels(const yoke_config *config, yk_head head)
 {
     if (yk_has_labels(config->head) && config->head != head)

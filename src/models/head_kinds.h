@@ -16,7 +16,8 @@ typedef enum {
 } yk_head;
 
 typedef struct {
-    const char *task;           /* the value of --task that asks for it */
+    const char *task; /* the value of --task that asks for it */
+    const char *auto_class;
     const char *peft_task_type; /* NULL if `peft` has none for it */
     bool is_classifier;         /* it has an output for each label, and not for each token id */
     bool generates;             /* so the model has a generation_config.json */

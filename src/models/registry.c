@@ -3,7 +3,6 @@
 #include "hub/model_types.h"
 #include "hub/names.h"
 #include "tokenizer/classes.h"
-#include "yoke/registry.h"
 
 #define DECLARE(type, family, ...) extern const yk_family family;
 YK_MODEL_TYPES(DECLARE)
@@ -75,14 +74,14 @@ static int describe(const entry *of, json_t *families)
     const char *token_types = shape.type_count              ? "embedded"
                               : family->refuses_token_types ? "refused"
                                                             : "ignored";
-    return yk_json_push(families,
-                        json_pack("{ss ss ss sO ss sO sb sb ss sb}", "model_type", of->model_type,
-                                  "config_class", family->config_class, "tokenizer_class",
-                                  of->tokenizer_class, "classes", classes, "default_task",
-                                  yk_head_kinds[yk_default_head(family)].task, "attribute_map",
-                                  aliases, "is_causal", shape.is_causal, "is_encoder_decoder",
-                                  shape.encoder_blocks > 0, "token_types", token_types,
-                                  "positions_follow_pad", shape.positions_follow_pad));
+    return yk_json_push(
+        families,
+        json_pack("{ss ss ss ss sO ss sO sb sb ss sb}", "model_type", of->model_type, "base_prefix",
+                  family->base_prefix, "config_class", family->config_class, "tokenizer_class",
+                  of->tokenizer_class, "classes", classes, "default_task",
+                  yk_head_kinds[yk_default_head(family)].task, "attribute_map", aliases,
+                  "is_causal", shape.is_causal, "is_encoder_decoder", shape.encoder_blocks > 0,
+                  "token_types", token_types, "positions_follow_pad", shape.positions_follow_pad));
 }
 
 static json_t *describe_tokenizer(const yk_tokenizer_class *class)
@@ -93,14 +92,13 @@ static json_t *describe_tokenizer(const yk_tokenizer_class *class)
                      class->rebuild == yk_rebuild_bert);
 }
 
-int yoke_registry_describe(char **json)
+int yk_describe_families(json_t *out)
 {
     json_auto_t *families = json_array(), *tokenizers = json_array();
-    *json = NULL;
     for (size_t i = 0; i < YK_COUNT(entries); i++)
         YK_TRY(describe(&entries[i], families));
     for (size_t i = 0; yk_tokenizer_class_at(i); i++)
         YK_TRY(yk_json_push(tokenizers, describe_tokenizer(yk_tokenizer_class_at(i))));
-    json_auto_t *all = json_pack("{sO sO}", "families", families, "tokenizer_classes", tokenizers);
-    return yk_json_print(all, json);
+    YK_TRY(yk_json_put(out, "families", json_incref(families)));
+    return yk_json_put(out, "tokenizer_classes", json_incref(tokenizers));
 }

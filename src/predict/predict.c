@@ -3,18 +3,18 @@
 #include <math.h>
 
 #include "base/meter.h"
-#include "data/packing.h"
+#include "data/dataset.h"
 #include "generate/generate.h"
-#include "predict/describe.h"
 #include "runtime/executor.h"
 
-/* A mask's logits are as wide as the vocabulary, so a pass takes few of them. */
-enum { MASKS_PER_PASS = 256 };
+/* A mask's logits are as wide as the vocabulary, so a micro-batch takes few of them. */
+enum { MASKS_PER_MICRO_BATCH = 256 };
 
 #define TOPIC "predicting"
 
 typedef struct {
     const yoke_model *model;
+    const yk_objective *objective;
     const yoke_tokenizer *tokenizer;
     const yoke_dataset *data;
     const yoke_options *options;
@@ -81,7 +81,7 @@ static int emit_text(void *user, size_t index, const int32_t *ids, size_t count)
     return emit(p, index, result);
 }
 
-static yk_batch_size load_at(const predictor *p, size_t index)
+static yk_batch_size size_at(const predictor *p, size_t index)
 {
     return yk_row_size(p->model->config, yk_dataset_at(p->data, index), true);
 }
@@ -90,32 +90,37 @@ static int plan(predictor *p)
 {
     const yoke_config *config = p->model->config;
     yk_batch_size work = {0};
-    int64_t most_targets = MASKS_PER_PASS;
+    int64_t most_targets = MASKS_PER_MICRO_BATCH;
     for (size_t i = 0; i < p->data->rows.count; i++) {
         yk_row row = yk_dataset_at(p->data, i);
         int status = yk_check_input(row, config);
-        if (!status && config->head != YK_ROW_LABELS && row.labels && row.label_count != row.length)
+        if (!status && p->objective->label_layout == YK_LABEL_PER_TOKEN && row.labels &&
+            row.label_count != row.length)
             status = yk_fail_label_count((size_t)row.length, (size_t)row.label_count);
         if (status)
             return yk_fail(status, "row %zu: %s", i, yoke_error_last());
-        yk_batch_size_add(&work, load_at(p, i));
-        most_targets = YK_MAX(most_targets, load_at(p, i).targets);
+        yk_batch_size_add(&work, size_at(p, i));
+        most_targets = YK_MAX(most_targets, size_at(p, i).targets);
     }
-    if (work.targets == 0 && config->head == YK_MASKED_TOKENS)
+    if (work.targets == 0 && p->objective->draws_masks)
         return yk_fail(YOKE_EINVALID, "no row has a mask token to fill in; write the tokenizer's "
                                       "own, such as [MASK] or <mask>");
     return yk_executor_open_for(
         &p->executor, p->model,
-        (yk_micro_batch_request){
-            YK_PREDICTING, work, yk_wanted_micro_batch_tokens(p->model, p->options),
-            .most_targets = config->head == YK_MASKED_TOKENS ? most_targets : 0});
+        (yk_micro_batch_request){.purpose = YK_PREDICTING,
+                                 .work = work,
+                                 .wanted_tokens =
+                                     yk_wanted_micro_batch_tokens(p->model, p->options),
+                                 .most_targets = yk_classifies(p->objective) ? 0 : most_targets});
 }
 
 static int emit_logits(predictor *p, size_t index, const yk_tensor *logits, int64_t first_target)
 {
-    int64_t targets = load_at(p, index).targets;
+    int64_t targets = size_at(p, index).targets;
     json_t *words = json_array_get(p->data->words, index);
-    yk_outcome outcome = {p->model->config, p->tokenizer, yk_dataset_at(p->data, index),
+    yk_outcome outcome = {.config = p->model->config,
+                          .tokenizer = p->tokenizer,
+                          .row = yk_dataset_at(p->data, index),
                           .words = json_is_array(words) ? words : NULL};
     if (targets && logits) {
         YK_TRY(yk_list_reserve(&p->logits, targets * logits->cols));
@@ -131,25 +136,26 @@ static int emit_logits(predictor *p, size_t index, const yk_tensor *logits, int6
                                index);
     }
     json_auto_t *result = json_object();
-    YK_TRY(yk_describe_logits(&outcome, result));
+    YK_TRY(yk_json_put(result, "prediction", json_null()));
+    YK_TRY(p->objective->predict(&outcome, result));
     return emit(p, index, result);
 }
 
-static int run_passes(predictor *p, yk_range rows)
+static int run_micro_batches(predictor *p, yk_range rows)
 {
     size_t last = (size_t)(rows.first + rows.count);
     for (size_t first = (size_t)rows.first, end = first; first < last; first = end) {
         yk_batch_size packed = {0};
         const yk_tensor *logits = NULL;
-        for (; end < last && yk_executor_admits(&p->executor, &packed, load_at(p, end),
+        for (; end < last && yk_executor_admits(&p->executor, &packed, size_at(p, end),
                                                 p->options->per_device_eval_batch_size);
              end++)
-            if (load_at(p, end).targets)
+            if (size_at(p, end).targets)
                 yk_pack_row(&p->executor.packer, yk_dataset_at(p->data, end), 0, true);
         if (packed.targets)
             YK_TRY(yk_executor_forward(&p->executor, (yk_tape_mode){0}, &logits));
         for (int64_t target = 0; first < end && yk_is_last_stage(p->model);
-             target += load_at(p, first++).targets)
+             target += size_at(p, first++).targets)
             YK_TRY(emit_logits(p, first, logits, target));
     }
     return yk_executor_join(p->model, NULL);
@@ -165,7 +171,7 @@ static int run_rounds(predictor *p)
     YK_TRY(plan(p));
     for (size_t first = 0, end; first < p->data->rows.count; first = end) {
         end = yk_round_end(p->model, first, p->data->rows.count);
-        YK_TRY(run_passes(p, yk_replica_rows(p->model, first, end, tokens_at, p)));
+        YK_TRY(run_micro_batches(p, yk_replica_rows(p->model, first, end, tokens_at, p)));
         YK_TRY(end_round(p));
     }
     return YOKE_OK;
@@ -173,15 +179,14 @@ static int run_rounds(predictor *p)
 
 static int run(predictor *p)
 {
-    yk_head head = p->model->config->head;
     YK_TRY(yk_agree_on_dataset(p->model->rank, "the rows to predict for", p->data));
-    if (p->data->task && yk_head_of_task(p->data->task) != head)
+    if (p->data->task && yk_objective_named(p->data->task) != p->objective)
         return yk_fail(YOKE_EINVALID, "the rows were read for %s, and the model is for %s",
-                       p->data->task, yk_task_of_head(head));
-    if (head != YK_NEXT_TOKENS && head != YK_TARGET_TOKENS) {
+                       p->data->task, p->objective->name);
+    if (p->objective->predict) {
         const char *idle = yk_changed_generation_option(p->options);
         return idle ? yk_fail(YOKE_EINVALID, "--%s does not apply to %s, which generates nothing",
-                              idle, yk_task_of_head(head))
+                              idle, p->objective->name)
                     : run_rounds(p);
     }
     bool replies = p->tokenizer && p->data->task && !strcmp(p->data->task, "sft");
@@ -195,12 +200,13 @@ int yoke_predict(const yoke_model *model, const yoke_tokenizer *tokenizer, const
 {
     options = yk_options_or_defaults(options);
     predictor p = {
-        model,
-        tokenizer,
-        data,
-        options,
-        handler,
-        user,
+        .model = model,
+        .objective = yk_objective_of(model->config),
+        .tokenizer = tokenizer,
+        .data = data,
+        .options = options,
+        .handler = handler,
+        .user = user,
         .meter = yk_meter_start("predict", 0, (int64_t)data->rows.count, !options->disable_tqdm)};
     int status = run(&p);
     yk_meter_finish(&p.meter);

@@ -53,32 +53,18 @@ static size_t place_batch(yk_batch *batch, const yoke_config *config, int32_t *b
     targets->places = next_part(&at, targets->capacity);
     targets->positions = next_part(&at, targets->capacity);
     batch->targets.labels = next_part(&at, targets->capacity * yk_label_words(config));
-    if (yk_has_labels(config->head))
+    if (yk_classifies(yk_objective_of(config)))
         batch->targets.weights = (const float *)next_part(&at, targets->capacity);
     return (size_t)at.used * sizeof *buffer;
-}
-
-void yk_batch_size_add(yk_batch_size *total, yk_batch_size more)
-{
-    total->rows += more.rows;
-    total->tokens += more.tokens;
-    total->decoder_tokens += more.decoder_tokens;
-    total->targets += more.targets;
-    total->longest = YK_MAX(total->longest, more.longest);
-    total->decoder_longest = YK_MAX(total->decoder_longest, more.decoder_longest);
-}
-
-bool yk_batch_size_fits(yk_batch_size load, yk_batch_size limits)
-{
-    return load.rows <= limits.rows && load.tokens <= limits.tokens &&
-           load.decoder_tokens <= limits.decoder_tokens && load.targets <= limits.targets &&
-           load.longest <= limits.longest && load.decoder_longest <= limits.decoder_longest;
 }
 
 static yk_sequences empty_sequences(int64_t rows, int64_t tokens, int64_t longest)
 {
     yk_index per_token = {.size.capacity = tokens, .sole_value = -1};
-    return (yk_sequences){per_token, per_token, per_token, .row_count.capacity = tokens ? rows : 0,
+    return (yk_sequences){.ids = per_token,
+                          .positions = per_token,
+                          .types = per_token,
+                          .row_count.capacity = tokens ? rows : 0,
                           .longest.capacity = longest};
 }
 
@@ -98,7 +84,8 @@ size_t yk_packer_size(const yoke_config *config, yk_batch_size limits)
 
 int yk_packer_open(yk_packer *packer, const yoke_config *config, yk_batch_size limits)
 {
-    *packer = (yk_packer){config, limits, .host = yk_alloc(yk_packer_size(config, limits), 1)};
+    *packer = (yk_packer){
+        .config = config, .limits = limits, .host = yk_alloc(yk_packer_size(config, limits), 1)};
     if (!packer->host)
         return YOKE_ENOMEM;
     yk_packer_clear(packer);
@@ -142,8 +129,11 @@ static int32_t add_row(yk_sequences *tokens, const yk_model_shape *shape, yk_pac
         writable(tokens->cache_rows)[start + i] = row.cache_start + row.cached + i;
     }
     ((yk_attention_row *)tokens->rows)[tokens->row_count.count++] =
-        (yk_attention_row){start, row.count, row.uses_cache ? row.cache_start : start,
-                           row.cached + row.count, row.place};
+        (yk_attention_row){.q_start = start,
+                           .q_count = row.count,
+                           .kv_start = row.uses_cache ? row.cache_start : start,
+                           .kv_count = row.cached + row.count,
+                           .place = row.place};
     tokens->scores += (double)row.count * (row.cached + row.count);
     tokens->longest.count = YK_MAX(tokens->longest.count, row.cached + row.count);
     return start;
@@ -160,7 +150,11 @@ int32_t yk_packer_add_decoder(yk_packer *packer, yk_packed_row row, int32_t sour
     yk_batch *batch = &packer->batch;
     int32_t start = add_row(&batch->decoder, &packer->config->shape, row);
     ((yk_attention_row *)batch->cross_rows)[batch->decoder.row_count.count - 1] =
-        (yk_attention_row){start, row.count, source_start, source_count, row.place};
+        (yk_attention_row){.q_start = start,
+                           .q_count = row.count,
+                           .kv_start = source_start,
+                           .kv_count = source_count,
+                           .place = row.place};
     batch->cross_scores += (double)row.count * source_count;
     batch->input.longest.count = YK_MAX(batch->input.longest.count, source_count);
     return start;
@@ -182,8 +176,41 @@ void yk_packer_add_target(yk_packer *packer, int32_t token, const int32_t *label
     push(targets, token);
 }
 
-/* One stable pass of a radix sort of places, by a digit of their values. NULL `from` is 0, 1, 2...
- */
+static void pack_sequence(yk_packer *packer, const yk_sequence *sequence, yk_batch_size size,
+                          int32_t place, bool has_labels)
+{
+    int32_t start = yk_packer_add_input(packer, (yk_packed_row){.ids = sequence->ids,
+                                                                .types = sequence->types,
+                                                                .count = (int32_t)size.tokens,
+                                                                .place = place});
+    if (size.decoder_tokens) {
+        yk_packed_row shifted = {.ids = sequence->decoder_ids,
+                                 .count = (int32_t)size.decoder_tokens,
+                                 .place = place,
+                                 .is_shifted = true};
+        start = yk_packer_add_decoder(packer, shifted, start, sequence->length);
+    }
+    for (int32_t i = 0; i < sequence->span; i++)
+        if (yk_is_target(sequence, i))
+            yk_packer_add_target(packer, start + sequence->first + i,
+                                 has_labels ? sequence->labels + i : NULL);
+}
+
+void yk_pack_row(yk_packer *packer, yk_row row, int32_t place, bool predicts)
+{
+    const yk_objective *objective = yk_objective_of(packer->config);
+    int32_t count = objective->sequences_per_row;
+    for (int32_t i = 0; i < count; i++) {
+        const yk_sequence sequence = objective->sequence(packer->config, row, i, predicts);
+        yk_batch_size size = yk_sequence_size(packer->config, &sequence, row.wants_all);
+        /* Each sequence has a place of its own, and so its own dropout. */
+        if (size.targets)
+            pack_sequence(packer, &sequence, size, place * count + i, !predicts && !row.wants_all);
+    }
+}
+
+/* One stable pass of a radix sort of an index's entries, by a digit of their values. A NULL `from`
+ * stands for 0, 1, 2 and so on. */
 static void sort_by_digit(const yk_index *index, int shift, const int32_t *from, int32_t *to)
 {
     int32_t count = (int32_t)index->size.count, starts[DIGITS + 1] = {0};
@@ -192,8 +219,8 @@ static void sort_by_digit(const yk_index *index, int shift, const int32_t *from,
     for (int digit = 0; digit < DIGITS; digit++)
         starts[digit + 1] += starts[digit];
     for (int32_t i = 0; i < count; i++) {
-        int32_t place = from ? from[i] : i;
-        to[starts[(index->values[place] >> shift) % DIGITS]++] = place;
+        int32_t entry = from ? from[i] : i;
+        to[starts[(index->values[entry] >> shift) % DIGITS]++] = entry;
     }
 }
 

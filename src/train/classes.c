@@ -12,8 +12,7 @@ static int choose_positive_class(yoke_trainer *trainer)
     const yoke_config *config = trainer->model->config;
     const char *given = trainer->options->positive_label;
     json_t *inputs;
-    if (config->head != YK_ROW_LABELS || config->loss != YK_CROSS_ENTROPY ||
-        yoke_config_label_count(config) != 2)
+    if (!yk_is_binary_classifier(config))
         return given
                    ? yk_fail(YOKE_EINVALID, "--positive_label is for a classifier of two classes; "
                                             "remove it, and see eval_per_class in the results")

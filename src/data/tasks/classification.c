@@ -17,7 +17,7 @@ static int encode(const yk_reading *reading, yk_worker *worker, json_t *record, 
 
 const yk_task yk_classification = {
     .name = "classification",
-    .head = YK_ROW_LABELS,
+    .objective = &yk_sequence_classifier,
     .encode = encode,
     .label_remedy = "--label_column chooses the one that holds it",
 };

@@ -14,5 +14,5 @@ static int encode(const yk_reading *reading, yk_worker *worker, json_t *record, 
     return yk_encode_example(worker, request, YK_NO_OFFSETS, example);
 }
 
-const yk_task yk_clm = {.name = "clm", .head = YK_NEXT_TOKENS, .encode = encode};
-const yk_task yk_mlm = {.name = "mlm", .head = YK_MASKED_TOKENS, .encode = encode};
+const yk_task yk_clm = {.name = "clm", .objective = &yk_causal_lm, .encode = encode};
+const yk_task yk_mlm = {.name = "mlm", .objective = &yk_masked_lm, .encode = encode};

@@ -48,7 +48,7 @@ static int encode(const yk_reading *reading, yk_worker *worker, json_t *record, 
 
 const yk_task yk_seq2seq = {
     .name = "seq2seq",
-    .head = YK_TARGET_TOKENS,
+    .objective = &yk_seq2seq_lm,
     .encode = encode,
     .label_remedy = "--target_column chooses the one that holds the target",
 };

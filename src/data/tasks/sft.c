@@ -101,7 +101,7 @@ static int encode(const yk_reading *reading, yk_worker *worker, json_t *record, 
 
 const yk_task yk_sft = {
     .name = "sft",
-    .head = YK_NEXT_TOKENS,
+    .objective = &yk_causal_lm,
     .prepare = prepare,
     .encode = encode,
     .label_remedy = "sft learns from \"messages\" with the role \"assistant\", or from "

@@ -92,7 +92,7 @@ static int encode(const yk_reading *reading, yk_worker *worker, json_t *record, 
 
 const yk_task yk_token_classification = {
     .name = "token-classification",
-    .head = YK_TOKEN_LABELS,
+    .objective = &yk_token_classifier,
     .encode = encode,
     .label_remedy = "--label_column chooses the one that holds the words' labels",
 };

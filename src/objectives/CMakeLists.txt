@@ -1,0 +1,1 @@
+yoke_layer(objectives yk_models yk_comm yk_metrics)

@@ -1,0 +1,73 @@
+/* An objective is what a model learns with its head: which targets a row has, their loss, the
+ * metrics and the prediction. Each is one file here and one line in registry.h. docs/tasks.md is
+ * the guide. */
+#ifndef YK_OBJECTIVES_OBJECTIVE_H
+#define YK_OBJECTIVES_OBJECTIVE_H
+
+#include "models/heads.h"
+#include "objectives/masks.h"
+#include "objectives/prediction.h"
+#include "objectives/scores.h"
+
+/* What a row's `labels` hold. */
+typedef enum {
+    YK_LABEL_PER_TOKEN,
+    YK_LABEL_PER_SEQUENCE, /* so a sequence has one target */
+    YK_LABELS_FOR_DECODER, /* a text of its own length, which a decoder also reads */
+} yk_label_layout;
+
+struct yk_objective {
+    const char *name;  /* as --task has it */
+    const char *alias; /* another value of --task that differs only in how data is read; or NULL */
+    yk_head head;
+
+    /* Rows. A row's sequences always share a micro-batch, and follow each other in it. */
+    yk_label_layout label_layout;
+    int32_t sequences_per_row;
+    int32_t shift; /* a token predicts the label this far ahead, so a row's last is not computed */
+    int (*check_labels)(const yoke_config *config, yk_row row); /* of a row that has some */
+    yk_sequence (*sequence)(const yoke_config *config, yk_row row, int32_t index, bool predicts);
+    bool draws_masks; /* anew in each step, for a row that has no labels */
+
+    /* From the result of the family's final_norm() to the summed loss. Returns the logits. */
+    yk_tensor *(*loss)(yk_tape *t, const yk_head_layers *head, yk_tensor *hidden,
+                       const yk_batch *batch);
+
+    /* Metrics. `score_targets` is NULL if they need no logits, and then none are kept. */
+    void (*score_targets)(yk_scores *scores, const yk_scored_targets *targets);
+    bool scores_texts; /* that the model generates, under --predict_with_generate */
+    size_t (*list_metrics)(const yk_scores *scores, yoke_metric out[YK_MOST_METRICS]);
+
+    /* Adds a row's prediction to `out`. NULL if the prediction is a generated text. */
+    int (*predict)(const yk_outcome *outcome, json_t *out);
+
+    /* For messages: the option that shortens rows, and the remedy if no row has a target. */
+    const char *length_option, *no_target_remedy;
+};
+
+/* Never NULL: unless the config has been given one, it is the first that has the config's head. */
+const yk_objective *yk_objective_of(const yoke_config *config);
+
+/* By a value of --task. NULL for any other name, such as "auto". */
+const yk_objective *yk_objective_named(const char *task);
+
+/* Gives the config the objective and its head, or fails if the family does not have that head. */
+int yk_config_set_objective(yoke_config *config, const yk_objective *objective);
+
+/* The model's last section: from the last block's result to the loss. `model` is the family's
+ * struct. Returns the logits. */
+yk_tensor *yk_run_objective(yk_tape *t, const yoke_config *config, const void *model, yk_tensor *x,
+                            const yk_batch *batch);
+
+/* The `loss` that scores each target on its own: the head's layers, and then the output layer fused
+ * with the batch's kind of loss. */
+yk_tensor *yk_loss_per_target(yk_tape *t, const yk_head_layers *head, yk_tensor *hidden,
+                              const yk_batch *batch);
+
+/* Whether its outputs are the config's labels, and not the vocabulary. */
+static inline bool yk_classifies(const yk_objective *objective)
+{
+    return yk_head_kinds[objective->head].is_classifier;
+}
+
+#endif

@@ -1,0 +1,56 @@
+#include "objectives/registry.h"
+
+#include "models/registry.h"
+#include "yoke/registry.h"
+
+#define ENTRY(objective) &(objective),
+static const yk_objective *const objectives[] = {YK_OBJECTIVES(ENTRY)};
+
+const yk_objective *yk_objective_of(const yoke_config *config)
+{
+    if (config->objective && config->objective->head == config->head)
+        return config->objective;
+    size_t i = 0;
+    while (i + 1 < YK_COUNT(objectives) && objectives[i]->head != config->head)
+        i++;
+    return objectives[i];
+}
+
+const yk_objective *yk_objective_named(const char *task)
+{
+    for (size_t i = 0; task && i < YK_COUNT(objectives); i++)
+        if (!strcmp(task, objectives[i]->name) ||
+            (objectives[i]->alias && !strcmp(task, objectives[i]->alias)))
+            return objectives[i];
+    return NULL;
+}
+
+int yk_config_set_objective(yoke_config *config, const yk_objective *objective)
+{
+    YK_TRY(yk_config_set_head(config, objective->head));
+    config->objective = objective;
+    return YOKE_OK;
+}
+
+static json_t *describe(const yk_objective *objective)
+{
+    static const char *const layouts[] = {[YK_LABEL_PER_TOKEN] = "token",
+                                          [YK_LABEL_PER_SEQUENCE] = "sequence",
+                                          [YK_LABELS_FOR_DECODER] = "decoder"};
+    const yk_head_kind *head = &yk_head_kinds[objective->head];
+    return json_pack("{ss ss ss? ss sb sb}", "task", objective->name, "auto_class",
+                     head->auto_class, "peft_task_type", head->peft_task_type, "labels",
+                     layouts[objective->label_layout], "is_classifier", head->is_classifier,
+                     "generates", head->generates);
+}
+
+int yoke_registry_describe(char **json)
+{
+    json_auto_t *all = json_object(), *described = json_array();
+    *json = NULL;
+    YK_TRY(yk_describe_families(all));
+    for (size_t i = 0; i < YK_COUNT(objectives); i++)
+        YK_TRY(yk_json_push(described, describe(objectives[i])));
+    YK_TRY(yk_json_put(all, "objectives", json_incref(described)));
+    return yk_json_print(all, json);
+}

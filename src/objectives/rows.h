@@ -1,0 +1,106 @@
+/* A dataset's row, and what the model computes for it. Messages do not say which row it is. */
+#ifndef YK_OBJECTIVES_ROWS_H
+#define YK_OBJECTIVES_ROWS_H
+
+#include "models/config.h"
+#include "yoke/dataset.h"
+
+/* For weighted sampling. One that is not given counts as 1. */
+typedef struct {
+    bool is_given;
+    float value;
+} yk_weight;
+
+/* One example: the unit that is shuffled, dealt to ranks and counted in a batch size. */
+typedef struct {
+    const int32_t *ids, *types, *labels; /* the last two may be NULL */
+    int32_t length, label_count;
+    bool has_values; /* the labels are the bits of floats */
+    bool was_cut;
+    yk_weight weight;
+    bool wants_all; /* every token is a target; any labels are only a decoder's tokens */
+
+    /* Text that goes with the row and does not change its loss, or NULL: a seq2seq target as the
+     * file has it, or in a row to predict for, the record's other columns as JSON. */
+    const char *note;
+} yk_row;
+
+/* Tokens that attend to each other, and the targets among them: those at which the head runs. */
+typedef struct {
+    const int32_t *ids, *types; /* the types may be NULL */
+    int32_t length;
+
+    /* For an encoder-decoder model. The decoder reads them after its start token, and the targets
+     * lie among its tokens. */
+    const int32_t *decoder_ids;
+    int32_t decoder_length;
+
+    /* The targets are the `span` tokens from `first` on. Token first + i has the label at
+     * labels + i, and if the span `has_gaps`, one whose label is YOKE_NO_LABEL is no target. */
+    int32_t first, span;
+    const int32_t *labels;
+    bool has_gaps;
+} yk_sequence;
+
+static inline bool yk_is_target(const yk_sequence *sequence, int32_t i)
+{
+    return !sequence->has_gaps || sequence->labels[i] != YOKE_NO_LABEL;
+}
+
+/* What some rows add up to, or the most that one micro-batch holds. `rows` counts sequences. */
+typedef struct {
+    int64_t rows, tokens, decoder_tokens, targets;
+    int64_t longest, decoder_longest; /* tokens in a row, cached ones included */
+} yk_batch_size;
+
+void yk_batch_size_add(yk_batch_size *total, yk_batch_size more);
+bool yk_batch_size_fits(yk_batch_size size, yk_batch_size limits);
+
+/* Whether the model can take these ids, or the row's whole input. */
+int yk_check_ids(const int32_t *ids, size_t count, const yoke_config *config);
+int yk_check_input(yk_row row, const yoke_config *config);
+
+/* The row's input and its labels, under the config's objective. */
+int yk_check_row_for(const yoke_config *config, yk_row row);
+
+/* The row with every token a target, for a caller that computes its own loss. */
+yk_row yk_whole_row(const yoke_config *config, yk_row row);
+
+/* What is computed for the row: nothing if it has no label, unless it `predicts`. Then labels only
+ * mark the tokens to predict at, and without them all are meant. */
+yk_batch_size yk_row_size(const yoke_config *config, yk_row row, bool predicts);
+
+/* The same for one of the row's sequences. */
+yk_batch_size yk_sequence_size(const yoke_config *config, const yk_sequence *sequence,
+                               bool is_whole);
+
+/* Its tokens, on both sides of a seq2seq model. */
+int64_t yk_row_tokens(const yoke_config *config, yk_row row);
+
+/* The size of a target's label in 32-bit words: one for a class, or a float for each output. */
+static inline int32_t yk_label_words(const yoke_config *config)
+{
+    return config->loss == YK_CROSS_ENTROPY ? 1 : yoke_config_label_count(config);
+}
+
+/* The rest are parts for the objectives' own functions. */
+
+int yk_fail_label_count(size_t count, size_t label_count);
+
+/* Fails if the row has floats for labels, or if `are_per_token` and it has too many or too few. */
+int yk_check_integer_labels(yk_row row, bool are_per_token);
+
+/* Each label must be YOKE_NO_LABEL, or else a token id, or one of the model's classes. */
+int yk_check_label_ids(yk_row row, const yoke_config *config);
+int yk_check_label_classes(yk_row row, const yoke_config *config);
+
+/* The sequence of a row whose label i is predicted at token i. It has the signature of
+ * yk_objective's `sequence`. */
+yk_sequence yk_aligned_sequence(const yoke_config *config, yk_row row, int32_t index,
+                                bool predicts);
+
+/* The token at which a classifier reads a whole sequence: an encoder's first, or the one at which a
+ * decoder has seen it all. */
+int32_t yk_pooled_token(const yk_model_shape *shape, const int32_t *ids, int32_t length);
+
+#endif

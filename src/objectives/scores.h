@@ -1,0 +1,78 @@
+/* The running totals of one evaluation, from which an objective lists its metrics. docs/tasks.md
+ * defines those. */
+#ifndef YK_OBJECTIVES_SCORES_H
+#define YK_OBJECTIVES_SCORES_H
+
+#include "comm/rank.h"
+#include "metrics/metrics.h"
+#include "objectives/rows.h"
+#include "yoke/trainer.h"
+
+enum { YK_MOST_METRICS = 4 };
+
+/* Set the first two and zero the rest. Set the next two before listing the metrics. */
+typedef struct {
+    const yoke_config *config;
+    int32_t positive_class; /* of two, the one whose F1 is reported */
+    double loss;            /* the mean */
+    bool is_loss_plain;     /* it has no label smoothing */
+
+    int64_t count, right;       /* labels, or rows if each has several */
+    yk_tally *by_class, pooled; /* the second counts spans, or the flags of all classes */
+    yk_agreement agreement;
+    double rouge, generated_tokens;
+
+    YK_LIST(float) logits; /* room for a micro-batch's */
+    yk_ids classes;        /* room for the class that each of its targets is given */
+} yk_scores;
+
+/* A micro-batch's targets, in host memory. */
+typedef struct {
+    int64_t count;
+    const float *logits; /* `stride` apart */
+    int64_t stride;
+    const int32_t *labels; /* yk_label_words() for each */
+    const int32_t *places; /* of each one's sequence */
+} yk_scored_targets;
+
+/* Whether an evaluation with these options scores its targets' logits, or texts that it generates.
+ */
+bool yk_scores_take_logits(const yoke_config *config, const yoke_options *options);
+bool yk_scores_take_texts(const yoke_options *options);
+
+int yk_scores_add_targets(yk_scores *scores, const yk_scored_targets *targets);
+
+/* Adds a generated text. It is compared with the file's target, or else with the row's labels. */
+int yk_scores_add_text(yk_scores *scores, const yoke_tokenizer *tokenizer, const int32_t *ids,
+                       size_t count, yk_row row);
+
+/* Every rank calls it, and gets the scores of them all. */
+int yk_scores_join(yk_scores *scores, yk_rank *rank);
+
+/* Returns how many metrics there are, besides the loss. */
+size_t yk_scores_list(const yk_scores *scores, yoke_metric out[YK_MOST_METRICS]);
+
+/* The same before an evaluation: only their names are valid. */
+size_t yk_scores_expected(const yoke_config *config, const yoke_options *options,
+                          yoke_metric out[YK_MOST_METRICS]);
+
+/* What a classifier's results say by class, as an object. Any other model leaves it alone. */
+int yk_scores_by_class(const yk_scores *scores, json_t **results);
+
+void yk_scores_release(yk_scores *scores);
+
+/* Whether the model gives each row one of two classes, and so has a positive class. */
+bool yk_is_binary_classifier(const yoke_config *config);
+
+/* The rest are parts for the objectives' own functions. */
+
+/* Counts each target's likeliest class against its label, and notes it in `classes`. */
+void yk_score_classes(yk_scores *scores, const yk_scored_targets *targets);
+
+/* Each has the signature of yk_objective's `list_metrics`, or nearly. The second lists accuracy and
+ * macro F1; the third accuracy, and the F1, precision and recall of one tally. */
+size_t yk_list_perplexity(const yk_scores *scores, yoke_metric out[YK_MOST_METRICS]);
+size_t yk_list_macro_f1(const yk_scores *scores, yoke_metric out[YK_MOST_METRICS]);
+size_t yk_list_f1_of(yk_tally tally, const yk_scores *scores, yoke_metric out[YK_MOST_METRICS]);
+
+#endif
