@@ -1,1 +1,1 @@
-yoke_layer(runtime yk_weights yk_parallel)
+yoke_layer(runtime yk_weights yk_objectives yk_parallel)

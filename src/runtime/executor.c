@@ -3,31 +3,32 @@
 #include "backend/self_test/guard.h"
 #include "parallel/sync.h"
 
-static yk_tensor *run_lane(const yk_executor *executor, yk_micro_batch *lane, yk_tape_mode pass)
+static yk_tensor *run_forward(const yk_executor *executor, yk_micro_batch *micro, yk_tape_mode mode)
 {
     const yoke_config *config = executor->model->config;
     bool has_loss = executor->purpose == YK_SCORING || executor->purpose == YK_TRAINING;
-    lane->model = executor->model;
-    lane->recomputes = executor->passes.recomputes;
-    lane->batch.targets.loss = has_loss ? config->loss : YK_NO_LOSS;
-    lane->batch.targets.wants_logits = !has_loss || yk_has_labels(config->head);
-    pass.uses_caches = executor->purpose == YK_GENERATING;
-    pass.chunk_rows = executor->passes.chunk_rows;
-    return yk_micro_batch_forward(lane, pass);
+    micro->model = executor->model;
+    micro->recomputes = executor->batching.recomputes;
+    micro->batch.targets.loss = has_loss ? config->loss : YK_NO_LOSS;
+    micro->batch.targets.wants_logits = !has_loss || yk_classifies(yk_objective_of(config));
+    mode.uses_caches = executor->purpose == YK_GENERATING;
+    mode.chunk_rows = executor->batching.chunk_rows;
+    return yk_micro_batch_forward(micro, mode);
 }
 
 /* The 1F1B schedule: each stage starts one micro-batch more than the next stage before its first
  * backward pass. A stage with no backward pass has nothing to keep. */
-static int lanes_for(const yoke_model *model, yk_purpose purpose)
+static int slots_for(const yoke_model *model, yk_purpose purpose)
 {
-    const yk_parallelism *parallelism = &model->params.parallelism;
-    bool has_backward = purpose == YK_TRAINING && parallelism->starts[parallelism->stage + 1] >
-                                                      yk_first_backward_section(model);
-    return has_backward ? parallelism->stages - parallelism->stage : 1;
+    const yk_strategy *strategy = &model->parallel->strategy;
+    bool has_backward = purpose == YK_TRAINING && strategy->starts[strategy->stage + 1] >
+                                                      model->parallel->first_backward_section;
+    return has_backward ? strategy->stages - strategy->stage : 1;
 }
 
+/* Bytes of one slot's parts, of the slot, and of all slots. */
 typedef struct {
-    size_t batch, caches[YK_CACHES], arena, lane, all;
+    size_t batch, caches[YK_CACHES], arena, slot, all;
     int64_t cache_widths[YK_CACHES];
 } memory_plan;
 
@@ -37,35 +38,35 @@ static size_t aligned(int64_t size)
 }
 
 /* Runs one way of using the executor on a tape with no memory, and raises the plan to its peak. */
-static int dry_run(const yk_executor *executor, yk_micro_batch *lane, yk_output_kind output,
+static int dry_run(const yk_executor *executor, yk_micro_batch *micro, yk_output_kind output,
                    bool with_backward, memory_plan *plan)
 {
     /* A dry run launches no kernel, so these pointers only have to be set. */
     double some_loss;
     float some_grads;
     yk_output_port port = {.kind = output};
-    lane->batch = yk_empty_batch(executor->passes.limits);
-    run_lane(executor, lane,
-             (yk_tape_mode){.grads = with_backward ? &some_grads : NULL,
-                            .forward_loss = &some_loss,
-                            .port = &port});
+    micro->batch = yk_empty_batch(executor->batching.limits);
+    run_forward(executor, micro,
+                (yk_tape_mode){.grads = with_backward ? &some_grads : NULL,
+                               .forward_loss = &some_loss,
+                               .port = &port});
     if (with_backward)
-        yk_micro_batch_backward(lane, 1, NULL, false);
-    lane->tape.mode = (yk_tape_mode){0};
-    plan->arena = YK_MAX(plan->arena, lane->tape.arena.peak);
+        yk_micro_batch_backward(micro, 1, NULL, false);
+    micro->tape.mode = (yk_tape_mode){0};
+    plan->arena = YK_MAX(plan->arena, micro->tape.arena.peak);
     for (int i = 0; i < YK_CACHES; i++)
-        plan->cache_widths[i] = lane->tape.caches[i].used;
-    return lane->tape.status;
+        plan->cache_widths[i] = micro->tape.caches[i].used;
+    return micro->tape.status;
 }
 
 /* Log-probabilities take the same memory as logits. */
-static int measure_lane(const yk_executor *executor, yk_micro_batch *lane, memory_plan *plan)
+static int measure_slot(const yk_executor *executor, yk_micro_batch *micro, memory_plan *plan)
 {
     for (int with_backward = 0; with_backward <= (executor->purpose == YK_TRAINING);
          with_backward++) {
-        YK_TRY(dry_run(executor, lane, YK_OUTPUT_LOGITS, with_backward, plan));
-        if (executor->passes.hidden_states)
-            YK_TRY(dry_run(executor, lane, YK_OUTPUT_HIDDEN_STATES, with_backward, plan));
+        YK_TRY(dry_run(executor, micro, YK_OUTPUT_LOGITS, with_backward, plan));
+        if (executor->batching.hidden_states)
+            YK_TRY(dry_run(executor, micro, YK_OUTPUT_HIDDEN_STATES, with_backward, plan));
     }
     return YOKE_OK;
 }
@@ -73,37 +74,38 @@ static int measure_lane(const yk_executor *executor, yk_micro_batch *lane, memor
 static int plan_memory(const yk_executor *executor, memory_plan *plan)
 {
     const yoke_model *model = executor->model;
-    const yk_batch_size limits = executor->passes.limits;
-    yk_micro_batch lane = {0};
+    const yk_batch_size limits = executor->batching.limits;
+    yk_micro_batch micro = {0};
     *plan = (memory_plan){.arena = YK_DEVICE_ALIGNMENT};
-    int status = measure_lane(executor, &lane, plan);
-    yk_micro_batch_free(&lane);
+    int status = measure_slot(executor, &micro, plan);
+    yk_micro_batch_free(&micro);
     YK_TRY(status);
     int64_t longest = limits.decoder_tokens ? limits.decoder_longest : limits.longest;
     const int64_t cached_tokens[YK_CACHES] = {limits.rows * longest, limits.tokens};
     plan->batch = aligned((int64_t)yk_packer_size(model->config, limits));
-    plan->lane = plan->batch + plan->arena;
+    plan->slot = plan->batch + plan->arena;
     for (int i = 0; i < YK_CACHES; i++) {
         plan->caches[i] = aligned(cached_tokens[i] * plan->cache_widths[i] *
                                   (int64_t)yk_dtype_size(model->params.dtype));
-        plan->lane += plan->caches[i];
+        plan->slot += plan->caches[i];
     }
-    plan->all = plan->lane * (size_t)lanes_for(model, executor->purpose);
+    plan->all = plan->slot * (size_t)slots_for(model, executor->purpose);
     return YOKE_OK;
 }
 
-int yk_executor_measure(const yoke_model *model, yk_purpose purpose, yk_micro_batching passes,
+int yk_executor_measure(const yoke_model *model, yk_purpose purpose, yk_micro_batching batching,
                         size_t *size)
 {
     memory_plan plan;
-    YK_TRY(plan_memory(&(yk_executor){model, purpose, .passes = passes}, &plan));
+    const yk_executor executor = {.model = model, .purpose = purpose, .batching = batching};
+    YK_TRY(plan_memory(&executor, &plan));
     *size = plan.all;
     return YOKE_OK;
 }
 
-static char *memory_of(const yk_executor *executor, int lane)
+static char *memory_of(const yk_executor *executor, int slot)
 {
-    return executor->memory + executor->size / (size_t)executor->lane_count * (size_t)lane;
+    return executor->memory + executor->size / (size_t)executor->slot_count * (size_t)slot;
 }
 
 static int set_up(yk_executor *executor)
@@ -111,19 +113,24 @@ static int set_up(yk_executor *executor)
     const yoke_model *model = executor->model;
     memory_plan plan;
     YK_TRY(plan_memory(executor, &plan));
-    YK_TRY(yk_packer_open(&executor->packer, model->config, executor->passes.limits));
-    if (!(executor->lanes =
-              yk_alloc((size_t)lanes_for(model, executor->purpose), sizeof(yk_micro_batch))))
+    YK_TRY(yk_packer_open(&executor->packer, model->config, executor->batching.limits));
+    int slot_count = slots_for(model, executor->purpose);
+    executor->slots = yk_alloc((size_t)slot_count, sizeof *executor->slots);
+    if (!executor->slots)
         return YOKE_ENOMEM;
-    executor->lane_count = lanes_for(model, executor->purpose);
+    executor->slot_count = slot_count;
     executor->size = plan.all;
-    if (!(executor->memory = yk_device_alloc(model->device, executor->size, "activations")))
+    executor->memory = yk_device_alloc(model->device, executor->size, "activations");
+    if (!executor->memory)
         return YOKE_ENOMEM;
-    for (int lane = 0; lane < executor->lane_count && !model->device->is_dry_run; lane++) {
-        yk_tape *t = &executor->lanes[lane].tape;
-        char *next = memory_of(executor, lane) + plan.batch;
-        for (int i = 0; i < YK_CACHES; next += plan.caches[i++])
-            t->caches[i].matrix = (yk_matrix){next, model->params.dtype, plan.cache_widths[i]};
+    for (int slot = 0; slot < slot_count && !model->device->is_dry_run; slot++) {
+        yk_tape *t = &executor->slots[slot].tape;
+        char *next = memory_of(executor, slot) + plan.batch;
+        for (int i = 0; i < YK_CACHES; i++) {
+            t->caches[i].matrix = (yk_matrix){
+                .data = next, .dtype = model->params.dtype, .stride = plan.cache_widths[i]};
+            next += plan.caches[i];
+        }
         t->arena.is_host = model->device->is_host;
         yk_arena_reset(&t->arena, next, plan.arena);
     }
@@ -131,9 +138,9 @@ static int set_up(yk_executor *executor)
 }
 
 int yk_executor_open(yk_executor *executor, const yoke_model *model, yk_purpose purpose,
-                     yk_micro_batching passes)
+                     yk_micro_batching batching)
 {
-    *executor = (yk_executor){.model = model, .purpose = purpose, .passes = passes};
+    *executor = (yk_executor){.model = model, .purpose = purpose, .batching = batching};
     int status = set_up(executor);
     if (status)
         yk_executor_close(executor);
@@ -142,9 +149,9 @@ int yk_executor_open(yk_executor *executor, const yoke_model *model, yk_purpose 
 
 void yk_executor_close(yk_executor *executor)
 {
-    for (int lane = 0; lane < executor->lane_count; lane++)
-        yk_micro_batch_free(&executor->lanes[lane]);
-    free(executor->lanes);
+    for (int slot = 0; slot < executor->slot_count; slot++)
+        yk_micro_batch_free(&executor->slots[slot]);
+    free(executor->slots);
     if (executor->memory) {
         yk_device *device = executor->model->device;
         yk_device_release(device, executor->memory, executor->size);
@@ -153,9 +160,10 @@ void yk_executor_close(yk_executor *executor)
     *executor = (yk_executor){0};
 }
 
-static int ask_who_passes(const yoke_model *model, bool *passes)
+/* Tells the other ranks whether this one has another micro-batch, and learns whether any has. */
+static int ask_who_goes_on(const yoke_model *model, bool *goes_on)
 {
-    return yk_any_rank(model->rank, "starting a pass", passes);
+    return yk_any_rank(model->rank, "starting a micro-batch", goes_on);
 }
 
 int64_t yk_output_width(const yoke_model *model, yk_output_kind kind)
@@ -181,49 +189,62 @@ static void target_every_token(yk_packer *packer)
         yk_packer_add_target(packer, token, NULL);
 }
 
-int yk_executor_forward(yk_executor *executor, yk_tape_mode pass, const yk_tensor **logits)
+int yk_executor_forward(yk_executor *executor, yk_tape_mode mode, const yk_tensor **logits)
 {
-    if (yk_output_port_carries(pass.port, YK_OUTPUT_HIDDEN_STATES)) {
-        if (!executor->passes.hidden_states)
+    if (yk_output_port_carries(mode.port, YK_OUTPUT_HIDDEN_STATES)) {
+        if (!executor->batching.hidden_states)
             return yk_fail(YOKE_EINVALID,
                            "no memory was planned for hidden states; this is a bug in yoke");
         target_every_token(&executor->packer);
     }
-    if (yk_moves_in_lockstep(executor->model, pass.grads != NULL))
-        YK_TRY(ask_who_passes(executor->model, &(bool){true}));
-    if (!pass.grads || yk_executor_is_full(executor))
-        executor->in_flight = 0; /* a pass that never goes backward is forgotten */
-    int index = (executor->oldest + executor->in_flight) % executor->lane_count;
-    yk_micro_batch *lane = &executor->lanes[index];
-    executor->in_flight += pass.grads != NULL;
-    lane->batch = yk_packer_upload(&executor->packer, executor->model->device,
-                                   memory_of(executor, index), pass.grads != NULL);
+    if (yk_moves_in_lockstep(executor->model->parallel, mode.grads != NULL))
+        YK_TRY(ask_who_goes_on(executor->model, &(bool){true}));
+    if (!mode.grads || yk_executor_is_full(executor))
+        yk_executor_forget(executor);
+    int index = (executor->oldest + executor->in_flight) % executor->slot_count;
+    yk_micro_batch *micro = &executor->slots[index];
+    if (mode.grads)
+        executor->in_flight++;
+    micro->batch = yk_packer_upload(&executor->packer, executor->model->device,
+                                    memory_of(executor, index), mode.grads != NULL);
     yk_packer_clear(&executor->packer);
-    lane->tape.flops = 0;
-    const yk_tensor *result = run_lane(executor, lane, pass);
+    micro->tape.flops = 0;
+    const yk_tensor *result = run_forward(executor, micro, mode);
     if (logits)
         *logits = result;
-    return yk_tape_status(&lane->tape);
+    return yk_tape_status(&micro->tape);
 }
 
 int yk_executor_backward(yk_executor *executor, float loss_grad, double *loss, bool ends_step)
 {
-    yk_micro_batch *lane = &executor->lanes[executor->oldest];
-    executor->oldest = (executor->oldest + 1) % executor->lane_count;
+    yk_micro_batch *micro = &executor->slots[executor->oldest];
+    executor->oldest = (executor->oldest + 1) % executor->slot_count;
     executor->in_flight--;
-    yk_micro_batch_backward(lane, loss_grad, loss, ends_step);
-    executor->flops += lane->tape.flops;
-    return yk_tape_status(&lane->tape);
+    yk_micro_batch_backward(micro, loss_grad, loss, ends_step);
+    executor->flops += micro->tape.flops;
+    return yk_tape_status(&micro->tape);
+}
+
+void yk_executor_forget(yk_executor *executor)
+{
+    executor->in_flight = 0;
+}
+
+double yk_executor_take_flops(yk_executor *executor)
+{
+    double flops = executor->flops;
+    executor->flops = 0;
+    return flops;
 }
 
 int yk_executor_join(const yoke_model *model, float *grads)
 {
-    while (yk_moves_in_lockstep(model, grads != NULL)) {
+    while (yk_moves_in_lockstep(model->parallel, grads != NULL)) {
         bool is_needed = false;
-        YK_TRY(ask_who_passes(model, &is_needed));
+        YK_TRY(ask_who_goes_on(model, &is_needed));
         if (!is_needed)
             break;
-        YK_TRY(yk_shadow_micro_batch(model, grads));
+        YK_TRY(yk_shadow_micro_batch(model->parallel, grads));
     }
     return YOKE_OK;
 }
@@ -241,9 +262,10 @@ int yk_executor_read_logits(const yk_executor *executor, const yk_tensor *logits
 void yk_executor_copy_cached(const yk_executor *executor, int32_t to, int32_t from, int32_t tokens)
 {
     yk_device *device = executor->model->device;
-    yk_matrix cache = executor->lanes->tape.caches[YK_OWN_KEYS].matrix;
+    yk_matrix cache = executor->slots->tape.caches[YK_OWN_KEYS].matrix;
     if (cache.stride) /* a stage may have no attention */
-        device->backend->copy(device, &(yk_copy_args){yk_matrix_from(cache, to, 0),
-                                                      yk_matrix_from(cache, from, 0), tokens,
-                                                      cache.stride, NULL});
+        device->backend->copy(device, &(yk_copy_args){.out = yk_matrix_from(cache, to, 0),
+                                                      .x = yk_matrix_from(cache, from, 0),
+                                                      .rows = tokens,
+                                                      .cols = cache.stride});
 }

@@ -1,7 +1,5 @@
 #include "runtime/micro_batch.h"
 
-#include "autograd/gradients.h"
-#include "models/heads.h"
 #include "parallel/sync.h"
 #include "runtime/packer.h"
 
@@ -13,18 +11,16 @@ static yk_tensor *run_block(yk_tape *t, const void *context, int index, yk_tenso
 
 static yk_tensor *run_head(yk_micro_batch *micro, yk_tensor *x)
 {
-    const yk_family *family = micro->model->config->family;
-    const void *layers = micro->model->layers;
+    const yoke_model *model = micro->model;
     yk_tape *t = &micro->tape;
     if (yk_output_port_carries(t->mode.port, YK_OUTPUT_HIDDEN_STATES))
-        return yk_output_hidden_states(t, yk_hidden_states(t, family, layers, x));
-    const yk_head_layers *head = yk_head_layers_of(layers);
-    if (family->final_norm)
-        x = family->final_norm(t, layers, x);
-    x = yk_head_features(t, head, x, &micro->batch);
-    return yk_output_layer(t, x, head->output, &micro->batch.targets);
+        return yk_output_hidden_states(
+            t, yk_hidden_states(t, model->config->family, model->layers, x));
+    return yk_run_objective(t, model->config, model->layers, x, &micro->batch);
 }
 
+/* Section 0 is the embedding, then come the blocks, and the last is the head. A decoder's first
+ * block also finishes the encoder and embeds its own tokens. */
 static yk_tensor *run_section(yk_micro_batch *micro, int section, yk_tensor *x)
 {
     const yoke_model *model = micro->model;
@@ -84,9 +80,9 @@ int yk_trace_model(yoke_model *model)
 yk_tensor *yk_micro_batch_forward(yk_micro_batch *micro, yk_tape_mode mode)
 {
     const yoke_model *model = micro->model;
-    const yk_parallelism *parallelism = &model->params.parallelism;
-    const int first = parallelism->starts[parallelism->stage];
-    const int end = parallelism->starts[parallelism->stage + 1];
+    const yk_strategy *strategy = &model->parallel->strategy;
+    const int first = strategy->starts[strategy->stage];
+    const int end = strategy->starts[strategy->stage + 1];
     yk_tape *t = &micro->tape;
     t->params = &model->params;
     yk_tape_begin(t, mode);
@@ -99,7 +95,7 @@ yk_tensor *yk_micro_batch_forward(yk_micro_batch *micro, yk_tape_mode mode)
         if (!t->status)
             t->status = yk_list_push(&micro->starts, start);
         if (yk_tape_is_live(t))
-            t->status = yk_enter_forward(model, section);
+            t->status = yk_sync_before_forward(model->parallel, section);
         x = run_section(micro, section, x);
         if (section == model->config->shape.blocks + 1)
             return x;
@@ -112,21 +108,11 @@ yk_tensor *yk_micro_batch_forward(yk_micro_batch *micro, yk_tape_mode mode)
     return NULL;
 }
 
-/* In a step's last micro-batch, replicas start to sum a section's gradients as soon as they can. */
-static void leave_section(yk_micro_batch *micro, int section, bool ends_step)
-{
-    const yoke_model *model = micro->model;
-    const yk_tape_mode *mode = &micro->tape.mode;
-    if (ends_step && model->params.parallelism.replicas > 1)
-        yk_clear_stale_grads(&model->params, mode->grads, mode->stale_grads, section);
-    yk_leave_backward(model, section, mode->grads, ends_step);
-}
-
 void yk_micro_batch_backward(yk_micro_batch *micro, float loss_grad, double *loss, bool ends_step)
 {
     const yoke_model *model = micro->model;
-    const int first = model->params.parallelism.starts[model->params.parallelism.stage];
-    const int lowest = YK_MAX(first, yk_first_backward_section(model));
+    const int first = model->parallel->strategy.starts[model->parallel->strategy.stage];
+    const int lowest = YK_MAX(first, model->parallel->first_backward_section);
     yk_tape *t = &micro->tape;
     t->loss_grad = loss_grad;
     t->backward_loss = loss;
@@ -134,7 +120,7 @@ void yk_micro_batch_backward(yk_micro_batch *micro, float loss_grad, double *los
     for (int section = first + (int)micro->starts.count - 1; section >= lowest && !t->status;
          section--) {
         if (yk_tape_is_live(t))
-            t->status = yk_enter_backward(model, section, t->mode.grads);
+            t->status = yk_sync_before_backward(model->parallel, section, t->mode.grads);
         yk_tape_backward(t, micro->starts.items[section - first],
                          section == model->config->shape.blocks + 1);
         /* Deferred sums go to the gradients of vectors, which are synced last. Finish them after a
@@ -142,7 +128,8 @@ void yk_micro_batch_backward(yk_micro_batch *micro, float loss_grad, double *los
         if (t->arena.memory && (section == lowest || t->status))
             model->device->backend->finish_sums(model->device);
         if (yk_tape_is_live(t))
-            leave_section(micro, section, ends_step);
+            yk_sync_after_backward(model->parallel, section, t->mode.grads, t->mode.stale_grads,
+                                   ends_step);
     }
     yk_pipeline_send_grads(&micro->ends, t);
 }

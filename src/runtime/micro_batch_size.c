@@ -1,17 +1,21 @@
-/* How large an executor's passes are. */
+/* Chooses the size of an executor's micro-batches. */
 #include "base/meter.h"
 #include "base/system.h"
 #include "runtime/executor.h"
 
-/* Products run near full speed at these sizes, so larger passes would only cost memory. */
+/* Matmuls run near full speed at these sizes, so larger micro-batches would only cost memory. */
 enum { CPU_TOKENS = 1024, TOKENS_PER_THREAD = 256, GPU_TOKENS = 32768 };
 
-/* Some memory goes by the row, so a pass of very short rows ends before it is full. */
+/* Some memory goes by the row, so a micro-batch of very short rows ends before it is full. */
 enum { FEW_ROWS = 256, SHORT_ROW = 16 };
 
-/* A pipeline's stages wait while it fills and empties, so a step is cut into many passes; but not
- * into ones so small that a device cannot work at speed. */
-enum { PASSES_PER_STAGE = 4, LEAST_PIPED_CPU_TOKENS = 128, LEAST_PIPED_GPU_TOKENS = 1024 };
+/* A pipeline's stages wait while it fills and empties, so a step is cut into many micro-batches;
+ * but not into ones so small that a device cannot work at speed. */
+enum {
+    MICRO_BATCHES_PER_STAGE = 4,
+    LEAST_PIPELINE_CPU_TOKENS = 128,
+    LEAST_PIPELINE_GPU_TOKENS = 1024
+};
 
 int64_t yk_wanted_micro_batch_tokens(const yoke_model *model, const yoke_options *options)
 {
@@ -41,15 +45,16 @@ static yk_batch_size limits_for(const yoke_config *config, yk_batch_size work, i
         limits.decoder_tokens = YK_MAX(
             YK_MIN((int64_t)(share * (double)work.decoder_tokens), tokens), limits.decoder_longest);
     }
-    limits.targets = config->head == YK_ROW_LABELS ? limits.rows
-                     : limits.decoder_tokens       ? limits.decoder_tokens
-                                                   : limits.tokens;
+    bool has_one_target = yk_objective_of(config)->label_layout == YK_LABEL_PER_SEQUENCE;
+    limits.targets = has_one_target          ? limits.rows
+                     : limits.decoder_tokens ? limits.decoder_tokens
+                                             : limits.tokens;
     limits.targets = most_targets ? YK_MIN(limits.targets, most_targets) : limits.targets;
     return limits;
 }
 
-static yk_micro_batching passes_of(const yoke_model *model, yk_micro_batch_request request,
-                                   int64_t tokens)
+static yk_micro_batching batching_of(const yoke_model *model, yk_micro_batch_request request,
+                                     int64_t tokens)
 {
     yk_batch_size limits = limits_for(model->config, request.work, tokens, request.most_targets);
     if (request.hidden_states)
@@ -59,97 +64,95 @@ static yk_micro_batching passes_of(const yoke_model *model, yk_micro_batch_reque
     return (yk_micro_batching){
         .limits = limits,
         .tokens = tokens,
-        .pass_tokens = YK_MIN(limits.tokens + limits.decoder_tokens, request.wanted_tokens),
+        .max_tokens = YK_MIN(limits.tokens + limits.decoder_tokens, request.wanted_tokens),
         .chunk_rows = request.target_share > 0 ? chunk_rows : limits.targets,
         .recomputes = request.recomputes,
         .hidden_states = request.hidden_states};
 }
 
-/* The stages of a split model must cut their rows alike, so passes fit only if they do on all. */
+/* A pipeline's stages must cut their rows alike, so a size fits only if it does on all of them. */
 static int measure(const yoke_model *model, yk_micro_batch_request request,
-                   yk_micro_batching passes, size_t room, size_t *size, bool *fits)
+                   yk_micro_batching batching, size_t room, size_t *size, bool *fits)
 {
-    YK_TRY(yk_executor_measure(model, request.purpose, passes, size));
+    YK_TRY(yk_executor_measure(model, request.purpose, batching, size));
     *fits = *size <= room;
-    return yk_on_all_stages(model, fits);
+    return yk_on_all_stages(model->parallel, fits);
 }
 
 /* Fewer tokens, down to one row; then fewer logits at once. */
 static int shrink(const yoke_model *model, yk_micro_batch_request request,
-                  yk_micro_batching *passes, size_t *size, bool *fits)
+                  yk_micro_batching *batching, size_t *size, bool *fits)
 {
     size_t comfortable = yk_comfortable_memory(model->device, request.taken);
     size_t most = yk_device_memory_with_margin(model->device, request.taken, YK_SLIM_MARGIN);
     int64_t tokens = YK_MAX(request.work.tokens, request.work.decoder_tokens);
     for (tokens = YK_MIN(tokens, request.wanted_tokens);; tokens = yk_ceil_div(tokens, 2)) {
-        *passes = passes_of(model, request, tokens);
-        YK_TRY(measure(model, request, *passes, comfortable, size, fits));
-        yk_batch_size limits = passes->limits;
+        *batching = batching_of(model, request, tokens);
+        YK_TRY(measure(model, request, *batching, comfortable, size, fits));
+        yk_batch_size limits = batching->limits;
         if (*fits)
             return YOKE_OK;
         if (limits.tokens == limits.longest && limits.decoder_tokens == limits.decoder_longest)
             break;
     }
-    for (;; passes->chunk_rows = YK_MAX(passes->chunk_rows / 2, YK_LEAST_CHUNK_ROWS)) {
-        YK_TRY(measure(model, request, *passes, most, size, fits));
-        if (*fits || passes->chunk_rows <= YK_LEAST_CHUNK_ROWS)
+    for (;; batching->chunk_rows = YK_MAX(batching->chunk_rows / 2, YK_LEAST_CHUNK_ROWS)) {
+        YK_TRY(measure(model, request, *batching, most, size, fits));
+        if (*fits || batching->chunk_rows <= YK_LEAST_CHUNK_ROWS)
             return YOKE_OK;
     }
 }
 
-static int64_t piped_tokens(const yoke_model *model, yk_batch_size work)
+static int64_t pipeline_tokens(const yoke_model *model, yk_batch_size work)
 {
-    int64_t passes = (int64_t)PASSES_PER_STAGE * model->params.parallelism.stages;
-    return YK_MAX(yk_ceil_div(work.tokens + work.decoder_tokens, passes),
-                  model->device->is_host ? LEAST_PIPED_CPU_TOKENS : LEAST_PIPED_GPU_TOKENS);
+    int64_t count = (int64_t)MICRO_BATCHES_PER_STAGE * model->parallel->strategy.stages;
+    return YK_MAX(yk_ceil_div(work.tokens + work.decoder_tokens, count),
+                  model->device->is_host ? LEAST_PIPELINE_CPU_TOKENS : LEAST_PIPELINE_GPU_TOKENS);
 }
 
 int yk_choose_micro_batching(const yoke_model *model, yk_micro_batch_request request,
-                             yk_micro_batching *passes, size_t *size)
+                             yk_micro_batching *batching, size_t *size)
 {
     bool fits;
-    if (model->params.parallelism.stages > 1)
-        request.wanted_tokens = YK_MIN(request.wanted_tokens, piped_tokens(model, request.work));
+    if (model->parallel->strategy.stages > 1)
+        request.wanted_tokens = YK_MIN(request.wanted_tokens, pipeline_tokens(model, request.work));
     if (request.earlier) {
-        *passes = *request.earlier;
-        passes->limits = passes_of(model, request, passes->tokens).limits;
-        passes->hidden_states = request.hidden_states;
-        YK_TRY(measure(model, request, *passes,
+        *batching = *request.earlier;
+        batching->limits = batching_of(model, request, batching->tokens).limits;
+        batching->hidden_states = request.hidden_states;
+        YK_TRY(measure(model, request, *batching,
                        yk_device_memory_with_margin(model->device, request.taken, SIZE_MAX), size,
                        &fits));
         if (fits)
             return YOKE_OK;
     }
-    YK_TRY(shrink(model, request, passes, size, &fits));
+    YK_TRY(shrink(model, request, batching, size, &fits));
     if (request.purpose != YK_TRAINING || request.recomputes || fits)
         return YOKE_OK;
     request.recomputes = true;
-    return shrink(model, request, passes, size, &fits);
+    return shrink(model, request, batching, size, &fits);
 }
 
 const char *yk_length_option(const yoke_config *config)
 {
-    return config->head == YK_NEXT_TOKENS     ? "--block_size"
-           : config->head == YK_TARGET_TOKENS ? "--max_source_length or --max_target_length"
-                                              : "--max_seq_length";
+    return yk_objective_of(config)->length_option;
 }
 
 int yk_executor_open_for(yk_executor *executor, const yoke_model *model,
                          yk_micro_batch_request request)
 {
-    yk_micro_batching passes;
+    yk_micro_batching batching;
+    const yk_objective *objective = yk_objective_of(model->config);
     size_t size, available = yk_device_free_memory(model->device);
-    YK_TRY(yk_choose_micro_batching(model, request, &passes, &size));
+    YK_TRY(yk_choose_micro_batching(model, request, &batching, &size));
     if (size > available)
         return yk_fail(
             YOKE_ENOMEM,
             "not enough memory on %s for one row of %lld tokens: %s is needed and %s is free; "
             "lower %s%s",
-            model->device->name,
-            (long long)request.work.longest + (model->config->head == YK_NEXT_TOKENS),
+            model->device->name, (long long)request.work.longest + objective->shift,
             yk_show_bytes((double)size).text, yk_show_bytes((double)available).text,
-            yk_length_option(model->config), model->device->cap ? ", or raise --max_memory" : "");
-    return yk_executor_open(executor, model, request.purpose, passes);
+            objective->length_option, model->device->cap ? ", or raise --max_memory" : "");
+    return yk_executor_open(executor, model, request.purpose, batching);
 }
 
 bool yk_executor_admits(const yk_executor *executor, yk_batch_size *packed, yk_batch_size row,
@@ -159,7 +162,7 @@ bool yk_executor_admits(const yk_executor *executor, yk_batch_size *packed, yk_b
     yk_batch_size_add(&sum, row);
     if (packed->rows && row.rows &&
         (!yk_batch_size_fits(sum, executor->packer.limits) || packed->rows == most_rows ||
-         sum.tokens + sum.decoder_tokens > executor->passes.pass_tokens))
+         sum.tokens + sum.decoder_tokens > executor->batching.max_tokens))
         return false;
     *packed = sum;
     return true;
