@@ -11,6 +11,7 @@ enum {
     YOKE_SAVE_REPLACES,   /**< the user has asked for that */
     YOKE_SAVE_SETS_ASIDE, /**< it moves into a new folder set-aside-N, with a warning */
     YOKE_SAVE_REFUSES,    /**< the save fails with YOKE_EINVALID, and changes nothing */
+    YOKE_SAVE_KEEPS_ALL,  /**< it is set aside, and so are yoke's own files that would be lost */
 };
 
 /**

@@ -198,6 +198,18 @@ static int stage_list(const char *staging, json_t *written, const yk_journal *jo
     return yk_sync_folder(staging);
 }
 
+/* Takes the files that the save would replace or delete off the folder's list of yoke's own. */
+static int disown(const char *folder, json_t *written, const yk_journal *journal)
+{
+    const char *name;
+    json_t *value;
+    json_object_foreach (journal->files, name, value)
+        json_object_del(written, name);
+    json_object_foreach (journal->stale, name, value)
+        json_object_del(written, name);
+    return yk_written_write(folder, written);
+}
+
 static int commit(yoke_save *save)
 {
     json_auto_t *written = NULL, *files = json_object(), *stale = json_object();
@@ -213,6 +225,8 @@ static int commit(yoke_save *save)
     YK_TRY(leave_templates(save->folder, written, files));
     if (json_object_size(files) == 0)
         return YOKE_OK;
+    if (save->policy == YOKE_SAVE_KEEPS_ALL)
+        YK_TRY(disown(save->folder, written, &journal));
     YK_TRY(stage_list(save->staging, written, &journal));
     return yk_journal_commit(save->folder, &journal, &save->is_journaled);
 }
