@@ -22,7 +22,9 @@ YOKE_API int yoke_tokenizer_load(yoke_tokenizer **out, const char *name_or_path,
  * Make a tokenizer that differs from another.
  *
  * @param changes A JSON object with any of "config", keys of tokenizer_config.json to set;
- *        "tokens", a list to add, each as in tokenizer.json; and "chat_template".
+ *        "tokens", a list to add, each as in tokenizer.json; and "chat_template". With
+ *        "add_bos_token" or "add_eos_token" in "config", those two say what goes around a text,
+ *        unless the class fixes that, as BERT's does.
  */
 YOKE_API int yoke_tokenizer_derive(yoke_tokenizer **out, const yoke_tokenizer *base,
                                    const char *changes);

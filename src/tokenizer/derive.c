@@ -28,6 +28,8 @@ static int copy_files(yk_tokenizer_files *files, const yk_tokenizer_files *base,
         !files->added_token_ids || !files->chat_templates || !files->new_tokens ||
         (config && json_object_update(files->config, config) != 0))
         return yk_fail(YOKE_ENOMEM, "out of memory");
+    files->replaces_template =
+        json_object_get(config, "add_bos_token") || json_object_get(config, "add_eos_token");
     if (template)
         json_object_del(files->config, "chat_template");
     for (size_t i = 0; i < json_array_size(tokens); i++)

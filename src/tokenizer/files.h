@@ -30,8 +30,9 @@ typedef struct {
     bool has_tokenizer_json;
 
     /* From the options. */
-    json_t *new_tokens; /* a list, to add after those of the files */
-    bool is_for_words;  /* the texts will be split into words already */
+    json_t *new_tokens;     /* a list, to add after those of the files */
+    bool replaces_template; /* the config's add_bos_token and add_eos_token overrule the spec */
+    bool is_for_words;      /* the texts will be split into words already */
 } yk_tokenizer_files;
 
 /* Release `files` even on failure. */

@@ -18,12 +18,26 @@ static int write_template(const char *folder, const char *name, yk_text text)
     return yk_write_file(path, text.data, text.size);
 }
 
+/* Some classes of `transformers` 4 rebuild the template from these two keys. Version 5 goes by
+ * tokenizer.json. */
+static int write_config(const yoke_tokenizer *tokenizer, const char *folder)
+{
+    const yk_template *single = &tokenizer->templates[0];
+    const int32_t first = single->items[0].id, last = single->items[single->count - 1].id;
+    const bool adds_bos = first >= 0 && first == yoke_tokenizer_special_id(tokenizer, "bos");
+    const bool adds_eos = last >= 0 && last == yoke_tokenizer_special_id(tokenizer, "eos");
+    json_auto_t *config = yk_json_copy(tokenizer->files.config);
+    YK_TRY(yk_json_put(config, "add_bos_token", json_boolean(adds_bos)));
+    YK_TRY(yk_json_put(config, "add_eos_token", json_boolean(adds_eos)));
+    return yk_json_write(folder, "tokenizer_config.json", config);
+}
+
 int yk_tokenizer_write(const yoke_tokenizer *tokenizer, const char *folder)
 {
     const yk_tokenizer_files *files = &tokenizer->files;
     YK_TRY(yk_make_folders(folder));
     YK_TRY(yk_json_write(folder, "tokenizer.json", files->spec));
-    YK_TRY(yk_json_write(folder, "tokenizer_config.json", files->config));
+    YK_TRY(write_config(tokenizer, folder));
 
     const char *name;
     json_t *text;

@@ -147,13 +147,13 @@ int yk_resolve_template(yk_tokenizer_files *files, const json_t *roles)
 {
     /* Beside a tokenizer.json, `transformers` goes by that file's post-processor alone. */
     bool bos = false, eos = false;
-    if (!files->has_tokenizer_json) {
+    if (!files->has_tokenizer_json || files->replaces_template) {
         YK_TRY(yk_read_flag(files->config, "add_bos_token", &bos));
         YK_TRY(yk_read_flag(files->config, "add_eos_token", &eos));
     }
     json_object_del(files->config, "add_bos_token");
     json_object_del(files->config, "add_eos_token");
-    if (!bos && !eos)
+    if (!bos && !eos && !files->replaces_template)
         return YOKE_OK;
     char single[16], pair[48];
     const char *before = bos ? "bos" : "", *after = eos ? "eos" : "";
