@@ -12,11 +12,12 @@ from yoke._native import library, structs
 
 HEADERS = "".join(path.read_text() for path in (ROOT / "include/yoke").iterdir())
 LETTERS = {"int": "i", "int32_t": "i", "int64_t": "l", "size_t": "z", "double": "d", "bool": "b"}
-LETTERS |= {"void": "v", "yoke_status": "i"}
+LETTERS |= {"void": "v", "yoke_status": "i", "uint64_t": "L"}
 STRUCTS = {"Text": "text", "Token": "token", "Example": "example", "Metric": "metric"}
 STRUCTS |= {"OptionInfo": "option_info", "EncodeRequest": "encode_request", "Rate": "rate"}
 STRUCTS |= {"ModelSource": "model_source", "Forward": "forward", "Backward": "backward"}
 STRUCTS |= {"Feed": "feed", "Control": "trainer_control", "State": "trainer_state"}
+STRUCTS |= {"Masking": "masking"}
 
 
 def letter_for(declaration):

@@ -59,6 +59,8 @@ class PretrainedConfig:
             return
         if name == "id2label" and value is not None:
             value = {int(index): label for index, label in value.items()}
+        if name == "rope_parameters" and self._values.get(name, value) != value:
+            self._values["rope_scaling"] = None  # its older name, which would overrule it
         self._values[self._key_of(name)] = value
 
     def __getattr__(self, name: str) -> Any:

@@ -10,6 +10,7 @@ from yoke._errors import UnsupportedError
 from yoke._models.config import PretrainedConfig
 from yoke._models.model import PreTrainedModel
 from yoke._models.weights import Weights
+from yoke._native.registry import OBJECTIVES
 
 # Fields of peft's config that change nothing here, or are worked out from the model.
 _WITHOUT_EFFECT = {
@@ -39,11 +40,10 @@ _LABEL_KEYS = ("id2label", "label2id")
 _NOT_OWN = "this takes a model of yoke's; for one of `transformers`, use peft's own"
 
 
-class TaskType(str, enum.Enum):
-    CAUSAL_LM = "CAUSAL_LM"
-    SEQ_2_SEQ_LM = "SEQ_2_SEQ_LM"
-    SEQ_CLS = "SEQ_CLS"
-    TOKEN_CLS = "TOKEN_CLS"
+_TASK_TYPES = [own.peft_task_type for own in OBJECTIVES.values() if own.peft_task_type]
+TaskType: Any = enum.Enum(  # type: ignore[misc]
+    "TaskType", {name: name for name in _TASK_TYPES}, type=str, module=__name__
+)
 
 
 class LoraConfig:

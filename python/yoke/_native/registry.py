@@ -15,6 +15,8 @@ class Family:
     classes: dict[str, str]
     """The name of its model class for each task."""
     default_task: str
+    base_prefix: str
+    """What the names of its tensors start with, but for the head's."""
     attribute_map: dict[str, str]
     """Its own config keys for common names, such as `n_embd` for `hidden_size`."""
     is_encoder_decoder: bool
@@ -26,8 +28,19 @@ class Family:
 class Objective:
     task: str
     auto_class: str
-    has_one_target: bool
-    has_decoder: bool
+    peft_task_type: str | None
+    labels: Literal["token", "sequence", "decoder"]
+    """Whether it has one for each token, one for each row, or a second text."""
+    is_classifier: bool
+    generates: bool
+
+    @property
+    def has_one_target(self) -> bool:
+        return self.labels == "sequence"
+
+    @property
+    def has_decoder(self) -> bool:
+        return self.labels == "decoder"
 
 
 @dataclass(frozen=True)
@@ -49,16 +62,7 @@ def _read(part: str, kind: type[T], key: str) -> dict[str, T]:
 
 FAMILIES = _read("families", Family, "model_type")
 TOKENIZER_CLASSES = _read("tokenizer_classes", TokenizerClass, "name")
-OBJECTIVES = {
-    objective.task: objective
-    for objective in (
-        Objective("clm", "AutoModelForCausalLM", False, False),
-        Objective("mlm", "AutoModelForMaskedLM", False, False),
-        Objective("seq2seq", "AutoModelForSeq2SeqLM", False, True),
-        Objective("classification", "AutoModelForSequenceClassification", True, False),
-        Objective("token-classification", "AutoModelForTokenClassification", False, False),
-    )
-}
+OBJECTIVES = _read("objectives", Objective, "task")
 
 
 def task_of_class(name: str) -> str | None:

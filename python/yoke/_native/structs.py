@@ -80,6 +80,12 @@ class Example(Structure):
     )
 
 
+class Masking(Structure):
+    _fields_ = _fields(
+        (c_double, "probability mask_share random_share"), (c_int32, "mask_id vocab_size")
+    )
+
+
 class ModelSource(Structure):
     _fields_ = _fields(
         (c_char_p, "name"),

@@ -1,12 +1,17 @@
 """Collators. Their tensors are PyTorch's if the script has imported it, and otherwise NumPy's."""
 
+from ctypes import byref
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 
+from yoke._arrays import Array
 from yoke._errors import UnsupportedError
-from yoke._native.library import NO_LABEL
+from yoke._native.handles import address
+from yoke._native.library import NO_LABEL, lib
+from yoke._native.registry import OBJECTIVES
+from yoke._native.structs import Masking
 from yoke._text.encoding import BatchEncoding, as_columns, pad_columns, pad_rows, padded_length
 
 
@@ -54,7 +59,7 @@ class DataCollatorForAnyTask:
         if "input_ids" in columns:
             columns.setdefault("attention_mask", [[1] * len(row) for row in ids])
         batch = pad_columns(columns, padded_length(ids, True, None, None), self.pad_id, "right")
-        if "labels" in batch and self.task != "classification":
+        if "labels" in batch and not OBJECTIVES[self.task].has_one_target:
             if not isinstance(batch["labels"][0], list):
                 raise ValueError(f"a model for {self.task} needs a list of labels in each row")
             batch["labels"] = pad_rows(batch["labels"], max(map(len, batch["labels"])), NO_LABEL)
@@ -150,14 +155,22 @@ class DataCollatorForLanguageModeling:
         if not self.mlm:
             batch["labels"] = np.where(ids == self.tokenizer.pad_token_id, NO_LABEL, ids)
             return batch.convert_to_tensors(self.return_tensors)
-        random: Any = self._random or np.random
         is_special = np.isin(ids, self.tokenizer.all_special_ids) if marks is None else marks
-        chosen = (random.random(ids.shape) < self.mlm_probability) & np.logical_not(is_special)
-        batch["labels"] = np.where(chosen, ids, NO_LABEL)
-        fate = np.where(chosen, random.random(ids.shape), 2)
-        is_replaced = fate < self.mask_replace_prob + self.random_replace_prob
-        ids = np.where(is_replaced, random.randint(len(self.tokenizer), size=ids.shape), ids)
-        batch["input_ids"] = np.where(
-            fate < self.mask_replace_prob, self.tokenizer.mask_token_id, ids
-        )
+        batch["input_ids"], batch["labels"] = self._masked(ids, np.array(is_special, bool))
         return batch.convert_to_tensors(self.return_tensors)
+
+    def _masked(self, ids: Array, is_special: Array) -> tuple[Array, Array]:
+        """The ids with masks, and their labels."""
+        masking = Masking(
+            probability=self.mlm_probability,
+            mask_share=self.mask_replace_prob,
+            random_share=self.random_replace_prob,
+            mask_id=self.tokenizer.mask_token_id,
+            vocab_size=len(self.tokenizer),
+        )
+        seed = int.from_bytes((self._random or np.random).bytes(8), "little")
+        masked, labels = np.array(ids, np.int32, order="C"), np.empty(ids.shape, np.int32)
+        lib.yoke_draw_masks(
+            byref(masking), seed, address(masked), address(is_special), ids.size, address(labels)
+        )
+        return masked.astype(np.int64), labels.astype(np.int64)

@@ -11,12 +11,11 @@ from yoke._arrays import Array, to_list
 from yoke._errors import UnsupportedError
 from yoke._native.handles import address
 from yoke._native.library import lib, take_bytes
-from yoke._native.structs import EncodeRequest, Text, Token
+from yoke._native.structs import EncodeRequest, Text
 from yoke._text import encoding
 from yoke._text.encoding import BatchEncoding
-from yoke._text.vocabulary import NO_LIMIT, Vocabulary
+from yoke._text.vocabulary import NO_LIMIT, Vocabulary, encode_tokens
 
-_TOKEN = np.dtype(Token)
 _TRUNCATIONS = (None, False, True, "do_not_truncate", "longest_first", "only_first", "only_second")
 
 
@@ -70,9 +69,7 @@ class PreTrainedTokenizerFast(Vocabulary):
             specials,
             limit,
         )
-        tokens, count = c_void_p(), c_size_t()
-        lib.yoke_tokenizer_encode_tokens(self._native, byref(request), byref(tokens), byref(count))
-        return np.frombuffer(take_bytes(tokens, count.value * _TOKEN.itemsize), _TOKEN)
+        return encode_tokens(self._native, request)
 
     def _limit(self, max_length: int | None) -> int | None:
         own = self.model_max_length
@@ -250,6 +247,7 @@ class PreTrainedTokenizerFast(Vocabulary):
         truncation: bool = False,
         max_length: int | None = None,
         return_tensors: str | None = None,
+        tokenizer_kwargs: dict[str, Any] | None = None,
         **variables: Any,
     ) -> Any:
         for name in ("continue_final_message", "return_assistant_tokens_mask", "chat_template"):
@@ -263,8 +261,13 @@ class PreTrainedTokenizerFast(Vocabulary):
         text = texts if is_batch else texts[0]
         if not tokenize:
             return text
-        how = {"padding": padding, "truncation": truncation, "max_length": max_length}
-        result = self(text, add_special_tokens=False, return_tensors=return_tensors, **how)  # type: ignore[arg-type]
+        how: dict[str, Any] = {
+            "padding": padding,
+            "truncation": truncation,
+            "max_length": max_length,
+        }
+        how |= tokenizer_kwargs or {}
+        result = self(text, add_special_tokens=False, return_tensors=return_tensors, **how)
         return result if return_dict else result["input_ids"]
 
     def _render(self, variables: dict[str, Any], add_generation_prompt: bool) -> str:

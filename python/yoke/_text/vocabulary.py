@@ -5,14 +5,19 @@ import json
 import os
 import tempfile
 from collections.abc import Iterable
+from ctypes import byref
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any, NoReturn, TypeVar
 
-from yoke._arrays import to_list
+import numpy as np
+
+from yoke._arrays import Array, to_list
+from yoke._errors import UnsupportedError
 from yoke._native.handles import Handle
 from yoke._native.hub_options import native_options, take_hub_options
-from yoke._native.library import ask_json, lib
+from yoke._native.library import ask_json, lib, take_bytes
 from yoke._native.registry import TOKENIZER_CLASSES, TokenizerClass
+from yoke._native.structs import EncodeRequest, Text, Token
 from yoke._ranks.world import warn
 
 V = TypeVar("V", bound="Vocabulary")
@@ -20,9 +25,12 @@ V = TypeVar("V", bound="Vocabulary")
 ROLES = tuple(f"{role}_token" for role in ("bos", "eos", "unk", "sep", "pad", "cls", "mask"))
 _EXTRA = "additional_special_tokens"
 _SETTINGS = {"model_max_length", "padding_side", "truncation_side", "model_input_names"}
-_SETTINGS |= {"clean_up_tokenization_spaces", "add_bos_token", "add_eos_token"}
-_ONLY_AT_LOAD = ("add_prefix_space", "legacy", "split_special_tokens", "extra_special_tokens")
+_SETTINGS |= {"clean_up_tokenization_spaces", "split_special_tokens"}
+_ENDS = {"add_bos_token": "bos_token_id", "add_eos_token": "eos_token_id"}
+_ONLY_AT_LOAD = ("add_prefix_space", "legacy", "extra_special_tokens", *_ENDS)
 _ONLY_FOR_BERT = ("do_lower_case", "strip_accents", "tokenize_chinese_chars")
+_TOKEN = np.dtype(Token)
+_TOKEN_FLAGS = ("single_word", "lstrip", "rstrip", "normalized", "special")
 NO_LIMIT = int(1e30)
 
 
@@ -30,8 +38,30 @@ def load_native(name: str, options: dict[str, Any]) -> Handle:
     return Handle(lib.yoke_tokenizer_free, lib.yoke_tokenizer_load, name, native_options(options))
 
 
+def encode_tokens(native: Handle, request: EncodeRequest) -> Array:
+    """A record for each token, with the fields of yoke_token."""
+    tokens, count = ctypes.c_void_p(), ctypes.c_size_t()
+    lib.yoke_tokenizer_encode_tokens(native, byref(request), byref(tokens), byref(count))
+    return np.frombuffer(take_bytes(tokens, count.value * _TOKEN.itemsize), _TOKEN)
+
+
+def _added_token(token: object, is_special: bool) -> dict[str, object]:
+    """`token` is a text, or an `AddedToken` of `tokenizers`, whose flags hold."""
+    usual = {"content": str(token), "special": is_special, "normalized": not is_special}
+    own = {name: getattr(token, name) for name in _TOKEN_FLAGS if not isinstance(token, str)}
+    return usual | own | ({"special": True} if is_special else {})
+
+
+def _ids_around_a_text(native: Handle) -> list[int]:
+    request = EncodeRequest(first=ctypes.pointer(Text(b"", 0)), add_special_tokens=True)
+    return list(encode_tokens(native, request)["id"])
+
+
 class Vocabulary:
     """Special tokens and settings are attributes, which a script may set."""
+
+    # As in `transformers` 5, these are what the script has set, whatever the files add.
+    add_bos_token = add_eos_token = False
 
     def __init__(self, native: Handle, name_or_path: str = "") -> None:
         self.name_or_path = name_or_path
@@ -82,6 +112,10 @@ class Vocabulary:
                 del settings[key]
         if settings:
             tokenizer._change(config=settings)
+        ends = {key: bool(settings[key]) for key in settings.keys() & _ENDS}
+        if ends:
+            tokenizer._check_ends(ends)
+            vars(tokenizer).update(ends)
         return tokenizer
 
     def save_pretrained(self, save_directory: "str | os.PathLike[str]") -> None:
@@ -129,10 +163,36 @@ class Vocabulary:
     def __setattr__(self, name: str, value: Any) -> None:
         if name.endswith("_id") and name.removesuffix("_id") in ROLES:
             name, value = name.removesuffix("_id"), self.convert_ids_to_tokens(value)
-        if name not in (*ROLES, _EXTRA, *_SETTINGS):
+        if name in _ENDS:
+            self._set_ends({key: getattr(self, key) for key in _ENDS} | {name: bool(value)})
+        elif name not in (*ROLES, _EXTRA, *_SETTINGS):
             super().__setattr__(name, value)
         elif value != getattr(self, name):
             self._change(config={name: value})
+
+    def _refuse_ends(self, ends: dict[str, bool]) -> NoReturn:
+        wishes = " and ".join(f"{key}={value}" for key, value in ends.items())
+        raise UnsupportedError(
+            f"{self._class.name} has its own tokens around a text, and cannot have {wishes}; put "
+            "the tokens in the text, and call it with add_special_tokens=False"
+        )
+
+    def _check_ends(self, ends: dict[str, bool]) -> None:
+        """After loading: the class's own tokens may stand, as long as they meet `ends`."""
+        around = _ids_around_a_text(self._native)
+        for key, is_wanted in ends.items():
+            token = getattr(self, _ENDS[key])
+            is_ambiguous = self.bos_token == self.eos_token and not is_wanted
+            if token is not None and (token in around) != is_wanted and not is_ambiguous:
+                self._refuse_ends(ends)
+
+    def _set_ends(self, ends: dict[str, bool]) -> None:
+        changed = self._derive(config=ends)
+        wanted = [getattr(self, role) for key, role in _ENDS.items() if ends[key]]
+        if _ids_around_a_text(changed) != [token for token in wanted if token is not None]:
+            self._refuse_ends(ends)
+        self._take(changed)
+        vars(self).update(ends)
 
     @property
     def chat_template(self) -> Any:
@@ -163,9 +223,10 @@ class Vocabulary:
 
     def add_tokens(self, new_tokens: str | Iterable[str], special_tokens: bool = False) -> int:
         """Returns how many are new."""
-        texts, size = [new_tokens] if isinstance(new_tokens, str) else new_tokens, len(self)
-        flags = {"special": special_tokens, "normalized": not special_tokens}
-        self._change(tokens=[{"content": str(text)} | flags for text in texts])
+        is_one = isinstance(new_tokens, str) or not isinstance(new_tokens, Iterable)
+        tokens = [new_tokens] if is_one else list(new_tokens)
+        size = len(self)
+        self._change(tokens=[_added_token(token, special_tokens) for token in tokens])
         return len(self) - size
 
     def add_special_tokens(self, special_tokens_dict: dict[str, Any]) -> int:
