@@ -46,7 +46,7 @@ int yk_dump_order(yk_order *order, int64_t steps, const yoke_model *model,
     yoke_save *save;
     YK_TRY(yoke_save_begin(&save, folder, policy));
     YK_AUTO_FREE char *staged = yk_path_join(yoke_save_staging(save), name);
-    const int stages = model->params.parallelism.stages;
+    const int stages = model->parallel->strategy.stages;
     return yoke_save_finish(save,
                             staged ? yk_write_order(order, steps, stages, staged) : YOKE_ENOMEM);
 }

@@ -5,6 +5,7 @@
 #include "base/log.h"
 #include "base/memory.h"
 #include "data/sampler.h"
+#include "options/steps.h"
 
 static int check_whole(const char *name, double steps)
 {
@@ -58,11 +59,6 @@ int yk_schedule_check(const yoke_options *options)
         !YK_CHOSEN(options, eval_strategy, "steps"))
         yk_log_warning("--logging_steps has no effect without --logging_strategy steps");
     return YOKE_OK;
-}
-
-int64_t yk_in_steps(double value, int64_t max_steps)
-{
-    return (int64_t)(value < 1 ? ceil(value * (double)max_steps) : value);
 }
 
 int yk_schedule_for(yk_schedule *schedule, const yoke_options *options, int64_t batch_ranks,

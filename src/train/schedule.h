@@ -19,9 +19,6 @@ int yk_schedule_for(yk_schedule *schedule, const yoke_options *options, int64_t 
 
 yoke_epoch_size yk_schedule_epoch(const yk_schedule *schedule);
 
-/* Trainer takes a number of steps below 1 as a share of the run. */
-int64_t yk_in_steps(double value, int64_t max_steps);
-
 /* Whether the loop writes checkpoints of its own accord. */
 bool yk_saves_checkpoints(const yoke_options *options);
 

@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Any
 
 from yoke._arrays import is_tensor, map_arrays
 from yoke._errors import UnsupportedError
-from yoke._ranks import dealing, loading, world
+from yoke._ranks import dealing, loading, sampling, world
 from yoke._ranks.dealing import Dealer, chunks, with_last
 
 if TYPE_CHECKING:
@@ -23,7 +23,10 @@ class PreparedLoader:
         self._source = loader.batch_sampler if self._has_rows else loader
         if accelerator.exclusive_shards and not self._has_rows:
             raise UnsupportedError("exclusive_shards needs a DataLoader whose rows have numbers")
-        self._dealer = Dealer(world.place().processes, accelerator.exclusive_shards, self._source)
+        processes = world.place().processes
+        self._dealer = Dealer(processes)
+        if accelerator.exclusive_shards:
+            self._dealer = sampling.exclusive_dealer(loader.dataset, self._source, processes)
         self._takers = 1 if dealing.is_sharded(self._source) else self._dealer.takers
         self._round = 1 if accelerator.split_batches and self._has_rows else self._takers
 
@@ -45,8 +48,11 @@ class PreparedLoader:
         if self._takers == 1:
             yield from itertools.islice(loader, self.skipped, None)
             return
-        draws = dealing.draw(self._source) if self._has_rows else loader
-        rounds = itertools.islice(chunks(draws, self._round), self.skipped, None)
+        if self._has_rows:
+            rounds = chunks(dealing.draw(self._source), self._round)
+        else:
+            rounds = dealing.from_first_process(chunks(loader, self._round))
+        rounds = itertools.islice(rounds, self.skipped, None)
         if not self._has_rows:
             for batches in rounds:
                 yield batches[process] if process < len(batches) else loading.emptied(batches[0])

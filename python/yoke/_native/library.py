@@ -56,6 +56,7 @@ _TYPES: dict[str, Any] = {
 
 # Each is the arguments' types and, after a colon, the result's. Without one, it is a status.
 _FUNCTIONS = {
+    "assign_owners": "pppip",
     "barrier": "",
     "config_align_special_tokens": "piii:v",
     "config_describe_alignment": "psp",
@@ -91,6 +92,7 @@ _FUNCTIONS = {
     "launcher_place": "ppp",
     "learning_rate": "pllp",
     "log_set_handler": "pp:v",
+    "measure_epoch": "plzp",
     "model_describe": "spppp",
     "model_free": "p:v",
     "model_load_from": "psppp",

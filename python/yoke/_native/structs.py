@@ -120,6 +120,10 @@ class Feed(Structure):
     _fields_ = _fields((c_int64, "rows steps_per_epoch"), (StepFunction, "run"), (c_void_p, "user"))
 
 
+class EpochSize(Structure):
+    _fields_ = _fields((c_int64, "rows_per_step rows steps"))
+
+
 class Metric(Structure):
     _fields_ = _fields((c_char_p, "name"), (c_double, "value"))
 

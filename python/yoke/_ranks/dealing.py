@@ -1,10 +1,10 @@
 """Draws a sampler on process 0, and deals its rows out so that each reaches one taker."""
 
 import contextlib
-import hashlib
-import heapq
 import itertools
+import zlib
 from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass
 from typing import Any, TypeVar
 
 from yoke._arrays import to_list
@@ -18,10 +18,12 @@ _DRAWN_AT_ONCE = 4096
 
 def chunks(items: Iterable[T], size: int) -> Iterator[list[T]]:
     iterator = iter(items)
-    return iter(lambda: list(itertools.islice(iterator, size)), [])
+    while chunk := list(itertools.islice(iterator, size)):
+        yield chunk
 
 
 def with_last(items: Iterable[T]) -> Iterator[tuple[T, bool]]:
+    """Each item, and whether it is the last."""
     iterator = iter(items)
     for item in itertools.islice(iterator, 1):
         for following in iterator:
@@ -36,21 +38,22 @@ def split_evenly(items: Sequence[T], parts: int) -> list[list[T]]:
 
 
 def _layers(sampler: Any) -> Iterator[Any]:
-    """It, and the samplers that it wraps."""
+    """The sampler, and those that it wraps."""
     while sampler is not None:
         yield sampler
         sampler = getattr(sampler, "sampler", None)
 
 
 def is_sharded(sampler: Any) -> bool:
-    """Whether it gives each process rows of its own, as `DistributedSampler` does."""
+    """Whether the sampler gives each process rows of its own, as `DistributedSampler` does."""
     return any(hasattr(s, "num_replicas") and hasattr(s, "rank") for s in _layers(sampler))
 
 
 def set_epoch(sampler: Any, epoch: int) -> None:
-    for layer in _layers(sampler):
-        if hasattr(layer, "set_epoch"):
-            layer.set_epoch(epoch)
+    """Tells the outermost sampler that asks to know, or else a loader's dataset."""
+    for layer in (*_layers(sampler), getattr(sampler, "dataset", None)):
+        if tell := getattr(layer, "set_epoch", None):
+            tell(epoch)
             return
 
 
@@ -69,40 +72,47 @@ def draw(sampler: Iterable[Any], keys: tuple[int, ...] = ()) -> Iterator[Any]:
             return
 
 
-class Dealer:
-    def __init__(self, takers: int, is_exclusive: bool, sampler: Any) -> None:
-        self.takers, self.is_exclusive = takers, is_exclusive and takers > 1
-        self._owners: list[int] = []
-        if self.is_exclusive and is_sharded(sampler):
-            raise ValueError(
-                "exclusive_shards cannot apply to a DistributedSampler, which deals its own rows; "
-                "remove one of the two"
-            )
-        if self.is_exclusive:
-            weighted = [s.weights for s in _layers(sampler) if hasattr(s, "weights")]
-            self._assign(world.broadcast(to_list(weighted[0]) if weighted else []))
+def from_first_process(items: Iterable[T]) -> Iterator[T]:
+    """What `items` yields on process 0, on every process. The others never read their own copy,
+    which may shuffle itself in another way."""
+    iterator = iter(items if world.place().process == 0 else ())
+    while found := world.broadcast(list(itertools.islice(iterator, 1))):
+        yield found[0]
 
-    def _assign(self, weights: list[float]) -> None:
-        """Each taker gets the same total weight, so that it gets as many of the draws."""
-        self._owners = [0] * len(weights)
-        loads = [(0.0, taker) for taker in range(self.takers)]
-        for row in sorted(range(len(weights)), key=lambda row: -weights[row]):
-            load, self._owners[row] = loads[0]
-            heapq.heapreplace(loads, (load + weights[row], self._owners[row]))
+
+def weights_of(sampler: Any) -> list[float] | None:
+    """Each row's weight, if the sampler is a weighted one."""
+    found = (getattr(layer, "weights", None) for layer in _layers(sampler))
+    return next((to_list(weights) for weights in found if weights is not None), None)
+
+
+@dataclass
+class Dealer:
+    takers: int
+    owners: Sequence[int] | None = None
+    """Each row's taker, under `exclusive_shards`. Empty if the dataset's keys are not numbers."""
+
+    @property
+    def is_exclusive(self) -> bool:
+        return self.owners is not None
 
     def _owner_of(self, row: Any) -> int:
-        if self._owners:
-            return self._owners[int(row)]
-        return int.from_bytes(hashlib.blake2s(repr(row).encode()).digest(), "little") % self.takers
+        if self.owners and isinstance(row, int):
+            return self.owners[row]
+        return zlib.crc32(repr(row).encode()) % self.takers
+
+    def places(self, rows: Sequence[Any]) -> list[list[int]]:
+        """For each taker, the places in `rows` of those that it gets."""
+        if not self.is_exclusive:
+            return split_evenly(range(len(rows)), self.takers)
+        dealt: list[list[int]] = [[] for _ in range(self.takers)]
+        for place, row in enumerate(rows):
+            dealt[self._owner_of(row)].append(place)
+        return dealt
 
     def deal(self, batches: list[list[Any]]) -> list[list[Any]]:
         """One batch for each taker, which may be empty. Whole batches stay as they are."""
         if len(batches) == self.takers and not self.is_exclusive:
             return batches
         rows = [row for batch in batches for row in batch]
-        if not self.is_exclusive:
-            return split_evenly(rows, self.takers)
-        dealt: list[list[Any]] = [[] for _ in range(self.takers)]
-        for row in rows:
-            dealt[self._owner_of(row)].append(row)
-        return dealt
+        return [[rows[place] for place in places] for places in self.places(rows)]

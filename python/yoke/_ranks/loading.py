@@ -7,6 +7,8 @@ from typing import Any
 from yoke._arrays import is_array, is_nested, loaded_torch, need_torch, to_list
 from yoke._ranks.dealing import chunks
 
+ROWS_AT_ONCE = 256
+
 # What a loader for part of the rows keeps of a DataLoader.
 _WORKER_SETTINGS = {"num_workers", "pin_memory", "timeout", "worker_init_fn", "generator"}
 _WORKER_SETTINGS |= {"multiprocessing_context", "prefetch_factor"}
@@ -36,6 +38,12 @@ def fetch(dataset: Any, rows: list[Any]) -> list[Any]:
     if getattr(dataset, "__getitems__", None):
         return list(dataset.__getitems__(rows))
     return [dataset[row] for row in rows]
+
+
+def examples_of(dataset: Any) -> Iterator[list[Any]]:
+    """All of a dataset whose rows have numbers, a few hundred at a time."""
+    for rows in chunks(range(len(dataset)), ROWS_AT_ONCE):
+        yield fetch(dataset, rows)
 
 
 @dataclass
@@ -108,10 +116,16 @@ def load(loader: Any, batches: Iterable[list[Any]]) -> Iterator[Any]:
 
 @dataclass
 class _Once:
+    """Hides any length, so that DataLoader reads the batches only as it needs them."""
+
     batches: Iterable[list[Any]]
 
     def __iter__(self) -> Iterator[list[Any]]:
         yield from self.batches
+
+
+def row_count(batch: Mapping[str, Any]) -> int:
+    return len(batch["input_ids"] if "input_ids" in batch else next(iter(batch.values())))
 
 
 def emptied(batch: Any) -> Any:

@@ -5,19 +5,47 @@ import enum
 import itertools
 import json
 import os
+from collections.abc import Mapping
+from contextlib import AbstractContextManager
 from typing import TYPE_CHECKING, Any
 
+from yoke._arrays import to_list
 from yoke._errors import UnsupportedError
 from yoke._native.handles import Options
 from yoke._native.hub_options import hide_tokens
 from yoke._native.library import lib
-from yoke._ranks import world
+from yoke._native.structs import OptionInfo
+from yoke._ranks import environment, world
+from yoke._training import gpus
 
 _GROUPS = ("Training", "Evaluation and logging", "Checkpoints", "Saving", "Device", "Ranks")
 _FROM_OTHER_GROUPS = {"dropout", "weight_column", "train_sampling_strategy", "group_by_length"}
 _FROM_OTHER_GROUPS |= {"exclusive_shards", "data_seed", "dataloader_drop_last"}
+_FROM_OTHER_GROUPS |= {"class_weights", "positive_label"}
 _OLDER_NAMES = {"evaluation_strategy": "eval_strategy", "no_cuda": "use_cpu"}
 _TYPES = {"bool": bool, "int": int, "number": float}
+_BATCH_OPTIONS = {"per_device_train_batch_size", "gradient_accumulation_steps"}
+_BATCH_OPTIONS |= {"global_batch_size", "dataloader_drop_last"}
+
+# A script may change these during a run: the package reads them anew, or they change no result.
+_FREE_DURING_RUN = {"prediction_loss_only", "eval_accumulation_steps", "run_name", "disable_tqdm"}
+
+# Fields of `transformers`' arguments that are none here. The library accepts the values that ask
+# for nothing, and refuses the others. Any further name that a script sets is its own business.
+_LACKED = """
+    optim_target_modules average_tokens_across_devices bf16_full_eval fp16_full_eval tf32 debug
+    gradient_checkpointing_kwargs torch_compile torch_compile_backend torch_compile_mode use_cache
+    use_liger_kernel liger_kernel_config neftune_noise_alpha torch_empty_cache_steps log_level
+    log_level_replica log_on_each_node logging_nan_inf_filter include_num_input_tokens_seen project
+    trackio_space_id trackio_bucket_id trackio_static_space_id eval_do_concat_batches deepspeed
+    eval_use_gather_object batch_eval_metrics save_on_each_node enable_jit_checkpoint push_to_hub
+    hub_token hub_private_repo hub_model_id hub_strategy hub_always_push hub_revision fsdp
+    fsdp_config ignore_data_skip restore_callback_states_from_checkpoint full_determinism
+    accelerator_config parallelism_config dataloader_persistent_workers dataloader_in_order
+    dataloader_prefetch_factor dataloader_multiprocessing_context length_column_name
+    ddp_find_unused_parameters ddp_bucket_cap_mb ddp_broadcast_buffers skip_memory_metrics
+    ddp_static_graph sortish_sampler include_inputs_for_metrics
+""".split()  # noqa: SIM905
 
 # Fields that the package acts on, or that only the script reads.
 _OWN: dict[str, tuple[Any, Any]] = {
@@ -35,12 +63,13 @@ _OWN: dict[str, tuple[Any, Any]] = {
 }
 
 
-def _table() -> dict[str, Any]:
+def _table() -> dict[str, OptionInfo]:
     options = (lib.yoke_option_at(None, index) for index in itertools.count())
     return {o.contents.name.decode(): o.contents for o in itertools.takewhile(bool, options)}
 
 
-def _field(name: str, option: Any) -> tuple[Any, Any]:
+def _field(name: str, option: OptionInfo) -> tuple[Any, Any]:
+    """Its type and its default."""
     kind, text = _TYPES.get(option.type.decode(), str), option.default_value
     if name in ("fp16", "bf16"):  # False is not the same as unset
         return bool, None
@@ -58,7 +87,8 @@ _NATIVE = {
 
 
 class _TakesOtherNames(type):
-    """Also for a dataclass that a script derives, whose `__init__` is made anew."""
+    """Lets the constructor take older names, and the options that yoke has no field for. As a
+    metaclass it also serves a dataclass that a script derives, whose `__init__` is made anew."""
 
     def __call__(cls, *arguments: Any, **options: Any) -> Any:
         if not dataclasses.is_dataclass(cls) or not hasattr(cls.__init__, "__code__"):
@@ -69,7 +99,7 @@ class _TakesOtherNames(type):
         others = {name: options.pop(name) for name in list(options) if name not in own}
         if misplaced := others.keys() & _TABLE.keys():
             raise UnsupportedError(f"{min(misplaced)} is an option of the yoke command; remove it")
-        Options(others)
+        Options(others)  # raises for a misspelt name, too
         made = super().__call__(*arguments, **options)
         vars(made).update(others)
         return made
@@ -81,6 +111,11 @@ if TYPE_CHECKING:
         output_dir: str
         report_to: list[str]
         metric_for_best_model: str | None
+        greater_is_better: bool | None
+        eval_steps: float | None
+        use_cpu: bool
+        lr_scheduler_kwargs: Any
+        model_init_kwargs: dict[str, Any] | None
 
         def __init__(self, output_dir: "str | os.PathLike[str]" = ..., **options: Any) -> None: ...
         def __getattr__(self, name: str) -> Any: ...
@@ -99,31 +134,75 @@ class TrainingArguments(_Fields, metaclass=_TakesOtherNames):
 
     push_to_hub = False
 
+    def __setattr__(self, name: str, value: Any) -> None:
+        name = _OLDER_NAMES.get(name, name)
+        if name in _LACKED and name not in getattr(self, "__dataclass_fields__", ()):
+            Options({name: value})
+        super().__setattr__(name, value)
+
     def __post_init__(self) -> None:
         self.output_dir = os.path.expanduser(self.output_dir or "trainer_output")
         self.report_to = _trackers(self.report_to)
         if loading := getattr(self, "model_init_kwargs", None):  # SFTConfig has them
-            vars(self)["model_init_kwargs"] = hide_tokens(loading)
+            self.model_init_kwargs = hide_tokens(loading)
+        self._read_environment()
+        Options(self.native_options())
+        self._derive_fields()
+        world.join(self.ddp_timeout)
+        gpus.find_share(self.native_options())
+
+    def _read_environment(self) -> None:
+        """What `accelerate launch` was told holds where the script says nothing."""
+        environment.refuse_plugins()
+        self.use_cpu = self.use_cpu or environment.uses_cpu()
+        precision = environment.mixed_precision()
+        if precision in ("fp16", "bf16") and not (self.fp16 or self.bf16 or self.fp32):
+            setattr(self, precision, True)
+
+    def _derive_fields(self) -> None:
+        """Those that `transformers` fills in, and that scripts and callbacks read."""
+        if self.eval_strategy != "no":
+            self.do_eval = True
+        if self.eval_strategy == "steps" and not self.eval_steps:
+            self.eval_steps = self.logging_steps
         if self.load_best_model_at_end and self.metric_for_best_model is None:
             self.metric_for_best_model = "loss"
-        if set(self.include_for_metrics or ()) - {"inputs"}:
-            raise UnsupportedError("include_for_metrics can have only 'inputs'")
-        Options(self.native_options())
-        world.join(self.ddp_timeout)
+        if self.metric_for_best_model is not None and self.greater_is_better is None:
+            self.greater_is_better = not self.metric_for_best_model.endswith(("loss", "perplexity"))
+        if isinstance(self.lr_scheduler_kwargs, str):
+            self.lr_scheduler_kwargs = json.loads(self.lr_scheduler_kwargs)
+        if self.use_cpu:
+            self.dataloader_pin_memory = False
 
     def native_options(self) -> dict[str, Any]:
-        values = {name: getattr(self, name) for name in _NATIVE}
-        values = {k: v.value if isinstance(v, enum.Enum) else v for k, v in values.items()}
+        """The library's options, without those that have their defaults."""
+        if set(self.include_for_metrics or ()) - {"inputs"}:
+            raise UnsupportedError("include_for_metrics can have only 'inputs'")
+        values = {name: _plain(getattr(self, name)) for name in _NATIVE}
+        if values["max_grad_norm"] is None:
+            values["max_grad_norm"] = 0
+        if isinstance(weights := values["class_weights"], Mapping):
+            values["class_weights"] = [f"{name}={weight}" for name, weight in weights.items()]
+        values["eval_steps"] = values["eval_steps"] or None
         options = {k: v for k, v in values.items() if v != _NATIVE[k][1] and v not in (None, {})}
-        options["report_to"] = [
-            name for name in _trackers(self.report_to) if name != "wandb"
-        ] or None
+        options["report_to"] = [name for name in self.trackers() if name != "wandb"] or None
         if self.per_device_eval_batch_size != _OWN["per_device_eval_batch_size"][1]:
             options["per_device_eval_batch_size"] = self.per_device_eval_batch_size
         return options | {"output_dir": self.output_dir}
 
-    def reports_to_wandb(self) -> bool:
-        return "wandb" in _trackers(self.report_to)
+    def batch_options(self) -> dict[str, Any]:
+        return {name: getattr(self, name) for name in _BATCH_OPTIONS}
+
+    def fixed_during_run(self) -> dict[str, Any]:
+        """The fields that the engine reads once, as a run starts."""
+        return {n: _plain(getattr(self, n)) for n in _NATIVE if n not in _FREE_DURING_RUN}
+
+    def trackers(self) -> list[str]:
+        return _trackers(self.report_to)
+
+    @property
+    def mixed_precision(self) -> str:
+        return "fp16" if self.fp16 else "bf16" if self.bf16 else "no"
 
     @property
     def device(self) -> Any:
@@ -131,8 +210,9 @@ class TrainingArguments(_Fields, metaclass=_TakesOtherNames):
 
     @property
     def n_gpu(self) -> int:
-        count = 0 if self.use_cpu else world.gpu_count()
-        return count if self.world_size == 1 else min(count, 1)
+        """How many GPUs take a batch in this process. Those that share a split model count once."""
+        count = 0 if self.use_cpu else gpus.share(self.num_processes)
+        return min(count, 1) if self.device_map else count
 
     @property
     def world_size(self) -> int:
@@ -156,13 +236,15 @@ class TrainingArguments(_Fields, metaclass=_TakesOtherNames):
 
     @property
     def train_batch_size(self) -> int:
-        return int(self.per_device_train_batch_size)
+        return int(self.per_device_train_batch_size) * max(self.n_gpu, 1)
 
     @property
     def eval_batch_size(self) -> int:
-        return int(self.per_device_eval_batch_size)
+        return int(self.per_device_eval_batch_size) * max(self.n_gpu, 1)
 
-    def main_process_first(self, local: bool = True, desc: str = "") -> Any:
+    def main_process_first(
+        self, local: bool = True, desc: str = ""
+    ) -> AbstractContextManager[None]:
         return world.first_goes_first(local)
 
     def to_dict(self) -> dict[str, Any]:
@@ -172,7 +254,11 @@ class TrainingArguments(_Fields, metaclass=_TakesOtherNames):
         return json.dumps(self.to_dict(), indent=2, default=str)
 
 
-def _trackers(report_to: Any) -> list[str]:
+def _plain(value: Any) -> Any:
+    return value.value if isinstance(value, enum.Enum) else to_list(value)
+
+
+def _trackers(report_to: str | list[str] | None) -> list[str]:
     names = [report_to] if isinstance(report_to, str) else list(report_to or ())
     return [name for name in names if name != "none"]
 
@@ -189,15 +275,3 @@ class Seq2SeqTrainingArguments(_Generation, TrainingArguments):
     if TYPE_CHECKING:
 
         def __init__(self, output_dir: "str | os.PathLike[str]" = ..., **options: Any) -> None: ...
-
-
-def own_arguments(args: Any, kind: type[TrainingArguments]) -> Any:
-    """`args` may be those of `transformers`, or None."""
-    if isinstance(args, kind):
-        return args
-    if args is None:
-        return kind()
-    usual = type(args)(output_dir=args.output_dir)
-    names = [field.name for field in dataclasses.fields(args) if field.init]
-    given = {n: getattr(args, n) for n in names if getattr(args, n) != getattr(usual, n)}
-    return kind(args.output_dir, **given)

@@ -6,6 +6,9 @@ from dataclasses import asdict, dataclass, field, fields
 from pathlib import Path
 from typing import Any
 
+from yoke._errors import UnsupportedError
+from yoke._models.model import PreTrainedModel
+
 
 @dataclass
 class TrainerState:
@@ -33,8 +36,13 @@ class TrainerState:
 
     @classmethod
     def load_from_json(cls, json_path: str | Path) -> "TrainerState":
-        values = json.loads(Path(json_path).read_text())
-        return cls(**{f.name: values[f.name] for f in fields(cls) if f.name in values})
+        state = cls()
+        state.update(json.loads(Path(json_path).read_text()))
+        return state
+
+    def update(self, values: dict[str, Any]) -> None:
+        """From the contents of a trainer_state.json."""
+        vars(self).update({f.name: values[f.name] for f in fields(self) if f.name in values})
 
 
 @dataclass
@@ -78,7 +86,8 @@ class EarlyStoppingCallback(TrainerCallback):
     early_stopping_threshold: float | None = 0.0
 
 
-def _stops_early(callback: Any) -> bool:
+def _stops_early(callback: object) -> bool:
+    """Whether the engine stops early in its place. A subclass of `transformers`' runs itself."""
     kind = type(callback)
     is_stock = kind.__name__ == "EarlyStoppingCallback" and kind.__module__.startswith(
         "transformers"
@@ -86,7 +95,7 @@ def _stops_early(callback: Any) -> bool:
     return is_stock or isinstance(callback, EarlyStoppingCallback)
 
 
-def _hook(callback: Any, event: str) -> Any:
+def _hook(callback: object, event: str) -> Callable[..., Any] | None:
     """None unless the callback does something there."""
     hook = getattr(callback, event, None)
     is_inherited = getattr(hook, "__qualname__", "") in ("_pass", f"TrainerCallback.{event}")
@@ -94,7 +103,8 @@ def _hook(callback: Any, event: str) -> Any:
     return None if is_inherited or is_engines else hook
 
 
-def _names_model(hook: Any) -> bool:
+def _names_model(hook: Callable[..., Any]) -> bool:
+    """Whether the hook may read the weights, which then have to be brought from the devices."""
     code = getattr(hook, "__code__", None)
     return code is None or "model" in (
         *code.co_varnames,
@@ -105,13 +115,22 @@ def _names_model(hook: Any) -> bool:
 
 
 class CallbackHandler:
-    def __init__(self, callbacks: list[Any]) -> None:
+    """Owns the callbacks, and the state and flags that they share."""
+
+    def __init__(self, callbacks: list[Any], state: TrainerState) -> None:
+        self.state, self.control = state, TrainerControl()
         self.callbacks: list[Any] = []
         for callback in callbacks:
             self.add_callback(callback)
 
     def add_callback(self, callback: Any) -> None:
-        self.callbacks.append(callback() if isinstance(callback, type) else callback)
+        callback = callback() if isinstance(callback, type) else callback
+        if isinstance(callback, EarlyStoppingCallback) and hasattr(callback, "check_metric_value"):
+            raise UnsupportedError(
+                f"{type(callback).__name__} overrides check_metric_value, which yoke's "
+                "EarlyStoppingCallback would never call; derive it from that of `transformers`"
+            )
+        self.callbacks.append(callback)
 
     def pop_callback(self, callback: Any) -> Any:
         for index, own in enumerate(self.callbacks):
@@ -119,30 +138,28 @@ class CallbackHandler:
                 return self.callbacks.pop(index)
         return None
 
-    def hooks(self, event: str) -> list[Any]:
+    def hooks(self, event: str) -> list[Callable[..., Any]]:
         return [hook for callback in self.callbacks if (hook := _hook(callback, event))]
 
     def early_stopping_options(self) -> dict[str, Any]:
         names = ("early_stopping_patience", "early_stopping_threshold")
         return {n: getattr(c, n) for c in self.callbacks if _stops_early(c) for n in names}
 
-    def call_event(self, event: str, trainer: Any, **more: Any) -> None:
-        hooks, model = self.hooks(event), trainer.engine_model
+    def refuse_stateful(self) -> None:
+        """For `restore_callback_states_from_checkpoint`: a checkpoint has no callback's state."""
+        for callback in self.callbacks:
+            if callable(getattr(callback, "state", None)) and not _stops_early(callback):
+                raise UnsupportedError(
+                    f"yoke cannot restore the state of {type(callback).__name__}; save it in its "
+                    "on_save, and remove restore_callback_states_from_checkpoint"
+                )
+
+    def call_event(self, event: str, args: Any, weights: PreTrainedModel, **given: Any) -> None:
+        """`weights` is the engine's model, and `given` are the hooks' keyword arguments."""
+        hooks = self.hooks(event)
         if not hooks:
             return
-        with model.lent_to_callbacks(are_weights_read=any(map(_names_model, hooks))):
+        given |= dict.fromkeys(("optimizer", "lr_scheduler", "train_dataloader", "eval_dataloader"))
+        with weights.lent_to_callbacks(are_weights_read=any(map(_names_model, hooks))):
             for hook in hooks:
-                result = hook(
-                    trainer.args,
-                    trainer.state,
-                    trainer.control,
-                    model=trainer.model,
-                    processing_class=trainer.processing_class,
-                    tokenizer=trainer.processing_class,
-                    optimizer=None,
-                    lr_scheduler=None,
-                    train_dataloader=None,
-                    eval_dataloader=None,
-                    **more,
-                )
-                trainer.control = result or trainer.control
+                self.control = hook(args, self.state, self.control, **given) or self.control

@@ -1,27 +1,19 @@
-"""Evaluation and prediction: in the engine alone, or by batches where the script has a part."""
+"""Evaluation: wholly in the engine, or by batches where the script's code has a part in it."""
 
-import contextlib
-import math
-import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, field
 from functools import partial
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import Any, NamedTuple
 
-from yoke._arrays import concatenate, map_arrays, to_list, to_numpy, without_gradients
+from yoke._arrays import concatenate, map_arrays, to_numpy, without_gradients
 from yoke._errors import StoppedError
 from yoke._models.engine import Engine
+from yoke._models.model import PreTrainedModel
 from yoke._native.handles import Rows
 from yoke._native.library import NO_LABEL, lib
 from yoke._native.structs import figures
 from yoke._ranks import dealing, interrupts, loading, world
-from yoke._seeds import seeded
-from yoke._training import data, devices
-from yoke._training.feed import count_labels
-from yoke._training.overrides import is_overridden
-
-if TYPE_CHECKING:
-    from yoke._training.trainer import Trainer
+from yoke._training.own_loss import OwnLoss
 
 
 @dataclass
@@ -44,124 +36,121 @@ class PredictionOutput(NamedTuple):
     metrics: dict[str, float]
 
 
+def evaluate_in_engine(engine: Engine, rows: Rows) -> dict[str, float]:
+    """The command's figures, without their prefix."""
+    engine.pending = None
+    engine.call(lib.yoke_trainer_score, rows)
+    state = engine.state()
+    found = {"loss": state.eval_loss} | figures(state.metrics, state.metric_count)
+    return {name.removeprefix("eval_"): value for name, value in found.items()}
+
+
+def one_or_all(values: list[Any]) -> Any:
+    return values[0] if len(values) == 1 else tuple(values)
+
+
+def kept_outputs(outputs: Any, ignore_keys: list[str] | None) -> Any:
+    """What Trainer makes predictions of: the outputs but the loss and `ignore_keys`."""
+    if isinstance(outputs, Mapping):
+        dropped = {"loss", *(["past_key_values"] if ignore_keys is None else ignore_keys)}
+        return one_or_all([outputs[name] for name in outputs if name not in dropped])
+    return one_or_all(list(outputs[1:])) if isinstance(outputs, tuple) else outputs
+
+
 @dataclass
 class Outcome:
     """Of one batch, or of all."""
 
     rows: int = 0
-    labels: int = 0
+    label_weight: float = 0
     loss_sum: float = 0
     arrays: dict[str, Any] = field(default_factory=dict)
+    """The members of EvalPrediction."""
 
-    @property
-    def loss(self) -> float:
-        return self.loss_sum / self.labels if self.labels else math.nan
+    def figures(self) -> dict[str, float]:
+        return {"loss": self.loss_sum / self.label_weight} if self.label_weight else {}
 
 
 def _own_batches(loader: Any) -> Iterator[tuple[Any, bool]]:
     """This process's batch of each round, and whether it counts. One without any repeats another's,
-    since sharded weights need every process in each pass."""
-    place = world.place()
-    has_rows = loading.draws_rows(loader)
-    source = loader.batch_sampler if has_rows else loader
-    is_sharded = dealing.is_sharded(source)
-    draws = dealing.draw(source) if has_rows and not is_sharded else source
-    for batches in dealing.chunks(draws, 1 if is_sharded else place.processes):
-        counts = is_sharded or place.process < len(batches)
-        batch = batches[place.process if counts and not is_sharded else 0]
-        yield loader.collate_fn(loading.fetch(loader.dataset, batch)) if has_rows else batch, counts
-
-
-def _run_batch(trainer: "Trainer", inputs: Any, keeps: bool) -> Outcome:
-    labels, ids = inputs.get("labels"), inputs.get("input_ids")
-    outcome = Outcome(len(next(iter(inputs.values()))))
-    has_labels = any(name in inputs for name in trainer.label_names)
-    if has_labels and trainer.has_own_loss():
-        outcome.labels = count_labels(trainer, inputs)
-        loss, outputs = trainer.call_compute_loss(dict(inputs), outcome.labels, True)
+    since sharded weights need every process in each forward."""
+    process, processes, _ = world.place()
+    has_numbers = loading.draws_rows(loader)
+    source = loader.batch_sampler if has_numbers else loader
+    if dealing.is_sharded(source):
+        process, rounds = 0, dealing.chunks(source, 1)
+    elif has_numbers:
+        rounds = dealing.chunks(dealing.draw(source), processes)
     else:
-        outputs = trainer.engine_model(**inputs)
-        outcome.labels = outputs.batch.label_count()
-        loss = outputs.loss if outcome.labels else 0
-    outcome.loss_sum = float(loss) * outcome.labels if outcome.labels else 0
-    if keeps:
-        arrays = {"predictions": trainer.predictions_of(inputs, outputs), "label_ids": labels}
-        arrays["inputs"] = ids if trainer.args.include_for_metrics else None
-        outcome.arrays = {k: map_arrays(to_numpy, v) for k, v in arrays.items() if v is not None}
-    return outcome
+        rounds = dealing.from_first_process(dealing.chunks(source, processes))
+    for batches in rounds:
+        counts = process < len(batches)
+        batch = batches[process if counts else 0]
+        if has_numbers:
+            batch = loader.collate_fn(loading.fetch(loader.dataset, batch))
+        yield batch, counts
 
 
-def _run_batches(trainer: "Trainer", loader: Any, keeps: bool) -> Outcome:
-    """Every process gets the outcome of all rows, in the loader's order."""
-    model, own = trainer.engine_model, []
-    was_training = model.training
-    try:
-        model.eval()
-        for inputs, counts in _own_batches(loader):
-            if any(world.gather(bool(interrupts.caught))):
-                raise StoppedError("the evaluation was interrupted")
-            with without_gradients():
-                outcome = _run_batch(trainer, inputs, keeps)
-            own.append(outcome if counts else None)
-            trainer.notify("on_prediction_step")
-    finally:
-        model.train(was_training)
-    rounds = zip(*world.gather(own), strict=True)
-    parts = [outcome for batches in rounds for outcome in batches if outcome]
-    if not parts:
-        raise ValueError("the dataset is empty; give it some rows")
-    whole = Outcome(
-        sum(p.rows for p in parts), sum(p.labels for p in parts), sum(p.loss_sum for p in parts)
-    )
-    for name in parts[0].arrays:
-        fill = trainer.prediction_padding() if name == "predictions" else NO_LABEL
-        join = partial(concatenate, fill=fill)
-        whole.arrays[name] = map_arrays(join, *(part.arrays[name] for part in parts))
-    return whole
+@dataclass
+class BatchEvaluator:
+    model: PreTrainedModel
+    own_loss: OwnLoss | None
+    label_names: list[str]
+    predict: Callable[[Mapping[str, Any], Any], Any] | None
+    """Makes a batch's predictions of its inputs and outputs. With None, only the loss is kept."""
+    prediction_padding: int
+    keeps_inputs: bool
+    after_batch: Callable[[], None]
 
+    def run(self, loader: Any) -> Outcome:
+        """Every process gets the outcome of all rows, in the loader's order."""
+        own: list[Outcome | None] = []
+        was_training = self.model.training
+        try:
+            self.model.eval()
+            for inputs, counts in _own_batches(loader):
+                if any(world.gather(bool(interrupts.caught))):
+                    raise StoppedError("the evaluation was interrupted")
+                with without_gradients():
+                    outcome = self._run_batch(inputs)
+                own.append(outcome if counts else None)
+                self.after_batch()
+        finally:
+            self.model.train(was_training)
+        rounds = zip(*world.gather(own), strict=True)
+        return self._join([outcome for batches in rounds for outcome in batches if outcome])
 
-def _score(trainer: "Trainer", engine: Engine, dataset: Any) -> tuple[dict[str, Any], int]:
-    """Wholly in the engine. Returns its figures, and the count of rows."""
-    if data.can_read_once(trainer, dataset):
-        if id(dataset) not in trainer.scored_rows:
-            trainer.scored_rows[id(dataset)] = dataset, data.read_once(trainer, dataset)
-        rows = trainer.scored_rows[id(dataset)][1]
-    else:
-        with seeded(0):
-            batches = trainer.get_eval_dataloader(dataset)
-            rows = Rows(data.rows_of(trainer.engine_model, batches, needs_labels=True))
-    engine.pending = None
-    engine.call(lib.yoke_trainer_score, rows)
-    state = engine.state()
-    found = {"loss": state.eval_loss} | figures(state.metrics, state.metric_count)
-    return {name.removeprefix("eval_"): value for name, value in found.items()}, len(rows)
-
-
-def _engine_for(trainer: "Trainer", dataset: Any) -> contextlib.AbstractContextManager[Engine]:
-    engine = trainer.engine_model.engine
-    if engine and engine.is_held:
-        return contextlib.nullcontext(engine)
-    trainer.refresh()
-    data.settle_loss(trainer.engine_model, dataset, trainer.has_own_loss())
-    return devices.held(trainer.engine_model, devices.scoring_options(trainer))
-
-
-def measure(trainer: "Trainer", dataset: Any, prefix: str, predicts: bool) -> PredictionOutput:
-    started, arrays = time.perf_counter(), {}
-    compute_metrics = None if trainer.args.prediction_loss_only else trainer.compute_metrics
-    keeps = predicts or compute_metrics is not None
-    loader_name = "get_test_dataloader" if predicts else "get_eval_dataloader"
-    with _engine_for(trainer, dataset) as engine:
-        if keeps or trainer.has_own_loss() or is_overridden(trainer, loader_name):
-            with seeded(0):
-                outcome = _run_batches(trainer, getattr(trainer, loader_name)(dataset), keeps)
-            found = {"loss": outcome.loss} if outcome.labels else {}
-            rows, arrays = outcome.rows, outcome.arrays
+    def _run_batch(self, inputs: Mapping[str, Any]) -> Outcome:
+        outcome = Outcome(rows=loading.row_count(inputs))
+        labels = [inputs[name] for name in self.label_names if inputs.get(name) is not None]
+        if labels and self.own_loss:
+            outcome.label_weight = count = self.own_loss.count_labels(inputs)
+            loss, outputs = self.own_loss(dict(inputs), count, return_outputs=True)
         else:
-            found, rows = _score(trainer, engine, dataset)
-    if compute_metrics and "label_ids" in arrays:
-        found |= compute_metrics(EvalPrediction(**arrays))
-    seconds = time.perf_counter() - started
-    found |= {"samples": rows, "runtime": seconds, "samples_per_second": rows / seconds}
-    metrics = {f"{prefix}_{k.removeprefix(prefix + '_')}": to_list(v) for k, v in found.items()}
-    return PredictionOutput(arrays.get("predictions"), arrays.get("label_ids"), metrics)
+            outputs = self.model(**inputs)
+            outcome.label_weight = outputs.batch.label_count()
+            loss = outputs.loss if outcome.label_weight else 0
+        if outcome.label_weight:
+            outcome.loss_sum = float(loss) * outcome.label_weight
+        if self.predict:
+            arrays = {"predictions": self.predict(inputs, outputs)}
+            if labels:
+                arrays["label_ids"] = one_or_all(labels)
+            if self.keeps_inputs:
+                arrays["inputs"] = inputs["input_ids"]
+            outcome.arrays = {name: map_arrays(to_numpy, value) for name, value in arrays.items()}
+        return outcome
+
+    def _join(self, parts: list[Outcome]) -> Outcome:
+        if not parts:
+            raise ValueError("the dataset is empty; give it some rows")
+        whole = Outcome(
+            rows=sum(part.rows for part in parts),
+            label_weight=sum(part.label_weight for part in parts),
+            loss_sum=sum(part.loss_sum for part in parts),
+        )
+        for name in parts[0].arrays:
+            fill = self.prediction_padding if name == "predictions" else NO_LABEL
+            join = partial(concatenate, fill=fill)
+            whole.arrays[name] = map_arrays(join, *(part.arrays[name] for part in parts))
+        return whole

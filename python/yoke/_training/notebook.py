@@ -8,7 +8,8 @@ from collections.abc import Callable
 from datetime import timedelta
 from typing import Any
 
-from yoke._training.callbacks import TrainerCallback, TrainerState
+from yoke._training.arguments import TrainingArguments
+from yoke._training.callbacks import TrainerCallback, TrainerControl, TrainerState
 
 _SECONDS_BETWEEN_DRAWS = 0.25
 _MOST_ROWS = 200
@@ -73,21 +74,29 @@ class NotebookProgressCallback(TrainerCallback):
         bar = f'<progress value="{state.global_step}" max="{state.max_steps}"></progress>'
         draw(f"<div>{bar} {_cell(line)}</div>{self._table}", is_new)
 
-    def on_train_begin(self, args: Any, state: TrainerState, control: Any, **_: Any) -> None:
+    def on_train_begin(
+        self, args: TrainingArguments, state: TrainerState, control: TrainerControl, **_: Any
+    ) -> None:
         self._started, self._first_step = time.monotonic(), state.global_step
         self._table = _table(state.log_history)
         self._draw(state, is_new=True)
 
-    def on_step_end(self, args: Any, state: TrainerState, control: Any, **_: Any) -> None:
+    def on_step_end(
+        self, args: TrainingArguments, state: TrainerState, control: TrainerControl, **_: Any
+    ) -> None:
         is_first = state.global_step == self._first_step + 1
         if is_first or time.monotonic() - self._drawn > _SECONDS_BETWEEN_DRAWS:
             self._draw(state)
 
-    def on_log(self, args: Any, state: TrainerState, control: Any, **_: Any) -> None:
+    def on_log(
+        self, args: TrainingArguments, state: TrainerState, control: TrainerControl, **_: Any
+    ) -> None:
         if self._started:
             self._table = _table(state.log_history)
             self._draw(state)
 
-    def on_train_end(self, args: Any, state: TrainerState, control: Any, **_: Any) -> None:
+    def on_train_end(
+        self, args: TrainingArguments, state: TrainerState, control: TrainerControl, **_: Any
+    ) -> None:
         self._draw(state)
         self._started = 0

@@ -4,50 +4,74 @@ import dataclasses
 import math
 import os
 import signal
+from collections.abc import Callable, Mapping
 from ctypes import byref
 from functools import partial
-from typing import TYPE_CHECKING, Any
+from typing import Any, NamedTuple, TypeVar
 
-from yoke._errors import StoppedError
+from yoke._errors import StoppedError, UnsupportedError
 from yoke._models.engine import Engine
 from yoke._native import messages, structs
 from yoke._native.handles import Rows
 from yoke._native.library import STOPPED, ask_json, lib
-from yoke._native.structs import Event, figures
+from yoke._native.structs import Event, State, figures
 from yoke._ranks import interrupts
 from yoke._ranks.team import Rank, Relay
-from yoke._training.callbacks import TrainerControl
+from yoke._training.arguments import TrainingArguments
+from yoke._training.callbacks import CallbackHandler, TrainerControl
 from yoke._training.feed import Feed
+from yoke._training.tracking import as_metrics
 
-if TYPE_CHECKING:
-    from yoke._training.trainer import Trainer
+T = TypeVar("T")
 
 _FLAGS = [field.name for field in dataclasses.fields(TrainerControl)]
+_PLANNED_STATE = ("max_steps", "logging_steps", "eval_steps", "save_steps")
 _ALWAYS_HEARD = {Event.TRAIN_BEGIN, Event.LOG, Event.TRAIN_END}
-_WITHIN_PASSES = {Event.SUBSTEP_END, Event.PREDICTION_STEP}
+
+# The ranks do not keep step at these, so Python cannot use the model there.
+_BETWEEN_MICRO_BATCHES = {Event.SUBSTEP_END, Event.PREDICTION_STEP}
 
 
 def _in_steps(value: float, max_steps: int) -> int:
     return math.ceil(value * max_steps) if value < 1 else int(value)
 
 
+class Hooks(NamedTuple):
+    """The script's code that a run calls."""
+
+    notify: Callable[[str], None]
+    log: Callable[[dict[str, Any]], None]
+    evaluate: Callable[[], Mapping[str, float] | None]
+    add_to_checkpoint: Callable[[str], None] | None
+
+
 class Run:
-    def __init__(self, trainer: "Trainer", engine: Engine) -> None:
-        self.trainer, self.engine, self.team = trainer, engine, engine.team
+    def __init__(
+        self, engine: Engine, args: TrainingArguments, handler: CallbackHandler, hooks: Hooks
+    ) -> None:
+        self.engine, self.team = engine, engine.team
         self.summary: dict[str, float] = {}
-        self.recorded: dict[str, float] = {}
+        self._args, self._handler, self._hooks = args, handler, hooks
+        self._recorded: dict[str, float] = {}
         """The entry that the engine has just logged by itself."""
+        self._plan: dict[str, Any] = {}
         self._relay = Relay()
-        self._saves = trainer.args.save_strategy != "no"
-        self._heard = self._find_heard()
+        self._heard = self._find_heard() | ({Event.SAVE} if hooks.add_to_checkpoint else set())
         self._ranks = {rank.trainer.value: rank for rank in self.team.ranks}
 
-    def _find_heard(self) -> set[int]:
-        hooks = self.trainer.callback_handler.hooks
-        own = {event for event in Event if hooks(f"on_{event.name.lower()}")}
-        return set(own - {Event.INIT_END} | _ALWAYS_HEARD)
+    def _find_heard(self) -> set[Event]:
+        """The events at which the engine has to wait for Python."""
+        hooked = {event for event in Event if self._handler.hooks(f"on_{event.name.lower()}")}
+        return hooked - {Event.INIT_END} | _ALWAYS_HEARD
 
-    def train(self, data: Rows | Feed) -> None:
+    def log(self, logs: Mapping[str, Any]) -> None:
+        """Adds the script's own figures to the engine's log, and so to checkpoints and trackers."""
+        known = {"epoch", *self._recorded}
+        if new := as_metrics({name: value for name, value in logs.items() if name not in known}):
+            self.engine.call(lib.yoke_trainer_log, new, len(new))
+
+    def train(self, data: Rows | Feed, draws_bar: bool) -> None:
+        show = lib.yoke_trainer_show_progress if draws_bar else lib.yoke_trainer_show_outline
         guard = self._relay.guard
         on_event = structs.Callback(guard(self._on_event))
         evaluate = structs.Evaluator(guard(self._on_evaluation))
@@ -64,7 +88,8 @@ class Run:
                 self._relay.call(lib.yoke_trainer_train_fed, rank.trainer, byref(feed), None)
 
         messages.stream_is_lost.clear()
-        with interrupts.deferred(signal.SIGINT, signal.SIGTERM, signal.SIGHUP):
+        with messages.with_bar(), interrupts.deferred(signal.SIGINT, signal.SIGTERM, signal.SIGHUP):
+            self.engine.call(show)
             try:
                 self._relay.call(self.team.run, run)
             finally:
@@ -82,62 +107,79 @@ class Run:
 
     # These run on the ranks' threads.
 
-    def _on_event(self, trainer: int, event: int, _: Any) -> int:
+    def _on_event(self, trainer: int, number: int, _: object) -> int:
         if self.team.failure:
             return STOPPED
         control = lib.yoke_trainer_get_control(trainer).contents
         if interrupts.caught or messages.stream_is_lost.is_set():
             lib.yoke_trainer_stop(trainer)
-            control.should_save |= self._saves
-        if event == Event.INIT_END:
+            control.should_save |= self._args.save_strategy != "no"
+        if number == Event.INIT_END:
             control.waits_for_saves = Event.SAVE in self._heard
-        if event in self._heard and event in _WITHIN_PASSES:
-            self.team.ask_alone(self._ranks[trainer], lambda: self._tell(Event(event)))
-        elif event in self._heard:
-            self._ask(trainer, self._tell, Event(event))
+        if number not in self._heard:
+            return 0
+        tell = partial(self._tell, Event(number))
+        if number in _BETWEEN_MICRO_BATCHES:
+            self.team.ask_alone(self._ranks[trainer], tell)
+        else:
+            self._ask(trainer, tell, has_updated=number == Event.OPTIMIZER_STEP)
         return 0
 
-    def _on_step(self, feed: Feed, trainer: int, epoch: int, number: int, _: Any) -> None:
+    def _on_step(self, feed: Feed, trainer: int, epoch: int, number: int, _: object) -> None:
         # Not a task: a rank with rows waits there for one without to end its step.
-        if self._ask(trainer, feed.run_step, epoch, number):
+        if self._ask(trainer, partial(feed.run_step, epoch, number)):
             lib.yoke_trainer_backward(trainer)
 
-    def _on_evaluation(self, trainer: int, judged: Any, _: Any) -> int:
-        value = self.team.ask(self._ranks[trainer], lambda: self._paused(self._evaluate))
-        judged[0] = math.nan if value is None else value
+    def _on_evaluation(self, trainer: int, best_metric: Any, _: object) -> int:
+        value = self._ask(trainer, self._evaluate)
+        best_metric[0] = math.nan if value is None else value
         return STOPPED if value is None else 0
 
-    def _ask(self, trainer: int, function: Any, *arguments: Any) -> Any:
-        return self.team.ask(self._ranks[trainer], lambda: self._paused(function, *arguments))
+    def _ask(self, trainer: int, question: Callable[[], T], has_updated: bool = False) -> T:
+        return self.team.ask(self._ranks[trainer], partial(self._answer, question, has_updated))
 
-    # And these on the script's.
+    # These run on the script's thread, while the ranks wait.
 
-    def _paused(self, function: Any, *arguments: Any) -> Any:
-        trainer, engine = self.trainer, self.engine
-        state = engine.state()
-        if state.step != trainer.state.global_step or arguments == (Event.OPTIMIZER_STEP,):
-            engine.note_update()
+    def _answer(self, question: Callable[[], T], has_updated: bool) -> T:
+        """Shows the script the engine's state and flags, and applies its changes to the flags."""
+        handler, state = self._handler, self.engine.state()
+        if has_updated or state.step != handler.state.global_step:
+            self.engine.note_update()
         self._read_state(state)
-        controls = [lib.yoke_trainer_get_control(s.trainer).contents for s in self.team.ranks]
+        controls = [lib.yoke_trainer_get_control(r.trainer).contents for r in self.team.ranks]
         before = {name: getattr(controls[0], name) for name in _FLAGS}
-        trainer.control = TrainerControl(**before)
-        result = function(*arguments)
+        handler.control = TrainerControl(**before)
+        result = question()
+        self._refuse_changed_plan()
         for name in _FLAGS:
-            for control in controls if getattr(trainer.control, name) != before[name] else ():
-                setattr(control, name, not before[name])
+            if bool(getattr(handler.control, name)) != before[name]:
+                for control in controls:
+                    setattr(control, name, not before[name])
         self._heard |= self._find_heard() - {Event.SAVE}
         return result
 
-    def _read_state(self, own: Any) -> None:
-        state = self.trainer.state
+    def _read_state(self, own: State) -> None:
+        state = self._handler.state
         state.global_step, state.epoch, state.max_steps = own.step, own.epoch, own.max_steps
         state.num_input_tokens_seen = own.tokens
         if own.best_step:
             state.best_metric, state.best_global_step = own.best_metric, own.best_step
         state.best_model_checkpoint = own.best_checkpoint and os.fsdecode(own.best_checkpoint)
 
-    def _begin(self, own: Any) -> None:
-        state, args = self.trainer.state, self.trainer.args
+    def _current_plan(self) -> dict[str, Any]:
+        state = {f"state.{name}": getattr(self._handler.state, name) for name in _PLANNED_STATE}
+        return state | {f"args.{name}": v for name, v in self._args.fixed_during_run().items()}
+
+    def _refuse_changed_plan(self) -> None:
+        now = self._current_plan() if self._plan else {}
+        if changed := [name for name, value in now.items() if value != self._plan[name]]:
+            raise UnsupportedError(
+                f"{changed[0]} was changed during train(), which yoke cannot follow; set it "
+                "before, or steer the run with a callback's `control`"
+            )
+
+    def _begin(self) -> None:
+        state, args, own = self._handler.state, self._args, self.engine.state()
         state.num_train_epochs = math.ceil(own.max_steps / own.steps_per_epoch)
         state.train_batch_size = args.per_device_train_batch_size
         state.logging_steps = _in_steps(args.logging_steps, own.max_steps)
@@ -145,33 +187,38 @@ class Run:
         state.save_steps = _in_steps(args.save_steps, own.max_steps)
         if own.resumed_step:
             state.log_history = ask_json(lib.yoke_trainer_get_log, self.team.ranks[0].trainer)
+        self._plan = self._current_plan()
+
+    def _pass_entry_on(self, entry: dict[str, float]) -> None:
+        self._recorded = entry
+        self._hooks.log({k: v for k, v in entry.items() if not math.isnan(v) or k == "loss"})
+        self._recorded = {}
 
     def _tell(self, event: Event) -> None:
         own = self.engine.state()
+        if event == Event.LOG:
+            self._pass_entry_on(figures(own.logs, own.log_count))
+            return
         if event == Event.TRAIN_BEGIN:
-            self._begin(own)
-        if event == Event.TRAIN_END:
+            self._begin()
+        elif event == Event.SAVE and self._hooks.add_to_checkpoint:
+            self._hooks.add_to_checkpoint(os.fsdecode(own.checkpoint))
+        elif event == Event.TRAIN_END:
             self.engine.note_update()  # the best weights may have been loaded
-            self.summary = figures(own.logs, own.log_count)
-            self.trainer.state.total_flos = self.summary["total_flos"]
-        if event in (Event.LOG, Event.TRAIN_END):
-            self.recorded = figures(own.logs, own.log_count)
-            self.trainer.log(
-                {k: v for k, v in self.recorded.items() if not math.isnan(v) or k == "loss"}
-            )
-            self.recorded = {}
-        if event != Event.LOG:
-            self.trainer.notify(f"on_{event.name.lower()}")
+            self._plan, self.summary = {}, figures(own.logs, own.log_count)
+            self._handler.state.total_flos = self.summary["total_flos"]
+            self._pass_entry_on(self.summary)
+        self._hooks.notify(f"on_{event.name.lower()}")
 
     def _evaluate(self) -> float | None:
         """The figure that picks the best model, or None if a signal cut the evaluation short."""
         try:
-            metrics = self.trainer.evaluate()
+            metrics = self._hooks.evaluate() or {}
         except StoppedError:
             return None
-        name = self.trainer.args.metric_for_best_model
+        name = self._args.metric_for_best_model
         if name is None:
-            return float((metrics or {}).get("eval_loss", math.nan))
+            return float(metrics.get("eval_loss", math.nan))
         for key in (name, f"eval_{name}"):
             if key in metrics:
                 return float(metrics[key])

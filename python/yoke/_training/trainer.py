@@ -1,38 +1,36 @@
 """Trainer: the face of the engine's loop that `transformers` scripts know."""
 
-import contextlib
 import functools
 import inspect
-import json
-import numbers
-import os
+import time
 from collections.abc import Callable, Iterator, Mapping
-from pathlib import Path
+from contextlib import AbstractContextManager, nullcontext
 from typing import Any, ClassVar, NamedTuple
 
-from yoke._arrays import is_tensor, map_arrays
+from yoke._arrays import to_list
 from yoke._errors import UnsupportedError
 from yoke._loop.accelerator import Accelerator
 from yoke._models import special_tokens
-from yoke._models.adoption import AdoptedModel, adopt
+from yoke._models.adoption import adopt
+from yoke._models.engine import Engine
 from yoke._models.model import PreTrainedModel
-from yoke._native import messages
 from yoke._native.handles import Handle, Rows
-from yoke._native.library import NO_LABEL, encode, lib
-from yoke._native.saving import staged
-from yoke._native.structs import Metric
-from yoke._paths import is_same_folder
-from yoke._ranks import loading, world
-from yoke._seeds import set_seed
+from yoke._native.library import NO_LABEL, lib
+from yoke._ranks import dealing, loading, sampling, world
+from yoke._seeds import seeded, set_seed
 from yoke._text.collators import DataCollatorForAnyTask
 from yoke._text.vocabulary import native_tokenizer
-from yoke._training import data, devices, mlflow, notebook
-from yoke._training.arguments import TrainingArguments, own_arguments
+from yoke._training import data, devices, evaluation, mlflow, notebook
+from yoke._training.arguments import TrainingArguments
 from yoke._training.callbacks import CallbackHandler, TrainerControl, TrainerState
-from yoke._training.evaluation import EvalPrediction, PredictionOutput, measure
+from yoke._training.conversion import GivenArguments
+from yoke._training.evaluation import EvalPrediction, PredictionOutput
 from yoke._training.feed import Feed
+from yoke._training.files import Folder, OutputFiles
 from yoke._training.overrides import is_overridden, refuse_overrides, remedy_for
-from yoke._training.run import Run
+from yoke._training.own_loss import OwnLoss
+from yoke._training.run import Hooks, Run
+from yoke._training.steps import StepReader
 from yoke._training.wandb import WandbCallback
 
 
@@ -52,7 +50,7 @@ class Trainer:
         self,
         model: Any = None,
         args: Any = None,
-        data_collator: Callable[[list[Any]], Any] | None = None,
+        data_collator: data.Collator | None = None,
         train_dataset: Any = None,
         eval_dataset: Any = None,
         processing_class: Any = None,
@@ -69,7 +67,7 @@ class Trainer:
             raise UnsupportedError(f"Trainer takes no optimizers; {remedy_for('create_optimizer')}")
         if (model is None) == (model_init is None):
             raise ValueError("give Trainer one of model and model_init")
-        self.args = own_arguments(args, self.arguments_class)
+        self.args = args
         set_seed(self.args.seed)
         self.model_init, self.model = model_init, model_init() if model_init else model
         self.engine_model = self._adopt()
@@ -80,18 +78,50 @@ class Trainer:
         self.data_collator: Any = data_collator or DataCollatorForAnyTask(task, pad_id)
         self.compute_loss_func, self.compute_metrics = compute_loss_func, compute_metrics
         self.preprocess_logits_for_metrics = preprocess_logits_for_metrics
-        self.label_names = self.args.label_names or ["labels"]
-        self._train_batch_size = self.args.per_device_train_batch_size
         self._run: Run | None = None
-        self.scored_rows: dict[int, tuple[Any, Rows]] = {}
-        self.state, self.control = self._new_state(), TrainerControl()
-        self.callback_handler = CallbackHandler([*self._own_callbacks(), *(callbacks or ())])
+        self._files = OutputFiles()
+        self._finished_in: str | None = None
+        """The output folder of the last call of train(), if that ran to its end."""
+        self._scored_rows: dict[int, tuple[Any, Rows]] = {}
+        """By the id of their dataset, which is kept so that no other gets that id."""
+        self.callback_handler = CallbackHandler(callbacks or [], self._new_state())
+        self._added_callbacks: set[type] = set()
+        self._add_own_callbacks()
         refuse_overrides(self)
-        self.notify("on_init_end")
+        self._notify("on_init_end")
 
     def __getattr__(self, name: str) -> Any:
+        if name == "label_names":  # these two follow the arguments, until a script sets them
+            return self.args.label_names or ["labels"]
+        if name == "_train_batch_size":
+            return self.args.per_device_train_batch_size
         remedy = remedy_for(name)
         raise AttributeError(f"Trainer has no {name!r} in yoke" + (f"; {remedy}" if remedy else ""))
+
+    @property
+    def args(self) -> TrainingArguments:
+        return self._given_args.current()
+
+    @args.setter
+    def args(self, args: Any) -> None:
+        is_taken = isinstance(args, GivenArguments)
+        self._given_args = args if is_taken else GivenArguments(args, self.arguments_class)
+
+    @property
+    def state(self) -> TrainerState:
+        return self.callback_handler.state
+
+    @state.setter
+    def state(self, state: TrainerState) -> None:
+        self.callback_handler.state = state
+
+    @property
+    def control(self) -> TrainerControl:
+        return self.callback_handler.control
+
+    @control.setter
+    def control(self, control: TrainerControl) -> None:
+        self.callback_handler.control = control
 
     @property
     def tokenizer(self) -> Any:
@@ -101,8 +131,32 @@ class Trainer:
     def accelerator(self) -> Accelerator:
         return Accelerator(cpu=self.args.use_cpu)
 
+    def is_world_process_zero(self) -> bool:
+        return world.place().process == 0
+
+    def is_local_process_zero(self) -> bool:
+        return world.place().local_process == 0
+
     def _adopt(self) -> PreTrainedModel:
         return self.model if isinstance(self.model, PreTrainedModel) else adopt(self.model)
+
+    def _refresh(self) -> None:
+        """The script may have changed the model, the arguments or this object since it was made."""
+        refuse_overrides(self)
+        world.join(self.args.ddp_timeout)
+        earlier, self.engine_model = self.engine_model, self._adopt()
+        self.engine_model.weights.shown |= earlier.weights.shown
+        self._scored_rows = {}
+        self._add_own_callbacks()
+
+    def _refuse_disabled_adapter(self, action: str) -> None:
+        if self.engine_model.active is not self.engine_model:
+            raise UnsupportedError(
+                f"yoke cannot {action} under disable_adapter(); leave that block first, or call "
+                "the model yourself"
+            )
+
+    # Callbacks and the log.
 
     def _new_state(self) -> TrainerState:
         return TrainerState(
@@ -113,21 +167,27 @@ class Trainer:
     def _draws_in_notebook(self) -> bool:
         return notebook.is_active() and not self.args.disable_tqdm
 
-    def _own_callbacks(self) -> Iterator[Any]:
-        if self.is_world_process_zero() and self.args.reports_to_wandb():
-            yield WandbCallback(self.engine_model.config)
-        if self.is_world_process_zero() and mlflow.is_asked_for(self.args):
-            yield mlflow.MLflowCallback(self.engine_model.config)
-        if self.is_world_process_zero() and self._draws_in_notebook():
-            yield notebook.NotebookProgressCallback(
-                lambda: self._run.describe_device() if self._run else ""
-            )
+    def _wanted_callbacks(self) -> Iterator[tuple[type, Any]]:
+        """Each one's class, and what it is made of."""
+        if self._draws_in_notebook():
+            yield notebook.NotebookProgressCallback, self._describe_device
+        if mlflow.is_asked_for(self.args):
+            yield mlflow.MLflowCallback, self.engine_model.config
+        if "wandb" in self.args.trackers():
+            yield WandbCallback, self.engine_model.config
 
-    def is_world_process_zero(self) -> bool:
-        return world.place().process == 0
+    def _add_own_callbacks(self) -> None:
+        """They come before the script's. One that the script has removed stays away."""
+        wanted = dict(self._wanted_callbacks()) if self.is_world_process_zero() else {}
+        for kind in self._added_callbacks - wanted.keys():
+            self.callback_handler.pop_callback(kind)
+        for kind, argument in wanted.items():
+            if kind not in self._added_callbacks:
+                self.callback_handler.callbacks.insert(0, kind(argument))
+        self._added_callbacks = set(wanted)
 
-    def is_local_process_zero(self) -> bool:
-        return world.place().local_process == 0
+    def _describe_device(self) -> str:
+        return self._run.describe_device() if self._run else ""
 
     def add_callback(self, callback: Any) -> None:
         self.callback_handler.add_callback(callback)
@@ -138,34 +198,41 @@ class Trainer:
     def remove_callback(self, callback: Any) -> None:
         self.pop_callback(callback)
 
-    def notify(self, event: str, **more: Any) -> None:
-        self.callback_handler.call_event(event, self, **more)
+    def _notify(self, event: str, **more: Any) -> None:
+        more |= dict.fromkeys(("processing_class", "tokenizer"), self.processing_class)
+        self.callback_handler.call_event(
+            event, self.args, self.engine_model, model=self.model, **more
+        )
 
     def log(self, logs: dict[str, Any], start_time: float | None = None) -> None:
         if self.state.max_steps:
             logs["epoch"] = self.state.epoch
         self.state.log_history.append(logs | {"step": self.state.global_step})
         if self._run:
-            known = {"epoch", *self._run.recorded}
-            new = [
-                Metric(encode(k), v)
-                for k, v in logs.items()
-                if isinstance(v, numbers.Real) and k not in known
-            ]
-            if new:
-                self._run.engine.call(lib.yoke_trainer_log, (Metric * len(new))(*new), len(new))
-        self.notify("on_log", logs=logs)
+            self._run.log(logs)
+        self._notify("on_log", logs=logs)
 
     # Data.
 
+    def _row_reader(self) -> data.RowReader:
+        kept = None
+        if self.args.remove_unused_columns:
+            kept = self.engine_model.input_names | {"label", "label_ids", *self.label_names}
+        return data.RowReader(self.engine_model, self.data_collator, kept)
+
     def _get_train_sampler(self, train_dataset: Any = None) -> Any:
+        args = self.args
         dataset = self.train_dataset if train_dataset is None else train_dataset
         if not loading.is_indexable(dataset):
+            if args.weight_column:
+                raise UnsupportedError("weight_column needs a dataset whose rows have numbers")
             return None
-        args = self.args
-        rows = args.per_device_train_batch_size * args.gradient_accumulation_steps * args.world_size
-        rows = self._run.engine.state().rows_per_step if self._run else rows
-        return data.EngineSampler(dataset, args.native_options(), args.global_batch_size or rows)
+        if self._run:
+            rows_per_step = self._run.engine.state().rows_per_step
+        else:
+            ranks = args.world_size * max(args.n_gpu, 1)
+            rows_per_step = sampling.measure_epoch(args.batch_options(), ranks, 0).rows_per_step
+        return sampling.EngineSampler(dataset, args.native_options(), rows_per_step)
 
     def get_train_dataloader(self) -> Any:
         args, dataset = self.args, self.train_dataset
@@ -177,14 +244,13 @@ class Trainer:
             sampler = range(len(dataset)) if loading.is_indexable(dataset) else dataset
         if sampler is dataset or not loading.yields_batches(sampler):
             sampler = loading.Batches(sampler, self._train_batch_size, args.dataloader_drop_last)
-        return loading.Loader(
-            dataset, sampler, data.collating(self, self.data_collator), args.dataloader_num_workers
-        )
+        collate = self._row_reader().filtered()
+        return loading.Loader(dataset, sampler, collate, args.dataloader_num_workers)
 
     def get_test_dataloader(self, test_dataset: Any) -> Any:
         rows = range(len(test_dataset)) if loading.is_indexable(test_dataset) else test_dataset
         batches = loading.Batches(rows, self.args.per_device_eval_batch_size)
-        return loading.Loader(test_dataset, batches, data.collating(self, self.data_collator))
+        return loading.Loader(test_dataset, batches, self._row_reader().filtered())
 
     def get_eval_dataloader(self, eval_dataset: Any = None) -> Any:
         return Trainer.get_test_dataloader(self, self._eval_data(eval_dataset))
@@ -195,6 +261,18 @@ class Trainer:
         if dataset is None:
             raise ValueError("evaluation needs an eval_dataset")
         return dataset
+
+    def _training_rows(self) -> Rows | None:
+        """None if they have to come a step at a time."""
+        reader, dataset = self._row_reader(), self.train_dataset
+        orders = ("get_train_dataloader", "_get_train_sampler")
+        has_own_order = any(is_overridden(self, name) for name in orders)
+        if has_own_order or self._own_loss() or not reader.can_read_once(dataset):
+            return None
+        rows = reader.read_once(dataset)
+        if self.args.weight_column:
+            sampling.set_weights(rows, sampling.weights_in(dataset, self.args.weight_column))
+        return rows
 
     # The loss.
 
@@ -210,40 +288,46 @@ class Trainer:
             outputs = model(**inputs)
             loss = outputs.loss
         else:
-            feeds_decoder = self.engine_model.weights.task == "seq2seq"
+            feeds_decoder = self.engine_model.objective.has_decoder
             outputs = model(**{k: v for k, v in inputs.items() if k != "labels" or feeds_decoder})
             loss = self.compute_loss_func(
                 outputs, inputs.get("labels"), num_items_in_batch=num_items_in_batch
             )
         return (loss, outputs) if return_outputs else loss
 
-    def has_own_loss(self) -> bool:
-        return self.compute_loss_func is not None or is_overridden(self, "compute_loss")
+    def _own_loss(self) -> OwnLoss | None:
+        if self.compute_loss_func is None and not is_overridden(self, "compute_loss"):
+            return None
+        return OwnLoss(self.compute_loss, self.model, self.engine_model, self.args.device)
 
-    def call_compute_loss(self, inputs: Any, labels: int, return_outputs: bool) -> Any:
-        accepted = inspect.signature(self.compute_loss).parameters.values()
-        takes_count = any(
-            p.name == "num_items_in_batch" or p.kind == p.VAR_KEYWORD for p in accepted
-        )
-        more: dict[str, Any] = {"num_items_in_batch": labels} if takes_count else {}
-        more |= {"return_outputs": True} if return_outputs else {}
-        device, model = self.args.device, self.engine_model
-        inputs = map_arrays(lambda x: x.to(device) if is_tensor(x) else x, inputs)
-        with model.standing_in() if isinstance(model, AdoptedModel) else contextlib.nullcontext():
-            return self.compute_loss(self.model, inputs, **more)
+    # Training.
 
-    # Running.
+    def _options(self) -> dict[str, Any]:
+        options = self.args.native_options()
+        if (probability := self._row_reader().mlm_probability) is not None:
+            options["mlm_probability"] = probability
+        return options
 
-    def refresh(self) -> None:
-        """The script may have changed the model or this object since it was made."""
-        refuse_overrides(self)
-        world.join(self.args.ddp_timeout)
-        earlier, self.engine_model = self.engine_model, self._adopt()
-        self.engine_model.weights.shown |= earlier.weights.shown
-        self.scored_rows = {}
+    def _training_options(self, resume: bool | Folder | None) -> dict[str, Any]:
+        options = self._options() | self.callback_handler.early_stopping_options()
+        options |= {"do_train": True, "report_to": mlflow.native_trackers(self.args)}
+        if metric := self.args.metric_for_best_model:
+            options.setdefault("greater_is_better", not metric.endswith(("loss", "perplexity")))
+        if resume is not None:
+            options["resume_from_checkpoint"] = resume
+        if self._finished_in == self.args.output_dir and not options.get("resume_from_checkpoint"):
+            options["overwrite_output_dir"] = True  # the checkpoints there are this trainer's own
+        # From stage 2 on, every process would have to call the model equally often.
+        calls_model = self._own_loss() and world.place().processes > 1
+        if calls_model and options.setdefault("zero_stage", 1) > 1:
+            raise UnsupportedError("with compute_loss and a launcher, zero_stage can be 0 or 1")
+        return options
+
+    def _saved_tokenizer(self) -> Any:
+        return self.processing_class or getattr(self.data_collator, "tokenizer", None)
 
     def _checkpoint_tokenizer(self) -> Handle | None:
-        tokenizer = self.processing_class or getattr(self.data_collator, "tokenizer", None)
+        tokenizer = self._saved_tokenizer()
         if tokenizer is None or self.args.save_strategy == "no":
             return None
         try:
@@ -252,127 +336,204 @@ class Trainer:
             world.warn(f"checkpoints will lack the tokenizer: {error}")
             return None
 
+    def _prepare_model(self) -> None:
+        args = self.args
+        if self.model_init:
+            set_seed(args.seed)
+            self.model = self.model_init()
+        self._refresh()
+        self._refuse_disabled_adapter("train")
+        self.engine_model.weights.refuse_base_folder(args.output_dir)
+        special_tokens.align(self.engine_model, self.processing_class, self._stop_id)
+        if args.eval_strategy != "no" and not is_overridden(self, "evaluate"):
+            self._eval_data(None)
+        if getattr(args, "restore_callback_states_from_checkpoint", False):
+            self.callback_handler.refuse_stateful()
+
+    def _hooks(self, ignore_keys: list[str] | None) -> Hooks:
+        more: dict[str, Any] = {} if ignore_keys is None else {"ignore_keys": ignore_keys}
+        saves_more = is_overridden(self, "save_model")
+        return Hooks(
+            notify=self._notify,
+            log=lambda logs: self.log(logs),
+            evaluate=lambda: self.evaluate(**more),
+            add_to_checkpoint=self._save_into_checkpoint if saves_more else None,
+        )
+
     def train(
-        self, resume_from_checkpoint: "bool | str | os.PathLike[str] | None" = None
+        self,
+        resume_from_checkpoint: bool | Folder | None = None,
+        trial: None = None,
+        ignore_keys_for_eval: list[str] | None = None,
     ) -> TrainOutput:
         """Ctrl-C saves a checkpoint, and leaves the model as far as it has come."""
         if self._run:
             raise RuntimeError("train() is running already")
-        if self.model_init:
-            set_seed(self.args.seed)
-            self.model = self.model_init()
-        self.refresh()
-        self.engine_model.weights.refuse_base_folder(self.args.output_dir)
-        special_tokens.align(self.engine_model, self.processing_class, self._stop_id)
-        if self.args.eval_strategy != "no" and not is_overridden(self, "evaluate"):
-            self._eval_data(None)
-        options = devices.training_options(self)
-        if resume_from_checkpoint is not None:
-            options["resume_from_checkpoint"] = resume_from_checkpoint
-        rows, loader = data.training_rows(self), None
+        if trial is not None:
+            raise UnsupportedError("yoke does not search; put the trial's values in the arguments")
+        self._prepare_model()
+        model, own_loss = self.engine_model, self._own_loss()
+        options = self._training_options(resume_from_checkpoint)
+        rows, loader = self._training_rows(), None
         if rows is None:
             loader = self.get_train_dataloader()
-            data.settle_loss(self.engine_model, self.train_dataset, self.has_own_loss())
+            if not own_loss:
+                data.settle_loss(model, self.train_dataset)
         tokenizer = self._checkpoint_tokenizer()
-        self.state = self._new_state()
-        with devices.held(self.engine_model, options) as engine:
+        self.state, self._finished_in = self._new_state(), None
+        with devices.held(model, options) as engine:
             engine.kept.append(tokenizer)
             engine.call(lib.yoke_trainer_set_tokenizer, tokenizer)
             engine.call(lib.yoke_trainer_add_trackers)
-            is_drawn = self._draws_in_notebook()
-            self._run = run = Run(self, engine)
+            run = Run(engine, self.args, self.callback_handler, self._hooks(ignore_keys_for_eval))
+            self._run = run
             try:
-                with messages.with_bar():
-                    engine.call(
-                        lib.yoke_trainer_show_outline
-                        if is_drawn
-                        else lib.yoke_trainer_show_progress
-                    )
-                    run.train(Feed(self, engine, loader) if rows is None else rows)
+                if rows is None:
+                    feed = Feed(StepReader(loader, self.args, engine), model, engine, own_loss)
+                run.train(feed if rows is None else rows, draws_bar=not self._draws_in_notebook())
             finally:
                 self._run = None
+        self._finished_in = self.args.output_dir
         return TrainOutput(self.state.global_step, run.summary["train_loss"], run.summary)
 
-    def predictions_of(self, inputs: Any, outputs: Any) -> Any:
-        logits = outputs["logits"] if isinstance(outputs, Mapping) else outputs
+    # Evaluation.
+
+    def _predictions_of(
+        self, ignore_keys: list[str] | None, inputs: Mapping[str, Any], outputs: Any
+    ) -> Any:
+        logits = evaluation.kept_outputs(outputs, ignore_keys)
         if self.preprocess_logits_for_metrics:
-            return self.preprocess_logits_for_metrics(logits, inputs.get("labels"))
+            labels = [inputs.get(name) for name in self.label_names]
+            return self.preprocess_logits_for_metrics(logits, evaluation.one_or_all(labels))
         return logits
 
-    def prediction_padding(self) -> int:
+    def _prediction_padding(self) -> int:
         return NO_LABEL
 
+    def _engine_for(self, dataset: Any) -> AbstractContextManager[Engine]:
+        """That of the run in progress, or one for this evaluation."""
+        engine = self.engine_model.engine
+        if engine and engine.is_held:
+            self._refuse_disabled_adapter("evaluate during training")
+            return nullcontext(engine)
+        self._refresh()
+        if not self._own_loss():
+            data.settle_loss(self.engine_model, dataset)
+        return devices.held(self.engine_model.active, devices.for_scoring(self._options()))
+
+    def _evaluation_rows(self, dataset: Any) -> Rows:
+        reader = self._row_reader()
+        if not reader.can_read_once(dataset):
+            with seeded(0):
+                batches = self.get_eval_dataloader(dataset)
+                if not loading.is_indexable(dataset):
+                    batches = dealing.from_first_process(batches)
+                return Rows(data.rows_of(self.engine_model, batches, needs_labels=True))
+        if id(dataset) not in self._scored_rows:
+            self._scored_rows[id(dataset)] = dataset, reader.read_once(dataset)
+        return self._scored_rows[id(dataset)][1]
+
+    def _run_batches(
+        self, loader: Any, ignore_keys: list[str] | None, keeps: bool
+    ) -> evaluation.Outcome:
+        evaluator = evaluation.BatchEvaluator(
+            model=self.engine_model,
+            own_loss=self._own_loss(),
+            label_names=self.label_names,
+            predict=functools.partial(self._predictions_of, ignore_keys) if keeps else None,
+            prediction_padding=self._prediction_padding(),
+            keeps_inputs=bool(self.args.include_for_metrics),
+            after_batch=lambda: self._notify("on_prediction_step"),
+        )
+        return evaluator.run(loader)
+
+    def _measure(
+        self, dataset: Any, ignore_keys: list[str] | None, prefix: str, predicts: bool
+    ) -> PredictionOutput:
+        started, arrays = time.perf_counter(), {}
+        compute_metrics = None if self.args.prediction_loss_only else self.compute_metrics
+        keeps = predicts or compute_metrics is not None
+        loader_name = "get_test_dataloader" if predicts else "get_eval_dataloader"
+        with self._engine_for(dataset) as engine:
+            if keeps or self._own_loss() or is_overridden(self, loader_name):
+                with seeded(0):
+                    loader = getattr(self, loader_name)(dataset)
+                    outcome = self._run_batches(loader, ignore_keys, keeps)
+                found, count, arrays = outcome.figures(), outcome.rows, outcome.arrays
+            else:
+                rows = self._evaluation_rows(dataset)
+                found, count = evaluation.evaluate_in_engine(engine, rows), len(rows)
+        if compute_metrics and "label_ids" in arrays:
+            found |= compute_metrics(EvalPrediction(**arrays))
+        seconds = time.perf_counter() - started
+        found |= {"samples": count, "runtime": seconds, "samples_per_second": count / seconds}
+        metrics = {f"{prefix}_{k.removeprefix(prefix + '_')}": to_list(v) for k, v in found.items()}
+        return PredictionOutput(arrays.get("predictions"), arrays.get("label_ids"), metrics)
+
     def evaluate(
-        self, eval_dataset: Any = None, ignore_keys: Any = None, metric_key_prefix: str = "eval"
+        self,
+        eval_dataset: Any = None,
+        ignore_keys: list[str] | None = None,
+        metric_key_prefix: str = "eval",
     ) -> dict[str, float]:
         """The loss is the mean over all labels. A dict of datasets gives results for each."""
         dataset = self._eval_data(eval_dataset)
+        metrics: dict[str, float] = {}
         if isinstance(dataset, dict):
-            metrics: dict[str, float] = {}
             for name, part in dataset.items():
-                metrics |= Trainer.evaluate(self, part, None, f"{metric_key_prefix}_{name}")
+                metrics |= self.evaluate(
+                    eval_dataset=name if eval_dataset is None else part,
+                    ignore_keys=ignore_keys,
+                    metric_key_prefix=f"{metric_key_prefix}_{name}",
+                )
             return metrics
-        metrics = measure(self, dataset, metric_key_prefix, predicts=False).metrics
+        metrics = self._measure(dataset, ignore_keys, metric_key_prefix, predicts=False).metrics
         self.log(metrics)
-        self.notify("on_evaluate", metrics=metrics)
+        self._notify("on_evaluate", metrics=metrics)
         return metrics
 
     def predict(
-        self, test_dataset: Any, ignore_keys: Any = None, metric_key_prefix: str = "test"
+        self,
+        test_dataset: Any,
+        ignore_keys: list[str] | None = None,
+        metric_key_prefix: str = "test",
     ) -> PredictionOutput:
         """Every process gets the predictions of all rows, in their order."""
-        output = measure(self, test_dataset, metric_key_prefix, predicts=True)
-        self.notify("on_predict", metrics=output.metrics)
+        output = self._measure(test_dataset, ignore_keys, metric_key_prefix, predicts=True)
+        self._notify("on_predict", metrics=output.metrics)
         return output
 
     # Files, which process 0 writes.
 
-    def _staged(self, folder: "str | os.PathLike[str] | None" = None) -> Any:
-        """Naming a folder asks to replace the files in it, as `overwrite_output_dir` does, though
-        that never gives up the model which the run began with."""
-        args = self.args
-        overwrites = args.overwrite_output_dir and not self._is_source(args.output_dir)
-        return staged(folder or args.output_dir, bool(folder or overwrites))
-
-    def _is_source(self, folder: "str | os.PathLike[str]") -> bool:
-        return is_same_folder(getattr(self.model, "name_or_path", None), folder)
-
-    def save_model(self, output_dir: "str | os.PathLike[str] | None" = None) -> None:
-        args = self.args
+    def save_model(self, output_dir: Folder | None = None, _internal_call: bool = False) -> None:
+        """An override is also called for each checkpoint, in which the engine has put the model."""
+        if self._files.is_open_checkpoint(output_dir):
+            return
         if not self._run:
             self.engine_model = self._adopt()
         weights = self.engine_model.synced()
-        if not self.is_world_process_zero():
-            return
-        options = {
-            n: getattr(args, n) for n in ("save_safetensors", "max_shard_size", "save_dtype")
-        }
-        tokenizer = self.processing_class or getattr(self.data_collator, "tokenizer", None)
-        weights.refuse_base_folder(output_dir or args.output_dir)
-        with self._staged(output_dir) as staging:
-            weights.write(os.fspath(staging), options)
-            if tokenizer is not None:
-                tokenizer.save_pretrained(staging)
-        weights.note_saved(output_dir or args.output_dir)
+        if self.is_world_process_zero():
+            source = getattr(self.model, "name_or_path", None)
+            self._files.save_model(weights, self._saved_tokenizer(), self.args, output_dir, source)
+
+    def _save_into_checkpoint(self, folder: str) -> None:
+        accepted = inspect.signature(self.save_model).parameters
+        more = {"_internal_call": True} if "_internal_call" in accepted else {}
+        with (
+            self.engine_model.lent_to_callbacks(are_weights_read=True),
+            self._files.adding_to_checkpoint(folder),
+        ):
+            self.save_model(folder, **more)
 
     def save_state(self) -> None:
         if self.is_world_process_zero():
-            with self._staged() as staging:
-                self.state.save_to_json(staging / "trainer_state.json")
+            self._files.save_state(self.state, self.args)
 
     def log_metrics(self, split: str, metrics: Mapping[str, Any]) -> None:
         if self.is_world_process_zero():
-            print(
-                f"{split} metrics", *(f"  {k} = {v}" for k, v in sorted(metrics.items())), sep="\n"
-            )
+            lines = (f"  {name} = {value}" for name, value in sorted(metrics.items()))
+            print(f"{split} metrics", *lines, sep="\n")
 
     def save_metrics(self, split: str, metrics: Mapping[str, Any], combined: bool = True) -> None:
-        if not self.is_world_process_zero():
-            return
-        results, path = {split: dict(metrics)}, Path(self.args.output_dir, "all_results.json")
-        if combined or split == "all":
-            results["all"] = (json.loads(path.read_text()) if path.exists() else {}) | dict(metrics)
-        with self._staged() as staging:
-            for name, values in results.items():
-                text = json.dumps(values, indent=2, sort_keys=True)
-                (staging / f"{name}_results.json").write_text(text)
+        if self.is_world_process_zero():
+            self._files.save_metrics(split, metrics, combined, self.args)

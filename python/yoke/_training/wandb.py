@@ -4,7 +4,9 @@ import importlib
 import os
 from typing import Any
 
-from yoke._training.callbacks import TrainerCallback, TrainerState
+from yoke._models.config import PretrainedConfig
+from yoke._training.arguments import TrainingArguments
+from yoke._training.callbacks import TrainerCallback, TrainerControl, TrainerState
 from yoke._training.tracking import public_settings
 
 _STEP = "train/global_step"
@@ -16,14 +18,16 @@ def _key(name: str) -> str:
 
 
 class WandbCallback(TrainerCallback):
-    def __init__(self, model_config: Any) -> None:
+    def __init__(self, model_config: PretrainedConfig) -> None:
         self._model_config, self._run = model_config, None
         try:
             self._wandb = importlib.import_module("wandb")
         except ImportError:
             raise ImportError("report_to='wandb' needs its SDK; run `pip install wandb`") from None
 
-    def on_train_begin(self, args: Any, state: TrainerState, control: Any, **_: Any) -> None:
+    def on_train_begin(
+        self, args: TrainingArguments, state: TrainerState, control: TrainerControl, **_: Any
+    ) -> None:
         """A run that the script has started is used, and any run is left open."""
         project = os.environ.get("WANDB_PROJECT", "huggingface")
         run = self._wandb.run or self._wandb.init(project=project, name=args.run_name)
@@ -34,7 +38,12 @@ class WandbCallback(TrainerCallback):
             run.define_metric("*", step_metric=_STEP, step_sync=True)
 
     def on_log(
-        self, args: Any, state: TrainerState, control: Any, logs: dict[str, Any], **_: Any
+        self,
+        args: TrainingArguments,
+        state: TrainerState,
+        control: TrainerControl,
+        logs: dict[str, Any],
+        **_: Any,
     ) -> None:
         self.on_train_begin(args, state, control)
         totals = {name: logs[name] for name in logs if name.startswith(("train_", "total_"))}
