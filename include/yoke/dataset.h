@@ -69,6 +69,16 @@ YOKE_API int yoke_draw_masks(const yoke_masking *masking, uint64_t seed, int32_t
 YOKE_API int yoke_dataset_count_labels(const yoke_dataset *dataset, const yoke_config *config,
                                        int64_t *count);
 
+/**
+ * The weights of `class_weights` "balanced", as in scikit-learn: each class that occurs weighs as
+ * much in all as any other. One that does not gets 1.
+ *
+ * @param[out] weights Room for `classes` numbers.
+ * @return YOKE_EINVALID for a label that is not one of the classes.
+ */
+YOKE_API int yoke_dataset_balance_classes(const yoke_dataset *dataset, size_t classes,
+                                          float *weights);
+
 /** The number of rows. */
 YOKE_API size_t yoke_dataset_size(const yoke_dataset *dataset);
 
@@ -94,6 +104,15 @@ YOKE_API bool yoke_dataset_row_continues(const yoke_dataset *dataset, size_t row
 YOKE_API int yoke_dataset_read(yoke_dataset **out, const char *path,
                                const yoke_tokenizer *tokenizer, const yoke_config *config,
                                const yoke_options *options);
+
+/**
+ * The same for records in memory, one JSON object on each line. An error names the record.
+ *
+ * @param options If `resume_from_checkpoint` names a run, a chat template is given that run's date.
+ */
+YOKE_API int yoke_dataset_read_records(yoke_dataset **out, const char *json_lines, size_t size,
+                                       const yoke_tokenizer *tokenizer, const yoke_config *config,
+                                       const yoke_options *options);
 
 /** The same for yoke_predict(): a row for each record or non-blank line, with no label. */
 YOKE_API int yoke_dataset_read_inputs(yoke_dataset **out, const char *path,
@@ -134,6 +153,13 @@ YOKE_API int yoke_dataset_show_row(const yoke_dataset *dataset, size_t row,
 
 /** The token that ends its replies, at which a model that learns them must stop; or -1. */
 YOKE_API int32_t yoke_dataset_stop_id(const yoke_dataset *dataset);
+
+/**
+ * The date that its chat template took for today, as YYYY-MM-DD; NULL if that prints none. If its
+ * rows are copied into another dataset, give the date to the trainer as `chat_template_date`, so
+ * that checkpoints keep it.
+ */
+YOKE_API const char *yoke_dataset_template_date(const yoke_dataset *dataset);
 
 /** The task that it was read for, such as "mlm"; NULL unless it was read from a file. */
 YOKE_API const char *yoke_dataset_task(const yoke_dataset *dataset);

@@ -9,7 +9,7 @@ static int read_fields(const yk_row_maker *maker, yk_item *item, yk_example *exa
     const yk_reading *reading = maker->reading;
     YK_TRY(yk_item_parse(item));
     yk_example_clear(example);
-    YK_TRY(yk_record_weight(reading, item->record, item->place, &example->weight));
+    YK_TRY(yk_record_weight(reading, item->record, item->location, &example->weight));
     if (yk_record_has_ids(reading, item->record))
         return yk_record_read_ids(reading, item->record, example);
     if (reading->weight_key && maker->style == YK_JOIN_TEXTS)
@@ -22,9 +22,9 @@ static int add_record(yk_row_maker *maker, yk_item *item, yk_example *example)
 {
     yk_text text = {0};
     int status = read_fields(maker, item, example, &text);
-    YK_TRY(yk_blame(item->place, status));
-    return text.data ? yk_row_maker_add_text(maker, text, item->place, example->weight)
-                     : yk_row_maker_add_row(maker, yk_example_row(example), item->place);
+    YK_TRY(yk_blame(item->location, status));
+    return text.data ? yk_row_maker_add_text(maker, text, item->location, example->weight)
+                     : yk_row_maker_add_row(maker, yk_example_row(example), item->location);
 }
 
 static int add_line(yk_row_maker *maker, yk_item *item)
@@ -33,7 +33,7 @@ static int add_line(yk_row_maker *maker, yk_item *item)
     bool keeps_breaks = options->keep_linebreaks && !options->line_by_line &&
                         (maker->reading->task == &yk_clm || YK_GIVEN(options, keep_linebreaks));
     item->text.size -= !keeps_breaks && item->text.data[item->text.size - 1] == '\n';
-    return yk_row_maker_add_text(maker, item->text, item->place, (yk_weight){0});
+    return yk_row_maker_add_text(maker, item->text, item->location, (yk_weight){0});
 }
 
 int yk_read_blocks(const yk_reading *reading, yk_source *source, yoke_dataset *rows)
@@ -46,11 +46,11 @@ int yk_read_blocks(const yk_reading *reading, yk_source *source, yoke_dataset *r
     yk_item item;
     int status;
     do {
-        if (!(status = yk_source_next(source, &item)) && item.place.path)
+        if (!(status = yk_source_next(source, &item)) && item.location.path)
             status = reading->has_records ? add_record(&maker, &item, &example)
                                           : add_line(&maker, &item);
         json_decref(item.record);
-    } while (!status && item.place.path);
+    } while (!status && item.location.path);
     yk_example_release(&example);
     return yk_row_maker_finish(&maker, status);
 }

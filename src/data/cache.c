@@ -34,7 +34,7 @@ void yk_cache_locate(yk_cache_entry *entry, const yk_reading *reading, yk_known_
     const yk_rank *rank = yk_this_rank();
     bool is_for_others = rank->local_count > rank->threads; /* processes on this host */
     *entry->path = '\0';
-    if (reading->predicts ||
+    if (reading->predicts || reading->records ||
         yk_stamp_files(reading->paths, &entry->stamp) < (is_for_others ? 0 : LEAST_FILE_SIZE))
         return;
     YK_AUTO_FREE char *folder = yk_cache_folder();

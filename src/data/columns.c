@@ -26,17 +26,6 @@ typedef struct {
     json_t *places; /* each column's name, to its index */
 } profiler;
 
-bool yk_name_is_among(const char *name, const char *names)
-{
-    while (*names) {
-        size_t length = strcspn(names, "|");
-        if (!strncasecmp(name, names, length) && !name[length])
-            return true;
-        names += length + (names[length] == '|');
-    }
-    return false;
-}
-
 const yk_column_profile *yk_column_named(const yk_columns *columns, const char *name)
 {
     const yk_column_profile *found = NULL;
@@ -52,13 +41,9 @@ const yk_column_profile *yk_column_named(const yk_columns *columns, const char *
 const yk_column_profile *yk_column_among(const yk_columns *columns, const char *names)
 {
     const yk_column_profile *found = NULL;
-    while (*names && !found) {
-        char name[32];
-        size_t length = strcspn(names, "|");
-        snprintf(name, sizeof name, "%.*s", (int)length, names);
-        found = yk_column_named(columns, name);
-        names += length + (names[length] == '|');
-    }
+    yk_listed_name name;
+    while (!found && yk_next_name(&names, &name))
+        found = yk_column_named(columns, name.text);
     return found;
 }
 
@@ -209,7 +194,7 @@ static int profile(profiler *p, const yk_source *source)
     }
     for (size_t i = 0; i < source->sample.count; i++) {
         const yk_item *item = &source->sample.items[i];
-        YK_TRY(note_record(p, item->record, item->place.separator != 0));
+        YK_TRY(note_record(p, item->record, item->location.separator != 0));
     }
     for (size_t i = 0; i < p->tallies.count; i++) {
         const tally *t = &p->tallies.items[i];

@@ -2,6 +2,7 @@
 #ifndef YK_DATA_COLUMNS_H
 #define YK_DATA_COLUMNS_H
 
+#include "base/name_list.h"
 #include "data/source.h"
 
 typedef enum {
@@ -34,10 +35,7 @@ typedef YK_LIST(yk_column_profile) yk_columns;
 int yk_columns_profile(const yk_source *source, yk_columns *columns);
 void yk_columns_release(yk_columns *columns);
 
-/* Whether the name, in any case, is one of those between bars. */
-bool yk_name_is_among(const char *name, const char *names);
-
-/* The column with the earliest of those names, or NULL. */
+/* The column with the earliest of the names, which lie between bars, or NULL. */
 const yk_column_profile *yk_column_among(const yk_columns *columns, const char *names);
 
 /* The column of that name, in that case if there is one; NULL if there is none, or no name. */

@@ -3,6 +3,7 @@
 #include <float.h>
 #include <stdarg.h>
 
+#include "data/class_counts.h"
 #include "tokenizer/tokenizer.h"
 
 enum { LONGEST_NOTE = 1 << 24 }; /* in values */
@@ -34,7 +35,8 @@ int yk_dataset_new_like(yoke_dataset **out, const yoke_dataset *other)
     if (!other->masking.is_special)
         return YOKE_OK;
     dataset->masking = other->masking;
-    if (!(dataset->masking.is_special = yk_alloc(other->masking.vocab_size, sizeof(bool))))
+    dataset->masking.is_special = yk_alloc(other->masking.vocab_size, sizeof(bool));
+    if (!dataset->masking.is_special)
         return YOKE_ENOMEM;
     memcpy(dataset->masking.is_special, other->masking.is_special, other->masking.vocab_size);
     return YOKE_OK;
@@ -53,6 +55,7 @@ void yoke_dataset_free(yoke_dataset *dataset)
     json_decref(dataset->label_names);
     json_decref(dataset->words);
     free(dataset->missing);
+    free(dataset->class_counts.items);
     free(dataset);
 }
 
@@ -60,6 +63,7 @@ int yk_dataset_reserve(yoke_dataset *dataset, size_t rows, size_t values)
 {
     *dataset->digest.text = '\0';
     dataset->checked_below = 0;
+    dataset->class_counts.count = 0;
     dataset->rows_left_out = 0;
     YK_TRY(yk_store_reserve(&dataset->value_store, &dataset->values, values));
     return yk_store_reserve(&dataset->row_store, &dataset->rows, rows);
@@ -89,9 +93,15 @@ int yk_dataset_push(yoke_dataset *dataset, yk_row row)
     const int32_t *parts[] = {row.ids, row.types, row.labels};
     const size_t counts[] = {row.length, row.types ? row.length : 0,
                              row.labels ? row.label_count : 0};
-    yk_stored_row stored = {dataset->values.count,     row.length,          (int32_t)counts[2],
-                            row.weight.value,          row.weight.is_given, row.types != NULL,
-                            row.labels != NULL,        row.has_values,      .was_cut = row.was_cut,
+    yk_stored_row stored = {.start = dataset->values.count,
+                            .length = row.length,
+                            .label_count = (int32_t)counts[2],
+                            .weight = row.weight.value,
+                            .has_weight = row.weight.is_given,
+                            .has_types = row.types != NULL,
+                            .has_labels = row.labels != NULL,
+                            .has_values = row.has_values,
+                            .was_cut = row.was_cut,
                             .wants_all = row.wants_all};
     /* Growing the values would move a row of this dataset. */
     uintptr_t old_start = (uintptr_t)dataset->values.items;
@@ -115,8 +125,11 @@ int yoke_dataset_add_example(yoke_dataset *dataset, const yoke_example *example)
     if (example->labels && example->values)
         return yk_fail(YOKE_EINVALID, "a row has labels or values, not both");
     const void *labels = example->values ? (const void *)example->values : example->labels;
-    return yk_dataset_push(dataset, (yk_row){example->input_ids, example->token_type_ids, labels,
-                                             (int32_t)example->count, (int32_t)label_count,
+    return yk_dataset_push(dataset, (yk_row){.ids = example->input_ids,
+                                             .types = example->token_type_ids,
+                                             .labels = labels,
+                                             .length = (int32_t)example->count,
+                                             .label_count = (int32_t)label_count,
                                              .has_values = example->values != NULL});
 }
 
@@ -158,23 +171,23 @@ yk_row yk_dataset_at(const yoke_dataset *dataset, size_t index)
     yk_stored_row row = dataset->rows.items[index];
     const int32_t *ids = dataset->values.items + row.start, *rest = ids + row.length;
     const int32_t *labels = row.has_types ? rest + row.length : rest;
-    return (yk_row){ids,
-                    row.has_types ? rest : NULL,
-                    row.has_labels ? labels : NULL,
-                    row.length,
-                    row.label_count,
-                    row.has_values,
-                    row.was_cut,
-                    {row.has_weight, row.weight},
-                    row.wants_all,
-                    row.note_size ? (const char *)(labels + row.label_count) : NULL};
+    return (yk_row){.ids = ids,
+                    .types = row.has_types ? rest : NULL,
+                    .labels = row.has_labels ? labels : NULL,
+                    .length = row.length,
+                    .label_count = row.label_count,
+                    .has_values = row.has_values,
+                    .was_cut = row.was_cut,
+                    .weight = {.is_given = row.has_weight, .value = row.weight},
+                    .wants_all = row.wants_all,
+                    .note = row.note_size ? (const char *)(labels + row.label_count) : NULL};
 }
 
 int yk_weight_of(double value, yk_weight *weight)
 {
     if (!(value >= 0 && value <= FLT_MAX))
         return yk_fail(YOKE_EINVALID, "the weight is %g; it must be 0 or more, and finite", value);
-    *weight = (yk_weight){true, (float)value};
+    *weight = (yk_weight){.is_given = true, .value = (float)value};
     return YOKE_OK;
 }
 
@@ -190,12 +203,15 @@ int yoke_dataset_example(const yoke_dataset *dataset, size_t row, yoke_example *
 {
     YK_TRY(yk_dataset_check_index(dataset, row));
     const yk_row found = yk_dataset_at(dataset, row);
-    *example = (yoke_example){found.ids, found.types, .count = (size_t)found.length};
-    if (found.has_values)
+    *example = (yoke_example){
+        .input_ids = found.ids, .token_type_ids = found.types, .count = (size_t)found.length};
+    if (found.has_values) {
         example->values = (const float *)found.labels;
-    else
+        example->value_count = (size_t)found.label_count;
+    } else {
         example->labels = found.labels;
-    *(found.has_values ? &example->value_count : &example->label_count) = (size_t)found.label_count;
+        example->label_count = (size_t)found.label_count;
+    }
     return YOKE_OK;
 }
 
@@ -234,10 +250,21 @@ int yk_dataset_extend(yoke_dataset *dataset, const int32_t *ids, size_t count)
 
 void yk_dataset_drop_first(yoke_dataset *dataset, size_t count)
 {
+    for (size_t i = 0; i < count; i++)
+        yk_uncount_row(dataset, i);
     dataset->rows.items += count;
     dataset->rows.count -= count;
     dataset->rows.capacity = 0;
     dataset->rows_left_out += count;
+}
+
+void yk_dataset_keep_first(yoke_dataset *dataset, int64_t most)
+{
+    if (most == 0 || (size_t)most >= dataset->rows.count)
+        return;
+    for (size_t i = (size_t)most; i < dataset->rows.count; i++)
+        yk_uncount_row(dataset, i);
+    dataset->rows.count = (size_t)most;
 }
 
 int yk_dataset_drop(yoke_dataset *dataset, const bool *flags)
@@ -252,27 +279,14 @@ int yk_dataset_drop(yoke_dataset *dataset, const bool *flags)
         dataset->digest = yk_hash_finish(&hash);
     }
     size_t kept = 0;
-    for (size_t i = 0; i < dataset->rows.count; i++)
-        if (!flags[i])
+    for (size_t i = 0; i < dataset->rows.count; i++) {
+        if (flags[i])
+            yk_uncount_row(dataset, i);
+        else
             dataset->rows.items[kept++] = dataset->rows.items[i];
+    }
     dataset->rows.count = kept;
     return YOKE_OK;
-}
-
-int64_t *yk_count_classes(const yoke_dataset *dataset, size_t classes)
-{
-    int64_t *counts = yk_alloc(classes, sizeof *counts);
-    for (size_t i = 0; counts && i < dataset->rows.count; i++) {
-        const yk_row row = yk_dataset_at(dataset, i);
-        for (int32_t j = 0; row.labels && j < row.label_count; j++) {
-            float flag;
-            memcpy(&flag, &row.labels[j], sizeof flag);
-            int32_t class = !row.has_values ? row.labels[j] : flag > 0.5F ? j : YOKE_NO_LABEL;
-            if (class >= 0 && (size_t) class < classes)
-                counts[class]++;
-        }
-    }
-    return counts;
 }
 
 void yk_dataset_swap_rows(yoke_dataset *a, yoke_dataset *b)
@@ -306,7 +320,8 @@ static yk_digest digest_rows(const yoke_dataset *dataset)
         yk_hash_add(&hash, row.ids, count * sizeof *row.ids);
         if (row.weight.is_given)
             yk_hash_add(&hash, &row.weight.value, sizeof row.weight.value);
-        if ((read += count + 1) >= values_between_rests) {
+        read += count + 1;
+        if (read >= values_between_rests) {
             yk_dataset_rest(dataset);
             read = 0;
         }
@@ -355,6 +370,11 @@ int yk_dataset_remark(yoke_dataset *dataset, yoke_log_level level, const char *f
 int32_t yoke_dataset_stop_id(const yoke_dataset *dataset)
 {
     return dataset->stop_id;
+}
+
+const char *yoke_dataset_template_date(const yoke_dataset *dataset)
+{
+    return *dataset->rules.date ? dataset->rules.date : NULL;
 }
 
 const char *yoke_dataset_task(const yoke_dataset *dataset)

@@ -54,9 +54,10 @@ struct yoke_dataset {
     double seconds;  /* that reading took */
 
     /* These hold for the rows as they were read, and end when one is added. */
-    yk_digest digest;      /* of all the file's rows; or "" */
-    size_t rows_left_out;  /* from the start */
-    int32_t checked_below; /* every id is known to be less; or 0 */
+    yk_digest digest;              /* of all the file's rows; or "" */
+    size_t rows_left_out;          /* from the start */
+    int32_t checked_below;         /* every id is known to be less; or 0 */
+    YK_LIST(int64_t) class_counts; /* see data/class_counts.h; empty if they are not known */
 };
 
 int yk_weight_of(double value, yk_weight *weight);
@@ -74,6 +75,9 @@ int yk_dataset_extend(yoke_dataset *dataset, const int32_t *ids, size_t count);
 int yk_dataset_reserve(yoke_dataset *dataset, size_t rows, size_t values);
 
 void yk_dataset_drop_first(yoke_dataset *dataset, size_t count);
+
+/* A `most` of 0 keeps all. */
+void yk_dataset_keep_first(yoke_dataset *dataset, int64_t most);
 
 /* Removes the rows whose flag is set. */
 int yk_dataset_drop(yoke_dataset *dataset, const bool *flags);

@@ -5,7 +5,7 @@
 
 struct yk_sized_draw {
     int64_t tokens;
-    size_t place;
+    size_t location;
 };
 
 int yk_dealer_open(yk_dealer *dealer, const yoke_dataset *data, const yoke_config *config,
@@ -70,7 +70,7 @@ static int longest_first(const void *first, const void *second)
     const yk_sized_draw *a = first, *b = second;
     if (a->tokens != b->tokens)
         return a->tokens < b->tokens ? 1 : -1;
-    return (a->place > b->place) - (a->place < b->place);
+    return (a->location > b->location) - (a->location < b->location);
 }
 
 /* Longest-processing-time scheduling: each row, longest first, goes to the lightest replica. */
@@ -78,10 +78,10 @@ static void balance(yk_dealer *dealer, const size_t *rows, size_t count)
 {
     memset(dealer->loads, 0, (size_t)dealer->replicas * sizeof *dealer->loads);
     for (size_t i = 0; i < count; i++)
-        dealer->sorted[i] = (yk_sized_draw){.tokens = cost_of(dealer, rows[i]), .place = i};
+        dealer->sorted[i] = (yk_sized_draw){.tokens = cost_of(dealer, rows[i]), .location = i};
     qsort(dealer->sorted, count, sizeof *dealer->sorted, longest_first);
     for (const yk_sized_draw *draw = dealer->sorted; draw < dealer->sorted + count; draw++)
-        dealer->takers[draw->place] = give_to_lightest(dealer, (double)draw->tokens);
+        dealer->takers[draw->location] = give_to_lightest(dealer, (double)draw->tokens);
 }
 
 const int32_t *yk_deal(yk_dealer *dealer, const size_t *rows, size_t count)

@@ -25,10 +25,10 @@ typedef struct {
     entry *entries;
     yk_worker *workers;
     int threads;
-    yk_label_map book;
+    yk_label_map map;
     yk_bytes texts; /* of the entries */
     size_t cut;
-    yk_place first_cut;
+    yk_location first_cut;
     bool has_label;
     yk_unknown_tally unknown;
 } reader;
@@ -107,7 +107,7 @@ static int encode(const reader *r, yk_worker *worker, entry *e)
         YK_TRY(yk_need_tokenizer(reading));
         YK_TRY(reading->task->encode(reading, worker, e->item.record, &e->example));
     }
-    YK_TRY(yk_record_weight(reading, e->item.record, e->item.place, &e->example.weight));
+    YK_TRY(yk_record_weight(reading, e->item.record, e->item.location, &e->example.weight));
     if (reading->predicts)
         YK_TRY(note_other_columns(r, e->item.record, &e->example));
     if (reading->task == &yk_mlm)
@@ -125,7 +125,7 @@ static int keep_row(reader *r, const entry *e, size_t index)
     for (int32_t i = 0; row.labels && i < row.label_count && !r->has_label; i++)
         r->has_label = row.labels[i] != YOKE_NO_LABEL;
     if (row.was_cut && r->cut++ == 0)
-        r->first_cut = e->item.place;
+        r->first_cut = e->item.location;
     YK_TRY(yk_dataset_push(r->rows, row));
     r->rows->rows.items[r->rows->rows.count - 1].continues = index > 0;
     return YOKE_OK;
@@ -138,9 +138,9 @@ static int keep(reader *r, entry *e)
     if (e->status)
         return yk_fail(e->status, "%s", e->message ? e->message : "out of memory");
     if (yk_classifies(reading->task->objective) && !reading->predicts)
-        YK_TRY(yk_labels_note(&r->book, reading->task->objective->label_layout, example,
-                              e->item.place));
-    yk_tally_unknown(&r->unknown, example, e->item.place);
+        YK_TRY(yk_labels_note(&r->map, reading->task->objective->label_layout, example,
+                              e->item.location));
+    yk_tally_unknown(&r->unknown, example, e->item.location);
     if (r->rows->stop_id < 0)
         r->rows->stop_id = example->stop_id;
     if (r->rows->words)
@@ -163,7 +163,7 @@ static int run_entries(reader *r, size_t count)
     int status = YOKE_OK;
     for (entry *e = r->entries; e < r->entries + count; e++) {
         if (!status)
-            status = yk_blame(e->item.place, keep(r, e));
+            status = yk_blame(e->item.location, keep(r, e));
         free(e->message);
     }
     return status;
@@ -177,7 +177,7 @@ static int report(const reader *r)
     if (r->cut)
         YK_TRY(yk_dataset_remark(
             r->rows, YOKE_LOG_WARNING, "rows cut short to fit %s: %s, the first at %s", limit,
-            yk_show_count((int64_t)r->cut).text, yk_show_place(r->first_cut).text));
+            yk_show_count((int64_t)r->cut).text, yk_show_location(r->first_cut).text));
     if (r->has_label || reading->predicts)
         return YOKE_OK;
     free(r->rows->missing);
@@ -201,7 +201,7 @@ static int gather_entries(reader *r, yk_source *source, size_t *count)
             --*count;
         else
             YK_TRY(yk_list_append(&r->texts, item->text.data, item->text.size));
-        if (!item->place.path)
+        if (!item->location.path)
             break;
         bytes += item->text.size + source->items.table.row.size;
     }
@@ -215,7 +215,7 @@ static int read_some(reader *r, yk_source *source, size_t *count)
     int status;
     do
         status = gather_entries(r, source, count);
-    while (!status && !*count && r->entries->item.place.path);
+    while (!status && !*count && r->entries->item.location.path);
     if (!status)
         status = run_entries(r, *count);
     for (size_t i = 0; i < *count; i++)
@@ -235,7 +235,7 @@ static int read_all(reader *r, yk_source *source, yk_known_labels known)
         r->rows->words = json_array();
     for (size_t count = 1; count;)
         YK_TRY(read_some(r, source, &count));
-    YK_TRY(yk_labels_resolve(&r->book, reading, known, r->rows));
+    YK_TRY(yk_labels_resolve(&r->map, reading, known, r->rows));
     YK_TRY(yk_report_unknown_targets(&r->unknown, reading, r->rows));
     return report(r);
 }
@@ -259,6 +259,6 @@ int yk_read_examples(const yk_reading *reading, yk_source *source, yk_known_labe
     free(r.texts.items);
     free(r.entries);
     free(r.workers);
-    yk_labels_release(&r.book);
+    yk_labels_release(&r.map);
     return status;
 }

@@ -6,12 +6,12 @@
 #include "data/labels.h"
 
 /* `count` is of the distinct whole numbers. */
-int yk_doubt_numbers(const yk_label_map *book, const yk_reading *reading, size_t count);
+int yk_doubt_numbers(const yk_label_map *map, const yk_reading *reading, size_t count);
 
 /* "8,20" may be a decimal or two classes. */
-int yk_doubt_commas(const yk_label_map *book, const yk_reading *reading, yk_known_labels known);
+int yk_doubt_commas(const yk_label_map *map, const yk_reading *reading, yk_known_labels known);
 
 /* Names may be texts to write, several classes in one cell, or the tags of words. */
-int yk_doubt_names(const yk_label_map *book, const yk_reading *reading);
+int yk_doubt_names(const yk_label_map *map, const yk_reading *reading);
 
 #endif

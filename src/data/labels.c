@@ -12,7 +12,7 @@
 enum { MOST_CLASSES = 1 << 20 };
 
 typedef struct {
-    yk_label_map *book;
+    yk_label_map *map;
     const yk_reading *reading;
     yk_known_labels known;
     yoke_dataset *rows;
@@ -22,7 +22,7 @@ typedef struct {
 
 static bool is_regression(const resolver *r)
 {
-    const yk_label_map *book = r->book;
+    const yk_label_map *map = r->map;
     const yoke_options *options = r->reading->options;
     if (r->reading->task->objective->label_layout == YK_LABEL_PER_TOKEN)
         return false;
@@ -30,36 +30,36 @@ static bool is_regression(const resolver *r)
         return r->known.loss == YK_SQUARED_ERROR;
     if (YK_GIVEN(options, do_regression))
         return options->do_regression;
-    if (r->known.names && r->known.loss == YK_SQUARED_ERROR && !book->has_names)
+    if (r->known.names && r->known.loss == YK_SQUARED_ERROR && !map->has_names)
         return true;
     bool goes_by_notation = !r->known.names && r->reading->version == YK_FIRST_DATA_VERSION;
-    return !book->has_lists && (goes_by_notation ? book->has_reals : book->has_fractions);
+    return !map->has_lists && (goes_by_notation ? map->has_reals : map->has_fractions);
 }
 
 static int choose_loss(resolver *r)
 {
-    const yk_label_map *book = r->book;
+    const yk_label_map *map = r->map;
     bool is_fixed = r->known.names && !r->known.may_change;
-    r->loss = is_regression(r)  ? YK_SQUARED_ERROR
-              : book->has_lists ? YK_LOGISTIC_LOSS
-                                : YK_CROSS_ENTROPY;
+    r->loss = is_regression(r) ? YK_SQUARED_ERROR
+              : map->has_lists ? YK_LOGISTIC_LOSS
+                               : YK_CROSS_ENTROPY;
     if (is_fixed && r->loss != r->known.loss)
         return yk_fail(YOKE_EINVALID, "%s: each label must be %s, as the model's are",
-                       r->reading->path, book->has_lists ? "a single class" : "a list");
-    if (r->loss == YK_SQUARED_ERROR && book->has_names)
-        return yk_fail_at_label(book->seen.items, "is not a number, which regression needs");
-    bool is_multi_hot = !book->has_names && !book->other_width.path && book->width > 1 &&
-                        !yk_first_label_outside(book, 0, 1, true) &&
-                        (!is_fixed || book->width == json_array_size(r->known.names));
+                       r->reading->path, map->has_lists ? "a single class" : "a list");
+    if (r->loss == YK_SQUARED_ERROR && map->has_names)
+        return yk_fail_at_label(map->seen.items, "is not a number, which regression needs");
+    bool is_multi_hot = !map->has_names && !map->other_width.path && map->width > 1 &&
+                        !yk_first_label_outside(map, 0, 1, true) &&
+                        (!is_fixed || map->width == json_array_size(r->known.names));
     r->is_dense =
-        r->loss == YK_SQUARED_ERROR || (book->has_lists && (book->has_reals || is_multi_hot));
-    if (r->is_dense && book->other_width.path)
-        return yk_blame(book->other_width,
+        r->loss == YK_SQUARED_ERROR || (map->has_lists && (map->has_reals || is_multi_hot));
+    if (r->is_dense && map->other_width.path)
+        return yk_blame(map->other_width,
                         yk_fail(YOKE_EINVALID, "the label must have %zu numbers, as the first has",
-                                book->width));
+                                map->width));
     const yk_seen_label *odd = r->loss == YK_SQUARED_ERROR
-                                   ? yk_first_label_outside(book, -1e30, 1e30, false)
-                               : r->is_dense ? yk_first_label_outside(book, 0, 1, false)
+                                   ? yk_first_label_outside(map, -1e30, 1e30, false)
+                               : r->is_dense ? yk_first_label_outside(map, 0, 1, false)
                                              : NULL;
     return odd ? yk_fail_at_label(
                      odd, r->loss == YK_SQUARED_ERROR
@@ -78,13 +78,13 @@ static json_t *name_of(const yk_seen_label *label)
 }
 
 /* Gives each value its class among `names`. `*unknown` is the first that has none. */
-static int classify_by_name(yk_label_map *book, const json_t *names, const yk_seen_label **unknown)
+static int classify_by_name(yk_label_map *map, const json_t *names, const yk_seen_label **unknown)
 {
     json_auto_t *classes = NULL;
     YK_TRY(yk_index_classes(names, &classes));
     *unknown = NULL;
-    for (size_t i = 0; i < book->seen.count; i++) {
-        yk_seen_label *label = &book->seen.items[i];
+    for (size_t i = 0; i < map->seen.count; i++) {
+        yk_seen_label *label = &map->seen.items[i];
         json_auto_t *name = name_of(label);
         if (!name)
             return yk_fail(YOKE_ENOMEM, "out of memory");
@@ -118,15 +118,15 @@ static int compare_labels(const void *a, const void *b)
 }
 
 /* The values that occur, in rising order, are the classes. */
-static int classify_in_order(yk_label_map *book, json_t *names)
+static int classify_in_order(yk_label_map *map, json_t *names)
 {
-    YK_AUTO_FREE yk_seen_label **labels = yk_alloc(book->seen.count, sizeof(yk_seen_label *));
+    YK_AUTO_FREE yk_seen_label **labels = yk_alloc(map->seen.count, sizeof(yk_seen_label *));
     if (!labels)
         return YOKE_ENOMEM;
-    for (size_t i = 0; i < book->seen.count; i++)
-        labels[i] = &book->seen.items[i];
-    qsort((void *)labels, book->seen.count, sizeof(yk_seen_label *), compare_labels);
-    for (size_t i = 0; i < book->seen.count; i++) {
+    for (size_t i = 0; i < map->seen.count; i++)
+        labels[i] = &map->seen.items[i];
+    qsort((void *)labels, map->seen.count, sizeof(yk_seen_label *), compare_labels);
+    for (size_t i = 0; i < map->seen.count; i++) {
         if (i == 0 || compare_labels((void *)&labels[i - 1], (void *)&labels[i]) != 0)
             YK_TRY(yk_json_push(names, name_of(labels[i])));
         labels[i]->class = (int32_t)json_array_size(names) - 1;
@@ -135,12 +135,12 @@ static int classify_in_order(yk_label_map *book, json_t *names)
 }
 
 /* Whole numbers from 0 are classes as they are. Returns how many there must be. */
-static size_t classify_by_number(yk_label_map *book)
+static size_t classify_by_number(yk_label_map *map)
 {
     size_t count = 0;
-    for (size_t i = 0; i < book->seen.count; i++) {
-        book->seen.items[i].class = (int32_t)json_number_value(book->seen.items[i].value);
-        count = YK_MAX(count, (size_t)book->seen.items[i].class + 1);
+    for (size_t i = 0; i < map->seen.count; i++) {
+        map->seen.items[i].class = (int32_t)json_number_value(map->seen.items[i].value);
+        count = YK_MAX(count, (size_t)map->seen.items[i].class + 1);
     }
     return count;
 }
@@ -158,13 +158,13 @@ static bool has_numeral(const json_t *names)
 /* Sets `*unknown` to a label that the known classes lack, if there is one. */
 static int classify_as_known(const resolver *r, const yk_seen_label **unknown)
 {
-    yk_label_map *book = r->book;
-    YK_TRY(classify_by_name(book, r->known.names, unknown));
-    if (!*unknown || book->has_names || has_numeral(r->known.names))
+    yk_label_map *map = r->map;
+    YK_TRY(classify_by_name(map, r->known.names, unknown));
+    if (!*unknown || map->has_names || has_numeral(r->known.names))
         return YOKE_OK;
-    *unknown = yk_first_label_outside(book, 0, (double)json_array_size(r->known.names) - 1, true);
+    *unknown = yk_first_label_outside(map, 0, (double)json_array_size(r->known.names) - 1, true);
     if (!*unknown)
-        classify_by_number(book);
+        classify_by_number(map);
     return YOKE_OK;
 }
 
@@ -178,18 +178,18 @@ static int name_by_number(size_t count, json_t *names)
 
 static int make_names(const resolver *r, json_t *names)
 {
-    yk_label_map *book = r->book;
+    yk_label_map *map = r->map;
     if (r->is_dense)
-        return name_by_number(YK_MAX(book->width, 1), names);
-    YK_TRY(classify_in_order(book, names));
-    if (book->has_names)
-        return yk_doubt_names(book, r->reading);
+        return name_by_number(YK_MAX(map->width, 1), names);
+    YK_TRY(classify_in_order(map, names));
+    if (map->has_names)
+        return yk_doubt_names(map, r->reading);
     /* 0 to n - 1 are class numbers already, and get the names that `transformers` gives those. */
     size_t count = r->reading->version == YK_FIRST_DATA_VERSION ? MOST_CLASSES
                                                                 : YK_MAX(json_array_size(names), 2);
-    if (yk_first_label_outside(book, 0, (double)count - 1, true))
-        return yk_doubt_numbers(book, r->reading, json_array_size(names));
-    count = classify_by_number(book);
+    if (yk_first_label_outside(map, 0, (double)count - 1, true))
+        return yk_doubt_numbers(map, r->reading, json_array_size(names));
+    count = classify_by_number(map);
     return name_by_number(YK_MAX(count, 2), names);
 }
 
@@ -199,7 +199,7 @@ static int choose_names(const resolver *r, json_t **names)
     const yk_seen_label *unknown = NULL;
     if (known && !r->is_dense)
         YK_TRY(classify_as_known(r, &unknown));
-    if (known && !unknown && (!r->is_dense || known == r->book->width)) {
+    if (known && !unknown && (!r->is_dense || known == r->map->width)) {
         *names = json_incref(r->known.names);
         return YOKE_OK;
     }
@@ -213,10 +213,10 @@ static int choose_names(const resolver *r, json_t **names)
     return make_names(r, *names);
 }
 
-static bool has_word_labels(const yk_label_map *book)
+static bool has_word_labels(const yk_label_map *map)
 {
-    for (size_t i = 0; book->has_names && i < book->seen.count; i++) {
-        const char *name = json_string_value(book->seen.items[i].value);
+    for (size_t i = 0; map->has_names && i < map->seen.count; i++) {
+        const char *name = json_string_value(map->seen.items[i].value);
         if (!yk_name_is_among(name, "0|1|-1|false|true|LABEL_0|LABEL_1"))
             return true;
     }
@@ -227,7 +227,7 @@ static void write_values(const resolver *r, yk_row row, float *values, size_t co
 {
     memset(values, 0, count * sizeof *values);
     for (int32_t i = 0; i < row.label_count; i++) {
-        const yk_seen_label *label = &r->book->seen.items[row.labels[i]];
+        const yk_seen_label *label = &r->map->seen.items[row.labels[i]];
         values[r->is_dense ? i : label->class] =
             r->is_dense ? (float)json_number_value(label->value) : 1;
     }
@@ -254,24 +254,24 @@ static int give_values(const resolver *r, yoke_dataset *rows, yoke_dataset *copy
     return YOKE_OK;
 }
 
-static void give_classes(const yk_label_map *book, yoke_dataset *rows)
+static void give_classes(const yk_label_map *map, yoke_dataset *rows)
 {
     for (size_t i = 0; i < rows->rows.count; i++) {
         yk_row row = yk_dataset_at(rows, i);
         for (int32_t j = 0; j < row.label_count; j++)
             if (row.labels[j] != YOKE_NO_LABEL)
-                ((int32_t *)row.labels)[j] = book->seen.items[row.labels[j]].class;
+                ((int32_t *)row.labels)[j] = map->seen.items[row.labels[j]].class;
     }
 }
 
-int yk_labels_resolve(yk_label_map *book, const yk_reading *reading, yk_known_labels known,
+int yk_labels_resolve(yk_label_map *map, const yk_reading *reading, yk_known_labels known,
                       yoke_dataset *rows)
 {
-    resolver r = {.book = book, .reading = reading, .known = known, .rows = rows};
-    if (book->seen.count == 0 && book->rows == 0)
+    resolver r = {.map = map, .reading = reading, .known = known, .rows = rows};
+    if (map->seen.count == 0 && map->rows == 0)
         return YOKE_OK;
-    YK_TRY(yk_labels_settle_cells(book, rows));
-    YK_TRY(yk_doubt_commas(book, reading, known));
+    YK_TRY(yk_labels_settle_cells(map, rows));
+    YK_TRY(yk_doubt_commas(map, reading, known));
     YK_TRY(choose_loss(&r));
     YK_TRY(choose_names(&r, &rows->label_names));
     if (r.loss == YK_CROSS_ENTROPY && json_array_size(rows->label_names) == 1)
@@ -279,9 +279,9 @@ int yk_labels_resolve(yk_label_map *book, const yk_reading *reading, yk_known_la
             "%s has only one label, so there is nothing to tell apart; add rows with others",
             reading->path);
     rows->loss = r.loss;
-    rows->has_word_labels = has_word_labels(book);
+    rows->has_word_labels = has_word_labels(map);
     if (r.loss == YK_CROSS_ENTROPY) {
-        give_classes(book, rows);
+        give_classes(map, rows);
         return YOKE_OK;
     }
     yoke_dataset *copy;

@@ -5,7 +5,8 @@
 #include "base/log.h"
 #include "base/system.h"
 #include "data/cache.h"
-#include "data/holdout.h"
+#include "data/class_counts.h"
+#include "data/files/split_names.h"
 #include "data/layout.h"
 #include "data/record.h"
 #include "data/remembered.h"
@@ -16,13 +17,14 @@ static yk_known_labels known_labels(const yk_reading *reading, const yoke_datase
 {
     const yoke_config *config = reading->config;
     if (like)
-        return (yk_known_labels){like->label_names, like->loss, false};
+        return (yk_known_labels){.names = like->label_names, .loss = like->loss};
     if (!config)
         return (yk_known_labels){0};
     /* A config without this head may name labels, but says nothing of their kind. */
-    return (yk_known_labels){yk_config_known_labels(config, reading->task->objective->head),
-                             config->loss,
-                             reading->use == YK_FOR_TRAINING || !config->is_classifier};
+    return (yk_known_labels){
+        .names = yk_config_known_labels(config, reading->task->objective->head),
+        .loss = config->loss,
+        .may_change = reading->use == YK_FOR_TRAINING || !config->is_classifier};
 }
 
 /* yoke_dataset_read() is not told what its file is for, so it takes weights that it finds. */
@@ -69,9 +71,8 @@ static void show_remarks(const char *path, const json_t *remarks)
     }
 }
 
-static int open_source(yk_reading *reading, yk_source *source)
+static int open_files(yk_reading *reading, yk_items *items)
 {
-    yk_items *items = &source->items;
     bool are_classes = false;
     YK_TRY(yk_items_open(items, reading->path, reading->options));
     if (yk_items_are_class_folders(items))
@@ -85,6 +86,15 @@ static int open_source(yk_reading *reading, yk_source *source)
         YK_TRY(yk_check_apart(&items->paths, "test_file", reading->options->test_file));
     }
     reading->path = items->paths.count == 1 ? items->window.path : reading->path;
+    return YOKE_OK;
+}
+
+static int open_source(yk_reading *reading, yk_source *source)
+{
+    yk_items *items = &source->items;
+    YK_TRY(reading->records
+               ? yk_items_open_memory(items, reading->path, *reading->records, reading->options)
+               : open_files(reading, items));
     reading->paths = &items->paths;
     reading->first = items->first;
     reading->has_records = items->has_records;
@@ -152,6 +162,7 @@ static int read_rows(yk_reading *reading, yk_source *source, const yoke_dataset 
     YK_TRY(describe_reading(reading, rows));
     YK_TRY(make_rows(reading, source, known_labels(reading, like), rows));
     YK_TRY(check_stop(reading, rows));
+    YK_TRY(yk_keep_class_counts(rows));
     YK_TRY(yk_remember_rows(reading, rows));
     show_remarks(reading->path, rows->remarks);
     yk_dataset_rest(rows);
@@ -163,13 +174,17 @@ static int read_rows(yk_reading *reading, yk_source *source, const yoke_dataset 
 }
 
 /* A template that prints the date gets the same one for all of a run's rows. */
-static int choose_rules(const yoke_tokenizer *tokenizer, yoke_options *options, yk_use use,
-                        const yoke_dataset *like, yk_data_rules *rules)
+static int choose_rules(const yk_reading *reading, yoke_options *options, const yoke_dataset *like,
+                        yk_data_rules *rules)
 {
+    const yoke_tokenizer *tokenizer = reading->tokenizer;
     if (like)
         *rules = like->rules;
-    else if (use == YK_FOR_TRAINING)
+    else if (reading->use == YK_FOR_TRAINING || reading->records)
         YK_TRY(yk_rules_of_resumed_run(options, rules));
+    /* Only files were ever read under an earlier version's rules. */
+    if (reading->records)
+        rules->version = YK_DATA_VERSION;
     if (!tokenizer || !yk_chat_uses_date(tokenizer)) {
         *rules->date = '\0';
         return YOKE_OK;
@@ -187,7 +202,7 @@ static int choose_rules(const yoke_tokenizer *tokenizer, yoke_options *options, 
 static int read_dataset(yoke_dataset *rows, yk_reading *reading, yoke_options *options,
                         const yoke_dataset *like)
 {
-    YK_TRY(choose_rules(reading->tokenizer, options, reading->use, like, &rows->rules));
+    YK_TRY(choose_rules(reading, options, like, &rows->rules));
     reading->options = options;
     reading->version = rows->rules.version;
     yk_source source = {0};
@@ -202,12 +217,9 @@ static int read_dataset(yoke_dataset *rows, yk_reading *reading, yoke_options *o
     return status;
 }
 
-int yk_dataset_read(yoke_dataset **out, const char *path, const yoke_tokenizer *tokenizer,
-                    const yoke_config *config, const yoke_options *options, yk_use use,
+static int read_new(yoke_dataset **out, yk_reading reading, const yoke_options *options,
                     const yoke_dataset *like)
 {
-    yk_reading reading = {path, tokenizer, config, .use = use,
-                          .predicts = use == YK_FOR_PREDICTING};
     yoke_options *own = NULL;
     YK_TRY(yoke_dataset_new(out));
     int status = yk_options_copy(&own, options);
@@ -221,6 +233,31 @@ int yk_dataset_read(yoke_dataset **out, const char *path, const yoke_tokenizer *
     return status;
 }
 
+int yk_dataset_read(yoke_dataset **out, const char *path, const yoke_tokenizer *tokenizer,
+                    const yoke_config *config, const yoke_options *options, yk_use use,
+                    const yoke_dataset *like)
+{
+    const yk_reading reading = {.path = path,
+                                .tokenizer = tokenizer,
+                                .config = config,
+                                .use = use,
+                                .predicts = use == YK_FOR_PREDICTING};
+    return read_new(out, reading, options, like);
+}
+
+int yoke_dataset_read_records(yoke_dataset **out, const char *json_lines, size_t size,
+                              const yoke_tokenizer *tokenizer, const yoke_config *config,
+                              const yoke_options *options)
+{
+    const yk_text records = {json_lines, size};
+    const yk_reading reading = {.path = "the dataset",
+                                .records = &records,
+                                .tokenizer = tokenizer,
+                                .config = config,
+                                .use = YK_FOR_SCORING};
+    return read_new(out, reading, options, NULL);
+}
+
 int yoke_dataset_read(yoke_dataset **out, const char *path, const yoke_tokenizer *tokenizer,
                       const yoke_config *config, const yoke_options *options)
 {
@@ -231,7 +268,6 @@ int yoke_dataset_read_inputs(yoke_dataset **out, const char *path, const yoke_to
                              const yoke_config *config, const yoke_options *options)
 {
     YK_TRY(yk_dataset_read(out, path, tokenizer, config, options, YK_FOR_PREDICTING, NULL));
-    if (options && options->max_predict_samples)
-        (*out)->rows.count = YK_MIN((*out)->rows.count, (size_t)options->max_predict_samples);
+    yk_dataset_keep_first(*out, options ? options->max_predict_samples : 0);
     return YOKE_OK;
 }

@@ -227,15 +227,29 @@ int yk_need_tokenizer(const yk_reading *reading)
                    reading->path);
 }
 
+yk_doubled_ends yk_find_doubled_ends(const int32_t ends[4], size_t count, size_t opening,
+                                     size_t closing)
+{
+    bool has_text = count > opening + closing;
+    return (yk_doubled_ends){.first = has_text && opening == 1 && ends[0] == ends[1],
+                             .last = has_text && closing == 1 && ends[2] == ends[3]};
+}
+
 void yk_drop_doubled_ends(yk_tokens *tokens)
 {
-    yoke_token *t = tokens->items;
-    if (tokens->count > 1 && t[0].sequence < 0 && t[1].sequence >= 0 && t[0].id == t[1].id)
-        memmove(t, t + 1, --tokens->count * sizeof *t);
-    size_t last = tokens->count - 1;
-    if (tokens->count > 1 && t[last].sequence < 0 && t[last - 1].sequence >= 0 &&
-        t[last].id == t[last - 1].id)
-        tokens->count--;
+    yoke_token *items = tokens->items;
+    size_t count = tokens->count, opening = 0, closing = 0;
+    if (count < 2)
+        return;
+    while (opening < count && items[opening].sequence < 0)
+        opening++;
+    while (opening + closing < count && items[count - 1 - closing].sequence < 0)
+        closing++;
+    const int32_t ends[] = {items[0].id, items[1].id, items[count - 2].id, items[count - 1].id};
+    yk_doubled_ends doubled = yk_find_doubled_ends(ends, count, opening, closing);
+    tokens->count -= (size_t)doubled.first + (size_t)doubled.last;
+    if (doubled.first)
+        memmove(items, items + 1, tokens->count * sizeof *items);
 }
 
 int yk_encode_tokens(yk_worker *worker, yoke_encode_request request, yk_offsets offsets,
@@ -285,18 +299,18 @@ yk_row yk_example_row(const yk_example *example)
 {
     static const int32_t none;
     const int32_t *labels = example->labels.items ? example->labels.items : &none;
-    return (yk_row){example->ids.items,
-                    example->types.count ? example->types.items : NULL,
-                    example->has_labels ? labels : NULL,
-                    (int32_t)YK_MIN(example->ids.count, INT32_MAX),
-                    (int32_t)YK_MIN(example->labels.count, INT32_MAX),
-                    false,
-                    example->was_cut,
+    return (yk_row){.ids = example->ids.items,
+                    .types = example->types.count ? example->types.items : NULL,
+                    .labels = example->has_labels ? labels : NULL,
+                    .length = (int32_t)YK_MIN(example->ids.count, INT32_MAX),
+                    .label_count = (int32_t)YK_MIN(example->labels.count, INT32_MAX),
+                    .was_cut = example->was_cut,
                     .weight = example->weight,
                     .note = example->note.count ? example->note.items : NULL};
 }
 
-int yk_record_weight(const yk_reading *reading, json_t *record, yk_place place, yk_weight *weight)
+int yk_record_weight(const yk_reading *reading, json_t *record, yk_location location,
+                     yk_weight *weight)
 {
     *weight = (yk_weight){0};
     if (!reading->weight_key)
@@ -304,8 +318,8 @@ int yk_record_weight(const yk_reading *reading, json_t *record, yk_place place, 
     const json_t *value = yk_record_field(record, reading->weight_key);
     double number = json_number_value(value);
     yk_text cell = {json_string_value(value), json_string_length(value)};
-    yk_notation notation = place.separator ? yk_cell_number(cell, &number) : YK_NOT_A_NUMBER;
-    if (notation == YK_AMBIGUOUS && place.separator != ';')
+    yk_notation notation = location.separator ? yk_cell_number(cell, &number) : YK_NOT_A_NUMBER;
+    if (notation == YK_AMBIGUOUS && location.separator != ';')
         return yk_fail(YOKE_EINVALID, "the weight %s " YK_AMBIGUITY, cell.data);
     if (!json_is_number(value) && !notation)
         return yk_fail(YOKE_EINVALID,
@@ -320,9 +334,9 @@ void yk_example_clear(yk_example *example)
     json_decref(example->words);
     example->ids.count = example->types.count = example->labels.count = 0;
     example->row_starts.count = example->note.count = example->unknown.count = 0;
-    *example = (yk_example){example->ids,
-                            example->types,
-                            example->labels,
+    *example = (yk_example){.ids = example->ids,
+                            .types = example->types,
+                            .labels = example->labels,
                             .row_starts = example->row_starts,
                             .stop_id = -1,
                             .note = example->note,

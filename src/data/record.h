@@ -20,7 +20,8 @@ typedef struct {
 yk_key_list yk_record_keys(json_t *record);
 
 /* Leaves it not given if the reading takes no weights. */
-int yk_record_weight(const yk_reading *reading, json_t *record, yk_place place, yk_weight *weight);
+int yk_record_weight(const yk_reading *reading, json_t *record, yk_location location,
+                     yk_weight *weight);
 
 /* Whether it is to be used as it is. */
 bool yk_record_has_ids(const yk_reading *reading, const json_t *record);
@@ -32,8 +33,17 @@ int yk_check_read_row(const yk_reading *reading, yk_row row);
 
 int yk_need_tokenizer(const yk_reading *reading);
 
-/* A text may hold the special tokens that the tokenizer has just put around it. One of each stays.
- */
+/* A text may hold the special tokens that the tokenizer has just put around it, such as BOS. These
+ * say which of the added ones then go, so that one of each stays. */
+typedef struct {
+    bool first, last;
+} yk_doubled_ends;
+
+/* Of `count` tokens, 2 or more, the tokenizer added `opening` and `closing`. `ends` has the ids of
+ * the first two and of the last two. */
+yk_doubled_ends yk_find_doubled_ends(const int32_t ends[4], size_t count, size_t opening,
+                                     size_t closing);
+
 void yk_drop_doubled_ends(yk_tokens *tokens);
 
 /* Encodes into the worker's tokens, with no such token doubled. */

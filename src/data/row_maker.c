@@ -11,10 +11,10 @@ static int check_ids(const yk_row_maker *maker, const int32_t *ids, size_t count
     return maker->reading->config ? yk_check_ids(ids, count, maker->reading->config) : YOKE_OK;
 }
 
-static void note_length(yk_row_maker *maker, size_t count, yk_place place)
+static void note_length(yk_row_maker *maker, size_t count, yk_location location)
 {
     if (count > (size_t)maker->reading->max_length && maker->long_texts++ == 0)
-        maker->first_long = place;
+        maker->first_long = location;
 }
 
 static int fill_blocks(yk_row_maker *maker, const int32_t *ids, size_t count)
@@ -35,7 +35,7 @@ static int fill_blocks(yk_row_maker *maker, const int32_t *ids, size_t count)
 }
 
 /* A line that is cut short gets no EOS, because its text does not end there. */
-static int add_line(yk_row_maker *maker, const int32_t *ids, size_t count, yk_place place)
+static int add_line(yk_row_maker *maker, const int32_t *ids, size_t count, yk_location location)
 {
     int32_t eos = yoke_tokenizer_special_id(maker->reading->tokenizer, "eos");
     if (eos < 0)
@@ -44,7 +44,7 @@ static int add_line(yk_row_maker *maker, const int32_t *ids, size_t count, yk_pl
                        "none; set \"eos_token\" in its tokenizer_config.json");
     bool lacks_eos = count == 0 || ids[count - 1] != eos;
     size_t most = (size_t)maker->reading->max_length;
-    note_length(maker, count + lacks_eos, place);
+    note_length(maker, count + lacks_eos, location);
     YK_TRY(check_ids(maker, &eos, 1));
     YK_TRY(yk_dataset_push(maker->rows, (yk_row){.ids = ids,
                                                  .length = (int32_t)YK_MIN(count, most),
@@ -53,11 +53,12 @@ static int add_line(yk_row_maker *maker, const int32_t *ids, size_t count, yk_pl
 }
 
 /* An encoder expects its special tokens, so a line that is cut short keeps those at its end. */
-static int add_enclosed_line(yk_row_maker *maker, const int32_t *ids, size_t count, yk_place place)
+static int add_enclosed_line(yk_row_maker *maker, const int32_t *ids, size_t count,
+                             yk_location location)
 {
     size_t kept = YK_MIN(count, (size_t)maker->reading->max_length);
     size_t closing = YK_MIN(maker->closing_count, kept);
-    note_length(maker, count, place);
+    note_length(maker, count, location);
     YK_TRY(yk_dataset_push(
         maker->rows,
         (yk_row){.ids = ids, .length = (int32_t)(kept - closing), .was_cut = kept < count}));
@@ -78,31 +79,21 @@ static int end_document(yk_row_maker *maker, const int32_t *ids, size_t count)
     return fill_blocks(maker, &eos, 1);
 }
 
-/* A text may hold the special tokens that the tokenizer has just put around it. */
-static void drop_doubled_ends(const yk_row_maker *maker, const int32_t **ids, size_t *count)
-{
-    if (maker->reading->version == YK_FIRST_DATA_VERSION)
-        return;
-    size_t added = maker->opening_count + maker->closing_count;
-    if (maker->opening_count == 1 && *count > added && (*ids)[0] == (*ids)[1]) {
-        ++*ids;
-        --*count;
-        added--;
-    }
-    if (maker->closing_count == 1 && *count > YK_MAX(added, 1) &&
-        (*ids)[*count - 1] == (*ids)[*count - 2])
-        --*count;
-}
-
-static int add_encoded(yk_row_maker *maker, const int32_t *ids, size_t count, yk_place place)
+static int add_encoded(yk_row_maker *maker, const int32_t *ids, size_t count, yk_location location)
 {
     YK_TRY(check_ids(maker, ids, count));
-    drop_doubled_ends(maker, &ids, &count);
+    if (count >= 2 && maker->reading->version != YK_FIRST_DATA_VERSION) {
+        const int32_t ends[] = {ids[0], ids[1], ids[count - 2], ids[count - 1]};
+        yk_doubled_ends doubled =
+            yk_find_doubled_ends(ends, count, maker->opening_count, maker->closing_count);
+        ids += doubled.first;
+        count -= (size_t)doubled.first + (size_t)doubled.last;
+    }
     if (maker->style == YK_LINE_PER_ROW)
         return (maker->reading->task == &yk_clm ? add_line : add_enclosed_line)(maker, ids, count,
-                                                                                place);
+                                                                                location);
     if (maker->style == YK_TEXT_PER_ROW) {
-        note_length(maker, count, place);
+        note_length(maker, count, location);
         YK_TRY(yoke_dataset_add(maker->rows, NULL, 0, NULL, 0));
         maker->last_row_is_open = true;
     }
@@ -134,11 +125,11 @@ static int encode_waiting(yk_row_maker *maker, yk_ids *ids)
     int status = yk_tokenizer_encode_batch(maker->reading->tokenizer, texts, count, true, ids,
                                            lengths, &failed);
     if (status)
-        return failed < count ? yk_blame(waiting[failed].place, status) : status;
+        return failed < count ? yk_blame(waiting[failed].location, status) : status;
     for (size_t i = 0, start = 0; i < count; start += lengths[i++]) {
         size_t row = maker->rows->rows.count;
-        status = add_encoded(maker, ids->items + start, lengths[i], waiting[i].place);
-        YK_TRY(yk_blame(waiting[i].place, status));
+        status = add_encoded(maker, ids->items + start, lengths[i], waiting[i].location);
+        YK_TRY(yk_blame(waiting[i].location, status));
         while (waiting[i].weight.is_given && row < maker->rows->rows.count)
             YK_TRY(yoke_dataset_set_weight(maker->rows, row++, waiting[i].weight.value));
     }
@@ -154,7 +145,7 @@ static int flush(yk_row_maker *maker)
     return status;
 }
 
-int yk_row_maker_add_text(yk_row_maker *maker, yk_text text, yk_place place, yk_weight weight)
+int yk_row_maker_add_text(yk_row_maker *maker, yk_text text, yk_location location, yk_weight weight)
 {
     YK_TRY(yk_need_tokenizer(maker->reading));
     /* For mlm, a blank text would give nothing but special tokens. */
@@ -163,19 +154,20 @@ int yk_row_maker_add_text(yk_row_maker *maker, yk_text text, yk_place place, yk_
         yk_is_blank(text))
         return YOKE_OK;
     YK_TRY(yk_list_append(&maker->waiting_bytes, text.data, text.size));
-    YK_TRY(yk_list_push(&maker->waiting,
-                        (yk_waiting_text){maker->waiting_bytes.count, place, weight}));
+    YK_TRY(yk_list_push(&maker->waiting, (yk_waiting_text){.end = maker->waiting_bytes.count,
+                                                           .location = location,
+                                                           .weight = weight}));
     bool enough =
         maker->waiting_bytes.count + BYTES_ABOUT_A_TEXT * maker->waiting.count >= BYTES_AT_ONCE;
     return enough ? flush(maker) : YOKE_OK;
 }
 
-int yk_row_maker_add_row(yk_row_maker *maker, yk_row row, yk_place place)
+int yk_row_maker_add_row(yk_row_maker *maker, yk_row row, yk_location location)
 {
     const yk_reading *reading = maker->reading;
     YK_TRY(flush(maker));
     maker->last_row_is_open = false;
-    YK_TRY(yk_blame(place, yk_check_read_row(reading, row)));
+    YK_TRY(yk_blame(location, yk_check_read_row(reading, row)));
     return yk_dataset_push(maker->rows, row);
 }
 
@@ -193,9 +185,9 @@ int yk_row_maker_finish(yk_row_maker *maker, int status)
                                  "rows cut short at %d tokens: %s, the first at %s; without "
                                  "--line_by_line all the text is used",
                                  maker->reading->max_length, count.text,
-                                 yk_show_place(maker->first_long).text);
+                                 yk_show_location(maker->first_long).text);
     return yk_dataset_remark(
         maker->rows, YOKE_LOG_INFO,
         "texts over %d tokens, which training cuts into several rows: %s, the first at %s",
-        maker->reading->max_length, count.text, yk_show_place(maker->first_long).text);
+        maker->reading->max_length, count.text, yk_show_location(maker->first_long).text);
 }

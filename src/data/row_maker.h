@@ -13,7 +13,7 @@ typedef enum {
 
 typedef struct {
     size_t end;
-    yk_place place;
+    yk_location location;
     yk_weight weight;
 } yk_waiting_text;
 
@@ -28,13 +28,14 @@ typedef struct {
     bool last_row_is_open;               /* the next text continues it */
     size_t opening_count, closing_count; /* special tokens around each text */
     size_t long_texts;
-    yk_place first_long;
+    yk_location first_long;
 } yk_row_maker;
 
 /* The text is copied. */
-int yk_row_maker_add_text(yk_row_maker *maker, yk_text text, yk_place place, yk_weight weight);
+int yk_row_maker_add_text(yk_row_maker *maker, yk_text text, yk_location location,
+                          yk_weight weight);
 
-int yk_row_maker_add_row(yk_row_maker *maker, yk_row row, yk_place place);
+int yk_row_maker_add_row(yk_row_maker *maker, yk_row row, yk_location location);
 
 /* If `status` is YOKE_OK, makes the last rows and says what was too long. Frees the maker's own
  * memory, and returns the first failure. */

@@ -11,12 +11,12 @@ int yk_source_take_sample(yk_source *source)
         YK_TRY(yk_list_push(&source->sample, (yk_item){0}));
         yk_item *item = &source->sample.items[source->sample.count - 1];
         YK_TRY(yk_items_next(&source->items, item));
-        if (!item->place.path) {
+        if (!item->location.path) {
             source->sample.count--;
             source->is_all_sampled = true;
             break;
         }
-        YK_TRY(yk_blame(item->place, yk_item_parse(item)));
+        YK_TRY(yk_blame(item->location, yk_item_parse(item)));
         bytes += json_dumpb(item->record, NULL, 0, JSON_COMPACT);
         item->text = (yk_text){0};
     }

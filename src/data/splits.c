@@ -18,8 +18,8 @@ static bool wants_validation(const yoke_options *options)
 
 static void keep_first(yoke_dataset **dataset, int64_t most)
 {
-    if (dataset && *dataset && most)
-        (*dataset)->rows.count = YK_MIN((*dataset)->rows.count, (size_t)most);
+    if (dataset && *dataset)
+        yk_dataset_keep_first(*dataset, most);
 }
 
 static int load(yoke_dataset **train, yoke_dataset **validation, const yoke_tokenizer *tokenizer,

@@ -4,8 +4,8 @@
 
 #include "data/columns.h"
 #include "data/dataset.h"
+#include "data/files/location.h"
 #include "data/files/paths.h"
-#include "data/files/place.h"
 #include "objectives/registry.h"
 #include "tokenizer/chat.h"
 
@@ -30,6 +30,7 @@ typedef struct {
 /* One dataset's settings. Threads share them, so only prepare() changes them. */
 typedef struct {
     const char *path;                /* what to call all the files */
+    const yk_text *records;          /* JSON Lines in memory, in place of files; or NULL */
     const yoke_tokenizer *tokenizer; /* may be NULL */
     const yoke_config *config;       /* may be NULL */
     const yoke_options *options;

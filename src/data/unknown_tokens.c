@@ -47,7 +47,7 @@ static void note_character(yk_unknown_tally *tally, int32_t character)
         tally->characters[tally->character_count++] = character;
 }
 
-void yk_tally_unknown(yk_unknown_tally *tally, const yk_example *example, yk_place place)
+void yk_tally_unknown(yk_unknown_tally *tally, const yk_example *example, yk_location location)
 {
     const yk_text target =
         yk_trim((yk_text){example->note.items, example->note.count ? example->note.count - 1 : 0});
@@ -57,7 +57,7 @@ void yk_tally_unknown(yk_unknown_tally *tally, const yk_example *example, yk_pla
     tally->tokens += (int64_t)example->labels.count;
     tally->unknown_tokens += example->unknown_tokens;
     if (example->unknown_tokens && tally->affected_rows++ == 0)
-        tally->first_place = place;
+        tally->first_place = location;
     for (size_t at = 0; at < example->unknown.count;) {
         int32_t character;
         utf8proc_ssize_t size =
@@ -108,7 +108,7 @@ int yk_report_unknown_targets(const yk_unknown_tally *tally, const yk_reading *r
         "the tokenizer lacks characters that %s of %s targets have, the first at %s, so the model "
         "could never write them; train with --add_tokens%s, or choose a model that has them",
         yk_show_count(tally->affected_rows).text, yk_show_count(tally->rows).text,
-        yk_show_place(tally->first_place).text, words);
+        yk_show_location(tally->first_place).text, words);
     if (!problem)
         return YOKE_ENOMEM;
     bool loses_much = 2 * tally->affected_rows >= tally->rows ||

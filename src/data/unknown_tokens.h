@@ -8,7 +8,7 @@
 typedef struct {
     int64_t rows, tokens, affected_rows, unknown_tokens;
     int64_t rows_with_lines;
-    yk_place first_place;
+    yk_location first_place;
     int32_t characters[16]; /* the first few that are lacking */
     size_t character_count;
 } yk_unknown_tally;
@@ -17,7 +17,7 @@ typedef struct {
 int yk_find_unknown(const yoke_tokenizer *tokenizer, yk_text target, const yk_tokens *tokens,
                     yk_example *example);
 
-void yk_tally_unknown(yk_unknown_tally *tally, const yk_example *example, yk_place place);
+void yk_tally_unknown(yk_unknown_tally *tally, const yk_example *example, yk_location location);
 
 /* Fails if training would lose much of the targets, and else warns of any loss. */
 int yk_report_unknown_targets(const yk_unknown_tally *tally, const yk_reading *reading,

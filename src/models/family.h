@@ -47,7 +47,6 @@ typedef struct {
 
     /* Turns the last block's result into the hidden states. NULL if it is those already. */
     yk_tensor *(*final_norm)(yk_tape *t, const void *model, yk_tensor *x);
-    yk_tensor *(*head)(yk_tape *t, const void *model, yk_tensor *x, const yk_batch *batch);
 
     /* Only with a decoder: turns the last encoder block's result into `batch->encoded`. */
     yk_tensor *(*finish_encoding)(yk_tape *t, const void *model, yk_tensor *x);

@@ -11,7 +11,7 @@ static void read_items(const char *name, const yoke_options *options, bool as_cl
         passes((as_classes ? yk_items_open_classes : yk_items_open)(&items, name, options));
     while (goes_on) {
         yk_item item;
-        goes_on = passes(yk_items_next(&items, &item)) && item.place.path;
+        goes_on = passes(yk_items_next(&items, &item)) && item.location.path;
         if (goes_on && items.has_records)
             passes(yk_item_parse(&item));
         json_decref(item.record);

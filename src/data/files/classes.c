@@ -1,9 +1,9 @@
 #include "data/files/classes.h"
 
 #include <string.h>
-#include <strings.h>
 
 #include "base/file.h"
+#include "data/files/split_names.h"
 #include "data/files/window.h"
 
 static bool are_equal(yk_text a, yk_text b)
@@ -116,16 +116,6 @@ bool yk_classes_are_several(const yk_classes *classes)
     return are_several;
 }
 
-static bool names_a_split(yk_text name)
-{
-    static const char *const splits[] = {"train", "training", "test", "testing",    "validation",
-                                         "valid", "val",      "dev",  "evaluation", "eval"};
-    for (size_t i = 0; i < YK_COUNT(splits); i++)
-        if (strlen(splits[i]) == name.size && !strncasecmp(splits[i], name.data, name.size))
-            return true;
-    return false;
-}
-
 static int refuse_split(const char *path, yk_text class)
 {
     return yk_fail(YOKE_EINVALID,
@@ -149,7 +139,7 @@ static int check_file(const char *path, yk_text class, bool is_one_name)
                        path, (int)(class.data - path), path);
     const char *below = class.data + class.size;
     bool has_subfolder = strchr(below + strspn(below, "/"), '/') != NULL;
-    if (has_subfolder && names_a_split(class))
+    if (has_subfolder && yk_split_named(class) != YK_NO_SPLIT)
         return refuse_split(path, class);
     if (has_subfolder && is_one_name)
         return yk_fail(YOKE_EINVALID,
@@ -167,7 +157,7 @@ int yk_classes_check(const yk_classes *classes)
     for (size_t i = 0; i < classes->files.count; i++) {
         yk_text class = yk_class_of(classes, i);
         YK_TRY(check_file(classes->files.items[i], class, classes->origins.names == 1));
-        are_splits &= names_a_split(class);
+        are_splits &= yk_split_named(class) != YK_NO_SPLIT;
     }
     return are_splits ? refuse_split(classes->files.items[0], yk_class_of(classes, 0)) : YOKE_OK;
 }

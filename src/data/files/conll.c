@@ -6,7 +6,7 @@
 #include <strings.h>
 
 #include "data/files/cells.h"
-#include "data/files/place.h"
+#include "data/files/location.h"
 
 enum { SAMPLED_LINES = 1000, CONLL_U_WIDTH = 10 };
 
@@ -212,7 +212,7 @@ int yk_conll_next(yk_conll *conll, yk_window *w, json_t **record, size_t *first_
 {
     *record = NULL;
     for (size_t size = 0; size < YK_LARGEST_RECORD;) {
-        const yk_place place = {.path = w->path, .line = w->line};
+        const yk_location location = {.path = w->path, .line = w->line};
         yk_text text;
         split_line line = {0};
         YK_TRY(yk_window_take_line(w, &text));
@@ -228,9 +228,9 @@ int yk_conll_next(yk_conll *conll, yk_window *w, json_t **record, size_t *first_
         }
         if (!*record) {
             *record = json_object();
-            *first_line = place.line;
+            *first_line = location.line;
         }
-        YK_TRY(yk_blame(place, add_word(conll, &line, *record)));
+        YK_TRY(yk_blame(location, add_word(conll, &line, *record)));
         size += text.size;
     }
     return yk_fail(YOKE_EINVALID,

@@ -1,7 +1,9 @@
 #include "data/files/items.h"
 
+#include <string.h>
 #include <sys/stat.h>
 
+#include "data/files/cells.h"
 #include "data/files/json_text.h"
 #include "data/files/unwrap.h"
 
@@ -10,29 +12,30 @@ static int read_json(yk_items *items, yk_item *item)
     yk_json_values *values = &items->values;
     if (items->unwrapped) {
         json_t *record = json_array_get(items->unwrapped, items->unwrapped_given++);
-        item->place.line = 0;
-        item->place.record = items->unwrapped_given;
+        item->location.line = 0;
+        item->location.record = items->unwrapped_given;
         if (record && !json_is_object(record))
-            return yk_blame(item->place, yk_fail(YOKE_EINVALID, "a record must be a JSON object"));
+            return yk_blame(item->location,
+                            yk_fail(YOKE_EINVALID, "a record must be a JSON object"));
         item->record = json_incref(record);
         return YOKE_OK;
     }
-    YK_TRY(yk_json_values_next(values, &items->window, &item->text, &item->place.line));
-    item->place.record = values->layout == YK_ITEMS ? values->count : 0;
+    YK_TRY(yk_json_values_next(values, &items->window, &item->text, &item->location.line));
+    item->location.record = values->layout == YK_ITEMS ? values->count : 0;
     if (values->count != 1 || values->layout == YK_ITEMS || !item->text.size)
         return YOKE_OK;
     int status = yk_item_parse(item);
     bool is_whole_file;
     item->text = (yk_text){0};
-    YK_TRY(yk_blame(item->place, status));
+    YK_TRY(yk_blame(item->location, status));
     YK_TRY(yk_json_values_end(&items->window, &is_whole_file));
     if (is_whole_file)
-        YK_TRY(
-            yk_unwrap_records(item->record, item->place.path, items->options, &items->unwrapped));
+        YK_TRY(yk_unwrap_records(item->record, item->location.path, items->options,
+                                 &items->unwrapped));
     if (!items->unwrapped)
         return YOKE_OK;
     json_decref(item->record);
-    *item = (yk_item){.place = item->place};
+    *item = (yk_item){.location = item->location};
     return read_json(items, item);
 }
 
@@ -95,7 +98,8 @@ static int read_item(yk_items *items, yk_item *item)
 {
     yk_window *w = &items->window;
     bool is_among_others = items->paths.count > 1 || items->unpacker.is_archive;
-    *item = (yk_item){.place = {w->path, w->line, .is_among_others = is_among_others}};
+    *item = (yk_item){
+        .location = {.path = w->path, .line = w->line, .is_among_others = is_among_others}};
     if (items->are_classes)
         return read_classified(items, item);
     switch (items->format.kind) {
@@ -104,10 +108,10 @@ static int read_item(yk_items *items, yk_item *item)
     case YK_JSON:
         return read_json(items, item);
     case YK_CONLL:
-        return yk_conll_next(&items->format.conll, w, &item->record, &item->place.line);
+        return yk_conll_next(&items->format.conll, w, &item->record, &item->location.line);
     default:
-        item->place.separator = items->table.dialect.separator;
-        return yk_table_next(&items->table, w, &item->record, &item->place.line);
+        item->location.separator = items->table.dialect.separator;
+        return yk_table_next(&items->table, w, &item->record, &item->location.line);
     }
 }
 
@@ -145,11 +149,33 @@ static int start_next_file(yk_items *items)
     return yk_table_note_spellings(&items->table, items->spellings);
 }
 
+/* The next line that is not blank. */
+static void read_from_memory(yk_items *items, yk_item *item)
+{
+    yk_text *rest = &items->window.ahead;
+    *item = (yk_item){0};
+    while (rest->size && !item->location.path) {
+        const char *end = memchr(rest->data, '\n', rest->size);
+        const yk_text line = {rest->data, end ? (size_t)(end - rest->data) : rest->size};
+        size_t taken = line.size + (end != NULL);
+        *rest = (yk_text){rest->data + taken, rest->size - taken};
+        if (yk_is_blank(line))
+            continue;
+        items->records_given++;
+        *item = (yk_item){.text = line,
+                          .location = {.path = items->window.path, .record = items->records_given}};
+    }
+}
+
 int yk_items_next(yk_items *items, yk_item *item)
 {
-    if (items->held.place.path) {
+    if (items->held.location.path) {
         *item = items->held;
         items->held = (yk_item){0};
+        return YOKE_OK;
+    }
+    if (items->is_in_memory) {
+        read_from_memory(items, item);
         return YOKE_OK;
     }
     for (;;) {
@@ -171,7 +197,23 @@ int yk_items_next(yk_items *items, yk_item *item)
 
 int yk_item_parse(yk_item *item)
 {
-    return item->record ? YOKE_OK : yk_record_parse(item->text, &item->record, &item->place.line);
+    return item->record ? YOKE_OK
+                        : yk_record_parse(item->text, &item->record, &item->location.line);
+}
+
+/* Sets `first`, and holds that item back for the next call. */
+static int read_first(yk_items *items)
+{
+    yk_item first = {0};
+    int status = items->has_records ? yk_items_next(items, &first) : YOKE_OK;
+    if (!status && first.location.path) {
+        status = yk_item_parse(&first);
+        yk_blame(first.location, status);
+    }
+    items->held = first;
+    YK_TRY(status);
+    items->first = first.record ? json_incref(first.record) : json_pack("{ss}", "text", "");
+    return items->first ? YOKE_OK : yk_fail(YOKE_ENOMEM, "out of memory");
 }
 
 static int open_items(yk_items *items, const char *value)
@@ -194,14 +236,7 @@ static int open_items(yk_items *items, const char *value)
     items->meter = yk_meter_start("tokenize", 0, total, true);
     YK_TRY(find_next_file(items));
     YK_TRY(start_next_file(items));
-    yk_item first = {0};
-    int status = items->has_records ? yk_items_next(items, &first) : YOKE_OK;
-    if (!status && first.place.path && (status = yk_item_parse(&first)))
-        yk_blame(first.place, status);
-    items->held = first;
-    YK_TRY(status);
-    items->first = first.record ? json_incref(first.record) : json_pack("{ss}", "text", "");
-    return items->first ? YOKE_OK : yk_fail(YOKE_ENOMEM, "out of memory");
+    return read_first(items);
 }
 
 int yk_items_open(yk_items *items, const char *value, const yoke_options *options)
@@ -214,6 +249,16 @@ int yk_items_open_classes(yk_items *items, const char *value, const yoke_options
 {
     *items = (yk_items){.options = options, .has_records = true, .are_classes = true};
     return open_items(items, value);
+}
+
+int yk_items_open_memory(yk_items *items, const char *name, yk_text lines,
+                         const yoke_options *options)
+{
+    *items = (yk_items){.options = options,
+                        .has_records = true,
+                        .is_in_memory = true,
+                        .window = {.path = name, .ahead = lines, .is_last = true}};
+    return read_first(items);
 }
 
 bool yk_items_are_class_folders(const yk_items *items)

@@ -6,14 +6,14 @@
 #include "data/files/classes.h"
 #include "data/files/formats.h"
 #include "data/files/json_values.h"
+#include "data/files/location.h"
 #include "data/files/paths.h"
-#include "data/files/place.h"
 #include "data/files/table.h"
 
 typedef struct {
     yk_text text;   /* a line with its LF, or JSON yet to be parsed. It lasts until the next item */
     json_t *record; /* if it is parsed already; the caller releases it, even after a failure */
-    yk_place place; /* its path is NULL after the last item */
+    yk_location location; /* its path is NULL after the last item */
 } yk_item;
 
 typedef struct {
@@ -24,7 +24,9 @@ typedef struct {
 
     const yoke_options *options;
     yk_origins origins;
-    bool are_classes; /* each file is one record */
+    bool is_in_memory;    /* the window is then the caller's text */
+    size_t records_given; /* from memory */
+    bool are_classes;     /* each file is one record */
     yk_classes classes;
     size_t opened; /* of the paths */
     yk_unpacker unpacker;
@@ -46,6 +48,10 @@ typedef struct {
 int yk_items_open(yk_items *items, const char *value, const yoke_options *options);
 void yk_items_close(yk_items *items);
 
+/* The same for JSON Lines in memory, which must outlive the items. `name` is for messages. */
+int yk_items_open_memory(yk_items *items, const char *name, yk_text lines,
+                         const yoke_options *options);
+
 /* Whether open items may be folders of classes: all are plain text, and they lie in two or more
  * subfolders of the one folder that was named, or in sibling folders that were each named. */
 bool yk_items_are_class_folders(const yk_items *items);
@@ -56,7 +62,7 @@ int yk_items_open_classes(yk_items *items, const char *value, const yoke_options
 
 int yk_items_next(yk_items *items, yk_item *item);
 
-/* Gives an item of JSON its record. Any thread may call it. An error does not say the place. */
+/* Gives an item of JSON its record. Any thread may call it. An error does not give the location. */
 int yk_item_parse(yk_item *item);
 
 #endif

@@ -263,12 +263,6 @@ static yk_tensor *bert_block(yk_tape *t, const void *model, int i, yk_tensor *x,
     return yk_layernorm_fp32(t, x, w->mlp_norm, m->eps);
 }
 
-static yk_tensor *bert_head(yk_tape *t, const void *model, yk_tensor *x, const yk_batch *batch)
-{
-    const yk_head_layers *head = model;
-    return yk_output_layer(t, yk_head_features(t, head, x, batch), head->output, &batch->targets);
-}
-
 static const yk_key_alias distilled_aliases[] = {
     {"hidden_size", "dim"},
     {"num_attention_heads", "n_heads"},
@@ -295,7 +289,6 @@ static const char *const buffers[] = {"embeddings.position_ids", "embeddings.tok
         .declare = bert_declare,                                                    \
         .embed = bert_embed,                                                        \
         .block = bert_block,                                                        \
-        .head = bert_head,                                                          \
     }
 
 const yk_family yk_bert =

@@ -114,13 +114,6 @@ static yk_tensor *gpt2_final_norm(yk_tape *t, const void *model, yk_tensor *x)
     return yk_layernorm(t, x, m->final_norm, m->eps);
 }
 
-static yk_tensor *gpt2_head(yk_tape *t, const void *model, yk_tensor *x, const yk_batch *batch)
-{
-    const yk_head_layers *head = model;
-    return yk_output_layer(t, yk_head_features(t, head, gpt2_final_norm(t, model, x), batch),
-                           head->output, &batch->targets);
-}
-
 static const yk_key_alias aliases[] = {
     {"hidden_size", "n_embd"},
     {"max_position_embeddings", "n_positions"},
@@ -146,5 +139,4 @@ const yk_family yk_gpt2 = {
     .embed = gpt2_embed,
     .block = gpt2_block,
     .final_norm = gpt2_final_norm,
-    .head = gpt2_head,
 };

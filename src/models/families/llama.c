@@ -184,13 +184,6 @@ static yk_tensor *llama_final_norm(yk_tape *t, const void *model, yk_tensor *x)
     return yk_rmsnorm(t, x, m->final_norm, m->eps);
 }
 
-static yk_tensor *llama_head(yk_tape *t, const void *model, yk_tensor *x, const yk_batch *batch)
-{
-    const yk_head_layers *head = model;
-    return yk_output_layer(t, yk_head_features(t, head, llama_final_norm(t, model, x), batch),
-                           head->output, &batch->targets);
-}
-
 static const char *const buffers[] = {".rotary_emb.inv_freq", NULL};
 
 #define FAMILY(type, name, ...)                                                   \
@@ -209,7 +202,6 @@ static const char *const buffers[] = {".rotary_emb.inv_freq", NULL};
         .embed = llama_embed,                                                     \
         .block = llama_block,                                                     \
         .final_norm = llama_final_norm,                                           \
-        .head = llama_head,                                                       \
     }
 
 const yk_family yk_llama = FAMILY("llama", "Llama", .kind = LLAMA, .vocab_size = 32000,

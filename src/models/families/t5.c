@@ -3,9 +3,6 @@
 
 #include "models/heads.h"
 
-/* A gated MLP's inner values can outgrow fp16, so they go into their product divided by this. */
-#define FP16_HEADROOM 16.0f
-
 enum { LONGEST_ROW = 1 << 22, FURTHEST_DISTANCE = 4096 };
 
 typedef struct {
@@ -217,10 +214,11 @@ static yk_tensor *t5_embed(yk_tape *t, const void *model, const yk_sequences *to
 
 static yk_tensor *add_mlp(yk_tape *t, const t5 *m, const t5_block_weights *w, yk_tensor *x)
 {
-    float headroom = m->gated && t->params->dtype == YK_F16 ? FP16_HEADROOM : 1;
-    yk_tensor *h = yk_linear(t, yk_rmsnorm(t, x, w->mlp_norm, m->eps), w->up);
-    h = yk_activate_with_dropout(t, h, m->activation, m->gated, m->dropout, 1 / headroom);
-    return yk_linear_add_scaled(t, x, h, w->down, m->dropout, headroom);
+    const yk_mlp mlp = {.activation = m->activation,
+                        .gated = m->gated,
+                        .dropout = m->dropout,
+                        .has_outliers = m->gated};
+    return yk_mlp_add(t, x, yk_rmsnorm(t, x, w->mlp_norm, m->eps), w->up, w->down, mlp);
 }
 
 static yk_tensor *t5_block(yk_tape *t, const void *model, int i, yk_tensor *x,
@@ -256,13 +254,6 @@ static yk_tensor *t5_final_norm(yk_tape *t, const void *model, yk_tensor *x)
     return yk_rmsnorm(t, x, m->final_norms[m->depths[DECODER] ? DECODER : ENCODER], m->eps);
 }
 
-static yk_tensor *t5_head(yk_tape *t, const void *model, yk_tensor *x, const yk_batch *batch)
-{
-    const yk_head_layers *head = model;
-    return yk_output_layer(t, yk_head_features(t, head, t5_final_norm(t, model, x), batch),
-                           head->output, &batch->targets);
-}
-
 static const yk_key_alias aliases[] = {
     {"hidden_size", "d_model"},
     {"num_attention_heads", "num_heads"},
@@ -291,7 +282,6 @@ static const char *const buffers[] = {"coder.embed_tokens.weight",
         .embed = t5_embed,                                                                       \
         .block = t5_block,                                                                       \
         .final_norm = t5_final_norm,                                                             \
-        .head = t5_head,                                                                         \
         .finish_encoding = t5_finish_encoding,                                                   \
     }
 
