@@ -1,4 +1,5 @@
 /* A row as people read it: as JSON, or as text in which what is learnt stands out. */
+#include "base/printable.h"
 #include "data/task.h"
 
 typedef struct {
@@ -128,23 +129,6 @@ static int write_mark(page *p, const char *mark)
     return yk_list_append(&p->text, mark, strlen(mark));
 }
 
-/* A terminal would obey a control character, so all but line breaks and tabs are spelled out. */
-static int write_text(page *p, const char *text, size_t size)
-{
-    for (size_t i = 0; i < size; i++) {
-        unsigned char byte = (unsigned char)text[i];
-        bool is_c1 = byte == 0xC2 && i + 1 < size && (unsigned char)text[i + 1] < 0xA0;
-        char escape[8];
-        if (is_c1 || byte == 0x7F || (byte < ' ' && byte != '\n' && byte != '\t')) {
-            snprintf(escape, sizeof escape, "\\x%02x", is_c1 ? (unsigned char)text[++i] : byte);
-            YK_TRY(write_mark(p, escape));
-        } else {
-            YK_TRY(yk_list_push(&p->text, text[i]));
-        }
-    }
-    return YOKE_OK;
-}
-
 static int write_marked(page *p, const json_t *value)
 {
     YK_AUTO_FREE char *json = yk_json_text(value, JSON_ENCODE_ANY | JSON_REAL_PRECISION(7));
@@ -152,7 +136,7 @@ static int write_marked(page *p, const json_t *value)
     if (!text)
         return yk_fail(YOKE_ENOMEM, "out of memory");
     YK_TRY(write_mark(p, p->open));
-    YK_TRY(write_text(p, text, strlen(text)));
+    YK_TRY(yk_append_escaped(&p->text, text, strlen(text)));
     return write_mark(p, p->close);
 }
 
@@ -193,7 +177,7 @@ static int write_tokens(page *p, const json_t *whole)
         end = end_of_run(s, first);
         YK_TRY(find_offset(s, whole, end, &offset));
         YK_TRY(write_mark(p, is_marked ? p->open : ""));
-        YK_TRY(write_text(p, json_string_value(whole) + written, offset - written));
+        YK_TRY(yk_append_escaped(&p->text, json_string_value(whole) + written, offset - written));
         YK_TRY(write_mark(p, is_marked ? p->close : ""));
         if (label != YOKE_NO_LABEL && !is_marked) {
             json_auto_t *name = name_of(s, label);
@@ -214,7 +198,7 @@ static int write_row(page *p)
     YK_TRY(put_labels(s, labels));
     const json_t *label = json_object_get(
         labels, s->objective->label_layout == YK_LABEL_PER_SEQUENCE ? "label_name" : "target");
-    YK_TRY(write_text(p, json_string_value(whole), json_string_length(whole)));
+    YK_TRY(yk_append_escaped(&p->text, json_string_value(whole), json_string_length(whole)));
     YK_TRY(write_mark(p, "\n-> "));
     return write_marked(p, label ? label : json_object_get(labels, "label"));
 }

@@ -6,21 +6,17 @@
 #include <strings.h>
 
 #include "base/memory.h"
+#include "base/name_list.h"
 
-/* Calls `equal` on each "a|b" alternative. */
+/* Whether `text` equals one of the "a|b" alternatives, in the sense of `equal`. */
 static bool any_alternative(const char *text, const char *alternatives,
                             bool (*equal)(const char *, const char *))
 {
-    for (const char *at = alternatives;; at++) {
-        char word[64];
-        int length = (int)strcspn(at, "|");
-        snprintf(word, sizeof word, "%.*s", length, at);
-        if (equal(text, word))
+    yk_listed_name alternative;
+    while (yk_next_name(&alternatives, &alternative))
+        if (equal(text, alternative.text))
             return true;
-        at += length;
-        if (!*at)
-            return false;
-    }
+    return false;
 }
 
 static bool equal_exactly(const char *a, const char *b)
@@ -28,15 +24,10 @@ static bool equal_exactly(const char *a, const char *b)
     return strcmp(a, b) == 0;
 }
 
-static bool equal_in_any_case(const char *a, const char *b)
-{
-    return strcasecmp(a, b) == 0;
-}
-
 bool yk_parse_bool(const char *text, bool *out)
 {
-    bool is_true = any_alternative(text, "true|yes|t|y|1", equal_in_any_case);
-    if (!is_true && !any_alternative(text, "false|no|f|n|0", equal_in_any_case))
+    bool is_true = yk_name_is_among(text, "true|yes|t|y|1");
+    if (!is_true && !yk_name_is_among(text, "false|no|f|n|0"))
         return false;
     *out = is_true;
     return true;
@@ -72,7 +63,7 @@ static bool equal_in_meaning(const char *a, const char *b)
         json_auto_t *a_json = json_loads(a, 0, NULL), *b_json = json_loads(b, 0, NULL);
         return json_equal(a_json, b_json);
     }
-    return equal_in_any_case(a, b);
+    return strcasecmp(a, b) == 0;
 }
 
 bool yk_value_is_among(const char *text, const char *alternatives)
@@ -91,8 +82,8 @@ static bool parse_size(const char *text, int64_t *out)
     const char *unit = read_number(text, &amount);
     for (size_t i = 0; unit && i < YK_COUNT(units); i++) {
         double bytes = amount * units[i].bytes;
-        if (any_alternative(unit + strspn(unit, " "), units[i].names, equal_in_any_case) &&
-            bytes >= 1 && bytes < 0x1p62) {
+        if (yk_name_is_among(unit + strspn(unit, " "), units[i].names) && bytes >= 1 &&
+            bytes < 0x1p62) {
             *out = (int64_t)bytes;
             return true;
         }
