@@ -1,5 +1,5 @@
-add_executable(bench_products EXCLUDE_FROM_ALL products.c)
-target_link_libraries(bench_products PRIVATE yk_backend)
+add_executable(bench_matmul EXCLUDE_FROM_ALL matmul.c)
+target_link_libraries(bench_matmul PRIVATE yk_backend)
 
 # For gpu_counts.py: nvcc's objects and the module's host code, on the tests' emulated runtime.
 if(YOKE_TESTS AND TARGET yoke_cuda_kernels)

@@ -43,7 +43,7 @@ class Device:
 def find_device(yoke: Path) -> Device:
     """The device that yoke will choose, and its default precision."""
     lines = subprocess.check_output([yoke, "env"], text=True).splitlines()
-    usable = [i for i, line in enumerate(lines) if line.startswith("  products in")]
+    usable = [i for i, line in enumerate(lines) if "(the default)" in line]
     at = usable[min(1, len(usable) - 1)]
     precision = lines[at].partition(" (the default)")[0].split()[-1]
     return Device(lines[at - 1], precision, "bf16" in lines[at])

@@ -1,7 +1,7 @@
 #!/usr/bin/env python3
 """Counts what a step of each full-size workload asks of an H100 in bf16. It needs no GPU.
 
-For each workload it prints the launches, and the gigabytes moved outside products and attention.
+For each workload it prints the launches, and the gigabytes moved outside matmuls and attention.
 Then it prints each kernel's registers and spills, and fails if an attention kernel spills.
 
     gpu_counts.py                 # everything

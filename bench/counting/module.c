@@ -3,7 +3,7 @@
  * prints a line for each kind of call: "counted KIND LAUNCHES BYTES", and then "counted step".
  *
  * A call's bytes are the sizes of the matrices that it reads and writes, and of the partial sums
- * that it leaves, which are read again. Products and attention have none: they are bound by
+ * that it leaves, which are read again. Matmuls and attention have none: they are bound by
  * arithmetic. */
 #include <stdio.h>
 #include <string.h>
@@ -119,7 +119,7 @@ static void finish_sums(yk_device *device)
 static void matmul(yk_device *device, const yk_matmul_args *args)
 {
     launch_count++;
-    tally(device, "products", 0);
+    tally(device, "matmuls", 0);
 }
 
 static void matmul_add(yk_device *device, const yk_matmul_add_args *args)

@@ -24,7 +24,7 @@ typedef struct {
     bool is_host;         /* the host can read and write its memory directly */
     yk_dtype best_dtype;  /* used when no precision is asked for */
     bool can_store[3];    /* by yk_dtype: the kernels accept it */
-    bool can_multiply[3]; /* by yk_dtype: the hardware has products in it */
+    bool can_multiply[3]; /* by yk_dtype: the hardware has matmul instructions for it */
 
     /* Kept by backend/device.h, not by the back end. */
     size_t held;                    /* bytes that yk_device_alloc() has given out */
@@ -69,7 +69,7 @@ struct yk_backend {
     void (*find_bus_id)(int index, char *id, int size);
 
     yk_usage (*usage)(yk_device *);
-    /* Operations a second in products of that type, at best; NaN if unknown. */
+    /* Peak FLOP/s of matmuls in that dtype; NaN if unknown. */
     double (*peak_flops)(yk_device *, yk_dtype);
 
     /* Bytes that alloc() could still provide. */

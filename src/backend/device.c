@@ -28,7 +28,7 @@ static int open_cpu(yk_device **out)
         return yk_fail(YOKE_EINVALID, "YOKE_CPU_ISA is '%s', but this CPU can use %s at best", isa,
                        yk_cpu_simd_at(0)->name);
     char why[YK_REASON_SIZE];
-    *out = yk_cpu_open(simd, YK_PRODUCTS_FASTEST, why);
+    *out = yk_cpu_open(simd, YK_MATMUL_FASTEST, why);
     if (!*out)
         return yk_fail(YOKE_EDEVICE, "cannot use the CPU: %s", why);
     (*out)->reserved = rest_of_the_process();
@@ -154,11 +154,11 @@ static size_t less(size_t size, size_t part)
 
 size_t yk_device_memory_with_margin(yk_device *device, size_t taken, size_t margin)
 {
-    size_t spoken_for = device->reserved + taken;
+    size_t set_aside = device->reserved + taken;
     size_t own = less(device->backend->free_memory(device),
-                      spoken_for + (device->is_dry_run ? device->held : 0));
+                      set_aside + (device->is_dry_run ? device->held : 0));
     own -= own / margin;
-    return device->cap ? YK_MIN(own, less(device->cap, spoken_for + device->held)) : own;
+    return device->cap ? YK_MIN(own, less(device->cap, set_aside + device->held)) : own;
 }
 
 size_t yk_device_free_memory(yk_device *device)

@@ -6,7 +6,7 @@
 
 static void report_device(FILE *report, yk_device *device, int *mismatches)
 {
-    fprintf(report, "%s\n  products in", yk_device_describe(device).text);
+    fprintf(report, "%s\n  matmuls in", yk_device_describe(device).text);
     for (yk_dtype dtype = YK_F32; dtype <= YK_F16; dtype++)
         if (device->can_multiply[dtype])
             fprintf(report, "%s %s%s", dtype == YK_F32 ? "" : ",", yk_dtype_name(dtype),

@@ -22,8 +22,10 @@ void yk_run_add_norm_backward(yk_device *device, const yk_add_norm_backward_args
     backend->norm_backward(device, &args->norm);
     backend->dropout_add(device, branch);
     if (args->branch_sums)
-        backend->deferred_column_sum(device, &(yk_column_sum_args){args->branch_sums, branch->out,
-                                                                   branch->rows, branch->cols});
+        backend->deferred_column_sum(device, &(yk_column_sum_args){.sums = args->branch_sums,
+                                                                   .x = branch->out,
+                                                                   .rows = branch->rows,
+                                                                   .cols = branch->cols});
 }
 
 void yk_run_activation_sum(yk_device *device, const yk_activation_sum_args *args)
@@ -35,6 +37,8 @@ void yk_run_activation_sum(yk_device *device, const yk_activation_sum_args *args
         return;
     }
     backend->activation(device, activation);
-    backend->deferred_column_sum(device, &(yk_column_sum_args){args->sums, activation->out,
-                                                               activation->rows, activation->cols});
+    backend->deferred_column_sum(device, &(yk_column_sum_args){.sums = args->sums,
+                                                               .x = activation->out,
+                                                               .rows = activation->rows,
+                                                               .cols = activation->cols});
 }

@@ -5,7 +5,7 @@
 
 #include "backend/backend.h"
 
-/* Unfused, matmul_add needs a matrix for the product, so its caller runs the two steps. */
+/* Unfused, matmul_add needs a matrix for the matmul's result, so its caller runs the two steps. */
 static inline bool yk_has_matmul_add(const yk_device *device)
 {
     return device->backend->matmul_add && !device->unfused;

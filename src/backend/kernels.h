@@ -56,7 +56,7 @@ typedef struct {
 
 /* out[m, n] = a[m, k] b[k, n] + bias, plus the old `out` if `accumulate`. k is at least 1.
  * A transposed operand is stored as [k, m] or [n, k]. a and b share a dtype, and `out` has that
- * dtype or fp32. fp32 products never use TF32. */
+ * dtype or fp32. fp32 matmuls never use TF32. */
 typedef struct {
     yk_matrix out, a, b;
     const void *bias; /* [n] in out's dtype, or NULL */
@@ -242,9 +242,10 @@ typedef struct {
 } yk_adamw_args;
 
 /* One SGD update, which also zeroes `grads` unless it `keeps_grads`:
- *     g = grad * grad_scale + weight_decay * weight;  velocity = momentum * velocity +
- * one_minus_beta * g weight -= learning_rate * (grad_share * g + velocity_share * velocity) NULL
- * `velocities` are zeros that are not kept. */
+ *     g = grad * grad_scale + weight_decay * weight
+ *     velocity = momentum * velocity + one_minus_beta * g
+ *     weight -= learning_rate * (grad_share * g + velocity_share * velocity)
+ * NULL `velocities` are zeros that are not kept. */
 typedef struct {
     float *weights, *grads, *velocities;
     yk_matrix working; /* as for AdamW */
@@ -254,11 +255,12 @@ typedef struct {
     bool keeps_grads;
 } yk_sgd_args;
 
-/* One Adafactor update of a dense matrix, which also zeroes `grads`. With g = grad * grad_scale,
- * each of row_means and col_means moves `one_minus_beta` of the way to its line's mean of g * g +
- * eps. Then u = g / sqrt(row_means[r] / mean(row_means) * col_means[c]) weight = weight * decay -
- * learning_rate * u / max(1, sqrt(mean(u * u))) With one row that is the unfactored update. Both
- * sizes are at least 1. */
+/* One Adafactor update of a dense matrix, which also zeroes `grads`. With g = grad * grad_scale:
+ *     row_means[r] += one_minus_beta * (mean(g * g + eps) over row r - row_means[r])
+ *     col_means[c] += one_minus_beta * (mean(g * g + eps) over column c - col_means[c])
+ *     u = g / sqrt(row_means[r] / mean(row_means) * col_means[c])
+ *     weight = weight * decay - learning_rate * u / max(1, sqrt(mean(u * u)))
+ * With one row that is the unfactored update. Both sizes are at least 1. */
 typedef struct {
     float *weights, *grads, *row_means, *col_means;
     yk_matrix working;
@@ -271,8 +273,8 @@ typedef struct {
 /* The rest are fused kernels. Each does what its members do one after the other, but for the order
  * of its sums, and moves less memory. A back end need not have them: see backend/fused.h. */
 
-/* A product that starts from `residual`, which is laid out like the product's `out`, but lies
- * elsewhere. The product does not `accumulate`. */
+/* A matmul that starts from `residual`, which is laid out like the matmul's `out`, but lies
+ * elsewhere. The matmul does not `accumulate`. */
 typedef struct {
     yk_matmul_args matmul;
     yk_matrix residual;

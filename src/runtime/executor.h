@@ -62,8 +62,8 @@ int yk_executor_open(yk_executor *executor, const yoke_model *model, yk_purpose 
 void yk_executor_close(yk_executor *executor);
 
 /* Runs the packer's rows forward, and clears it. With `mode.grads` the micro-batch is then in
- * flight. The last stage gets the logits, if those are the executor's purpose or the model is a
- * classifier; other stages get NULL. `logits` may be NULL. */
+ * flight. The last stage gets the logits, if those are the executor's purpose or the metrics need
+ * them; other stages get NULL. `logits` may be NULL. */
 int yk_executor_forward(yk_executor *executor, yk_tape_mode mode, const yk_tensor **logits);
 
 /* Whether a micro-batch must go backward before the next goes forward. */

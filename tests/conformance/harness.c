@@ -188,11 +188,11 @@ double dropout_factor(yk_dropout dropout, int32_t place, int32_t position, int32
     return yk_random_bits(line, (uint32_t)col) >= dropout.threshold ? dropout.scale : 0;
 }
 
-dropping some_dropping(int64_t rows)
+dropout_case some_dropout_case(int64_t rows)
 {
-    dropping d = {maybe() ? 1 : 0.3f, some_dropout(),
-                  .places = for_this_case(rows, sizeof(int32_t)),
-                  .positions = for_this_case(rows, sizeof(int32_t))};
+    dropout_case d = {maybe() ? 1 : 0.3f, some_dropout(),
+                      .places = for_this_case(rows, sizeof(int32_t)),
+                      .positions = for_this_case(rows, sizeof(int32_t))};
     for (int64_t row = 0; row < rows; row++) {
         d.places[row] = (int32_t)below(1000);
         d.positions[row] = (int32_t)below(1000);
@@ -204,7 +204,7 @@ dropping some_dropping(int64_t rows)
     return d;
 }
 
-double dropping_factor(const dropping *d, int64_t row, int64_t col)
+double dropout_case_factor(const dropout_case *d, int64_t row, int64_t col)
 {
     return d->factor * dropout_factor(d->dropout, d->places[row], d->positions[row], 0, col);
 }

@@ -97,20 +97,20 @@ typedef struct {
     yk_dropout dropout;
     int32_t *places, *positions;
     const int32_t *device_places, *device_positions; /* NULL without dropout */
-} dropping;
+} dropout_case;
 
-dropping some_dropping(int64_t rows);
-double dropping_factor(const dropping *d, int64_t row, int64_t col);
+dropout_case some_dropout_case(int64_t rows);
+double dropout_case_factor(const dropout_case *d, int64_t row, int64_t col);
 
 /* Those four members of a kernel's arguments, in their order. */
-#define DROPPING_ARGS(d) (d).factor, (d).dropout, (d).device_places, (d).device_positions
+#define DROPOUT_ARGS(d) (d).factor, (d).dropout, (d).device_places, (d).device_positions
 
 /* `sums` holds what it did, plus the column sums of what expect() found in x. */
 void expect_column_sums(array *sums, const array *x);
 
 /* Each runs one file's tests, and returns how many failed. */
 int check_memory_and_rows(void);
-int check_products(void);
+int check_matmuls(void);
 int check_norms(void);
 int check_attention(void);
 int check_losses_and_updates(void);

@@ -8,15 +8,15 @@
 
 extern const yk_simd yk_wide_simd;
 
-static int check_device(yk_device *opened, const char *why, bool only_products)
+static int check_device(yk_device *opened, const char *why, bool only_matmuls)
 {
     if (!(device = opened)) {
         fprintf(stderr, "error: %s\n", why);
         return 1;
     }
     printf("%s\n", yk_device_describe(device).text);
-    int failures = check_products();
-    if (!only_products)
+    int failures = check_matmuls();
+    if (!only_matmuls)
         failures += check_memory_and_rows() + check_norms() + check_attention() +
                     check_losses_and_updates();
     yk_device_close(device);
@@ -26,11 +26,10 @@ static int check_device(yk_device *opened, const char *why, bool only_products)
 static int check_cpu(void)
 {
     char why[YK_REASON_SIZE];
-    int failures = check_device(yk_cpu_open(yk_cpu_simd_at(0), YK_PRODUCTS_ONEDNN, why), why, true);
+    int failures = check_device(yk_cpu_open(yk_cpu_simd_at(0), YK_MATMUL_ONEDNN, why), why, true);
     for (size_t i = 0; yk_cpu_simd_at(i); i++)
-        failures +=
-            check_device(yk_cpu_open(yk_cpu_simd_at(i), YK_PRODUCTS_PACKED, why), why, false);
-    return failures + check_device(yk_cpu_open(&yk_wide_simd, YK_PRODUCTS_PACKED, why), why, false);
+        failures += check_device(yk_cpu_open(yk_cpu_simd_at(i), YK_MATMUL_PACKED, why), why, false);
+    return failures + check_device(yk_cpu_open(&yk_wide_simd, YK_MATMUL_PACKED, why), why, false);
 }
 
 static int check_cuda(void)

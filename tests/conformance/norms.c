@@ -6,7 +6,7 @@ typedef struct {
     int32_t parts;
     bool rms;
     bool of_a_sum; /* x is a residual sum, and the kernels are the fused ones */
-    dropping branch_dropping;
+    dropout_case branch_dropout;
 } norm_inputs;
 
 /* Parts lie side by side, so by the kernel's rows and columns the values are in order too. */
@@ -31,11 +31,11 @@ static void run_add_norm(const norm_inputs *in, yk_norm_args args)
     upload(x);
     RUN_FUSED(add_norm,
               {x->matrix, branch->matrix, residual->matrix, x->rows, x->cols,
-               DROPPING_ARGS(in->branch_dropping)},
+               DROPOUT_ARGS(in->branch_dropout)},
               args);
     FOR_ELEMENTS (row, col, x) {
         AT(x, row, col) = AT(residual, row, col) +
-                          AT(branch, row, col) * dropping_factor(&in->branch_dropping, row, col);
+                          AT(branch, row, col) * dropout_case_factor(&in->branch_dropout, row, col);
         SLACK(x, row, col) = 4 * ROUNDING;
     }
     expect(x);
@@ -90,7 +90,7 @@ static void expect_branch_grad(const norm_inputs *in, const array *x_grad, array
 {
     FOR_ELEMENTS (row, col, x_grad) {
         AT(branch_grad, row, col) =
-            AT(x_grad, row, col) * dropping_factor(&in->branch_dropping, row, col);
+            AT(x_grad, row, col) * dropout_case_factor(&in->branch_dropout, row, col);
         SLACK(branch_grad, row, col) = 2 * ROUNDING * fabs(AT(branch_grad, row, col));
     }
     expect(branch_grad);
@@ -151,7 +151,7 @@ static void check_backward(const norm_inputs *in)
                    {0},
                    rows,
                    cols,
-                   DROPPING_ARGS(in->branch_dropping)},
+                   DROPOUT_ARGS(in->branch_dropout)},
                   matrix_of(branch_sums).data);
     else
         device->backend->norm_backward(device, &args);
@@ -197,7 +197,7 @@ CHECK(norms_both_ways, 70)
                       .parts = parts,
                       .rms = maybe(),
                       .of_a_sum = of_a_sum,
-                      .branch_dropping = some_dropping(rows)};
+                      .branch_dropout = some_dropout_case(rows)};
     in.weight = float_array(1, cols, 1);
     in.stats = float_array(in.rows, 2, NAN);
     /* Far from zero, a variance taken from the sum of squares would lose its digits. */

@@ -88,10 +88,10 @@ CHECK(dropout_add_uses_the_keyed_mask, 50)
     int64_t rows = below(90), cols = some_size(300, 4000);
     array *x = any_array(rows, cols, 1), *residual = maybe() ? any_array(rows, cols, 1) : NULL;
     array *out = maybe() ? any_array(rows, cols, NAN) : residual && maybe() ? residual : x;
-    const dropping d = some_dropping(rows);
-    RUN(dropout_add, out->matrix, x->matrix, matrix_of(residual), rows, cols, DROPPING_ARGS(d));
+    const dropout_case d = some_dropout_case(rows);
+    RUN(dropout_add, out->matrix, x->matrix, matrix_of(residual), rows, cols, DROPOUT_ARGS(d));
     FOR_ELEMENTS (row, col, out) {
-        double kept = AT(x, row, col) * dropping_factor(&d, row, col);
+        double kept = AT(x, row, col) * dropout_case_factor(&d, row, col);
         AT(out, row, col) = kept + (residual ? AT(residual, row, col) : 0);
         SLACK(out, row, col) = 4 * ROUNDING;
     }
@@ -162,16 +162,10 @@ CHECK(activations_and_their_slopes, 80)
     array *out = maybe() ? any_array(rows, cols, NAN) : out_grad && maybe() ? out_grad : x;
     array *gated_grad = !gated || !out_grad ? NULL : maybe() ? gated : any_array(rows, cols, NAN);
     array *sums = out_grad && !gated && below(4) ? float_array(1, cols, 1) : NULL;
-    const dropping d = some_dropping(rows);
-    const yk_activation_args args = {out->matrix,
-                                     x->matrix,
-                                     matrix_of(out_grad),
-                                     rows,
-                                     cols,
-                                     function,
-                                     matrix_of(gated),
-                                     matrix_of(gated_grad),
-                                     DROPPING_ARGS(d)};
+    const dropout_case d = some_dropout_case(rows);
+    const yk_activation_args args = {
+        out->matrix, x->matrix,        matrix_of(out_grad),   rows,           cols,
+        function,    matrix_of(gated), matrix_of(gated_grad), DROPOUT_ARGS(d)};
     if (sums)
         RUN_FUSED(activation_sum, args, sums->matrix.data);
     else
@@ -179,7 +173,7 @@ CHECK(activations_and_their_slopes, 80)
     device->backend->finish_sums(device);
     FOR_ELEMENTS (row, col, out) {
         double input = AT(x, row, col);
-        double kept = dropping_factor(&d, row, col),
+        double kept = dropout_case_factor(&d, row, col),
                grad = out_grad ? kept * AT(out_grad, row, col) : 0,
                factor = gated ? AT(gated, row, col) : 1;
         AT(out, row, col) = factor * (out_grad ? grad * slope_of(function, input)

@@ -26,17 +26,17 @@ struct yk_cpu {
     double flops;             /* the most that were measured */
     double read_at, cpu_time; /* of the last reading of its usage */
     float *packing;           /* for packed_matmul */
-    bool prefers_packed;      /* for large products in fp32 */
-    yk_onednn *onednn;        /* NULL if every product goes to packed_matmul */
+    bool prefers_packed;      /* for large matmuls in fp32 */
+    yk_onednn *onednn;        /* NULL if every matmul goes to packed_matmul */
 };
 
-/* Tests and benchmarks can choose who computes the products. */
-typedef enum { YK_PRODUCTS_FASTEST, YK_PRODUCTS_ONEDNN, YK_PRODUCTS_PACKED } yk_cpu_products;
+/* Tests and benchmarks can choose the implementation of matmul. */
+typedef enum { YK_MATMUL_FASTEST, YK_MATMUL_ONEDNN, YK_MATMUL_PACKED } yk_cpu_matmul;
 
 /* The builds that this CPU can run, best first; NULL past the last. */
 const yk_simd *yk_cpu_simd_at(size_t index);
 
-yk_device *yk_cpu_open(const yk_simd *simd, yk_cpu_products products, char why[YK_REASON_SIZE]);
+yk_device *yk_cpu_open(const yk_simd *simd, yk_cpu_matmul choice, char why[YK_REASON_SIZE]);
 
 static inline int yk_cpu_threads(const yk_device *device)
 {

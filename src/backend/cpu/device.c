@@ -59,7 +59,7 @@ static yk_usage usage(yk_device *device)
     return (yk_usage){fmin(busy, 1), yk_private_memory() / (size_t)device->sharers};
 }
 
-/* A type without products of its own is multiplied in fp32. */
+/* A dtype that the hardware cannot multiply is multiplied in fp32. */
 static double peak_flops(yk_device *device, yk_dtype dtype)
 {
     yk_cpu *cpu = (yk_cpu *)device;
@@ -75,7 +75,7 @@ static size_t free_memory(yk_device *device)
 }
 
 /* Large blocks are mapped, so that they cost nothing until touched, and ask for huge pages, which
- * spare the products most of their TLB misses. */
+ * spare the matmuls most of their TLB misses. */
 static void *alloc(yk_device *device, size_t size)
 {
     void *memory = NULL;
@@ -155,12 +155,13 @@ static void describe(yk_cpu *cpu)
     device->is_host = true;
     device->sharers = 1;
     device->best_dtype = YK_F32;
-    device->can_store[YK_F32] = device->can_store[YK_BF16] = device->can_store[YK_F16] = true;
+    for (yk_dtype dtype = YK_F32; dtype <= YK_F16; dtype++)
+        device->can_store[dtype] = true;
     device->can_multiply[YK_F32] = true;
     device->can_multiply[YK_BF16] = cpu->onednn && yk_onednn_has_bf16();
 }
 
-yk_device *yk_cpu_open(const yk_simd *simd, yk_cpu_products products, char why[YK_REASON_SIZE])
+yk_device *yk_cpu_open(const yk_simd *simd, yk_cpu_matmul choice, char why[YK_REASON_SIZE])
 {
     snprintf(why, YK_REASON_SIZE, "out of memory");
     yk_cpu *cpu = yk_alloc(1, sizeof *cpu);
@@ -187,9 +188,10 @@ yk_device *yk_cpu_open(const yk_simd *simd, yk_cpu_products products, char why[Y
     cpu->simd = simd;
     cpu->threads = yk_thread_count();
 
-    cpu->prefers_packed = products == YK_PRODUCTS_FASTEST && !strcmp(simd->name, "avx512");
-    bool wants_onednn = products != YK_PRODUCTS_PACKED;
-    if (wants_onednn && !(cpu->onednn = yk_onednn_new()))
+    cpu->prefers_packed = choice == YK_MATMUL_FASTEST && !strcmp(simd->name, "avx512");
+    bool wants_onednn = choice != YK_MATMUL_PACKED;
+    cpu->onednn = wants_onednn ? yk_onednn_new() : NULL;
+    if (wants_onednn && !cpu->onednn)
         snprintf(why, YK_REASON_SIZE, "oneDNN could not start its CPU engine");
     describe(cpu);
     cpu->packing = alloc(&cpu->device, simd->packing_size(cpu->threads));

@@ -102,7 +102,7 @@ static dnnl_status_t describe_operand(layout *out, yk_matrix matrix, int64_t row
 static dnnl_primitive_t create_primitive(yk_onednn *onednn, const yk_matmul_args *args,
                                          layout *layouts)
 {
-    yk_matrix bias = {NULL, args->out.dtype, args->n};
+    yk_matrix bias = {.data = NULL, .dtype = args->out.dtype, .stride = args->n};
     dnnl_primitive_desc_t description = NULL;
     dnnl_primitive_t primitive = NULL;
     const char *implementation = "";
@@ -152,8 +152,7 @@ bool yk_onednn_matmul(yk_onednn *onednn, const yk_matmul_args *args, int threads
     if (created) {
         dnnl_status_t status = execute(onednn, primitive, args, layouts);
         if (status && !*failure)
-            snprintf(failure, YK_REASON_SIZE, "oneDNN failed in a matrix product (status %d)",
-                     (int)status);
+            snprintf(failure, YK_REASON_SIZE, "oneDNN failed in a matmul (status %d)", (int)status);
         dnnl_primitive_destroy(primitive);
     }
     for (int i = 0; i < OPERANDS; i++)

@@ -45,7 +45,7 @@ template <yk_activation function> static __global__ void activation_kernel(yk_ac
     const packed_chunk packed_gated = args.gated.data ? fetch(args.gated, at) : packed_chunk{};
     chunk x = load_chunk(args.x, at);
     if (args.out_grad.data) {
-        chunk grad = dropped(unpack(packed_grad, args.out_grad.dtype), args, at);
+        chunk grad = apply_dropout(unpack(packed_grad, args.out_grad.dtype), args, at);
         YK_UNROLLED(i, chunk_size) {
             const value_and_slope f = activate<function>(x[i]);
             x[i] = grad[i] * f.slope;
@@ -56,7 +56,7 @@ template <yk_activation function> static __global__ void activation_kernel(yk_ac
     } else {
         YK_UNROLLED(i, chunk_size)
             x[i] = activate<function>(x[i]).value;
-        x = dropped(x, args, at);
+        x = apply_dropout(x, args, at);
     }
     if (args.gated.data) {
         const chunk gated = unpack(packed_gated, args.gated.dtype);
@@ -81,7 +81,7 @@ static __global__ void __launch_bounds__(strip_threads)
     while (next.row < args.rows) {
         const chunk_place at = next;
         const chunk x = unpack(packed_x, args.x.dtype);
-        chunk grad = dropped(unpack(packed_grad, args.out_grad.dtype), args, at);
+        chunk grad = apply_dropout(unpack(packed_grad, args.out_grad.dtype), args, at);
         next.row += strip_row_step();
         if (next.row < args.rows) {
             packed_x = fetch(args.x, next);

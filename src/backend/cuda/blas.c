@@ -17,8 +17,9 @@ enum { FILE_NAME_SIZE = 32 };
 static bool find_functions(yk_device *device, void *library, const char *file)
 {
     yk_cuda_blas *blas = yk_cuda(device)->blas;
-#define FIND(name)                                                                \
-    if (!(blas->name = (__typeof__(blas->name))dlsym(library, "cublasLt" #name))) \
+#define FIND(name)                                                         \
+    blas->name = (__typeof__(blas->name))dlsym(library, "cublasLt" #name); \
+    if (!blas->name)                                                       \
         return yk_cuda_fail(device, "%s lacks cublasLt" #name "; install cuBLAS again", file);
     YK_CUDA_BLAS_FUNCTIONS(FIND)
 #undef FIND

@@ -30,10 +30,10 @@ typedef struct {
     uint16_t dtype, out_dtype;
     uint8_t a_transposed, b_transposed;
     uint16_t accumulate;
-} yk_cuda_product;
+} yk_cuda_matmul_key;
 
 typedef struct {
-    yk_cuda_product product;
+    yk_cuda_matmul_key key;
     bool supported;
     cublasLtMatmulAlgo_t algorithm;
 } yk_cuda_plan;

@@ -7,7 +7,7 @@
 
 /* factor * dropout(x), for any arguments that have those members as dropout_add's do. */
 template <class Args, class Place>
-YK_DEVICE chunk dropped(chunk x, const Args &args, const Place &at)
+YK_DEVICE chunk apply_dropout(chunk x, const Args &args, const Place &at)
 {
     const yk_dropout &dropout = args.dropout;
     YK_UNROLLED(i, chunk_size)
@@ -30,7 +30,7 @@ template <class Place>
 YK_DEVICE chunk residual_sum(const yk_dropout_add_args &args, const Place &at)
 {
     const packed_chunk residual = args.residual.data ? fetch(args.residual, at) : packed_chunk{};
-    chunk x = dropped(load_chunk(args.x, at), args, at);
+    chunk x = apply_dropout(load_chunk(args.x, at), args, at);
     if (args.residual.data)
         x += unpack(residual, args.residual.dtype);
     return x;

@@ -1,4 +1,4 @@
-/* Products through cuBLASLt. It is column-major, so it is asked for out^T = b^T a^T: its A is our b
+/* Matmuls through cuBLASLt. It is column-major, so it is asked for out^T = b^T a^T: its A is our b
  * and its B is our a, and its bias, one number per row, is ours per column. */
 #include <stdio.h>
 #include <string.h>
@@ -7,11 +7,11 @@
 #include "base/counter_random.h"
 
 enum { KEY_WORDS = 8, PLAN_PROBES = 8 };
-_Static_assert(sizeof(yk_cuda_product) == KEY_WORDS * sizeof(uint64_t), "no padding");
+_Static_assert(sizeof(yk_cuda_matmul_key) == KEY_WORDS * sizeof(uint64_t), "no padding");
 
 enum { OVERWRITES, ADDS_IN_PLACE, ADDS_RESIDUAL };
 
-/* One product being put to the library. After an error in `status`, further steps do nothing. */
+/* One request to cuBLASLt. After an error in `status`, further steps do nothing. */
 typedef struct {
     yk_cuda_device *gpu;
     const yk_cuda_blas *blas;
@@ -37,15 +37,15 @@ static uint16_t alignment(yk_matrix matrix)
 
 static yk_matrix bias_rows(const yk_matmul_args *args)
 {
-    return (yk_matrix){(void *)args->bias, args->out.dtype, 0};
+    return (yk_matrix){.data = (void *)args->bias, .dtype = args->out.dtype, .stride = 0};
 }
 
-static yk_cuda_product product_of(const yk_matmul_args *args, yk_matrix residual)
+static yk_cuda_matmul_key key_of(const yk_matmul_args *args, yk_matrix residual)
 {
     uint16_t out_alignment = alignment(args->out);
     if (residual.data && alignment(residual) < out_alignment)
         out_alignment = alignment(residual);
-    return (yk_cuda_product){
+    return (yk_cuda_matmul_key){
         .m = args->m,
         .n = args->n,
         .k = args->k,
@@ -110,17 +110,17 @@ static void finish(request *r)
         r->blas->MatmulDescDestroy(r->operation);
 }
 
-/* The heuristic's first choice. Nothing is timed, so a product's algorithm never varies. Whatever
+/* The heuristic's first choice. Nothing is timed, so a matmul's algorithm never varies. Whatever
  * the heuristic's complaint, there is then no algorithm. */
 static void choose_algorithm(request *r, yk_cuda_plan *plan)
 {
-    const yk_cuda_product *product = &plan->product;
-    uint32_t out_alignment = product->out_alignment;
-    if (product->bias_alignment && product->bias_alignment < out_alignment)
-        out_alignment = product->bias_alignment;
+    const yk_cuda_matmul_key *key = &plan->key;
+    uint32_t out_alignment = key->out_alignment;
+    if (key->bias_alignment && key->bias_alignment < out_alignment)
+        out_alignment = key->bias_alignment;
     /* Every scheme adds in a fixed order, but the others round partial sums to the output's type.
      */
-    const uint32_t split_k_schemes = product->out_dtype == YK_F32
+    const uint32_t split_k_schemes = key->out_dtype == YK_F32
                                          ? CUBLASLT_REDUCTION_SCHEME_MASK
                                          : CUBLASLT_REDUCTION_SCHEME_COMPUTE_TYPE;
     const struct {
@@ -128,8 +128,8 @@ static void choose_algorithm(request *r, yk_cuda_plan *plan)
         uint32_t value;
     } limits[] = {
         {CUBLASLT_MATMUL_PREF_REDUCTION_SCHEME_MASK, split_k_schemes},
-        {CUBLASLT_MATMUL_PREF_MIN_ALIGNMENT_A_BYTES, product->b_alignment},
-        {CUBLASLT_MATMUL_PREF_MIN_ALIGNMENT_B_BYTES, product->a_alignment},
+        {CUBLASLT_MATMUL_PREF_MIN_ALIGNMENT_A_BYTES, key->b_alignment},
+        {CUBLASLT_MATMUL_PREF_MIN_ALIGNMENT_B_BYTES, key->a_alignment},
         {CUBLASLT_MATMUL_PREF_MIN_ALIGNMENT_C_BYTES, out_alignment},
         {CUBLASLT_MATMUL_PREF_MIN_ALIGNMENT_D_BYTES, out_alignment},
     };
@@ -155,42 +155,42 @@ static void choose_algorithm(request *r, yk_cuda_plan *plan)
 }
 
 /* A plan takes the first free slot from its hash on. Only when none is near does it replace one. */
-static yk_cuda_plan *slot_for(yk_cuda_device *gpu, const yk_cuda_product *product)
+static yk_cuda_plan *slot_for(yk_cuda_device *gpu, const yk_cuda_matmul_key *key)
 {
     yk_cuda_blas *blas = gpu->blas;
     uint64_t words[KEY_WORDS], hash = 0;
-    memcpy(words, product, sizeof words);
+    memcpy(words, key, sizeof words);
     for (int i = 0; i < KEY_WORDS; i++)
         hash = yk_random_fold(hash, words[i]);
     for (uint64_t probe = 0; probe < PLAN_PROBES; probe++) {
         yk_cuda_plan *plan = &blas->plans[(hash + probe) % YK_CUDA_PLAN_SLOTS];
-        if (plan->product.m == 0 || !memcmp(&plan->product, product, sizeof *product))
+        if (plan->key.m == 0 || !memcmp(&plan->key, key, sizeof *key))
             return plan;
     }
-    /* Each replacement takes another of them, or two products could evict each other for ever. */
+    /* Each replacement takes another of them, or two matmuls could evict each other for ever. */
     return &blas->plans[(hash + gpu->plans_replaced++ % PLAN_PROBES) % YK_CUDA_PLAN_SLOTS];
 }
 
 /* NULL if the library has no algorithm. */
-static const yk_cuda_plan *plan_for(request *r, const yk_cuda_product *product)
+static const yk_cuda_plan *plan_for(request *r, const yk_cuda_matmul_key *key)
 {
     if (r->status != CUBLAS_STATUS_SUCCESS)
         return NULL;
-    yk_cuda_plan *plan = slot_for(r->gpu, product);
-    if (memcmp(&plan->product, product, sizeof *product) != 0) {
-        plan->product = *product;
+    yk_cuda_plan *plan = slot_for(r->gpu, key);
+    if (memcmp(&plan->key, key, sizeof *key) != 0) {
+        plan->key = *key;
         choose_algorithm(r, plan);
     }
     return plan->supported ? plan : NULL;
 }
 
-/* False if the library cannot do this product. `residual` may be absent, or be the output. */
+/* False if the library cannot do this matmul. `residual` may be absent, or be the output. */
 static bool try_library(yk_cuda_device *gpu, const yk_matmul_args *args, yk_matrix residual)
 {
-    const yk_cuda_product product = product_of(args, residual);
+    const yk_cuda_matmul_key key = key_of(args, residual);
     request r = {.gpu = gpu, .blas = gpu->blas};
     describe(&r, args);
-    const yk_cuda_plan *plan = plan_for(&r, &product);
+    const yk_cuda_plan *plan = plan_for(&r, &key);
     if (!plan)
         r.status = CUBLAS_STATUS_NOT_SUPPORTED;
 
@@ -201,7 +201,7 @@ static bool try_library(yk_cuda_device *gpu, const yk_matmul_args *args, yk_matr
     finish(&r);
 
     if (r.status != CUBLAS_STATUS_SUCCESS && r.status != CUBLAS_STATUS_NOT_SUPPORTED)
-        yk_cuda_fail(&gpu->base, "a %lld x %lld x %lld product failed on GPU %d: %s (cuBLASLt)",
+        yk_cuda_fail(&gpu->base, "a %lld x %lld x %lld matmul failed on GPU %d: %s (cuBLASLt)",
                      (long long)args->m, (long long)args->n, (long long)args->k, gpu->base.index,
                      r.blas->GetStatusString(r.status));
     return r.status != CUBLAS_STATUS_NOT_SUPPORTED;
@@ -213,7 +213,7 @@ static void multiply_plainly(yk_cuda_device *gpu, const yk_matmul_args *args, yk
         char text[YK_REASON_SIZE];
         snprintf(
             text, sizeof text,
-            "cuBLASLt has no algorithm for a %lld x %lld x %lld product on GPU %d, so a far slower "
+            "cuBLASLt has no algorithm for a %lld x %lld x %lld matmul on GPU %d, so a far slower "
             "kernel does it and any others like it; sizes that are multiples of 8 avoid that",
             (long long)args->m, (long long)args->n, (long long)args->k, gpu->base.index);
         gpu->base.warn(text);

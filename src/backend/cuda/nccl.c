@@ -119,7 +119,7 @@ static void close_link(yk_link *link)
     free(link);
 }
 
-/* With the highest priority, so that a collective need not wait behind a long product. */
+/* With the highest priority, so that a collective need not wait behind a long matmul. */
 static void make_stream(yk_link *link)
 {
     int lowest, highest = 0;
@@ -177,12 +177,14 @@ static void convert(yk_link *link, yk_matrix out, yk_matrix x, int64_t rows, int
  * other members have yet to start. */
 static void load_conversions(yk_link *link)
 {
-    const yk_matrix wide = {link->trial_memory, YK_F32, WARM_UP_ELEMENTS};
-    const yk_matrix narrow = {link->trial_memory + YK_LINK_TRIAL_SIZE / 2, YK_BF16,
-                              WARM_UP_ELEMENTS};
-    yk_cuda_zero(&link->view.base, wide.data, WARM_UP_ELEMENTS * sizeof(float));
-    convert(link, narrow, wide, 1, WARM_UP_ELEMENTS);
-    convert(link, wide, narrow, 1, WARM_UP_ELEMENTS);
+    const yk_matrix fp32 = {
+        .data = link->trial_memory, .dtype = YK_F32, .stride = WARM_UP_ELEMENTS};
+    const yk_matrix bf16 = {.data = link->trial_memory + YK_LINK_TRIAL_SIZE / 2,
+                            .dtype = YK_BF16,
+                            .stride = WARM_UP_ELEMENTS};
+    yk_cuda_zero(&link->view.base, fp32.data, WARM_UP_ELEMENTS * sizeof(float));
+    convert(link, bf16, fp32, 1, WARM_UP_ELEMENTS);
+    convert(link, fp32, bf16, 1, WARM_UP_ELEMENTS);
 }
 
 static bool join(yk_link *link, const char id[YK_LINK_ID_SIZE], char why[YK_REASON_SIZE])
@@ -235,13 +237,14 @@ static void enqueue_as_it_is(yk_link *link, const yk_collective *job)
     pthread_mutex_unlock(&link->lock);
 }
 
-/* Rounding and widening run on the link's stream too, so the device's own work never waits. */
+/* The conversions to bf16 and back run on the link's stream too, so the device's own work never
+ * waits. */
 static void enqueue_as_bf16(yk_link *link, const yk_collective *job)
 {
     const int64_t rows = yk_rows_of_sum(job, link->members), own_row = rows > 1 ? link->member : 0;
     const int64_t first = job->bf16_columns.first, cols = job->bf16_columns.count;
-    const yk_matrix data = {job->data, YK_F32, job->count / rows};
-    const yk_matrix staged = {job->staging, YK_BF16, cols};
+    const yk_matrix data = {.data = job->data, .dtype = YK_F32, .stride = job->count / rows};
+    const yk_matrix staged = {.data = job->staging, .dtype = YK_BF16, .stride = cols};
     convert(link, staged, yk_matrix_from(data, 0, first), rows, cols);
     enqueue_as_it_is(link, &(yk_collective){.kind = job->kind,
                                             .data = staged.data,

@@ -139,7 +139,7 @@ static __global__ void __launch_bounds__(max_norm_threads)
         if (args.x_grad.data)
             store_chunk(part_of.in(args.x_grad), at, x_grad);
         if (fused.branch.out.data) {
-            const chunk branch_grad = dropped(x_grad, fused.branch, at);
+            const chunk branch_grad = apply_dropout(x_grad, fused.branch, at);
             store_chunk(fused.branch.out, at, branch_grad);
             sums[branch_sums] += rounded(branch_grad, fused.branch.out.dtype);
         }

@@ -103,8 +103,10 @@ static void set_capabilities(yk_cuda_device *gpu, const struct cudaDeviceProp *p
         gpu->turing ? YK_CUDA_TURING_SHARED_MEMORY : properties->sharedMemPerBlockOptin;
     device->memory = properties->totalGlobalMem;
     device->best_dtype = gpu->turing ? YK_F16 : YK_BF16;
-    for (yk_dtype dtype = YK_F32; dtype <= YK_F16; dtype++)
-        device->can_store[dtype] = device->can_multiply[dtype] = dtype != YK_BF16 || !gpu->turing;
+    for (yk_dtype dtype = YK_F32; dtype <= YK_F16; dtype++) {
+        device->can_store[dtype] = dtype != YK_BF16 || !gpu->turing;
+        device->can_multiply[dtype] = device->can_store[dtype];
+    }
 }
 
 static bool start(yk_cuda_device *gpu)

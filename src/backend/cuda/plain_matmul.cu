@@ -1,4 +1,4 @@
-/* The product of last resort, for layouts that cuBLASLt has no algorithm for. A thread computes one
+/* The matmul of last resort, for layouts that cuBLASLt has no algorithm for. A thread computes one
  * chunk of the output. */
 #include "backend/cuda/chunk.cuh"
 

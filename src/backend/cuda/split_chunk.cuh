@@ -49,25 +49,26 @@ YK_DEVICE bool moves_as_vectors(const char *address, yk_dtype dtype, const split
 YK_DEVICE packed_chunk fetch(const yk_matrix &matrix, const split_place &at)
 {
     const char *address = address_of(matrix, at.row, at.col);
-    const auto *wide = reinterpret_cast<const uint32_t *>(address);
-    const auto *narrow = reinterpret_cast<const uint16_t *>(address);
+    const auto *as_fp32 = reinterpret_cast<const uint32_t *>(address);
+    const auto *as_16_bits = reinterpret_cast<const uint16_t *>(address);
     const bool is_whole = moves_as_vectors(address, matrix.dtype, at);
     packed_chunk packed = {};
     if (is_whole && matrix.dtype == YK_F32) {
         load_vector(packed.words, address);
-        load_vector(packed.words + half_size, address + half_gap * sizeof *wide);
+        load_vector(packed.words + half_size, address + half_gap * sizeof *as_fp32);
     } else if (is_whole) {
-        const two_words low = load_global(reinterpret_cast<const two_words *>(narrow));
-        const two_words high = load_global(reinterpret_cast<const two_words *>(narrow + half_gap));
+        const two_words low = load_global(reinterpret_cast<const two_words *>(as_16_bits));
+        const two_words high =
+            load_global(reinterpret_cast<const two_words *>(as_16_bits + half_gap));
         packed = {{low.first, low.second, high.first, high.second}};
     } else if (matrix.dtype == YK_F32) {
         YK_UNROLLED(i, chunk_size)
             if (at.has(i))
-                packed.words[i] = load_global(wide + (at.column(i) - at.col));
+                packed.words[i] = load_global(as_fp32 + (at.column(i) - at.col));
     } else {
         YK_UNROLLED(i, chunk_size)
             if (at.has(i))
-                packed.words[i / 2] |= uint32_t(load_global(narrow + (at.column(i) - at.col)))
+                packed.words[i / 2] |= uint32_t(load_global(as_16_bits + (at.column(i) - at.col)))
                                        << i % 2 * 16;
     }
     return packed;
@@ -81,26 +82,26 @@ YK_DEVICE chunk load_chunk(const yk_matrix &matrix, const split_place &at)
 YK_DEVICE void store_chunk(const yk_matrix &matrix, const split_place &at, const chunk &x)
 {
     char *address = address_of(matrix, at.row, at.col);
-    auto *wide = reinterpret_cast<uint32_t *>(address);
-    auto *narrow = reinterpret_cast<uint16_t *>(address);
+    auto *as_fp32 = reinterpret_cast<uint32_t *>(address);
+    auto *as_16_bits = reinterpret_cast<uint16_t *>(address);
     const bool is_whole = moves_as_vectors(address, matrix.dtype, at);
     const packed_chunk packed = pack(x, matrix.dtype);
     const uint32_t *words = packed.words;
     if (is_whole && matrix.dtype == YK_F32) {
         store_vector(address, words);
-        store_vector(address + half_gap * sizeof *wide, words + half_size);
+        store_vector(address + half_gap * sizeof *as_fp32, words + half_size);
     } else if (is_whole) {
-        store_global(reinterpret_cast<two_words *>(narrow), two_words{words[0], words[1]});
-        store_global(reinterpret_cast<two_words *>(narrow + half_gap),
+        store_global(reinterpret_cast<two_words *>(as_16_bits), two_words{words[0], words[1]});
+        store_global(reinterpret_cast<two_words *>(as_16_bits + half_gap),
                      two_words{words[2], words[3]});
     } else if (matrix.dtype == YK_F32) {
         YK_UNROLLED(i, chunk_size)
             if (at.has(i))
-                store_global(wide + (at.column(i) - at.col), words[i]);
+                store_global(as_fp32 + (at.column(i) - at.col), words[i]);
     } else {
         YK_UNROLLED(i, chunk_size)
             if (at.has(i))
-                store_global(narrow + (at.column(i) - at.col),
+                store_global(as_16_bits + (at.column(i) - at.col),
                              uint16_t(words[i / 2] >> i % 2 * 16));
     }
 }

@@ -129,7 +129,7 @@ void yk_cuda_add_norm(yk_device *, const yk_add_norm_args *);
 void yk_cuda_add_norm_backward(yk_device *, const yk_add_norm_backward_args *);
 void yk_cuda_activation_sum(yk_device *, const yk_activation_sum_args *);
 
-/* A product of any layout, without cuBLASLt or tensor cores. It starts from `residual`, if that is
+/* A matmul of any layout, without cuBLASLt or tensor cores. It starts from `residual`, if that is
  * present, and takes no notice of `accumulate`. */
 void yk_cuda_plain_matmul(yk_device *, const yk_matmul_add_args *);
 

@@ -48,8 +48,11 @@ yk_usage yk_cuda_usage(yk_device *device)
     yk_usage usage = {NAN, 0};
     yk_nvml_utilization rates;
     size_t available = 0, total = 0;
-    if (!gpu->monitor && (gpu->monitor = calloc(1, sizeof *gpu->monitor)))
-        start_monitor(gpu->monitor, device->bus_id);
+    if (!gpu->monitor) {
+        gpu->monitor = calloc(1, sizeof *gpu->monitor);
+        if (gpu->monitor)
+            start_monitor(gpu->monitor, device->bus_id);
+    }
     if (gpu->monitor && gpu->monitor->gpu &&
         gpu->monitor->DeviceGetUtilizationRates(gpu->monitor->gpu, &rates) == YK_NVML_SUCCESS)
         usage.busy = rates.gpu / 100.0;

@@ -15,7 +15,9 @@ void yk_case_start(yk_case *c, char *memory, size_t room)
     c->signature = 0;
     c->is_empty = false;
     c->room = room;
-    c->array_count = c->pointer_count = c->variant = 0;
+    c->array_count = 0;
+    c->pointer_count = 0;
+    c->variant = 0;
     c->memory = memory;
     c->used = 0;
     c->features[0] = '\0';
@@ -113,7 +115,8 @@ void yk_case_fill(const yk_case *c, const yk_case_array *array, float low, float
     enum { PIECE = 256 };
     if (!c->memory || array == &c->absent)
         return;
-    const yk_matrix matrix = {c->memory + array->offset, array->dtype, array->stride};
+    const yk_matrix matrix = {
+        .data = c->memory + array->offset, .dtype = array->dtype, .stride = array->stride};
     for (int64_t row = 0; row < array->rows; row++) {
         uint32_t line = yk_random_line(0, (int32_t)(array - c->arrays), (int32_t)row, 0);
         for (int64_t first = 0; first < array->cols; first += PIECE) {
@@ -168,9 +171,10 @@ yk_case_array *yk_case_matrix(yk_case *c, const char *name, yk_matrix *matrix, i
     const int64_t size = (int64_t)yk_dtype_size(matrix->dtype);
     const int64_t gap = (int64_t)alignment_of((size_t)(matrix->stride * size));
     const int64_t stride = (yk_round_up(cols * size, VECTOR_SIZE) + gap) / size;
-    yk_case_array *array = add_array(c, &matrix->data,
-                                     (yk_case_array){name, .dtype = matrix->dtype, .rows = rows,
-                                                     .cols = cols, .stride = stride});
+    yk_case_array *array = add_array(
+        c, &matrix->data,
+        (yk_case_array){
+            .name = name, .dtype = matrix->dtype, .rows = rows, .cols = cols, .stride = stride});
     if (c->memory && matrix->data) {
         matrix->stride = array->stride;
         add_feature(c, yk_dtype_name(matrix->dtype));
@@ -185,7 +189,7 @@ yk_case_array *yk_case_vector(yk_case *c, const char *name, void *member, yk_dty
 {
     return add_array(
         c, member,
-        (yk_case_array){name, .dtype = dtype, .rows = 1, .cols = count, .stride = count});
+        (yk_case_array){.name = name, .dtype = dtype, .rows = 1, .cols = count, .stride = count});
 }
 
 void *yk_case_bytes(yk_case *c, void *member, size_t size)
@@ -205,7 +209,7 @@ void yk_case_double(yk_case *c, const char *name, double **member)
     if (!value)
         return;
     *value = 100;
-    c->arrays[c->array_count++] = (yk_case_array){name,
+    c->arrays[c->array_count++] = (yk_case_array){.name = name,
                                                   .offset = (size_t)((char *)value - c->memory),
                                                   .rows = 1,
                                                   .cols = 1,
@@ -219,8 +223,8 @@ void yk_case_scratch(yk_case *c, void *member, size_t size)
         return;
     const int64_t floats = yk_ceil_div((int64_t)size, sizeof(float));
     const size_t offset = take(c, (size_t)floats * sizeof(float), VECTOR_SIZE);
-    c->arrays[c->array_count++] =
-        (yk_case_array){"scratch", .offset = offset, .rows = 1, .cols = floats, .is_scratch = true};
+    c->arrays[c->array_count++] = (yk_case_array){
+        .name = "scratch", .offset = offset, .rows = 1, .cols = floats, .is_scratch = true};
     point(c, member, offset);
 }
 

@@ -70,7 +70,11 @@ static double compare_array(const yk_case *c, const char *memory, const yk_case_
                     isfinite(error) ? (error - step * size) / (tolerance.of_element * size + slack)
                                     : INFINITY;
                 if (share > worst->share)
-                    *worst = (worst_element){share, row, col + i, found[i], wanted[i]};
+                    *worst = (worst_element){.share = share,
+                                             .row = row,
+                                             .col = col + i,
+                                             .found = found[i],
+                                             .wanted = wanted[i]};
                 squared_errors += error * error;
                 squares += (double)wanted[i] * wanted[i];
             }

@@ -11,12 +11,12 @@
 typedef struct {
     uint64_t signature;
     yk_kernel_choice choice;
-} verdict;
+} outcome;
 
 typedef struct {
     yk_backend table; /* first, so that the device's pointer to it finds the rest */
     yk_tester tester;
-    YK_LIST(verdict) verdicts; /* a run has a few dozen */
+    YK_LIST(outcome) outcomes; /* a run has a few dozen */
     int stepped_down;
     bool has_warned[YK_KERNEL_COUNT][YK_PLAINEST + 1];
     bool is_announced;
@@ -77,17 +77,17 @@ static yk_kernel_choice choice_for(guard *g, yk_kernel kernel, const void *args)
     const uint64_t signature = yk_signature_of(&g->tester, kernel, args);
     if (!signature)
         return YK_FASTEST;
-    for (size_t i = 0; i < g->verdicts.count; i++)
-        if (g->verdicts.items[i].signature == signature)
-            return g->verdicts.items[i].choice;
+    for (size_t i = 0; i < g->outcomes.count; i++)
+        if (g->outcomes.items[i].signature == signature)
+            return g->outcomes.items[i].choice;
 
     g->tester.backend->synchronize(
         g->tester.device); /* the run's own work is not the test's time */
     const double start = yk_seconds();
     const yk_kernel_choice choice = judge(g, kernel, args);
     g->seconds += yk_seconds() - start;
-    /* With no memory to note the verdict, the next call is only tested again. */
-    (void)yk_list_push(&g->verdicts, (verdict){signature, choice});
+    /* With no memory to note the outcome, the next call is only tested again. */
+    (void)yk_list_push(&g->outcomes, (outcome){signature, choice});
     return choice;
 }
 
@@ -118,7 +118,7 @@ static void close_guarded(yk_device *device)
     guard *g = guard_of(device);
     device->backend = g->tester.backend;
     yk_tester_close(&g->tester);
-    free(g->verdicts.items);
+    free(g->outcomes.items);
     free(g);
     device->backend->close(device);
 }
@@ -147,6 +147,6 @@ void yk_announce_self_test(yk_device *device)
     char but[64] = "";
     if (g->stepped_down)
         snprintf(but, sizeof but, ", %d of them on plainer kernels", g->stepped_down);
-    yk_log_info("self-test  passed: %zu cases match the CPU%s (%.2f s)", g->verdicts.count, but,
+    yk_log_info("self-test  passed: %zu cases match the CPU%s (%.2f s)", g->outcomes.count, but,
                 g->seconds);
 }

@@ -24,8 +24,10 @@ static row_lengths lengths_like(const yk_attention_args *args)
     const int32_t mean = args->q_tokens / YK_MAX(args->row_count, 1);
     const int32_t length = longest <= 32 ? 27 : longest <= 96 ? 75 : 141;
     if (mean > 48)
-        return (row_lengths){length, mean > 96 ? 61 : 29, 1};
-    return (row_lengths){length, 9, longest > 96 ? MOST_ROWS - 1 : 1};
+        return (row_lengths){
+            .long_length = length, .short_length = mean > 96 ? 61 : 29, .short_count = 1};
+    return (row_lengths){
+        .long_length = length, .short_length = 9, .short_count = longest > 96 ? MOST_ROWS - 1 : 1};
 }
 
 static sizes shrink_rows(yk_case *c, yk_attention_args *args)
@@ -53,8 +55,10 @@ static sizes shrink_rows(yk_case *c, yk_attention_args *args)
     args->max_q_count = rows[0].q_count;
     args->max_kv_count = length;
     args->window = yk_case_flag(c, "window", args->window > 0) ? length / 2 : 0;
-    return (sizes){args->q_tokens, last.kv_start + last.kv_count,
-                   (int64_t)args->heads * args->head_dim, (int64_t)args->kv_heads * args->head_dim};
+    return (sizes){.q_tokens = args->q_tokens,
+                   .kv_tokens = last.kv_start + last.kv_count,
+                   .q_cols = (int64_t)args->heads * args->head_dim,
+                   .kv_cols = (int64_t)args->kv_heads * args->head_dim};
 }
 
 /* Tensor cores take the softmax's weights, and the scores' gradients, rounded to the dtype. */

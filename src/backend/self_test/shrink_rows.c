@@ -23,7 +23,8 @@ static void shrink_mask(yk_case *c, int64_t rows, float *factor, yk_dropout *dro
 {
     *factor = yk_case_flag(c, "factor", *factor != 1) ? 0.75F : 1;
     if (!yk_shrink_dropout(c, dropout)) {
-        *places = *positions = NULL;
+        *places = NULL;
+        *positions = NULL;
         return;
     }
     yk_case_indices(c, places, rows, 1, 1, 3);
@@ -190,8 +191,10 @@ static void shrink_activation_to(yk_case *c, yk_activation_args *args, int64_t r
                                         [YK_TANH] = "tanh"};
     for (size_t function = 0; function < YK_COUNT(names); function++)
         yk_case_flag(c, names[function], args->function == function);
-    rows = args->rows = yk_case_size(c, args->rows, rows);
-    cols = args->cols = yk_case_width(c, args->cols, cols);
+    rows = yk_case_size(c, args->rows, rows);
+    cols = yk_case_width(c, args->cols, cols);
+    args->rows = rows;
+    args->cols = cols;
     if (!yk_case_flag(c, "backward", args->out_grad.data) || !args->gated.data)
         args->gated_grad.data = NULL;
     yk_case_flag(c, "gated", args->gated.data);

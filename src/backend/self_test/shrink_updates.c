@@ -113,8 +113,10 @@ void yk_shrink_sgd(yk_case *c, yk_sgd_args *args)
 void yk_shrink_adafactor(yk_case *c, yk_adafactor_args *args)
 {
     const bool is_factored = yk_case_flag(c, "factored", args->rows > 1);
-    const int64_t rows = args->rows = is_factored ? 35 : 1;
-    const int64_t cols = args->cols = yk_case_width(c, args->cols, is_factored ? 72 : 296);
+    const int64_t rows = is_factored ? 35 : 1;
+    const int64_t cols = yk_case_width(c, args->cols, is_factored ? 72 : 296);
+    args->rows = rows;
+    args->cols = cols;
     args->grad_scale = 1.5F; /* so that the update is clipped */
     args->one_minus_beta = 0.3F;
     args->eps = 0.01F;

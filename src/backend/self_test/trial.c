@@ -102,13 +102,13 @@ static void run_reference(yk_device *cpu, yk_kernel kernel, const any_args *args
     if (has_members(kernel)) {
         call_members(cpu, kernel, args);
     } else if (kernel == YK_KERNEL_matmul_add) {
-        yk_matmul_args product = args->matmul_add.matmul;
-        product.accumulate = true;
-        cpu->backend->copy(cpu, &(yk_copy_args){.out = product.out,
+        yk_matmul_args matmul = args->matmul_add.matmul;
+        matmul.accumulate = true;
+        cpu->backend->copy(cpu, &(yk_copy_args){.out = matmul.out,
                                                 .x = args->matmul_add.residual,
-                                                .rows = product.m,
-                                                .cols = product.n});
-        cpu->backend->matmul(cpu, &product);
+                                                .rows = matmul.m,
+                                                .cols = matmul.n});
+        cpu->backend->matmul(cpu, &matmul);
     } else {
         call(cpu->backend, cpu, kernel, args);
     }
@@ -128,7 +128,7 @@ int yk_tester_open(yk_tester *tester, yk_device *device)
     while (device->is_host && yk_cpu_simd_at(isa + 1))
         isa++;
     char why[YK_REASON_SIZE];
-    tester->cpu = yk_cpu_open(yk_cpu_simd_at(isa), YK_PRODUCTS_PACKED, why);
+    tester->cpu = yk_cpu_open(yk_cpu_simd_at(isa), YK_MATMUL_PACKED, why);
     if (!tester->cpu)
         return yk_fail(YOKE_EDEVICE, "cannot use the CPU for the self-test: %s", why);
 
@@ -214,8 +214,8 @@ static bool is_an_alternative(yk_kernel kernel, const any_args *args, yk_kernel_
     }
 }
 
-/* A library may refuse a product's real size, though not its case's. The back end then steps down
- * by itself, so a product passes only if its plainer kernels do. */
+/* A library may refuse a matmul's real size, though not its case's. The back end then steps down
+ * by itself, so a matmul passes only if its plainer kernels do. */
 static bool may_fall_to(const yk_tester *tester, yk_kernel kernel, const void *args,
                         yk_kernel_choice choice)
 {

@@ -10,7 +10,7 @@ typedef enum { YK_KERNELS(YK_KERNEL_ID) YK_KERNEL_COUNT } yk_kernel;
 
 const char *yk_kernel_name(yk_kernel kernel);
 
-/* It takes all its memory when it opens. To allocate or free device memory during a pass could
+/* It takes all its memory when it opens. To allocate or free device memory during a step could
  * deadlock with another rank's collective. */
 typedef struct {
     yk_device *device;

@@ -25,10 +25,10 @@ static void *address_if(caller *c, bool is_present)
 
 static yk_matrix matrix_if(caller *c, bool is_present, yk_dtype dtype)
 {
-    return (yk_matrix){address_if(c, is_present), dtype, WIDTH};
+    return (yk_matrix){.data = address_if(c, is_present), .dtype = dtype, .stride = WIDTH};
 }
 
-static yk_matrix narrow(caller *c)
+static yk_matrix in_dtype(caller *c)
 {
     return matrix_if(c, true, c->dtype);
 }
@@ -56,39 +56,67 @@ static void visit_rows(caller *c)
 {
     for (int i = 0; i < 2; i++) {
         const bool second = i == 1;
-        yk_matrix own = narrow(c), wide = fp32(c);
+        yk_matrix own = in_dtype(c), full = fp32(c);
         own.stride += second; /* so that rows are read element by element */
-        const yk_copy_args copy = {second ? wide : own, second ? own : wide, TOKENS, WIDTH + i,
-                                   address_if(c, second)};
+        const yk_copy_args copy = {.out = second ? full : own,
+                                   .x = second ? own : full,
+                                   .rows = TOKENS,
+                                   .cols = WIDTH + i,
+                                   .out_rows = address_if(c, second)};
         VISIT(copy, &copy);
-        const yk_gather_args gather = {wide, own, address(c), TOKENS, WIDTH, second};
+        const yk_gather_args gather = {.out = full,
+                                       .table = own,
+                                       .ids = address(c),
+                                       .rows = TOKENS,
+                                       .cols = WIDTH,
+                                       .accumulate = second};
         VISIT(gather, &gather);
         const void *ids = address(c);
-        const yk_scatter_add_args scatter = {wide, own, ids, ids, ids, TOKENS, WIDTH};
+        const yk_scatter_add_args scatter = {.table = full,
+                                             .x = own,
+                                             .group_ids = ids,
+                                             .group_starts = ids,
+                                             .members = ids,
+                                             .groups = TOKENS,
+                                             .cols = WIDTH};
         VISIT(scatter_add, &scatter);
-        const yk_dropout_add_args add = dropout_add(c, wide, own, wide, WIDTH, second);
+        const yk_dropout_add_args add = dropout_add(c, full, own, full, WIDTH, second);
         VISIT(dropout_add, &add);
-        const yk_column_sum_args sum = {address(c), own, TOKENS, WIDTH};
+        const yk_column_sum_args sum = {
+            .sums = address(c), .x = own, .rows = TOKENS, .cols = WIDTH};
         c->visit(c->user, second ? YK_KERNEL_column_sum : YK_KERNEL_deferred_column_sum, &sum,
                  YK_FASTEST);
-        const yk_rotate_args rotate = {narrow(c), ids, address(c), TOKENS, 12, 64 << i, 1, second};
+        const yk_rotate_args rotate = {.x = in_dtype(c),
+                                       .positions = ids,
+                                       .frequencies = address(c),
+                                       .rows = TOKENS,
+                                       .heads = 12,
+                                       .head_dim = 64 << i,
+                                       .scale = 1,
+                                       .backward = second};
         VISIT(rotate, &rotate);
     }
 }
 
 static void visit_norms(caller *c, int64_t cols, int32_t parts, bool rms)
 {
-    const yk_matrix x = parts == 1 ? fp32(c) : narrow(c), x_grad = matrix_if(c, true, x.dtype);
+    const yk_matrix x = parts == 1 ? fp32(c) : in_dtype(c), x_grad = matrix_if(c, true, x.dtype);
     yk_norm_args norm = {.x = x, .rows = TOKENS, .cols = cols, .parts = parts, .rms = rms};
-    norm.out = narrow(c);
+    norm.out = in_dtype(c);
     norm.weight = address(c);
     norm.bias = address_if(c, !rms);
     norm.stats = address(c);
     VISIT(norm, &norm);
 
-    yk_norm_backward_args backward = {x_grad,       norm.out,       x,
-                                      norm.weight,  norm.stats,     .rows = TOKENS,
-                                      .cols = cols, .parts = parts, .rms = rms};
+    yk_norm_backward_args backward = {.x_grad = x_grad,
+                                      .out_grad = norm.out,
+                                      .x = x,
+                                      .weight = norm.weight,
+                                      .stats = norm.stats,
+                                      .rows = TOKENS,
+                                      .cols = cols,
+                                      .parts = parts,
+                                      .rms = rms};
     backward.accumulate = parts == 1;
     backward.weight_grad = address(c);
     backward.bias_grad = address_if(c, !rms);
@@ -98,7 +126,7 @@ static void visit_norms(caller *c, int64_t cols, int32_t parts, bool rms)
     if (parts > 1)
         return;
 
-    const yk_matrix branch = narrow(c);
+    const yk_matrix branch = in_dtype(c);
     const yk_add_norm_args fused = {dropout_add(c, x, branch, fp32(c), cols, !rms), norm};
     VISIT(add_norm, &fused);
     yk_add_norm_backward_args fused_backward = {
@@ -110,11 +138,12 @@ static void visit_norms(caller *c, int64_t cols, int32_t parts, bool rms)
 static void visit_activations(caller *c, yk_activation function, bool is_gated)
 {
     yk_activation_args args = {.rows = TOKENS, .cols = WIDTH, .function = function, .factor = 1};
-    args.out = narrow(c);
-    args.x = narrow(c);
+    args.out = in_dtype(c);
+    args.x = in_dtype(c);
     args.gated = matrix_if(c, is_gated, c->dtype);
     args.dropout.threshold = function == YK_RELU;
-    args.places = args.positions = address(c);
+    args.places = address(c);
+    args.positions = args.places;
     VISIT(activation, &args);
     args.out_grad = args.out;
     args.gated_grad = matrix_if(c, is_gated, c->dtype);
@@ -130,8 +159,8 @@ static void visit_matmuls(caller *c, bool a_transposed, bool b_transposed, yk_dt
     yk_matmul_args *args = &fused.matmul;
     args->a_transposed = a_transposed;
     args->b_transposed = b_transposed;
-    args->a = narrow(c);
-    args->b = narrow(c);
+    args->a = in_dtype(c);
+    args->b = in_dtype(c);
     args->out = matrix_if(c, true, out_dtype);
     VISIT(matmul, args);
     args->accumulate = true;
@@ -149,7 +178,8 @@ static void visit_matmuls(caller *c, bool a_transposed, bool b_transposed, yk_dt
     VISIT(matmul, args);
     c->visit(c->user, YK_KERNEL_matmul_add, &fused, YK_PLAINEST);
     args->m = TOKENS;
-    args->n = args->out.stride = 3; /* a classifier */
+    args->n = 3; /* a classifier */
+    args->out.stride = args->n;
     VISIT(matmul, args);
 }
 
@@ -168,7 +198,7 @@ static void visit_attention(caller *c, attention_kind kind)
                              &args->v,           &backward.q_grad, &backward.k_grad,
                              &backward.out_grad, &backward.v_grad};
     for (size_t i = 0; i < YK_COUNT(matrices); i++)
-        *matrices[i] = narrow(c);
+        *matrices[i] = in_dtype(c);
     args->q_tokens = args->row_count * kind.tokens;
     args->log_sums = address(c);
     args->rows = address(c);
@@ -197,10 +227,10 @@ static void visit_losses(caller *c)
         args.cols = yk_round_up(args.classes, 64);
         args.losses = address(c);
         args.labels = address(c);
-        args.logits = i == 0 ? fp32(c) : narrow(c);
+        args.logits = i == 0 ? fp32(c) : in_dtype(c);
         if (i == 1)
             VISIT(cross_entropy, &args);
-        args.logits_grad = i == 0 ? narrow(c) : args.logits;
+        args.logits_grad = i == 0 ? in_dtype(c) : args.logits;
         args.smoothing = i == 1 ? 0.1F : 0;
         VISIT(cross_entropy, &args);
         args.weights = address(c);
@@ -212,7 +242,7 @@ static void visit_losses(caller *c)
         args.losses = address(c);
         args.targets = address(c);
         args.logits = fp32(c);
-        args.logits_grad = narrow(c);
+        args.logits_grad = in_dtype(c);
         VISIT(value_loss, &args);
     }
 }
@@ -222,16 +252,29 @@ static void visit_updates(caller *c, bool second)
     float *weights = address(c), *grads = address(c), *first_state = address(c);
     float *second_state = address(c);
     const yk_matrix working = matrix_if(c, c->dtype != YK_F32, c->dtype);
-    const yk_sum_args sum = {address(c), grads, WIDTH, second};
+    const yk_sum_args sum = {.total = address(c), .x = grads, .count = WIDTH, .squares = second};
     VISIT(sum, &sum);
-    const yk_adamw_args adamw = {weights, grads, first_state,          second_state,
-                                 working, WIDTH, .keeps_grads = second};
+    const yk_adamw_args adamw = {.weights = weights,
+                                 .grads = grads,
+                                 .means = first_state,
+                                 .variances = second_state,
+                                 .working = working,
+                                 .count = WIDTH,
+                                 .keeps_grads = second};
     VISIT(adamw, &adamw);
-    const yk_sgd_args sgd = {weights, grads, second ? first_state : NULL,
-                             working, WIDTH, .keeps_grads = second};
+    const yk_sgd_args sgd = {.weights = weights,
+                             .grads = grads,
+                             .velocities = second ? first_state : NULL,
+                             .working = working,
+                             .count = WIDTH,
+                             .keeps_grads = second};
     VISIT(sgd, &sgd);
-    const yk_adafactor_args adafactor = {weights,      grads,   first_state,
-                                         second_state, working, .rows = second ? WIDTH : 1,
+    const yk_adafactor_args adafactor = {.weights = weights,
+                                         .grads = grads,
+                                         .row_means = first_state,
+                                         .col_means = second_state,
+                                         .working = working,
+                                         .rows = second ? WIDTH : 1,
                                          .cols = WIDTH};
     VISIT(adafactor, &adafactor);
 }

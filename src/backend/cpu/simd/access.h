@@ -20,7 +20,7 @@ INLINE void store_floats(float *to, vec x)
 /* Floats as one row of a matrix. */
 INLINE yk_matrix floats(const float *data)
 {
-    return (yk_matrix){(void *)data, YK_F32, 0};
+    return (yk_matrix){.data = (void *)data, .dtype = YK_F32, .stride = 0};
 }
 
 INLINE yk_matrix row_of(yk_matrix matrix, int64_t row)

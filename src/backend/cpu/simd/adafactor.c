@@ -62,7 +62,8 @@ static void find_update(const yk_adafactor_args *args, int64_t row)
 void SIMD(adafactor)(yk_device *device, const yk_adafactor_args *args)
 {
     const int64_t count = args->rows * args->cols;
-    args->totals[0] = args->totals[1] = 0;
+    args->totals[0] = 0;
+    args->totals[1] = 0;
 #pragma omp parallel num_threads(threads_for(device, count))
     {
 #pragma omp for nowait
@@ -72,16 +73,26 @@ void SIMD(adafactor)(yk_device *device, const yk_adafactor_args *args)
         for (int64_t first = 0; first < args->cols; first += STRIP_COLS)
             update_col_means(args, first, YK_MIN(STRIP_COLS, args->cols - first));
     }
-    device->backend->sum(device, &(yk_sum_args){args->totals, args->row_means, args->rows, false});
+    device->backend->sum(device, &(yk_sum_args){.total = args->totals,
+                                                .x = args->row_means,
+                                                .count = args->rows,
+                                                .squares = false});
 #pragma omp parallel for num_threads(threads_for(device, count))
     for (int64_t row = 0; row < args->rows; row++)
         find_update(args, row);
-    device->backend->sum(device,
-                         &(yk_sum_args){args->totals + 1, args->row_sums, args->rows, false});
+    device->backend->sum(device, &(yk_sum_args){.total = args->totals + 1,
+                                                .x = args->row_sums,
+                                                .count = args->rows,
+                                                .squares = false});
 
     float step = args->learning_rate / (float)fmax(1, sqrt(args->totals[1] / (double)count));
-    device->backend->sgd(device,
-                         &(yk_sgd_args){args->weights, args->grads, NULL, args->working, count,
-                                        .grad_scale = step, .weight_decay = 1 - args->decay,
-                                        .grad_share = 1, .learning_rate = 1});
+    device->backend->sgd(device, &(yk_sgd_args){.weights = args->weights,
+                                                .grads = args->grads,
+                                                .velocities = NULL,
+                                                .working = args->working,
+                                                .count = count,
+                                                .grad_scale = step,
+                                                .weight_decay = 1 - args->decay,
+                                                .grad_share = 1,
+                                                .learning_rate = 1});
 }

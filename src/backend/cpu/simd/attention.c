@@ -74,7 +74,8 @@ static void multiply(float *out, int64_t out_stride, tile_operand a, const float
     for (int64_t col = 0; col < n; col += TILE_COLS) {
         for (int64_t row = 0; row < m; row += TILE_ROWS) {
             float *tile = out + row * out_stride + col;
-            tile_operand rows = {a.data + row * a.row_step, a.row_step, a.k_step};
+            tile_operand rows = {
+                .data = a.data + row * a.row_step, .row_step = a.row_step, .k_step = a.k_step};
             multiply_tile(tile, out_stride, rows, b + col, b_stride, k, accumulate ? tile : NULL,
                           out_stride);
         }
@@ -113,8 +114,12 @@ static band band_at(const yk_attention_args *args, yk_attention_row row, int hea
 {
     int32_t count = YK_MIN(BAND, row.q_count - first);
     int32_t first_key = first_key_seen(args, row, first) / TILE_COLS * TILE_COLS;
-    return (band){row,   head,      first,
-                  count, first_key, keys_seen(args, row, first + count - 1) - first_key};
+    return (band){.row = row,
+                  .head = head,
+                  .first = first,
+                  .count = count,
+                  .first_key = first_key,
+                  .keys = keys_seen(args, row, first + count - 1) - first_key};
 }
 
 /* A line of biases starts at the last query's first key. This is where query i's keys start. */
@@ -161,21 +166,22 @@ static void score(const yk_attention_args *args, const workspace *w, band b, yk_
 {
     pack_rows(packed, w->width, head_of(args, matrix, b.row.q_start + b.first, b.head), b.count,
               args->head_dim, w->width);
-    multiply(scores, w->length, (tile_operand){packed, w->width, 1}, transposed + b.first_key,
-             w->length, b.count, b.keys, args->head_dim, false);
+    multiply(scores, w->length, (tile_operand){.data = packed, .row_step = w->width, .k_step = 1},
+             transposed + b.first_key, w->length, b.count, b.keys, args->head_dim, false);
 }
 
 /* Multiplies `weights` by w->plain into the band's rows of `matrix`. */
 static void mix(const yk_attention_args *args, const workspace *w, band b, const float *weights,
                 yk_matrix matrix)
 {
-    multiply(w->result, w->width, (tile_operand){weights, w->length, 1},
+    multiply(w->result, w->width,
+             (tile_operand){.data = weights, .row_step = w->length, .k_step = 1},
              w->plain + b.first_key * w->width, w->width, b.count, args->head_dim, b.keys, false);
     unpack_rows(head_of(args, matrix, b.row.q_start + b.first, b.head), w->result, w->width,
                 b.count, args->head_dim);
 }
 
-/* The products run over all the band's keys, and on to the end of a tile. */
+/* The matmuls run over all the band's keys, and on to the end of a tile. */
 static void hide_later_keys(float *scores, band b, int32_t seen)
 {
     memset(scores + seen, 0, sizeof(float) * (b.keys + TILE_ROWS - seen));
@@ -246,10 +252,11 @@ static void backward_band(const yk_attention_backward_args *grads, const workspa
         softmax_backward(args, w, b, i);
     mix(args, w, b, w->score_grads, grads->q_grad);
     multiply(w->k_grad + b.first_key * w->width, w->width,
-             (tile_operand){w->score_grads, 1, w->length}, w->queries, w->width, b.keys,
-             args->head_dim, b.count, true);
-    multiply(w->v_grad + b.first_key * w->width, w->width, (tile_operand){w->scores, 1, w->length},
-             w->out_grad, w->width, b.keys, args->head_dim, b.count, true);
+             (tile_operand){.data = w->score_grads, .row_step = 1, .k_step = w->length}, w->queries,
+             w->width, b.keys, args->head_dim, b.count, true);
+    multiply(w->v_grad + b.first_key * w->width, w->width,
+             (tile_operand){.data = w->scores, .row_step = 1, .k_step = w->length}, w->out_grad,
+             w->width, b.keys, args->head_dim, b.count, true);
 }
 
 static void run_head(const yk_attention_args *args, const yk_attention_backward_args *grads,
@@ -321,8 +328,10 @@ void SIMD(attention_backward)(yk_device *device, const yk_attention_backward_arg
     if (sums)
         memset(sums, 0, sizeof *sums * size * forward->row_count);
     run_tasks(device, forward, args, sums);
-    const yk_column_sum_args total = {
-        args->bias_grad, {sums, YK_F32, size}, forward->row_count, size};
+    const yk_column_sum_args total = {.sums = args->bias_grad,
+                                      .x = {sums, YK_F32, size},
+                                      .rows = forward->row_count,
+                                      .cols = size};
     if (sums)
         device->backend->column_sum(device, &total);
 }

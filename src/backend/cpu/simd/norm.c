@@ -125,7 +125,8 @@ void SIMD(norm_backward)(yk_device *device, const yk_norm_backward_args *args)
 void SIMD(add_norm_backward)(yk_device *device, const yk_add_norm_backward_args *args)
 {
     const yk_dropout_add_args *branch = &args->branch;
-    const yk_column_sum_args sum = {args->branch_sums, branch->out, branch->rows, branch->cols};
+    const yk_column_sum_args sum = {
+        .sums = args->branch_sums, .x = branch->out, .rows = branch->rows, .cols = branch->cols};
     run_backward(device, &args->norm, branch);
     if (sum.sums)
         SIMD(column_sum)(device, &sum);

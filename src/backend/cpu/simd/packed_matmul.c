@@ -1,4 +1,4 @@
-/* Products in fp32, from operands of any dtype, which are converted as they are packed.
+/* Matmuls in fp32, from operands of any dtype, which are converted as they are packed.
  *
  * The threads pack a slab of a together. Each then packs blocks of b that fit its L2 cache, and
  * runs the slab's panels, which fit L1, across them. Every output is summed in the same order
@@ -88,11 +88,12 @@ static void multiply_panel(float *out, int64_t stride, const float *panel, bool 
                            int64_t addend_stride)
 {
     if (interleaved)
-        multiply_tile(out, stride, (tile_operand){panel, 1, TILE_ROWS}, strip, TILE_COLS, depth,
-                      addend, addend_stride);
+        multiply_tile(out, stride,
+                      (tile_operand){.data = panel, .row_step = 1, .k_step = TILE_ROWS}, strip,
+                      TILE_COLS, depth, addend, addend_stride);
     else
-        multiply_tile(out, stride, (tile_operand){panel, ROW_STEP, 1}, strip, TILE_COLS, depth,
-                      addend, addend_stride);
+        multiply_tile(out, stride, (tile_operand){.data = panel, .row_step = ROW_STEP, .k_step = 1},
+                      strip, TILE_COLS, depth, addend, addend_stride);
 }
 
 /* out = sums + bias, plus the old `out` if `add`. */
@@ -110,7 +111,7 @@ INLINE void finish_row(yk_matrix out, const float *sums, yk_matrix bias, bool ad
 
 static yk_matrix bias_from(const yk_matmul_args *args, int64_t col)
 {
-    yk_matrix bias = {(void *)args->bias, args->out.dtype, 0};
+    yk_matrix bias = {.data = (void *)args->bias, .dtype = args->out.dtype, .stride = 0};
     return bias.data ? yk_matrix_from(bias, 0, col) : bias;
 }
 

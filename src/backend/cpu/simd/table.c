@@ -9,7 +9,8 @@ static void fill(yk_backend *backend)
     backend->gather = SIMD(gather);
     backend->scatter_add = SIMD(scatter_add);
     backend->dropout_add = SIMD(dropout_add);
-    backend->column_sum = backend->deferred_column_sum = SIMD(column_sum);
+    backend->column_sum = SIMD(column_sum);
+    backend->deferred_column_sum = SIMD(column_sum);
     backend->norm = SIMD(norm);
     backend->norm_backward = SIMD(norm_backward);
     backend->add_norm = SIMD(add_norm);
@@ -27,5 +28,8 @@ static void fill(yk_backend *backend)
     backend->adafactor = SIMD(adafactor);
 }
 
-const yk_simd SIMD(simd) = {NAME_OF(ISA), fill, SIMD(packed_matmul), SIMD(packing_size),
-                            SIMD(measure_flops)};
+const yk_simd SIMD(simd) = {.name = NAME_OF(ISA),
+                            .fill = fill,
+                            .packed_matmul = SIMD(packed_matmul),
+                            .packing_size = SIMD(packing_size),
+                            .measure_flops = SIMD(measure_flops)};

@@ -1,4 +1,4 @@
-/* The register tile that products and attention are made of, and the copies that feed it. */
+/* The register tile that matmuls and attention are made of, and the copies that feed it. */
 #ifndef YK_SIMD_TILE_H
 #define YK_SIMD_TILE_H
 

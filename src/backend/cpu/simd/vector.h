@@ -92,7 +92,7 @@ INLINE vec square_root(vec x)
 }
 
 /* e^x for x up to about 80. Results below 1e-26 become 0, which keeps slow denormal numbers out of
- * the products that follow. */
+ * the matmuls that follow. */
 INLINE vec exponential(vec x)
 {
     const float round_to_integer = 0x1.8p23f, ln2_high = 0.693359375f, ln2_low = -2.12194440e-4f;

@@ -1,5 +1,5 @@
 /* Attention's backward pass. One kernel owns queries and the next owns keys, and both recompute the
- * weights. That costs two more products than a single kernel, but every gradient has one writer, so
+ * weights. That costs two more matmuls than a single kernel, but every gradient has one writer, so
  * the result repeats to the bit. */
 #ifndef YK_BACKEND_CUDA_ATTENTION_BACKWARD_CUH
 #define YK_BACKEND_CUDA_ATTENTION_BACKWARD_CUH

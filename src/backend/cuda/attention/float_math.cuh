@@ -1,4 +1,4 @@
-/* Attention's products in fp32 on the ordinary cores, for any dtype, head_dim and alignment.
+/* Attention's matmuls in fp32 on the ordinary cores, for any dtype, head_dim and alignment.
  * `width` is head_dim, rounded up with zeros. See tiles.cuh for the interface. */
 #ifndef YK_BACKEND_CUDA_ATTENTION_FLOAT_MATH_CUH
 #define YK_BACKEND_CUDA_ATTENTION_FLOAT_MATH_CUH

@@ -1,4 +1,4 @@
-/* Attention's products on the tensor cores, for 16-bit matrices whose rows start on 16 bytes.
+/* Attention's matmuls on the tensor cores, for 16-bit matrices whose rows start on 16 bytes.
  * `width` is head_dim, rounded up with zeros. See tiles.cuh for the interface. */
 #ifndef YK_BACKEND_CUDA_ATTENTION_TENSOR_MATH_CUH
 #define YK_BACKEND_CUDA_ATTENTION_TENSOR_MATH_CUH
@@ -122,7 +122,7 @@ template <generation chip, yk_dtype dtype, int width, making goal> struct tensor
         return own;
     }
 
-    static YK_DEVICE chunk widen(uint4 vector)
+    static YK_DEVICE chunk to_fp32(uint4 vector)
     {
         return unpack({{vector.x, vector.y, vector.z, vector.w}}, dtype);
     }
@@ -131,7 +131,7 @@ template <generation chip, yk_dtype dtype, int width, making goal> struct tensor
     {
         float sum = 0;
         YK_UNROLLED(i, lane_vectors) {
-            const chunk x = widen(a.vectors[r][i]), y = widen(b.vectors[r][i]);
+            const chunk x = to_fp32(a.vectors[r][i]), y = to_fp32(b.vectors[r][i]);
             YK_UNROLLED(j, chunk_size)
                 sum += x[j] * y[j];
         }

@@ -19,7 +19,7 @@ struct tensor_tiling {
  * fit the shared memory of any multiprocessor. */
 constexpr tensor_tiling tiling_for(generation chip, int width, making goal)
 {
-    /* Hopper's tensor cores take no longer than the softmax between the products, so a third block
+    /* Hopper's tensor cores take no longer than the softmax between the matmuls, so a third block
      * keeps them busier. Other chips would spill with that few registers. */
     constexpr int forward_blocks = YK_COMPILING_FOR_HOPPER ? 3 : 2;
     /* By width (32, 64, 128), and then for out, the queries' gradients and the keys'. */

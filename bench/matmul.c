@@ -1,4 +1,4 @@
-/* Times GPT-2's products on the CPU, with oneDNN and with yoke's own kernel. They take turns with a
+/* Times GPT-2's matmuls on the CPU, with oneDNN and with yoke's own kernel. They take turns with a
  * loop of nothing but multiply-adds, since a shared machine's limit changes by the second. */
 #include <stdio.h>
 
@@ -37,7 +37,7 @@ static double gigaflops(yk_device *device, const yk_matmul_args *args)
 
 static yk_matrix matrix_in(float *memory, int64_t rows, int64_t cols, bool transposed)
 {
-    return (yk_matrix){memory, YK_F32, transposed ? rows : cols};
+    return (yk_matrix){.data = memory, .dtype = YK_F32, .stride = transposed ? rows : cols};
 }
 
 static void compare(yk_device *devices[2], float *memory, size_t part)
@@ -68,8 +68,8 @@ static void compare(yk_device *devices[2], float *memory, size_t part)
 int main(void)
 {
     char why[YK_REASON_SIZE];
-    yk_device *devices[2] = {yk_cpu_open(yk_cpu_simd_at(0), YK_PRODUCTS_ONEDNN, why),
-                             yk_cpu_open(yk_cpu_simd_at(0), YK_PRODUCTS_PACKED, why)};
+    yk_device *devices[2] = {yk_cpu_open(yk_cpu_simd_at(0), YK_MATMUL_ONEDNN, why),
+                             yk_cpu_open(yk_cpu_simd_at(0), YK_MATMUL_PACKED, why)};
     const size_t part = (size_t)TOKENS * VOCABULARY, size = 3 * part * sizeof(float);
     float *memory = devices[0] && devices[1] ? devices[0]->backend->alloc(devices[0], size) : NULL;
     if (!memory) {

@@ -14,7 +14,7 @@ static array *residual_like(const array *out, layout shape)
     return residual;
 }
 
-static void check_product(int64_t m, int64_t n, int64_t k)
+static void check_matmul(int64_t m, int64_t n, int64_t k)
 {
     yk_dtype dtype = some_dtype(), out_dtype = maybe() ? dtype : YK_F32;
     layout shape = maybe() ? ALIGNED : ANY_LAYOUT;
@@ -48,25 +48,25 @@ static void check_product(int64_t m, int64_t n, int64_t k)
     expect(out);
 }
 
-CHECK(products_of_any_layout, 120)
+CHECK(matmuls_of_any_layout, 120)
 {
     int64_t m = below(20) ? some_size(70, 600) : 0, n = some_size(70, 800);
-    check_product(m, n, some_size(70, 800));
+    check_matmul(m, n, some_size(70, 800));
 }
 
-/* Each side in turn is longer than the blocks that a product is cut into. */
-CHECK(products_with_a_long_side, 60)
+/* Each side in turn is longer than the blocks that a matmul is cut into. */
+CHECK(matmuls_with_a_long_side, 60)
 {
     int64_t sides[3];
     for (int i = 0; i < 3; i++)
         sides[i] = some_size(20, 70);
     sides[below(3)] = 380 + some_size(2000, 50000);
-    check_product(sides[0], sides[1], sides[2]);
+    check_matmul(sides[0], sides[1], sides[2]);
 }
 
-int check_products(void)
+int check_matmuls(void)
 {
-    const struct CMUnitTest tests[] = {cmocka_unit_test(products_of_any_layout),
-                                       cmocka_unit_test(products_with_a_long_side)};
-    return cmocka_run_group_tests_name("products", tests, NULL, NULL);
+    const struct CMUnitTest tests[] = {cmocka_unit_test(matmuls_of_any_layout),
+                                       cmocka_unit_test(matmuls_with_a_long_side)};
+    return cmocka_run_group_tests_name("matmuls", tests, NULL, NULL);
 }
