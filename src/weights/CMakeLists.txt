@@ -1,1 +1,1 @@
-yoke_layer(weights yk_models yk_parallel)
+yoke_layer(weights yk_objectives yk_parallel PkgConfig::pcre2)

@@ -1,7 +1,7 @@
 /* Reads a config from a file, a model or an adapter, and gives it the objective of --task. */
 #include "base/file.h"
 #include "objectives/objective.h"
-#include "weights/lora.h"
+#include "weights/adapter_files.h"
 
 static int read_file(yoke_config **out, const char *path)
 {

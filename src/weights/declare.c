@@ -53,7 +53,10 @@ static int declare_tensors(yoke_model *model, const yk_model_files *files, const
 {
     const yoke_config *config = model->config;
     yk_catalog *catalog = &model->catalog;
-    *catalog = (yk_catalog){.params = &model->params, .files = files->weights, .lora = lora};
+    *catalog = (yk_catalog){.params = &model->params,
+                            .files = files->weights,
+                            .lora = lora,
+                            .lora_changes = yk_lora_changes};
     int status = yk_declare_family(config, catalog, &model->layers);
     catalog->lora = NULL;
     YK_TRY(status);
@@ -76,13 +79,20 @@ int yk_model_declare(yoke_model *model, yk_model_files *files, const char *name_
     if (whole)
         YK_TRY(yk_weights_open(&files->weights, whole, YK_WHOLE_MODEL));
     YK_TRY(read_generation_config(model, files));
-    const yk_lora lora = {
+    yk_lora lora = {
         .settings = model->adapter,
         .files = files->adapter.files,
         .has_new_tokens = model->config->changes.has_new_tokens || options->add_tokens ||
                           options->add_special_tokens,
     };
-    YK_TRY(declare_tensors(model, files, model->adapter ? &lora : NULL));
+    int status = YOKE_OK;
+    if (lora.settings && !lora.files)
+        status = yk_lora_targets_open(&lora.targets,
+                                      json_object_get(lora.settings, "target_modules"), NULL);
+    if (!status)
+        status = declare_tensors(model, files, lora.settings ? &lora : NULL);
+    yk_lora_targets_close(&lora.targets);
+    YK_TRY(status);
     return files->weights ? yk_model_match_files(model, base, lora.files) : YOKE_OK;
 }
 

@@ -23,43 +23,32 @@ static peft_name name_in_module(const char *name, const char *ending)
     return out;
 }
 
-/* Whether the path of the tensor's module ends in `module`; or, if `deep`, that of an ancestor. */
-static bool is_within(const char *name, const char *module, bool deep)
+static bool trains_whole(const yk_lora *lora, const char *name)
 {
-    size_t length = strlen(module);
-    for (const char *at = name; length && (at = strstr(at, module)); at++)
-        if ((at == name || at[-1] == '.') && at[length] == '.' &&
-            (deep || !strchr(at + length + 1, '.')))
-            return true;
-    return false;
-}
-
-static bool is_listed(const json_t *modules, const char *name, bool deep)
-{
+    const json_t *modules = json_object_get(lora->settings, "modules_to_save");
     for (size_t i = 0; i < json_array_size(modules); i++) {
         const char *module = json_string_value(json_array_get(modules, i));
-        if (module && is_within(name, module, deep))
+        if (module && yk_is_within_module(name, module, true))
             return true;
     }
     return false;
 }
 
-static bool trains_whole(const yk_lora *lora, const char *name)
-{
-    return is_listed(json_object_get(lora->settings, "modules_to_save"), name, true);
-}
-
-static bool adapts(const yk_lora *lora, const char *name)
+static bool adapts_name(const yk_lora *lora, const char *name, bool per_token)
 {
     if (lora->files)
         return yk_weights_find(lora->files, name_in_module(name, "lora_A.weight").text) >= 0;
-    return is_listed(json_object_get(lora->settings, "target_modules"), name, false) &&
-           !trains_whole(lora, name);
+    return yk_lora_targets_match(&lora->targets, name, per_token) && !trains_whole(lora, name);
+}
+
+static bool adapts(const yk_lora *lora, const yk_hub_tensor *tensor)
+{
+    return tensor->is_layer && adapts_name(lora, tensor->info.name, tensor->per_token);
 }
 
 bool yk_lora_changes(const yk_lora *lora, const char *name)
 {
-    return lora && (adapts(lora, name) || trains_whole(lora, name));
+    return lora && (adapts_name(lora, name, true) || trains_whole(lora, name));
 }
 
 /* An adapter may hold any tensor of the model, which then replaces the base's. */
@@ -104,39 +93,31 @@ static int list_whole_modules(const yk_lora *lora, const yk_catalog *catalog,
     return YOKE_OK;
 }
 
-/* As in `peft`, that is every linear layer but the output. They are listed by their whole names. */
-static int expand_all_linear(const yk_lora *lora, const yk_catalog *catalog, json_t *targets)
+/* Saves the targets by their whole names, which `peft` cannot take for any others. */
+static int list_targets(const yk_lora *lora, const yk_catalog *catalog)
 {
-    const char *only =
-        json_array_size(targets) == 1 ? json_string_value(json_array_get(targets, 0)) : NULL;
-    if (!only || strcmp(only, "all-linear") != 0)
-        return YOKE_OK;
-    json_array_clear(targets);
+    json_auto_t *names = json_array();
     for (size_t i = 0; i < catalog->tensors.count; i++) {
-        const yk_hub_tensor *tensor = &catalog->tensors.items[i];
-        const char *name = tensor->info.name;
-        if (tensor->is_layer && !tensor->per_token && !trains_whole(lora, name))
-            YK_TRY(yk_json_push(targets, json_stringn(name, module_length(name))));
+        const char *name = catalog->tensors.items[i].info.name;
+        if (adapts(lora, &catalog->tensors.items[i]))
+            YK_TRY(yk_json_push(names, json_stringn(name, module_length(name))));
     }
-    return YOKE_OK;
+    return yk_json_put(lora->settings, "target_modules", json_incref(names));
 }
 
-static int check_names(const yk_lora *lora, const yk_catalog *catalog, const yoke_config *config,
-                       const char *key, bool deep)
+static int check_whole_modules(const yk_lora *lora, const yk_catalog *catalog, const char *usual)
 {
-    const json_t *modules = json_object_get(lora->settings, key);
+    const json_t *modules = json_object_get(lora->settings, "modules_to_save");
     for (size_t i = 0; i < json_array_size(modules); i++) {
         const char *module = json_string_value(json_array_get(modules, i));
         bool found = false;
-        for (size_t j = 0; j < catalog->tensors.count && !found; j++) {
-            const yk_hub_tensor *tensor = &catalog->tensors.items[j];
-            found = (deep || tensor->is_layer) && is_within(tensor->info.name, module, deep);
-        }
+        for (size_t j = 0; j < catalog->tensors.count && !found; j++)
+            found = yk_is_within_module(catalog->tensors.items[j].info.name, module, true);
         if (!found)
             return yk_fail(YOKE_EINVALID,
-                           "--lora_%s: the model has no %s called \"%s\"; its usual targets are %s",
-                           key, deep ? "module" : "linear layer", yk_printable(module).text,
-                           config->family->lora_targets);
+                           "--lora_modules_to_save: the model has no module called \"%s\"; its "
+                           "usual targets are %s",
+                           yk_printable(module).text, usual);
     }
     return YOKE_OK;
 }
@@ -153,7 +134,7 @@ static bool adapts_output(const yk_lora *lora, const yk_catalog *catalog)
 {
     for (size_t i = 0; i < catalog->tensors.count; i++) {
         const yk_hub_tensor *tensor = &catalog->tensors.items[i];
-        if (tensor->per_token && tensor->is_layer && adapts(lora, tensor->info.name))
+        if (tensor->per_token && adapts(lora, tensor))
             return true;
     }
     return false;
@@ -260,17 +241,18 @@ int yk_lora_attach(const yk_lora *lora, yk_catalog *catalog, const yoke_config *
         if (!catalog->tensors.items[i].per_label || !config->changes.has_new_labels)
             take_replacement(lora, &catalog->tensors.items[i]);
     if (!lora->files)
-        YK_TRY(check_names(lora, catalog, config, "modules_to_save", true));
+        YK_TRY(check_whole_modules(lora, catalog, config->family->lora_targets));
     YK_TRY(list_whole_modules(lora, catalog, config));
     if (!lora->files) {
-        YK_TRY(expand_all_linear(lora, catalog, json_object_get(lora->settings, "target_modules")));
-        YK_TRY(check_names(lora, catalog, config, "target_modules", false));
+        YK_TRY(yk_lora_targets_check(&lora->targets, catalog, config->family->lora_targets));
+        if (!yk_lora_targets_are_plain(&lora->targets))
+            YK_TRY(list_targets(lora, catalog));
     }
     if (lora->has_new_tokens && !config->changes.has_first_rules)
         YK_TRY(untie_in_peft(lora, catalog, config));
     YK_TRY(freeze(lora, catalog, config));
     for (size_t i = 0; i < own_count; i++)
-        if (catalog->tensors.items[i].is_layer && adapts(lora, catalog->tensors.items[i].info.name))
+        if (adapts(lora, &catalog->tensors.items[i]))
             YK_TRY(add_adapter(lora, catalog, catalog->tensors.items[i]));
     if (catalog->tensors.count == own_count)
         return yk_fail(YOKE_EINVALID, "the adapter fits no linear layer of this model; check %s",

@@ -3,11 +3,13 @@
 #define YK_WEIGHTS_LORA_H
 
 #include "weights/adapter_files.h"
+#include "weights/lora_targets.h"
 
 /* An adapter to put on a model. */
 struct yk_lora {
     json_t *settings;        /* adapter_config.json, which attaching completes */
     const yk_weights *files; /* NULL for a new one */
+    yk_lora_targets targets; /* of a new one */
     bool has_new_tokens;     /* even if the embedding had rows to spare for them */
 };
 
@@ -16,7 +18,7 @@ struct yk_lora {
 int yk_lora_settings(json_t **settings, json_t *loaded, const char *base, const yoke_config *config,
                      const yoke_options *options);
 
-/* Whether it adapts or trains the tensor. `lora` may be NULL. */
+/* Whether it adapts or trains the embedding or output layer called `name`. `lora` may be NULL. */
 bool yk_lora_changes(const yk_lora *lora, const char *name);
 
 /* Freezes the catalog's parameters, and adds the adapter's. */
