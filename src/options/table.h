@@ -173,7 +173,9 @@
     X(lora_dropout, NUMBER(0, 0.999), "0.05", TRAIN, "LoRA", \
       "Dropout on the adapter's input.") \
     X(lora_target_modules, LIST, NULL, TRAIN, "LoRA", \
-      "The linear layers to adapt, or all-linear. Default: attention's queries and values.") \
+      "The linear layers to adapt, all-linear, or a regex. Default: attention's queries and values.") \
+    X(lora_layers_to_transform, LIST, NULL, TRAIN, "LoRA", \
+      "The blocks to adapt, counted from 0. Default: all.") \
     X(lora_modules_to_save, LIST, NULL, TRAIN, "LoRA", \
       "Modules to train whole and save with the adapter, besides a classifier.") \
     X(use_rslora, BOOL, "false", TRAIN, "LoRA", \

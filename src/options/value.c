@@ -128,10 +128,12 @@ int yk_option_items(const char *name, const char *value, json_t **items)
         YK_TRY(yk_json_try(value, strlen(value), 0, items, NULL));
     if (!*items)
         *items = split_at_commas(value ? value : "");
+    const bool takes_numbers =
+        !strcmp(name, "class_weights") || !strcmp(name, "lora_layers_to_transform");
     bool valid = *items != NULL;
     for (size_t i = 0; i < json_array_size(*items); i++) {
         const json_t *item = json_array_get(*items, i);
-        if (json_is_number(item) && !strcmp(name, "class_weights"))
+        if (json_is_number(item) && takes_numbers)
             json_array_set_new(*items, i, json_sprintf("%.17g", json_number_value(item)));
         valid &= json_string_length(json_array_get(*items, i)) > 0;
     }
