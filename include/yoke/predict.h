@@ -13,7 +13,8 @@ typedef int (*yoke_prediction_handler)(size_t row, const char *json, void *user)
  * @param tokenizer Turns tokens into text. May be NULL.
  * @param data From yoke_dataset_read_inputs(), or rows of your own. Where a model predicts at
  * tokens, it does so at those that have a label, or at all in a row without labels.
- * @param options Read for the generation options and the size of a pass. NULL means the defaults.
+ * @param options Read for the generation options and the size of a micro-batch. NULL means the
+ * defaults.
  */
 YOKE_API int yoke_predict(const yoke_model *model, const yoke_tokenizer *tokenizer,
                           const yoke_dataset *data, const yoke_options *options,

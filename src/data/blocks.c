@@ -46,7 +46,8 @@ int yk_read_blocks(const yk_reading *reading, yk_source *source, yoke_dataset *r
     yk_item item;
     int status;
     do {
-        if (!(status = yk_source_next(source, &item)) && item.location.path)
+        status = yk_source_next(source, &item);
+        if (!status && item.location.path)
             status = reading->has_records ? add_record(&maker, &item, &example)
                                           : add_line(&maker, &item);
         json_decref(item.record);

@@ -87,7 +87,8 @@ static json_t *map_entry(const char *path, yoke_dataset *data)
         return NULL;
     data->rows.items = (yk_stored_row *)(head + 1);
     data->rows.count = head->rows;
-    data->values = (yk_ids){(int32_t *)(data->value_store.memory + values_at), head->values, 0};
+    data->values =
+        (yk_ids){.items = (int32_t *)(data->value_store.memory + values_at), .count = head->values};
     const char *facts = data->row_store.memory + facts_at;
     yk_digest checksum = checksum_of(data, facts, head->facts_size);
     return memcmp(checksum.text, head->checksum.text, sizeof checksum.text) == 0

@@ -22,7 +22,8 @@ int yk_class_name(yk_text text, json_t **name)
 
 int yk_index_classes(const json_t *names, json_t **classes)
 {
-    if (!(*classes = json_object()))
+    *classes = json_object();
+    if (!*classes)
         return yk_fail(YOKE_ENOMEM, "out of memory");
     /* Backwards, so that the first of two like names stays. */
     for (size_t i = json_array_size(names); i-- > 0;) {

@@ -1,6 +1,5 @@
 /* Records into rows, one each. They are parsed and tokenized on all threads, and then kept in
- * order.
- */
+ * order. */
 #include <omp.h>
 
 #include "base/meter.h"
@@ -243,7 +242,8 @@ static int read_all(reader *r, yk_source *source, yk_known_labels known)
 int yk_read_examples(const yk_reading *reading, yk_source *source, yk_known_labels known,
                      yoke_dataset *rows)
 {
-    reader r = {reading, rows, &source->items, .threads = yk_thread_count()};
+    reader r = {
+        .reading = reading, .rows = rows, .items = &source->items, .threads = yk_thread_count()};
     r.entries = yk_alloc(RECORDS_AT_ONCE, sizeof *r.entries);
     r.workers = yk_alloc(r.threads, sizeof *r.workers);
     int status = read_all(&r, source, known);

@@ -98,7 +98,7 @@ static int check_other_texts(const yk_reading *reading)
     return yk_ask(reading, "several columns hold text", &question);
 }
 
-static int choose_for_classifier(yk_reading *reading, bool is_known)
+int yk_choose_classifier_fields(yk_reading *reading, bool is_known)
 {
     yk_fields *fields = &reading->fields;
     fill(&fields->label, yk_find_column(reading, YK_LABEL_NAMES));
@@ -124,8 +124,9 @@ static int choose_for_classifier(yk_reading *reading, bool is_known)
     return yk_ask(reading, "the model is trained on pairs of texts", &question);
 }
 
-static int choose_for_words(yk_reading *reading)
+int yk_choose_word_fields(yk_reading *reading, bool is_known)
 {
+    (void)is_known;
     yk_fields *fields = &reading->fields;
     fill(&fields->text, yk_find_column(reading, YK_WORD_NAMES));
     fill(&fields->label, yk_find_column(reading, YK_TAG_NAMES));
@@ -276,7 +277,7 @@ static void choose_prompt_format(yk_reading *reading)
         fields->is_chat = options->chat;
 }
 
-static int choose_for_sft(yk_reading *reading, bool is_known)
+int yk_choose_sft_fields(yk_reading *reading, bool is_known)
 {
     yk_fields *fields = &reading->fields;
     if (!fields->text && !fields->label)
@@ -304,17 +305,14 @@ static const char *known_column(const yk_reading *reading, const char *part)
     return column ? column->name : NULL;
 }
 
-static int choose(yk_reading *reading, bool is_known)
+int yk_choose_text_fields(yk_reading *reading, bool is_known)
 {
-    const yk_task *task = reading->task;
-    if (task == &yk_classification)
-        return choose_for_classifier(reading, is_known);
-    if (task == &yk_token_classification)
-        return choose_for_words(reading);
-    if (task == &yk_sft)
-        return choose_for_sft(reading, is_known);
-    if (task != &yk_seq2seq)
-        return choose_text(reading);
+    (void)is_known;
+    return choose_text(reading);
+}
+
+int yk_choose_seq2seq_fields(yk_reading *reading, bool is_known)
+{
     if (!yk_holds_ids(reading))
         YK_TRY(choose_prompt_and_answer(reading, is_known));
     fill(&reading->fields.text, "source");
@@ -341,7 +339,7 @@ int yk_choose_fields(yk_reading *reading)
         fields->system = known_column(reading, "system");
         fields->history = known_column(reading, "history");
     }
-    YK_TRY(choose(reading, is_known));
+    YK_TRY(reading->task->choose_fields(reading, is_known));
     if (is_named(o->text_pair_column, "none") && !yk_find_column(reading, "none")) {
         fields->pair = NULL;
         reading->takes_context = false;

@@ -148,7 +148,8 @@ static int take_sample(draw *d, yoke_dataset *validation, const yoke_options *op
     int64_t seed = YK_GIVEN(options, data_seed) ? options->data_seed : options->seed;
     if (!strcmp(train->task, "classification") && train->loss == YK_CROSS_ENTROPY)
         d->classes = json_array_size(train->label_names);
-    if (!(d->strata = yk_alloc(d->classes + 1, sizeof *d->strata)))
+    d->strata = yk_alloc(d->classes + 1, sizeof *d->strata);
+    if (!d->strata)
         return YOKE_ENOMEM;
     YK_TRY(list_records(d));
     /* One long document is running text, whatever holds it. */

@@ -4,7 +4,7 @@
 #include <math.h>
 
 #include "data/class_names.h"
-#include "data/label_doubts.h"
+#include "data/label_checks.h"
 #include "data/record.h"
 #include "hub/names.h"
 #include "options/value.h"
@@ -183,12 +183,12 @@ static int make_names(const resolver *r, json_t *names)
         return name_by_number(YK_MAX(map->width, 1), names);
     YK_TRY(classify_in_order(map, names));
     if (map->has_names)
-        return yk_doubt_names(map, r->reading);
+        return yk_check_named_labels(map, r->reading);
     /* 0 to n - 1 are class numbers already, and get the names that `transformers` gives those. */
     size_t count = r->reading->version == YK_FIRST_DATA_VERSION ? MOST_CLASSES
                                                                 : YK_MAX(json_array_size(names), 2);
     if (yk_first_label_outside(map, 0, (double)count - 1, true))
-        return yk_doubt_numbers(map, r->reading, json_array_size(names));
+        return yk_check_numeric_labels(map, r->reading, json_array_size(names));
     count = classify_by_number(map);
     return name_by_number(YK_MAX(count, 2), names);
 }
@@ -271,7 +271,7 @@ int yk_labels_resolve(yk_label_map *map, const yk_reading *reading, yk_known_lab
     if (map->seen.count == 0 && map->rows == 0)
         return YOKE_OK;
     YK_TRY(yk_labels_settle_cells(map, rows));
-    YK_TRY(yk_doubt_commas(map, reading, known));
+    YK_TRY(yk_check_comma_labels(map, reading, known));
     YK_TRY(choose_loss(&r));
     YK_TRY(choose_names(&r, &rows->label_names));
     if (r.loss == YK_CROSS_ENTROPY && json_array_size(rows->label_names) == 1)

@@ -11,6 +11,13 @@ int yk_recognise_task(yk_reading *reading);
 /* Sets the fields of the reading's task. */
 int yk_choose_fields(yk_reading *reading);
 
+/* The tasks' `choose_fields`. */
+int yk_choose_text_fields(yk_reading *reading, bool is_known);
+int yk_choose_classifier_fields(yk_reading *reading, bool is_known);
+int yk_choose_word_fields(yk_reading *reading, bool is_known);
+int yk_choose_sft_fields(yk_reading *reading, bool is_known);
+int yk_choose_seq2seq_fields(yk_reading *reading, bool is_known);
+
 /* Whether subfolders of text files are classes. Fails if they may or may not be. */
 int yk_reads_class_folders(const yk_reading *reading, bool *are_classes);
 

@@ -121,14 +121,11 @@ static void show_loss_of_decoder(const yoke_dataset *data)
 
 static void show_loss(const yoke_dataset *data)
 {
-    if (yk_objective_named(data->task) == &yk_causal_lm)
-        show_loss_of_decoder(data);
+    const char *summary = yk_task_named(data->task)->loss_summary;
+    if (summary)
+        yk_log_info("loss       on %s", summary);
     else
-        yk_log_info("loss       on %s", is_task(data, &yk_mlm)       ? "the masked tokens"
-                                        : is_task(data, &yk_seq2seq) ? "every token of the answers"
-                                        : is_task(data, &yk_classification)
-                                            ? "each row's label"
-                                            : "the first token of each word");
+        show_loss_of_decoder(data);
 }
 
 static void show_format(const yoke_dataset *data)

@@ -2,20 +2,14 @@
 #include "data/layout.h"
 #include "data/remembered.h"
 
-enum { CLM, MLM, SFT, SEQ2SEQ, ROWS, WORDS };
-
 /* Running text has no rows to keep whole, and attention costs more in longer blocks. */
 enum { USUAL_BLOCK_SIZE = 1024 };
 
 /* The defaults of YK_FIRST_DATA_VERSION. */
 enum { FIRST_LENGTH = 1024, FIRST_CLASSIFIER_LENGTH = 128, FIRST_TARGET_LENGTH = 128 };
 
-static const yk_task *const tasks[] = {[CLM] = &yk_clm,
-                                       [MLM] = &yk_mlm,
-                                       [SFT] = &yk_sft,
-                                       [SEQ2SEQ] = &yk_seq2seq,
-                                       [ROWS] = &yk_classification,
-                                       [WORDS] = &yk_token_classification};
+#define ENTRY(name, objective, task) &(task),
+static const yk_task *const tasks[] = {YK_TASKS(ENTRY)};
 
 const yk_task *yk_task_named(const char *name)
 {
@@ -25,36 +19,27 @@ const yk_task *yk_task_named(const char *name)
     return NULL;
 }
 
+static bool belongs_to_a_task(const char *option)
+{
+    for (size_t i = 0; i < YK_COUNT(tasks); i++)
+        if (yk_name_is_among(option, tasks[i]->options))
+            return true;
+    return false;
+}
+
 static int check_options(const yk_reading *reading)
 {
-    const struct {
-        size_t option;
-        unsigned tasks;
-    } limited[] = {
-        {YK_OPTION_keep_linebreaks, 1 << CLM | 1 << MLM},
-        {YK_OPTION_text_column, reading->predicts ? ~0U : ~(1U << SFT)},
-        {YK_OPTION_text_pair_column, 1 << ROWS | 1 << SEQ2SEQ | 1 << SFT},
-        {YK_OPTION_do_regression, 1 << ROWS},
-        {YK_OPTION_label_column, 1 << ROWS | 1 << WORDS},
-        {YK_OPTION_messages_column, 1 << SFT},
-        {YK_OPTION_chat, 1 << SFT},
-        {YK_OPTION_source_column, 1 << SEQ2SEQ | 1 << SFT},
-        {YK_OPTION_target_column, 1 << SEQ2SEQ | 1 << SFT},
-        {YK_OPTION_source_prefix, 1 << SEQ2SEQ},
-        {YK_OPTION_max_source_length, 1 << SEQ2SEQ},
-        {YK_OPTION_max_target_length, 1 << SEQ2SEQ},
-        {YK_OPTION_predict_with_generate, 1 << SEQ2SEQ},
-        {YK_OPTION_mlm_probability, 1 << MLM},
-    };
-    size_t task = 0;
-    while (tasks[task] != reading->task)
-        task++;
-    for (size_t i = 0; i < YK_COUNT(limited); i++)
-        if (!(limited[i].tasks >> task & 1) &&
-            yk_option_is_changed(reading->options, limited[i].option))
+    for (size_t i = 0; i < YK_OPTION_COUNT; i++) {
+        /* Any task's input to predict for may be a column of text. */
+        if (!yk_option_is_changed(reading->options, i) ||
+            (reading->predicts && i == YK_OPTION_text_column))
+            continue;
+        const char *option = yoke_option_at(NULL, i)->name;
+        if (belongs_to_a_task(option) && !yk_name_is_among(option, reading->task->options))
             return yk_fail(YOKE_EINVALID,
-                           "--%s does not apply to %s; remove it, or choose another --task",
-                           yoke_option_at(NULL, limited[i].option)->name, tasks[task]->name);
+                           "--%s does not apply to %s; remove it, or choose another --task", option,
+                           reading->task->name);
+    }
     return YOKE_OK;
 }
 

@@ -1,4 +1,4 @@
-/* How each task turns a record into a row. A new task is one yk_task, listed in task.c. */
+/* How each task turns a record into a row. Each is one yk_task, listed in options/tasks.h. */
 #ifndef YK_DATA_TASK_H
 #define YK_DATA_TASK_H
 
@@ -90,6 +90,13 @@ struct yk_task {
     const char *name;
     const yk_objective *objective;
 
+    /* Its options that some other task does not take, between bars. The others' are refused. */
+    const char *options;
+
+    /* Fills the fields that no option has named. `is_known` says that the model was trained on
+     * columns which this file has too, and those are filled already. */
+    int (*choose_fields)(yk_reading *reading, bool is_known);
+
     /* Called once the fields are chosen. May be NULL. */
     int (*prepare)(yk_reading *reading);
 
@@ -97,10 +104,12 @@ struct yk_task {
     int (*encode)(const yk_reading *reading, yk_worker *worker, json_t *record,
                   yk_example *example);
 
+    const char *loss_summary; /* what the banner says the loss is on; NULL if it counts tokens */
     const char *label_remedy; /* if no row has a label */
 };
 
-extern const yk_task yk_clm, yk_mlm, yk_sft, yk_seq2seq, yk_classification, yk_token_classification;
+#define YK_DECLARE_TASK(name, objective, task) extern const yk_task task;
+YK_TASKS(YK_DECLARE_TASK)
 
 /* NULL for any other name, such as "auto". */
 const yk_task *yk_task_named(const char *name);

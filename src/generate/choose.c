@@ -64,7 +64,7 @@ bool yk_score_candidates(yk_candidate *candidates, const float *logits, int32_t 
     for (int32_t id = 0; id < count; id++) {
         if (!isfinite(logits[id]))
             return false;
-        candidates[id] = (yk_candidate){logits[id] - level, id};
+        candidates[id] = (yk_candidate){.score = logits[id] - level, .id = id};
     }
     float penalty = (float)settings->repetition_penalty;
     for (size_t i = 0; i < text->count; i++) {

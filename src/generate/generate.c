@@ -1,6 +1,5 @@
-/* One pass over a group's prompts, then one for each new token, with earlier keys and values
- * cached.
- */
+/* Batched decoding with a KV cache: one prefill over a batch of prompts, then one decode step for
+ * each new token. */
 #include "generate/generate.h"
 
 #include "base/counter_random.h"
@@ -9,19 +8,20 @@
 #include "generate/search.h"
 #include "runtime/executor.h"
 
-/* Each step reads all the weights, however few rows it has, so groups are as large as is useful. */
-enum { CPU_GROUP_ROWS = 48, GPU_GROUP_ROWS = 256, LEAST_GROUP_TOKENS = 4096 };
+/* Each step reads all the weights, however few rows it has, so batches are as large as is useful.
+ */
+enum { CPU_BATCH_ROWS = 48, GPU_BATCH_ROWS = 256, LEAST_BATCH_TOKENS = 4096 };
 
 typedef struct {
     yk_search search;
     yk_prompt prompt;
     int32_t source_start; /* among the encoder's tokens */
-} member;
+} request;
 
-/* A running beam, as the last stage of a split model tells the others of it. */
+/* A running beam, as a pipeline's last stage broadcasts it to the others. */
 typedef struct {
-    int32_t member, slot, source, length, last_id;
-} move;
+    int32_t request, slot, source, length, last_id;
+} beam_state;
 
 /* What may end a text before its stop id does. */
 enum { SETTINGS_LIMIT, MODELS_LIMIT, LIMITS };
@@ -36,11 +36,11 @@ typedef struct {
     yk_executor executor;
     int32_t slot_tokens;
     double cut_texts[LIMITS];
-    member *group;
-    size_t members, most_members;
+    request *batch;
+    size_t batch_size, max_batch_size;
     YK_LIST(float) logits;
-    YK_LIST(move) moves;
-    yk_bytes told;
+    YK_LIST(beam_state) beam_states;
+    yk_bytes received;
 } generator;
 
 int yk_generation_check(const yoke_model *model, const yoke_options *options)
@@ -97,7 +97,8 @@ static yk_lengths lengths_for(const generator *g, size_t prompt_tokens)
     int64_t fewest = s->min_new_tokens >= 0 ? s->min_new_tokens
                                             : s->min_length - counted_tokens(g, prompt_tokens);
     int64_t longest = YK_MIN(start + most_new_tokens(g, prompt_tokens), g->shape->max_length);
-    return (yk_lengths){(size_t)(start + YK_MAX(fewest, 0)), (size_t)longest};
+    return (yk_lengths){.shortest = (size_t)(start + YK_MAX(fewest, 0)),
+                        .longest = (size_t)longest};
 }
 
 static int check_prompt(const generator *g, yk_prompt prompt)
@@ -124,14 +125,14 @@ static int check_prompt(const generator *g, yk_prompt prompt)
     return YOKE_OK;
 }
 
-static yk_batch_size limits_for(const generator *g, int64_t members, int64_t longest)
+static yk_batch_size limits_for(const generator *g, int64_t batch_size, int64_t longest)
 {
     const yoke_options *options = g->job->options;
-    int64_t rows = members * g->settings.num_beams,
+    int64_t rows = batch_size * g->settings.num_beams,
             wanted = yk_wanted_micro_batch_tokens(g->job->model, options);
     int64_t tokens =
-        YK_MIN(members * longest,
-               options->micro_batch_tokens ? wanted : YK_MAX(wanted, LEAST_GROUP_TOKENS));
+        YK_MIN(batch_size * longest,
+               options->micro_batch_tokens ? wanted : YK_MAX(wanted, LEAST_BATCH_TOKENS));
     yk_batch_size limits = {.rows = rows,
                             .targets = rows,
                             .tokens = YK_MAX(YK_MAX(tokens, longest), rows),
@@ -157,69 +158,77 @@ static int plan(generator *g)
         longest = YK_MAX(longest, (int64_t)prompt_at(g, i).count);
     }
     g->slot_tokens = (int32_t)lengths_for(g, (size_t)longest).longest;
-    int64_t members = yk_ceil_div(model->device->is_host ? CPU_GROUP_ROWS : GPU_GROUP_ROWS,
-                                  g->settings.num_beams);
+    int64_t batch_size = yk_ceil_div(model->device->is_host ? CPU_BATCH_ROWS : GPU_BATCH_ROWS,
+                                     g->settings.num_beams);
     if (options->per_device_eval_batch_size)
-        members = YK_MIN(members, options->per_device_eval_batch_size);
-    for (members = YK_MAX(YK_MIN(members, (int64_t)g->job->count), 1); members > 1; members /= 2) {
+        batch_size = YK_MIN(batch_size, options->per_device_eval_batch_size);
+    for (batch_size = YK_MAX(YK_MIN(batch_size, (int64_t)g->job->count), 1); batch_size > 1;
+         batch_size /= 2) {
         size_t size;
-        YK_TRY(yk_executor_measure(model, YK_GENERATING,
-                                   (yk_micro_batching){.limits = limits_for(g, members, longest)},
-                                   &size));
+        YK_TRY(yk_executor_measure(
+            model, YK_GENERATING, (yk_micro_batching){.limits = limits_for(g, batch_size, longest)},
+            &size));
         bool fits = size <= yk_comfortable_memory(model->device, 0);
         YK_TRY(yk_on_all_stages(model, &fits));
         if (fits)
             break;
     }
-    g->most_members = (size_t)members;
-    if (!(g->group = yk_alloc(g->most_members, sizeof *g->group)))
+    g->max_batch_size = (size_t)batch_size;
+    g->batch = yk_alloc(g->max_batch_size, sizeof *g->batch);
+    if (!g->batch)
         return YOKE_ENOMEM;
-    int status = yk_executor_open(&g->executor, model, YK_GENERATING,
-                                  (yk_micro_batching){.limits = limits_for(g, members, longest)});
+    int status =
+        yk_executor_open(&g->executor, model, YK_GENERATING,
+                         (yk_micro_batching){.limits = limits_for(g, batch_size, longest)});
     return status ? yk_fail(status, "%s; lower --max_new_tokens or --num_beams", yoke_error_last())
                   : YOKE_OK;
 }
 
-static int add_member(generator *g, size_t index)
+static int add_request(generator *g, size_t index)
 {
-    member *m = &g->group[g->members++];
-    yk_prompt start = m->prompt = prompt_at(g, index);
+    request *r = &g->batch[g->batch_size++];
+    r->prompt = prompt_at(g, index);
+    yk_prompt start = r->prompt;
     if (g->shape->encoder_blocks) {
         start = (yk_prompt){&g->settings.decoder_start_token_id, 1};
-        m->source_start = yk_packer_add_input(
+        r->source_start = yk_packer_add_input(
             &g->executor.packer,
-            (yk_packed_row){.ids = m->prompt.ids, .count = (int32_t)m->prompt.count});
+            (yk_packed_row){.ids = r->prompt.ids, .count = (int32_t)r->prompt.count});
     }
     uint64_t key = yk_random_fold((uint64_t)g->job->options->seed, YK_RANDOM_SAMPLING);
-    return yk_search_open(&m->search, &g->rules, start.ids, start.count,
-                          lengths_for(g, m->prompt.count), key + index);
+    return yk_search_open(&r->search, &g->rules, start.ids, start.count,
+                          lengths_for(g, r->prompt.count), key + index);
 }
 
-/* Leaves the last stage's bytes in `told`, on every stage. */
-static int tell_stages(generator *g, const void *data, size_t size)
+/* Broadcasts the last stage's bytes into `received`, on every stage. */
+static int broadcast_from_last_stage(generator *g, const void *data, size_t size)
 {
     const yoke_model *model = g->job->model;
     return yk_join(model->rank, yk_stages_of(model), TOPIC, false, data,
-                   yk_is_last_stage(model) ? size : 0, &g->told);
+                   yk_is_last_stage(model) ? size : 0, &g->received);
 }
 
-static int tell_moves(generator *g)
+static int broadcast_beams(generator *g)
 {
-    g->moves.count = 0;
-    for (const member *m = g->group; m < g->group + g->members; m++)
-        for (const yk_beam *b = m->search.beams; b < m->search.beams + m->search.running; b++)
-            YK_TRY(yk_list_push(&g->moves,
-                                (move){(int32_t)(m - g->group), b->slot, b->source,
-                                       (int32_t)b->text.count, b->text.items[b->text.count - 1]}));
-    return tell_stages(g, g->moves.items, g->moves.count * sizeof(move));
+    g->beam_states.count = 0;
+    for (const request *r = g->batch; r < g->batch + g->batch_size; r++)
+        for (const yk_beam *b = r->search.beams; b < r->search.beams + r->search.running; b++)
+            YK_TRY(yk_list_push(&g->beam_states,
+                                (beam_state){.request = (int32_t)(r - g->batch),
+                                             .slot = b->slot,
+                                             .source = b->source,
+                                             .length = (int32_t)b->text.count,
+                                             .last_id = b->text.items[b->text.count - 1]}));
+    return broadcast_from_last_stage(g, g->beam_states.items,
+                                     g->beam_states.count * sizeof(beam_state));
 }
 
-static void pack_beam(generator *g, const move *beam)
+static void pack_beam(generator *g, const beam_state *beam)
 {
-    const member *m = &g->group[beam->member];
-    int32_t first_slot = (int32_t)(beam->member * g->settings.num_beams);
-    int32_t cached = (size_t)beam->length == m->search.given ? 0 : beam->length - 1;
-    yk_packed_row row = {.ids = cached ? &beam->last_id : m->search.beams->text.items,
+    const request *r = &g->batch[beam->request];
+    int32_t first_slot = (int32_t)(beam->request * g->settings.num_beams);
+    int32_t cached = (size_t)beam->length == r->search.given ? 0 : beam->length - 1;
+    yk_packed_row row = {.ids = cached ? &beam->last_id : r->search.beams->text.items,
                          .count = beam->length - cached,
                          .uses_cache = true,
                          .cached = cached,
@@ -228,80 +237,84 @@ static void pack_beam(generator *g, const move *beam)
         yk_executor_copy_cached(&g->executor, row.cache_start,
                                 (first_slot + beam->source) * g->slot_tokens, cached);
     yk_packer *packer = &g->executor.packer;
-    int32_t start = g->shape->encoder_blocks ? yk_packer_add_decoder(packer, row, m->source_start,
-                                                                     (int32_t)m->prompt.count)
+    int32_t start = g->shape->encoder_blocks ? yk_packer_add_decoder(packer, row, r->source_start,
+                                                                     (int32_t)r->prompt.count)
                                              : yk_packer_add_input(packer, row);
     yk_packer_add_target(packer, start + row.count - 1, NULL);
 }
 
-static int run_group(generator *g)
+static int run_batch(generator *g)
 {
     for (;;) {
         const yk_tensor *logits;
-        YK_TRY(tell_moves(g));
-        int64_t rows = (int64_t)(g->told.count / sizeof(move));
+        YK_TRY(broadcast_beams(g));
+        int64_t rows = (int64_t)(g->received.count / sizeof(beam_state));
         if (rows == 0)
             return YOKE_OK;
         for (int64_t i = 0; i < rows; i++)
-            pack_beam(g, (const move *)g->told.items + i);
+            pack_beam(g, (const beam_state *)g->received.items + i);
         YK_TRY(yk_executor_forward(&g->executor, (yk_tape_mode){0}, &logits));
         if (!logits)
             continue;
         YK_TRY(yk_list_reserve(&g->logits, rows * logits->cols));
         YK_TRY(yk_executor_read_logits(&g->executor, logits, 0, rows, g->logits.items));
         const float *next = g->logits.items;
-        for (member *m = g->group; m < g->group + g->members; m++) {
-            int32_t running = m->search.running;
+        for (request *r = g->batch; r < g->batch + g->batch_size; r++) {
+            int32_t running = r->search.running;
             if (running)
-                YK_TRY(yk_search_step(&m->search, next, logits->cols));
+                YK_TRY(yk_search_step(&r->search, next, logits->cols));
             next += running * logits->cols;
         }
     }
 }
 
 /* Only a model's first stage counts, so that a sum over the ranks has each text once. */
-static void count_if_cut(generator *g, const member *m, const int32_t *ids, size_t count)
+static void count_if_cut(generator *g, const request *r, const int32_t *ids, size_t count)
 {
     bool may_be_forced = g->settings.forced_eos_token_id.count &&
-                         m->search.given + count == m->search.lengths.longest;
+                         r->search.given + count == r->search.lengths.longest;
     if (g->job->model->params.parallelism.stage > 0 || !count ||
         (yk_is_stop_id(&g->rules, ids[count - 1]) && !may_be_forced))
         return;
-    bool had_tokens_left = (int64_t)count < most_new_tokens(g, m->prompt.count);
+    bool had_tokens_left = (int64_t)count < most_new_tokens(g, r->prompt.count);
     g->cut_texts[had_tokens_left ? MODELS_LIMIT : SETTINGS_LIMIT]++;
 }
 
-static int deliver_group(generator *g, size_t first)
+static int deliver_batch(generator *g, size_t first)
 {
-    for (size_t i = 0; i < g->members; i++) {
-        const yk_ids *best = &g->group[i].search.best;
-        YK_TRY(tell_stages(g, best->items, best->count * sizeof *best->items));
-        const int32_t *ids = (const int32_t *)g->told.items;
-        size_t count = g->told.count / sizeof *ids;
-        count_if_cut(g, &g->group[i], ids, count);
+    for (size_t i = 0; i < g->batch_size; i++) {
+        const yk_ids *best = &g->batch[i].search.best;
+        YK_TRY(broadcast_from_last_stage(g, best->items, best->count * sizeof *best->items));
+        const int32_t *ids = (const int32_t *)g->received.items;
+        size_t count = g->received.count / sizeof *ids;
+        count_if_cut(g, &g->batch[i], ids, count);
         YK_TRY(g->job->deliver(g->job->user, first + i, ids, count));
-        yk_search_close(&g->group[i].search);
+        yk_search_close(&g->batch[i].search);
     }
     return YOKE_OK;
 }
 
-static int run_groups(generator *g, yk_range prompts)
+static int run_batches(generator *g, yk_range prompts)
 {
     size_t end = (size_t)(prompts.first + prompts.count);
-    for (size_t first = (size_t)prompts.first; first < end; first += g->members) {
+    for (size_t first = (size_t)prompts.first; first < end; first += g->batch_size) {
         int64_t room = g->executor.packer.limits.tokens;
-        for (g->members = 0; g->members < g->most_members && first + g->members < end &&
-                             (room -= (int64_t)prompt_at(g, first + g->members).count) >= 0;)
-            YK_TRY(add_member(g, first + g->members));
-        YK_TRY(run_group(g));
-        YK_TRY(deliver_group(g, first));
+        g->batch_size = 0;
+        while (g->batch_size < g->max_batch_size && first + g->batch_size < end) {
+            room -= (int64_t)prompt_at(g, first + g->batch_size).count;
+            if (room < 0)
+                break;
+            YK_TRY(add_request(g, first + g->batch_size));
+        }
+        YK_TRY(run_batch(g));
+        YK_TRY(deliver_batch(g, first));
     }
     return YOKE_OK;
 }
 
 static int run_round(generator *g, yk_range prompts)
 {
-    int status = run_groups(g, prompts);
+    int status = run_batches(g, prompts);
     if (!status || status == YOKE_ESTOPPED)
         YK_TRY(yk_executor_join(g->job->model, NULL));
     return status;
@@ -368,13 +381,13 @@ int yk_generate_all(const yk_generation *job)
 {
     generator g = {.job = job, .shape = &job->model->config->shape};
     int status = run_all(&g);
-    for (size_t i = 0; i < g.members; i++)
-        yk_search_close(&g.group[i].search);
+    for (size_t i = 0; i < g.batch_size; i++)
+        yk_search_close(&g.batch[i].search);
     yk_executor_close(&g.executor);
-    free(g.group);
+    free(g.batch);
     free(g.logits.items);
-    free(g.moves.items);
-    free(g.told.items);
+    free(g.beam_states.items);
+    free(g.received.items);
     free(g.rules.candidates);
     free(g.rules.stop_ids.items);
     yk_generation_settings_release(&g.settings);

@@ -1,4 +1,4 @@
-/* Generation for many prompts, a group at a time. */
+/* Generation for many prompts, a batch at a time. */
 #ifndef YK_GENERATE_GENERATE_H
 #define YK_GENERATE_GENERATE_H
 

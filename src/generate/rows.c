@@ -29,10 +29,16 @@ int yoke_generate_batch(const yoke_model *model, const yoke_dataset *prompts,
                         yoke_tokens_handler handler, void *user)
 {
     size_t count = prompts->rows.count;
-    return yk_generate_all(&(yk_generation){model, yk_options_or_defaults(options), false, -1,
-                                            count, prompt_at, deliver,
-                                            &(request){model, prompts, handler, user},
-                                            .own = &(yk_range){0, (int64_t)count}, .call = call});
+    request own = {.model = model, .prompts = prompts, .handler = handler, .user = user};
+    return yk_generate_all(&(yk_generation){.model = model,
+                                            .options = yk_options_or_defaults(options),
+                                            .stop_id = -1,
+                                            .count = count,
+                                            .prompt_at = prompt_at,
+                                            .deliver = deliver,
+                                            .user = &own,
+                                            .own = &(yk_range){.count = (int64_t)count},
+                                            .call = call});
 }
 
 int yoke_generate_rows(const yoke_model *model, const yoke_dataset *prompts,

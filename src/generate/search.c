@@ -94,7 +94,7 @@ static int gather_options(yk_search *search, const float *logits, int64_t stride
     size_t most = width_of(search) * YK_MAX(2, 1 + rules->stop_ids.count), kept = 0;
     search->options.count = 0;
     YK_TRY(yk_list_reserve(&search->options, most));
-    yk_step_option *options = search->options.items;
+    yk_continuation *options = search->options.items;
     for (int32_t beam = 0; beam < search->running; beam++) {
         YK_TRY(score_next(search, &search->beams[beam], logits + beam * stride));
         for (int32_t id = 0; id < rules->vocab_size; id++) {
@@ -104,7 +104,7 @@ static int gather_options(yk_search *search, const float *logits, int64_t stride
             size_t at = kept < most ? kept++ : most - 1;
             for (; at > 0 && options[at - 1].score < score; at--)
                 options[at] = options[at - 1];
-            options[at] = (yk_step_option){score, beam, id};
+            options[at] = (yk_continuation){.score = score, .beam = beam, .id = id};
         }
     }
     search->options.count = kept;
@@ -117,7 +117,7 @@ static float per_length(const yk_search *search, float score, size_t length)
            (float)pow((double)(length - search->given), search->rules->settings->length_penalty);
 }
 
-static int finish(yk_search *search, yk_step_option option)
+static int finish(yk_search *search, yk_continuation option)
 {
     const yk_ids *text = &search->beams[option.beam].text;
     float score = per_length(search, option.score, text->count + 1);
@@ -174,7 +174,7 @@ static int follow_beams(yk_search *search, const float *logits, int64_t stride)
     size_t length = search->beams->text.count + 1;
     YK_TRY(gather_options(search, logits, stride));
     for (size_t rank = 0; rank < search->options.count && count < width; rank++) {
-        yk_step_option option = search->options.items[rank];
+        yk_continuation option = search->options.items[rank];
         if (length == search->lengths.longest || yk_is_stop_id(search->rules, option.id)) {
             if (rank < (size_t)width)
                 YK_TRY(finish(search, option));

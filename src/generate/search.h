@@ -11,11 +11,11 @@ typedef struct {
     int32_t source; /* the slot that holds its past, which the caller copies if it is another */
 } yk_beam;
 
-/* One way to go on. */
+/* A beam with one more token. */
 typedef struct {
     float score;
     int32_t beam, id;
-} yk_step_option;
+} yk_continuation;
 
 /* What all searches share. */
 typedef struct {
@@ -37,7 +37,7 @@ typedef struct {
     yk_lengths lengths;
     yk_beam *beams, *next;
     int32_t running; /* how many of the beams go on; 0 once it is over */
-    YK_LIST(yk_step_option) options;
+    YK_LIST(yk_continuation) options;
     YK_LIST(float) finished; /* the best scores of beams that have ended */
     yk_ids best;             /* the new tokens of the best of those */
 } yk_search;

@@ -21,9 +21,14 @@ static int keep_single(void *user, size_t index, const int32_t *ids, size_t coun
 int yk_generate_one(const yoke_model *model, yk_prompt prompt, const yoke_options *options,
                     int32_t stop_id, yk_ids *out)
 {
-    return yk_generate_all(&(yk_generation){model, options, false, stop_id, 1, single_prompt,
-                                            keep_single, &(single){prompt, out},
-                                            .own = &(yk_range){0, 1}});
+    return yk_generate_all(&(yk_generation){.model = model,
+                                            .options = options,
+                                            .stop_id = stop_id,
+                                            .count = 1,
+                                            .prompt_at = single_prompt,
+                                            .deliver = keep_single,
+                                            .user = &(single){.prompt = prompt, .out = out},
+                                            .own = &(yk_range){.count = 1}});
 }
 
 int yoke_generate(const yoke_model *model, const int32_t *prompt, size_t prompt_count,

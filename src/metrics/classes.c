@@ -33,37 +33,38 @@ double yk_macro_f1(const yk_tally *by_class, size_t classes)
     return sum / fmax(present, 1);
 }
 
-void yk_agreement_add(yk_agreement *agreement, double predicted, double actual)
+void yk_covariance_add(yk_covariance *covariance, double predicted, double actual)
 {
-    const double values[2] = {predicted, actual}, first_gap = predicted - agreement->means[0];
-    agreement->count++;
+    const double values[2] = {predicted, actual}, first_delta = predicted - covariance->means[0];
+    covariance->count++;
     for (int i = 0; i < 2; i++) {
-        double gap = values[i] - agreement->means[i];
-        agreement->means[i] += gap / agreement->count;
-        agreement->spreads[i] += gap * (values[i] - agreement->means[i]);
+        double delta = values[i] - covariance->means[i];
+        covariance->means[i] += delta / covariance->count;
+        covariance->squares[i] += delta * (values[i] - covariance->means[i]);
     }
-    agreement->joint += first_gap * (actual - agreement->means[1]);
-    agreement->squared_error += (predicted - actual) * (predicted - actual);
+    covariance->cross += first_delta * (actual - covariance->means[1]);
+    covariance->squared_error += (predicted - actual) * (predicted - actual);
 }
 
-void yk_agreement_merge(yk_agreement *agreement, const yk_agreement *other)
+void yk_covariance_merge(yk_covariance *covariance, const yk_covariance *other)
 {
     if (other->count == 0)
         return;
-    double share = other->count / (agreement->count + other->count), gaps[2];
+    double share = other->count / (covariance->count + other->count), deltas[2];
     for (int i = 0; i < 2; i++) {
-        gaps[i] = other->means[i] - agreement->means[i];
-        agreement->means[i] += gaps[i] * share;
-        agreement->spreads[i] += other->spreads[i] + gaps[i] * gaps[i] * agreement->count * share;
+        deltas[i] = other->means[i] - covariance->means[i];
+        covariance->means[i] += deltas[i] * share;
+        covariance->squares[i] +=
+            other->squares[i] + deltas[i] * deltas[i] * covariance->count * share;
     }
-    agreement->joint += other->joint + gaps[0] * gaps[1] * agreement->count * share;
-    agreement->squared_error += other->squared_error;
-    agreement->count += other->count;
+    covariance->cross += other->cross + deltas[0] * deltas[1] * covariance->count * share;
+    covariance->squared_error += other->squared_error;
+    covariance->count += other->count;
 }
 
-double yk_pearson(const yk_agreement *agreement)
+double yk_pearson(const yk_covariance *covariance)
 {
-    return agreement->joint / sqrt(agreement->spreads[0] * agreement->spreads[1]);
+    return covariance->cross / sqrt(covariance->squares[0] * covariance->squares[1]);
 }
 
 bool yk_are_span_tags(const json_t *names)

@@ -5,6 +5,7 @@
 #include "base/json.h"
 #include "base/memory.h"
 
+/* For one class: its true positives, and how often it is predicted and is the label. */
 typedef struct {
     int64_t right, predicted, actual;
 } yk_tally;
@@ -17,14 +18,15 @@ double yk_f1(yk_tally tally);
 /* The mean over the classes that occur or are predicted. */
 double yk_macro_f1(const yk_tally *by_class, size_t classes);
 
-/* Pairs of a prediction and its label, summed about their running means. */
+/* Welford's running sums over pairs of a prediction and its label: the squares and the cross
+ * product of their differences from the means. */
 typedef struct {
-    double count, means[2], spreads[2], joint, squared_error;
-} yk_agreement;
+    double count, means[2], squares[2], cross, squared_error;
+} yk_covariance;
 
-void yk_agreement_add(yk_agreement *agreement, double predicted, double actual);
-void yk_agreement_merge(yk_agreement *agreement, const yk_agreement *other);
-double yk_pearson(const yk_agreement *agreement);
+void yk_covariance_add(yk_covariance *covariance, double predicted, double actual);
+void yk_covariance_merge(yk_covariance *covariance, const yk_covariance *other);
+double yk_pearson(const yk_covariance *covariance);
 
 /* Whether the names are tags of spans: "O", "B-PER", "I-PER" and so on, E and S included. */
 bool yk_are_span_tags(const json_t *names);

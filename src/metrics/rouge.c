@@ -42,7 +42,9 @@ static int compare(const words *a, const words *b, double *score)
             diagonal = above;
         }
     }
-    *score = yk_f1((yk_tally){(int64_t)longest[b->count], (int64_t)a->count, (int64_t)b->count});
+    *score = yk_f1((yk_tally){.right = (int64_t)longest[b->count],
+                              .predicted = (int64_t)a->count,
+                              .actual = (int64_t)b->count});
     return YOKE_OK;
 }
 

@@ -50,8 +50,8 @@ static yk_hub_tensor *add_part(yk_catalog *catalog, char *name, yk_param *param,
     bool is_vector = (param->kind == YK_BIAS || param->kind == YK_GAIN) && param->rows == 1;
     yk_hub_tensor *tensor = &catalog->tensors.items[catalog->tensors.count++];
     *tensor = (yk_hub_tensor){
-        .info = is_vector ? (yk_tensor_info){name, 1, {rows}}
-                          : (yk_tensor_info){name, 2, {rows, param->cols}},
+        .info = is_vector ? (yk_tensor_info){.name = name, .rank = 1, .shape = {rows}}
+                          : (yk_tensor_info){.name = name, .rank = 2, .shape = {rows, param->cols}},
         .param = param,
         .offset = is_vector ? first : first * param->cols,
         .is_layer = param->kind == YK_LINEAR || param->kind == YK_LINEAR_TRANSPOSED,
@@ -114,7 +114,7 @@ const yk_param *yk_declare_gain(yk_catalog *catalog, const char *scope, const ch
 yk_affine yk_declare_norm(yk_catalog *catalog, const char *scope, const char *name, int64_t width)
 {
     const yk_param *gain = yk_declare_gain(catalog, scope, name, width, 1);
-    return (yk_affine){gain, add_bias(catalog, scope, name, width)->param};
+    return (yk_affine){.weight = gain, .bias = add_bias(catalog, scope, name, width)->param};
 }
 
 yk_affine yk_declare_conv1d(yk_catalog *catalog, const char *scope, const char *name,
@@ -122,7 +122,7 @@ yk_affine yk_declare_conv1d(yk_catalog *catalog, const char *scope, const char *
 {
     const yk_param *weight =
         add_weight(catalog, scope, name, YK_LINEAR_TRANSPOSED, inputs, outputs, init_std)->param;
-    return (yk_affine){weight, add_bias(catalog, scope, name, outputs)->param};
+    return (yk_affine){.weight = weight, .bias = add_bias(catalog, scope, name, outputs)->param};
 }
 
 yk_affine yk_declare_packed(yk_catalog *catalog, const char *scope, int64_t inputs, bool has_bias,
@@ -140,7 +140,7 @@ yk_affine yk_declare_packed(yk_catalog *catalog, const char *scope, int64_t inpu
             add_part(catalog, yk_format("%s%s.bias", scope, parts[i].name), bias, first,
                      parts[i].outputs);
     }
-    return (yk_affine){weight, bias};
+    return (yk_affine){.weight = weight, .bias = bias};
 }
 
 yk_affine yk_declare_labels(yk_catalog *catalog, const char *name, int64_t inputs, bool has_bias,
@@ -148,7 +148,7 @@ yk_affine yk_declare_labels(yk_catalog *catalog, const char *name, int64_t input
 {
     yk_hub_tensor *tensor =
         add_weight(catalog, "", name, YK_TABLE, catalog->labels, inputs, init_std);
-    yk_affine layer = {tensor->param, NULL};
+    yk_affine layer = {.weight = tensor->param};
     tensor->per_label = true;
     if (has_bias) {
         tensor = add_bias(catalog, "", name, catalog->labels);
@@ -213,7 +213,9 @@ const yk_param *yk_declare_output_bias(yk_catalog *catalog, const char *name, in
 const yk_param *yk_declare_constant(yk_catalog *catalog, int64_t count, void **words)
 {
     yk_param *param = yk_params_add(catalog->params, YK_CONSTANT, 1, count);
-    *words = param ? param->values = yk_alloc(count, sizeof(int32_t)) : NULL;
+    if (param)
+        param->values = yk_alloc(count, sizeof(int32_t));
+    *words = param ? param->values : NULL;
     if (!*words)
         catalog->status = YOKE_ENOMEM;
     return param;

@@ -125,5 +125,5 @@ yk_rotation yk_rope_declare(const yk_rope *rope, yk_catalog *catalog)
     const yk_param *frequencies = yk_declare_constant(catalog, rope->count, &words);
     if (words)
         memcpy(words, rope->frequencies, rope->count * sizeof *rope->frequencies);
-    return (yk_rotation){frequencies, rope->scale};
+    return (yk_rotation){.frequencies = frequencies, .scale = rope->scale};
 }

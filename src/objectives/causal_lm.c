@@ -24,7 +24,6 @@ static yk_sequence sequence(const yoke_config *config, yk_row row, int32_t index
 
 const yk_objective yk_causal_lm = {
     .name = "clm",
-    .alias = "sft",
     .head = YK_NEXT_TOKENS,
     .label_layout = YK_LABEL_PER_TOKEN,
     .sequences_per_row = 1,

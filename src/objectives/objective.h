@@ -1,6 +1,6 @@
 /* An objective is what a model learns with its head: which targets a row has, their loss, the
- * metrics and the prediction. Each is one file here and one line in registry.h. docs/tasks.md is
- * the guide. */
+ * metrics and the prediction. Each is one file here and one line in options/tasks.h. docs/tasks.md
+ * is the guide. */
 #ifndef YK_OBJECTIVES_OBJECTIVE_H
 #define YK_OBJECTIVES_OBJECTIVE_H
 
@@ -17,8 +17,7 @@ typedef enum {
 } yk_label_layout;
 
 struct yk_objective {
-    const char *name;  /* as --task has it */
-    const char *alias; /* another value of --task that differs only in how data is read; or NULL */
+    const char *name; /* of the first task that learns it */
     yk_head head;
 
     /* Rows. A row's sequences always share a micro-batch, and follow each other in it. */

@@ -3,25 +3,27 @@
 #include "models/registry.h"
 #include "yoke/registry.h"
 
-#define ENTRY(objective) &(objective),
-static const yk_objective *const objectives[] = {YK_OBJECTIVES(ENTRY)};
+#define ENTRY(name, symbol, data_task) {.task = (name), .objective = &(symbol)},
+static const struct {
+    const char *task;
+    const yk_objective *objective;
+} entries[] = {YK_TASKS(ENTRY)};
 
 const yk_objective *yk_objective_of(const yoke_config *config)
 {
     if (config->objective && config->objective->head == config->head)
         return config->objective;
     size_t i = 0;
-    while (i + 1 < YK_COUNT(objectives) && objectives[i]->head != config->head)
+    while (i + 1 < YK_COUNT(entries) && entries[i].objective->head != config->head)
         i++;
-    return objectives[i];
+    return entries[i].objective;
 }
 
 const yk_objective *yk_objective_named(const char *task)
 {
-    for (size_t i = 0; task && i < YK_COUNT(objectives); i++)
-        if (!strcmp(task, objectives[i]->name) ||
-            (objectives[i]->alias && !strcmp(task, objectives[i]->alias)))
-            return objectives[i];
+    for (size_t i = 0; task && i < YK_COUNT(entries); i++)
+        if (!strcmp(task, entries[i].task))
+            return entries[i].objective;
     return NULL;
 }
 
@@ -49,8 +51,9 @@ int yoke_registry_describe(char **json)
     json_auto_t *all = json_object(), *described = json_array();
     *json = NULL;
     YK_TRY(yk_describe_families(all));
-    for (size_t i = 0; i < YK_COUNT(objectives); i++)
-        YK_TRY(yk_json_push(described, describe(objectives[i])));
+    for (size_t i = 0; i < YK_COUNT(entries); i++)
+        if (!strcmp(entries[i].task, entries[i].objective->name))
+            YK_TRY(yk_json_push(described, describe(entries[i].objective)));
     YK_TRY(yk_json_put(all, "objectives", json_incref(described)));
     return yk_json_print(all, json);
 }

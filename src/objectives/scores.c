@@ -103,17 +103,17 @@ int yk_scores_join(yk_scores *scores, yk_rank *rank)
 {
     double sums[] = {(double)scores->count, (double)scores->right, scores->rouge,
                      scores->generated_tokens};
-    YK_AUTO_FREE yk_agreement *all = yk_alloc((size_t)rank->count, sizeof *all);
+    YK_AUTO_FREE yk_covariance *all = yk_alloc((size_t)rank->count, sizeof *all);
     YK_TRY(all ? make_tallies(scores) : YOKE_ENOMEM);
     YK_TRY(yk_sum_over_ranks(rank, TOPIC, sums, YK_COUNT(sums)));
-    YK_TRY(yk_share(rank, yk_everyone(rank), TOPIC, &scores->agreement, sizeof *all, all));
+    YK_TRY(yk_share(rank, yk_everyone(rank), TOPIC, &scores->covariance, sizeof *all, all));
     scores->count = (int64_t)sums[0];
     scores->right = (int64_t)sums[1];
     scores->rouge = sums[2];
     scores->generated_tokens = sums[3];
-    scores->agreement = all[0];
+    scores->covariance = all[0];
     for (int i = 1; i < rank->count; i++)
-        yk_agreement_merge(&scores->agreement, &all[i]);
+        yk_covariance_merge(&scores->covariance, &all[i]);
     YK_TRY(join_tallies(&scores->pooled, 1, rank));
     return join_tallies(scores->by_class, (size_t)yoke_config_label_count(scores->config) + 1,
                         rank);

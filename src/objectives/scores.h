@@ -19,7 +19,7 @@ typedef struct {
 
     int64_t count, right;       /* labels, or rows if each has several */
     yk_tally *by_class, pooled; /* the second counts spans, or the flags of all classes */
-    yk_agreement agreement;
+    yk_covariance covariance;
     double rouge, generated_tokens;
 
     YK_LIST(float) logits; /* room for a micro-batch's */

@@ -54,7 +54,7 @@ static void add_values(yk_scores *scores, const float *logits, const int32_t *la
         float actual;
         memcpy(&actual, labels + i, sizeof actual);
         bool is_predicted = logits[i] > 0, is_there = actual > 0.5f;
-        yk_agreement_add(&scores->agreement, logits[i], actual);
+        yk_covariance_add(&scores->covariance, logits[i], actual);
         add_flag(&scores->pooled, is_predicted, is_there);
         add_flag(&scores->by_class[i], is_predicted, is_there);
         all_right &= is_predicted == is_there;
@@ -78,9 +78,9 @@ static void score_targets(yk_scores *scores, const yk_scored_targets *targets)
 static size_t list_metrics(const yk_scores *scores, yoke_metric out[YK_MOST_METRICS])
 {
     if (scores->config->loss == YK_SQUARED_ERROR) {
-        const yk_agreement *agreement = &scores->agreement;
-        out[0] = (yoke_metric){"eval_mse", agreement->squared_error / agreement->count};
-        out[1] = (yoke_metric){"eval_pearson", yk_pearson(agreement)};
+        const yk_covariance *covariance = &scores->covariance;
+        out[0] = (yoke_metric){"eval_mse", covariance->squared_error / covariance->count};
+        out[1] = (yoke_metric){"eval_pearson", yk_pearson(covariance)};
         return 2;
     }
     if (scores->config->loss == YK_LOGISTIC_LOSS)

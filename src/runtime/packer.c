@@ -43,7 +43,7 @@ static void place_sequences(yk_sequences *tokens, cursor *at)
 /* Points the batch into `buffer`, and returns the bytes that it covers. */
 static size_t place_batch(yk_batch *batch, const yoke_config *config, int32_t *buffer)
 {
-    cursor at = {buffer, 0};
+    cursor at = {.buffer = buffer};
     yk_extent *targets = &batch->targets.tokens.size;
     place_sequences(&batch->input, &at);
     place_sequences(&batch->decoder, &at);

@@ -37,8 +37,9 @@ static bool are_whole_lines(const splitter *s)
 /* The first quote that is not doubled; NULL if there is none. */
 static const char *closing_quote(const char *at, const char *end)
 {
-    while ((at = memchr(at, '"', (size_t)(end - at))) && at + 1 < end && at[1] == '"')
-        at += 2;
+    at = memchr(at, '"', (size_t)(end - at));
+    while (at && at + 1 < end && at[1] == '"')
+        at = memchr(at + 2, '"', (size_t)(end - at - 2));
     return at;
 }
 
@@ -91,7 +92,11 @@ static int read_quoted(splitter *s, const char **at)
 
 int yk_cells_split(yk_cells *cells, yk_text text, bool is_last, yk_dialect dialect)
 {
-    splitter s = {cells, text.data, text.data + text.size, is_last, dialect};
+    splitter s = {.cells = cells,
+                  .row = text.data,
+                  .end = text.data + text.size,
+                  .is_last = is_last,
+                  .dialect = dialect};
     cells->bytes.count = cells->ends.count = cells->size = 0;
     cells->problem = NULL;
     cells->quoting = dialect.quoting;

@@ -50,7 +50,8 @@ static bool is_usual(const char *key)
 
 int yk_column_key(yk_text name, const yoke_options *options, char **key, bool *is_known)
 {
-    if (!(*key = folded(name)))
+    *key = folded(name);
+    if (!*key)
         return YOKE_ENOMEM;
     *is_known = is_usual(*key);
     for (size_t i = 0; i < COLUMN_OPTIONS; i++) {
@@ -156,7 +157,7 @@ int yk_header_find(yk_text start, char usual, const yoke_options *options, yk_ta
     const char separators[] = {usual, '\t', ';', ',', '|'};
     bool is_declared = start.size > 5 && !memcmp(start.data, "sep=", 4) && start.data[5] == '\n';
     size_t skipped = is_declared ? 6 : 0, best = 0;
-    *header = (yk_table_header){{.separator = usual}, skipped, 0};
+    *header = (yk_table_header){.dialect.separator = usual, .offset = skipped};
     for (size_t i = 0; i < (is_declared ? 1 : YK_COUNT(separators)); i++) {
         sample s = {0};
         char separator = (char)(is_declared ? start.data[4] : separators[i]);

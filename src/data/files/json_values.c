@@ -43,9 +43,11 @@ static size_t value_size(yk_text text)
 
 static int take_value(yk_window *w, yk_text *value)
 {
-    size_t size;
-    while (!(size = value_size(w->ahead)) && !w->is_last)
+    size_t size = value_size(w->ahead);
+    while (!size && !w->is_last) {
         YK_TRY(yk_window_widen(w));
+        size = value_size(w->ahead);
+    }
     *value = (yk_text){w->ahead.data, size ? size : w->ahead.size};
     return yk_window_take(w, value->size);
 }

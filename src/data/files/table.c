@@ -51,7 +51,7 @@ static int add_column(yk_table *table, yk_text name, const yoke_options *options
         return YOKE_OK;
     YK_TRY(yk_json_put_bytes(seen, key, json_true()));
     table->columns.items[table->columns.count - 1] =
-        (yk_column){key, yk_cell_kind_of(key, options)};
+        (yk_column){.key = key, .kind = yk_cell_kind_of(key, options)};
     key = NULL;
     return YOKE_OK;
 }

@@ -216,9 +216,11 @@ int yk_window_take(yk_window *w, size_t size)
 
 int yk_window_take_line(yk_window *w, yk_text *line)
 {
-    const char *end;
-    while (!(end = memchr(w->ahead.data, '\n', w->ahead.size)) && !w->is_last)
+    const char *end = memchr(w->ahead.data, '\n', w->ahead.size);
+    while (!end && !w->is_last) {
         YK_TRY(yk_window_widen(w));
+        end = memchr(w->ahead.data, '\n', w->ahead.size);
+    }
     *line = (yk_text){w->ahead.data, end ? (size_t)(end + 1 - w->ahead.data) : w->ahead.size};
     return yk_window_take(w, line->size);
 }

@@ -242,7 +242,8 @@ static int add_rows(builder *b)
 int yk_encode_conversation(const yk_reading *reading, const yk_conversation *conversation,
                            yk_worker *worker, yk_example *example)
 {
-    builder b = {reading, conversation, worker, .example = example};
+    builder b = {
+        .reading = reading, .conversation = conversation, .worker = worker, .example = example};
     int status = add_rows(&b);
     free(b.text.items);
     free(b.tail.items);

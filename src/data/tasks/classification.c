@@ -1,4 +1,5 @@
 /* classification: a label, several, or a quantity, for a text or a pair. */
+#include "data/layout.h"
 #include "data/record.h"
 
 static int encode(const yk_reading *reading, yk_worker *worker, json_t *record, yk_example *example)
@@ -18,6 +19,9 @@ static int encode(const yk_reading *reading, yk_worker *worker, json_t *record, 
 const yk_task yk_classification = {
     .name = "classification",
     .objective = &yk_sequence_classifier,
+    .options = "text_column|text_pair_column|do_regression|label_column",
+    .choose_fields = yk_choose_classifier_fields,
+    .loss_summary = "each row's label",
     .encode = encode,
     .label_remedy = "--label_column chooses the one that holds it",
 };

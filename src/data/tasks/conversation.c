@@ -207,7 +207,8 @@ int yk_conversation_read(yk_conversation *conversation, const yk_reading *readin
 {
     const yoke_options *options = reading->options;
     yk_conversation *c = conversation;
-    *c = (yk_conversation){&reading->chat, json_array(), .variables = json_object()};
+    *c = (yk_conversation){
+        .chat = &reading->chat, .messages = json_array(), .variables = json_object()};
     c->learns_all = !options->assistant_only_loss &&
                     (reading->fields.messages || !options->completion_only_loss);
     json_auto_t *turns = json_array();
@@ -215,8 +216,10 @@ int yk_conversation_read(yk_conversation *conversation, const yk_reading *readin
     if (!c->messages || !c->variables || !turns)
         return yk_fail(YOKE_ENOMEM, "out of memory");
     YK_TRY(gather_turns(reading, record, turns, &first_learned));
-    const yk_message_rules rules = {c->chat, has_padded_keys(turns),
-                                    json_is_false(json_object_get(record, "parallel_tool_calls"))};
+    const yk_message_rules rules = {
+        .chat = c->chat,
+        .has_padded_keys = has_padded_keys(turns),
+        .takes_one_call = json_is_false(json_object_get(record, "parallel_tool_calls"))};
     YK_TRY(add_system(turns, yk_record_field(record, reading->fields.system), &first_learned));
     YK_TRY(read_messages(c, &rules, turns, first_learned));
     YK_TRY(read_tools(c->variables, record, rules.has_padded_keys));

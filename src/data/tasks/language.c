@@ -1,6 +1,7 @@
 /* clm and mlm. They learn from blocks of text, which row_maker.c cuts; here is what they predict
  * for.
  */
+#include "data/layout.h"
 #include "data/record.h"
 
 static int encode(const yk_reading *reading, yk_worker *worker, json_t *record, yk_example *example)
@@ -14,5 +15,18 @@ static int encode(const yk_reading *reading, yk_worker *worker, json_t *record, 
     return yk_encode_example(worker, request, YK_NO_OFFSETS, example);
 }
 
-const yk_task yk_clm = {.name = "clm", .objective = &yk_causal_lm, .encode = encode};
-const yk_task yk_mlm = {.name = "mlm", .objective = &yk_masked_lm, .encode = encode};
+const yk_task yk_clm = {
+    .name = "clm",
+    .objective = &yk_causal_lm,
+    .options = "text_column|keep_linebreaks",
+    .choose_fields = yk_choose_text_fields,
+    .encode = encode,
+};
+const yk_task yk_mlm = {
+    .name = "mlm",
+    .objective = &yk_masked_lm,
+    .options = "text_column|keep_linebreaks|mlm_probability",
+    .choose_fields = yk_choose_text_fields,
+    .loss_summary = "the masked tokens",
+    .encode = encode,
+};

@@ -261,7 +261,9 @@ static int read_calls(const yk_message_rules *rules, const yk_chat_message *mess
     if (given && older)
         return yk_fail(YOKE_EINVALID,
                        "it has both \"tool_calls\" and \"function_call\"; remove one");
-    if (older && !(given = as_tool_calls(older)))
+    if (older)
+        given = as_tool_calls(older);
+    if (older && !given)
         return yk_fail(YOKE_ENOMEM, "out of memory");
     if (!given)
         return YOKE_OK;

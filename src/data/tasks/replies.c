@@ -278,8 +278,11 @@ int yk_reply_write(yk_reply *reply, const yk_conversation *conversation, yk_enco
     if (!before)
         return yk_fail(YOKE_ENOMEM, "out of memory");
     json_array_remove(before, index);
-    const writer w = {reply, conversation, &conversation->chat->format,
-                      json_array_get(messages, index), before};
+    const writer w = {.reply = reply,
+                      .conversation = conversation,
+                      .format = &conversation->chat->format,
+                      .message = json_array_get(messages, index),
+                      .before = before};
     /* Few templates can render no messages at all, so a reply that comes first has no prompt. */
     reply->prompt.count = 0;
     if (index > 0)

@@ -1,4 +1,5 @@
 /* seq2seq: an encoder reads the source, and its decoder writes the target. */
+#include "data/layout.h"
 #include "data/record.h"
 #include "data/unknown_tokens.h"
 
@@ -49,6 +50,10 @@ static int encode(const yk_reading *reading, yk_worker *worker, json_t *record, 
 const yk_task yk_seq2seq = {
     .name = "seq2seq",
     .objective = &yk_seq2seq_lm,
+    .options = "text_column|text_pair_column|source_column|target_column|source_prefix|"
+               "max_source_length|max_target_length|predict_with_generate",
+    .choose_fields = yk_choose_seq2seq_fields,
+    .loss_summary = "every token of the answers",
     .encode = encode,
     .label_remedy = "--target_column chooses the one that holds the target",
 };

@@ -1,4 +1,5 @@
 /* sft: a decoder learns the replies in a conversation, or the completion of a prompt. */
+#include "data/layout.h"
 #include "data/record.h"
 #include "data/tasks/chat_rows.h"
 #include "data/tasks/omissions.h"
@@ -102,6 +103,8 @@ static int encode(const yk_reading *reading, yk_worker *worker, json_t *record, 
 const yk_task yk_sft = {
     .name = "sft",
     .objective = &yk_causal_lm,
+    .options = "text_pair_column|messages_column|chat|source_column|target_column",
+    .choose_fields = yk_choose_sft_fields,
     .prepare = prepare,
     .encode = encode,
     .label_remedy = "sft learns from \"messages\" with the role \"assistant\", or from "

@@ -1,4 +1,5 @@
 /* token-classification: a label for each word, on its first piece. */
+#include "data/layout.h"
 #include "data/record.h"
 #include "hub/names.h"
 
@@ -93,6 +94,9 @@ static int encode(const yk_reading *reading, yk_worker *worker, json_t *record, 
 const yk_task yk_token_classification = {
     .name = "token-classification",
     .objective = &yk_token_classifier,
+    .options = "text_column|label_column",
+    .choose_fields = yk_choose_word_fields,
+    .loss_summary = "the first token of each word",
     .encode = encode,
     .label_remedy = "--label_column chooses the one that holds the words' labels",
 };

@@ -149,7 +149,8 @@ static void configure_positions(bert *m, yk_settings *s)
                          "the position_embedding_type \"%s\" is not supported; yoke has absolute",
                          yk_printable(type).text);
     m->has_sines = yk_setting_flag(s, "sinusoidal_pos_embds", false);
-    m->shape.max_length = m->position_count = yk_setting_size(s, "max_position_embeddings", 512);
+    m->position_count = yk_setting_size(s, "max_position_embeddings", 512);
+    m->shape.max_length = m->position_count;
     m->shape.positions_follow_pad = m->variant == ROBERTA;
     if (!m->shape.positions_follow_pad)
         return;
@@ -165,7 +166,8 @@ static yk_model_shape bert_configure(void *model, yk_settings *s)
     bert *m = model;
     const bert_variant *v = s->variant;
     bool is_distilled = v->kind == DISTILBERT;
-    const bert_names *key = m->names = is_distilled ? &distilled_names : &usual_names;
+    const bert_names *key = is_distilled ? &distilled_names : &usual_names;
+    m->names = key;
     m->variant = v->kind;
     m->shape = (yk_model_shape){
         .vocab_size = yk_setting_size(s, "vocab_size", v->vocab_size),

@@ -1,4 +1,4 @@
-#include "data/label_doubts.h"
+#include "data/label_checks.h"
 
 #include <math.h>
 
@@ -17,7 +17,7 @@ static bool is_settled(const yk_label_map *map, const yk_reading *reading)
            reading->version == YK_FIRST_DATA_VERSION;
 }
 
-int yk_doubt_numbers(const yk_label_map *map, const yk_reading *reading, size_t count)
+int yk_check_numeric_labels(const yk_label_map *map, const yk_reading *reading, size_t count)
 {
     if (is_settled(map, reading))
         return YOKE_OK;
@@ -36,7 +36,7 @@ int yk_doubt_numbers(const yk_label_map *map, const yk_reading *reading, size_t 
 }
 
 /* Where people write a decimal comma, they separate cells with semicolons. */
-int yk_doubt_commas(const yk_label_map *map, const yk_reading *reading, yk_known_labels known)
+int yk_check_comma_labels(const yk_label_map *map, const yk_reading *reading, yk_known_labels known)
 {
     const yk_seen_label *comma = NULL;
     bool has_whole = false;
@@ -72,7 +72,7 @@ static bool joins_others(const yk_label_map *map, const char *name)
     return parts > 1;
 }
 
-int yk_doubt_names(const yk_label_map *map, const yk_reading *reading)
+int yk_check_named_labels(const yk_label_map *map, const yk_reading *reading)
 {
     if (is_settled(map, reading))
         return YOKE_OK;

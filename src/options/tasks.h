@@ -1,0 +1,22 @@
+/* The registry of tasks: one line for each value of --task. It lies below its three readers: the
+ * option table, objectives/registry.c and data/task.c. docs/tasks.md is the guide.
+ *
+ * X(name, the yk_objective that it learns, the yk_task that makes its rows from a file)
+ *
+ * The first objective that has a head is that head's default. */
+#ifndef YK_OPTIONS_TASKS_H
+#define YK_OPTIONS_TASKS_H
+
+#define YK_TASKS(X)                                                \
+    X("clm", yk_causal_lm, yk_clm)                                 \
+    X("mlm", yk_masked_lm, yk_mlm)                                 \
+    X("seq2seq", yk_seq2seq_lm, yk_seq2seq)                        \
+    X("sft", yk_causal_lm, yk_sft)                                 \
+    X("classification", yk_sequence_classifier, yk_classification) \
+    X("token-classification", yk_token_classifier, yk_token_classification)
+
+/* The option's choices. */
+#define YK_TASK_CHOICE(name, objective, task) "|" name
+#define YK_TASK_CHOICES "auto" YK_TASKS(YK_TASK_CHOICE)
+
+#endif
