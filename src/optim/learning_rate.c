@@ -9,8 +9,10 @@
 
 #define WITH_FLOOR "cosine_with_min_lr|cosine_warmup_with_min_lr"
 #define WSD "warmup_stable_decay"
-#define SETTING(name, schedules) {#name, schedules, offsetof(yk_rate_settings, name)}
+#define SETTING(name, names) \
+    {.key = #name, .schedules = (names), .offset = offsetof(yk_rate_settings, name)}
 
+/* The keys of --lr_scheduler_kwargs, and the schedules that take each. Numbers come first. */
 static const struct {
     const char *key, *schedules;
     size_t offset;
@@ -103,65 +105,148 @@ int yk_rate_settings_read(yk_rate_settings *settings, const yoke_options *option
     return check(settings, options);
 }
 
-/* From 1 at the start, through `cycles` waves. */
+/* Where a run is, in steps. */
+typedef struct {
+    const yk_rate_settings *settings;
+    double step, warmup, total;
+    double peak; /* the learning rate that a schedule gives a share of; never 0 */
+} position;
+
+/* A cosine between 1 and 0, which starts at 1 and has `cycles` periods. */
 static double wave(double progress, double cycles)
 {
     return 0.5 * (1 + cos(2 * M_PI * cycles * progress));
 }
 
+/* Maps a share from 0..1 to floor..1. */
 static double above(double floor, double share)
 {
     return share * (1 - floor) + floor;
 }
 
-static double warmup_stable_decay(const yk_rate_settings *s, double at, double warmup, double total)
+static double decay_steps(position at)
 {
-    double floor = or_else(s->min_lr_ratio, 0), progress = at / fmax(warmup, 1);
-    if (at < warmup)
-        return above(floor, s->warmup_type == YK_STRAIGHT ? progress
-                            : s->warmup_type == YK_COSINE ? 1 - wave(progress, 0.5)
-                                                          : 1 - sqrt(1 - progress));
-    at -= warmup + or_else(s->num_stable_steps, total - warmup - s->num_decay_steps);
-    if (at < 0 || at >= s->num_decay_steps)
-        return at < 0 ? 1 : floor;
-    progress = at / fmax(s->num_decay_steps, 1);
+    return fmax(at.total - at.warmup, 1);
+}
+
+/* From 0 at the end of the warm-up to 1 at the end of the run. */
+static double progress_of(position at)
+{
+    return fmin((at.step - at.warmup) / decay_steps(at), 1);
+}
+
+static double linear_warmup(position at)
+{
+    return at.step / at.warmup;
+}
+
+static double constant(position at)
+{
+    (void)at;
+    return 1;
+}
+
+static double linear(position at)
+{
+    return (at.total - at.step) / decay_steps(at);
+}
+
+static double cosine(position at)
+{
+    const yk_rate_settings *s = at.settings;
+    return above(or_else(s->min_lr_rate, or_else(s->min_lr, 0) / at.peak),
+                 wave(progress_of(at), or_else(s->num_cycles, 0.5)));
+}
+
+static double cosine_with_restarts(position at)
+{
+    const double progress = progress_of(at);
+    return progress < 1 ? wave(fmod(or_else(at.settings->num_cycles, 1) * progress, 1), 0.5) : 0;
+}
+
+/* cosine_warmup_with_min_lr counts its steps from 1, so that none has a rate of 0. */
+static double warmup_from_1(position at)
+{
+    const double first = at.settings->warmup_lr_rate;
+    return isnan(first) ? (at.step + 1) / at.warmup
+                        : above(first, at.step / fmax(at.warmup - 1, 1));
+}
+
+static double cosine_from_1(position at)
+{
+    at.step += 1;
+    return cosine(at);
+}
+
+static double polynomial(position at)
+{
+    return above(or_else(at.settings->lr_end, 1e-7) / at.peak,
+                 pow(1 - progress_of(at), or_else(at.settings->power, 1)));
+}
+
+static double inverse_sqrt(position at)
+{
+    const double timescale = or_else(at.settings->timescale, at.warmup > 0 ? at.warmup : 10000);
+    return 1 / sqrt((at.step + timescale - at.warmup) / timescale);
+}
+
+static double curved_warmup(position at)
+{
+    const yk_rate_settings *s = at.settings;
+    const double progress = at.step / fmax(at.warmup, 1);
+    return above(or_else(s->min_lr_ratio, 0), s->warmup_type == YK_STRAIGHT ? progress
+                                              : s->warmup_type == YK_COSINE
+                                                  ? 1 - wave(progress, 0.5)
+                                                  : 1 - sqrt(1 - progress));
+}
+
+static double stable_then_decay(position at)
+{
+    const yk_rate_settings *s = at.settings;
+    const double floor = or_else(s->min_lr_ratio, 0);
+    const double stable = or_else(s->num_stable_steps, at.total - at.warmup - s->num_decay_steps);
+    const double decayed = at.step - (at.warmup + stable);
+    if (decayed < 0)
+        return 1;
+    if (decayed >= s->num_decay_steps)
+        return floor;
+    const double progress = decayed / fmax(s->num_decay_steps, 1);
     return above(floor, s->decay_type == YK_STRAIGHT ? 1 - progress
                         : s->decay_type == YK_COSINE ? wave(progress, or_else(s->num_cycles, 0.5))
                                                      : 1 - sqrt(progress));
 }
 
-static double share_of_peak(const yoke_options *options, const yk_rate_settings *s, double at,
-                            double warmup, double total)
-{
-    if (YK_CHOSEN(options, lr_scheduler_type, WSD))
-        return warmup_stable_decay(s, at, warmup, total);
-    /* This one counts its steps from 1, so that none has a rate of 0. */
-    bool is_ahead = YK_CHOSEN(options, lr_scheduler_type, "cosine_warmup_with_min_lr");
-    if (at < warmup)
-        return isnan(s->warmup_lr_rate) ? (at + is_ahead) / warmup
-                                        : above(s->warmup_lr_rate, at / fmax(warmup - 1, 1));
-    double span = fmax(total - warmup, 1), progress = fmin((at + is_ahead - warmup) / span, 1);
-    double peak = fmax(options->learning_rate, 1e-300);
-    if (YK_CHOSEN(options, lr_scheduler_type, "linear"))
-        return fmax((total - at) / span, 0);
-    if (YK_CHOSEN(options, lr_scheduler_type, "cosine_with_restarts"))
-        return progress < 1 ? wave(fmod(or_else(s->num_cycles, 1) * progress, 1), 0.5) : 0;
-    if (yk_value_is_among(options->lr_scheduler_type, "cosine|" WITH_FLOOR))
-        return above(or_else(s->min_lr_rate, or_else(s->min_lr, 0) / peak),
-                     wave(progress, or_else(s->num_cycles, 0.5)));
-    if (YK_CHOSEN(options, lr_scheduler_type, "polynomial"))
-        return above(or_else(s->lr_end, 1e-7) / peak, pow(1 - progress, or_else(s->power, 1)));
-    if (!YK_CHOSEN(options, lr_scheduler_type, "inverse_sqrt"))
-        return 1;
-    double timescale = or_else(s->timescale, warmup > 0 ? warmup : 10000);
-    return 1 / sqrt((at + timescale - warmup) / timescale);
-}
+/* Each function gives a share of the peak: during the warm-up, and after it. */
+static const struct {
+    const char *names;
+    double (*warmup)(position at), (*after)(position at);
+} schedules[] = {
+    {.names = "linear", .warmup = linear_warmup, .after = linear},
+    {.names = "cosine|cosine_with_min_lr", .warmup = linear_warmup, .after = cosine},
+    {.names = "cosine_with_restarts", .warmup = linear_warmup, .after = cosine_with_restarts},
+    {.names = "cosine_warmup_with_min_lr", .warmup = warmup_from_1, .after = cosine_from_1},
+    {.names = "polynomial", .warmup = linear_warmup, .after = polynomial},
+    {.names = "inverse_sqrt", .warmup = linear_warmup, .after = inverse_sqrt},
+    {.names = WSD, .warmup = curved_warmup, .after = stable_then_decay},
+    {.names = "constant_with_warmup", .warmup = linear_warmup, .after = constant},
+    {.names = "constant", .warmup = constant, .after = constant},
+};
 
 double yk_learning_rate(const yoke_options *options, const yk_rate_settings *settings,
                         int64_t updates, int64_t max_steps)
 {
-    double warmup = (double)yk_in_steps(options->warmup_steps, max_steps) +
-                    ceil(options->warmup_ratio * (double)max_steps);
-    return options->learning_rate *
-           fmax(share_of_peak(options, settings, (double)updates, warmup, (double)max_steps), 0);
+    const position at = {
+        .settings = settings,
+        .step = (double)updates,
+        .warmup = (double)yk_in_steps(options->warmup_steps, max_steps) +
+                  ceil(options->warmup_ratio * (double)max_steps),
+        .total = (double)max_steps,
+        .peak = fmax(options->learning_rate, 1e-300),
+    };
+    size_t i = 0; /* the option table admits no other name */
+    while (i + 1 < YK_COUNT(schedules) &&
+           !yk_value_is_among(options->lr_scheduler_type, schedules[i].names))
+        i++;
+    const double share = at.step < at.warmup ? schedules[i].warmup(at) : schedules[i].after(at);
+    return options->learning_rate * fmax(share, 0);
 }
