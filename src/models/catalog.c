@@ -1,7 +1,5 @@
 #include "models/catalog.h"
 
-#include "weights/lora.h"
-
 /* The files of a model without a head lack the prefix, and T5's have it only under a classifier. */
 static ptrdiff_t find_by_prefix(const yk_catalog *catalog, const char *name)
 {
@@ -189,8 +187,9 @@ const yk_param *yk_declare_output(yk_catalog *catalog, const char *name, const y
     if (tied)
         look_for(catalog, input, name);
     const char *input_name = input->info.name;
-    if (tied && !yk_lora_changes(catalog->lora, name) &&
-        !yk_lora_changes(catalog->lora, input_name)) {
+    bool is_adapted = catalog->lora && (catalog->lora_changes(catalog->lora, name) ||
+                                        catalog->lora_changes(catalog->lora, input_name));
+    if (tied && !is_adapted) {
         catalog->tied_name = name;
         return embedding;
     }

@@ -172,12 +172,7 @@ static int infer_head(const json_t *settings, yoke_config *config)
     const char *task = json_string_value(json_object_get(settings, "task_type"));
     const char *class = json_string_value(
         json_object_get(json_object_get(settings, "auto_mapping"), "base_model_class"));
-    for (yk_head head = 0; head < YK_HEAD_COUNT; head++) {
-        const char *own = config->family->classes[head], *type = yk_head_kinds[head].peft_task_type;
-        if (own && (task ? type && !strcmp(task, type) : class && !strcmp(class, own)))
-            return yk_config_set_head(config, head);
-    }
-    return YOKE_OK;
+    return yk_config_set_peft_head(config, task, class);
 }
 
 int yk_adapter_configure(const yk_adapter_source *adapter, yoke_config *config)
@@ -190,7 +185,7 @@ int yk_adapter_configure(const yk_adapter_source *adapter, yoke_config *config)
         YK_TRY(infer_head(adapter->settings, config));
         YK_TRY(infer_sizes(adapter->files, config));
     }
-    config->is_classifier = yk_has_labels(config->head);
+    config->is_classifier = yk_config_head(config)->is_classifier;
     config->changes.has_new_labels = false;
     config->base = yk_format("%s", yk_repo_name(adapter->base));
     return config->base ? YOKE_OK : YOKE_ENOMEM;

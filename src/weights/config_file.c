@@ -26,12 +26,12 @@ int yk_save_config(const yoke_model *model, const char *folder, const yoke_optio
 {
     const yoke_config *own = model->config;
     json_auto_t *config = yk_json_copy(own->json);
-    YK_TRY(yk_json_put(config, "architectures", json_pack("[s]", own->family->classes[own->head])));
+    YK_TRY(yk_json_put(config, "architectures", json_pack("[s]", yk_config_class(own))));
     YK_TRY(yk_json_put(config, "dtype", json_string(options->save_dtype)));
     /* Version 4 of `transformers` has this name for "dtype". */
     if (json_object_get(config, "torch_dtype"))
         YK_TRY(yk_json_put(config, "torch_dtype", json_string(options->save_dtype)));
-    if (!yk_has_labels(own->head))
+    if (!yk_config_head(own)->is_classifier)
         YK_TRY(yk_json_put(config, "tie_word_embeddings", json_boolean(model->catalog.tied_name)));
     if (own->shape.encoder_blocks)
         YK_TRY(yk_json_put(config, "decoder_start_token_id",

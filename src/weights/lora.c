@@ -48,7 +48,7 @@ static bool adapts(const yk_lora *lora, const yk_hub_tensor *tensor)
 
 bool yk_lora_changes(const yk_lora *lora, const char *name)
 {
-    return lora && (adapts_name(lora, name, true) || trains_whole(lora, name));
+    return adapts_name(lora, name, true) || trains_whole(lora, name);
 }
 
 /* An adapter may hold any tensor of the model, which then replaces the base's. */
@@ -84,7 +84,7 @@ static int list_whole_modules(const yk_lora *lora, const yk_catalog *catalog,
         const char *name = tensor->info.name;
         bool in_head = has_prefix && strncmp(name, catalog->base_prefix, prefix_length) != 0;
         bool is_needed = (catalog->files && !tensor->files) ||
-                         (in_head && yk_has_labels(config->head) && !lora->files);
+                         (in_head && yk_config_head(config)->is_classifier && !lora->files);
         if (is_needed && !trains_whole(lora, name))
             YK_TRY(yk_json_push(
                 json_object_get(settings, "modules_to_save"),
@@ -148,8 +148,9 @@ static int untie_in_peft(const yk_lora *lora, const yk_catalog *catalog, const y
     if (!adapts_output(lora, catalog) || trains_whole(lora, name))
         return YOKE_OK;
     if (config->shape.encoder_blocks) /* `peft` would copy only one of its three embeddings */
-        return yk_fail(YOKE_EUNSUPPORTED, "with new tokens lm_head is trained whole; remove it "
-                                          "from --lora_target_modules");
+        return yk_fail(
+            YOKE_EUNSUPPORTED,
+            "with new tokens lm_head is trained whole; remove it from --lora_target_modules");
     return yk_json_push(json_object_get(lora->settings, "modules_to_save"),
                         json_stringn(name, (size_t)module_length(name)));
 }

@@ -18,7 +18,7 @@ struct yk_lora {
 int yk_lora_settings(json_t **settings, json_t *loaded, const char *base, const yoke_config *config,
                      const yoke_options *options);
 
-/* Whether it adapts or trains the embedding or output layer called `name`. `lora` may be NULL. */
+/* Whether it adapts or trains the embedding or output layer called `name`. */
 bool yk_lora_changes(const yk_lora *lora, const char *name);
 
 /* Freezes the catalog's parameters, and adds the adapter's. */

@@ -17,7 +17,7 @@ static int new_settings(json_t **settings, const yoke_config *config, const yoke
     YK_TRY(yk_option_items("lora_target_modules", layers ? layers : config->family->lora_targets,
                            &targets));
     YK_TRY(yk_option_items("lora_modules_to_save", options->lora_modules_to_save, &whole));
-    const char *task_type = yk_head_kinds[config->head].peft_task_type;
+    const char *task_type = yk_config_head(config)->peft_task_type;
     double alpha = options->lora_alpha;
     *settings =
         json_pack("{ss ss? sI so sf sb ss sO sO sb}", "peft_type", "LORA", "task_type", task_type,
@@ -33,9 +33,8 @@ static int new_settings(json_t **settings, const yoke_config *config, const yoke
         return YOKE_OK;
     /* Without a task type, this is how AutoPeftModel finds the class. */
     return yk_json_put(*settings, "auto_mapping",
-                       json_pack("{ssss}", "base_model_class",
-                                 config->family->classes[config->head], "parent_library",
-                                 "transformers"));
+                       json_pack("{ssss}", "base_model_class", yk_config_class(config),
+                                 "parent_library", "transformers"));
 }
 
 static int loaded_settings(json_t **settings, json_t *loaded, const yoke_options *options)

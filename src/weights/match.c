@@ -87,8 +87,7 @@ static int check_adapter(const yoke_model *model, const yk_weights *adapter)
         return yk_fail(YOKE_EUNSUPPORTED,
                        "the adapter has %zu tensors that yoke has no place for in a %s: %s; check "
                        "--task, or merge it with peft",
-                       unused.count, model->config->family->classes[model->config->head],
-                       unused.text);
+                       unused.count, yk_config_class(model->config), unused.text);
     return YOKE_OK;
 }
 

@@ -191,7 +191,7 @@ static int write_files(saving s, const char *folder, const yoke_options *options
         YK_TRY(yk_adapter_save_settings(model->adapter, model->config, folder));
     else
         YK_TRY(yk_save_config(model, folder, options));
-    if (yk_head_kinds[model->config->head].generates)
+    if (yk_config_head(model->config)->generates)
         return yk_json_write(folder, "generation_config.json", model->generation_config);
     return YOKE_OK;
 }
