@@ -106,7 +106,7 @@ YOKE_API int yoke_dataset_read(yoke_dataset **out, const char *path,
                                const yoke_options *options);
 
 /**
- * The same for records in memory, one JSON object on each line. An error names the record.
+ * The same for records in memory, one JSON object on each line. An error names the line.
  *
  * @param options If `resume_from_checkpoint` names a run, a chat template is given that run's date.
  */

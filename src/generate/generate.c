@@ -169,7 +169,7 @@ static int plan(generator *g)
             model, YK_GENERATING, (yk_micro_batching){.limits = limits_for(g, batch_size, longest)},
             &size));
         bool fits = size <= yk_comfortable_memory(model->device, 0);
-        YK_TRY(yk_on_all_stages(model, &fits));
+        YK_TRY(yk_on_all_stages(model->parallel, &fits));
         if (fits)
             break;
     }
@@ -204,8 +204,8 @@ static int add_request(generator *g, size_t index)
 static int broadcast_from_last_stage(generator *g, const void *data, size_t size)
 {
     const yoke_model *model = g->job->model;
-    return yk_join(model->rank, yk_stages_of(model), TOPIC, false, data,
-                   yk_is_last_stage(model) ? size : 0, &g->received);
+    return yk_join(model->rank, yk_stages_of(model->parallel), TOPIC, false, data,
+                   yk_is_last_stage(model->parallel) ? size : 0, &g->received);
 }
 
 static int broadcast_beams(generator *g)
@@ -273,7 +273,7 @@ static void count_if_cut(generator *g, const request *r, const int32_t *ids, siz
 {
     bool may_be_forced = g->settings.forced_eos_token_id.count &&
                          r->search.given + count == r->search.lengths.longest;
-    if (g->job->model->params.parallelism.stage > 0 || !count ||
+    if (g->job->model->parallel->strategy.stage > 0 || !count ||
         (yk_is_stop_id(&g->rules, ids[count - 1]) && !may_be_forced))
         return;
     bool had_tokens_left = (int64_t)count < most_new_tokens(g, r->prompt.count);
@@ -332,7 +332,7 @@ static int run_rounds(generator *g)
     const yk_generation *job = g->job;
     for (size_t first = 0, end; first < job->count; first = end) {
         end = yk_round_end(job->model, first, job->count);
-        YK_TRY(run_round(g, yk_replica_rows(job->model, first, end, cost_at, g)));
+        YK_TRY(run_round(g, yk_replica_rows(job->model->parallel, first, end, cost_at, g)));
         YK_TRY(job->end_round(job->user));
     }
     return yk_sum_over_ranks(job->model->rank, TOPIC, g->cut_texts, LIMITS);

@@ -35,7 +35,7 @@ static inline size_t yk_round_end(const yoke_model *model, size_t first, size_t 
     return model->rank->count == 1
                ? count
                : YK_MIN(count,
-                        first + rows_per_replica * (size_t)model->params.parallelism.replicas);
+                        first + rows_per_replica * (size_t)model->parallel->strategy.replicas);
 }
 
 /* Fails now if yk_generate_all() would refuse the model's settings or the options. */

@@ -20,7 +20,8 @@ static int deliver(void *user, size_t index, const int32_t *ids, size_t count)
 {
     const request *r = user;
     yk_error_set("the handler stopped the generation");
-    int status = yk_is_last_stage(r->model) ? r->handler(index, ids, count, r->user) : YOKE_OK;
+    int status =
+        yk_is_last_stage(r->model->parallel) ? r->handler(index, ids, count, r->user) : YOKE_OK;
     return YK_MIN(status, YOKE_OK);
 }
 

@@ -74,7 +74,7 @@ static yk_prompt prompt_at(void *user, size_t index)
 static int emit_text(void *user, size_t index, const int32_t *ids, size_t count)
 {
     predictor *p = user;
-    if (!yk_is_last_stage(p->model))
+    if (!yk_is_last_stage(p->model->parallel))
         return YOKE_OK;
     json_auto_t *result = json_object();
     YK_TRY(yk_describe_text(p->tokenizer, ids, count, result));
@@ -154,7 +154,7 @@ static int run_micro_batches(predictor *p, yk_range rows)
                 yk_pack_row(&p->executor.packer, yk_dataset_at(p->data, end), 0, true);
         if (packed.targets)
             YK_TRY(yk_executor_forward(&p->executor, (yk_tape_mode){0}, &logits));
-        for (int64_t target = 0; first < end && yk_is_last_stage(p->model);
+        for (int64_t target = 0; first < end && yk_is_last_stage(p->model->parallel);
              target += size_at(p, first++).targets)
             YK_TRY(emit_logits(p, first, logits, target));
     }
@@ -171,7 +171,7 @@ static int run_rounds(predictor *p)
     YK_TRY(plan(p));
     for (size_t first = 0, end; first < p->data->rows.count; first = end) {
         end = yk_round_end(p->model, first, p->data->rows.count);
-        YK_TRY(run_micro_batches(p, yk_replica_rows(p->model, first, end, tokens_at, p)));
+        YK_TRY(run_micro_batches(p, yk_replica_rows(p->model->parallel, first, end, tokens_at, p)));
         YK_TRY(end_round(p));
     }
     return YOKE_OK;

@@ -159,11 +159,11 @@ static void read_from_memory(yk_items *items, yk_item *item)
         const yk_text line = {rest->data, end ? (size_t)(end - rest->data) : rest->size};
         size_t taken = line.size + (end != NULL);
         *rest = (yk_text){rest->data + taken, rest->size - taken};
+        items->window.line++;
         if (yk_is_blank(line))
             continue;
-        items->records_given++;
         *item = (yk_item){.text = line,
-                          .location = {.path = items->window.path, .record = items->records_given}};
+                          .location = {.path = items->window.path, .line = items->window.line}};
     }
 }
 

@@ -24,9 +24,8 @@ typedef struct {
 
     const yoke_options *options;
     yk_origins origins;
-    bool is_in_memory;    /* the window is then the caller's text */
-    size_t records_given; /* from memory */
-    bool are_classes;     /* each file is one record */
+    bool is_in_memory; /* the window is then the caller's text */
+    bool are_classes;  /* each file is one record */
     yk_classes classes;
     size_t opened; /* of the paths */
     yk_unpacker unpacker;
