@@ -4,6 +4,8 @@
 #ifndef YK_OPTIONS_TABLE_H
 #define YK_OPTIONS_TABLE_H
 
+#include "options/tasks.h"
+
 /* clang-format off */
 #define YK_OPTIONS(X) \
     X(model_name_or_path, TEXT, NULL, LOADERS, "Model", \
@@ -20,7 +22,7 @@
       "The Hub access token, if not HF_TOKEN or the stored one; false sends none.") \
     X(base_model_name_or_path, TEXT, NULL, LOADERS, "Model", \
       "The model under a LoRA adapter, if not the one that the adapter names.") \
-    X(task, CHOICE("auto|clm|mlm|seq2seq|sft|classification|token-classification"), "auto", \
+    X(task, CHOICE(YK_TASK_CHOICES), "auto", \
       DATA_USERS | GENERATE, "Model", \
       "What the model learns. auto goes by the config and the data's keys.") \
     X(add_tokens, LIST, NULL, TRAIN | TOKENIZE, "Model", \
