@@ -261,7 +261,7 @@ static void assert_same_updates(const run *part, const run *whole)
     const float tolerance = part->setup.strategy == PIPELINE ? 1e-6f : 0;
     bool has_moved = false;
     for (size_t i = 0; i < whole->tensor_count; i++) {
-        float first[MOST_VALUES];
+        float first[MOST_VALUES] = {0};
         fill_first_values(whole->tensors[i].name, whole->tensors[i].count, first);
         for (size_t k = 0; k < whole->tensors[i].count; k++) {
             float wanted = part->tensors[i].is_frozen ? first[k] : whole->tensors[i].values[k];
