@@ -1,5 +1,5 @@
 /* Elementwise ops. Their backward passes work in place where they can. */
-#include "autograd/ops.h"
+#include "autograd/elementwise.h"
 
 typedef struct {
     yk_tensor *x;
@@ -15,7 +15,8 @@ static void activate_backward(yk_tape *t, yk_tensor *out, const void *memo)
     args.gated_grad = args.gated;
     float *bias_grad = args.gated.data ? NULL : yk_claim_bias_grad(t, op->x);
     if (bias_grad)
-        YK_RUN_FUSED(t, activation_sum, &(yk_activation_sum_args){.activation = args, .sums = bias_grad});
+        YK_RUN_FUSED(t, activation_sum,
+                     &(yk_activation_sum_args){.activation = args, .sums = bias_grad});
     else
         YK_RUN(t, activation, &args);
     yk_tape_move_grad(t, op->x, args.gated.data ? &op->x->value : &out->grad);
@@ -25,21 +26,32 @@ yk_tensor *yk_activate_with_dropout(yk_tape *t, yk_tensor *x, yk_activation func
                                     float rate, float factor)
 {
     yk_tensor *out = yk_tape_tensor(t, x->rows, gated ? x->cols / 2 : x->cols, x->value.dtype);
-    activation_memo op = {.x = x,
-                     .args = {.out = out->value,
-                      .x = x->value,
-                      .rows = x->rows.count,
-                      .cols = out->cols,
-                      .function = function,
-                      .gated = gated ? yk_matrix_from(x->value, 0, out->cols) : (yk_matrix){0},
-                      .factor = factor,
-                      .dropout = yk_tape_dropout(t, rate),
-                      .places = x->rows.places,
-                      .positions = x->rows.positions}};
+    activation_memo op = {
+        .x = x,
+        .args = {.out = out->value,
+                 .x = x->value,
+                 .rows = x->rows.count,
+                 .cols = out->cols,
+                 .function = function,
+                 .gated = gated ? yk_matrix_from(x->value, 0, out->cols) : (yk_matrix){0},
+                 .factor = factor,
+                 .dropout = yk_tape_dropout(t, rate),
+                 .places = x->rows.places,
+                 .positions = x->rows.positions}};
     YK_RUN(t, activation, &op.args);
     yk_tape_record(out, x->needs_grad, activate_backward, op);
     yk_tape_save(out, x);
     return out;
+}
+
+yk_tensor *yk_activate(yk_tape *t, yk_tensor *x, yk_activation function)
+{
+    return yk_activate_with_dropout(t, x, function, false, YK_NO_DROPOUT, 1);
+}
+
+yk_tensor *yk_gate(yk_tape *t, yk_tensor *x, yk_activation function)
+{
+    return yk_activate_with_dropout(t, x, function, true, YK_NO_DROPOUT, 1);
 }
 
 typedef struct {

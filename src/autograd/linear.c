@@ -1,4 +1,5 @@
 /* Linear layers, alone and with a residual sum. The precision of their results is decided here. */
+#include "autograd/elementwise.h"
 #include "autograd/linear_op.h"
 
 /* In fp16, values that may overflow enter a matmul divided by this, and its fp32 result is
@@ -49,8 +50,9 @@ static yk_dtype branch_dtype(const yk_tape *t)
     return t->params->dtype == YK_F16 ? YK_F32 : t->params->dtype;
 }
 
-yk_tensor *yk_linear_add_scaled(yk_tape *t, yk_tensor *residual, yk_tensor *x, yk_affine layer,
-                                float rate, float factor)
+/* residual + factor * dropout(layer(x)). */
+static yk_tensor *linear_add(yk_tape *t, yk_tensor *residual, yk_tensor *x, yk_affine layer,
+                             float rate, float factor)
 {
     yk_linear_op linear = yk_linear_op_of(t, x, layer);
     yk_tensor *branch = record_linear(t, linear, branch_dtype(t));
@@ -71,6 +73,11 @@ yk_tensor *yk_linear_add_scaled(yk_tape *t, yk_tensor *residual, yk_tensor *x, y
     return sum;
 }
 
+yk_tensor *yk_linear_add(yk_tape *t, yk_tensor *residual, yk_tensor *x, yk_affine layer, float rate)
+{
+    return linear_add(t, residual, x, layer, rate, 1);
+}
+
 yk_tensor *yk_mlp_add(yk_tape *t, yk_tensor *residual, yk_tensor *x, yk_affine up, yk_affine down,
                       yk_mlp mlp)
 {
@@ -79,5 +86,5 @@ yk_tensor *yk_mlp_add(yk_tape *t, yk_tensor *residual, yk_tensor *x, yk_affine u
     float headroom = needs_headroom ? FP16_HEADROOM : 1;
     yk_tensor *inner = yk_activate_with_dropout(t, yk_linear(t, x, up), mlp.activation, mlp.gated,
                                                 mlp.dropout, 1 / headroom);
-    return yk_linear_add_scaled(t, residual, inner, down, mlp.dropout, headroom);
+    return linear_add(t, residual, inner, down, mlp.dropout, headroom);
 }

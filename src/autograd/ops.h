@@ -34,31 +34,16 @@ yk_tensor *yk_rmsnorm(yk_tape *t, yk_tensor *x, const yk_param *gain, float eps)
 
 yk_tensor *yk_linear(yk_tape *t, yk_tensor *x, yk_affine layer);
 
-/* residual + factor * dropout(layer(x)). The sum is fused with the matmul if it can be, and
- * otherwise with a norm that comes next. In fp16 the layer's result stays in fp32. */
-yk_tensor *yk_linear_add_scaled(yk_tape *t, yk_tensor *residual, yk_tensor *x, yk_affine layer,
-                                float rate, float factor);
+/* residual + dropout(layer(x)). The sum is fused with the matmul if it can be, and otherwise with a
+ * norm that comes next. In fp16 the layer's result stays in fp32. */
+yk_tensor *yk_linear_add(yk_tape *t, yk_tensor *residual, yk_tensor *x, yk_affine layer,
+                         float rate);
 
-static inline yk_tensor *yk_linear_add(yk_tape *t, yk_tensor *residual, yk_tensor *x,
-                                       yk_affine layer, float rate)
-{
-    return yk_linear_add_scaled(t, residual, x, layer, rate, 1);
-}
+/* function(x). Nothing else may use x. */
+yk_tensor *yk_activate(yk_tape *t, yk_tensor *x, yk_activation function);
 
-/* factor * dropout(f(x)); or if it is `gated`, of f(x's first half) times its second. Nothing else
- * may use x. */
-yk_tensor *yk_activate_with_dropout(yk_tape *t, yk_tensor *x, yk_activation function, bool gated,
-                                    float rate, float factor);
-
-static inline yk_tensor *yk_activate(yk_tape *t, yk_tensor *x, yk_activation function)
-{
-    return yk_activate_with_dropout(t, x, function, false, YK_NO_DROPOUT, 1);
-}
-
-static inline yk_tensor *yk_gate(yk_tape *t, yk_tensor *x, yk_activation function)
-{
-    return yk_activate_with_dropout(t, x, function, true, YK_NO_DROPOUT, 1);
-}
+/* function(x's first half) times its second half, as in SwiGLU. Nothing else may use x. */
+yk_tensor *yk_gate(yk_tape *t, yk_tensor *x, yk_activation function);
 
 typedef struct {
     yk_activation activation;
@@ -124,8 +109,8 @@ typedef struct {
 yk_tensor *yk_rotate(yk_tape *t, yk_tensor *qkv, yk_rotation rotation, yk_attention_shape heads);
 
 /* The output layer, whose weight is a table, and the loss; it must be the last op. x has a row
- * for each target. If the targets want logits the result holds those, in fp32 and padded like the table.
- * Otherwise logits exist only a chunk at a time. */
+ * for each target. If the targets want logits the result holds those, in fp32 and padded like the
+ * table. Otherwise logits exist only a chunk at a time. */
 yk_tensor *yk_output_layer(yk_tape *t, yk_tensor *x, yk_affine layer, const yk_targets *targets);
 
 /* In place of the head: sends x through the tape's output port, which supplies its gradient. It
