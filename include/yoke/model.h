@@ -66,6 +66,12 @@ YOKE_API int yoke_config_grow_vocabulary(yoke_config *config, int32_t size);
 YOKE_API void yoke_config_align_special_tokens(yoke_config *config, int32_t bos, int32_t eos,
                                                int32_t pad);
 
+/**
+ * Have the padding token's embedding trained like any other, as it is in `transformers` when
+ * "pad_token_id" is set only after the model has been built. config.json does not change.
+ */
+YOKE_API void yoke_config_train_padding(yoke_config *config);
+
 /** The id that such a model takes for padding, or -1. */
 YOKE_API int32_t yoke_config_pad_id(const yoke_config *config);
 

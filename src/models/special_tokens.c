@@ -28,6 +28,11 @@ void yoke_config_align_special_tokens(yoke_config *config, int32_t bos, int32_t 
     config->changes.pad_id = if_in_vocabulary(config, pad);
 }
 
+void yoke_config_train_padding(yoke_config *config)
+{
+    config->changes.trains_padding = true;
+}
+
 int32_t yoke_config_pad_id(const yoke_config *config)
 {
     return config->changes.pad_id >= 0 ? config->changes.pad_id : config->shape.pad_id;
@@ -78,6 +83,8 @@ int yk_apply_special_tokens(yoke_config *config)
     /* Only a classifier computes anything by them: the token at which it reads a row. As in
      * Trainer, a new padding token's embedding is still trained. */
     yk_model_shape *shape = &config->shape;
+    if (config->changes.trains_padding)
+        shape->pad_is_fixed = false;
     if (config->head == YK_ROW_LABELS && shape->is_causal && json_object_get(ids, "pad_token_id")) {
         shape->pad_id = config->changes.pad_id;
         shape->pad_is_fixed = false;
