@@ -16,7 +16,7 @@ def assert_same_losses(run, reference):
     assert run.logged("grad_norm") == approx(reference.logged("grad_norm"), rel=1e-4)
 
 
-def test_batches_and_passes_with_dropout(yoke, tiny):
+def test_batches_and_micro_batches_with_dropout(yoke, tiny):
     reference = yoke.train(tiny, ROWS, **COMMON)
     assert reference.logged("loss") != approx(
         yoke.train(tiny, ROWS, dropout=0, **COMMON).logged("loss"), rel=1e-3
