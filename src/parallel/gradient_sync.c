@@ -12,8 +12,9 @@ typedef struct {
 struct yk_gradient_sync {
     yk_comm *ends_comm, *stages_comm; /* for buckets that several stages hold; or NULL */
     gradient_slot slots[YK_SLOTS];
-    size_t started_buckets;             /* in this step, counted from the last trained one */
-    int64_t staging_at, staging_floats; /* among the gradients; none if buckets go as fp32 */
+    size_t started_buckets; /* in this step, counted from the last trained one */
+    bool sends_bf16;
+    int64_t staging_at, staging_floats; /* for that, among the gradients */
 };
 
 static void start_over(yk_gradient_sync *sync)
@@ -40,7 +41,8 @@ int yk_gradient_sync_open(yk_parallel *parallel, bool wants_bf16)
         return YOKE_ENOMEM;
     parallel->gradient_sync = sync;
     start_over(sync);
-    if (wants_bf16 && yk_comm_has_link(parallel->replica_comm)) {
+    sync->sends_bf16 = wants_bf16 && yk_comm_has_link(parallel->replica_comm);
+    if (sync->sends_bf16) {
         sync->staging_at = layout->grad_size;
         sync->staging_floats = yk_staging_floats(parallel);
         layout->grad_size += sync->staging_floats;
@@ -65,7 +67,7 @@ void yk_gradient_sync_close(yk_gradient_sync *sync)
 
 bool yk_sends_bf16_buckets(const yk_parallel *parallel)
 {
-    return parallel->gradient_sync->staging_floats > 0;
+    return parallel->gradient_sync->sends_bf16;
 }
 
 /* Norms and biases are too small to be worth sending as bf16. */
@@ -79,7 +81,7 @@ static yk_ticket start_sum(const yk_parallel *parallel, const yk_bucket *bucket,
         .dtype = YK_F32,
         .owner = bucket->owner,
     };
-    if (!sync->staging_floats || bucket->is_vectors)
+    if (!sync->sends_bf16 || bucket->is_vectors)
         return yk_comm_start(parallel->replica_comm, sum);
     return yk_comm_start_as_bf16(parallel->replica_comm, sum, grads + sync->staging_at,
                                  2 * sync->staging_floats);

@@ -70,7 +70,7 @@ int yk_lay_out(yk_layout *layout, yk_params *params, const yk_strategy *strategy
 
 void yk_layout_free(yk_layout *layout);
 
-/* Sharded buckets are double-buffered: each section's pass through one of two slots of memory, so
+/* Sharded buckets are double-buffered: those of a section take one of two slots of memory, so
  * that a collective can work on one while ops use the other. */
 enum { YK_SLOTS = 2 };
 int yk_slot_of(const yk_strategy *strategy, int section);
