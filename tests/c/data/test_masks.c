@@ -42,9 +42,45 @@ TEST(masks_are_80_10_10_and_spare_special_tokens)
     assert_share(low, chosen, 0.05);
 }
 
+TEST(a_caller_chooses_the_shares)
+{
+    enum { COUNT = 40000, ID = 10 };
+    static int32_t ids[COUNT], labels[COUNT];
+    static bool is_special[COUNT];
+    yoke_masking masking = {.probability = 0.5,
+                            .mask_share = 0.25,
+                            .random_share = 0.33,
+                            .mask_id = MASK,
+                            .vocab_size = INT32_MAX};
+    int64_t chosen = 0, masked = 0, kept = 0;
+    for (size_t i = 0; i < COUNT; i++) {
+        ids[i] = ID;
+        is_special[i] = i % 2;
+    }
+    assert_ok(yoke_draw_masks(&masking, 1, ids, is_special, COUNT, labels));
+    for (size_t i = 0; i < COUNT; i++) {
+        bool is_chosen = labels[i] != YOKE_NO_LABEL;
+        assert_true(is_chosen ? labels[i] == ID && !is_special[i] : ids[i] == ID);
+        chosen += is_chosen;
+        masked += ids[i] == MASK;
+        kept += is_chosen && ids[i] == ID;
+    }
+    assert_share(chosen, COUNT / 2, 0.5);
+    assert_share(masked, chosen, 0.25);
+    assert_share(kept, chosen, 0.42);
+
+    masking.random_share = 0.8;
+    assert_fails(yoke_draw_masks(&masking, 1, ids, NULL, COUNT, labels), YOKE_EINVALID,
+                 "their sum");
+    masking.probability = NAN;
+    assert_fails(yoke_draw_masks(&masking, 1, ids, NULL, COUNT, labels), YOKE_EINVALID,
+                 "mlm_probability");
+}
+
 int main(void)
 {
     const struct CMUnitTest tests[] = {
-        cmocka_unit_test(masks_are_80_10_10_and_spare_special_tokens)};
+        cmocka_unit_test(masks_are_80_10_10_and_spare_special_tokens),
+        cmocka_unit_test(a_caller_chooses_the_shares)};
     return cmocka_run_group_tests(tests, NULL, NULL);
 }

@@ -1,0 +1,39 @@
+"""What the registry says of each family is what `transformers` does."""
+
+import ctypes
+import inspect
+import json
+
+import pytest
+import transformers as hf
+import zoo
+
+
+@pytest.fixture(scope="module")
+def registry(build_dir):
+    library, text = ctypes.CDLL(str(build_dir / "libyoke.so")), ctypes.c_char_p()
+    assert library.yoke_registry_describe(ctypes.byref(text)) == 0
+    described = json.loads(text.value)
+    library.yoke_free(text)
+    return described
+
+
+def test_the_zoo_has_every_family(registry):
+    assert {family["model_type"] for family in registry["families"]} == set(zoo.FAMILIES)
+
+
+@pytest.mark.parametrize("model_type", zoo.FAMILIES)
+def test_family(registry, model_type):
+    (family,) = (each for each in registry["families"] if each["model_type"] == model_type)
+    auto_classes = {each["task"]: each["auto_class"] for each in registry["objectives"]}
+    config = hf.AutoConfig.for_model(model_type)
+    assert family["config_class"] == type(config).__name__
+    assert family["attribute_map"] == config.attribute_map
+    assert family["is_encoder_decoder"] == config.is_encoder_decoder
+    assert family["default_task"] == zoo.own_task(model_type)
+    for task, name in family["classes"].items():
+        model_class = getattr(hf, auto_classes[task])._model_mapping[type(config)]
+        assert name == model_class.__name__
+        assert family["base_prefix"] == f"{model_class.base_model_prefix}."
+        takes_types = "token_type_ids" in inspect.signature(model_class.forward).parameters
+        assert takes_types == (family["token_types"] != "ignored")
