@@ -53,6 +53,10 @@ const yk_objective *yk_objective_named(const char *task);
 /* Gives the config the objective and its head, or fails if the family does not have that head. */
 int yk_config_set_objective(yoke_config *config, const yk_objective *objective);
 
+/* The same for a value of --task. Under "auto", the objective is the one that the config remembers
+ * having been trained with, if that has its head. */
+int yk_config_apply_task(yoke_config *config, const char *task);
+
 /* The model's last section: from the last block's result to the loss. `model` is the family's
  * struct. Returns the logits. */
 yk_tensor *yk_run_objective(yk_tape *t, const yoke_config *config, const void *model, yk_tensor *x,

@@ -34,6 +34,16 @@ int yk_config_set_objective(yoke_config *config, const yk_objective *objective)
     return YOKE_OK;
 }
 
+int yk_config_apply_task(yoke_config *config, const char *task)
+{
+    const yk_objective *chosen = yk_objective_named(task);
+    if (chosen)
+        return yk_config_set_objective(config, chosen);
+    const json_t *inputs = json_object_get(config->json, YK_INPUTS_KEY);
+    config->objective = yk_objective_named(json_string_value(json_object_get(inputs, "task")));
+    return YOKE_OK;
+}
+
 static json_t *describe(const yk_objective *objective)
 {
     static const char *const layouts[] = {[YK_LABEL_PER_TOKEN] = "token",

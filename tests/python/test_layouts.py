@@ -305,3 +305,15 @@ def test_the_preview_on_a_terminal(yoke, models):
         shown = terminal.read(10000).decode()
     assert shown.count(f"<user>Sky\\x1b[2J?{END}<assistant>[[Blüe.{END}]]") == 10
     assert "10 of 11 rows" in shown and "\x1b" not in shown
+
+
+@pytest.mark.parametrize("names", [("train", "eval"), ("training", "testing")])
+def test_splits_are_known_by_the_same_names_in_files_and_folders(yoke, models, tmp_path, names):
+    for name in names:
+        for path in (f"files/{name}.txt", f"folders/{name}/a.txt"):
+            (tmp_path / path).parent.mkdir(parents=True, exist_ok=True)
+            (tmp_path / path).write_text("warm bread")
+    options = {"model_name_or_path": models["bert"]}
+    assert "look like splits" in yoke.error("preview", train_file="files", **options)
+    error = yoke.error("preview", train_file="folders", task="classification", **options)
+    assert "is a split of the data" in error

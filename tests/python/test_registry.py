@@ -7,6 +7,7 @@ import json
 import pytest
 import transformers as hf
 import zoo
+from support import read_json
 
 
 @pytest.fixture(scope="module")
@@ -37,3 +38,17 @@ def test_family(registry, model_type):
         assert family["base_prefix"] == f"{model_class.base_model_prefix}."
         takes_types = "token_type_ids" in inspect.signature(model_class.forward).parameters
         assert takes_types == (family["token_types"] != "ignored")
+
+
+@pytest.mark.parametrize("model_type", ["gpt2", "distilbert", "t5"])
+def test_a_common_key_overrules_the_familys_own(yoke, registry, tmp_path, model_type):
+    (family,) = (each for each in registry["families"] if each["model_type"] == model_type)
+    folder = zoo.make(tmp_path / "model", model_type)
+    config = read_json(folder / "config.json")
+    for alias, key in family["attribute_map"].items():
+        config |= {alias: config[key], key: 2 * config[key]}
+    (folder / "config.json").write_text(json.dumps(config))
+    task = zoo.own_task(model_type)
+    rows = zoo.rows_for(model_type, task, count=4)
+    expected = zoo.score(zoo.load(folder, task), rows)
+    assert yoke.evaluate(folder, rows)["eval_loss"] == pytest.approx(expected, rel=1e-5)
