@@ -39,8 +39,8 @@ static int read_config(yoke_config **out, const char *name_or_path, const yoke_o
 /* Applies --task, unless reading has failed with `status`. A failure frees the config. */
 static int give_task(yoke_config **config, const yoke_options *options, int status)
 {
-    if (!status && !YK_CHOSEN(options, task, "auto"))
-        status = yk_config_set_objective(*config, yk_objective_named(options->task));
+    if (!status)
+        status = yk_config_apply_task(*config, options->task);
     if (status) {
         yoke_config_free(*config);
         *config = NULL;
