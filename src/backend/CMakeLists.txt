@@ -14,7 +14,11 @@ endfunction()
 
 yoke_simd_kernels(portable 4)
 target_sources(yk_backend PRIVATE $<TARGET_OBJECTS:yk_simd_portable>)
-if(CMAKE_SYSTEM_PROCESSOR MATCHES "x86_64|AMD64")
+if(YOKE_SANITIZE_THREADS) # races are the same at every vector width
+  target_compile_options(yk_simd_portable PRIVATE -O1)
+  target_compile_definitions(yk_backend PRIVATE
+    yk_avx2_simd=yk_portable_simd yk_avx512_simd=yk_portable_simd)
+elseif(CMAKE_SYSTEM_PROCESSOR MATCHES "x86_64|AMD64")
   yoke_simd_kernels(avx2 8 -mavx2 -mfma -mf16c)
   yoke_simd_kernels(avx512 16 -mavx512f -mavx512bw -mavx512dq -mavx512vl -mfma -mf16c)
   target_sources(yk_backend PRIVATE $<TARGET_OBJECTS:yk_simd_avx2> $<TARGET_OBJECTS:yk_simd_avx512>)

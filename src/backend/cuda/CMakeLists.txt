@@ -26,9 +26,15 @@ enable_language(CUDA)
 get_filename_component(toolkit ${YOKE_NVCC} REALPATH)
 get_filename_component(toolkit ${toolkit}/../.. ABSOLUTE)
 
+# nvcc takes seconds to start on each file, so this folder's small ones are compiled as one.
+file(GLOB includes CONFIGURE_DEPENDS *.cu)
+list(TRANSFORM includes REPLACE "(.+)" "#include \"\\1\"\n")
+list(JOIN includes "" includes)
+file(CONFIGURE OUTPUT kernels.cu CONTENT "${includes}")
+
 # The tests link these objects a second time, and read their PTX, so it is not compressed.
-file(GLOB_RECURSE kernels CONFIGURE_DEPENDS *.cu)
-add_library(yoke_cuda_kernels OBJECT ${kernels})
+file(GLOB attention CONFIGURE_DEPENDS attention/*.cu)
+add_library(yoke_cuda_kernels OBJECT ${attention} ${CMAKE_CURRENT_BINARY_DIR}/kernels.cu)
 set_target_properties(yoke_cuda_kernels PROPERTIES
   CUDA_STANDARD 17
   CUDA_VISIBILITY_PRESET hidden
