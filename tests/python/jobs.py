@@ -10,7 +10,7 @@ from contextlib import ExitStack, contextmanager, suppress
 from ipaddress import ip_address
 from pathlib import Path
 
-import zoo
+import reference
 from pytest import approx
 from safetensors.torch import load_file
 
@@ -38,9 +38,11 @@ def assert_same(run, alone):
     assert run.state["num_input_tokens_seen"] == alone.state["num_input_tokens_seen"]
     ours, wanted = tensors_in(run.folder), tensors_in(alone.folder)
     assert ours.keys() == wanted.keys()
-    for name, tensor in wanted.items():
-        if not name.endswith(zoo.NOISY):
-            assert (ours[name] - tensor).norm() <= 1e-4 * tensor.norm(), name
+    # Adafactor clips a whole tensor's update, so the keys' noise reaches the other biases.
+    fused = [name for name in ours if name.endswith("c_attn.bias")]
+    if fused and "--optim=adafactor" in alone.command:
+        reference.assert_same_weights({name: ours.pop(name) for name in fused}, wanted, 2e-3)
+    reference.assert_same_weights(ours, wanted, 1e-4)
 
 
 def free_port():
@@ -71,7 +73,7 @@ class Process:
                 stderr=log,
                 start_new_session=True,
             )
-        self.pid, self.stdout = self.process.pid, ""
+        self.pid, self.args, self.stdout = self.process.pid, command, ""
 
     @property
     def stderr(self):

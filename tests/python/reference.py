@@ -53,9 +53,10 @@ def logged(state, key="loss"):
 
 
 def assert_same_weights(ours, wanted, bound=2e-5):
+    ours, wanted = zoo.comparable(ours), zoo.comparable(wanted)
+    assert ours
     for name, tensor in ours.items():
-        if not name.endswith(zoo.NOISY):
-            assert (tensor - wanted[name]).norm() <= bound * wanted[name].norm(), name
+        assert (tensor - wanted[name]).norm() <= bound * wanted[name].norm(), name
 
 
 def fold(key, *coordinates):

@@ -27,7 +27,7 @@ HUB = {
     "ner": "dslim/bert-base-NER",
     "smollm2": "HuggingFaceTB/SmolLM2-135M-Instruct",
 }
-QUICK_MODELS = ("distilbert", "t5")  # whose weights the tests that are not slow load
+QUICK_MODELS = ("distilbert", "t5", "smollm2")  # whose weights the quick tests load
 END = "<|endoftext|>"
 VOCAB_SIZE = 257
 EOS = VOCAB_SIZE - 1
@@ -98,7 +98,11 @@ class Run:
 
     def __init__(self, folder, process):
         self.folder, self.stdout, self.stderr = folder, process.stdout, process.stderr
+        self.command = process.args
         self.state = read_json(folder / "trainer_state.json")
+        # fp16 skips a step whose gradient is not finite. Two runs that took no step would agree.
+        norms = self.logged("grad_norm")
+        assert not norms or any(norm is not None for norm in norms), "every step was skipped"
 
     def logged(self, key):
         return [entry[key] for entry in self.state["log_history"] if key in entry]
@@ -211,3 +215,18 @@ class Yoke:
 def slow_but(quick, cases):
     """The cases as parameters, marked as slow unless they are among the quick ones."""
     return [pytest.param(case, marks=() if case in quick else pytest.mark.slow) for case in cases]
+
+
+def each_version(example):
+    """Runs a test with `example` as today's file or folder, and as each release's that differs."""
+
+    def contents(path):
+        return tuple(file.read_bytes() for file in sorted(path.glob("*")) or [path])
+
+    distinct = {}
+    for root in (ROOT, *sorted(ROOT.glob("tests/released/*"))):
+        if (path := root / "examples" / example).exists():
+            name = "today" if root == ROOT else root.name
+            distinct.setdefault(contents(path), pytest.param(path, id=name))
+    assert distinct, example
+    return pytest.mark.parametrize("example", distinct.values())

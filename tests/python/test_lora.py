@@ -191,14 +191,14 @@ def is_tied(model):
 def test_frozen_weights_take_no_state_and_stay_in_16_bits(yoke, tmp_path):
     base = zoo.make(tmp_path / "base", "llama", hidden_size=256, intermediate_size=2048)
     weights = sum(w.numel() for w in load_file(base / "model.safetensors").values())
-    rows = zoo.rows_for("llama", "clm", 1, longest=3)
-    runs = [
-        yoke.train(base, rows, use_peft=True, lora_r=2, **{kind: True}) for kind in ("fp32", "bf16")
-    ]
+    # Enough labels for the rounding to average out, in micro-batches that take next to no memory.
+    rows = zoo.rows_for("llama", "clm", 16, longest=3)
+    options = {"use_peft": True, "lora_r": 2, "global_batch_size": 16, "micro_batch_tokens": 4}
+    runs = [yoke.train(base, rows, **options, **{kind: True}) for kind in ("fp32", "bf16")]
     assert [run.logged("train_device_bytes")[0] / weights for run in runs] == approx(
         [4, 2], abs=0.25
     )
-    assert runs[1].logged("loss") == approx(runs[0].logged("loss"), rel=2e-2)
+    assert runs[1].logged("loss") == approx(runs[0].logged("loss"), rel=2e-3)
 
 
 def test_its_dropout_does_not_depend_on_the_passes(yoke, tmp_path):

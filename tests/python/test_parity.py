@@ -5,6 +5,7 @@ import json
 import oracle
 import pytest
 import torch
+import zoo
 from pytest import approx
 from support import FORTUNES, GPT2, VOCAB_SIZE, make_tiny_model, random_rows, read_json
 from transformers import AutoTokenizer, TrainerState
@@ -21,11 +22,10 @@ def assert_follows(run, trainer):
 
 def assert_same_update(run, trainer, start):
     """Each tensor moved as the oracle's did, to a small share of how far that was."""
-    ours, before = oracle.load_strictly(run.folder).state_dict(), oracle.load(start).state_dict()
-    for name, wanted in trainer.model.state_dict().items():
-        # The keys' bias has no true gradient, and Adam blows its rounding noise up.
-        if not name.endswith("c_attn.bias"):
-            assert (ours[name] - wanted).norm() <= 0.01 * (before[name] - wanted).norm(), name
+    ours = zoo.comparable(oracle.load_strictly(run.folder).state_dict())
+    before = zoo.comparable(oracle.load(start).state_dict())
+    for name, wanted in zoo.comparable(trainer.model.state_dict()).items():
+        assert (ours[name] - wanted).norm() <= 0.01 * (before[name] - wanted).norm(), name
 
 
 @pytest.mark.parametrize(

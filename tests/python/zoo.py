@@ -44,10 +44,19 @@ CLASSES = {
     "token-classification": hf.AutoModelForTokenClassification,
 }
 LABELS = 3
-# Adam blows up the rounding noise in the keys' bias, which has almost no true gradient.
-NOISY = ("c_attn.bias", "key.bias", "k_lin.bias", "k_proj.bias")
 SETTINGS = {"learning_rate": 1e-3, "weight_decay": 0.1, "max_steps": 10, "global_batch_size": 4}
 SETTINGS |= {"lr_scheduler_type": "constant", "train_sampling_strategy": "sequential", "dropout": 0}
+
+
+def comparable(tensors):
+    """All but the keys' bias, which has almost no true gradient, so Adam blows up its rounding."""
+    kept = {}
+    for name, tensor in tensors.items():
+        if name.endswith("c_attn.bias"):
+            kept[f"{name} (query)"], _, kept[f"{name} (value)"] = tensor.chunk(3)
+        elif not name.endswith(("key.bias", "k_lin.bias", "k_proj.bias")):
+            kept[name] = tensor
+    return kept
 
 
 def own_task(family):
@@ -170,13 +179,11 @@ def train(model, rows, smoothing=0, optimizer=torch.optim.AdamW):
 
 def assert_follows(run, model, rows, saved, smoothing=0, **how):
     """Trains `model`. Each of its tensors must have moved as in `saved`, to 1% of the way."""
-    before = {name: tensor.clone() for name, tensor in model.state_dict().items()}
+    before = {name: tensor.clone() for name, tensor in comparable(model.state_dict()).items()}
     losses, norms = train(model, rows, smoothing, **how)
     assert run.logged("loss") == approx(losses, rel=1e-4)
     assert run.logged("grad_norm") == approx(norms, rel=1e-3)
-    ours = saved.state_dict()
-    for name, wanted in model.state_dict().items():
-        if (
-            not name.endswith(NOISY) and "original_module" not in name
-        ):  # `peft` keeps that, and never uses it
+    ours = comparable(saved.state_dict())
+    for name, wanted in comparable(model.state_dict()).items():
+        if "original_module" not in name:  # `peft` keeps that, and never uses it
             assert (ours[name] - wanted).norm() <= 0.01 * (before[name] - wanted).norm(), name
