@@ -5,7 +5,6 @@ option(YOKE_TESTS "Build the C tests" OFF)
 option(YOKE_HOST_EMULATION "With the tests, compile the CUDA kernels for the host too" ON)
 option(YOKE_SANITIZE "Build with AddressSanitizer and UBSan" OFF)
 option(YOKE_SANITIZE_THREADS "Build with ThreadSanitizer" OFF)
-option(YOKE_FUZZ "Build for libFuzzer, which needs Clang" OFF)
 option(YOKE_WERROR "Treat warnings as errors" OFF)
 option(YOKE_CUDA "Build the CUDA module if nvcc is found" ON)
 option(YOKE_MPI "Build the MPI module if Open MPI is found" ON)
@@ -16,6 +15,7 @@ endif()
 
 include(cmake/Compiler.cmake)
 include(cmake/Dependencies.cmake)
+include(cmake/Sanitizers.cmake)
 include(cmake/Layers.cmake)
 
 # Each folder of src is a layer, and names in its own CMakeLists.txt those that it may use.
@@ -36,9 +36,6 @@ if(YOKE_TESTS)
   enable_testing()
   file(WRITE ${PROJECT_BINARY_DIR}/DartConfiguration.tcl "TimeOut: 600\n") # seconds, for each test
   add_subdirectory(tests)
-endif()
-if(YOKE_TESTS OR YOKE_FUZZ)
-  add_subdirectory(tests/fuzz)
 endif()
 
 # What the Python package carries.

@@ -11,8 +11,10 @@ WITH_CUDA_12 = toolkit=$$(scripts/install-cuda.sh) && CUDA_HOME=$$toolkit
 endif
 # Without a GPU, the tests need only one chip on each side of the kernels' fork at sm_80.
 TESTED_CHIPS = $(if $(shell command -v nvidia-smi),,'-DYOKE_CUDA_ARCHITECTURES=75;90')
+FIRST_TESTED = $(TESTED_CHIPS) -DCMAKE_RULE_MESSAGES=OFF \
+  -DCMAKE_C_COMPILER_LAUNCHER="$(CURDIR)/scripts/cached-cc.sh"
 
-.PHONY: all install test-builds tested-build sanitized-build threads-build fuzzers fuzz test \
+.PHONY: all install test-builds tested-build sanitized-build threads-build fuzz test \
   test-all lint docs bench dist wheel gpu-counts gpu-bundle gpu-check clean
 
 all: build/Makefile
@@ -27,32 +29,30 @@ build/Makefile:
 install: all
 	cmake --install build --prefix "$(PREFIX)"
 
-test-builds: tested-build sanitized-build threads-build fuzzers
+test-builds: tested-build sanitized-build threads-build
 
 # `build` itself, with the PTX interpreter and whatever else needs nvcc.
 tested-build:
 	@scripts/install-packages.sh build test
 	@scripts/install-python.sh $(VENV)
 	$(WITH_CUDA_12) VENV=$(abspath $(VENV)) cmake -S . -B build -G "Unix Makefiles" -DYOKE_TESTS=ON \
-	  -DYOKE_HOST_EMULATION=OFF $(if $(wildcard build/Makefile),,$(TESTED_CHIPS)) $(CMAKE_FLAGS)
+	  -DYOKE_HOST_EMULATION=OFF $(if $(wildcard build/Makefile),,$(FIRST_TESTED)) $(CMAKE_FLAGS)
 	@$(BUILD) build --parallel $(JOBS) -- --no-print-directory
+
+# $(call configure,FOLDER) begins the command that configures a build without CUDA for Ninja.
+configure = test -f $(1)/build.ninja || rm -rf $(1); cmake -S . -B $(1) -G Ninja -DYOKE_CUDA=OFF
 
 sanitized-build:
 	@scripts/install-packages.sh build test
-	cmake -S . -B build/sanitized -DYOKE_TESTS=ON -DYOKE_SANITIZE=ON -DYOKE_CUDA=OFF $(CMAKE_FLAGS)
-	@$(BUILD) build/sanitized --parallel $(JOBS) -- --no-print-directory
+	$(call configure,build/sanitized) -DYOKE_TESTS=ON -DYOKE_SANITIZE=ON $(CMAKE_FLAGS)
+	@$(BUILD) build/sanitized --parallel $(JOBS)
 
 threads-build:
 	@scripts/install-packages.sh build test
-	cmake -S . -B build/threads -DYOKE_SANITIZE_THREADS=ON -DYOKE_CUDA=OFF $(CMAKE_FLAGS)
-	@$(BUILD) build/threads --parallel $(JOBS) --target yoke_command -- --no-print-directory
+	$(call configure,build/threads) -DYOKE_SANITIZE_THREADS=ON $(CMAKE_FLAGS)
+	@$(BUILD) build/threads --parallel $(JOBS) --target yoke_command
 
-fuzzers:
-	@scripts/install-packages.sh build test
-	CC=clang cmake -S . -B build/fuzz -DYOKE_FUZZ=ON -DYOKE_CUDA=OFF
-	@$(BUILD) build/fuzz --parallel $(JOBS) --target fuzzers -- --no-print-directory
-
-fuzz: all fuzzers
+fuzz: all sanitized-build
 	@scripts/install-python.sh $(VENV)
 	FUZZ_SECONDS=$(or $(FUZZ_SECONDS),600) $(VENV)/bin/pytest -rP -n $(JOBS) tests/python/test_fuzz.py
 
@@ -71,7 +71,7 @@ docs: all
 gpu-counts: tested-build
 	$(VENV)/bin/python bench/gpu_counts.py $(ARGS)
 
-OTHER_BENCHES = scaling ranks corpus
+OTHER_BENCHES = frozen scaling ranks corpus
 bench: all
 	@scripts/install-python.sh $(VENV)
 	@scripts/install-packages.sh test

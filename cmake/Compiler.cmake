@@ -15,17 +15,3 @@ add_compile_options(
 if(YOKE_WERROR)
   add_compile_options($<$<COMPILE_LANGUAGE:C,CXX>:-Werror>)
 endif()
-if(YOKE_SANITIZE_THREADS)
-  set(sanitizers -O1 -fsanitize=thread)
-elseif(YOKE_SANITIZE OR YOKE_FUZZ)
-  set(sanitizers -O1 -fsanitize=address,undefined -fno-sanitize-recover=all -fno-omit-frame-pointer)
-  # For tests that load a module. Up to GCC 13, LeakSanitizer can misread a module's thread-local
-  # block and crash: see issue 1322 of google/sanitizers.
-  set(module_test_environment ASAN_OPTIONS=intercept_tls_get_addr=0)
-endif()
-if(YOKE_FUZZ)
-  # Adding 0 to NULL, as an empty list does, is harmless and becomes defined in C2y.
-  list(APPEND sanitizers -fsanitize=fuzzer-no-link -fno-sanitize=pointer-overflow -w)
-endif()
-add_compile_options("$<$<COMPILE_LANGUAGE:C,CXX>:${sanitizers}>")
-add_link_options(${sanitizers})

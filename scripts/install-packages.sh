@@ -9,7 +9,7 @@ declare -A groups=(
            libopenmpi-dev"
   [dist]="patchelf"
   [test]="git libcmocka-dev fortunes fortunes-de openmpi-bin iproute2 groff-base
-          clang libclang-rt-dev libomp-dev"
+          ccache ninja-build libclang-rt-dev"
   [python]="python3 python3-venv"
 )
 

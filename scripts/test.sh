@@ -8,11 +8,16 @@ unset PYTHONDONTWRITEBYTECODE # or each of many processes would compile PyTorch 
 logs=$(mktemp -d)
 declare -A running
 
-# start NAME COMMAND... runs a stage in the background, and keeps its output until it is finished.
+# timed NAME COMMAND... runs a stage. In a subshell, other stages that end do not count as its time.
+timed() (
+  TIMEFORMAT="%0R %0U %0S $1"
+  { time "${@:2}" 2>&3; } 3>&2 2>>"$logs/times"
+)
+
+# The same in the background. Its output is kept until it is finished.
 start() {
-  local TIMEFORMAT="%0R %0U %0S $1"
   set -m # a process group of its own, so that all of it can be stopped
-  { time "${@:2}" &>"$logs/$1.log" </dev/null; } 2>>"$logs/times" &
+  timed "$@" &>"$logs/$1.log" </dev/null &
   set +m
   running[$1]=$!
 }
@@ -25,41 +30,33 @@ finish() {
   ((status == 0)) || { echo "error: the stage $1 failed" >&2 && exit "$status"; }
 }
 
-# The same in the foreground.
-run() {
-  local TIMEFORMAT="%0R %0U %0S $1"
-  { time "${@:2}" 2>&3; } 3>&2 2>>"$logs/times"
-}
-
 report() {
   for group in "${running[@]}"; do kill -- "-$group" 2>/dev/null || true; done
   printf '%6s %6s %6s  %s\n' wall user system "seconds of each stage, $SECONDS in all"
-  awk '{ printf "%6s %6s %6s  %s\n", $1, $2, $3, $4 }' "$logs/times"
+  awk '{ printf "%6s %6s %6s  %s\n", $1, $2, $3, $4; user += $2; kernel += $3 }
+       END { printf "%6s %6s %6s  all\n", "", user, kernel }' "$logs/times"
   rm -rf "$logs"
 }
 trap report EXIT
 
-run packages scripts/install-packages.sh build test dist
+timed packages scripts/install-packages.sh build test dist
 start python scripts/install-python.sh "$VENV"
 [[ ${CMAKE_FLAGS:-} == *YOKE_CUDA=OFF* ]] || start cuda scripts/install-cuda.sh
-start fuzzers make fuzzers
-run sanitized-build make sanitized-build
+timed sanitized-build make sanitized-build
+start threads-build make threads-build
 finish python
 [[ ! -v running[cuda] ]] || finish cuda
 
 start models "$VENV/bin/python" tests/python/fetch_models.py
-start threads-build make threads-build
-run tested-build make tested-build
-finish fuzzers
+timed format scripts/lint.sh "$VENV" format
+timed tested-build make tested-build
 finish threads-build
-run format scripts/lint.sh "$VENV" format
 
 # It takes only the time that the tests leave, since some of them have deadlines.
 start analysis nice -n 19 scripts/lint.sh "$VENV" analysis
-run ctest ctest --test-dir build/sanitized --parallel "$(nproc)" --output-on-failure
-run ctest-nvcc ctest --test-dir build --label-regex nvcc --parallel "$(nproc)" --output-on-failure
+export OMP_WAIT_POLICY=passive # the tests share the cores, so their threads must not spin
+timed ctest ctest --test-dir build/sanitized --parallel "$(nproc)" --output-on-failure
+timed ctest-nvcc ctest --test-dir build --label-regex nvcc --parallel "$(nproc)" --output-on-failure
 finish models
-# The workers share the cores, so their threads must not spin while they wait.
-run pytest env OMP_WAIT_POLICY=passive \
-  "$VENV/bin/pytest" --quiet --numprocesses 3 --dist worksteal --durations 20 "$@"
+timed pytest "$VENV/bin/pytest" --quiet --numprocesses 3 --dist worksteal --durations 20 "$@"
 finish analysis

@@ -30,6 +30,7 @@ if(TARGET yoke_cuda)
 endif()
 
 add_subdirectory(conformance)
+add_subdirectory(fuzz)
 if(YOKE_SANITIZE)
   add_subdirectory(allocation)
 endif()

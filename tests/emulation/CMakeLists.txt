@@ -3,6 +3,9 @@
 # One library plays the driver, the runtime and cuBLASLt, and the module is told to ask for it.
 add_library(emulated_gpu SHARED device.c driver.c memory.c streams.c threads.c cublaslt.c
             ${PROJECT_SOURCE_DIR}/src/base/dtype.c)
+target_compile_options(emulated_gpu PRIVATE -O2)
+# It only switches between a block's threads. The kernels that they run are sanitized.
+set_source_files_properties(threads.c PROPERTIES COMPILE_OPTIONS -fno-sanitize=all)
 target_include_directories(emulated_gpu PUBLIC include ${PROJECT_SOURCE_DIR}/src)
 target_compile_definitions(emulated_gpu PUBLIC YK_CUDA_BLAS_LIBRARY="libemulated_gpu.so")
 # Its symbols get a version, or the real runtime that PyTorch loads would take their place.

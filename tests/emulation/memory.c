@@ -3,6 +3,7 @@
 #include <stdint.h>
 #include <stdlib.h>
 #include <string.h>
+#include <sys/mman.h>
 
 #include "emulation.h"
 
@@ -57,6 +58,14 @@ cudaError_t cudaMemGetInfo(size_t *available, size_t *total)
     return cudaSuccess;
 }
 
+/* Filling a large workspace would otherwise spend most of a short run in page faults. */
+static void prefer_huge_pages(char *block, size_t size)
+{
+    const size_t huge_page = 2 << 20, lead = -(uintptr_t)block % huge_page;
+    if (size >= lead + huge_page)
+        madvise(block + lead, (size - lead) / huge_page * huge_page, MADV_HUGEPAGE);
+}
+
 cudaError_t cudaMalloc(void **memory, size_t size)
 {
     void *block;
@@ -65,6 +74,7 @@ cudaError_t cudaMalloc(void **memory, size_t size)
     cudaMemGetInfo(&available, &total);
     if (size > available || posix_memalign(&block, 256, size) != 0)
         return cudaErrorMemoryAllocation;
+    prefer_huge_pages(block, size);
     memset(block, 0xFF, size);
     allocation *entry = malloc(sizeof *entry);
     pthread_mutex_lock(&lock);

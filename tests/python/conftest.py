@@ -1,10 +1,12 @@
 import ctypes
+import gc
 import os
-import subprocess
+import tempfile
 from pathlib import Path
 
 import pytest
 import tokenizing
+import torch
 from jobs import SETTINGS
 from support import ROOT, Yoke, make_tiny_model, random_rows
 
@@ -14,13 +16,36 @@ os.environ["YOKE_LIBRARY"] = str(BUILD / "libyoke.so")
 os.environ["PYTHONPATH"] = f"{ROOT}/python:{ROOT}/tests/python"
 # cmake/Compiler.cmake says why.
 os.environ["ASAN_OPTIONS"] = "intercept_tls_get_addr=0"
+# The tests share the cores, so tiny models take one thread, and no thread spins while it waits.
+os.environ |= {"OMP_NUM_THREADS": "1", "OMP_WAIT_POLICY": "passive"}
+os.environ |= {"TOKENIZERS_PARALLELISM": "false", "HF_DEACTIVATE_ASYNC_LOAD": "1"}
+os.environ["THP_MEM_ALLOC_ENABLE"] = "1"  # huge pages spare PyTorch most page faults
+torch.set_num_threads(1)
+# In these files the command chooses its own threads, as it does for users.
+THREADED = ("cache", "command", "data", "invariance", "memory", "parity", "real_models")
+
+
+def pytest_collection_finish():
+    """The garbage collector need not walk the imported libraries again and again."""
+    gc.freeze()
+
+
+def pytest_unconfigure():
+    gc.unfreeze()  # or Triton reports leaks at exit
 
 
 @pytest.fixture(autouse=True)
 def token_cache(tmp_path_factory, monkeypatch):
-    folder = tmp_path_factory.mktemp("cache")
+    # mktemp() would list the thousands of earlier tests' folders to find a free number.
+    folder = Path(tempfile.mkdtemp(prefix="cache", dir=tmp_path_factory.getbasetemp()))
     monkeypatch.setenv("YOKE_CACHE", str(folder))
     return folder
+
+
+@pytest.fixture(autouse=True)
+def threads(request, monkeypatch):
+    if request.path.stem.removeprefix("test_") in THREADED:
+        monkeypatch.delenv("OMP_NUM_THREADS")
 
 
 @pytest.fixture(scope="session")
@@ -66,9 +91,9 @@ def interpreted(build_dir, tmp_path):
 @pytest.fixture
 def emulated_python(emulated, sanitized_dir):
     """The same, with what a script needs to use the sanitized library."""
-    names = [f"-print-file-name={name}.so" for name in ("libasan", "libstdc++")]
-    runtimes = [subprocess.check_output(["cc", name], text=True).strip() for name in names]
-    emulated.env |= {"YOKE_LIBRARY": sanitized_dir / "libyoke.so", "LD_PRELOAD": ":".join(runtimes)}
+    emulated.env["YOKE_LIBRARY"] = sanitized_dir / "libyoke.so"
+    if (runtime := sanitized_dir / "sanitizer-runtime.txt").exists():
+        emulated.env["LD_PRELOAD"] = f"{runtime.read_text().strip()}:libstdc++.so.6"
     emulated.env["ASAN_OPTIONS"] = "detect_leaks=0"
     return emulated
 

@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 import shutil
 import subprocess
 import tempfile
@@ -14,13 +15,12 @@ import torch
 import transformers as hf
 import zoo
 from chats import CALL, TEMPLATES
-from support import ROOT, byte_tokenizer, read_json
+from support import byte_tokenizer, read_json
 from test_chat_template import SNIPPETS
 from test_chats import HI, REFUSED, WITH_TOOLS, chat, reply
 from test_file_layouts import CONLL, CONLL_U, LISTS, tables_of
 from test_files import ARCHIVES, BAD, CLEAN, FRAME, SAVED, SHAPES, tarred, zipped
 
-BUILD = Path(os.environ.get("YOKE_FUZZ_BUILD", ROOT / "build/fuzz")).resolve()
 SECONDS = os.environ.get("FUZZ_SECONDS")
 TENSORS = {"a": torch.ones(2, 3), "b": torch.ones(4).half(), "c": torch.arange(3)}
 
@@ -176,7 +176,8 @@ def checkpoints(folder, yoke):
         ("checkpoint", checkpoints, 300),
     ],
 )
-def test_fuzzer(yoke, tmp_path, program, seeds, runs):
+@pytest.mark.timeout(300 + int(SECONDS or 0))
+def test_fuzzer(yoke, sanitized_dir, tmp_path, program, seeds, runs):
     """An input that fails is left in tmp_path."""
     with tempfile.TemporaryDirectory(dir="/dev/shm") as name:
         (corpus := Path(name, "corpus")).mkdir()
@@ -187,7 +188,7 @@ def test_fuzzer(yoke, tmp_path, program, seeds, runs):
         flags = [f"-max_total_time={SECONDS}"] if SECONDS else [f"-runs={runs}", "-seed=1"]
         flags += [f"-artifact_prefix={tmp_path}/", "-timeout=60", "-rss_limit_mb=4096"]
         env = {"OMP_NUM_THREADS": 1, "FUZZ_TORCH": seeds is pickles or None}
-        command = [BUILD / f"tests/fuzz/fuzz_{program}", *flags, corpus]
+        command = [sanitized_dir / f"tests/fuzz/fuzz_{program}", *flags, corpus]
         run = subprocess.run(
             command,
             cwd=name,
@@ -199,3 +200,4 @@ def test_fuzzer(yoke, tmp_path, program, seeds, runs):
         )
     print(run.stderr[-6000:])
     assert run.returncode == 0 and "Done " in run.stderr
+    assert int(re.findall(r"ft: (\d+)", run.stderr)[-1]) > 100, "no coverage guides the fuzzer"
