@@ -22,6 +22,7 @@ scripts/bundled-libraries.sh "$root/licenses" "${programs[@]/#/$build/}" |
 # shellcheck disable=SC2016
 find "$root"/{bin,lib} -maxdepth 1 -type f -exec patchelf --set-rpath '$ORIGIN/../lib' {} \;
 
-tar --create --gzip --owner 0 --group 0 --file "$tarball" --directory "$stage" "$name"
+tar --create --use-compress-program "gzip -${GZIP_LEVEL:-6}" --owner 0 --group 0 \
+  --file "$tarball" --directory "$stage" "$name"
 glibc=$(objdump -p "$root"/{bin/*,lib/*.so*} | grep -o 'GLIBC_[0-9.]\+' | sort -V | tail -n 1)
 echo "$tarball needs glibc ${glibc#GLIBC_} or later"

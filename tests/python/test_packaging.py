@@ -3,15 +3,16 @@
 import os
 import platform
 import re
+import shutil
 import subprocess
 
 import pytest
 import zoo
-from support import ROOT, random_rows
+from support import ROOT, each_version, random_rows
 
 
 def test_the_tarball(yoke, tiny, build_dir, tmp_path):
-    env = os.environ | {"YOKE_BUILD": str(build_dir)}
+    env = os.environ | {"YOKE_BUILD": str(build_dir), "GZIP_LEVEL": "1"}
     said = subprocess.check_output([ROOT / "scripts/dist.sh", "tested"], env=env, text=True)
     if platform.libc_ver() == ("glibc", "2.36"):  # Debian 12, for which the docs promise this
         assert "needs glibc 2.34 or later" in said
@@ -79,8 +80,17 @@ def losses_in(output):
     return [float(line.split()[-1]) for line in output.splitlines()]
 
 
-def test_the_c_trainer_built_with_cmake(tiny, prefix, tmp_path):
-    source = prefix / "share/doc/yoke/examples/c"
+def outside_checkout(example, prefix, tmp_path):
+    """Today's example as it is installed, or a copy of a release's."""
+    if example.is_relative_to(ROOT / "examples"):
+        return prefix / "share/doc/yoke" / example.relative_to(ROOT)
+    copy = shutil.copytree if example.is_dir() else shutil.copy
+    return copy(example, tmp_path / example.name)
+
+
+@each_version("c")
+def test_the_c_trainer_built_with_cmake(example, tiny, prefix, tmp_path):
+    source = outside_checkout(example, prefix, tmp_path)
     assert all(len(path.read_text().splitlines()) < 80 for path in source.iterdir())
     without_checkout("cmake", source, f"-DCMAKE_PREFIX_PATH={prefix}", cwd=tmp_path)
     without_checkout("cmake", "--build", ".", cwd=tmp_path)
@@ -92,14 +102,15 @@ def test_the_c_trainer_built_with_cmake(tiny, prefix, tmp_path):
     zoo.load(tmp_path / "out", "clm")
 
 
-def test_the_c_loop_built_with_pkg_config(prefix, tmp_path):
+@each_version("c/two_ranks.c")
+def test_the_c_loop_built_with_pkg_config(example, prefix, tmp_path):
     model = zoo.make(tmp_path / "model", "llama")
     env = os.environ | {
         "PKG_CONFIG_PATH": f"{prefix}/lib/pkgconfig",
         "LD_LIBRARY_PATH": f"{prefix}/lib",
     }
     flags = subprocess.check_output(["pkg-config", "--cflags", "--libs", "yoke"], env=env).split()
-    source = prefix / "share/doc/yoke/examples/c/two_ranks.c"
+    source = outside_checkout(example, prefix, tmp_path)
     without_checkout(
         "cc", "-std=c11", "-Wall", "-Wextra", "-pedantic", "-Werror", source, *flags, cwd=tmp_path
     )

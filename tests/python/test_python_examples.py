@@ -18,7 +18,7 @@ import zoo
 from jobs import free_port, started, variables_for
 from pytest import approx
 from reference import logged
-from support import END, FORTUNES, ROOT, byte_tokenizer, read_json, write_jsonl
+from support import END, FORTUNES, ROOT, byte_tokenizer, each_version, read_json, write_jsonl
 
 EXAMPLES = ROOT / "examples/python"
 RECIPES = EXAMPLES / "rezepte.txt"
@@ -39,7 +39,7 @@ def run_here(monkeypatch, capfd):
     def run(script, *arguments):
         monkeypatch.setattr(sys, "argv", [str(script), *map(str, arguments)])
         capfd.readouterr()
-        runpy.run_path(str(EXAMPLES / script))
+        runpy.run_path(str(script))
         return capfd.readouterr()
 
     return run
@@ -54,7 +54,7 @@ def python(*arguments):
 
 def torchrun(script, *arguments):
     launcher = ["-m", "torch.distributed.run", "--nproc_per_node=2", f"--master_port={free_port()}"]
-    return python(*launcher, "--master_addr=127.0.0.1", EXAMPLES / script, *arguments)
+    return python(*launcher, "--master_addr=127.0.0.1", script, *arguments)
 
 
 @pytest.fixture(scope="module")
@@ -67,9 +67,10 @@ def rows_of(lines):
 
 
 @pytest.mark.parametrize("size", [4, 1])
-def test_own_loop(run_here, gpt2, tmp_path, size):
+@each_version("python/own_loop.py")
+def test_own_loop(example, run_here, gpt2, tmp_path, size):
     flags = ["--unbatched"] * (size == 1)
-    output = run_here("own_loop.py", gpt2, RECIPES, RECIPES, tmp_path / "out", *flags).out
+    output = run_here(example, gpt2, RECIPES, RECIPES, tmp_path / "out", *flags).out
     model, steps = zoo.load(gpt2, "clm"), reference.in_order(rows_of(LINES), size)
     optimizer, wanted = torch.optim.AdamW(model.parameters(), lr=5e-5), []
     for rows in steps:
@@ -97,11 +98,12 @@ def test_what_a_loop_lacks_is_named_with_the_fix(run_here, gpt2, tmp_path, line,
         run_here(script, gpt2, RECIPES, RECIPES, tmp_path / "out")
 
 
-def test_german_recipes(run_here, gpt2, tmp_path):
+@each_version("python/german_recipes.py")
+def test_german_recipes(example, run_here, gpt2, tmp_path):
     sayings = (FORTUNES / "de/sprichworte").read_text().splitlines()
     lines = LINES + [line for line in sayings if len(line) > 9][:60]
     (text := tmp_path / "text.txt").write_text("\n".join(lines))
-    output = run_here("german_recipes.py", gpt2, text, tmp_path / "out")
+    output = run_here(example, gpt2, text, tmp_path / "out")
     assert output.err.index("device     ") < output.err.index("step 1 ")
     assert output.out.startswith("Die Zwiebeln")
 
@@ -117,7 +119,8 @@ def test_german_recipes(run_here, gpt2, tmp_path):
     )
 
 
-def test_masked_lm_in_a_real_kernel(tmp_path, monkeypatch):
+@each_version("python/masked_lm_notebook.py")
+def test_masked_lm_in_a_real_kernel(example, tmp_path, monkeypatch):
     pieces = ["<s>", "<pad>", "</s>", "<unk>", "▁", *sorted(set("".join(LINES)) - {" "}), "<mask>"]
     tokenizer = hf.XLMRobertaTokenizer(vocab=[(piece, -1.0) for piece in pieces])
     folder = reference.make(tmp_path / "model", "xlm-roberta", tokenizer=tokenizer)
@@ -125,18 +128,22 @@ def test_masked_lm_in_a_real_kernel(tmp_path, monkeypatch):
     monkeypatch.setenv("WANDB_MODE", "offline")
     monkeypatch.setenv("WANDB_DIR", str(tmp_path))
     monkeypatch.setenv("JUPYTER_PLATFORM_DIRS", "1")
+    # Each rank imports PyTorch before `datasets` forks, or each of 32 workers would import it.
+    hook = "import os; os.register_at_fork(before=lambda: __import__('torch'))"
+    (tmp_path / "sitecustomize.py").write_text(hook)
+    monkeypatch.setenv("PYTHONPATH", str(tmp_path), prepend=":")
     arguments = ["", str(folder), str(text), str(tmp_path / "out")]
     cells = [
         f"import sys, numpy, yoke; sys.argv = {arguments}\n"
         "rows = [{'input_ids': [5, 6, 7], 'labels': [5, 6, 7]}]\n"
         "args = yoke.TrainingArguments(save_strategy='no', logging_steps=1, output_dir='first')\n"
         "yoke.Trainer(yoke.AutoModel.from_pretrained(sys.argv[1]), args, None, rows).train()",
-        (EXAMPLES / "masked_lm_notebook.py").read_text(),
+        example.read_text(),
         "numpy.random.seed(5)\nnotebook_launcher(train, num_processes=2)",
     ]
     notebook = nbformat.v4.new_notebook(cells=[nbformat.v4.new_code_cell(cell) for cell in cells])
     nbclient.NotebookClient(
-        notebook, timeout=400, resources={"metadata": {"path": tmp_path}}
+        notebook, timeout=240, resources={"metadata": {"path": tmp_path}}
     ).execute()
 
     for cell in notebook.cells:
@@ -171,10 +178,9 @@ def answered(record):
     return {"input_ids": prompt + answer, "labels": [-100] * len(prompt) + answer}
 
 
-def test_own_samplers(gpt2, tmp_path):
-    process = torchrun(
-        "own_samplers.py", gpt2, write_jsonl(tmp_path / "r.jsonl", RECORDS), tmp_path
-    )
+@each_version("python/own_samplers.py")
+def test_own_samplers(example, gpt2, tmp_path):
+    process = torchrun(example, gpt2, write_jsonl(tmp_path / "r.jsonl", RECORDS), tmp_path)
     seen = {}
     for line in map(json.loads, process.stdout.splitlines()):
         seen.setdefault(line["sampler"], [None, None])[line["process"]] = line["batches"]
@@ -193,15 +199,15 @@ def test_own_samplers(gpt2, tmp_path):
 
 
 @pytest.mark.parametrize("family", ["llama", "t5"])
-def test_split_model(run_here, tmp_path, family):
+@each_version("python/split_model.py")
+def test_split_model(example, run_here, tmp_path, family):
     tokenizer = zoo.word_tokenizer("t5") if family == "t5" else None
     changes = {"feed_forward_proj": "gated-gelu"} if tokenizer else {}
     folder = reference.make(tmp_path / "model", family, tokenizer=tokenizer, **changes)
     records = write_jsonl(tmp_path / "r.jsonl", RECORDS)
-    run_here("split_model.py", folder, records, tmp_path / "1")
+    run_here(example, folder, records, tmp_path / "1")
     assert (
-        "ranks      2, from torchrun"
-        in torchrun("split_model.py", folder, records, tmp_path / "2").stderr
+        "ranks      2, from torchrun" in torchrun(example, folder, records, tmp_path / "2").stderr
     )
     rows = [
         tokenizer(r["prompt"], text_target=r["completion"]) if tokenizer else answered(r)
@@ -240,8 +246,11 @@ def test_a_script_uses_every_gpu(emulated_python, tmp_path):
     assert predictions[1] == approx(predictions[0], abs=1e-4)
 
 
-def test_rows_per_rank():
-    shared, exclusive = map(json.loads, python(EXAMPLES / "rows_per_rank.py").stdout.splitlines())
+@each_version("python/rows_per_rank.py")
+def test_rows_per_rank(
+    example,
+):
+    shared, exclusive = map(json.loads, python(example).stdout.splitlines())
     assert shared["draws"] == [128000, 128000] and shared["rows_on_both"] > 6400
     assert sum(exclusive["draws"]) == 256000 and exclusive["rows_on_both"] == 0
     assert exclusive["draws"][0] == approx(128000, abs=5 * 253)
