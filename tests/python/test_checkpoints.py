@@ -2,6 +2,7 @@
 
 import fcntl
 import json
+import os
 import random
 import shutil
 import signal
@@ -14,7 +15,7 @@ import pytest
 import torch
 import zoo
 from safetensors.torch import load_file, save_file
-from support import Run, checkpoints_in, random_rows, read_json
+from support import Run, checkpoints_in, random_rows, read_json, slow_but
 from transformers import TrainerState
 
 ROWS = random_rows(22, longest=30)
@@ -51,18 +52,32 @@ def wait_for_step(process, step):
     assert any(line.startswith("step ") and int(line.split()[1]) >= step for line in process.stderr)
 
 
-@pytest.mark.slow
-def test_fifty_kills_change_nothing(yoke, options, tmp_path):
-    options |= {"max_steps": 600, "save_steps": 3, "save_total_limit": 2, "logging_steps": 1}
+def stop_while_saving(process, folder):
+    """Freezes it at a moment when a checkpoint is half written."""
+    while process.poll() is None:
+        process.send_signal(signal.SIGSTOP)
+        os.waitid(os.P_PID, process.pid, os.WSTOPPED | os.WEXITED | os.WNOWAIT)
+        if any(folder.glob(".checkpoint-*")):
+            return
+        process.send_signal(signal.SIGCONT)
+        time.sleep(0.001)
+
+
+@pytest.mark.parametrize("kills", slow_but([10], [10, 50]))
+def test_kills_change_nothing(yoke, options, tmp_path, kills):
+    options |= {"max_steps": 12 * kills, "save_steps": 3, "save_total_limit": 2, "logging_steps": 1}
     options |= {"validation_file": yoke.file_for(ROWS[:4]), "eval_strategy": "epoch"}
     options |= {"load_best_model_at_end": True, "lr_scheduler_type": "cosine"}
     unbroken = train(yoke, options, output_dir=tmp_path / "unbroken")
     rng, folder, kills_while_saving = random.Random(0), options["output_dir"], 0
-    for kill in range(50):
+    for kill in range(kills):
         with yoke.start("train", **options) as process:
             if kill % 5:  # the others come while it starts or resumes
                 wait_for_step(process, 8 * kill + rng.randrange(8))
-            time.sleep(rng.uniform(0, 0.01 if kill % 5 else 0.04))
+            if kill % 3 == 1:
+                stop_while_saving(process, folder)
+            else:
+                time.sleep(rng.uniform(0, 0.01 if kill % 5 else 0.04))
             process.kill()
         assert process.returncode == -signal.SIGKILL
         kills_while_saving += any(folder.glob(".checkpoint-*"))

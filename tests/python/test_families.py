@@ -166,7 +166,6 @@ def test_passes_change_nothing_with_dropout_on(yoke, tmp_path, family, task):
     )
 
 
-@pytest.mark.slow
 @pytest.mark.parametrize(
     ("family", "task"),
     [

@@ -7,7 +7,11 @@ import subprocess
 import pytest
 import zoo
 from pytest import approx
-from support import ROOT
+from reference import in_order
+from support import ROOT, make_tiny_model
+from transformers import AutoModelForCausalLM, AutoTokenizer
+
+DISTILGPT2, RECIPES = "distilbert/distilgpt2", ROOT / "examples/recipes.txt"
 
 # Each GPU's architecture, its default precision, and how far that may take a loss from fp32's.
 GPUS = {"h100": ("sm_90", "bf16", 5e-3), "t4": ("sm_75", "fp16", 1e-3)}
@@ -46,16 +50,41 @@ def test_each_family_follows_the_cpu(yoke, interpreted, tmp_path, family):
         train_on(gpu, interpreted, model, rows, reference, **options)
 
 
+def test_a_block_of_distilgpt2_follows_the_cpu_on_real_text(yoke, interpreted, tmp_path):
+    """Real widths and weights, with only the part of the vocabulary that the text uses."""
+    ids = AutoTokenizer.from_pretrained(DISTILGPT2)(RECIPES.read_text()[:2000]).input_ids[:192]
+    used = sorted(set(ids))
+    model = AutoModelForCausalLM.from_pretrained(DISTILGPT2, n_layer=1)
+    model.transformer.wte.weight.data[: len(used)] = model.transformer.wte.weight.data[used]
+    model.resize_token_embeddings(len(used))
+    model.save_pretrained(folder := tmp_path / "model")
+    rows = [{"input_ids": block} for block in in_order([used.index(i) for i in ids], 48)]
+    options = {"global_batch_size": 2, "max_steps": 2, "learning_rate": 2e-4}
+    reference = yoke.train(folder, rows, use_cpu=True, **options)
+    for gpu in GPUS:
+        train_on(gpu, interpreted, folder, rows, reference, **options)
+
+
+def test_gpt2s_vocabulary_follows_the_cpu(yoke, interpreted, tmp_path):
+    """Its size is odd, and a token's logits do not fit a T4's shared memory."""
+    model = make_tiny_model(tmp_path / "model", vocab_size=50257, n_embd=16, n_head=1, n_layer=1)
+    rows = [{"input_ids": [*range(start, 50257, 2513), 50256]} for start in range(2)]
+    options = {"global_batch_size": 2, "max_steps": 2, "learning_rate": 1e-3}
+    reference = yoke.train(model, rows, use_cpu=True, **options)
+    for gpu in GPUS:
+        train_on(gpu, interpreted, model, rows, reference, **options)
+
+
+@pytest.mark.slow
 @pytest.mark.timeout(900)  # it takes four minutes beside the other tests
 def test_distilgpt2_follows_the_cpu_on_real_text(yoke, interpreted):
     """Its logits lie near -55, where bf16 is coarse, so a step needs hundreds of tokens."""
-    model, text = "distilbert/distilgpt2", ROOT / "examples/recipes.txt"
     options = {"block_size": 48, "global_batch_size": 8, "max_steps": 3, "learning_rate": 2e-4}
-    reference = yoke.train(model, text, use_cpu=True, **options)
+    reference = yoke.train(DISTILGPT2, RECIPES, use_cpu=True, **options)
     print("cpu", reference.logged("loss"), reference.logged("grad_norm"))
     shutil.rmtree(reference.folder)
     for gpu in GPUS:
-        run = train_on(gpu, interpreted, model, text, reference, **options)
+        run = train_on(gpu, interpreted, DISTILGPT2, RECIPES, reference, **options)
         print(gpu, run.logged("loss"), run.logged("grad_norm"))
         shutil.rmtree(run.folder)
 

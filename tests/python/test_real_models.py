@@ -98,7 +98,6 @@ def test_named_entities(yoke):
     )
 
 
-@pytest.mark.slow
 def test_a_chat_model(yoke):
     name = hub_model("smollm2")
     tokenizer = AutoTokenizer.from_pretrained(name)

@@ -6,7 +6,7 @@ import subprocess
 import sys
 
 import pytest
-from support import ROOT, Yoke, random_rows
+from support import ROOT, Yoke, random_rows, slow_but
 
 SCRIPT = """
 import importlib.util, json, sys
@@ -24,16 +24,21 @@ notebook_launcher(lambda: Accelerator(cpu=True).wait_for_everyone(), num_process
 """
 
 
-@pytest.mark.slow
-def test_a_wheel_built_from_git(yoke, tiny, tmp_path):
+@pytest.mark.parametrize("source", slow_but(["checkout"], ["checkout", "git"]))
+def test_a_wheel(yoke, tiny, build_dir, tmp_path, source):
     """The CUDA module is left out, since it would double the time and is only copied in."""
     env = {k: v for k, v in os.environ.items() if k not in ("PYTHONPATH", "YOKE_LIBRARY")}
-    env |= {"PYTHON": sys.executable, "CMAKE_ARGS": "-DYOKE_CUDA=OFF"}
+    env |= {"CMAKE_ARGS": "-DYOKE_CUDA=OFF", "AUDITWHEEL_ZIP_COMPRESSION_LEVEL": "0"}
+    env["PYTHON"] = os.path.relpath(sys.executable, ROOT)  # as `make wheel` gives it
+    if source == "checkout":  # the same flags give the tested build's objects from its cache
+        (werror,) = re.findall("YOKE_WERROR:.*", (build_dir / "CMakeCache.txt").read_text())
+        env["CMAKE_ARGS"] += f" -D{werror}"
+        env["CMAKE_C_COMPILER_LAUNCHER"] = str(ROOT / "scripts/cached-cc.sh")
 
     def run(*command):
         return subprocess.check_output(command, cwd=tmp_path, env=env, text=True)
 
-    run(ROOT / "scripts/wheel.sh", f"git+file://{ROOT}", tmp_path)
+    run(ROOT / "scripts/wheel.sh", "." if source == "checkout" else f"git+file://{ROOT}", tmp_path)
     (wheel,) = tmp_path.glob("yoke_trainer-*-py3-none-manylinux*.whl")
     run(sys.executable, "-m", "venv", "--without-pip", venv := tmp_path / "venv")
     run(sys.executable, "-m", "pip", "--python", venv, "install", "--quiet", "--no-compile", wheel)
