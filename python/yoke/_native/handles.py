@@ -57,10 +57,10 @@ def address(array: Array | None) -> int | None:
 
 
 class Rows(Handle):
-    def __init__(self, rows: Iterable[Row] = (), read: tuple[Any, ...] = ()) -> None:
-        """`read` is what yoke_dataset_read() takes, for rows from a file."""
-        make = lib.yoke_dataset_read if read else lib.yoke_dataset_new
-        super().__init__(lib.yoke_dataset_free, make, *read)
+    def __init__(self, rows: Iterable[Row] = (), records: tuple[Any, ...] = ()) -> None:
+        """`records` is what yoke_dataset_read_records() takes, for rows that the library makes."""
+        make = lib.yoke_dataset_read_records if records else lib.yoke_dataset_new
+        super().__init__(lib.yoke_dataset_free, make, *records)
         for ids, types, labels in rows:
             example = Example(address(ids), address(types), len(ids))
             if labels is not None and labels.dtype == np.float32:

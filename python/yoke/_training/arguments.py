@@ -114,6 +114,7 @@ if TYPE_CHECKING:
         greater_is_better: bool | None
         eval_steps: float | None
         use_cpu: bool
+        include_for_metrics: list[str]
         lr_scheduler_kwargs: Any
         model_init_kwargs: dict[str, Any] | None
 
@@ -145,6 +146,7 @@ class TrainingArguments(_Fields, metaclass=_TakesOtherNames):
         self.report_to = _trackers(self.report_to)
         if loading := getattr(self, "model_init_kwargs", None):  # SFTConfig has them
             self.model_init_kwargs = hide_tokens(loading)
+        self.include_for_metrics = list(self.include_for_metrics or ())
         self._read_environment()
         Options(self.native_options())
         self._derive_fields()

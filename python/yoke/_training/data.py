@@ -1,5 +1,6 @@
 """Turns a script's datasets into the engine's rows."""
 
+import ctypes
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import dataclass
 from typing import Any
@@ -95,6 +96,12 @@ class RowReader:
         rows = Rows(rows_of(self.model, batches, needs_labels=False))
         lib.yoke_dataset_set_masking(rows, native_tokenizer(self.collator.tokenizer))
         return rows
+
+
+def balanced_class_weights(rows: Rows, classes: int) -> list[float]:
+    weights = (ctypes.c_float * classes)()
+    lib.yoke_dataset_balance_classes(rows, classes, weights)
+    return list(weights)
 
 
 def settle_loss(model: PreTrainedModel, dataset: Any) -> None:

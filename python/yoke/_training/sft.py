@@ -16,6 +16,7 @@ from yoke._text.tokenizer import PreTrainedTokenizerFast
 from yoke._training import sft_records
 from yoke._training.arguments import TrainingArguments
 from yoke._training.conversion import GivenArguments
+from yoke._training.files import Folder
 from yoke._training.sft_config import SFTConfig
 from yoke._training.trainer import Trainer
 
@@ -105,6 +106,28 @@ class SFTTrainer(Trainer):
         self._stop_id = self._encoder.stop_id if self._encoder else -1
         validation = self._prepare(eval_dataset)
         super().__init__(model, given, data_collator, train, validation, tokenizer, **others)
+        self._records: dict[str, tuple[Any, Any]] = {}
+        """For each dataset that may need another date, its records and what was made of them."""
+        if self._encoder and self._encoder.date:
+            self._records["train_dataset"] = train_dataset, train
+            self._records["eval_dataset"] = eval_dataset, validation
+
+    def _training_options(self, resume: bool | Folder | None) -> dict[str, Any]:
+        """Under a template that prints the date, a resumed run gets its first day's rows."""
+        options = super()._training_options(resume)
+        if self._encoder is None:
+            return options
+        run = {name: options.get(name) for name in ("resume_from_checkpoint", "output_dir")}
+        if run["resume_from_checkpoint"] and self._encoder.adopt_date_of_run(run):
+            self._prepare_again()
+        return options | {"chat_template_date": self._encoder.date}
+
+    def _prepare_again(self) -> None:
+        """A stream needs no more, and a dataset that the script has replaced is the script's."""
+        for name, (records, prepared) in self._records.items():
+            if getattr(self, name) is prepared and not isinstance(prepared, sft_records.Stream):
+                setattr(self, name, self._prepare(records))
+                self._records[name] = records, getattr(self, name)
 
     def _prepare(self, dataset: Any, shuffles: bool = True) -> Any:
         if self._encoder:

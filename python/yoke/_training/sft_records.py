@@ -2,17 +2,15 @@
 
 import itertools
 import json
-import tempfile
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import dataclass
-from pathlib import Path
 from typing import Any
 
 import numpy as np
 
 from yoke._arrays import to_list
 from yoke._errors import UnsupportedError
-from yoke._native.handles import Options, Rows
+from yoke._native.handles import Handle, Options, Rows
 from yoke._native.library import lib
 from yoke._ranks import loading
 from yoke._ranks.dealing import chunks
@@ -34,6 +32,11 @@ def _as_json(value: object) -> Any:
     return to_list(value) if hasattr(value, "tolist") else str(value)
 
 
+def _date_of(rows: Rows) -> str | None:
+    date: bytes | None = lib.yoke_dataset_template_date(rows)
+    return date.decode() if date else None
+
+
 class RecordEncoder:
     """A record may give several examples. Its other columns stay, except those of strings."""
 
@@ -42,11 +45,13 @@ class RecordEncoder:
     ) -> None:
         self._args, self._tokenizer, self._formatting = args, tokenizer, formatting
         self._limit = args.max_seq_length or args.max_length
-        self._native: Any = None
+        self._native: Handle | None = None
         self.stop_id = -1
         """The token that ends replies, once some have been read."""
         self.date: str | None = args.chat_template_date
         """That the chat template takes for today. It stays the same for all of a run's records."""
+        self._dated_sample: tuple[Record, dict[str, Any]] | None = None
+        """A record and its settings, if the template prints a date that the script left open."""
 
     def __call__(self, records: list[Record]) -> list[Example]:
         return [
@@ -103,16 +108,24 @@ class RecordEncoder:
             block_size=self._limit,
         )
 
-    def _read(self, records: Iterable[Record], **settings: Any) -> list[list[Example]]:
+    def _tokenize(self, records: Iterable[Record], options: dict[str, Any]) -> Rows:
         self._native = self._native or native_tokenizer(self._tokenizer)
-        options = Options(settings | {"task": "sft", "chat_template_date": self.date})
-        with tempfile.TemporaryDirectory() as folder:
-            with (path := Path(folder, "records.jsonl")).open("w") as file:
-                file.writelines(json.dumps(record, default=_as_json) + "\n" for record in records)
-            try:
-                rows = Rows(read=(path, self._native, None, options))
-            except (ValueError, UnsupportedError) as error:
-                raise type(error)(str(error).replace(str(path), "the dataset")) from None
+        lines = "".join(json.dumps(record, default=_as_json) + "\n" for record in records).encode()
+        native_options = Options(options | {"task": "sft"})
+        return Rows(records=(lines, len(lines), self._native, None, native_options))
+
+    def adopt_date_of_run(self, run_options: dict[str, Any]) -> bool:
+        """Takes the date of the run that the options resume. Returns whether that is another."""
+        if self._dated_sample is None:
+            return False
+        record, settings = self._dated_sample
+        earlier, self.date = self.date, _date_of(self._tokenize([record], settings | run_options))
+        return self.date != earlier
+
+    def _read(self, records: list[Record], **settings: Any) -> list[list[Example]]:
+        rows = self._tokenize(records, settings | {"chat_template_date": self.date})
+        if self.date is None and (date := _date_of(rows)):
+            self.date, self._dated_sample = date, (records[0], settings)
         if self.stop_id < 0:
             self.stop_id = lib.yoke_dataset_stop_id(rows)
         grouped: list[list[Example]] = []

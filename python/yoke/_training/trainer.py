@@ -410,6 +410,15 @@ class Trainer:
     def _prediction_padding(self) -> int:
         return NO_LABEL
 
+    def _scoring_options(self) -> dict[str, Any]:
+        """Balanced class weights are those of the training data, as they are during a run."""
+        options = devices.for_scoring(self._options())
+        reader, dataset = self._row_reader(), self.train_dataset
+        if options.get("class_weights") == "balanced" and reader.can_read_once(dataset):
+            rows, classes = reader.read_once(dataset), self.engine_model.config.num_labels
+            options["class_weights"] = data.balanced_class_weights(rows, classes)
+        return options
+
     def _engine_for(self, dataset: Any) -> AbstractContextManager[Engine]:
         """That of the run in progress, or one for this evaluation."""
         engine = self.engine_model.engine
@@ -419,7 +428,7 @@ class Trainer:
         self._refresh()
         if not self._own_loss():
             data.settle_loss(self.engine_model, dataset)
-        return devices.held(self.engine_model.active, devices.for_scoring(self._options()))
+        return devices.held(self.engine_model.active, self._scoring_options())
 
     def _evaluation_rows(self, dataset: Any) -> Rows:
         reader = self._row_reader()
