@@ -30,7 +30,8 @@ typedef struct {
     double value;
 } yoke_metric;
 
-/** Owned by the trainer, and kept current. Later releases may add fields at the end. */
+/** A report that the trainer owns, and renews after each call and before each callback. Later
+ * releases may add fields at the end. */
 typedef struct {
     int64_t step;          /**< steps finished */
     int64_t skipped_steps; /**< those that changed nothing because fp16 overflowed */
@@ -52,7 +53,7 @@ typedef struct {
     int64_t eval_step; /**< the step that `eval_loss` belongs to, or -1 */
 
     /* The memory plan. */
-    int64_t pass_tokens;
+    int64_t pass_tokens;  /**< the most in a micro-batch */
     size_t device_memory; /**< bytes: weights, gradients, optimizer state and activations */
 
     /* The last evaluation's results besides the loss. */
@@ -90,7 +91,8 @@ typedef struct {
         double data, compute, communication, evaluation, saving;
     } spent;
 
-    bool is_fed; /**< the run is of yoke_trainer_train_fed() */
+    bool is_fed;         /**< the run's rows come from yoke_trainer_set_feed() */
+    int64_t batch_ranks; /**< what the per-device batch size is multiplied by */
 } yoke_trainer_state;
 
 YOKE_API const yoke_trainer_state *yoke_trainer_get_state(const yoke_trainer *trainer);
@@ -103,6 +105,7 @@ YOKE_API const yoke_options *yoke_trainer_get_options(const yoke_trainer *traine
  * the loop. It writes checkpoints if `output_dir` or any option about them is given, and resumes
  * only if `resume_from_checkpoint` is. See docs/checkpoints.md.
  *
+ * @param train NULL if the trainer has a feed: see yoke_trainer_set_feed().
  * @param validation Scored as `eval_strategy` and `eval_on_start` ask. May be NULL otherwise.
  * @return Before any step, YOKE_ENOMEM if the run does not fit in memory, or YOKE_EIO if it does
  * not on the disk; YOKE_ENUMERIC if a step's loss or gradient is not finite, which leaves the
@@ -120,7 +123,8 @@ YOKE_API int yoke_trainer_evaluate(yoke_trainer *trainer, const yoke_dataset *da
 
 /**
  * Start a part of a step on some rows, with dropout on. The rows are copied, and cut into as many
- * passes as memory requires. A forward with no backward leaves no trace.
+ * micro-batches as memory requires. A forward with no backward leaves no trace.
+ * yoke_trainer_configure_forward() can ask for outputs, and for other ways of giving rows.
  *
  * @param rows `count` row numbers in `data`, or NULL for its first `count` rows.
  * @param[out] loss Their mean loss, or NaN if they have no label. NULL is faster: it leaves the
@@ -129,7 +133,12 @@ YOKE_API int yoke_trainer_evaluate(yoke_trainer *trainer, const yoke_dataset *da
 YOKE_API int yoke_trainer_forward(yoke_trainer *trainer, const yoke_dataset *data,
                                   const size_t *rows, size_t count, double *loss);
 
-/** Add the gradient of the last forward's rows to the step's. Repeat the pair to accumulate. */
+/**
+ * Add the gradient of the last forward's rows to the step's. Repeat the pair to accumulate.
+ *
+ * Among several replicas, if the forward asked for no loss, the work may wait for the trainer's
+ * next call. A step's last backward can then overlap the gradient sync.
+ */
 YOKE_API int yoke_trainer_backward(yoke_trainer *trainer);
 
 /**
@@ -139,15 +148,12 @@ YOKE_API int yoke_trainer_backward(yoke_trainer *trainer);
  */
 YOKE_API int yoke_trainer_step(yoke_trainer *trainer, double learning_rate);
 
-/** What the options' schedule gives for the next step, in a run of `max_steps`. */
-YOKE_API double yoke_trainer_learning_rate(const yoke_trainer *trainer, int64_t max_steps);
-
 /** Later releases may add events, so pass over any that you do not know. */
 typedef enum {
     YOKE_ON_TRAIN_BEGIN,
     YOKE_ON_STEP_END,
     YOKE_ON_LOG,             /**< of training; the other entries come with their own events */
-    YOKE_ON_PREDICTION_STEP, /**< as an evaluation starts, and after each of its passes */
+    YOKE_ON_PREDICTION_STEP, /**< as an evaluation starts, and after each micro-batch */
     YOKE_ON_EVALUATE,
     YOKE_ON_TRAIN_END, /**< unless training failed; the best weights are in, and the lock still held
                         */
@@ -155,7 +161,7 @@ typedef enum {
     YOKE_ON_EPOCH_BEGIN,
     YOKE_ON_EPOCH_END,
     YOKE_ON_STEP_BEGIN,
-    YOKE_ON_SUBSTEP_END,        /**< between the passes of a step of the loop */
+    YOKE_ON_SUBSTEP_END,        /**< between the micro-batches of a backward in the loop */
     YOKE_ON_PRE_OPTIMIZER_STEP, /**< the loss and gradient norm are known, and not yet applied */
     YOKE_ON_OPTIMIZER_STEP,
     YOKE_ON_SAVE, /**< `checkpoint` is whole; later steps may have run meanwhile */
@@ -190,7 +196,7 @@ typedef struct {
 YOKE_API yoke_trainer_control *yoke_trainer_get_control(yoke_trainer *trainer);
 
 /**
- * From a callback: interrupt the loop, without an error, before its next step or pass of
+ * From a callback: interrupt the loop, without an error, before its next step or micro-batch of
  * evaluation. Unlike `should_training_stop`, it leaves the run unfinished. Set `should_save` too to
  * resume it.
  */
@@ -208,7 +214,13 @@ YOKE_API int yoke_trainer_show_outline(yoke_trainer *trainer);
  */
 YOKE_API int yoke_trainer_add_trackers(yoke_trainer *trainer);
 
-/** yoke_predict() with the trainer's model, tokenizer and options, in the memory of its passes. */
+/**
+ * Hand each row's prediction to `handler`, in order. The trainer's tokenizer, if it has one, turns
+ * tokens into text, and its options say how to generate.
+ *
+ * @param data From yoke_dataset_read_inputs(), or rows of your own. Where a model predicts at
+ *        tokens, it does so at those that have a label, or at all in a row without labels.
+ */
 YOKE_API int yoke_trainer_predict(yoke_trainer *trainer, const yoke_dataset *data,
                                   yoke_prediction_handler handler, void *user);
 
@@ -267,10 +279,11 @@ YOKE_API int yoke_trainer_save_results(const yoke_trainer *trainer, const char *
 YOKE_API int yoke_trainer_get_results(const yoke_trainer *trainer, char **json);
 
 /**
- * The log so far as a JSON array, with the entries of a resumed checkpoint.
+ * The contents of trainer_state.json. Its "log_history" has the entries of a resumed checkpoint
+ * too.
  *
  * @param[out] json Release with yoke_free().
  */
-YOKE_API int yoke_trainer_get_log(const yoke_trainer *trainer, char **json);
+YOKE_API int yoke_trainer_get_trainer_state(const yoke_trainer *trainer, char **json);
 
 #endif

@@ -1,1 +1,1 @@
-yoke_layer(checkpoint yk_hub)
+yoke_layer(checkpoint yk_step)

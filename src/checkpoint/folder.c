@@ -1,7 +1,6 @@
 #include "checkpoint/folder.h"
 
 #include <dirent.h>
-#include <errno.h>
 #include <fcntl.h>
 #include <fnmatch.h>
 #include <string.h>
@@ -12,52 +11,12 @@
 #include "checkpoint/log_file.h"
 #include "checkpoint/manifest.h"
 
-#define PREFIX "checkpoint-"
 #define STAGING ".checkpoint-being-written"
 #define TRASH ".checkpoint-being-deleted"
-
-char *yk_checkpoint_path(const char *folder, int64_t step)
-{
-    char name[48];
-    snprintf(name, sizeof name, PREFIX "%lld", (long long)step);
-    return yk_path_join(folder, name);
-}
 
 char *yk_staging_path(const char *folder)
 {
     return yk_path_join(folder, STAGING);
-}
-
-/* 0 if it is not a checkpoint's name. */
-static int64_t step_of(const char *name)
-{
-    if (strncmp(name, PREFIX, strlen(PREFIX)) != 0)
-        return 0;
-    const char *number = name + strlen(PREFIX);
-    size_t digits = strspn(number, "0123456789");
-    return digits <= 18 && !number[digits] && *number != '0' ? strtoll(number, NULL, 10) : 0;
-}
-
-static int by_step(const void *a, const void *b)
-{
-    return (*(const int64_t *)a > *(const int64_t *)b) -
-           (*(const int64_t *)a < *(const int64_t *)b);
-}
-
-int yk_list_checkpoints(const char *folder, yk_steps *steps)
-{
-    DIR *entries = opendir(folder);
-    if (!entries)
-        return errno == ENOENT || errno == ENOTDIR ? YOKE_OK
-                                                   : yk_fail_errno("cannot list %s", folder);
-    int status = YOKE_OK;
-    for (const struct dirent *entry; !status && (entry = readdir(entries));)
-        if (step_of(entry->d_name))
-            status = yk_list_push(steps, step_of(entry->d_name));
-    closedir(entries);
-    if (steps->count)
-        qsort(steps->items, steps->count, sizeof *steps->items, by_step);
-    return status;
 }
 
 int yk_list_own_checkpoints(const char *folder, yk_steps *steps)
@@ -92,7 +51,7 @@ static int discard(const char *folder, const char *path)
 
 static int set_aside(const char *folder, int64_t step, char **place)
 {
-    YK_AUTO_FREE char *name = yk_format(PREFIX "%lld", (long long)step);
+    YK_AUTO_FREE char *name = yk_format(YK_CHECKPOINT_PREFIX "%lld", (long long)step);
     return name ? yk_set_aside(folder, name, place) : YOKE_ENOMEM;
 }
 

@@ -2,20 +2,14 @@
 #ifndef YK_CHECKPOINT_FOLDER_H
 #define YK_CHECKPOINT_FOLDER_H
 
-#include "base/memory.h"
-
-typedef YK_LIST(int64_t) yk_steps;
+#include "hub/checkpoints.h"
 
 bool yk_has_step(const yk_steps *steps, int64_t step);
 
-/* Release both with free(). The second is where a checkpoint is written before it is whole. */
-char *yk_checkpoint_path(const char *folder, int64_t step);
+/* Where a checkpoint is written before it is whole. Release it with free(). */
 char *yk_staging_path(const char *folder);
 
-/* In rising order, whoever wrote them. A folder that is not there has none. */
-int yk_list_checkpoints(const char *folder, yk_steps *steps);
-
-/* The same with only yoke's, whole or damaged. */
+/* yk_list_checkpoints() with only yoke's, whole or damaged. */
 int yk_list_own_checkpoints(const char *folder, yk_steps *steps);
 
 /* Makes what is staged that step's checkpoint. Any folder of that name is set aside, unless it is

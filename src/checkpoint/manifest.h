@@ -2,11 +2,10 @@
 #ifndef YK_CHECKPOINT_MANIFEST_H
 #define YK_CHECKPOINT_MANIFEST_H
 
-#include "base/folder.h"
+#include "hub/checkpoints.h"
 
-/* The second file holds the run's own state. docs/checkpoints.md has the format. */
+/* docs/checkpoints.md has the format. */
 #define YK_MANIFEST "yoke_checkpoint.json"
-#define YK_RUN_RECORD "yoke_run.json"
 
 enum { YK_CHECKPOINT_VERSION = 1 };
 

@@ -13,9 +13,7 @@ static int write_line(size_t row, const char *json, void *stream)
 
 static int predict_into(job *j, FILE *stream, const char *name)
 {
-    int status =
-        j->trainer ? yoke_trainer_predict(j->trainer, j->test, write_line, stream)
-                   : yoke_predict(j->model, j->tokenizer, j->test, j->options, write_line, stream);
+    int status = yoke_trainer_predict(j->trainer, j->test, write_line, stream);
     return status == YOKE_ESTOPPED && yoke_rank() == 0 ? fail_to_write(name) : status;
 }
 
@@ -67,6 +65,8 @@ static int load_inputs(job *j)
 static int predict(job *j)
 {
     TRY(load_model(j));
+    TRY(yoke_trainer_new(&j->trainer, j->model, j->options));
+    yoke_trainer_set_tokenizer(j->trainer, j->tokenizer);
     return predict_into(j, stdout, "the predictions");
 }
 

@@ -1,16 +1,14 @@
 #include "data/resumed.h"
 
 #include "base/file.h"
-#include "checkpoint/folder.h"
-#include "checkpoint/manifest.h"
-#include "options/value.h"
+#include "hub/checkpoints.h"
 
 #define VERSION_KEY "data_version"
 #define DATE_KEY "chat_template_date"
 
 static int read_rules(const char *checkpoint, yk_data_rules *rules, bool *is_found)
 {
-    YK_AUTO_FREE char *path = checkpoint ? yk_path_join(checkpoint, YK_RUN_RECORD) : NULL;
+    YK_AUTO_FREE char *path = yk_path_join(checkpoint, YK_RUN_RECORD);
     json_auto_t *record = NULL;
     int status = path ? yk_json_read(path, &record) : YOKE_ENOMEM;
     if (status)
@@ -27,19 +25,11 @@ static int read_rules(const char *checkpoint, yk_data_rules *rules, bool *is_fou
 
 int yk_rules_of_resumed_run(const yoke_options *options, yk_data_rules *rules)
 {
-    const char *wish = options->resume_from_checkpoint;
-    bool is_true = false, is_found = false;
-    if (!wish || (yk_parse_bool(wish, &is_true) && !is_true))
-        return YOKE_OK;
-    if (!is_true && strcmp(wish, "auto") != 0)
-        return read_rules(wish, rules, &is_found);
-    yk_steps steps = {0};
-    int status = yk_list_checkpoints(options->output_dir, &steps);
-    for (size_t i = steps.count; i > 0 && !status && !is_found; i--) {
-        YK_AUTO_FREE char *path = yk_checkpoint_path(options->output_dir, steps.items[i - 1]);
-        status = read_rules(path, rules, &is_found);
-    }
-    free(steps.items);
+    YK_AUTO_NAMES(candidates);
+    bool is_found = false;
+    int status = yk_resume_candidates(options, &candidates);
+    for (size_t i = 0; i < candidates.count && !status && !is_found; i++)
+        status = read_rules(candidates.items[i], rules, &is_found);
     return status == YOKE_ENOMEM ? status : YOKE_OK;
 }
 

@@ -3,7 +3,8 @@
 #include "base/log.h"
 #include "base/system.h"
 #include "hub/names.h"
-#include "train/trainer.h"
+#include "options/options.h"
+#include "train/tracking.h"
 
 enum { TENSORBOARD = 1, MLFLOW = 2, WANDB = 4 };
 
@@ -31,19 +32,19 @@ static int choose(const yoke_options *options, unsigned *chosen)
 int yoke_trainer_add_trackers(yoke_trainer *trainer)
 {
     unsigned chosen = 0;
-    if (trainer->has_trackers)
+    if (yk_trainer_has_trackers(trainer))
         return YOKE_OK;
-    YK_TRY(choose(trainer->options, &chosen));
-    if (trainer->model->rank->index > 0) {
-        trainer->has_trackers = true;
+    YK_TRY(choose(yoke_trainer_get_options(trainer), &chosen));
+    if (!yk_trainer_is_rank_0(trainer)) {
+        yk_trainer_note_trackers(trainer);
         return YOKE_OK;
     }
-    if (trainer->options->logging_dir && !(chosen & TENSORBOARD))
+    if (yoke_trainer_get_options(trainer)->logging_dir && !(chosen & TENSORBOARD))
         yk_log_warning("--logging_dir has no effect without --report_to tensorboard or wandb");
     if (chosen & MLFLOW)
         YK_TRY(yk_add_mlflow(trainer));
     if (chosen & TENSORBOARD)
         YK_TRY(yk_add_tensorboard(trainer, chosen & WANDB));
-    trainer->has_trackers = true;
+    yk_trainer_note_trackers(trainer);
     return YOKE_OK;
 }

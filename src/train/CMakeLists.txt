@@ -1,1 +1,1 @@
-yoke_layer(train yk_load yk_predict yk_metrics yk_checkpoint)
+yoke_layer(train yk_evaluate yk_checkpoint)

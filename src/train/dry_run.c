@@ -2,30 +2,32 @@
 #include "data/coverage.h"
 #include "load/load.h"
 #include "train/dump_order.h"
-#include "train/run.h"
+#include "train/loop.h"
+#include "train/tracking.h"
 
 #define TOPIC "planning"
 
-static int64_t tokens_in_steps(yk_run *r, int64_t first, int64_t end)
+static int64_t tokens_in_steps(yk_loop *loop, int64_t first, int64_t end)
 {
     int64_t tokens = 0;
     for (int64_t step = first; step < end; step++) {
-        const yk_draws draws = yk_order_step(&r->order, step);
+        const yk_draws draws = yk_order_step(&loop->order, step);
         for (size_t i = 0; i < draws.count; i++)
-            tokens +=
-                yk_row_tokens(r->trainer->model->config, yk_dataset_at(r->train, draws.rows[i]));
+            tokens += yk_row_tokens(loop->trainer->model->config,
+                                    yk_dataset_at(loop->train, draws.rows[i]));
     }
     return tokens;
 }
 
 /* Every whole epoch counts as the first, from which it differs only by the rows that it drops,
  * or by the chance of weighted draws. */
-static double tokens_in_run(yk_run *r)
+static double tokens_in_run(yk_loop *loop)
 {
-    const yk_schedule *s = &r->trainer->schedule;
+    const yk_schedule *s = &loop->trainer->run.schedule;
     int64_t epochs = s->max_steps / s->steps_per_epoch;
-    double whole = epochs ? (double)epochs * (double)tokens_in_steps(r, 0, s->steps_per_epoch) : 0;
-    return whole + (double)tokens_in_steps(r, epochs * s->steps_per_epoch, s->max_steps);
+    double whole =
+        epochs ? (double)epochs * (double)tokens_in_steps(loop, 0, s->steps_per_epoch) : 0;
+    return whole + (double)tokens_in_steps(loop, epochs * s->steps_per_epoch, s->max_steps);
 }
 
 typedef struct {
@@ -40,43 +42,44 @@ static int put_counts(json_t *plan, const count *counts, size_t size)
     return YOKE_OK;
 }
 
-static int put_run(yk_run *r, json_t *plan)
+static int put_run(yk_loop *loop, json_t *plan)
 {
-    const yoke_trainer *trainer = r->trainer;
+    const yoke_trainer *trainer = loop->trainer;
     const yoke_trainer_state *state = &trainer->state;
     int64_t saved = trainer->model->parallel->layout.trained_size;
     if (!trainer->options->save_only_model)
-        saved += yk_optimizer_whole_size(&trainer->optimizer);
+        saved += yk_optimizer_whole_size(yk_stepper_optimizer(trainer->stepper));
     const count counts[] = {
         {"rows", state->train_rows},
         {"cut_rows", state->cut_rows},
         {"skipped_rows", state->unlabelled_rows},
-        {"validation_rows", r->validation ? (int64_t)r->validation->rows.count : 0},
+        {"validation_rows", loop->validation ? (int64_t)loop->validation->rows.count : 0},
         {"rows_per_step", state->rows_per_step},
         {"steps", state->max_steps},
-        {"tokens", (int64_t)YK_MIN(tokens_in_run(r), 0x1p62)},
+        {"tokens", (int64_t)YK_MIN(tokens_in_run(loop), 0x1p62)},
         {"pass_tokens", state->pass_tokens},
         {"checkpoint_bytes", saved * (int64_t)sizeof(float)},
     };
     YK_TRY(put_counts(plan, counts, YK_COUNT(counts)));
-    YK_TRY(yk_count_coverage(&r->order, state->max_steps, plan));
+    YK_TRY(yk_count_coverage(&loop->order, state->max_steps, plan));
     return trainer->options->dump_order
-               ? yk_dump_order(&r->order, state->max_steps, trainer->model, trainer->options)
+               ? yk_dump_order(&loop->order, state->max_steps, trainer->model, trainer->options)
                : YOKE_OK;
 }
 
 /* Each is that of the rank that needs the most. */
-static int put_memory(const yk_run *r, json_t *plan)
+static int put_memory(const yk_loop *loop, json_t *plan)
 {
-    const yoke_trainer *trainer = r->trainer;
+    const yoke_trainer *trainer = loop->trainer;
     const yk_params *params = &trainer->model->params;
     count counts[] = {
         {"peak_bytes", (int64_t)trainer->state.peak_memory},
         {"weight_bytes", (int64_t)params->bytes},
         {"gradient_bytes", trainer->model->parallel->layout.grad_size * (int64_t)sizeof(float)},
-        {"optimizer_bytes", trainer->optimizer.state_size * (int64_t)sizeof(float)},
-        {"activation_bytes", (int64_t)trainer->executor.size},
-        {"checkpoint_copy_bytes", (int64_t)r->copy_size},
+        {"optimizer_bytes",
+         yk_stepper_optimizer(trainer->stepper)->state_size * (int64_t)sizeof(float)},
+        {"activation_bytes", (int64_t)yk_stepper_memory(trainer->stepper)->activation_bytes},
+        {"checkpoint_copy_bytes", (int64_t)yk_saver_saved(trainer->saver)->copy_size},
     };
     double values[YK_COUNT(counts)];
     for (size_t i = 0; i < YK_COUNT(counts); i++)
@@ -98,13 +101,11 @@ static int list_devices(const yoke_model *model, json_t *devices)
     return YOKE_OK;
 }
 
-static int rehearse(yk_run *r, char **json)
+static int describe_plan(yk_loop *loop, char **json)
 {
-    const yoke_trainer *trainer = r->trainer;
+    const yoke_trainer *trainer = loop->trainer;
     const yoke_model *model = trainer->model;
-    YK_TRY(yk_run_survey(r));
-    YK_TRY(yk_run_schedule(r));
-    YK_TRY(yk_run_plan(r));
+    YK_TRY(yk_loop_plan(loop));
     json_auto_t *plan =
         json_pack("{s[] ss si si ss ss ss sb}", "devices", "strategy", model->parallel->description,
                   "zero_stage", model->parallel->strategy.zero_stage, "ranks_per_model",
@@ -112,10 +113,11 @@ static int rehearse(yk_run *r, char **json)
                   "task", trainer->state.task, "sampler", yk_sampler_name(trainer->options),
                   "recomputes", trainer->state.recomputes);
     YK_TRY(list_devices(model, json_object_get(plan, "devices")));
-    YK_TRY(put_memory(r, plan));
-    if (yk_is_rank_0(r)) {
-        YK_TRY(put_run(r, plan));
-        if (!(*json = yk_json_text(plan, JSON_INDENT(2))))
+    YK_TRY(put_memory(loop, plan));
+    if (yk_trainer_is_rank_0(trainer)) {
+        YK_TRY(put_run(loop, plan));
+        *json = yk_json_text(plan, JSON_INDENT(2));
+        if (!*json)
             return yk_fail(YOKE_ENOMEM, "out of memory");
     }
     YK_TRY(yk_wait_for_all(model->rank, TOPIC));
@@ -127,20 +129,20 @@ int yoke_plan(const char *name_or_path, const yoke_config *config, const yoke_to
               const yoke_dataset *validation, char **json)
 {
     yoke_model *model;
-    yk_run r = {.train = train, .validation = validation};
+    yk_loop loop = {.train = train, .validation = validation};
     *json = NULL;
     YK_TRY(yk_model_dry_run(&model, name_or_path, config, options));
-    int status = yoke_trainer_new(&r.trainer, model, options);
+    int status = yoke_trainer_new(&loop.trainer, model, options);
     if (!status) {
-        yoke_trainer_set_tokenizer(r.trainer, tokenizer);
-        status = rehearse(&r, json);
+        yoke_trainer_set_tokenizer(loop.trainer, tokenizer);
+        status = describe_plan(&loop, json);
+        yk_loop_release(&loop);
     }
     if (status) {
         free(*json);
         *json = NULL;
     }
-    yk_run_release(&r);
-    yoke_trainer_free(r.trainer);
+    yoke_trainer_free(loop.trainer);
     yoke_model_free(model);
     return status;
 }

@@ -4,8 +4,8 @@
 
 #include "base/file.h"
 #include "base/folder.h"
+#include "checkpoint/inputs.h"
 #include "data/coverage.h"
-#include "train/inputs.h"
 #include "yoke/saving.h"
 
 static int check_path(const char *path, const char *name, const yoke_model *model,

@@ -1,13 +1,62 @@
-/* The log and the results, with Trainer's keys. */
-#include "train/trainer.h"
+#include "train/history.h"
+
+#include "step/record.h"
 
 #define OUT_OF_MEMORY yk_fail(YOKE_ENOMEM, "out of memory while keeping the log")
+
+struct yk_history {
+    const yoke_model *model;
+    const yoke_options *options;
+    const yoke_trainer_state *state;
+
+    json_t *entries;
+    YK_LIST(yoke_metric) last_entry;
+    json_t *own_names; /* of a caller's figures, as keys; trackers keep pointers to them */
+    json_t *training_results, *evaluation_results;
+    int64_t evaluated_step;
+};
+
+int yk_history_new(yk_history **out, const yoke_model *model, const yoke_options *options,
+                   const yoke_trainer_state *state)
+{
+    *out = yk_alloc(1, sizeof **out);
+    if (!*out)
+        return YOKE_ENOMEM;
+    **out = (yk_history){
+        .model = model,
+        .options = options,
+        .state = state,
+        .entries = json_array(),
+        .own_names = json_object(),
+        .evaluated_step = -1,
+    };
+    if ((*out)->entries && (*out)->own_names)
+        return YOKE_OK;
+    yk_history_free(*out);
+    *out = NULL;
+    return OUT_OF_MEMORY;
+}
+
+void yk_history_free(yk_history *history)
+{
+    if (!history)
+        return;
+    json_decref(history->entries);
+    json_decref(history->own_names);
+    json_decref(history->training_results);
+    json_decref(history->evaluation_results);
+    free(history->last_entry.items);
+    free(history);
+}
 
 typedef struct {
     const char *key;
     double value;
     bool is_count;
 } figure;
+
+#define REAL(name, number) {.key = (name), .value = (number)}
+#define COUNT(name, number) {.key = (name), .value = (double)(number), .is_count = true}
 
 static json_t *object_of(const figure *figures, size_t count)
 {
@@ -20,170 +69,224 @@ static json_t *object_of(const figure *figures, size_t count)
     return json_incref(object);
 }
 
-/* `results`, if given, gets the figures without the step. */
-static int add_entry(yoke_trainer *trainer, const figure *figures, size_t count, json_t **results)
+/* Only the built-in loop has epochs. */
+static bool has_epochs(const yk_history *history)
 {
-    trainer->logs.count = 0;
-    YK_TRY(yk_list_reserve(&trainer->logs, count + 1));
-    trainer->state.logs = trainer->logs.items;
-    for (size_t i = 0; i < count; i++)
-        trainer->logs.items[i] = (yoke_metric){figures[i].key, figures[i].value};
-    trainer->logs.items[count] = (yoke_metric){"epoch", trainer->state.epoch};
-    trainer->state.log_count = count + (trainer->schedule.max_steps > 0);
+    return history->state->max_steps > 0;
+}
+
+static json_t *results_of(const yk_history *history, const figure *figures, size_t count)
+{
     json_auto_t *object = object_of(figures, count);
-    if (!object || (trainer->schedule.max_steps &&
-                    json_object_set_new(object, "epoch", json_real(trainer->state.epoch)) != 0))
+    if (has_epochs(history) && yk_json_put(object, "epoch", json_real(history->state->epoch)))
+        return NULL;
+    return json_incref(object);
+}
+
+static int add_entry(yk_history *history, const figure *figures, size_t count)
+{
+    history->last_entry.count = 0;
+    for (size_t i = 0; i < count; i++)
+        YK_TRY(yk_list_push(&history->last_entry,
+                            (yoke_metric){.name = figures[i].key, .value = figures[i].value}));
+    if (has_epochs(history))
+        YK_TRY(yk_list_push(&history->last_entry,
+                            (yoke_metric){.name = "epoch", .value = history->state->epoch}));
+    json_auto_t *entry = results_of(history, figures, count);
+    if (json_object_set_new(entry, "step", json_integer(history->state->step)) != 0 ||
+        json_array_append(history->entries, entry) != 0)
         return OUT_OF_MEMORY;
-    json_auto_t *entry = yk_json_copy(object);
-    if (json_object_set_new(entry, "step", json_integer(trainer->state.step)) != 0 ||
-        json_array_append(trainer->log_history, entry) != 0)
-        return OUT_OF_MEMORY;
-    if (results) {
-        json_decref(*results);
-        *results = json_incref(object);
-    }
     return YOKE_OK;
 }
 
-int yk_log_training(yoke_trainer *trainer)
+/* Takes over `results`, where NULL is a failed allocation. */
+static int keep_results(json_t **kept, json_t *results)
 {
-    const yoke_trainer_state *state = &trainer->state;
-    double speed, share;
-    yk_throughput_read(trainer, &trainer->throughput.logged, &speed, &share);
-    const figure figures[] = {{"loss", state->logged_loss, false},
-                              {"grad_norm", state->grad_norm, false},
-                              {"learning_rate", state->learning_rate, false},
-                              {"tokens_per_second", speed, false},
-                              {"device_utilization", state->utilization, false},
-                              {"device_memory_bytes", (double)state->memory_in_use, true},
-                              {"share_of_peak_flops", share, false}};
-    return add_entry(trainer, figures, YK_COUNT(figures), NULL);
+    json_decref(*kept);
+    *kept = results;
+    return results ? YOKE_OK : OUT_OF_MEMORY;
 }
 
-int yk_log_evaluation(yoke_trainer *trainer, double seconds)
+int yk_history_add_training(yk_history *history, yk_speed speed)
 {
-    const yoke_trainer_state *state = &trainer->state;
-    enum { OWN_FIGURES = 4 };
-    figure figures[OWN_FIGURES + YK_MOST_METRICS] = {
-        {"eval_loss", state->eval_loss, false},
-        {"eval_samples", (double)state->eval_rows, true},
-        {"eval_runtime", seconds, false},
-        {"eval_samples_per_second", (double)state->eval_rows / seconds, false},
+    const yoke_trainer_state *state = history->state;
+    const figure figures[] = {
+        REAL("loss", state->logged_loss),
+        REAL("grad_norm", state->grad_norm),
+        REAL("learning_rate", state->learning_rate),
+        REAL("tokens_per_second", speed.tokens_per_second),
+        REAL("device_utilization", state->utilization),
+        COUNT("device_memory_bytes", state->memory_in_use),
+        REAL("share_of_peak_flops", speed.share_of_peak_flops),
     };
-    for (size_t i = 0; i < state->metric_count; i++)
-        figures[OWN_FIGURES + i] = (figure){state->metrics[i].name, state->metrics[i].value, false};
-    trainer->state.eval_step = state->step;
-    YK_TRY(add_entry(trainer, figures, OWN_FIGURES + state->metric_count, &trainer->eval_results));
-    if (trainer->class_results && json_object_update(trainer->eval_results, trainer->class_results))
-        return OUT_OF_MEMORY;
-    return YOKE_OK;
+    return add_entry(history, figures, YK_COUNT(figures));
 }
 
-int yoke_trainer_log(yoke_trainer *trainer, const yoke_metric *figures, size_t count)
+enum { COMMON_FIGURES = 4, MOST_FIGURES = COMMON_FIGURES + YK_MOST_METRICS };
+
+static size_t list_figures(const yk_evaluation *evaluation, figure out[MOST_FIGURES])
+{
+    const figure common[COMMON_FIGURES] = {
+        REAL("eval_loss", evaluation->loss),
+        COUNT("eval_samples", evaluation->rows),
+        REAL("eval_runtime", evaluation->seconds),
+        REAL("eval_samples_per_second", (double)evaluation->rows / evaluation->seconds),
+    };
+    memcpy(out, common, sizeof common);
+    for (size_t i = 0; i < evaluation->metric_count; i++)
+        out[COMMON_FIGURES + i] =
+            (figure)REAL(evaluation->metrics[i].name, evaluation->metrics[i].value);
+    return COMMON_FIGURES + evaluation->metric_count;
+}
+
+json_t *yk_history_results_of(const yk_history *history, const yk_evaluation *evaluation)
+{
+    figure figures[MOST_FIGURES];
+    const size_t count = list_figures(evaluation, figures);
+    json_auto_t *results = results_of(history, figures, count);
+    if (evaluation->by_class && json_object_update(results, evaluation->by_class) != 0)
+        return NULL;
+    return json_incref(results);
+}
+
+int yk_history_add_evaluation(yk_history *history, const yk_evaluation *evaluation)
+{
+    figure figures[MOST_FIGURES];
+    const size_t count = list_figures(evaluation, figures);
+    history->evaluated_step = history->state->step;
+    YK_TRY(add_entry(history, figures, count));
+    return keep_results(&history->evaluation_results, yk_history_results_of(history, evaluation));
+}
+
+int yk_history_add_figures(yk_history *history, const yoke_metric *figures, size_t count)
 {
     YK_AUTO_FREE figure *kept = yk_alloc(count, sizeof *kept);
-    if (!kept || (!trainer->own_names && !(trainer->own_names = json_object())))
-        return OUT_OF_MEMORY;
+    if (!kept)
+        return YOKE_ENOMEM;
     for (size_t i = 0; i < count; i++) {
         const char *name = figures[i].name;
-        if (json_object_set_new(trainer->own_names, name, json_null()) != 0)
+        if (json_object_set_new(history->own_names, name, json_null()) != 0)
             return yk_fail(YOKE_EINVALID, "the name of a figure must be UTF-8");
-        kept[i] = (figure){json_object_iter_key(json_object_iter_at(trainer->own_names, name)),
-                           figures[i].value, false};
+        const char *kept_name = json_object_iter_key(json_object_iter_at(history->own_names, name));
+        kept[i] = (figure)REAL(kept_name, figures[i].value);
     }
-    YK_TRY(add_entry(trainer, kept, count, NULL));
-    return yk_trainer_notify(trainer, YOKE_ON_OWN_LOG);
+    return add_entry(history, kept, count);
 }
 
 /* Trainer's estimate: six operations for each token and each weight outside the embeddings. */
-static double total_flos(const yoke_trainer *trainer)
+static double total_flos(const yk_history *history)
 {
-    const yk_params *params = &trainer->model->params;
+    const yk_params *params = &history->model->params;
     int64_t weights = 0;
     for (size_t i = 0; i < params->list.count; i++)
         if (params->list.items[i]->kind != YK_TABLE && params->list.items[i]->kind != YK_CONSTANT)
             weights += params->list.items[i]->rows * params->list.items[i]->cols;
-    return 6 * (double)weights * (double)trainer->state.tokens;
+    return 6 * (double)weights * (double)history->state->tokens;
 }
 
-int yk_log_summary(yoke_trainer *trainer, double seconds)
+int yk_history_add_summary(yk_history *history, double seconds)
 {
-    const yoke_trainer_state *state = &trainer->state;
+    const yoke_trainer_state *state = history->state;
     const figure figures[] = {
-        {"train_loss", state->train_loss, false},
-        {"train_samples", (double)state->train_rows, true},
-        {"num_input_tokens_seen", (double)state->tokens, true},
-        {"total_flos", total_flos(trainer), false},
-        {"train_device_bytes", (double)state->device_memory, true},
-        {"train_runtime", seconds, false},
-        {"train_samples_per_second", (double)state->rows / seconds, false},
-        {"train_steps_per_second", (double)state->step / seconds, false},
-        {"train_tokens_per_second", (double)state->tokens / state->step_seconds, false},
-        {"data_seconds", state->spent.data, false},
-        {"compute_seconds", state->spent.compute, false},
-        {"communication_seconds", state->spent.communication, false},
-        {"evaluation_seconds", state->spent.evaluation, false},
-        {"saving_seconds", state->spent.saving, false},
+        REAL("train_loss", state->train_loss),
+        COUNT("train_samples", state->train_rows),
+        COUNT("num_input_tokens_seen", state->tokens),
+        REAL("total_flos", total_flos(history)),
+        COUNT("train_device_bytes", state->device_memory),
+        REAL("train_runtime", seconds),
+        REAL("train_samples_per_second", (double)state->rows / seconds),
+        REAL("train_steps_per_second", (double)state->step / seconds),
+        REAL("train_tokens_per_second", (double)state->tokens / state->step_seconds),
+        REAL("data_seconds", state->spent.data),
+        REAL("compute_seconds", state->spent.compute),
+        REAL("communication_seconds", state->spent.communication),
+        REAL("evaluation_seconds", state->spent.evaluation),
+        REAL("saving_seconds", state->spent.saving),
     };
-    return add_entry(trainer, figures, YK_COUNT(figures), &trainer->train_results);
+    YK_TRY(add_entry(history, figures, YK_COUNT(figures)));
+    return keep_results(&history->training_results,
+                        results_of(history, figures, YK_COUNT(figures)));
 }
 
-static json_t *entries_from(const json_t *log, size_t first)
+int64_t yk_history_evaluated_step(const yk_history *history)
 {
-    json_auto_t *entries = json_array();
-    for (size_t i = first; i < json_array_size(log); i++)
-        if (json_array_append(entries, json_array_get(log, i)) != 0)
-            return NULL;
-    return json_incref(entries);
+    return history->evaluated_step;
 }
 
-json_t *yk_state_as_json(const yoke_trainer *trainer, size_t first_entry)
+void yk_history_set_evaluated_step(yk_history *history, int64_t step)
 {
-    const yoke_trainer_state *state = &trainer->state;
-    const yk_schedule *schedule = &trainer->schedule;
-    const yoke_options *options = trainer->options;
-    int64_t epochs = yk_ceil_div(state->max_steps, YK_MAX(schedule->steps_per_epoch, 1));
-    int64_t batch = options->global_batch_size ? options->global_batch_size
-                                               : options->per_device_train_batch_size;
+    history->evaluated_step = step;
+}
+
+json_t *yk_history_training_results(const yk_history *history)
+{
+    return history->training_results;
+}
+
+json_t *yk_history_evaluation_results(const yk_history *history)
+{
+    return history->evaluated_step == history->state->step ? history->evaluation_results : NULL;
+}
+
+json_t *yk_history_as_trainer_state(const yk_history *history, const yk_schedule *schedule)
+{
+    const yoke_trainer_state *state = history->state;
+    const yoke_options *options = history->options;
+    const int64_t epochs = yk_ceil_div(state->max_steps, YK_MAX(state->steps_per_epoch, 1));
+    const int64_t batch_size = options->global_batch_size ? options->global_batch_size
+                                                          : options->per_device_train_batch_size;
     const figure figures[] = {
-        {"epoch", state->epoch, false},
-        {"global_step", (double)state->step, true},
-        {"max_steps", (double)state->max_steps, true},
-        {"num_train_epochs", (double)epochs, true},
-        {"train_batch_size", (double)batch, true},
-        {"logging_steps", (double)schedule->logging_steps, true},
-        {"eval_steps", (double)schedule->eval_steps, true},
-        {"save_steps", (double)schedule->save_steps, true},
-        {"best_metric", state->best_metric, false},
-        {"num_input_tokens_seen", (double)state->tokens, true},
-        {"total_flos", total_flos(trainer), false},
+        REAL("epoch", state->epoch),
+        COUNT("global_step", state->step),
+        COUNT("max_steps", state->max_steps),
+        COUNT("num_train_epochs", epochs),
+        COUNT("train_batch_size", batch_size),
+        COUNT("logging_steps", schedule->logging_steps),
+        COUNT("eval_steps", schedule->eval_steps),
+        COUNT("save_steps", schedule->save_steps),
+        REAL("best_metric", state->best_metric),
+        COUNT("num_input_tokens_seen", state->tokens),
+        REAL("total_flos", total_flos(history)),
     };
     json_auto_t *object = object_of(figures, YK_COUNT(figures));
     /* A path that is not UTF-8 has no spelling in JSON. */
     json_t *best_path = state->best_checkpoint ? json_string(state->best_checkpoint) : NULL;
-    json_t *rest = json_pack("{s:o, s:o?, s:o?}", "log_history",
-                             entries_from(trainer->log_history, first_entry), "best_global_step",
-                             state->best_step ? json_integer(state->best_step) : NULL,
-                             "best_model_checkpoint", best_path);
+    json_t *rest =
+        json_pack("{s:O, s:o?, s:o?}", "log_history", history->entries, "best_global_step",
+                  state->best_step ? json_integer(state->best_step) : NULL, "best_model_checkpoint",
+                  best_path);
     return json_object_update_new(object, rest) == 0 ? json_incref(object) : NULL;
 }
 
-json_t *yk_current_evaluation(const yoke_trainer *trainer)
+void yk_history_resume(yk_history *history, json_t *entries)
 {
-    return trainer->state.eval_step == trainer->state.step ? trainer->eval_results : NULL;
+    json_decref(history->entries);
+    history->entries = json_incref(entries);
 }
 
-int yoke_trainer_get_log(const yoke_trainer *trainer, char **json)
+static const yk_record_field fields[] = {
+    {YK_RECORD_FIELD(yk_history, "eval_step", evaluated_step), .least = -1},
+    {0},
+};
+
+int yk_history_record(const yk_history *history, json_t *record)
 {
-    return yk_json_print(trainer->log_history, json);
+    json_t *results = history->evaluation_results;
+    YK_TRY(yk_record_write(record, fields, history));
+    return yk_json_put(record, "eval_results", results ? json_incref(results) : json_null());
 }
 
-int yoke_trainer_get_results(const yoke_trainer *trainer, char **json)
+int yk_history_restore(yk_history *history, const json_t *record)
 {
-    json_auto_t *all =
-        trainer->train_results ? yk_json_copy(trainer->train_results) : json_object();
-    json_t *evaluation = yk_current_evaluation(trainer);
-    bool failed = evaluation && json_object_update(all, evaluation) != 0;
-    *json = failed ? NULL : yk_json_text(all, JSON_INDENT(2) | JSON_SORT_KEYS);
-    return *json ? YOKE_OK : OUT_OF_MEMORY;
+    YK_TRY(yk_record_read(record, fields, history));
+    json_decref(history->evaluation_results);
+    history->evaluation_results = json_incref(yk_json_field(record, "eval_results"));
+    return YOKE_OK;
+}
+
+void yk_history_report(const yk_history *history, yoke_trainer_state *state)
+{
+    state->logs = history->last_entry.items;
+    state->log_count = history->last_entry.count;
+    state->eval_step = history->evaluated_step;
 }

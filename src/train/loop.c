@@ -1,79 +1,104 @@
 /* The built-in loop, with Trainer's events and flags. */
+#include "train/loop.h"
+
 #include <math.h>
 
 #include "base/system.h"
-#include "checkpoint/folder.h"
-#include "train/run.h"
+#include "hub/checkpoints.h"
+#include "train/tracking.h"
 
-/* Passes over a step with no labels, whose loss is NaN. */
-static double add_to_mean(yk_mean *m, double loss)
+static int agree_on_flags(yk_loop *loop)
 {
-    if (isfinite(loss)) {
-        m->sum += loss;
-        m->count++;
-    }
-    return m->count ? m->sum / (double)m->count : NAN;
+    yoke_trainer *trainer = loop->trainer;
+    return yk_agree_on_control(trainer->model->rank, &trainer->control, &loop->is_interrupted);
+}
+
+static int notify_and_agree(yk_loop *loop, yoke_event event)
+{
+    YK_TRY(yk_trainer_notify(loop->trainer, event));
+    return agree_on_flags(loop);
 }
 
 static bool ends_epoch(const yoke_trainer *trainer)
 {
-    return trainer->progress.place >= trainer->schedule.rows_per_epoch;
+    return yk_progress_ends_epoch(&trainer->progress, &trainer->run.schedule);
 }
 
-static int make_gradient(yk_run *r)
+static bool is_over(const yk_loop *loop)
 {
-    yoke_trainer *trainer = r->trainer;
-    const yk_progress *progress = &trainer->progress;
-    const yk_rank *rank = trainer->model->rank;
-    if (trainer->feed) {
-        yk_error_set("the feed stopped the run");
-        int status = trainer->feed->run(trainer, progress->epoch,
-                                        progress->place / trainer->schedule.rows_per_step,
-                                        trainer->feed->user);
-        return YK_MIN(status, YOKE_OK);
+    const yoke_trainer *trainer = loop->trainer;
+    return loop->is_interrupted || trainer->control.should_training_stop ||
+           yk_steps_done(trainer) >= trainer->run.schedule.max_steps;
+}
+
+/* A step. */
+
+static int draw_own_rows(yk_loop *loop)
+{
+    yoke_trainer *trainer = loop->trainer;
+    const double started = yk_seconds();
+    const yk_draws draws =
+        yk_order_draws(&loop->order, trainer->progress.epoch, trainer->progress.place);
+    loop->rows.count = loop->places.count = 0;
+    for (size_t i = 0; i < draws.count; i++) {
+        if (draws.replicas[i] != yoke_model_replica(trainer->model))
+            continue;
+        YK_TRY(yk_list_push(&loop->rows, draws.rows[i]));
+        YK_TRY(yk_list_push(&loop->places, (int64_t)i));
     }
-    double started = yk_seconds(), earlier_waits = rank->seconds;
-    const yk_draws draws = yk_order_draws(&r->order, progress->epoch, progress->place);
-    YK_TRY(yk_take_rows(trainer, r->train, draws.rows, draws.replicas, draws.count));
-    yk_dataset_rest(r->train);
-    trainer->state.spent.data += yk_seconds() - started - (rank->seconds - earlier_waits);
+    yk_throughput_add_drawing(trainer->throughput, yk_seconds() - started);
+    return YOKE_OK;
+}
+
+static int run_own_rows(yk_loop *loop)
+{
+    yoke_trainer *trainer = loop->trainer;
+    YK_TRY(draw_own_rows(loop));
+    yoke_trainer_configure_forward(trainer, &(yoke_forward_settings){.places = loop->places.items});
+    YK_TRY(yoke_trainer_forward(trainer, loop->train, loop->rows.items, loop->rows.count, NULL));
+    yk_dataset_rest(loop->train);
+    yoke_trainer_configure_backward(trainer, &(yoke_backward_settings){.is_last = true});
     return yoke_trainer_backward(trainer);
 }
 
-static int run_step(yk_run *r)
+static int run_feed(yoke_trainer *trainer)
 {
-    yoke_trainer *trainer = r->trainer;
-    yoke_trainer_state *state = &trainer->state;
-    yk_progress *progress = &trainer->progress;
-    const yk_schedule *schedule = &trainer->schedule;
-    const yk_rank *rank = trainer->model->rank;
-    double started = yk_seconds(), earlier_data = state->spent.data, earlier_waits = rank->seconds;
-    YK_TRY(make_gradient(r));
-    YK_TRY(yoke_trainer_step(trainer, yoke_trainer_learning_rate(trainer, schedule->max_steps)));
+    const yoke_feed feed = trainer->given.feed;
+    const yk_progress *progress = &trainer->progress;
+    if (!feed.run)
+        return yk_fail(YOKE_EINVALID, "the feed was removed while the loop needed it");
+    yk_error_set("the feed stopped the run");
+    int status = feed.run(trainer, progress->epoch,
+                          progress->place / trainer->run.schedule.rows_per_step, feed.user);
+    return YK_MIN(status, YOKE_OK);
+}
 
-    progress->place = YK_MIN(progress->place + schedule->rows_per_step, schedule->rows_per_epoch);
-    state->epoch = (double)(progress->epoch * schedule->steps_per_epoch +
-                            yk_ceil_div(progress->place, schedule->rows_per_step)) /
-                   (double)schedule->steps_per_epoch;
-    state->train_loss = add_to_mean(&progress->all_steps, state->loss);
-    add_to_mean(&progress->since_log, state->loss);
-    double seconds = yk_seconds() - started;
-    state->step_seconds += seconds;
-    state->spent.communication += rank->seconds - earlier_waits;
-    state->spent.compute +=
-        seconds - (state->spent.data - earlier_data) - (rank->seconds - earlier_waits);
-    yk_throughput_update(trainer);
+static int run_step(yk_loop *loop)
+{
+    yoke_trainer *trainer = loop->trainer;
+    const yk_step_counts *counts = yk_stepper_counts(trainer->stepper);
+    const yk_schedule *schedule = &trainer->run.schedule;
+    double rate;
+    yk_throughput_begin_step(trainer->throughput);
+    YK_TRY(loop->train ? run_own_rows(loop) : run_feed(trainer));
+    YK_TRY(yoke_learning_rate(trainer->options, counts->steps - counts->skipped_steps,
+                              schedule->max_steps, &rate));
+    YK_TRY(yoke_trainer_step(trainer, rate));
+    yk_progress_add_step(&trainer->progress, schedule, counts->loss);
+    yk_throughput_end_step(trainer->throughput);
     return YOKE_OK;
 }
+
+/* What the options call for between steps. */
 
 static void ask_after_step(yoke_trainer *trainer)
 {
     const yoke_options *options = trainer->options;
-    const yk_schedule *schedule = &trainer->schedule;
+    const yk_schedule *schedule = &trainer->run.schedule;
     yoke_trainer_control *control = &trainer->control;
-    int64_t step = trainer->state.step;
-    bool is_last = step >= schedule->max_steps;
-    control->should_training_stop |= is_last || yk_best_is_out_of_patience(trainer);
+    const int64_t step = yk_steps_done(trainer);
+    const bool is_last = step >= schedule->max_steps;
+    control->should_training_stop |= is_last || yk_best_is_out_of_patience(trainer->best);
     control->should_log |=
         (step == 1 && options->logging_first_step) ||
         (YK_CHOSEN(options, logging_strategy, "steps") && step % schedule->logging_steps == 0);
@@ -88,230 +113,268 @@ static void ask_after_step(yoke_trainer *trainer)
 static void ask_after_epoch(yoke_trainer *trainer)
 {
     const yoke_options *options = trainer->options;
+    const yk_progress *progress = &trainer->progress;
     yoke_trainer_control *control = &trainer->control;
     control->should_training_stop |=
-        options->max_steps <= 0 &&
-        (double)(trainer->progress.epoch + 1) >= options->num_train_epochs;
+        options->max_steps <= 0 && (double)(progress->epoch + 1) >= options->num_train_epochs;
     control->should_log |= YK_CHOSEN(options, logging_strategy, "epoch");
     control->should_evaluate |=
-        YK_CHOSEN(options, eval_strategy, "epoch") && trainer->state.epoch >= options->eval_delay;
+        YK_CHOSEN(options, eval_strategy, "epoch") && progress->epochs_done >= options->eval_delay;
     control->should_save |= YK_CHOSEN(options, save_strategy, "epoch");
 }
 
-/* What a callback or a signal asks of one rank, all do. */
-static int agree_on_flags(yoke_trainer *trainer)
+/* Logging, evaluating and saving. */
+
+static int log_steps(yk_loop *loop)
 {
-    yoke_trainer_control *c = &trainer->control;
-    bool *flags[] = {&trainer->should_stop, &c->should_training_stop, &c->should_epoch_stop,
-                     &c->should_save,       &c->should_evaluate,      &c->should_log,
-                     &c->waits_for_saves};
-    double values[YK_COUNT(flags)];
-    for (size_t i = 0; i < YK_COUNT(flags); i++)
-        values[i] = *flags[i];
-    YK_TRY(yk_max_over_ranks(trainer->model->rank, "between steps", values, YK_COUNT(flags)));
-    for (size_t i = 0; i < YK_COUNT(flags); i++)
-        *flags[i] = values[i] > 0;
+    yoke_trainer *trainer = loop->trainer;
+    yk_progress_note_logged(&trainer->progress, yk_steps_done(trainer));
+    yk_trainer_report(trainer, YOKE_OK);
+    YK_TRY(yk_history_add_training(trainer->history, yk_throughput_for_log(trainer->throughput)));
+    return notify_and_agree(loop, YOKE_ON_LOG);
+}
+
+static int run_callers_evaluator(yk_loop *loop, double *metric)
+{
+    yoke_trainer *trainer = loop->trainer;
+    const double started = yk_seconds();
+    yk_error_set("the evaluator stopped the run");
+    loop->is_in_evaluator = true;
+    int status = trainer->given.evaluate(trainer, metric, trainer->given.evaluate_user);
+    loop->is_in_evaluator = false;
+    yk_throughput_add(trainer->throughput, YK_EVALUATION_TIME, yk_seconds() - started);
+    if (status >= 0)
+        yk_history_set_evaluated_step(trainer->history, yk_steps_done(trainer));
+    return status == YOKE_ESTOPPED && loop->is_interrupted ? YOKE_OK : YK_MIN(status, YOKE_OK);
+}
+
+/* `*metric` is the one that picks the best model. */
+static int run_evaluation(yk_loop *loop, double *metric)
+{
+    yoke_trainer *trainer = loop->trainer;
+    yk_trainer_report(trainer, YOKE_OK);
+    if (trainer->given.evaluate)
+        return run_callers_evaluator(loop, metric);
+    if (!loop->validation)
+        return yk_fail(YOKE_EINVALID, "a callback set should_evaluate, with no validation data");
+    YK_TRY(yk_trainer_evaluate(trainer, loop->validation, loop->validation_workload,
+                               &loop->is_interrupted, false));
+    *metric = yk_best_metric_of(trainer->options, yk_evaluator_result(trainer->evaluator));
     return YOKE_OK;
 }
 
-static int notify_and_agree(yoke_trainer *trainer, yoke_event event)
+/* The checkpoint that the run resumed from may lie in another folder. */
+static int mark_best_checkpoint(yk_loop *loop, int64_t step)
 {
-    YK_TRY(yk_trainer_notify(trainer, event));
-    return agree_on_flags(trainer);
+    yoke_trainer *trainer = loop->trainer;
+    const bool is_resumed = loop->resume.path && trainer->run.resumed_step == step;
+    return yk_best_set_checkpoint(trainer->best, step,
+                                  is_resumed
+                                      ? yk_format("%s", loop->resume.path)
+                                      : yk_checkpoint_path(trainer->options->output_dir, step));
 }
 
-static int log_steps(yoke_trainer *trainer)
+static int evaluate(yk_loop *loop)
 {
-    trainer->state.logged_loss = add_to_mean(&trainer->progress.since_log, NAN);
-    trainer->progress.since_log = (yk_mean){0};
-    trainer->progress.logged_step = trainer->state.step;
-    YK_TRY(yk_log_training(trainer));
-    return notify_and_agree(trainer, YOKE_ON_LOG);
-}
-
-static int run_evaluation(yk_run *r, double *judged)
-{
-    yoke_trainer *trainer = r->trainer;
-    if (!trainer->evaluator) {
-        if (!r->validation)
-            return yk_fail(YOKE_EINVALID,
-                           "a callback set should_evaluate, with no validation data");
-        YK_TRY(yk_evaluate(trainer, r->validation, r->validation_workload, false));
-        *judged = yk_best_metric(trainer);
-        return YOKE_OK;
-    }
-    double started = yk_seconds(), earlier = trainer->state.spent.evaluation;
-    yk_error_set("the evaluator stopped the run");
-    int status = trainer->evaluator(trainer, judged, trainer->evaluator_user);
-    trainer->state.spent.evaluation = earlier + yk_seconds() - started;
-    if (status >= 0)
-        trainer->state.eval_step = trainer->state.step;
-    return status == YOKE_ESTOPPED && trainer->should_stop ? YOKE_OK : YK_MIN(status, YOKE_OK);
-}
-
-static int evaluate(yk_run *r)
-{
-    yoke_trainer *trainer = r->trainer;
-    double judged = NAN;
-    YK_TRY(run_evaluation(r, &judged));
-    YK_TRY(agree_on_flags(trainer));
-    if (trainer->state.eval_step != trainer->state.step)
+    yoke_trainer *trainer = loop->trainer;
+    const yoke_options *options = trainer->options;
+    const int64_t step = yk_steps_done(trainer);
+    double metric = NAN;
+    YK_TRY(run_evaluation(loop, &metric));
+    YK_TRY(agree_on_flags(loop));
+    if (yk_history_evaluated_step(trainer->history) != step)
         return YOKE_OK; /* it was interrupted */
-    trainer->progress.judged_step = trainer->state.step;
-    return yk_best_judge(r, judged);
+    yk_progress_note_judged(&trainer->progress, step);
+    const bool is_best = yk_best_judge(trainer->best, step, metric);
+    trainer->control.should_training_stop |= yk_best_is_out_of_patience(trainer->best);
+    if (!is_best)
+        return YOKE_OK;
+    trainer->control.should_save |=
+        options->load_best_model_at_end || YK_CHOSEN(options, save_strategy, "best");
+    const bool is_saved = yk_saver_saved(trainer->saver)->last_step == step;
+    return is_saved ? mark_best_checkpoint(loop, step) : YOKE_OK;
 }
 
-static bool is_over(const yoke_trainer *trainer)
+/* Announces a background save that has ended, or with `waits` any. */
+static int settle_saving(yk_loop *loop, bool waits)
 {
-    return trainer->should_stop || trainer->control.should_training_stop ||
-           trainer->state.step >= trainer->schedule.max_steps;
+    yoke_trainer *trainer = loop->trainer;
+    const double started = yk_seconds();
+    const int64_t stopping_step = loop->is_interrupted ? yk_steps_done(trainer) : -1;
+    bool is_saved;
+    YK_TRY(yk_saver_settle(trainer->saver, waits, stopping_step, &is_saved));
+    if (!is_saved)
+        return YOKE_OK;
+    yk_throughput_add(trainer->throughput, YK_SAVING_TIME, yk_seconds() - started);
+    return yk_trainer_notify(trainer, YOKE_ON_SAVE);
+}
+
+static int write_checkpoint(yk_loop *loop, int64_t earlier_best_step, bool is_last, bool *is_saved)
+{
+    yoke_trainer *trainer = loop->trainer;
+    json_auto_t *state = NULL, *record = NULL;
+    if (yk_trainer_is_rank_0(trainer)) {
+        yk_trainer_report(trainer, YOKE_OK);
+        state = yk_history_as_trainer_state(trainer->history, &trainer->run.schedule);
+        record = yk_trainer_record(trainer);
+        if (!state || !record)
+            return yk_fail(YOKE_ENOMEM, "out of memory while saving a checkpoint");
+    }
+    const yk_checkpoint checkpoint = {
+        .step = yk_steps_done(trainer),
+        .best_step = yk_best_checkpoint_step(trainer->best),
+        .earlier_best_step = earlier_best_step,
+        .tokenizer = trainer->given.tokenizer,
+        .state = state,
+        .record = record,
+        .is_last = is_last,
+        .is_stopping = loop->is_interrupted,
+        .waits = trainer->control.waits_for_saves,
+    };
+    return yk_saver_save(trainer->saver, &checkpoint, is_saved);
+}
+
+static int save(yk_loop *loop)
+{
+    yoke_trainer *trainer = loop->trainer;
+    const int64_t step = yk_steps_done(trainer);
+    const int64_t earlier_best_step = yk_best_checkpoint_step(trainer->best);
+    const bool is_last = is_over(loop);
+    bool is_saved = false;
+    YK_TRY(settle_saving(loop, true));
+    if (yk_best_step(trainer->best) == step)
+        YK_TRY(mark_best_checkpoint(loop, step));
+    const double started = yk_seconds();
+    YK_TRY(write_checkpoint(loop, earlier_best_step, is_last, &is_saved));
+    yk_throughput_add(trainer->throughput, YK_SAVING_TIME, yk_seconds() - started);
+    return is_saved ? yk_trainer_notify(trainer, YOKE_ON_SAVE) : YOKE_OK;
 }
 
 /* Each is done at most once for a step, so a resumed run can simply ask for them again. */
-static int act(yk_run *r)
+static int act_on_flags(yk_loop *loop)
 {
-    yoke_trainer *trainer = r->trainer;
+    yoke_trainer *trainer = loop->trainer;
     yoke_trainer_control *control = &trainer->control;
-    int64_t step = trainer->state.step;
+    const int64_t step = yk_steps_done(trainer);
     if (control->should_log && trainer->progress.logged_step < step)
-        YK_TRY(log_steps(trainer));
-    if (control->should_evaluate && trainer->progress.judged_step < step && !trainer->should_stop)
-        YK_TRY(evaluate(r));
-    bool saves = control->should_save && r->saved_step < step;
+        YK_TRY(log_steps(loop));
+    if (control->should_evaluate && trainer->progress.judged_step < step && !loop->is_interrupted)
+        YK_TRY(evaluate(loop));
+    const bool saves = control->should_save && yk_saver_saved(trainer->saver)->last_step < step;
     control->should_log = control->should_evaluate = control->should_save = false;
-    YK_TRY(saves ? yk_save_checkpoint(r, is_over(trainer)) : yk_saving_settle(r, false));
-    return agree_on_flags(trainer);
+    YK_TRY(saves ? save(loop) : settle_saving(loop, false));
+    return agree_on_flags(loop);
 }
 
+/* The run. */
+
 /* A step that is not new is the one that the run resumes from. */
-static int finish_step(yk_run *r, bool is_new)
+static int finish_step(yk_loop *loop, bool is_new)
 {
-    yoke_trainer *trainer = r->trainer;
+    yoke_trainer *trainer = loop->trainer;
     ask_after_step(trainer);
     if (is_new)
-        YK_TRY(notify_and_agree(trainer, YOKE_ON_STEP_END));
+        YK_TRY(notify_and_agree(loop, YOKE_ON_STEP_END));
     if (trainer->control.should_epoch_stop)
-        trainer->progress.place = trainer->schedule.rows_per_epoch;
+        yk_progress_skip_rest_of_epoch(&trainer->progress, &trainer->run.schedule);
     trainer->control.should_epoch_stop = false;
-    YK_TRY(act(r));
+    YK_TRY(act_on_flags(loop));
     if (!ends_epoch(trainer) && !trainer->control.should_training_stop)
         return YOKE_OK;
     ask_after_epoch(trainer);
     if (is_new)
-        YK_TRY(notify_and_agree(trainer, YOKE_ON_EPOCH_END));
-    return act(r);
+        YK_TRY(notify_and_agree(loop, YOKE_ON_EPOCH_END));
+    return act_on_flags(loop);
 }
 
-static int run_steps(yk_run *r)
+static int run_steps(yk_loop *loop)
 {
-    yoke_trainer *trainer = r->trainer;
-    if (r->resumed_from)
-        YK_TRY(finish_step(r, false));
+    yoke_trainer *trainer = loop->trainer;
+    double unused_metric;
+    if (loop->resume.path)
+        YK_TRY(finish_step(loop, false));
     else if (trainer->options->eval_on_start)
-        YK_TRY(run_evaluation(r, &(double){NAN}));
-    YK_TRY(agree_on_flags(trainer));
-    for (bool is_first = true; !is_over(trainer); is_first = false) {
-        if (ends_epoch(trainer)) {
-            trainer->progress.epoch++;
-            trainer->progress.place = 0;
-        }
+        YK_TRY(run_evaluation(loop, &unused_metric));
+    YK_TRY(agree_on_flags(loop));
+    for (bool is_first = true; !is_over(loop); is_first = false) {
+        if (ends_epoch(trainer))
+            yk_progress_start_next_epoch(&trainer->progress);
         if (is_first || trainer->progress.place == 0)
             YK_TRY(yk_trainer_notify(trainer, YOKE_ON_EPOCH_BEGIN));
         YK_TRY(yk_trainer_notify(trainer, YOKE_ON_STEP_BEGIN));
-        YK_TRY(run_step(r));
-        YK_TRY(finish_step(r, true));
+        YK_TRY(run_step(loop));
+        YK_TRY(finish_step(loop, true));
     }
-    YK_TRY(act(r)); /* what a callback asked for at the last moment */
-    YK_TRY(yk_saving_settle(r, true));
-    return agree_on_flags(trainer);
+    YK_TRY(act_on_flags(loop)); /* what a callback asked for at the last moment */
+    YK_TRY(settle_saving(loop, true));
+    return agree_on_flags(loop);
 }
 
-static bool asks_for_trackers(const yoke_options *options)
+static int end_with_best(yoke_trainer *trainer)
 {
-    json_auto_t *names = NULL;
-    yk_option_items("report_to", options->report_to, &names);
-    return json_array_size(names) > 0 &&
-           strcmp(json_string_value(json_array_get(names, 0)), "none") != 0;
+    bool is_loaded;
+    YK_TRY(yk_best_load(trainer->best, trainer->model, yk_steps_done(trainer), &is_loaded));
+    if (is_loaded)
+        yk_history_set_evaluated_step(trainer->history, -1);
+    return yk_saver_prune(trainer->saver, yk_best_checkpoint_step(trainer->best), is_loaded);
 }
 
-static int prepare(yk_run *r)
+static int finish_run(yk_loop *loop)
 {
-    yoke_trainer *trainer = r->trainer;
-    double started = yk_seconds();
-    if (asks_for_trackers(trainer->options) && !trainer->has_trackers)
-        return yk_fail(YOKE_EINVALID, "report_to needs yoke_trainer_add_trackers() to be called");
-    YK_TRY(yk_run_survey(r));
-    double reading = yk_seconds() - started + (r->train ? r->train->seconds : 0);
-    if (yk_saves_checkpoints(trainer->options) || YK_GIVEN(trainer->options, output_dir))
-        YK_TRY(yk_claim_output_dir(r));
-    YK_TRY(yk_resume_find(r));
-    YK_TRY(yk_run_schedule(r));
-    YK_TRY(yk_record_settings(trainer, r->train, r->validation));
-    YK_TRY(yk_agree(trainer->model->rank, "comparing settings", json_incref(trainer->settings)));
-    YK_TRY(yk_resume_check(r));
-    YK_TRY(yk_run_plan(r));
-    YK_TRY(yk_resume_load(r));
-    if (r->lock.path)
-        YK_TRY(yk_check_disk_space(r));
-    /* Left there, they would be resumed in place of what this run goes on to save. */
-    if (r->lock.path && !r->replaces_checkpoints)
-        YK_TRY(yk_set_later_checkpoints_aside(trainer->options->output_dir, trainer->state.step));
-    trainer->state.spent.data += reading + (r->validation ? r->validation->seconds : 0);
-    YK_TRY(yk_throughput_start(trainer));
-    r->started = yk_seconds() - trainer->progress.seconds;
-    return YOKE_OK;
-}
-
-static int run(yk_run *r)
-{
-    yoke_trainer *trainer = r->trainer;
-    if (!trainer->has_started)
-        YK_TRY(yk_trainer_notify(trainer, YOKE_ON_INIT_END));
-    trainer->has_started = true;
-    YK_TRY(prepare(r));
-    YK_TRY(notify_and_agree(trainer, YOKE_ON_TRAIN_BEGIN));
-    YK_TRY(run_steps(r));
-    trainer->state.interrupted = trainer->should_stop;
-    trainer->state.stopped_early =
-        yk_best_is_out_of_patience(trainer) && trainer->state.step < trainer->schedule.max_steps;
-    if (!trainer->state.interrupted)
-        YK_TRY(yk_best_finish(r));
-    trainer->progress.seconds = yk_seconds() - r->started;
-    YK_TRY(yk_log_summary(trainer, trainer->progress.seconds));
+    yoke_trainer *trainer = loop->trainer;
+    yk_run *run = &trainer->run;
+    run->interrupted = loop->is_interrupted;
+    run->stopped_early = yk_best_is_out_of_patience(trainer->best) &&
+                         yk_steps_done(trainer) < run->schedule.max_steps;
+    if (!run->interrupted)
+        YK_TRY(end_with_best(trainer));
+    yk_throughput_finish(trainer->throughput);
+    yk_trainer_report(trainer, YOKE_OK);
+    YK_TRY(yk_history_add_summary(trainer->history, yk_throughput_runtime(trainer->throughput)));
     YK_TRY(yk_trainer_notify(trainer, YOKE_ON_TRAIN_END));
-    /* Left there, another run's checkpoints would be resumed in place of this one's result. */
-    if (!r->replaces_checkpoints || trainer->state.interrupted)
-        return YOKE_OK;
-    return yk_prune_checkpoints(trainer->options->output_dir, 0, (const int64_t[]){0, 0},
-                                &r->spared);
+    return run->interrupted ? YOKE_OK : yk_saver_delete_overwritten(trainer->saver);
 }
 
-static int train_on(yoke_trainer *trainer, const yoke_dataset *train, const yoke_feed *feed,
-                    const yoke_dataset *validation)
+static int run_loop(yk_loop *loop)
 {
-    if (trainer->state.step > 0 || trainer->step.rows > 0 || trainer->in_loop)
-        return yk_fail(YOKE_EINVALID, "this trainer has trained already; make a new one");
-    yk_run r = {.trainer = trainer, .train = train, .validation = validation};
-    trainer->in_loop = true;
-    trainer->feed = feed;
-    int status = run(&r);
-    trainer->in_loop = trainer->should_stop = false;
-    trainer->feed = NULL;
-    trainer->control = (yoke_trainer_control){0};
-    yk_run_release(&r);
-    return status;
+    yoke_trainer *trainer = loop->trainer;
+    if (!trainer->has_sent_init)
+        YK_TRY(yk_trainer_notify(trainer, YOKE_ON_INIT_END));
+    trainer->has_sent_init = true;
+    YK_TRY(yk_loop_prepare(loop));
+    YK_TRY(notify_and_agree(loop, YOKE_ON_TRAIN_BEGIN));
+    YK_TRY(run_steps(loop));
+    return finish_run(loop);
+}
+
+static int check_rows(const yoke_dataset *train, const yoke_feed *feed)
+{
+    if ((train != NULL) == (feed->run != NULL))
+        return yk_fail(YOKE_EINVALID, "training needs exactly one of a dataset and a feed");
+    const bool has_size =
+        feed->rows >= 0 && feed->steps_per_epoch >= 0 && (feed->rows || feed->steps_per_epoch);
+    if (!train && !has_size)
+        return yk_fail(YOKE_EINVALID, "the training data is empty; give it some rows");
+    return YOKE_OK;
 }
 
 int yoke_trainer_train(yoke_trainer *trainer, const yoke_dataset *train,
                        const yoke_dataset *validation)
 {
-    return train_on(trainer, train, NULL, validation);
+    if (yk_stepper_has_trained(trainer->stepper) || trainer->loop)
+        return yk_fail(YOKE_EINVALID, "this trainer has trained already; make a new one");
+    YK_TRY(check_rows(train, &trainer->given.feed));
+    yk_loop loop = {.trainer = trainer, .train = train, .validation = validation};
+    trainer->loop = &loop;
+    int status = run_loop(&loop);
+    trainer->loop = NULL;
+    trainer->control = (yoke_trainer_control){0};
+    yk_loop_release(&loop);
+    return yk_trainer_report(trainer, status);
 }
 
-int yoke_trainer_train_fed(yoke_trainer *trainer, const yoke_feed *feed,
-                           const yoke_dataset *validation)
+void yoke_trainer_stop(yoke_trainer *trainer)
 {
-    if (feed->rows < 0 || feed->steps_per_epoch < 0 || !(feed->rows || feed->steps_per_epoch))
-        return yk_fail(YOKE_EINVALID, "the training data is empty; give it some rows");
-    return train_on(trainer, NULL, feed, validation);
+    if (trainer->loop)
+        trainer->loop->is_interrupted = true;
 }

@@ -1,158 +1,303 @@
 /* What the built-in loop works out before its first step. */
-#include <time.h>
-#include <unistd.h>
+#include <libgen.h>
 
-#include "base/counter_random.h"
 #include "base/log.h"
 #include "base/meter.h"
 #include "base/system.h"
-#include "train/run.h"
+#include "checkpoint/settings.h"
+#include "hub/checkpoints.h"
+#include "train/loop.h"
 
-/* A later step that is larger than any of these takes one more pass. */
+/* A later step that is larger than any of these takes one more micro-batch. */
 enum { STEPS_LOOKED_AT = 2000, ROWS_LOOKED_AT = 1 << 16 };
 
-void yk_name_run(yoke_trainer *trainer)
+static int survey_data(yk_loop *loop)
 {
-    double now = yk_calendar_seconds();
-    time_t whole = (time_t)now;
-    struct tm local;
-    size_t used = strftime(trainer->run_id, sizeof trainer->run_id, "%Y-%m-%d_%H-%M-%S",
-                           localtime_r(&whole, &local));
-    snprintf(trainer->run_id + used, sizeof trainer->run_id - used, "_%08x",
-             (unsigned)yk_random_fold((uint64_t)(now * 1e6), (uint64_t)getpid()));
-}
-
-int yk_run_survey(yk_run *r)
-{
-    yoke_trainer *trainer = r->trainer;
-    yoke_trainer_state *state = &trainer->state;
+    yoke_trainer *trainer = loop->trainer;
+    const yoke_options *options = trainer->options;
     yk_rank *rank = trainer->model->rank;
-    if (!trainer->options->do_train)
+    if (!options->do_train)
         return yk_fail(YOKE_EINVALID, "--do_train is false; to score a model, use yoke eval");
-    if (!r->validation && !trainer->evaluator && yk_evaluates_during_training(trainer->options))
+    if (!loop->validation && !trainer->given.evaluate && yk_evaluates_during_training(options))
         return yk_fail(YOKE_EINVALID, "--eval_strategy and --eval_on_start need validation data");
-    YK_TRY(yk_agree_on_dataset(rank, "the training data", r->train));
-    YK_TRY(yk_agree_on_dataset(rank, "the validation data", r->validation));
-    if (r->train)
-        YK_TRY(yk_survey_dataset(trainer, r->train, true, &r->workload));
-    if (r->validation) {
-        YK_TRY(yk_check_evaluation(trainer));
-        YK_TRY(yk_survey_dataset(trainer, r->validation, false, &r->validation_workload));
-    }
-    YK_TRY(yk_best_check(trainer));
-    yk_name_run(trainer);
-    state->train_rows = r->train ? (int64_t)r->train->rows.count : trainer->feed->rows;
-    state->is_fed = !r->train;
-    state->cut_rows = r->workload.cut_rows;
-    state->unlabelled_rows = r->workload.unlabelled_rows;
-    if (r->train && r->train->task)
-        state->task = r->train->task;
-    return yk_broadcast(rank, yk_everyone(rank), "naming the run", 0, trainer->run_id,
-                        sizeof trainer->run_id);
+    YK_TRY(yk_agree_on_dataset(rank, "the training data", loop->train));
+    YK_TRY(yk_agree_on_dataset(rank, "the validation data", loop->validation));
+    if (loop->train)
+        YK_TRY(yk_survey_dataset(trainer->collator, loop->train, true, &loop->workload));
+    YK_TRY(yk_evaluator_check(trainer->evaluator, trainer->given.tokenizer, loop->validation));
+    if (loop->validation)
+        YK_TRY(yk_survey_dataset(trainer->collator, loop->validation, false,
+                                 &loop->validation_workload));
+    return trainer->given.evaluate ? YOKE_OK
+                                   : yk_check_best_metric(trainer->model->config, options);
 }
 
-int yk_run_schedule(yk_run *r)
+static int describe_run(yk_loop *loop)
 {
-    yoke_trainer *trainer = r->trainer;
-    const yk_schedule *schedule = &trainer->schedule;
-    YK_TRY(yk_schedule_for(&trainer->schedule, trainer->options, trainer->batch_ranks,
-                           (size_t)trainer->state.train_rows,
-                           trainer->feed ? trainer->feed->steps_per_epoch : 0));
-    trainer->state.max_steps = schedule->max_steps;
-    trainer->state.rows_per_step = schedule->rows_per_step;
-    trainer->state.steps_per_epoch = schedule->steps_per_epoch;
-    return r->train ? yk_order_open(&r->order, trainer->options, r->train, trainer->model->config,
-                                    yk_schedule_epoch(schedule),
-                                    yoke_model_replica_count(trainer->model))
-                    : YOKE_OK;
+    yk_run *run = &loop->trainer->run;
+    yk_rank *rank = loop->trainer->model->rank;
+    run->is_fed = !loop->train;
+    run->rows = loop->train ? (int64_t)loop->train->rows.count : loop->trainer->given.feed.rows;
+    run->cut_rows = loop->workload.cut_rows;
+    run->unlabelled_rows = loop->workload.unlabelled_rows;
+    if (loop->train && loop->train->task)
+        run->task = loop->train->task;
+    yk_new_run_id(run->id);
+    return yk_broadcast(rank, yk_everyone(rank), "naming the run", 0, run->id, sizeof run->id);
 }
 
-static yk_batch_size largest_step(yk_run *r)
+/* With the same options on another number of ranks, the batch size of a step would change. */
+static void keep_batch_size(yk_loop *loop)
 {
-    const yoke_trainer *trainer = r->trainer;
-    int64_t steps = YK_MIN(trainer->schedule.max_steps, STEPS_LOOKED_AT);
-    int64_t wanted = yk_wanted_micro_batch_tokens(trainer->model, trainer->options);
-    yk_batch_size largest = r->workload.load;
+    yoke_trainer *trainer = loop->trainer;
+    const yoke_options *options = trainer->options;
+    const int ranks = trainer->model->rank->count;
+    const int64_t rows = json_integer_value(yk_resumed_setting(&loop->resume, "rows_per_step"));
+    const int64_t batch_ranks = yk_recorded_batch_ranks(loop->resume.record);
+    const yk_recorded_steps earlier = yk_steps_in_record(loop->resume.record);
+    const int64_t earlier_ranks = earlier.replicas * earlier.stages;
+    if (batch_ranks && yk_rows_per_step(options, batch_ranks) == rows)
+        trainer->run.batch_ranks = batch_ranks;
+    const bool deals_anew = earlier.replicas != yoke_model_replica_count(trainer->model);
+    if ((earlier_ranks != ranks || deals_anew) &&
+        yk_rows_per_step(options, trainer->run.batch_ranks) == rows)
+        yk_log_info("batch      the run had %lld rank%s and now has %d; it keeps its global batch "
+                    "of %lld rows",
+                    (long long)earlier_ranks, earlier_ranks == 1 ? "" : "s", ranks,
+                    (long long)rows);
+    if (deals_anew && options->exclusive_shards)
+        yk_log_warning(
+            "--exclusive_shards: the number of ranks has changed, so rows have new owners");
+}
+
+static int make_schedule(yk_loop *loop)
+{
+    yoke_trainer *trainer = loop->trainer;
+    yk_run *run = &trainer->run;
+    YK_TRY(yk_schedule_for(&run->schedule, trainer->options, run->batch_ranks, (size_t)run->rows,
+                           loop->train ? 0 : trainer->given.feed.steps_per_epoch));
+    if (!loop->train)
+        return YOKE_OK;
+    return yk_order_open(&loop->order, trainer->options, loop->train, trainer->model->config,
+                         yk_schedule_epoch(&run->schedule),
+                         yoke_model_replica_count(trainer->model));
+}
+
+static int check_settings(yk_loop *loop)
+{
+    yoke_trainer *trainer = loop->trainer;
+    yk_run *run = &trainer->run;
+    const yk_run_inputs inputs = {
+        .model = trainer->model,
+        .options = trainer->options,
+        .optimizer = yk_stepper_optimizer(trainer->stepper),
+        .train = loop->train,
+        .validation = yk_seeks_best(trainer->options) ? loop->validation : NULL,
+        .rows_per_step = run->schedule.rows_per_step,
+        .max_steps = run->schedule.max_steps,
+    };
+    json_decref(run->settings);
+    YK_TRY(yk_settings_of_run(&inputs, &run->settings));
+    YK_TRY(yk_agree(trainer->model->rank, "comparing settings", json_incref(run->settings)));
+    return yk_resume_check(&loop->resume, trainer->options, run->settings);
+}
+
+/* This replica's largest part of a step, with room for any row of either dataset. */
+static yk_batch_size largest_step(yk_loop *loop)
+{
+    const yoke_trainer *trainer = loop->trainer;
+    const yk_batch_size all = loop->workload.size, validation = loop->validation_workload.size;
+    const int64_t steps = YK_MIN(trainer->run.schedule.max_steps, STEPS_LOOKED_AT);
+    const int64_t wanted = yk_wanted_micro_batch_tokens(trainer->model, trainer->options);
+    yk_batch_size largest = all;
     largest.tokens = largest.decoder_tokens = 1;
     size_t seen = 0;
     for (int64_t step = 0; step < steps && seen < ROWS_LOOKED_AT && largest.tokens < wanted;
          step++) {
-        const yk_draws draws = yk_order_step(&r->order, step);
-        yk_batch_size load = {0};
-        for (size_t i = 0; i < draws.count; i++, seen++)
+        const yk_draws draws = yk_order_step(&loop->order, step);
+        yk_batch_size size = {0};
+        for (size_t i = 0; i < draws.count; i++)
             if (draws.replicas[i] == yoke_model_replica(trainer->model))
-                yk_batch_size_add(&load, yk_training_size(trainer, r->train, draws.rows[i]));
-        largest.tokens = YK_MAX(largest.tokens, load.tokens);
-        largest.decoder_tokens = YK_MAX(largest.decoder_tokens, load.decoder_tokens);
+                yk_batch_size_add(&size,
+                                  yk_training_size(trainer->collator, loop->train, draws.rows[i]));
+        seen += draws.count;
+        largest.tokens = YK_MAX(largest.tokens, size.tokens);
+        largest.decoder_tokens = YK_MAX(largest.decoder_tokens, size.decoder_tokens);
     }
-    /* Of several passes, some have more than their share of the decoder's tokens. */
+    /* Of several micro-batches, some have more than their share of the decoder's tokens. */
     if (largest.tokens >= wanted)
-        largest.decoder_tokens =
-            (int64_t)(1.25 * (double)largest.tokens * (double)r->workload.load.decoder_tokens /
-                      (double)r->workload.load.tokens);
-    largest.longest = YK_MAX(largest.longest, r->validation_workload.load.longest);
-    largest.decoder_longest =
-        YK_MAX(largest.decoder_longest, r->validation_workload.load.decoder_longest);
+        largest.decoder_tokens = (int64_t)(1.25 * (double)largest.tokens *
+                                           (double)all.decoder_tokens / (double)all.tokens);
+    largest.longest = YK_MAX(largest.longest, validation.longest);
+    largest.decoder_longest = YK_MAX(largest.decoder_longest, validation.decoder_longest);
     return largest;
 }
 
-static void note_peak(yk_run *r)
+static int plan_steps(yk_loop *loop)
 {
-    yoke_trainer *trainer = r->trainer;
-    const yk_device *device = trainer->model->device;
-    trainer->state.peak_memory = trainer->state.device_memory;
-    if (!device->is_host)
-        return;
-    trainer->state.peak_memory += device->reserved + r->copy_size;
-    size_t spare = yk_spare_memory() + yk_private_memory();
-    if (trainer->state.peak_memory - r->copy_size > spare + device->reserved)
-        yk_log_warning("the run needs %s, and other programs leave %s; close some, or give "
-                       "--max_memory",
-                       yk_show_bytes((double)(trainer->state.peak_memory - r->copy_size)).text,
-                       yk_show_bytes((double)spare).text);
-}
-
-static int plan_passes(yk_run *r)
-{
-    yoke_trainer *trainer = r->trainer;
-    const yk_batch_size all = r->workload.load;
-    yk_micro_batch_request request = {.work = largest_step(r)};
-    yk_micro_batching earlier;
-    if (!yk_has_labels(trainer->model->config->head))
-        request.target_share =
-            r->workload.usual_targets / (double)(all.tokens + all.decoder_tokens);
-    bool has_earlier = yk_record_micro_batching(trainer, r->resumed_record, &earlier);
-    YK_TRY(yk_on_all_stages(trainer->model->parallel, &has_earlier));
-    request.earlier = has_earlier ? &earlier : NULL;
-    YK_TRY(yk_plan_training(trainer, request));
-    if (r->resumed_record &&
-        (!request.earlier || earlier.tokens != trainer->executor.passes.tokens))
-        yk_log_info(
-            "the devices or their memory are not as before, so results may differ in rounding");
-
-    int64_t rows = YK_MIN(trainer->schedule.rows_per_step, trainer->state.train_rows);
-    size_t values = (size_t)(3 * rows * (all.longest + all.decoder_longest + 1));
-    return yk_dataset_reserve(trainer->step.pending, (size_t)rows,
-                              YK_MIN(values, 2 * r->train->values.count));
-}
-
-int yk_run_plan(yk_run *r)
-{
-    if (r->train)
-        YK_TRY(plan_passes(r));
-    else
-        YK_TRY(yk_plan_training(r->trainer, (yk_micro_batch_request){0}));
-    r->copy_size = yk_is_rank_0(r) ? yk_saving_copy_size(r) : 0;
-    note_peak(r);
+    yoke_trainer *trainer = loop->trainer;
+    const yk_batch_size all = loop->workload.size;
+    const size_t rows = (size_t)YK_MIN(trainer->run.schedule.rows_per_step, trainer->run.rows);
+    const size_t most_values = 3 * rows * (size_t)(all.longest + all.decoder_longest + 1);
+    yk_expected_steps expected = {
+        .largest = largest_step(loop),
+        .record = loop->resume.record,
+        .rows = rows,
+        .values = YK_MIN(most_values, 2 * loop->train->values.count),
+    };
+    if (!yk_classifies(yk_objective_of(trainer->model->config)))
+        expected.target_share =
+            loop->workload.usual_targets / (double)(all.tokens + all.decoder_tokens);
+    YK_TRY(yk_list_reserve(&loop->rows, rows));
+    YK_TRY(yk_list_reserve(&loop->places, rows));
+    YK_TRY(yk_stepper_plan(trainer->stepper, &expected));
+    yk_stepper_hold_plan(trainer->stepper, true);
     return YOKE_OK;
 }
 
-void yk_run_release(yk_run *r)
+/* Whether a checkpoint may be due before the last step. */
+static bool saves_midway(const yoke_options *options, const yk_schedule *schedule)
 {
-    yk_saving_abandon(r);
-    yk_unlock(&r->lock);
-    yk_order_close(&r->order);
-    json_decref(r->resumed_record);
-    free(r->resumed_from);
-    free(r->spared.items);
+    int64_t first = YK_CHOSEN(options, save_strategy, "steps") ? schedule->save_steps : INT64_MAX;
+    if (YK_CHOSEN(options, save_strategy, "epoch"))
+        first = schedule->steps_per_epoch;
+    if (options->load_best_model_at_end || YK_CHOSEN(options, save_strategy, "best"))
+        first =
+            YK_MIN(first, YK_CHOSEN(options, eval_strategy, "steps") ? schedule->eval_steps
+                                                                     : schedule->steps_per_epoch);
+    return yk_saves_checkpoints(options) && first < schedule->max_steps;
+}
+
+/* The fewest that the run writes after `step`. */
+static int64_t checkpoints_to_come(const yoke_options *options, const yk_schedule *schedule,
+                                   int64_t step)
+{
+    if (!yk_saves_checkpoints(options) || step >= schedule->max_steps)
+        return 0;
+    if (options->early_stopping_patience || YK_CHOSEN(options, save_strategy, "best"))
+        return 1;
+    const int64_t period = YK_CHOSEN(options, save_strategy, "epoch") ? schedule->steps_per_epoch
+                                                                      : schedule->save_steps;
+    return yk_ceil_div(schedule->max_steps, period) - step / period;
+}
+
+/* On the CPU the peak is the whole process's, which other programs may not leave room for. */
+static void note_peak_memory(yoke_trainer *trainer)
+{
+    const yk_device *device = trainer->model->device;
+    const size_t planned = yk_stepper_memory(trainer->stepper)->bytes;
+    trainer->run.peak_memory = planned;
+    if (!device->is_host)
+        return;
+    trainer->run.peak_memory += device->reserved + yk_saver_saved(trainer->saver)->copy_size;
+    const size_t spare = yk_spare_memory() + yk_private_memory();
+    if (planned > spare)
+        yk_log_warning("the run needs %s, and other programs leave %s; close some, or give "
+                       "--max_memory",
+                       yk_show_bytes((double)(planned + device->reserved)).text,
+                       yk_show_bytes((double)spare).text);
+}
+
+static int plan_memory(yk_loop *loop)
+{
+    yoke_trainer *trainer = loop->trainer;
+    YK_TRY(loop->train ? plan_steps(loop)
+                       : yk_stepper_plan(trainer->stepper, &(yk_expected_steps){0}));
+    if (!trainer->control.waits_for_saves && saves_midway(trainer->options, &trainer->run.schedule))
+        yk_saver_plan_copy(trainer->saver);
+    note_peak_memory(trainer);
+    return YOKE_OK;
+}
+
+/* The best checkpoint lies beside the resumed one, wherever that has been moved. */
+static int find_best_checkpoint(yk_loop *loop)
+{
+    static const char *const criteria[] = {"metric_for_best_model", "greater_is_better",
+                                           "validation_data"};
+    yoke_trainer *trainer = loop->trainer;
+    for (size_t i = 0; i < YK_COUNT(criteria); i++)
+        if (yk_setting_has_changed(&loop->resume, trainer->run.settings, criteria[i]))
+            yk_best_forget(trainer->best);
+    const int64_t step = yk_best_checkpoint_step(trainer->best);
+    if (!step)
+        return YOKE_OK;
+    YK_AUTO_FREE char *path = yk_format("%s", loop->resume.path);
+    return yk_best_set_checkpoint(trainer->best, step,
+                                  path ? yk_checkpoint_path(dirname(path), step) : NULL);
+}
+
+static int restore(yk_loop *loop)
+{
+    yoke_trainer *trainer = loop->trainer;
+    json_auto_t *log = NULL;
+    YK_TRY(yk_resume_load(&loop->resume, trainer->stepper, &log));
+    YK_TRY(yk_trainer_restore(trainer, loop->resume.record));
+    yk_history_resume(trainer->history, log);
+    trainer->run.resumed_step = yk_steps_done(trainer);
+    YK_TRY(yk_saver_resume(trainer->saver, loop->resume.path, trainer->run.resumed_step));
+    return find_best_checkpoint(loop);
+}
+
+static bool asks_for_trackers(const yoke_options *options)
+{
+    json_auto_t *names = NULL;
+    yk_option_items("report_to", options->report_to, &names);
+    return json_array_size(names) > 0 &&
+           strcmp(json_string_value(json_array_get(names, 0)), "none") != 0;
+}
+
+static double reading_seconds(const yoke_dataset *data)
+{
+    return data ? data->seconds : 0;
+}
+
+int yk_loop_prepare(yk_loop *loop)
+{
+    yoke_trainer *trainer = loop->trainer;
+    const yoke_options *options = trainer->options;
+    const double started = yk_seconds();
+    if (asks_for_trackers(options) && !trainer->given.has_trackers)
+        return yk_fail(YOKE_EINVALID, "report_to needs yoke_trainer_add_trackers() to be called");
+    YK_TRY(survey_data(loop));
+    const double reading =
+        yk_seconds() - started + reading_seconds(loop->train) + reading_seconds(loop->validation);
+    YK_TRY(describe_run(loop));
+
+    if (yk_saves_checkpoints(options) || YK_GIVEN(options, output_dir))
+        YK_TRY(yk_saver_claim(trainer->saver));
+    YK_TRY(yk_resume_find(&loop->resume, trainer->model->rank, options));
+    if (loop->resume.path)
+        keep_batch_size(loop);
+    YK_TRY(make_schedule(loop));
+    YK_TRY(check_settings(loop));
+    YK_TRY(plan_memory(loop));
+    int status = loop->resume.path ? restore(loop) : YOKE_OK;
+    if (status)
+        return yk_fail(status, "cannot resume from %s: %s", loop->resume.path, yoke_error_last());
+
+    const int64_t step = yk_steps_done(trainer);
+    YK_TRY(yk_saver_begin(trainer->saver, step,
+                          checkpoints_to_come(options, &trainer->run.schedule, step)));
+    yk_throughput_add(trainer->throughput, YK_READING_TIME, reading);
+    YK_TRY(yk_throughput_start(trainer->throughput));
+    yk_stepper_watch_device(trainer->stepper);
+    return YOKE_OK;
+}
+
+int yk_loop_plan(yk_loop *loop)
+{
+    YK_TRY(survey_data(loop));
+    YK_TRY(describe_run(loop));
+    YK_TRY(make_schedule(loop));
+    return yk_trainer_report(loop->trainer, plan_memory(loop));
+}
+
+void yk_loop_release(yk_loop *loop)
+{
+    yk_saver_release(loop->trainer->saver);
+    yk_stepper_hold_plan(loop->trainer->stepper, false);
+    yk_order_close(&loop->order);
+    yk_resume_release(&loop->resume);
+    free(loop->rows.items);
+    free(loop->places.items);
 }

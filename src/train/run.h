@@ -1,83 +1,39 @@
-/* One call of the built-in loop, and the parts that it is made of. */
+/* What a run is: its name, its data, its schedule, and how it ended. */
 #ifndef YK_TRAIN_RUN_H
 #define YK_TRAIN_RUN_H
 
-#include "checkpoint/folder.h"
-#include "checkpoint/lock.h"
-#include "checkpoint/log_file.h"
-#include "data/order.h"
-#include "train/trainer.h"
+#include "base/json.h"
+#include "train/schedule.h"
+#include "yoke/steps.h"
 
-typedef struct yk_saving yk_saving;
-
-/* Set the trainer and the data, and zero the rest. */
+/* The loop fills it in. Until then, only `task` and `batch_ranks` are set. */
 typedef struct {
-    yk_log_file log_file; /* first, for its alignment */
-    yoke_trainer *trainer;
-    const yoke_dataset *train, *validation; /* the first is NULL if the trainer has a feed */
+    char id[YOKE_RUN_ID_SIZE];
+    const char *task;
+    int64_t rows, cut_rows, unlabelled_rows; /* of the training data */
+    bool is_fed;
 
-    yk_workload workload, validation_workload;
-    yk_order order;
-    double started; /* as if the run had never been broken off */
+    int64_t batch_ranks; /* that the per-device batch size is multiplied by */
+    yk_schedule schedule;
+    json_t *settings; /* see checkpoint/settings.h */
+    size_t peak_memory;
 
-    yk_lock lock;
-    char *resumed_from;
-    json_t *resumed_record;
-    bool replaces_checkpoints; /* those in the folder are another run's */
-    yk_steps spared;           /* checkpoints that are never pruned */
-    int64_t saved_step;
-    size_t copy_size;  /* host memory for training to go on while a checkpoint is written; or 0 */
-    yk_saving *saving; /* in the background; or NULL */
+    int64_t resumed_step;
+    bool stopped_early, interrupted;
 } yk_run;
 
-/* That rank alone has the lock and writes files. */
-static inline bool yk_is_rank_0(const yk_run *r)
-{
-    return r->trainer->model->rank->index == 0;
-}
+/* The local time, and a random part. */
+void yk_new_run_id(char id[YOKE_RUN_ID_SIZE]);
 
-/* prepare.c. Between them, everything that can be known to fail does so before the first step. */
-void yk_name_run(yoke_trainer *trainer);
-int yk_run_survey(yk_run *r);
-int yk_run_schedule(yk_run *r);
-int yk_run_plan(yk_run *r);
-void yk_run_release(yk_run *r);
+/* An id becomes a folder's name, and part of a query. */
+bool yk_is_run_id(const char *id);
 
-/* resume.c. The first finds the checkpoint, if the options ask for one. */
-int yk_resume_find(yk_run *r);
-int yk_resume_check(const yk_run *r);
-int yk_resume_load(yk_run *r);
+int yk_run_record(const yk_run *run, const yoke_options *options, json_t *record);
+int yk_run_restore(yk_run *run, const json_t *record);
 
-/* saving.c. A checkpoint may be written in the background unless it `is_last`. */
-size_t yk_saving_copy_size(const yk_run *r);
-int yk_save_checkpoint(yk_run *r, bool is_last);
+/* The `batch_ranks` of the run that wrote the record; or 0. */
+int64_t yk_recorded_batch_ranks(const json_t *record);
 
-/* Reports a background save that has ended, or with `waits` any. */
-int yk_saving_settle(yk_run *r, bool waits);
-
-/* Waits for it without a word, after another failure. */
-void yk_saving_abandon(yk_run *r);
-
-/* best.c */
-int yk_best_check(const yoke_trainer *trainer);
-double yk_best_metric(const yoke_trainer *trainer); /* of the last evaluation */
-int yk_best_judge(yk_run *r, double value);
-int yk_best_point_at(yoke_trainer *trainer, const char *folder, int64_t step);
-bool yk_best_is_out_of_patience(const yoke_trainer *trainer);
-int yk_best_finish(yk_run *r);
-
-/* output_dir.c. Takes the lock, and refuses another run's checkpoints unless the options overwrite
- * them. */
-int yk_claim_output_dir(yk_run *r);
-
-/* Fails if saving a model and its results in `folder` would replace or delete an input. */
-int yk_refuse_saving_over_inputs(const yoke_options *options, const yoke_model *model,
-                                 const char *folder);
-
-/* disk_space.c. The first checks the rest of the run; the second keeps the next checkpoint from
- * taking the final model's room. */
-int yk_check_disk_space(const yk_run *r);
-int yk_check_room_for_checkpoint(const yk_run *r);
-double yk_checkpoint_size(const yoke_trainer *trainer);
+void yk_run_report(const yk_run *run, yoke_trainer_state *state);
 
 #endif

@@ -1,34 +1,42 @@
-/* The speed of a run's steps, and how hard they work the devices. */
+/* Where a run's time goes, and how fast its steps are. */
 #ifndef YK_TRAIN_THROUGHPUT_H
 #define YK_TRAIN_THROUGHPUT_H
 
-#include "backend/device.h"
-#include "yoke/trainer.h"
+#include "step/stepper.h"
 
-/* The totals at some moment. */
+typedef struct yk_throughput yk_throughput;
+
+/* `counts` is the stepper's. The arguments must outlive it. */
+int yk_throughput_new(yk_throughput **out, const yoke_model *model, const yk_step_counts *counts);
+void yk_throughput_free(yk_throughput *throughput);
+
+/* Every rank calls it before the first step. */
+int yk_throughput_start(yk_throughput *throughput);
+
+/* Around each step, whose time they divide among data, compute and communication. */
+void yk_throughput_begin_step(yk_throughput *throughput);
+void yk_throughput_end_step(yk_throughput *throughput);
+
+/* Within a step: time that the loop itself spent on choosing the rows. */
+void yk_throughput_add_drawing(yk_throughput *throughput, double seconds);
+
+/* Time outside the steps. */
+typedef enum { YK_READING_TIME, YK_EVALUATION_TIME, YK_SAVING_TIME } yk_time_use;
+void yk_throughput_add(yk_throughput *throughput, yk_time_use use, double seconds);
+
+/* Since the run started, as if it had never been broken off. */
+double yk_throughput_runtime(const yk_throughput *throughput);
+void yk_throughput_finish(yk_throughput *throughput);
+
 typedef struct {
-    double tokens, flops, seconds;
-} yk_mark;
+    double tokens_per_second, share_of_peak_flops;
+} yk_speed;
 
-typedef struct {
-    yk_mark shown, logged;
-    double peak_flops; /* of all ranks */
-    double own_peak;   /* of this one */
-    yk_usage usage;    /* of this one */
-    double usage_time;
-    bool has_reading;
-} yk_throughput;
+/* Over the steps since the last call. */
+yk_speed yk_throughput_for_log(yk_throughput *throughput);
 
-int yk_throughput_start(yoke_trainer *trainer);
-
-/* This rank's, renewed about once a second while the built-in loop runs. */
-yk_usage yk_throughput_usage(yoke_trainer *trainer);
-
-/* After each step. Renews the state's speed as often. */
-void yk_throughput_update(yoke_trainer *trainer);
-
-/* The speed since the mark, which then moves to now. */
-void yk_throughput_read(const yoke_trainer *trainer, yk_mark *since, double *tokens_per_second,
-                        double *share_of_peak);
+int yk_throughput_record(const yk_throughput *throughput, json_t *record);
+int yk_throughput_restore(yk_throughput *throughput, const json_t *record);
+void yk_throughput_report(const yk_throughput *throughput, yoke_trainer_state *state);
 
 #endif

@@ -1,88 +1,114 @@
-/* A trainer's life, and its callbacks. */
+/* A trainer's life, its public state and its callbacks. */
 #include "train/trainer.h"
 
-#include <math.h>
+#include "train/tracking.h"
 
-/* Where PyTorch's GradScaler starts too. */
-#define FIRST_LOSS_SCALE 65536.0
-
-static int set_up(yoke_trainer *trainer, const yoke_options *options)
+static int make_parts(yoke_trainer *trainer)
 {
-    YK_TRY(yk_options_copy(&trainer->options, options));
-    YK_TRY(yk_schedule_check(trainer->options));
-    YK_TRY(yk_rate_settings_read(&trainer->rate_settings, trainer->options));
-    YK_TRY(yk_optimizer_configure(&trainer->optimizer, trainer->model, trainer->options));
-    if (trainer->options->max_memory)
-        trainer->model->device->cap = (size_t)trainer->options->max_memory;
-    const yoke_config *config = trainer->model->config;
-    if (trainer->options->label_smoothing_factor > 0 && config->loss != YK_CROSS_ENTROPY)
-        return yk_fail(YOKE_EINVALID,
-                       "--label_smoothing_factor needs one class for each label; remove it");
-    if (config->head == YK_MASKED_TOKENS &&
-        !(trainer->masked = yk_alloc(config->shape.max_length, 2 * sizeof(int32_t))))
-        return YOKE_ENOMEM;
-    YK_TRY(yoke_dataset_new(&trainer->step.pending));
-    if (!(trainer->log_history = json_array()))
-        return yk_fail(YOKE_ENOMEM, "out of memory");
-    trainer->totals = yk_device_alloc(trainer->model->device, sizeof(yk_totals), "the loss");
-    trainer->loss_scale = trainer->model->params.dtype == YK_F16 ? FIRST_LOSS_SCALE : 1;
-    trainer->batch_ranks = trainer->model->parallel->batch_ranks;
-    yoke_trainer_state *state = &trainer->state;
-    state->loss = state->logged_loss = state->train_loss = state->eval_loss = NAN;
-    state->best_metric = state->utilization = state->share_of_peak_flops = NAN;
-    state->eval_step = -1;
-    state->run_id = trainer->run_id;
-    state->on_gpu = !trainer->model->device->is_host;
-    state->metrics = trainer->metrics;
-    state->task = yk_task_of_head(config->head);
-    return trainer->totals ? YOKE_OK : YOKE_ENOMEM;
+    yoke_model *model = trainer->model;
+    const yoke_options *options = trainer->options;
+    double first_rate;
+    YK_TRY(yk_schedule_check(options));
+    YK_TRY(yoke_learning_rate(options, 0, 1, &first_rate)); /* refuses a bad schedule */
+    if (options->max_memory)
+        model->device->cap = (size_t)options->max_memory;
+    YK_TRY(yk_collator_new(&trainer->collator, model->config, options));
+    YK_TRY(yk_stepper_new(&trainer->stepper, model, options, trainer->collator));
+    YK_TRY(
+        yk_evaluator_new(&trainer->evaluator, model, options, trainer->collator, trainer->stepper));
+    YK_TRY(yk_saver_new(&trainer->saver, model, yk_stepper_optimizer(trainer->stepper), options));
+    YK_TRY(yk_history_new(&trainer->history, model, options, &trainer->state));
+    YK_TRY(yk_best_new(&trainer->best, options));
+    return yk_throughput_new(&trainer->throughput, model, yk_stepper_counts(trainer->stepper));
 }
 
 int yoke_trainer_new(yoke_trainer **out, yoke_model *model, const yoke_options *options)
 {
-    if (!(*out = yk_alloc(1, sizeof **out)))
+    *out = NULL;
+    yoke_trainer *trainer = yk_alloc(1, sizeof *trainer);
+    if (!trainer)
         return YOKE_ENOMEM;
-    (*out)->model = model;
-    int status = set_up(*out, options);
+    *trainer = (yoke_trainer){
+        .model = model,
+        .progress = yk_progress_at_start(),
+        .run = {.task = yk_objective_of(model->config)->name,
+                .batch_ranks = model->parallel->batch_ranks},
+    };
+    int status = yk_options_copy(&trainer->options, options);
+    if (!status)
+        status = make_parts(trainer);
     if (status) {
-        yoke_trainer_free(*out);
-        *out = NULL;
+        yoke_trainer_free(trainer);
+        return status;
     }
-    return status;
+    *out = trainer;
+    return yk_trainer_report(trainer, YOKE_OK);
 }
 
 void yoke_trainer_free(yoke_trainer *trainer)
 {
     if (!trainer)
         return;
-    for (size_t i = 0; i < trainer->callbacks.count; i++)
-        if (trainer->callbacks.items[i].release)
-            trainer->callbacks.items[i].release(trainer->callbacks.items[i].user);
-    free(trainer->callbacks.items);
-    yk_device_release(trainer->model->device, trainer->totals, sizeof(yk_totals));
-    yk_executor_close(&trainer->executor);
-    yk_optimizer_free(&trainer->optimizer);
-    yoke_dataset_free(trainer->step.pending);
-    json_decref(trainer->log_history);
-    json_decref(trainer->train_results);
-    json_decref(trainer->eval_results);
-    json_decref(trainer->class_results);
-    free(trainer->class_weights);
+    yk_callbacks_release(&trainer->callbacks);
+    yk_throughput_free(trainer->throughput);
+    yk_best_free(trainer->best);
+    yk_history_free(trainer->history);
+    yk_saver_free(trainer->saver);
+    yk_evaluator_free(trainer->evaluator);
+    yk_stepper_free(trainer->stepper);
+    yk_collator_free(trainer->collator);
+    json_decref(trainer->run.settings);
     yoke_options_free(trainer->options);
-    json_decref(trainer->settings);
-    free(trainer->checkpoint);
-    free(trainer->best_checkpoint);
-    free(trainer->masked);
-    free(trainer->places.items);
-    free(trainer->logs.items);
-    free(trainer->port.staging);
-    json_decref(trainer->own_names);
     free(trainer);
 }
 
-void yoke_trainer_set_tokenizer(yoke_trainer *trainer, const yoke_tokenizer *tokenizer)
+static void report_stepper(const yk_stepper *stepper, yoke_trainer_state *state)
 {
-    trainer->tokenizer = tokenizer;
+    const yk_step_counts *counts = yk_stepper_counts(stepper);
+    const yk_memory_plan *memory = yk_stepper_memory(stepper);
+    state->step = counts->steps;
+    state->skipped_steps = counts->skipped_steps;
+    state->rows = counts->rows;
+    state->tokens = counts->tokens;
+    state->loss = counts->loss;
+    state->grad_norm = counts->grad_norm;
+    state->learning_rate = counts->learning_rate;
+    state->utilization = counts->usage.busy;
+    state->memory_in_use = counts->usage.memory;
+    state->pass_tokens = memory->micro_batch_tokens;
+    state->recomputes = memory->recomputes;
+    state->device_memory = memory->bytes;
+}
+
+static void report_evaluation(const yk_evaluation *evaluation, yoke_trainer_state *state)
+{
+    state->eval_rows = evaluation->rows;
+    state->eval_rows_done = evaluation->rows_done;
+    state->eval_loss = evaluation->loss;
+    state->metrics = evaluation->metrics;
+    state->metric_count = evaluation->metric_count;
+}
+
+int yk_trainer_report(yoke_trainer *trainer, int status)
+{
+    yoke_trainer_state *state = &trainer->state;
+    state->on_gpu = !trainer->model->device->is_host;
+    state->checkpoint = yk_saver_saved(trainer->saver)->newest;
+    state->checkpoint_step = yk_saver_saved(trainer->saver)->newest_step;
+    report_stepper(trainer->stepper, state);
+    report_evaluation(yk_evaluator_result(trainer->evaluator), state);
+    yk_history_report(trainer->history, state);
+    yk_best_report(trainer->best, state);
+    yk_throughput_report(trainer->throughput, state);
+    yk_progress_report(&trainer->progress, state);
+    yk_run_report(&trainer->run, state);
+    return status;
+}
+
+int yk_trainer_notify(yoke_trainer *trainer, yoke_event event)
+{
+    yk_trainer_report(trainer, YOKE_OK);
+    return yk_callbacks_call(&trainer->callbacks, trainer, event);
 }
 
 const yoke_trainer_state *yoke_trainer_get_state(const yoke_trainer *trainer)
@@ -100,55 +126,47 @@ const yoke_options *yoke_trainer_get_options(const yoke_trainer *trainer)
     return trainer->options;
 }
 
-int yoke_trainer_add_callback(yoke_trainer *trainer, yoke_callback callback, void *user,
-                              void (*release)(void *user))
+void yoke_trainer_set_tokenizer(yoke_trainer *trainer, const yoke_tokenizer *tokenizer)
 {
-    int status = yk_list_push(&trainer->callbacks, (yk_callback){callback, user, release});
-    if (status && release)
-        release(user);
-    return status;
+    trainer->given.tokenizer = tokenizer;
 }
 
-int yk_trainer_notify(yoke_trainer *trainer, yoke_event event)
+void yoke_trainer_set_feed(yoke_trainer *trainer, const yoke_feed *feed)
 {
-    for (size_t i = 0; i < trainer->callbacks.count; i++) {
-        yk_callback callback = trainer->callbacks.items[i];
-        yk_error_set("a callback stopped the run");
-        int status = callback.function(trainer, event, callback.user);
-        if (status < 0)
-            return status;
-    }
-    return YOKE_OK;
+    trainer->given.feed = feed ? *feed : (yoke_feed){0};
 }
 
 void yoke_trainer_set_evaluator(yoke_trainer *trainer, yoke_evaluator evaluate, void *user)
 {
-    trainer->evaluator = evaluate;
-    trainer->evaluator_user = user;
+    trainer->given.evaluate = evaluate;
+    trainer->given.evaluate_user = user;
 }
 
-void yoke_trainer_stop(yoke_trainer *trainer)
+int yoke_trainer_add_callback(yoke_trainer *trainer, yoke_callback callback, void *user,
+                              void (*release)(void *user))
 {
-    trainer->should_stop = trainer->in_loop;
+    return yk_callbacks_add(&trainer->callbacks,
+                            (yk_callback){.function = callback, .user = user, .release = release});
 }
 
-typedef struct {
-    const yoke_trainer *trainer;
-    const yoke_dataset *data;
-    yoke_prediction_handler handler;
-    void *user;
-} prediction;
-
-static int predict(void *user)
+int yoke_trainer_log(yoke_trainer *trainer, const yoke_metric *figures, size_t count)
 {
-    const prediction *p = user;
-    return yoke_predict(p->trainer->model, p->trainer->tokenizer, p->data, p->trainer->options,
-                        p->handler, p->user);
+    int status = yk_history_add_figures(trainer->history, figures, count);
+    return status ? yk_trainer_report(trainer, status)
+                  : yk_trainer_notify(trainer, YOKE_ON_OWN_LOG);
 }
 
-int yoke_trainer_predict(yoke_trainer *trainer, const yoke_dataset *data,
-                         yoke_prediction_handler handler, void *user)
+bool yk_trainer_is_rank_0(const yoke_trainer *trainer)
 {
-    YK_TRY(yk_lend_memory(trainer, predict, &(prediction){trainer, data, handler, user}));
-    return yk_trainer_notify(trainer, YOKE_ON_PREDICT);
+    return trainer->model->rank->index == 0;
+}
+
+bool yk_trainer_has_trackers(const yoke_trainer *trainer)
+{
+    return trainer->given.has_trackers;
+}
+
+void yk_trainer_note_trackers(yoke_trainer *trainer)
+{
+    trainer->given.has_trackers = true;
 }

@@ -3,7 +3,7 @@
 #include <string.h>
 
 #include "base/file.h"
-#include "checkpoint/manifest.h"
+#include "hub/checkpoints.h"
 #include "hub/layout.h"
 #include "hub/written.h"
 

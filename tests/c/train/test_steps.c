@@ -3,6 +3,7 @@
 
 #include "base/counter_random.h"
 #include "base/file.h"
+#include "step/private.h"
 #include "testing.h"
 #include "train/trainer.h"
 
@@ -77,7 +78,9 @@ static void step_by_hand(setup s, bool with_detours)
     assert_ok(yoke_trainer_backward(s.trainer));
     assert_ok(yoke_trainer_forward(s.trainer, s.data, rest, 4, wanted ? &second : NULL));
     assert_ok(yoke_trainer_backward(s.trainer));
-    assert_ok(yoke_trainer_step(s.trainer, yoke_trainer_learning_rate(s.trainer, STEPS)));
+    double rate;
+    assert_ok(yoke_learning_rate(yoke_trainer_get_options(s.trainer), s.state->step, STEPS, &rate));
+    assert_ok(yoke_trainer_step(s.trainer, rate));
     if (with_detours)
         assert_float_equal((9 * first + 78 * second) / 87, s.state->loss, 1e-6);
 }
@@ -113,7 +116,7 @@ static void gradients_with_dropout_match_finite_differences(void **state)
     setup s = set_up(*state, "40");
     assert_ok(yoke_trainer_forward(s.trainer, s.data, NULL, ROWS, NULL));
     assert_ok(yoke_trainer_backward(s.trainer));
-    const float *grads = s.trainer->optimizer.grads;
+    const float *grads = s.trainer->stepper->optimizer.grads;
     /* That trainer's next rows would have later places in the step, and so other masks. */
     setup probe = s;
     assert_ok(yoke_trainer_new(&probe.trainer, s.model, yoke_trainer_get_options(s.trainer)));
@@ -207,8 +210,9 @@ static int watch(yoke_trainer *trainer, yoke_event event, void *user)
     witness *w = user;
     note(w, event);
     if (event == YOKE_ON_TRAIN_BEGIN)
-        w->memory = trainer->executor.memory;
-    assert_ptr_equal(w->memory, trainer->executor.memory); /* planned once, before step 1 */
+        w->memory = trainer->stepper->executor.memory;
+    assert_ptr_equal(w->memory,
+                     trainer->stepper->executor.memory); /* planned once, before step 1 */
     if (yoke_trainer_get_state(trainer)->step < 3)
         return YOKE_OK;
     yoke_trainer_stop(trainer);

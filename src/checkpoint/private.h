@@ -1,0 +1,34 @@
+/* The saver's state, for the files of this folder alone. */
+#ifndef YK_CHECKPOINT_PRIVATE_H
+#define YK_CHECKPOINT_PRIVATE_H
+
+#include "checkpoint/folder.h"
+#include "checkpoint/lock.h"
+#include "checkpoint/log_file.h"
+#include "checkpoint/saver.h"
+
+typedef struct yk_writer yk_writer;
+
+struct yk_saver {
+    const yoke_model *model;
+    const yk_optimizer *optimizer;
+    const yoke_options *options;
+
+    yk_lock lock;
+    bool overwrites; /* the checkpoints in the folder are another run's */
+    yk_steps spared; /* checkpoints that are never pruned */
+    yk_saved saved;
+    yk_writer *background; /* or NULL */
+    yk_log_file log_file;
+};
+
+/* disk_space.c. The first checks the rest of the run; the second keeps the next checkpoint from
+ * taking the final model's room. */
+int yk_check_disk_space(const yk_saver *saver, int64_t step, int64_t checkpoints_to_come);
+int yk_check_room_for_checkpoint(const yk_saver *saver);
+double yk_checkpoint_size(const yk_saver *saver);
+
+/* writer.c. Waits for a background save, and reports nothing. */
+void yk_abandon_writer(yk_saver *saver);
+
+#endif

@@ -1,0 +1,81 @@
+#include "checkpoint/settings.h"
+
+#include "data/resumed.h"
+#include "data/sampler.h"
+#include "options/catalog.h"
+
+static int put_option(json_t *settings, const yoke_options *options, size_t index)
+{
+    const yk_option *option = &yk_option_table[index];
+    const void *field = (const char *)options + option->offset;
+    const char *text = yoke_options_get(options, option->info.name);
+    json_t *value = !text                       ? json_null()
+                    : option->kind == YK_BOOL   ? json_boolean(*(const bool *)field)
+                    : option->kind == YK_INT    ? json_integer(*(const int64_t *)field)
+                    : option->kind == YK_NUMBER ? json_real(*(const double *)field)
+                                                : json_loads(text, 0, NULL);
+    if (!value)
+        value = json_string(text);
+    return yk_json_put(settings, option->info.name, value ? value : json_null());
+}
+
+static const size_t recorded_options[] = {
+    YK_OPTION_dropout,
+    YK_OPTION_mlm_probability,
+    YK_OPTION_data_seed,
+    YK_OPTION_dataloader_drop_last,
+    YK_OPTION_learning_rate,
+    YK_OPTION_lr_scheduler_type,
+    YK_OPTION_lr_scheduler_kwargs,
+    YK_OPTION_warmup_steps,
+    YK_OPTION_warmup_ratio,
+    YK_OPTION_optim_args,
+    YK_OPTION_weight_decay,
+    YK_OPTION_adam_beta1,
+    YK_OPTION_adam_beta2,
+    YK_OPTION_adam_epsilon,
+    YK_OPTION_max_grad_norm,
+    YK_OPTION_label_smoothing_factor,
+    YK_OPTION_class_weights,
+    YK_OPTION_positive_label,
+    YK_OPTION_seed,
+    YK_OPTION_use_peft,
+    YK_OPTION_lora_r,
+    YK_OPTION_lora_alpha,
+    YK_OPTION_lora_dropout,
+    YK_OPTION_lora_target_modules,
+    YK_OPTION_lora_layers_to_transform,
+    YK_OPTION_lora_modules_to_save,
+    YK_OPTION_use_rslora,
+    YK_OPTION_metric_for_best_model,
+    YK_OPTION_greater_is_better,
+};
+
+/* Rows that were not read from a file have no date of their own for the chat template. */
+static yk_data_rules rules_of(const yk_run_inputs *run)
+{
+    const char *date = run->options->chat_template_date;
+    yk_data_rules rules =
+        run->train ? run->train->rules : (yk_data_rules){.version = YK_DATA_VERSION};
+    if (date && !(run->train && run->train->task))
+        snprintf(rules.date, sizeof rules.date, "%s", date);
+    return rules;
+}
+
+int yk_settings_of_run(const yk_run_inputs *run, json_t **settings)
+{
+    const yk_data_rules rules = rules_of(run);
+    *settings = json_pack("{ss ss? ss? sI sI ss}", "model", run->model->origin.text, "train_data",
+                          run->train ? yk_dataset_digest(run->train).text : NULL, "validation_data",
+                          run->validation ? yk_dataset_digest(run->validation).text : NULL,
+                          "rows_per_step", (json_int_t)run->rows_per_step, "max_steps",
+                          (json_int_t)run->max_steps, "optim", yk_optimizer_name(run->optimizer));
+    YK_TRY(yk_json_put(*settings, "train_sampling_strategy",
+                       json_string(yk_sampler_name(run->options))));
+    if (run->train && run->train->label_names)
+        YK_TRY(yk_json_put(*settings, "labels", json_incref(run->train->label_names)));
+    YK_TRY(yk_record_rules(&rules, *settings));
+    for (size_t i = 0; i < YK_COUNT(recorded_options); i++)
+        YK_TRY(put_option(*settings, run->options, recorded_options[i]));
+    return YOKE_OK;
+}

@@ -1,0 +1,1 @@
+yoke_layer(evaluate yk_step yk_generate)

@@ -1,0 +1,271 @@
+#include "evaluate/evaluator.h"
+
+#include <math.h>
+
+#include "backend/self_test/guard.h"
+#include "base/system.h"
+#include "generate/generate.h"
+#include "step/classes.h"
+#include "step/record.h"
+
+/* To agree on stopping, the stages of a split model must drain their pipeline. */
+enum { REPORTS_BETWEEN_AGREEMENTS = 16 };
+
+struct yk_evaluator {
+    const yoke_model *model;
+    const yoke_options *options;
+    yk_collator *collator;
+    yk_stepper *stepper;
+    double *loss_sum;       /* on the device */
+    int32_t positive_class; /* of two, the one whose F1 is reported */
+    yk_evaluation result;
+};
+
+int yk_evaluator_new(yk_evaluator **out, const yoke_model *model, const yoke_options *options,
+                     yk_collator *collator, yk_stepper *stepper)
+{
+    *out = yk_alloc(1, sizeof **out);
+    if (!*out)
+        return YOKE_ENOMEM;
+    **out = (yk_evaluator){
+        .model = model,
+        .options = options,
+        .collator = collator,
+        .stepper = stepper,
+        .loss_sum = yk_device_alloc(model->device, sizeof(double), "the loss"),
+        .result.loss = NAN,
+    };
+    if ((*out)->loss_sum)
+        return YOKE_OK;
+    free(*out);
+    *out = NULL;
+    return YOKE_ENOMEM;
+}
+
+void yk_evaluator_free(yk_evaluator *evaluator)
+{
+    if (!evaluator)
+        return;
+    yk_device_release(evaluator->model->device, evaluator->loss_sum, sizeof(double));
+    json_decref(evaluator->result.by_class);
+    free(evaluator);
+}
+
+const yk_evaluation *yk_evaluator_result(const yk_evaluator *evaluator)
+{
+    return &evaluator->result;
+}
+
+static const yk_record_field fields[] = {
+    {YK_RECORD_FIELD(yk_evaluator, "eval_loss", result.loss)},
+    {0},
+};
+
+int yk_evaluator_record(const yk_evaluator *evaluator, json_t *record)
+{
+    return yk_record_write(record, fields, evaluator);
+}
+
+int yk_evaluator_restore(yk_evaluator *evaluator, const json_t *record)
+{
+    return yk_record_read(record, fields, evaluator);
+}
+
+int yk_evaluator_check(yk_evaluator *evaluator, const yoke_tokenizer *tokenizer, bool has_data)
+{
+    const yoke_model *model = evaluator->model;
+    YK_TRY(yk_positive_class(model->config, evaluator->options, &evaluator->positive_class));
+    if (!has_data || !yk_scores_take_texts(evaluator->options))
+        return YOKE_OK;
+    if (!yk_objective_of(model->config)->scores_texts)
+        return yk_fail(YOKE_EINVALID, "--predict_with_generate applies only to seq2seq; remove it");
+    if (!tokenizer)
+        return yk_fail(YOKE_EINVALID, "--predict_with_generate compares texts, so it needs a "
+                                      "tokenizer; give --tokenizer_name");
+    return yk_generation_check(model, evaluator->options);
+}
+
+/* One call of yk_evaluate(). */
+typedef struct {
+    yk_evaluator *evaluator;
+    const yoke_model *model;
+    const yk_evaluation_request *request;
+    yk_range own; /* this replica's rows */
+    yk_scores scores;
+    int64_t reports;
+    bool is_abandoned;
+} evaluation;
+
+static bool is_time_to_agree(evaluation *e)
+{
+    e->reports++;
+    return e->model->parallel->strategy.stages == 1 || e->reports % REPORTS_BETWEEN_AGREEMENTS == 0;
+}
+
+/* Fails with YOKE_ESTOPPED if this replica abandons the evaluation. */
+static int report_progress(evaluation *e, int64_t own_rows_done)
+{
+    const yk_evaluation_request *request = e->request;
+    yk_evaluation *result = &e->evaluator->result;
+    const double share = (double)own_rows_done / (double)YK_MAX(e->own.count, 1);
+    result->rows_done = llround(share * (double)result->rows);
+    YK_TRY(request->on_progress(request->user));
+    if (!own_rows_done || !request->should_stop || !is_time_to_agree(e))
+        return YOKE_OK;
+    bool goes_on = !*request->should_stop;
+    YK_TRY(yk_on_all_stages(e->model->parallel, &goes_on));
+    e->is_abandoned = !goes_on;
+    return goes_on ? YOKE_OK : YOKE_ESTOPPED;
+}
+
+/* If one replica has abandoned the evaluation, all do. */
+static int end_together(evaluation *e, int status)
+{
+    if (status && !e->is_abandoned)
+        return status;
+    YK_TRY(yk_any_rank(e->model->rank, "ending an evaluation", &e->is_abandoned));
+    return e->is_abandoned ? YOKE_ESTOPPED : YOKE_OK;
+}
+
+/* Of the micro-batch that the executor has just run, which the packer's arrays still hold. */
+static int score_logits(yk_scores *scores, const yk_executor *executor, const yk_tensor *logits)
+{
+    const yk_targets *targets = &executor->packer.batch.targets;
+    const int64_t count = logits->rows.count;
+    YK_TRY(yk_list_reserve(&scores->logits, count * logits->cols));
+    YK_TRY(yk_executor_read_logits(executor, logits, 0, count, scores->logits.items));
+    return yk_scores_add_targets(scores,
+                                 &(yk_scored_targets){.count = count,
+                                                      .logits = scores->logits.items,
+                                                      .stride = logits->cols,
+                                                      .labels = targets->labels,
+                                                      .places = targets->tokens.size.places});
+}
+
+static int run_micro_batches(evaluation *e, yk_executor *executor)
+{
+    const yk_evaluator *evaluator = e->evaluator;
+    const yoke_options *options = evaluator->options;
+    const yk_tape_mode mode = {.forward_loss = evaluator->loss_sum,
+                               .label_smoothing = (float)options->label_smoothing_factor};
+    yk_range left = e->own;
+    YK_TRY(report_progress(e, 0));
+    while (yk_pack_micro_batch(evaluator->collator, executor, e->request->data, &left,
+                               options->per_device_eval_batch_size, NULL)) {
+        const yk_tensor *logits;
+        YK_TRY(yk_executor_forward(executor, mode, &logits));
+        if (logits && yk_scores_take_logits(e->model->config, options))
+            YK_TRY(score_logits(&e->scores, executor, logits));
+        YK_TRY(report_progress(e, e->own.count - left.count));
+    }
+    return YOKE_OK;
+}
+
+static int find_loss(evaluation *e, double *loss)
+{
+    const yk_workload *workload = &e->request->workload;
+    yk_device *device = e->model->device;
+    yk_executor *executor;
+    double sum = 0;
+    YK_TRY(yk_stepper_lend_executor(e->evaluator->stepper, workload->size, &executor));
+    device->backend->zero(device, e->evaluator->loss_sum, sizeof sum);
+    int status = run_micro_batches(e, executor);
+    if (!status || e->is_abandoned)
+        YK_TRY(yk_executor_join(e->model, NULL));
+    YK_TRY(end_together(e, status));
+
+    device->backend->download(device, &sum, e->evaluator->loss_sum, sizeof sum);
+    YK_TRY(yk_device_status(device));
+    YK_TRY(yk_sum_over_ranks(e->model->rank, "summing losses", &sum, 1));
+    yk_announce_self_test(device);
+    *loss = sum / workload->label_weight;
+    if (isfinite(*loss))
+        return YOKE_OK;
+    return yk_fail(YOKE_ENUMERIC, "the validation loss is %g; %s", *loss,
+                   e->model->params.dtype == YK_F16
+                       ? "fp16 may have overflowed, so try --bf16 or --fp32"
+                       : "the model's weights are too large, or not finite");
+}
+
+/* A row without a label is not scored, so a single token stands in for it. */
+static yk_prompt source_at(void *user, size_t index)
+{
+    const evaluation *e = user;
+    const yoke_config *config = e->model->config;
+    const yk_row row = yk_dataset_at(e->request->data, index);
+    if (!yk_row_size(config, row, false).targets)
+        return (yk_prompt){.ids = &config->shape.pad_id, .count = 1};
+    return (yk_prompt){.ids = row.ids, .count = (size_t)row.length};
+}
+
+static int score_text(void *user, size_t index, const int32_t *ids, size_t count)
+{
+    evaluation *e = user;
+    const yk_row row = yk_dataset_at(e->request->data, index);
+    if (yk_is_last_stage(e->model->parallel) && yk_row_size(e->model->config, row, false).targets)
+        YK_TRY(yk_scores_add_text(&e->scores, e->request->tokenizer, ids, count, row));
+    return report_progress(e, (int64_t)index + 1 - e->own.first);
+}
+
+static int score_generated_texts(void *user)
+{
+    evaluation *e = user;
+    const yk_generation generation = {
+        .model = e->model,
+        .options = e->evaluator->options,
+        .is_for_a_file = true,
+        .stop_id = -1,
+        .count = e->request->data->rows.count,
+        .prompt_at = source_at,
+        .deliver = score_text,
+        .user = e,
+        .own = &e->own,
+    };
+    return end_together(e, yk_generate_all(&generation));
+}
+
+static int score(evaluation *e)
+{
+    yk_evaluator *evaluator = e->evaluator;
+    yk_evaluation *result = &evaluator->result;
+    double loss;
+    YK_TRY(find_loss(e, &loss));
+    if (yk_scores_take_texts(evaluator->options)) {
+        YK_TRY(report_progress(e, 0));
+        YK_TRY(yk_stepper_lend_memory(evaluator->stepper, score_generated_texts, e));
+    }
+    YK_TRY(yk_scores_join(&e->scores, e->model->rank));
+    json_decref(result->by_class);
+    result->by_class = NULL;
+    YK_TRY(yk_scores_by_class(&e->scores, &result->by_class));
+    result->loss = e->scores.loss = loss;
+    e->scores.is_loss_plain = evaluator->options->label_smoothing_factor == 0;
+    result->metric_count = yk_scores_list(&e->scores, result->metrics);
+    return YOKE_OK;
+}
+
+static int64_t tokens_at(void *user, size_t index)
+{
+    const evaluation *e = user;
+    return yk_row_tokens(e->model->config, yk_dataset_at(e->request->data, index));
+}
+
+int yk_evaluate(yk_evaluator *evaluator, const yk_evaluation_request *request, bool *is_abandoned)
+{
+    const double started = yk_seconds();
+    const size_t rows = request->data->rows.count;
+    evaluation e = {
+        .evaluator = evaluator,
+        .model = evaluator->model,
+        .request = request,
+        .scores = {.config = evaluator->model->config, .positive_class = evaluator->positive_class},
+    };
+    e.own = yk_replica_rows(e.model->parallel, 0, rows, tokens_at, &e);
+    evaluator->result.rows = (int64_t)rows;
+    int status = score(&e);
+    yk_scores_release(&e.scores);
+    yk_dataset_rest(request->data);
+    evaluator->result.seconds = yk_seconds() - started;
+    *is_abandoned = e.is_abandoned && status == YOKE_ESTOPPED;
+    return *is_abandoned ? YOKE_OK : status;
+}

@@ -1,0 +1,217 @@
+#include "evaluate/predict.h"
+
+#include <math.h>
+
+#include "base/meter.h"
+#include "data/dataset.h"
+#include "generate/generate.h"
+#include "runtime/executor.h"
+
+/* A mask's logits are as wide as the vocabulary, so a micro-batch takes few of them. */
+enum { MASKS_PER_MICRO_BATCH = 256 };
+
+#define TOPIC "predicting"
+
+typedef struct {
+    const yoke_model *model;
+    const yk_objective *objective;
+    const yoke_tokenizer *tokenizer;
+    const yoke_dataset *data;
+    const yoke_options *options;
+    yoke_prediction_handler handler;
+    void *user;
+    yk_meter meter;
+    yk_executor executor;
+    YK_LIST(float) logits;
+    yk_bytes lines, joined; /* of a round, each with its NUL: this rank's, and everyone's */
+    size_t handled;
+} predictor;
+
+static int handle(predictor *p, const char *line)
+{
+    yk_meter_finish(&p->meter); /* the handler may write to the same terminal */
+    yk_error_set("the handler stopped the predictions");
+    int status = p->handler(p->handled++, line, p->user);
+    yk_meter_update(&p->meter, (int64_t)p->handled, "");
+    return YK_MIN(status, YOKE_OK);
+}
+
+/* The input's other columns come first, as they were written: their numbers are not rounded. */
+static int emit(predictor *p, size_t index, const json_t *result)
+{
+    const char *others = p->data->is_for_predicting ? yk_dataset_at(p->data, index).note : NULL;
+    YK_AUTO_FREE char *own = yk_json_text(result, JSON_REAL_PRECISION(8));
+    YK_AUTO_FREE char *joined =
+        own && others ? yk_format("%.*s, %s", (int)strlen(others) - 1, others, own + 1) : NULL;
+    const char *line = others ? joined : own;
+    if (!line)
+        return yk_fail(YOKE_ENOMEM, "out of memory");
+    return p->model->rank->count == 1 ? handle(p, line)
+                                      : yk_list_append(&p->lines, line, strlen(line) + 1);
+}
+
+static int end_round(void *user)
+{
+    predictor *p = user;
+    yk_rank *rank = p->model->rank;
+    int status = YOKE_OK;
+    YK_TRY(
+        yk_join(rank, yk_everyone(rank), TOPIC, true, p->lines.items, p->lines.count, &p->joined));
+    p->lines.count = 0;
+    for (size_t at = 0; at < p->joined.count && !status; at += strlen(p->joined.items + at) + 1)
+        status = handle(p, p->joined.items + at);
+    YK_TRY(yk_broadcast(rank, yk_everyone(rank), TOPIC, 0, &status, sizeof status));
+    return status && rank->index ? yk_fail(status, "rank 0's handler stopped the predictions")
+                                 : status;
+}
+
+static yk_prompt prompt_at(void *user, size_t index)
+{
+    yk_row row = yk_dataset_at(((predictor *)user)->data, index);
+    return (yk_prompt){row.ids, (size_t)row.length};
+}
+
+static int emit_text(void *user, size_t index, const int32_t *ids, size_t count)
+{
+    predictor *p = user;
+    if (!yk_is_last_stage(p->model->parallel))
+        return YOKE_OK;
+    json_auto_t *result = json_object();
+    YK_TRY(yk_describe_text(p->tokenizer, ids, count, result));
+    return emit(p, index, result);
+}
+
+static yk_batch_size size_at(const predictor *p, size_t index)
+{
+    return yk_row_size(p->model->config, yk_dataset_at(p->data, index), true);
+}
+
+static int plan(predictor *p)
+{
+    const yoke_config *config = p->model->config;
+    yk_batch_size work = {0};
+    int64_t most_targets = MASKS_PER_MICRO_BATCH;
+    for (size_t i = 0; i < p->data->rows.count; i++) {
+        yk_row row = yk_dataset_at(p->data, i);
+        int status = yk_check_input(row, config);
+        if (!status && p->objective->label_layout == YK_LABEL_PER_TOKEN && row.labels &&
+            row.label_count != row.length)
+            status = yk_fail_label_count((size_t)row.length, (size_t)row.label_count);
+        if (status)
+            return yk_fail(status, "row %zu: %s", i, yoke_error_last());
+        yk_batch_size_add(&work, size_at(p, i));
+        most_targets = YK_MAX(most_targets, size_at(p, i).targets);
+    }
+    if (work.targets == 0 && p->objective->draws_masks)
+        return yk_fail(YOKE_EINVALID, "no row has a mask token to fill in; write the tokenizer's "
+                                      "own, such as [MASK] or <mask>");
+    return yk_executor_open_for(
+        &p->executor, p->model,
+        (yk_micro_batch_request){.purpose = YK_PREDICTING,
+                                 .work = work,
+                                 .wanted_tokens =
+                                     yk_wanted_micro_batch_tokens(p->model, p->options),
+                                 .most_targets = yk_classifies(p->objective) ? 0 : most_targets});
+}
+
+static int emit_logits(predictor *p, size_t index, const yk_tensor *logits, int64_t first_target)
+{
+    int64_t targets = size_at(p, index).targets;
+    json_t *words = json_array_get(p->data->words, index);
+    yk_outcome outcome = {.config = p->model->config,
+                          .tokenizer = p->tokenizer,
+                          .row = yk_dataset_at(p->data, index),
+                          .words = json_is_array(words) ? words : NULL};
+    if (targets && logits) {
+        YK_TRY(yk_list_reserve(&p->logits, targets * logits->cols));
+        YK_TRY(
+            yk_executor_read_logits(&p->executor, logits, first_target, targets, p->logits.items));
+        outcome.logits = p->logits.items;
+        outcome.stride = logits->cols;
+        for (int64_t i = 0; i < targets * logits->cols; i++)
+            if (!isfinite(outcome.logits[i]))
+                return yk_fail(YOKE_ENUMERIC,
+                               "the logits of row %zu are not finite; try --fp32, and check that "
+                               "the model's weights are sound",
+                               index);
+    }
+    json_auto_t *result = json_object();
+    YK_TRY(yk_json_put(result, "prediction", json_null()));
+    YK_TRY(p->objective->predict(&outcome, result));
+    return emit(p, index, result);
+}
+
+static int run_micro_batches(predictor *p, yk_range rows)
+{
+    size_t last = (size_t)(rows.first + rows.count);
+    for (size_t first = (size_t)rows.first, end = first; first < last; first = end) {
+        yk_batch_size packed = {0};
+        const yk_tensor *logits = NULL;
+        for (; end < last && yk_executor_admits(&p->executor, &packed, size_at(p, end),
+                                                p->options->per_device_eval_batch_size);
+             end++)
+            if (size_at(p, end).targets)
+                yk_pack_row(&p->executor.packer, yk_dataset_at(p->data, end), 0, true);
+        if (packed.targets)
+            YK_TRY(yk_executor_forward(&p->executor, (yk_tape_mode){0}, &logits));
+        for (int64_t target = 0; first < end && yk_is_last_stage(p->model->parallel);
+             target += size_at(p, first++).targets)
+            YK_TRY(emit_logits(p, first, logits, target));
+    }
+    return yk_executor_join(p->model, NULL);
+}
+
+static int64_t tokens_at(void *user, size_t index)
+{
+    return (int64_t)prompt_at(user, index).count;
+}
+
+static int run_rounds(predictor *p)
+{
+    YK_TRY(plan(p));
+    for (size_t first = 0, end; first < p->data->rows.count; first = end) {
+        end = yk_round_end(p->model, first, p->data->rows.count);
+        YK_TRY(run_micro_batches(p, yk_replica_rows(p->model->parallel, first, end, tokens_at, p)));
+        YK_TRY(end_round(p));
+    }
+    return YOKE_OK;
+}
+
+static int run(predictor *p)
+{
+    YK_TRY(yk_agree_on_dataset(p->model->rank, "the rows to predict for", p->data));
+    if (p->data->task && yk_objective_named(p->data->task) != p->objective)
+        return yk_fail(YOKE_EINVALID, "the rows were read for %s, and the model is for %s",
+                       p->data->task, p->objective->name);
+    if (p->objective->predict) {
+        const char *idle = yk_changed_generation_option(p->options);
+        return idle ? yk_fail(YOKE_EINVALID, "--%s does not apply to %s, which generates nothing",
+                              idle, p->objective->name)
+                    : run_rounds(p);
+    }
+    bool replies = p->tokenizer && p->data->task && !strcmp(p->data->task, "sft");
+    return yk_generate_all(&(yk_generation){
+        p->model, p->options, true, replies ? yoke_tokenizer_special_id(p->tokenizer, "eos") : -1,
+        p->data->rows.count, prompt_at, emit_text, p, .end_round = end_round});
+}
+
+int yk_predict(const yoke_model *model, const yoke_tokenizer *tokenizer, const yoke_dataset *data,
+               const yoke_options *options, yoke_prediction_handler handler, void *user)
+{
+    predictor p = {
+        .model = model,
+        .objective = yk_objective_of(model->config),
+        .tokenizer = tokenizer,
+        .data = data,
+        .options = options,
+        .handler = handler,
+        .user = user,
+        .meter = yk_meter_start("predict", 0, (int64_t)data->rows.count, !options->disable_tqdm)};
+    int status = run(&p);
+    yk_meter_finish(&p.meter);
+    yk_executor_close(&p.executor);
+    free(p.logits.items);
+    free(p.lines.items);
+    free(p.joined.items);
+    return status;
+}

@@ -1,1 +1,0 @@
-yoke_layer(predict yk_data yk_generate)

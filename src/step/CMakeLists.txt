@@ -1,0 +1,1 @@
+yoke_layer(step yk_data yk_load)

@@ -1,0 +1,103 @@
+/* A forward takes a batch, and runs it only if its loss or its outputs are wanted. */
+#include <math.h>
+
+#include "backend/self_test/guard.h"
+#include "base/counter_random.h"
+#include "parallel/sync.h"
+#include "step/private.h"
+
+yk_tape_mode yk_batch_mode(yk_stepper *stepper, bool is_recorded)
+{
+    const yoke_options *options = stepper->options;
+    const uint64_t key = yk_random_fold((uint64_t)options->seed, YK_RANDOM_DROPOUT);
+    return (yk_tape_mode){
+        .grads = is_recorded ? stepper->optimizer.grads : NULL,
+        .stale_grads = stepper->optimizer.stale_grads,
+        .dropout = !stepper->batch.settings.without_dropout,
+        .port = &stepper->port,
+        .dropout_rate = YK_GIVEN(options, dropout) ? options->dropout : -1,
+        .label_smoothing = (float)options->label_smoothing_factor,
+        .random_key = yk_random_fold(key, (uint64_t)stepper->counts.steps),
+    };
+}
+
+int yk_open_port(yk_stepper *stepper, int64_t *offset)
+{
+    const int64_t width = yk_output_width(stepper->model, stepper->port.kind);
+    *offset = stepper->batch.first_output * width;
+    return yk_output_port_open(&stepper->port, width);
+}
+
+/* A batch of one micro-batch stays on the tape, unless other ranks have a part in its passes. Any
+ * other is run again going backward. */
+static int run_micro_batches(yk_stepper *stepper, bool awaits_backward, bool *is_recorded)
+{
+    const yoke_model *model = stepper->model;
+    bool may_record = awaits_backward && !yk_moves_in_lockstep(model->parallel, true) &&
+                      model->parallel->strategy.stages == 1;
+    yk_range left = yk_whole_batch(stepper);
+    while (yk_pack_next(stepper, &left)) {
+        *is_recorded = may_record && !left.count;
+        may_record = false;
+        yk_tape_mode mode = yk_batch_mode(stepper, *is_recorded);
+        mode.forward_loss = &stepper->totals->scratch;
+        YK_TRY(yk_executor_forward(&stepper->executor, mode, NULL));
+    }
+    return yk_executor_join(model, NULL);
+}
+
+static int run_batch(yk_stepper *stepper, bool awaits_backward, bool *is_recorded)
+{
+    yk_step_batch *batch = &stepper->batch;
+    if (batch->settings.values) {
+        int64_t offset;
+        YK_TRY(yk_open_port(stepper, &offset));
+        stepper->port.values = batch->settings.values + offset;
+    }
+    yk_clear_scratch(stepper);
+    int status = run_micro_batches(stepper, awaits_backward, is_recorded);
+    stepper->port.values = NULL;
+    YK_TRY(status);
+    YK_TRY(yk_read_scratch(stepper, &batch->counts.loss));
+    batch->has_run = true;
+    yk_announce_self_test(stepper->model->device);
+    return YOKE_OK;
+}
+
+/* Over the ranks that make this forward together. Either result may be NULL. */
+static int average_loss(yk_stepper *stepper, double *mean, double *label_weight)
+{
+    const yk_step_batch *batch = &stepper->batch;
+    yk_rank *rank = stepper->model->rank;
+    const yk_group group = batch->settings.is_local ? yk_own_process(stepper) : yk_everyone(rank);
+    yk_batch_counts all;
+    YK_TRY(yk_count_together(stepper, group, "summing losses", batch->counts, &all));
+    if (yk_wants_all_tokens(&batch->settings))
+        all.labels = 0;
+    if (mean)
+        *mean = all.labels > 0 ? all.loss / all.labels : NAN;
+    if (label_weight)
+        *label_weight = all.labels;
+    return YOKE_OK;
+}
+
+int yk_stepper_forward(yk_stepper *stepper, const yoke_dataset *data, const size_t *rows,
+                       size_t count, const yoke_forward_settings *settings, double *loss)
+{
+    YK_TRY(yk_run_deferred(stepper, false));
+    if (stepper->phase == YK_BATCHED || stepper->phase == YK_RECORDED)
+        stepper->phase = YK_OPEN; /* a forward with no backward leaves no trace */
+    const bool awaits_backward = stepper->phase == YK_OPEN && !settings->without_backward;
+    bool is_recorded = false;
+
+    YK_TRY(yk_take_batch(stepper, data, rows, count, settings));
+    stepper->port.kind = yk_output_kind_of(settings->output);
+    stepper->port.has_no_labels = yk_wants_all_tokens(settings);
+    if (loss || settings->values)
+        YK_TRY(run_batch(stepper, awaits_backward, &is_recorded));
+    if (loss || settings->label_weight)
+        YK_TRY(average_loss(stepper, loss, settings->label_weight));
+    if (awaits_backward)
+        stepper->phase = is_recorded ? YK_RECORDED : YK_BATCHED;
+    return YOKE_OK;
+}

@@ -1,0 +1,152 @@
+/* The stepper's state, for the files of this folder alone. */
+#ifndef YK_STEP_PRIVATE_H
+#define YK_STEP_PRIVATE_H
+
+#include "step/stepper.h"
+
+/* Where the step in progress stands. A backward leads back to OPEN, or if it is the last to SYNCED.
+ */
+typedef enum {
+    YK_OPEN,     /* more gradient may join the step, and no batch waits for its backward */
+    YK_BATCHED,  /* a batch waits for its backward, which runs it forward too */
+    YK_RECORDED, /* the same, with its whole forward pass on the tape */
+    YK_DEFERRED, /* its backward waits until the next call shows whether it is the step's last */
+    YK_SYNCED,   /* the gradient is summed over the ranks, so no more can join it */
+    YK_MEASURED, /* the step's loss and gradient norm are known too */
+} yk_phase;
+
+/* What a batch adds up to. Of a split model, only the last stage counts. */
+typedef struct {
+    double rows, labels; /* each label counts as its class weighs */
+    double loss;         /* summed over the labels */
+} yk_batch_counts;
+
+/* This replica's part of the last forward. */
+typedef struct {
+    yoke_dataset *rows;
+    yk_ids places; /* of each row in its step */
+    yoke_forward_settings settings;
+    int64_t first_output;   /* of these rows, among those of the caller's buffers */
+    int64_t places_needed;  /* by all replicas, unless the caller gave the places */
+    yk_batch_counts counts; /* its loss only if it `has_run` */
+    int64_t tokens;
+    bool has_run; /* forward, for its loss or its outputs */
+} yk_step_batch;
+
+/* A backward, once the ranks have agreed on its weight. */
+typedef struct {
+    yoke_reduction reduction;
+    double weight;
+    const float *grads;
+    yk_micro_batch_hook hook;
+} yk_step_backward;
+
+/* The step in progress. All zeros is one that has not begun. */
+typedef struct {
+    enum { YK_NO_GRADIENT, YK_MEAN_GRADIENT, YK_WEIGHTED_GRADIENT } kind;
+    int64_t next_place;
+    int64_t rows, tokens; /* this rank's, until the step is measured */
+    double flops;
+
+    /* A mean is divided by the first backward's labels, and the update corrects that. */
+    yk_batch_counts all; /* of all ranks */
+    double divisor;
+
+    double weighted_loss; /* this rank's part */
+    double given_loss;    /* by yk_stepper_set_loss() */
+    bool has_given_loss;
+
+    double grad_scale; /* once it is measured, turns the synced sum into the gradient to apply */
+    double norm;       /* of that gradient */
+} yk_step;
+
+/* Sums that stay on the device until the host needs them. */
+typedef struct {
+    double step_loss, grad_squares;
+    double scratch; /* for a sum that is read at once */
+} yk_totals;
+
+struct yk_stepper {
+    yoke_model *model;
+    const yoke_options *options;
+    yk_collator *collator;
+
+    yk_phase phase;
+    yk_step step;
+    yk_step_batch batch;
+    yk_step_backward backward;
+    yk_step_counts counts;
+
+    yk_executor executor;
+    yk_output_port port;
+    yk_memory_plan plan;
+    bool holds_plan;
+    yk_totals *totals;         /* on the device */
+    yk_batch_counts *gathered; /* room for each rank's */
+
+    yk_optimizer optimizer;
+    double loss_scale; /* keeps small fp16 gradients from vanishing; otherwise 1 */
+    int64_t steps_at_this_scale;
+
+    yk_usage usage;     /* this rank's last sample */
+    double next_sample; /* its time; infinite unless the device is watched */
+};
+
+/* stepper.c */
+void yk_clear_scratch(yk_stepper *stepper);
+int yk_read_scratch(yk_stepper *stepper, double *sum);
+
+/* The ranks of this process. */
+yk_group yk_own_process(const yk_stepper *stepper);
+
+/* Adds up `own` over a group of ranks, whose parts stay in `gathered`. */
+int yk_count_together(yk_stepper *stepper, yk_group group, const char *topic, yk_batch_counts own,
+                      yk_batch_counts *all);
+
+/* The record's micro-batches, unless they were made for another device or other options. */
+bool yk_recorded_micro_batching(const yk_stepper *stepper, const json_t *record,
+                                yk_micro_batching *batching);
+
+/* batch.c. Copies this replica's part of a forward's rows, and plans its memory. */
+int yk_take_batch(yk_stepper *stepper, const yoke_dataset *data, const size_t *rows, size_t count,
+                  const yoke_forward_settings *settings);
+
+/* Packs the batch's next micro-batch, and takes it off `*left`. False if no label was left. */
+bool yk_pack_next(yk_stepper *stepper, yk_range *left);
+
+static inline yk_range yk_whole_batch(const yk_stepper *stepper)
+{
+    return (yk_range){.count = (int64_t)stepper->batch.rows->rows.count};
+}
+
+/* Whether the targets have no labels, and so no loss. */
+static inline bool yk_wants_all_tokens(const yoke_forward_settings *settings)
+{
+    return settings->all_tokens || settings->output == YOKE_HIDDEN_STATES;
+}
+
+yk_output_kind yk_output_kind_of(yoke_output output);
+
+/* forward.c. How the batch's micro-batches run. */
+yk_tape_mode yk_batch_mode(yk_stepper *stepper, bool is_recorded);
+
+/* Gets the port ready, and says where this replica's outputs start in the caller's buffers. */
+int yk_open_port(yk_stepper *stepper, int64_t *offset);
+
+/* backward.c. Runs the backward that was deferred, if there is one. */
+int yk_run_deferred(yk_stepper *stepper, bool is_last);
+
+/* memory.c. Makes sure that the executor can run `work`, in micro-batches as large as fit. */
+int yk_fit_executor(yk_stepper *stepper, yk_purpose purpose, yk_batch_size work,
+                    bool hidden_states);
+
+/* update.c */
+int yk_sync_gradient(yk_stepper *stepper);
+
+/* diagnosis.c. Over all ranks, for a synced gradient. */
+int yk_grad_squares_of(yk_stepper *stepper, const yk_hub_tensor *tensor, double *sum);
+
+/* Says where the step's values stopped being finite, and fails. */
+int yk_diagnose(yk_stepper *stepper);
+
+#endif

@@ -1,0 +1,94 @@
+#include "train/progress.h"
+
+#include <math.h>
+
+#include "base/memory.h"
+#include "step/record.h"
+
+yk_progress yk_progress_at_start(void)
+{
+    return (yk_progress){.mean_loss = NAN, .logged_loss = NAN};
+}
+
+static void add_to_mean(yk_mean *mean, double loss)
+{
+    if (isfinite(loss)) {
+        mean->sum += loss;
+        mean->count++;
+    }
+}
+
+static double value_of(yk_mean mean)
+{
+    return mean.count ? mean.sum / (double)mean.count : NAN;
+}
+
+void yk_progress_add_step(yk_progress *progress, const yk_schedule *schedule, double loss)
+{
+    progress->place = YK_MIN(progress->place + schedule->rows_per_step, schedule->rows_per_epoch);
+    const int64_t steps = progress->epoch * schedule->steps_per_epoch +
+                          yk_ceil_div(progress->place, schedule->rows_per_step);
+    progress->epochs_done = (double)steps / (double)schedule->steps_per_epoch;
+    add_to_mean(&progress->all_steps, loss);
+    add_to_mean(&progress->since_log, loss);
+    progress->mean_loss = value_of(progress->all_steps);
+}
+
+bool yk_progress_ends_epoch(const yk_progress *progress, const yk_schedule *schedule)
+{
+    return progress->place >= schedule->rows_per_epoch;
+}
+
+void yk_progress_skip_rest_of_epoch(yk_progress *progress, const yk_schedule *schedule)
+{
+    progress->place = schedule->rows_per_epoch;
+}
+
+void yk_progress_start_next_epoch(yk_progress *progress)
+{
+    progress->epoch++;
+    progress->place = 0;
+}
+
+void yk_progress_note_logged(yk_progress *progress, int64_t step)
+{
+    progress->logged_loss = value_of(progress->since_log);
+    progress->since_log = (yk_mean){0};
+    progress->logged_step = step;
+}
+
+void yk_progress_note_judged(yk_progress *progress, int64_t step)
+{
+    progress->judged_step = step;
+}
+
+static const yk_record_field fields[] = {
+    {YK_RECORD_FIELD(yk_progress, "epoch", epochs_done)},
+    {YK_RECORD_FIELD(yk_progress, "epoch_number", epoch)},
+    {YK_RECORD_FIELD(yk_progress, "place_in_epoch", place)},
+    {YK_RECORD_FIELD(yk_progress, "mean_loss", mean_loss)},
+    {YK_RECORD_FIELD(yk_progress, "loss_sum", all_steps.sum)},
+    {YK_RECORD_FIELD(yk_progress, "loss_count", all_steps.count)},
+    {YK_RECORD_FIELD(yk_progress, "unlogged_loss_sum", since_log.sum)},
+    {YK_RECORD_FIELD(yk_progress, "unlogged_loss_count", since_log.count)},
+    {YK_RECORD_FIELD(yk_progress, "logged_step", logged_step)},
+    {YK_RECORD_FIELD(yk_progress, "judged_step", judged_step)},
+    {0},
+};
+
+int yk_progress_record(const yk_progress *progress, json_t *record)
+{
+    return yk_record_write(record, fields, progress);
+}
+
+int yk_progress_restore(yk_progress *progress, const json_t *record)
+{
+    return yk_record_read(record, fields, progress);
+}
+
+void yk_progress_report(const yk_progress *progress, yoke_trainer_state *state)
+{
+    state->epoch = progress->epochs_done;
+    state->train_loss = progress->mean_loss;
+    state->logged_loss = progress->logged_loss;
+}
