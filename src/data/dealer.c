@@ -1,6 +1,6 @@
 #include "data/dealer.h"
 
-#include "data/packing.h"
+#include "data/dataset.h"
 #include "yoke/sampling.h"
 
 struct yk_sized_draw {

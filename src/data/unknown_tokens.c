@@ -57,7 +57,7 @@ void yk_tally_unknown(yk_unknown_tally *tally, const yk_example *example, yk_loc
     tally->tokens += (int64_t)example->labels.count;
     tally->unknown_tokens += example->unknown_tokens;
     if (example->unknown_tokens && tally->affected_rows++ == 0)
-        tally->first_place = location;
+        tally->first_location = location;
     for (size_t at = 0; at < example->unknown.count;) {
         int32_t character;
         utf8proc_ssize_t size =
@@ -108,7 +108,7 @@ int yk_report_unknown_targets(const yk_unknown_tally *tally, const yk_reading *r
         "the tokenizer lacks characters that %s of %s targets have, the first at %s, so the model "
         "could never write them; train with --add_tokens%s, or choose a model that has them",
         yk_show_count(tally->affected_rows).text, yk_show_count(tally->rows).text,
-        yk_show_location(tally->first_place).text, words);
+        yk_show_location(tally->first_location).text, words);
     if (!problem)
         return YOKE_ENOMEM;
     bool loses_much = 2 * tally->affected_rows >= tally->rows ||

@@ -8,7 +8,7 @@
 typedef struct {
     int64_t rows, tokens, affected_rows, unknown_tokens;
     int64_t rows_with_lines;
-    yk_location first_place;
+    yk_location first_location;
     int32_t characters[16]; /* the first few that are lacking */
     size_t character_count;
 } yk_unknown_tally;

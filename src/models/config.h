@@ -72,10 +72,6 @@ json_t *yk_config_known_labels(const yoke_config *config, yk_head head);
 /* `names` is an array. If they are not the known ones, the output layer will start anew. */
 int yk_config_set_labels(yoke_config *config, json_t *names, yk_loss loss);
 
-/* The head of a task, by its name in the options. */
-yk_head yk_head_of_task(const char *task);
-const char *yk_task_of_head(yk_head head);
-
 /* Fills `labels` and `loss`. */
 int yk_config_read_labels(yoke_config *config);
 

@@ -1,5 +1,6 @@
 /* Which head a config has, and a classifier's labels. */
 #include "models/config.h"
+#include "models/registry.h"
 
 enum { MOST_LABELS = 1 << 20 };
 
@@ -7,24 +8,11 @@ static const char *const problem_types[] = {[YK_CROSS_ENTROPY] = "single_label_c
                                             [YK_SQUARED_ERROR] = "regression",
                                             [YK_LOGISTIC_LOSS] = "multi_label_classification"};
 
-yk_head yk_head_of_task(const char *task)
-{
-    for (yk_head head = 0; head < YK_HEAD_COUNT; head++)
-        if (!strcmp(task, yk_head_kinds[head].task))
-            return head;
-    return YK_NEXT_TOKENS; /* sft */
-}
-
-const char *yk_task_of_head(yk_head head)
-{
-    return yk_head_kinds[head].task;
-}
-
 static int read_loss(yoke_config *config)
 {
     const json_t *type = yk_json_field(config->json, "problem_type");
     config->loss = YK_CROSS_ENTROPY;
-    if (config->head != YK_ROW_LABELS)
+    if (config->head != YK_SEQUENCE_CLASS_HEAD)
         return YOKE_OK;
     if (!type) {
         config->loss = json_array_size(config->labels) == 1 ? YK_SQUARED_ERROR : YK_CROSS_ENTROPY;
@@ -63,13 +51,12 @@ int yk_config_check_head(const yoke_config *config, yk_head head)
     const yk_family *family = config->family;
     if (family->classes[head])
         return YOKE_OK;
-    const char *own = family->classes[YK_NEXT_TOKENS]     ? "clm, sft"
-                      : family->classes[YK_MASKED_TOKENS] ? "mlm"
-                                                          : "seq2seq";
+    yk_head own = yk_default_head(family);
     return yk_fail(
         YOKE_EINVALID,
         "a %s model cannot do %s; --task can be %s, classification or token-classification",
-        family->model_type, head == YK_NEXT_TOKENS ? "clm or sft" : yk_head_kinds[head].task, own);
+        family->model_type, head == YK_CAUSAL_LM_HEAD ? "clm or sft" : yk_head_kinds[head].task,
+        own == YK_CAUSAL_LM_HEAD ? "clm, sft" : yk_head_kinds[own].task);
 }
 
 int yk_config_set_head(yoke_config *config, yk_head head)
@@ -77,7 +64,7 @@ int yk_config_set_head(yoke_config *config, yk_head head)
     if (head == config->head)
         return YOKE_OK;
     YK_TRY(yk_config_check_head(config, head));
-    bool had_labels = yk_has_labels(config->head);
+    bool had_labels = yk_is_classifier_head(config->head);
     json_t *changes = json_pack("{s[s]}", "architectures", config->family->classes[head]);
     if (had_labels)
         json_object_update_new(
@@ -102,7 +89,7 @@ int yk_config_set_peft_head(yoke_config *config, const char *task_type, const ch
 
 json_t *yk_config_known_labels(const yoke_config *config, yk_head head)
 {
-    if (yk_has_labels(config->head) && config->head != head)
+    if (yk_is_classifier_head(config->head) && config->head != head)
         return NULL;
     bool are_given =
         yk_json_field(config->json, "id2label") || yk_json_field(config->json, "num_labels");
@@ -125,15 +112,15 @@ int yk_config_set_labels(yoke_config *config, json_t *names, yk_loss loss)
     }
     YK_TRY(yk_config_update(
         config, json_pack("{sOsOss?snsn}", "id2label", by_id, "label2id", by_name, "problem_type",
-                          config->head == YK_ROW_LABELS ? problem_types[loss] : NULL, "num_labels",
-                          "_num_labels")));
+                          config->head == YK_SEQUENCE_CLASS_HEAD ? problem_types[loss] : NULL,
+                          "num_labels", "_num_labels")));
     config->changes.has_new_labels |= are_new;
     return YOKE_OK;
 }
 
 int32_t yoke_config_label_count(const yoke_config *config)
 {
-    return yk_has_labels(config->head) ? (int32_t)json_array_size(config->labels) : 0;
+    return yk_is_classifier_head(config->head) ? (int32_t)json_array_size(config->labels) : 0;
 }
 
 const char *yoke_config_label(const yoke_config *config, int32_t index)

@@ -53,8 +53,8 @@ typedef struct {
 } yk_family;
 
 /* The two classifiers' entries of `classes`. */
-#define YK_CLASSIFIERS(name)                                                \
-    [YK_ROW_LABELS] = name "ForSequenceClassification", [YK_TOKEN_LABELS] = \
-                                                            name "ForTokenClassification"
+#define YK_CLASSIFIERS(name)                                                             \
+    [YK_SEQUENCE_CLASS_HEAD] = name "ForSequenceClassification", [YK_TOKEN_CLASS_HEAD] = \
+                                                                     name "ForTokenClassification"
 
 #endif

@@ -7,11 +7,11 @@
 
 /* The language-modelling heads come first. */
 typedef enum {
-    YK_NEXT_TOKENS,
-    YK_MASKED_TOKENS,
-    YK_TARGET_TOKENS, /* a decoder's, for an encoder's input */
-    YK_ROW_LABELS,
-    YK_TOKEN_LABELS,
+    YK_CAUSAL_LM_HEAD,
+    YK_MASKED_LM_HEAD,
+    YK_SEQ2SEQ_LM_HEAD,
+    YK_SEQUENCE_CLASS_HEAD,
+    YK_TOKEN_CLASS_HEAD,
     YK_HEAD_COUNT
 } yk_head;
 
@@ -25,7 +25,7 @@ typedef struct {
 
 extern const yk_head_kind yk_head_kinds[YK_HEAD_COUNT];
 
-static inline bool yk_has_labels(yk_head head)
+static inline bool yk_is_classifier_head(yk_head head)
 {
     return yk_head_kinds[head].is_classifier;
 }

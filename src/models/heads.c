@@ -23,8 +23,8 @@ yk_head_layers yk_decoder_head(yk_settings *settings, int32_t width, float init_
 {
     yk_head_layers head = yk_plain_head(settings, width, init_std, tied_by_default);
     head.classifier_name = "score";
-    head.classifier_has_bias = head.kind == YK_TOKEN_LABELS;
-    if (head.kind == YK_TOKEN_LABELS)
+    head.classifier_has_bias = head.kind == YK_TOKEN_CLASS_HEAD;
+    if (head.kind == YK_TOKEN_CLASS_HEAD)
         head.last_dropout = yk_setting_dropout(
             settings, yk_setting_key(settings, "hidden_dropout", "classifier_dropout"), 0.1);
     return head;
@@ -52,7 +52,7 @@ void yk_declare_head(yk_head_layers *head, yk_catalog *catalog, const yk_param *
             YK_DECLARE_LINEAR(catalog, "", width, true, {head->dense_name, width, head->init_std});
     if (head->norm_name)
         head->norm = yk_declare_norm(catalog, "", head->norm_name, width);
-    if (yk_has_labels(head->kind)) {
+    if (yk_is_classifier_head(head->kind)) {
         head->output = yk_declare_labels(catalog, head->classifier_name, width,
                                          head->classifier_has_bias, head->init_std);
         return;

@@ -15,10 +15,10 @@ void yoke_config_align_special_tokens(yoke_config *config, int32_t bos, int32_t 
     /* An encoder neither generates nor pools by these ids, and RoBERTa's positions follow one. */
     if (!shape->is_causal && !shape->encoder_blocks)
         return;
-    if (config->changes.has_first_rules && config->head == YK_ROW_LABELS)
+    if (config->changes.has_first_rules && config->head == YK_SEQUENCE_CLASS_HEAD)
         return;
     /* Without a padding id, `transformers` cannot find where a batch's rows end. */
-    if (pad < 0 && shape->pad_id < 0 && yk_has_labels(config->head))
+    if (pad < 0 && shape->pad_id < 0 && yk_is_classifier_head(config->head))
         pad = eos;
     /* The decoder then starts with the padding token, which must stay the one that it knows. */
     if (shape->encoder_blocks && !yk_json_field(config->json, "decoder_start_token_id"))
@@ -85,11 +85,13 @@ int yk_apply_special_tokens(yoke_config *config)
     yk_model_shape *shape = &config->shape;
     if (config->changes.trains_padding)
         shape->pad_is_fixed = false;
-    if (config->head == YK_ROW_LABELS && shape->is_causal && json_object_get(ids, "pad_token_id")) {
+    if (config->head == YK_SEQUENCE_CLASS_HEAD && shape->is_causal &&
+        json_object_get(ids, "pad_token_id")) {
         shape->pad_id = config->changes.pad_id;
         shape->pad_is_fixed = false;
     }
-    if (config->head == YK_ROW_LABELS && shape->encoder_blocks && config->changes.eos_id >= 0)
+    if (config->head == YK_SEQUENCE_CLASS_HEAD && shape->encoder_blocks &&
+        config->changes.eos_id >= 0)
         shape->eos_id = config->changes.eos_id;
     return YOKE_OK;
 }

@@ -1,1 +1,1 @@
-yoke_layer(objectives yk_models yk_comm yk_metrics)
+yoke_layer(objectives yk_models yk_comm PkgConfig::utf8proc)

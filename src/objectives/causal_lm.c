@@ -24,7 +24,7 @@ static yk_sequence sequence(const yoke_config *config, yk_row row, int32_t index
 
 const yk_objective yk_causal_lm = {
     .name = "clm",
-    .head = YK_NEXT_TOKENS,
+    .head = YK_CAUSAL_LM_HEAD,
     .label_layout = YK_LABEL_PER_TOKEN,
     .sequences_per_row = 1,
     .shift = 1,

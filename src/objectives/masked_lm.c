@@ -30,7 +30,7 @@ static int predict(const yk_outcome *outcome, json_t *out)
 
 const yk_objective yk_masked_lm = {
     .name = "mlm",
-    .head = YK_MASKED_TOKENS,
+    .head = YK_MASKED_LM_HEAD,
     .label_layout = YK_LABEL_PER_TOKEN,
     .sequences_per_row = 1,
     .check_labels = check_labels,

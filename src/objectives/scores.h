@@ -4,7 +4,7 @@
 #define YK_OBJECTIVES_SCORES_H
 
 #include "comm/rank.h"
-#include "metrics/metrics.h"
+#include "objectives/metrics.h"
 #include "objectives/rows.h"
 #include "yoke/trainer.h"
 

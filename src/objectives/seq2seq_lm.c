@@ -37,7 +37,7 @@ static size_t list_metrics(const yk_scores *scores, yoke_metric out[YK_MOST_METR
 
 const yk_objective yk_seq2seq_lm = {
     .name = "seq2seq",
-    .head = YK_TARGET_TOKENS,
+    .head = YK_SEQ2SEQ_LM_HEAD,
     .label_layout = YK_LABELS_FOR_DECODER,
     .sequences_per_row = 1,
     .check_labels = check_labels,

@@ -115,7 +115,7 @@ static int predict(const yk_outcome *outcome, json_t *out)
 
 const yk_objective yk_sequence_classifier = {
     .name = "classification",
-    .head = YK_ROW_LABELS,
+    .head = YK_SEQUENCE_CLASS_HEAD,
     .label_layout = YK_LABEL_PER_SEQUENCE,
     .sequences_per_row = 1,
     .check_labels = check_labels,

@@ -65,7 +65,7 @@ static int predict(const yk_outcome *outcome, json_t *out)
 
 const yk_objective yk_token_classifier = {
     .name = "token-classification",
-    .head = YK_TOKEN_LABELS,
+    .head = YK_TOKEN_CLASS_HEAD,
     .label_layout = YK_LABEL_PER_TOKEN,
     .sequences_per_row = 1,
     .check_labels = check_labels,

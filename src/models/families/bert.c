@@ -103,7 +103,7 @@ typedef struct {
     bert_kind variant;
     const bert_names *names;
     int32_t width, inner, position_count;
-    yk_attention_shape heads;
+    yk_attention_shape attention;
     yk_activation activation;
     float eps, init_std, dropout, attention_out_dropout;
     bool has_sines;
@@ -119,7 +119,7 @@ static void configure_head(bert *m, yk_settings *s)
     yk_head_layers *head = &m->head;
     *head = yk_plain_head(s, m->width, m->init_std, true);
     head->gets_only_targets = true;
-    if (s->head == YK_MASKED_TOKENS) {
+    if (s->head == YK_MASKED_LM_HEAD) {
         head->dense_name = name->transform;
         head->activation = m->variant == ROBERTA ? YK_GELU_ERF : m->activation;
         head->norm_name = name->transform_norm;
@@ -130,10 +130,10 @@ static void configure_head(bert *m, yk_settings *s)
         return;
     }
     head->last_dropout =
-        m->variant != DISTILBERT   ? yk_setting_dropout(s, "classifier_dropout", m->dropout)
-        : s->head == YK_ROW_LABELS ? yk_setting_dropout(s, "seq_classif_dropout", 0.2)
-                                   : m->dropout;
-    if (s->head == YK_ROW_LABELS) {
+        m->variant != DISTILBERT ? yk_setting_dropout(s, "classifier_dropout", m->dropout)
+        : s->head == YK_SEQUENCE_CLASS_HEAD ? yk_setting_dropout(s, "seq_classif_dropout", 0.2)
+                                            : m->dropout;
+    if (s->head == YK_SEQUENCE_CLASS_HEAD) {
         head->first_dropout = m->variant == ROBERTA ? head->last_dropout : YK_NO_DROPOUT;
         head->dense_name = name->pooler;
         head->activation = m->variant == DISTILBERT ? YK_RELU : YK_TANH;
@@ -186,11 +186,12 @@ static yk_model_shape bert_configure(void *model, yk_settings *s)
 
     int32_t heads = yk_setting_size(s, key->heads, 12);
     int32_t head_dim = yk_setting_head_dim(s, NULL, m->width, heads);
-    m->heads = (yk_attention_shape){.heads = heads,
-                                    .kv_heads = heads,
-                                    .head_dim = head_dim,
-                                    .scale = 1 / sqrtf((float)head_dim),
-                                    .dropout = yk_setting_dropout(s, key->attention_dropout, 0.1)};
+    m->attention =
+        (yk_attention_shape){.heads = heads,
+                             .kv_heads = heads,
+                             .head_dim = head_dim,
+                             .scale = 1 / sqrtf((float)head_dim),
+                             .dropout = yk_setting_dropout(s, key->attention_dropout, 0.1)};
     yk_setting_refuse(s, "is_decoder");
     yk_setting_refuse(s, "add_cross_attention");
     configure_positions(m, s);
@@ -251,7 +252,7 @@ static yk_tensor *bert_block(yk_tape *t, const void *model, int i, yk_tensor *x,
 {
     const bert *m = model;
     const bert_block_weights *w = &m->blocks[i];
-    yk_tensor *h = yk_attention(t, yk_linear(t, x, w->qkv), &batch->input, m->heads);
+    yk_tensor *h = yk_attention(t, yk_linear(t, x, w->qkv), &batch->input, m->attention);
     /* After the last attention only the targets matter, and they are few. */
     if (i + 1 == m->shape.blocks) {
         h = yk_select(t, h, &batch->targets.tokens);
@@ -275,22 +276,22 @@ static const yk_key_alias distilled_aliases[] = {
 static const char *const buffers[] = {"embeddings.position_ids", "embeddings.token_type_ids",
                                       ".decoder.bias", NULL};
 
-#define FAMILY(type, name, prefix, targets, key_aliases, ...)                       \
-    {                                                                               \
-        .model_type = (type),                                                       \
-        .config_class = name "Config",                                              \
-        .classes = {[YK_MASKED_TOKENS] = name "ForMaskedLM", YK_CLASSIFIERS(name)}, \
-        .aliases = (key_aliases),                                                   \
-        .base_prefix = (prefix),                                                    \
-        .not_used = buffers,                                                        \
-        .lora_targets = (targets),                                                  \
-        .variant = &(const bert_variant){__VA_ARGS__},                              \
-        .size = sizeof(bert),                                                       \
-        .block_size = sizeof(bert_block_weights),                                   \
-        .configure = bert_configure,                                                \
-        .declare = bert_declare,                                                    \
-        .embed = bert_embed,                                                        \
-        .block = bert_block,                                                        \
+#define FAMILY(type, name, prefix, targets, key_aliases, ...)                        \
+    {                                                                                \
+        .model_type = (type),                                                        \
+        .config_class = name "Config",                                               \
+        .classes = {[YK_MASKED_LM_HEAD] = name "ForMaskedLM", YK_CLASSIFIERS(name)}, \
+        .aliases = (key_aliases),                                                    \
+        .base_prefix = (prefix),                                                     \
+        .not_used = buffers,                                                         \
+        .lora_targets = (targets),                                                   \
+        .variant = &(const bert_variant){__VA_ARGS__},                               \
+        .size = sizeof(bert),                                                        \
+        .block_size = sizeof(bert_block_weights),                                    \
+        .configure = bert_configure,                                                 \
+        .declare = bert_declare,                                                     \
+        .embed = bert_embed,                                                         \
+        .block = bert_block,                                                         \
     }
 
 const yk_family yk_bert =

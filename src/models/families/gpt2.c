@@ -11,7 +11,7 @@ typedef struct {
     yk_head_layers head;
     yk_model_shape shape;
     int32_t width, inner;
-    yk_attention_shape heads;
+    yk_attention_shape attention;
     yk_activation activation;
     float eps, init_std, embedding_dropout, residual_dropout;
     bool scale_by_depth;
@@ -27,7 +27,7 @@ static void configure_attention(gpt2 *m, yk_settings *s)
     int32_t head_dim = yk_setting_head_dim(s, NULL, m->width, heads);
     yk_setting_refuse(s, "add_cross_attention");
     /* reorder_and_upcast_attn needs no code: scores and softmax are always fp32. */
-    m->heads = (yk_attention_shape){
+    m->attention = (yk_attention_shape){
         .heads = heads,
         .kv_heads = heads,
         .head_dim = head_dim,
@@ -54,7 +54,7 @@ static yk_model_shape gpt2_configure(void *model, yk_settings *s)
     m->shape.is_causal = true;
     m->shape.pad_id = yk_setting_id(s, "pad_token_id", -1);
     m->head = yk_decoder_head(s, m->width, m->init_std, true);
-    if (s->head == YK_TOKEN_LABELS)
+    if (s->head == YK_TOKEN_CLASS_HEAD)
         m->head.classifier_name = "classifier";
     configure_attention(m, s);
     return m->shape;
@@ -95,12 +95,12 @@ static yk_tensor *gpt2_block(yk_tape *t, const void *model, int i, yk_tensor *x,
 {
     const gpt2 *m = model;
     const gpt2_block_weights *w = &m->blocks[i];
-    yk_attention_shape heads = m->heads;
+    yk_attention_shape attention = m->attention;
     if (m->scale_by_depth)
-        heads.scale /= (float)(i + 1);
+        attention.scale /= (float)(i + 1);
 
     yk_tensor *h = yk_layernorm(t, x, w->attention_norm, m->eps);
-    h = yk_attention(t, yk_linear(t, h, w->qkv), &batch->input, heads);
+    h = yk_attention(t, yk_linear(t, h, w->qkv), &batch->input, attention);
     x = yk_linear_add(t, x, h, w->attention_out, m->residual_dropout);
 
     h = yk_layernorm(t, x, w->mlp_norm, m->eps);
@@ -125,7 +125,7 @@ static const yk_key_alias aliases[] = {
 const yk_family yk_gpt2 = {
     .model_type = "gpt2",
     .config_class = "GPT2Config",
-    .classes = {[YK_NEXT_TOKENS] = "GPT2LMHeadModel", YK_CLASSIFIERS("GPT2")},
+    .classes = {[YK_CAUSAL_LM_HEAD] = "GPT2LMHeadModel", YK_CLASSIFIERS("GPT2")},
     .aliases = aliases,
     .base_prefix = "transformer.",
     .not_used = (const char *const[]){".attn.bias", ".attn.masked_bias", NULL},

@@ -21,7 +21,7 @@ typedef struct {
     yk_head_layers head;
     yk_model_shape shape;
     int32_t width, inner;
-    yk_attention_shape heads;
+    yk_attention_shape attention;
     yk_rope rope;
     yk_activation activation;
     float eps, init_std;
@@ -51,11 +51,11 @@ static void configure_window(llama *m, yk_settings *s, const llama_variant *v)
     bool is_qwen = v->kind == QWEN2 || v->kind == QWEN3;
     if (!json_is_null(json_object_get(s->json, "sliding_window")) &&
         (is_qwen ? yk_setting_flag(s, "use_sliding_window", false) : v->kind == MISTRAL))
-        m->heads.window = yk_setting_size(s, "sliding_window", 4096);
+        m->attention.window = yk_setting_size(s, "sliding_window", 4096);
     m->first_window_block = is_qwen ? yk_setting_id(s, "max_window_layers", 28) : 0;
     m->block_kinds = v->kind == LLAMA ? NULL : yk_json_field(s->json, "layer_types");
     for (int i = 0; m->block_kinds && i < m->shape.blocks && !s->status; i++)
-        if (has_window(m, i) ? !m->heads.window
+        if (has_window(m, i) ? !m->attention.window
                              : strcmp(kind_of_block(m, i), "full_attention") != 0)
             yk_settings_fail(s, YOKE_EUNSUPPORTED,
                              "\"layer_types\" has \"%s\" for layer %d; it takes full_attention, or "
@@ -70,7 +70,7 @@ static void configure_attention(llama *m, yk_settings *s, const llama_variant *v
     int32_t head_dim = v->kind == QWEN3 && !yk_json_field(s->json, "head_dim")
                            ? 128
                            : yk_setting_head_dim(s, "head_dim", m->width, heads);
-    m->heads = (yk_attention_shape){
+    m->attention = (yk_attention_shape){
         .heads = heads,
         .kv_heads =
             yk_setting_size(s, "num_key_value_heads", has_own_default ? v->kv_heads : heads),
@@ -79,7 +79,7 @@ static void configure_attention(llama *m, yk_settings *s, const llama_variant *v
         .dropout = yk_setting_dropout(s, "attention_dropout", 0),
         .causal = true,
     };
-    if (heads % m->heads.kv_heads != 0)
+    if (heads % m->attention.kv_heads != 0)
         yk_settings_fail(s, YOKE_EINVALID,
                          "num_attention_heads must be a multiple of num_key_value_heads");
     m->out_bias =
@@ -108,17 +108,17 @@ static yk_model_shape llama_configure(void *model, yk_settings *s)
     m->init_std = yk_setting_number(s, "initializer_range", 0.02, 100);
     m->mlp_bias = v->kind == LLAMA && yk_setting_flag(s, "mlp_bias", false);
     m->head = yk_decoder_head(s, m->width, m->init_std, false);
-    if (s->head == YK_TOKEN_LABELS)
+    if (s->head == YK_TOKEN_CLASS_HEAD)
         m->head.classifier_has_bias = yk_setting_flag(s, "token_classification_bias", true);
     configure_attention(m, s, v);
-    m->rope = yk_rope_configure(s, m->heads.head_dim, &m->shape.max_length);
+    m->rope = yk_rope_configure(s, m->attention.head_dim, &m->shape.max_length);
     return m->shape;
 }
 
 static void declare_block(const llama *m, yk_catalog *c, const char *scope, llama_block_weights *w)
 {
-    int64_t head_dim = m->heads.head_dim;
-    int64_t q_width = m->heads.heads * head_dim, kv_width = m->heads.kv_heads * head_dim;
+    int64_t head_dim = m->attention.head_dim;
+    int64_t q_width = m->attention.heads * head_dim, kv_width = m->attention.kv_heads * head_dim;
     float std = m->init_std;
     w->attention_norm = yk_declare_gain(c, scope, "input_layernorm", m->width, 1);
     w->qkv =
@@ -164,14 +164,14 @@ static yk_tensor *llama_block(yk_tape *t, const void *model, int i, yk_tensor *x
 {
     const llama *m = model;
     const llama_block_weights *w = &m->blocks[i];
-    yk_attention_shape heads = m->heads;
+    yk_attention_shape attention = m->attention;
     if (!has_window(m, i))
-        heads.window = 0;
+        attention.window = 0;
 
     yk_tensor *h = yk_linear(t, yk_rmsnorm(t, x, w->attention_norm, m->eps), w->qkv);
     if (m->norms_heads)
-        h = yk_norm_heads(t, h, w->query_norm, w->key_norm, m->eps, heads);
-    h = yk_attention(t, yk_rotate(t, h, m->rotation, heads), &batch->input, heads);
+        h = yk_norm_heads(t, h, w->query_norm, w->key_norm, m->eps, attention);
+    h = yk_attention(t, yk_rotate(t, h, m->rotation, attention), &batch->input, attention);
     x = yk_linear_add(t, x, h, w->attention_out, YK_NO_DROPOUT);
 
     h = yk_linear(t, yk_rmsnorm(t, x, w->mlp_norm, m->eps), w->gate_up);
@@ -186,22 +186,22 @@ static yk_tensor *llama_final_norm(yk_tape *t, const void *model, yk_tensor *x)
 
 static const char *const buffers[] = {".rotary_emb.inv_freq", NULL};
 
-#define FAMILY(type, name, ...)                                                   \
-    {                                                                             \
-        .model_type = (type),                                                     \
-        .config_class = name "Config",                                            \
-        .classes = {[YK_NEXT_TOKENS] = name "ForCausalLM", YK_CLASSIFIERS(name)}, \
-        .base_prefix = "model.",                                                  \
-        .not_used = buffers,                                                      \
-        .lora_targets = "q_proj,v_proj",                                          \
-        .variant = &(const llama_variant){__VA_ARGS__},                           \
-        .size = sizeof(llama),                                                    \
-        .block_size = sizeof(llama_block_weights),                                \
-        .configure = llama_configure,                                             \
-        .declare = llama_declare,                                                 \
-        .embed = llama_embed,                                                     \
-        .block = llama_block,                                                     \
-        .final_norm = llama_final_norm,                                           \
+#define FAMILY(type, name, ...)                                                      \
+    {                                                                                \
+        .model_type = (type),                                                        \
+        .config_class = name "Config",                                               \
+        .classes = {[YK_CAUSAL_LM_HEAD] = name "ForCausalLM", YK_CLASSIFIERS(name)}, \
+        .base_prefix = "model.",                                                     \
+        .not_used = buffers,                                                         \
+        .lora_targets = "q_proj,v_proj",                                             \
+        .variant = &(const llama_variant){__VA_ARGS__},                              \
+        .size = sizeof(llama),                                                       \
+        .block_size = sizeof(llama_block_weights),                                   \
+        .configure = llama_configure,                                                \
+        .declare = llama_declare,                                                    \
+        .embed = llama_embed,                                                        \
+        .block = llama_block,                                                        \
+        .final_norm = llama_final_norm,                                              \
     }
 
 const yk_family yk_llama = FAMILY("llama", "Llama", .kind = LLAMA, .vocab_size = 32000,

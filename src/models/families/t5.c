@@ -22,7 +22,7 @@ typedef struct {
     yk_head_layers head;
     yk_model_shape shape;
     int32_t width, inner, depths[2], buckets, reach;
-    yk_attention_shape heads;
+    yk_attention_shape attention;
     yk_activation activation;
     float eps, dropout, init_factor;
     bool gated;
@@ -52,13 +52,13 @@ static float init_std_for(const t5 *m, int64_t inputs)
 static void configure_head(t5 *m, yk_settings *s, const t5_variant *v)
 {
     yk_head_layers *head = &m->head;
-    bool is_classifier = yk_has_labels(s->head);
+    bool is_classifier = yk_is_classifier_head(s->head);
     *head = yk_plain_head(s, m->width, is_classifier ? init_std_for(m, m->width) : m->init_factor,
                           true);
     head->hidden_dropout = m->dropout;
     if (is_classifier)
         head->last_dropout = yk_setting_dropout(s, "classifier_dropout", 0);
-    if (s->head == YK_ROW_LABELS) {
+    if (s->head == YK_SEQUENCE_CLASS_HEAD) {
         head->first_dropout = head->last_dropout;
         head->dense_name = "classification_head.dense";
         head->activation = YK_TANH;
@@ -77,7 +77,7 @@ static yk_model_shape t5_configure(void *model, yk_settings *s)
     t5 *m = model;
     const t5_variant *v = s->variant;
     m->depths[ENCODER] = yk_setting_size(s, "num_layers", v->blocks);
-    if (s->head != YK_TOKEN_LABELS)
+    if (s->head != YK_TOKEN_CLASS_HEAD)
         m->depths[DECODER] = yk_setting_size(s, "num_decoder_layers", m->depths[ENCODER]);
     m->shape = (yk_model_shape){
         .vocab_size = yk_setting_size(s, "vocab_size", v->vocab_size),
@@ -99,11 +99,11 @@ static yk_model_shape t5_configure(void *model, yk_settings *s)
     m->init_factor = yk_setting_number(s, "initializer_factor", 1, 100);
 
     int32_t heads = yk_setting_size(s, "num_heads", v->heads);
-    m->heads = (yk_attention_shape){.heads = heads,
-                                    .kv_heads = heads,
-                                    .head_dim = yk_setting_head_dim(s, "d_kv", 64, 1),
-                                    .scale = 1,
-                                    .dropout = m->dropout};
+    m->attention = (yk_attention_shape){.heads = heads,
+                                        .kv_heads = heads,
+                                        .head_dim = yk_setting_head_dim(s, "d_kv", 64, 1),
+                                        .scale = 1,
+                                        .dropout = m->dropout};
     m->buckets = yk_setting_size(s, "relative_attention_num_buckets", 32);
     m->reach = yk_setting_size(s, "relative_attention_max_distance", 128);
     if (m->buckets < 4 || m->reach <= m->buckets / 2 || m->reach > FURTHEST_DISTANCE)
@@ -133,8 +133,9 @@ static yk_distance_bias declare_bias(const t5 *m, yk_catalog *c, const char *sco
 {
     void *words;
     yk_distance_bias bias = {.reach = m->reach};
-    bias.table = yk_declare_distance_bias(c, scope, "0.SelfAttention.relative_attention_bias",
-                                          m->buckets, m->heads.heads, init_std_for(m, m->width));
+    bias.table =
+        yk_declare_distance_bias(c, scope, "0.SelfAttention.relative_attention_bias", m->buckets,
+                                 m->attention.heads, init_std_for(m, m->width));
     bias.buckets = yk_declare_constant(c, yk_distance_index_size(m->reach, m->buckets), &words);
     if (!words)
         return bias;
@@ -148,8 +149,8 @@ static void declare_block(const t5 *m, yk_catalog *c, const char *scope, int sid
                           t5_block_weights *w)
 {
     int64_t width = m->width, inner = m->inner,
-            all_heads = (int64_t)m->heads.heads * m->heads.head_dim;
-    float std = init_std_for(m, width), query = init_std_for(m, width * m->heads.head_dim);
+            all_heads = (int64_t)m->attention.heads * m->attention.head_dim;
+    float std = init_std_for(m, width), query = init_std_for(m, width * m->attention.head_dim);
     float out = init_std_for(m, all_heads);
     w->attention_norm = yk_declare_gain(c, scope, "0.layer_norm", width, m->init_factor);
     w->qkv = YK_DECLARE_LINEAR(c, scope, width, false, {"0.SelfAttention.q", all_heads, query},
@@ -183,7 +184,7 @@ static void t5_declare(void *model, yk_catalog *c)
 {
     static const char *const stacks[] = {"encoder", "decoder"};
     t5 *m = model;
-    const char *prefix = yk_has_labels(m->head.kind) ? c->base_prefix : "";
+    const char *prefix = yk_is_classifier_head(m->head.kind) ? c->base_prefix : "";
     char scope[64];
     m->tokens =
         yk_declare_vocabulary(c, prefix, "shared", m->shape.vocab_size, m->width, m->init_factor);
@@ -227,16 +228,17 @@ static yk_tensor *t5_block(yk_tape *t, const void *model, int i, yk_tensor *x,
     const t5 *m = model;
     const t5_block_weights *w = &m->blocks[i];
     bool decodes = i >= m->depths[ENCODER];
-    yk_attention_shape heads = m->heads;
-    heads.causal = decodes;
-    heads.bias = m->biases[decodes];
+    yk_attention_shape attention = m->attention;
+    attention.causal = decodes;
+    attention.bias = m->biases[decodes];
 
     yk_tensor *h = yk_linear(t, yk_rmsnorm(t, x, w->attention_norm, m->eps), w->qkv);
-    h = yk_attention(t, h, decodes ? &batch->decoder : &batch->input, heads);
+    h = yk_attention(t, h, decodes ? &batch->decoder : &batch->input, attention);
     x = yk_linear_add(t, x, h, w->attention_out, m->dropout);
     if (decodes) {
         h = yk_linear(t, yk_rmsnorm(t, x, w->cross_norm, m->eps), w->cross_q);
-        h = yk_cross_attention(t, h, yk_linear(t, batch->encoded, w->cross_kv), batch, m->heads);
+        h = yk_cross_attention(t, h, yk_linear(t, batch->encoded, w->cross_kv), batch,
+                               m->attention);
         x = yk_linear_add(t, x, h, w->cross_out, m->dropout);
     }
     return add_mlp(t, m, w, x);
@@ -265,24 +267,24 @@ static const yk_key_alias aliases[] = {
 static const char *const buffers[] = {"coder.embed_tokens.weight",
                                       "EncDecAttention.relative_attention_bias.weight", NULL};
 
-#define FAMILY(type, name, ...)                                                                  \
-    {                                                                                            \
-        .model_type = (type),                                                                    \
-        .config_class = name "Config",                                                           \
-        .classes = {[YK_TARGET_TOKENS] = name "ForConditionalGeneration", YK_CLASSIFIERS(name)}, \
-        .aliases = aliases,                                                                      \
-        .base_prefix = "transformer.",                                                           \
-        .not_used = buffers,                                                                     \
-        .lora_targets = "q,v",                                                                   \
-        .variant = &(const t5_variant){__VA_ARGS__},                                             \
-        .size = sizeof(t5),                                                                      \
-        .block_size = sizeof(t5_block_weights),                                                  \
-        .configure = t5_configure,                                                               \
-        .declare = t5_declare,                                                                   \
-        .embed = t5_embed,                                                                       \
-        .block = t5_block,                                                                       \
-        .final_norm = t5_final_norm,                                                             \
-        .finish_encoding = t5_finish_encoding,                                                   \
+#define FAMILY(type, name, ...)                                                                    \
+    {                                                                                              \
+        .model_type = (type),                                                                      \
+        .config_class = name "Config",                                                             \
+        .classes = {[YK_SEQ2SEQ_LM_HEAD] = name "ForConditionalGeneration", YK_CLASSIFIERS(name)}, \
+        .aliases = aliases,                                                                        \
+        .base_prefix = "transformer.",                                                             \
+        .not_used = buffers,                                                                       \
+        .lora_targets = "q,v",                                                                     \
+        .variant = &(const t5_variant){__VA_ARGS__},                                               \
+        .size = sizeof(t5),                                                                        \
+        .block_size = sizeof(t5_block_weights),                                                    \
+        .configure = t5_configure,                                                                 \
+        .declare = t5_declare,                                                                     \
+        .embed = t5_embed,                                                                         \
+        .block = t5_block,                                                                         \
+        .final_norm = t5_final_norm,                                                               \
+        .finish_encoding = t5_finish_encoding,                                                     \
     }
 
 const yk_family yk_t5 =

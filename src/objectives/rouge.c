@@ -1,7 +1,7 @@
 #include <utf8proc.h>
 
 #include "base/counter_random.h"
-#include "metrics/metrics.h"
+#include "objectives/metrics.h"
 
 /* Each word is known by a hash of its letters. */
 typedef YK_LIST(uint64_t) words;

@@ -1,6 +1,6 @@
 /* Running totals for the metrics of evaluation. None grows with the size of the set. */
-#ifndef YK_METRICS_METRICS_H
-#define YK_METRICS_METRICS_H
+#ifndef YK_OBJECTIVES_METRICS_H
+#define YK_OBJECTIVES_METRICS_H
 
 #include "base/json.h"
 #include "base/memory.h"

@@ -1,7 +1,7 @@
 #include <math.h>
 #include <string.h>
 
-#include "metrics/metrics.h"
+#include "objectives/metrics.h"
 
 static double share(int64_t part, int64_t whole)
 {

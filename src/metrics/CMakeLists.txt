@@ -1,1 +1,0 @@
-yoke_layer(metrics yk_base PkgConfig::utf8proc)
