@@ -51,8 +51,6 @@ struct yk_param {
     int64_t grad_at;              /* floats into a gradient buffer, unless it is frozen */
 };
 
-#include "autograd/old_params.h" /* OLD */
-
 typedef struct {
     YK_LIST(yk_param *) list;
     yk_device *device;
@@ -60,7 +58,6 @@ typedef struct {
     size_t bytes;   /* of `memory`, as whoever lays it out says */
     char *memory;
 
-    YK_OLD_PARAMS_FIELDS /* OLD */
 } yk_params;
 
 /* NULL on failure. The result lives as long as `params`. */

@@ -177,8 +177,7 @@ void yk_start_gradient_sync(const yk_parallel *parallel, int section, float *gra
     if (yk_moves_in_lockstep(parallel, true)) {
         reduce_scatter_slot(parallel, section, grads);
     } else if (ends_step && parallel->strategy.replicas > 1) {
-        if (stale) /* OLD */
-            clear_stale_from(parallel, section, grads, stale);
+        clear_stale_from(parallel, section, grads, stale);
         start_sums_down_to(parallel, section, grads);
     }
 }
@@ -204,8 +203,7 @@ static int sum_over_stages(const yk_parallel *parallel, yk_comm *comm, yk_reach 
 int yk_finish_gradient_sync(const yk_parallel *parallel, float *grads, bool *stale)
 {
     yk_gradient_sync *sync = parallel->gradient_sync;
-    if (stale) /* OLD */
-        clear_stale_from(parallel, YK_NO_SECTION, grads, stale);
+    clear_stale_from(parallel, YK_NO_SECTION, grads, stale);
     for (int i = 0; i < YK_SLOTS; i++)
         YK_TRY(drain(parallel, &sync->slots[i], grads));
     start_sums_down_to(parallel, 0, grads);
@@ -264,8 +262,3 @@ void yk_clear_other_shards(const yk_parallel *parallel, const yk_bucket *bucket,
     device->backend->zero(device, start, (size_t)bucket->updated.first * sizeof *grads);
     device->backend->zero(device, start + end, (size_t)(bucket->size - end) * sizeof *grads);
 }
-void yk_clear_stale_grads(const yk_params *params, float *grads, bool *stale, int s); /* OLD */
-void yk_clear_stale_grads(const yk_params *params, float *grads, bool *stale, int s)  /* OLD */
-{                                                                                     /* OLD */
-    clear_stale_from(params->parallel, s, grads, stale);                              /* OLD */
-} /* OLD */

@@ -42,12 +42,11 @@ int yk_on_all_stages(const yk_parallel *parallel, bool *flag)
     return YOKE_OK;
 }
 
-/* A row goes to the replica whose share of the total cost holds the row's midpoint. */
-yk_range yk_replica_rows(const yk_parallel *parallel, size_t first, size_t end,
-                         int64_t (*cost_of)(void *user, size_t row), void *user)
+/* A row goes to the part whose share of the total cost holds the row's midpoint. */
+yk_range yk_share_of_rows(int part, int parts, size_t first, size_t end,
+                          int64_t (*cost_of)(void *user, size_t row), void *user)
 {
-    const yk_strategy *strategy = &parallel->strategy;
-    if (strategy->replicas == 1)
+    if (parts == 1)
         return (yk_range){.first = (int64_t)first, .count = (int64_t)(end - first)};
     double total = 0, before = 0;
     for (size_t row = first; row < end; row++)
@@ -55,10 +54,17 @@ yk_range yk_replica_rows(const yk_parallel *parallel, size_t first, size_t end,
     yk_range own = {.first = (int64_t)first};
     for (size_t row = first; row < end; row++) {
         double cost = (double)cost_of(user, row) + 1;
-        int replica = (int)((before + cost / 2) / total * strategy->replicas);
-        own.first += replica < strategy->replica;
-        own.count += replica == strategy->replica;
+        int taker = (int)((before + cost / 2) / total * parts);
+        own.first += taker < part;
+        own.count += taker == part;
         before += cost;
     }
     return own;
+}
+
+yk_range yk_replica_rows(const yk_parallel *parallel, size_t first, size_t end,
+                         int64_t (*cost_of)(void *user, size_t row), void *user)
+{
+    const yk_strategy *strategy = &parallel->strategy;
+    return yk_share_of_rows(strategy->replica, strategy->replicas, first, end, cost_of, user);
 }

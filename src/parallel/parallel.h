@@ -9,7 +9,7 @@ typedef struct yk_all_gather yk_all_gather;
 typedef struct yk_gradient_sync yk_gradient_sync;
 
 /* Other folders read it, and only this one changes it. */
-typedef struct yk_parallel {
+typedef struct {
     yk_rank *rank;
     yk_params *params;
 
@@ -67,7 +67,11 @@ static inline bool yk_moves_in_lockstep(const yk_parallel *parallel, bool trains
 /* Makes the flag false on every stage of this replica if it is false on any. */
 int yk_on_all_stages(const yk_parallel *parallel, bool *flag);
 
-/* This replica's run of the rows from `first` to `end`, with about its share of their cost. */
+/* One of `parts` runs of the rows from `first` to `end`, with about its share of their cost. */
+yk_range yk_share_of_rows(int part, int parts, size_t first, size_t end,
+                          int64_t (*cost_of)(void *user, size_t row), void *user);
+
+/* This replica's run. */
 yk_range yk_replica_rows(const yk_parallel *parallel, size_t first, size_t end,
                          int64_t (*cost_of)(void *user, size_t row), void *user);
 

@@ -2,7 +2,6 @@
 
 #include <math.h>
 #include <stdio.h>
-#include <string.h> /* OLD */
 
 #include "base/log.h"
 #include "parallel/bf16_buckets.h"
@@ -100,9 +99,6 @@ static int adopt(const search *s, candidate chosen)
     }
     parallel->first_backward_section = find_first_backward_section(parallel);
     YK_TRY(yk_lay_out(&parallel->layout, parallel->params, strategy));
-    yk_params *p = parallel->params;                          /* OLD */
-    p->parallel = parallel;                                   /* OLD */
-    memcpy(&p->parallelism, strategy, sizeof p->parallelism); /* OLD */
     return YOKE_OK;
 }
 

@@ -120,21 +120,9 @@ static int find_local_replicas(const yk_stepper *stepper, yk_group *replicas)
     return YOKE_OK;
 }
 
-/* A run of the rows with about its share of their tokens. An empty row counts as one. */
-static yk_range share_of(const given_rows *given, int part, int parts)
+static int64_t length_of(void *given, size_t row)
 {
-    double total = 0, before = 0;
-    yk_range own = {0};
-    for (size_t i = 0; i < given->count; i++)
-        total += given_row(given, i).length + 1;
-    for (size_t i = 0; i < given->count; i++) {
-        double cost = given_row(given, i).length + 1;
-        int taker = (int)((before + cost / 2) / total * parts);
-        own.first += taker < part;
-        own.count += taker == part;
-        before += cost;
-    }
-    return own;
+    return given_row(given, row).length;
 }
 
 /* The rows of a group's members count as one batch, in the order of the members. */
@@ -184,8 +172,8 @@ static int copy_own_rows(yk_stepper *stepper, const given_rows *given)
     if (settings->splits_rows || settings->is_local)
         YK_TRY(find_local_replicas(stepper, &local_replicas));
     if (settings->splits_rows)
-        own = share_of(given, yk_member_of(stepper->model->rank, local_replicas),
-                       local_replicas.count);
+        own = yk_share_of_rows(yk_member_of(stepper->model->rank, local_replicas),
+                               local_replicas.count, 0, given->count, length_of, (void *)given);
     if (!settings->places)
         YK_TRY(place_among(
             stepper, settings->is_local ? local_replicas : yk_replicas_of(stepper->model->parallel),

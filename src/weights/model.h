@@ -5,9 +5,8 @@
 #include "base/hash.h"
 #include "models/config.h"
 #include "parallel/parallel.h"
+#include "parallel/pipeline.h"
 #include "yoke/tensors.h"
-
-typedef struct yk_boundary yk_boundary;
 
 struct yoke_model {
     yoke_config *config;
@@ -29,7 +28,5 @@ struct yoke_model {
 /* A model with nothing but a copy of `config`, or with NULL the config beside the weights. */
 int yk_model_new(yoke_model **out, const char *name_or_path, const yoke_config *config,
                  const yoke_options *options);
-
-#include "weights/old_names.h" /* OLD */
 
 #endif
