@@ -14,7 +14,7 @@ static YK_DEVICE void sum_strip(float *sums, const yk_matrix &x, int64_t strip, 
         packed_chunk packed[loads_in_flight] = {};
         YK_UNROLLED(i, loads_in_flight)
             if (at.row + i * step < rows)
-                packed[i] = fetch(x, {at.row + i * step, at.col, cols});
+                packed[i] = fetch(x, chunk_place{at.row + i * step, at.col, cols});
         YK_UNROLLED(i, loads_in_flight)
             sum += unpack(packed[i], x.dtype);
     }

@@ -59,7 +59,7 @@ static __global__ void __launch_bounds__(max_loss_threads)
         return chunk_place{row, int64_t(index) * chunk_size, args.classes};
     };
     /* Read before the barriers, since the gradient may overwrite it after them. */
-    const float labelled = load_chunk(logits, {row, label, label + 1})[0];
+    const float labelled = load_chunk(logits, chunk_place{row, label, label + 1})[0];
 
     running_softmax own;
     float own_gap = 0; /* from the label's logit to the others */
@@ -109,7 +109,7 @@ static __global__ void __launch_bounds__(max_loss_threads)
                 (i < classes ? share : 0) + (label - at.col == i ? 1 - args.smoothing : 0);
             x[i] = exp_of(x[i] - row_max) * factor - target * scale;
         }
-        store_chunk(args.logits_grad, {row, at.col, args.cols}, x);
+        store_chunk(args.logits_grad, chunk_place{row, at.col, args.cols}, x);
     }
 }
 

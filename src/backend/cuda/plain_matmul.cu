@@ -6,7 +6,7 @@ static YK_DEVICE float load_element(const yk_matrix &matrix, int64_t row, int64_
                                     bool transposed)
 {
     const int64_t line = transposed ? col : row, offset = transposed ? row : col;
-    return load_chunk(matrix, {line, offset, offset + 1})[0];
+    return load_chunk(matrix, chunk_place{line, offset, offset + 1})[0];
 }
 
 static __global__ void plain_matmul_kernel(yk_matmul_add_args fused)

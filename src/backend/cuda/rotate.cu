@@ -10,7 +10,7 @@ static __global__ void rotate_kernel(yk_rotate_args args)
     if (at.row >= args.rows)
         return;
     const float position = float(load_global(args.positions + at.row));
-    const chunk frequencies = load_chunk(as_matrix(args.frequencies), {0, at.col, half});
+    const chunk frequencies = load_chunk(as_matrix(args.frequencies), chunk_place{0, at.col, half});
     chunk sines, cosines;
     YK_UNROLLED(i, chunk_size) {
         sincosf(position * frequencies[i], &sines[i], &cosines[i]);

@@ -12,7 +12,7 @@ static __global__ void __launch_bounds__(sum_threads)
     double sum = 0;
     for (int64_t col = (int64_t(blockIdx.x) * sum_threads + thread_index()) * chunk_size;
          col < args.count; col += step) {
-        chunk x = load_chunk(as_matrix(args.x), {0, col, args.count});
+        chunk x = load_chunk(as_matrix(args.x), chunk_place{0, col, args.count});
         if (args.squares) {
             YK_UNROLLED(i, chunk_size)
                 x[i] *= x[i];

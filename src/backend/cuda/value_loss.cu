@@ -22,7 +22,7 @@ static __global__ void value_loss_kernel(yk_value_loss_args args)
             x[i] = i < elements_at(at) ? slope * factor : 0;
         }
         if (args.logits_grad.data)
-            store_chunk(args.logits_grad, {row, col, args.cols}, x);
+            store_chunk(args.logits_grad, chunk_place{row, col, args.cols}, x);
     }
     sum = lanes_sum<warp_size>(sum);
     if (thread_index() == 0)
