@@ -20,10 +20,7 @@ typedef enum {
  * backward pass. Each micro-batch advances `values` or `grads` past its own outputs. */
 typedef struct {
     yk_output_kind kind;
-    union {
-        float *values; /* host memory that the forward pass fills, or NULL */
-        float *logits;
-    };
+    float *values; /* host memory for the forward pass to fill; NULL when rows run a second time */
     const float *grads; /* of the values, in place of the loss's gradient; or NULL */
     bool has_no_labels; /* the targets have none, so there is no loss */
 

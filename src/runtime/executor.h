@@ -16,13 +16,10 @@ typedef enum {
 typedef struct {
     yk_batch_size limits; /* what its memory holds */
     int64_t tokens;       /* that the limits were made from */
-    union {
-        int64_t max_tokens; /* a micro-batch ends here, though a longer row gets one to itself */
-        int64_t pass_tokens;
-    };
-    int64_t chunk_rows; /* see yk_tape_mode */
-    bool recomputes;    /* gradient checkpointing: a block saves only its input */
-    bool hidden_states; /* a micro-batch may end at YK_OUTPUT_HIDDEN_STATES */
+    int64_t max_tokens;   /* a micro-batch ends here, though a longer row gets one to itself */
+    int64_t chunk_rows;   /* see yk_tape_mode */
+    bool recomputes;      /* gradient checkpointing: a block saves only its input */
+    bool hidden_states;   /* a micro-batch may end at YK_OUTPUT_HIDDEN_STATES */
 } yk_micro_batching;
 
 /* With smaller chunks of logits, the output layer would cost more time than recomputing does. */
@@ -36,9 +33,7 @@ enum { YK_SLIM_MARGIN = 16 };
 typedef struct {
     const yoke_model *model;
     yk_purpose purpose;
-    union {
-        yk_micro_batching batching, passes;
-    };
+    yk_micro_batching batching;
     yk_packer packer; /* the next micro-batch's rows */
 
     /* A ring of the micro-batches that are in flight: after their forward pass, and before their
@@ -116,9 +111,6 @@ int yk_choose_micro_batching(const yoke_model *model, yk_micro_batch_request req
 /* Opens an executor with those, or says what one row would need. */
 int yk_executor_open_for(yk_executor *executor, const yoke_model *model,
                          yk_micro_batch_request request);
-
-/* The option that shortens the model's rows. */
-const char *yk_length_option(const yoke_config *config);
 
 /* Whether a micro-batch that holds `*packed` has room for a row, which is then added to that.
  * `most_rows` may be 0, for no limit. */

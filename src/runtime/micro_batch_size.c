@@ -132,11 +132,6 @@ int yk_choose_micro_batching(const yoke_model *model, yk_micro_batch_request req
     return shrink(model, request, batching, size, &fits);
 }
 
-const char *yk_length_option(const yoke_config *config)
-{
-    return yk_objective_of(config)->length_option;
-}
-
 int yk_executor_open_for(yk_executor *executor, const yoke_model *model,
                          yk_micro_batch_request request)
 {

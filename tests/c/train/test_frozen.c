@@ -59,6 +59,7 @@ typedef struct {
     const architecture *model;
     int blocks, strategy, precision;
     bool recomputes;
+    bool overlaps; /* gradient sync with the backward pass */
 } setup;
 
 /* One training run. cmocka's asserts belong to one thread, so ranks only fill in the results. */
@@ -186,6 +187,8 @@ static int take_step(run *r, yoke_model *model, yoke_trainer *trainer, double ra
          i += (size_t)yoke_model_replica_count(model))
         rows[count++] = i;
     YK_TRY(yoke_trainer_forward(trainer, r->data, rows, count, NULL));
+    yoke_trainer_configure_backward(trainer,
+                                    &(yoke_backward_settings){.is_last = r->setup.overlaps});
     YK_TRY(yoke_trainer_backward(trainer));
     return yoke_trainer_step(trainer, rate);
 }
@@ -288,7 +291,8 @@ TEST(any_trained_subset_gets_the_gradients_of_the_whole)
                                     .blocks = 2,
                                     .strategy = strategy,
                                     .precision = ((int)model + strategy) % 3,
-                                    .recomputes = below(&seed, 2)};
+                                    .recomputes = below(&seed, 2),
+                                    .overlaps = model % 2};
             run *whole = new_run(settings, subtract_gradient);
             launch(whole, lengths);
             for (int subset = 0; subset < SUBSETS; subset++) {
