@@ -216,8 +216,6 @@ YOKE_API int yoke_trainer_log(yoke_trainer *trainer, const yoke_metric *figures,
 /** Whether a larger `metric_for_best_model` is better: as the options say, or else by its name. */
 YOKE_API bool yoke_greater_is_better(const yoke_options *options);
 
-#define YOKE_RUN_ID_SIZE 48
-
 /* The older calls that the Python package still makes. */
 typedef struct {
     bool dropout;

@@ -30,6 +30,9 @@ typedef struct {
     double value;
 } yoke_metric;
 
+/** Room for a run's id and its NUL. */
+#define YOKE_RUN_ID_SIZE 48
+
 /** A report that the trainer owns, and renews after each call and before each callback. Later
  * releases may add fields at the end. */
 typedef struct {

@@ -36,14 +36,14 @@ typedef struct {
 
     /* The thread's own, once it has started. */
     json_t *new_run, *params;
-    char own_id[48];
+    char own_id[YOKE_RUN_ID_SIZE];
     json_t *run_id;
+    bool owns_status; /* it trains, or has created the run; otherwise it only adds figures */
 
     pthread_mutex_t lock;
     pthread_cond_t changed;
     YK_LIST(figure) waiting;
-    const char *outcome;
-    bool is_closing;
+    const char *outcome; /* the run's last status; NULL until the tracker is closed */
 } tracker;
 
 static json_int_t milliseconds_now(void)
@@ -85,6 +85,7 @@ static int find_or_create_run(tracker *t)
         YK_TRY(yk_json_put(t->new_run, "experiment_id", json_incref(experiment)));
         YK_TRY(yk_mlflow_call(&t->client, "runs/create", json_incref(t->new_run), &created));
         run = json_object_get(created, "run");
+        t->owns_status = true;
     }
     t->run_id = json_incref(json_object_get(json_object_get(run, "info"), "run_id"));
     return t->run_id ? YOKE_OK : yk_fail(YOKE_ENETWORK, "its answer names no run");
@@ -182,16 +183,17 @@ static int send_some(tracker *t)
         t->run_id = json_string(named);
     if (!t->run_id)
         YK_TRY(find_or_create_run(t));
-    YK_TRY(send_params(t));
+    if (t->owns_status)
+        YK_TRY(send_params(t));
     return send_figures(t);
 }
 
 /* For `seconds`, or if those are 0 until there is something to send. Closing ends either. */
 static void pause_sending(tracker *t, int seconds)
 {
-    const struct timespec until = {time(NULL) + seconds + 1, 0};
+    const struct timespec until = {.tv_sec = time(NULL) + seconds + 1};
     pthread_mutex_lock(&t->lock);
-    while (!t->is_closing && (seconds || t->waiting.count == 0))
+    while (!t->outcome && (seconds || t->waiting.count == 0))
         if (seconds ? pthread_cond_timedwait(&t->changed, &t->lock, &until)
                     : pthread_cond_wait(&t->changed, &t->lock))
             break;
@@ -203,11 +205,11 @@ static void *work(void *user)
     tracker *t = user;
     for (int pause = 0;; pause_sending(t, pause)) {
         pthread_mutex_lock(&t->lock);
-        const char *outcome = t->is_closing ? t->outcome : NULL;
+        const char *outcome = t->outcome;
         bool is_last = outcome && t->waiting.count <= METRICS_PER_CALL;
         pthread_mutex_unlock(&t->lock);
         int status = send_some(t);
-        if (!status && is_last)
+        if (!status && is_last && t->owns_status)
             status = set_status(t, outcome);
         if (status && outcome)
             yk_log_warning(
@@ -230,8 +232,10 @@ static void add_pair(json_t *pairs, const char *key, const char *value)
         json_array_append_new(pairs, json_pack("{ss ss}", "key", key, "value", value));
 }
 
-static void begin(tracker *t, const yoke_options *options, const yoke_trainer_state *state)
+static int begin(void *user, const yk_tracked_run *run)
 {
+    tracker *t = user;
+    const yoke_options *options = run->options;
     json_auto_t *asked =
         json_loads(yk_getenv("MLFLOW_TAGS") ? yk_getenv("MLFLOW_TAGS") : "{}", 0, NULL);
     json_t *tags = json_array(), *value;
@@ -240,46 +244,49 @@ static void begin(tracker *t, const yoke_options *options, const yoke_trainer_st
         YK_AUTO_FREE char *text = yk_json_text(value, JSON_ENCODE_ANY);
         add_pair(tags, key, json_is_string(value) ? json_string_value(value) : text);
     }
-    add_pair(tags, RUN_TAG, state->run_id);
-    snprintf(t->own_id, sizeof t->own_id, "%s", state->run_id);
+    add_pair(tags, RUN_TAG, run->id);
+    snprintf(t->own_id, sizeof t->own_id, "%s", run->id);
     t->new_run = json_pack("{so* sI so}", "run_name",
                            options->run_name ? json_string(options->run_name) : NULL, "start_time",
                            milliseconds_now(), "tags", tags);
     t->params = json_array();
-    const yoke_option_info *option;
-    for (size_t i = 0; (option = yoke_option_at(NULL, i)); i++)
-        if (!yk_option_is_secret(option->name) && i != YK_OPTION_resume_from_checkpoint)
-            add_pair(t->params, option->name, yoke_options_get(options, option->name));
-    if (!(t->has_thread = pthread_create(&t->thread, NULL, work, t) == 0))
+    for (size_t i = 0; yoke_option_at(NULL, i); i++) {
+        const char *name = yoke_option_at(NULL, i)->name;
+        if (yk_is_tracked_option(i))
+            add_pair(t->params, name, yoke_options_get(options, name));
+    }
+    t->owns_status = run->trains;
+    t->has_thread = pthread_create(&t->thread, NULL, work, t) == 0;
+    if (!t->has_thread)
         yk_log_warning("no thread could be started, so the run goes on without MLflow");
-}
-
-static int on_event(yoke_trainer *trainer, yoke_event event, void *user)
-{
-    tracker *t = user;
-    const yoke_trainer_state *state = yoke_trainer_get_state(trainer);
-    if (event == YOKE_ON_TRAIN_BEGIN && !t->params)
-        begin(t, yoke_trainer_get_options(trainer), state);
-    if (!t->has_thread || !yk_brings_logs(event))
-        return YOKE_OK;
-    pthread_mutex_lock(&t->lock);
-    for (size_t i = 0; i < state->log_count && t->waiting.count < MOST_WAITING; i++)
-        if (isfinite(state->logs[i].value) &&
-            yk_list_push(&t->waiting, (figure){state->logs[i], state->step, milliseconds_now()}))
-            break;
-    if (event == YOKE_ON_TRAIN_END)
-        t->outcome = state->interrupted ? "KILLED" : "FINISHED";
-    pthread_cond_signal(&t->changed);
-    pthread_mutex_unlock(&t->lock);
     return YOKE_OK;
 }
 
-static void release(void *user)
+static void log_figures(void *user, int64_t step, const yoke_metric *figures, size_t count)
 {
+    tracker *t = user;
+    if (!t->has_thread)
+        return;
+    pthread_mutex_lock(&t->lock);
+    for (size_t i = 0; i < count && t->waiting.count < MOST_WAITING; i++) {
+        const figure entry = {
+            .metric = figures[i], .step = step, .milliseconds = milliseconds_now()};
+        if (isfinite(entry.metric.value) && yk_list_push(&t->waiting, entry))
+            break;
+    }
+    pthread_cond_signal(&t->changed);
+    pthread_mutex_unlock(&t->lock);
+}
+
+static void close_tracker(void *user, yk_run_outcome outcome)
+{
+    static const char *const statuses[] = {[YK_RUN_FAILED] = "FAILED",
+                                           [YK_RUN_INTERRUPTED] = "KILLED",
+                                           [YK_RUN_FINISHED] = "FINISHED"};
     tracker *t = user;
     t->client.deadline = yk_seconds() + SECONDS_TO_FINISH;
     pthread_mutex_lock(&t->lock);
-    t->is_closing = true;
+    t->outcome = statuses[outcome];
     pthread_cond_signal(&t->changed);
     pthread_mutex_unlock(&t->lock);
     if (t->has_thread)
@@ -292,16 +299,15 @@ static void release(void *user)
     free(t);
 }
 
-int yk_add_mlflow(yoke_trainer *trainer)
+static int open_tracker(void **out)
 {
     tracker *t = yk_alloc(1, sizeof *t);
     if (!t)
         return YOKE_ENOMEM;
-    *t = (tracker){.lock = PTHREAD_MUTEX_INITIALIZER,
-                   .changed = PTHREAD_COND_INITIALIZER,
-                   .outcome = "FAILED"};
-    int status = yk_mlflow_open(&t->client);
-    if (status)
-        release(t);
-    return status ? status : yoke_trainer_add_callback(trainer, on_event, t, release);
+    *t = (tracker){.lock = PTHREAD_MUTEX_INITIALIZER, .changed = PTHREAD_COND_INITIALIZER};
+    *out = t;
+    return yk_mlflow_open(&t->client);
 }
+
+const yk_tracker_kind yk_mlflow = {
+    .open = open_tracker, .begin = begin, .log = log_figures, .close = close_tracker};

@@ -51,7 +51,8 @@ int yk_mlflow_open(yk_mlflow_client *client)
     int length = (int)strlen(address);
     client->address = yk_format("%.*s", length - (address[length - 1] == '/'), address);
     client->headers = curl_slist_append(NULL, "Content-Type: application/json");
-    CURL *curl = client->curl = yk_curl_open();
+    client->curl = yk_curl_open();
+    CURL *curl = client->curl;
     if (!client->address || !client->headers || !curl)
         return yk_fail(YOKE_ENOMEM, "libcurl could not start");
     curl_easy_setopt(curl, CURLOPT_HTTPHEADER, client->headers);

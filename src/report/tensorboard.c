@@ -15,15 +15,14 @@ enum { SUMMARY_VALUE = 1, VALUE_TAG = 1, VALUE_NUMBER = 2, SESSION_STATUS = 1, S
 
 enum { VARINT = 0, EIGHT_BYTES = 1, COUNTED = 2, FOUR_BYTES = 5 };
 
-/* Room for one of the log's figures, whose names are yoke's own. */
+/* Room for an event with one figure, whose tag is a yk_tag. */
 typedef struct {
     unsigned char bytes[256];
     size_t size;
 } message;
 
 typedef struct {
-    FILE *file; /* NULL until training begins, and after a failure */
-    bool for_wandb;
+    FILE *file; /* NULL until the run begins, and after a failure */
     char *folder;
 } writer;
 
@@ -76,16 +75,12 @@ static void write_event(FILE *file, int64_t step, unsigned field, const void *da
     fwrite(&crcs[1], sizeof *crcs, 1, file);
 }
 
-/* Under the tags that Trainer gives, such as train/loss and eval/loss. */
 static void write_figure(FILE *file, int64_t step, yoke_metric figure)
 {
-    bool is_evaluation = !strncmp(figure.name, "eval_", 5);
     message value = {0}, summary = {0};
-    char tag[96];
+    const yk_tag tag = yk_tag_of(figure.name);
     const float number = (float)figure.value;
-    snprintf(tag, sizeof tag, "%s/%s", is_evaluation ? "eval" : "train",
-             figure.name + (is_evaluation ? 5 : 0));
-    put_bytes(&value, VALUE_TAG, COUNTED, tag, strlen(tag));
+    put_bytes(&value, VALUE_TAG, COUNTED, tag.text, strlen(tag.text));
     put_bytes(&value, VALUE_NUMBER, FOUR_BYTES, &number, sizeof number);
     put_bytes(&summary, SUMMARY_VALUE, COUNTED, value.bytes, value.size);
     write_event(file, step, EVENT_SUMMARY, summary.bytes, summary.size);
@@ -105,67 +100,71 @@ static char *choose_folder(const yoke_options *options, const char *run_id)
     return yk_format("%s/runs/%s%s", options->output_dir, name, run_id);
 }
 
-static int begin(writer *w, const yoke_options *options, const yoke_trainer_state *state)
+static int open_tracker(void **out)
+{
+    *out = yk_alloc(1, sizeof(writer));
+    return *out ? YOKE_OK : YOKE_ENOMEM;
+}
+
+static int create_file(writer *w, const yk_tracked_run *run)
 {
     static const char version[] = "brain.Event:2";
-    if (!(w->folder = choose_folder(options, state->run_id)))
-        return YOKE_ENOMEM;
-    YK_TRY(yk_make_folders(w->folder));
+    w->folder = choose_folder(run->options, run->id);
+    YK_TRY(w->folder ? yk_make_folders(w->folder) : YOKE_ENOMEM);
     int64_t micros = (int64_t)(1e6 * yk_calendar_seconds());
     YK_AUTO_FREE char *path = yk_format("%s/events.out.tfevents.%lld.%06lld.yoke", w->folder,
                                         (long long)micros / 1000000, (long long)micros % 1000000);
-    if (!path || !(w->file = fopen(path, "wbxe")))
+    w->file = path ? fopen(path, "wbxe") : NULL;
+    if (!w->file)
         return yk_fail_errno("cannot write in %s", w->folder);
     write_event(w->file, 0, EVENT_VERSION, version, strlen(version));
+    if (!run->trains)
+        return YOKE_OK;
     /* TensorBoard then forgets what a killed run logged after its last checkpoint. */
     message start = {0};
     put_number(&start, SESSION_STATUS, STATUS_START);
-    write_event(w->file, state->step + (state->step > 0), EVENT_SESSION, start.bytes, start.size);
-    yk_log_info("tracking   in TensorBoard's files under %s%s", w->folder,
-                w->for_wandb ? "; to upload them, run `wandb sync --sync-tensorboard` on that "
-                               "folder, with wandb 0.28 or earlier"
-                             : "");
+    write_event(w->file, run->step + (run->step > 0), EVENT_SESSION, start.bytes, start.size);
+    yk_log_info("tracking   in TensorBoard's files under %s", w->folder);
     return YOKE_OK;
 }
 
-static void stop(writer *w)
+/* Gives up the file after any failure. */
+static void flush(writer *w, int status)
 {
+    if (w->file && (fflush(w->file) != 0 || ferror(w->file)))
+        status = yk_fail_errno("cannot write in %s", w->folder);
+    if (!status)
+        return;
+    yk_log_warning("%s; the run goes on without TensorBoard", yoke_error_last());
     if (w->file)
         fclose(w->file);
     w->file = NULL;
 }
 
-static int on_event(yoke_trainer *trainer, yoke_event event, void *user)
+static int begin(void *user, const yk_tracked_run *run)
 {
-    writer *w = user;
-    const yoke_trainer_state *state = yoke_trainer_get_state(trainer);
-    bool begins = event == YOKE_ON_TRAIN_BEGIN && !w->folder;
-    int status = begins ? begin(w, yoke_trainer_get_options(trainer), state) : YOKE_OK;
-    for (size_t i = 0; w->file && yk_brings_logs(event) && i < state->log_count; i++)
-        if (!isnan(state->logs[i].value))
-            write_figure(w->file, state->step, state->logs[i]);
-    if (w->file && (fflush(w->file) != 0 || ferror(w->file)))
-        status = yk_fail_errno("cannot write in %s", w->folder);
-    if (status) {
-        yk_log_warning("%s; the run goes on without TensorBoard", yoke_error_last());
-        stop(w);
-    }
+    flush(user, create_file(user, run));
     return YOKE_OK;
 }
 
-static void release(void *user)
+static void log_figures(void *user, int64_t step, const yoke_metric *figures, size_t count)
 {
     writer *w = user;
-    stop(w);
+    for (size_t i = 0; w->file && i < count; i++)
+        if (!isnan(figures[i].value))
+            write_figure(w->file, step, figures[i]);
+    flush(w, YOKE_OK);
+}
+
+static void close_tracker(void *user, yk_run_outcome outcome)
+{
+    writer *w = user;
+    (void)outcome;
+    if (w->file)
+        fclose(w->file);
     free(w->folder);
     free(w);
 }
 
-int yk_add_tensorboard(yoke_trainer *trainer, bool for_wandb)
-{
-    writer *w = yk_alloc(1, sizeof *w);
-    if (!w)
-        return YOKE_ENOMEM;
-    w->for_wandb = for_wandb;
-    return yoke_trainer_add_callback(trainer, on_event, w, release);
-}
+const yk_tracker_kind yk_tensorboard = {
+    .open = open_tracker, .begin = begin, .log = log_figures, .close = close_tracker};

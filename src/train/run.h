@@ -4,7 +4,7 @@
 
 #include "base/json.h"
 #include "train/schedule.h"
-#include "yoke/steps.h"
+#include "yoke/trainer.h"
 
 /* The loop fills it in. Until then, only `task` and `batch_ranks` are set. */
 typedef struct {

@@ -1,4 +1,4 @@
-"""What real TensorBoard and a real MLflow server make of a run."""
+"""What real TensorBoard, W&B's SDK and a real MLflow server make of a run."""
 
 import contextlib
 import dataclasses
@@ -7,6 +7,7 @@ import os
 import shutil
 import signal
 import socket
+import struct
 import subprocess
 import sys
 import threading
@@ -18,6 +19,7 @@ import pytest
 from pytest import approx
 from support import Yoke, random_rows
 from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
+from wandb.proto.wandb_internal_pb2 import Record
 
 import yoke as yk
 from yoke._training.tracking import public_settings
@@ -59,9 +61,69 @@ def test_tensorboard(yoke, tiny, options):
     assert scalars(folder, "eval/loss") == [(6, approx(run.logged("eval_loss")[0], rel=1e-6))]
 
 
-def test_wandb_gets_files_to_sync(yoke, tiny, tmp_path):
-    run = yoke.train(tiny, ROWS, report_to="wandb", logging_dir="my logs")
+def wandb_records(path):
+    """Of an offline run. The file is in LevelDB's log format, after a header of 7 bytes."""
+    data, at, parts, block = path.read_bytes(), 7, b"", 32768
+    while at + 7 <= len(data):
+        if block - at % block < 7:
+            at += block - at % block
+            continue
+        _, size, kind = struct.unpack_from("<IHB", data, at)
+        parts += data[at + 7 : at + 7 + size]
+        at += 7 + size
+        if kind in (1, 4):  # a whole record, or its last part
+            yield Record.FromString(parts)
+            parts = b""
+
+
+def wandb_values(items):
+    return {item.key or ".".join(item.nested_key): json.loads(item.value_json) for item in items}
+
+
+WANDB_OFFLINE = {"WANDB_MODE": "offline", "WANDB_ERROR_REPORTING": "false"}
+
+
+def test_wandb_gets_the_run_through_its_sdk(yoke, tiny, tmp_path, options):
+    env = WANDB_OFFLINE | {"YOKE_PYTHON": sys.executable, "WANDB_PROJECT": "recipes"}
+    options |= {"max_steps": 3, "token": "hf_secret", "env": env}
+    run = yoke.train(tiny, ROWS, report_to="wandb", logging_dir="my logs", **options)
     assert "wandb sync" in run.stderr and len(scalars(tmp_path / "my logs", "train/loss")) == 3
+    assert "train_loss" in json.loads(run.stdout)
+
+    (path,) = tmp_path.glob("wandb/offline-run-*/*.wandb")
+    records = list(wandb_records(path))
+    (started,) = [r.run for r in records if r.HasField("run")]
+    run_id = json.loads((run.folder / "yoke_run.json").read_text())["run_id"]
+    assert (started.project, started.display_name, started.run_id) == ("recipes", NAME, run_id)
+    assert wandb_values(started.config.update)["max_steps"] == 3
+    entries = [wandb_values(r.history.item) for r in records if r.HasField("history")]
+    for tag, key, steps in [("train/loss", "loss", [1, 2, 3]), ("eval/loss", "eval_loss", [3])]:
+        sent = {entry["train/global_step"]: entry[tag] for entry in entries if tag in entry}
+        assert sent == dict(zip(steps, run.logged(key), strict=True))
+    assert [r.exit.exit_code for r in records if r.HasField("exit")] == [0]
+    assert b"hf_secret" not in path.read_bytes()
+
+
+@pytest.mark.parametrize(
+    ("sdk", "wanted"),
+    [
+        (None, "No such file or directory); run `pip install wandb`"),
+        ("raise ImportError('gone')", "(ImportError('gone')); run `pip install wandb`"),
+        ("def init(**_): raise KeyError('no key')", "(KeyError('no key')); run `wandb login`"),
+    ],
+    ids=["no Python", "no SDK", "no login"],
+)
+def test_wandb_is_refused_before_step_1_if_it_cannot_work(yoke, tiny, tmp_path, sdk, wanted):
+    (tmp_path / "sdk").mkdir()
+    (tmp_path / "sdk/wandb.py").write_text(sdk or "")
+    python = sys.executable if sdk else str(tmp_path / "python")
+    env = WANDB_OFFLINE | {"YOKE_PYTHON": python, "PYTHONPATH": str(tmp_path / "sdk")}
+    options = {"model_name_or_path": tiny, "train_file": yoke.file_for(ROWS), "output_dir": "out"}
+    assert wanted in yoke.error("train", report_to="wandb", save_steps=1, env=env, **options)
+    assert not list(tmp_path.glob("out/checkpoint-*"))
+
+
+def test_a_folder_that_cannot_be_written_stops_nothing(yoke, tiny):
     run = yoke.train(tiny, ROWS, report_to="all", logging_dir=tiny / "config.json/logs")
     assert "goes on without TensorBoard" in run.stderr
 
