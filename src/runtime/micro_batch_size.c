@@ -155,8 +155,9 @@ bool yk_executor_admits(const yk_executor *executor, yk_batch_size *packed, yk_b
 {
     yk_batch_size sum = *packed;
     yk_batch_size_add(&sum, row);
+    bool has_most_rows = most_rows && packed->rows >= most_rows;
     if (packed->rows && row.rows &&
-        (!yk_batch_size_fits(sum, executor->packer.limits) || packed->rows == most_rows ||
+        (!yk_batch_size_fits(sum, executor->packer.limits) || has_most_rows ||
          sum.tokens + sum.decoder_tokens > executor->batching.max_tokens))
         return false;
     *packed = sum;
