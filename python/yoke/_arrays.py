@@ -14,6 +14,7 @@ Array = NDArray[Any]
 # PyTorch is optional, so a type checker cannot know its classes.
 TorchModule: TypeAlias = Any
 TorchTensor: TypeAlias = Any
+TorchDevice: TypeAlias = Any
 
 
 def loaded_torch() -> Any:
@@ -45,7 +46,7 @@ def to_numpy(value: Any) -> Array:
     return np.asarray((value.float() if value.dtype == loaded_torch().bfloat16 else value).numpy())
 
 
-def to_list(value: Any) -> Any:
+def to_list(value: object) -> Any:
     return value.tolist() if hasattr(value, "tolist") else value
 
 

@@ -19,7 +19,8 @@ def current_seed() -> int:
 def _seed_libraries(seed: int) -> None:
     random.seed(seed)
     np.random.seed(seed % 2**32)
-    if torch := loaded_torch():
+    torch = loaded_torch()
+    if torch:
         torch.default_generator.manual_seed(seed)
 
 
@@ -31,7 +32,8 @@ def set_seed(seed: int, deterministic: bool = False) -> None:
     global _seed
     _seed = seed
     _seed_libraries(seed)
-    if torch := loaded_torch():
+    torch = loaded_torch()
+    if torch:
         torch.manual_seed(seed)
 
 
@@ -53,7 +55,8 @@ def restore(states: dict[str, Any]) -> None:
     version, words, spare = states["python"]
     random.setstate((version, tuple(words), spare))
     np.random.set_state(tuple(states["numpy"]))
-    if states["torch"] and (torch := loaded_torch()):
+    torch = loaded_torch()
+    if states["torch"] and torch:
         data = bytearray.fromhex(states["torch"])
         torch.set_rng_state(torch.frombuffer(data, dtype=torch.uint8))
 

@@ -116,6 +116,64 @@ def own_loop(model, rows, folder):
     report(folder, lengths=lengths, world=torch.distributed.get_world_size())
 
 
+def loop_with_dropout(model, rows, batch_size, **settings):
+    """Calls the model twice on each batch, as R-Drop does. Returns the gradients' norms."""
+    from torch.utils.data import DataLoader
+
+    yk.set_seed(0)
+    accelerator = yk.Accelerator(cpu=True, **settings)
+    tokenizer = yk.AutoTokenizer.from_pretrained(model, pad_token="<|endoftext|>")
+    model = yk.AutoModel.from_pretrained(model).train()
+    loader = DataLoader(rows, batch_size, collate_fn=yk.DataCollatorForSeq2Seq(tokenizer))
+    model, optimizer, loader = accelerator.prepare(model, yk.AdamW(model.parameters()), loader)
+    norms = []
+    for batch in loader:
+        accelerator.backward(model(**batch).loss + 2 * model(**batch).loss)
+        norms.append(accelerator.clip_grad_norm_(model.parameters(), 1).item())
+        optimizer.step()
+    return norms
+
+
+def shuffling_stream(accelerator):
+    """Batches of row numbers, which each process's copy shuffles in its own way."""
+    from torch.utils.data import DataLoader, IterableDataset
+
+    class Stream(IterableDataset):
+        def __iter__(self):
+            return iter(random.Random(accelerator.process_index).sample(range(8), 8))
+
+    return [batch.tolist() for batch in accelerator.prepare(DataLoader(Stream(), 2))]
+
+
+def count_items(model, rows):
+    """Scales the loss as Accelerate's example of accumulation for causal models does."""
+    accelerator, model = yk.Accelerator(cpu=True), yk.AutoModel.from_pretrained(model)
+    model, _ = accelerator.prepare(model, yk.AdamW(model.parameters()))
+    row = {key: [values] for key, values in rows[accelerator.process_index].items()}
+    accelerator.backward(model(**row, num_items_in_batch=50).loss * accelerator.num_processes)
+    return accelerator.clip_grad_norm_(model.parameters(), 1).item()
+
+
+def own_loops(model, rows, folder):
+    """Several in one launch, since each process takes seconds to import PyTorch."""
+    import accelerate
+    import torch.distributed as dist
+
+    (folder / "first").mkdir(exist_ok=True)
+    own_loop(model, rows, folder / "first")
+    facts = {
+        "dropout": loop_with_dropout(model, rows, 2, dropout=0.3),
+        "exclusive": loop_with_dropout(model, rows, 2, dropout=0.3, exclusive_shards=True),
+        "norm": count_items(model, rows),
+        "stream": shuffling_stream(yk.Accelerator(cpu=True)),
+    }
+    own = dist.get_rank()
+    dist.destroy_process_group()
+    os.environ["GLOO_SOCKET_IFNAME"] = "lo"
+    dist.init_process_group("gloo", f"file://{folder}/store", rank=own, world_size=2)
+    report(folder, accelerates_stream=shuffling_stream(accelerate.Accelerator(cpu=True)), **facts)
+
+
 def use_torch_distributed(folder):
     """The same calls on yoke's group, and on Gloo's, which the script starts itself."""
     import torch

@@ -106,3 +106,18 @@ def test_an_adapter_saved_onto_itself_loses_nothing(folders, tmp_path):
         model.save_pretrained(tmp_path)
     assert_same_logits(model, peft.PeftModel.from_pretrained(base_of(hf, base), adapter))
     assert_same_logits(model, peft.PeftModel.from_pretrained(base_of(hf, base), tmp_path))
+
+
+@pytest.mark.parametrize(
+    "settings",
+    [{"layers_to_transform": 0}, {"target_modules": r".*\.1\.mlp\.\w{2,2}_proj"}],
+    ids=str,
+)
+def test_an_adapter_goes_on_the_layers_that_peft_chooses(folders, settings):
+    settings = {"target_modules": ["q_proj"], "task_type": "SEQ_CLS"} | settings
+    counts = []
+    for kind, wrapper in ((yk, yk), (hf, peft)):
+        model = wrapper.get_peft_model(base_of(kind, folders[0]), wrapper.LoraConfig(**settings))
+        names = [name for name, _ in model.named_parameters() if "lora_A" in name]
+        counts.append([name.removeprefix("base_model.model.").split(".lora")[0] for name in names])
+    assert counts[0] == counts[1] and len(counts[0]) == 1

@@ -1,7 +1,11 @@
 """The package's models, beside those of `transformers`."""
 
 import copy
+import json
 import os
+import pickle
+import subprocess
+import sys
 
 import pytest
 import torch
@@ -103,3 +107,65 @@ def test_files_that_change_under_a_model_are_noticed(tmp_path):
     os.utime(tmp_path / "model.safetensors", (0, 0))
     with pytest.raises(OSError, match="load the model again"):
         model([[1]])
+
+
+@pytest.mark.parametrize(
+    "change", ["nothing", "trained", "new head", "new labels", "new tokens", "16 bits", "shards"]
+)
+def test_saving_onto_the_source_loses_nothing(tmp_path, change):
+    """Neither in the folder nor in the model, which reads its weights from there."""
+    task = "classification" if change == "new labels" else "mlm"
+    folder = zoo.make(tmp_path, "bert", task, zoo.word_tokenizer())
+    (folder / "notes.txt").write_text("mine")
+    kind, settings = yk.AutoModel, {}
+    if change in ("new head", "new labels"):
+        kind, settings, task = (
+            yk.AutoModelForSequenceClassification,
+            {"num_labels": 5},
+            "classification",
+        )
+    model = kind.from_pretrained(folder, **settings)
+    if change == "trained":
+        optimizer = yk.AdamW(model.cls.parameters())
+        model.bert.requires_grad_(False)
+        model([[5, 6]], labels=[[7, 8]]).loss.backward()
+        optimizer.step()
+    if change == "new tokens":
+        model.resize_token_embeddings(300)
+    wanted = copy.deepcopy(model).state_dict()
+    how = {"16 bits": {"save_dtype": "bfloat16"}, "shards": {"max_shard_size": 20_000}}
+    model.save_pretrained(folder, **how.get(change, {}))
+    model.save_pretrained(folder)
+    assert_same_weights(wanted, zoo.load(folder, task).state_dict(), 0)
+    assert_same_weights(wanted, copy.deepcopy(model).state_dict(), 0)
+    assert (folder / "notes.txt").read_text() == "mine"
+    assert hf.AutoTokenizer.from_pretrained(folder).get_vocab() == zoo.word_tokenizer().get_vocab()
+
+
+def test_an_explicit_float32_holds_on_a_gpu(emulated_python, gpt2):
+    script = """if 1:
+        import sys, yoke
+        for settings in {}, {"dtype": "float32"}:
+            model = yoke.AutoModel.from_pretrained(sys.argv[1], **settings)
+            print(model([[5, 6, 7]]).logits[0, -1].tolist())
+    """
+    env = emulated_python.environment({"YOKE_SELF_TEST": 0})
+    lines = subprocess.check_output([sys.executable, "-c", script, gpt2], env=env).splitlines()
+    usual, exact = map(json.loads, lines)
+    wanted = zoo.load(gpt2, "clm")(torch.tensor([[5, 6, 7]])).logits[0, -1].tolist()
+    assert exact == approx(wanted, abs=2e-5) and usual != approx(wanted, abs=2e-5)
+
+
+def test_the_classes_are_those_of_transformers():
+    for family, (_, task) in zoo.FAMILIES.items():
+        config = hf.AutoConfig.for_model(family)
+        ours = getattr(yk, type(config).__name__)(hidden_size=48)
+        assert ours.to_dict().keys() == {
+            "model_type",
+            config.attribute_map.get("hidden_size", "hidden_size"),
+        }
+        assert (ours.model_type, ours.is_encoder_decoder) == (family, config.is_encoder_decoder)
+        for own in (task, "classification", "token-classification"):
+            name = zoo.CLASSES[own]._model_mapping[type(config)].__name__
+            assert issubclass(getattr(yk, name), getattr(yk, zoo.CLASSES[own].__name__))
+            assert pickle.loads(pickle.dumps(getattr(yk, name))) is getattr(yk, name)

@@ -15,10 +15,10 @@ LETTERS = {"int": "i", "int32_t": "i", "int64_t": "l", "size_t": "z", "double": 
 LETTERS |= {"void": "v", "yoke_status": "i", "uint64_t": "L"}
 STRUCTS = {"Text": "text", "Token": "token", "Example": "example", "Metric": "metric"}
 STRUCTS |= {"OptionInfo": "option_info", "EncodeRequest": "encode_request", "Rate": "rate"}
-STRUCTS |= {"ModelSource": "model_source", "Forward": "forward", "Backward": "backward"}
+STRUCTS |= {"ModelSource": "model_source", "ForwardSettings": "forward_settings"}
 STRUCTS |= {"EpochSize": "epoch_size"}
 STRUCTS |= {"Feed": "feed", "Control": "trainer_control", "State": "trainer_state"}
-STRUCTS |= {"Masking": "masking"}
+STRUCTS |= {"Masking": "masking", "BackwardSettings": "backward_settings"}
 
 
 def letter_for(declaration):
@@ -37,6 +37,7 @@ def test_the_functions_are_declared_as_in_the_headers():
 
 def test_the_structs_are_laid_out_as_in_the_headers():
     facts = [f"YOKE_ON_{event.name} == {event.value}" for event in structs.Event]
+    facts += [f"YOKE_{kind.name} == {kind.value}" for kind in (*structs.Output, *structs.Reduction)]
     for name, kind in vars(structs).items():
         for field, _ in getattr(kind, "_fields_", ()):
             own, native = getattr(kind, field), f"yoke_{STRUCTS[name]}"

@@ -81,18 +81,46 @@ def test_torch_distributed_works_with_no_port(yoke, tmp_path):
         assert ["init_process_group() before" in text for text in report["refusals"]] == [True] * 2
 
 
-def test_a_loop_whose_last_round_leaves_a_process_no_rows(launch, gpt2, tmp_path):
-    launch(rank_scripts.own_loop, 2, gpt2, ROWS, tmp_path)
+@pytest.fixture(scope="module")
+def own_loops(gpt2, tmp_path_factory):
+    """The folder of their reports."""
+    folder = tmp_path_factory.mktemp("loops")
+    yk.notebook_launcher(rank_scripts.own_loops, (gpt2, ROWS, folder), 2)
+    return folder
+
+
+def test_a_loop_whose_last_round_leaves_a_process_no_rows(own_loops, gpt2):
     lengths = [len(row["input_ids"]) for row in ROWS]
-    assert reports_in(tmp_path) == [{"lengths": lengths, "world": 2}] * 2
+    assert reports_in(own_loops / "first") == [{"lengths": lengths, "world": 2}] * 2
     model = zoo.load(gpt2, "clm")
     optimizer = torch.optim.AdamW(model.parameters())
     for rows in reference.in_order(ROWS, 4):
         zoo.loss_of(model, rows).backward()
         optimizer.step()
         optimizer.zero_grad()
-    saved = zoo.load(tmp_path / "state", "clm")
+    saved = zoo.load(own_loops / "first/state", "clm")
     reference.assert_same_weights(saved.state_dict(), model.state_dict(), 1e-4)
+
+
+def test_a_loops_dropout_does_not_depend_on_the_processes(own_loops, gpt2):
+    alone = rank_scripts.loop_with_dropout(gpt2, ROWS, 4, dropout=0.3)
+    assert alone != approx(rank_scripts.loop_with_dropout(gpt2, ROWS, 4), rel=0.01)
+    first, second = reports_in(own_loops)
+    for name in ("dropout", "exclusive"):
+        assert first[name] == second[name] == approx(alone, rel=1e-5)
+
+
+def test_a_stream_that_shuffles_itself_is_dealt_as_accelerate_deals_it(own_loops):
+    reports = reports_in(own_loops)
+    assert sorted(np.ravel([report["stream"] for report in reports])) == list(range(8))
+    assert [r["stream"] for r in reports] == [r["accelerates_stream"] for r in reports]
+
+
+def test_num_items_in_batch_over_processes(own_loops, gpt2):
+    model = zoo.load(gpt2, "clm")
+    model(**zoo.collate(ROWS[:2]), num_items_in_batch=50).loss.backward()
+    wanted = torch.nn.utils.clip_grad_norm_(model.parameters(), 1).item()
+    assert [report["norm"] for report in reports_in(own_loops)] == approx([wanted] * 2, rel=2e-5)
 
 
 @pytest.mark.parametrize(

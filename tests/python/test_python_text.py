@@ -9,7 +9,7 @@ import transformers as hf
 import zoo
 from chats import TEMPLATES
 from pytest import approx
-from support import END, byte_tokenizer
+from support import END, byte_tokenizer, read_json
 
 import yoke as yk
 
@@ -129,3 +129,58 @@ def test_mistakes_are_named(both):
     ]:
         with pytest.raises(ValueError, match=words):
             call()
+
+
+def llama_tokenizer(kind=hf.LlamaTokenizer, **settings):
+    tokens = ["<unk>", "<s>", "</s>", "▁", *"abcdefghijklmnopqrstuvwxyz"]
+    return kind(vocab={token: i for i, token in enumerate(tokens)}, merges=[], **settings)
+
+
+@pytest.mark.parametrize("way", ["argument", "attribute"])
+@pytest.mark.parametrize("make", [MAKERS["bytes"], lambda: llama_tokenizer(add_bos_token=True)])
+def test_settings_change_the_ids_as_in_transformers(tmp_path, make, way):
+    make().save_pretrained(tmp_path)
+
+    def ids_of(tokenizer):
+        text = f"a b{tokenizer.eos_token}c"
+        return [tokenizer(text)["input_ids"], tokenizer("a", "b")["input_ids"]]
+
+    for settings in [
+        {"add_eos_token": True},
+        {"add_bos_token": False},
+        {"add_bos_token": True, "add_eos_token": True},
+        {"split_special_tokens": True},
+    ]:
+        arguments, attributes = (settings, {}) if way == "argument" else ({}, settings)
+        pair = [kind.AutoTokenizer.from_pretrained(tmp_path, **arguments) for kind in (yk, hf)]
+        for tokenizer in pair:
+            for name, value in attributes.items():
+                setattr(tokenizer, name, value)
+            tokenizer.add_tokens(hf.AddedToken("b", lstrip=True))
+        ours, theirs = pair
+        assert ids_of(ours) == ids_of(pickle.loads(pickle.dumps(ours))) == ids_of(theirs), settings
+        assert ours.add_eos_token == theirs.add_eos_token
+
+
+def test_ends_that_a_class_fixes_are_refused(tmp_path):
+    llama_tokenizer(hf.CodeLlamaTokenizer).save_pretrained(tmp_path / "code")
+    zoo.word_tokenizer().save_pretrained(tmp_path / "bert")
+    with pytest.raises(yk.UnsupportedError, match="add_eos_token=True"):
+        yk.AutoTokenizer.from_pretrained(tmp_path / "code", add_eos_token=True)
+    with pytest.raises(yk.UnsupportedError, match="add_special_tokens=False"):
+        yk.AutoTokenizer.from_pretrained(tmp_path / "bert").add_eos_token = True
+
+
+@pytest.mark.parametrize("adds_bos", [False, True])
+def test_an_adopted_model_is_saved_with_the_keys_that_transformers_4_reads(tmp_path, adds_bos):
+    """Version 4 knows no rope_parameters, and its Llama adds BOS unless the config says not to."""
+    rope = {"rope_type": "linear", "factor": 2.0, "rope_theta": 500.0}
+    model = zoo.load(zoo.make(tmp_path / "model", "llama", rope_parameters=rope), "clm")
+    tokenizer, out = llama_tokenizer(add_bos_token=adds_bos), tmp_path / "out"
+    yk.Trainer(model, yk.TrainingArguments(out), processing_class=tokenizer).save_model()
+    config, settings = read_json(out / "config.json"), read_json(out / "tokenizer_config.json")
+    assert (config["rope_theta"], config["rope_scaling"]["factor"]) == (500, 2)
+    assert (settings["add_bos_token"], settings["add_eos_token"]) == (adds_bos, False)
+    ids = tokenizer("a b", return_tensors="pt")["input_ids"]
+    assert hf.AutoTokenizer.from_pretrained(out)("a b")["input_ids"] == ids[0].tolist()
+    assert zoo.load(out, "clm")(ids).logits.equal(model(ids).logits)

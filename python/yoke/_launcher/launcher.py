@@ -29,7 +29,7 @@ class _RemoteTracebackError(Exception):
 class _Process:
     def __init__(self, rank: int, env: dict[str, str]) -> None:
         self.rank = rank
-        self.failure: Any = None
+        self.failure: BaseException | None = None
         self.connection, theirs = Pipe()
         pipes = [sys.stdout is not sys.__stdout__, sys.stderr is not sys.__stderr__]
         self.process = subprocess.Popen(
@@ -54,10 +54,11 @@ class _Process:
             return
         data, text = content
         try:
-            self.failure = pickle.loads(data)
+            failure: BaseException = pickle.loads(data)
         except Exception:
-            self.failure = RuntimeError(text.strip().splitlines()[-1])
-        self.failure.__cause__ = _RemoteTracebackError(f"in process {self.rank}:\n{text}")
+            failure = RuntimeError(text.strip().splitlines()[-1])
+        failure.__cause__ = _RemoteTracebackError(f"in process {self.rank}:\n{text}")
+        self.failure = failure
 
     def signal(self, number: int) -> None:
         """With SIGKILL, also whatever it has started."""
@@ -70,7 +71,7 @@ class _Process:
         return self.failure or (RuntimeError(f"process {self.rank} {how}") if status else None)
 
 
-def _copier(pipe: IO[bytes], out: Any) -> Callable[[], None]:
+def _copier(pipe: IO[bytes], out: IO[str]) -> Callable[[], None]:
     decoder = codecs.getincrementaldecoder("utf-8")("replace")
 
     def copy() -> None:

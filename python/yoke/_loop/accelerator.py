@@ -3,27 +3,47 @@
 import contextlib
 import copy
 import os
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from pathlib import Path
-from typing import Any
+from typing import IO, Any, Protocol
 
 import numpy as np
 
-from yoke._arrays import as_kind, concatenate, is_nested, like, map_arrays, need_torch, to_numpy
+from yoke._arrays import (
+    TorchDevice,
+    TorchModule,
+    TorchTensor,
+    as_kind,
+    concatenate,
+    is_nested,
+    like,
+    map_arrays,
+    need_torch,
+    to_numpy,
+)
 from yoke._errors import UnsupportedError
 from yoke._loop import state_files
 from yoke._loop.loader import PreparedLoader
 from yoke._loop.optimizer import AdamW
 from yoke._loop.schedules import PreparedScheduler
-from yoke._models.adoption import AdoptedModel, adopt
+from yoke._models.adoption import AdoptedModel
 from yoke._models.batches import missing_labels
 from yoke._models.model import PreTrainedModel
+from yoke._models.parameters import Parameter
 from yoke._native.handles import Options
-from yoke._ranks import loading, world
+from yoke._ranks import environment, loading, world
 
 _PRECISIONS = {None: {}, "no": {"fp32": True}, "fp16": {"fp16": True}, "bf16": {"bf16": True}}
 _OPTIONS = {"num_processes", "zero_stage", "device_map", "ddp_backend", "ddp_timeout", "dropout"}
 _OPTIONS |= {"micro_batch_tokens", "max_memory", "gradient_checkpointing", "ddp_comm_hook"}
+
+
+Context = contextlib.AbstractContextManager[None]
+
+
+class Stateful(Protocol):
+    def state_dict(self) -> dict[str, Any]: ...
+    def load_state_dict(self, state: dict[str, Any], /) -> object: ...
 
 
 class Accelerator:
@@ -40,9 +60,15 @@ class Accelerator:
         step_scheduler_with_optimizer: bool = True,
         **options: Any,
     ) -> None:
-        self.mixed_precision = mixed_precision or os.environ.get("ACCELERATE_MIXED_PRECISION")
+        environment.refuse_plugins()
+        self.mixed_precision = (mixed_precision or "").lower() or environment.mixed_precision()
         if self.mixed_precision not in _PRECISIONS:
             raise ValueError(f"mixed_precision is {self.mixed_precision!r}; use no, fp16 or bf16")
+        # As in Accelerate, these two variables overrule the arguments.
+        cpu = cpu or environment.uses_cpu()
+        gradient_accumulation_steps = (
+            environment.accumulation_steps() or gradient_accumulation_steps
+        )
         for name, value in options.items():
             if name not in _OPTIONS and value:
                 raise UnsupportedError(f"Accelerator in yoke has no {name}; remove it")
@@ -56,12 +82,12 @@ class Accelerator:
         self.sync_gradients, self.is_last_batch, self.step = True, False, 0
         self._model: PreTrainedModel | None = None
         self._optimizer: AdamW | None = None
-        self._stateful: list[Any] = []
+        self._stateful: list[Stateful] = []
         self._loaders: list[PreparedLoader] = []
         world.join(options.get("ddp_timeout"))
 
     @property
-    def device(self) -> Any:
+    def device(self) -> TorchDevice:
         return world.device(self._options["use_cpu"])
 
     @property
@@ -103,13 +129,13 @@ class Accelerator:
     def wait_for_everyone(self) -> None:
         world.barrier()
 
-    def main_process_first(self) -> Any:
+    def main_process_first(self) -> Context:
         return world.first_goes_first(is_local=False)
 
-    def local_main_process_first(self) -> Any:
+    def local_main_process_first(self) -> Context:
         return world.first_goes_first(is_local=True)
 
-    def autocast(self) -> Any:
+    def autocast(self) -> Context:
         """The engine always works in the chosen precision."""
         return contextlib.nullcontext()
 
@@ -145,13 +171,22 @@ class Accelerator:
 
     prepare_data_loader = prepare_optimizer = prepare_scheduler = prepare
 
-    def prepare_model(self, model: Any) -> PreTrainedModel:
-        self._model = model if isinstance(model, PreTrainedModel) else adopt(model)
+    def prepare_model(self, model: "PreTrainedModel | TorchModule") -> PreTrainedModel:
+        self._model = model if isinstance(model, PreTrainedModel) else self._link(model)
         options = dict(self._options)
         if self.use_distributed:  # so that one process can evaluate or save by itself
             options.setdefault("zero_stage", 0)
         self._model.place(options, is_joint=True, is_announced=True)
         return self._model
+
+    @staticmethod
+    def _link(original: TorchModule) -> PreTrainedModel:
+        need_torch("a model that is not yoke's own")
+        from yoke._loop.prepared_model import PreparedModel
+
+        model = PreparedModel.of(original)
+        model.link()
+        return model
 
     def unwrap_model(self, model: Any, keep_fp32_wrapper: bool = True) -> Any:
         """A model of `transformers` comes back with the latest weights."""
@@ -159,6 +194,12 @@ class Accelerator:
             return model
         model.synced()
         return model.original
+
+    def note_batch(self, is_last: bool, places: list[int] | None) -> None:
+        """From a prepared loader, as it yields a batch."""
+        self.is_last_batch = is_last
+        if self._model:
+            self._model.dealt_places = places
 
     def _scheduler_steps(self) -> int:
         if not self.step_scheduler_with_optimizer:
@@ -168,13 +209,13 @@ class Accelerator:
         return 1 if self.split_batches else self.num_processes
 
     @contextlib.contextmanager
-    def accumulate(self, *models: Any) -> Iterator[None]:
+    def accumulate(self, *models: object) -> Iterator[None]:
         """Within, the optimizer acts only at a step's last batch, or the loader's."""
         self.step = 0 if self.is_last_batch else self.step + 1
         self.sync_gradients = self.step % self.gradient_accumulation_steps == 0
         yield
 
-    def no_sync(self, model: Any) -> Any:
+    def no_sync(self, model: object) -> Context:
         """Always met: ranks sum their gradients once in a step."""
         return contextlib.nullcontext()
 
@@ -182,14 +223,18 @@ class Accelerator:
         if loss is None:
             raise missing_labels(self._model.weights.task if self._model else "clm")
         (loss / self.gradient_accumulation_steps).backward()
+        if not self.sync_gradients and self._model and self._model.gradient:
+            self._model.gradient.run_deferred(is_last=False)
 
-    def clip_grad_norm_(self, parameters: Any, max_norm: float, norm_type: float = 2) -> Any:
+    def clip_grad_norm_(
+        self, parameters: "Iterable[Parameter | TorchTensor]", max_norm: float, norm_type: float = 2
+    ) -> Any:
         """Returns the norm from before."""
-        optimizer = self._prepared_optimizer()
-        trained = len(optimizer.engine().weights.trained())
+        engine = self._prepared_optimizer().engine()
+        trained = len(engine.weights.trained())
         if norm_type != 2 or sum(p.requires_grad for p in parameters) != trained:
             raise UnsupportedError("yoke clips the 2-norm of all the model's parameters")
-        return as_kind(np.float32(optimizer.clip(max_norm)), "auto")
+        return as_kind(np.float32(engine.gradient.clip(max_norm)), "auto")
 
     def gather(self, tensor: Any) -> Any:
         """Every process's tensors, joined along the first axis, whose lengths may differ."""
@@ -236,17 +281,19 @@ class Accelerator:
 
         return map_arrays(reduce, tensor)
 
-    def skip_first_batches(self, dataloader: PreparedLoader, num_batches: int = 0) -> Any:
+    def skip_first_batches(
+        self, dataloader: PreparedLoader, num_batches: int = 0
+    ) -> PreparedLoader:
         shorter = copy.copy(dataloader)
         shorter.skipped = num_batches
         return shorter
 
-    def save(self, obj: Any, f: Any) -> None:
+    def save(self, obj: object, f: "str | os.PathLike[str] | IO[bytes]") -> None:
         if self.is_main_process:
             need_torch("accelerator.save").save(obj, f)
 
-    def register_for_checkpointing(self, *objects: Any) -> None:
-        """Their `state_dict()` must be something that JSON can hold."""
+    def register_for_checkpointing(self, *objects: Stateful) -> None:
+        """Their `state_dict()` may hold what JSON can, tuples, arrays and tensors."""
         self._stateful += objects
 
     def _prepared_optimizer(self) -> AdamW:
@@ -254,27 +301,31 @@ class Accelerator:
             raise RuntimeError("give the model and the optimizer to accelerator.prepare() first")
         return self._optimizer
 
-    def save_state(self, output_dir: "str | os.PathLike[str]") -> Path:
-        """Every process calls it. `from_pretrained` loads the folder too."""
-        optimizer = self._prepared_optimizer()
-        own = {
+    def _own_state(self) -> dict[str, Any]:
+        groups = self._prepared_optimizer().param_groups
+        return {
             "step": self.step,
-            "learning_rates": [group["lr"] for group in optimizer.param_groups],
+            "learning_rates": [group["lr"] for group in groups],
+            "groups": [{k: v for k, v in group.items() if k != "params"} for group in groups],
             "epochs": [loader.iteration for loader in self._loaders],
             "objects": [thing.state_dict() for thing in self._stateful],
         }
-        state_files.save(Path(output_dir), optimizer.engine(), own)
+
+    def save_state(self, output_dir: "str | os.PathLike[str]") -> Path:
+        """Every process calls it. `from_pretrained` loads the folder too."""
+        state_files.save(Path(output_dir), self._prepared_optimizer().engine(), self._own_state())
         return Path(output_dir)
 
     def load_state(self, input_dir: "str | os.PathLike[str]") -> None:
         optimizer = self._prepared_optimizer()
-        state = state_files.load(Path(input_dir), optimizer.engine())
+        state = state_files.load(Path(input_dir), optimizer.engine(), self._own_state())
         self.step = state["step"]
-        if len(state["objects"]) != len(self._stateful):
-            raise ValueError(f"{input_dir} has other schedulers; prepare the same ones as before")
+        if self._model:
+            self._model.note_new_optimizer_state()
         for thing, values in zip(self._stateful, state["objects"], strict=True):
             thing.load_state_dict(values)
-        for group, rate in zip(optimizer.param_groups, state["learning_rates"], strict=False):
-            group["lr"] = rate
+        groups = state.get("groups") or [{"lr": rate} for rate in state["learning_rates"]]
+        for group, values in zip(optimizer.param_groups, groups, strict=False):
+            group.update(values)
         for loader, epoch in zip(self._loaders, state["epochs"], strict=False):
             loader.iteration = epoch

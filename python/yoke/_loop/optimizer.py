@@ -1,19 +1,29 @@
 """AdamW in the engine, with the groups and defaults that PyTorch's has."""
 
-import ctypes
 from collections.abc import Callable, Iterable
 from typing import Any
 
 from yoke._errors import UnsupportedError
+from yoke._models.adoption import AdoptedModel
 from yoke._models.engine import Engine
 from yoke._models.model import PreTrainedModel
 from yoke._models.parameters import Parameter
 from yoke._native.library import encode, lib
 from yoke._native.structs import Rate
 
+Group = dict[str, Any]
+
+_FIXED = {"amsgrad": False, "maximize": False, "correct_bias": True, "differentiable": False}
+_WITHOUT_EFFECT = ("fused", "foreach")
+_OPTIONS = {"beta1": "adam_beta1", "beta2": "adam_beta2", "eps": "adam_epsilon"}
+
+
+def _refuse(name: str, value: object) -> UnsupportedError:
+    return UnsupportedError(f"AdamW in yoke cannot have {name}={value!r}; remove it")
+
 
 class AdamW:
-    """A step also clears the gradient."""
+    """A step also clears the gradient. Each step reads the groups anew."""
 
     def __init__(
         self,
@@ -22,28 +32,23 @@ class AdamW:
         betas: tuple[float, float] = (0.9, 0.999),
         eps: float = 1e-8,
         weight_decay: float = 1e-2,
-        **others: Any,
+        **others: object,
     ) -> None:
-        usual = {"amsgrad": False, "maximize": False, "correct_bias": True}
         for name, value in others.items():
-            if name not in ("fused", "foreach") and usual.get(name) is not value:
-                raise UnsupportedError(f"AdamW in yoke cannot have {name}={value!r}; remove it")
-        self.defaults: dict[str, Any] = {
-            "lr": lr,
-            "betas": betas,
-            "eps": eps,
-            "weight_decay": weight_decay,
-        }
+            if name not in _WITHOUT_EFFECT and _FIXED.get(name) is not value:
+                raise _refuse(name, value)
+        self.defaults: Group = {"lr": lr, "betas": betas, "eps": eps, "weight_decay": weight_decay}
+        self.param_groups: list[Group] = []
         given = list(params)
-        groups = given if given and isinstance(given[0], dict) else [{"params": given}]
-        self.param_groups: list[dict[str, Any]] = [
-            self.defaults | g | {"params": list(g["params"])} for g in groups
-        ]
+        for group in given if given and isinstance(given[0], dict) else [{"params": given}]:
+            self.add_param_group(group)
         self.model: PreTrainedModel | None = None
         self.is_due: Callable[[], bool] = lambda: True
         """Accelerator makes it false between the batches of a step."""
-        self._names: list[list[str]] = []
-        self._sent: tuple[Any, ...] = ()
+        self.step_was_skipped = False
+        """Since fp16 overflowed."""
+        self._original: Any = None
+
         everything = [p for group in self.param_groups for p in group["params"]]
         if not everything:
             raise ValueError("the optimizer got no parameters")
@@ -54,90 +59,120 @@ class AdamW:
     @classmethod
     def standing_in_for(cls, optimizer: Any) -> "AdamW":
         """It shares the groups of PyTorch's, so that a scheduler of that one works."""
-        groups = optimizer.param_groups
-        kind = type(optimizer).__name__
-        if kind != "AdamW" and (kind != "Adam" or any(g["weight_decay"] for g in groups)):
-            raise UnsupportedError(f"a loop in yoke can use AdamW, and not {kind}")
-        own = cls(
-            groups,
-            amsgrad=any(g["amsgrad"] for g in groups),
-            maximize=any(g["maximize"] for g in groups),
-        )
-        own.param_groups = groups
+        if type(optimizer).__name__ not in ("AdamW", "Adam"):
+            raise UnsupportedError(
+                f"a loop in yoke can use AdamW, and not {type(optimizer).__name__}"
+            )
+        own = cls(optimizer.param_groups)
+        own.defaults, own._original = optimizer.defaults, optimizer
+        own._follow_original()
+        own._shared_settings()
         optimizer._opt_called = True  # or its scheduler would warn that it never steps
         return own
 
-    def attach(self, model: PreTrainedModel) -> None:
-        names = {
-            id(p): name
-            for name, p in getattr(model.weights, "parameters", {}).items()
-            if name in model.weights.tensors
-        }
+    def add_param_group(self, param_group: Group) -> None:
+        params = param_group["params"]
+        is_one = hasattr(params, "requires_grad")
+        own = {"params": [params] if is_one else list(params)}
+        self.param_groups.append(self.defaults | param_group | own)
+
+    def _follow_original(self) -> None:
+        original = self._original
+        self.param_groups = original.param_groups
+        decays = any(group["weight_decay"] for group in self.param_groups)
+        is_decoupled = all(group.get("decoupled_weight_decay") for group in self.param_groups)
+        if type(original).__name__ == "Adam" and decays and not is_decoupled:
+            raise UnsupportedError("a loop in yoke can use AdamW, and not Adam with weight_decay")
+        if original._optimizer_step_pre_hooks or original._optimizer_step_post_hooks:
+            raise UnsupportedError("yoke would not run the optimizer's hook; call it in the loop")
+        if any(original.state.values()):
+            raise UnsupportedError(
+                "the optimizer has state from PyTorch, which yoke cannot take over; make a new "
+                "one, or use accelerator.save_state() and load_state()"
+            )
+
+    def _shared_settings(self) -> dict[str, float]:
+        """Those that all groups must agree on, by the library's names."""
+        for name, usual in _FIXED.items():
+            if any(group.get(name, usual) != usual for group in self.param_groups):
+                raise _refuse(name, not usual)
+        found = {tuple(map(float, (*g["betas"], g["eps"]))) for g in self.param_groups}
+        if len(found) > 1:
+            raise UnsupportedError("the groups may differ only in lr and weight_decay")
+        return dict(zip(_OPTIONS, found.pop(), strict=True))
+
+    def _names_by_group(self, model: PreTrainedModel) -> list[list[str]]:
+        adopted = model.weights.parameters if isinstance(model, AdoptedModel) else {}
+        names = {id(p): name for name, p in adopted.items() if name in model.weights.tensors}
 
         def name_of(parameter: Any) -> str | None:
-            is_own = isinstance(parameter, Parameter) and parameter.model is model
-            if not is_own and id(parameter) not in names and parameter.requires_grad:
+            if isinstance(parameter, Parameter) and parameter.model is model:
+                return parameter.name
+            if id(parameter) not in names and parameter.requires_grad:
                 raise UnsupportedError("the optimizer has parameters that are not the model's")
-            return parameter.name if is_own else names.get(id(parameter))
+            return names.get(id(parameter))
 
-        self._names = [list(filter(None, map(name_of, g["params"]))) for g in self.param_groups]
-        settings = {(*group["betas"], group["eps"]) for group in self.param_groups}
-        if len(settings) > 1:
-            raise UnsupportedError("the groups may differ only in lr and weight_decay")
-        options = dict(
-            zip(("adam_beta1", "adam_beta2", "adam_epsilon"), settings.pop(), strict=True)
-        )
+        return [list(filter(None, map(name_of, group["params"]))) for group in self.param_groups]
+
+    def attach(self, model: PreTrainedModel) -> None:
+        self._names_by_group(model)
+        options = {_OPTIONS[name]: value for name, value in self._shared_settings().items()}
         self.model, model.optimizer_options = model, options
+        model.note_new_optimizer_state()
         if model.engine and not model.engine.is_held:
             model.engine.trainer_options = None  # a new optimizer has no state
 
-    def engine(self) -> Engine:
+    def _attached_model(self) -> PreTrainedModel:
         if self.model is None:
             raise RuntimeError("give the model and the optimizer to accelerator.prepare() first")
-        return self.model.ready()
+        return self.model
 
-    def _send_rates(self, engine: Engine) -> float:
+    def engine(self) -> Engine:
+        return self._attached_model().ready()
+
+    def _send_settings(self, engine: Engine) -> float:
         """Returns the largest learning rate, which the others are shares of."""
+        sent = engine.optimizer_settings
+        for name, value in self._shared_settings().items():
+            if sent.get(name) != value:
+                engine.call(lib.yoke_trainer_set_hyperparameter, name, value)
+                sent[name] = value
+
         largest = max(float(group["lr"]) for group in self.param_groups)
-        shares = [round(float(g["lr"]) / largest, 12) if largest else 1 for g in self.param_groups]
-        rates = [(s, g["weight_decay"]) for s, g in zip(shares, self.param_groups, strict=True)]
-        if self._sent != (sent := (id(engine), engine.trainers_made, rates)):
-            by_name = dict.fromkeys(engine.weights.tensors, (0.0, 0.0))
-            for names, rate in zip(self._names, rates, strict=True):
-                by_name |= dict.fromkeys(names, rate)
-            table = (Rate * len(by_name))(*[Rate(encode(n), *rate) for n, rate in by_name.items()])
-            engine.call(lib.yoke_trainer_set_rates, table, len(table))
-            self._sent = sent
+        rates = dict.fromkeys(engine.weights.tensors, (0.0, 0.0))
+        groups = zip(self.param_groups, self._names_by_group(self._attached_model()), strict=True)
+        for group, names in groups:
+            share = round(float(group["lr"]) / largest, 12) if largest else 1
+            rates |= dict.fromkeys(names, (share, float(group["weight_decay"])))
+        if sent.get("rates") != rates:
+            table = [
+                Rate(tensor=encode(name), learning_rate_factor=share, weight_decay=decay)
+                for name, (share, decay) in rates.items()
+            ]
+            engine.call(lib.yoke_trainer_set_rates, (Rate * len(table))(*table), len(table))
+            sent["rates"] = rates
         return largest
-
-    def clip(self, max_norm: float) -> float:
-        def clip(rank: Any) -> float:
-            norm = ctypes.c_double()
-            lib.yoke_trainer_clip(rank.trainer, max_norm, ctypes.byref(norm))
-            return norm.value
-
-        return self.engine().team.run(clip)[0]
 
     def step(self) -> None:
         if not self.is_due():
             return
+        if self._original is not None:
+            self._follow_original()
         engine = self.engine()
-        if not engine.has_gradient:
+        self._attached_model().check_step()
+        if not engine.gradient.exists:
             raise RuntimeError(
                 "there is no gradient; call accelerator.backward(loss) before step()"
             )
-        skipped, rate = engine.state().skipped_steps, self._send_rates(engine)
+        engine.gradient.finish()
+        skipped, rate = engine.state().skipped_steps, self._send_settings(engine)
         try:
             engine.call(lib.yoke_trainer_step, rate)
         finally:
             engine.note_update()
         self.step_was_skipped = engine.state().skipped_steps > skipped
 
-    step_was_skipped = False
-    """Since fp16 overflowed."""
-
     def zero_grad(self, set_to_none: bool = True) -> None:
-        engine = self.model.engine if self.model else None
-        if engine and engine.has_gradient and self.is_due():
-            engine.call(lib.yoke_trainer_discard)
-            engine.has_gradient, engine.pending = False, None
+        gradient = self.model.gradient if self.model else None
+        if gradient and self.is_due():
+            gradient.discard()

@@ -3,7 +3,7 @@
 import ctypes
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, Protocol
 
 from yoke._native.handles import Options, option_text
 from yoke._native.library import lib
@@ -11,18 +11,27 @@ from yoke._native.library import lib
 _ENDLESS = ("constant", "constant_with_warmup", "inverse_sqrt")
 
 
+class Optimizer(Protocol):
+    """Yoke's, or PyTorch's."""
+
+    defaults: dict[str, Any]
+    param_groups: list[dict[str, Any]]
+
+
 class Scheduler:
-    def __init__(self, optimizer: Any, options: dict[str, Any], steps: int) -> None:
+    def __init__(self, optimizer: Optimizer, options: dict[str, Any], steps: int) -> None:
         self.optimizer, self._steps, self.last_epoch = optimizer, steps, 0
         self.base_lrs = [g.setdefault("initial_lr", g["lr"]) for g in optimizer.param_groups]
-        self._options = Options(options | {"learning_rate": max(self.base_lrs)})
+        # As in `transformers`, settings such as min_lr are relative to the optimizer's own rate.
+        self._peak = optimizer.defaults["lr"] or max(self.base_lrs)
+        self._options = Options(options | {"learning_rate": float(self._peak)})
         self._apply()
 
     def _apply(self) -> None:
         rate = ctypes.c_double()
         lib.yoke_learning_rate(self._options, self.last_epoch, self._steps, ctypes.byref(rate))
         for group, base in zip(self.optimizer.param_groups, self.base_lrs, strict=True):
-            group["lr"] = rate.value * base / max(self.base_lrs) if base else 0.0
+            group["lr"] = rate.value * base / self._peak if base else 0.0
 
     def step(self) -> None:
         self.last_epoch += 1
@@ -41,7 +50,7 @@ class Scheduler:
 
 def get_scheduler(
     name: str,
-    optimizer: Any,
+    optimizer: Optimizer,
     num_warmup_steps: int | None = None,
     num_training_steps: int | None = None,
     scheduler_specific_kwargs: dict[str, Any] | None = None,
@@ -58,13 +67,13 @@ def get_scheduler(
 
 
 def get_linear_schedule_with_warmup(
-    optimizer: Any, num_warmup_steps: int, num_training_steps: int
+    optimizer: Optimizer, num_warmup_steps: int, num_training_steps: int
 ) -> Scheduler:
     return get_scheduler("linear", optimizer, num_warmup_steps, num_training_steps)
 
 
 def get_cosine_schedule_with_warmup(
-    optimizer: Any, num_warmup_steps: int, num_training_steps: int, num_cycles: float = 0.5
+    optimizer: Optimizer, num_warmup_steps: int, num_training_steps: int, num_cycles: float = 0.5
 ) -> Scheduler:
     settings = {"num_cycles": num_cycles}
     return get_scheduler("cosine", optimizer, num_warmup_steps, num_training_steps, settings)
@@ -77,9 +86,11 @@ class PreparedScheduler:
     scheduler: Any
     steps_due: Callable[[], int]
 
-    def step(self, *arguments: Any) -> None:
+    def step(self, *arguments: Any, **named: Any) -> None:
+        last = getattr(self.scheduler, "total_steps", None)  # OneCycleLR raises beyond it
         for _ in range(self.steps_due()):
-            self.scheduler.step(*arguments)
+            if last is None or self.scheduler.last_epoch < last:
+                self.scheduler.step(*arguments, **named)
 
     def __getattr__(self, name: str) -> Any:
         return getattr(vars(self).get("scheduler"), name)

@@ -108,7 +108,8 @@ class AdoptedModel(PreTrainedModel):
         options = _lora_options(original, parameters) if is_adapted else {}
         weights = _weights_of(inner, options)
         stock.check_hooks(original)
-        stock.check_modules(inner, weights.alignment.before if weights.alignment else {})
+        built = weights.alignment.before if weights.alignment else {}
+        stock.check_modules(inner, built | (weights.as_built or {}))
         for parameter in parameters.values():
             _ = parameter.data  # brings it up to date, if an Accelerator is training the model
 
@@ -194,10 +195,10 @@ def _lora_options(model: TorchModule, parameters: dict[str, TorchTensor]) -> dic
     modules = model.get_base_model().named_modules()
     whole = [name for name, module in modules if hasattr(module, "modules_to_save")]
     found = {"lora_target_modules": layers, "lora_modules_to_save": whole or None}
-    return lora.options_for(model.active_peft_config) | found
+    return lora.options_for(model.active_peft_config) | found | {"lora_layers_to_transform": None}
 
 
-def _config_of(model: TorchModule) -> PretrainedConfig:
+def config_of(model: TorchModule) -> PretrainedConfig:
     values = json.loads(model.config.to_json_string(use_diff=False))
     output, embedding = model.get_output_embeddings(), model.get_input_embeddings()
     if output is not None:
@@ -207,7 +208,7 @@ def _config_of(model: TorchModule) -> PretrainedConfig:
 
 def _weights_of(model: TorchModule, options: dict[str, Any]) -> TorchWeights:
     name = stock.stock_class(model).__name__
-    task, config = task_of_class(name), _config_of(model)
+    task, config = task_of_class(name), config_of(model)
     if task is None:
         task_of(config)  # raises if the whole family is missing
         raise UnsupportedError(
@@ -215,6 +216,9 @@ def _weights_of(model: TorchModule, options: dict[str, Any]) -> TorchWeights:
         )
     options = {"seed": current_seed()} | options
     weights = TorchWeights(config, task, None, model.name_or_path or name, options)
+    if not weights.family.positions_follow_pad:  # whose id must stay the one that it was built with
+        embedding = model.get_input_embeddings()
+        weights.as_built = {"pad_token_id": getattr(embedding, "padding_idx", None)}
     if hasattr(model, ALIGNMENT):
         weights.alignment = Alignment(*getattr(model, ALIGNMENT))
     if getattr(model, "generation_config", None) is not None:

@@ -4,6 +4,7 @@ from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 from yoke._arrays import Array, to_numpy
 from yoke._errors import UnsupportedError
@@ -16,8 +17,11 @@ from yoke._ranks.world import warn
 INPUTS = {"input_ids", "attention_mask", "token_type_ids", "position_ids", "labels"}
 INPUTS |= {"decoder_input_ids", "decoder_attention_mask"}
 
-# These change no loss and no logit.
-_IDLE = {"use_cache", "return_dict", "num_items_in_batch", "special_tokens_mask", "length"}
+_SETTINGS = {"num_items_in_batch", "output_hidden_states"}
+_WITHOUT_EFFECT = {"use_cache", "special_tokens_mask", "length"}
+
+# The models of `transformers` for other tasks take num_items_in_batch too, and give the mean.
+_TASK_WITH_ITEM_COUNT = "clm"
 _WAYS_TO_LABEL = {
     "clm": "add labels=input_ids, or use DataCollatorForLanguageModeling(tokenizer, mlm=False)",
     "mlm": "use DataCollatorForLanguageModeling(tokenizer), which masks tokens and labels them",
@@ -30,7 +34,7 @@ def missing_labels(task: str) -> ValueError:
     return ValueError(f"the batch has no 'labels', so there is no loss; {way}")
 
 
-def _numbers(name: str, value: Any) -> Array:
+def _numbers(name: str, value: ArrayLike) -> Array:
     try:
         array = to_numpy(value)
     except ValueError:
@@ -48,7 +52,7 @@ def _whole(name: str, array: Array) -> Array:
     return narrow
 
 
-def _table(name: str, value: Any, shape: tuple[int, ...] | None = None) -> Array:
+def _table(name: str, value: ArrayLike, shape: tuple[int, ...] | None = None) -> Array:
     """A row for each example. One that was tokenized as a batch of one has an axis to spare."""
     array = _whole(name, _numbers(name, value))
     array = np.atleast_2d(array[:, 0] if array.ndim == 3 and array.shape[1] == 1 else array)
@@ -66,8 +70,11 @@ class Batch:
         self.family, self.objective = FAMILIES[config.model_type], OBJECTIVES[task]
         self.ids = _table("input_ids", given["input_ids"])
         self.kept = self._mask(given, "attention_mask", self.ids)
-        self.placed = self.kept
-        """Where the tokens that get logits lie in the padded batch."""
+        self._output_tokens = self.kept
+        """Where the tokens that get outputs lie in the padded batch: the decoder's, if any."""
+        self.wants_hidden_states = bool(given.get("output_hidden_states"))
+        items = given.get("num_items_in_batch") if task == _TASK_WITH_ITEM_COUNT else None
+        self.num_items_in_batch = None if items is None else float(items)
         self.has_labels = "labels" in given
         self._check_positions(given)
         types, labels = self._types(given), self._labels(given, config)
@@ -103,11 +110,14 @@ class Batch:
         return types if self.family.token_types == "embedded" else None
 
     def _labels(self, given: Mapping[str, Any], config: PretrainedConfig) -> list[Array] | None:
-        if self.task == "seq2seq":
+        if self.objective.has_decoder:
             return self._targets(given, config)
+        for name in ("decoder_input_ids", "decoder_attention_mask"):
+            if name in given and self.family.is_encoder_decoder:
+                raise UnsupportedError(f"a classifier's decoder reads input_ids; remove {name}")
         if not self.has_labels:
             return None
-        if self.task == "classification":
+        if self.objective.has_one_target:
             labels = _numbers("labels", given["labels"])
             if not len(self.ids) or labels.size % len(self.ids):
                 return list(_table("labels", labels[:, None], self.ids.shape[:1])) or None
@@ -134,37 +144,37 @@ class Batch:
                 raise UnsupportedError(
                     "decoder_input_ids must be the start token and then the labels; remove them"
                 )
-        real = self._mask(given, "decoder_attention_mask", labels) & (labels != NO_LABEL)
-        self.placed = np.flip(np.flip(real, 1).cumsum(1), 1) > 0
-        return [row[placed] for row, placed in zip(labels, self.placed, strict=True)]
+        mask = self._mask(given, "decoder_attention_mask", labels)
+        has_label = mask & (labels != NO_LABEL)
+        # A row ends at its last label.
+        self._output_tokens = np.flip(np.flip(has_label, 1).cumsum(1), 1) > 0
+        if np.any(self._output_tokens & ~mask):
+            raise UnsupportedError(
+                "decoder_attention_mask may hide only a row's end; pad on the right"
+            )
+        return [row[kept] for row, kept in zip(labels, self._output_tokens, strict=True)]
 
-    def label_count(self) -> int:
-        labels = [row.labels for row in self.rows if row.labels is not None]
-        if self.task == "classification":
-            return sum(row.dtype == np.float32 or int(row[0] != NO_LABEL) for row in labels)
-        return sum(int(np.sum(row[self.task == "clm" :] != NO_LABEL)) for row in labels)
+    def where_tokens(self) -> Array:
+        """Where the hidden states lie in the padded batch."""
+        return np.asarray(self._output_tokens & self.kept.any(1, keepdims=True))
 
-    def logit_counts(self) -> Array:
-        """For each row."""
-        has_tokens = self.kept.any(1)
-        return np.asarray(has_tokens * (1 if self.task == "classification" else self.placed.sum(1)))
+    def where_logits(self) -> Array:
+        return (
+            np.asarray(self.kept.any(1)) if self.objective.has_one_target else self.where_tokens()
+        )
 
-    def _logit_places(self) -> Array:
-        has_tokens = np.asarray(self.kept.any(1))
-        is_pooled = self.task == "classification"
-        return np.asarray(has_tokens if is_pooled else self.placed & has_tokens[:, None])
 
-    def pad_logits(self, logits: Array) -> Array:
-        """They are zero at padding."""
-        places = self._logit_places()
-        if places.all():
-            return logits.reshape(*places.shape, logits.shape[1])
-        padded = np.zeros((*places.shape, logits.shape[1]), np.float32)
-        padded[places] = logits
-        return padded
+def pad_outputs(outputs: Array, where: Array) -> Array:
+    """They are zero at padding."""
+    if where.all():
+        return outputs.reshape(*where.shape, outputs.shape[1])
+    padded = np.zeros((*where.shape, outputs.shape[1]), np.float32)
+    padded[where] = outputs
+    return padded
 
-    def strip_logits(self, padded: Array) -> Array:
-        return np.ascontiguousarray(padded[self._logit_places()], np.float32)
+
+def strip_outputs(padded: Array, where: Array) -> Array:
+    return np.ascontiguousarray(padded[where], np.float32)
 
 
 def _check_names(given: Mapping[str, Any]) -> None:
@@ -174,7 +184,7 @@ def _check_names(given: Mapping[str, Any]) -> None:
             "dataset.map(lambda rows: tokenizer(rows['text']), batched=True)"
         )
     for name, value in given.items():
-        if name not in INPUTS | _IDLE and value is not False:
+        if name not in INPUTS | _SETTINGS | _WITHOUT_EFFECT and value is not False:
             raise UnsupportedError(
                 f"the model cannot take {name!r}; remove it. It takes {', '.join(sorted(INPUTS))}"
             )

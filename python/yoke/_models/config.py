@@ -3,7 +3,7 @@
 import copy
 import json
 import os
-from typing import Any, ClassVar
+from typing import Any, ClassVar, Protocol
 
 from yoke._native.handles import Handle, Options
 from yoke._native.hub_options import native_options, take_hub_options
@@ -21,6 +21,12 @@ def load_native(name: str, options: dict[str, Any]) -> Handle:
 def parse_native(values: dict[str, Any], task: str | None) -> Handle:
     text = json.dumps(values)
     return Handle(lib.yoke_config_free, lib.yoke_config_parse, text, Options({"task": task}))
+
+
+class HasDict(Protocol):
+    """A config or a generation config, of yoke's or of `transformers`."""
+
+    def to_dict(self) -> dict[str, Any]: ...
 
 
 class PretrainedConfig:

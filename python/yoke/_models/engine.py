@@ -1,27 +1,49 @@
 """A model on this process's devices."""
 
+import contextlib
 import itertools
 import json
-from collections.abc import Callable, Sequence
-from ctypes import Structure, byref, c_char_p, c_size_t
+import weakref
+from collections.abc import Callable, Iterator, Sequence
+from ctypes import Structure, _Pointer, byref, c_char_p, c_int32, c_int64, c_size_t
+from dataclasses import dataclass
 from typing import Any, TypeVar
 
 import numpy as np
 
 from yoke._arrays import Array
+from yoke._models.gradient import Backward, StepGradient
 from yoke._models.weights import Tensor, Weights
 from yoke._native import messages
 from yoke._native.handles import Options, Row, Rows, address
 from yoke._native.library import lib
-from yoke._native.structs import TokensHandler
+from yoke._native.structs import ForwardSettings, State, TokensHandler
 from yoke._ranks import world
 from yoke._ranks.team import Rank, Relay, Team
 
 T = TypeVar("T")
 
+# For calls that other processes may not make, such as those without gradients.
+_FIRST_SPARE_PLACE = 1 << 30
+
 
 class GenerateCall(Structure):
     _fields_ = (("arguments", c_char_p), ("padded_length", c_size_t))
+
+
+@dataclass
+class _Placing:
+    """Further rows than `places`, in a longer or a second call, count as those of further steps."""
+
+    places: Array
+    step_rows: int
+    rounds: int = 0
+
+    def take(self, rows: int) -> Array:
+        rounds, numbers = np.divmod(np.arange(rows), len(self.places))
+        taken: Array = self.places[numbers] + (self.rounds + rounds) * self.step_rows
+        self.rounds += -(-rows // len(self.places))
+        return taken
 
 
 class Engine:
@@ -42,32 +64,38 @@ class Engine:
         except BaseException as error:
             self.team.close(error)
             raise
-        models = [rank.model for rank in self.team.ranks]
-        self.first_replica = int(lib.yoke_model_replica(models[0]))
-        self.all_replicas = int(lib.yoke_model_replica_count(models[0]))
+        weakref.finalize(self, self.team.dismiss).atexit = False
+        first = self.team.ranks[0].model
+        self.first_replica = int(lib.yoke_model_replica(first))
+        self.all_replicas = int(lib.yoke_model_replica_count(first))
         self.replicas = self.all_replicas // self.processes
 
         self.trainer_options: dict[str, Any] | None = None
+        self.optimizer_settings: dict[str, object] = {}
+        """What a script's optimizer has told the trainer so far."""
+        self.updates = 0
+        self.kept: list[object] = []
+        """What its trainer points at."""
         self.learns = False
         """Whether a backward is likely to follow a forward."""
-        self.averages = True
-        """Whether a backward divides by the share that this process has of the batch."""
-        self.sole_replica: int | None = None
-        """Takes all the rows, if set."""
         self.is_held = False
         """By a Trainer that is running."""
         self.is_ahead = False
         """Of `weights`."""
-        self.has_gradient = False
-        self.updates = self.next_place = self.trainers_made = 0
-        self.pending: object = None
-        self.kept: list[object] = []
-        """What its trainer points at."""
+
+        self.gradient = StepGradient(self.team, weights)
+        self.averages = True
+        """Whether a backward is averaged over the processes. Trainer weighs them itself."""
+        self.sole_replica: int | None = None
+        """Takes all the rows of a forward, if set."""
+        self._placing: _Placing | None = None
+        self._next_spare_place = 0
+        self._expects_last_backward = False
 
     def note_update(self) -> None:
-        self.is_ahead, self.has_gradient = True, False
+        self.gradient.reset()
+        self.is_ahead, self._next_spare_place = True, 0
         self.updates += 1
-        self.next_place, self.pending = 0, None
 
     def use_trainer(self, options: dict[str, Any]) -> None:
         """A new one, with no gradients and no optimizer state."""
@@ -77,17 +105,85 @@ class Engine:
             rank.free_trainer()
             lib.yoke_trainer_new(byref(rank.trainer), rank.model, native)
 
-        self.trainer_options = self.pending = None
+        self.trainer_options = None
+        self.gradient.reset()
         self.team.run(replace)
-        self.trainer_options, self.has_gradient = options, False
-        self.trainers_made += 1
+        self.trainer_options, self.optimizer_settings = options, {}
 
-    def call(self, function: Any, *arguments: Any) -> None:
+    def call(self, function: Callable[..., object], *arguments: object) -> None:
         """A function of every rank's trainer."""
+        self.gradient.pending = None
         self.team.run(lambda rank: function(rank.trainer, *arguments))
 
-    def state(self) -> Any:
-        return lib.yoke_trainer_get_state(self.team.ranks[0].trainer).contents
+    def count_outputs(self, rows: Rows, settings: ForwardSettings | None) -> tuple[int, int]:
+        """How many outputs a forward has, and their width. Without settings, how many labels."""
+
+        def count(rank: Rank) -> tuple[int, int]:
+            counts, width = np.zeros(len(rows), np.int64), c_int64()
+            lib.yoke_count_outputs(
+                rank.model, rows, settings and byref(settings), address(counts), byref(width)
+            )
+            return int(counts.sum()), width.value
+
+        return self.team.run(count)[0]
+
+    @contextlib.contextmanager
+    def placing(self, places: Sequence[int], step_rows: int) -> Iterator[None]:
+        """Within, calls of the model are on rows that have these places among a step's rows."""
+        self._placing = _Placing(np.array(places, np.int64), step_rows)
+        try:
+            yield
+        finally:
+            self._placing = None
+
+    def take_places(
+        self, rows: int, is_collective: bool, dealt: Sequence[int] | None = None
+    ) -> Array:
+        """The places in the step that key the dropout of a call's rows.
+
+        If the call `is_collective`, they are those that the rows would have in one process.
+        `dealt` are their places in all processes' batch, if that is not in the processes' order.
+        """
+        if self._placing:
+            return self._placing.take(rows)
+        # Under Trainer, processes may make different numbers of calls.
+        if not is_collective or (self.is_held and self.processes > 1):
+            self._next_spare_place += rows
+            return _FIRST_SPARE_PLACE + np.arange(-rows, 0) + self._next_spare_place
+
+        def reserve(rank: Rank) -> int:
+            first = c_int64()
+            lib.yoke_trainer_reserve_places(rank.trainer, rows, byref(first))
+            return first.value
+
+        first = self.team.run(reserve)[0]
+        if dealt is not None and self.processes > 1:
+            start = world.broadcast(first)
+            if len(dealt) == rows:
+                return start + np.array(dealt, np.int64)
+        return first + np.arange(rows)
+
+    def add_backward(self, backward: Backward) -> None:
+        may_be_last = self._expects_last_backward or not self.is_held
+        self.gradient.add(backward, defers=may_be_last and self.all_replicas > 1)
+
+    @contextlib.contextmanager
+    def last_backward(self) -> Iterator[None]:
+        """The last backward within ends the step."""
+        self._expects_last_backward = True
+        try:
+            yield
+        finally:
+            self._expects_last_backward = False
+        self.gradient.finish()
+
+    def set_loss(self, loss: float) -> None:
+        """This process's part of the loss that the log shows for the step."""
+        self.call(lib.yoke_trainer_set_loss, loss)
+
+    def state(self) -> State:
+        state: State = lib.yoke_trainer_get_state(self.team.ranks[0].trainer).contents
+        return state
 
     def replica_of(self, rank: Rank) -> int:
         """Among this process's."""
@@ -128,14 +224,14 @@ class Engine:
         self, prompts: list[Row], arguments: str, padded_length: int, seed: int
     ) -> list[list[int]]:
         """`arguments` are JSON. Each warning is shown once for a model."""
-        call = GenerateCall(arguments.encode(), padded_length)
+        call = GenerateCall(arguments=arguments.encode(), padded_length=padded_length)
         usual = json.dumps(self.weights.generation_config or {})
         runs, relay = self.split(prompts), Relay()
         parts = [Rows(prompts[run]) for run in runs]
         results: list[list[int]] = [[] for _ in prompts]
 
         def generate(rank: Rank, replica: int) -> None:
-            def keep(row: int, ids: Any, count: int, _: Any) -> None:
+            def keep(row: int, ids: "_Pointer[c_int32]", count: int, _: object) -> None:
                 results[runs[replica].start + row] = ids[:count]
 
             options = Options({"seed": (seed + replica) % 2**32})

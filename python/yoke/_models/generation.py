@@ -24,7 +24,8 @@ class GenerationConfig:
             raise AttributeError(name)
         return None
 
-    def __setattr__(self, name: str, value: Any) -> None:
+    def __setattr__(self, name: str, value: object) -> None:
+        """Tells a type checker that any attribute may be set."""
         object.__setattr__(self, name, value)
 
     def to_dict(self) -> dict[str, Any]:
@@ -41,7 +42,7 @@ def settings_for(engine: Engine, arguments: Mapping[str, Any]) -> dict[str, Any]
     return settings | given
 
 
-def _as_json(value: Any) -> Any:
+def _as_json(value: object) -> object:
     """The library refuses an object, such as a streamer, by its argument's name."""
     return value.tolist() if hasattr(value, "tolist") else type(value).__name__
 
@@ -59,7 +60,7 @@ def generate(engine: Engine, batch: Batch, settings: dict[str, Any]) -> Array:
     if setting("return_dict_in_generate"):
         raise UnsupportedError("generate() gives the ids alone; set return_dict_in_generate=False")
     starts = np.repeat(batch.ids.astype(np.int64), copies, 0)
-    if batch.task == "seq2seq":
+    if batch.objective.has_decoder:
         starts = np.full((len(starts), 1), setting("decoder_start_token_id") or 0)
 
     prompts = [row._replace(labels=None) for row in batch.rows for _ in range(copies)]

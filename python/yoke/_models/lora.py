@@ -6,6 +6,7 @@ import os
 from dataclasses import replace
 from typing import Any
 
+from yoke._arrays import TorchModule
 from yoke._errors import UnsupportedError
 from yoke._models.config import PretrainedConfig
 from yoke._models.model import PreTrainedModel
@@ -35,11 +36,10 @@ _OPTIONS = {
     "target_modules": "lora_target_modules",
     "modules_to_save": "lora_modules_to_save",
     "use_rslora": "use_rslora",
+    "layers_to_transform": "lora_layers_to_transform",
 }
 _LABEL_KEYS = ("id2label", "label2id")
 _NOT_OWN = "this takes a model of yoke's; for one of `transformers`, use peft's own"
-
-
 _TASK_TYPES = [own.peft_task_type for own in OBJECTIVES.values() if own.peft_task_type]
 TaskType: Any = enum.Enum(  # type: ignore[misc]
     "TaskType", {name: name for name in _TASK_TYPES}, type=str, module=__name__
@@ -56,11 +56,13 @@ class LoraConfig:
         modules_to_save: list[str] | None = None,
         use_rslora: bool = False,
         task_type: str | None = None,
+        layers_to_transform: list[int] | int | None = None,
         **others: Any,
     ) -> None:
         self.r, self.lora_alpha, self.lora_dropout = r, lora_alpha, lora_dropout
         self.target_modules, self.modules_to_save = target_modules, modules_to_save
         self.use_rslora, self.task_type = use_rslora, task_type
+        self.layers_to_transform = layers_to_transform
         vars(self).update(others)
         options_for(self)
 
@@ -70,13 +72,17 @@ def options_for(config: Any) -> dict[str, Any]:
     if type(config).__name__ != "LoraConfig":
         raise UnsupportedError(f"yoke has LoRA, and cannot train by a {type(config).__name__}")
     for name, value in vars(config).items():
-        is_usual = value is True if name == "init_lora_weights" else not value or value == "none"
+        is_off = value in (None, "none") or value is False or (not value and value != 0)
+        is_usual = value is True if name == "init_lora_weights" else is_off
         if not is_usual and name not in _WITHOUT_EFFECT and name not in _OPTIONS:
             raise UnsupportedError(f"LoRA in yoke cannot have {name}={value!r}; remove it")
-    return {"use_peft": True} | {option: getattr(config, n) for n, option in _OPTIONS.items()}
+    options = {option: getattr(config, name, None) for name, option in _OPTIONS.items()}
+    if isinstance(config.target_modules, str):  # a regular expression, which may have commas
+        options["lora_target_modules"] = [config.target_modules]
+    return {"use_peft": True} | options
 
 
-def get_peft_model(model: PreTrainedModel, peft_config: Any) -> PreTrainedModel:
+def get_peft_model(model: PreTrainedModel, peft_config: object) -> PreTrainedModel:
     """Freezes `model`, and gives it a new adapter."""
     if not isinstance(model, PreTrainedModel):
         raise TypeError(_NOT_OWN)
@@ -115,7 +121,7 @@ def _keep_config(adapted: PreTrainedModel, base: Weights) -> None:
     if changes.get("vocab_size", own.vocab_size) < own.vocab_size:
         del changes["vocab_size"]
     own.update(changes)
-    adapted.weights.base = base
+    adapted.weights.base, adapted.weights.as_built = base, base.as_built
     adapted.weights.generation_config = _generation_config(adapted.weights, base)
     adapted.weights.describe()
 
@@ -143,7 +149,7 @@ class PeftModel:
         base = model.synced()
         if base.changed or not base.origin:
             raise UnsupportedError("an adapter needs a base that is on disk; save it, and load it")
-        access = base.hub_access() | ({} if token is None else {"token": token})
+        access: dict[str, Any] = base.hub_access() | ({} if token is None else {"token": token})
         adapted = type(model).from_pretrained(
             model_id, base_model_name_or_path=base.origin, **access
         )
@@ -152,7 +158,7 @@ class PeftModel:
         return adapted if is_trainable else adapted.requires_grad_(False)
 
 
-def adapt_with_peft(model: Any, config: Any) -> Any:
+def adapt_with_peft(model: TorchModule, config: object) -> TorchModule:
     """A model of `transformers` gets its adapter from `peft`, which can then run it."""
     peft = importlib.import_module("peft")
     options_for(config)

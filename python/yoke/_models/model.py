@@ -4,22 +4,24 @@ import contextlib
 import copy
 import os
 import tempfile
-import weakref
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Any, ClassVar, TypeVar
 
 import numpy as np
+from numpy.typing import ArrayLike
 
-from yoke._arrays import as_kind, like, to_numpy
+from yoke._arrays import TorchDevice, as_kind, like, to_numpy
 from yoke._errors import UnsupportedError
 from yoke._models import generation
 from yoke._models.batches import INPUTS, Batch
-from yoke._models.config import PretrainedConfig, load_native, task_of
+from yoke._models.config import HasDict, PretrainedConfig, load_native, task_of
 from yoke._models.engine import Engine
-from yoke._models.forward import ModelOutput
+from yoke._models.gradient import StepGradient
+from yoke._models.output import ModelOutput
 from yoke._models.parameters import Layers, Module
 from yoke._models.placement import PRECISIONS, overruled, take_placement
 from yoke._models.weights import Weights
+from yoke._native.handles import Rows
 from yoke._native.hub_options import take_hub_options
 from yoke._native.library import ask_json, lib
 from yoke._native.registry import Objective
@@ -36,7 +38,7 @@ class PreTrainedModel(Module):
     task: ClassVar[str | None] = None
     family: ClassVar[str | None] = None
 
-    def __init__(self, config: Any) -> None:
+    def __init__(self, config: HasDict) -> None:
         """With random weights, which follow from `set_seed`."""
         own = (
             config if isinstance(config, PretrainedConfig) else PretrainedConfig(**config.to_dict())
@@ -58,6 +60,8 @@ class PreTrainedModel(Module):
         self.engine: Engine | None = None
         self.optimizer_options: dict[str, Any] | None = None
         """Set once the model has an optimizer."""
+        self.dealt_places: Sequence[int] | None = None
+        """Where the rows of this process's batch lie in all processes', under exclusive_shards."""
         self._adapter_is_off = False
         self._base: PreTrainedModel | None = None
         """The model without its adapter, once that has been used."""
@@ -69,7 +73,7 @@ class PreTrainedModel(Module):
         return model
 
     @classmethod
-    def from_config(cls: type[M], config: Any) -> M:
+    def from_config(cls: type[M], config: HasDict) -> M:
         return cls(config)
 
     @classmethod
@@ -77,7 +81,7 @@ class PreTrainedModel(Module):
         cls: type[M],
         pretrained_model_name_or_path: "str | os.PathLike[str]",
         *,
-        config: Any = None,
+        config: "HasDict | str | os.PathLike[str] | None" = None,
         **arguments: Any,
     ) -> M:
         """Fetches and checks the files. Arguments that are not about loading change the config."""
@@ -123,13 +127,14 @@ class PreTrainedModel(Module):
         return view
 
     @generation_config.setter
-    def generation_config(self, value: Any) -> None:
+    def generation_config(self, value: HasDict) -> None:
         self.weights.generation_config = {k: v for k, v in value.to_dict().items() if v is not None}
 
     @property
     def base_model(self) -> Module:
-        prefix = next(iter(self.weights.tensors)).partition(".")[0]
-        return self if prefix == "shared" else Layers(self, prefix + ".")
+        prefix = self.weights.family.base_prefix
+        has_prefix = any(name.startswith(prefix) for name in self.weights.tensors)
+        return Layers(self, prefix) if has_prefix else self
 
     def num_parameters(self, only_trainable: bool = False) -> int:
         return sum(p.numel() for p in self.parameters() if p.requires_grad or not only_trainable)
@@ -158,10 +163,10 @@ class PreTrainedModel(Module):
         return self.train(False)
 
     @property
-    def device(self) -> Any:
+    def device(self) -> TorchDevice:
         return world.device(self.placement.get("use_cpu", False), is_final=False)
 
-    def to(self: M, device: Any = None, dtype: Any = None) -> M:
+    def to(self: M, device: object = None, dtype: object = None) -> M:
         """Chooses the CPU or the GPU, or a precision. Trainer and Accelerator choose their own."""
         if "float" in str(device):
             device, dtype = None, device
@@ -181,7 +186,7 @@ class PreTrainedModel(Module):
     def cuda(self: M) -> M:
         return self.to("cuda")
 
-    def gradient_checkpointing_enable(self, gradient_checkpointing_kwargs: Any = None) -> None:
+    def gradient_checkpointing_enable(self, gradient_checkpointing_kwargs: object = None) -> None:
         self.placement["gradient_checkpointing"] = True
 
     def gradient_checkpointing_disable(self) -> None:
@@ -207,8 +212,6 @@ class PreTrainedModel(Module):
             self.weights, overruled(self.placement, options), is_joint, is_announced
         )
         self._own_options, self._placed_as = options, dict(self.placement)
-        self._cleanup = weakref.finalize(self, self.engine.team.dismiss)
-        self._cleanup.atexit = False
         return self.engine
 
     def release(self, error: BaseException | None = None) -> None:
@@ -218,7 +221,6 @@ class PreTrainedModel(Module):
         if self.engine.is_held:
             raise RuntimeError("the model cannot be changed or moved while Trainer runs it")
         engine, self.engine = self.engine, None
-        self._cleanup.detach()
         try:
             if not engine.team.failure and not (error and engine.processes > 1):
                 engine.write_back()
@@ -304,22 +306,44 @@ class PreTrainedModel(Module):
                 self.engine.fingerprint = self.weights.fingerprint()
         return Batch(inputs, config, self.weights.task)
 
-    def __call__(self, *arguments: Any, **inputs: Any) -> ModelOutput:
+    def count_labels(self, batch: Batch) -> int:
+        return self.ready().count_outputs(Rows(batch.rows), None)[0]
+
+    def __call__(self, *arguments: Any, **inputs: Any) -> Any:
         return self.forward(*arguments, **inputs)
 
     def forward(
-        self, input_ids: Any = None, attention_mask: Any = None, **inputs: Any
-    ) -> ModelOutput:
-        if self.active is not self:
-            return self.active.forward(input_ids, attention_mask, **inputs)
-        batch = self.strip({"input_ids": input_ids, "attention_mask": attention_mask} | inputs)
-        if self.weights.task.endswith("classification"):
-            width = self.config.num_labels
-        else:
-            width = next(t.shape[0] for t in self.weights.tensors.values() if t.per_token)
-        return ModelOutput(self.ready(), batch, self.training, width)
+        self,
+        input_ids: ArrayLike | None = None,
+        attention_mask: ArrayLike | None = None,
+        *,
+        return_dict: bool | None = None,
+        **inputs: Any,
+    ) -> ModelOutput | tuple[Any, ...]:
+        model = self.active
+        batch = model.strip({"input_ids": input_ids, "attention_mask": attention_mask} | inputs)
+        output = ModelOutput(model.ready(), batch, self.training, self.dealt_places)
+        if return_dict is None:
+            return_dict = getattr(self.config, "return_dict", True)
+        return output.to_tuple() if return_dict is False else output
 
-    def generate(self, inputs: Any = None, attention_mask: Any = None, **arguments: Any) -> Any:
+    @property
+    def gradient(self) -> StepGradient | None:
+        """Between a backward and the step."""
+        return self.engine.gradient if self.engine and self.engine.gradient.exists else None
+
+    def check_step(self) -> None:
+        """Raises if the script has done something that an update would lose."""
+
+    def note_new_optimizer_state(self) -> None:
+        """The optimizer's state has been made anew, or loaded along with weights."""
+
+    def generate(
+        self,
+        inputs: ArrayLike | None = None,
+        attention_mask: ArrayLike | None = None,
+        **arguments: Any,
+    ) -> Any:
         """The prompts and what follows, or a seq2seq model's answers, padded to one length."""
         ids = arguments.pop("input_ids", inputs)
         batch = self.strip({"input_ids": ids, "attention_mask": attention_mask})
@@ -344,7 +368,7 @@ class PreTrainedModel(Module):
         is_main_process: bool = True,
         safe_serialization: bool = True,
         max_shard_size: int | str | None = None,
-        save_function: Any = None,
+        save_function: object = None,
         state_dict: None = None,
         **options: Any,
     ) -> None:

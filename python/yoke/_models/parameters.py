@@ -3,7 +3,9 @@
 from collections.abc import Iterator
 from typing import Any, NoReturn, Protocol, TypeVar
 
+from yoke._arrays import TorchTensor, need_torch
 from yoke._errors import UnsupportedError
+from yoke._models.gradient import StepGradient
 from yoke._models.weights import Weights
 
 M = TypeVar("M", bound="Module")
@@ -12,7 +14,11 @@ M = TypeVar("M", bound="Module")
 class Owner(Protocol):
     """The model that the tensors are of."""
 
-    weights: Weights
+    @property
+    def weights(self) -> Weights: ...
+
+    @property
+    def gradient(self) -> StepGradient | None: ...
 
 
 def refuse_hook(*_: object, **__: object) -> NoReturn:
@@ -66,6 +72,28 @@ class Parameter:
             raise ValueError(f"LoRA freezes {self.name}; add its module to modules_to_save")
         weights.set_frozen(self.name, not value)
 
+    @property
+    def grad(self) -> TorchTensor | None:
+        """It can be measured, scaled down and cleared, but not read."""
+        gradient = self.model.gradient
+        if gradient is None or not self.requires_grad:
+            return None
+        need_torch("a parameter's grad")
+        from yoke._models.torch_types import Gradient
+
+        return Gradient.of(gradient, self.name, list(self.shape))
+
+    @grad.setter
+    def grad(self, value: TorchTensor | None) -> None:
+        gradient = self.model.gradient
+        if value is None and gradient and self.requires_grad:
+            gradient.scale(self.name, 0)
+        # `param.grad /= 2` assigns the stand-in back.
+        if value is not None and getattr(value, "_tensor", None) != self.name:
+            raise UnsupportedError(
+                "gradients stay in the engine, so .grad cannot be set; put that term in the loss"
+            )
+
     def requires_grad_(self, requires_grad: bool = True) -> "Parameter":
         self.requires_grad = requires_grad
         return self
@@ -94,6 +122,10 @@ class Module:
         for parameter in self.parameters():
             parameter.requires_grad = requires_grad
         return self
+
+    def zero_grad(self, set_to_none: bool = True) -> None:
+        for parameter in self.parameters():
+            parameter.grad = None
 
     def __getattr__(self, name: str) -> Any:
         if not name.startswith("_") and len(self._prefixes) == 1:

@@ -17,7 +17,7 @@ def _aligned(native: Handle, ids: list[int], generation_config: dict[str, Any]) 
     return ask_json(lib.yoke_config_describe_alignment, native, json.dumps(generation_config))
 
 
-def align(model: PreTrainedModel, tokenizer: Any, stop_id: int) -> None:
+def align(model: PreTrainedModel, tokenizer: object, stop_id: int) -> None:
     """The library decides what changes. This shows it in the objects that the script holds.
     `stop_id` is the token that ends the training data's replies, or -1."""
     if tokenizer is None:

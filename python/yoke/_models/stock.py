@@ -3,7 +3,7 @@
 import copy
 import inspect
 import re
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from typing import Any
 
 from yoke._arrays import TorchModule, TorchTensor, loaded_torch
@@ -14,7 +14,7 @@ _TRUSTED = ("transformers", "torch", "peft", "accelerate")
 _MODULE_HOOKS = ("forward_hooks", "forward_pre_hooks", "backward_hooks", "backward_pre_hooks")
 
 
-def _is_trusted(function: Any) -> bool:
+def _is_trusted(function: Callable[..., object]) -> bool:
     module = getattr(inspect.unwrap(function), "__module__", None) or ""
     return module.partition(".")[0] in _TRUSTED
 
@@ -31,7 +31,7 @@ def plain_name(name: str) -> str:
     return re.sub(r"\.(base_layer|modules_to_save\.[^.]+)(?=\.|$)|(?<=lora_[AB])\.[^.]+", "", name)
 
 
-def _hooks_of(owner: object, prefix: str) -> Iterator[object]:
+def _hooks_of(owner: object, prefix: str) -> Iterator[Callable[..., object]]:
     for kind in _MODULE_HOOKS:
         yield from getattr(owner, prefix + kind).values()
 

@@ -4,6 +4,7 @@ import ctypes
 import json
 import math
 import os
+import re
 from collections.abc import Callable
 from ctypes import byref, c_char_p, c_void_p
 from dataclasses import dataclass, field, replace
@@ -16,13 +17,15 @@ import numpy as np
 from yoke._arrays import Array
 from yoke._models.config import PretrainedConfig, load_native, parse_native
 from yoke._native import messages
-from yoke._native.handles import Handle
+from yoke._native.handles import Handle, address
 from yoke._native.hub_options import native_options
 from yoke._native.library import ask_json, encode, lib
 from yoke._native.registry import FAMILIES, OBJECTIVES, Family, Objective
 from yoke._native.structs import ModelSource, Supplier
 from yoke._paths import is_same_folder
 from yoke._ranks.team import Relay
+
+_ONLY_TO_READ = {"use_cpu": True, "fp32": True, "do_train": False}
 
 
 @dataclass
@@ -36,6 +39,12 @@ class Tensor:
     @property
     def size(self) -> int:
         return math.prod(self.shape)
+
+
+def read_tensor(model: c_void_p, tensor: Tensor) -> Array:
+    values = np.empty(tensor.shape, np.float32)
+    lib.yoke_model_read_tensor(model, tensor.name, tensor.size, address(values))
+    return values
 
 
 class Alignment(NamedTuple):
@@ -94,7 +103,12 @@ class Weights:
     edits: int = 0
     """How often the script has written to the weights."""
 
+    as_built: dict[str, Any] | None = None
+    """The padding id that the model was built with, whose embedding alone is not trained."""
+
     def __post_init__(self) -> None:
+        if self.as_built is None:
+            self.as_built = {"pad_token_id": self.config.pad_token_id}
         self._stamp = _stamp(self.origin)
 
     @property
@@ -119,6 +133,11 @@ class Weights:
 
     def trained(self) -> list[Tensor]:
         return [t for t in self.tensors.values() if not t.frozen and t.name not in self.frozen]
+
+    def layer_count(self) -> int:
+        """The length of the model's longest list of layers, as its tensors' names number them."""
+        numbers = (re.search(r"\.(\d+)\.", name) for name in self.tensors)
+        return 1 + max((int(number[1]) for number in numbers if number), default=-1)
 
     def set_frozen(self, name: str, is_frozen: bool) -> None:
         (self.frozen.add if is_frozen else self.frozen.discard)(name)
@@ -164,17 +183,31 @@ class Weights:
             self.origin = None
 
     def load(self, model: c_void_p, options: dict[str, Any], is_announced: bool) -> None:
-        def call(*arguments: Any) -> None:
+        def call(*arguments: object) -> None:
             lib.yoke_model_load_from(byref(model), *arguments)
 
         self._call(options | self.options | {"seed": options["seed"]}, call, is_announced)
 
     def write(self, folder: str, options: dict[str, Any], merges: bool = False) -> None:
-        self.refuse_base_folder(folder)
+        self.prepare_to_save(folder, options.get("save_dtype"))
         self._call(
             self.options | options, lambda *model: lib.yoke_model_write(*model, folder, merges)
         )
         self.note_saved(folder)
+
+    def prepare_to_save(self, folder: "str | os.PathLike[str]", save_dtype: str | None) -> None:
+        """Before a save rounds the files that these weights are read from, they move to memory."""
+        self.refuse_base_folder(folder)
+        if save_dtype in (None, "float32") or not is_same_folder(self.origin, folder):
+            return
+        model = c_void_p()
+        self.load(model, _ONLY_TO_READ | {"seed": self.options["seed"]}, is_announced=False)
+        try:
+            for name, tensor in self.tensors.items():
+                if not tensor.frozen:
+                    self.keep(name, read_tensor(model, tensor))
+        finally:
+            lib.yoke_model_free(model)
 
     def refuse_base_folder(self, folder: "str | os.PathLike[str]") -> None:
         """`transformers` would load the adapter in place of its base."""
@@ -196,7 +229,10 @@ class Weights:
         return kept | self.alignment.before
 
     def native_config(self) -> Handle:
-        native = self._configure(self.config_as_built())
+        values = self.config_as_built()
+        native = self._configure(values)
+        if self.as_built and self.as_built["pad_token_id"] != values.get("pad_token_id"):
+            lib.yoke_config_train_padding(native)
         if self.alignment:
             lib.yoke_config_align_special_tokens(native, *self.alignment.ids)
         return native

@@ -12,19 +12,19 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from yoke._arrays import Array
-from yoke._native.library import lib
+from yoke._native.library import Function, lib
 from yoke._native.structs import Example
 
 
 class Handle:
-    def __init__(self, free: Any, make: Any, *arguments: Any) -> None:
+    def __init__(self, free: Function, make: Function, *arguments: object) -> None:
         self._as_parameter_ = c_void_p()
         make(byref(self._as_parameter_), *arguments)
         # A rank's thread may still be using it as the interpreter exits.
         weakref.finalize(self, free, self._as_parameter_).atexit = False
 
 
-def option_text(value: Any) -> str:
+def option_text(value: object) -> str:
     if isinstance(value, enum.Enum):
         return option_text(value.value)
     if isinstance(value, bool | np.bool_):
@@ -62,7 +62,7 @@ class Rows(Handle):
         make = lib.yoke_dataset_read_records if records else lib.yoke_dataset_new
         super().__init__(lib.yoke_dataset_free, make, *records)
         for ids, types, labels in rows:
-            example = Example(address(ids), address(types), len(ids))
+            example = Example(input_ids=address(ids), token_type_ids=address(types), count=len(ids))
             if labels is not None and labels.dtype == np.float32:
                 example.values, example.value_count = address(labels), len(labels)
             elif labels is not None:

@@ -4,12 +4,16 @@ import ctypes
 import json
 import os
 import re
+from collections.abc import Callable
 from ctypes import POINTER, byref, c_void_p
 from typing import Any
 
 from yoke import _paths
 from yoke._errors import RankError, StoppedError, UnsupportedError
 from yoke._native.structs import Control, OptionInfo, State
+
+Function = Callable[..., Any]
+"""One of the library's."""
 
 NO_LABEL = -100
 STOPPED = -9
@@ -67,10 +71,11 @@ _FUNCTIONS = {
     "config_parse": "psp",
     "config_set": "pss",
     "config_to_json": "pp",
+    "config_train_padding": "p:v",
     "config_vocab_size": "p:i",
+    "count_outputs": "ppppp",
     "dataset_add_example": "pp",
     "dataset_balance_classes": "pzp",
-    "dataset_count_labels": "ppp",
     "dataset_example": "pzp",
     "dataset_free": "p:v",
     "dataset_new": "p",
@@ -130,20 +135,24 @@ _FUNCTIONS = {
     "trainer_add_trackers": "p",
     "trainer_backward": "p",
     "trainer_clip": "pdp",
+    "trainer_configure_backward": "pp:v",
+    "trainer_configure_forward": "pp:v",
     "trainer_discard": "p",
     "trainer_forward": "pppzp",
     "trainer_free": "p:v",
     "trainer_get_control": "p:C",
     "trainer_get_log": "pp",
     "trainer_get_state": "p:S",
+    "trainer_grad_norms": "pp",
     "trainer_load_state": "ps",
     "trainer_log": "ppz",
     "trainer_new": "ppp",
-    "trainer_run_backward": "pp",
-    "trainer_run_forward": "ppp",
+    "trainer_reserve_places": "pzp",
     "trainer_save_state": "ps",
     "trainer_score": "pp",
     "trainer_set_evaluator": "ppp:v",
+    "trainer_set_hyperparameter": "psd",
+    "trainer_set_loss": "pd",
     "trainer_set_rates": "ppz",
     "trainer_set_tokenizer": "pp:v",
     "trainer_show_outline": "p",
@@ -162,7 +171,7 @@ def in_python_terms(message: bytes) -> str:
     return re.sub(option, r"`\1`", message.decode(errors="replace"))
 
 
-def check(status: int, *_: Any) -> int:
+def check(status: int, *_: object) -> int:
     if status < 0:
         raise _EXCEPTIONS.get(status, RuntimeError)(in_python_terms(lib.yoke_error_last()))
     return status
@@ -201,7 +210,7 @@ def take_bytes(pointer: c_void_p, size: int = -1) -> bytes:
     return data
 
 
-def ask_json(function: Any, *arguments: Any) -> Any:
+def ask_json(function: Function, *arguments: object) -> Any:
     text = c_void_p()
     function(*arguments, byref(text))
     return json.loads(take_bytes(text))

@@ -6,7 +6,6 @@ import os
 import sys
 import threading
 from collections.abc import Callable, Iterator
-from typing import Any
 
 from yoke._native.library import in_python_terms, lib
 from yoke._native.structs import LogHandler
@@ -37,7 +36,7 @@ class _Route(threading.local):
 route = _Route()
 
 
-def _handle(level: int, text: bytes, _: Any) -> None:
+def _handle(level: int, text: bytes, _: object) -> None:
     line = ("warning: " if level == _WARNING else "") + in_python_terms(text)
     if route.seen is not None:
         if line in route.seen and (level == _WARNING or not route.repeats_facts):

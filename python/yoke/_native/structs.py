@@ -5,6 +5,7 @@ from ctypes import (
     CFUNCTYPE,
     POINTER,
     Structure,
+    _Pointer,
     c_bool,
     c_char_p,
     c_double,
@@ -17,7 +18,7 @@ from ctypes import (
 from typing import Any
 
 
-def _fields(*runs: tuple[Any, str]) -> list[tuple[str, Any]]:
+def _fields(*runs: tuple[type, str]) -> list[tuple[str, Any]]:
     return [(name, kind) for kind, names in runs for name in names.split()]
 
 
@@ -35,6 +36,17 @@ class Event(enum.IntEnum):
     PRE_OPTIMIZER_STEP = 11
     OPTIMIZER_STEP = 12
     SAVE = 13
+
+
+class Output(enum.IntEnum):
+    NO_OUTPUT = 0
+    LOGITS = 1
+    HIDDEN_STATES = 3
+
+
+class Reduction(enum.IntEnum):
+    BATCH_MEAN = 1
+    SUM = 2
 
 
 LogHandler = CFUNCTYPE(None, c_int, c_char_p, c_void_p)
@@ -97,19 +109,19 @@ class ModelSource(Structure):
     )
 
 
-class Forward(Structure):
+class ForwardSettings(Structure):
     _fields_ = _fields(
-        (c_bool, "dropout for_backward"),
-        (c_int64, "first_place"),
-        (c_bool, "all_tokens"),
-        (c_void_p, "logits"),
-        (c_double, "loss"),
-        (c_int64, "targets"),
+        (c_int, "output"),
+        (c_void_p, "values"),
+        (c_bool, "all_tokens without_dropout without_backward splits_rows is_local"),
+        (c_void_p, "places label_weight"),
     )
 
 
-class Backward(Structure):
-    _fields_ = _fields((c_double, "weight"), (c_void_p, "logit_grads"), (c_double, "loss"))
+class BackwardSettings(Structure):
+    _fields_ = _fields(
+        (c_bool, "is_last"), (c_int, "reduction"), (c_double, "weight"), (c_void_p, "grads")
+    )
 
 
 class Rate(Structure):
@@ -166,5 +178,5 @@ class State(Structure):
     )
 
 
-def figures(metrics: Any, count: int) -> dict[str, float]:
+def figures(metrics: "_Pointer[Metric]", count: int) -> dict[str, float]:
     return {metrics[i].name.decode(): metrics[i].value for i in range(count)}

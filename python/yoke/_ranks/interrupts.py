@@ -19,7 +19,7 @@ def _raise(number: int) -> None:
     raise KeyboardInterrupt if number == signal.SIGINT else SystemExit(128 + number)
 
 
-def _catch(number: int, _: Any) -> None:
+def _catch(number: int, _: object) -> None:
     global caught
     if caught and number == signal.SIGHUP:  # both the terminal and the shell send one
         return

@@ -44,13 +44,13 @@ class _Resume:
     """Ends a rank's wait for tasks. With `is_fatal`, the rank leaves the job."""
 
     def __init__(
-        self, value: Any = None, error: BaseException | None = None, is_fatal: bool = False
+        self, value: object = None, error: BaseException | None = None, is_fatal: bool = False
     ) -> None:
         self.value, self.error, self.is_fatal = value, error, is_fatal
 
 
 class Team:
-    def __init__(self, options: Mapping[str, Any] | None, processes: int = 1) -> None:
+    def __init__(self, options: Mapping[str, object] | None, processes: int = 1) -> None:
         """Without options it is one rank, which ignores any launcher."""
         self.processes = processes
         self.ranks: list[Rank] = []
@@ -90,7 +90,7 @@ class Team:
             self._inbox.put(partial(self._answer, question, self.ranks))
         return self._serve(rank)  # type: ignore[no-any-return]
 
-    def ask_alone(self, rank: Rank, question: Callable[[], Any]) -> None:
+    def ask_alone(self, rank: Rank, question: Callable[[], object]) -> None:
         """The same where ranks do not keep step, so no task can run. Only the first asks."""
         if rank is self.ranks[0]:
             self._inbox.put(partial(self._answer, partial(self._without_tasks, question), [rank]))
@@ -123,14 +123,14 @@ class Team:
             self.dismiss(error)
             raise
 
-    def _without_tasks(self, question: Callable[[], Any]) -> None:
+    def _without_tasks(self, question: Callable[[], object]) -> None:
         self._is_answering_one = True
         try:
             question()
         finally:
             self._is_answering_one = False
 
-    def _answer(self, question: Callable[[], Any], ranks: list[Rank]) -> None:
+    def _answer(self, question: Callable[[], object], ranks: list[Rank]) -> None:
         try:
             reply = _Resume(question())
         except BaseException as error:
@@ -171,13 +171,13 @@ class Team:
             failure = error
         self._inbox.put(partial(self._end, failure))
 
-    def _on_stuck(self, why: bytes, _: Any) -> None:
+    def _on_stuck(self, why: bytes, _: object) -> None:
         self._inbox.put(partial(self._give_up, RankError(in_python_terms(why))))
 
     def _deliver(self, line: str) -> None:
         self._inbox.put(partial(messages.show, line))
 
-    def _run_rank(self, _: Any) -> int:
+    def _run_rank(self, _: object) -> int:
         size = lib.yoke_rank_count() // self.processes
         rank = Rank(lib.yoke_rank() % size)
         messages.route.deliver = self._deliver
@@ -195,6 +195,7 @@ class Team:
             task = rank.tasks.get()
             if not isinstance(task, _Resume):
                 task(rank)
+                del task  # or an idle rank would keep its engine from being collected
             elif task.error is None:
                 return task.value
             elif task.is_fatal:
@@ -205,7 +206,7 @@ class Team:
 
     def _attempt(
         self,
-        task: Callable[[Rank], Any],
+        task: Callable[[Rank], object],
         results: dict[int, Any],
         errors: list[BaseException],
         rank: Rank,
@@ -238,7 +239,7 @@ class Relay:
         self.error: BaseException | None = None
 
     def guard(self, function: Callable[..., int | None]) -> Callable[..., int]:
-        def guarded(*arguments: Any) -> int:
+        def guarded(*arguments: object) -> int:
             try:
                 return function(*arguments) or 0
             except BaseException as error:
@@ -247,7 +248,7 @@ class Relay:
 
         return guarded
 
-    def call(self, function: Any, *arguments: Any) -> None:
+    def call(self, function: Callable[..., object], *arguments: object) -> None:
         try:
             function(*arguments)
         except StoppedError as stopped:

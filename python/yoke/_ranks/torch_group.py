@@ -27,7 +27,7 @@ _OPERATIONS: list[tuple[Any, Callable[[Tensor, Tensor], Tensor]]] = [
 ]
 
 
-def _refuse(*_: Any, **__: Any) -> NoReturn:
+def _refuse(*_: object, **__: object) -> NoReturn:
     raise UnsupportedError(
         "yoke's group for torch.distributed has only the usual collectives of all processes; for "
         "more, call torch.distributed.init_process_group() before making TrainingArguments or an "

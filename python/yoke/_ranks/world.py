@@ -7,9 +7,10 @@ import os
 import pickle
 import socket
 from collections.abc import Iterator
-from typing import Any, NamedTuple, TypeVar
+from types import ModuleType
+from typing import NamedTuple, TypeVar
 
-from yoke._arrays import loaded_torch
+from yoke._arrays import TorchDevice, loaded_torch
 from yoke._native import messages
 from yoke._native.library import lib
 from yoke._ranks.team import Rank, Team
@@ -41,12 +42,12 @@ def _launchers_place() -> Place:
     return Place(*(value.value for value in values))
 
 
-def _distributed() -> Any:
+def _distributed() -> ModuleType | None:
     torch = loaded_torch()
     return torch.distributed if torch and torch.distributed.is_available() else None
 
 
-def _follow_torch(distributed: Any) -> None:
+def _follow_torch(distributed: ModuleType) -> None:
     """Takes the ranks from the script's own group, and leaves MASTER_PORT to its store.
 
     That store asks for no secret, so it carries only text, and nothing is unpickled from it.
@@ -76,18 +77,20 @@ def join(timeout: int | None = None) -> None:
     global _timeout, _has_started_torch, _follows_torch
     _timeout = timeout or _timeout
     distributed = _distributed()
-    has_group = distributed and distributed.is_initialized()
-    has_own_group = has_group and distributed.get_backend() != _TORCH_BACKEND
-    if has_own_group and distributed.get_world_size() > 1 and not _follows_torch:
-        _follows_torch = True
-        _follow_torch(distributed)
+    has_group = distributed is not None and distributed.is_initialized()
+    if distributed and has_group and not _follows_torch:
+        _follows_torch = (
+            distributed.get_backend() != _TORCH_BACKEND and distributed.get_world_size() > 1
+        )
+        if _follows_torch:
+            _follow_torch(distributed)
     own = _launchers_place()
     if own.processes == 1:
         return
     if own.local_process < 0 and _local_process is None:
         _find_local_process()
     if distributed and not (has_group or _has_started_torch or _follows_torch):
-        from yoke._ranks import torch_group
+        from yoke._ranks import torch_group  # here, since it imports PyTorch
 
         _has_started_torch = True
         torch_group.start(_TORCH_BACKEND, own.process, own.processes, gather)
@@ -148,7 +151,7 @@ class Device(str):
         return self.partition(":")[0]
 
 
-def device(use_cpu: bool, is_final: bool = True) -> Any:
+def device(use_cpu: bool, is_final: bool = True) -> "TorchDevice | Device":
     """Where the script may put tensors. yoke takes them from anywhere.
 
     Once the choice `is_final`, a GPU that is out of reach is an error. Answering "cpu" would lead

@@ -111,7 +111,7 @@ class DataCollatorForSeq2Seq:
     """The engine makes the decoder's inputs from the labels, so `model` is not needed."""
 
     tokenizer: Any
-    model: Any = None
+    model: object = None
     padding: bool | str = True
     max_length: int | None = None
     pad_to_multiple_of: int | None = None

@@ -64,7 +64,9 @@ def padded_length(
     return (length or 0) + -(length or 0) % (multiple or 1)
 
 
-def pad_rows(rows: Sequence[Any], length: int, fill: Any, side: str = "right") -> list[list[Any]]:
+def pad_rows(
+    rows: Sequence[Any], length: int, fill: object, side: str = "right"
+) -> list[list[Any]]:
     rows = [list(to_list(row)) for row in rows]
     if side == "left":
         return [[fill] * (length - len(row)) + row for row in rows]

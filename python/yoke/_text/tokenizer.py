@@ -1,7 +1,8 @@
 """Encoding and decoding, with the arguments that `transformers` has."""
 
+import ctypes
 import json
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from ctypes import byref, c_size_t, c_void_p
 from typing import Any
 
@@ -16,14 +17,18 @@ from yoke._text import encoding
 from yoke._text.encoding import BatchEncoding
 from yoke._text.vocabulary import NO_LIMIT, Vocabulary, encode_tokens
 
+Texts = str | Iterable[str] | Iterable[Sequence[str]]
+"""One text or several. Each may be a pair, or split into words."""
+
 _TRUNCATIONS = (None, False, True, "do_not_truncate", "longest_first", "only_first", "only_second")
 
 
-def _texts(value: Any, is_split: bool) -> Any:
+def _texts(value: Any, is_split: bool) -> "ctypes.Array[Text]":
     parts = list(value) if is_split else [value]
     if not all(isinstance(part, str) for part in parts):
         raise ValueError(f"the tokenizer takes text, and got {value!r:.80}; filter such rows out")
-    return (Text * max(len(parts), 1))(*[Text(data := part.encode(), len(data)) for part in parts])
+    texts = [Text(data=data, size=len(data)) for data in map(str.encode, parts)]
+    return (Text * max(len(texts), 1))(*texts)
 
 
 def _windows(
@@ -61,13 +66,13 @@ class PreTrainedTokenizerFast(Vocabulary):
 
     def _encode(self, first: Any, second: Any, is_split: bool, specials: bool, limit: int) -> Array:
         request = EncodeRequest(
-            _texts(first, is_split),
-            None if second is None else _texts(second, is_split),
-            is_split,
-            len(first) if is_split else 0,
-            len(second) if is_split and second is not None else 0,
-            specials,
-            limit,
+            first=_texts(first, is_split),
+            second=None if second is None else _texts(second, is_split),
+            is_split_into_words=is_split,
+            first_words=len(first) if is_split else 0,
+            second_words=len(second) if is_split and second is not None else 0,
+            add_special_tokens=specials,
+            max_length=limit,
         )
         return encode_tokens(self._native, request)
 
@@ -77,9 +82,9 @@ class PreTrainedTokenizerFast(Vocabulary):
 
     def __call__(
         self,
-        text: Any = None,
-        text_pair: Any = None,
-        text_target: Any = None,
+        text: Texts | None = None,
+        text_pair: Texts | None = None,
+        text_target: Texts | None = None,
         add_special_tokens: bool = True,
         padding: bool | str = False,
         truncation: bool | str | None = None,
@@ -200,7 +205,7 @@ class PreTrainedTokenizerFast(Vocabulary):
         padded = encoding.pad_columns(columns, length, self.pad_token_id, side)
         return padded.convert_to_tensors(return_tensors)
 
-    def encode(self, text: Any, text_pair: Any = None, **arguments: Any) -> Any:
+    def encode(self, text: Texts, text_pair: Texts | None = None, **arguments: Any) -> Any:
         return self(text, text_pair, **arguments)["input_ids"]
 
     def tokenize(self, text: str, add_special_tokens: bool = False, **arguments: Any) -> list[str]:

@@ -7,7 +7,7 @@ import tempfile
 from collections.abc import Iterable
 from ctypes import byref
 from pathlib import Path
-from typing import Any, NoReturn, TypeVar
+from typing import Any, NoReturn, Protocol, TypeVar
 
 import numpy as np
 
@@ -34,6 +34,12 @@ _TOKEN_FLAGS = ("single_word", "lstrip", "rstrip", "normalized", "special")
 NO_LIMIT = int(1e30)
 
 
+class Saveable(Protocol):
+    """A tokenizer of yoke's, or of `transformers`."""
+
+    def save_pretrained(self, save_directory: "str | os.PathLike[str]", /) -> object: ...
+
+
 def load_native(name: str, options: dict[str, Any]) -> Handle:
     return Handle(lib.yoke_tokenizer_free, lib.yoke_tokenizer_load, name, native_options(options))
 
@@ -53,7 +59,7 @@ def _added_token(token: object, is_special: bool) -> dict[str, object]:
 
 
 def _ids_around_a_text(native: Handle) -> list[int]:
-    request = EncodeRequest(first=ctypes.pointer(Text(b"", 0)), add_special_tokens=True)
+    request = EncodeRequest(first=ctypes.pointer(Text(data=b"", size=0)), add_special_tokens=True)
     return list(encode_tokens(native, request)["id"])
 
 
@@ -160,7 +166,7 @@ class Vocabulary:
         value = defaults.get(name, False) if value is None else value
         return int(value) if name == "model_max_length" else value
 
-    def __setattr__(self, name: str, value: Any) -> None:
+    def __setattr__(self, name: str, value: object) -> None:
         if name.endswith("_id") and name.removesuffix("_id") in ROLES:
             name, value = name.removesuffix("_id"), self.convert_ids_to_tokens(value)
         if name in _ENDS:
@@ -233,7 +239,8 @@ class Vocabulary:
         """Returns how many are new."""
         size = len(self)
         config = {_EXTRA if "special" in k else k: v for k, v in special_tokens_dict.items()}
-        if unknown := config.keys() - {*ROLES, _EXTRA}:
+        unknown = config.keys() - {*ROLES, _EXTRA}
+        if unknown:
             raise ValueError(
                 f"{min(unknown)!r} is no special token; use {', '.join(ROLES)}, {_EXTRA}"
             )
@@ -245,7 +252,8 @@ class Vocabulary:
             return None if tokens is None else [self.convert_tokens_to_ids(t) for t in tokens]
         if tokens in self._added:
             return self._added[tokens]["id"]
-        found = lib.yoke_tokenizer_id(self._native, data := tokens.encode(), len(data))
+        data = tokens.encode()
+        found = lib.yoke_tokenizer_id(self._native, data, len(data))
         return found if found >= 0 else None if tokens == self.unk_token else self.unk_token_id
 
     def convert_ids_to_tokens(self, ids: Any, skip_special_tokens: bool = False) -> Any:
@@ -267,7 +275,7 @@ class Vocabulary:
         return {text: token["id"] for text, token in self._added.items()}
 
 
-def native_tokenizer(tokenizer: Any) -> Handle:
+def native_tokenizer(tokenizer: Saveable) -> Handle:
     """The tokenizer may be that of `transformers`."""
     if isinstance(tokenizer, Vocabulary):
         return tokenizer.native
@@ -276,7 +284,7 @@ def native_tokenizer(tokenizer: Any) -> Handle:
         return load_native(folder, {})
 
 
-def save_tokenizer(tokenizer: Any, folder: "str | os.PathLike[str]") -> None:
+def save_tokenizer(tokenizer: Saveable, folder: "str | os.PathLike[str]") -> None:
     """One of `transformers` is saved as yoke's own is, if possible, so that version 4 reads it."""
     try:
         native = native_tokenizer(tokenizer)

@@ -38,7 +38,6 @@ class PredictionOutput(NamedTuple):
 
 def evaluate_in_engine(engine: Engine, rows: Rows) -> dict[str, float]:
     """The command's figures, without their prefix."""
-    engine.pending = None
     engine.call(lib.yoke_trainer_score, rows)
     state = engine.state()
     found = {"loss": state.eval_loss} | figures(state.metrics, state.metric_count)
@@ -128,7 +127,7 @@ class BatchEvaluator:
             loss, outputs = self.own_loss(dict(inputs), count, return_outputs=True)
         else:
             outputs = self.model(**inputs)
-            outcome.label_weight = outputs.batch.label_count()
+            outcome.label_weight = outputs.label_weight
             loss = outputs.loss if outcome.label_weight else 0
         if outcome.label_weight:
             outcome.loss_sum = float(loss) * outcome.label_weight

@@ -4,7 +4,6 @@ from collections.abc import Iterator
 
 from yoke._arrays import need_torch
 from yoke._models.engine import Engine
-from yoke._models.forward import add_to_step_loss
 from yoke._models.model import PreTrainedModel
 from yoke._native.handles import Row, Rows
 from yoke._native.library import lib
@@ -76,4 +75,4 @@ class Feed:
                     loss.backward()
                 mean += loss.item()
         engine.sole_replica = None
-        add_to_step_loss(engine, mean)
+        engine.set_loss(mean)

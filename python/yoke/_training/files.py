@@ -43,7 +43,7 @@ class OutputFiles:
         is_source = not folder and is_same_folder(source, args.output_dir)
         replaces = bool(folder) or (args.overwrite_output_dir and not is_source)
         folder = folder or args.output_dir
-        weights.refuse_base_folder(folder)
+        weights.prepare_to_save(folder, args.save_dtype)
         with staged(folder, replaces, is_source and not self._has_moved_source) as staging:
             weights.write(os.fspath(staging), {n: getattr(args, n) for n in _MODEL_OPTIONS})
             if tokenizer is not None:

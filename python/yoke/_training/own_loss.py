@@ -27,7 +27,7 @@ class OwnLoss:
         known = {k: inputs[k] for k in ("input_ids", "attention_mask", "labels") if k in inputs}
         if {"input_ids", "labels"} <= known.keys() and not model.objective.has_one_target:
             with contextlib.suppress(ValueError):
-                return Batch(known, model.config, model.weights.task).label_count()
+                return model.count_labels(Batch(known, model.config, model.weights.task))
         return row_count(inputs)
 
     def __call__(self, inputs: Mapping[str, Any], labels: int, return_outputs: bool = False) -> Any:

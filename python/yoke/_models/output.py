@@ -1,0 +1,220 @@
+"""What a call of a model returns."""
+
+import math
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from typing import Any, NoReturn
+
+import numpy as np
+
+from yoke._arrays import Array, is_tensor, like, loaded_torch
+from yoke._errors import UnsupportedError
+from yoke._models.batches import Batch, missing_labels, pad_outputs, strip_outputs
+from yoke._models.engine import Engine
+from yoke._models.forward import Call, Forward
+from yoke._native.handles import Rows
+from yoke._native.structs import Output
+
+
+class Loss(float):
+    """A loss in a script without PyTorch. It may be scaled before it goes backward."""
+
+    _send: Callable[[float], None]
+    _scale: float
+
+    def __new__(cls, value: float, send: Callable[[float], None], scale: float = 1) -> "Loss":
+        loss = super().__new__(cls, value)
+        loss._send, loss._scale = send, scale
+        return loss
+
+    def __reduce__(self) -> tuple[type[float], tuple[float]]:
+        return float, (float(self),)
+
+    def __mul__(self, factor: float) -> "Loss":
+        return Loss(float(self) * factor, self._send, self._scale * factor)
+
+    __rmul__ = __mul__
+
+    def __truediv__(self, divisor: float) -> "Loss":
+        return self * (1 / divisor)
+
+    def item(self) -> float:
+        return float(self)
+
+    def detach(self) -> "Loss":
+        return self
+
+    def backward(self) -> None:
+        self._send(self._scale)
+
+
+def _refuse_inner_states() -> NoReturn:
+    raise UnsupportedError(
+        "yoke gives only the last layer's hidden states, as hidden_states[-1] or "
+        "last_hidden_state; get the others from `transformers`"
+    )
+
+
+class HiddenStates(Sequence[Any]):
+    """The embeddings' and each layer's, of which only the last can be read."""
+
+    def __init__(self, count: int, read_last: Callable[[], Any]) -> None:
+        self._count, self._read_last = count, read_last
+
+    def __len__(self) -> int:
+        return self._count
+
+    def __getitem__(self, index: int | slice) -> Any:
+        found = range(self._count)[index]
+        if isinstance(found, range):
+            return tuple(self[number] for number in found)
+        return self._read_last() if found == self._count - 1 else _refuse_inner_states()
+
+
+class ModelOutput(Mapping[str, Any]):
+    """Each part is computed when it is first read: most steps need only one."""
+
+    def __init__(
+        self, engine: Engine, batch: Batch, dropout: bool, dealt: Sequence[int] | None = None
+    ) -> None:
+        """`dealt` is as for `Engine.take_places`."""
+        self.batch, self._engine = batch, engine
+        torch = loaded_torch()
+        wants_gradients = torch.is_grad_enabled() if torch else dropout
+        self._records = wants_gradients and bool(engine.weights.trained())
+        self._expects_backward = self._records and engine.learns
+        if self._records:
+            engine.gradient.run_deferred(is_last=False)
+        places = None
+        if dropout:
+            places = engine.take_places(len(batch.rows), self._expects_backward, dealt)
+        self._call = Call(engine, Rows(batch.rows), places)
+        self._results: dict[str, Any] = {}
+        self._label_weight = 0.0
+        if batch.objective.has_one_target and not batch.wants_hidden_states:
+            self.logits  # noqa: B018 (they cost nothing, and are often read after the step)
+
+    def _for_script(self, values: Array, backward: Callable[[Any], None]) -> Any:
+        example = self.batch.example
+        if not is_tensor(example):
+            return values if values.ndim else Loss(float(values), backward)
+        if not self._records:
+            return like(values, example)
+        from yoke._models.torch_types import differentiable
+
+        with loaded_torch().enable_grad():
+            return differentiable(values, backward).to(example.device)
+
+    def _keep_loss(self, forward: Forward) -> None:
+        """A process that a round left with no rows has a loss of 0."""
+        self._label_weight, items = forward.label_weight, self.batch.num_items_in_batch
+        if items is None:
+            loss = forward.loss if self.batch.rows else 0
+
+            def backward(grad: float) -> None:
+                forward.backward_from_mean(float(grad))
+
+        else:
+            total = forward.loss * forward.label_weight if forward.label_weight else 0
+            loss = total / items if items else math.nan
+
+            def backward(grad: float) -> None:
+                forward.backward_from_sum(float(grad) / (items or 1))
+
+        self._results["loss"] = self._for_script(np.array(loss, np.float32), backward)
+
+    def _keep_outputs(self, name: str, forward: Forward, values: Array, where: Array) -> None:
+        def backward(grads: Array) -> None:
+            forward.backward_from_outputs(strip_outputs(grads, where))
+
+        self._results[name] = self._for_script(pad_outputs(values, where), backward)
+
+    @property
+    def loss(self) -> Any:
+        if not self.batch.has_labels:
+            if self._expects_backward:
+                raise missing_labels(self.batch.task)
+            return None
+        if "loss" not in self._results:
+            forward = Forward(self._call, Output.NO_OUTPUT, all_tokens=False)
+            forward.run(self._expects_backward)
+            self._keep_loss(forward)
+        return self._results["loss"]
+
+    @property
+    def label_weight(self) -> float:
+        """What the loss is a mean over: the labels, each weighted as its class is."""
+        return 0 if self.loss is None else self._label_weight
+
+    def _check_decoder(self) -> None:
+        if self.batch.objective.has_decoder and any(row.labels is None for row in self.batch.rows):
+            raise ValueError("the decoder has no tokens; give labels, or call generate()")
+
+    def _is_each_row_labelled(self) -> bool:
+        """One forward then gives both the loss and all the logits."""
+        batch = self.batch
+        if not batch.objective.has_one_target or not batch.has_labels:
+            return False
+        return self._engine.count_outputs(self._call.rows, None)[0] == len(batch.rows)
+
+    @property
+    def logits(self) -> Any:
+        self._check_decoder()
+        if "logits" not in self._results:
+            has_loss = "loss" not in self._results and self._is_each_row_labelled()
+            forward = Forward(self._call, Output.LOGITS, all_tokens=not has_loss)
+            values = forward.run(self._expects_backward)
+            self._keep_outputs("logits", forward, values, self.batch.where_logits())
+            if has_loss:
+                self._keep_loss(forward)
+        return self._results["logits"]
+
+    @property
+    def last_hidden_state(self) -> Any:
+        """After the final norm. Of a model with a decoder, the decoder's."""
+        self._check_decoder()
+        if "last_hidden_state" not in self._results:
+            forward = Forward(self._call, Output.HIDDEN_STATES, all_tokens=True)
+            values = forward.run(self._expects_backward)
+            self._keep_outputs("last_hidden_state", forward, values, self.batch.where_tokens())
+        return self._results["last_hidden_state"]
+
+    @property
+    def hidden_states(self) -> HiddenStates | None:
+        config = self._engine.weights.config
+        if not self.batch.wants_hidden_states and not getattr(config, "output_hidden_states", None):
+            return None
+        layers = getattr(config, "num_decoder_layers", None) or self._engine.weights.layer_count()
+        return HiddenStates(layers + 1, lambda: self.last_hidden_state)
+
+    decoder_hidden_states = hidden_states
+
+    @property
+    def encoder_last_hidden_state(self) -> NoReturn:
+        _refuse_inner_states()
+
+    encoder_hidden_states = encoder_last_hidden_state
+
+    def __iter__(self) -> Iterator[str]:
+        if self.batch.has_labels:
+            yield "loss"
+        yield "logits"
+        if self.batch.wants_hidden_states:
+            has_decoder = self.batch.family.is_encoder_decoder
+            yield "decoder_hidden_states" if has_decoder else "hidden_states"
+
+    def __len__(self) -> int:
+        return sum(1 for _ in self)
+
+    def __getitem__(self, key: str | int | slice) -> Any:
+        names = list(iter(self))
+        if isinstance(key, slice):
+            return tuple(getattr(self, name) for name in names[key])
+        if isinstance(key, str) and key not in (*names, "last_hidden_state"):
+            raise KeyError(str(missing_labels(self.batch.task)) if key == "loss" else key)
+        return getattr(self, key if isinstance(key, str) else names[key])
+
+    def __contains__(self, key: object) -> bool:
+        return key in list(self)
+
+    def to_tuple(self) -> tuple[Any, ...]:
+        return tuple(self.values())

@@ -1,0 +1,102 @@
+"""PyTorch's view of the engine's outputs and gradients. Import it only once PyTorch is loaded."""
+
+import math
+from collections.abc import Callable
+from typing import Any, NoReturn
+
+import torch
+
+from yoke._arrays import Array, to_numpy
+from yoke._errors import UnsupportedError
+from yoke._models.gradient import StepGradient
+
+_METADATA = {"shape", "dtype", "device", "layout", "ndim", "requires_grad", "grad_fn", "grad"}
+_METADATA |= {"is_leaf", "is_sparse", "is_cuda", "is_cpu", "is_meta", "is_nested", "is_quantized"}
+_METADATA |= {"size", "dim", "numel", "nelement", "element_size", "__len__", "requires_grad_"}
+_METADATA |= {"is_floating_point", "is_complex", "get_device", "_version"}
+_METADATA |= {"_backward_hooks", "_post_accumulate_grad_hooks"}
+
+
+def operation_name(function: Any) -> str:
+    """The method's or the attribute's, for what `__torch_function__` is given."""
+    name = getattr(function, "__name__", "")
+    return str(function.__self__.__name__ if name in ("__get__", "__set__") else name)
+
+
+def reads_no_values(function: Any) -> bool:
+    return operation_name(function) in _METADATA
+
+
+class _EngineOutput(torch.autograd.Function):  # type: ignore[misc]
+    @staticmethod
+    def forward(
+        context: Any, _: torch.Tensor, values: Array, backward: Callable[[Array], None]
+    ) -> torch.Tensor:
+        context.send = backward
+        return torch.from_numpy(values)
+
+    @staticmethod
+    def backward(context: Any, grads: torch.Tensor) -> tuple[None, None, None]:
+        context.send(to_numpy(grads))
+        return None, None, None
+
+
+def differentiable(values: Array, backward: Callable[[Array], None]) -> torch.Tensor:
+    """A tensor whose gradient goes to `backward`."""
+    with torch.enable_grad():
+        return _EngineOutput.apply(torch.zeros((), requires_grad=True), values, backward)
+
+
+def refuse_gradient(operation: str) -> NoReturn:
+    raise UnsupportedError(
+        f"gradients stay in the engine, so .grad has no {operation}; it can be measured with "
+        "norm(), clipped by its norm and cleared. Step the optimizer that prepare() returned"
+    )
+
+
+class Gradient(torch.Tensor):  # type: ignore[misc]
+    """A parameter's `.grad`. It has no values, and does what `clip_grad_norm_` and `zero_grad`
+    ask of one."""
+
+    _step: StepGradient
+    _tensor: str
+
+    @staticmethod
+    def of(step: StepGradient, tensor: str, shape: list[int]) -> "Gradient":
+        made: Gradient = torch.full((), math.nan).expand(shape).as_subclass(Gradient)
+        made._step, made._tensor = step, tensor
+        return made
+
+    def __repr__(self) -> str:
+        return f"Gradient({self._tensor})"
+
+    def _norm(self, order: object = 2, **others: object) -> torch.Tensor:
+        order = others.pop("p", others.pop("ord", order))
+        if order not in (2, "fro") or others.get("dim") is not None or others.get("keepdim"):
+            refuse_gradient("norm but the 2-norm of all its values")
+        return torch.tensor(self._step.norm_of(self._tensor))
+
+    def _scale(self, factor: float) -> "Gradient":
+        self._step.scale(self._tensor, factor)
+        return self
+
+    @classmethod
+    def __torch_function__(
+        cls, function: Any, _: object, args: tuple[Any, ...] = (), kwargs: Any = None
+    ) -> Any:
+        name, kwargs = operation_name(function), kwargs or {}
+        if reads_no_values(function):
+            with torch._C.DisableTorchFunctionSubclass():
+                return function(*args, **kwargs)
+        own, *rest = args or (None,)
+        if not isinstance(own, Gradient) or getattr(function, "__name__", "") == "__set__":
+            refuse_gradient(name)
+        if name in ("data", "detach", "detach_", "float"):
+            return own
+        if name in ("norm", "linalg_norm", "linalg_vector_norm") and len(rest) < 2:
+            return own._norm(*rest, **kwargs)
+        if name == "zero_":
+            return own._scale(0)
+        if name in ("mul_", "div_") and rest and torch.as_tensor(rest[0]).numel() == 1:
+            return own._scale(float(rest[0]) if name == "mul_" else 1 / float(rest[0]))
+        refuse_gradient(name)
