@@ -151,7 +151,7 @@ YOKE_API int yoke_trainer_backward(yoke_trainer *trainer);
  */
 YOKE_API int yoke_trainer_step(yoke_trainer *trainer, double learning_rate);
 
-/** Later releases may add events, so pass over any that you do not know. */
+/** Later releases may add events, so ignore any that you do not know. */
 typedef enum {
     YOKE_ON_TRAIN_BEGIN,
     YOKE_ON_STEP_END,

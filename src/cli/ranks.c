@@ -39,7 +39,7 @@ static void give_up(const char *why, void *user)
 
 int run_on_ranks(job *j, int (*load)(job *), int (*work)(job *))
 {
-    launch l = {j, load, work, 0};
+    launch l = {.shared = j, .load = load, .work = work};
     int status = yoke_launch(j->options, run_rank, give_up, &l);
     j->signal = l.signal;
     return status;

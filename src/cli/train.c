@@ -127,11 +127,11 @@ static int finish_at_end(yoke_trainer *trainer, yoke_event event, void *user)
 static void say_how_to_resume(const job *j)
 {
     const yoke_trainer_state *state = yoke_trainer_get_state(j->trainer);
-    const char *wish = yoke_options_get(j->options, "resume_from_checkpoint");
+    const char *resume = yoke_options_get(j->options, "resume_from_checkpoint");
     if (yoke_rank() == 0 && state->interrupted && state->checkpoint)
         yoke_log(YOKE_LOG_INFO, "to go on from step %lld, run the same command%s",
                  (long long)state->checkpoint_step,
-                 wish && !strcmp(wish, "auto") ? "" : " with --resume_from_checkpoint auto");
+                 resume && !strcmp(resume, "auto") ? "" : " with --resume_from_checkpoint auto");
 }
 
 static int train(job *j)

@@ -123,7 +123,8 @@ static int read_run(yk_shown_run *run, const char *folder)
     double loss;
     YK_TRY(yk_list_checkpoints(folder, &run->checkpoints));
     YK_TRY(read_log(run, folder));
-    if (!(run->best_step = whole_number(run->state, "best_global_step")))
+    run->best_step = whole_number(run->state, "best_global_step");
+    if (!run->best_step)
         run->best_step = find(run, "eval_loss", true, &loss);
     return YOKE_OK;
 }

@@ -25,13 +25,13 @@ static void show_data(const yoke_trainer_state *state)
 {
     if (state->is_fed) {
         yk_log_info("task       %s, on rows that come a step at a time", state->task);
-        yk_log_info("memory     %s, and more for passes as they come",
+        yk_log_info("memory     %s, and more for micro-batches as they come",
                     yk_show_bytes((double)state->peak_memory).text);
         return;
     }
     yk_log_info("task       %s; rows cut short %s, rows with no label %s", state->task,
                 yk_show_count(state->cut_rows).text, yk_show_count(state->unlabelled_rows).text);
-    yk_log_info("memory     %s, for passes of up to %s tokens%s",
+    yk_log_info("memory     %s, for micro-batches of up to %s tokens%s",
                 yk_show_bytes((double)state->peak_memory).text,
                 yk_show_count(state->pass_tokens).text,
                 state->recomputes ? ", recomputing each block" : "");
