@@ -69,6 +69,10 @@ YOKE_API int yoke_count_outputs(const yoke_model *model, const yoke_dataset *dat
                                 const yoke_forward_settings *settings, int64_t *counts,
                                 int64_t *width);
 
+/** The run of `data`'s rows that `splits_rows` gives to one of `parts` replicas. */
+YOKE_API int yoke_share_rows(const yoke_dataset *data, int part, int parts, size_t *first,
+                             size_t *count);
+
 /**
  * Set places in the step aside for a batch of each process, so that forwards with `is_local` get
  * the dropout that they would in one process. Every rank calls it.

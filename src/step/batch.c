@@ -125,6 +125,18 @@ static int64_t length_of(void *given, size_t row)
     return given_row(given, row).length;
 }
 
+int yoke_share_rows(const yoke_dataset *data, int part, int parts, size_t *first, size_t *count)
+{
+    static const yoke_forward_settings plain = {0};
+    given_rows given = {.settings = &plain, .data = data, .count = data->rows.count};
+    if (part < 0 || part >= parts)
+        return yk_fail(YOKE_EINVALID, "there is no part %d of %d; they count from 0", part, parts);
+    const yk_range own = yk_share_of_rows(part, parts, 0, given.count, length_of, &given);
+    *first = (size_t)own.first;
+    *count = (size_t)own.count;
+    return YOKE_OK;
+}
+
 /* The rows of a group's members count as one batch, in the order of the members. */
 static int place_among(yk_stepper *stepper, yk_group group, int64_t rows, int64_t *first,
                        int64_t *total)
