@@ -54,7 +54,10 @@ TEST(momentum_changes_between_steps)
     yoke_options *options = OPTIONS("--optim=sgd", "--optim_args=momentum=0.5");
     yoke_model *model = NULL;
     yk_optimizer sgd = {0};
-    assert_ok(load(&model, &sgd, options));
+    if (load(&model, &sgd, options)) {
+        fail_msg("failed: %s", yoke_error_last());
+        return; /* cmocka does not declare that it never returns */
+    }
     assert_float_equal(move(&sgd, model), 1, 1e-6);
     assert_float_equal(move(&sgd, model), 1.5, 1e-6);
     assert_ok(yk_optimizer_set(&sgd, "momentum", 0)); /* which leaves the buffer at 1.5 */
