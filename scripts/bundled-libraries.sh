@@ -10,11 +10,13 @@ mkdir -p "$1"
 left_out='^(ld-linux.*|lib(c|m|dl|rt|pthread|resolv|gcc_s|stdc\+\+|yoke))\.so'
 
 # The distribution's folder comes first, because CUDA has a libOpenCL too, which oneDNN links.
-LD_LIBRARY_PATH=/usr/lib/$(cc -print-multiarch) ldd "${@:2}" |
-  awk '$2 == "=>" { print $1, $3 }' | sort -u | grep -Ev "$left_out" |
-  while read -r library path; do
-    echo "$library $path"
-    package=$(dpkg-query --search "*/$library" 2>/dev/null | grep -v cuda | cut -d: -f1 | head -n 1) ||
-      true
+libraries=$(LD_LIBRARY_PATH=/usr/lib/$(cc -print-multiarch) ldd "${@:2}" |
+  awk '$2 == "=>" { print $1, $3 }' | sort -u | grep -Ev "$left_out")
+echo "$libraries"
+
+# dpkg knows some by their path in /lib, and some in /usr/lib. Patterns would take it seconds.
+mapfile -t paths < <(awk '{ sub("^/usr", "", $2); print $2; print "/usr" $2 }' <<<"$libraries")
+{ dpkg-query --search "${paths[@]}" 2>/dev/null || true; } | cut -d: -f1 |
+  while read -r package; do
     [[ ! -f /usr/share/doc/$package/copyright ]] || cp "/usr/share/doc/$package/copyright" "$1/$package"
   done

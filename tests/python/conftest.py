@@ -21,6 +21,7 @@ os.environ |= {"OMP_NUM_THREADS": "1", "OMP_WAIT_POLICY": "passive"}
 os.environ |= {"TOKENIZERS_PARALLELISM": "false", "HF_DEACTIVATE_ASYNC_LOAD": "1"}
 os.environ["THP_MEM_ALLOC_ENABLE"] = "1"  # huge pages spare PyTorch most page faults
 torch.set_num_threads(1)
+torch.backends.mkldnn.enabled = False  # it compiles a kernel for each new shape
 # In these files the command chooses its own threads, as it does for users.
 THREADED = ("cache", "command", "data", "invariance", "memory", "parity", "real_models")
 

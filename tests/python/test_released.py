@@ -1,9 +1,8 @@
 """What users stored with an earlier release still opens, and resumes to the same result."""
 
 import json
+import runpy
 import shutil
-import subprocess
-import sys
 
 import pytest
 from support import ROOT, Run, read_json
@@ -34,6 +33,8 @@ def test_an_adapter_predicts(yoke, expected):
         assert row["logits"] == pytest.approx(logits, abs=1e-4)
 
 
-def test_the_state_of_a_loop_resumes(expected, tmp_path):
-    printed = subprocess.check_output([sys.executable, "loop.py"], cwd=tmp_path, text=True)
+def test_the_state_of_a_loop_resumes(expected, tmp_path, monkeypatch, capsys):
+    monkeypatch.chdir(tmp_path)
+    runpy.run_path("loop.py", run_name="__main__")
+    printed = capsys.readouterr().out
     assert json.loads(printed) == pytest.approx(expected["accelerator_losses"], abs=1e-4)
