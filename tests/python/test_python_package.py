@@ -16,7 +16,7 @@ LETTERS |= {"void": "v", "yoke_status": "i", "uint64_t": "L"}
 STRUCTS = {"Text": "text", "Token": "token", "Example": "example", "Metric": "metric"}
 STRUCTS |= {"OptionInfo": "option_info", "EncodeRequest": "encode_request", "Rate": "rate"}
 STRUCTS |= {"ModelSource": "model_source", "ForwardSettings": "forward_settings"}
-STRUCTS |= {"EpochSize": "epoch_size"}
+STRUCTS |= {"EpochSize": "epoch_size", "EvaluationSettings": "evaluation_settings"}
 STRUCTS |= {"Feed": "feed", "Control": "trainer_control", "State": "trainer_state"}
 STRUCTS |= {"Masking": "masking", "BackwardSettings": "backward_settings"}
 

@@ -124,6 +124,10 @@ class BackwardSettings(Structure):
     )
 
 
+class EvaluationSettings(Structure):
+    _fields_ = _fields((c_bool, "is_unlogged"), (c_void_p, "json"))
+
+
 class Rate(Structure):
     _fields_ = _fields((c_char_p, "tensor"), (c_double, "learning_rate_factor weight_decay"))
 
@@ -175,6 +179,9 @@ class State(Structure):
         (c_bool, "on_gpu"),
         (c_double, "tokens_per_second utilization share_of_peak_flops"),
         (c_size_t, "memory_in_use"),
+        (c_double * 5, "spent"),
+        (c_bool, "is_fed"),
+        (c_int64, "batch_ranks"),
     )
 
 

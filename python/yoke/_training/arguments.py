@@ -170,7 +170,7 @@ class TrainingArguments(_Fields, metaclass=_TakesOtherNames):
         if self.load_best_model_at_end and self.metric_for_best_model is None:
             self.metric_for_best_model = "loss"
         if self.metric_for_best_model is not None and self.greater_is_better is None:
-            self.greater_is_better = not self.metric_for_best_model.endswith(("loss", "perplexity"))
+            self.greater_is_better = self.seeks_greater()
         if isinstance(self.lr_scheduler_kwargs, str):
             self.lr_scheduler_kwargs = json.loads(self.lr_scheduler_kwargs)
         if self.use_cpu:
@@ -191,6 +191,10 @@ class TrainingArguments(_Fields, metaclass=_TakesOtherNames):
         if self.per_device_eval_batch_size != _OWN["per_device_eval_batch_size"][1]:
             options["per_device_eval_batch_size"] = self.per_device_eval_batch_size
         return options | {"output_dir": self.output_dir}
+
+    def seeks_greater(self) -> bool:
+        """`greater_is_better`, or what the name of the metric implies."""
+        return bool(lib.yoke_greater_is_better(Options(self.native_options())))
 
     def batch_options(self) -> dict[str, Any]:
         return {name: getattr(self, name) for name in _BATCH_OPTIONS}

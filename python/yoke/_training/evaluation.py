@@ -1,6 +1,7 @@
 """Evaluation: wholly in the engine, or by batches where the script's code has a part in it."""
 
 from collections.abc import Callable, Iterator, Mapping
+from ctypes import byref
 from dataclasses import dataclass, field
 from functools import partial
 from typing import Any, NamedTuple
@@ -11,7 +12,7 @@ from yoke._models.engine import Engine
 from yoke._models.model import PreTrainedModel
 from yoke._native.handles import Rows
 from yoke._native.library import NO_LABEL, lib
-from yoke._native.structs import figures
+from yoke._native.structs import EvaluationSettings, figures
 from yoke._ranks import dealing, interrupts, loading, world
 from yoke._training.own_loss import OwnLoss
 
@@ -38,7 +39,8 @@ class PredictionOutput(NamedTuple):
 
 def evaluate_in_engine(engine: Engine, rows: Rows) -> dict[str, float]:
     """The command's figures, without their prefix."""
-    engine.call(lib.yoke_trainer_score, rows)
+    engine.call(lib.yoke_trainer_configure_evaluation, byref(EvaluationSettings(is_unlogged=True)))
+    engine.call(lib.yoke_trainer_evaluate, rows, None)
     state = engine.state()
     found = {"loss": state.eval_loss} | figures(state.metrics, state.metric_count)
     return {name.removeprefix("eval_"): value for name, value in found.items()}

@@ -1,14 +1,19 @@
 """Gives the engine's loop its rows a step at a time, for what cannot be read beforehand."""
 
+import ctypes
+import itertools
 from collections.abc import Iterator
+from contextlib import nullcontext
 
 from yoke._arrays import need_torch
 from yoke._models.engine import Engine
 from yoke._models.model import PreTrainedModel
 from yoke._native.handles import Row, Rows
 from yoke._native.library import lib
+from yoke._native.structs import ForwardSettings
 from yoke._ranks import world
 from yoke._ranks.dealing import with_last
+from yoke._ranks.loading import row_count
 from yoke._ranks.team import Rank
 from yoke._training.data import rows_of
 from yoke._training.own_loss import OwnLoss
@@ -46,33 +51,51 @@ class Feed:
         return not self._own_loss
 
     def _give_rows(self, step: Step) -> None:
-        model = self._model
-        parts: list[list[Row]] = [[] for _ in range(self._engine.replicas)]
-        for share in step.shares:
-            parts[share.replica] += rows_of(model, [share.batch], True)
-        model.ready()
-        if not self._reader.is_exclusive:
-            rows = [row for part in parts for row in part]
-            parts = [rows[run] for run in self._engine.split(rows)]
-        native = [Rows(part) for part in parts]
+        """The forward of the engine's own loss, which computes nothing until its backward."""
+        engine, is_exclusive = self._engine, self._reader.is_exclusive
+        rows: list[list[Row]] = [[] for _ in range(engine.replicas if is_exclusive else 1)]
+        places: list[list[int]] = [[] for _ in rows]
+        for share in step:
+            found = list(rows_of(self._model, [share.batch], needs_labels=True))
+            rows[share.replica if is_exclusive else 0] += found
+            if share.places is not None:  # a collator may have added rows, or dropped some
+                places[share.replica] += itertools.islice(itertools.cycle(share.places), len(found))
+        self._model.ready()
+        parts = [Rows(part) for part in rows]
 
-        def run(rank: Rank, replica: int) -> None:
-            lib.yoke_trainer_forward(rank.trainer, native[replica], None, len(parts[replica]), None)
+        def forward(rank: Rank, replica: int) -> None:
+            part, settings = parts[0], ForwardSettings(splits_rows=True)
+            if is_exclusive:
+                own_places = (ctypes.c_int64 * len(places[replica]))(*places[replica])
+                part, settings = (
+                    parts[replica],
+                    ForwardSettings(places=ctypes.addressof(own_places)),
+                )
+            lib.yoke_trainer_configure_forward(rank.trainer, ctypes.byref(settings))
+            lib.yoke_trainer_forward(rank.trainer, part, None, len(part), None)
 
-        self._engine.on_replicas(run)
+        engine.on_replicas(forward)
 
     def _run_own_loss(self, step: Step, own_loss: OwnLoss) -> None:
         """Batches count by their labels, so a plain mean gives what the engine's own loss does."""
         engine, torch = self._engine, need_torch("compute_loss")
-        counts = [own_loss.count_labels(share.batch) for share in step.shares]
-        total, mean = sum(world.gather(sum(counts))), 0.0
+        labels = [own_loss.count_labels(share.batch) for share in step]
+        sizes = [row_count(share.batch) for share in step]
+        all_labels, all_sizes = zip(*world.gather((sum(labels), sum(sizes))), strict=True)
+        starts = itertools.accumulate(sizes, initial=sum(all_sizes[: world.place().process]))
+        work = [
+            (share, count, share.places or range(start, start + size))
+            for share, count, size, start in zip(step, labels, sizes, starts, strict=False)
+            if count
+        ]
+        mean = 0.0
         self._model.train()
-        for share, count in zip(step.shares, counts, strict=True):
+        for number, (share, count, places) in enumerate(work, 1):
             engine.sole_replica = share.replica if self._reader.is_exclusive else None
-            if count:
-                with torch.enable_grad():
-                    loss = own_loss(share.batch, count) * (count / total)
+            with torch.enable_grad(), engine.placing(places, sum(all_sizes)):
+                loss = own_loss(share.batch, count) * (count / sum(all_labels))
+                with engine.last_backward() if number == len(work) else nullcontext():
                     loss.backward()
-                mean += loss.item()
+            mean += loss.item()
         engine.sole_replica = None
         engine.set_loss(mean)

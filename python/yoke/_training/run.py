@@ -26,14 +26,11 @@ T = TypeVar("T")
 
 _FLAGS = [field.name for field in dataclasses.fields(TrainerControl)]
 _PLANNED_STATE = ("max_steps", "logging_steps", "eval_steps", "save_steps")
+_FROM_RECORD = (*_PLANNED_STATE, "num_train_epochs", "train_batch_size", "log_history")
 _ALWAYS_HEARD = {Event.TRAIN_BEGIN, Event.LOG, Event.TRAIN_END}
 
 # The ranks do not keep step at these, so Python cannot use the model there.
 _BETWEEN_MICRO_BATCHES = {Event.SUBSTEP_END, Event.PREDICTION_STEP}
-
-
-def _in_steps(value: float, max_steps: int) -> int:
-    return math.ceil(value * max_steps) if value < 1 else int(value)
 
 
 class Hooks(NamedTuple):
@@ -50,6 +47,7 @@ class Run:
         self, engine: Engine, args: TrainingArguments, handler: CallbackHandler, hooks: Hooks
     ) -> None:
         self.engine, self.team = engine, engine.team
+        self.id = b""
         self.summary: dict[str, float] = {}
         self._args, self._handler, self._hooks = args, handler, hooks
         self._recorded: dict[str, float] = {}
@@ -82,10 +80,11 @@ class Run:
             lib.yoke_trainer_set_evaluator(rank.trainer, evaluate, None)
             if isinstance(data, Rows):
                 self._relay.call(lib.yoke_trainer_train, rank.trainer, data, None)
-            else:
-                step = structs.StepFunction(guard(partial(self._on_step, data)))
-                feed = structs.Feed(data.rows, data.steps_per_epoch, step)
-                self._relay.call(lib.yoke_trainer_train_fed, rank.trainer, byref(feed), None)
+                return
+            step = structs.StepFunction(guard(partial(self._on_step, data)))
+            feed = structs.Feed(rows=data.rows, steps_per_epoch=data.steps_per_epoch, run=step)
+            lib.yoke_trainer_set_feed(rank.trainer, byref(feed))
+            self._relay.call(lib.yoke_trainer_train, rank.trainer, None, None)
 
         messages.stream_is_lost.clear()
         with messages.with_bar(), interrupts.deferred(signal.SIGINT, signal.SIGTERM, signal.SIGHUP):
@@ -126,8 +125,10 @@ class Run:
         return 0
 
     def _on_step(self, feed: Feed, trainer: int, epoch: int, number: int, _: object) -> None:
-        # Not a task: a rank with rows waits there for one without to end its step.
+        # The backward is no task of the team's, so that it can ask Python between micro-batches.
         if self._ask(trainer, partial(feed.run_step, epoch, number)):
+            settings = structs.BackwardSettings(is_last=True)
+            lib.yoke_trainer_configure_backward(trainer, byref(settings))
             lib.yoke_trainer_backward(trainer)
 
     def _on_evaluation(self, trainer: int, best_metric: Any, _: object) -> int:
@@ -179,14 +180,9 @@ class Run:
             )
 
     def _begin(self) -> None:
-        state, args, own = self._handler.state, self._args, self.engine.state()
-        state.num_train_epochs = math.ceil(own.max_steps / own.steps_per_epoch)
-        state.train_batch_size = args.per_device_train_batch_size
-        state.logging_steps = _in_steps(args.logging_steps, own.max_steps)
-        state.eval_steps = _in_steps(args.eval_steps or args.logging_steps, own.max_steps)
-        state.save_steps = _in_steps(args.save_steps, own.max_steps)
-        if own.resumed_step:
-            state.log_history = ask_json(lib.yoke_trainer_get_log, self.team.ranks[0].trainer)
+        self.id = self.engine.state().run_id
+        recorded = ask_json(lib.yoke_trainer_get_trainer_state, self.team.ranks[0].trainer)
+        self._handler.state.update({name: recorded[name] for name in _FROM_RECORD})
         self._plan = self._current_plan()
 
     def _pass_entry_on(self, entry: dict[str, float]) -> None:

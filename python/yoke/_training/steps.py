@@ -22,10 +22,8 @@ class Share(NamedTuple):
     """Its rows' places in the step. None if all processes' shares are in the step's order."""
 
 
-class Step(NamedTuple):
-    shares: list[Share]
-    rows: int | None = None
-    """Of all processes; known if the shares have places."""
+Step = list[Share]
+"""This process's batches."""
 
 
 class StepReader:
@@ -64,9 +62,7 @@ class StepReader:
         )
 
     def _batch_ranks(self) -> int:
-        engine = self._engine
-        ranks = engine.replicas if engine.options.get("device_map") else len(engine.team.ranks)
-        return ranks * engine.processes
+        return int(self._engine.state().batch_ranks)
 
     def _measure_batches(self, count: int = 0) -> EpochSize:
         """The epoch in units of the source's batches, of which each rank takes one at a time."""
@@ -126,14 +122,13 @@ class StepReader:
         is_even = len(batches) % dealer.takers == 0 and not dealer.is_exclusive
         if is_even or not self._collates_late:
             parts = enumerate(split_evenly(batches, dealer.takers)[own])
-            return Step([Share(replica, batch) for replica, part in parts for batch in part])
+            return [Share(replica, batch) for replica, part in parts for batch in part]
         rows, size = [row for batch in batches for row in batch], max(map(len, batches))
-        shares = [
+        return [
             Share(replica, [rows[p] for p in places], places if dealer.is_exclusive else None)
             for replica, part in enumerate(dealer.places(rows)[own])
             for places in chunks(part, size)
         ]
-        return Step(shares, len(rows))
 
     def steps(self, epoch: int, first: int) -> Iterator[Step]:
         """The epoch's steps from number `first` on, with their batches collated."""
@@ -143,6 +138,6 @@ class StepReader:
             yield from steps
             return
         steps, ahead = itertools.tee(steps)
-        batches = loading.load(self._loader, (s.batch for step in ahead for s in step.shares))
+        batches = loading.load(self._loader, (s.batch for step in ahead for s in step))
         for step in steps:
-            yield step._replace(shares=[s._replace(batch=next(batches)) for s in step.shares])
+            yield [share._replace(batch=next(batches)) for share in step]

@@ -31,6 +31,7 @@ from yoke._training.overrides import is_overridden, refuse_overrides, remedy_for
 from yoke._training.own_loss import OwnLoss
 from yoke._training.run import Hooks, Run
 from yoke._training.steps import StepReader
+from yoke._training.tracking import TrackedRun
 from yoke._training.wandb import WandbCallback
 
 
@@ -79,7 +80,7 @@ class Trainer:
         self.compute_loss_func, self.compute_metrics = compute_loss_func, compute_metrics
         self.preprocess_logits_for_metrics = preprocess_logits_for_metrics
         self._run: Run | None = None
-        self._files = OutputFiles()
+        self._files, self._tracked_run = OutputFiles(), TrackedRun()
         self._finished_in: str | None = None
         """The output folder of the last call of train(), if that ran to its end."""
         self._scored_rows: dict[int, tuple[Any, Rows]] = {}
@@ -210,6 +211,9 @@ class Trainer:
         self.state.log_history.append(logs | {"step": self.state.global_step})
         if self._run:
             self._run.log(logs)
+        elif self.is_world_process_zero():
+            options = self.args.native_options() | {"report_to": mlflow.native_trackers(self.args)}
+            self._tracked_run.log(options, self.state.global_step, logs)
         self._notify("on_log", logs=logs)
 
     # Data.
@@ -311,8 +315,8 @@ class Trainer:
     def _training_options(self, resume: bool | Folder | None) -> dict[str, Any]:
         options = self._options() | self.callback_handler.early_stopping_options()
         options |= {"do_train": True, "report_to": mlflow.native_trackers(self.args)}
-        if metric := self.args.metric_for_best_model:
-            options.setdefault("greater_is_better", not metric.endswith(("loss", "perplexity")))
+        if self.args.metric_for_best_model:
+            options["greater_is_better"] = self.args.seeks_greater()
         if resume is not None:
             options["resume_from_checkpoint"] = resume
         if self._finished_in == self.args.output_dir and not options.get("resume_from_checkpoint"):
@@ -392,7 +396,7 @@ class Trainer:
                     feed = Feed(StepReader(loader, self.args, engine), model, engine, own_loss)
                 run.train(feed if rows is None else rows, draws_bar=not self._draws_in_notebook())
             finally:
-                self._run = None
+                self._run, self._tracked_run = None, TrackedRun(run.id)
         self._finished_in = self.args.output_dir
         return TrainOutput(self.state.global_step, run.summary["train_loss"], run.summary)
 
