@@ -61,15 +61,6 @@ YOKE_API int yoke_draw_masks(const yoke_masking *masking, uint64_t seed, int32_t
                              const bool *is_special, size_t count, int32_t *labels);
 
 /**
- * Count the labels that a model with this config would be scored on: the denominator of its mean
- * loss. A row whose masks are still to be drawn has none.
- *
- * @return YOKE_EINVALID if a row does not fit the model.
- */
-YOKE_API int yoke_dataset_count_labels(const yoke_dataset *dataset, const yoke_config *config,
-                                       int64_t *count);
-
-/**
  * The weights of `class_weights` "balanced", as in scikit-learn: each class that occurs weighs as
  * much in all as any other. One that does not gets 1.
  *

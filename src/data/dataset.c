@@ -382,20 +382,6 @@ const char *yoke_dataset_task(const yoke_dataset *dataset)
     return dataset->task;
 }
 
-int yoke_dataset_count_labels(const yoke_dataset *dataset, const yoke_config *config,
-                              int64_t *count)
-{
-    *count = 0;
-    for (size_t i = 0; i < dataset->rows.count; i++) {
-        const yk_row row = yk_dataset_at(dataset, i);
-        int status = yk_check_row_for(config, row);
-        if (status)
-            return yk_fail(status, "row %zu: %s", i, yoke_error_last());
-        *count += yk_row_size(config, row, false).targets;
-    }
-    return YOKE_OK;
-}
-
 int yk_check_dataset_fits(const yoke_dataset *dataset, const char *name, const yoke_config *config)
 {
     const yk_objective *objective = yk_objective_of(config);
