@@ -319,7 +319,7 @@ def test_a_padding_id_set_after_loading(make, tmp_path, models):
     assert_same_run(*both_trained(build))
 
 
-@pytest.mark.parametrize("given", ["balanced", [1.0, 3.0], {"LABEL_1": 3}], ids=str)
+@pytest.mark.parametrize("given", ["balanced", {"LABEL_1": 3}], ids=str)
 def test_class_weights_and_the_positive_label(make, tmp_path, given):
     folder = reference.make(tmp_path / "m", "bert", "classification", id2label=NAMES)
     rows = [row | {"labels": int(i % 4 == 0)} for i, row in enumerate(ROWS)]

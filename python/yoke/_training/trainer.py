@@ -3,7 +3,7 @@
 import functools
 import inspect
 import time
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Mapping
 from contextlib import AbstractContextManager, nullcontext
 from typing import Any, ClassVar, NamedTuple
 
@@ -20,7 +20,7 @@ from yoke._ranks import dealing, loading, sampling, world
 from yoke._seeds import seeded, set_seed
 from yoke._text.collators import DataCollatorForAnyTask
 from yoke._text.vocabulary import native_tokenizer
-from yoke._training import data, devices, evaluation, mlflow, notebook
+from yoke._training import data, devices, evaluation, mlflow
 from yoke._training.arguments import TrainingArguments
 from yoke._training.callbacks import CallbackHandler, TrainerControl, TrainerState
 from yoke._training.conversion import GivenArguments
@@ -31,8 +31,8 @@ from yoke._training.overrides import is_overridden, refuse_overrides, remedy_for
 from yoke._training.own_loss import OwnLoss
 from yoke._training.run import Hooks, Run
 from yoke._training.steps import StepReader
+from yoke._training.stock_callbacks import StockCallbacks, draws_in_notebook
 from yoke._training.tracking import TrackedRun
-from yoke._training.wandb import WandbCallback
 
 
 class TrainOutput(NamedTuple):
@@ -86,8 +86,8 @@ class Trainer:
         self._scored_rows: dict[int, tuple[Any, Rows]] = {}
         """By the id of their dataset, which is kept so that no other gets that id."""
         self.callback_handler = CallbackHandler(callbacks or [], self._new_state())
-        self._added_callbacks: set[type] = set()
-        self._add_own_callbacks()
+        self._stock_callbacks = StockCallbacks(self.callback_handler, self._describe_device)
+        self._stock_callbacks.update(self.args, self.engine_model.config)
         refuse_overrides(self)
         self._notify("on_init_end")
 
@@ -148,7 +148,7 @@ class Trainer:
         earlier, self.engine_model = self.engine_model, self._adopt()
         self.engine_model.weights.shown |= earlier.weights.shown
         self._scored_rows = {}
-        self._add_own_callbacks()
+        self._stock_callbacks.update(self.args, self.engine_model.config)
 
     def _refuse_disabled_adapter(self, action: str) -> None:
         if self.engine_model.active is not self.engine_model:
@@ -164,28 +164,6 @@ class Trainer:
             is_local_process_zero=self.is_local_process_zero(),
             is_world_process_zero=self.is_world_process_zero(),
         )
-
-    def _draws_in_notebook(self) -> bool:
-        return notebook.is_active() and not self.args.disable_tqdm
-
-    def _wanted_callbacks(self) -> Iterator[tuple[type, Any]]:
-        """Each one's class, and what it is made of."""
-        if self._draws_in_notebook():
-            yield notebook.NotebookProgressCallback, self._describe_device
-        if mlflow.is_asked_for(self.args):
-            yield mlflow.MLflowCallback, self.engine_model.config
-        if "wandb" in self.args.trackers():
-            yield WandbCallback, self.engine_model.config
-
-    def _add_own_callbacks(self) -> None:
-        """They come before the script's. One that the script has removed stays away."""
-        wanted = dict(self._wanted_callbacks()) if self.is_world_process_zero() else {}
-        for kind in self._added_callbacks - wanted.keys():
-            self.callback_handler.pop_callback(kind)
-        for kind, argument in wanted.items():
-            if kind not in self._added_callbacks:
-                self.callback_handler.callbacks.insert(0, kind(argument))
-        self._added_callbacks = set(wanted)
 
     def _describe_device(self) -> str:
         return self._run.describe_device() if self._run else ""
@@ -392,9 +370,10 @@ class Trainer:
             run = Run(engine, self.args, self.callback_handler, self._hooks(ignore_keys_for_eval))
             self._run = run
             try:
-                if rows is None:
-                    feed = Feed(StepReader(loader, self.args, engine), model, engine, own_loss)
-                run.train(feed if rows is None else rows, draws_bar=not self._draws_in_notebook())
+                source: Rows | Feed | None = rows
+                if source is None:
+                    source = Feed(StepReader(loader, self.args, engine), model, engine, own_loss)
+                run.train(source, draws_bar=not draws_in_notebook(self.args))
             finally:
                 self._run, self._tracked_run = None, TrackedRun(run.id)
         self._finished_in = self.args.output_dir
