@@ -191,7 +191,7 @@ static void multiply_slab(const yk_cpu *cpu, const yk_matmul_args *args, range r
 #pragma omp barrier
 }
 
-static void multiply(yk_cpu *cpu, const yk_matmul_args *args)
+static void multiply_packed(yk_cpu *cpu, const yk_matmul_args *args)
 {
     int64_t slab_rows = even_size(args->m, SLAB_ROWS, TILE_ROWS);
     int64_t depth = even_size(args->k, DEPTH, LANES);
@@ -217,7 +217,7 @@ static void multiply_in_stage(yk_cpu *cpu, const yk_matmul_args *args, range row
         .a_transposed = args->a_transposed,
         .b_transposed = args->b_transposed,
     };
-    multiply(cpu, &part);
+    multiply_packed(cpu, &part);
 #pragma omp parallel for num_threads(threads_for(&cpu->device, rows.count *cols.count))
     for (int64_t i = 0; i < rows.count; i++)
         finish_row(yk_matrix_from(args->out, rows.first + i, cols.first), stage + i * STAGE_COLS,
@@ -227,7 +227,7 @@ static void multiply_in_stage(yk_cpu *cpu, const yk_matmul_args *args, range row
 void SIMD(packed_matmul)(yk_cpu *cpu, const yk_matmul_args *args)
 {
     if (args->out.dtype == YK_F32 || args->k <= DEPTH) {
-        multiply(cpu, args);
+        multiply_packed(cpu, args);
         return;
     }
     /* Sums wait in fp32 between the layers of k, so that a 16-bit result is rounded only once. */
