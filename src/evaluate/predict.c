@@ -190,9 +190,16 @@ static int run(predictor *p)
                     : run_rounds(p);
     }
     bool replies = p->tokenizer && p->data->task && !strcmp(p->data->task, "sft");
-    return yk_generate_all(&(yk_generation){
-        p->model, p->options, true, replies ? yoke_tokenizer_special_id(p->tokenizer, "eos") : -1,
-        p->data->rows.count, prompt_at, emit_text, p, .end_round = end_round});
+    int32_t stop_id = replies ? yoke_tokenizer_special_id(p->tokenizer, "eos") : -1;
+    return yk_generate_all(&(yk_generation){.model = p->model,
+                                            .options = p->options,
+                                            .is_for_a_file = true,
+                                            .stop_id = stop_id,
+                                            .count = p->data->rows.count,
+                                            .prompt_at = prompt_at,
+                                            .deliver = emit_text,
+                                            .user = p,
+                                            .end_round = end_round});
 }
 
 int yk_predict(const yoke_model *model, const yoke_tokenizer *tokenizer, const yoke_dataset *data,
