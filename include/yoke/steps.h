@@ -205,9 +205,6 @@ typedef struct {
      * short.
      */
     bool is_unlogged;
-
-    /** NULL, or gets the results as eval_results.json has them. Release with yoke_free(). */
-    char **json;
 } yoke_evaluation_settings;
 
 /** Settings for the next yoke_trainer_evaluate() alone. They are copied. */
@@ -219,47 +216,5 @@ YOKE_API int yoke_trainer_log(yoke_trainer *trainer, const yoke_metric *figures,
 
 /** Whether a larger `metric_for_best_model` is better: as the options say, or else by its name. */
 YOKE_API bool yoke_greater_is_better(const yoke_options *options);
-
-/* The older calls that the Python package still makes. */
-typedef struct {
-    bool dropout;
-    bool for_backward;   /**< if not, it takes no memory for gradients */
-    int64_t first_place; /**< of its first row among a step's, which keys dropout and masks */
-
-    /**
-     * Make a target of every token, or for seq2seq of every label, and find no loss. A classifier
-     * of whole rows always has one target for each.
-     */
-    bool all_tokens;
-
-    /** NULL, or room for each target's logits: one for each token of the vocabulary, or label. */
-    float *logits;
-
-    /* Results. Of a split model, only the last rank gets these and the logits; the others get 0. */
-    double loss; /**< the sum over the targets */
-    int64_t targets;
-} yoke_forward;
-
-/** Run all the rows of `data`. Below ZeRO stage 3, other copies of the model take no part. */
-YOKE_API int yoke_trainer_run_forward(yoke_trainer *trainer, const yoke_dataset *data,
-                                      yoke_forward *forward);
-
-typedef struct {
-    double weight;            /**< multiplies the gradient */
-    const float *logit_grads; /**< laid out as the logits are; NULL for those of the summed loss */
-    double loss;              /**< this copy's part of the step's loss, for the log */
-} yoke_backward;
-
-/**
- * Add the gradient of the last yoke_trainer_run_forward() to the step's. The step is then the plain
- * sum over these calls and over the copies of the model, each of which must make one, if only on no
- * rows. From ZeRO stage 2 on they must make equally many.
- */
-YOKE_API int yoke_trainer_run_backward(yoke_trainer *trainer, const yoke_backward *backward);
-
-YOKE_API int yoke_trainer_train_fed(yoke_trainer *trainer, const yoke_feed *feed,
-                                    const yoke_dataset *validation);
-YOKE_API int yoke_trainer_score(yoke_trainer *trainer, const yoke_dataset *data);
-YOKE_API int yoke_trainer_get_log(const yoke_trainer *trainer, char **json);
 
 #endif

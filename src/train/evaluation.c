@@ -35,7 +35,6 @@ int yk_trainer_evaluate(yoke_trainer *trainer, const yoke_dataset *data, yk_work
 static int evaluate(yoke_trainer *trainer, const yoke_dataset *data,
                     yoke_evaluation_settings settings, double *loss)
 {
-    const yk_evaluation *result = yk_evaluator_result(trainer->evaluator);
     const bool *should_stop =
         settings.is_unlogged && trainer->loop ? &trainer->loop->is_interrupted : NULL;
     yk_workload workload;
@@ -44,11 +43,8 @@ static int evaluate(yoke_trainer *trainer, const yoke_dataset *data,
     YK_TRY(yk_survey_dataset(trainer->collator, data, false, &workload));
     YK_TRY(yk_trainer_evaluate(trainer, data, workload, should_stop, settings.is_unlogged));
     if (loss)
-        *loss = result->loss;
-    if (!settings.json)
-        return YOKE_OK;
-    json_auto_t *results = yk_history_results_of(trainer->history, result);
-    return yk_json_print(results, settings.json);
+        *loss = yk_evaluator_result(trainer->evaluator)->loss;
+    return YOKE_OK;
 }
 
 void yoke_trainer_configure_evaluation(yoke_trainer *trainer,
@@ -61,8 +57,6 @@ int yoke_trainer_evaluate(yoke_trainer *trainer, const yoke_dataset *data, doubl
 {
     const yoke_evaluation_settings settings = trainer->given.evaluation;
     yoke_trainer_configure_evaluation(trainer, NULL);
-    if (settings.json)
-        *settings.json = NULL;
     return yk_trainer_report(trainer, evaluate(trainer, data, settings, loss));
 }
 

@@ -122,40 +122,25 @@ int yk_history_add_training(yk_history *history, yk_speed speed)
     return add_entry(history, figures, YK_COUNT(figures));
 }
 
-enum { COMMON_FIGURES = 4, MOST_FIGURES = COMMON_FIGURES + YK_MOST_METRICS };
-
-static size_t list_figures(const yk_evaluation *evaluation, figure out[MOST_FIGURES])
+int yk_history_add_evaluation(yk_history *history, const yk_evaluation *evaluation)
 {
-    const figure common[COMMON_FIGURES] = {
+    enum { COMMON_FIGURES = 4 };
+    figure figures[COMMON_FIGURES + YK_MOST_METRICS] = {
         REAL("eval_loss", evaluation->loss),
         COUNT("eval_samples", evaluation->rows),
         REAL("eval_runtime", evaluation->seconds),
         REAL("eval_samples_per_second", (double)evaluation->rows / evaluation->seconds),
     };
-    memcpy(out, common, sizeof common);
+    size_t count = COMMON_FIGURES;
     for (size_t i = 0; i < evaluation->metric_count; i++)
-        out[COMMON_FIGURES + i] =
-            (figure)REAL(evaluation->metrics[i].name, evaluation->metrics[i].value);
-    return COMMON_FIGURES + evaluation->metric_count;
-}
-
-json_t *yk_history_results_of(const yk_history *history, const yk_evaluation *evaluation)
-{
-    figure figures[MOST_FIGURES];
-    const size_t count = list_figures(evaluation, figures);
-    json_auto_t *results = results_of(history, figures, count);
-    if (evaluation->by_class && json_object_update(results, evaluation->by_class) != 0)
-        return NULL;
-    return json_incref(results);
-}
-
-int yk_history_add_evaluation(yk_history *history, const yk_evaluation *evaluation)
-{
-    figure figures[MOST_FIGURES];
-    const size_t count = list_figures(evaluation, figures);
+        figures[count++] = (figure)REAL(evaluation->metrics[i].name, evaluation->metrics[i].value);
     history->evaluated_step = history->state->step;
     YK_TRY(add_entry(history, figures, count));
-    return keep_results(&history->evaluation_results, yk_history_results_of(history, evaluation));
+    YK_TRY(keep_results(&history->evaluation_results, results_of(history, figures, count)));
+    if (evaluation->by_class &&
+        json_object_update(history->evaluation_results, evaluation->by_class) != 0)
+        return OUT_OF_MEMORY;
+    return YOKE_OK;
 }
 
 int yk_history_add_figures(yk_history *history, const yoke_metric *figures, size_t count)

@@ -20,9 +20,6 @@ int yk_history_add_evaluation(yk_history *history, const yk_evaluation *evaluati
 int yk_history_add_summary(yk_history *history, double seconds);
 int yk_history_add_figures(yk_history *history, const yoke_metric *figures, size_t count);
 
-/* The contents of eval_results.json for an evaluation, logged or not. NULL if memory ran out. */
-json_t *yk_history_results_of(const yk_history *history, const yk_evaluation *evaluation);
-
 /* Which step the last evaluation belongs to; -1 if the weights are no longer that step's. */
 int64_t yk_history_evaluated_step(const yk_history *history);
 void yk_history_set_evaluated_step(yk_history *history, int64_t step);

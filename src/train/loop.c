@@ -78,11 +78,11 @@ static int run_step(yk_loop *loop)
     yoke_trainer *trainer = loop->trainer;
     const yk_step_counts *counts = yk_stepper_counts(trainer->stepper);
     const yk_schedule *schedule = &trainer->run.schedule;
-    double rate;
     yk_throughput_begin_step(trainer->throughput);
     YK_TRY(loop->train ? run_own_rows(loop) : run_feed(trainer));
-    YK_TRY(yoke_learning_rate(trainer->options, counts->steps - counts->skipped_steps,
-                              schedule->max_steps, &rate));
+    const double rate =
+        yk_learning_rate(trainer->options, &loop->rate_settings,
+                         counts->steps - counts->skipped_steps, schedule->max_steps);
     YK_TRY(yoke_trainer_step(trainer, rate));
     yk_progress_add_step(&trainer->progress, schedule, counts->loss);
     yk_throughput_end_step(trainer->throughput);

@@ -57,7 +57,6 @@ static int take_step(yoke_trainer *trainer, double learning_rate)
         yk_stepper_discard(trainer->stepper);
     else
         yk_stepper_end_step(trainer->stepper);
-    trainer->twin_loss = 0;
     return status;
 }
 
@@ -88,7 +87,6 @@ int yoke_trainer_grad_norms(yoke_trainer *trainer, double *norms)
 
 int yoke_trainer_discard(yoke_trainer *trainer)
 {
-    trainer->twin_loss = 0;
     return yk_stepper_discard(trainer->stepper);
 }
 

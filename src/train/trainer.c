@@ -1,15 +1,16 @@
 /* A trainer's life, its public state and its callbacks. */
 #include "train/trainer.h"
 
+#include "optim/learning_rate.h"
 #include "train/tracking.h"
 
 static int make_parts(yoke_trainer *trainer)
 {
     yoke_model *model = trainer->model;
     const yoke_options *options = trainer->options;
-    double first_rate;
+    yk_rate_settings rate_settings = {0};
     YK_TRY(yk_schedule_check(options));
-    YK_TRY(yoke_learning_rate(options, 0, 1, &first_rate)); /* refuses a bad schedule */
+    YK_TRY(yk_rate_settings_read(&rate_settings, options)); /* to refuse bad ones early */
     if (options->max_memory)
         model->device->cap = (size_t)options->max_memory;
     YK_TRY(yk_collator_new(&trainer->collator, model->config, options));

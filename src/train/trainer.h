@@ -49,7 +49,6 @@ struct yoke_trainer {
     yk_loop *loop;            /* while yoke_trainer_train() runs */
     bool has_sent_init;       /* YOKE_ON_INIT_END */
     yoke_trainer_state state; /* only yk_trainer_report() writes it */
-    double twin_loss;
 };
 
 static inline int64_t yk_steps_done(const yoke_trainer *trainer)

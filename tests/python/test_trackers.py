@@ -22,7 +22,9 @@ from tensorboard.backend.event_processing.event_accumulator import EventAccumula
 from wandb.proto.wandb_internal_pb2 import Record
 
 import yoke as yk
-from yoke._training.tracking import public_settings
+from yoke._native.handles import Options
+from yoke._native.library import lib
+from yoke._training.tracking import as_metrics, public_settings
 
 ROWS = random_rows(8, longest=12, masked=True)
 NAME = '<b>"it\'s"</b> ../é\n`x`'
@@ -264,6 +266,18 @@ def requests_to_mlflow(monkeypatch):
         monkeypatch.setenv("no_proxy", "*")
         yield bodies
         server.shutdown()
+
+
+def test_figures_after_training_leave_its_run_as_it_is(yoke, tiny, requests_to_mlflow, monkeypatch):
+    run = yoke.train(tiny, ROWS, report_to="tensorboard")
+    run_id = json.loads((run.folder / "yoke_run.json").read_text())["run_id"]
+    options = Options({"report_to": "all", "output_dir": run.folder})
+    monkeypatch.setenv("MLFLOW_RUN_ID", "1")
+    lib.yoke_trackers_log(options, run_id.encode(), 1, as_metrics({"test_f1": 0.5}), 1)
+    (folder,) = (run.folder / "runs").iterdir()
+    assert scalars(folder, "test/f1") == [(1, 0.5)] and len(scalars(folder, "train/loss")) == 3
+    ((metric,),) = [body.get("metrics") for body in requests_to_mlflow]
+    assert (metric["key"], metric["value"], metric["step"]) == ("test_f1", 0.5, 1)
 
 
 def test_names_that_mlflow_would_refuse_are_cleaned(tiny, tmp_path, requests_to_mlflow):

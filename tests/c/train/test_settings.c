@@ -458,11 +458,10 @@ static int evaluate_both_ways(job *j, yoke_model *model, yoke_trainer *trainer)
 {
     int events = 0;
     double unlogged, logged;
-    char *results, *trainer_state;
+    char *trainer_state;
     (void)model;
     assert_ok(yoke_trainer_add_callback(trainer, count_evaluations, &events, NULL));
-    yoke_trainer_configure_evaluation(
-        trainer, &(yoke_evaluation_settings){.is_unlogged = true, .json = &results});
+    yoke_trainer_configure_evaluation(trainer, &(yoke_evaluation_settings){.is_unlogged = true});
     assert_ok(yoke_trainer_evaluate(trainer, j->data, &unlogged));
     assert_int_equal(events, 0);
     assert_ok(yoke_trainer_evaluate(trainer, j->data, &logged));
@@ -470,10 +469,10 @@ static int evaluate_both_ways(job *j, yoke_model *model, yoke_trainer *trainer)
     assert_true(logged == unlogged);
 
     assert_ok(yoke_trainer_get_trainer_state(trainer, &trainer_state));
-    json_auto_t *found = json_loads(results, 0, NULL), *all = json_loads(trainer_state, 0, NULL);
-    assert_true(json_real_value(json_object_get(found, "eval_loss")) == logged);
-    assert_int_equal(json_array_size(json_object_get(all, "log_history")), 1);
-    yoke_free(results);
+    json_auto_t *all = json_loads(trainer_state, 0, NULL);
+    const json_t *log = json_object_get(all, "log_history");
+    assert_int_equal(json_array_size(log), 1);
+    assert_true(json_real_value(json_object_get(json_array_get(log, 0), "eval_loss")) == logged);
     yoke_free(trainer_state);
     return YOKE_OK;
 }
