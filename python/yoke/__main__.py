@@ -11,6 +11,7 @@ def main() -> None:
     _paths.announce_nvidia_packages()
     for number in (signal.SIGPIPE, signal.SIGXFSZ):  # Python ignores them, and exec keeps that
         signal.signal(number, signal.SIG_DFL)
+    os.environ.setdefault("YOKE_PYTHON", sys.executable)  # runs W&B's SDK
     os.execv(_paths.library().with_name("yoke"), ["yoke", *sys.argv[1:]])
 
 
