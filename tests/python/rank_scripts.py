@@ -128,7 +128,10 @@ def loop_with_dropout(model, rows, batch_size, **settings):
     model, optimizer, loader = accelerator.prepare(model, yk.AdamW(model.parameters()), loader)
     norms = []
     for batch in loader:
-        accelerator.backward(model(**batch).loss + 2 * model(**batch).loss)
+        output = model(**batch)
+        accelerator.backward(output.loss + 2 * model(**batch).loss)
+        if accelerator.is_main_process:  # a forward that the others do not make
+            assert len(output.logits) == len(batch["input_ids"])
         norms.append(accelerator.clip_grad_norm_(model.parameters(), 1).item())
         optimizer.step()
     return norms

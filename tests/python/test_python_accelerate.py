@@ -66,6 +66,7 @@ def test_the_first_reference_is_the_model_that_trains(llama, tmp_path):
     for kind in (yk, accelerate):
         loop, figures[kind] = Loop(kind, llama), []
         model = loop.original
+        model.config.architectures = None  # saving sets it, which must not count as a change
         for batch in BATCHES[:3]:
             loop.backward(BATCHES[-1])
             model.zero_grad()
@@ -86,19 +87,27 @@ def test_the_first_reference_is_the_model_that_trains(llama, tmp_path):
     assert_same_weights(*saved, 1e-4)
 
 
-@pytest.mark.parametrize("how", ["load_state_dict", "data"])
-def test_weights_that_a_script_writes_reach_the_engine(llama, how):
+@pytest.mark.parametrize("how", ["load_state_dict", "data", "frozen"])
+def test_what_a_script_does_to_the_first_reference_reaches_the_engine(llama, how):
     loops, losses = [Loop(kind, llama) for kind in (yk, accelerate)], []
     for loop in loops:
         loop.run(BATCHES[:1])
         if how == "data":
             loop.original.lm_head.weight.data *= 0.5
+        elif how == "frozen":
+            loop.original.lm_head.requires_grad_(False)
         else:
             loop.original.load_state_dict(zoo.load(llama, "clm").state_dict())
         losses.append(loop.backward())
-    assert losses[0] == approx(losses[1], rel=1e-5)
+        losses.append(loop.accelerator.clip_grad_norm_(loop.model.parameters(), 1).item())
+    assert losses[:2] == approx(losses[2:], rel=2e-5)
     with pytest.raises(yk.UnsupportedError, match="prepare a new optimizer"):
         loops[0].optimizer.step()
+    for loop in loops:
+        loop.optimizer.zero_grad()
+        loop.optimizer = loop.accelerator.prepare(torch.optim.AdamW(loop.original.parameters()))
+        loop.run(BATCHES[1:3])
+    assert_same_models(*loops)
 
 
 def noise_on_gradients(loop):

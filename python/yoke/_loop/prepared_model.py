@@ -4,7 +4,6 @@ Accelerate trains the very model that it is given, so scripts go on using their 
 it. Here the engine trains a copy, and the original's parameters and forward are linked to that.
 """
 
-import copy
 import functools
 import zlib
 from collections.abc import Callable, Iterator
@@ -16,10 +15,12 @@ import torch
 from yoke._arrays import to_numpy
 from yoke._errors import UnsupportedError
 from yoke._models import stock
-from yoke._models.adoption import AdoptedModel, config_of, untracked
+from yoke._models.adoption import AdoptedModel, untracked
 from yoke._models.engine import Engine
 from yoke._models.parameters import Parameter, refuse_hook
 from yoke._models.torch_types import Gradient, operation_name, reads_no_values
+
+_CALL_KEYS = ("pad_token_id", "eos_token_id", "decoder_start_token_id", "problem_type")
 
 
 def _leaves(value: object) -> Iterator[object]:
@@ -50,6 +51,9 @@ class _LinkedParameter(torch.nn.Parameter):  # type: ignore[misc]
         self._model.twin_of(self).grad = value
         with untracked():
             torch.Tensor.grad.__set__(self, None)
+
+    def __repr__(self) -> str:
+        return repr(torch.nn.Parameter(self.detach(), self.requires_grad))
 
     def __deepcopy__(self, memo: dict[int, object]) -> torch.nn.Parameter:
         plain = torch.nn.Parameter(self.detach().clone(), self.requires_grad)
@@ -93,7 +97,7 @@ class PreparedModel(AdoptedModel):
         tensors = self.weights.tensors
         self._linked = {name: self.weights.parameters[name] for name in tensors}
         self._names = {id(parameter): name for name, parameter in self._linked.items()}
-        self._config_seen = copy.deepcopy(vars(self.inner.config))
+        self._config_seen = self._read_config()
         self._versions = self._read_versions()
         self._checksums: dict[str, int] = {}
         """Of the parameters whose `.data` is out, since PyTorch does not count writes to that."""
@@ -122,6 +126,11 @@ class PreparedModel(AdoptedModel):
         if hides_writes and name not in self._checksums:
             self._checksums[name] = _checksum(parameter)
 
+    def _read_config(self) -> dict[str, object]:
+        """The keys that the original reads at each call. The others were read as it was built."""
+        reads_ids = self.objective.is_classifier or self.objective.has_decoder
+        return {key: getattr(self.inner.config, key, None) for key in _CALL_KEYS if reads_ids}
+
     def _read_versions(self) -> list[int]:
         with untracked():
             return [parameter._version for parameter in self._linked.values()]
@@ -131,29 +140,28 @@ class PreparedModel(AdoptedModel):
         with untracked():
             stock.check_hooks(self.original)
         self.weights.read_frozen()
-        if vars(self.inner.config) != self._config_seen:
-            self._config_seen = copy.deepcopy(vars(self.inner.config))
-            self.config.update(config_of(self.inner).to_dict())
-        versions, checksums = self._read_versions(), self._checksums
-        if versions != self._versions or any(
-            _checksum(self._linked[name]) != earlier for name, earlier in checksums.items()
-        ):
-            self.weights.edits += 1
-            self._has_lost_state |= bool(self.engine and self.engine.updates)
-        self._versions, self._checksums = versions, {}
+        config, versions = self._read_config(), self._read_versions()
+        self.config.update({k: v for k, v in config.items() if v != self._config_seen[k]})
+        is_written = any(
+            _checksum(self._linked[name]) != earlier for name, earlier in self._checksums.items()
+        )
+        self.weights.edits += is_written or versions != self._versions
+        self._config_seen, self._versions, self._checksums = config, versions, {}
+        if self.engine and self.engine.updates:
+            self._has_lost_state |= self.engine.fingerprint != self.weights.fingerprint()
 
     def ready(self) -> Engine:
         self._follow_original()
         return super().ready()
 
     def note_new_optimizer_state(self) -> None:
-        self._follow_original()
+        self.ready()  # so that any change so far is taken over before that state is made
         self._has_lost_state = False
 
     def check_step(self) -> None:
         if self._has_lost_state:
             raise UnsupportedError(
-                "the script wrote to the model's weights, and yoke cannot keep the optimizer's "
+                "the script changed or froze the model, and yoke cannot keep the optimizer's "
                 "state across that; prepare a new optimizer, or use accelerator.load_state()"
             )
         with untracked():

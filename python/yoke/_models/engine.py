@@ -1,13 +1,12 @@
 """A model on this process's devices."""
 
 import contextlib
-import itertools
 import json
 import weakref
 from collections.abc import Callable, Iterator, Sequence
 from ctypes import Structure, _Pointer, byref, c_char_p, c_int32, c_int64, c_size_t
 from dataclasses import dataclass
-from typing import Any, TypeVar
+from typing import Any
 
 import numpy as np
 
@@ -20,8 +19,6 @@ from yoke._native.library import lib
 from yoke._native.structs import ForwardSettings, State, TokensHandler
 from yoke._ranks import world
 from yoke._ranks.team import Rank, Relay, Team
-
-T = TypeVar("T")
 
 # For calls that other processes may not make, such as those without gradients.
 _FIRST_SPARE_PLACE = 1 << 30
@@ -189,18 +186,8 @@ class Engine:
         """Among this process's."""
         return rank.index * self.replicas // len(self.team.ranks)
 
-    def on_replicas(self, task: Callable[[Rank, int], T]) -> list[T]:
-        return self.team.run(lambda rank: task(rank, self.replica_of(rank)))
-
-    def split(self, rows: Sequence[Row]) -> list[slice]:
-        """A run of the rows for each replica, with about as many tokens."""
-        if self.sole_replica is not None:
-            cuts = [0 if i <= self.sole_replica else len(rows) for i in range(self.replicas + 1)]
-        else:
-            costs = np.array([len(row.ids) + 1 for row in rows])
-            marks = np.linspace(0, costs.sum(), self.replicas + 1)
-            cuts = np.searchsorted(costs.cumsum() - costs / 2, marks).tolist()
-        return [slice(start, end) for start, end in itertools.pairwise(cuts)]
+    def on_replicas(self, task: Callable[[Rank, int], object]) -> None:
+        self.team.run(lambda rank: task(rank, self.replica_of(rank)))
 
     def read(self, tensor: Tensor) -> Array:
         values = np.empty(tensor.shape, np.float32)
@@ -226,18 +213,21 @@ class Engine:
         """`arguments` are JSON. Each warning is shown once for a model."""
         call = GenerateCall(arguments=arguments.encode(), padded_length=padded_length)
         usual = json.dumps(self.weights.generation_config or {})
-        runs, relay = self.split(prompts), Relay()
-        parts = [Rows(prompts[run]) for run in runs]
+        rows, relay = Rows(prompts), Relay()
         results: list[list[int]] = [[] for _ in prompts]
 
         def generate(rank: Rank, replica: int) -> None:
-            def keep(row: int, ids: "_Pointer[c_int32]", count: int, _: object) -> None:
-                results[runs[replica].start + row] = ids[:count]
+            first, count = c_size_t(), c_size_t()
+            lib.yoke_share_rows(rows, replica, self.replicas, byref(first), byref(count))
+            own = Rows(prompts[first.value : first.value + count.value])
+
+            def keep(row: int, ids: "_Pointer[c_int32]", length: int, _: object) -> None:
+                results[first.value + row] = ids[:length]
 
             options = Options({"seed": (seed + replica) % 2**32})
             handler = TokensHandler(relay.guard(keep))
             lib.yoke_model_set_generation_config(rank.model, usual)
-            request = (rank.model, parts[replica], byref(call), options, handler, None)
+            request = (rank.model, own, byref(call), options, handler, None)
             with messages.once(self.weights.shown):
                 relay.call(lib.yoke_generate_batch, *request)
 

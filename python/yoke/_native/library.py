@@ -121,6 +121,7 @@ _FUNCTIONS = {
     "save_finish": "pi:i",
     "save_recover": "s",
     "save_staging": "p:c",
+    "share_rows": "piipp",
     "tokenizer_apply_chat_template": "psbpp",
     "tokenizer_decode": "ppzbpp",
     "tokenizer_derive": "pps",

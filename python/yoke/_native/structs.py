@@ -125,7 +125,7 @@ class BackwardSettings(Structure):
 
 
 class EvaluationSettings(Structure):
-    _fields_ = _fields((c_bool, "is_unlogged"), (c_void_p, "json"))
+    _fields_ = _fields((c_bool, "is_unlogged"))
 
 
 class Rate(Structure):
