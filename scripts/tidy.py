@@ -11,7 +11,7 @@ import subprocess
 import sys
 from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cache
 from importlib.metadata import distribution
 from pathlib import Path
@@ -40,29 +40,17 @@ def compiled_in(build: Path) -> Iterator[Unit]:
         yield Unit(Path(entry["file"]).resolve(), tuple(flags))
 
 
-def together(units: list[Unit], name: str) -> Unit:
-    """One unit of them all, which parses their headers once. The analyzer would skip it."""
-    source = WORK / f"{name}.c"
-    source.write_text("".join(f'#include "{unit.source}"\n' for unit in units))
-    return Unit(source, units[0].flags, NO_ANALYZER)
-
-
 def all_units() -> list[Unit]:
-    """Each file once with every check, and the SIMD kernels again for each other vector width."""
     units: dict[Path, Unit] = {}
-    variants: dict[str, list[Unit]] = {}
     for unit in compiled_in(ROOT / "build/sanitized"):
-        isa = next((flag[6:] for flag in unit.flags if flag.startswith("-DISA=")), "portable")
-        if isa == "portable":
-            units.setdefault(unit.source, unit)
-        else:
-            variants.setdefault(isa, []).append(unit)
+        is_unity = unit.source.parent.name == "Unity"
+        units.setdefault(unit.source, replace(unit, checks=NO_ANALYZER) if is_unity else unit)
 
     # What needs the CUDA toolkit. There the analyzer would be busy with CuTe, and takes each
     # std::function for a leak.
     for unit in compiled_in(ROOT / "build"):
         if unit.source.suffix != ".cu":
-            units.setdefault(unit.source, Unit(unit.source, unit.flags, NO_ANALYZER))
+            units.setdefault(unit.source, replace(unit, checks=NO_ANALYZER))
 
     # What no build compiles, such as the examples.
     flags = ("-D_GNU_SOURCE", f"-I{ROOT}/include", f"-I{ROOT}/src")
@@ -71,8 +59,7 @@ def all_units() -> list[Unit]:
             if not {"counting", "released"} & set(source.relative_to(ROOT).parts):
                 units.setdefault(source, Unit(source, flags))
 
-    found = [*units.values(), *(together(group, isa) for isa, group in variants.items())]
-    return sorted(found, key=lambda unit: unit.source.suffix == ".c")  # the slowest first
+    return sorted(units.values(), key=lambda unit: unit.source.suffix == ".c")  # the slowest first
 
 
 @cache

@@ -31,6 +31,14 @@ endif()
 
 add_subdirectory(conformance)
 add_subdirectory(fuzz)
+
+# As one unit each, the compiler and the linter read the intrinsics' headers once. The portable
+# kernels stay apart, since the static analyzer looks only into a unit's main file.
+foreach(isa avx2 avx512 wide)
+  if(YOKE_SANITIZE AND TARGET yk_simd_${isa})
+    set_target_properties(yk_simd_${isa} PROPERTIES UNITY_BUILD ON UNITY_BUILD_BATCH_SIZE 0)
+  endif()
+endforeach()
 if(YOKE_SANITIZE)
   add_subdirectory(allocation)
 endif()
