@@ -73,42 +73,39 @@ YOKE_API int yoke_dataset_balance_classes(const yoke_dataset *dataset, size_t cl
 /** The number of rows. */
 YOKE_API size_t yoke_dataset_size(const yoke_dataset *dataset);
 
-/** A row's ids, valid until a row is added; NULL if there is no such row. */
-YOKE_API const int32_t *yoke_dataset_row(const yoke_dataset *dataset, size_t row, size_t *count);
-
-/** The whole of a row, valid until one is added. */
+/** Read a row. Its pointers are valid until a row is added. */
 YOKE_API int yoke_dataset_example(const yoke_dataset *dataset, size_t row, yoke_example *example);
 
 /** Whether a row holds more of the JSON record before it, which was too long for one row. */
 YOKE_API bool yoke_dataset_row_continues(const yoke_dataset *dataset, size_t row);
 
+/** Where yoke_dataset_read() finds its data. Set `path` or `records`. */
+typedef struct {
+    /** A file, a folder, a pattern, "-" for standard input, or a JSON array of those. */
+    const char *path;
+
+    /**
+     * One JSON object on each line. If `resume_from_checkpoint` names a run, a chat template is
+     * given that run's date.
+     */
+    yoke_text records;
+
+    /** To predict for: a row for each record or non-blank line, with no label. */
+    bool inputs_only;
+} yoke_data_source;
+
 /**
  * Read text, CSV or JSON. An error names the file and the line.
  *
- * @param path A file, a folder, a pattern, "-" for standard input, or a JSON array of those.
  * @param[out] out The rows, or NULL on failure. Release them with yoke_dataset_free().
  * @param tokenizer May be NULL if every record has `input_ids`.
  * @param config The model whose vocabulary and length the rows must fit, or NULL.
  * @param options Read for `task` and the data options. May be NULL.
  * @return YOKE_ENOTFOUND if the file is missing, or holds text and there is no tokenizer.
  */
-YOKE_API int yoke_dataset_read(yoke_dataset **out, const char *path,
+YOKE_API int yoke_dataset_read(yoke_dataset **out, const yoke_data_source *source,
                                const yoke_tokenizer *tokenizer, const yoke_config *config,
                                const yoke_options *options);
-
-/**
- * The same for records in memory, one JSON object on each line. An error names the line.
- *
- * @param options If `resume_from_checkpoint` names a run, a chat template is given that run's date.
- */
-YOKE_API int yoke_dataset_read_records(yoke_dataset **out, const char *json_lines, size_t size,
-                                       const yoke_tokenizer *tokenizer, const yoke_config *config,
-                                       const yoke_options *options);
-
-/** The same for yoke_predict(): a row for each record or non-blank line, with no label. */
-YOKE_API int yoke_dataset_read_inputs(yoke_dataset **out, const char *path,
-                                      const yoke_tokenizer *tokenizer, const yoke_config *config,
-                                      const yoke_options *options);
 
 /**
  * Read the data that the options name: `train_file` and `validation_file`, or a validation split of

@@ -4,21 +4,33 @@
 
 #include "yoke/dataset.h"
 
-/**
- * Continue `prompt` until an EOS token, or a limit on its length, which gets a warning. An empty
- * prompt starts from the model's BOS token. A seq2seq model's encoder reads the prompt, and its
- * decoder writes the new tokens.
- *
- * @param options Read for `seed` and the generation options. Those that are given overrule the
- *        model's generation_config.json. May be NULL.
- * @param[out] ids The new tokens alone, any EOS included. Release them with yoke_free().
- */
-YOKE_API int yoke_generate(const yoke_model *model, const int32_t *prompt, size_t prompt_count,
-                           const yoke_options *options, int32_t **ids, size_t *count);
+/** Return YOKE_OK, or a negative code that becomes the result. */
+typedef int (*yoke_tokens_handler)(size_t row, const int32_t *ids, size_t count, void *user);
+
+/** A call of `generate()` as `transformers` has it, whose default limit is 20 new tokens. */
+typedef struct {
+    const char *arguments; /**< a JSON object, whose keys overrule generation_config.json's */
+    size_t padded_length;  /**< of the prompts, since `max_length` and `min_length` count padding */
+} yoke_generate_call;
 
 /**
- * The same for text, as `yoke generate` does it. A chat or seq2seq model gives its answer alone;
- * any other gives the prompt with its continuation.
+ * Continue each row of `prompts`, many at a time, until an EOS token or a limit on its length,
+ * which gets a warning. An empty prompt starts from the model's BOS token. A seq2seq model's
+ * encoder reads the prompt, and its decoder writes the new tokens. Each copy of a model takes
+ * prompts of its own.
+ *
+ * @param call NULL unless the result is to be that of `transformers`.
+ * @param options Read for `seed` and the generation options. Those that are given overrule the
+ *        model's generation_config.json. May be NULL.
+ * @param handler Gets each row's new tokens, any EOS included, in order, on the copy's last rank.
+ */
+YOKE_API int yoke_generate(const yoke_model *model, const yoke_dataset *prompts,
+                           const yoke_generate_call *call, const yoke_options *options,
+                           yoke_tokens_handler handler, void *user);
+
+/**
+ * Answer a text, as `yoke generate` does. A chat or seq2seq model gives its answer alone; any other
+ * gives the prompt with its continuation.
  *
  * @param options Read for `chat` and `source_prefix` too.
  * @param[out] text Ends with a NUL. Release with yoke_free().
@@ -27,28 +39,6 @@ YOKE_API int yoke_generate(const yoke_model *model, const int32_t *prompt, size_
 YOKE_API int yoke_generate_text(const yoke_model *model, const yoke_tokenizer *tokenizer,
                                 const char *prompt, const yoke_options *options, char **text,
                                 size_t *size);
-
-/** Return YOKE_OK, or a negative code that becomes the result. */
-typedef int (*yoke_tokens_handler)(size_t row, const int32_t *ids, size_t count, void *user);
-
-/**
- * yoke_generate() for each row, many at a time. Each copy of a model takes prompts of its own, and
- * its last rank hands their new tokens over in order.
- */
-YOKE_API int yoke_generate_rows(const yoke_model *model, const yoke_dataset *prompts,
-                                const yoke_options *options, yoke_tokens_handler handler,
-                                void *user);
-
-/** A call of `generate()` as `transformers` has it, whose default limit is 20 new tokens. */
-typedef struct {
-    const char *arguments; /**< a JSON object, whose keys overrule generation_config.json's */
-    size_t padded_length;  /**< of the prompts, since `max_length` and `min_length` count padding */
-} yoke_generate_call;
-
-/** yoke_generate_rows() for such a call. */
-YOKE_API int yoke_generate_batch(const yoke_model *model, const yoke_dataset *prompts,
-                                 const yoke_generate_call *call, const yoke_options *options,
-                                 yoke_tokens_handler handler, void *user);
 
 /** Replace the contents of generation_config.json. */
 YOKE_API int yoke_model_set_generation_config(yoke_model *model, const char *json);

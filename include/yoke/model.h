@@ -123,11 +123,4 @@ YOKE_API const yoke_config *yoke_model_config(const yoke_model *model);
 YOKE_API int yoke_model_save(const yoke_model *model, const char *folder,
                              const yoke_options *options);
 
-/**
- * The same, but always a whole model, with any adapter added into its weights. Frozen weights have
- * only the precision that the model was loaded in, so load it in fp32 to lose nothing.
- */
-YOKE_API int yoke_model_save_merged(const yoke_model *model, const char *folder,
-                                    const yoke_options *options);
-
 #endif

@@ -22,21 +22,22 @@ typedef struct {
     const char *generation_config; /**< as JSON, in place of the file */
 } yoke_model_source;
 
-/** yoke_model_load() with a source, which may be NULL. */
-YOKE_API int yoke_model_load_from(yoke_model **out, const char *name_or_path,
-                                  const yoke_config *config, const yoke_options *options,
-                                  const yoke_model_source *source);
+/**
+ * Have every model that is loaded, described or written with this config draw on `source`.
+ *
+ * @param source Borrowed until the last such call has returned. NULL removes it.
+ */
+YOKE_API void yoke_config_set_source(yoke_config *config, const yoke_model_source *source);
 
 /**
- * Fetch and check what that would load, without a device and without reading the weights.
+ * Fetch and check what yoke_model_load() would, without a device and without reading the weights.
  *
  * @param[out] json An object with "tensors", each with "name", "shape", "frozen", and "per_token"
  * if it grows with the vocabulary; "tied", the name of an output layer that shares the embedding;
  * "adapter", as in adapter_config.json; and "generation_config". Release with yoke_free().
  */
 YOKE_API int yoke_model_describe(const char *name_or_path, const yoke_config *config,
-                                 const yoke_options *options, const yoke_model_source *source,
-                                 char **json);
+                                 const yoke_options *options, char **json);
 
 /**
  * Copy out a tensor of `count` values. Every rank must call it; at ZeRO stage 0, only those that
@@ -48,11 +49,12 @@ YOKE_API int yoke_model_read_tensor(const yoke_model *model, const char *tensor,
                                     float *values);
 
 /**
- * Write what yoke_model_save(), or with `merges` yoke_model_save_merged(), would after that load in
- * fp32. It uses no device and no other rank, and holds one tensor at a time.
+ * Write what yoke_model_save() would after yoke_model_load() in fp32. It uses no device and no
+ * other rank, and holds one tensor at a time.
+ *
+ * @param merges Write a whole model, with any adapter added into its weights.
  */
 YOKE_API int yoke_model_write(const char *name_or_path, const yoke_config *config,
-                              const yoke_options *options, const yoke_model_source *source,
-                              const char *folder, bool merges);
+                              const yoke_options *options, const char *folder, bool merges);
 
 #endif

@@ -53,14 +53,6 @@ YOKE_API int32_t yoke_tokenizer_id(const yoke_tokenizer *tokenizer, const char *
 
 YOKE_API void yoke_tokenizer_free(yoke_tokenizer *tokenizer);
 
-/**
- * Encode `size` bytes of UTF-8, which may include NUL.
- *
- * @param[out] ids Release with yoke_free().
- */
-YOKE_API int yoke_tokenizer_encode(const yoke_tokenizer *tokenizer, const char *text, size_t size,
-                                   bool add_special_tokens, int32_t **ids, size_t *count);
-
 /** UTF-8, which may include NUL. */
 typedef struct {
     const char *data;
@@ -82,13 +74,14 @@ typedef struct {
 } yoke_token;
 
 /**
- * Encode a text or a pair, and say where each token came from.
+ * Encode a text or a pair. Release what it gives with yoke_free().
  *
- * @param[out] tokens Release with yoke_free().
+ * @param[out] ids May be NULL.
+ * @param[out] tokens The same tokens, each with where it came from. NULL is faster.
  */
-YOKE_API int yoke_tokenizer_encode_tokens(const yoke_tokenizer *tokenizer,
-                                          const yoke_encode_request *request, yoke_token **tokens,
-                                          size_t *count);
+YOKE_API int yoke_tokenizer_encode(const yoke_tokenizer *tokenizer,
+                                   const yoke_encode_request *request, int32_t **ids,
+                                   yoke_token **tokens, size_t *count);
 
 /**
  * Render the model's Jinja chat template. Encode the result without adding special tokens.

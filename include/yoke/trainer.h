@@ -193,6 +193,9 @@ typedef struct {
 
     /** Stays set: training waits for each checkpoint, and every rank gets YOKE_ON_SAVE. */
     bool waits_for_saves;
+
+    /** Stays set: yoke_trainer_show_progress() then shows only the plan and the summary. */
+    bool hides_progress;
 } yoke_trainer_control;
 
 /** Owned by the trainer. */
@@ -208,9 +211,6 @@ YOKE_API void yoke_trainer_stop(yoke_trainer *trainer);
 /** Add the callback that shows the plan, a progress bar and the log, as the command does. */
 YOKE_API int yoke_trainer_show_progress(yoke_trainer *trainer);
 
-/** The same with only the plan and the summary, for a caller that draws the progress itself. */
-YOKE_API int yoke_trainer_show_outline(yoke_trainer *trainer);
-
 /**
  * Add the callbacks that log to what `report_to` names, without which the loop refuses that option.
  * They finish when the trainer is freed.
@@ -221,7 +221,7 @@ YOKE_API int yoke_trainer_add_trackers(yoke_trainer *trainer);
  * Hand each row's prediction to `handler`, in order. The trainer's tokenizer, if it has one, turns
  * tokens into text, and its options say how to generate.
  *
- * @param data From yoke_dataset_read_inputs(), or rows of your own. Where a model predicts at
+ * @param data Read with `inputs_only`, or rows of your own. Where a model predicts at
  *        tokens, it does so at those that have a label, or at all in a row without labels.
  */
 YOKE_API int yoke_trainer_predict(yoke_trainer *trainer, const yoke_dataset *data,
@@ -249,21 +249,23 @@ YOKE_API int yoke_plan(const char *name_or_path, const yoke_config *config,
                        const yoke_tokenizer *tokenizer, const yoke_options *options,
                        const yoke_dataset *train, const yoke_dataset *validation, char **json);
 
+/** What a command will leave in `output_dir`. */
+typedef enum { YOKE_FOR_EVALUATION, YOKE_FOR_TRAINING, YOKE_FOR_MERGING } yoke_output_use;
+
 /**
  * Create `output_dir` and check that it can be written, so that a run cannot fail at its end.
  *
- * @param for_model Also refuse a folder that another run is using, or that holds a model or
- *        checkpoints, unless the options overwrite or resume them.
+ * @param use For a model, it also refuses a folder that another run is using, or that holds a model
+ *        or checkpoints, unless the options overwrite or resume them.
  * @return YOKE_EINVALID if the run would replace one of its inputs, or without
  *         `overwrite_output_dir` any file that yoke did not write.
  */
-YOKE_API int yoke_output_dir_prepare(const yoke_options *options, bool for_model);
+YOKE_API int yoke_output_dir_prepare(const yoke_options *options, yoke_output_use use);
 
-/** The same for yoke_model_save_merged(), whose result is a whole model even if it read an adapter.
- */
-YOKE_API int yoke_output_dir_prepare_merged(const yoke_options *options);
-
-/** As yoke_trainer_save_model() into `output_dir`, for the merged model. `tokenizer` may be NULL.
+/**
+ * As yoke_trainer_save_model() into `output_dir`, but a whole model, with any adapter added into
+ * its weights. Frozen weights have only the precision that the model was loaded in, so load it in
+ * fp32 to lose nothing. `tokenizer` may be NULL.
  */
 YOKE_API int yoke_output_dir_save_merged(const yoke_model *model, const yoke_tokenizer *tokenizer,
                                          const yoke_options *options);

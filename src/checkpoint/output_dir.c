@@ -170,8 +170,6 @@ static int refuse_others_files(const yoke_options *options, footprint save, bool
     return YOKE_OK;
 }
 
-typedef enum { FOR_EVALUATION, FOR_TRAINING, FOR_MERGING } purpose;
-
 static bool saves_adapter(const yoke_options *options)
 {
     const char *source = options->model_name_or_path;
@@ -179,53 +177,44 @@ static bool saves_adapter(const yoke_options *options)
            (source && yk_folder_has(source, ADAPTER_MARK) && !holds_whole_model(source));
 }
 
-static int refuse_contents(const yoke_options *options, purpose to)
+static int refuse_contents(const yoke_options *options, yoke_output_use use)
 {
     const char *folder = options->output_dir;
     const footprint save =
-        to == FOR_EVALUATION
+        use == YOKE_FOR_EVALUATION
             ? (footprint){.folder = folder, .written = "eval_results.json", .outdated = ""}
             : footprint_of_run(folder, options->test_file);
     bool is_resumed = false;
     YK_AUTO_INPUTS(inputs);
     YK_TRY(yk_inputs_list(options, NULL, &inputs));
     /* It would be loaded in the adapter's place, and may be the base that the adapter needs. */
-    if (to == FOR_TRAINING && saves_adapter(options) && holds_whole_model(folder))
+    if (use == YOKE_FOR_TRAINING && saves_adapter(options) && holds_whole_model(folder))
         return yk_fail(YOKE_EINVALID,
                        "%s holds a whole model, which an adapter never replaces; " ELSEWHERE,
                        folder);
     YK_TRY(refuse_inputs(options, &inputs, save));
-    if (to == FOR_TRAINING)
+    if (use == YOKE_FOR_TRAINING)
         YK_TRY(refuse_checkpoints(options, &inputs, &is_resumed, NULL));
     if (options->overwrite_output_dir)
         return YOKE_OK;
     /* A run's own model has its record beside it. One without, such as a merged one, came later. */
     bool is_the_runs = is_resumed && yk_folder_has(folder, YK_RUN_RECORD);
-    if (to != FOR_EVALUATION && !is_the_runs && holds_model(folder))
+    if (use != YOKE_FOR_EVALUATION && !is_the_runs && holds_model(folder))
         return yk_fail(YOKE_EINVALID,
                        "%s holds a model already; " ELSEWHERE ", or add --overwrite_output_dir",
                        folder);
-    return refuse_others_files(options, save, is_resumed, to != FOR_EVALUATION);
+    return refuse_others_files(options, save, is_resumed, use != YOKE_FOR_EVALUATION);
 }
 
-static int prepare(const yoke_options *options, purpose to)
+int yoke_output_dir_prepare(const yoke_options *options, yoke_output_use use)
 {
+    options = yk_options_or_defaults(options);
     yk_lock trial = {0};
     if (yoke_rank() > 0)
         return YOKE_OK;
-    if (to != FOR_EVALUATION)
+    if (use != YOKE_FOR_EVALUATION)
         YK_TRY(with_remedy(yk_lock_folder(&trial, options->output_dir)));
     yk_unlock(&trial);
     YK_TRY(with_remedy(try_saving(options->output_dir)));
-    return refuse_contents(options, to);
-}
-
-int yoke_output_dir_prepare(const yoke_options *options, bool for_model)
-{
-    return prepare(yk_options_or_defaults(options), for_model ? FOR_TRAINING : FOR_EVALUATION);
-}
-
-int yoke_output_dir_prepare_merged(const yoke_options *options)
-{
-    return prepare(yk_options_or_defaults(options), FOR_MERGING);
+    return refuse_contents(options, use);
 }

@@ -26,7 +26,8 @@ int load_test_rows(job *j, bool required)
         return required ? refuse("--do_predict false leaves nothing to do; remove it") : YOKE_OK;
     if (!path)
         return refuse("--test_file is missing; give the file to predict for");
-    return yoke_dataset_read_inputs(&j->test, path, j->tokenizer, j->config, j->options);
+    const yoke_data_source source = {.path = path, .inputs_only = true};
+    return yoke_dataset_read(&j->test, &source, j->tokenizer, j->config, j->options);
 }
 
 static int stage_predictions(job *j, const char *staging, const char *shown)
@@ -83,7 +84,7 @@ int run_merge(job *j)
     if (!yoke_config_base_model(j->config))
         return refuse("--model_name_or_path is a whole model already; give a LoRA adapter");
     TRY(load_tokenizer(j, false));
-    TRY(yoke_output_dir_prepare_merged(j->options));
+    TRY(yoke_output_dir_prepare(j->options, YOKE_FOR_MERGING));
     /* In full precision, so that the sums lose nothing. */
     TRY(yoke_options_set(j->options, "use_cpu", "true"));
     TRY(load_model(j));

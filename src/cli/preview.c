@@ -27,10 +27,10 @@ static int print_marked(const job *j)
         shown = ROWS_ON_A_TERMINAL;
     for (size_t row = 0; row < shown; row++) {
         char *text;
-        size_t tokens;
-        yoke_dataset_row(j->train, row, &tokens);
+        yoke_example example;
+        TRY(yoke_dataset_example(j->train, row, &example));
         TRY(yoke_dataset_show_row(j->train, row, j->tokenizer, open, close, &text));
-        printf("\nRow %zu, of %zu tokens:\n%s\n", row + 1, tokens, text);
+        printf("\nRow %zu, of %zu tokens:\n%s\n", row + 1, example.count, text);
         yoke_free(text);
     }
     printf("\n%sThis%s gets a loss.", open, close);

@@ -48,11 +48,11 @@ int run_tokenize(job *j)
         TRY(grow_vocabulary(j));
     TRY(yoke_datasets_load(&j->train, NULL, j->tokenizer, j->config, j->options));
     for (size_t row = 0; row < yoke_dataset_size(j->train); row++) {
-        size_t count;
-        const int32_t *ids = yoke_dataset_row(j->train, row, &count);
+        yoke_example example;
+        TRY(yoke_dataset_example(j->train, row, &example));
         printf("%s", yoke_dataset_row_continues(j->train, row) ? ", " : "[");
-        for (size_t i = 0; i < count; i++)
-            printf("%s%d", i ? ", " : "", ids[i]);
+        for (size_t i = 0; i < example.count; i++)
+            printf("%s%d", i ? ", " : "", example.input_ids[i]);
         if (!yoke_dataset_row_continues(j->train, row + 1))
             puts("]");
     }

@@ -59,7 +59,7 @@ static int load_to_score(job *j)
 
 static int make_trainer(job *j, bool trains)
 {
-    TRY(yoke_output_dir_prepare(j->options, trains));
+    TRY(yoke_output_dir_prepare(j->options, trains ? YOKE_FOR_TRAINING : YOKE_FOR_EVALUATION));
     TRY(load_model(j));
     TRY(yoke_trainer_new(&j->trainer, j->model, j->options));
     yoke_trainer_set_tokenizer(j->trainer, j->tokenizer);

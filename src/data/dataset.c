@@ -228,13 +228,6 @@ int yoke_dataset_set_weight(yoke_dataset *dataset, size_t row, double weight)
     return YOKE_OK;
 }
 
-const int32_t *yoke_dataset_row(const yoke_dataset *dataset, size_t row, size_t *count)
-{
-    yk_row found = row < dataset->rows.count ? yk_dataset_at(dataset, row) : (yk_row){0};
-    *count = (size_t)found.length;
-    return found.ids;
-}
-
 bool yoke_dataset_row_continues(const yoke_dataset *dataset, size_t row)
 {
     return row < dataset->rows.count && dataset->rows.items[row].continues;

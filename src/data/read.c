@@ -245,29 +245,21 @@ int yk_dataset_read(yoke_dataset **out, const char *path, const yoke_tokenizer *
     return read_new(out, reading, options, like);
 }
 
-int yoke_dataset_read_records(yoke_dataset **out, const char *json_lines, size_t size,
-                              const yoke_tokenizer *tokenizer, const yoke_config *config,
-                              const yoke_options *options)
+int yoke_dataset_read(yoke_dataset **out, const yoke_data_source *source,
+                      const yoke_tokenizer *tokenizer, const yoke_config *config,
+                      const yoke_options *options)
 {
-    const yk_text records = {json_lines, size};
-    const yk_reading reading = {.path = "the dataset",
-                                .records = &records,
+    *out = NULL;
+    if (!source->path == !source->records.data)
+        return yk_fail(YOKE_EINVALID, "a data source needs either a path or records");
+    const yk_reading reading = {.path = source->path ? source->path : "the dataset",
+                                .records = source->path ? NULL : &source->records,
                                 .tokenizer = tokenizer,
                                 .config = config,
-                                .use = YK_FOR_SCORING};
-    return read_new(out, reading, options, NULL);
-}
-
-int yoke_dataset_read(yoke_dataset **out, const char *path, const yoke_tokenizer *tokenizer,
-                      const yoke_config *config, const yoke_options *options)
-{
-    return yk_dataset_read(out, path, tokenizer, config, options, YK_FOR_SCORING, NULL);
-}
-
-int yoke_dataset_read_inputs(yoke_dataset **out, const char *path, const yoke_tokenizer *tokenizer,
-                             const yoke_config *config, const yoke_options *options)
-{
-    YK_TRY(yk_dataset_read(out, path, tokenizer, config, options, YK_FOR_PREDICTING, NULL));
-    yk_dataset_keep_first(*out, options ? options->max_predict_samples : 0);
+                                .use = source->inputs_only ? YK_FOR_PREDICTING : YK_FOR_SCORING,
+                                .predicts = source->inputs_only};
+    YK_TRY(read_new(out, reading, options, NULL));
+    if (source->inputs_only)
+        yk_dataset_keep_first(*out, options ? options->max_predict_samples : 0);
     return YOKE_OK;
 }

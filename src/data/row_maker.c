@@ -105,7 +105,9 @@ static int count_special_tokens(yk_row_maker *maker)
 {
     YK_AUTO_FREE int32_t *ids = NULL;
     size_t count;
-    YK_TRY(yoke_tokenizer_encode(maker->reading->tokenizer, "", 0, true, &ids, &count));
+    const yoke_encode_request nothing = {.first = &(yoke_text){.data = ""},
+                                         .add_special_tokens = true};
+    YK_TRY(yoke_tokenizer_encode(maker->reading->tokenizer, &nothing, &ids, NULL, &count));
     maker->closing_count = yk_tokenizer_closing_count(maker->reading->tokenizer);
     maker->opening_count = count - YK_MIN(maker->closing_count, count);
     return YOKE_OK;

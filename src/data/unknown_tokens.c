@@ -79,7 +79,8 @@ static int remark_on_line_breaks(const yk_unknown_tally *tally, const yk_reading
     size_t count;
     if (tally->rows_with_lines == 0 || reading->predicts)
         return YOKE_OK;
-    YK_TRY(yoke_tokenizer_encode(reading->tokenizer, "a\na", 3, false, &ids, &count));
+    const yoke_encode_request two_lines = {.first = &(yoke_text){.data = "a\na", .size = 3}};
+    YK_TRY(yoke_tokenizer_encode(reading->tokenizer, &two_lines, &ids, NULL, &count));
     YK_TRY(yoke_tokenizer_decode(reading->tokenizer, ids, count, true, &text, NULL));
     if (strchr(text, '\n'))
         return YOKE_OK;

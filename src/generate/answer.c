@@ -60,7 +60,7 @@ static int encode(const yoke_tokenizer *tokenizer, yk_text text, bool adds_speci
 {
     yk_tokens tokens = {0};
     const yoke_encode_request request = {.first = &text, .add_special_tokens = adds_special_tokens};
-    YK_TRY(yoke_tokenizer_encode_tokens(tokenizer, &request, &tokens.items, &tokens.count));
+    YK_TRY(yoke_tokenizer_encode(tokenizer, &request, NULL, &tokens.items, &tokens.count));
     yk_drop_doubled_ends(&tokens);
     *count = tokens.count;
     *ids = yk_alloc(tokens.count, sizeof **ids);

@@ -43,7 +43,7 @@ int yk_generation_check(const yoke_model *model, const yoke_options *options);
 
 int yk_generate_all(const yk_generation *job);
 
-/* yoke_generate(), with a further token to stop at. */
+/* Continues one prompt. `stop_id` is a further token to stop at, or -1. */
 int yk_generate_one(const yoke_model *model, yk_prompt prompt, const yoke_options *options,
                     int32_t stop_id, yk_ids *out);
 

@@ -25,9 +25,9 @@ static int deliver(void *user, size_t index, const int32_t *ids, size_t count)
     return YK_MIN(status, YOKE_OK);
 }
 
-int yoke_generate_batch(const yoke_model *model, const yoke_dataset *prompts,
-                        const yoke_generate_call *call, const yoke_options *options,
-                        yoke_tokens_handler handler, void *user)
+int yoke_generate(const yoke_model *model, const yoke_dataset *prompts,
+                  const yoke_generate_call *call, const yoke_options *options,
+                  yoke_tokens_handler handler, void *user)
 {
     size_t count = prompts->rows.count;
     request own = {.model = model, .prompts = prompts, .handler = handler, .user = user};
@@ -40,12 +40,6 @@ int yoke_generate_batch(const yoke_model *model, const yoke_dataset *prompts,
                                             .user = &own,
                                             .own = &(yk_range){.count = (int64_t)count},
                                             .call = call});
-}
-
-int yoke_generate_rows(const yoke_model *model, const yoke_dataset *prompts,
-                       const yoke_options *options, yoke_tokens_handler handler, void *user)
-{
-    return yoke_generate_batch(model, prompts, NULL, options, handler, user);
 }
 
 int yoke_model_set_generation_config(yoke_model *model, const char *json)

@@ -30,16 +30,3 @@ int yk_generate_one(const yoke_model *model, yk_prompt prompt, const yoke_option
                                             .user = &(single){.prompt = prompt, .out = out},
                                             .own = &(yk_range){.count = 1}});
 }
-
-int yoke_generate(const yoke_model *model, const int32_t *prompt, size_t prompt_count,
-                  const yoke_options *options, int32_t **ids, size_t *count)
-{
-    yk_ids out = {0};
-    int status = yk_generate_one(model, (yk_prompt){prompt, prompt_count},
-                                 yk_options_or_defaults(options), -1, &out);
-    if (status)
-        free(out.items);
-    *ids = status ? NULL : out.items;
-    *count = status ? 0 : out.count;
-    return status;
-}

@@ -116,11 +116,11 @@ static int build(yoke_model *model, yk_model_files *files, const char *name,
 }
 
 static int load(yoke_model **out, const char *name_or_path, const yoke_config *config,
-                const yoke_options *options, const yoke_model_source *source, bool is_dry_run)
+                const yoke_options *options, bool is_dry_run)
 {
     options = yk_options_or_defaults(options);
     YK_TRY(yk_model_new(out, name_or_path, config, options));
-    yk_model_files files = yk_model_files_for(source);
+    yk_model_files files = yk_model_files_for(config);
     int status = build(*out, &files, name_or_path, options, is_dry_run);
     yk_model_files_close(*out, &files);
     if (status) {
@@ -133,17 +133,11 @@ static int load(yoke_model **out, const char *name_or_path, const yoke_config *c
 int yk_model_dry_run(yoke_model **out, const char *name_or_path, const yoke_config *config,
                      const yoke_options *options)
 {
-    return load(out, name_or_path, config, options, NULL, true);
+    return load(out, name_or_path, config, options, true);
 }
 
 int yoke_model_load(yoke_model **out, const char *name_or_path, const yoke_config *config,
                     const yoke_options *options)
 {
-    return load(out, name_or_path, config, options, NULL, false);
-}
-
-int yoke_model_load_from(yoke_model **out, const char *name_or_path, const yoke_config *config,
-                         const yoke_options *options, const yoke_model_source *source)
-{
-    return load(out, name_or_path, config, options, source, false);
+    return load(out, name_or_path, config, options, false);
 }

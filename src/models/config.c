@@ -83,6 +83,11 @@ int yk_config_copy(yoke_config **out, const yoke_config *config)
     return create(out, config, config->json);
 }
 
+void yoke_config_set_source(yoke_config *config, const yoke_model_source *source)
+{
+    config->source = source;
+}
+
 int yk_config_update(yoke_config *config, json_t *changes)
 {
     json_auto_t *owned = changes, *json = yk_json_copy(config->json);
@@ -95,6 +100,7 @@ int yk_config_update(yoke_config *config, json_t *changes)
             json_object_del(json, key);
     yoke_config *updated;
     YK_TRY(create(&updated, config, json));
+    updated->source = config->source;
     yoke_config old = *config;
     *config = *updated;
     *updated = old;

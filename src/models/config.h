@@ -3,7 +3,7 @@
 
 #include "hub/repo.h"
 #include "models/family.h"
-#include "yoke/model.h"
+#include "yoke/tensors.h"
 
 /* The key under which a config remembers how its training data was read: see data/remembered.h. */
 #define YK_INPUTS_KEY "yoke_inputs"
@@ -29,6 +29,8 @@ struct yoke_config {
     yk_config_changes changes;
     bool is_classifier; /* it was read as one, so its labels count even if they are the default */
     const yk_objective *objective; /* only kept here; read it with yk_objective_of() */
+
+    const yoke_model_source *source; /* borrowed, so a copy has none; or NULL */
 
     /* These follow from `json`. */
     const yk_family *family;

@@ -13,7 +13,7 @@ enum { WIDE_TERMINAL = 120 };
 
 typedef struct {
     yk_meter training, evaluation;
-    bool allow_bar, is_outline;
+    bool allow_bar;
 } progress;
 
 static yk_short_text show_speed(const yoke_trainer_state *state)
@@ -172,12 +172,13 @@ static int on_event(yoke_trainer *trainer, yoke_event event, void *user)
 {
     progress *shown = user;
     const yoke_trainer_state *state = yoke_trainer_get_state(trainer);
-    if (shown->is_outline && event != YOKE_ON_TRAIN_BEGIN && event != YOKE_ON_TRAIN_END)
+    const bool is_outline = yoke_trainer_get_control(trainer)->hides_progress;
+    if (is_outline && event != YOKE_ON_TRAIN_BEGIN && event != YOKE_ON_TRAIN_END)
         return YOKE_OK;
     switch (event) {
     case YOKE_ON_TRAIN_BEGIN:
         show_plan(state);
-        if (shown->is_outline)
+        if (is_outline)
             break;
         shown->training = yk_meter_start("train", state->step, state->max_steps, shown->allow_bar);
         show_step(shown, state);
@@ -221,22 +222,12 @@ static void release(void *user)
     free(user);
 }
 
-static int add_display(yoke_trainer *trainer, bool is_outline)
+int yoke_trainer_show_progress(yoke_trainer *trainer)
 {
     progress *shown = yk_alloc(1, sizeof *shown);
     if (!shown)
         return YOKE_ENOMEM;
-    shown->is_outline = is_outline;
+
     shown->allow_bar = !yoke_trainer_get_options(trainer)->disable_tqdm;
     return yoke_trainer_add_callback(trainer, on_event, shown, release);
-}
-
-int yoke_trainer_show_progress(yoke_trainer *trainer)
-{
-    return add_display(trainer, false);
-}
-
-int yoke_trainer_show_outline(yoke_trainer *trainer)
-{
-    return add_display(trainer, true);
 }

@@ -184,24 +184,6 @@ int yk_encoder_run_tokens(yk_encoder *encoder, yk_text text, bool with_offsets, 
     return encode_around_added_tokens(encoder, piece, false);
 }
 
-int yoke_tokenizer_encode(const yoke_tokenizer *tokenizer, const char *text, size_t size,
-                          bool add_special_tokens, int32_t **ids, size_t *count)
-{
-    yk_ids list = {0};
-    yk_encoder *encoder;
-    int status = yk_encoder_new(&encoder, tokenizer, size);
-    if (!status)
-        status = yk_list_reserve(&list, 1);
-    if (!status)
-        status = yk_encoder_run(encoder, (yk_text){text, size}, add_special_tokens, &list);
-    yk_encoder_free(encoder);
-    if (status)
-        free(list.items);
-    *ids = status ? NULL : list.items;
-    *count = status ? 0 : list.count;
-    return status;
-}
-
 int yk_word_tokens_push(yk_word_tokens *out, int32_t id, size_t end)
 {
     YK_TRY(yk_list_push(&out->ids, id));

@@ -90,23 +90,48 @@ int yk_encoder_run_request(yk_encoder *encoder, const yoke_encode_request *reque
     return YOKE_OK;
 }
 
-int yoke_tokenizer_encode_tokens(const yoke_tokenizer *tokenizer,
-                                 const yoke_encode_request *request, yoke_token **tokens,
-                                 size_t *count)
+/* Either list may be NULL. The ids of one whole text need no record for each token. */
+static int encode_into(yk_encoder *encoder, const yoke_encode_request *request, yk_ids *ids,
+                       yk_tokens *tokens)
 {
-    yk_tokens list = {0};
-    yk_encoder *encoder;
+    bool is_one_text = !request->second && !request->is_split_into_words && !request->max_length;
+    if (ids && !tokens && request->first && is_one_text)
+        return yk_encoder_run(encoder, *request->first, request->add_special_tokens, ids);
     bool was_cut;
-    int status = yk_encoder_new(&encoder, tokenizer, 0);
+    yk_tokens unwanted = {0}, *found = tokens ? tokens : &unwanted;
+    int status = yk_encoder_run_request(
+        encoder, request, tokens ? YK_TRIMMED_OFFSETS : YK_NO_OFFSETS, found, &was_cut);
+    for (size_t i = 0; ids && !status && i < found->count; i++)
+        status = yk_list_push(ids, found->items[i].id);
+    free(unwanted.items);
+    return status;
+}
+
+int yoke_tokenizer_encode(const yoke_tokenizer *tokenizer, const yoke_encode_request *request,
+                          int32_t **ids, yoke_token **tokens, size_t *count)
+{
+    yk_ids id_list = {0};
+    yk_tokens token_list = {0};
+    yk_encoder *encoder;
+    bool is_text = request->first && !request->is_split_into_words;
+    int status = yk_encoder_new(&encoder, tokenizer, is_text ? request->first->size : 0);
+    /* So that not even an empty result is NULL. */
+    if (!status && ids)
+        status = yk_list_reserve(&id_list, 1);
+    if (!status && tokens)
+        status = yk_list_reserve(&token_list, 1);
     if (!status)
-        status = yk_list_reserve(&list, 1);
-    if (!status)
-        status = yk_encoder_run_request(encoder, request, YK_TRIMMED_OFFSETS, &list, &was_cut);
+        status = encode_into(encoder, request, ids ? &id_list : NULL, tokens ? &token_list : NULL);
     yk_encoder_free(encoder);
-    if (status)
-        free(list.items);
-    *tokens = status ? NULL : list.items;
-    *count = status ? 0 : list.count;
+    if (status) {
+        free(id_list.items);
+        free(token_list.items);
+    }
+    if (ids)
+        *ids = status ? NULL : id_list.items;
+    if (tokens)
+        *tokens = status ? NULL : token_list.items;
+    *count = status ? 0 : YK_MAX(id_list.count, token_list.count);
     return status;
 }
 

@@ -106,7 +106,8 @@ void yk_model_files_close(yoke_model *model, yk_model_files *files)
     yk_repo_close(files->repo);
 }
 
-yk_model_files yk_model_files_for(const yoke_model_source *source)
+yk_model_files yk_model_files_for(const yoke_config *config)
 {
-    return (yk_model_files){.given = source ? *source : (yoke_model_source){0}};
+    return (yk_model_files){.given = config && config->source ? *config->source
+                                                              : (yoke_model_source){0}};
 }

@@ -13,8 +13,8 @@ typedef struct {
     yk_weights *weights;       /* of the whole model */
 } yk_model_files;
 
-/* With nothing open yet. `source` may be NULL. */
-yk_model_files yk_model_files_for(const yoke_model_source *source);
+/* With nothing open yet. `config` is the caller's, or NULL. */
+yk_model_files yk_model_files_for(const yoke_config *config);
 
 /* Opens the files, and gives the model its parameters, its adapter and its generation config. It
  * needs no device, and loads no weights. Close the files even on failure. */

@@ -260,8 +260,3 @@ int yoke_model_save(const yoke_model *model, const char *folder, const yoke_opti
 {
     return save((saving){.model = model}, replace_files, folder, options);
 }
-
-int yoke_model_save_merged(const yoke_model *model, const char *folder, const yoke_options *options)
-{
-    return save((saving){.model = model, .merges = true}, replace_files, folder, options);
-}

@@ -4,7 +4,7 @@
 
 #include "weights/model.h"
 
-/* The files of yoke_model_save() or yoke_model_save_merged(), straight into a staging folder.
+/* The files of yoke_model_save(), or of the merged model, straight into a staging folder.
  * Every rank calls it. If rank 0 has no folder it writes nothing, and only releases the others. */
 int yk_model_stage(const yoke_model *model, const char *folder, const yoke_options *options,
                    bool merges);

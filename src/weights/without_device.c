@@ -14,10 +14,10 @@ static int declare(yoke_model **model, yk_model_files *files, const char *name_o
 }
 
 int yoke_model_describe(const char *name_or_path, const yoke_config *config,
-                        const yoke_options *options, const yoke_model_source *source, char **json)
+                        const yoke_options *options, char **json)
 {
     yoke_model *model;
-    yk_model_files files = yk_model_files_for(source);
+    yk_model_files files = yk_model_files_for(config);
     *json = NULL;
     int status = declare(&model, &files, name_or_path, config, yk_options_or_defaults(options));
     if (!status)
@@ -28,11 +28,10 @@ int yoke_model_describe(const char *name_or_path, const yoke_config *config,
 }
 
 int yoke_model_write(const char *name_or_path, const yoke_config *config,
-                     const yoke_options *options, const yoke_model_source *source,
-                     const char *folder, bool merges)
+                     const yoke_options *options, const char *folder, bool merges)
 {
     yoke_model *model;
-    yk_model_files files = yk_model_files_for(source);
+    yk_model_files files = yk_model_files_for(config);
     options = yk_options_or_defaults(options);
     int status = declare(&model, &files, name_or_path, config, options);
     if (!status && folder)

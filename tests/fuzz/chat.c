@@ -19,9 +19,10 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
                                                    : "task=sft block_size=500");
     yoke_tokenizer *tokenizer = NULL;
     yoke_dataset *rows = NULL;
+    const yoke_data_source source = {.path = "chat.jsonl",
+                                     .inputs_only = json_object_get(input, "predicts")};
     if (passes(yoke_tokenizer_derive(&tokenizer, base, text)))
-        passes((json_object_get(input, "predicts") ? yoke_dataset_read_inputs : yoke_dataset_read)(
-            &rows, "chat.jsonl", tokenizer, NULL, options));
+        passes(yoke_dataset_read(&rows, &source, tokenizer, NULL, options));
     yoke_dataset_free(rows);
     yoke_tokenizer_free(tokenizer);
     yoke_options_free(options);

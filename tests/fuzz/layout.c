@@ -33,7 +33,9 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
     write_input("a.json", data + 1, size - 1);
     if (passes(yoke_datasets_load(&train, &validation, tokenizer, config, options)) &&
         passes(yoke_config_fit_dataset(config, train)))
-        passes(yoke_dataset_read_inputs(&inputs, "a.json", tokenizer, config, NULL));
+        passes(yoke_dataset_read(&inputs,
+                                 &(yoke_data_source){.path = "a.json", .inputs_only = true},
+                                 tokenizer, config, NULL));
     yoke_dataset *all[] = {train, validation, inputs};
     for (size_t i = 0; i < YK_COUNT(all); i++) {
         show_rows(all[i], tokenizer);

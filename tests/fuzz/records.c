@@ -44,7 +44,8 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
     if (way)
         read_items(name, options, way == 2);
     else
-        passes(yoke_dataset_read(&rows, name, tokenizer, NULL, options));
+        passes(
+            yoke_dataset_read(&rows, &(yoke_data_source){.path = name}, tokenizer, NULL, options));
     yoke_dataset_free(rows);
     yoke_options_free(options);
     return 0;

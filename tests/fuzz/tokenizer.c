@@ -13,7 +13,7 @@ static void use(const yoke_tokenizer *tokenizer, const json_t *given)
         YK_AUTO_FREE char *text = NULL;
         int32_t ids[64] = {0, 1, 2, 3, yoke_tokenizer_size(tokenizer) - 1};
         size_t count = 0, size;
-        passes(yoke_tokenizer_encode_tokens(tokenizer, &request, &tokens, &count));
+        passes(yoke_tokenizer_encode(tokenizer, &request, NULL, &tokens, &count));
         count = YK_MIN(count + 5, YK_COUNT(ids));
         for (size_t j = 5; j < count; j++)
             ids[j] = tokens[j - 5].id;

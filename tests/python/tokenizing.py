@@ -48,21 +48,25 @@ class Yoke:
     def check(self, status):
         assert status == 0, self.library.yoke_error_last().decode()
 
-    def convert(self, function, data, flag, item_type):
-        out, size = ctypes.POINTER(item_type)(), ctypes.c_size_t()
-        length = ctypes.c_size_t(len(data))
-        self.check(function(self.handle, data, length, flag, ctypes.byref(out), ctypes.byref(size)))
+    def take(self, out, size):
         result = out[: size.value]
         self.library.yoke_free(out)
         return result
 
     def encode(self, text, special=True):
-        encode = self.library.yoke_tokenizer_encode
-        return self.convert(encode, text.encode(), special, ctypes.c_int32)
+        data = text.encode()
+        request = Request(ctypes.pointer(Text(data, len(data))), add_special_tokens=special)
+        out, size = ctypes.POINTER(ctypes.c_int32)(), ctypes.c_size_t()
+        arguments = (ctypes.byref(request), ctypes.byref(out), None, ctypes.byref(size))
+        self.check(self.library.yoke_tokenizer_encode(self.handle, *arguments))
+        return self.take(out, size)
 
     def decode(self, ids, skip=False):
-        array = (ctypes.c_int32 * len(ids))(*ids)
-        return self.convert(self.library.yoke_tokenizer_decode, array, skip, ctypes.c_char).decode()
+        array, count = (ctypes.c_int32 * len(ids))(*ids), ctypes.c_size_t(len(ids))
+        out, size = ctypes.POINTER(ctypes.c_char)(), ctypes.c_size_t()
+        arguments = (array, count, skip, ctypes.byref(out), ctypes.byref(size))
+        self.check(self.library.yoke_tokenizer_decode(self.handle, *arguments))
+        return self.take(out, size).decode()
 
     def tokens(self, *sides, max_length=0):
         """Each side is a text or a list of words."""
@@ -73,8 +77,8 @@ class Yoke:
             setattr(request, name, (Text * len(words))(*[(word, len(word)) for word in words]))
             setattr(request, f"{name}_words", len(words))
         out, size = ctypes.POINTER(Token)(), ctypes.c_size_t()
-        pointers = map(ctypes.byref, (request, out, size))
-        self.check(self.library.yoke_tokenizer_encode_tokens(self.handle, *pointers))
+        arguments = (ctypes.byref(request), None, ctypes.byref(out), ctypes.byref(size))
+        self.check(self.library.yoke_tokenizer_encode(self.handle, *arguments))
         tokens = [Token.from_buffer_copy(token) for token in out[: size.value]]
         self.library.yoke_free(out)
         return tokens

@@ -229,7 +229,7 @@ class Engine:
             lib.yoke_model_set_generation_config(rank.model, usual)
             request = (rank.model, own, byref(call), options, handler, None)
             with messages.once(self.weights.shown):
-                relay.call(lib.yoke_generate_batch, *request)
+                relay.call(lib.yoke_generate, *request)
 
         self.on_replicas(generate)
         return results

@@ -184,7 +184,7 @@ class Weights:
 
     def load(self, model: c_void_p, options: dict[str, Any], is_announced: bool) -> None:
         def call(*arguments: object) -> None:
-            lib.yoke_model_load_from(byref(model), *arguments)
+            lib.yoke_model_load(byref(model), *arguments)
 
         self._call(options | self.options | {"seed": options["seed"]}, call, is_announced)
 
@@ -254,7 +254,7 @@ class Weights:
     def _call(
         self, options: dict[str, Any], function: Callable[..., Any], is_announced: bool = False
     ) -> Any:
-        """Gives `function` the four arguments by which the library takes a model."""
+        """Gives `function` the three arguments by which the library takes a model."""
         if self.origin and _stamp(self.origin) != self._stamp:
             raise OSError(
                 f"the weights in {self.origin} have changed since from_pretrained(), and yoke "
@@ -279,7 +279,9 @@ class Weights:
         )
         if self.generation_config is not None:
             source.generation_config = encode(json.dumps(self.generation_config))
-        arguments = (self.origin, self.native_config(), native_options(options), byref(source))
+        config = self.native_config()
+        lib.yoke_config_set_source(config, byref(source))
+        arguments = (self.origin, config, native_options(options))
         with messages.once(self.shown, is_announced):
             relay.call(lambda: results.append(function(*arguments)))
         return results[0]

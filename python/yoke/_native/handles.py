@@ -58,8 +58,8 @@ def address(array: Array | None) -> int | None:
 
 class Rows(Handle):
     def __init__(self, rows: Iterable[Row] = (), records: tuple[Any, ...] = ()) -> None:
-        """`records` is what yoke_dataset_read_records() takes, for rows that the library makes."""
-        make = lib.yoke_dataset_read_records if records else lib.yoke_dataset_new
+        """`records` is what yoke_dataset_read() takes, for rows that the library makes."""
+        make = lib.yoke_dataset_read if records else lib.yoke_dataset_new
         super().__init__(lib.yoke_dataset_free, make, *records)
         for ids, types, labels in rows:
             example = Example(input_ids=address(ids), token_type_ids=address(types), count=len(ids))

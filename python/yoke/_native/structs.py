@@ -67,6 +67,10 @@ class Text(Structure):
     _fields_ = _fields((c_char_p, "data"), (c_size_t, "size"))
 
 
+class DataSource(Structure):
+    _fields_ = _fields((c_char_p, "path"), (Text, "records"), (c_bool, "inputs_only"))
+
+
 class EncodeRequest(Structure):
     _fields_ = _fields(
         (POINTER(Text), "first second"),
@@ -147,7 +151,7 @@ class Metric(Structure):
 class Control(Structure):
     _fields_ = _fields(
         (c_bool, "should_training_stop should_epoch_stop should_save should_evaluate should_log"),
-        (c_bool, "waits_for_saves"),
+        (c_bool, "waits_for_saves hides_progress"),
     )
 
 

@@ -47,7 +47,7 @@ def load_native(name: str, options: dict[str, Any]) -> Handle:
 def encode_tokens(native: Handle, request: EncodeRequest) -> Array:
     """A record for each token, with the fields of yoke_token."""
     tokens, count = ctypes.c_void_p(), ctypes.c_size_t()
-    lib.yoke_tokenizer_encode_tokens(native, byref(request), byref(tokens), byref(count))
+    lib.yoke_tokenizer_encode(native, byref(request), None, byref(tokens), byref(count))
     return np.frombuffer(take_bytes(tokens, count.value * _TOKEN.itemsize), _TOKEN)
 
 

@@ -69,13 +69,13 @@ class Run:
             self.engine.call(lib.yoke_trainer_log, new, len(new))
 
     def train(self, data: Rows | Feed, draws_bar: bool) -> None:
-        show = lib.yoke_trainer_show_progress if draws_bar else lib.yoke_trainer_show_outline
         guard = self._relay.guard
         on_event = structs.Callback(guard(self._on_event))
         evaluate = structs.Evaluator(guard(self._on_evaluation))
         self.engine.kept += [on_event, evaluate]
 
         def run(rank: Rank) -> None:
+            lib.yoke_trainer_get_control(rank.trainer).contents.hides_progress = not draws_bar
             lib.yoke_trainer_add_callback(rank.trainer, on_event, None, None)
             lib.yoke_trainer_set_evaluator(rank.trainer, evaluate, None)
             if isinstance(data, Rows):
@@ -88,7 +88,7 @@ class Run:
 
         messages.stream_is_lost.clear()
         with messages.with_bar(), interrupts.deferred(signal.SIGINT, signal.SIGTERM, signal.SIGHUP):
-            self.engine.call(show)
+            self.engine.call(lib.yoke_trainer_show_progress)
             try:
                 self._relay.call(self.team.run, run)
             finally:

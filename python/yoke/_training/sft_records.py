@@ -3,6 +3,7 @@
 import itertools
 import json
 from collections.abc import Callable, Iterable, Iterator, Mapping
+from ctypes import byref
 from dataclasses import dataclass
 from typing import Any
 
@@ -12,6 +13,7 @@ from yoke._arrays import to_list
 from yoke._errors import UnsupportedError
 from yoke._native.handles import Handle, Options, Rows
 from yoke._native.library import lib
+from yoke._native.structs import DataSource, Text
 from yoke._ranks import loading
 from yoke._ranks.dealing import chunks
 from yoke._text.vocabulary import native_tokenizer
@@ -112,7 +114,8 @@ class RecordEncoder:
         self._native = self._native or native_tokenizer(self._tokenizer)
         lines = "".join(json.dumps(record, default=_as_json) + "\n" for record in records).encode()
         native_options = Options(options | {"task": "sft"})
-        return Rows(records=(lines, len(lines), self._native, None, native_options))
+        source = DataSource(records=Text(data=lines, size=len(lines)))
+        return Rows(records=(byref(source), self._native, None, native_options))
 
     def adopt_date_of_run(self, run_options: dict[str, Any]) -> bool:
         """Takes the date of the run that the options resume. Returns whether that is another."""

@@ -7,7 +7,8 @@ static int read_classes(yoke_dataset **rows, const char *lines)
     yoke_options *options;
     assert_ok(yoke_options_new(&options));
     assert_ok(yoke_options_set(options, "task", "classification"));
-    int status = yoke_dataset_read_records(rows, lines, strlen(lines), NULL, NULL, options);
+    const yoke_data_source source = {.records = {.data = lines, .size = strlen(lines)}};
+    int status = yoke_dataset_read(rows, &source, NULL, NULL, options);
     yoke_options_free(options);
     return status;
 }

@@ -29,7 +29,8 @@ static int load(yoke_model **model, yk_optimizer *optimizer, const yoke_options 
     const yoke_model_source source = {.name = "tiny"};
     yoke_config *config;
     YK_TRY(yoke_config_parse(&config, json, options));
-    int status = yoke_model_load_from(model, NULL, config, options, &source);
+    yoke_config_set_source(config, &source);
+    int status = yoke_model_load(model, NULL, config, options);
     yoke_config_free(config);
     YK_TRY(status);
     YK_TRY(yk_optimizer_configure(optimizer, *model, options));

@@ -115,11 +115,9 @@ static int supply(const char *tensor, size_t count, const float **values, void *
 static int run_rank(void *user)
 {
     run *r = user;
-    const yoke_model_source source = {
-        .name = "random", .supply = supply, .frozen = r->frozen, .frozen_count = r->frozen_count};
     yoke_model *model;
     yoke_trainer *trainer;
-    YK_TRY(yoke_model_load_from(&model, NULL, r->config, r->options, &source));
+    YK_TRY(yoke_model_load(&model, NULL, r->config, r->options));
     int status = yoke_trainer_new(&trainer, model, r->options);
     if (!status)
         status = r->body(r, model, trainer);
@@ -173,6 +171,9 @@ static void launch(run *r, const size_t *lengths)
     assert_ok(yoke_dataset_new(&r->data));
     for (size_t i = 0; lengths[i]; i++)
         add_example(r, i, lengths[i]);
+    const yoke_model_source source = {
+        .name = "random", .supply = supply, .frozen = r->frozen, .frozen_count = r->frozen_count};
+    yoke_config_set_source(r->config, &source);
     assert_ok(yoke_launch(r->options, run_rank, NULL, r));
     yoke_dataset_free(r->data);
     yoke_config_free(r->config);

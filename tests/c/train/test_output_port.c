@@ -114,8 +114,7 @@ static int run_rank(void *user)
     run *r = user;
     yoke_model *model;
     yoke_trainer *trainer;
-    YK_TRY(yoke_model_load_from(&model, NULL, r->config, r->options,
-                                &(yoke_model_source){.supply = supply}));
+    YK_TRY(yoke_model_load(&model, NULL, r->config, r->options));
     int status = yoke_trainer_new(&trainer, model, r->options);
     if (!status)
         status = take_step(r, trainer);
@@ -157,6 +156,8 @@ static void launch(run *r)
                                       .label_count = r->model == &classifier ? 1 : LENGTH};
         assert_ok(yoke_dataset_add_example(r->data, &example));
     }
+    const yoke_model_source source = {.supply = supply};
+    yoke_config_set_source(r->config, &source);
     assert_ok(yoke_launch(r->options, run_rank, NULL, r));
     yoke_dataset_free(r->data);
     yoke_config_free(r->config);

@@ -167,14 +167,15 @@ static void running_out_of_memory_drops_the_pending_forward(void **state)
 static void a_dataset_can_repeat_its_own_rows(void **state)
 {
     setup s = set_up(*state, "1");
-    size_t count, last_count;
+    yoke_example row, last;
     for (int i = 0; i < 100; i++) {
-        const int32_t *ids = yoke_dataset_row(s.data, 1, &count);
-        assert_ok(yoke_dataset_add(s.data, ids, count, ids, count));
+        assert_ok(yoke_dataset_example(s.data, 1, &row));
+        assert_ok(yoke_dataset_add(s.data, row.input_ids, row.count, row.input_ids, row.count));
     }
-    assert_memory_equal(yoke_dataset_row(s.data, ROWS + 99, &last_count),
-                        yoke_dataset_row(s.data, 1, &count), 8 * sizeof(int32_t));
-    assert_null(yoke_dataset_row(s.data, ROWS + 100, &count));
+    assert_ok(yoke_dataset_example(s.data, 1, &row));
+    assert_ok(yoke_dataset_example(s.data, ROWS + 99, &last));
+    assert_memory_equal(last.input_ids, row.input_ids, 8 * sizeof(int32_t));
+    assert_int_equal(yoke_dataset_example(s.data, ROWS + 100, &last), YOKE_EINVALID);
     tear_down(s);
 }
 
