@@ -5,6 +5,7 @@
 
 #include "base/file.h"
 #include "base/hash.h"
+#include "base/printable.h"
 #include "checkpoint/log_file.h"
 #include "hub/layout.h"
 #include "hub/names.h"

@@ -2,9 +2,9 @@
 
 #include "base/file.h"
 #include "base/log.h"
+#include "base/printable.h"
 #include "checkpoint/log_file.h"
 #include "checkpoint/manifest.h"
-#include "hub/names.h"
 
 #define START_ANEW "add --overwrite_output_dir to start anew, or choose another --output_dir"
 

@@ -145,15 +145,16 @@ static void note_hosts(const launch *l, const yk_rank *rank)
         setenv("NCCL_SOCKET_IFNAME", "lo", false);
 }
 
-static int join_and_run(runner *r, yk_placement *seats)
+static int join_and_run(runner *r, yk_placement *placements)
 {
     launch *l = r->launch;
     yk_rank *rank = &r->rank;
     if (rank->count > 1)
         YK_TRY(open_line(r));
     yk_log_mute(rank->index > 0);
-    rank->seats = seats;
-    YK_TRY(yk_share(rank, yk_everyone(rank), "joining", &l->placement, sizeof l->placement, seats));
+    rank->placements = placements;
+    YK_TRY(yk_share(rank, yk_everyone(rank), "joining", &l->placement, sizeof l->placement,
+                    placements));
     if (r == l->runners)
         note_hosts(l, rank);
     YK_TRY(yk_agree(rank, "comparing options", describe_options(l->options)));
@@ -172,8 +173,8 @@ static int join_and_run(runner *r, yk_placement *seats)
 static void *run_rank(void *user)
 {
     runner *r = user;
-    YK_AUTO_FREE yk_placement *seats = yk_alloc((size_t)r->rank.count, sizeof *seats);
-    r->status = seats ? join_and_run(r, seats) : YOKE_ENOMEM;
+    YK_AUTO_FREE yk_placement *placements = yk_alloc((size_t)r->rank.count, sizeof *placements);
+    r->status = placements ? join_and_run(r, placements) : YOKE_ENOMEM;
     snprintf(r->error, sizeof r->error, "%s", yoke_error_last());
     yk_control_connection_report(r->rank.control, r->status);
     yk_control_connection_close(r->rank.control);

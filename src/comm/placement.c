@@ -112,26 +112,26 @@ yk_placement yk_own_placement(const yk_local_devices *devices, const yk_launcher
 
 static void count_neighbours(yk_rank *rank)
 {
-    const yk_placement *own = &rank->seats[rank->index];
+    const yk_placement *own = &rank->placements[rank->index];
     rank->local_index = rank->local_count = rank->core_sharers = 0;
     for (int i = 0; i < rank->count; i++) {
-        if (strcmp(rank->seats[i].host.text, own->host.text) != 0)
+        if (strcmp(rank->placements[i].host.text, own->host.text) != 0)
             continue;
         rank->local_count++;
         rank->local_index += i < rank->index;
-        rank->core_sharers += !strcmp(rank->seats[i].cores.text, own->cores.text);
+        rank->core_sharers += !strcmp(rank->placements[i].cores.text, own->cores.text);
     }
 }
 
 /* The place on its host of the process whose first rank is `first`. */
 static int local_process_of(const yk_rank *rank, int first)
 {
-    const yk_placement *placement = &rank->seats[first];
+    const yk_placement *placement = &rank->placements[first];
     if (placement->local_process >= 0)
         return YK_MIN(placement->local_process, YK_MOST_RANKS);
     int earlier = 0;
     for (int i = 0; i < first; i += rank->threads)
-        earlier += !strcmp(rank->seats[i].host.text, placement->host.text);
+        earlier += !strcmp(rank->placements[i].host.text, placement->host.text);
     return placement->local_processes > 0 ? earlier % placement->local_processes : earlier;
 }
 
@@ -147,7 +147,7 @@ static sharers find_sharers(const yk_rank *rank)
     sharers found = {1, 0};
     is_counted[own] = true;
     for (int i = 0; i < rank->count; i += rank->threads) {
-        if (strcmp(rank->seats[i].gpus.text, rank->seats[rank->index].gpus.text) != 0)
+        if (strcmp(rank->placements[i].gpus.text, rank->placements[rank->index].gpus.text) != 0)
             continue;
         int other = local_process_of(rank, i);
         found.count += !is_counted[other];
@@ -175,7 +175,7 @@ int yk_divide_gpus(yk_rank *rank, const yk_local_devices *devices, int *threads)
             continue;
         yk_log_warning("%d of %d GPUs on %.63s stay idle, since each process of this job can take "
                        "only %d; start one process for each GPU to use them all",
-                       idle, all[i].gpus, rank->seats[i].host_name, *threads);
+                       idle, all[i].gpus, rank->placements[i].host_name, *threads);
         break;
     }
     return YOKE_OK;

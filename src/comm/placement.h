@@ -22,7 +22,7 @@ int yk_find_local_devices(yk_local_devices *devices, const yk_launcher *launcher
 yk_placement yk_own_placement(const yk_local_devices *devices, const yk_launcher *launcher,
                               const yoke_options *options);
 
-/* The rest need `rank->seats`. */
+/* The rest need `rank->placements`. */
 
 /* With one rank in each process, finds how many each can run. Processes that see the same GPUs
  * take equal shares of them, and all of the job's run as many ranks. */

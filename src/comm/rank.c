@@ -46,8 +46,8 @@ bool yk_is_asked(const yk_rank *rank, const char *backend)
 bool yk_is_on_one_host(const yk_rank *rank, yk_group group)
 {
     for (int i = 1; i < group.count; i++)
-        if (strcmp(rank->seats[yk_group_rank(group, i)].host.text,
-                   rank->seats[group.first].host.text) != 0)
+        if (strcmp(rank->placements[yk_group_rank(group, i)].host.text,
+                   rank->placements[group.first].host.text) != 0)
             return false;
     return true;
 }

@@ -23,14 +23,14 @@ typedef struct {
     int local_index, local_count; /* on its host */
     int threads;                  /* the ranks in each process, whose numbers are consecutive */
     int core_sharers;
-    int gpu;                   /* for yk_device_open() */
-    bool is_launched;          /* by yoke_launch() */
-    const char *launcher;      /* its name, or NULL */
-    const char *backend;       /* --ddp_backend, or NULL */
-    int timeout;               /* --ddp_timeout */
-    bool has_lost_links;       /* NCCL is absent or has failed, and is not tried again */
-    const yk_placement *seats; /* every rank's */
-    const yk_mpi *mpi;         /* NULL unless it has been started */
+    int gpu;                        /* for yk_device_open() */
+    bool is_launched;               /* by yoke_launch() */
+    const char *launcher;           /* its name, or NULL */
+    const char *backend;            /* --ddp_backend, or NULL */
+    int timeout;                    /* --ddp_timeout */
+    bool has_lost_links;            /* NCCL is absent or has failed, and is not tried again */
+    const yk_placement *placements; /* every rank's */
+    const yk_mpi *mpi;              /* NULL unless it has been started */
     yk_stage_queue *stage_queues;
     yk_control_connection *control;
     int channels; /* given out so far, after the rank's own */

@@ -9,7 +9,7 @@ typedef char bus_id[sizeof((yk_device *)0)->bus_id];
 static bool is_neighbour(const yk_rank *rank, int other)
 {
     return other != rank->index &&
-           !strcmp(rank->seats[other].host.text, rank->seats[rank->index].host.text);
+           !strcmp(rank->placements[other].host.text, rank->placements[rank->index].host.text);
 }
 
 int yk_check_devices(yk_rank *rank, const yk_device *device)

@@ -3,8 +3,8 @@
 #include <string.h>
 #include <utf8proc.h>
 
+#include "base/printable.h"
 #include "data/files/cells.h"
-#include "hub/names.h"
 
 int yk_class_name(yk_text text, json_t **name)
 {

@@ -2,9 +2,9 @@
 #include <math.h>
 #include <strings.h>
 
+#include "base/printable.h"
 #include "data/class_names.h"
 #include "data/labels.h"
-#include "hub/names.h"
 
 enum { MOST_CASES_COMPARED = 1000 };
 

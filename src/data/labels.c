@@ -3,10 +3,10 @@
 
 #include <math.h>
 
+#include "base/printable.h"
 #include "data/class_names.h"
 #include "data/label_checks.h"
 #include "data/record.h"
-#include "hub/names.h"
 #include "options/value.h"
 
 enum { MOST_CLASSES = 1 << 20 };

@@ -1,6 +1,6 @@
 #include "data/question.h"
 
-#include "hub/names.h"
+#include "base/printable.h"
 
 enum { MOST_ANSWERS = 7, MOST_COLUMNS_SHOWN = 20 };
 

@@ -1,7 +1,7 @@
 #include "data/record.h"
 
+#include "base/printable.h"
 #include "data/files/cells.h"
-#include "hub/names.h"
 
 json_t *yk_record_field(const json_t *record, const char *key)
 {

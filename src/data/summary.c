@@ -5,8 +5,8 @@
 
 #include "base/log.h"
 #include "base/meter.h"
+#include "base/printable.h"
 #include "data/remembered.h"
-#include "hub/names.h"
 
 enum { MOST_NAMES_SHOWN = 20 };
 

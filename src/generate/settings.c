@@ -1,6 +1,6 @@
 #include "generate/settings.h"
 
-#include "hub/names.h"
+#include "base/printable.h"
 #include "models/generation_config.h"
 
 /* The default limits. A call from a script has that of `transformers`. */

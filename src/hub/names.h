@@ -5,9 +5,6 @@
 
 #include <stdbool.h>
 
-#include "base/printable.h"
-#include "net/url.h"
-
 enum { YK_SHA1_DIGITS = 40, YK_SHA256_DIGITS = 64 };
 
 /* "name" or "owner/name", by the Hub's rules. */

@@ -5,6 +5,7 @@
 
 #include "base/json.h"
 #include "base/memory.h"
+#include "net/url.h"
 
 enum { LARGEST_MODEL_INFO = 64 << 20 };
 

@@ -7,6 +7,7 @@
 #include "base/file.h"
 #include "base/log.h"
 #include "base/memory.h"
+#include "base/printable.h"
 #include "hub/names.h"
 #include "hub/snapshot.h"
 #include "yoke/hub.h"

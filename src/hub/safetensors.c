@@ -2,7 +2,7 @@
 #include <string.h>
 
 #include "base/memory.h"
-#include "hub/names.h"
+#include "base/printable.h"
 #include "hub/weight_file.h"
 
 enum { LARGEST_HEADER = 100000000 }; /* the format's own limit */

@@ -7,8 +7,8 @@
 
 #include "base/file.h"
 #include "base/memory.h"
+#include "base/printable.h"
 #include "base/system.h"
-#include "hub/names.h"
 
 #define DEFAULT_TIMEOUT 10.0
 #define LONGEST_TIMEOUT 2e6 /* libcurl counts milliseconds in an int */

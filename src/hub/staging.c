@@ -5,6 +5,7 @@
 #include "base/file.h"
 #include "base/hash.h"
 #include "base/log.h"
+#include "base/printable.h"
 #include "hub/journal.h"
 #include "hub/layout.h"
 #include "hub/names.h"

@@ -2,7 +2,7 @@
  * members of a zip archive or, before PyTorch 1.6, follow the pickle. */
 #include <string.h>
 
-#include "hub/names.h"
+#include "base/printable.h"
 #include "hub/pickle.h"
 #include "hub/zip.h"
 

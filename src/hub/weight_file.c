@@ -7,7 +7,7 @@
 #include <unistd.h>
 
 #include "base/memory.h"
-#include "hub/names.h"
+#include "base/printable.h"
 
 #define LFS_POINTER_START "version https://git-lfs"
 #define MOST_ELEMENTS (INT64_MAX / 64)

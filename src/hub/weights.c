@@ -3,6 +3,7 @@
 #include <string.h>
 
 #include "base/memory.h"
+#include "base/printable.h"
 #include "base/system.h"
 #include "hub/names.h"
 #include "hub/weight_file.h"

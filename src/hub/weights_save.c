@@ -6,7 +6,7 @@
 
 #include "base/file.h"
 #include "base/memory.h"
-#include "hub/names.h"
+#include "base/printable.h"
 #include "hub/weight_file.h"
 
 enum { ELEMENTS_PER_WRITE = 1 << 20 };

@@ -40,7 +40,7 @@ static int list_devices(const yoke_model *model)
     bool is_one_host = yk_is_on_one_host(rank, yk_everyone(rank));
     for (int i = 0; i < YK_MIN(rank->count, MOST_LISTED); i++)
         yk_log_info("device     %s for rank %d%s%s", all[i].text, i, is_one_host ? "" : " on ",
-                    is_one_host ? "" : rank->seats[i].host_name);
+                    is_one_host ? "" : rank->placements[i].host_name);
     if (rank->count > MOST_LISTED)
         yk_log_info("           and %d more", rank->count - MOST_LISTED);
     return YOKE_OK;

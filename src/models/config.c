@@ -1,6 +1,6 @@
 #include "models/config.h"
 
-#include "hub/names.h"
+#include "base/printable.h"
 #include "models/registry.h"
 
 enum { MOST_BLOCKS = 4096 };

@@ -1,7 +1,7 @@
 #include "models/registry.h"
 
+#include "base/printable.h"
 #include "hub/model_types.h"
-#include "hub/names.h"
 #include "tokenizer/classes.h"
 
 #define DECLARE(type, family, ...) extern const yk_family family;

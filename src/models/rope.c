@@ -2,7 +2,7 @@
 
 #include <math.h>
 
-#include "hub/names.h"
+#include "base/printable.h"
 
 #define LARGE 1e30
 

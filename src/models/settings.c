@@ -4,7 +4,7 @@
 #include <string.h>
 
 #include "base/memory.h"
-#include "hub/names.h"
+#include "base/printable.h"
 
 /* Keeps every product of two sizes, and a sum of such products over the blocks, within 64 bits. */
 enum { LARGEST_SIZE = 1 << 22 };

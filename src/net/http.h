@@ -4,7 +4,6 @@
 #define YK_NET_HTTP_H
 
 #include "base/error.h"
-#include "net/curl.h"
 
 typedef struct yk_http yk_http;
 

@@ -1,7 +1,7 @@
 /* What a caller may change between steps: hyperparameters, and each tensor's rates. */
 #include <math.h>
 
-#include "hub/names.h"
+#include "base/printable.h"
 #include "optim/state.h"
 
 static const yk_hyperparameter weight_decay = {.name = "weight_decay", .most = 1e6};

@@ -3,7 +3,7 @@
 #include <math.h>
 
 #include "base/memory.h"
-#include "hub/names.h"
+#include "base/printable.h"
 #include "options/steps.h"
 #include "options/value.h"
 

@@ -7,7 +7,7 @@
 #include "base/log.h"
 #include "base/memory.h"
 #include "base/system.h"
-#include "hub/names.h"
+#include "net/url.h"
 #include "options/options.h"
 #include "report/mlflow_client.h"
 #include "report/trackers.h"

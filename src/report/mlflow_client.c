@@ -4,9 +4,9 @@
 #include <string.h>
 
 #include "base/memory.h"
+#include "base/printable.h"
 #include "base/system.h"
-#include "hub/names.h"
-#include "net/http.h"
+#include "net/curl.h"
 
 enum { CONNECT_SECONDS = 10, CALL_SECONDS = 60, LARGEST_ANSWER = 16 << 20 };
 

@@ -5,7 +5,7 @@
 #include "base/log.h"
 #include "base/memory.h"
 #include "base/meter.h"
-#include "hub/names.h"
+#include "base/printable.h"
 #include "options/options.h"
 #include "yoke/trainer.h"
 

@@ -1,6 +1,6 @@
 #include "tokenizer/chat.h"
 
-#include "hub/names.h"
+#include "base/printable.h"
 #include "tokenizer/pipeline.h"
 
 /* Files overrule the config, which has one template or a list of named ones. */

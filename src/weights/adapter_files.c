@@ -1,7 +1,7 @@
 #include "weights/adapter_files.h"
 
 #include "base/file.h"
-#include "hub/names.h"
+#include "base/printable.h"
 #include "weights/declare.h"
 
 /* Of yoke_adapter.json, which holds what `peft` has no place for: the labels' names, above all. A

@@ -3,7 +3,7 @@
 #include <math.h>
 
 #include "base/log.h"
-#include "hub/names.h"
+#include "base/printable.h"
 
 typedef struct {
     char text[320];

@@ -2,7 +2,7 @@
 
 #include <ctype.h>
 
-#include "hub/names.h"
+#include "base/printable.h"
 #include "options/value.h"
 
 static int module_length(const char *name)

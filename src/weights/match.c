@@ -1,7 +1,7 @@
 #include "weights/match.h"
 
 #include "base/log.h"
-#include "hub/names.h"
+#include "base/printable.h"
 
 enum { MOST_NAMES_SHOWN = 8 };
 

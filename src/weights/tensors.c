@@ -1,6 +1,6 @@
 #include "weights/tensors.h"
 
-#include "hub/names.h"
+#include "base/printable.h"
 #include "parallel/fetch.h"
 
 int yk_find_tensor(const yoke_model *model, const char *name, const yk_hub_tensor **tensor)

@@ -4,7 +4,7 @@
 #include <errno.h>
 #include <string.h>
 
-#include "hub/names.h"
+#include "base/printable.h"
 
 static bool is_word(yk_text token, const char *word)
 {

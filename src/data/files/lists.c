@@ -2,10 +2,10 @@
 
 #include <string.h>
 
+#include "base/printable.h"
 #include "data/files/cells.h"
 #include "data/files/json_text.h"
 #include "data/files/repr.h"
-#include "hub/names.h"
 #include "options/value.h"
 
 static bool names(const char *option, const char *key)

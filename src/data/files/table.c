@@ -1,7 +1,7 @@
 #include "data/files/table.h"
 
 #include "base/log.h"
-#include "hub/names.h"
+#include "base/printable.h"
 
 enum { LONGEST_LIKELY_NAME = 60 };
 

@@ -12,7 +12,7 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
-#include "hub/names.h"
+#include "base/printable.h"
 
 enum { BLOCK = 1 << 18 };
 

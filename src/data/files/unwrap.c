@@ -3,8 +3,8 @@
 #include <string.h>
 
 #include "base/log.h"
+#include "base/printable.h"
 #include "data/files/header.h"
-#include "hub/names.h"
 #include "options/value.h"
 
 #define USE_RECORDS "write a record for each row, as pandas does with to_json(orient=\"records\")"

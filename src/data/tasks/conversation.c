@@ -1,8 +1,8 @@
 #include "data/tasks/conversation.h"
 
+#include "base/printable.h"
 #include "data/record.h"
 #include "data/tasks/messages.h"
-#include "hub/names.h"
 
 int yk_append_prompt(yk_bytes *out, const yk_fields *fields, json_t *record)
 {

@@ -3,10 +3,10 @@
 #include <string.h>
 #include <strings.h>
 
+#include "base/printable.h"
 #include "data/files/cells.h"
 #include "data/record.h"
 #include "data/tasks/slices.h"
-#include "hub/names.h"
 
 /* ShareGPT's role for a turn whose text is a tool call. */
 #define CALLER "function_call"

@@ -1,7 +1,7 @@
 #include "data/tasks/omissions.h"
 
+#include "base/printable.h"
 #include "data/tasks/messages.h"
-#include "hub/names.h"
 
 /* Each message's text is replaced by these digits and its index, which no filter changes. */
 #define MARK "7305918264"

@@ -1,10 +1,10 @@
 /* sft: a decoder learns the replies in a conversation, or the completion of a prompt. */
+#include "base/printable.h"
 #include "data/layout.h"
 #include "data/record.h"
 #include "data/tasks/chat_rows.h"
 #include "data/tasks/omissions.h"
 #include "data/tasks/values.h"
-#include "hub/names.h"
 
 static bool is_conversation(const yk_reading *reading)
 {

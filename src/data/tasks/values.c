@@ -2,8 +2,8 @@
 
 #include <string.h>
 
+#include "base/printable.h"
 #include "data/files/cells.h"
-#include "hub/names.h"
 
 bool yk_value_is_empty(const json_t *value)
 {

@@ -1,7 +1,7 @@
 /* token-classification: a label for each word, on its first piece. */
+#include "base/printable.h"
 #include "data/layout.h"
 #include "data/record.h"
-#include "hub/names.h"
 
 static int list_words(const yk_reading *reading, yk_worker *worker, const json_t *words)
 {

@@ -1,7 +1,7 @@
 /* BERT and its kin: learned positions, and blocks that normalise after each residual sum. */
 #include <math.h>
 
-#include "hub/names.h"
+#include "base/printable.h"
 #include "models/heads.h"
 
 /* DistilBERT has other names for the same settings and layers. */

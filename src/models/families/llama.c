@@ -1,7 +1,7 @@
 /* Llama and its kin: rotary positions, RMSNorm before attention and before a gated MLP. */
 #include <math.h>
 
-#include "hub/names.h"
+#include "base/printable.h"
 #include "models/heads.h"
 #include "models/rope.h"
 
