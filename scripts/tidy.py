@@ -36,7 +36,8 @@ class Unit:
 def compiled_in(build: Path) -> Iterator[Unit]:
     for entry in json.loads((build / "compile_commands.json").read_text()):
         words = shlex.split(entry["command"])
-        flags = [word for word in words[1 : words.index("-o")] if "sanitize" not in word]
+        flags = words[1 : words.index("-o")]
+        flags = [flag for flag in flags if not flag.startswith(("-fsanitize", "-fno-sanitize"))]
         yield Unit(Path(entry["file"]).resolve(), tuple(flags))
 
 

@@ -1,6 +1,7 @@
 import ctypes
 import gc
 import os
+import signal
 import tempfile
 from pathlib import Path
 
@@ -22,6 +23,8 @@ os.environ |= {"TOKENIZERS_PARALLELISM": "false", "HF_DEACTIVATE_ASYNC_LOAD": "1
 os.environ["THP_MEM_ALLOC_ENABLE"] = "1"  # huge pages spare PyTorch most page faults
 torch.set_num_threads(1)
 torch.backends.mkldnn.enabled = False  # it compiles a kernel for each new shape
+# A shell starts its background jobs with Ctrl-C ignored, and some tests send it.
+signal.signal(signal.SIGINT, signal.default_int_handler)
 # In these files the command chooses its own threads, as it does for users.
 THREADED = ("cache", "command", "data", "invariance", "memory", "parity", "real_models")
 

@@ -31,8 +31,9 @@ def test_a_wheel(yoke, tiny, build_dir, tmp_path, source):
     env |= {"CMAKE_ARGS": "-DYOKE_CUDA=OFF", "AUDITWHEEL_ZIP_COMPRESSION_LEVEL": "0"}
     env["PYTHON"] = os.path.relpath(sys.executable, ROOT)  # as `make wheel` gives it
     if source == "checkout":  # the same flags give the tested build's objects from its cache
-        (werror,) = re.findall("YOKE_WERROR:.*", (build_dir / "CMakeCache.txt").read_text())
-        env["CMAKE_ARGS"] += f" -D{werror}"
+        cache = (build_dir / "CMakeCache.txt").read_text()
+        for setting in re.findall("^(?:YOKE_WERROR|CMAKE_C_COMPILER):.*", cache, re.MULTILINE):
+            env["CMAKE_ARGS"] += f" -D{setting}"
         env["CMAKE_C_COMPILER_LAUNCHER"] = str(ROOT / "scripts/cached-cc.sh")
 
     def run(*command):
