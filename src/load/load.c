@@ -78,10 +78,14 @@ static void announce(const yoke_model *model, const char *name)
     }
     yk_log_info("model      %s (%s, %s parameters)", name ? name : "random weights",
                 model->config->family->model_type, yk_show_count(all).text);
-    if (trained < all)
-        yk_log_info("%-10s %s parameters (%.2g%%); the rest is frozen, in %s",
-                    model->adapter ? "LoRA" : "trained", yk_show_count(trained).text,
-                    100.0 * (double)trained / (double)all, yk_dtype_name(model->params.dtype));
+    if (trained == all)
+        return;
+    /* Two digits would show nearly everything as 1e+02%. */
+    const double percent = 100.0 * (double)trained / (double)all;
+    yk_log_info("%-10s %s parameters (%s%.2g%%); the rest is frozen, in %s",
+                model->adapter ? "LoRA" : "trained", yk_show_count(trained).text,
+                percent > 99 ? "over " : "", YK_MIN(percent, 99),
+                yk_dtype_name(model->params.dtype));
 }
 
 /* A host's first rank downloads, and the others then find the files in the cache. */
