@@ -31,6 +31,8 @@ struct yk_objective {
     /* From the result of the family's final_norm() to the summed loss. Returns the logits. */
     yk_tensor *(*loss)(yk_tape *t, const yk_head_layers *head, yk_tensor *hidden,
                        const yk_batch *batch);
+    bool
+        averages_over_rows; /* that sum is divided by the rows that have a target, not by targets */
 
     /* Metrics. `score_targets` is NULL if they need no logits, and then none are kept. */
     void (*score_targets)(yk_scores *scores, const yk_scored_targets *targets);
@@ -66,6 +68,12 @@ yk_tensor *yk_run_objective(yk_tape *t, const yoke_config *config, const void *m
  * with the batch's kind of loss. */
 yk_tensor *yk_loss_per_target(yk_tape *t, const yk_head_layers *head, yk_tensor *hidden,
                               const yk_batch *batch);
+
+/* What a row with that many targets counts for in the mean of the loss, before class weights. */
+static inline int64_t yk_loss_terms(const yk_objective *objective, int64_t targets)
+{
+    return objective->averages_over_rows ? targets > 0 : targets;
+}
 
 /* Whether its outputs are the config's labels, and not the vocabulary. */
 static inline bool yk_classifies(const yk_objective *objective)

@@ -121,6 +121,7 @@ const yk_objective yk_sequence_classifier = {
     .check_labels = check_labels,
     .sequence = sequence,
     .loss = yk_loss_per_target,
+    .averages_over_rows = true,
     .score_targets = score_targets,
     .list_metrics = list_metrics,
     .predict = predict,

@@ -22,6 +22,8 @@ static yk_row row_for(const yoke_config *config, const yoke_forward_settings *se
 static int64_t count_outputs(const yoke_config *config, yoke_output output, yk_row row)
 {
     const yk_batch_size size = yk_row_size(config, row, false);
+    if (output == YOKE_NO_OUTPUT)
+        return yk_loss_terms(yk_objective_of(config), size.targets);
     if (output != YOKE_HIDDEN_STATES)
         return size.targets;
     return config->shape.encoder_blocks ? size.decoder_tokens : size.tokens;
@@ -206,6 +208,7 @@ static void count_batch(yk_stepper *stepper, const yk_workload *workload)
     if (!yk_is_last_stage(stepper->model->parallel))
         return;
     batch->counts.rows = (double)batch->rows->rows.count;
+    /* Class weights do not apply to log-probabilities. */
     batch->counts.labels = batch->settings.output == YOKE_LOG_PROBS ? (double)workload->size.targets
                                                                     : workload->label_weight;
     for (size_t i = 0; i < batch->rows->rows.count; i++)

@@ -100,10 +100,10 @@ int yk_class_weights_read(const yoke_config *config, const yoke_options *options
     return status;
 }
 
-double yk_weight_of_labels(const float *class_weights, yk_row row, int64_t targets)
+double yk_weight_of_labels(const float *class_weights, yk_row row, int64_t terms)
 {
-    if (!class_weights || targets == 0 || !row.labels)
-        return (double)targets;
+    if (!class_weights || terms == 0 || !row.labels)
+        return (double)terms;
     double sum = 0;
     for (int32_t i = 0; i < row.label_count; i++)
         if (row.labels[i] != YOKE_NO_LABEL)

@@ -13,8 +13,8 @@ int yk_positive_class(const yoke_config *config, const yoke_options *options, in
 int yk_class_weights_read(const yoke_config *config, const yoke_options *options,
                           const yoke_dataset *data, float **out);
 
-/* What a row that has been checked, and has `targets` labels, adds to the loss's denominator.
- * `class_weights` may be NULL. */
-double yk_weight_of_labels(const float *class_weights, yk_row row, int64_t targets);
+/* What a row that has been checked, and has `terms` by yk_loss_terms(), adds to the loss's
+ * denominator. With `class_weights`, which may be NULL, each label counts as its class weighs. */
+double yk_weight_of_labels(const float *class_weights, yk_row row, int64_t terms);
 
 #endif

@@ -17,7 +17,7 @@ void yk_collator_free(yk_collator *collator);
 typedef struct {
     yk_batch_size size;   /* what micro-batches compute; its targets are the labels */
     double usual_targets; /* fewer than those, if masks are drawn */
-    double label_weight;  /* the loss's denominator: each label counts as its class weighs */
+    double label_weight;  /* the loss's denominator: see yk_weight_of_labels() */
     int64_t unlabelled_rows, cut_rows;
 } yk_workload;
 
