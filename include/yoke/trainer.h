@@ -158,8 +158,7 @@ typedef enum {
     YOKE_ON_LOG,             /**< of training; the other entries come with their own events */
     YOKE_ON_PREDICTION_STEP, /**< as an evaluation starts, and after each micro-batch */
     YOKE_ON_EVALUATE,
-    YOKE_ON_TRAIN_END, /**< unless training failed; the best weights are in, and the lock still held
-                        */
+    YOKE_ON_TRAIN_END, /**< unless it failed; with the best weights in, and the lock held */
     YOKE_ON_INIT_END,  /**< once, as the loop first starts, before anything is planned */
     YOKE_ON_EPOCH_BEGIN,
     YOKE_ON_EPOCH_END,

@@ -55,8 +55,8 @@ static int set_aside(const char *folder, int64_t step, char **place)
     return name ? yk_set_aside(folder, name, place) : YOKE_ENOMEM;
 }
 
-/* Frees the name for a new checkpoint, or with `*is_taken` gives it to that one in the same move.
- */
+/* Clears the path of a new checkpoint. `*is_taken` says that an atomic exchange has put the staged
+ * one there already. */
 static int make_way(const char *folder, int64_t step, bool may_replace, bool *is_taken)
 {
     YK_AUTO_FREE char *staging = yk_staging_path(folder), *path = yk_checkpoint_path(folder, step);
@@ -86,7 +86,7 @@ int yk_commit_checkpoint(const char *folder, int64_t step, bool may_replace)
     return yk_sync_folder(folder);
 }
 
-bool yk_has_step(const yk_steps *steps, int64_t step)
+static bool has_step(const yk_steps *steps, int64_t step)
 {
     for (size_t i = 0; i < steps->count; i++)
         if (steps->items[i] == step)
@@ -100,10 +100,10 @@ static int prune(const char *folder, const yk_steps *steps, int64_t limit, const
 {
     int64_t excess = -limit;
     for (size_t i = 0; i < steps->count; i++)
-        excess += !yk_has_step(spared, steps->items[i]);
+        excess += !has_step(spared, steps->items[i]);
     for (size_t i = 0; i < steps->count && excess > 0; i++) {
         int64_t step = steps->items[i];
-        if (step == kept[0] || step == kept[1] || yk_has_step(spared, step))
+        if (step == kept[0] || step == kept[1] || has_step(spared, step))
             continue;
         YK_AUTO_FREE char *path = yk_checkpoint_path(folder, step);
         YK_TRY(path ? discard(folder, path) : YOKE_ENOMEM);

@@ -4,8 +4,6 @@
 
 #include "hub/checkpoints.h"
 
-bool yk_has_step(const yk_steps *steps, int64_t step);
-
 /* Where a checkpoint is written before it is whole. Release it with free(). */
 char *yk_staging_path(const char *folder);
 

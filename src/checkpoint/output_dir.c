@@ -148,7 +148,8 @@ static int refuse_others_files(const yoke_options *options, footprint save, bool
     json_auto_t *listed = NULL;
     YK_AUTO_NAMES(names);
     YK_TRY(yk_written_read(save.folder, &listed));
-    /* Nothing tells whose its files are, so the save sets aside any that it would change. */
+    /* Without a list of yoke's files in the folder, the save sets aside any that it would change.
+     */
     if (yk_has_unlisted_run(save.folder, listed) ||
         (is_resumed && !json_object_size(listed) && holds_model(save.folder)))
         return YOKE_OK;
@@ -187,7 +188,7 @@ static int refuse_contents(const yoke_options *options, yoke_output_use use)
     bool is_resumed = false;
     YK_AUTO_INPUTS(inputs);
     YK_TRY(yk_inputs_list(options, NULL, &inputs));
-    /* It would be loaded in the adapter's place, and may be the base that the adapter needs. */
+    /* A whole model would be loaded in the adapter's place, and may be the adapter's base. */
     if (use == YOKE_FOR_TRAINING && saves_adapter(options) && holds_whole_model(folder))
         return yk_fail(YOKE_EINVALID,
                        "%s holds a whole model, which an adapter never replaces; " ELSEWHERE,

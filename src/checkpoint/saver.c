@@ -63,7 +63,7 @@ int yk_saver_begin(yk_saver *saver, int64_t step, int64_t checkpoints_to_come)
     if (!saver->lock.path)
         return YOKE_OK;
     YK_TRY(yk_check_disk_space(saver, step, checkpoints_to_come));
-    /* Left there, they would be resumed in place of what this run goes on to save. */
+    /* Later checkpoints would be resumed in place of those that this run goes on to save. */
     return saver->overwrites ? YOKE_OK
                              : yk_set_later_checkpoints_aside(saver->options->output_dir, step);
 }

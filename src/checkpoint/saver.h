@@ -45,8 +45,8 @@ typedef struct {
     int64_t step;
     int64_t best_step, earlier_best_step; /* of the best checkpoint, with this one and without */
     const yoke_tokenizer *tokenizer;      /* may be NULL */
-    json_t *state,
-        *record;      /* trainer_state.json and yoke_run.json; on rank 0, which changes them */
+    json_t *state;    /* trainer_state.json. Only rank 0 has it, and may change it. */
+    json_t *record;   /* yoke_run.json, likewise */
     bool is_last;     /* training ends here, so there is no point in the background */
     bool is_stopping; /* training was interrupted, so this is all that the run leaves */
     bool waits;       /* all ranks wait for it, and learn whether it is saved */

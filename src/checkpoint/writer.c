@@ -39,7 +39,7 @@ struct yk_writer {
 };
 
 /* As opposed to a failure of the weights, a device or a rank. */
-static bool is_of_the_disk(int status)
+static bool is_disk_error(int status)
 {
     return status == YOKE_EIO || status == YOKE_EINVALID || status == YOKE_ENOTFOUND;
 }
@@ -66,7 +66,7 @@ static int write_tensors(const yk_writer *writer, const char *staging)
     if (!options.save_only_model)
         options.save_dtype = "float32";
     int status = yk_model_save_copy(writer->model, writer->copy, staging, &options);
-    if (options.save_only_model || (status && !is_of_the_disk(status)))
+    if (options.save_only_model || (status && !is_disk_error(status)))
         return status;
     YK_TRY(yk_optimizer_save(
         &writer->optimizer,
@@ -128,7 +128,7 @@ static void *write_checkpoint(void *user)
 {
     yk_writer *writer = user;
     YK_AUTO_FREE char *staging = yk_staging_path(writer->options->output_dir);
-    /* One that was given up beforehand only releases the other ranks. */
+    /* A save that has failed already writes nothing, but the other ranks still wait for it. */
     int status = writer->status ? write_tensors(writer, NULL)
                  : staging      ? write_and_commit(writer, staging)
                                 : YOKE_ENOMEM;
@@ -141,7 +141,7 @@ static void *write_checkpoint(void *user)
     return NULL;
 }
 
-/* Without room for it, `copy` stays NULL. */
+/* Maps the writer's `copy`, which stays NULL if the host lacks the memory. */
 static void make_room(yk_writer *writer, size_t size)
 {
     void *copy = size && size <= yk_spare_memory() / 2
@@ -154,7 +154,7 @@ static void make_room(yk_writer *writer, size_t size)
     writer->copy_size = size;
 }
 
-/* Every rank calls it, and learns whether rank 0 has one. */
+/* Fills rank 0's `copy`. Every rank calls it, and learns whether there is one. */
 static int take_copy(const yk_writer *writer, bool *has_copy)
 {
     yk_rank *rank = writer->model->rank;
@@ -182,7 +182,7 @@ static void release(yk_writer *writer)
 /* A run can do without a checkpoint, unless that is all that it leaves. */
 static bool is_fatal(const yk_writer *writer, bool is_stopping)
 {
-    return writer->status && (!is_of_the_disk(writer->status) || is_stopping);
+    return writer->status && (!is_disk_error(writer->status) || is_stopping);
 }
 
 static int report_failure(yk_saver *saver, const yk_writer *writer, bool is_stopping)

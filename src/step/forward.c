@@ -28,8 +28,8 @@ int yk_open_port(yk_stepper *stepper, int64_t *offset)
     return yk_output_port_open(&stepper->port, width);
 }
 
-/* A batch of one micro-batch stays on the tape, unless other ranks have a part in its passes. Any
- * other is run again going backward. */
+/* A batch that is one micro-batch stays on the tape for its backward, except in a pipeline and from
+ * ZeRO stage 2 on. The backward of any other batch repeats the forward pass. */
 static int run_micro_batches(yk_stepper *stepper, bool awaits_backward, bool *is_recorded)
 {
     const yoke_model *model = stepper->model;

@@ -69,7 +69,7 @@ int yk_stepper_apply(yk_stepper *stepper);
 /* Counts the step, and starts the next. */
 void yk_stepper_end_step(yk_stepper *stepper);
 
-/* Starts the step anew. */
+/* Drops the step's gradient, and any backward that is deferred. */
 int yk_stepper_discard(yk_stepper *stepper);
 
 int yk_stepper_set_rates(yk_stepper *stepper, const yoke_rate *rates, size_t count);
