@@ -44,6 +44,7 @@ struct yk_param {
     /* Who reads it, as a trace of the model found. The first section is -1 if none does. */
     int first_section, last_section;
     bool in_blocks, read_as_master, read_as_working;
+    bool only_in_head; /* the hidden states do not depend on it */
 
     /* Where ops find it. Whoever lays out the memory sets these. The master copy is the most
      * precise one, and the working copy has the dtype of matmuls; they may be the same. */
@@ -57,7 +58,6 @@ typedef struct {
     yk_dtype dtype; /* of activations and matmuls */
     size_t bytes;   /* of `memory`, as whoever lays it out says */
     char *memory;
-
 } yk_params;
 
 /* NULL on failure. The result lives as long as `params`. */

@@ -254,7 +254,10 @@ static yk_matrix weights_of(const yk_tape *t, const yk_param *param, bool as_mas
     const yk_dtype dtype = as_master ? yk_master_dtype(params, param) : params->dtype;
     if (t->is_tracing) {
         yk_param *noted = (yk_param *)param;
-        noted->first_section = param->first_section < 0 ? t->section : param->first_section;
+        if (param->first_section < 0) {
+            noted->first_section = t->section;
+            noted->only_in_head = t->past_hidden_states;
+        }
         noted->last_section = t->section;
         noted->in_blocks |= t->in_block;
         noted->read_as_master |= as_master;

@@ -81,9 +81,10 @@ struct yk_tape {
     uint64_t dropout_sites;
     double flops; /* of all matmuls so far, recomputation aside */
     int status;
-    bool is_tracing, in_block; /* a trace notes in each parameter that `section` reads it */
+    bool is_tracing; /* it notes in each parameter that `section` reads it */
     int section;
-    yk_tensor spare; /* stands in for a tensor that could not be made */
+    bool in_block, past_hidden_states; /* where the trace is */
+    yk_tensor spare;                   /* stands in for a tensor that could not be made */
 };
 
 /* Forgets the last micro-batch. */
@@ -142,8 +143,8 @@ static inline bool yk_tape_is_live(const yk_tape *t)
 yk_matrix yk_tape_alloc(yk_tape *t, yk_extent rows, int64_t cols, yk_dtype dtype);
 void yk_tape_release(yk_tape *t, yk_matrix matrix);
 
-/* The backward pass frees tensors in reverse order, so make any that `out`'s backward function reads
- * before `out`. */
+/* The backward pass frees tensors in reverse order, so make any that `out`'s backward function
+ * reads before `out`. */
 yk_tensor *yk_tape_tensor(yk_tape *t, yk_extent rows, int64_t cols, yk_dtype dtype);
 
 /* A new tensor in x's memory, for an op that works in place. x must not be saved. */
@@ -155,8 +156,8 @@ static inline bool yk_is_trained(const yk_param *param)
     return param && !param->frozen;
 }
 
-/* Says how `out` was made. `is_needed` is whether any of the op's inputs needs a gradient, or any of
- * its parameters is trained. If not, `function` never runs. */
+/* Says how `out` was made. `is_needed` is whether any of the op's inputs needs a gradient, or any
+ * of its parameters is trained. If not, `function` never runs. */
 #define yk_tape_record(out, is_needed, function, memo_value)                 \
     do {                                                                     \
         _Static_assert(sizeof(memo_value) <= YK_MEMO_SIZE, "the memo fits"); \
@@ -171,8 +172,8 @@ static inline void yk_tape_save(const yk_tensor *out, yk_tensor *x)
     x->saved |= out->needs_grad;
 }
 
-/* x's gradient, for a kernel that can add to it. `*accumulate` is false if it is new. It is absent if
- * x needs none. */
+/* x's gradient, for a kernel that can add to it. `*accumulate` is false if it is new. It is absent
+ * if x needs none. */
 yk_matrix yk_tape_grad_of(yk_tape *t, yk_tensor *x, bool *accumulate);
 
 /* The same for a kernel that can only add: a new one is zeroed. */
@@ -184,8 +185,8 @@ void yk_tape_move_grad(yk_tape *t, yk_tensor *x, yk_matrix *grad);
 /* The dropout-add that computes the gradient of a sum's branch, which must need one. */
 yk_dropout_add_args yk_tape_branch_grad(yk_tape *t, const yk_residual_sum *op);
 
-/* The mask of the next dropout site, which is off unless the mode has dropout. A negative rate makes
- * no site. */
+/* The mask of the next dropout site, which is off unless the mode has dropout. A negative rate
+ * makes no site. */
 yk_dropout yk_tape_dropout(yk_tape *t, float rate);
 
 /* The same for a rate that is not the config's, which `mode.dropout_rate` does not replace. */

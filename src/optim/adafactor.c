@@ -58,7 +58,7 @@ static void update(const yk_update *u)
         .rows = rows_of(u->tensor),
         .cols = cols_of(u->tensor),
         .grad_scale = u->grad_scale,
-        .one_minus_beta = (float)pow((double)u->optimizer->updates, DECAY_RATE),
+        .one_minus_beta = (float)pow((double)u->number, DECAY_RATE),
         .eps = EPS,
         .decay = (float)(1 - u->learning_rate * u->weight_decay),
         .learning_rate = (float)u->learning_rate,

@@ -29,7 +29,7 @@ static void update(const yk_update *u)
 {
     const double *hyperparameters = u->optimizer->hyperparameters;
     const double beta1 = hyperparameters[BETA1], beta2 = hyperparameters[BETA2];
-    const double updates = (double)u->optimizer->updates;
+    const double updates = (double)u->number;
     const yk_adamw_args args = {
         .weights = u->weights,
         .grads = u->grads,

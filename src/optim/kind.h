@@ -22,8 +22,9 @@ typedef struct {
 
 /* One update of weights that lie side by side. The pointers are to device memory. */
 typedef struct {
-    const yk_optimizer *optimizer; /* whose `updates` counts this one */
+    const yk_optimizer *optimizer;
     yk_device *device;
+    int64_t number;               /* how many updates these weights have had, with this one */
     const yk_tensor_info *tensor; /* that they are, for a kind that needs whole tensors */
     int64_t count;
     float *weights, *grads;

@@ -17,7 +17,13 @@ typedef struct {
     float *grads;
     bool *stale_grads;
 
-    int64_t updates;    /* so far; whoever resumes a run sets it */
+    /* Set it before a step whose backward passes all began at the hidden states. As in PyTorch for
+     * a parameter without a gradient, the head's weights and state then stay as they are. */
+    bool head_has_no_grad;
+
+    /* So far, and those of them that left the head alone. Whoever resumes a run sets both. */
+    int64_t updates, updates_without_head;
+
     int64_t state_size; /* this rank's, in floats */
 
     /* The rest is for this folder alone. */

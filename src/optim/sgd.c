@@ -71,7 +71,7 @@ static void update(const yk_update *u)
     const double *settings = u->optimizer->hyperparameters;
     const bool has_momentum = settings[MOMENTUM] > 0;
     const bool nesterov = has_momentum && settings[NESTEROV] > 0;
-    const bool dampens = has_momentum && u->optimizer->updates > 1;
+    const bool dampens = has_momentum && u->number > 1;
     const yk_sgd_args args = {
         .weights = u->weights,
         .grads = u->grads,

@@ -25,11 +25,20 @@ static yk_update update_of(yk_update step, const yk_bucket *bucket, yk_range run
     return step;
 }
 
-static void apply_rates(yk_update *update, size_t tensor)
+static bool has_grad(const yk_optimizer *optimizer, const yk_hub_tensor *tensor)
 {
-    if (!update->optimizer->rates)
+    return !(optimizer->head_has_no_grad && tensor->param->only_in_head);
+}
+
+/* Gives an update what the tensor with that index has of its own: its number, and its rates. */
+static void fit_to_tensor(yk_update *update, size_t tensor)
+{
+    const yk_optimizer *optimizer = update->optimizer;
+    if (optimizer->model->catalog.tensors.items[tensor].param->only_in_head)
+        update->number -= optimizer->updates_without_head;
+    if (!optimizer->rates)
         return;
-    const yk_tensor_rates rates = update->optimizer->rates[tensor];
+    const yk_tensor_rates rates = optimizer->rates[tensor];
     update->learning_rate *= rates.learning_rate_factor;
     if (!isnan(rates.weight_decay))
         update->weight_decay = rates.weight_decay;
@@ -54,29 +63,43 @@ static void update_whole_tensors(yk_update step)
             update.state[array] = state;
             state += yk_array_length(&optimizer->arrays[array], tensor);
         }
-        apply_rates(&update, i);
-        optimizer->kind->update(&update);
+        fit_to_tensor(&update, i);
+        if (has_grad(optimizer, tensor))
+            optimizer->kind->update(&update);
     }
 }
 
-/* With the rates of tensor number `tensor`, if tensors have their own. */
-static void update_run(yk_update step, const yk_bucket *bucket, yk_range run, size_t tensor)
+static yk_update elementwise_update_of(yk_update step, const yk_bucket *bucket, yk_range run)
 {
     const yk_optimizer *optimizer = step.optimizer;
     yk_update update = update_of(step, bucket, run);
     update.keeps_grads = yk_may_go_stale(bucket);
     for (int array = 0; array < optimizer->array_count; array++)
         update.state[array] = yk_state_of_bucket(optimizer, array, bucket) + run.first;
-    apply_rates(&update, tensor);
-    optimizer->kind->update(&update);
+    return update;
 }
 
-/* One run for the bucket, or with rates for each tensor, one for each parameter. */
+/* Whether all of the bucket's parameters have the same rates and the same number of updates. */
+static bool is_uniform(const yk_optimizer *optimizer, const yk_bucket *bucket)
+{
+    const yoke_model *model = optimizer->model;
+    for (size_t i = 0; optimizer->updates_without_head && i < model->params.list.count; i++) {
+        const yk_param *param = model->params.list.items[i];
+        if (param->only_in_head && yk_bucket_of(&model->parallel->layout, param) == bucket)
+            return false;
+    }
+    return !optimizer->rates;
+}
+
+/* One run for a uniform bucket, and otherwise one for each parameter. */
 static void update_elementwise(yk_update step, const yk_bucket *bucket)
 {
-    const yoke_model *model = step.optimizer->model;
-    if (!step.optimizer->rates) {
-        update_run(step, bucket, (yk_range){.count = bucket->updated.count}, 0);
+    const yk_optimizer *optimizer = step.optimizer;
+    const yoke_model *model = optimizer->model;
+    if (is_uniform(optimizer, bucket)) {
+        const yk_update update =
+            elementwise_update_of(step, bucket, (yk_range){.count = bucket->updated.count});
+        optimizer->kind->update(&update);
         return;
     }
     for (size_t i = 0; i < model->catalog.tensors.count; i++) {
@@ -85,8 +108,12 @@ static void update_elementwise(yk_update step, const yk_bucket *bucket)
                               (bucket->first + bucket->updated.first);
         const int64_t first = YK_MAX(start, 0);
         const int64_t end = YK_MIN(start + tensor->param->size, bucket->updated.count);
-        if (first < end && tensor->offset == 0)
-            update_run(step, bucket, (yk_range){.first = first, .count = end - first}, i);
+        if (first >= end || tensor->offset > 0 || !has_grad(optimizer, tensor))
+            continue;
+        yk_update update =
+            elementwise_update_of(step, bucket, (yk_range){.first = first, .count = end - first});
+        fit_to_tensor(&update, i);
+        optimizer->kind->update(&update);
     }
 }
 
@@ -95,13 +122,15 @@ int yk_optimizer_step(yk_optimizer *optimizer, double learning_rate, double grad
 {
     const yk_parallel *parallel = optimizer->model->parallel;
     const bool is_elementwise = !optimizer->kind->needs_whole_tensors;
+    optimizer->updates++;
+    optimizer->updates_without_head += optimizer->head_has_no_grad;
     const yk_update step = {
         .optimizer = optimizer,
         .device = optimizer->model->device,
+        .number = optimizer->updates,
         .learning_rate = learning_rate,
         .grad_scale = (float)grad_scale,
     };
-    optimizer->updates++;
     if (is_elementwise)
         yk_mark_grads_stale(parallel, optimizer->stale_grads);
     else

@@ -70,6 +70,11 @@ int yk_trace_model(yoke_model *model)
         if (t->section == head)
             micro.batch.encoded = NULL; /* no head reads it */
         model->boundaries[t->section] = yk_boundary_of(t, &micro.batch, x);
+        if (t->section == head) {
+            /* The final norm is in the head's section, but is no part of the head. */
+            yk_hidden_states(t, model->config->family, model->layers, x);
+            t->past_hidden_states = true;
+        }
         x = run_section(&micro, t->section, x);
     }
     int status = t->status;

@@ -33,10 +33,15 @@ static int check_settings(const yk_stepper *stepper, const yoke_backward_setting
         return yk_fail(
             YOKE_EUNSUPPORTED,
             "--class_weights cannot apply to a loss that the caller computes; remove it");
+    if (stepper->options->label_smoothing_factor > 0 && forward->output == YOKE_LOG_PROBS &&
+        !settings->grads)
+        return yk_fail(YOKE_EUNSUPPORTED,
+                       "--label_smoothing_factor cannot apply to the loss of a "
+                       "forward that gives log-probabilities; remove it, or give `grads`");
     return YOKE_OK;
 }
 
-/* After the ranks' counts have been gathered. */
+/* Reads the counts that yk_count_together() has just gathered from every rank. */
 static double rows_of_own_process(const yk_stepper *stepper)
 {
     const yk_group process = yk_own_process(stepper);
@@ -139,9 +144,9 @@ int yk_run_deferred(yk_stepper *stepper, bool is_last)
     return stepper->phase == YK_DEFERRED ? run_backward(stepper, is_last) : YOKE_OK;
 }
 
-/* Only a step's last backward can overlap gradient sync. One that has no work behind it, and no
- * buffer of the caller's, can wait to learn whether it is that. From ZeRO stage 2 on, every
- * backward overlaps its own sync. */
+/* Only a step's last backward can overlap the gradient sync. A backward can be deferred until the
+ * next call shows whether it is the last, unless its forward has run or it reads the caller's
+ * `grads`. From ZeRO stage 2 on there is no need: every backward overlaps its own sync. */
 static bool gains_by_waiting(const yk_stepper *stepper)
 {
     return stepper->backward.reduction == YOKE_STEP_MEAN && !stepper->batch.has_run &&
@@ -163,6 +168,8 @@ int yk_stepper_backward(yk_stepper *stepper, const yoke_backward_settings *setti
     step->kind = settings->reduction == YOKE_STEP_MEAN ? YK_MEAN_GRADIENT : YK_WEIGHTED_GRADIENT;
     step->next_place += batch->places_needed;
     step->rows += (int64_t)batch->counts.rows;
+    if (batch->settings.output == YOKE_HIDDEN_STATES)
+        step->rows_without_head += (int64_t)batch->counts.rows;
     step->tokens += batch->tokens;
     if (settings->is_last || !gains_by_waiting(stepper))
         return run_backward(stepper, settings->is_last);

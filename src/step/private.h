@@ -4,8 +4,7 @@
 
 #include "step/stepper.h"
 
-/* Where the step in progress stands. A backward leads back to OPEN, or if it is the last to SYNCED.
- */
+/* Where the step stands. A backward leads back to OPEN, or if it is the last to SYNCED. */
 typedef enum {
     YK_OPEN,     /* more gradient may join the step, and no batch waits for its backward */
     YK_BATCHED,  /* a batch waits for its backward, which runs it forward too */
@@ -17,7 +16,7 @@ typedef enum {
 
 /* What a batch adds up to. Of a split model, only the last stage counts. */
 typedef struct {
-    double rows, labels; /* each label counts as its class weighs */
+    double rows, labels; /* the second is the loss's denominator: see yk_weight_of_labels() */
     double loss;         /* summed over the labels */
 } yk_batch_counts;
 
@@ -45,7 +44,8 @@ typedef struct {
 typedef struct {
     enum { YK_NO_GRADIENT, YK_MEAN_GRADIENT, YK_WEIGHTED_GRADIENT } kind;
     int64_t next_place;
-    int64_t rows, tokens; /* this rank's, until the step is measured */
+    int64_t rows, tokens;      /* this rank's, until the step is measured */
+    int64_t rows_without_head; /* those of them whose forward ended at the hidden states */
     double flops;
 
     /* A mean is divided by the first backward's labels, and the update corrects that. */

@@ -18,6 +18,8 @@ int yk_record_write(json_t *record, const yk_record_field *fields, const void *o
     json_t *progress = json_object_get(record, PROGRESS);
     for (const yk_record_field *field = fields; field->key; field++) {
         const void *member = (const char *)owner + field->offset;
+        if (field->is_optional && *(const int64_t *)member == 0)
+            continue;
         YK_TRY(yk_json_put(progress, field->key,
                            field->is_real ? yk_json_number(*(const double *)member)
                                           : json_integer(*(const int64_t *)member)));
@@ -27,6 +29,8 @@ int yk_record_write(json_t *record, const yk_record_field *fields, const void *o
 
 static bool is_valid(const yk_record_field *field, const json_t *value)
 {
+    if (!value)
+        return field->is_optional;
     if (field->is_real)
         return json_is_number(value) || json_is_null(value);
     return json_is_integer(value) && json_integer_value(value) >= field->least &&

@@ -126,6 +126,8 @@ static const yk_record_field fields[] = {
     {YK_RECORD_FIELD(yk_stepper, "step", counts.steps)},
     {YK_RECORD_FIELD(yk_stepper, "skipped_steps", counts.skipped_steps)},
     {YK_RECORD_FIELD(yk_stepper, "updates", optimizer.updates)},
+    {YK_RECORD_FIELD(yk_stepper, "updates_without_head", optimizer.updates_without_head),
+     .is_optional = true},
     {YK_RECORD_FIELD(yk_stepper, "rows", counts.rows)},
     {YK_RECORD_FIELD(yk_stepper, "tokens", counts.tokens)},
     {YK_RECORD_FIELD(yk_stepper, "loss", counts.loss)},
@@ -200,8 +202,12 @@ int yk_stepper_restore(yk_stepper *stepper, const char *checkpoint, const json_t
         YK_TRY(yk_optimizer_restore(&stepper->optimizer, checkpoint));
     YK_TRY(yk_model_restore(stepper->model, checkpoint));
     YK_TRY(yk_record_read(record, fields, stepper));
-    if (!has_optimizer)
+    if (stepper->optimizer.updates_without_head > stepper->optimizer.updates)
+        return yk_fail_record("updates_without_head");
+    if (!has_optimizer) {
         stepper->optimizer.updates = 0;
+        stepper->optimizer.updates_without_head = 0;
+    }
     if (!precision || strcmp(precision, yk_dtype_name(stepper->model->params.dtype)) != 0)
         stepper->loss_scale = own_scale;
     return YOKE_OK;

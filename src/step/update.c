@@ -59,7 +59,7 @@ static int sum_over_ranks(yk_stepper *stepper, const yk_totals *totals)
     yk_step *step = &stepper->step;
     yk_step_counts *counts = &stepper->counts;
     const bool is_mean = step->kind == YK_MEAN_GRADIENT;
-    enum { LOSS, SQUARES, FLOPS, BUSY, MEMORY, ROWS, TOKENS, SUMS };
+    enum { LOSS, SQUARES, FLOPS, BUSY, MEMORY, ROWS, ROWS_WITHOUT_HEAD, TOKENS, SUMS };
     double sums[SUMS] = {
         [LOSS] = step->has_given_loss ? step->given_loss
                  : is_mean            ? totals->step_loss
@@ -69,10 +69,12 @@ static int sum_over_ranks(yk_stepper *stepper, const yk_totals *totals)
         [BUSY] = stepper->usage.busy,
         [MEMORY] = (double)stepper->usage.memory,
         [ROWS] = (double)step->rows,
+        [ROWS_WITHOUT_HEAD] = (double)step->rows_without_head,
         [TOKENS] = (double)step->tokens,
     };
     YK_TRY(yk_sum_over_ranks(rank, "ending a step", sums, SUMS));
     step->rows = (int64_t)sums[ROWS];
+    step->rows_without_head = (int64_t)sums[ROWS_WITHOUT_HEAD];
     step->tokens = (int64_t)sums[TOKENS];
     counts->flops += sums[FLOPS];
     counts->usage.busy = sums[BUSY] / rank->count;
@@ -186,10 +188,11 @@ int yk_stepper_begin_update(yk_stepper *stepper, double learning_rate, bool is_f
 int yk_stepper_apply(yk_stepper *stepper)
 {
     yoke_model *model = stepper->model;
+    const yk_step *step = &stepper->step;
     if (stepper->phase != YK_MEASURED)
         return yk_fail(YOKE_EINVALID, "the step's gradient was discarded before it was applied");
-    YK_TRY(yk_optimizer_step(&stepper->optimizer, stepper->counts.learning_rate,
-                             stepper->step.grad_scale));
+    stepper->optimizer.head_has_no_grad = step->rows > 0 && step->rows_without_head == step->rows;
+    YK_TRY(yk_optimizer_step(&stepper->optimizer, stepper->counts.learning_rate, step->grad_scale));
     YK_TRY(yk_device_status(model->device));
     if (model->params.dtype == YK_F16) {
         stepper->steps_at_this_scale++;
