@@ -5,6 +5,8 @@ set -euo pipefail
 cd "$(dirname "$0")/.."
 export VENV=${VENV:-.venv}
 unset PYTHONDONTWRITEBYTECODE # or each of many processes would compile PyTorch anew
+# Huge pages for malloc spare the compilers, the linters and Python most of their page faults.
+export GLIBC_TUNABLES=glibc.malloc.hugetlb=1:glibc.malloc.top_pad=16777216
 logs=$(mktemp -d)
 declare -A running
 

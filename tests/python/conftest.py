@@ -22,10 +22,11 @@ os.environ |= {"OMP_NUM_THREADS": "1", "OMP_WAIT_POLICY": "passive"}
 os.environ |= {"TOKENIZERS_PARALLELISM": "false", "HF_DEACTIVATE_ASYNC_LOAD": "1"}
 os.environ["THP_MEM_ALLOC_ENABLE"] = "1"  # huge pages spare PyTorch most page faults
 torch.set_num_threads(1)
+gc.set_threshold(100_000)  # sitecustomize.py says why
 torch.backends.mkldnn.enabled = False  # it compiles a kernel for each new shape
 # A shell starts its background jobs with Ctrl-C ignored, and some tests send it.
 signal.signal(signal.SIGINT, signal.default_int_handler)
-# In these files the command chooses its own threads, as it does for users.
+# In these files the command chooses its own threads and has the usual malloc, as it does for users.
 THREADED = ("cache", "command", "data", "invariance", "memory", "parity", "real_models")
 
 
@@ -50,6 +51,7 @@ def token_cache(tmp_path_factory, monkeypatch):
 def threads(request, monkeypatch):
     if request.path.stem.removeprefix("test_") in THREADED:
         monkeypatch.delenv("OMP_NUM_THREADS")
+        monkeypatch.delenv("GLIBC_TUNABLES", raising=False)
 
 
 @pytest.fixture(scope="session")
