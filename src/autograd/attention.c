@@ -24,7 +24,8 @@ static yk_matrix alloc_scratch(yk_tape *t, const attention *op)
     return yk_tape_alloc(t, yk_exactly(1), yk_ceil_div(op->scratch_size, sizeof(float)), YK_F32);
 }
 
-/* Adds the micro-batch's keys and values to this op's columns of the cache, and attends to those. */
+/* Adds the micro-batch's keys and values to this op's columns of the cache, and attends to those.
+ */
 static void use_cache(yk_tape *t, attention *op, yk_kv_cache *cache, const int32_t *cache_rows)
 {
     int64_t width = 2 * kv_width(&op->args);
@@ -33,8 +34,20 @@ static void use_cache(yk_tape *t, attention *op, yk_kv_cache *cache, const int32
     if (!yk_tape_is_live(t))
         return;
     yk_matrix own = yk_matrix_from(cache->matrix, 0, first_col);
-    YK_RUN(t, copy, &(yk_copy_args){.out = own, .x = op->args.k, .rows = op->kv->rows.count, .cols = width, .out_rows = cache_rows});
+    YK_RUN(t, copy,
+           &(yk_copy_args){.out = own,
+                           .x = op->args.k,
+                           .rows = op->kv->rows.count,
+                           .cols = width,
+                           .out_rows = cache_rows});
     op->args.k = own;
+}
+
+/* Cross-attention's keys and values need no gradient if they and the encoder are frozen. A kernel
+ * that makes a bias's gradient makes theirs too. */
+static bool has_kv_grads(const attention *op)
+{
+    return op->kv->needs_grad || (op->bias && op->bias->needs_grad);
 }
 
 static void attention_backward(yk_tape *t, yk_tensor *out, const void *memo)
@@ -42,10 +55,15 @@ static void attention_backward(yk_tape *t, yk_tensor *out, const void *memo)
     const attention *op = memo;
     bool is_cross = op->q != op->kv;
     yk_matrix q_grad = yk_tape_alloc(t, op->q->rows, op->q->cols, out->value.dtype);
-    yk_matrix kv_grad =
-        is_cross ? yk_tape_alloc(t, op->kv->rows, op->kv->cols, q_grad.dtype) : q_grad;
-    yk_attention_backward_args args = {.forward = op->args, .out_grad = out->grad, .q_grad = q_grad, .k_grad = keys_in(op, kv_grad)};
-    args.v_grad = yk_matrix_from(args.k_grad, 0, kv_width(&op->args));
+    yk_matrix kv_grad = q_grad;
+    yk_attention_backward_args args = {
+        .forward = op->args, .out_grad = out->grad, .q_grad = q_grad};
+    if (has_kv_grads(op)) {
+        if (is_cross)
+            kv_grad = yk_tape_alloc(t, op->kv->rows, op->kv->cols, q_grad.dtype);
+        args.k_grad = keys_in(op, kv_grad);
+        args.v_grad = yk_matrix_from(args.k_grad, 0, kv_width(&op->args));
+    }
     if (op->bias)
         args.bias_grad = yk_tape_zeroed_grad_of(t, op->bias).data;
     yk_matrix scratch = alloc_scratch(t, op);
@@ -53,7 +71,7 @@ static void attention_backward(yk_tape *t, yk_tensor *out, const void *memo)
     YK_RUN(t, attention_backward, &args);
     yk_tape_release(t, scratch);
     yk_tape_move_grad(t, op->q, &q_grad);
-    if (is_cross)
+    if (is_cross && has_kv_grads(op))
         yk_tape_move_grad(t, op->kv, &kv_grad);
 }
 
@@ -160,10 +178,13 @@ static yk_tensor *attend(yk_tape *t, attention op, const yk_sequences *queries,
     return out;
 }
 
-/* Two matmuls in the forward pass, and four in the backward pass. */
+/* Two matmuls going forward. Going backward, two for the queries and two for the keys and values.
+ */
 static void count_flops(yk_tape *t, const yk_tensor *out, double scores)
 {
-    int matmuls = t->mode.grads && out->needs_grad ? 6 : 2;
+    int matmuls = 2;
+    if (t->mode.grads && out->needs_grad)
+        matmuls += has_kv_grads((const attention *)out->memo) ? 4 : 2;
     t->flops += 2 * matmuls * scores * (double)out->cols;
 }
 

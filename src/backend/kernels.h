@@ -188,7 +188,8 @@ typedef struct {
     void *scratch; /* attention_scratch_size() bytes */
 } yk_attention_args;
 
-/* `forward` is as the forward pass left it, except that its scratch is new. */
+/* `forward` is as the forward pass left it, except that its scratch is new. Without a `bias_grad`,
+ * `k_grad` and `v_grad` may both be absent, and are then not computed. */
 typedef struct {
     yk_attention_args forward;
     yk_matrix out_grad, q_grad, k_grad, v_grad;

@@ -10,6 +10,7 @@ typedef struct {
     bool causal, dropout;
     int32_t window, bias_reach; /* or 0 */
     bool frozen_bias;           /* its gradient is not wanted */
+    bool frozen_keys;           /* nor are those of the keys and values */
     bool steep_bias;            /* it spreads the weights far beyond fp16's range */
     int32_t first_token;        /* of the queries */
     struct {
@@ -223,8 +224,10 @@ static void check_both_ways(const recipe *r)
     p.args.scratch = on_device(NULL, scratch_size);
     device->backend->attention(device, &p.args);
     p.args.scratch = on_device(NULL, scratch_size);
-    RUN(attention_backward, p.args, p.out_grad->matrix, p.q_grad->matrix, p.k_grad->matrix,
-        p.v_grad->matrix, matrix_of(p.bias_grad).data);
+    const yk_matrix k_grad = r->frozen_keys ? (yk_matrix){0} : p.k_grad->matrix;
+    const yk_matrix v_grad = r->frozen_keys ? (yk_matrix){0} : p.v_grad->matrix;
+    RUN(attention_backward, p.args, p.out_grad->matrix, p.q_grad->matrix, k_grad, v_grad,
+        matrix_of(p.bias_grad).data);
 
     for (int row = 0; row < p.args.row_count; row++)
         for (int32_t head = 0; head < p.args.heads; head++)
@@ -232,9 +235,11 @@ static void check_both_ways(const recipe *r)
                 expect_query(&p, p.rows[row], head, i);
     expect(p.out);
     expect(p.log_sums);
-    expect(p.v_grad);
     expect(p.q_grad);
-    expect(p.k_grad);
+    if (!r->frozen_keys) {
+        expect(p.k_grad);
+        expect(p.v_grad);
+    }
     if (p.bias_grad)
         expect(p.bias_grad);
 }
@@ -261,6 +266,20 @@ CHECK(attention_of_any_kind, 24)
         r.lengths[i].keys = keys;
         r.lengths[i].queries = maybe() ? keys : (int32_t)(1 + below(r.causal ? keys : longest));
     }
+    check_both_ways(&r);
+}
+
+/* Cross-attention to a frozen encoder. */
+CHECK(attention_without_gradients_of_keys, 3)
+{
+    recipe r = {.shape = ALIGNED,
+                .head_dim = 32,
+                .kv_heads = 2,
+                .group = 1,
+                .dropout = true,
+                .frozen_keys = true,
+                .lengths = {{17, 33}, {5, 2}}};
+    r.dtype = some_dtype();
     check_both_ways(&r);
 }
 
@@ -363,6 +382,7 @@ TEST(attention_with_16_bit_heads_of_128)
 int check_attention(void)
 {
     const struct CMUnitTest tests[] = {cmocka_unit_test(attention_of_any_kind),
+                                       cmocka_unit_test(attention_without_gradients_of_keys),
                                        cmocka_unit_test(attention_in_a_large_batch),
                                        cmocka_unit_test(attention_with_16_bit_heads_of_64),
                                        cmocka_unit_test(attention_with_16_bit_heads_of_128)};

@@ -46,8 +46,9 @@ static const char *const precisions[] = {"--fp32", "--bf16", "--fp16"};
 /* What one rank's kernels did. */
 typedef struct {
     int64_t flops, attention_backwards;
-    int64_t copies;   /* ZeRO stage 3 makes one for each all-gather */
-    int64_t received; /* uploads of the residual stream's size, from another stage */
+    int64_t key_grads; /* the attention backwards that made them */
+    int64_t copies;    /* ZeRO stage 3 makes one for each all-gather */
+    int64_t received;  /* uploads of the residual stream's size, from another stage */
 } work;
 
 typedef struct {
@@ -332,6 +333,7 @@ static void counted_matmul_add(yk_device *device, const yk_matmul_add_args *args
 static void counted_attention_backward(yk_device *device, const yk_attention_backward_args *args)
 {
     counted.attention_backwards++;
+    counted.key_grads += args->k_grad.data != NULL;
     real->attention_backward(device, args);
 }
 
@@ -478,6 +480,19 @@ TEST(a_trained_head_costs_a_forward_pass_and_its_own_gradient)
     }
 }
 
+TEST(frozen_keys_of_a_frozen_encoder_get_no_gradient)
+{
+    const setup settings = {.model = &architectures[T5_LORA], .blocks = 2};
+    run *queries = cost_of(settings, "decoder.block.1.layer.1.EncDecAttention.q");
+    run *values = cost_of(settings, "decoder.block.1.layer.1.EncDecAttention.v");
+    const int64_t micro_batches = 2;
+    assert_int_equal(queries->costs[0].step.attention_backwards, micro_batches);
+    assert_int_equal(queries->costs[0].step.key_grads, 0);
+    assert_int_equal(values->costs[0].step.key_grads, micro_batches);
+    free(queries);
+    free(values);
+}
+
 TEST(frozen_stages_get_no_gradient_and_keep_nothing)
 {
     const setup settings = {.model = &architectures[BERT], .blocks = 6, .strategy = PIPELINE};
@@ -500,6 +515,7 @@ int main(void)
         cmocka_unit_test(any_trained_subset_gets_the_gradients_of_the_whole),
         cmocka_unit_test(the_top_block_costs_the_same_at_any_depth),
         cmocka_unit_test(a_trained_head_costs_a_forward_pass_and_its_own_gradient),
+        cmocka_unit_test(frozen_keys_of_a_frozen_encoder_get_no_gradient),
         cmocka_unit_test(frozen_stages_get_no_gradient_and_keep_nothing),
     };
     setenv("OMP_NUM_THREADS", "1", 1); /* tiny models gain nothing from more */

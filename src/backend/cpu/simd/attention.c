@@ -251,6 +251,8 @@ static void backward_band(const yk_attention_backward_args *grads, const workspa
     for (int32_t i = 0; i < b.count; i++)
         softmax_backward(args, w, b, i);
     mix(args, w, b, w->score_grads, grads->q_grad);
+    if (!grads->k_grad.data)
+        return;
     multiply(w->k_grad + b.first_key * w->width, w->width,
              (tile_operand){.data = w->score_grads, .row_step = 1, .k_step = w->length}, w->queries,
              w->width, b.keys, args->head_dim, b.count, true);
@@ -287,8 +289,10 @@ static void run_task(const yk_attention_args *args, const yk_attention_backward_
     int64_t dim = args->head_dim, padded_keys = yk_round_up(row.kv_count, TILE_COLS);
     pack_transposed(w.keys_t, w.length, keys, row.kv_count, dim, padded_keys);
     pack_rows(w.plain, w.width, grads ? keys : values, row.kv_count, dim, w.width);
-    if (grads) {
+    const bool has_kv_grads = grads && grads->k_grad.data;
+    if (grads)
         pack_transposed(w.values_t, w.length, values, row.kv_count, dim, padded_keys);
+    if (has_kv_grads) {
         memset(w.k_grad, 0, sizeof(float) * (row.kv_count + TILE_ROWS) * w.width);
         memset(w.v_grad, 0, sizeof(float) * (row.kv_count + TILE_ROWS) * w.width);
     }
@@ -296,7 +300,7 @@ static void run_task(const yk_attention_args *args, const yk_attention_backward_
     int group = args->heads / args->kv_heads;
     for (int head = kv_head * group; head < (kv_head + 1) * group; head++)
         run_head(args, grads, &w, row, head, bias_sums);
-    if (!grads)
+    if (!has_kv_grads)
         return;
     unpack_rows(head_of(args, grads->k_grad, row.kv_start, kv_head), w.k_grad, w.width,
                 row.kv_count, dim);

@@ -69,6 +69,8 @@ void launch_backward(yk_device *device, const yk_attention_backward_args &backwa
         plan_grid<QueryMath>(device, args, shared_size_of<QueryMath, query_grads_memory>());
     launch(device, "attention_backward", attention_backward_kernel<QueryMath>, queries.shape,
            backward, scratch, queries.order);
+    if (!backward.k_grad.data)
+        return;
     const attention_grid keys =
         plan_grid<KeyMath>(device, args, shared_size_of<KeyMath, key_grads_memory>());
     launch(device, "attention_backward", attention_backward_kernel<KeyMath>, keys.shape, backward,
