@@ -88,10 +88,18 @@ static int run_one_backward(yk_stepper *stepper, bool ends_step)
     return status;
 }
 
+static int pause_for_hook(yk_stepper *stepper)
+{
+    const yk_micro_batch_hook hook = stepper->backward.hook;
+    stepper->phase = YK_PAUSED;
+    int status = hook.call ? hook.call(hook.user) : YOKE_OK;
+    stepper->phase = YK_OPEN;
+    return status;
+}
+
 /* A pipeline stage keeps several micro-batches in flight, and then alternates (1F1B). */
 static int run_micro_batches(yk_stepper *stepper, bool is_recorded, bool is_last)
 {
-    const yk_micro_batch_hook hook = stepper->backward.hook;
     yk_executor *executor = &stepper->executor;
     yk_range left = is_recorded ? (yk_range){0} : yk_whole_batch(stepper);
     if (!is_recorded)
@@ -100,8 +108,8 @@ static int run_micro_batches(yk_stepper *stepper, bool is_recorded, bool is_last
         YK_TRY(yk_executor_forward(executor, yk_batch_mode(stepper, true), NULL));
         if (yk_executor_is_full(executor))
             YK_TRY(run_one_backward(stepper, is_last && !left.count && executor->in_flight == 1));
-        if (hook.call && left.count)
-            YK_TRY(hook.call(hook.user));
+        if (left.count)
+            YK_TRY(pause_for_hook(stepper));
     }
     while (executor->in_flight)
         YK_TRY(run_one_backward(stepper, is_last && executor->in_flight == 1));
@@ -141,6 +149,10 @@ static int run_backward(yk_stepper *stepper, bool is_last)
 
 int yk_run_deferred(yk_stepper *stepper, bool is_last)
 {
+    if (stepper->phase == YK_PAUSED)
+        return yk_fail(YOKE_EINVALID,
+                       "the model is in the middle of a backward pass; call it from a callback at "
+                       "the step's end, and not between its micro-batches");
     return stepper->phase == YK_DEFERRED ? run_backward(stepper, is_last) : YOKE_OK;
 }
 

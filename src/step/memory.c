@@ -154,18 +154,25 @@ int yk_fit_executor(yk_stepper *stepper, yk_purpose purpose, yk_batch_size work,
         (yk_micro_batch_request){.purpose = purpose, .work = work, .hidden_states = hidden_states});
 }
 
+/* Between micro-batches a lone rank has nothing in flight, and no other rank waits for it. */
+static int vacate_executor(yk_stepper *stepper)
+{
+    if (stepper->phase != YK_PAUSED || stepper->model->rank->count > 1)
+        YK_TRY(yk_run_deferred(stepper, false));
+    give_up_tape(stepper);
+    return YOKE_OK;
+}
+
 int yk_stepper_lend_executor(yk_stepper *stepper, yk_batch_size work, yk_executor **executor)
 {
-    YK_TRY(yk_run_deferred(stepper, false));
-    give_up_tape(stepper);
+    YK_TRY(vacate_executor(stepper));
     *executor = &stepper->executor;
     return yk_fit_executor(stepper, YK_SCORING, work, false);
 }
 
 int yk_stepper_lend_memory(yk_stepper *stepper, int (*borrow)(void *), void *user)
 {
-    YK_TRY(yk_run_deferred(stepper, false));
-    give_up_tape(stepper);
+    YK_TRY(vacate_executor(stepper));
     const yk_executor lent = stepper->executor;
     yk_executor_close(&stepper->executor);
     int status = borrow(user);

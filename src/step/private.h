@@ -10,6 +10,7 @@ typedef enum {
     YK_BATCHED,  /* a batch waits for its backward, which runs it forward too */
     YK_RECORDED, /* the same, with its whole forward pass on the tape */
     YK_DEFERRED, /* its backward waits until the next call shows whether it is the step's last */
+    YK_PAUSED,   /* a backward has called its hook, between two micro-batches */
     YK_SYNCED,   /* the gradient is summed over the ranks, so no more can join it */
     YK_MEASURED, /* the step's loss and gradient norm are known too */
 } yk_phase;
@@ -133,7 +134,7 @@ yk_tape_mode yk_batch_mode(yk_stepper *stepper, bool is_recorded);
 /* Gets the port ready, and says where this replica's outputs start in the caller's buffers. */
 int yk_open_port(yk_stepper *stepper, int64_t *offset);
 
-/* backward.c. Runs the backward that was deferred, if there is one. */
+/* backward.c. Runs the backward that was deferred, if there is one. Fails if one is paused. */
 int yk_run_deferred(yk_stepper *stepper, bool is_last);
 
 /* memory.c. Makes sure that the executor can run `work`, in micro-batches as large as fit. */

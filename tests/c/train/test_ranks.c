@@ -161,6 +161,33 @@ static void a_failure_within_a_step_ends_every_rank(void **state)
     }
 }
 
+static int use_model_midway(yoke_trainer *trainer, yoke_event event, void *data)
+{
+    if (event != YOKE_ON_SUBSTEP_END)
+        return YOKE_OK;
+    if (yoke_trainer_forward(trainer, data, NULL, 1, NULL) != YOKE_EINVALID)
+        return yoke_fail(YOKE_EIO, "a forward replaced the rows of a backward");
+    return yoke_trainer_evaluate(trainer, data, NULL);
+}
+
+static int train_and_use_model_midway(job *j, yoke_model *model, yoke_trainer *trainer)
+{
+    (void)model;
+    YK_TRY(yoke_trainer_add_callback(trainer, use_model_midway, j->data, NULL));
+    return yoke_trainer_train(trainer, j->data, NULL);
+}
+
+static void only_a_lone_rank_can_evaluate_between_micro_batches(void **state)
+{
+    job j = {.work = train_and_use_model_midway};
+    assert_ok(launch(&j, *state, "1", ways[0]));
+    for (size_t way = 0; way < YK_COUNT(ways); way++) {
+        j = (job){.work = train_and_use_model_midway};
+        assert_int_not_equal(launch(&j, *state, "2", ways[way]), YOKE_OK);
+        assert_non_null(strstr(yoke_error_last(), "in the middle of a backward pass"));
+    }
+}
+
 static int evaluate_on_rank_0(job *j, yoke_model *model, yoke_trainer *trainer)
 {
     (void)model;
@@ -180,6 +207,7 @@ int main(void)
         test_in_folder(a_loop_by_hand_gives_the_one_rank_losses),
         test_in_folder(one_ranks_flag_steers_all),
         test_in_folder(a_failure_within_a_step_ends_every_rank),
+        test_in_folder(only_a_lone_rank_can_evaluate_between_micro_batches),
         test_in_folder(calls_that_do_not_match_are_named),
     };
     yoke_log_set_handler(stay_quiet, NULL);
