@@ -27,7 +27,8 @@ void *yk_arena_alloc(yk_arena *arena, size_t capacity, size_t used)
     for (; at < arena->spans.count && span.offset + span.size > spans[at].offset; at++)
         span.offset = spans[at].offset + spans[at].size;
     if (used > capacity || (arena->memory && span.offset + span.size > arena->size)) {
-        yk_error_set("a micro-batch needs more memory than was planned for it; this is a bug in yoke");
+        yk_error_set(
+            "a micro-batch needs more memory than was planned for it; this is a bug in yoke");
         return NULL;
     }
     memmove(spans + at + 1, spans + at, (arena->spans.count - at) * sizeof *spans);

@@ -1,4 +1,5 @@
-/* The examples of one micro-batch as the ops see them: packed end to end, without padding, in device memory. */
+/* The examples of one micro-batch as the ops see them: packed end to end, without padding, in
+ * device memory. */
 #ifndef YK_AUTOGRAD_BATCH_H
 #define YK_AUTOGRAD_BATCH_H
 

@@ -29,23 +29,23 @@ static void run_matmul(yk_tape *t, const yk_matmul_args *args, yk_matrix residua
 
 /* out = layer(x) + residual, which may be absent or `out` itself. */
 static void apply_layer(yk_tape *t, yk_matrix out, yk_matrix x, int64_t rows, yk_affine layer,
-                     yk_matrix residual)
+                        yk_matrix residual)
 {
     const void *bias = NULL;
     if (layer.bias)
         bias = (out.dtype == YK_F32 ? yk_master : yk_working)(t, layer.bias).data;
     bool accumulate = residual.data == out.data;
     run_matmul(t,
-                &(yk_matmul_args){.out = out,
-                                  .a = x,
-                                  .b = yk_working(t, layer.weight),
-                                  .bias = bias,
-                                  .m = rows,
-                                  .n = outputs_of(layer.weight),
-                                  .k = inputs_of(layer.weight),
-                                  .b_transposed = !is_transposed(layer.weight),
-                                  .accumulate = accumulate},
-                accumulate ? absent : residual);
+               &(yk_matmul_args){.out = out,
+                                 .a = x,
+                                 .b = yk_working(t, layer.weight),
+                                 .bias = bias,
+                                 .m = rows,
+                                 .n = outputs_of(layer.weight),
+                                 .k = inputs_of(layer.weight),
+                                 .b_transposed = !is_transposed(layer.weight),
+                                 .accumulate = accumulate},
+               accumulate ? absent : residual);
 }
 
 static void add_weight_grad(yk_tape *t, const yk_param *weight, yk_matrix out_grad, yk_matrix x,
@@ -54,30 +54,30 @@ static void add_weight_grad(yk_tape *t, const yk_param *weight, yk_matrix out_gr
     bool accumulate;
     yk_matrix grad = yk_whole_grad(t, weight, &accumulate);
     run_matmul(t,
-                &(yk_matmul_args){.out = grad,
-                                  .a = is_transposed(weight) ? x : out_grad,
-                                  .b = is_transposed(weight) ? out_grad : x,
-                                  .m = weight->padded_rows,
-                                  .n = weight->cols,
-                                  .k = rows,
-                                  .a_transposed = true,
-                                  .accumulate = accumulate},
-                absent);
+               &(yk_matmul_args){.out = grad,
+                                 .a = is_transposed(weight) ? x : out_grad,
+                                 .b = is_transposed(weight) ? out_grad : x,
+                                 .m = weight->padded_rows,
+                                 .n = weight->cols,
+                                 .k = rows,
+                                 .a_transposed = true,
+                                 .accumulate = accumulate},
+               absent);
 }
 
 static void compute_input_grad(yk_tape *t, const yk_param *weight, yk_matrix out_grad,
-                            yk_matrix x_grad, int64_t rows, bool accumulate)
+                               yk_matrix x_grad, int64_t rows, bool accumulate)
 {
     run_matmul(t,
-                &(yk_matmul_args){.out = x_grad,
-                                  .a = out_grad,
-                                  .b = yk_working(t, weight),
-                                  .m = rows,
-                                  .n = inputs_of(weight),
-                                  .k = outputs_of(weight),
-                                  .b_transposed = is_transposed(weight),
-                                  .accumulate = accumulate},
-                absent);
+               &(yk_matmul_args){.out = x_grad,
+                                 .a = out_grad,
+                                 .b = yk_working(t, weight),
+                                 .m = rows,
+                                 .n = inputs_of(weight),
+                                 .k = outputs_of(weight),
+                                 .b_transposed = is_transposed(weight),
+                                 .accumulate = accumulate},
+               absent);
 }
 
 /* One use of an adapter. Its intermediate values are cheap, so the backward pass computes them
@@ -98,15 +98,15 @@ static adapter_op open_adapter(yk_tape *t, const yk_linear_op *op, int index, in
     if (x->value.data) /* the backward pass of a frozen adapter has no x, and needs none */
         a.input = yk_matrix_from(x->value, first, 0);
     if (a.adapter->dropout > 0) {
-        a.dropout = (yk_dropout_add_args){
-            .out = yk_tape_alloc(t, rows, x->cols, t->params->dtype),
-            .x = a.input,
-            .rows = rows.count,
-            .cols = x->cols,
-            .factor = 1,
-            .dropout = op->dropouts[index],
-            .places = first ? x->rows.places + first : x->rows.places,
-            .positions = first ? x->rows.positions + first : x->rows.positions};
+        a.dropout = (yk_dropout_add_args){.out = yk_tape_alloc(t, rows, x->cols, t->params->dtype),
+                                          .x = a.input,
+                                          .rows = rows.count,
+                                          .cols = x->cols,
+                                          .factor = 1,
+                                          .dropout = op->dropouts[index],
+                                          .places = first ? x->rows.places + first : x->rows.places,
+                                          .positions = first ? x->rows.positions + first
+                                                             : x->rows.positions};
         a.input = a.dropout.out;
     }
     a.low_rank = yk_tape_alloc(t, rows, a.adapter->down->rows, t->params->dtype);

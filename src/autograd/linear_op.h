@@ -25,8 +25,8 @@ bool yk_linear_op_needs_grad(const yk_linear_op *op);
 void yk_linear_op_forward(yk_tape *t, const yk_linear_op *op, int64_t first, yk_extent rows,
                           yk_matrix out, yk_matrix residual);
 
-/* Adds to the gradients of the layer's trained parameters. Writes those rows of `x_grad`, or adds to
- * them, unless it is absent. */
+/* Adds to the gradients of the layer's trained parameters. Writes those rows of `x_grad`, or adds
+ * to them, unless it is absent. */
 void yk_linear_op_backward(yk_tape *t, const yk_linear_op *op, int64_t first, yk_extent rows,
                            yk_matrix out_grad, yk_matrix x_grad, bool accumulate);
 

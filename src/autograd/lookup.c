@@ -4,7 +4,12 @@
 static void gather(yk_tape *t, yk_tensor *out, yk_matrix table, const yk_index *index, bool add)
 {
     YK_RUN(t, gather,
-           &(yk_gather_args){.out = out->value, .table = table, .ids = index->values, .rows = out->rows.count, .cols = out->cols, .accumulate = add});
+           &(yk_gather_args){.out = out->value,
+                             .table = table,
+                             .ids = index->values,
+                             .rows = out->rows.count,
+                             .cols = out->cols,
+                             .accumulate = add});
 }
 
 static void scatter(yk_tape *t, const yk_tensor *out, yk_matrix table_grad, const yk_index *index)
@@ -13,11 +18,17 @@ static void scatter(yk_tape *t, const yk_tensor *out, yk_matrix table_grad, cons
     if (index->sole_value >= 0 && table_grad.dtype == YK_F32)
         YK_RUN(t, column_sum,
                &(yk_column_sum_args){.sums = yk_matrix_from(table_grad, index->sole_value, 0).data,
-                                     .x = out->grad, .rows = out->rows.count, .cols = out->cols});
+                                     .x = out->grad,
+                                     .rows = out->rows.count,
+                                     .cols = out->cols});
     else
         YK_RUN(t, scatter_add,
-               &(yk_scatter_add_args){.table = table_grad, .x = out->grad, .group_ids = index->group_values,
-                                      .group_starts = index->group_starts, .members = index->members, .groups = index->groups,
+               &(yk_scatter_add_args){.table = table_grad,
+                                      .x = out->grad,
+                                      .group_ids = index->group_values,
+                                      .group_starts = index->group_starts,
+                                      .members = index->members,
+                                      .groups = index->groups,
                                       .cols = out->cols});
 }
 
