@@ -172,6 +172,32 @@ YOKE_API int yoke_trainer_set_hyperparameter(yoke_trainer *trainer, const char *
 YOKE_API int yoke_trainer_save_state(yoke_trainer *trainer, const char *folder);
 YOKE_API int yoke_trainer_load_state(yoke_trainer *trainer, const char *folder);
 
+/**
+ * One rank's part of an optimizer's state, on the host. It carries that state to a trainer of the
+ * same model loaded anew, as it must be to freeze or unfreeze tensors.
+ */
+typedef struct yoke_stash yoke_stash;
+
+YOKE_API int yoke_stash_new(yoke_stash **out);
+YOKE_API void yoke_stash_free(yoke_stash *stash);
+
+/**
+ * Copy the state of the tensors that train into this rank's `stash`. It waits for no other rank.
+ *
+ * @return YOKE_ENOMEM if the state would take over half of the host's spare memory.
+ */
+YOKE_API int yoke_trainer_stash(const yoke_trainer *trainer, yoke_stash *stash);
+
+/**
+ * Move the state of the tensors that train out of `stash`, into a trainer that has made no step.
+ * A tensor that it lacks starts anew, and a frozen one's state stays in it. Every rank calls it
+ * with its own stash, so there must be as many as before.
+ *
+ * @param continues Also take over the count of steps, which keys dropout, and fp16's loss scale.
+ *        The built-in loop cannot start after that.
+ */
+YOKE_API int yoke_trainer_unstash(yoke_trainer *trainer, yoke_stash *stash, bool continues);
+
 typedef struct {
     int64_t rows;            /**< in an epoch */
     int64_t steps_per_epoch; /**< or 0 for what the options make of the rows */
@@ -205,6 +231,12 @@ typedef struct {
      * short.
      */
     bool is_unlogged;
+
+    /**
+     * NULL, or gets the results that are not numbers, such as "eval_per_class", as a JSON object.
+     * Release it with yoke_free().
+     */
+    char **details;
 } yoke_evaluation_settings;
 
 /** Settings for the next yoke_trainer_evaluate() alone. They are copied. */

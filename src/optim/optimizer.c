@@ -96,6 +96,7 @@ void yk_optimizer_free(yk_optimizer *optimizer)
     }
     free(optimizer->stale_grads);
     free(optimizer->rates);
+    free(optimizer->missed_updates);
     *optimizer = (yk_optimizer){0};
 }
 

@@ -3,6 +3,7 @@
 #ifndef YK_OPTIM_OPTIMIZER_H
 #define YK_OPTIM_OPTIMIZER_H
 
+#include "base/json.h"
 #include "weights/model.h"
 #include "yoke/steps.h"
 
@@ -34,8 +35,9 @@ typedef struct {
     int array_count;
     double hyperparameters[YK_MOST_HYPERPARAMETERS]; /* in the kind's order */
     double weight_decay;
-    yk_tensor_rates *rates; /* for each Hub tensor; NULL if none has rates of its own */
-    float *state, *scratch; /* after `grads`, in the same block */
+    yk_tensor_rates *rates;  /* for each Hub tensor; NULL if none has rates of its own */
+    int64_t *missed_updates; /* the same, by those that were frozen for a while */
+    float *state, *scratch;  /* after `grads`, in the same block */
     int64_t scratch_size;
 } yk_optimizer;
 
@@ -82,6 +84,13 @@ int yk_optimizer_step(yk_optimizer *optimizer, double learning_rate, double grad
 
 /* Drops the gradient, whether or not it has been synced. */
 void yk_optimizer_zero_grads(yk_optimizer *optimizer);
+
+/* Sets how many updates each Hub tensor has had. `updates` becomes the largest of them. */
+int yk_optimizer_set_updates(yk_optimizer *optimizer, const int64_t *updates);
+
+/* In a checkpoint's record, the tensors that have had fewer than `updates`, which is set first. */
+int yk_optimizer_record_updates(const yk_optimizer *optimizer, json_t *record);
+int yk_optimizer_restore_updates(yk_optimizer *optimizer, const json_t *record);
 
 /* The floats in the state of all ranks together. */
 int64_t yk_optimizer_whole_size(const yk_optimizer *optimizer);

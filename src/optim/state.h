@@ -20,6 +20,15 @@ static inline double yk_usual_decay(const yk_optimizer *optimizer, const yk_para
     return yk_is_vector(param) ? 0 : optimizer->weight_decay;
 }
 
+/* How many updates Hub tensor number `tensor` has had. */
+static inline int64_t yk_updates_of(const yk_optimizer *optimizer, size_t tensor)
+{
+    int64_t missed = optimizer->missed_updates ? optimizer->missed_updates[tensor] : 0;
+    if (optimizer->model->catalog.tensors.items[tensor].param->only_in_head)
+        missed += optimizer->updates_without_head;
+    return optimizer->updates - missed;
+}
+
 /* Whether this rank updates any of the tensor's bucket. */
 static inline bool yk_is_updated_here(const yoke_model *model, const yk_hub_tensor *tensor)
 {

@@ -34,8 +34,7 @@ static bool has_grad(const yk_optimizer *optimizer, const yk_hub_tensor *tensor)
 static void fit_to_tensor(yk_update *update, size_t tensor)
 {
     const yk_optimizer *optimizer = update->optimizer;
-    if (optimizer->model->catalog.tensors.items[tensor].param->only_in_head)
-        update->number -= optimizer->updates_without_head;
+    update->number = yk_updates_of(optimizer, tensor);
     if (!optimizer->rates)
         return;
     const yk_tensor_rates rates = optimizer->rates[tensor];
@@ -88,7 +87,7 @@ static bool is_uniform(const yk_optimizer *optimizer, const yk_bucket *bucket)
         if (param->only_in_head && yk_bucket_of(&model->parallel->layout, param) == bucket)
             return false;
     }
-    return !optimizer->rates;
+    return !optimizer->rates && !optimizer->missed_updates;
 }
 
 /* One run for a uniform bucket, and otherwise one for each parameter. */

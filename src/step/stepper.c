@@ -1,6 +1,7 @@
 /* A stepper's life, and its part of a checkpoint. */
 #include <math.h>
 
+#include "optim/stash.h"
 #include "step/private.h"
 #include "step/record.h"
 #include "weights/restore.h"
@@ -160,6 +161,7 @@ int yk_stepper_record(const yk_stepper *stepper, json_t *record)
 {
     const yk_micro_batching *batching = &stepper->executor.batching;
     YK_TRY(yk_record_write(record, fields, stepper));
+    YK_TRY(yk_optimizer_record_updates(&stepper->optimizer, record));
     YK_TRY(yk_json_put(record, "circumstances", circumstances(stepper)));
     return yk_json_put(record, "passes",
                        json_pack("{sI sI sI sb}", "tokens", (json_int_t)batching->tokens,
@@ -191,24 +193,52 @@ yk_recorded_steps yk_steps_in_record(const json_t *record)
     };
 }
 
-int yk_stepper_restore(yk_stepper *stepper, const char *checkpoint, const json_t *record,
-                       bool has_optimizer)
+/* A loss scale holds only for the precision that it was found in. */
+static int restore_counts(yk_stepper *stepper, const json_t *record)
 {
     const char *precision = json_string_value(recorded(record, "circumstances", "precision"));
     const double own_scale = stepper->loss_scale;
+    YK_TRY(yk_record_read(record, fields, stepper));
+    if (stepper->optimizer.updates_without_head > stepper->optimizer.updates)
+        return yk_fail_record("updates_without_head");
+    if (!precision || strcmp(precision, yk_dtype_name(stepper->model->params.dtype)) != 0)
+        stepper->loss_scale = own_scale;
+    return YOKE_OK;
+}
+
+int yk_stepper_restore(yk_stepper *stepper, const char *checkpoint, const json_t *record,
+                       bool has_optimizer)
+{
     YK_TRY(yk_stepper_discard(stepper));
     /* The optimizer goes first, so that one of another kind leaves the weights as they are. */
     if (has_optimizer)
         YK_TRY(yk_optimizer_restore(&stepper->optimizer, checkpoint));
     YK_TRY(yk_model_restore(stepper->model, checkpoint));
-    YK_TRY(yk_record_read(record, fields, stepper));
-    if (stepper->optimizer.updates_without_head > stepper->optimizer.updates)
-        return yk_fail_record("updates_without_head");
+    YK_TRY(restore_counts(stepper, record));
     if (!has_optimizer) {
         stepper->optimizer.updates = 0;
         stepper->optimizer.updates_without_head = 0;
     }
-    if (!precision || strcmp(precision, yk_dtype_name(stepper->model->params.dtype)) != 0)
-        stepper->loss_scale = own_scale;
-    return YOKE_OK;
+    return yk_optimizer_restore_updates(&stepper->optimizer, record);
+}
+
+int yk_stepper_stash(const yk_stepper *stepper, yoke_stash *stash)
+{
+    if (!stepper->optimizer.grads)
+        return YOKE_OK;
+    json_auto_t *record = json_object();
+    YK_TRY(yk_stepper_record(stepper, record));
+    return yk_stash_add(stash, &stepper->optimizer, record);
+}
+
+int yk_stepper_unstash(yk_stepper *stepper, yoke_stash *stash, bool continues)
+{
+    if (yk_stepper_has_trained(stepper))
+        return yk_fail(YOKE_EINVALID, "a stash can go only into a trainer that has made no step");
+    if (!yk_stash_record(stash))
+        return YOKE_OK;
+    YK_TRY(yk_stepper_allocate(stepper));
+    if (continues)
+        YK_TRY(restore_counts(stepper, yk_stash_record(stash)));
+    return yk_stash_take(stash, &stepper->optimizer);
 }

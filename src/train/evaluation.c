@@ -44,7 +44,11 @@ static int evaluate(yoke_trainer *trainer, const yoke_dataset *data,
     YK_TRY(yk_trainer_evaluate(trainer, data, workload, should_stop, settings.is_unlogged));
     if (loss)
         *loss = yk_evaluator_result(trainer->evaluator)->loss;
-    return YOKE_OK;
+    if (!settings.details)
+        return YOKE_OK;
+    json_t *by_class = yk_evaluator_result(trainer->evaluator)->by_class;
+    json_auto_t *details = by_class ? json_incref(by_class) : json_object();
+    return yk_json_print(details, settings.details);
 }
 
 void yoke_trainer_configure_evaluation(yoke_trainer *trainer,

@@ -100,6 +100,16 @@ int yoke_trainer_set_hyperparameter(yoke_trainer *trainer, const char *name, dou
     return yk_stepper_set_hyperparameter(trainer->stepper, name, value);
 }
 
+int yoke_trainer_stash(const yoke_trainer *trainer, yoke_stash *stash)
+{
+    return yk_stepper_stash(trainer->stepper, stash);
+}
+
+int yoke_trainer_unstash(yoke_trainer *trainer, yoke_stash *stash, bool continues)
+{
+    return yk_trainer_report(trainer, yk_stepper_unstash(trainer->stepper, stash, continues));
+}
+
 int yoke_learning_rate(const yoke_options *options, int64_t step, int64_t max_steps, double *rate)
 {
     yk_rate_settings settings = {0};
