@@ -50,6 +50,15 @@ def train(model, rows, folder, kind=yk.Trainer, **settings):
     return trainer, {"losses": losses, "seen": list(collator.seen)}
 
 
+def trained_twice(model, rows, folder, stages):
+    """With another tensor frozen, the ranks own other parts of the optimizer's state."""
+    trainer, _ = train(model, rows, folder, zero_stage=stages[0])
+    trainer.model.transformer.wpe.requires_grad_(False)
+    trainer.args.zero_stage = stages[1]
+    trainer.train()
+    return [entry["loss"] for entry in trainer.state.log_history if "loss" in entry]
+
+
 def all_ways(model, rows, folder):
     import torch  # noqa: F401 (the collator gives its tensors once it is loaded)
 
@@ -63,5 +72,6 @@ def all_ways(model, rows, folder):
         found[f"{name}, exclusive"] = train(
             model, rows, folder, kind, dropout=0.2, exclusive_shards=True, weight_column="w"
         )[1]
+    found["twice"] = trained_twice(model, rows, folder, (3, 1))
     found["idle"] = train(model, rows, folder, OneCall, dropout=0.2, global_batch_size=1)[1]
     (folder / f"process{process}.json").write_text(json.dumps(found))

@@ -101,13 +101,43 @@ def test_what_a_script_does_to_the_first_reference_reaches_the_engine(llama, how
         losses.append(loop.backward())
         losses.append(loop.accelerator.clip_grad_norm_(loop.model.parameters(), 1).item())
     assert losses[:2] == approx(losses[2:], rel=2e-5)
-    with pytest.raises(yk.UnsupportedError, match="prepare a new optimizer"):
-        loops[0].optimizer.step()
     for loop in loops:
+        loop.optimizer.step()
         loop.optimizer.zero_grad()
         loop.optimizer = loop.accelerator.prepare(torch.optim.AdamW(loop.original.parameters()))
         loop.run(BATCHES[1:3])
     assert_same_models(*loops)
+
+
+@pytest.mark.parametrize("is_own", [True, False], ids=["yoke's model", "a prepared model"])
+def test_freezing_and_unfreezing_keep_each_tensors_state(llama, tmp_path, is_own):
+    def start(kind):
+        loop = Loop(kind, llama)
+        if kind is yk and is_own:
+            loop.original = yk.AutoModel.from_pretrained(llama).train()
+            optimizer = yk.AdamW(loop.original.parameters(), 1e-2)
+            loop.model, loop.optimizer = loop.accelerator.prepare(loop.original, optimizer)
+        return loop
+
+    loops = [start(yk), start(accelerate)]
+    for loop in loops:
+        layers = loop.original.model.layers
+        for first, second in ((False, True), (True, False), (True, True)):
+            layers[0].requires_grad_(first)
+            layers[1].requires_grad_(second)
+            loop.run(BATCHES[:2])
+    loops[0].accelerator.save_state(tmp_path)
+    loops.append(start(yk))
+    loops[-1].accelerator.load_state(tmp_path)
+    for loop in loops:
+        loop.run(BATCHES[2:4])
+    assert_same_models(loops[0], loops[1])
+    assert_same_models(loops[2], loops[1])
+
+    loops[0].backward()
+    loops[0].original.lm_head.requires_grad_(False)
+    with pytest.raises(yk.UnsupportedError, match="between a backward and its step"):
+        loops[0].run(BATCHES[:1])
 
 
 def noise_on_gradients(loop):

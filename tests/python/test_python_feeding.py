@@ -83,3 +83,8 @@ def test_n_gpu_is_a_processs_share_under_a_launcher(emulated_python):
     with started(emulated_python, [[sys.executable, "-c", script]] * 2, envs) as processes:
         for process in processes:
             assert "has 2 16" in process.ends_with(0)
+
+
+def test_a_second_call_of_train_keeps_a_sharded_optimizers_state(reports, gpt2, tmp_path):
+    alone = scripts.trained_twice(gpt2, ROWS, tmp_path, (0, 0))
+    assert reports[0]["twice"] == approx(alone, rel=1e-5)

@@ -15,9 +15,9 @@ import zoo
 from pytest import approx
 from reference import assert_same_weights, logged
 from safetensors.torch import load_file
-from sklearn.metrics import f1_score
+from sklearn.metrics import f1_score, precision_recall_fscore_support
 from sklearn.utils.class_weight import compute_class_weight
-from support import checkpoints_in
+from support import checkpoints_in, read_json
 from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 from test_trackers import requests_to_mlflow  # noqa: F401
 from torch.nn.functional import cross_entropy
@@ -293,15 +293,32 @@ def test_a_bf16_models_final_save_is_its_last_checkpoint(make, bert, tmp_path):
         assert final.keys() == last.keys() and all(final[name].equal(last[name]) for name in last)
 
 
-def test_a_second_call_of_train_goes_on_from_the_trained_weights(make, tmp_path):
-    """With SGD, since Trainer would keep Adam's moments and yoke starts them anew."""
-    ours, wanted = both_trained(lambda kind: make(kind, save_strategy="steps", optim="sgd"))
-    ours.train()
-    wanted.train()
-    assert_same_run(ours, wanted)
+@pytest.mark.parametrize("optim", ["adamw_torch", "adafactor"])
+def test_a_second_call_of_train_keeps_the_optimizers_state(make, tmp_path, optim):
+    ours, wanted = both_trained(lambda kind: make(kind, save_strategy="steps", optim=optim))
+    for is_reset in (False, True):
+        for trainer in (ours, wanted):
+            trainer.evaluate()
+            if is_reset:
+                trainer.optimizer = None
+            trainer.train()
+        assert_same_run(ours, wanted)
     saved = zoo.load(tmp_path / "yoke/checkpoint-2", "classification")
     assert_same_weights(ours.model.state_dict(), saved.state_dict(), 0)
     assert checkpoints_in(tmp_path / "yoke") == [2]
+
+
+def test_the_results_file_has_each_classs_figures(make, tmp_path):
+    trainer = make(yk)
+    metrics, (logits, labels, _) = trainer.evaluate(), trainer.predict(ROWS)
+    assert all(isinstance(value, int | float) for value in metrics.values())
+    trainer.save_metrics("eval", metrics)
+    found = read_json(tmp_path / "yoke/eval_results.json")["eval_per_class"]
+    wanted = precision_recall_fscore_support(
+        labels, logits.argmax(-1), labels=range(zoo.LABELS), zero_division=0
+    )
+    for key, values in zip(("precision", "recall", "f1", "support"), wanted, strict=True):
+        assert [found[f"LABEL_{i}"][key] for i in range(zoo.LABELS)] == approx(values)
 
 
 @pytest.mark.parametrize("models", [yk, hf], ids=["yoke", "transformers"])

@@ -321,7 +321,7 @@ class Accelerator:
         state = state_files.load(Path(input_dir), optimizer.engine(), self._own_state())
         self.step = state["step"]
         if self._model:
-            self._model.note_new_optimizer_state()
+            self._model.forget_optimizer_state()
         for thing, values in zip(self._stateful, state["objects"], strict=True):
             thing.load_state_dict(values)
         groups = state.get("groups") or [{"lr": rate} for rate in state["learning_rates"]]

@@ -118,7 +118,7 @@ class AdamW:
         self._names_by_group(model)
         options = {_OPTIONS[name]: value for name, value in self._shared_settings().items()}
         self.model, model.optimizer_options = model, options
-        model.note_new_optimizer_state()
+        model.forget_optimizer_state()
         if model.engine and not model.engine.is_held:
             model.engine.trainer_options = None  # a new optimizer has no state
 
@@ -173,6 +173,7 @@ class AdamW:
         self.step_was_skipped = engine.state().skipped_steps > skipped
 
     def zero_grad(self, set_to_none: bool = True) -> None:
-        gradient = self.model.gradient if self.model else None
-        if gradient and self.is_due():
-            gradient.discard()
+        if self.model and self.is_due():
+            self.model.has_lost_gradient = False
+            if gradient := self.model.gradient:
+                gradient.discard()

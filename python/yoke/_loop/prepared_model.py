@@ -101,7 +101,6 @@ class PreparedModel(AdoptedModel):
         self._versions = self._read_versions()
         self._checksums: dict[str, int] = {}
         """Of the parameters whose `.data` is out, since PyTorch does not count writes to that."""
-        self._has_lost_state = False
         kind = type("Parameter", (_LinkedParameter,), {"_model": self})
         for parameter in self._linked.values():
             parameter.grad = None
@@ -147,23 +146,13 @@ class PreparedModel(AdoptedModel):
         )
         self.weights.edits += is_written or versions != self._versions
         self._config_seen, self._versions, self._checksums = config, versions, {}
-        if self.engine and self.engine.updates:
-            self._has_lost_state |= self.engine.fingerprint != self.weights.fingerprint()
 
     def ready(self) -> Engine:
         self._follow_original()
         return super().ready()
 
-    def note_new_optimizer_state(self) -> None:
-        self.ready()  # so that any change so far is taken over before that state is made
-        self._has_lost_state = False
-
     def check_step(self) -> None:
-        if self._has_lost_state:
-            raise UnsupportedError(
-                "the script changed or froze the model, and yoke cannot keep the optimizer's "
-                "state across that; prepare a new optimizer, or use accelerator.load_state()"
-            )
+        super().check_step()
         with untracked():
             reached = [
                 n for n, p in self._linked.items() if torch.Tensor.grad.__get__(p) is not None

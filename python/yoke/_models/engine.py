@@ -75,6 +75,8 @@ class Engine:
         """What its trainer points at."""
         self.learns = False
         """Whether a backward is likely to follow a forward."""
+        self.has_own_optimizer = False
+        """Whether its trainer has the state of an optimizer that the script holds."""
         self.is_held = False
         """By a Trainer that is running."""
         self.is_ahead = False

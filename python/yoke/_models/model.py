@@ -20,6 +20,7 @@ from yoke._models.gradient import StepGradient
 from yoke._models.output import ModelOutput
 from yoke._models.parameters import Layers, Module
 from yoke._models.placement import PRECISIONS, overruled, take_placement
+from yoke._models.stash import Stash
 from yoke._models.weights import Weights
 from yoke._native.handles import Rows
 from yoke._native.hub_options import take_hub_options
@@ -60,6 +61,9 @@ class PreTrainedModel(Module):
         self.engine: Engine | None = None
         self.optimizer_options: dict[str, Any] | None = None
         """Set once the model has an optimizer."""
+        self.stash = Stash()
+        """Of that optimizer."""
+        self.has_lost_gradient = False
         self.dealt_places: Sequence[int] | None = None
         """Where the rows of this process's batch lie in all processes', under exclusive_shards."""
         self._adapter_is_off = False
@@ -201,9 +205,12 @@ class PreTrainedModel(Module):
         """New tokens start at the mean of the old ones. Rows to spare are kept."""
         size = new_num_tokens + -new_num_tokens % (pad_to_multiple_of or 1)
         if size > lib.yoke_config_vocab_size(self.weights.native_config()):
+            was_joint = self.engine is not None and self.engine.is_joint
             self.release()
             self.config.vocab_size, self._base = size, None
             self.weights.describe()
+            if was_joint:
+                self.place(self._own_options, is_joint=True)
 
     def place(self, options: dict[str, Any], is_joint: bool, is_announced: bool = False) -> Engine:
         """Puts it on devices. `options` overrule what `from_pretrained` and `to` were told."""
@@ -214,8 +221,11 @@ class PreTrainedModel(Module):
         self._own_options, self._placed_as = options, dict(self.placement)
         return self.engine
 
-    def release(self, error: BaseException | None = None) -> None:
-        """Brings the weights back to the host, and frees the devices."""
+    def release(self, error: BaseException | None = None, stash: Stash | None = None) -> None:
+        """Brings the weights and the optimizer's state to the host, and frees the devices.
+
+        `stash` is for that state, if it is a Trainer's and not the model's own optimizer's.
+        """
         if not self.engine:
             return
         if self.engine.is_held:
@@ -225,6 +235,11 @@ class PreTrainedModel(Module):
             if not engine.team.failure and not (error and engine.processes > 1):
                 engine.write_back()
                 self.weights.let_go_of_files()
+            if stash:
+                stash.keep(engine)
+            elif engine.has_own_optimizer:
+                self.has_lost_gradient |= engine.gradient.exists
+                self.stash.keep(engine)
         finally:
             engine.team.close(error if engine.processes > 1 else None)
 
@@ -237,14 +252,14 @@ class PreTrainedModel(Module):
         elif engine.fingerprint != self.weights.fingerprint() or (
             self._placed_as != self.placement and not engine.is_held
         ):
-            if engine.updates and engine.learns and not engine.is_held:
-                world.warn("the model has changed, so the optimizer's state starts anew")
             engine = self.place(self._own_options, engine.is_joint)
         wanted = engine.options | {"seed": self.weights.options["seed"], "max_grad_norm": 0}
         wanted |= self.optimizer_options or {}
         if not engine.is_held and engine.trainer_options != wanted:
             engine.use_trainer(wanted)
-            engine.learns = self.optimizer_options is not None
+            engine.learns = engine.has_own_optimizer = self.optimizer_options is not None
+            if engine.has_own_optimizer:
+                self.stash.restore(engine, continues=True)
         return engine
 
     @contextlib.contextmanager
@@ -332,11 +347,22 @@ class PreTrainedModel(Module):
         """Between a backward and the step."""
         return self.engine.gradient if self.engine and self.engine.gradient.exists else None
 
+    def zero_grad(self, set_to_none: bool = True) -> None:
+        self.has_lost_gradient = False
+        super().zero_grad(set_to_none)
+
     def check_step(self) -> None:
         """Raises if the script has done something that an update would lose."""
+        self.stash.check("make a new optimizer, or use accelerator.load_state()")
+        if self.has_lost_gradient:
+            raise UnsupportedError(
+                "the model was changed or frozen between a backward and its step, and yoke cannot "
+                "keep the gradient across that; do so after optimizer.step() or zero_grad()"
+            )
 
-    def note_new_optimizer_state(self) -> None:
-        """The optimizer's state has been made anew, or loaded along with weights."""
+    def forget_optimizer_state(self) -> None:
+        """For when that state is made anew, or loaded."""
+        self.stash, self.has_lost_gradient = Stash(), False
 
     def generate(
         self,

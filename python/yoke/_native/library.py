@@ -123,6 +123,8 @@ _FUNCTIONS = {
     "save_recover": "s",
     "save_staging": "p:c",
     "share_rows": "piipp",
+    "stash_free": "p:v",
+    "stash_new": "p",
     "tokenizer_apply_chat_template": "psbpp",
     "tokenizer_decode": "ppzbpp",
     "tokenizer_derive": "pps",
@@ -162,9 +164,11 @@ _FUNCTIONS = {
     "trainer_set_rates": "ppz",
     "trainer_set_tokenizer": "pp:v",
     "trainer_show_progress": "p",
+    "trainer_stash": "pp",
     "trainer_step": "pd",
     "trainer_stop": "p:v",
     "trainer_train": "ppp",
+    "trainer_unstash": "ppb",
     "version": ":c",
 }
 

@@ -129,7 +129,7 @@ class BackwardSettings(Structure):
 
 
 class EvaluationSettings(Structure):
-    _fields_ = _fields((c_bool, "is_unlogged"))
+    _fields_ = _fields((c_bool, "is_unlogged"), (c_void_p, "details"))
 
 
 class Rate(Structure):

@@ -6,25 +6,23 @@ from typing import Any
 
 from yoke._models.engine import Engine
 from yoke._models.model import PreTrainedModel
-
-_FOR_SCORING = {"use_cpu", "fp32", "bf16", "fp16", "micro_batch_tokens", "max_memory"}
-_FOR_SCORING |= {"num_processes", "zero_stage", "device_map", "ddp_backend", "ddp_timeout"}
-_FOR_SCORING |= {"mlm_probability", "label_smoothing_factor", "prediction_loss_only"}
-_FOR_SCORING |= {"per_device_eval_batch_size", "class_weights", "positive_label"}
-
-
-def for_scoring(options: dict[str, Any]) -> dict[str, Any]:
-    return {k: v for k, v in options.items() if k in _FOR_SCORING} | {"do_train": False}
+from yoke._models.stash import Stash
 
 
 @contextlib.contextmanager
-def held(model: PreTrainedModel, options: dict[str, Any]) -> Iterator[Engine]:
-    """Afterwards the weights are back on the host."""
-    failure = None
+def held(
+    model: PreTrainedModel, options: dict[str, Any], stash: Stash | None = None
+) -> Iterator[Engine]:
+    """Afterwards the weights are back on the host, and the optimizer's state is back in `stash`."""
+    failure, filled = None, None
     engine = model.place(options, is_joint=True, is_announced=options["do_train"])
     try:
         engine.use_trainer(engine.options)
         engine.is_held, engine.averages, engine.learns = True, False, options["do_train"]
+        if stash:
+            stash.restore(engine, continues=False)
+            stash.check("set trainer.optimizer = None to start a new one, or resume a checkpoint")
+        filled = stash
         yield engine
     except BaseException as error:
         is_signal = isinstance(error, KeyboardInterrupt | SystemExit) and not engine.team.failure
@@ -32,4 +30,4 @@ def held(model: PreTrainedModel, options: dict[str, Any]) -> Iterator[Engine]:
         raise
     finally:
         engine.is_held = False
-        model.release(failure)
+        model.release(failure, filled)

@@ -1,18 +1,14 @@
-"""Evaluation: wholly in the engine, or by batches where the script's code has a part in it."""
+"""Evaluation by batches, for where the script's code has a part in it."""
 
 from collections.abc import Callable, Iterator, Mapping
-from ctypes import byref
 from dataclasses import dataclass, field
 from functools import partial
 from typing import Any, NamedTuple
 
 from yoke._arrays import concatenate, map_arrays, to_numpy, without_gradients
 from yoke._errors import StoppedError
-from yoke._models.engine import Engine
 from yoke._models.model import PreTrainedModel
-from yoke._native.handles import Rows
-from yoke._native.library import NO_LABEL, lib
-from yoke._native.structs import EvaluationSettings, figures
+from yoke._native.library import NO_LABEL
 from yoke._ranks import dealing, interrupts, loading, world
 from yoke._training.own_loss import OwnLoss
 
@@ -35,15 +31,6 @@ class PredictionOutput(NamedTuple):
     predictions: Any
     label_ids: Any
     metrics: dict[str, float]
-
-
-def evaluate_in_engine(engine: Engine, rows: Rows) -> dict[str, float]:
-    """The command's figures, without their prefix."""
-    engine.call(lib.yoke_trainer_configure_evaluation, byref(EvaluationSettings(is_unlogged=True)))
-    engine.call(lib.yoke_trainer_evaluate, rows, None)
-    state = engine.state()
-    found = {"loss": state.eval_loss} | figures(state.metrics, state.metric_count)
-    return {name.removeprefix("eval_"): value for name, value in found.items()}
 
 
 def one_or_all(values: list[Any]) -> Any:

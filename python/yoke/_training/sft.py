@@ -150,4 +150,4 @@ class SFTTrainer(Trainer):
         try:
             return super().evaluate(prepared, ignore_keys, metric_key_prefix)
         finally:
-            self._scored_rows.pop(id(prepared), None)  # no later call will have this copy
+            self._scorer.forget_rows(prepared)  # no later call will have this copy

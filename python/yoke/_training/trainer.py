@@ -2,25 +2,22 @@
 
 import functools
 import inspect
-import time
 from collections.abc import Callable, Mapping
-from contextlib import AbstractContextManager, nullcontext
 from typing import Any, ClassVar, NamedTuple
 
-from yoke._arrays import to_list
 from yoke._errors import UnsupportedError
 from yoke._loop.accelerator import Accelerator
 from yoke._models import special_tokens
 from yoke._models.adoption import adopt
-from yoke._models.engine import Engine
 from yoke._models.model import PreTrainedModel
+from yoke._models.stash import Stash
 from yoke._native.handles import Handle, Rows
 from yoke._native.library import NO_LABEL, lib
-from yoke._ranks import dealing, loading, sampling, world
-from yoke._seeds import seeded, set_seed
+from yoke._ranks import loading, sampling, world
+from yoke._seeds import set_seed
 from yoke._text.collators import DataCollatorForAnyTask
 from yoke._text.vocabulary import native_tokenizer
-from yoke._training import data, devices, evaluation, mlflow
+from yoke._training import data, devices, evaluation, mlflow, scoring
 from yoke._training.arguments import TrainingArguments
 from yoke._training.callbacks import CallbackHandler, TrainerControl, TrainerState
 from yoke._training.conversion import GivenArguments
@@ -80,11 +77,11 @@ class Trainer:
         self.compute_loss_func, self.compute_metrics = compute_loss_func, compute_metrics
         self.preprocess_logits_for_metrics = preprocess_logits_for_metrics
         self._run: Run | None = None
+        self._stash, self._stashed_for = Stash(), self.model
+        self._scorer = scoring.Scorer()
         self._files, self._tracked_run = OutputFiles(), TrackedRun()
         self._finished_in: str | None = None
         """The output folder of the last call of train(), if that ran to its end."""
-        self._scored_rows: dict[int, tuple[Any, Rows]] = {}
-        """By the id of their dataset, which is kept so that no other gets that id."""
         self.callback_handler = CallbackHandler(callbacks or [], self._new_state())
         self._stock_callbacks = StockCallbacks(self.callback_handler, self._describe_device)
         self._stock_callbacks.update(self.args, self.engine_model.config)
@@ -147,7 +144,7 @@ class Trainer:
         world.join(self.args.ddp_timeout)
         earlier, self.engine_model = self.engine_model, self._adopt()
         self.engine_model.weights.shown |= earlier.weights.shown
-        self._scored_rows = {}
+        self._scorer.forget_rows()
         self._stock_callbacks.update(self.args, self.engine_model.config)
 
     def _refuse_disabled_adapter(self, action: str) -> None:
@@ -332,6 +329,13 @@ class Trainer:
         if getattr(args, "restore_callback_states_from_checkpoint", False):
             self.callback_handler.refuse_stateful()
 
+    def _optimizer_state(self, resumes: bool) -> Stash:
+        """The last call's, unless the script has set `optimizer` to None or given another model."""
+        is_reset = vars(self).pop("optimizer", self) is None
+        if resumes or is_reset or self._stashed_for is not self.model:
+            self._stash, self._stashed_for = Stash(), self.model
+        return self._stash
+
     def _hooks(self, ignore_keys: list[str] | None) -> Hooks:
         more: dict[str, Any] = {} if ignore_keys is None else {"ignore_keys": ignore_keys}
         saves_more = is_overridden(self, "save_model")
@@ -363,7 +367,8 @@ class Trainer:
                 data.settle_loss(model, self.train_dataset)
         tokenizer = self._checkpoint_tokenizer()
         self.state, self._finished_in = self._new_state(), None
-        with devices.held(model, options) as engine:
+        stash = self._optimizer_state(resumes=bool(options.get("resume_from_checkpoint")))
+        with devices.held(model, options, stash) as engine:
             engine.kept.append(tokenizer)
             engine.call(lib.yoke_trainer_set_tokenizer, tokenizer)
             engine.call(lib.yoke_trainer_add_trackers)
@@ -393,42 +398,10 @@ class Trainer:
     def _prediction_padding(self) -> int:
         return NO_LABEL
 
-    def _scoring_options(self) -> dict[str, Any]:
-        """Balanced class weights are those of the training data, as they are during a run."""
-        options = devices.for_scoring(self._options())
-        reader, dataset = self._row_reader(), self.train_dataset
-        if options.get("class_weights") == "balanced" and reader.can_read_once(dataset):
-            rows, classes = reader.read_once(dataset), self.engine_model.config.num_labels
-            options["class_weights"] = data.balanced_class_weights(rows, classes)
-        return options
-
-    def _engine_for(self, dataset: Any) -> AbstractContextManager[Engine]:
-        """That of the run in progress, or one for this evaluation."""
-        engine = self.engine_model.engine
-        if engine and engine.is_held:
-            self._refuse_disabled_adapter("evaluate during training")
-            return nullcontext(engine)
-        self._refresh()
-        if not self._own_loss():
-            data.settle_loss(self.engine_model, dataset)
-        return devices.held(self.engine_model.active, self._scoring_options())
-
-    def _evaluation_rows(self, dataset: Any) -> Rows:
-        reader = self._row_reader()
-        if not reader.can_read_once(dataset):
-            with seeded(0):
-                batches = self.get_eval_dataloader(dataset)
-                if not loading.is_indexable(dataset):
-                    batches = dealing.from_first_process(batches)
-                return Rows(data.rows_of(self.engine_model, batches, needs_labels=True))
-        if id(dataset) not in self._scored_rows:
-            self._scored_rows[id(dataset)] = dataset, reader.read_once(dataset)
-        return self._scored_rows[id(dataset)][1]
-
-    def _run_batches(
-        self, loader: Any, ignore_keys: list[str] | None, keeps: bool
-    ) -> evaluation.Outcome:
-        evaluator = evaluation.BatchEvaluator(
+    def _batch_evaluator(
+        self, ignore_keys: list[str] | None, keeps: bool
+    ) -> evaluation.BatchEvaluator:
+        return evaluation.BatchEvaluator(
             model=self.engine_model,
             own_loss=self._own_loss(),
             label_names=self.label_names,
@@ -437,30 +410,30 @@ class Trainer:
             keeps_inputs=bool(self.args.include_for_metrics),
             after_batch=lambda: self._notify("on_prediction_step"),
         )
-        return evaluator.run(loader)
 
     def _measure(
         self, dataset: Any, ignore_keys: list[str] | None, prefix: str, predicts: bool
     ) -> PredictionOutput:
-        started, arrays = time.perf_counter(), {}
+        if self.engine_model.engine and self.engine_model.engine.is_held:
+            self._refuse_disabled_adapter("evaluate during training")
+        else:
+            self._refresh()
+            if not self._own_loss():
+                data.settle_loss(self.engine_model, dataset)
         compute_metrics = None if self.args.prediction_loss_only else self.compute_metrics
         keeps = predicts or compute_metrics is not None
         loader_name = "get_test_dataloader" if predicts else "get_eval_dataloader"
-        with self._engine_for(dataset) as engine:
-            if keeps or self._own_loss() or is_overridden(self, loader_name):
-                with seeded(0):
-                    loader = getattr(self, loader_name)(dataset)
-                    outcome = self._run_batches(loader, ignore_keys, keeps)
-                found, count, arrays = outcome.figures(), outcome.rows, outcome.arrays
-            else:
-                rows = self._evaluation_rows(dataset)
-                found, count = evaluation.evaluate_in_engine(engine, rows), len(rows)
-        if compute_metrics and "label_ids" in arrays:
-            found |= compute_metrics(EvalPrediction(**arrays))
-        seconds = time.perf_counter() - started
-        found |= {"samples": count, "runtime": seconds, "samples_per_second": count / seconds}
-        metrics = {f"{prefix}_{k.removeprefix(prefix + '_')}": to_list(v) for k, v in found.items()}
-        return PredictionOutput(arrays.get("predictions"), arrays.get("label_ids"), metrics)
+        by_batches = keeps or self._own_loss() or is_overridden(self, loader_name)
+        job = scoring.Job(
+            dataset=dataset,
+            reader=self._row_reader(),
+            make_loader=getattr(self, loader_name),
+            evaluator=self._batch_evaluator(ignore_keys, keeps) if by_batches else None,
+            compute_metrics=compute_metrics,
+            options=self._options(),
+            train_dataset=self.train_dataset,
+        )
+        return self._scorer.score(job, prefix)
 
     def evaluate(
         self,
@@ -528,4 +501,4 @@ class Trainer:
 
     def save_metrics(self, split: str, metrics: Mapping[str, Any], combined: bool = True) -> None:
         if self.is_world_process_zero():
-            self._files.save_metrics(split, metrics, combined, self.args)
+            self._files.save_metrics(split, self._scorer.with_details(metrics), combined, self.args)
