@@ -103,3 +103,8 @@ def concatenate(*parts: Array, fill: int) -> Array:
         joined[start : start + len(part), : part.shape[1]] = part
         start += len(part)
     return joined
+
+
+def untracked() -> contextlib.AbstractContextManager[None]:
+    """Within, linked parameters act as plain ones, and may be out of date."""
+    return loaded_torch()._C.DisableTorchFunctionSubclass()  # type: ignore[no-any-return]

@@ -5,6 +5,7 @@ import json
 import pickle
 
 import accelerate
+import peft
 import pytest
 import reference
 import torch
@@ -138,6 +139,41 @@ def test_freezing_and_unfreezing_keep_each_tensors_state(llama, tmp_path, is_own
     loops[0].original.lm_head.requires_grad_(False)
     with pytest.raises(yk.UnsupportedError, match="between a backward and its step"):
         loops[0].run(BATCHES[:1])
+
+
+def test_a_loop_that_only_watches(llama):
+    import wandb.integration.torch.wandb_torch
+
+    figures = {}
+    for kind in (yk, accelerate):
+        loop, found = Loop(kind, llama), figures.setdefault(kind, [])
+        watcher = wandb.integration.torch.wandb_torch.TorchHistory()
+        watcher.add_log_gradients_hook(loop.original, log_freq=100)
+        watcher.add_log_parameters_hook(loop.original, log_freq=100)
+        loop.run(BATCHES[:1])
+        loop.backward()
+        grad = loop.original.lm_head.weight.grad
+        found += [(grad**2).sum(), torch.isnan(grad).any(), grad.isfinite().all()]
+        found.append(loop.accelerator.distributed_type == accelerate.DistributedType.NO)
+    assert list(map(float, figures[yk])) == approx(list(map(float, figures[accelerate])), rel=1e-4)
+
+
+def test_a_prepared_models_state_dict_has_the_originals_names(llama):
+    original = peft.get_peft_model(zoo.load(llama, "clm"), peft.LoraConfig(r=2))
+    model = yk.Accelerator(cpu=True).prepare(original)
+    assert model.state_dict().keys() == original.state_dict().keys()
+
+
+def test_optimizer_state_that_would_be_wrong_is_refused(llama):
+    loop = Loop(yk, llama)
+    head = loop.torch_optimizer.param_groups[0]["params"].pop()
+    loop.run(BATCHES[:1])
+    for optimizer in (loop.optimizer, loop.torch_optimizer):
+        with pytest.raises(yk.UnsupportedError, match="save_state"):
+            optimizer.state_dict()
+    loop.torch_optimizer.add_param_group({"params": [head]})
+    with pytest.raises(yk.UnsupportedError, match="joined the optimizer"):
+        loop.run(BATCHES[:1])
 
 
 def noise_on_gradients(loop):

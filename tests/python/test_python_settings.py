@@ -308,6 +308,45 @@ def test_a_second_call_of_train_keeps_the_optimizers_state(make, tmp_path, optim
     assert checkpoints_in(tmp_path / "yoke") == [2]
 
 
+def calling(library, event, function):
+    """A callback that gives `function` nothing, so that it reaches the model by itself."""
+
+    def hook(*_, **__):
+        function()
+
+    return type("Calling", (library.TrainerCallback,), {event: hook})()
+
+
+def test_a_callback_sees_the_weights_and_gradients_of_its_step(make):
+    seen = {yk: [], hf: []}
+
+    def build(library):
+        trainer, found = make(library), seen[library]
+        weight = trainer.model.classifier.weight
+        for event, read in {
+            "on_pre_optimizer_step": lambda: found.append(weight.grad.pow(2).sum().item()),
+            "on_step_end": lambda: found.append(weight.sum().item()),
+        }.items():
+            trainer.add_callback(calling(library, event, read))
+        return trainer
+
+    ours, wanted = both_trained(build)
+    assert_same_run(ours, wanted)
+    assert len(seen[yk]) == 4 and seen[yk] == approx(seen[hf], rel=1e-4)
+    assert {type(parameter) for parameter in ours.model.parameters()} == {torch.nn.Parameter}
+
+
+@pytest.mark.parametrize("part", ["data", "grad"])
+def test_a_callback_cannot_change_weights_or_gradients(make, part):
+    trainer = make(yk)
+    weight = trainer.model.classifier.weight
+    trainer.add_callback(
+        calling(yk, "on_pre_optimizer_step", lambda: getattr(weight, part).mul_(0.5))
+    )
+    with pytest.raises(yk.UnsupportedError, match="a callback"):
+        trainer.train()
+
+
 def test_the_results_file_has_each_classs_figures(make, tmp_path):
     trainer = make(yk)
     metrics, (logits, labels, _) = trainer.evaluate(), trainer.predict(ROWS)

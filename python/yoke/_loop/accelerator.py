@@ -119,6 +119,13 @@ class Accelerator:
         return self.num_processes > 1
 
     @property
+    def distributed_type(self) -> str:
+        """Equal to the member of Accelerate's `DistributedType` that has this name."""
+        if not self.use_distributed:
+            return "NO"
+        return "MULTI_CPU" if self.device.type == "cpu" else "MULTI_GPU"
+
+    @property
     def optimizer_step_was_skipped(self) -> bool:
         return bool(self._optimizer and self._optimizer.step_was_skipped)
 
@@ -185,7 +192,7 @@ class Accelerator:
         from yoke._loop.prepared_model import PreparedModel
 
         model = PreparedModel.of(original)
-        model.link()
+        model.link_original()
         return model
 
     def unwrap_model(self, model: Any, keep_fp32_wrapper: bool = True) -> Any:

@@ -1,7 +1,7 @@
 """AdamW in the engine, with the groups and defaults that PyTorch's has."""
 
 from collections.abc import Callable, Iterable
-from typing import Any
+from typing import Any, NoReturn
 
 from yoke._errors import UnsupportedError
 from yoke._models.adoption import AdoptedModel
@@ -22,8 +22,17 @@ def _refuse(name: str, value: object) -> UnsupportedError:
     return UnsupportedError(f"AdamW in yoke cannot have {name}={value!r}; remove it")
 
 
+def _refuse_state_dict(*_: object) -> NoReturn:
+    raise UnsupportedError(
+        "the optimizer's state stays in the engine, so it has no state_dict; use "
+        "accelerator.save_state() and load_state()"
+    )
+
+
 class AdamW:
     """A step also clears the gradient. Each step reads the groups anew."""
+
+    state_dict = load_state_dict = _refuse_state_dict
 
     def __init__(
         self,
@@ -48,6 +57,8 @@ class AdamW:
         self.step_was_skipped = False
         """Since fp16 overflowed."""
         self._original: Any = None
+        self._left_out: set[str] = set()
+        """The tensors that had a gradient in some step, and no group."""
 
         everything = [p for group in self.param_groups for p in group["params"]]
         if not everything:
@@ -67,6 +78,7 @@ class AdamW:
         own.defaults, own._original = optimizer.defaults, optimizer
         own._follow_original()
         own._shared_settings()
+        optimizer.register_state_dict_pre_hook(_refuse_state_dict)  # which would be empty
         optimizer._opt_called = True  # or its scheduler would warn that it never steps
         return own
 
@@ -130,6 +142,15 @@ class AdamW:
     def engine(self) -> Engine:
         return self._attached_model().ready()
 
+    def _refuse_latecomers(self, engine: Engine, grouped: set[str]) -> None:
+        """The engine has built up their state at a rate of 0, whereas PyTorch would have none."""
+        if late := self._left_out & grouped:
+            raise UnsupportedError(
+                f"{min(late)} joined the optimizer after steps in which it had a gradient; set "
+                "its requires_grad to False until then"
+            )
+        self._left_out |= {tensor.name for tensor in engine.weights.trained()} - grouped
+
     def _send_settings(self, engine: Engine) -> float:
         """Returns the largest learning rate, which the others are shares of."""
         sent = engine.optimizer_settings
@@ -140,8 +161,9 @@ class AdamW:
 
         largest = max(float(group["lr"]) for group in self.param_groups)
         rates = dict.fromkeys(engine.weights.tensors, (0.0, 0.0))
-        groups = zip(self.param_groups, self._names_by_group(self._attached_model()), strict=True)
-        for group, names in groups:
+        names_by_group = self._names_by_group(self._attached_model())
+        self._refuse_latecomers(engine, {name for names in names_by_group for name in names})
+        for group, names in zip(self.param_groups, names_by_group, strict=True):
             share = round(float(group["lr"]) / largest, 12) if largest else 1
             rates |= dict.fromkeys(names, (share, float(group["weight_decay"])))
         if sent.get("rates") != rates:

@@ -1,14 +1,15 @@
 """Trains a `transformers` model natively, and writes the weights back into it."""
 
 import contextlib
+import copy
 import functools
 import json
 from collections.abc import Iterator, MutableMapping
-from typing import Any, TypeVar
+from typing import TYPE_CHECKING, Any, TypeVar
 
 import numpy as np
 
-from yoke._arrays import Array, TorchModule, TorchTensor, loaded_torch, to_numpy
+from yoke._arrays import Array, TorchModule, TorchTensor, loaded_torch, to_numpy, untracked
 from yoke._errors import UnsupportedError
 from yoke._models import lora, stock
 from yoke._models.config import PretrainedConfig, task_of
@@ -18,15 +19,13 @@ from yoke._models.weights import Alignment, Weights
 from yoke._native.registry import OBJECTIVES, task_of_class
 from yoke._seeds import current_seed
 
+if TYPE_CHECKING:
+    from yoke._models.linked import Link
+
 A = TypeVar("A", bound="AdoptedModel")
 
 ALIGNMENT = "_yoke_alignment"
 """The attribute in which a model of `transformers` keeps its `Alignment`, as a plain tuple."""
-
-
-def untracked() -> contextlib.AbstractContextManager[None]:
-    """Within, a prepared model's parameters act as plain ones, and may be out of date."""
-    return loaded_torch()._C.DisableTorchFunctionSubclass()  # type: ignore[no-any-return]
 
 
 @functools.cache
@@ -94,6 +93,7 @@ class AdoptedModel(PreTrainedModel):
     inner: TorchModule
     """The same without any wrapper of `peft`'s."""
     _adapted_layers: list[TorchModule]
+    _is_lent = False
 
     @classmethod
     def of(cls: type[A], original: TorchModule) -> A:
@@ -142,8 +142,16 @@ class AdoptedModel(PreTrainedModel):
         )
         return base
 
-    def _snapshot(self) -> object:
-        return [(p._version, p.requires_grad) for p in self.inner.parameters()]
+    def state_dict(self) -> dict[str, Any]:
+        """A copy, with the original's names, so that its `load_state_dict` takes it."""
+        self.synced()
+        return copy.deepcopy(self.original.state_dict())  # type: ignore[no-any-return]
+
+    @functools.cached_property
+    def link(self) -> "Link":
+        from yoke._models.linked import Link
+
+        return Link(self, self.weights.parameters)
 
     @contextlib.contextmanager
     def standing_in(self) -> Iterator[None]:
@@ -160,27 +168,23 @@ class AdoptedModel(PreTrainedModel):
                 original.forward = earlier
 
     @contextlib.contextmanager
-    def lent_to_callbacks(self, are_weights_read: bool) -> Iterator[None]:
+    def lent_to_callbacks(self) -> Iterator[None]:
         """The original gets the latest weights as soon as it is used."""
-
-        def sync(*_: object) -> None:
-            self.synced()
-
-        if are_weights_read:  # hooks see it being run or saved, but not its parameters being read
-            sync()
-        hooks = [self.inner.register_state_dict_pre_hook(sync)]
-        hooks.append(self.inner.get_input_embeddings().register_forward_pre_hook(sync))
-        if self.config.is_encoder_decoder and hasattr(self.inner, "encoder"):
-            hooks.append(self.inner.encoder.register_forward_pre_hook(sync))
-        count = stock.count_hooks(self.inner)
-        try:
-            with super().lent_to_callbacks(are_weights_read):
+        if not (self.engine and self.engine.is_held) or self._is_lent:
+            yield
+            return
+        hooks = stock.count_hooks(self.inner)
+        with super().lent_to_callbacks():
+            self.link.attach()
+            self._is_lent = True
+            try:
                 yield
-            has_new_hooks = stock.count_hooks(self.inner) > count
-        finally:
-            for hook in hooks:
-                hook.remove()
-        if has_new_hooks:
+            finally:
+                self._is_lent = False
+                self.link.detach()
+            self.weights.edits += self.link.take_writes()
+            self.weights.read_frozen()
+        if stock.count_hooks(self.inner) > hooks:
             stock.check_hooks(self.inner)
 
 

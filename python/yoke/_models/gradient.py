@@ -1,8 +1,9 @@
 """The gradient of the step in progress, which stays on the devices."""
 
+import contextlib
 import ctypes
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 
 from yoke._errors import UnsupportedError
 from yoke._models.weights import Weights
@@ -24,6 +25,7 @@ class StepGradient:
         self.pending: object = None
         """The forward that a backward would now be of."""
         self.exists = False
+        self._is_read_only = False
         self._deferred: Backward | None = None
         self._norms: dict[str, float] | None = None
         self._factors: dict[str, float] = {}
@@ -53,6 +55,16 @@ class StepGradient:
         self._refuse_uneven_scaling()
         self.run_deferred(is_last=True)
         self.pending = None
+
+    @contextlib.contextmanager
+    def shown(self) -> Iterator[None]:
+        """Within, the gradient that the engine's loop is about to apply can be measured."""
+        self.exists = self._is_read_only = True
+        self._norms = None
+        try:
+            yield
+        finally:
+            self.exists = self._is_read_only = False
 
     def discard(self) -> None:
         if self.exists:
@@ -88,6 +100,8 @@ class StepGradient:
             raise UnsupportedError("yoke can only scale a gradient down; scale the loss instead")
         if factor == 1 or math.isnan(factor):  # a step whose norm is NaN is dropped anyway
             return
+        if self._is_read_only:
+            raise UnsupportedError("a callback cannot change the gradient; set max_grad_norm")
         self._factors[tensor] = self._factors.get(tensor, 1) * factor
         if len(self._factors) < len(self._weights.trained()):
             return

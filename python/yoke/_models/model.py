@@ -293,15 +293,11 @@ class PreTrainedModel(Module):
         self._base.weights.generation_config = self.weights.generation_config
         return self._base.train(self.training)
 
-    def _snapshot(self) -> object:
-        """What a callback must leave as it is."""
-        return self.weights.fingerprint()
-
     @contextlib.contextmanager
-    def lent_to_callbacks(self, are_weights_read: bool) -> Iterator[None]:
-        before = self._snapshot()
+    def lent_to_callbacks(self) -> Iterator[None]:
+        before = self.weights.fingerprint()
         yield
-        if self.engine and self.engine.is_held and self._snapshot() != before:
+        if self.engine and self.engine.is_held and self.weights.fingerprint() != before:
             raise UnsupportedError(
                 "a callback changed or froze the model, which yoke cannot take over during a run; "
                 "do so between two calls of train()"

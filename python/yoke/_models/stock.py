@@ -1,6 +1,7 @@
 """Checks that a `transformers` model computes what its config says, since yoke runs the config."""
 
 import copy
+import functools
 import inspect
 import re
 from collections.abc import Callable, Iterator
@@ -8,15 +9,32 @@ from typing import Any
 
 from yoke._arrays import TorchModule, TorchTensor, loaded_torch
 from yoke._errors import UnsupportedError
+from yoke._ranks import world
 
 REMEDY = "yoke would not run that. Put a custom loss in Trainer.compute_loss, or use `transformers`"
 _TRUSTED = ("transformers", "torch", "peft", "accelerate")
 _MODULE_HOOKS = ("forward_hooks", "forward_pre_hooks", "backward_hooks", "backward_pre_hooks")
 
 
+def _package_of(function: Callable[..., object]) -> str:
+    return (getattr(inspect.unwrap(function), "__module__", None) or "").partition(".")[0]
+
+
+def is_watcher(hook: Callable[..., object]) -> bool:
+    """Whether it is a hook of `wandb.watch`, which changes no result."""
+    if _package_of(hook) != "wandb":
+        return False
+    _warn_of_watcher()
+    return True
+
+
+@functools.cache  # so that it warns once
+def _warn_of_watcher() -> None:
+    world.warn("wandb.watch sees nothing of yoke's training steps; log grad_norm instead")
+
+
 def _is_trusted(function: Callable[..., object]) -> bool:
-    module = getattr(inspect.unwrap(function), "__module__", None) or ""
-    return module.partition(".")[0] in _TRUSTED
+    return _package_of(function) in _TRUSTED or is_watcher(function)
 
 
 def stock_class(model: TorchModule) -> type:
@@ -52,7 +70,7 @@ def check_hooks(model: TorchModule) -> None:
 
 def _gradient_hooks(parameter: TorchTensor) -> int:
     kinds = (parameter._backward_hooks, parameter._post_accumulate_grad_hooks)
-    return sum(len(hooks or ()) for hooks in kinds)
+    return sum(not is_watcher(hook) for hooks in kinds for hook in (hooks or {}).values())
 
 
 def count_hooks(model: TorchModule) -> int:

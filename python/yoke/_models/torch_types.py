@@ -54,6 +54,27 @@ def refuse_gradient(operation: str) -> NoReturn:
     )
 
 
+class _Elementwise(torch.Tensor):  # type: ignore[misc]
+    """A function of a gradient's values, of which only what follows from the norm is known."""
+
+    _reductions: dict[str, torch.Tensor]
+
+    @staticmethod
+    def of(reductions: dict[str, torch.Tensor]) -> "_Elementwise":
+        made: _Elementwise = torch.empty(0).as_subclass(_Elementwise)
+        made._reductions = reductions
+        return made
+
+    @classmethod
+    def __torch_function__(
+        cls, function: Any, _: object, args: tuple[Any, ...] = (), kwargs: Any = None
+    ) -> Any:
+        name = operation_name(function)
+        if len(args) != 1 or kwargs or name not in getattr(args[0], "_reductions", ()):
+            refuse_gradient(name)
+        return args[0]._reductions[name]
+
+
 class Gradient(torch.Tensor):  # type: ignore[misc]
     """A parameter's `.grad`. It has no values, and does what `clip_grad_norm_` and `zero_grad`
     ask of one."""
@@ -95,6 +116,11 @@ class Gradient(torch.Tensor):  # type: ignore[misc]
             return own
         if name in ("norm", "linalg_norm", "linalg_vector_norm") and len(rest) < 2:
             return own._norm(*rest, **kwargs)
+        if name == "square" or (name in ("pow", "__pow__") and rest == [2]):
+            return _Elementwise.of({"sum": own._norm().square()})
+        if name in ("isnan", "isinf", "isfinite"):
+            reduction = "all" if name == "isfinite" else "any"
+            return _Elementwise.of({reduction: getattr(own._norm(), name)()})
         if name == "zero_":
             return own._scale(0)
         if name in ("mul_", "div_") and rest and torch.as_tensor(rest[0]).numel() == 1:

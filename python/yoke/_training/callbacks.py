@@ -103,17 +103,6 @@ def _hook(callback: object, event: str) -> Callable[..., Any] | None:
     return None if is_inherited or is_engines else hook
 
 
-def _names_model(hook: Callable[..., Any]) -> bool:
-    """Whether the hook may read the weights, which then have to be brought from the devices."""
-    code = getattr(hook, "__code__", None)
-    return code is None or "model" in (
-        *code.co_varnames,
-        *code.co_names,
-        *code.co_freevars,
-        *code.co_consts,
-    )
-
-
 class CallbackHandler:
     """Owns the callbacks, and the state and flags that they share."""
 
@@ -160,6 +149,6 @@ class CallbackHandler:
         if not hooks:
             return
         given |= dict.fromkeys(("optimizer", "lr_scheduler", "train_dataloader", "eval_dataloader"))
-        with weights.lent_to_callbacks(are_weights_read=any(map(_names_model, hooks))):
+        with weights.lent_to_callbacks():
             for hook in hooks:
                 self.control = hook(args, self.state, self.control, **given) or self.control

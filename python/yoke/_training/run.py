@@ -195,6 +195,10 @@ class Run:
         if event == Event.LOG:
             self._pass_entry_on(figures(own.logs, own.log_count))
             return
+        if event == Event.PRE_OPTIMIZER_STEP:
+            with self.engine.gradient.shown():
+                self._hooks.notify("on_pre_optimizer_step")
+            return
         if event == Event.TRAIN_BEGIN:
             self._begin()
         elif event == Event.SAVE and self._hooks.add_to_checkpoint:

@@ -485,7 +485,7 @@ class Trainer:
         accepted = inspect.signature(self.save_model).parameters
         more = {"_internal_call": True} if "_internal_call" in accepted else {}
         with (
-            self.engine_model.lent_to_callbacks(are_weights_read=True),
+            self.engine_model.lent_to_callbacks(),
             self._files.adding_to_checkpoint(folder),
         ):
             self.save_model(folder, **more)

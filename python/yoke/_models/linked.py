@@ -1,0 +1,118 @@
+"""Links a PyTorch model's parameters to the engine that trains a copy of them.
+
+Import it only once PyTorch is loaded.
+"""
+
+import zlib
+from collections.abc import Callable, Iterator
+from typing import Any, ClassVar
+
+import numpy as np
+import torch
+
+from yoke._arrays import to_numpy, untracked
+from yoke._models import stock
+from yoke._models.model import PreTrainedModel
+from yoke._models.parameters import Parameter, refuse_hook
+from yoke._models.torch_types import Gradient, operation_name, reads_no_values
+
+
+def _leaves(value: object) -> Iterator[object]:
+    if isinstance(value, list | tuple):
+        for item in value:
+            yield from _leaves(item)
+    else:
+        yield value
+
+
+def _checksum(parameter: torch.Tensor) -> int:
+    with untracked():
+        return zlib.crc32(np.ascontiguousarray(to_numpy(parameter)).data)
+
+
+class _LinkedParameter(torch.nn.Parameter):  # type: ignore[misc]
+    """Gets the engine's latest values before any operation reads it."""
+
+    _link: ClassVar["Link"]
+    register_post_accumulate_grad_hook = refuse_hook
+
+    def register_hook(self, hook: Callable[..., object]) -> Any:
+        if not stock.is_watcher(hook):
+            refuse_hook()
+        with untracked():
+            return super().register_hook(hook)
+
+    @property
+    def grad(self) -> torch.Tensor | None:
+        return self._link.twin_of(self).grad
+
+    @grad.setter
+    def grad(self, value: torch.Tensor | None) -> None:
+        self._link.twin_of(self).grad = value
+        with untracked():
+            torch.Tensor.grad.__set__(self, None)
+
+    def __repr__(self) -> str:
+        return repr(torch.nn.Parameter(self.detach(), self.requires_grad))
+
+    def __deepcopy__(self, memo: dict[int, object]) -> torch.nn.Parameter:
+        plain = torch.nn.Parameter(self.detach().clone(), self.requires_grad)
+        return memo.setdefault(id(self), plain)
+
+    @classmethod
+    def __torch_function__(
+        cls, function: Any, types: Any, args: tuple[Any, ...] = (), kwargs: Any = None
+    ) -> Any:
+        if Gradient in types:
+            return NotImplemented
+        if not reads_no_values(function):
+            for argument in _leaves([args, *(kwargs or {}).values()]):
+                if isinstance(argument, _LinkedParameter):
+                    argument._link.lend(argument, hides_writes=operation_name(function) == "data")
+        with untracked():
+            return function(*args, **kwargs or {})
+
+
+class Link:
+    def __init__(self, model: PreTrainedModel, parameters: dict[str, torch.Tensor]) -> None:
+        """`parameters` has each of `model`'s tensors, by name."""
+        self._model = model
+        self.parameters = {name: parameters[name] for name in model.weights.tensors}
+        self._names = {id(parameter): name for name, parameter in self.parameters.items()}
+        self._kind = type("Parameter", (_LinkedParameter,), {"_link": self})
+        self._earlier_kinds: list[type] = []
+        self._versions: list[int] = []
+        self._checksums: dict[str, int] = {}
+        """Of the parameters whose `.data` is out, since PyTorch does not count writes to that."""
+
+    def attach(self) -> None:
+        self._earlier_kinds = [type(parameter) for parameter in self.parameters.values()]
+        self._versions, self._checksums = self._read_versions(), {}
+        for parameter in self.parameters.values():
+            parameter.__class__ = self._kind
+
+    def detach(self) -> None:
+        for parameter, kind in zip(self.parameters.values(), self._earlier_kinds, strict=True):
+            parameter.__class__ = kind
+
+    def twin_of(self, parameter: torch.Tensor) -> Parameter:
+        return Parameter(self._model, self._names[id(parameter)])
+
+    def lend(self, parameter: torch.Tensor, hides_writes: bool) -> None:
+        """Before PyTorch uses a parameter's values."""
+        self._model.synced()
+        name = self._names[id(parameter)]
+        if hides_writes and name not in self._checksums:
+            self._checksums[name] = _checksum(parameter)
+
+    def _read_versions(self) -> list[int]:
+        with untracked():
+            return [parameter._version for parameter in self.parameters.values()]
+
+    def take_writes(self) -> bool:
+        """Whether the script has written to a parameter since this was last asked."""
+        versions, checksums = self._versions, self._checksums
+        self._versions, self._checksums = self._read_versions(), {}
+        return versions != self._versions or any(
+            _checksum(self.parameters[name]) != earlier for name, earlier in checksums.items()
+        )
