@@ -137,7 +137,7 @@ YOKE_API int yoke_trainer_clip(yoke_trainer *trainer, double max_norm, double *n
 
 /**
  * The norm of each tensor's gradient, as clipped so far, in the order of yoke_model_describe(). A
- * frozen tensor has 0. As after yoke_trainer_clip(), no further backward can join the step.
+ * frozen tensor has 0. Among several ranks, no further backward can then join the step.
  */
 YOKE_API int yoke_trainer_grad_norms(yoke_trainer *trainer, double *norms);
 

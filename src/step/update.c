@@ -52,6 +52,14 @@ static void sample_usage(yk_stepper *stepper)
     stepper->next_sample = yk_seconds() + 1;
 }
 
+/* What turns the summed gradient into the step's. */
+static double unclipped_scale(const yk_stepper *stepper)
+{
+    const yk_step *step = &stepper->step;
+    const bool is_mean = step->kind == YK_MEAN_GRADIENT;
+    return (is_mean ? step->divisor / step->all.labels : 1) / stepper->loss_scale;
+}
+
 /* One exchange between the ranks gives the step's loss, gradient norm and counts. */
 static int sum_over_ranks(yk_stepper *stepper, const yk_totals *totals)
 {
@@ -84,7 +92,7 @@ static int sum_over_ranks(yk_stepper *stepper, const yk_totals *totals)
         counts->grad_norm = 0;
         return YOKE_OK;
     }
-    step->grad_scale = (is_mean ? step->divisor / step->all.labels : 1) / stepper->loss_scale;
+    step->grad_scale = unclipped_scale(stepper);
     step->norm = sqrt(sums[SQUARES]) * step->grad_scale;
     counts->loss = is_mean && !step->has_given_loss ? sums[LOSS] / step->all.labels : sums[LOSS];
     counts->grad_norm = step->norm;
@@ -127,12 +135,23 @@ int yk_stepper_clip(yk_stepper *stepper, double max_norm, double *norm)
     return YOKE_OK;
 }
 
+/* A lone rank has nothing to sum with others, so further backwards may follow. */
+static int measure_so_far(yk_stepper *stepper)
+{
+    if (stepper->model->rank->count > 1 || stepper->phase == YK_SYNCED ||
+        stepper->phase == YK_MEASURED)
+        return measure(stepper);
+    YK_TRY(yk_run_deferred(stepper, false));
+    stepper->step.grad_scale = unclipped_scale(stepper);
+    return yk_optimizer_sync_grads(&stepper->optimizer);
+}
+
 int yk_stepper_grad_norms(yk_stepper *stepper, double *norms)
 {
     const yk_catalog *catalog = &stepper->model->catalog;
     const bool is_measurable = has_gradient(&stepper->step);
     if (is_measurable)
-        YK_TRY(measure(stepper));
+        YK_TRY(measure_so_far(stepper));
     for (size_t i = 0; i < catalog->tensors.count; i++) {
         double squares = 0;
         if (is_measurable)

@@ -151,10 +151,15 @@ def test_a_loop_that_only_watches(llama):
         watcher.add_log_gradients_hook(loop.original, log_freq=100)
         watcher.add_log_parameters_hook(loop.original, log_freq=100)
         loop.run(BATCHES[:1])
-        loop.backward()
+        for batch in BATCHES[1:3]:
+            loop.backward(batch)
+            found += [parameter.grad.norm() for parameter in loop.original.parameters()]
         grad = loop.original.lm_head.weight.grad
         found += [(grad**2).sum(), torch.isnan(grad).any(), grad.isfinite().all()]
         found.append(loop.accelerator.distributed_type == accelerate.DistributedType.NO)
+        loop.optimizer.step()
+        loop.optimizer.zero_grad()
+        found.append(loop.backward())
     assert list(map(float, figures[yk])) == approx(list(map(float, figures[accelerate])), rel=1e-4)
 
 

@@ -39,7 +39,7 @@ class StepGradient:
     def add(self, backward: Backward, defers: bool) -> None:
         self._refuse_uneven_scaling()
         self.run_deferred(is_last=False)
-        self.exists = True
+        self.exists, self._norms = True, None
         if defers:
             self._deferred = backward
         else:
