@@ -347,6 +347,41 @@ def test_a_callback_cannot_change_weights_or_gradients(make, part):
         trainer.train()
 
 
+def test_overrides_and_metrics_see_the_weights_of_their_step(make):
+    seen = {yk: [], hf: []}
+
+    def build(library):
+        model = make(library).model
+
+        def note(*_):
+            seen[library].append(model.classifier.weight.sum().item())
+            return {}
+
+        class Reading(library.Trainer):
+            def compute_loss(self, *arguments, **more):
+                note()
+                return super().compute_loss(*arguments, **more)
+
+            def evaluate(self, *arguments, **more):
+                seen[library].append(self.model(**zoo.collate(ROWS)).loss.item())
+                return super().evaluate(*arguments, **more)
+
+        more = {"compute_metrics": note}
+        return make(library, Reading, model, more=more, eval_strategy="steps", eval_steps=1)
+
+    both_trained(build)
+    assert seen[yk] == approx(seen[hf], rel=1e-4)
+
+
+def test_a_penalty_on_the_weights_is_refused(make):
+    class Penalising(yk.Trainer):
+        def compute_loss(self, model, inputs, **_):
+            return model(**inputs).loss + model.classifier.weight.square().sum()
+
+    with pytest.raises(yk.UnsupportedError, match=r"classifier\.weight through PyTorch"):
+        make(yk, Penalising).train()
+
+
 def test_the_results_file_has_each_classs_figures(make, tmp_path):
     trainer = make(yk)
     metrics, (logits, labels, _) = trainer.evaluate(), trainer.predict(ROWS)

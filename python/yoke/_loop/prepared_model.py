@@ -11,7 +11,6 @@ from typing import Any
 import torch
 
 from yoke._arrays import untracked
-from yoke._errors import UnsupportedError
 from yoke._models import stock
 from yoke._models.adoption import AdoptedModel
 from yoke._models.engine import Engine
@@ -41,7 +40,6 @@ class _LinkedForward:
 class PreparedModel(AdoptedModel):
     def link_original(self) -> None:
         self._config_seen = self._read_config()
-        self.original.zero_grad()
         self.link.attach()
         self.original.forward = _LinkedForward(self)
 
@@ -74,14 +72,4 @@ class PreparedModel(AdoptedModel):
 
     def check_step(self) -> None:
         super().check_step()
-        with untracked():
-            reached = [
-                n
-                for n, p in self.link.parameters.items()
-                if torch.Tensor.grad.__get__(p) is not None
-            ]
-        if reached:
-            raise UnsupportedError(
-                f"a gradient reached {reached[0]} through PyTorch, and yoke would not apply it; "
-                "take the loss from the outputs of the model that prepare() returned"
-            )
+        self.link.refuse_pytorchs_gradients()

@@ -93,7 +93,7 @@ class AdoptedModel(PreTrainedModel):
     inner: TorchModule
     """The same without any wrapper of `peft`'s."""
     _adapted_layers: list[TorchModule]
-    _is_lent = False
+    _hook_count: int
 
     @classmethod
     def of(cls: type[A], original: TorchModule) -> A:
@@ -168,23 +168,26 @@ class AdoptedModel(PreTrainedModel):
                 original.forward = earlier
 
     @contextlib.contextmanager
-    def lent_to_callbacks(self) -> Iterator[None]:
+    def shared_with_script(self) -> Iterator[None]:
         """The original gets the latest weights as soon as it is used."""
-        if not (self.engine and self.engine.is_held) or self._is_lent:
+        self._hook_count = stock.count_hooks(self.inner)
+        self.link.attach()
+        try:
             yield
-            return
-        hooks = stock.count_hooks(self.inner)
-        with super().lent_to_callbacks():
-            self.link.attach()
-            self._is_lent = True
-            try:
-                yield
-            finally:
-                self._is_lent = False
-                self.link.detach()
-            self.weights.edits += self.link.take_writes()
-            self.weights.read_frozen()
-        if stock.count_hooks(self.inner) > hooks:
+        finally:
+            self.link.detach()
+
+    def prepare_for_lone_use(self) -> None:
+        """Sharded weights can be fetched only by all processes together."""
+        if self.engine and self.engine.processes > 1:
+            self.synced()
+
+    def check_unchanged(self) -> None:
+        self.weights.edits += self.link.take_writes()
+        self.weights.read_frozen()
+        super().check_unchanged()
+        self.link.refuse_pytorchs_gradients()
+        if stock.count_hooks(self.inner) != self._hook_count:
             stock.check_hooks(self.inner)
 
 

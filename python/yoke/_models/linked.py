@@ -11,6 +11,7 @@ import numpy as np
 import torch
 
 from yoke._arrays import to_numpy, untracked
+from yoke._errors import UnsupportedError
 from yoke._models import stock
 from yoke._models.model import PreTrainedModel
 from yoke._models.parameters import Parameter, refuse_hook
@@ -28,6 +29,11 @@ def _leaves(value: object) -> Iterator[object]:
 def _checksum(parameter: torch.Tensor) -> int:
     with untracked():
         return zlib.crc32(np.ascontiguousarray(to_numpy(parameter)).data)
+
+
+def _clear_pytorchs_gradient(parameter: torch.Tensor) -> None:
+    with untracked():
+        torch.Tensor.grad.__set__(parameter, None)
 
 
 class _LinkedParameter(torch.nn.Parameter):  # type: ignore[misc]
@@ -49,8 +55,7 @@ class _LinkedParameter(torch.nn.Parameter):  # type: ignore[misc]
     @grad.setter
     def grad(self, value: torch.Tensor | None) -> None:
         self._link.twin_of(self).grad = value
-        with untracked():
-            torch.Tensor.grad.__set__(self, None)
+        _clear_pytorchs_gradient(self)
 
     def __repr__(self) -> str:
         return repr(torch.nn.Parameter(self.detach(), self.requires_grad))
@@ -77,8 +82,8 @@ class Link:
     def __init__(self, model: PreTrainedModel, parameters: dict[str, torch.Tensor]) -> None:
         """`parameters` has each of `model`'s tensors, by name."""
         self._model = model
-        self.parameters = {name: parameters[name] for name in model.weights.tensors}
-        self._names = {id(parameter): name for name, parameter in self.parameters.items()}
+        self._parameters = {name: parameters[name] for name in model.weights.tensors}
+        self._names = {id(parameter): name for name, parameter in self._parameters.items()}
         self._kind = type("Parameter", (_LinkedParameter,), {"_link": self})
         self._earlier_kinds: list[type] = []
         self._versions: list[int] = []
@@ -86,13 +91,14 @@ class Link:
         """Of the parameters whose `.data` is out, since PyTorch does not count writes to that."""
 
     def attach(self) -> None:
-        self._earlier_kinds = [type(parameter) for parameter in self.parameters.values()]
+        self._earlier_kinds = [type(parameter) for parameter in self._parameters.values()]
         self._versions, self._checksums = self._read_versions(), {}
-        for parameter in self.parameters.values():
+        for parameter in self._parameters.values():
+            _clear_pytorchs_gradient(parameter)
             parameter.__class__ = self._kind
 
     def detach(self) -> None:
-        for parameter, kind in zip(self.parameters.values(), self._earlier_kinds, strict=True):
+        for parameter, kind in zip(self._parameters.values(), self._earlier_kinds, strict=True):
             parameter.__class__ = kind
 
     def twin_of(self, parameter: torch.Tensor) -> Parameter:
@@ -107,12 +113,22 @@ class Link:
 
     def _read_versions(self) -> list[int]:
         with untracked():
-            return [parameter._version for parameter in self.parameters.values()]
+            return [parameter._version for parameter in self._parameters.values()]
 
     def take_writes(self) -> bool:
         """Whether the script has written to a parameter since this was last asked."""
         versions, checksums = self._versions, self._checksums
         self._versions, self._checksums = self._read_versions(), {}
         return versions != self._versions or any(
-            _checksum(self.parameters[name]) != earlier for name, earlier in checksums.items()
+            _checksum(self._parameters[name]) != earlier for name, earlier in checksums.items()
         )
+
+    def refuse_pytorchs_gradients(self) -> None:
+        with untracked():
+            for name, parameter in self._parameters.items():
+                if torch.Tensor.grad.__get__(parameter) is not None:
+                    raise UnsupportedError(
+                        f"a gradient reached {name} through PyTorch, and yoke would not apply it; "
+                        "take the loss from the model's outputs alone, and use weight_decay in "
+                        "place of a penalty on the weights"
+                    )

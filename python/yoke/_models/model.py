@@ -293,14 +293,19 @@ class PreTrainedModel(Module):
         self._base.weights.generation_config = self.weights.generation_config
         return self._base.train(self.training)
 
-    @contextlib.contextmanager
-    def lent_to_callbacks(self) -> Iterator[None]:
-        before = self.weights.fingerprint()
-        yield
-        if self.engine and self.engine.is_held and self.weights.fingerprint() != before:
+    def shared_with_script(self) -> contextlib.AbstractContextManager[None]:
+        """For a Trainer's run, during which the script's code may use the model."""
+        return contextlib.nullcontext()
+
+    def prepare_for_lone_use(self) -> None:
+        """Every process calls it before code of the script's that may use the model in just one."""
+
+    def check_unchanged(self) -> None:
+        """Raises if that code has done something that the run would not follow."""
+        if self.engine and self.engine.fingerprint != self.weights.fingerprint():
             raise UnsupportedError(
-                "a callback changed or froze the model, which yoke cannot take over during a run; "
-                "do so between two calls of train()"
+                "a callback or an override changed or froze the model, which yoke cannot take "
+                "over during a run; do so between two calls of train()"
             )
 
     def strip(self, inputs: Mapping[str, Any]) -> Batch:

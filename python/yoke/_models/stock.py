@@ -7,7 +7,7 @@ import re
 from collections.abc import Callable, Iterator
 from typing import Any
 
-from yoke._arrays import TorchModule, TorchTensor, loaded_torch
+from yoke._arrays import TorchModule, TorchTensor, loaded_torch, untracked
 from yoke._errors import UnsupportedError
 from yoke._ranks import world
 
@@ -75,7 +75,8 @@ def _gradient_hooks(parameter: TorchTensor) -> int:
 
 def count_hooks(model: TorchModule) -> int:
     on_modules = sum(1 for module in model.modules() for _ in _hooks_of(module, "_"))
-    return on_modules + sum(map(_gradient_hooks, model.parameters()))
+    with untracked():
+        return on_modules + sum(map(_gradient_hooks, model.parameters()))
 
 
 def _is_alike(module: TorchModule, wanted: TorchModule | None) -> bool:

@@ -7,7 +7,6 @@ from pathlib import Path
 from typing import Any
 
 from yoke._errors import UnsupportedError
-from yoke._models.model import PreTrainedModel
 
 
 @dataclass
@@ -103,6 +102,16 @@ def _hook(callback: object, event: str) -> Callable[..., Any] | None:
     return None if is_inherited or is_engines else hook
 
 
+def _names_model(hook: Callable[..., Any]) -> bool:
+    code = getattr(hook, "__code__", None)
+    return code is None or "model" in (
+        *code.co_varnames,
+        *code.co_names,
+        *code.co_freevars,
+        *code.co_consts,
+    )
+
+
 class CallbackHandler:
     """Owns the callbacks, and the state and flags that they share."""
 
@@ -130,6 +139,9 @@ class CallbackHandler:
     def hooks(self, event: str) -> list[Callable[..., Any]]:
         return [hook for callback in self.callbacks if (hook := _hook(callback, event))]
 
+    def may_use_model(self, event: str) -> bool:
+        return any(map(_names_model, self.hooks(event)))
+
     def early_stopping_options(self) -> dict[str, Any]:
         names = ("early_stopping_patience", "early_stopping_threshold")
         return {n: getattr(c, n) for c in self.callbacks if _stops_early(c) for n in names}
@@ -143,12 +155,8 @@ class CallbackHandler:
                     "on_save, and remove restore_callback_states_from_checkpoint"
                 )
 
-    def call_event(self, event: str, args: Any, weights: PreTrainedModel, **given: Any) -> None:
-        """`weights` is the engine's model, and `given` are the hooks' keyword arguments."""
-        hooks = self.hooks(event)
-        if not hooks:
-            return
+    def call_event(self, event: str, args: Any, **given: Any) -> None:
+        """`given` are the hooks' keyword arguments."""
         given |= dict.fromkeys(("optimizer", "lr_scheduler", "train_dataloader", "eval_dataloader"))
-        with weights.lent_to_callbacks():
-            for hook in hooks:
-                self.control = hook(args, self.state, self.control, **given) or self.control
+        for hook in self.hooks(event):
+            self.control = hook(args, self.state, self.control, **given) or self.control

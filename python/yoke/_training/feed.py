@@ -24,7 +24,7 @@ class Feed:
     def __init__(
         self, reader: StepReader, model: PreTrainedModel, engine: Engine, own_loss: OwnLoss | None
     ) -> None:
-        self._reader, self._model, self._engine, self._own_loss = reader, model, engine, own_loss
+        self._reader, self._model, self._engine, self.own_loss = reader, model, engine, own_loss
         self.rows, self.steps_per_epoch = reader.measure()
         self._epoch = -1
         self._steps: Iterator[tuple[Step, bool]] = iter(())
@@ -42,13 +42,13 @@ class Feed:
     def run_step(self, epoch: int, number: int) -> bool:
         """Returns whether each rank has yet to call `yoke_trainer_backward`."""
         step, ends_epoch = self._next_step(epoch, number)
-        if self._own_loss:
-            self._run_own_loss(step, self._own_loss)
+        if self.own_loss:
+            self._run_own_loss(step, self.own_loss)
         else:
             self._give_rows(step)
         for rank in self._engine.team.ranks:
             lib.yoke_trainer_get_control(rank.trainer).contents.should_epoch_stop |= ends_epoch
-        return not self._own_loss
+        return not self.own_loss
 
     def _give_rows(self, step: Step) -> None:
         """The forward of the engine's own loss, which computes nothing until its backward."""

@@ -37,6 +37,8 @@ class Hooks(NamedTuple):
     """The script's code that a run calls."""
 
     notify: Callable[[str], None]
+    check_model: Callable[[], None]
+    """For after any of the others, which may have changed it."""
     log: Callable[[dict[str, Any]], None]
     evaluate: Callable[[], Mapping[str, float] | None]
     add_to_checkpoint: Callable[[str], None] | None
@@ -121,18 +123,20 @@ class Run:
         if number in _BETWEEN_MICRO_BATCHES:
             self.team.ask_alone(self._ranks[trainer], tell)
         else:
-            self._ask(trainer, tell, has_updated=number == Event.OPTIMIZER_STEP)
+            self._ask(
+                trainer, partial(self._then_check, tell), has_updated=number == Event.OPTIMIZER_STEP
+            )
         return 0
 
     def _on_step(self, feed: Feed, trainer: int, epoch: int, number: int, _: object) -> None:
         # The backward is no task of the team's, so that it can ask Python between micro-batches.
-        if self._ask(trainer, partial(feed.run_step, epoch, number)):
+        if self._ask(trainer, partial(self._run_step, feed, epoch, number)):
             settings = structs.BackwardSettings(is_last=True)
             lib.yoke_trainer_configure_backward(trainer, byref(settings))
             lib.yoke_trainer_backward(trainer)
 
     def _on_evaluation(self, trainer: int, best_metric: Any, _: object) -> int:
-        value = self._ask(trainer, self._evaluate)
+        value = self._ask(trainer, partial(self._then_check, self._evaluate))
         best_metric[0] = math.nan if value is None else value
         return STOPPED if value is None else 0
 
@@ -158,6 +162,15 @@ class Run:
                     setattr(control, name, not before[name])
         self._heard |= self._find_heard() - {Event.SAVE}
         return result
+
+    def _then_check(self, call: Callable[[], T]) -> T:
+        result = call()
+        self._hooks.check_model()
+        return result
+
+    def _run_step(self, feed: Feed, epoch: int, number: int) -> bool:
+        step = partial(feed.run_step, epoch, number)
+        return self._then_check(step) if feed.own_loss else step()
 
     def _read_state(self, own: State) -> None:
         state = self._handler.state

@@ -176,9 +176,9 @@ class Trainer:
 
     def _notify(self, event: str, **more: Any) -> None:
         more |= dict.fromkeys(("processing_class", "tokenizer"), self.processing_class)
-        self.callback_handler.call_event(
-            event, self.args, self.engine_model, model=self.model, **more
-        )
+        if self.callback_handler.may_use_model(event):
+            self.engine_model.prepare_for_lone_use()
+        self.callback_handler.call_event(event, self.args, model=self.model, **more)
 
     def log(self, logs: dict[str, Any], start_time: float | None = None) -> None:
         if self.state.max_steps:
@@ -336,13 +336,18 @@ class Trainer:
             self._stash, self._stashed_for = Stash(), self.model
         return self._stash
 
+    def _evaluate_in_run(self, ignore_keys: list[str] | None) -> dict[str, float]:
+        if is_overridden(self, "evaluate"):
+            self.engine_model.prepare_for_lone_use()
+        return self.evaluate() if ignore_keys is None else self.evaluate(ignore_keys=ignore_keys)
+
     def _hooks(self, ignore_keys: list[str] | None) -> Hooks:
-        more: dict[str, Any] = {} if ignore_keys is None else {"ignore_keys": ignore_keys}
         saves_more = is_overridden(self, "save_model")
         return Hooks(
             notify=self._notify,
+            check_model=self.engine_model.check_unchanged,
             log=lambda logs: self.log(logs),
-            evaluate=lambda: self.evaluate(**more),
+            evaluate=functools.partial(self._evaluate_in_run, ignore_keys),
             add_to_checkpoint=self._save_into_checkpoint if saves_more else None,
         )
 
@@ -368,7 +373,7 @@ class Trainer:
         tokenizer = self._checkpoint_tokenizer()
         self.state, self._finished_in = self._new_state(), None
         stash = self._optimizer_state(resumes=bool(options.get("resume_from_checkpoint")))
-        with devices.held(model, options, stash) as engine:
+        with devices.held(model, options, stash) as engine, model.shared_with_script():
             engine.kept.append(tokenizer)
             engine.call(lib.yoke_trainer_set_tokenizer, tokenizer)
             engine.call(lib.yoke_trainer_add_trackers)
@@ -484,10 +489,8 @@ class Trainer:
     def _save_into_checkpoint(self, folder: str) -> None:
         accepted = inspect.signature(self.save_model).parameters
         more = {"_internal_call": True} if "_internal_call" in accepted else {}
-        with (
-            self.engine_model.lent_to_callbacks(),
-            self._files.adding_to_checkpoint(folder),
-        ):
+        self.engine_model.prepare_for_lone_use()
+        with self._files.adding_to_checkpoint(folder):
             self.save_model(folder, **more)
 
     def save_state(self) -> None:
