@@ -74,9 +74,12 @@ def _gradient_hooks(parameter: TorchTensor) -> int:
 
 
 def count_hooks(model: TorchModule) -> int:
-    on_modules = sum(1 for module in model.modules() for _ in _hooks_of(module, "_"))
+    count = 0
     with untracked():
-        return on_modules + sum(map(_gradient_hooks, model.parameters()))
+        for module in model.modules():
+            count += len(list(_hooks_of(module, "_")))
+            count += sum(_gradient_hooks(p) for p in module._parameters.values() if p is not None)
+    return count
 
 
 def _is_alike(module: TorchModule, wanted: TorchModule | None) -> bool:

@@ -67,7 +67,6 @@ _FUNCTIONS = {
     "config_free": "p:v",
     "config_grow_vocabulary": "pi",
     "config_load": "psp",
-    "config_max_length": "p:i",
     "config_parse": "psp",
     "config_set": "pss",
     "config_set_source": "pp:v",
