@@ -6,7 +6,7 @@ function(yoke_layer name)
   target_include_directories(yk_${name} PUBLIC ${PROJECT_SOURCE_DIR}/include
                                                ${PROJECT_SOURCE_DIR}/src)
   target_link_libraries(yk_${name} PUBLIC ${ARGN})
-  if(NOT name MATCHES "^(backend|comm)$")
+  if(NOT name MATCHES "^(backend|comm|autograd|parallel|runtime)$")
     target_compile_options(yk_${name} PRIVATE ${fuzzed_layer_options})
   endif()
   set_property(GLOBAL APPEND PROPERTY YOKE_LAYERS yk_${name})

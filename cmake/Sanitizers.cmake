@@ -3,7 +3,7 @@ if(YOKE_SANITIZE_THREADS)
   set(sanitizers -O0 -fsanitize=thread)
 elseif(YOKE_SANITIZE)
   set(sanitizers -O1 -fsanitize=address,undefined -fno-sanitize-recover=all -fno-omit-frame-pointer)
-  # For every layer but the kernels and the collectives, which no fuzzed input steers.
+  # For every layer but those that run a model, which parse no input.
   set(fuzzed_layer_options -fsanitize-coverage=trace-pc,trace-cmp -fsanitize=float-cast-overflow)
   add_library(fuzz_coverage STATIC tests/fuzz/coverage.c)
   link_libraries($<BUILD_INTERFACE:fuzz_coverage>)

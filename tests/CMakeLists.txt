@@ -9,6 +9,9 @@ foreach(source ${unit_tests})
   target_include_directories(test_${name} PRIVATE c)
   target_link_libraries(test_${name} PRIVATE yk_${CMAKE_MATCH_1} PkgConfig::cmocka)
   add_test(NAME ${name} COMMAND test_${name})
+  if(CMAKE_MATCH_1 STREQUAL train) # its models are too small to gain from threads
+    set_property(TEST ${name} PROPERTY ENVIRONMENT OMP_NUM_THREADS=1)
+  endif()
 endforeach()
 
 enable_language(CXX)
