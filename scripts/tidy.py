@@ -1,6 +1,7 @@
 """Runs clang-tidy on every C, C++ and CUDA file, as the test builds compile it.
 
-A file that passed is not checked again until it, a header, its flags or the checks change.
+A file that passed is not checked again until it, a header, its flags or the checks change. That
+holds in other clones too, since paths are recorded from the repository's root.
 """
 
 import hashlib
@@ -18,7 +19,7 @@ from pathlib import Path
 
 ROOT = Path(__file__).resolve().parents[1]
 WORK = ROOT / "build/lint"
-PASSED = WORK / "passed"
+PASSED = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache", "yoke-clang-tidy")
 PACKAGE = distribution("clang-tidy")
 CLANG_TIDY = str(PACKAGE.locate_file("clang_tidy/data/bin/clang-tidy"))
 NO_ANALYZER = "-clang-analyzer-*,-bugprone-suspicious-include"
@@ -66,29 +67,36 @@ def all_units() -> list[Unit]:
 @cache
 def digest_of(path: str) -> str:
     try:
-        return hashlib.sha256(Path(path).read_bytes()).hexdigest()
+        return hashlib.sha256((ROOT / path).read_bytes()).hexdigest()
     except OSError:
         return ""
+
+
+def from_root(text: str) -> str:
+    return text.replace(f"{ROOT}/", "")
 
 
 def check(unit: Unit) -> bool:
     command = [CLANG_TIDY, "--quiet", f"--checks={unit.checks}", str(unit.source), "--"]
     command += [*unit.flags, *DEPTH, f"-isystem{WORK}", "-fno-caret-diagnostics", "-H"]
-    setting = repr((PACKAGE.version, digest_of(str(ROOT / ".clang-tidy")), command))
-    record = PASSED / hashlib.sha256(setting.encode()).hexdigest()
+    setting = repr((PACKAGE.version, digest_of(".clang-tidy"), command[1:]))
+    record = PASSED / hashlib.sha256(from_root(setting).encode()).hexdigest()
     if record.exists():
         inputs = json.loads(record.read_text())
         if all(digest_of(path) == digest for path, digest in inputs.items()):
             return True
 
-    digest_of(str(unit.source))  # before the check, in case the file is being edited
+    digest_of(from_root(str(unit.source)))  # before the check, in case the file is being edited
     process = subprocess.run(command, capture_output=True, text=True, check=False)
     lines = process.stderr.splitlines()
     if process.returncode:
         print(process.stdout, *(line for line in lines if not line.startswith(".")), sep="\n")
         return False
     headers = [line.split(" ", 1)[1] for line in lines if line.startswith(".")]  # from -H
-    record.write_text(json.dumps({path: digest_of(path) for path in [str(unit.source), *headers]}))
+    inputs = {path: digest_of(path) for path in map(from_root, [str(unit.source), *headers])}
+    staged = record.with_suffix(f".{os.getpid()}")  # another clone may be reading the record
+    staged.write_text(json.dumps(inputs))
+    staged.replace(record)
     return True
 
 
@@ -102,7 +110,8 @@ def borrow_headers() -> None:
 
 
 def main() -> int:
-    PASSED.mkdir(parents=True, exist_ok=True)
+    for folder in (WORK, PASSED):
+        folder.mkdir(parents=True, exist_ok=True)
     borrow_headers()
     with ThreadPoolExecutor(len(os.sched_getaffinity(0))) as pool:
         return list(pool.map(check, all_units())).count(False) > 0
