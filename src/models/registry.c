@@ -86,8 +86,8 @@ static int describe(const entry *of, json_t *families)
 
 static json_t *describe_tokenizer(const yk_tokenizer_class *class)
 {
-    return json_pack("{ss ss sb sb}", "name", class->name, "padding_side",
-                     class->pads_left ? "left" : "right", "gives_token_types",
+    return json_pack("{ss ss? ss sb sb}", "name", class->name, "alias", class->alias,
+                     "padding_side", class->pads_left ? "left" : "right", "gives_token_types",
                      class->gives_token_types, "has_bert_settings",
                      class->rebuild == yk_rebuild_bert);
 }

@@ -17,7 +17,9 @@ enum { GENERIC, GPT2, BERT, DISTILBERT, ROBERTA, XLM_ROBERTA, T5, LLAMA, CODE_LL
 
 static const yk_tokenizer_class classes[] = {
     /* Saved under its older name, which versions 4 and 5 both know. */
-    [GENERIC] = {.name = "PreTrainedTokenizerFast", .default_tokens = "{}"},
+    [GENERIC] = {.name = "PreTrainedTokenizerFast",
+                 .alias = "TokenizersBackend",
+                 .default_tokens = "{}"},
     [GPT2] = {.name = "GPT2Tokenizer",
               .default_tokens = "{\"bos_token\": " END_OF_TEXT ", \"eos_token\": " END_OF_TEXT
                                 ", \"unk_token\": " END_OF_TEXT ", \"pad_token\": null}",
@@ -49,6 +51,7 @@ static const yk_tokenizer_class classes[] = {
                      .single = "bos A eos",
                      .pair = "bos A eos eos B eos"},
     [T5] = {.name = "T5Tokenizer",
+            .alias = "MT5Tokenizer",
             .default_tokens =
                 "{\"eos_token\": \"</s>\", \"unk_token\": \"<unk>\", \"pad_token\": \"<pad>\"}",
             .older_form = YK_SENTENCEPIECE,
@@ -97,15 +100,19 @@ static int refuse(const char *file_name, const char *key, yk_text name)
                    YK_QUOTE(name));
 }
 
-/* False if there is no class of that name, with or without "Fast" after it. */
+/* With or without "Fast" after it. `known` may be NULL. */
+static bool is_named(const char *name, const char *known)
+{
+    return known && !strncmp(name, known, strlen(known)) &&
+           (!name[strlen(known)] || !strcmp(name + strlen(known), "Fast"));
+}
+
+/* False if there is no class of that name. */
 static bool find_class(const char *name, int *class)
 {
-    for (*class = 0; *class < (int)YK_COUNT(classes); ++*class) {
-        size_t length = strlen(classes[*class].name);
-        if (!strncmp(name, classes[*class].name, length) &&
-            (!name[length] || !strcmp(name + length, "Fast")))
+    for (*class = 0; *class < (int)YK_COUNT(classes); ++*class)
+        if (is_named(name, classes[*class].name) || is_named(name, classes[*class].alias))
             return true;
-    }
     return false;
 }
 
@@ -115,10 +122,7 @@ static int choose_by_name(const char *file_name, const json_t *file, int *class)
     yk_text name = yk_read_text(file, "tokenizer_class", "");
     if (!name.size)
         return YOKE_OK;
-    const char *wanted = !strcmp(name.data, "TokenizersBackend") ? classes[GENERIC].name
-                         : !strncmp(name.data, "MT5", 3)         ? name.data + 1
-                                                                 : name.data;
-    return find_class(wanted, class) ? YOKE_OK : refuse(file_name, "tokenizer_class", name);
+    return find_class(name.data, class) ? YOKE_OK : refuse(file_name, "tokenizer_class", name);
 }
 
 static int default_for(yk_vocabulary_form form)

@@ -47,6 +47,7 @@ int yk_list_named_templates(const char *folder, json_t **names);
 /* What a class of `transformers` does in code. */
 typedef struct {
     const char *name;
+    const char *alias;             /* a second name for it in `transformers`, or NULL */
     const char *default_tokens;    /* as a JSON object of roles */
     yk_vocabulary_form older_form; /* that it reads where there is no tokenizer.json */
 

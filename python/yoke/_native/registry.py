@@ -46,6 +46,7 @@ class Objective:
 @dataclass(frozen=True)
 class TokenizerClass:
     name: str
+    alias: str | None
     padding_side: str
     gives_token_types: bool
     has_bert_settings: bool
