@@ -182,11 +182,12 @@ YOKE_API int yoke_stash_new(yoke_stash **out);
 YOKE_API void yoke_stash_free(yoke_stash *stash);
 
 /**
- * Copy the state of the tensors that train into this rank's `stash`. It waits for no other rank.
+ * Move the state of the tensors that train into this rank's `stash`. The trainer can then neither
+ * step nor save its state. It waits for no other rank.
  *
  * @return YOKE_ENOMEM if the state would take over half of the host's spare memory.
  */
-YOKE_API int yoke_trainer_stash(const yoke_trainer *trainer, yoke_stash *stash);
+YOKE_API int yoke_trainer_stash(yoke_trainer *trainer, yoke_stash *stash);
 
 /**
  * Move the state of the tensors that train out of `stash`, into a trainer that has made no step.

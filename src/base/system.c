@@ -5,9 +5,11 @@
 #include <omp.h>
 #include <pthread.h>
 #include <stdbool.h>
+#include <stdint.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
+#include <sys/mman.h>
 #include <time.h>
 #include <unistd.h>
 
@@ -162,4 +164,12 @@ size_t yk_spare_memory(void)
 {
     double available = 1024 * read_keyed("/proc", "meminfo", "MemAvailable:", 0x1p50);
     return (size_t)fmax(0, fmin(available, least_of_cgroups("memory", spare_memory_of)));
+}
+
+void yk_discard_pages(void *memory, size_t size)
+{
+    const size_t page = (size_t)sysconf(_SC_PAGESIZE);
+    const size_t before_first = (page - (uintptr_t)memory % page) % page;
+    if (size >= before_first + page)
+        madvise((char *)memory + before_first, (size - before_first) / page * page, MADV_DONTNEED);
 }

@@ -28,6 +28,9 @@ size_t yk_private_memory(void);
 /* What it could still take now, beside all other processes, without swapping or being killed. */
 size_t yk_spare_memory(void);
 
+/* Gives the whole pages of a range back to the system. Its contents are then unspecified. */
+void yk_discard_pages(void *memory, size_t size);
+
 /* An environment variable, or NULL if it is unset or empty. */
 const char *yk_getenv(const char *name);
 

@@ -118,3 +118,11 @@ void yk_optimizer_zero_grads(yk_optimizer *optimizer)
     model->device->backend->zero(model->device, optimizer->grads,
                                  (size_t)model->parallel->layout.grad_size * sizeof(float));
 }
+
+int yk_optimizer_check_state(const yk_optimizer *optimizer)
+{
+    if (optimizer->is_stashed)
+        return yk_fail(YOKE_EINVALID, "this trainer's optimizer has moved into a stash; go on with "
+                                      "a new trainer, and yoke_trainer_unstash()");
+    return YOKE_OK;
+}

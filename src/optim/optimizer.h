@@ -39,6 +39,7 @@ typedef struct {
     int64_t *missed_updates; /* the same, by those that were frozen for a while */
     float *state, *scratch;  /* after `grads`, in the same block */
     int64_t scratch_size;
+    bool is_stashed; /* its state has moved into a stash */
 } yk_optimizer;
 
 /* What the choice of a strategy must know of the optimizer that the options name. */
@@ -81,6 +82,9 @@ void yk_optimizer_add_grad_squares(const yk_optimizer *optimizer, double *total)
 
 /* Applies the synced gradient, multiplied by `grad_scale`, and clears it. Every rank calls it. */
 int yk_optimizer_step(yk_optimizer *optimizer, double learning_rate, double grad_scale);
+
+/* Fails once the state has moved into a stash. */
+int yk_optimizer_check_state(const yk_optimizer *optimizer);
 
 /* Drops the gradient, whether or not it has been synced. */
 void yk_optimizer_zero_grads(yk_optimizer *optimizer);

@@ -96,11 +96,14 @@ static int add_array(yoke_stash *stash, const yk_state_list *list, size_t key)
     if (owned.count)
         device->backend->download(device, array->owned.data, owned.data,
                                   (size_t)owned.count * sizeof(float));
+    if (device->is_host && owned.count) /* so that the host never holds the state twice */
+        yk_discard_pages(owned.data, (size_t)owned.count * sizeof(float));
     return yk_device_status(device);
 }
 
-int yk_stash_add(yoke_stash *stash, const yk_optimizer *optimizer, json_t *record)
+int yk_stash_add(yoke_stash *stash, yk_optimizer *optimizer, json_t *record)
 {
+
     /* All ranks may be on this host, and stash at the same moment. */
     const size_t bytes = sizeof(float) * (size_t)yk_optimizer_whole_size(optimizer);
     if (bytes > yk_spare_memory() / 2)
@@ -109,6 +112,7 @@ int yk_stash_add(yoke_stash *stash, const yk_optimizer *optimizer, json_t *recor
     stash->record = json_incref(record);
     yk_state_list list = {.optimizer = optimizer};
     int status = yk_state_list_fill(&list);
+    optimizer->is_stashed |= !status;
     for (size_t i = 0; !status && i < list.tensors.count; i++)
         status = add_array(stash, &list, i);
     yk_state_list_release(&list);

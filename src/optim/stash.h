@@ -8,7 +8,7 @@
 #include "optim/optimizer.h"
 
 /* Adds the state of the tensors that train, and `record` in place of any earlier one. */
-int yk_stash_add(yoke_stash *stash, const yk_optimizer *optimizer, json_t *record);
+int yk_stash_add(yoke_stash *stash, yk_optimizer *optimizer, json_t *record);
 
 /* Borrowed, or NULL. */
 const json_t *yk_stash_record(const yoke_stash *stash);

@@ -15,6 +15,7 @@ static int add(yk_state_list *list, yk_state_entry e)
 
 int yk_state_list_fill(yk_state_list *list)
 {
+    YK_TRY(yk_optimizer_check_state(list->optimizer));
     const yk_optimizer *optimizer = list->optimizer;
     const yoke_model *model = optimizer->model;
     yk_state_entry next = {0};

@@ -119,6 +119,7 @@ static void update_elementwise(yk_update step, const yk_bucket *bucket)
 /* Each bucket's all-gather overlaps the updates of the next ones. */
 int yk_optimizer_step(yk_optimizer *optimizer, double learning_rate, double grad_scale)
 {
+    YK_TRY(yk_optimizer_check_state(optimizer));
     const yk_parallel *parallel = optimizer->model->parallel;
     const bool is_elementwise = !optimizer->kind->needs_whole_tensors;
     optimizer->updates++;

@@ -222,7 +222,7 @@ int yk_stepper_restore(yk_stepper *stepper, const char *checkpoint, const json_t
     return yk_optimizer_restore_updates(&stepper->optimizer, record);
 }
 
-int yk_stepper_stash(const yk_stepper *stepper, yoke_stash *stash)
+int yk_stepper_stash(yk_stepper *stepper, yoke_stash *stash)
 {
     if (!stepper->optimizer.grads)
         return YOKE_OK;

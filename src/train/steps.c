@@ -100,7 +100,7 @@ int yoke_trainer_set_hyperparameter(yoke_trainer *trainer, const char *name, dou
     return yk_stepper_set_hyperparameter(trainer->stepper, name, value);
 }
 
-int yoke_trainer_stash(const yoke_trainer *trainer, yoke_stash *stash)
+int yoke_trainer_stash(yoke_trainer *trainer, yoke_stash *stash)
 {
     return yk_stepper_stash(trainer->stepper, stash);
 }

@@ -2,6 +2,7 @@
 #include <math.h>
 
 #include "optim/optimizer.h"
+#include "optim/stash.h"
 #include "parallel/sync.h"
 #include "testing.h"
 #include "weights/tensors.h"
@@ -78,6 +79,31 @@ TEST(momentum_changes_between_steps)
     yoke_options_free(options);
 }
 
+TEST(a_stash_moves_the_state_to_another_optimizer)
+{
+    yoke_options *options = OPTIONS("--optim=sgd", "--optim_args=momentum=0.5");
+    yoke_model *model = NULL, *reloaded = NULL;
+    yk_optimizer first = {0}, second = {0};
+    yoke_stash *stash;
+    if (load(&model, &first, options) || load(&reloaded, &second, options)) {
+        fail_msg("failed: %s", yoke_error_last());
+        return;
+    }
+    assert_float_equal(move(&first, model), 1, 1e-6);
+    assert_ok(yoke_stash_new(&stash));
+    assert_ok(yk_stash_add(stash, &first, NULL));
+    assert_fails(yk_optimizer_step(&first, 1, 1), YOKE_EINVALID, "moved into a stash");
+    assert_fails(yk_stash_add(stash, &first, NULL), YOKE_EINVALID, "moved into a stash");
+    assert_ok(yk_stash_take(stash, &second));
+    assert_float_equal(move(&second, reloaded), 1.5, 1e-6);
+    yoke_stash_free(stash);
+    yk_optimizer_free(&first);
+    yk_optimizer_free(&second);
+    yoke_model_free(model);
+    yoke_model_free(reloaded);
+    yoke_options_free(options);
+}
+
 /* Tickets count up, so one more collective tells how many have been started, itself included. */
 static yk_ticket next_ticket(const yoke_model *model, float *grads)
 {
@@ -138,6 +164,7 @@ int main(void)
 {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(momentum_changes_between_steps),
+        cmocka_unit_test(a_stash_moves_the_state_to_another_optimizer),
         cmocka_unit_test(blocks_below_the_trained_ones_are_gathered_once),
     };
     yoke_log_set_handler(stay_quiet, NULL);
