@@ -15,6 +15,8 @@ BUILD = Path(os.environ.get("YOKE_BUILD", ROOT / "build")).resolve()
 # For the Python package, here and in the processes that tests start.
 os.environ["YOKE_LIBRARY"] = str(BUILD / "libyoke.so")
 os.environ["PYTHONPATH"] = f"{ROOT}/python:{ROOT}/tests/python"
+# No test may pass because its run was handed to PyTorch, but those of the hand-over itself.
+os.environ["YOKE_NATIVE_ONLY"] = "1"
 # cmake/Compiler.cmake says why.
 os.environ["ASAN_OPTIONS"] = "intercept_tls_get_addr=0"
 # The tests share the cores, so tiny models take one thread, and no thread spins while it waits.
