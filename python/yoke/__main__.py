@@ -8,6 +8,11 @@ from yoke import _paths
 
 
 def main() -> None:
+    if sys.argv[1:2] == ["run"]:
+        from yoke._patching.command import run  # the other commands start sooner without it
+
+        run(sys.argv[2:])
+        return
     _paths.announce_nvidia_packages()
     for number in (signal.SIGPIPE, signal.SIGXFSZ):  # Python ignores them, and exec keeps that
         signal.signal(number, signal.SIG_DFL)

@@ -15,6 +15,7 @@ from yoke._models.generation import GenerationConfig
 from yoke._models.lora import LoraConfig, PeftModel, TaskType, get_peft_model
 from yoke._models.model import PreTrainedModel
 from yoke._native.library import lib
+from yoke._patching.patch import patch
 from yoke._seeds import set_seed
 from yoke._text.classes import CLASSES as _TOKENIZER_CLASSES
 from yoke._text.collators import (
@@ -77,6 +78,7 @@ __all__ = [
     "get_peft_model",
     "get_scheduler",
     "notebook_launcher",
+    "patch",
     "set_seed",
 ]
 

@@ -14,12 +14,13 @@ from typing import IO, Any
 
 import cloudpickle
 
-from yoke import _seeds
-from yoke._errors import RankError
+from yoke import _refusals, _seeds
+from yoke._errors import RankError, UnsupportedError
 from yoke._ranks import world
 from yoke._training import notebook
 
 _SECONDS_TO_END = 10
+_USUAL_PORT = 29500
 
 
 class _RemoteTracebackError(Exception):
@@ -27,14 +28,14 @@ class _RemoteTracebackError(Exception):
 
 
 class _Process:
-    def __init__(self, rank: int, env: dict[str, str]) -> None:
+    def __init__(self, rank: int, local_rank: int, env: dict[str, str]) -> None:
         self.rank = rank
         self.failure: BaseException | None = None
         self.connection, theirs = Pipe()
         pipes = [sys.stdout is not sys.__stdout__, sys.stderr is not sys.__stderr__]
         self.process = subprocess.Popen(
             [sys.executable, "-u", "-m", "yoke._launcher.worker", str(theirs.fileno())],
-            env=env | {"RANK": str(rank), "LOCAL_RANK": str(rank)},
+            env=env | {"RANK": str(rank), "LOCAL_RANK": str(local_rank)},
             stdin=subprocess.DEVNULL,
             stdout=subprocess.PIPE if pipes[0] else None,
             stderr=subprocess.PIPE if pipes[1] else None,
@@ -105,20 +106,64 @@ def _follow(processes: list[_Process]) -> list[_Process]:
     return failed
 
 
+def _call_here(function: Callable[..., Any], args: tuple[Any, ...], env: dict[str, str]) -> None:
+    """So that the script sees what the function does to its objects, as under Accelerate."""
+    earlier = {name: os.environ[name] for name in env if name in os.environ}
+    os.environ.update(env)
+    try:
+        function(*args)
+    finally:
+        for name in env:
+            os.environ.pop(name, None)
+        os.environ.update(earlier)
+
+
 def notebook_launcher(
     function: Callable[..., Any],
     args: tuple[Any, ...] = (),
     num_processes: int | None = None,
     mixed_precision: str | None = None,
     use_port: int | str | None = None,
+    master_addr: str = "127.0.0.1",
+    node_rank: int = 0,
+    num_nodes: int = 1,
+    rdzv_backend: str = "static",
+    rdzv_endpoint: str = "",
+    rdzv_conf: Any = None,
+    rdzv_id: str = "none",
+    max_restarts: int = 0,
+    monitor_interval: float = 0.1,
+    log_line_prefix_template: str | None = None,
 ) -> None:
     """Calls `function(*args)` in one process for each GPU, or in as many as are asked for.
 
-    Each starts from this one's random states. The first failure is raised here.
+    Each starts from this one's random states. The first failure is raised here. The arguments
+    that only tune torchrun's agent have nothing to do.
     """
     count = max(world.gpu_count(), 1) if num_processes is None else num_processes
     if count < 1 or world.place().processes > 1:
         raise ValueError("num_processes must be 1 or more, and no other launcher may be in use")
+    if not 0 <= node_rank < num_nodes:
+        raise ValueError(f"node_rank is {node_rank}; it must be from 0 to num_nodes - 1")
+    if max_restarts or (num_nodes > 1 and rdzv_backend != "static"):
+        name = "max_restarts" if max_restarts else "rdzv_backend"
+        raise UnsupportedError(f"notebook_launcher in yoke has no {name}; use torchrun for that")
+    env = {"ACCELERATE_MIXED_PRECISION": mixed_precision} if mixed_precision else {}
+    if count * num_nodes == 1:
+        _call_here(function, args, env)
+        return
+    if rdzv_endpoint and num_nodes > 1:
+        master_addr, _, use_port = rdzv_endpoint.partition(":")
+    port = use_port or (_USUAL_PORT if num_nodes > 1 else world.free_port())
+    env |= {"WORLD_SIZE": str(count * num_nodes), "LOCAL_WORLD_SIZE": str(count)}
+    env |= {"MASTER_ADDR": master_addr, "MASTER_PORT": str(port)}
+    env |= {"PYTHONPATH": os.pathsep.join(path or os.getcwd() for path in sys.path)}
+    _call_in_processes(function, args, range(node_rank * count, (node_rank + 1) * count), env)
+
+
+def _call_in_processes(
+    function: Callable[..., Any], args: tuple[Any, ...], ranks: range, env: dict[str, str]
+) -> None:
     try:
         work = cloudpickle.dumps((function, args))
     except Exception as error:
@@ -127,15 +172,12 @@ def notebook_launcher(
             "that inside the function"
         ) from error
     job = {"work": work, "random": _seeds.capture(), "draws": notebook.is_active()}
-    env = os.environ | dict.fromkeys(("WORLD_SIZE", "LOCAL_WORLD_SIZE"), str(count))
-    env |= {"MASTER_ADDR": "127.0.0.1", "MASTER_PORT": str(use_port or world.free_port())}
-    env |= {"PYTHONPATH": os.pathsep.join(path or os.getcwd() for path in sys.path)}
-    env |= {"ACCELERATE_MIXED_PRECISION": mixed_precision} if mixed_precision else {}
+    job["is_patched"] = _refusals.is_patched
 
     processes: list[_Process] = []
     try:
-        for rank in range(count):
-            processes.append(_Process(rank, env))
+        for local_rank, rank in enumerate(ranks):
+            processes.append(_Process(rank, local_rank, os.environ | env))
         for process in processes:
             with contextlib.suppress(ConnectionError):
                 process.connection.send(job | {"argv": sys.argv})

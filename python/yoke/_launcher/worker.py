@@ -12,6 +12,7 @@ from multiprocessing.connection import Connection
 import cloudpickle
 
 from yoke import _seeds
+from yoke._patching.patch import patch
 from yoke._training import notebook
 
 _SET_PARENT_DEATH_SIGNAL = 1
@@ -20,6 +21,8 @@ _SET_PARENT_DEATH_SIGNAL = 1
 def _run(connection: Connection) -> None:
     job = connection.recv()
     sys.argv = job["argv"]
+    if job["is_patched"]:
+        patch()
     if job["draws"]:
         notebook.relay = lambda *content: connection.send(("draw", *content))
     if job["random"]["torch"]:

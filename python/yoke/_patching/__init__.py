@@ -1,0 +1,1 @@
+"""`yoke.patch()` and `yoke run`, which give an unchanged script yoke's classes."""

@@ -1,0 +1,97 @@
+"""Swaps names in the libraries' modules, for scripts alone.
+
+The libraries go on seeing their own classes: TRL's other trainers derive from the real `Trainer`,
+which needs the real `Accelerator`, and a run that is handed over needs them all.
+"""
+
+import dis
+import importlib
+import sys
+from types import FrameType, ModuleType
+from typing import Any
+
+_TRAINING = ("Trainer", "TrainingArguments")
+_SEQ2SEQ = ("Seq2SeqTrainer", "Seq2SeqTrainingArguments")
+_SFT = ("SFTTrainer", "SFTConfig")
+
+SWAPPED = {
+    "transformers": (*_TRAINING, *_SEQ2SEQ),
+    "transformers.trainer": _TRAINING,
+    "transformers.trainer_seq2seq": ("Seq2SeqTrainer", "Trainer"),
+    "transformers.training_args": ("TrainingArguments",),
+    "transformers.training_args_seq2seq": ("Seq2SeqTrainingArguments", "TrainingArguments"),
+    "trl": _SFT,
+    "trl.trainer": _SFT,
+    "trl.trainer.sft_trainer": _SFT,
+    "trl.trainer.sft_config": ("SFTConfig",),
+    "accelerate": ("Accelerator", "notebook_launcher"),
+    "accelerate.accelerator": ("Accelerator",),
+    "accelerate.launchers": ("notebook_launcher",),
+}
+"""For each module, the names that a script gets from yoke."""
+
+LIBRARIES = ("transformers", "trl", "accelerate", "peft", "yoke")
+
+# The instructions that `from module import name` and `module.name` compile to.
+_SPELT_OUT = ("IMPORT_FROM", "IMPORT_STAR", "CALL_INTRINSIC_1", "LOAD_ATTR", "LOAD_METHOD")
+
+
+def own(name: str) -> Any:
+    return getattr(sys.modules["yoke"], name)
+
+
+def _package(frame: FrameType) -> str:
+    return str(frame.f_globals.get("__name__")).partition(".")[0]
+
+
+def _is_script(frame: FrameType, module: ModuleType) -> bool:
+    """Whether the code that asks `module` for a name should get yoke's."""
+    while frame.f_code.co_filename.startswith("<frozen importlib") and frame.f_back:
+        frame = frame.f_back
+    if _package(frame) in LIBRARIES:
+        return False
+    # Pickle looks a class up in the module that defines it, and has to find that very class.
+    is_package = hasattr(module, "__path__")
+    return is_package or dis.opname[frame.f_code.co_code[frame.f_lasti]] in _SPELT_OUT
+
+
+class _SwappedName:
+    def __init__(self, name: str) -> None:
+        self._name = name
+        self._set_by_script: list[Any] = []
+
+    def __get__(self, module: ModuleType | None, _: type) -> Any:
+        if module is None:
+            return self
+        if _is_script(sys._getframe(1), module):
+            return self._set_by_script[-1] if self._set_by_script else own(self._name)
+        if self._name not in vars(module):
+            raise AttributeError(self._name)  # so that a lazy module's __getattr__ imports it
+        return vars(module)[self._name]
+
+    def __set__(self, module: ModuleType, value: Any) -> None:
+        if _package(sys._getframe(1)) in LIBRARIES:
+            vars(module)[self._name] = value
+        else:
+            self._set_by_script.append(value)
+
+
+def _pickle_by_name(module: ModuleType) -> tuple[Any, ...]:
+    return importlib.import_module, (module.__name__,)
+
+
+def swap_in(module_name: str) -> None:
+    module = sys.modules[module_name]
+    kind = type(module)
+    if getattr(kind, "__reduce__", None) is not _pickle_by_name:
+        members = {name: _SwappedName(name) for name in SWAPPED[module_name]}
+        module.__class__ = type(kind.__name__, (kind,), members | {"__reduce__": _pickle_by_name})
+
+
+def swapped_name_of(value: object) -> str | None:
+    """The name of yoke's stand-in, if `value` is one of the libraries' classes or functions."""
+    if isinstance(value, type) or type(value) is type(swap_in):
+        name = getattr(value, "__name__", "")
+        if name in SWAPPED.get(getattr(value, "__module__", ""), ()):
+            return name
+    return None
