@@ -146,10 +146,33 @@ YOKE_API int yoke_trainer_discard(yoke_trainer *trainer);
 
 /**
  * What the options' schedule gives after `step` steps of `max_steps`. The built-in loop leaves out
- * the state's `skipped_steps`.
+ * the state's `skipped_steps`. A schedule that follows a metric gives its first rate.
  */
 YOKE_API int yoke_learning_rate(const yoke_options *options, int64_t step, int64_t max_steps,
                                 double *rate);
+
+/** A schedule that follows a metric, for a loop of your own: `reduce_lr_on_plateau` or `greedy`. */
+typedef struct yoke_plateau yoke_plateau;
+
+/**
+ * @param[out] out The schedule, or NULL on failure. Release it with yoke_plateau_free().
+ * @param options Its `lr_scheduler_type` and `lr_scheduler_kwargs` are read.
+ * @param rates The first learning rate of each of `count` groups of weights.
+ */
+YOKE_API int yoke_plateau_new(yoke_plateau **out, const yoke_options *options, const double *rates,
+                              size_t count);
+YOKE_API void yoke_plateau_free(yoke_plateau *plateau);
+
+/** Take in an evaluation's metric, and change the groups' `rates` if that is due. */
+YOKE_API int yoke_plateau_step(yoke_plateau *plateau, double metric, double *rates);
+
+/**
+ * Have the built-in loop use `rate` from now on, in place of the options' schedule, and show
+ * `logged_rate` in the state and the log. The two differ where tensors have rates of their own.
+ * Every rank calls it. Up to YOKE_ON_PRE_OPTIMIZER_STEP it holds for the step in progress.
+ * Checkpoints do not record it.
+ */
+YOKE_API int yoke_trainer_set_learning_rate(yoke_trainer *trainer, double rate, double logged_rate);
 
 typedef struct {
     const char *tensor;

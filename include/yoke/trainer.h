@@ -96,6 +96,8 @@ typedef struct {
 
     bool is_fed;         /**< the run's rows come from yoke_trainer_set_feed() */
     int64_t batch_ranks; /**< what the per-device batch size is multiplied by */
+
+    double next_learning_rate; /**< what the built-in loop's next step will use */
 } yoke_trainer_state;
 
 YOKE_API const yoke_trainer_state *yoke_trainer_get_state(const yoke_trainer *trainer);

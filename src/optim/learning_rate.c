@@ -4,6 +4,7 @@
 
 #include "base/memory.h"
 #include "base/printable.h"
+#include "optim/plateau.h"
 #include "options/steps.h"
 #include "options/value.h"
 
@@ -94,6 +95,8 @@ int yk_rate_settings_read(yk_rate_settings *settings, const yoke_options *option
     *settings = (yk_rate_settings){.warmup_type = YK_STRAIGHT, .decay_type = YK_COSINE};
     for (size_t i = 0; !is_curve(i); i++)
         *(double *)((char *)settings + known[i].offset) = NAN;
+    if (yk_follows_metric(options))
+        return YOKE_OK; /* optim/plateau.c reads its settings */
     const char *text = options->lr_scheduler_kwargs, *key;
     json_auto_t *given = json_loads(text ? text : "{}", 0, NULL);
     json_t *value;
@@ -103,6 +106,19 @@ int yk_rate_settings_read(yk_rate_settings *settings, const yoke_options *option
     json_object_foreach (given, key, value)
         YK_TRY(read_setting(settings, options->lr_scheduler_type, key, value));
     return check(settings, options);
+}
+
+bool yk_ignores_warmup(const yoke_options *options)
+{
+    return YK_CHOSEN(options, lr_scheduler_type, "constant") || yk_follows_metric(options);
+}
+
+int yk_check_learning_rate(double rate)
+{
+    if (rate >= 0 && isfinite(rate))
+        return YOKE_OK;
+    return yk_fail(YOKE_EINVALID, "the learning rate is %g; it must be 0 or more, and finite",
+                   rate);
 }
 
 /* Where a run is, in steps. */
@@ -229,7 +245,7 @@ static const struct {
     {.names = "inverse_sqrt", .warmup = linear_warmup, .after = inverse_sqrt},
     {.names = WSD, .warmup = curved_warmup, .after = stable_then_decay},
     {.names = "constant_with_warmup", .warmup = linear_warmup, .after = constant},
-    {.names = "constant", .warmup = constant, .after = constant},
+    {.names = "constant|reduce_lr_on_plateau|greedy", .warmup = constant, .after = constant},
 };
 
 double yk_learning_rate(const yoke_options *options, const yk_rate_settings *settings,

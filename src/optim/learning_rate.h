@@ -15,6 +15,11 @@ typedef struct {
 
 int yk_rate_settings_read(yk_rate_settings *settings, const yoke_options *options);
 
+/* Whether the schedule never warms up, whatever the options ask for. */
+bool yk_ignores_warmup(const yoke_options *options);
+
+int yk_check_learning_rate(double rate);
+
 /* The learning rate after `updates` of them. */
 double yk_learning_rate(const yoke_options *options, const yk_rate_settings *settings,
                         int64_t updates, int64_t max_steps);

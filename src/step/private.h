@@ -57,6 +57,7 @@ typedef struct {
     double given_loss;    /* by yk_stepper_set_loss() */
     bool has_given_loss;
 
+    double learning_rate;
     double grad_scale; /* once it is measured, turns the synced sum into the gradient to apply */
     double norm;       /* of that gradient */
 } yk_step;

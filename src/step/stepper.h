@@ -60,10 +60,17 @@ int yk_stepper_set_loss(yk_stepper *stepper, double loss);
 int yk_stepper_clip(yk_stepper *stepper, double max_norm, double *norm);
 int yk_stepper_grad_norms(yk_stepper *stepper, double *norms);
 
+/* The two differ where a caller gives tensors rates of their own. */
+typedef struct {
+    double applied, logged;
+} yk_step_rate;
+
+/* For the step in progress, until it is applied. */
+int yk_stepper_set_learning_rate(yk_stepper *stepper, yk_step_rate rate);
+
 /* Syncs, measures and clips the gradient. `*applies` is false for a step that has no label, or that
  * overflowed fp16. `is_final` says that no later step could train with a lower loss scale. */
-int yk_stepper_begin_update(yk_stepper *stepper, double learning_rate, bool is_final,
-                            bool *applies);
+int yk_stepper_begin_update(yk_stepper *stepper, bool is_final, bool *applies);
 int yk_stepper_apply(yk_stepper *stepper);
 
 /* Counts the step, and starts the next. */

@@ -3,6 +3,7 @@
 
 #include "backend/self_test/guard.h"
 #include "base/system.h"
+#include "optim/learning_rate.h"
 #include "step/private.h"
 
 /* As in PyTorch's GradScaler. */
@@ -188,16 +189,20 @@ static int judge_gradient(yk_stepper *stepper, bool is_final, bool *applies)
     return YOKE_OK;
 }
 
-int yk_stepper_begin_update(yk_stepper *stepper, double learning_rate, bool is_final, bool *applies)
+int yk_stepper_set_learning_rate(yk_stepper *stepper, yk_step_rate rate)
+{
+    YK_TRY(yk_check_learning_rate(rate.applied));
+    stepper->step.learning_rate = rate.applied;
+    stepper->counts.learning_rate = rate.logged;
+    return YOKE_OK;
+}
+
+int yk_stepper_begin_update(yk_stepper *stepper, bool is_final, bool *applies)
 {
     const yk_step *step = &stepper->step;
     *applies = false;
-    if (!(learning_rate >= 0) || isinf(learning_rate))
-        return yk_fail(YOKE_EINVALID, "the learning rate is %g; it must be 0 or more, and finite",
-                       learning_rate);
     if (step->all.rows == 0 && !has_gradient(step))
         return yk_fail(YOKE_EINVALID, "call yoke_trainer_backward() on some rows before each step");
-    stepper->counts.learning_rate = learning_rate;
     int status = judge_gradient(stepper, is_final, applies);
     if (status == YOKE_ENUMERIC)
         YK_TRY(yk_stepper_discard(stepper));
@@ -211,7 +216,7 @@ int yk_stepper_apply(yk_stepper *stepper)
     if (stepper->phase != YK_MEASURED)
         return yk_fail(YOKE_EINVALID, "the step's gradient was discarded before it was applied");
     stepper->optimizer.head_has_no_grad = step->rows > 0 && step->rows_without_head == step->rows;
-    YK_TRY(yk_optimizer_step(&stepper->optimizer, stepper->counts.learning_rate, step->grad_scale));
+    YK_TRY(yk_optimizer_step(&stepper->optimizer, step->learning_rate, step->grad_scale));
     YK_TRY(yk_device_status(model->device));
     if (model->params.dtype == YK_F16) {
         stepper->steps_at_this_scale++;

@@ -39,7 +39,7 @@ static const char *without_prefix(const char *name)
     return strncmp(name, "eval_", 5) ? name : name + 5;
 }
 
-static const char *chosen_metric(const yoke_options *options)
+const char *yk_best_metric_name(const yoke_options *options)
 {
     return options->metric_for_best_model ? without_prefix(options->metric_for_best_model) : "loss";
 }
@@ -55,13 +55,13 @@ bool yoke_greater_is_better(const yoke_options *options)
     options = yk_options_or_defaults(options);
     if (YK_GIVEN(options, greater_is_better))
         return options->greater_is_better;
-    const char *name = chosen_metric(options);
+    const char *name = yk_best_metric_name(options);
     return !has_suffix(name, "loss") && !has_suffix(name, "perplexity") && strcmp(name, "mse") != 0;
 }
 
 int yk_check_best_metric(const yoke_config *config, const yoke_options *options)
 {
-    const char *chosen = chosen_metric(options);
+    const char *chosen = yk_best_metric_name(options);
     yoke_metric metrics[YK_MOST_METRICS];
     char names[128] = "loss";
     if (!strcmp(chosen, names))
@@ -82,7 +82,7 @@ int yk_check_best_metric(const yoke_config *config, const yoke_options *options)
 double yk_best_metric_of(const yoke_options *options, const yk_evaluation *evaluation)
 {
     for (size_t i = 0; i < evaluation->metric_count; i++)
-        if (!strcmp(chosen_metric(options), without_prefix(evaluation->metrics[i].name)))
+        if (!strcmp(yk_best_metric_name(options), without_prefix(evaluation->metrics[i].name)))
             return evaluation->metrics[i].value;
     return evaluation->loss;
 }
@@ -162,8 +162,8 @@ int yk_best_load(const yk_best *best, yoke_model *model, int64_t steps, bool *is
     int status = yk_model_restore(model, path);
     if (status)
         return yk_fail(status, "cannot load %s: %s", path, yoke_error_last());
-    yk_log_info("best       %s, with %s %.5g, is now the model", path, chosen_metric(best->options),
-                best->metric);
+    yk_log_info("best       %s, with %s %.5g, is now the model", path,
+                yk_best_metric_name(best->options), best->metric);
     return YOKE_OK;
 }
 

@@ -35,4 +35,7 @@ int yk_best_record(const yk_best *best, json_t *record);
 int yk_best_restore(yk_best *best, const json_t *record);
 void yk_best_report(const yk_best *best, yoke_trainer_state *state);
 
+/* --metric_for_best_model or its default, without "eval_". */
+const char *yk_best_metric_name(const yoke_options *options);
+
 #endif

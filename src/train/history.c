@@ -243,6 +243,11 @@ json_t *yk_history_as_trainer_state(const yk_history *history, const yk_schedule
     return json_object_update_new(object, rest) == 0 ? json_incref(object) : NULL;
 }
 
+const json_t *yk_history_entries(const yk_history *history)
+{
+    return history->entries;
+}
+
 void yk_history_resume(yk_history *history, json_t *entries)
 {
     json_decref(history->entries);

@@ -39,4 +39,7 @@ int yk_history_record(const yk_history *history, json_t *record);
 int yk_history_restore(yk_history *history, const json_t *record);
 void yk_history_report(const yk_history *history, yoke_trainer_state *state);
 
+/* The whole log, as trainer_state.json has it. */
+const json_t *yk_history_entries(const yk_history *history);
+
 #endif

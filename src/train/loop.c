@@ -80,10 +80,8 @@ static int run_step(yk_loop *loop)
     const yk_schedule *schedule = &trainer->run.schedule;
     yk_throughput_begin_step(trainer->throughput);
     YK_TRY(loop->train ? run_own_rows(loop) : run_feed(trainer));
-    const double rate =
-        yk_learning_rate(trainer->options, &loop->rate_settings,
-                         counts->steps - counts->skipped_steps, schedule->max_steps);
-    YK_TRY(yoke_trainer_step(trainer, rate));
+    YK_TRY(yk_trainer_step(trainer, trainer->scheduler.rate));
+    yk_scheduler_follow_steps(&trainer->scheduler, counts, schedule->max_steps);
     yk_progress_add_step(&trainer->progress, schedule, counts->loss);
     yk_throughput_end_step(trainer->throughput);
     return YOKE_OK;
@@ -185,6 +183,7 @@ static int evaluate(yk_loop *loop)
     if (yk_history_evaluated_step(trainer->history) != step)
         return YOKE_OK; /* it was interrupted */
     yk_progress_note_judged(&trainer->progress, step);
+    YK_TRY(yk_scheduler_follow_metric(&trainer->scheduler, trainer->model->rank, metric));
     const bool is_best = yk_best_judge(trainer->best, step, metric);
     trainer->control.should_training_stop |= yk_best_is_out_of_patience(trainer->best);
     if (!is_best)
@@ -219,6 +218,7 @@ static int write_checkpoint(yk_loop *loop, int64_t earlier_best_step, bool is_la
         record = yk_trainer_record(trainer);
         if (!state || !record)
             return yk_fail(YOKE_ENOMEM, "out of memory while saving a checkpoint");
+        YK_TRY(yk_scheduler_record(&trainer->scheduler, record));
     }
     const yk_checkpoint checkpoint = {
         .step = yk_steps_done(trainer),
@@ -335,6 +335,17 @@ static int finish_run(yk_loop *loop)
     return run->interrupted ? YOKE_OK : yk_saver_delete_overwritten(trainer->saver);
 }
 
+static int start_scheduler(yk_loop *loop)
+{
+    yoke_trainer *trainer = loop->trainer;
+    yk_scheduler_follow_steps(&trainer->scheduler, yk_stepper_counts(trainer->stepper),
+                              trainer->run.schedule.max_steps);
+    if (!loop->resume.path)
+        return YOKE_OK;
+    return yk_scheduler_restore(&trainer->scheduler, loop->resume.record,
+                                yk_history_entries(trainer->history));
+}
+
 static int run_loop(yk_loop *loop)
 {
     yoke_trainer *trainer = loop->trainer;
@@ -342,6 +353,7 @@ static int run_loop(yk_loop *loop)
         YK_TRY(yk_trainer_notify(trainer, YOKE_ON_INIT_END));
     trainer->has_sent_init = true;
     YK_TRY(yk_loop_prepare(loop));
+    YK_TRY(start_scheduler(loop));
     YK_TRY(notify_and_agree(loop, YOKE_ON_TRAIN_BEGIN));
     YK_TRY(run_steps(loop));
     return finish_run(loop);

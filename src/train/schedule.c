@@ -5,6 +5,8 @@
 #include "base/log.h"
 #include "base/memory.h"
 #include "data/sampler.h"
+#include "optim/learning_rate.h"
+#include "optim/plateau.h"
 #include "options/steps.h"
 
 static int check_whole(const char *name, double steps)
@@ -49,10 +51,16 @@ int yk_schedule_check(const yoke_options *options)
     YK_TRY(check_whole("warmup_steps", options->warmup_steps));
     if (options->warmup_steps > 0 && options->warmup_ratio > 0)
         return yk_fail(YOKE_EINVALID, "give only one of --warmup_steps and --warmup_ratio");
-    if (options->warmup_steps + options->warmup_ratio > 0 &&
-        YK_CHOSEN(options, lr_scheduler_type, "constant"))
-        return yk_fail(YOKE_EINVALID, "--lr_scheduler_type constant has no warm-up; use "
-                                      "constant_with_warmup, or remove the warm-up");
+    if (options->warmup_steps + options->warmup_ratio > 0 && yk_ignores_warmup(options))
+        yk_log_warning("--lr_scheduler_type %s has no warm-up, as in Trainer: the first step has "
+                       "the full learning rate%s",
+                       options->lr_scheduler_type,
+                       yk_follows_metric(options) ? "" : "; constant_with_warmup has one");
+    if (yk_follows_metric(options) && YK_CHOSEN(options, eval_strategy, "no"))
+        return yk_fail(YOKE_EINVALID,
+                       "--lr_scheduler_type %s needs evaluations; add --eval_strategy steps or "
+                       "epoch",
+                       options->lr_scheduler_type);
     if (YK_GIVEN(options, eval_steps) && !YK_CHOSEN(options, eval_strategy, "steps"))
         yk_log_warning("--eval_steps has no effect without --eval_strategy steps");
     if (YK_GIVEN(options, logging_steps) && !YK_CHOSEN(options, logging_strategy, "steps") &&
@@ -111,5 +119,6 @@ bool yk_saves_checkpoints(const yoke_options *options)
 bool yk_seeks_best(const yoke_options *options)
 {
     return options->metric_for_best_model || options->load_best_model_at_end ||
-           options->early_stopping_patience || YK_CHOSEN(options, save_strategy, "best");
+           options->early_stopping_patience || YK_CHOSEN(options, save_strategy, "best") ||
+           yk_follows_metric(options);
 }

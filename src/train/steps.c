@@ -43,15 +43,18 @@ int yoke_trainer_backward(yoke_trainer *trainer)
 static int apply_gradient(yoke_trainer *trainer)
 {
     YK_TRY(notify_in_loop(trainer, YOKE_ON_PRE_OPTIMIZER_STEP));
+    if (trainer->loop && trainer->scheduler.is_given) /* a callback may have just changed it */
+        YK_TRY(yk_stepper_set_learning_rate(trainer->stepper, trainer->scheduler.rate));
     YK_TRY(yk_stepper_apply(trainer->stepper));
     return notify_in_loop(trainer, YOKE_ON_OPTIMIZER_STEP);
 }
 
-static int take_step(yoke_trainer *trainer, double learning_rate)
+static int take_step(yoke_trainer *trainer, yk_step_rate rate)
 {
     const bool is_final = yk_steps_done(trainer) + 1 == trainer->run.schedule.max_steps;
     bool applies;
-    YK_TRY(yk_stepper_begin_update(trainer->stepper, learning_rate, is_final, &applies));
+    YK_TRY(yk_stepper_set_learning_rate(trainer->stepper, rate));
+    YK_TRY(yk_stepper_begin_update(trainer->stepper, is_final, &applies));
     int status = applies ? apply_gradient(trainer) : YOKE_OK;
     if (status)
         yk_stepper_discard(trainer->stepper);
@@ -60,9 +63,21 @@ static int take_step(yoke_trainer *trainer, double learning_rate)
     return status;
 }
 
+int yk_trainer_step(yoke_trainer *trainer, yk_step_rate rate)
+{
+    return yk_trainer_report(trainer, take_step(trainer, rate));
+}
+
 int yoke_trainer_step(yoke_trainer *trainer, double learning_rate)
 {
-    return yk_trainer_report(trainer, take_step(trainer, learning_rate));
+    return yk_trainer_step(trainer,
+                           (yk_step_rate){.applied = learning_rate, .logged = learning_rate});
+}
+
+int yoke_trainer_set_learning_rate(yoke_trainer *trainer, double rate, double logged_rate)
+{
+    const yk_step_rate given = {.applied = rate, .logged = logged_rate};
+    return yk_trainer_report(trainer, yk_scheduler_give_rate(&trainer->scheduler, given));
 }
 
 int yoke_trainer_reserve_places(yoke_trainer *trainer, size_t rows, int64_t *first)

@@ -1,16 +1,14 @@
 /* A trainer's life, its public state and its callbacks. */
 #include "train/trainer.h"
 
-#include "optim/learning_rate.h"
 #include "train/tracking.h"
 
 static int make_parts(yoke_trainer *trainer)
 {
     yoke_model *model = trainer->model;
     const yoke_options *options = trainer->options;
-    yk_rate_settings rate_settings = {0};
     YK_TRY(yk_schedule_check(options));
-    YK_TRY(yk_rate_settings_read(&rate_settings, options)); /* to refuse bad ones early */
+    YK_TRY(yk_scheduler_open(&trainer->scheduler, options));
     if (options->max_memory)
         model->device->cap = (size_t)options->max_memory;
     YK_TRY(yk_collator_new(&trainer->collator, model->config, options));
@@ -52,6 +50,7 @@ void yoke_trainer_free(yoke_trainer *trainer)
         return;
     yk_callbacks_release(&trainer->callbacks);
     yk_throughput_free(trainer->throughput);
+    yk_scheduler_close(&trainer->scheduler);
     yk_best_free(trainer->best);
     yk_history_free(trainer->history);
     yk_saver_free(trainer->saver);
@@ -96,6 +95,7 @@ int yk_trainer_report(yoke_trainer *trainer, int status)
     state->on_gpu = !trainer->model->device->is_host;
     state->checkpoint = yk_saver_saved(trainer->saver)->newest;
     state->checkpoint_step = yk_saver_saved(trainer->saver)->newest_step;
+    state->next_learning_rate = trainer->scheduler.rate.logged;
     report_stepper(trainer->stepper, state);
     report_evaluation(yk_evaluator_result(trainer->evaluator), state);
     yk_history_report(trainer->history, state);

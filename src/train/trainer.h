@@ -11,6 +11,7 @@
 #include "train/history.h"
 #include "train/progress.h"
 #include "train/run.h"
+#include "train/scheduler.h"
 #include "train/throughput.h"
 
 typedef struct yk_loop yk_loop;
@@ -43,6 +44,7 @@ struct yoke_trainer {
     yk_history *history;
     yk_best *best;
     yk_throughput *throughput;
+    yk_scheduler scheduler;
     yk_progress progress;
     yk_run run;
 
@@ -61,6 +63,9 @@ int yk_trainer_report(yoke_trainer *trainer, int status);
 
 /* Does that, and calls the callbacks. */
 int yk_trainer_notify(yoke_trainer *trainer, yoke_event event);
+
+/* steps.c. yoke_trainer_step(), for a rate that is logged as another. */
+int yk_trainer_step(yoke_trainer *trainer, yk_step_rate rate);
 
 /* saving.c. yoke_run.json, from all the parts; NULL if memory ran out. */
 json_t *yk_trainer_record(const yoke_trainer *trainer);

@@ -186,6 +186,7 @@ class State(Structure):
         (c_double * 5, "spent"),
         (c_bool, "is_fed"),
         (c_int64, "batch_ranks"),
+        (c_double, "next_learning_rate"),
     )
 
 
