@@ -12,6 +12,7 @@ struct yk_history {
     json_t *entries;
     YK_LIST(yoke_metric) last_entry;
     json_t *own_names; /* of a caller's figures, as keys; trackers keep pointers to them */
+    json_t *own_state; /* a caller's keys of trainer_state.json, or NULL */
     json_t *training_results, *evaluation_results;
     int64_t evaluated_step;
 };
@@ -43,6 +44,7 @@ void yk_history_free(yk_history *history)
         return;
     json_decref(history->entries);
     json_decref(history->own_names);
+    json_decref(history->own_state);
     json_decref(history->training_results);
     json_decref(history->evaluation_results);
     free(history->last_entry.items);
@@ -213,6 +215,15 @@ json_t *yk_history_evaluation_results(const yk_history *history)
     return history->evaluated_step == history->state->step ? history->evaluation_results : NULL;
 }
 
+int yk_history_extend_state(yk_history *history, const char *text)
+{
+    json_t *keys = NULL;
+    YK_TRY(yk_json_parse_object(text, "the caller's state", &keys));
+    json_decref(history->own_state);
+    history->own_state = keys;
+    return YOKE_OK;
+}
+
 json_t *yk_history_as_trainer_state(const yk_history *history, const yk_schedule *schedule)
 {
     const yoke_trainer_state *state = history->state;
@@ -240,7 +251,10 @@ json_t *yk_history_as_trainer_state(const yk_history *history, const yk_schedule
         json_pack("{s:O, s:o?, s:o?}", "log_history", history->entries, "best_global_step",
                   state->best_step ? json_integer(state->best_step) : NULL, "best_model_checkpoint",
                   best_path);
-    return json_object_update_new(object, rest) == 0 ? json_incref(object) : NULL;
+    if (json_object_update_new(object, rest) != 0 ||
+        (history->own_state && json_object_update_missing(object, history->own_state) != 0))
+        return NULL;
+    return json_incref(object);
 }
 
 const json_t *yk_history_entries(const yk_history *history)

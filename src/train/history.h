@@ -29,6 +29,9 @@ void yk_history_set_evaluated_step(yk_history *history, int64_t step);
 json_t *yk_history_training_results(const yk_history *history);
 json_t *yk_history_evaluation_results(const yk_history *history);
 
+/* `text` is a JSON object, with a caller's keys for trainer_state.json. */
+int yk_history_extend_state(yk_history *history, const char *text);
+
 /* The contents of trainer_state.json. Its log_history is the log itself, and goes on growing. */
 json_t *yk_history_as_trainer_state(const yk_history *history, const yk_schedule *schedule);
 

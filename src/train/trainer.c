@@ -157,6 +157,11 @@ int yoke_trainer_log(yoke_trainer *trainer, const yoke_metric *figures, size_t c
                   : yk_trainer_notify(trainer, YOKE_ON_OWN_LOG);
 }
 
+int yoke_trainer_extend_state(yoke_trainer *trainer, const char *json)
+{
+    return yk_history_extend_state(trainer->history, json);
+}
+
 bool yk_trainer_is_rank_0(const yoke_trainer *trainer)
 {
     return trainer->model->rank->index == 0;

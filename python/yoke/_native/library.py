@@ -156,6 +156,7 @@ _FUNCTIONS = {
     "trainer_grad_norms": "pp",
     "trainer_load_state": "ps",
     "trainer_log": "ppz",
+    "trainer_extend_state": "ps",
     "trainer_new": "ppp",
     "trainer_reserve_places": "pzp",
     "trainer_save_state": "ps",
