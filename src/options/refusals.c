@@ -13,7 +13,6 @@
 
 static const yk_refusal refusals[] = {
     {"optim_target_modules", "", NOT_YET},
-    {"neftune_noise_alpha", "", NOT_YET},
     {"sortish_sampler", "false", "use --train_sampling_strategy group_by_length"},
     {"label_names", "", NOT_YET},
     {"include_for_metrics", "", NOT_YET},
@@ -23,7 +22,6 @@ static const yk_refusal refusals[] = {
     {"model_type", "", NOT_YET},
     {"num_return_sequences", "1", NOT_YET},
     {"use_dora", "false", NOT_YET},
-    {"packing", "false", NOT_YET},
     {"label_all_tokens", "false", NOT_YET},
     {"return_entity_level_metrics", "false", NOT_YET},
     {"debug", "", NOT_YET},

@@ -79,6 +79,14 @@
       "For sft, learn only the assistant's turns of a conversation. false learns all its text.") \
     X(completion_only_loss, BOOL, "true", DATA_USERS, "Data", \
       "For sft, learn only the answer to a prompt. false learns the prompt too.") \
+    X(packing, BOOL, "false", TRAIN | EVAL, "Data", \
+      "For clm and sft, group rows into packs of up to --max_seq_length tokens, as TRL does. A " \
+      "batch size then counts packs.") \
+    X(packing_strategy, CHOICE("bfd|bfd_split|wrapped"), "bfd", TRAIN | EVAL, "Data", \
+      "Fill packs with whole rows by best fit, cutting off (bfd) or splitting (bfd_split) a longer " \
+      "one; or join the rows into one text and cut that into blocks.") \
+    X(eval_packing, BOOL, NULL, TRAIN | EVAL, "Data", \
+      "Whether to pack the validation data. Default: as --packing.") \
     X(chat_template_date, TEXT, NULL, DATA_USERS, "Data", \
       "The day, as 2025-01-31, that a chat template takes for today. Default: the run's first.") \
     X(source_prefix, TEXT, NULL, DATA_USERS | GENERATE, "Data", \
@@ -136,7 +144,8 @@
       "The peak learning rate.") \
     X(lr_scheduler_type, \
       CHOICE("linear|cosine|cosine_with_restarts|cosine_with_min_lr|cosine_warmup_with_min_lr|" \
-             "polynomial|constant|constant_with_warmup|inverse_sqrt|warmup_stable_decay"), \
+             "polynomial|constant|constant_with_warmup|inverse_sqrt|warmup_stable_decay|" \
+             "reduce_lr_on_plateau|greedy"), \
       "linear", TRAIN, "Training", "How the learning rate changes after the warm-up.") \
     X(lr_scheduler_kwargs, TEXT, NULL, TRAIN, "Training", \
       "The schedule's own settings, as a JSON object.") \
@@ -146,11 +155,11 @@
       "The warm-up as a share of all steps.") \
     X(optim, \
       CHOICE("adamw_torch_fused|adamw_torch|adamw_apex_fused|adamw_torch_xla|" \
-             "adamw_torch_npu_fused|paged_adamw_32bit|adafactor|sgd"), \
+             "adamw_torch_npu_fused|paged_adamw_32bit|adamw_hf|schedule_free_adamw|adafactor|sgd"), \
       "adamw_torch_fused", TRAIN, "Training", \
-      "The optimizer. All the AdamW names mean the same one.") \
+      "The optimizer. The AdamW names mean PyTorch's, but for adamw_hf and schedule_free_adamw.") \
     X(optim_args, TEXT, NULL, TRAIN, "Training", \
-      "For sgd: momentum, dampening and nesterov, as in momentum=0.9,nesterov=true.") \
+      "The optimizer's own settings, as in momentum=0.9,nesterov=true for sgd.") \
     X(weight_decay, NUMBER(0, 1e6), "0", TRAIN, "Training", \
       "The decay of all weights but biases and norms.") \
     X(adam_beta1, NUMBER(0, 0.99999999), "0.9", TRAIN, "Training", \
@@ -163,6 +172,8 @@
       "Clip the gradient to this norm; 0 turns clipping off.") \
     X(label_smoothing_factor, NUMBER(0, 1), "0", TRAIN | EVAL, "Training", \
       "The share of each label that is spread evenly over all classes.") \
+    X(neftune_noise_alpha, NUMBER(0, 1e6), NULL, TRAIN, "Training", \
+      "NEFTune: in training, add uniform noise of this strength to the input embeddings.") \
     X(seed, INT(0, UINT32_MAX), "42", MODEL_USERS, "Training", \
       "Seeds shuffling, dropout, random weights and sampling.") \
     \
@@ -180,6 +191,18 @@
       "The blocks to adapt, counted from 0. Default: all.") \
     X(lora_modules_to_save, LIST, NULL, TRAIN, "LoRA", \
       "Modules to train whole and save with the adapter, besides a classifier.") \
+    X(lora_exclude_modules, LIST, NULL, TRAIN, "LoRA", \
+      "Linear layers to leave out: names, or a regex.") \
+    X(lora_layers_pattern, LIST, NULL, TRAIN, "LoRA", \
+      "The name of the list of blocks that lora_layers_to_transform counts in. Default: the first.") \
+    X(lora_rank_pattern, TEXT, NULL, TRAIN, "LoRA", \
+      "A JSON object that gives other ranks to layers whose names end in a match of its keys.") \
+    X(lora_alpha_pattern, TEXT, NULL, TRAIN, "LoRA", \
+      "The same for lora_alpha.") \
+    X(lora_bias, CHOICE("none|all|lora_only"), "none", TRAIN, "LoRA", \
+      "The base's biases that are trained too, and saved with the adapter.") \
+    X(init_lora_weights, TEXT, "true", TRAIN, "LoRA", \
+      "How the adapter starts: true, gaussian, or false for random values in both factors.") \
     X(use_rslora, BOOL, "false", TRAIN, "LoRA", \
       "Divide by the root of the rank instead.") \
     \

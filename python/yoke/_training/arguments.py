@@ -35,7 +35,7 @@ _FREE_DURING_RUN = {"prediction_loss_only", "eval_accumulation_steps", "run_name
 _LACKED = """
     optim_target_modules average_tokens_across_devices bf16_full_eval fp16_full_eval tf32 debug
     gradient_checkpointing_kwargs torch_compile torch_compile_backend torch_compile_mode use_cache
-    use_liger_kernel liger_kernel_config neftune_noise_alpha torch_empty_cache_steps log_level
+    use_liger_kernel liger_kernel_config torch_empty_cache_steps log_level
     log_level_replica log_on_each_node logging_nan_inf_filter include_num_input_tokens_seen project
     trackio_space_id trackio_bucket_id trackio_static_space_id eval_do_concat_batches deepspeed
     eval_use_gather_object batch_eval_metrics save_on_each_node enable_jit_checkpoint push_to_hub
@@ -49,6 +49,7 @@ _LACKED = """
 
 # Fields that the package acts on, or that only the script reads.
 _OWN: dict[str, tuple[Any, Any]] = {
+    "native_only": (bool, False),
     "do_train": (bool, False),
     "do_eval": (bool, False),
     "do_predict": (bool, False),
@@ -175,6 +176,10 @@ class TrainingArguments(_Fields, metaclass=_TakesOtherNames):
             self.lr_scheduler_kwargs = json.loads(self.lr_scheduler_kwargs)
         if self.use_cpu:
             self.dataloader_pin_memory = False
+
+    def check_supported(self) -> None:
+        """Raises UnsupportedError for whatever these arguments hold that yoke cannot honour."""
+        Options(self.native_options())
 
     def native_options(self) -> dict[str, Any]:
         """The library's options, without those that have their defaults."""
