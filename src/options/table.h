@@ -172,6 +172,8 @@
       "Clip the gradient to this norm; 0 turns clipping off.") \
     X(label_smoothing_factor, NUMBER(0, 1), "0", TRAIN | EVAL, "Training", \
       "The share of each label that is spread evenly over all classes.") \
+    X(loss_type, CHOICE("nll|dft"), "nll", TRAIN | EVAL, "Training", \
+      "dft multiplies each label's loss by its probability, as in Dynamic Fine-Tuning.") \
     X(neftune_noise_alpha, NUMBER(0, 1e6), NULL, TRAIN, "Training", \
       "NEFTune: in training, add uniform noise of this strength to the input embeddings.") \
     X(seed, INT(0, UINT32_MAX), "42", MODEL_USERS, "Training", \
@@ -216,6 +218,8 @@
       "For seq2seq, also generate in evaluation, and report exact match and ROUGE-L.") \
     X(prediction_loss_only, BOOL, "false", LOADERS, "Evaluation and logging", \
       "Report the loss alone, without accuracy or other metrics.") \
+    X(token_metrics, BOOL, "false", TRAIN | EVAL, "Evaluation and logging", \
+      "Also log TRL's mean_token_accuracy, entropy and num_tokens, and their eval_ forms.") \
     X(eval_strategy, CHOICE("no|steps|epoch"), "no", TRAIN, "Evaluation and logging", \
       "When to evaluate during training as well.") \
     X(eval_steps, NUMBER(1e-9, INT32_MAX), NULL, TRAIN, "Evaluation and logging", \

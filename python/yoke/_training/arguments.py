@@ -83,7 +83,9 @@ _TABLE = _table()
 _NATIVE = {
     name: _field(name, option)
     for name, option in sorted(_TABLE.items(), key=lambda item: item[0] != "output_dir")
-    if (option.group.decode() in _GROUPS or name in _FROM_OTHER_GROUPS) and name not in _OWN
+    if (option.group.decode() in _GROUPS or name in _FROM_OTHER_GROUPS)
+    and name not in _OWN
+    and name not in ("loss_type", "token_metrics")
 }
 
 
