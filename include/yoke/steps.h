@@ -129,15 +129,19 @@ YOKE_API int yoke_trainer_set_loss(yoke_trainer *trainer, double loss);
 
 /**
  * Sum the step's gradient over the ranks, and scale it down to `max_norm` if it is larger. No
- * further backward can join the step.
+ * further backward with YOKE_STEP_MEAN can join the step. One with another reduction adds to the
+ * clipped sum, and every replica must then make one.
  *
  * @param[out] norm From before. It is not finite if the step will be dropped.
  */
 YOKE_API int yoke_trainer_clip(yoke_trainer *trainer, double max_norm, double *norm);
 
+/** The same, but hold each element of the gradient between -`limit` and `limit`. */
+YOKE_API int yoke_trainer_clip_values(yoke_trainer *trainer, double limit);
+
 /**
  * The norm of each tensor's gradient, as clipped so far, in the order of yoke_model_describe(). A
- * frozen tensor has 0. Among several ranks, no further backward can then join the step.
+ * frozen tensor has 0. Among several ranks, it limits further backwards as clipping does.
  */
 YOKE_API int yoke_trainer_grad_norms(yoke_trainer *trainer, double *norms);
 
@@ -183,10 +187,17 @@ typedef struct {
 YOKE_API int yoke_trainer_set_rates(yoke_trainer *trainer, const yoke_rate *rates, size_t count);
 
 /**
- * Change a setting of the optimizer from the next step on: "weight_decay"; AdamW's "beta1", "beta2"
- * or "eps"; or SGD's "momentum" or "dampening".
+ * Change a setting of the optimizer from the next step on: "weight_decay", or one that
+ * docs/optimizers.md lists for it, such as "beta1".
  */
 YOKE_API int yoke_trainer_set_hyperparameter(yoke_trainer *trainer, const char *name, double value);
+
+/**
+ * For `schedule_free_adamw`: move the weights by `share` of the way to its sequence z. 1 - 1/beta1
+ * gives the average, which is the model to evaluate, and 1 - beta1 then leads back. It counts as no
+ * step, and keeps any gradient. Every rank calls it.
+ */
+YOKE_API int yoke_trainer_shift_weights(yoke_trainer *trainer, double share);
 
 /**
  * For a loop of your own: write the weights, the optimizer and the counts of steps as a checkpoint,

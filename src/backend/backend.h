@@ -6,7 +6,7 @@
 #include "backend/kernels.h"
 
 /* Raise it with any change to this file, kernels.h or link.h: a stale module is refused. */
-enum { YK_BACKEND_ABI = 10 };
+enum { YK_BACKEND_ABI = 11 };
 
 enum { YK_DEVICE_ALIGNMENT = 256, YK_REASON_SIZE = 512 };
 
@@ -91,6 +91,7 @@ struct yk_backend {
     void (*gather)(yk_device *, const yk_gather_args *);
     void (*scatter_add)(yk_device *, const yk_scatter_add_args *);
     void (*dropout_add)(yk_device *, const yk_dropout_add_args *);
+    void (*add_noise)(yk_device *, const yk_add_noise_args *);
     void (*column_sum)(yk_device *, const yk_column_sum_args *);
     void (*deferred_column_sum)(yk_device *, const yk_column_sum_args *);
     void (*norm)(yk_device *, const yk_norm_args *);
@@ -104,7 +105,9 @@ struct yk_backend {
     void (*cross_entropy)(yk_device *, const yk_cross_entropy_args *);
     void (*value_loss)(yk_device *, const yk_value_loss_args *);
     void (*sum)(yk_device *, const yk_sum_args *);
+    void (*clamp)(yk_device *, const yk_clamp_args *);
     void (*adamw)(yk_device *, const yk_adamw_args *);
+    void (*schedule_free)(yk_device *, const yk_schedule_free_args *);
     void (*sgd)(yk_device *, const yk_sgd_args *);
     void (*adafactor)(yk_device *, const yk_adafactor_args *);
     /* After it, every deferred sum is in its place for later work. */

@@ -92,6 +92,15 @@ typedef struct {
     const int32_t *places, *positions;
 } yk_dropout_add_args;
 
+/* x += bound * yk_random_signed(bits), in place, with an element's bits as for dropout_add. */
+typedef struct {
+    yk_matrix x;
+    int64_t rows, cols;
+    uint64_t key;
+    float bound;
+    const int32_t *places, *positions;
+} yk_add_noise_args;
+
 /* sums[c] += the sum of x's column c. deferred_column_sum takes the same arguments. */
 typedef struct {
     float *sums;
@@ -229,8 +238,15 @@ typedef struct {
     bool squares;
 } yk_sum_args;
 
+/* x *= scale, and is then held between -limit and limit, which may be infinite. NaN stays NaN. */
+typedef struct {
+    float *x;
+    int64_t count;
+    float scale, limit;
+} yk_clamp_args;
+
 /* One AdamW update, which also zeroes `grads` unless it `keeps_grads`:
- *     g = grad * grad_scale
+ *     g = grad * grad_scale + l2 * weight
  *     mean += (1 - beta1) * (g - mean);  variance += (1 - beta2) * (g * g - variance)
  *     weight = weight * decay - step_size * mean / (sqrt(variance) * variance_scale + eps)
  * The host folds the learning rate and both bias corrections into the last line's factors. */
@@ -238,9 +254,23 @@ typedef struct {
     float *weights, *grads, *means, *variances;
     yk_matrix working; /* a 16-bit copy of the weights to refresh, or absent */
     int64_t count;
-    float grad_scale, one_minus_beta1, one_minus_beta2, decay, step_size, variance_scale, eps;
+    float grad_scale, l2, one_minus_beta1, one_minus_beta2, decay, step_size, variance_scale, eps;
     bool keeps_grads;
 } yk_adamw_args;
+
+/* One update of schedule-free AdamW, which also zeroes `grads` unless it `keeps_grads`:
+ *     g = grad * grad_scale;  variance += (1 - beta2) * (g * g - variance)
+ *     u = learning_rate * (g / (sqrt(variance) * variance_scale + eps) + weight_decay * weight)
+ *     e = offset - beta1 * u
+ *     weight += averaging * e - (1 - beta1) * u;  offset = (1 - averaging) * e */
+typedef struct {
+    float *weights, *grads, *offsets, *variances;
+    yk_matrix working; /* as for AdamW */
+    int64_t count;
+    float grad_scale, beta1, one_minus_beta2, variance_scale, eps, weight_decay, learning_rate,
+        averaging;
+    bool keeps_grads;
+} yk_schedule_free_args;
 
 /* One SGD update, which also zeroes `grads` unless it `keeps_grads`:
  *     g = grad * grad_scale + weight_decay * weight

@@ -12,7 +12,14 @@
 #endif
 
 /* The first coordinate that a seed is folded with, which keeps its uses apart. */
-enum { YK_RANDOM_WEIGHTS, YK_RANDOM_DROPOUT, YK_RANDOM_SAMPLING, YK_RANDOM_MASKS, YK_RANDOM_DRAWS };
+enum {
+    YK_RANDOM_WEIGHTS,
+    YK_RANDOM_DROPOUT,
+    YK_RANDOM_SAMPLING,
+    YK_RANDOM_MASKS,
+    YK_RANDOM_DRAWS,
+    YK_RANDOM_NOISE
+};
 
 /* A new key from a key and one coordinate, through SplitMix64's finaliser. */
 YK_ANYWHERE uint64_t yk_random_fold(uint64_t key, uint64_t coordinate)
@@ -64,6 +71,12 @@ YK_ANYWHERE uint32_t yk_random_bits(uint32_t line, uint32_t column)
 {
     const yk_random_pair both = yk_random_pair_bits(line, column / 2);
     return column % 2 ? both.odd : both.even;
+}
+
+/* Uniform between -1 and 1, from the upper half of a column's bits. fp32 holds it exactly. */
+YK_ANYWHERE float yk_random_signed(uint32_t bits)
+{
+    return ((float)(bits >> 16) - 32767.5f) * (1.0f / 32768);
 }
 
 #endif

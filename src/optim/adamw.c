@@ -1,9 +1,10 @@
-/* AdamW, as torch.optim has it. */
+/* AdamW, as torch.optim has it, and as `transformers` 4 had it under the name adamw_hf. */
 #include <math.h>
 
 #include "optim/kind.h"
 
-enum { BETA1, BETA2, EPS };
+/* The last is 0 or 1, and each kind has its own meaning for it. */
+enum { BETA1, BETA2, EPS, DECOUPLES_DECAY, CORRECTS_BIAS = DECOUPLES_DECAY };
 
 static const yk_state_array moments[] = {{.name = "exp_avg"}, {.name = "exp_avg_sq"}};
 
@@ -15,22 +16,21 @@ static int state_bytes(const yoke_options *options)
 
 static int configure(yk_optimizer *optimizer, const yoke_options *options)
 {
-    optimizer->name = "adamw";
+    optimizer->name = YK_CHOSEN(options, optim, "adamw_hf") ? "adamw_hf" : "adamw";
     optimizer->arrays = moments;
     optimizer->array_count = YK_COUNT(moments);
     optimizer->hyperparameters[BETA1] = options->adam_beta1;
     optimizer->hyperparameters[BETA2] = options->adam_beta2;
     optimizer->hyperparameters[EPS] = options->adam_epsilon;
+    optimizer->hyperparameters[DECOUPLES_DECAY] = 1;
     return YOKE_OK;
 }
 
-/* The bias correction takes this step's betas, even if earlier steps had others. */
-static void update(const yk_update *u)
+/* All but the decay and the bias corrections. */
+static yk_adamw_args args_of(const yk_update *u)
 {
     const double *hyperparameters = u->optimizer->hyperparameters;
-    const double beta1 = hyperparameters[BETA1], beta2 = hyperparameters[BETA2];
-    const double updates = (double)u->number;
-    const yk_adamw_args args = {
+    return (yk_adamw_args){
         .weights = u->weights,
         .grads = u->grads,
         .means = u->state[0],
@@ -38,14 +38,42 @@ static void update(const yk_update *u)
         .working = u->working,
         .count = u->count,
         .grad_scale = u->grad_scale,
-        .one_minus_beta1 = (float)(1 - beta1),
-        .one_minus_beta2 = (float)(1 - beta2),
-        .decay = (float)(1 - u->learning_rate * u->weight_decay),
-        .step_size = (float)(u->learning_rate / (1 - pow(beta1, updates))),
-        .variance_scale = (float)(1 / sqrt(1 - pow(beta2, updates))),
+        .one_minus_beta1 = (float)(1 - hyperparameters[BETA1]),
+        .one_minus_beta2 = (float)(1 - hyperparameters[BETA2]),
         .eps = (float)hyperparameters[EPS],
         .keeps_grads = u->keeps_grads,
     };
+}
+
+/* It takes this step's beta, even if earlier steps had another. */
+static double bias_correction(const yk_update *u, int beta)
+{
+    return 1 - pow(u->optimizer->hyperparameters[beta], (double)u->number);
+}
+
+/* Decay that is not decoupled joins the gradient, as in torch.optim.Adam. */
+static void update(const yk_update *u)
+{
+    const bool decouples = u->optimizer->hyperparameters[DECOUPLES_DECAY] > 0;
+    yk_adamw_args args = args_of(u);
+    args.l2 = decouples ? 0 : (float)u->weight_decay;
+    args.decay = decouples ? (float)(1 - u->learning_rate * u->weight_decay) : 1;
+    args.step_size = (float)(u->learning_rate / bias_correction(u, BETA1));
+    args.variance_scale = (float)(1 / sqrt(bias_correction(u, BETA2)));
+    u->device->backend->adamw(u->device, &args);
+}
+
+/* Here eps is added before the variance's bias is corrected, and the decay follows the step. */
+static void update_as_hf(const yk_update *u)
+{
+    const double decay = 1 - u->learning_rate * u->weight_decay;
+    double step_size = u->learning_rate * decay;
+    if (u->optimizer->hyperparameters[CORRECTS_BIAS] > 0)
+        step_size *= sqrt(bias_correction(u, BETA2)) / bias_correction(u, BETA1);
+    yk_adamw_args args = args_of(u);
+    args.decay = (float)decay;
+    args.step_size = (float)step_size;
+    args.variance_scale = 1;
     u->device->backend->adamw(u->device, &args);
 }
 
@@ -58,8 +86,24 @@ const yk_optimizer_kind yk_adamw = {
             [BETA1] = {.name = "beta1", .most = 0.99999999},
             [BETA2] = {.name = "beta2", .most = 0.99999999},
             [EPS] = {.name = "eps", .least = 1e-30, .most = 1e6},
+            [DECOUPLES_DECAY] = {.name = "decoupled_weight_decay", .most = 1},
         },
     .state_bytes = state_bytes,
     .configure = configure,
     .update = update,
+};
+
+const yk_optimizer_kind yk_adamw_hf = {
+    .values = "adamw_hf",
+    .takes_adam_options = true,
+    .hyperparameters =
+        {
+            [BETA1] = {.name = "beta1", .most = 0.99999999},
+            [BETA2] = {.name = "beta2", .most = 0.99999999},
+            [EPS] = {.name = "eps", .least = 1e-30, .most = 1e6},
+            [CORRECTS_BIAS] = {.name = "correct_bias", .most = 1},
+        },
+    .state_bytes = state_bytes,
+    .configure = configure,
+    .update = update_as_hf,
 };

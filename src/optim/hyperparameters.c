@@ -41,29 +41,27 @@ int yk_optimizer_set(yk_optimizer *optimizer, const char *name, double value)
                    yk_printable(name).text, known);
 }
 
-static double decay_of(const yk_optimizer *optimizer, yk_tensor_rates rates, const yk_param *param)
+/* The first of the tensors that share this one's parameter, as Q, K and V do. */
+static size_t first_of_param(const yk_hub_tensor *tensors, size_t tensor)
 {
-    return isnan(rates.weight_decay) ? yk_usual_decay(optimizer, param) : rates.weight_decay;
+    size_t first = tensor;
+    while (tensors[first].offset > 0 || tensors[first].param != tensors[tensor].param)
+        first--;
+    return first;
 }
 
-/* Tensors that share a parameter, as Q, K and V do, are updated as one. */
-static int check_packed(const yk_optimizer *optimizer, const yk_tensor_rates *rates)
+/* A parameter's tensors take one update together, unless their rates differ. */
+static void mark_apart(const yk_catalog *catalog, yk_tensor_rates *rates)
 {
-    const yk_catalog *catalog = &optimizer->model->catalog;
-    const yk_hub_tensor *tensors = catalog->tensors.items;
     for (size_t i = 0; i < catalog->tensors.count; i++) {
-        const yk_param *param = tensors[i].param;
-        size_t first = i;
-        while (tensors[first].offset > 0 || tensors[first].param != param)
-            first--;
-        if (rates[i].learning_rate_factor != rates[first].learning_rate_factor ||
-            decay_of(optimizer, rates[i], param) != decay_of(optimizer, rates[first], param))
-            return yk_fail(YOKE_EUNSUPPORTED,
-                           "%s is trained in one piece with %s; give both the same learning rate "
-                           "and weight decay",
-                           tensors[i].info.name, tensors[first].info.name);
+        yk_tensor_rates *first = &rates[first_of_param(catalog->tensors.items, i)];
+        const bool has_same_decay = rates[i].weight_decay == first->weight_decay ||
+                                    (isnan(rates[i].weight_decay) && isnan(first->weight_decay));
+        first->is_apart |=
+            rates[i].learning_rate_factor != first->learning_rate_factor || !has_same_decay;
     }
-    return YOKE_OK;
+    for (size_t i = 0; i < catalog->tensors.count; i++)
+        rates[i].is_apart = rates[first_of_param(catalog->tensors.items, i)].is_apart;
 }
 
 int yk_optimizer_set_rates(yk_optimizer *optimizer, const yoke_rate *rates, size_t count)
@@ -87,7 +85,7 @@ int yk_optimizer_set_rates(yk_optimizer *optimizer, const yoke_rate *rates, size
             .weight_decay = rate->weight_decay,
         };
     }
-    YK_TRY(check_packed(optimizer, all));
+    mark_apart(catalog, all);
     free(optimizer->rates);
     optimizer->rates = all;
     all = NULL;

@@ -57,6 +57,9 @@ struct yk_optimizer_kind {
     int64_t (*scratch_size)(const yk_tensor_info *tensor);
 
     void (*update)(const yk_update *update);
+
+    /* Only for a schedule-free kind, which is elementwise: see yoke_trainer_shift_weights(). */
+    void (*shift)(const yk_update *run, double share);
 };
 
 const yk_optimizer_kind *yk_optimizer_kind_of(const yoke_options *options);

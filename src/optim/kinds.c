@@ -2,9 +2,11 @@
 #include "optim/kind.h"
 #include "options/value.h"
 
-#define KINDS(X) \
-    X(yk_adamw)  \
-    X(yk_sgd)    \
+#define KINDS(X)              \
+    X(yk_adamw)               \
+    X(yk_adamw_hf)            \
+    X(yk_schedule_free_adamw) \
+    X(yk_sgd)                 \
     X(yk_adafactor)
 
 #define DECLARE(kind) extern const yk_optimizer_kind kind;

@@ -44,7 +44,7 @@ int yk_optimizer_configure(yk_optimizer *optimizer, const yoke_model *model,
     *optimizer =
         (yk_optimizer){.model = model, .kind = kind, .weight_decay = options->weight_decay};
     if (!kind->takes_optim_args && options->optim_args && *options->optim_args)
-        return yk_fail(YOKE_EINVALID, "--optim_args applies only to --optim sgd; remove it");
+        return yk_fail(YOKE_EUNSUPPORTED, "--optim_args applies only to --optim sgd; remove it");
     YK_TRY(kind->configure(optimizer, options));
     for (size_t i = YK_OPTION_adam_beta1; i <= YK_OPTION_adam_epsilon; i++)
         if (!kind->takes_adam_options && yk_option_is_changed(options, i))

@@ -83,6 +83,12 @@ void yk_optimizer_add_grad_squares(const yk_optimizer *optimizer, double *total)
 /* Applies the synced gradient, multiplied by `grad_scale`, and clears it. Every rank calls it. */
 int yk_optimizer_step(yk_optimizer *optimizer, double learning_rate, double grad_scale);
 
+/* Whether its caller must say how each step is averaged, which the built-in loop cannot. */
+bool yk_optimizer_is_schedule_free(const yk_optimizer *optimizer);
+
+/* See yoke_trainer_shift_weights(). Every rank calls it. */
+int yk_optimizer_shift_weights(yk_optimizer *optimizer, double share);
+
 /* Fails once the state has moved into a stash. */
 int yk_optimizer_check_state(const yk_optimizer *optimizer);
 

@@ -29,7 +29,7 @@ static int read_optim_args(double *settings, const char *text)
     for (char *rest, *key = strtok_r(copy, ",= ", &rest); key; key = strtok_r(NULL, ",= ", &rest)) {
         const char *value = strtok_r(NULL, ",= ", &rest);
         if (!value || !read_setting(settings, key, value))
-            return yk_fail(YOKE_EINVALID,
+            return yk_fail(strcmp(key, "weight_decay") ? YOKE_EINVALID : YOKE_EUNSUPPORTED,
                            "--optim_args cannot be '%s'; sgd takes momentum and dampening from 0 "
                            "to 1, and nesterov, as in momentum=0.9,nesterov=true",
                            text);

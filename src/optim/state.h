@@ -12,13 +12,8 @@
 struct yk_tensor_rates {
     double learning_rate_factor;
     double weight_decay; /* NaN if the tensor follows the optimizer's */
+    bool is_apart;       /* it shares a parameter with a tensor that has other rates */
 };
-
-/* Biases and norms do not decay, unless they are told to. */
-static inline double yk_usual_decay(const yk_optimizer *optimizer, const yk_param *param)
-{
-    return yk_is_vector(param) ? 0 : optimizer->weight_decay;
-}
 
 /* How many updates Hub tensor number `tensor` has had. */
 static inline int64_t yk_updates_of(const yk_optimizer *optimizer, size_t tensor)

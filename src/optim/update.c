@@ -90,7 +90,7 @@ static bool is_uniform(const yk_optimizer *optimizer, const yk_bucket *bucket)
     return !optimizer->rates && !optimizer->missed_updates;
 }
 
-/* One run for a uniform bucket, and otherwise one for each parameter. */
+/* One run for a uniform bucket, and otherwise one for each parameter, or each of its tensors. */
 static void update_elementwise(yk_update step, const yk_bucket *bucket)
 {
     const yk_optimizer *optimizer = step.optimizer;
@@ -103,11 +103,13 @@ static void update_elementwise(yk_update step, const yk_bucket *bucket)
     }
     for (size_t i = 0; i < model->catalog.tensors.count; i++) {
         const yk_hub_tensor *tensor = &model->catalog.tensors.items[i];
-        const int64_t start = yk_first_element(&model->parallel->layout, tensor->param) -
-                              (bucket->first + bucket->updated.first);
+        const bool is_apart = optimizer->rates && optimizer->rates[i].is_apart;
+        const int64_t size = is_apart ? yk_tensor_info_count(&tensor->info) : tensor->param->size;
+        const int64_t start = yk_first_element(&model->parallel->layout, tensor->param) +
+                              tensor->offset - (bucket->first + bucket->updated.first);
         const int64_t first = YK_MAX(start, 0);
-        const int64_t end = YK_MIN(start + tensor->param->size, bucket->updated.count);
-        if (first >= end || tensor->offset > 0 || !has_grad(optimizer, tensor))
+        const int64_t end = YK_MIN(start + size, bucket->updated.count);
+        if (first >= end || (tensor->offset > 0 && !is_apart) || !has_grad(optimizer, tensor))
             continue;
         yk_update update =
             elementwise_update_of(step, bucket, (yk_range){.first = first, .count = end - first});
@@ -141,6 +143,35 @@ int yk_optimizer_step(yk_optimizer *optimizer, double learning_rate, double grad
             update_elementwise(step, bucket);
         yk_start_all_gather(parallel, bucket);
         yk_clear_other_shards(parallel, bucket, optimizer->grads);
+    }
+    return yk_finish_all_gather(parallel);
+}
+
+bool yk_optimizer_is_schedule_free(const yk_optimizer *optimizer)
+{
+    return optimizer->kind->shift != NULL;
+}
+
+int yk_optimizer_shift_weights(yk_optimizer *optimizer, double share)
+{
+    const yk_parallel *parallel = optimizer->model->parallel;
+    const yk_update all = {.optimizer = optimizer, .device = optimizer->model->device};
+    YK_TRY(yk_optimizer_check_state(optimizer));
+    if (!yk_optimizer_is_schedule_free(optimizer))
+        return yk_fail(YOKE_EINVALID, "%s has no second set of weights to shift toward",
+                       optimizer->name);
+    if (!isfinite(share))
+        return yk_fail(YOKE_EINVALID, "the share to shift by is %g; it must be finite", share);
+    if (optimizer->updates == 0)
+        return YOKE_OK; /* z is still y, and may have no memory yet */
+    for (size_t i = 0; i < parallel->layout.trained_buckets; i++) {
+        const yk_bucket *bucket = &parallel->layout.buckets.items[i];
+        if (bucket->updated.count) {
+            const yk_update run =
+                elementwise_update_of(all, bucket, (yk_range){.count = bucket->updated.count});
+            optimizer->kind->shift(&run, share);
+        }
+        yk_start_all_gather(parallel, bucket);
     }
     return yk_finish_all_gather(parallel);
 }

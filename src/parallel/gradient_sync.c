@@ -245,6 +245,38 @@ void yk_add_grad_squares(const yk_parallel *parallel, float *grads, double *tota
         device->backend->sum(device, &run);
 }
 
+void yk_clamp_gradient(const yk_parallel *parallel, float *grads, float scale, float limit)
+{
+    yk_device *device = parallel->params->device;
+    for (size_t i = 0; i < parallel->layout.trained_buckets; i++) {
+        const yk_bucket *bucket = &parallel->layout.buckets.items[i];
+        const yk_clamp_args args = {.x = grads + bucket->sum_at,
+                                    .count = bucket->updated.count,
+                                    .scale = scale,
+                                    .limit = limit};
+        if (args.count)
+            device->backend->clamp(device, &args);
+    }
+}
+
+/* From stage 2 on, a bucket's sum lies apart from what ranks exchange, and later ones add to it. */
+void yk_reopen_gradient(const yk_parallel *parallel, float *grads)
+{
+    yk_device *device = parallel->params->device;
+    for (size_t i = 0; i < parallel->layout.trained_buckets; i++) {
+        const yk_bucket *bucket = &parallel->layout.buckets.items[i];
+        if (!bucket->is_held || bucket->zero_stage >= 2)
+            continue;
+        float *start = grads + bucket->grad_at;
+        const yk_shard owned =
+            yk_owned_shard(parallel, bucket, yk_updated_shard(bucket, grads + bucket->sum_at));
+        const int64_t first = owned.count ? owned.first - bucket->first : 0;
+        const int64_t end = first + owned.count;
+        device->backend->zero(device, start, (size_t)first * sizeof *grads);
+        device->backend->zero(device, start + end, (size_t)(bucket->size - end) * sizeof *grads);
+    }
+}
+
 void yk_mark_grads_stale(const yk_parallel *parallel, bool *stale)
 {
     const yk_params *params = parallel->params;

@@ -32,6 +32,13 @@ void yk_abandon_gradient_sync(const yk_parallel *parallel);
  * device memory. */
 void yk_add_grad_squares(const yk_parallel *parallel, float *grads, double *total);
 
+/* Multiplies the synced gradient by `scale`, and then holds each element within +-`limit`. */
+void yk_clamp_gradient(const yk_parallel *parallel, float *grads, float scale, float limit);
+
+/* Lets further backward passes add to a synced gradient. Only an element's owner keeps it, so the
+ * next sync counts it once. */
+void yk_reopen_gradient(const yk_parallel *parallel, float *grads);
+
 /* Whether an update may leave the bucket's gradient stale. From ZeRO stage 2 on it is a running
  * sum over the replicas, which no matmul overwrites. */
 static inline bool yk_may_go_stale(const yk_bucket *bucket)

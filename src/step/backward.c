@@ -4,13 +4,13 @@
 #include "parallel/sync.h"
 #include "step/private.h"
 
-static int check_phase(const yk_stepper *stepper)
+static int check_phase(yk_phase phase)
 {
-    if (stepper->phase == YK_SYNCED || stepper->phase == YK_MEASURED)
+    if (phase == YK_SYNCED || phase == YK_MEASURED)
         return yk_fail(YOKE_EINVALID,
                        "the step's gradient has been clipped or has had its last backward, so no "
                        "more can join it; clip only after the step's last backward");
-    if (stepper->phase != YK_BATCHED && stepper->phase != YK_RECORDED)
+    if (phase != YK_BATCHED && phase != YK_RECORDED)
         return yk_fail(YOKE_EINVALID, "call yoke_trainer_forward() before each backward");
     return YOKE_OK;
 }
@@ -172,9 +172,11 @@ int yk_stepper_backward(yk_stepper *stepper, const yoke_backward_settings *setti
     const yk_step_batch *batch = &stepper->batch;
     yk_step *step = &stepper->step;
     double weight;
-    YK_TRY(check_phase(stepper));
+    YK_TRY(check_phase(*yk_batch_phase(stepper)));
     YK_TRY(check_settings(stepper, settings));
     YK_TRY(agree_on_weight(stepper, settings, &weight));
+    if (yk_may_reopen(stepper))
+        yk_reopen_step(stepper);
     stepper->backward = (yk_step_backward){
         .reduction = settings->reduction, .weight = weight, .grads = settings->grads, .hook = hook};
     step->kind = settings->reduction == YOKE_STEP_MEAN ? YK_MEAN_GRADIENT : YK_WEIGHTED_GRADIENT;

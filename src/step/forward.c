@@ -85,9 +85,10 @@ int yk_stepper_forward(yk_stepper *stepper, const yoke_dataset *data, const size
                        size_t count, const yoke_forward_settings *settings, double *loss)
 {
     YK_TRY(yk_run_deferred(stepper, false));
-    if (stepper->phase == YK_BATCHED || stepper->phase == YK_RECORDED)
-        stepper->phase = YK_OPEN; /* a forward with no backward leaves no trace */
-    const bool awaits_backward = stepper->phase == YK_OPEN && !settings->without_backward;
+    yk_phase *phase = yk_batch_phase(stepper);
+    if (*phase == YK_BATCHED || *phase == YK_RECORDED)
+        *phase = YK_OPEN; /* a forward with no backward leaves no trace */
+    const bool awaits_backward = *phase == YK_OPEN && !settings->without_backward;
     bool is_recorded = false;
 
     YK_TRY(yk_take_batch(stepper, data, rows, count, settings));
@@ -98,6 +99,6 @@ int yk_stepper_forward(yk_stepper *stepper, const yoke_dataset *data, const size
     if (loss || settings->label_weight)
         YK_TRY(average_loss(stepper, loss, settings->label_weight));
     if (awaits_backward)
-        stepper->phase = is_recorded ? YK_RECORDED : YK_BATCHED;
+        *phase = is_recorded ? YK_RECORDED : YK_BATCHED;
     return YOKE_OK;
 }

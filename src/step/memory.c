@@ -80,15 +80,15 @@ static int plan_training(yk_stepper *stepper, yk_micro_batch_request request)
 /* A batch that waits for its backward can still go forward again. */
 static void give_up_tape(yk_stepper *stepper)
 {
-    if (stepper->phase == YK_RECORDED)
-        stepper->phase = YK_BATCHED;
+    if (*yk_batch_phase(stepper) == YK_RECORDED)
+        *yk_batch_phase(stepper) = YK_BATCHED;
 }
 
 /* A batch that waits for its backward would have no memory to run in. */
 static int fail_without_executor(yk_stepper *stepper, int status)
 {
-    if (stepper->phase == YK_BATCHED)
-        stepper->phase = YK_OPEN;
+    if (*yk_batch_phase(stepper) == YK_BATCHED)
+        *yk_batch_phase(stepper) = YK_OPEN;
     return status;
 }
 

@@ -57,6 +57,10 @@ typedef struct {
     double given_loss;    /* by yk_stepper_set_loss() */
     bool has_given_loss;
 
+    /* Once it is measured, a backward may reopen it. It then has this phase, by its last forward.
+     */
+    yk_phase reopened;
+
     double learning_rate;
     double grad_scale; /* once it is measured, turns the synced sum into the gradient to apply */
     double norm;       /* of that gradient */
@@ -144,6 +148,21 @@ int yk_fit_executor(yk_stepper *stepper, yk_purpose purpose, yk_batch_size work,
 
 /* update.c */
 int yk_sync_gradient(yk_stepper *stepper);
+
+/* Whether a backward may join the step although it has been measured. */
+static inline bool yk_may_reopen(const yk_stepper *stepper)
+{
+    return stepper->phase == YK_MEASURED && stepper->step.kind == YK_WEIGHTED_GRADIENT;
+}
+
+/* Applies any clipping to the sum so far, so that more can be added to it. */
+void yk_reopen_step(yk_stepper *stepper);
+
+/* The phase that says whether a batch waits for its backward. */
+static inline yk_phase *yk_batch_phase(yk_stepper *stepper)
+{
+    return yk_may_reopen(stepper) ? &stepper->step.reopened : &stepper->phase;
+}
 
 /* diagnosis.c. Over all ranks, for a synced gradient. */
 int yk_grad_squares_of(yk_stepper *stepper, const yk_hub_tensor *tensor, double *sum);

@@ -58,6 +58,7 @@ int yk_stepper_set_loss(yk_stepper *stepper, double loss);
 /* Applying it. */
 
 int yk_stepper_clip(yk_stepper *stepper, double max_norm, double *norm);
+int yk_stepper_clip_values(yk_stepper *stepper, double limit);
 int yk_stepper_grad_norms(yk_stepper *stepper, double *norms);
 
 /* The two differ where a caller gives tensors rates of their own. */
@@ -79,6 +80,7 @@ void yk_stepper_end_step(yk_stepper *stepper);
 /* Drops the step's gradient, and any backward that is deferred. */
 int yk_stepper_discard(yk_stepper *stepper);
 
+int yk_stepper_shift_weights(yk_stepper *stepper, double share);
 int yk_stepper_set_rates(yk_stepper *stepper, const yoke_rate *rates, size_t count);
 int yk_stepper_set_hyperparameter(yk_stepper *stepper, const char *name, double value);
 

@@ -4,6 +4,7 @@
 #include "backend/self_test/guard.h"
 #include "base/system.h"
 #include "optim/learning_rate.h"
+#include "parallel/gradient_sync.h"
 #include "step/private.h"
 
 /* As in PyTorch's GradScaler. */
@@ -136,6 +137,49 @@ int yk_stepper_clip(yk_stepper *stepper, double max_norm, double *norm)
     return YOKE_OK;
 }
 
+static int measure_norm_again(yk_stepper *stepper)
+{
+    double squares;
+    yk_clear_scratch(stepper);
+    yk_optimizer_add_grad_squares(&stepper->optimizer, &stepper->totals->scratch);
+    YK_TRY(yk_read_scratch(stepper, &squares));
+    YK_TRY(yk_sum_over_ranks(stepper->model->rank, "clipping the gradient", &squares, 1));
+    stepper->step.norm = sqrt(squares) * stepper->step.grad_scale;
+    return YOKE_OK;
+}
+
+/* A gradient that has overflowed is left as it is, so that its step is still dropped. */
+int yk_stepper_clip_values(yk_stepper *stepper, double limit)
+{
+    const yk_step *step = &stepper->step;
+    if (!(limit >= 0))
+        return yk_fail(YOKE_EINVALID, "the value to clip to is %g; it must be 0 or more", limit);
+    if (!has_gradient(step))
+        return YOKE_OK;
+    YK_TRY(measure(stepper));
+    if (!isfinite(step->norm) || step->norm <= limit)
+        return YOKE_OK;
+    yk_clamp_gradient(stepper->model->parallel, stepper->optimizer.grads, 1,
+                      (float)(limit / step->grad_scale));
+    return measure_norm_again(stepper);
+}
+
+/* Measuring has summed the counts over the ranks, so one rank keeps them. */
+void yk_reopen_step(yk_stepper *stepper)
+{
+    const yk_parallel *parallel = stepper->model->parallel;
+    yk_step *step = &stepper->step;
+    const float factor = (float)(step->grad_scale / unclipped_scale(stepper));
+    if (factor != 1)
+        yk_clamp_gradient(parallel, stepper->optimizer.grads, factor, INFINITY);
+    yk_reopen_gradient(parallel, stepper->optimizer.grads);
+    if (stepper->model->rank->index > 0)
+        step->rows = step->rows_without_head = step->tokens = 0;
+    step->flops = 0;
+    stepper->phase = step->reopened;
+    step->reopened = YK_OPEN;
+}
+
 /* A lone rank has nothing to sum with others, so further backwards may follow. */
 static int measure_so_far(yk_stepper *stepper)
 {
@@ -224,6 +268,14 @@ int yk_stepper_apply(yk_stepper *stepper)
             stepper->loss_scale *= 2;
     }
     return YOKE_OK;
+}
+
+int yk_stepper_shift_weights(yk_stepper *stepper, double share)
+{
+    YK_TRY(yk_run_deferred(stepper, false));
+    if (*yk_batch_phase(stepper) == YK_RECORDED) /* its tape is of the old weights */
+        *yk_batch_phase(stepper) = YK_BATCHED;
+    return yk_optimizer_shift_weights(&stepper->optimizer, share);
 }
 
 static void start_step(yk_stepper *stepper)

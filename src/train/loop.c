@@ -375,6 +375,10 @@ int yoke_trainer_train(yoke_trainer *trainer, const yoke_dataset *train,
 {
     if (yk_stepper_has_trained(trainer->stepper) || trainer->loop)
         return yk_fail(YOKE_EINVALID, "this trainer has trained already; make a new one");
+    if (yk_optimizer_is_schedule_free(yk_stepper_optimizer(trainer->stepper)))
+        return yk_fail(YOKE_EUNSUPPORTED,
+                       "--optim %s serves only a loop of your own; use adamw_torch and a schedule",
+                       trainer->options->optim);
     YK_TRY(check_rows(train, &trainer->given.feed));
     yk_loop loop = {.trainer = trainer, .train = train, .validation = validation};
     trainer->loop = &loop;

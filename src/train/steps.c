@@ -95,6 +95,11 @@ int yoke_trainer_clip(yoke_trainer *trainer, double max_norm, double *norm)
     return yk_trainer_report(trainer, yk_stepper_clip(trainer->stepper, max_norm, norm));
 }
 
+int yoke_trainer_clip_values(yoke_trainer *trainer, double limit)
+{
+    return yk_trainer_report(trainer, yk_stepper_clip_values(trainer->stepper, limit));
+}
+
 int yoke_trainer_grad_norms(yoke_trainer *trainer, double *norms)
 {
     return yk_trainer_report(trainer, yk_stepper_grad_norms(trainer->stepper, norms));
@@ -113,6 +118,11 @@ int yoke_trainer_set_rates(yoke_trainer *trainer, const yoke_rate *rates, size_t
 int yoke_trainer_set_hyperparameter(yoke_trainer *trainer, const char *name, double value)
 {
     return yk_stepper_set_hyperparameter(trainer->stepper, name, value);
+}
+
+int yoke_trainer_shift_weights(yoke_trainer *trainer, double share)
+{
+    return yk_stepper_shift_weights(trainer->stepper, share);
 }
 
 int yoke_trainer_stash(yoke_trainer *trainer, yoke_stash *stash)

@@ -98,6 +98,28 @@ CHECK(dropout_add_uses_the_keyed_mask, 50)
     expect(out);
 }
 
+CHECK(add_noise_uses_the_keyed_bits, 20)
+{
+    const int64_t rows = below(90), cols = some_size(300, 4000);
+    const uint64_t key = (uint64_t)below(INT32_MAX) << 20;
+    array *x = any_array(rows, cols, 1);
+    int32_t *places = for_this_case(rows, sizeof *places);
+    int32_t *positions = for_this_case(rows, sizeof *positions);
+    for (int64_t row = 0; row < rows; row++) {
+        places[row] = (int32_t)below(1000);
+        positions[row] = (int32_t)below(5000);
+    }
+    RUN(add_noise, x->matrix, rows, cols, key, 0.375f, on_device(places, rows * sizeof *places),
+        on_device(positions, rows * sizeof *positions));
+    FOR_ELEMENTS (row, col, x) {
+        const uint32_t line = yk_random_line(key, places[row], positions[row], 0);
+        const uint32_t upper_half = yk_random_bits(line, (uint32_t)col) >> 16;
+        AT(x, row, col) += 0.375 * ((upper_half + 0.5) / 32768 - 1);
+        SLACK(x, row, col) = 2 * ROUNDING;
+    }
+    expect(x);
+}
+
 CHECK(column_sum_adds, 30)
 {
     int64_t rows = some_size(600, 9000) - 1, cols = some_size(420, 3100);
@@ -221,6 +243,7 @@ int check_memory_and_rows(void)
         cmocka_unit_test(gather_looks_rows_up),
         cmocka_unit_test(scatter_add_sums_groups),
         cmocka_unit_test(dropout_add_uses_the_keyed_mask),
+        cmocka_unit_test(add_noise_uses_the_keyed_bits),
         cmocka_unit_test(column_sum_adds),
         cmocka_unit_test(deferred_sums_all_arrive),
         cmocka_unit_test(activations_and_their_slopes),

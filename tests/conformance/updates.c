@@ -102,6 +102,21 @@ CHECK(sums_add_and_keep_what_is_not_finite, 30)
     assert_true(spoiled ? !isfinite(found) : fabs(found - wanted) <= 4 * ROUNDING * size);
 }
 
+CHECK(clamp_scales_and_keeps_nan, 20)
+{
+    const int64_t count = some_size(30000, 3000000) - 1;
+    const float limit = maybe() ? 0.75f : INFINITY;
+    array *x = float_array(1, count, 1);
+    if (count > 0)
+        AT(x, 0, below(count)) = NAN;
+    upload(x);
+    RUN(clamp, x->matrix.data, count, -1.5f, limit);
+    FOR_ELEMENTS (row, i, x)
+        if (!isnan(AT(x, row, i)))
+            AT(x, row, i) = fmin(fmax(-1.5 * AT(x, row, i), -limit), limit);
+    expect(x);
+}
+
 /* The weights, their gradients, and any 16-bit copy. */
 static void expect_update(array *weights, array *grads, array *working, bool keeps_grads)
 {
@@ -137,6 +152,7 @@ CHECK(adamw_updates_and_clears, 20)
                                 .working = working ? working->matrix : (yk_matrix){0},
                                 .count = count,
                                 .grad_scale = 0.7f,
+                                .l2 = maybe() ? 0.2f : 0,
                                 .one_minus_beta1 = 0.1f,
                                 .one_minus_beta2 = 0.05f,
                                 .decay = 0.9f,
@@ -147,7 +163,7 @@ CHECK(adamw_updates_and_clears, 20)
     device->backend->adamw(device, &args);
 
     for (int64_t i = 0; i < count; i++) {
-        double grad = grads->values[i] * args.grad_scale;
+        double grad = grads->values[i] * args.grad_scale + args.l2 * weights->values[i];
         means->values[i] += args.one_minus_beta1 * (grad - means->values[i]);
         variances->values[i] += args.one_minus_beta2 * (grad * grad - variances->values[i]);
         double spread = sqrt(variances->values[i]) * args.variance_scale + args.eps;
@@ -156,6 +172,51 @@ CHECK(adamw_updates_and_clears, 20)
         weights->slack[i] = means->slack[i] = variances->slack[i] = 4 * ROUNDING;
     }
     expect(means);
+    expect(variances);
+    expect_update(weights, grads, working, args.keeps_grads);
+}
+
+CHECK(schedule_free_updates_and_clears, 20)
+{
+    int64_t count = some_size(30000, 3000000) - 1;
+    array *weights = float_array(1, count, 1), *grads = float_array(1, count, 1);
+    array *offsets = float_array(1, count, 1), *variances = float_array(1, count, 1);
+    array *working = some_working_copy(count);
+    FOR_ELEMENTS (row, i, variances)
+        AT(variances, row, i) = 0.1 + fabs(AT(variances, row, i));
+    upload(variances);
+    const yk_schedule_free_args args = {.weights = weights->matrix.data,
+                                        .grads = grads->matrix.data,
+                                        .offsets = offsets->matrix.data,
+                                        .variances = variances->matrix.data,
+                                        .working = matrix_of(working),
+                                        .count = count,
+                                        .grad_scale = 0.7f,
+                                        .beta1 = 0.75f,
+                                        .one_minus_beta2 = 0.05f,
+                                        .variance_scale = 1.3f,
+                                        .eps = 0.01f,
+                                        .weight_decay = 0.1f,
+                                        .learning_rate = 0.2f,
+                                        .averaging = 0.375f,
+                                        .keeps_grads = maybe()};
+    device->backend->schedule_free(device, &args);
+
+    /* In the paper's terms: the weights are y, between z and the average x. */
+    for (int64_t i = 0; i < count; i++) {
+        const double grad = grads->values[i] * args.grad_scale;
+        double y = weights->values[i], z = y + offsets->values[i];
+        double x = (y - (1 - args.beta1) * z) / args.beta1;
+        variances->values[i] += args.one_minus_beta2 * (grad * grad - variances->values[i]);
+        const double spread = sqrt(variances->values[i]) * args.variance_scale + args.eps;
+        z -= args.learning_rate * (grad / spread + args.weight_decay * y);
+        x += args.averaging * (z - x);
+        y = args.beta1 * x + (1 - args.beta1) * z;
+        weights->values[i] = y;
+        offsets->values[i] = z - y;
+        weights->slack[i] = offsets->slack[i] = variances->slack[i] = 4 * ROUNDING;
+    }
+    expect(offsets);
     expect(variances);
     expect_update(weights, grads, working, args.keeps_grads);
 }
@@ -255,6 +316,8 @@ int check_losses_and_updates(void)
                                        cmocka_unit_test(value_losses_and_their_gradients),
                                        cmocka_unit_test(sums_add_and_keep_what_is_not_finite),
                                        cmocka_unit_test(adamw_updates_and_clears),
+                                       cmocka_unit_test(clamp_scales_and_keeps_nan),
+                                       cmocka_unit_test(schedule_free_updates_and_clears),
                                        cmocka_unit_test(sgd_updates_and_clears),
                                        cmocka_unit_test(adafactor_factors_clips_and_clears)};
     return cmocka_run_group_tests_name("losses and updates", tests, NULL, NULL);

@@ -83,6 +83,7 @@ static yk_matrix attention_to_spoil(const yk_attention_args *args)
     X(gather, gather, a->out, a->rows, a->cols)                                                    \
     X(scatter_add, scatter_add, a->table, a->groups, a->cols)                                      \
     X(dropout_add, dropout_add, a->out, a->rows, a->cols)                                          \
+    X(add_noise, add_noise, a->x, a->rows, a->cols)                                                \
     X(column_sum, column_sum, floats(a->sums), 1, a->cols)                                         \
     X(deferred_column_sum, column_sum, floats(a->sums), 1, a->cols)                                \
     X(norm, norm, a->out, a->rows / a->parts, a->cols)                                             \
@@ -93,7 +94,9 @@ static yk_matrix attention_to_spoil(const yk_attention_args *args)
     X(attention_backward, attention_backward, a->q_grad, a->forward.q_tokens, a->forward.head_dim) \
     X(cross_entropy, cross_entropy, a->logits_grad, a->rows, a->cols)                              \
     X(value_loss, value_loss, floats(a->losses), 1, a->rows)                                       \
+    X(clamp, clamp, floats(a->x), 1, a->count)                                                     \
     X(adamw, adamw, floats(a->variances), 1, a->count)                                             \
+    X(schedule_free, schedule_free, floats(a->offsets), 1, a->count)                               \
     X(sgd, sgd, floats(a->weights), 1, a->count)                                                   \
     X(adafactor, adafactor, floats(a->col_means), 1, a->cols)                                      \
     X(matmul_add, matmul_add, product_to_spoil(&a->matmul), a->matmul.m, a->matmul.n)              \

@@ -1,4 +1,4 @@
-/* Copies, casts and residual sums. */
+/* Copies, casts, residual sums and noise. */
 #include "backend/cuda/dropout.cuh"
 #include "backend/cuda/split_chunk.cuh"
 
@@ -35,5 +35,24 @@ static __global__ void dropout_add_kernel(yk_dropout_add_args args)
 void yk_cuda_dropout_add(yk_device *device, const yk_dropout_add_args *args)
 {
     launch(device, "dropout_add", dropout_add_kernel,
+           thread_per_chunk(args->rows, split_width(args->cols)), *args);
+}
+
+static __global__ void add_noise_kernel(yk_add_noise_args args)
+{
+    const split_place at = own_split_chunk(args.cols);
+    if (at.row >= args.rows)
+        return;
+    const uint32_t line = yk_random_line(args.key, load_global(args.places + at.row),
+                                         load_global(args.positions + at.row), 0);
+    chunk x = load_chunk(args.x, at);
+    YK_UNROLLED(i, chunk_size)
+        x[i] += args.bound * yk_random_signed(yk_random_bits(line, uint32_t(at.column(i))));
+    store_chunk(args.x, at, x);
+}
+
+void yk_cuda_add_noise(yk_device *device, const yk_add_noise_args *args)
+{
+    launch(device, "add_noise", add_noise_kernel,
            thread_per_chunk(args->rows, split_width(args->cols)), *args);
 }

@@ -8,6 +8,24 @@ static YK_DEVICE split_place own_elements(int64_t count)
     return split_place(0, int64_t(blockIdx.x) * chunk_threads + thread_index(), count);
 }
 
+static __global__ void clamp_kernel(yk_clamp_args args)
+{
+    const split_place at = own_elements(args.count);
+    if (!at.has(0))
+        return;
+    chunk x = load_chunk(as_matrix(args.x), at);
+    YK_UNROLLED(i, chunk_size) {
+        const float value = x[i] * args.scale;
+        x[i] = value > args.limit ? args.limit : value < -args.limit ? -args.limit : value;
+    }
+    store_chunk(as_matrix(args.x), at, x);
+}
+
+void yk_cuda_clamp(yk_device *device, const yk_clamp_args *args)
+{
+    launch(device, "clamp", clamp_kernel, thread_per_chunk(1, split_width(args->count)), *args);
+}
+
 static __global__ void adamw_kernel(yk_adamw_args args)
 {
     const split_place at = own_elements(args.count);
@@ -18,7 +36,7 @@ static __global__ void adamw_kernel(yk_adamw_args args)
     chunk variances = load_chunk(as_matrix(args.variances), at);
     const chunk grads = load_chunk(as_matrix(args.grads), at);
     YK_UNROLLED(i, chunk_size) {
-        float grad = grads[i] * args.grad_scale;
+        float grad = grads[i] * args.grad_scale + args.l2 * weights[i];
         means[i] += args.one_minus_beta1 * (grad - means[i]);
         variances[i] += args.one_minus_beta2 * (grad * grad - variances[i]);
         float spread = sqrtf(variances[i]) * args.variance_scale + args.eps;
@@ -36,6 +54,39 @@ static __global__ void adamw_kernel(yk_adamw_args args)
 void yk_cuda_adamw(yk_device *device, const yk_adamw_args *args)
 {
     launch(device, "adamw", adamw_kernel, thread_per_chunk(1, split_width(args->count)), *args);
+}
+
+static __global__ void schedule_free_kernel(yk_schedule_free_args args)
+{
+    const split_place at = own_elements(args.count);
+    if (!at.has(0))
+        return;
+    chunk weights = load_chunk(as_matrix(args.weights), at);
+    chunk offsets = load_chunk(as_matrix(args.offsets), at);
+    chunk variances = load_chunk(as_matrix(args.variances), at);
+    const chunk grads = load_chunk(as_matrix(args.grads), at);
+    YK_UNROLLED(i, chunk_size) {
+        float grad = grads[i] * args.grad_scale;
+        variances[i] += args.one_minus_beta2 * (grad * grad - variances[i]);
+        float spread = sqrtf(variances[i]) * args.variance_scale + args.eps;
+        float step = args.learning_rate * (grad / spread + args.weight_decay * weights[i]);
+        float offset = offsets[i] - args.beta1 * step;
+        weights[i] += args.averaging * offset - (1 - args.beta1) * step;
+        offsets[i] = (1 - args.averaging) * offset;
+    }
+    store_chunk(as_matrix(args.weights), at, weights);
+    store_chunk(as_matrix(args.offsets), at, offsets);
+    store_chunk(as_matrix(args.variances), at, variances);
+    if (!args.keeps_grads)
+        store_chunk(as_matrix(args.grads), at, chunk{});
+    if (args.working.data)
+        store_chunk(args.working, at, weights);
+}
+
+void yk_cuda_schedule_free(yk_device *device, const yk_schedule_free_args *args)
+{
+    launch(device, "schedule_free", schedule_free_kernel,
+           thread_per_chunk(1, split_width(args->count)), *args);
 }
 
 static __global__ void sgd_kernel(yk_sgd_args args)

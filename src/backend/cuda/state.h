@@ -108,6 +108,7 @@ void yk_cuda_matmul(yk_device *, const yk_matmul_args *);
 void yk_cuda_gather(yk_device *, const yk_gather_args *);
 void yk_cuda_scatter_add(yk_device *, const yk_scatter_add_args *);
 void yk_cuda_dropout_add(yk_device *, const yk_dropout_add_args *);
+void yk_cuda_add_noise(yk_device *, const yk_add_noise_args *);
 void yk_cuda_column_sum(yk_device *, const yk_column_sum_args *);
 void yk_cuda_deferred_column_sum(yk_device *, const yk_column_sum_args *);
 void yk_cuda_norm(yk_device *, const yk_norm_args *);
@@ -120,7 +121,9 @@ void yk_cuda_attention_backward(yk_device *, const yk_attention_backward_args *)
 void yk_cuda_cross_entropy(yk_device *, const yk_cross_entropy_args *);
 void yk_cuda_value_loss(yk_device *, const yk_value_loss_args *);
 void yk_cuda_sum(yk_device *, const yk_sum_args *);
+void yk_cuda_clamp(yk_device *, const yk_clamp_args *);
 void yk_cuda_adamw(yk_device *, const yk_adamw_args *);
+void yk_cuda_schedule_free(yk_device *, const yk_schedule_free_args *);
 void yk_cuda_sgd(yk_device *, const yk_sgd_args *);
 void yk_cuda_adafactor(yk_device *, const yk_adafactor_args *);
 void yk_cuda_finish_sums(yk_device *);

@@ -14,6 +14,7 @@
     X(gather, gather)                         \
     X(scatter_add, scatter_add)               \
     X(dropout_add, dropout_add)               \
+    X(add_noise, add_noise)                   \
     X(column_sum, column_sum)                 \
     X(deferred_column_sum, column_sum)        \
     X(norm, norm)                             \
@@ -25,7 +26,9 @@
     X(cross_entropy, cross_entropy)           \
     X(value_loss, value_loss)                 \
     X(sum, sum)                               \
+    X(clamp, clamp)                           \
     X(adamw, adamw)                           \
+    X(schedule_free, schedule_free)           \
     X(sgd, sgd)                               \
     X(adafactor, adafactor)                   \
     X(matmul_add, matmul_add)                 \

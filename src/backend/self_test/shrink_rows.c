@@ -80,6 +80,17 @@ void yk_shrink_dropout_add(yk_case *c, yk_dropout_add_args *args)
     shrink_dropout_add_to(c, args, ROWS, yk_case_width(c, args->cols, COLS));
 }
 
+void yk_shrink_add_noise(yk_case *c, yk_add_noise_args *args)
+{
+    args->rows = yk_case_size(c, args->rows, ROWS);
+    args->cols = yk_case_width(c, args->cols, COLS);
+    args->key = 0x0123456789ABCDEF;
+    args->bound = 0.75F;
+    YK_MATRIX(x, ROWS, args->cols);
+    yk_case_indices(c, &args->places, ROWS, 1, 1, 3);
+    yk_case_indices(c, &args->positions, ROWS, 5, 7, 1000);
+}
+
 /* A sum may cancel to nothing, so its error is a share of its terms, which are about 1. */
 static float noise_of_sum(int64_t terms)
 {

@@ -66,6 +66,14 @@ void yk_shrink_sum(yk_case *c, yk_sum_args *args)
     yk_case_double(c, "total", &args->total);
 }
 
+void yk_shrink_clamp(yk_case *c, yk_clamp_args *args)
+{
+    args->count = yk_case_size(c, args->count, ELEMENTS);
+    args->scale = 1.5F;
+    args->limit = 1;
+    YK_FLOATS(x, ELEMENTS);
+}
+
 /* The 16-bit copy of the weights has no gaps, whatever its stride says. */
 static void shrink_working(yk_case *c, yk_matrix *working, int64_t count)
 {
@@ -79,6 +87,7 @@ void yk_shrink_adamw(yk_case *c, yk_adamw_args *args)
 {
     args->count = yk_case_size(c, args->count, ELEMENTS);
     args->grad_scale = 0.8F;
+    args->l2 = 0.1F;
     args->one_minus_beta1 = 0.3F;
     args->one_minus_beta2 = 0.2F;
     args->decay = 0.9F;
@@ -89,6 +98,25 @@ void yk_shrink_adamw(yk_case *c, yk_adamw_args *args)
     YK_FLOATS(weights, ELEMENTS);
     YK_FLOATS(grads, ELEMENTS);
     YK_FLOATS(means, ELEMENTS);
+    yk_case_fill(c, YK_FLOATS(variances, ELEMENTS), 0.1F, 1);
+    shrink_working(c, &args->working, ELEMENTS);
+}
+
+void yk_shrink_schedule_free(yk_case *c, yk_schedule_free_args *args)
+{
+    args->count = yk_case_size(c, args->count, ELEMENTS);
+    args->grad_scale = 0.8F;
+    args->beta1 = 0.6F;
+    args->one_minus_beta2 = 0.2F;
+    args->variance_scale = 1.1F;
+    args->eps = 0.05F;
+    args->weight_decay = 0.1F;
+    args->learning_rate = 0.7F;
+    args->averaging = 0.3F;
+    YK_FLAG(keeps_grads);
+    YK_FLOATS(weights, ELEMENTS);
+    YK_FLOATS(grads, ELEMENTS);
+    YK_FLOATS(offsets, ELEMENTS);
     yk_case_fill(c, YK_FLOATS(variances, ELEMENTS), 0.1F, 1);
     shrink_working(c, &args->working, ELEMENTS);
 }

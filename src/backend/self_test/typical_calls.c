@@ -82,6 +82,9 @@ static void visit_rows(caller *c)
         VISIT(scatter_add, &scatter);
         const yk_dropout_add_args add = dropout_add(c, full, own, full, WIDTH, second);
         VISIT(dropout_add, &add);
+        const yk_add_noise_args noise = {
+            .x = full, .rows = TOKENS, .cols = WIDTH, .places = ids, .positions = address(c)};
+        VISIT(add_noise, &noise);
         const yk_column_sum_args sum = {
             .sums = address(c), .x = own, .rows = TOKENS, .cols = WIDTH};
         c->visit(c->user, second ? YK_KERNEL_column_sum : YK_KERNEL_deferred_column_sum, &sum,
@@ -262,6 +265,16 @@ static void visit_updates(caller *c, bool second)
                                  .count = WIDTH,
                                  .keeps_grads = second};
     VISIT(adamw, &adamw);
+    const yk_clamp_args clamp = {.x = grads, .count = WIDTH};
+    VISIT(clamp, &clamp);
+    const yk_schedule_free_args schedule_free = {.weights = weights,
+                                                 .grads = grads,
+                                                 .offsets = first_state,
+                                                 .variances = second_state,
+                                                 .working = working,
+                                                 .count = WIDTH,
+                                                 .keeps_grads = second};
+    VISIT(schedule_free, &schedule_free);
     const yk_sgd_args sgd = {.weights = weights,
                              .grads = grads,
                              .velocities = second ? first_state : NULL,

@@ -23,6 +23,7 @@ void SIMD(gather)(yk_device *device, const yk_gather_args *args);
 void SIMD(scatter_add)(yk_device *device, const yk_scatter_add_args *args);
 void SIMD(dropout_add)(yk_device *device, const yk_dropout_add_args *args);
 void SIMD(dropout_add_row)(const yk_dropout_add_args *args, int64_t row);
+void SIMD(add_noise)(yk_device *device, const yk_add_noise_args *args);
 void SIMD(column_sum)(yk_device *device, const yk_column_sum_args *args);
 void SIMD(norm)(yk_device *device, const yk_norm_args *args);
 void SIMD(norm_backward)(yk_device *device, const yk_norm_backward_args *args);
@@ -36,7 +37,9 @@ void SIMD(attention_backward)(yk_device *device, const yk_attention_backward_arg
 void SIMD(cross_entropy)(yk_device *device, const yk_cross_entropy_args *args);
 void SIMD(value_loss)(yk_device *device, const yk_value_loss_args *args);
 void SIMD(sum)(yk_device *device, const yk_sum_args *args);
+void SIMD(clamp)(yk_device *device, const yk_clamp_args *args);
 void SIMD(adamw)(yk_device *device, const yk_adamw_args *args);
+void SIMD(schedule_free)(yk_device *device, const yk_schedule_free_args *args);
 void SIMD(sgd)(yk_device *device, const yk_sgd_args *args);
 void SIMD(adafactor)(yk_device *device, const yk_adafactor_args *args);
 double SIMD(measure_flops)(int threads);

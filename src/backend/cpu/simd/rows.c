@@ -76,6 +76,22 @@ void SIMD(dropout_add)(yk_device *device, const yk_dropout_add_args *args)
         SIMD(dropout_add_row)(args, row);
 }
 
+void SIMD(add_noise)(yk_device *device, const yk_add_noise_args *args)
+{
+#pragma omp parallel for num_threads(threads_for(device, args->rows * args->cols))
+    for (int64_t row = 0; row < args->rows; row++) {
+        const yk_matrix x = row_of(args->x, row);
+        const uint32_t line = yk_random_line(args->key, args->places[row], args->positions[row], 0);
+        FOR_VECTORS (col, left, args->cols) {
+            const uvec bits = random_bits(line, col);
+            vec noise = splat(0);
+            for (int lane = 0; lane < LANES; lane++)
+                noise[lane] = yk_random_signed(bits[lane]);
+            store(x, col, left, load(x, col, left) + args->bound * noise);
+        }
+    }
+}
+
 void SIMD(column_sum)(yk_device *device, const yk_column_sum_args *args)
 {
 #pragma omp parallel for num_threads(threads_for(device, args->rows * args->cols))

@@ -9,6 +9,7 @@ static void fill(yk_backend *backend)
     backend->gather = SIMD(gather);
     backend->scatter_add = SIMD(scatter_add);
     backend->dropout_add = SIMD(dropout_add);
+    backend->add_noise = SIMD(add_noise);
     backend->column_sum = SIMD(column_sum);
     backend->deferred_column_sum = SIMD(column_sum);
     backend->norm = SIMD(norm);
@@ -23,7 +24,9 @@ static void fill(yk_backend *backend)
     backend->cross_entropy = SIMD(cross_entropy);
     backend->value_loss = SIMD(value_loss);
     backend->sum = SIMD(sum);
+    backend->clamp = SIMD(clamp);
     backend->adamw = SIMD(adamw);
+    backend->schedule_free = SIMD(schedule_free);
     backend->sgd = SIMD(sgd);
     backend->adafactor = SIMD(adafactor);
 }

@@ -106,13 +106,19 @@ INLINE vec exponential(vec x)
     return choose(x < -60.0f, splat(0), series * power);
 }
 
-/* The dropout factors, 0 or the scale, of LANES columns of a line. */
-INLINE vec dropout_factors(yk_dropout dropout, uint32_t line, int64_t first_column)
+/* yk_random_bits() of LANES columns of a line. */
+INLINE uvec random_bits(uint32_t line, int64_t first_column)
 {
     uvec bits = ((uvec)lane_numbers() + (uint32_t)first_column) / 2;
     YK_RANDOM_SCRAMBLE(bits, line);
     ivec is_odd = -((lane_numbers() + (int32_t)(first_column & 1)) & 1);
-    bits = (uvec)choose(is_odd, (vec)YK_RANDOM_SWAP_HALVES(bits), (vec)bits);
+    return (uvec)choose(is_odd, (vec)YK_RANDOM_SWAP_HALVES(bits), (vec)bits);
+}
+
+/* The dropout factors, 0 or the scale, of those columns. */
+INLINE vec dropout_factors(yk_dropout dropout, uint32_t line, int64_t first_column)
+{
+    const uvec bits = random_bits(line, first_column);
     return choose(bits >= dropout.threshold, splat(dropout.scale), splat(0));
 }
 
