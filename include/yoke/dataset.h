@@ -37,6 +37,32 @@ typedef struct {
 /** Append a copy of one row, without padding. A trainer checks it against the model. */
 YOKE_API int yoke_dataset_add_example(yoke_dataset *dataset, const yoke_example *example);
 
+/**
+ * Append a pack, for a causal language model: one row that holds several texts end to end. No text
+ * attends to another, each counts its positions from 0, and the label of its first token is unused.
+ *
+ * @param text_ends The index at which each text ends. They rise, and the last is the row's length.
+ */
+YOKE_API int yoke_dataset_add_pack(yoke_dataset *dataset, const yoke_example *example,
+                                   const int32_t *text_ends, size_t text_count);
+
+/** Where the texts of a pack end. Returns how many there are, or 0 for a row that is no pack. */
+YOKE_API size_t yoke_dataset_text_ends(const yoke_dataset *dataset, size_t row,
+                                       const int32_t **text_ends);
+
+/** How many rows in a run are packed together, as by TRL. */
+enum { YOKE_ROWS_PACKED_TOGETHER = 1000 };
+
+/**
+ * Pack a causal language model's rows as TRL does. docs/data.md describes the strategies.
+ *
+ * @param[out] out The packs, or NULL on failure. Release them with yoke_dataset_free().
+ * @param length The most tokens in a pack.
+ * @param strategy "bfd", "bfd_split" or "wrapped".
+ */
+YOKE_API int yoke_dataset_pack(yoke_dataset **out, const yoke_dataset *rows, int32_t length,
+                               const char *strategy);
+
 /** For weighted sampling: how often to draw a row, relative to the others. It is 1 until set. */
 YOKE_API int yoke_dataset_set_weight(yoke_dataset *dataset, size_t row, double weight);
 
@@ -148,6 +174,12 @@ YOKE_API int32_t yoke_dataset_stop_id(const yoke_dataset *dataset);
  * that checkpoints keep it.
  */
 YOKE_API const char *yoke_dataset_template_date(const yoke_dataset *dataset);
+
+/**
+ * The `data_version` of the run that the options resume, or today's if they resume none. A caller
+ * that makes its own rows can then make them as it did when that run began.
+ */
+YOKE_API int yoke_resumed_data_version(const yoke_options *options, int *version);
 
 /** The task that it was read for, such as "mlm"; NULL unless it was read from a file. */
 YOKE_API const char *yoke_dataset_task(const yoke_dataset *dataset);

@@ -39,9 +39,9 @@ static int add_line(yk_row_maker *maker, yk_item *item)
 int yk_read_blocks(const yk_reading *reading, yk_source *source, yoke_dataset *rows)
 {
     yk_row_maker maker = {.rows = rows, .reading = reading};
-    maker.style = reading->options->line_by_line                      ? YK_LINE_PER_ROW
-                  : reading->has_records && !reading->is_length_asked ? YK_TEXT_PER_ROW
-                                                                      : YK_JOIN_TEXTS;
+    maker.style = reading->options->line_by_line || reading->pack_length ? YK_LINE_PER_ROW
+                  : reading->has_records && !reading->is_length_asked    ? YK_TEXT_PER_ROW
+                                                                         : YK_JOIN_TEXTS;
     yk_example example = {0};
     yk_item item;
     int status;

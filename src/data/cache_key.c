@@ -63,15 +63,12 @@ static int digest_content(const char *folder, const char *path, const yk_reading
 int yk_cache_key(const char *folder, const yk_reading *reading, yk_known_labels known,
                  yk_digest *key)
 {
-    const int32_t settings[] = {YK_CACHE_VERSION,
-                                reading->max_length,
-                                (int32_t)known.loss,
-                                known.may_change,
-                                reading->version,
-                                reading->max_target_length,
-                                reading->fields.is_chat,
-                                reading->is_length_asked,
-                                reading->use == YK_FOR_TRAINING && reading->task == &yk_seq2seq};
+    const int32_t settings[] = {
+        YK_CACHE_VERSION,         reading->max_length,
+        (int32_t)known.loss,      known.may_change,
+        reading->version,         reading->max_target_length,
+        reading->fields.is_chat,  reading->is_length_asked,
+        reading->pack_length > 0, reading->use == YK_FOR_TRAINING && reading->task == &yk_seq2seq};
     yk_hash hash;
     yk_hash_start(&hash);
     yk_hash_add(&hash, settings, sizeof settings);

@@ -6,7 +6,7 @@
 #include "data/class_counts.h"
 #include "tokenizer/tokenizer.h"
 
-enum { LONGEST_NOTE = 1 << 24 }; /* in values */
+enum { MOST_EXTRA_VALUES = (1 << 24) - 1 };
 
 int yoke_dataset_new(yoke_dataset **out)
 {
@@ -32,6 +32,7 @@ int yk_dataset_new_like(yoke_dataset **out, const yoke_dataset *other)
     dataset->rules = other->rules;
     dataset->inputs = json_incref(other->inputs);
     dataset->stop_id = other->stop_id;
+    dataset->pack_length = other->pack_length;
     if (!other->masking.is_special)
         return YOKE_OK;
     dataset->masking = other->masking;
@@ -73,15 +74,15 @@ int yk_dataset_reserve(yoke_dataset *dataset, size_t rows, size_t values)
 static int push_note(yoke_dataset *dataset, const char *note)
 {
     size_t size = strlen(note), count = size / sizeof(int32_t) + 1;
-    if (count > LONGEST_NOTE)
+    if (count > MOST_EXTRA_VALUES)
         return yk_fail(YOKE_EINVALID, "the record's text is over %d MB; shorten it",
-                       (int)(LONGEST_NOTE * sizeof(int32_t) >> 20));
+                       (int)((MOST_EXTRA_VALUES + 1) * sizeof(int32_t) >> 20));
     YK_TRY(yk_dataset_reserve(dataset, 0, count));
     int32_t *start = dataset->values.items + dataset->values.count;
     start[count - 1] = 0;
     memcpy(start, note, size + 1);
     dataset->values.count += count;
-    dataset->rows.items[dataset->rows.count - 1].note_size = (uint32_t)count;
+    dataset->rows.items[dataset->rows.count - 1].extra_size = (uint32_t)count;
     return YOKE_OK;
 }
 
@@ -90,9 +91,12 @@ int yk_dataset_push(yoke_dataset *dataset, yk_row row)
     YK_AUTO_FREE char *note = row.note ? yk_format("%s", row.note) : NULL;
     if (row.note && !note)
         return YOKE_ENOMEM;
-    const int32_t *parts[] = {row.ids, row.types, row.labels};
+    const int32_t *parts[] = {row.ids, row.types, row.labels, row.text_ends};
     const size_t counts[] = {row.length, row.types ? row.length : 0,
-                             row.labels ? row.label_count : 0};
+                             row.labels ? row.label_count : 0, row.text_count};
+    if (row.text_count > MOST_EXTRA_VALUES)
+        return yk_fail(YOKE_EINVALID, "a pack has over %d texts; make it shorter",
+                       MOST_EXTRA_VALUES);
     yk_stored_row stored = {.start = dataset->values.count,
                             .length = row.length,
                             .label_count = (int32_t)counts[2],
@@ -102,10 +106,12 @@ int yk_dataset_push(yoke_dataset *dataset, yk_row row)
                             .has_labels = row.labels != NULL,
                             .has_values = row.has_values,
                             .was_cut = row.was_cut,
-                            .wants_all = row.wants_all};
+                            .wants_all = row.wants_all,
+                            .extra_size = (uint32_t)row.text_count,
+                            .is_pack = row.text_count > 0};
     /* Growing the values would move a row of this dataset. */
     uintptr_t old_start = (uintptr_t)dataset->values.items;
-    YK_TRY(yk_dataset_reserve(dataset, 1, counts[0] + counts[1] + counts[2]));
+    YK_TRY(yk_dataset_reserve(dataset, 1, counts[0] + counts[1] + counts[2] + counts[3]));
     YK_TRY(yk_list_push(&dataset->rows, stored));
     for (size_t i = 0; i < YK_COUNT(parts); i++) {
         uintptr_t own = ((uintptr_t)parts[i] - old_start) / sizeof(int32_t);
@@ -131,6 +137,34 @@ int yoke_dataset_add_example(yoke_dataset *dataset, const yoke_example *example)
                                              .length = (int32_t)example->count,
                                              .label_count = (int32_t)label_count,
                                              .has_values = example->values != NULL});
+}
+
+int yoke_dataset_add_pack(yoke_dataset *dataset, const yoke_example *example,
+                          const int32_t *text_ends, size_t text_count)
+{
+    if (example->values || (example->labels && example->label_count != example->count))
+        return yk_fail_label_count(example->count, example->values ? 0 : example->label_count);
+    int32_t end = 0;
+    size_t rising = 0;
+    while (rising < text_count && text_ends[rising] > end)
+        end = text_ends[rising++];
+    if (text_count == 0 || rising < text_count || (size_t)end != example->count)
+        return yk_fail(YOKE_EINVALID, "the ends of a pack's texts must rise up to its length, %zu",
+                       example->count);
+    return yk_dataset_push(dataset, (yk_row){.ids = example->input_ids,
+                                             .types = example->token_type_ids,
+                                             .labels = example->labels,
+                                             .length = end,
+                                             .label_count = example->labels ? end : 0,
+                                             .text_ends = text_ends,
+                                             .text_count = (int32_t)text_count});
+}
+
+size_t yoke_dataset_text_ends(const yoke_dataset *dataset, size_t row, const int32_t **text_ends)
+{
+    const yk_row found = row < dataset->rows.count ? yk_dataset_at(dataset, row) : (yk_row){0};
+    *text_ends = found.text_ends;
+    return (size_t)found.text_count;
 }
 
 int yoke_dataset_set_masking(yoke_dataset *dataset, const yoke_tokenizer *tokenizer)
@@ -171,6 +205,7 @@ yk_row yk_dataset_at(const yoke_dataset *dataset, size_t index)
     yk_stored_row row = dataset->rows.items[index];
     const int32_t *ids = dataset->values.items + row.start, *rest = ids + row.length;
     const int32_t *labels = row.has_types ? rest + row.length : rest;
+    const int32_t *extra = labels + row.label_count;
     return (yk_row){.ids = ids,
                     .types = row.has_types ? rest : NULL,
                     .labels = row.has_labels ? labels : NULL,
@@ -180,7 +215,9 @@ yk_row yk_dataset_at(const yoke_dataset *dataset, size_t index)
                     .was_cut = row.was_cut,
                     .weight = {.is_given = row.has_weight, .value = row.weight},
                     .wants_all = row.wants_all,
-                    .note = row.note_size ? (const char *)(labels + row.label_count) : NULL};
+                    .text_ends = row.is_pack ? extra : NULL,
+                    .text_count = row.is_pack ? (int32_t)row.extra_size : 0,
+                    .note = row.extra_size && !row.is_pack ? (const char *)extra : NULL};
 }
 
 int yk_weight_of(double value, yk_weight *weight)
@@ -311,6 +348,8 @@ static yk_digest digest_rows(const yoke_dataset *dataset)
         size_t count = (size_t)sizes[0] + (size_t)sizes[1] + (size_t)sizes[2];
         yk_hash_add(&hash, sizes, sizeof sizes);
         yk_hash_add(&hash, row.ids, count * sizeof *row.ids);
+        if (row.text_count)
+            yk_hash_add(&hash, row.text_ends, (size_t)row.text_count * sizeof *row.text_ends);
         if (row.weight.is_given)
             yk_hash_add(&hash, &row.weight.value, sizeof row.weight.value);
         read += count + 1;

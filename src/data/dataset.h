@@ -6,7 +6,8 @@
 #include "comm/rank.h"
 #include "objectives/objective.h"
 
-/* Among the dataset's values lie its ids, then any types, then any labels, then any note. */
+/* Among the dataset's values lie its ids, then any types, then any labels, then any note or
+ * the ends of a pack's texts. */
 typedef struct {
     size_t start;
     int32_t length, label_count;
@@ -16,7 +17,8 @@ typedef struct {
     uint32_t continues : 1;  /* the record of the row before */
     uint32_t was_cut : 1;
     uint32_t wants_all : 1;
-    uint32_t note_size : 25; /* in values */
+    uint32_t extra_size : 24; /* of the note or the ends, in values */
+    uint32_t is_pack : 1;
 } yk_stored_row;
 
 /* Raise it when a file that was read right comes to give other rows, and keep the earlier rules for
@@ -47,11 +49,13 @@ struct yoke_dataset {
     json_t *label_names;  /* a classifier's; NULL if no row has a label */
     bool has_word_labels; /* in the file, and not numbers or truth values */
     yk_loss loss;
-    int32_t stop_id; /* the token that ends a reply, or -1 */
-    char *missing;   /* says that no row has a label, and why; or NULL */
-    json_t *words;   /* for each row to predict for, its words, if it has them */
-    json_t *remarks; /* [level, text] pairs, to show whenever the file is read */
-    double seconds;  /* that reading took */
+    int32_t stop_id;            /* the token that ends a reply, or -1 */
+    char *missing;              /* says that no row has a label, and why; or NULL */
+    json_t *words;              /* for each row to predict for, its words, if it has them */
+    json_t *remarks;            /* [level, text] pairs, to show whenever the file is read */
+    double seconds;             /* that reading took */
+    int32_t pack_length;        /* if it was read under packing options; or 0 */
+    size_t rows_before_packing; /* once its rows are packs; or 0 */
 
     /* These hold for the rows as they were read, and end when one is added. */
     yk_digest digest;              /* of all the file's rows; or "" */

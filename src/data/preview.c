@@ -20,11 +20,21 @@ static int find_row(shown_row *s, const yoke_dataset *data, size_t index,
     return YOKE_OK;
 }
 
+static bool starts_later_text(yk_row row, int32_t token)
+{
+    for (int32_t i = 0; i < row.text_count && row.text_ends[i] <= token; i++)
+        if (row.text_ends[i] == token)
+            return true;
+    return false;
+}
+
 /* Each step draws other masks, so mlm's labels are here the tokens that may get one. */
 static int32_t label_at(const shown_row *s, int32_t token)
 {
     const yk_masking *masking = &s->data->masking;
     int32_t id = s->row.ids[token];
+    if (starts_later_text(s->row, token))
+        return YOKE_NO_LABEL;
     if (s->row.labels)
         return token < s->row.label_count ? s->row.labels[token] : YOKE_NO_LABEL;
     if (masking->is_special && id >= 0 && id < masking->vocab_size)
@@ -102,6 +112,15 @@ static int put_labels(const shown_row *s, json_t *out)
     return YOKE_OK;
 }
 
+static int put_text_lengths(yk_row pack, json_t *out)
+{
+    YK_TRY(yk_json_put(out, "seq_lengths", json_array()));
+    for (int32_t i = 0; i < pack.text_count; i++)
+        YK_TRY(yk_json_push(json_object_get(out, "seq_lengths"),
+                            json_integer(yk_pack_text(pack, i).length)));
+    return YOKE_OK;
+}
+
 int yoke_dataset_describe_row(const yoke_dataset *dataset, size_t row,
                               const yoke_tokenizer *tokenizer, char **json)
 {
@@ -113,6 +132,8 @@ int yoke_dataset_describe_row(const yoke_dataset *dataset, size_t row,
     if (s.row.types)
         YK_TRY(put_numbers(out, "token_type_ids", s.row.types, s.row.length));
     YK_TRY(put_labels(&s, out));
+    if (s.row.text_count)
+        YK_TRY(put_text_lengths(s.row, out));
     YK_TRY(put_text(&s, out, "text", s.row.ids, s.row.length));
     *json = yk_json_text(out, JSON_REAL_PRECISION(7));
     return *json ? YOKE_OK : yk_fail(YOKE_ENOMEM, "out of memory");
@@ -203,6 +224,18 @@ static int write_row(page *p)
     return write_marked(p, label ? label : json_object_get(labels, "label"));
 }
 
+/* A rule parts a pack's texts. */
+static int write_texts(page *p)
+{
+    const yk_row row = p->shown.row;
+    for (int32_t i = 0; i < yk_count_texts(row); i++) {
+        p->shown.row = yk_pack_text(row, i);
+        YK_TRY(write_mark(p, i ? "\n--------\n" : ""));
+        YK_TRY(write_row(p));
+    }
+    return YOKE_OK;
+}
+
 int yoke_dataset_show_row(const yoke_dataset *dataset, size_t row, const yoke_tokenizer *tokenizer,
                           const char *open, const char *close, char **text)
 {
@@ -210,7 +243,7 @@ int yoke_dataset_show_row(const yoke_dataset *dataset, size_t row, const yoke_to
     int status = find_row(&p.shown, dataset, row, tokenizer);
     if (!status)
         status = tokenizer
-                     ? write_row(&p)
+                     ? write_texts(&p)
                      : yk_fail(YOKE_ENOTFOUND, "there is no tokenizer to show a row's text with");
     if (!status)
         status = yk_list_push(&p.text, '\0');

@@ -8,6 +8,7 @@
 #include "data/class_counts.h"
 #include "data/files/split_names.h"
 #include "data/layout.h"
+#include "data/packing.h"
 #include "data/record.h"
 #include "data/remembered.h"
 #include "data/resumed.h"
@@ -113,6 +114,7 @@ static int open_source(yk_reading *reading, yk_source *source)
 static int describe_reading(const yk_reading *reading, yoke_dataset *rows)
 {
     rows->task = reading->task->name;
+    rows->pack_length = reading->pack_length;
     rows->is_for_predicting = reading->predicts;
     rows->is_running_text = yk_is_running_text(reading);
     YK_TRY(yk_remember_reading(reading, &rows->inputs));
@@ -261,5 +263,11 @@ int yoke_dataset_read(yoke_dataset **out, const yoke_data_source *source,
     YK_TRY(read_new(out, reading, options, NULL));
     if (source->inputs_only)
         yk_dataset_keep_first(*out, options ? options->max_predict_samples : 0);
-    return YOKE_OK;
+    options = yk_options_or_defaults(options);
+    int status = yk_finish_packing(*out, options->packing, options);
+    if (status) {
+        yoke_dataset_free(*out);
+        *out = NULL;
+    }
+    return status;
 }

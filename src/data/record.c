@@ -212,7 +212,9 @@ int yk_check_read_row(const yk_reading *reading, yk_row row)
     const yk_objective *objective = reading->task->objective;
     if (!reading->config)
         return YOKE_OK;
-    YK_TRY(yk_check_input(row, reading->config));
+    YK_TRY(reading->pack_length && reading->max_length > reading->pack_length
+               ? yk_check_ids(row.ids, (size_t)row.length, reading->config)
+               : yk_check_input(row, reading->config));
     return row.labels && !yk_classifies(objective) ? objective->check_labels(reading->config, row)
                                                    : YOKE_OK;
 }

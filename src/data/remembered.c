@@ -26,8 +26,9 @@ int yk_remember_reading(const yk_reading *reading, json_t **inputs)
     YK_TRY(remember_columns(reading, json_object_get(out, "columns")));
     if (reading->takes_context)
         YK_TRY(yk_json_put(out, "takes_context", json_true()));
+    const int32_t length = reading->pack_length ? reading->pack_length : reading->max_length;
     if (reading->is_length_asked)
-        YK_TRY(yk_json_put(out, "max_length", json_integer(reading->max_length)));
+        YK_TRY(yk_json_put(out, "max_length", json_integer(length)));
     if (reading->max_target_length)
         YK_TRY(yk_json_put(out, "max_target_length", json_integer(reading->max_target_length)));
     if (*reading->source_prefix) {

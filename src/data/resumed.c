@@ -33,6 +33,14 @@ int yk_rules_of_resumed_run(const yoke_options *options, yk_data_rules *rules)
     return status == YOKE_ENOMEM ? status : YOKE_OK;
 }
 
+int yoke_resumed_data_version(const yoke_options *options, int *version)
+{
+    yk_data_rules rules = {.version = YK_DATA_VERSION};
+    int status = yk_rules_of_resumed_run(options, &rules);
+    *version = rules.version;
+    return status;
+}
+
 int yk_record_rules(const yk_data_rules *rules, json_t *settings)
 {
     YK_TRY(yk_json_put(settings, VERSION_KEY, json_integer(rules->version)));

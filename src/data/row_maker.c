@@ -40,8 +40,9 @@ static int add_line(yk_row_maker *maker, const int32_t *ids, size_t count, yk_lo
     int32_t eos = yoke_tokenizer_special_id(maker->reading->tokenizer, "eos");
     if (eos < 0)
         return yk_fail(YOKE_EINVALID,
-                       "--line_by_line ends each row with EOS, and the tokenizer has "
-                       "none; set \"eos_token\" in its tokenizer_config.json");
+                       "%s ends each row with EOS, and the tokenizer has "
+                       "none; set \"eos_token\" in its tokenizer_config.json",
+                       maker->reading->pack_length ? "--packing" : "--line_by_line");
     bool lacks_eos = count == 0 || ids[count - 1] != eos;
     size_t most = (size_t)maker->reading->max_length;
     note_length(maker, count + lacks_eos, location);
@@ -183,11 +184,12 @@ int yk_row_maker_finish(yk_row_maker *maker, int status)
         return status;
     yk_short_text count = yk_show_count((int64_t)maker->long_texts);
     if (maker->style == YK_LINE_PER_ROW)
-        return yk_dataset_remark(maker->rows, YOKE_LOG_WARNING,
-                                 "rows cut short at %d tokens: %s, the first at %s; without "
-                                 "--line_by_line all the text is used",
-                                 maker->reading->max_length, count.text,
-                                 yk_show_location(maker->first_long).text);
+        return yk_dataset_remark(
+            maker->rows, YOKE_LOG_WARNING,
+            "rows cut short at %d tokens: %s, the first at %s; %s all the text is used",
+            maker->reading->max_length, count.text, yk_show_location(maker->first_long).text,
+            maker->reading->pack_length ? "with --packing_strategy bfd_split"
+                                        : "without --line_by_line");
     return yk_dataset_remark(
         maker->rows, YOKE_LOG_INFO,
         "texts over %d tokens, which training cuts into several rows: %s, the first at %s",

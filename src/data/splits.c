@@ -1,6 +1,7 @@
 /* The training and validation sets that the options describe. */
 #include "base/log.h"
 #include "data/holdout.h"
+#include "data/packing.h"
 #include "data/read.h"
 #include "data/summary.h"
 #include "options/options.h"
@@ -66,6 +67,10 @@ int yoke_datasets_load(yoke_dataset **train, yoke_dataset **validation,
     int status = load(train, validation, tokenizer, config, options);
     keep_first(train, options->max_train_samples);
     keep_first(validation, options->max_eval_samples);
+    if (!status && train)
+        status = yk_finish_packing(*train, options->packing, options);
+    if (!status && validation)
+        status = yk_finish_packing(*validation, yk_packs_validation(options), options);
     yoke_dataset **shown = train ? train : validation;
     if (!status && shown)
         status = yk_show_summary(*shown);

@@ -96,6 +96,14 @@ static int show_classes(const yoke_dataset *data)
 }
 
 /* A decoder's first token has nothing to be predicted from. */
+static int64_t count_learnt(yk_row text)
+{
+    int64_t learnt = text.labels ? 0 : YK_MAX(text.length - 1, 0);
+    for (int32_t i = 1; text.labels && i < text.label_count; i++)
+        learnt += text.labels[i] != YOKE_NO_LABEL;
+    return learnt;
+}
+
 static void show_loss_of_decoder(const yoke_dataset *data)
 {
     int64_t all = 0, learnt = 0;
@@ -104,10 +112,8 @@ static void show_loss_of_decoder(const yoke_dataset *data)
         const yk_row row = yk_dataset_at(data, i);
         all += row.length;
         has_labels |= row.labels != NULL;
-        if (!row.labels)
-            learnt += YK_MAX(row.length - 1, 0);
-        for (int32_t j = 1; row.labels && j < row.label_count; j++)
-            learnt += row.labels[j] != YOKE_NO_LABEL;
+        for (int32_t j = 0; j < yk_count_texts(row); j++)
+            learnt += count_learnt(yk_pack_text(row, j));
     }
     const json_t *is_chat = json_object_get(data->inputs, "chat");
     yk_log_info("loss       on %s: %s of %s tokens",
@@ -144,6 +150,17 @@ static void show_format(const yoke_dataset *data)
         yk_log_info("rows       %s", l.text);
 }
 
+static void show_packs(const yoke_dataset *data)
+{
+    int64_t tokens = 0;
+    for (size_t i = 0; i < data->rows.count; i++)
+        tokens += data->rows.items[i].length;
+    yk_log_info("packs      %s of up to %d tokens, %.0f%% full, from %s rows; a batch counts packs",
+                yk_show_count((int64_t)data->rows.count).text, data->pack_length,
+                100 * (double)tokens / ((double)data->rows.count * data->pack_length),
+                yk_show_count((int64_t)data->rows_before_packing).text);
+}
+
 int yk_warn_of_one_class(const yoke_dataset *data, const char *kind)
 {
     size_t classes = json_array_size(data->label_names), occurring = 0;
@@ -170,6 +187,8 @@ int yk_show_summary(const yoke_dataset *data)
     else if (data->label_names)
         YK_TRY(show_classes(data));
     show_format(data);
+    if (data->rows_before_packing && data->rows.count)
+        show_packs(data);
     show_loss(data);
     yk_dataset_rest(data);
     return YOKE_OK;

@@ -1,8 +1,11 @@
 /* A reading's task, with the options and the lengths that go with it. */
+#include "base/log.h"
 #include "data/layout.h"
+#include "data/packing.h"
 #include "data/remembered.h"
 
-/* Running text has no rows to keep whole, and attention costs more in longer blocks. */
+/* Running text has no rows to keep whole, and attention costs more in longer blocks. TRL's packs
+ * have this length too. */
 enum { USUAL_BLOCK_SIZE = 1024 };
 
 /* The defaults of YK_FIRST_DATA_VERSION. */
@@ -68,6 +71,32 @@ static int find_given_length(const yoke_options *options, int32_t most, int32_t 
     return YOKE_OK;
 }
 
+static bool is_for_packs(const yk_reading *reading)
+{
+    return !reading->predicts && yk_packs_any(reading->options);
+}
+
+static int choose_pack_length(yk_reading *reading)
+{
+    if (!is_for_packs(reading)) {
+        if (!reading->predicts && YK_GIVEN(reading->options, packing_strategy))
+            yk_log_warning("--packing_strategy has no effect without --packing");
+        return YOKE_OK;
+    }
+    if (!reading->task->objective->takes_packs)
+        return yk_fail(YOKE_EINVALID, "--packing does not apply to %s; remove it",
+                       reading->task->name);
+    if (yk_is_running_text(reading))
+        return yk_fail(YOKE_EINVALID,
+                       "%s is running text, whose blocks are full already; remove --packing, or "
+                       "add --line_by_line to pack its lines",
+                       reading->path);
+    reading->pack_length = reading->max_length;
+    if (!YK_CHOSEN(reading->options, packing_strategy, "bfd"))
+        reading->max_length = INT32_MAX;
+    return YOKE_OK;
+}
+
 static int32_t default_length(const yk_reading *reading, int32_t most)
 {
     if (reading->task == &yk_mlm && reading->tokenizer)
@@ -75,7 +104,8 @@ static int32_t default_length(const yk_reading *reading, int32_t most)
     if (reading->version == YK_FIRST_DATA_VERSION)
         return YK_MIN(most,
                       reading->task == &yk_classification ? FIRST_CLASSIFIER_LENGTH : FIRST_LENGTH);
-    return yk_is_running_text(reading) ? YK_MIN(most, USUAL_BLOCK_SIZE) : most;
+    return yk_is_running_text(reading) || is_for_packs(reading) ? YK_MIN(most, USUAL_BLOCK_SIZE)
+                                                                : most;
 }
 
 static int choose_lengths(yk_reading *reading)
@@ -122,6 +152,7 @@ int yk_choose_task(yk_reading *reading)
         YK_TRY(yk_config_check_head(reading->config, reading->task->objective->head));
     YK_TRY(check_options(reading));
     YK_TRY(choose_lengths(reading));
+    YK_TRY(choose_pack_length(reading));
     YK_TRY(yk_choose_fields(reading));
     const char *prefix = reading->options->source_prefix;
     prefix = prefix ? prefix : yk_remembered_text(reading->known, "source_prefix");

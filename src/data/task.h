@@ -50,6 +50,7 @@ typedef struct {
     const char *weight_key;    /* or NULL */
     const char *source_prefix; /* never NULL */
     int32_t max_length;
+    int32_t pack_length;       /* or 0. Rows that packing will divide have no other limit */
     int32_t max_target_length; /* or 0 for no limit */
     bool takes_context;        /* a prompt gets the context and system prompt that its record has */
     bool is_length_asked;      /* by an option, now or when the model was trained */

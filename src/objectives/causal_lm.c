@@ -27,6 +27,7 @@ const yk_objective yk_causal_lm = {
     .head = YK_CAUSAL_LM_HEAD,
     .label_layout = YK_LABEL_PER_TOKEN,
     .sequences_per_row = 1,
+    .takes_packs = true,
     .shift = 1,
     .check_labels = check_labels,
     .sequence = sequence,

@@ -23,6 +23,7 @@ struct yk_objective {
     /* Rows. A row's sequences always share a micro-batch, and follow each other in it. */
     yk_label_layout label_layout;
     int32_t sequences_per_row;
+    bool takes_packs; /* whose sequences are their texts */
     int32_t shift; /* a token predicts the label this far ahead, so a row's last is not computed */
     int (*check_labels)(const yoke_config *config, yk_row row); /* of a row that has some */
     yk_sequence (*sequence)(const yoke_config *config, yk_row row, int32_t index, bool predicts);
@@ -68,6 +69,11 @@ yk_tensor *yk_run_objective(yk_tape *t, const yoke_config *config, const void *m
  * with the batch's kind of loss. */
 yk_tensor *yk_loss_per_target(yk_tape *t, const yk_head_layers *head, yk_tensor *hidden,
                               const yk_batch *batch);
+
+static inline int32_t yk_count_sequences(const yk_objective *objective, yk_row row)
+{
+    return row.text_count ? row.text_count : objective->sequences_per_row;
+}
 
 /* What a row with that many targets counts for in the mean of the loss, before class weights. */
 static inline int64_t yk_loss_terms(const yk_objective *objective, int64_t targets)

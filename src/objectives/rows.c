@@ -2,6 +2,25 @@
 
 #include "objectives/objective.h"
 
+int32_t yk_count_texts(yk_row row)
+{
+    return YK_MAX(row.text_count, 1);
+}
+
+yk_row yk_pack_text(yk_row row, int32_t index)
+{
+    if (row.text_count == 0)
+        return row;
+    const int32_t start = index ? row.text_ends[index - 1] : 0;
+    const int32_t length = row.text_ends[index] - start;
+    return (yk_row){.ids = row.ids + start,
+                    .types = row.types ? row.types + start : NULL,
+                    .labels = row.labels ? row.labels + start : NULL,
+                    .length = length,
+                    .label_count = row.labels ? length : 0,
+                    .wants_all = row.wants_all};
+}
+
 void yk_batch_size_add(yk_batch_size *total, yk_batch_size more)
 {
     total->rows += more.rows;
@@ -10,6 +29,7 @@ void yk_batch_size_add(yk_batch_size *total, yk_batch_size more)
     total->targets += more.targets;
     total->longest = YK_MAX(total->longest, more.longest);
     total->decoder_longest = YK_MAX(total->decoder_longest, more.decoder_longest);
+    total->most_sequences = YK_MAX(total->most_sequences, more.most_sequences);
 }
 
 bool yk_batch_size_fits(yk_batch_size size, yk_batch_size limits)
@@ -40,10 +60,15 @@ int yk_check_ids(const int32_t *ids, size_t count, const yoke_config *config)
 int yk_check_input(yk_row row, const yoke_config *config)
 {
     const yk_model_shape *shape = &config->shape;
-    if (row.length > shape->max_length)
-        return yk_fail(YOKE_EINVALID,
-                       "the row has %d tokens, and the model takes at most %d; shorten or split it",
-                       row.length, shape->max_length);
+    if (row.text_count && !yk_objective_of(config)->takes_packs)
+        return yk_fail(YOKE_EUNSUPPORTED, "the row packs several texts, which only a causal "
+                                          "language model takes; give each as a row of its own");
+    for (int32_t i = 0; i < yk_count_texts(row); i++)
+        if (yk_pack_text(row, i).length > shape->max_length)
+            return yk_fail(
+                YOKE_EINVALID,
+                "the row has %d tokens, and the model takes at most %d; shorten or split it",
+                yk_pack_text(row, i).length, shape->max_length);
     for (int32_t i = 0; row.types && shape->type_count && i < row.length; i++)
         if (row.types[i] < 0 || row.types[i] >= shape->type_count)
             return yk_fail(YOKE_EINVALID,
@@ -124,6 +149,14 @@ int32_t yk_pooled_token(const yk_model_shape *shape, const int32_t *ids, int32_t
     return shape->is_causal ? 0 : length - 1;
 }
 
+yk_sequence yk_sequence_of(const yoke_config *config, yk_row row, int32_t index, bool predicts)
+{
+    const yk_objective *objective = yk_objective_of(config);
+    if (row.text_count)
+        return objective->sequence(config, yk_pack_text(row, index), 0, predicts);
+    return objective->sequence(config, row, index, predicts);
+}
+
 yk_batch_size yk_sequence_size(const yoke_config *config, const yk_sequence *sequence,
                                bool is_whole)
 {
@@ -152,13 +185,14 @@ yk_batch_size yk_row_size(const yoke_config *config, yk_row row, bool predicts)
 {
     const yk_objective *objective = yk_objective_of(config);
     yk_batch_size size = {0};
-    for (int32_t i = 0; i < objective->sequences_per_row; i++) {
-        const yk_sequence sequence = objective->sequence(config, row, i, predicts);
+    for (int32_t i = 0; i < yk_count_sequences(objective, row); i++) {
+        const yk_sequence sequence = yk_sequence_of(config, row, i, predicts);
         yk_batch_size_add(&size, yk_sequence_size(config, &sequence, row.wants_all));
     }
     /* A row is never divided, so the smallest micro-batch must hold all of its sequences. */
     size.longest = size.tokens;
     size.decoder_longest = size.decoder_tokens;
+    size.most_sequences = size.rows;
     return size;
 }
 

@@ -20,10 +20,19 @@ typedef struct {
     yk_weight weight;
     bool wants_all; /* every token is a target; any labels are only a decoder's tokens */
 
+    /* A pack is several texts end to end, which do not attend to each other. These are the indices
+     * at which each ends. A row that is no pack has none. */
+    const int32_t *text_ends;
+    int32_t text_count;
+
     /* Text that goes with the row and does not change its loss, or NULL: a seq2seq target as the
      * file has it, or in a row to predict for, the record's other columns as JSON. */
     const char *note;
 } yk_row;
+
+/* One of a pack's texts, as a row of its own. Any other row is its only text. */
+int32_t yk_count_texts(yk_row row);
+yk_row yk_pack_text(yk_row row, int32_t index);
 
 /* Tokens that attend to each other, and the targets among them: those at which the head runs. */
 typedef struct {
@@ -51,6 +60,7 @@ static inline bool yk_is_target(const yk_sequence *sequence, int32_t i)
 typedef struct {
     int64_t rows, tokens, decoder_tokens, targets;
     int64_t longest, decoder_longest; /* tokens in a row, cached ones included */
+    int64_t most_sequences;           /* in one row */
 } yk_batch_size;
 
 void yk_batch_size_add(yk_batch_size *total, yk_batch_size more);
@@ -70,7 +80,8 @@ yk_row yk_whole_row(const yoke_config *config, yk_row row);
  * mark the tokens to predict at, and without them all are meant. */
 yk_batch_size yk_row_size(const yoke_config *config, yk_row row, bool predicts);
 
-/* The same for one of the row's sequences. */
+/* One of the row's sequences, which yk_count_sequences() counts; and what is computed for it. */
+yk_sequence yk_sequence_of(const yoke_config *config, yk_row row, int32_t index, bool predicts);
 yk_batch_size yk_sequence_size(const yoke_config *config, const yk_sequence *sequence,
                                bool is_whole);
 
