@@ -5,6 +5,7 @@
 #include "yoke/environment.h"
 #include "yoke/generate.h"
 #include "yoke/hub.h"
+#include "yoke/optimizer_state.h"
 #include "yoke/predict.h"
 #include "yoke/ranks.h"
 #include "yoke/registry.h"

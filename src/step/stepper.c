@@ -222,6 +222,12 @@ int yk_stepper_restore(yk_stepper *stepper, const char *checkpoint, const json_t
     return yk_optimizer_restore_updates(&stepper->optimizer, record);
 }
 
+int yk_stepper_set_updates(yk_stepper *stepper, const int64_t *updates)
+{
+    YK_TRY(yk_stepper_allocate(stepper));
+    return yk_optimizer_set_updates(&stepper->optimizer, updates);
+}
+
 int yk_stepper_stash(yk_stepper *stepper, yoke_stash *stash)
 {
     if (!stepper->optimizer.grads)

@@ -126,6 +126,8 @@ int yk_stepper_record(const yk_stepper *stepper, json_t *record);
 int yk_stepper_restore(yk_stepper *stepper, const char *checkpoint, const json_t *record,
                        bool has_optimizer);
 
+int yk_stepper_set_updates(yk_stepper *stepper, const int64_t *updates);
+
 int yk_stepper_stash(yk_stepper *stepper, yoke_stash *stash);
 int yk_stepper_unstash(yk_stepper *stepper, yoke_stash *stash, bool continues);
 
