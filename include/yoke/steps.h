@@ -29,7 +29,7 @@ typedef struct {
      */
     bool all_tokens;
 
-    bool without_dropout;
+    bool without_dropout;  /**< and without NEFTune's noise */
     bool without_backward; /**< none will follow, so it takes no memory for gradients */
 
     /**
@@ -81,6 +81,16 @@ YOKE_API int yoke_share_rows(const yoke_dataset *data, int part, int parts, size
  * @param[out] first The place of its first row. Its others follow.
  */
 YOKE_API int yoke_trainer_reserve_places(yoke_trainer *trainer, size_t rows, int64_t *first);
+
+/**
+ * For `neftune_noise_alpha`, whose noise is scaled by the length of a step's rows with their
+ * padding. Later forwards take these lengths, unless they have a longer row. With 0, as at first,
+ * the ranks of each forward find its longest row together. Every rank gives the same.
+ *
+ * @param decoder_length That of an encoder-decoder model's labels.
+ */
+YOKE_API int yoke_trainer_set_padded_length(yoke_trainer *trainer, int64_t length,
+                                            int64_t decoder_length);
 
 /** How a backward joins its step. One step cannot mix the first with the other two. */
 typedef enum {

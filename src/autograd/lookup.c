@@ -1,4 +1,6 @@
 /* Ops that pick rows by number. */
+#include <math.h>
+
 #include "autograd/ops.h"
 
 static void gather(yk_tape *t, yk_tensor *out, yk_matrix table, const yk_index *index, bool add)
@@ -32,6 +34,18 @@ static void scatter(yk_tape *t, const yk_tensor *out, yk_matrix table_grad, cons
                                       .cols = out->cols});
 }
 
+static void add_noise(yk_tape *t, yk_tensor *x)
+{
+    YK_RUN(t, add_noise,
+           &(yk_add_noise_args){.x = x->value,
+                                .rows = x->rows.count,
+                                .cols = x->cols,
+                                .key = t->noise.key,
+                                .bound = (float)(t->noise.strength / sqrt((double)x->cols)),
+                                .places = x->rows.places,
+                                .positions = x->rows.positions});
+}
+
 /* The lookups whose tables are trained. */
 typedef struct {
     const yk_param *tables[YK_MAX_LOOKUPS];
@@ -52,6 +66,8 @@ yk_tensor *yk_embedding(yk_tape *t, const yk_lookup lookups[YK_MAX_LOOKUPS])
     embedding op = {0};
     for (int i = 0; i < YK_MAX_LOOKUPS && lookups[i].table; i++) {
         gather(t, out, yk_master(t, lookups[i].table), lookups[i].index, i > 0);
+        if (i == 0 && t->noise.strength > 0)
+            add_noise(t, out);
         if (yk_is_trained(lookups[i].table)) {
             op.tables[op.count] = lookups[i].table;
             op.indices[op.count] = *lookups[i].index;

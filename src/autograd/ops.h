@@ -19,7 +19,8 @@ typedef struct {
 
 enum { YK_MAX_LOOKUPS = 3 };
 
-/* The sum of the lookups, which end at the first with no table. */
+/* The sum of the lookups, which end at the first with no table. The first is of the tokens, and
+ * gets the tape's noise. */
 yk_tensor *yk_embedding(yk_tape *t, const yk_lookup lookups[YK_MAX_LOOKUPS]);
 
 /* Some of x's rows. */

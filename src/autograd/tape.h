@@ -37,13 +37,20 @@ struct yk_tensor {
     _Alignas(max_align_t) unsigned char memo[YK_MEMO_SIZE];
 };
 
+/* Uniform noise on the token embeddings, within +-strength / sqrt(width). 0 is none. */
+typedef struct {
+    uint64_t key;
+    double strength;
+} yk_noise;
+
 /* How one micro-batch runs. */
 typedef struct {
-    float *grads;         /* the parameters' gradients; NULL if there will be no backward pass */
-    bool *stale_grads;    /* see autograd/gradients.h */
-    bool dropout;         /* whether it is on */
-    double dropout_rate;  /* replaces each op's rate, unless it is negative */
-    uint64_t random_key;  /* the same for every micro-batch of a step */
+    float *grads;        /* the parameters' gradients; NULL if there will be no backward pass */
+    bool *stale_grads;   /* see autograd/gradients.h */
+    bool dropout;        /* whether it is on */
+    double dropout_rate; /* replaces each op's rate, unless it is negative */
+    uint64_t random_key; /* the same for every micro-batch of a step */
+    yk_noise input_noise, decoder_noise;
     double *forward_loss; /* device memory that the forward pass adds its losses to, or NULL */
     float label_smoothing;
     bool uses_caches;
@@ -79,7 +86,8 @@ struct yk_tape {
      * fused with it, even a norm of the next block. */
     const yk_residual_sum *deferred_sum;
     uint64_t dropout_sites;
-    double flops; /* of all matmuls so far, recomputation aside */
+    yk_noise noise; /* of the tokens that are being embedded */
+    double flops;   /* of all matmuls so far, recomputation aside */
     int status;
     bool is_tracing; /* it notes in each parameter that `section` reads it */
     int section;

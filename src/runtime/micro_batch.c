@@ -3,6 +3,13 @@
 #include "parallel/sync.h"
 #include "runtime/packer.h"
 
+static yk_tensor *run_embedding(yk_micro_batch *micro, const yk_sequences *tokens, yk_noise noise)
+{
+    const yoke_model *model = micro->model;
+    micro->tape.noise = noise;
+    return model->config->family->embed(&micro->tape, model->layers, tokens);
+}
+
 static yk_tensor *run_block(yk_tape *t, const void *context, int index, yk_tensor *x)
 {
     const yk_micro_batch *micro = context;
@@ -30,14 +37,14 @@ static yk_tensor *run_section(yk_micro_batch *micro, int section, yk_tensor *x)
     yk_tape *t = &micro->tape;
     int block = section - 1;
     if (section == 0)
-        return family->embed(t, model->layers, &batch->input);
+        return run_embedding(micro, &batch->input, t->mode.input_noise);
     if (block == shape->blocks)
         return run_head(micro, x);
     if (block > 0 && block == shape->encoder_blocks) {
         batch->encoded = family->finish_encoding(t, model->layers, x);
         batch->encoded->pinned = true;
         batch->encoded->grad_dtype = YK_F32; /* every block of the decoder adds to it */
-        x = family->embed(t, model->layers, &batch->decoder);
+        x = run_embedding(micro, &batch->decoder, t->mode.decoder_noise);
     }
     if (t->mode.grads && micro->recomputes)
         return yk_tape_recomputed(

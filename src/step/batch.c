@@ -235,6 +235,7 @@ int yk_take_batch(yk_stepper *stepper, const yoke_dataset *data, const size_t *r
     if (!yk_wants_all_tokens(settings))
         YK_TRY(yk_collator_weigh_classes(stepper->collator));
     YK_TRY(copy_own_rows(stepper, &given));
+    YK_TRY(yk_agree_on_padded_lengths(stepper));
     YK_TRY(yk_survey_rows(stepper->collator, batch->rows, "the batch", true, &workload));
     count_batch(stepper, &workload);
     stepper->counts.data_seconds += yk_seconds() - started - (rank->seconds - earlier_waits);

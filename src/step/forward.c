@@ -18,6 +18,8 @@ yk_tape_mode yk_batch_mode(yk_stepper *stepper, bool is_recorded)
         .dropout_rate = YK_GIVEN(options, dropout) ? options->dropout : -1,
         .label_smoothing = (float)options->label_smoothing_factor,
         .random_key = yk_random_fold(key, (uint64_t)stepper->counts.steps),
+        .input_noise = yk_batch_noise(stepper, false),
+        .decoder_noise = yk_batch_noise(stepper, true),
     };
 }
 
@@ -68,8 +70,7 @@ static int run_batch(yk_stepper *stepper, bool awaits_backward, bool *is_recorde
 static int average_loss(yk_stepper *stepper, double *mean, double *label_weight)
 {
     const yk_step_batch *batch = &stepper->batch;
-    yk_rank *rank = stepper->model->rank;
-    const yk_group group = batch->settings.is_local ? yk_own_process(stepper) : yk_everyone(rank);
+    const yk_group group = yk_ranks_of_forward(stepper);
     yk_batch_counts all;
     YK_TRY(yk_count_together(stepper, group, "summing losses", batch->counts, &all));
     if (yk_wants_all_tokens(&batch->settings))

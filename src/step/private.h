@@ -30,7 +30,8 @@ typedef struct {
     int64_t places_needed;  /* by all replicas, unless the caller gave the places */
     yk_batch_counts counts; /* its loss only if it `has_run` */
     int64_t tokens;
-    bool has_run; /* forward, for its loss or its outputs */
+    yk_padded_lengths padded_lengths; /* only if it gets noise */
+    bool has_run;                     /* forward, for its loss or its outputs */
 } yk_step_batch;
 
 /* A backward, once the ranks have agreed on its weight. */
@@ -90,6 +91,9 @@ struct yk_stepper {
     yk_totals *totals;         /* on the device */
     yk_batch_counts *gathered; /* room for each rank's */
 
+    yk_padded_lengths given_lengths;     /* by the caller; or zeros */
+    yk_padded_lengths *gathered_lengths; /* room for each rank's */
+
     yk_optimizer optimizer;
     double loss_scale; /* keeps small fp16 gradients from vanishing; otherwise 1 */
     int64_t steps_at_this_scale;
@@ -104,6 +108,13 @@ int yk_read_scratch(yk_stepper *stepper, double *sum);
 
 /* The ranks of this process. */
 yk_group yk_own_process(const yk_stepper *stepper);
+
+/* Those that make the last forward together. */
+static inline yk_group yk_ranks_of_forward(const yk_stepper *stepper)
+{
+    return stepper->batch.settings.is_local ? yk_own_process(stepper)
+                                            : yk_everyone(stepper->model->rank);
+}
 
 /* Adds up `own` over a group of ranks, whose parts stay in `gathered`. */
 int yk_count_together(yk_stepper *stepper, yk_group group, const char *topic, yk_batch_counts own,
@@ -132,6 +143,10 @@ static inline bool yk_wants_all_tokens(const yoke_forward_settings *settings)
 }
 
 yk_output_kind yk_output_kind_of(yoke_output output);
+
+/* noise.c. For a batch that has just been taken. */
+int yk_agree_on_padded_lengths(yk_stepper *stepper);
+yk_noise yk_batch_noise(const yk_stepper *stepper, bool is_decoder);
 
 /* forward.c. How the batch's micro-batches run. */
 yk_tape_mode yk_batch_mode(yk_stepper *stepper, bool is_recorded);

@@ -15,7 +15,8 @@ static int set_up(yk_stepper *stepper)
     YK_TRY(yk_optimizer_configure(&stepper->optimizer, model, stepper->options));
     YK_TRY(yoke_dataset_new(&stepper->batch.rows));
     stepper->gathered = yk_alloc((size_t)model->rank->count, sizeof *stepper->gathered);
-    if (!stepper->gathered)
+    stepper->gathered_lengths = yk_alloc((size_t)model->rank->count, sizeof(yk_padded_lengths));
+    if (!stepper->gathered || !stepper->gathered_lengths)
         return YOKE_ENOMEM;
     stepper->totals = yk_device_alloc(model->device, sizeof *stepper->totals, "the loss");
     return stepper->totals ? YOKE_OK : YOKE_ENOMEM;
@@ -55,6 +56,7 @@ void yk_stepper_free(yk_stepper *stepper)
     yoke_dataset_free(stepper->batch.rows);
     free(stepper->batch.places.items);
     free(stepper->gathered);
+    free(stepper->gathered_lengths);
     free(stepper);
 }
 

@@ -52,6 +52,13 @@ typedef struct {
 int yk_stepper_backward(yk_stepper *stepper, const yoke_backward_settings *settings,
                         yk_micro_batch_hook hook);
 
+/* The tokens in a padded row, which scale NEFTune's noise. */
+typedef struct {
+    int64_t input, decoder;
+} yk_padded_lengths;
+
+int yk_stepper_set_padded_lengths(yk_stepper *stepper, yk_padded_lengths lengths);
+
 int yk_stepper_reserve_places(yk_stepper *stepper, size_t rows, int64_t *first);
 int yk_stepper_set_loss(yk_stepper *stepper, double loss);
 

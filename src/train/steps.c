@@ -85,6 +85,12 @@ int yoke_trainer_reserve_places(yoke_trainer *trainer, size_t rows, int64_t *fir
     return yk_stepper_reserve_places(trainer->stepper, rows, first);
 }
 
+int yoke_trainer_set_padded_length(yoke_trainer *trainer, int64_t length, int64_t decoder_length)
+{
+    return yk_stepper_set_padded_lengths(
+        trainer->stepper, (yk_padded_lengths){.input = length, .decoder = decoder_length});
+}
+
 int yoke_trainer_set_loss(yoke_trainer *trainer, double loss)
 {
     return yk_stepper_set_loss(trainer->stepper, loss);

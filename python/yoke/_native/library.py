@@ -170,6 +170,7 @@ _FUNCTIONS = {
     "trainer_set_hyperparameter": "psd",
     "trainer_set_learning_rate": "pdd",
     "trainer_set_loss": "pd",
+    "trainer_set_padded_length": "pll",
     "trainer_set_rates": "ppz",
     "trainer_set_tokenizer": "pp:v",
     "trainer_shift_weights": "pd",
