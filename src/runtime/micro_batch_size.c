@@ -39,6 +39,7 @@ static yk_batch_size limits_for(const yoke_config *config, yk_batch_size work, i
     yk_batch_size limits = {.longest = YK_MAX(work.longest, 1)};
     limits.tokens = YK_MAX(YK_MIN(work.tokens, tokens), limits.longest);
     limits.rows = YK_MIN(limits.tokens, YK_MAX(FEW_ROWS, limits.tokens / SHORT_ROW));
+    limits.rows = YK_MAX(limits.rows, work.most_sequences);
     if (config->shape.encoder_blocks) {
         double share = (double)limits.tokens / (double)YK_MAX(work.tokens, limits.tokens);
         limits.decoder_longest = YK_MAX(work.decoder_longest, 1);

@@ -2,6 +2,7 @@
 
 #include <string.h>
 
+#include "base/counter_random.h"
 #include "base/memory.h"
 
 enum { WORDS_PER_ROW = sizeof(yk_attention_row) / sizeof(int32_t) };
@@ -196,16 +197,25 @@ static void pack_sequence(yk_packer *packer, const yk_sequence *sequence, yk_bat
                                  has_labels ? sequence->labels + i : NULL);
 }
 
+/* Each sequence has a place of its own, and so its own dropout. Packs differ in their numbers of
+ * texts, so a text's place is a hash of its pack's. */
+static int32_t place_of_sequence(const yk_objective *objective, yk_row row, int32_t place,
+                                 int32_t index)
+{
+    if (row.text_count && index > 0)
+        return (int32_t)(yk_random_fold((uint64_t)place << 32, (uint64_t)index) & INT32_MAX);
+    return place * objective->sequences_per_row + index;
+}
+
 void yk_pack_row(yk_packer *packer, yk_row row, int32_t place, bool predicts)
 {
     const yk_objective *objective = yk_objective_of(packer->config);
-    int32_t count = objective->sequences_per_row;
-    for (int32_t i = 0; i < count; i++) {
-        const yk_sequence sequence = objective->sequence(packer->config, row, i, predicts);
+    for (int32_t i = 0; i < yk_count_sequences(objective, row); i++) {
+        const yk_sequence sequence = yk_sequence_of(packer->config, row, i, predicts);
         yk_batch_size size = yk_sequence_size(packer->config, &sequence, row.wants_all);
-        /* Each sequence has a place of its own, and so its own dropout. */
         if (size.targets)
-            pack_sequence(packer, &sequence, size, place * count + i, !predicts && !row.wants_all);
+            pack_sequence(packer, &sequence, size, place_of_sequence(objective, row, place, i),
+                          !predicts && !row.wants_all);
     }
 }
 

@@ -126,7 +126,8 @@ static bool plan_covers(const yk_stepper *stepper, yk_batch_size work)
     const yk_batch_size planned = stepper->plan.work;
     const int64_t wanted = yk_wanted_micro_batch_tokens(stepper->model, stepper->options);
     return YK_MIN(work.tokens, wanted) <= planned.tokens && work.longest <= planned.longest &&
-           work.decoder_longest <= planned.decoder_longest;
+           work.decoder_longest <= planned.decoder_longest &&
+           work.most_sequences <= stepper->executor.packer.limits.rows;
 }
 
 int yk_fit_executor(yk_stepper *stepper, yk_purpose purpose, yk_batch_size work, bool hidden_states)
@@ -147,6 +148,7 @@ int yk_fit_executor(yk_stepper *stepper, yk_purpose purpose, yk_batch_size work,
         work.decoder_tokens = YK_MAX(work.decoder_tokens, planned.decoder_tokens);
         work.longest = YK_MAX(work.longest, planned.longest);
         work.decoder_longest = YK_MAX(work.decoder_longest, planned.decoder_longest);
+        work.most_sequences = YK_MAX(work.most_sequences, planned.most_sequences);
         hidden_states |= executor->batching.hidden_states;
     }
     return plan_anew(
