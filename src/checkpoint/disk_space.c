@@ -7,7 +7,9 @@
 
 #include "base/file.h"
 #include "base/folder.h"
+#include "base/log.h"
 #include "base/meter.h"
+#include "checkpoint/earlier_runs.h"
 #include "checkpoint/private.h"
 #include "weights/save.h"
 
@@ -40,11 +42,10 @@ double yk_checkpoint_size(const yk_saver *saver)
     return checkpoint_bytes(saver).all;
 }
 
-static int add_size(const char *folder, int64_t step, double *bytes)
+static int add_size(const char *checkpoint, double *bytes)
 {
-    YK_AUTO_FREE char *checkpoint = yk_checkpoint_path(folder, step);
     YK_AUTO_NAMES(names);
-    YK_TRY(checkpoint ? yk_list_tree(checkpoint, &names) : YOKE_ENOMEM);
+    YK_TRY(yk_list_tree(checkpoint, &names));
     for (size_t i = 0; i < names.count; i++) {
         YK_AUTO_FREE char *path = yk_path_join(checkpoint, names.items[i]);
         struct stat info;
@@ -54,21 +55,41 @@ static int add_size(const char *folder, int64_t step, double *bytes)
     return YOKE_OK;
 }
 
-/* The checkpoints that are there: how many the run goes on from, and the bytes of those that it
- * overwrites. */
-static int survey(const yk_saver *saver, int64_t step, int64_t *resumed, double *overwritten)
+/* The checkpoints that are there: how many the run goes on from, and those of other runs that it
+ * may delete, oldest first. */
+static int list_present(const yk_saver *saver, int64_t step, int64_t *resumed, yk_names *others)
 {
     const char *folder = saver->options->output_dir;
+    const yk_claim *claim = &saver->claim;
+    if (claim->keeps_earlier_runs)
+        YK_TRY(yk_list_earlier_runs(folder, &claim->inputs, others));
     yk_steps steps = {0};
-    int status = yk_list_own_checkpoints(folder, &steps);
+    const bool takes_trainers = claim->keeps_earlier_runs && !claim->is_resumed;
+    int status = (takes_trainers ? yk_list_checkpoints : yk_list_own_checkpoints)(folder, &steps);
     for (size_t i = 0; i < steps.count && !status; i++) {
-        if (saver->overwrites)
-            status = add_size(folder, steps.items[i], overwritten);
-        else
+        if (claim->is_resumed)
             *resumed += steps.items[i] <= step;
+        else if (!yk_has_step(&claim->spared, steps.items[i]))
+            status = yk_names_push(others, yk_checkpoint_path(folder, steps.items[i]));
     }
     free(steps.items);
     return status;
+}
+
+/* `*freed` is the bytes of those that the run overwrites or prunes. */
+static int survey(const yk_saver *saver, int64_t step, int64_t coming, int64_t *resumed,
+                  double *freed)
+{
+    const yoke_options *options = saver->options;
+    YK_AUTO_NAMES(others);
+    YK_TRY(list_present(saver, step, resumed, &others));
+    int64_t going = (int64_t)others.count;
+    if (!saver->overwrites && !options->overwrite_output_dir)
+        going =
+            options->save_total_limit ? going + *resumed + coming - options->save_total_limit : 0;
+    for (int64_t i = 0; i < YK_MIN(going, (int64_t)others.count); i++)
+        YK_TRY(add_size(others.items[i], freed));
+    return YOKE_OK;
 }
 
 static int check_file_size(double largest)
@@ -88,9 +109,9 @@ int yk_check_disk_space(const yk_saver *saver, int64_t step, int64_t checkpoints
     const yk_saved_bytes model = model_bytes(saver), checkpoint = checkpoint_bytes(saver);
     const int64_t coming = checkpoints_to_come;
     int64_t resumed = 0;
-    double overwritten = 0;
+    double freed = 0;
     YK_TRY(check_file_size(coming ? checkpoint.largest_file : model.largest_file));
-    YK_TRY(survey(saver, step, &resumed, &overwritten));
+    YK_TRY(survey(saver, step, coming, &resumed, &freed));
 
     /* Old files go only once the new ones are whole, so for a moment there is one more. */
     int64_t added = coming;
@@ -99,7 +120,7 @@ int yk_check_disk_space(const yk_saver *saver, int64_t step, int64_t checkpoints
     double at_end = (double)added * checkpoint.all + model.all;
     double meanwhile = (double)YK_MIN(added + 1, coming) * checkpoint.all;
     double at_first = coming ? checkpoint.all : model.all;
-    double needed = YK_MAX(at_first, YK_MAX(at_end, meanwhile) - overwritten);
+    double needed = YK_MAX(at_first, YK_MAX(at_end, meanwhile) - freed);
     double room = free_bytes(options->output_dir);
     if (needed <= room)
         return YOKE_OK;
@@ -115,13 +136,23 @@ int yk_check_disk_space(const yk_saver *saver, int64_t step, int64_t checkpoints
                              : "");
 }
 
+static bool has_room_for_checkpoint(const yk_saver *saver)
+{
+    return yk_checkpoint_size(saver) + model_bytes(saver).all <=
+           free_bytes(saver->options->output_dir);
+}
+
 int yk_check_room_for_checkpoint(const yk_saver *saver)
 {
     const yoke_options *options = saver->options;
+    int64_t left = options->overwrite_output_dir ? yk_count_earlier(&saver->earlier) : 0;
+    for (; left > 0 && !has_room_for_checkpoint(saver); left--) {
+        yk_log_info("disk       the oldest checkpoint that was set aside goes, to make room");
+        YK_TRY(yk_discard_oldest_earlier(options->output_dir, &saver->earlier));
+    }
     bool may_free_more =
         options->save_total_limit || (saver->overwrites && options->overwrite_output_dir);
-    if (may_free_more ||
-        yk_checkpoint_size(saver) + model_bytes(saver).all <= free_bytes(options->output_dir))
+    if (may_free_more || has_room_for_checkpoint(saver))
         return YOKE_OK;
     return yk_fail(YOKE_EIO, "the disk has no room for both it and the final model");
 }

@@ -4,19 +4,35 @@
 #include <fcntl.h>
 #include <fnmatch.h>
 #include <string.h>
+#include <sys/stat.h>
 
 #include "base/file.h"
 #include "base/folder.h"
 #include "base/log.h"
+#include "checkpoint/earlier_runs.h"
 #include "checkpoint/log_file.h"
 #include "checkpoint/manifest.h"
+#include "hub/layout.h"
 
 #define STAGING ".checkpoint-being-written"
 #define TRASH ".checkpoint-being-deleted"
+#define TRAINERS_FILES                                                                          \
+    "@(" YK_MODEL_FILES "|" YK_OLDER_TOKENIZER_FILES "|vocab.txt|README.md|trainer_state.json|" \
+    "@(tokenizer|spiece|sentencepiece.bpe).model|training_args.bin|"                            \
+    "@(optimizer|scheduler|scaler).pt|rng_state?(_+([0-9])).pth)"
 
 char *yk_staging_path(const char *folder)
 {
     return yk_path_join(folder, STAGING);
+}
+
+yk_author yk_author_of(const char *checkpoint)
+{
+    if (yk_folder_has(checkpoint, YK_MANIFEST) || yk_folder_has(checkpoint, YK_RUN_RECORD))
+        return YK_BY_YOKE;
+    const bool has_state = yk_folder_has(checkpoint, "trainer_state.json");
+    return has_state && !yk_folder_has(checkpoint, "optimizer.safetensors") ? YK_BY_TRAINER
+                                                                            : YK_BY_NEITHER;
 }
 
 int yk_list_own_checkpoints(const char *folder, yk_steps *steps)
@@ -28,18 +44,42 @@ int yk_list_own_checkpoints(const char *folder, yk_steps *steps)
         YK_AUTO_FREE char *path = yk_checkpoint_path(folder, steps->items[i]);
         if (!path)
             return YOKE_ENOMEM;
-        if (yk_folder_has(path, YK_MANIFEST) || yk_folder_has(path, YK_RUN_RECORD))
+        if (yk_author_of(path) == YK_BY_YOKE)
             steps->items[steps->count++] = steps->items[i];
     }
     return YOKE_OK;
 }
 
-static int discard(const char *folder, const char *path)
+/* Trainer keeps no list, so its files are known by their names. A link is the user's. */
+static int list_trainers_files(const char *path, yk_names *own, bool *are_all)
+{
+    YK_AUTO_NAMES(names);
+    struct stat info;
+    *are_all = false;
+    if (lstat(path, &info) != 0 || !S_ISDIR(info.st_mode))
+        return YOKE_OK;
+    YK_TRY(yk_list_tree(path, &names));
+    for (size_t i = 0; i < names.count; i++) {
+        YK_AUTO_FREE char *file = yk_path_join(path, names.items[i]);
+        if (!file)
+            return YOKE_ENOMEM;
+        if (yk_matches(TRAINERS_FILES, names.items[i]) && lstat(file, &info) == 0 &&
+            S_ISREG(info.st_mode))
+            YK_TRY(yk_names_push(own, yk_format("%s", names.items[i])));
+    }
+    *are_all = own->count == names.count;
+    return YOKE_OK;
+}
+
+int yk_discard_checkpoint(const char *folder, const char *path)
 {
     YK_AUTO_FREE char *trash = yk_path_join(folder, TRASH);
     YK_AUTO_NAMES(own);
     bool is_all_own;
-    YK_TRY(trash ? yk_manifest_own_files(path, &own, &is_all_own) : YOKE_ENOMEM);
+    if (!trash)
+        return YOKE_ENOMEM;
+    YK_TRY(yk_author_of(path) == YK_BY_TRAINER ? list_trainers_files(path, &own, &is_all_own)
+                                               : yk_manifest_own_files(path, &own, &is_all_own));
     if (is_all_own)
         return yk_remove_tree(rename(path, trash) == 0 ? trash : path);
     for (size_t i = 0; i < own.count; i++) {
@@ -66,7 +106,7 @@ static int make_way(const char *folder, int64_t step, bool may_replace, bool *is
     YK_TRY(staging && path ? yk_manifest_own_files(path, &own, &is_all_own) : YOKE_ENOMEM);
     if (may_replace && is_all_own) {
         *is_taken = renameat2(AT_FDCWD, staging, AT_FDCWD, path, RENAME_EXCHANGE) == 0;
-        return *is_taken ? yk_remove_tree(staging) : discard(folder, path);
+        return *is_taken ? yk_remove_tree(staging) : yk_discard_checkpoint(folder, path);
     }
     YK_TRY(set_aside(folder, step, &place));
     yk_log_warning("%s was in the way of a new checkpoint, so it is now in %s", path, place);
@@ -86,7 +126,7 @@ int yk_commit_checkpoint(const char *folder, int64_t step, bool may_replace)
     return yk_sync_folder(folder);
 }
 
-static bool has_step(const yk_steps *steps, int64_t step)
+bool yk_has_step(const yk_steps *steps, int64_t step)
 {
     for (size_t i = 0; i < steps->count; i++)
         if (steps->items[i] == step)
@@ -95,43 +135,51 @@ static bool has_step(const yk_steps *steps, int64_t step)
 }
 
 /* The oldest go first, so that a kill leaves the newest. */
-static int prune(const char *folder, const yk_steps *steps, int64_t limit, const int64_t kept[2],
-                 const yk_steps *spared)
+static int prune(const char *folder, const yk_steps *steps, const yk_retention *rule)
 {
-    int64_t excess = -limit;
+    int64_t excess = yk_count_earlier(rule->earlier) - rule->limit;
     for (size_t i = 0; i < steps->count; i++)
-        excess += !has_step(spared, steps->items[i]);
+        excess += !yk_has_step(rule->spared, steps->items[i]);
+    for (int64_t left = yk_count_earlier(rule->earlier); left > 0 && excess > 0; left--, excess--)
+        YK_TRY(yk_discard_oldest_earlier(folder, rule->earlier));
     for (size_t i = 0; i < steps->count && excess > 0; i++) {
         int64_t step = steps->items[i];
-        if (step == kept[0] || step == kept[1] || has_step(spared, step))
+        if (step == rule->kept[0] || step == rule->kept[1] || yk_has_step(rule->spared, step))
             continue;
         YK_AUTO_FREE char *path = yk_checkpoint_path(folder, step);
-        YK_TRY(path ? discard(folder, path) : YOKE_ENOMEM);
+        YK_TRY(path ? yk_discard_checkpoint(folder, path) : YOKE_ENOMEM);
         excess--;
     }
     return YOKE_OK;
 }
 
-int yk_prune_checkpoints(const char *folder, int64_t limit, const int64_t kept[2],
-                         const yk_steps *spared)
+int yk_prune_checkpoints(const char *folder, const yk_retention *rule)
 {
     yk_steps steps = {0};
     int status = yk_list_own_checkpoints(folder, &steps);
     if (!status)
-        status = prune(folder, &steps, limit, kept, spared);
+        status = prune(folder, &steps, rule);
     free(steps.items);
     return status;
 }
 
+static int set_checkpoint_aside(const char *folder, int64_t step, char **place)
+{
+    YK_AUTO_FREE char *path = yk_checkpoint_path(folder, step);
+    if (!path)
+        return YOKE_ENOMEM;
+    return yk_author_of(path) == YK_BY_NEITHER ? YOKE_OK : set_aside(folder, step, place);
+}
+
 /* The newest goes last, so that after a kill the folder still resumes as it would have. */
-int yk_set_later_checkpoints_aside(const char *folder, int64_t step)
+int yk_set_later_checkpoints_aside(const char *folder, int64_t step, const yk_steps *spared)
 {
     YK_AUTO_FREE char *place = NULL;
     yk_steps steps = {0};
-    int status = yk_list_own_checkpoints(folder, &steps);
+    int status = yk_list_checkpoints(folder, &steps);
     for (size_t i = 0; i < steps.count && !status; i++)
-        if (steps.items[i] > step)
-            status = set_aside(folder, steps.items[i], &place);
+        if (steps.items[i] > step && !yk_has_step(spared, steps.items[i]))
+            status = set_checkpoint_aside(folder, steps.items[i], &place);
     free(steps.items);
     if (!status && place) {
         yk_log_file_link(folder, place);

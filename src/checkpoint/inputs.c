@@ -29,7 +29,7 @@ static int add_file(yk_inputs *inputs, const char *path, const char *role, bool 
 }
 
 /* A Hub name adds nothing, since no save goes into the Hub's cache. */
-static int add_model(yk_inputs *inputs, const char *source, const char *role)
+int yk_inputs_add_model(yk_inputs *inputs, const char *source, const char *role)
 {
     if (!source || !yk_is_folder(source))
         return add_file(inputs, source, role, false);
@@ -65,13 +65,14 @@ static int add_data(yk_inputs *inputs, const char *value, const char *role)
 
 int yk_inputs_list(const yoke_options *options, const yoke_model *model, yk_inputs *inputs)
 {
-    YK_TRY(add_model(inputs, options->model_name_or_path, "--model_name_or_path"));
-    YK_TRY(add_model(inputs, options->base_model_name_or_path, "--base_model_name_or_path"));
-    YK_TRY(add_model(inputs, options->config_name, "--config_name"));
-    YK_TRY(add_model(inputs, options->tokenizer_name, "--tokenizer_name"));
+    YK_TRY(yk_inputs_add_model(inputs, options->model_name_or_path, "--model_name_or_path"));
+    YK_TRY(
+        yk_inputs_add_model(inputs, options->base_model_name_or_path, "--base_model_name_or_path"));
+    YK_TRY(yk_inputs_add_model(inputs, options->config_name, "--config_name"));
+    YK_TRY(yk_inputs_add_model(inputs, options->tokenizer_name, "--tokenizer_name"));
     if (model) {
-        YK_TRY(add_model(inputs, model->source, "the model"));
-        YK_TRY(add_model(inputs, model->config->base, "the adapter's base"));
+        YK_TRY(yk_inputs_add_model(inputs, model->source, "the model"));
+        YK_TRY(yk_inputs_add_model(inputs, model->config->base, "the adapter's base"));
     }
     YK_TRY(add_file(inputs, options->chat_template_path, "--chat_template_path", false));
     YK_TRY(add_file(inputs, options->generation_config, "--generation_config", false));

@@ -20,6 +20,9 @@ void yk_inputs_release(yk_inputs *inputs);
  * rank 0 calls it. */
 int yk_inputs_list(const yoke_options *options, const yoke_model *model, yk_inputs *inputs);
 
+/* Adds the files of a model's or a tokenizer's folder. `role` must outlive the list. */
+int yk_inputs_add_model(yk_inputs *inputs, const char *source, const char *role);
+
 /* The input that `path` leads to, or NULL. A path that `is_own` is never data that was found. */
 const yk_input *yk_input_at(const yk_inputs *inputs, const char *path, bool is_own);
 

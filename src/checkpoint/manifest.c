@@ -10,6 +10,7 @@
 #include "hub/layout.h"
 #include "hub/names.h"
 #include "hub/written.h"
+#include "yoke/saving.h"
 
 static int add_file(json_t *files, const char *folder, const char *name)
 {
@@ -62,6 +63,21 @@ int yk_manifest_stage(const char *staging, const char *folder)
         if (!yk_matches(YK_MODEL_FILES, name)) json_object_del(written, name);
     YK_TRY(add_folder(files, folder, written));
     return write_list(staging, files);
+}
+
+int yoke_checkpoint_accept_changes(const char *checkpoint)
+{
+    YK_AUTO_FREE char *path = yk_path_join(checkpoint, YK_MANIFEST);
+    json_auto_t *manifest = NULL, *files = json_object();
+    if (!path || !yk_is_file(path))
+        return path ? YOKE_OK : YOKE_ENOMEM;
+    YK_TRY(yk_json_read(path, &manifest));
+    const char *name;
+    json_t *checksum;
+    json_object_foreach (json_object_get(manifest, "xxh128"), name, checksum)
+        if (yk_is_inner_path(name) && yk_folder_has(checkpoint, name))
+            YK_TRY(add_file(files, checkpoint, name));
+    return write_list(checkpoint, files);
 }
 
 static bool is_before(struct timespec a, struct timespec b)

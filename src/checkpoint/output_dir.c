@@ -1,7 +1,6 @@
 #include "checkpoint/output_dir.h"
 
 #include "base/file.h"
-#include "checkpoint/inputs.h"
 #include "hub/layout.h"
 #include "hub/written.h"
 #include "yoke/saving.h"
@@ -23,40 +22,38 @@ static bool holds_model(const char *folder)
     return holds_whole_model(folder) || yk_folder_has(folder, ADAPTER_MARK);
 }
 
-/* A checkpoint that holds an input is `spared`, if that is given, when old ones are pruned. */
-static int guard_checkpoints(const yoke_options *options, const yk_inputs *inputs,
-                             const yk_steps *steps, bool is_resumed, yk_steps *spared)
+/* A checkpoint that holds an input is spared, unless the run would have to overwrite it. */
+static int guard_checkpoints(const yoke_options *options, const yk_steps *steps, yk_claim *claim)
 {
     for (size_t i = 0; i < steps->count; i++) {
         YK_AUTO_FREE char *path = yk_checkpoint_path(options->output_dir, steps->items[i]);
         if (!path)
             return YOKE_ENOMEM;
-        const yk_input *input = yk_input_inside(inputs, path);
-        if (input && !is_resumed)
+        const yk_input *input = yk_input_inside(&claim->inputs, path);
+        if (input && !claim->is_resumed && !claim->keeps_earlier_runs)
             return yk_fail(YOKE_EINVALID,
                            "overwriting %s would delete %s, which this run starts from (%s); move "
                            "that folder out, or " ELSEWHERE,
                            options->output_dir, path, input->role);
-        if (input && spared)
-            YK_TRY(yk_list_push(spared, steps->items[i]));
+        if (input)
+            YK_TRY(yk_list_push(&claim->spared, steps->items[i]));
     }
     return YOKE_OK;
 }
 
-/* Sets `*is_resumed` if the folder has checkpoints, and the run goes on from them. */
-static int refuse_checkpoints(const yoke_options *options, const yk_inputs *inputs,
-                              bool *is_resumed, yk_steps *spared)
+static int refuse_checkpoints(const yoke_options *options, yk_claim *claim)
 {
     yk_steps steps = {0};
     int status = yk_list_checkpoints(options->output_dir, &steps);
-    *is_resumed = steps.count && yk_resumes_in_place(options);
-    if (!status && steps.count && !*is_resumed && !options->overwrite_output_dir)
+    claim->is_resumed = steps.count && yk_resumes_in_place(options);
+    const bool may_start_anew = options->overwrite_output_dir || claim->keeps_earlier_runs;
+    if (!status && steps.count && !claim->is_resumed && !may_start_anew)
         status = yk_fail(YOKE_EINVALID,
                          "%s holds checkpoints already; give --resume_from_checkpoint true to go "
                          "on from them, add --overwrite_output_dir, or " ELSEWHERE,
                          options->output_dir);
     if (!status)
-        status = guard_checkpoints(options, inputs, &steps, *is_resumed, spared);
+        status = guard_checkpoints(options, &steps, claim);
     free(steps.items);
     return status;
 }
@@ -77,14 +74,20 @@ static int try_saving(const char *folder)
     return status;
 }
 
-int yk_claim_output_dir(const yoke_options *options, const yoke_model *model, yk_lock *lock,
-                        bool *is_resumed, yk_steps *spared)
+int yk_claim_output_dir(const yoke_options *options, const yoke_model *model, yk_claim *claim)
 {
-    YK_AUTO_INPUTS(inputs);
-    YK_TRY(with_remedy(yk_lock_folder(lock, options->output_dir)));
+    YK_TRY(with_remedy(yk_lock_folder(&claim->lock, options->output_dir)));
     YK_TRY(with_remedy(try_saving(options->output_dir)));
-    YK_TRY(yk_inputs_list(options, model, &inputs));
-    return refuse_checkpoints(options, &inputs, is_resumed, spared);
+    YK_TRY(yk_inputs_list(options, model, &claim->inputs));
+    return refuse_checkpoints(options, claim);
+}
+
+void yk_claim_release(yk_claim *claim)
+{
+    yk_unlock(&claim->lock);
+    yk_inputs_release(&claim->inputs);
+    free(claim->spared.items);
+    *claim = (yk_claim){.keeps_earlier_runs = claim->keeps_earlier_runs};
 }
 
 /* What a save does in a folder. */
@@ -185,26 +188,25 @@ static int refuse_contents(const yoke_options *options, yoke_output_use use)
         use == YOKE_FOR_EVALUATION
             ? (footprint){.folder = folder, .written = "eval_results.json", .outdated = ""}
             : footprint_of_run(folder, options->test_file);
-    bool is_resumed = false;
-    YK_AUTO_INPUTS(inputs);
-    YK_TRY(yk_inputs_list(options, NULL, &inputs));
+    __attribute__((cleanup(yk_claim_release))) yk_claim claim = {0};
+    YK_TRY(yk_inputs_list(options, NULL, &claim.inputs));
     /* A whole model would be loaded in the adapter's place, and may be the adapter's base. */
     if (use == YOKE_FOR_TRAINING && saves_adapter(options) && holds_whole_model(folder))
         return yk_fail(YOKE_EINVALID,
                        "%s holds a whole model, which an adapter never replaces; " ELSEWHERE,
                        folder);
-    YK_TRY(refuse_inputs(options, &inputs, save));
+    YK_TRY(refuse_inputs(options, &claim.inputs, save));
     if (use == YOKE_FOR_TRAINING)
-        YK_TRY(refuse_checkpoints(options, &inputs, &is_resumed, NULL));
+        YK_TRY(refuse_checkpoints(options, &claim));
     if (options->overwrite_output_dir)
         return YOKE_OK;
     /* A run's own model has its record beside it. One without, such as a merged one, came later. */
-    bool is_the_runs = is_resumed && yk_folder_has(folder, YK_RUN_RECORD);
+    bool is_the_runs = claim.is_resumed && yk_folder_has(folder, YK_RUN_RECORD);
     if (use != YOKE_FOR_EVALUATION && !is_the_runs && holds_model(folder))
         return yk_fail(YOKE_EINVALID,
                        "%s holds a model already; " ELSEWHERE ", or add --overwrite_output_dir",
                        folder);
-    return refuse_others_files(options, save, is_resumed, use != YOKE_FOR_EVALUATION);
+    return refuse_others_files(options, save, claim.is_resumed, use != YOKE_FOR_EVALUATION);
 }
 
 int yoke_output_dir_prepare(const yoke_options *options, yoke_output_use use)

@@ -3,8 +3,8 @@
 #define YK_CHECKPOINT_PRIVATE_H
 
 #include "checkpoint/folder.h"
-#include "checkpoint/lock.h"
 #include "checkpoint/log_file.h"
+#include "checkpoint/output_dir.h"
 #include "checkpoint/saver.h"
 
 typedef struct yk_writer yk_writer;
@@ -14,16 +14,18 @@ struct yk_saver {
     const yk_optimizer *optimizer;
     const yoke_options *options;
 
-    yk_lock lock;
-    bool overwrites; /* the checkpoints in the folder are another run's */
-    yk_steps spared; /* checkpoints that are never pruned */
+    yk_claim claim;
+    bool overwrites;  /* the checkpoints in the folder are another run's, and are to be deleted */
+    yk_names earlier; /* earlier runs' checkpoints that may be pruned, oldest first */
+    json_t *attached; /* a caller's files, as strings of bytes under their names; or NULL */
+    json_t *parameter_groups; /* or NULL */
     yk_saved saved;
     yk_writer *background; /* or NULL */
     yk_log_file log_file;
 };
 
 /* disk_space.c. The first checks the rest of the run; the second keeps the next checkpoint from
- * taking the final model's room. */
+ * taking the final model's room, which under --overwrite_output_dir earlier runs give up. */
 int yk_check_disk_space(const yk_saver *saver, int64_t step, int64_t checkpoints_to_come);
 int yk_check_room_for_checkpoint(const yk_saver *saver);
 double yk_checkpoint_size(const yk_saver *saver);

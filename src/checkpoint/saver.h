@@ -23,8 +23,17 @@ typedef struct {
 
 const yk_saved *yk_saver_saved(const yk_saver *saver);
 
-/* Takes the lock, and refuses another run's checkpoints unless the options overwrite them. Does
- * nothing if the folder has been claimed. */
+/* include/yoke/saving.h has these four, for a trainer. */
+void yk_saver_keep_earlier_runs(yk_saver *saver);
+int yk_saver_add_source(yk_saver *saver, const char *folder);
+int yk_saver_attach(yk_saver *saver, const char *name, const void *data, size_t size);
+int yk_saver_set_parameter_groups(yk_saver *saver, const char *json);
+
+/* Borrowed, or NULL. */
+const json_t *yk_saver_parameter_groups(const yk_saver *saver);
+
+/* Takes the lock, and refuses another run's checkpoints unless this one keeps or overwrites them.
+ * Does nothing if the folder has been claimed. */
 int yk_saver_claim(yk_saver *saver);
 
 /* Waits for a background save without reporting it, and unlocks the folder. */
@@ -37,7 +46,7 @@ void yk_saver_plan_copy(yk_saver *saver);
 int yk_saver_resume(yk_saver *saver, const char *path, int64_t step);
 
 /* Before a run goes on from `step`: fails unless the disk has room for its checkpoints and final
- * model, and sets later checkpoints aside. */
+ * model, and sets later checkpoints aside, or those of an earlier run. */
 int yk_saver_begin(yk_saver *saver, int64_t step, int64_t checkpoints_to_come);
 
 /* What a checkpoint holds besides the tensors, and how it is saved. */

@@ -24,10 +24,11 @@ struct yk_writer {
     const yoke_tokenizer *tokenizer;
     const yoke_options *options;
     yk_optimizer optimizer;
-    json_t *state, *record;
+    json_t *state, *record, *attached;
     int64_t step, best_step;
     int64_t earlier_step, earlier_best_step; /* as of the last checkpoint */
     const yk_steps *spared;
+    const yk_names *earlier_runs;
     bool replaces_others;
 
     float *copy; /* the trained weights, then the optimizer's state; or NULL */
@@ -75,6 +76,18 @@ static int write_tensors(const yk_writer *writer, const char *staging)
     return status;
 }
 
+static int write_attached(const yk_writer *writer, const char *staging)
+{
+    const char *name;
+    json_t *bytes;
+    json_object_foreach (writer->attached, name, bytes) {
+        YK_AUTO_FREE char *path = yk_path_join(staging, name);
+        YK_TRY(path ? yk_write_file(path, json_string_value(bytes), json_string_length(bytes))
+                    : YOKE_ENOMEM);
+    }
+    return YOKE_OK;
+}
+
 static int write_files(const yk_writer *writer, const char *staging)
 {
     YK_TRY(write_tensors(writer, staging));
@@ -82,6 +95,7 @@ static int write_files(const yk_writer *writer, const char *staging)
         YK_TRY(yk_tokenizer_write(writer->tokenizer, staging));
     YK_TRY(yk_json_write(staging, "trainer_state.json", writer->state));
     YK_TRY(yk_json_write(staging, YK_RUN_RECORD, writer->record));
+    YK_TRY(write_attached(writer, staging));
     return yk_manifest_write(staging);
 }
 
@@ -100,13 +114,17 @@ static void pass_log_on(const yk_writer *writer)
 static int write_and_commit(const yk_writer *writer, const char *staging)
 {
     const char *folder = writer->options->output_dir;
-    int64_t limit = writer->replaces_others ? 1 : writer->options->save_total_limit;
     YK_TRY(write_files(writer, staging));
     YK_TRY(yk_commit_checkpoint(folder, writer->step, writer->replaces_others));
     if (json_object_get(writer->record, "log"))
         pass_log_on(writer);
-    const int64_t kept[] = {writer->step, writer->replaces_others ? 0 : writer->best_step};
-    if (limit && yk_prune_checkpoints(folder, limit, kept, writer->spared))
+    const yk_retention rule = {
+        .limit = writer->replaces_others ? 1 : writer->options->save_total_limit,
+        .kept = {writer->step, writer->replaces_others ? 0 : writer->best_step},
+        .spared = writer->spared,
+        .earlier = writer->earlier_runs,
+    };
+    if (rule.limit && yk_prune_checkpoints(folder, &rule))
         yk_log_warning("an old checkpoint was not deleted: %s", yoke_error_last());
     return YOKE_OK;
 }
@@ -176,6 +194,7 @@ static void release(yk_writer *writer)
     drop_copy(writer);
     json_decref(writer->state);
     json_decref(writer->record);
+    json_decref(writer->attached);
     free(writer);
 }
 
@@ -197,7 +216,7 @@ static int report_failure(yk_saver *saver, const yk_writer *writer, bool is_stop
                    "goes on",
                    (long long)writer->step, writer->message);
     bool has_lost_best = writer->best_step == writer->step && writer->earlier_best_step;
-    return has_lost_best ? yk_list_push(&saver->spared, writer->earlier_best_step) : YOKE_OK;
+    return has_lost_best ? yk_list_push(&saver->claim.spared, writer->earlier_best_step) : YOKE_OK;
 }
 
 static int report(yk_saver *saver, const yk_writer *writer, bool is_stopping, bool *is_saved)
@@ -284,6 +303,9 @@ static int lead(yk_saver *saver, yk_writer *writer, const yk_checkpoint *checkpo
 {
     bool has_copy;
     YK_TRY(take_log(saver, writer, checkpoint->is_last));
+    writer->attached = saver->attached ? yk_json_copy(saver->attached) : json_object();
+    if (!writer->attached)
+        return yk_fail(YOKE_ENOMEM, "out of memory");
     int status = checkpoint->is_stopping ? YOKE_OK : yk_check_room_for_checkpoint(saver);
     if (status)
         note_failure(writer, status);
@@ -318,7 +340,8 @@ int yk_saver_save(yk_saver *saver, const yk_checkpoint *checkpoint, bool *is_sav
         .best_step = checkpoint->best_step,
         .earlier_step = saver->saved.newest_step,
         .earlier_best_step = checkpoint->earlier_best_step,
-        .spared = &saver->spared,
+        .spared = &saver->claim.spared,
+        .earlier_runs = &saver->earlier,
         .replaces_others = saver->overwrites,
     };
     saver->saved.last_step = checkpoint->step;

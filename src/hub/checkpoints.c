@@ -15,12 +15,11 @@ char *yk_checkpoint_path(const char *folder, int64_t step)
     return yk_path_join(folder, name);
 }
 
-/* 0 if it is not a checkpoint's name. */
-static int64_t step_of(const char *name)
+int64_t yk_number_in(const char *name, const char *prefix)
 {
-    if (strncmp(name, YK_CHECKPOINT_PREFIX, strlen(YK_CHECKPOINT_PREFIX)) != 0)
+    if (strncmp(name, prefix, strlen(prefix)) != 0)
         return 0;
-    const char *number = name + strlen(YK_CHECKPOINT_PREFIX);
+    const char *number = name + strlen(prefix);
     size_t digits = strspn(number, "0123456789");
     return digits <= 18 && !number[digits] && *number != '0' ? strtoll(number, NULL, 10) : 0;
 }
@@ -31,7 +30,7 @@ static int by_step(const void *a, const void *b)
            (*(const int64_t *)a < *(const int64_t *)b);
 }
 
-int yk_list_checkpoints(const char *folder, yk_steps *steps)
+int yk_list_numbered(const char *folder, const char *prefix, yk_steps *steps)
 {
     DIR *entries = opendir(folder);
     if (!entries)
@@ -39,12 +38,17 @@ int yk_list_checkpoints(const char *folder, yk_steps *steps)
                                                    : yk_fail_errno("cannot list %s", folder);
     int status = YOKE_OK;
     for (const struct dirent *entry; !status && (entry = readdir(entries));)
-        if (step_of(entry->d_name))
-            status = yk_list_push(steps, step_of(entry->d_name));
+        if (yk_number_in(entry->d_name, prefix))
+            status = yk_list_push(steps, yk_number_in(entry->d_name, prefix));
     closedir(entries);
     if (steps->count)
         qsort(steps->items, steps->count, sizeof *steps->items, by_step);
     return status;
+}
+
+int yk_list_checkpoints(const char *folder, yk_steps *steps)
+{
+    return yk_list_numbered(folder, YK_CHECKPOINT_PREFIX, steps);
 }
 
 yk_resume_mode yk_resume_mode_of(const yoke_options *options)

@@ -15,6 +15,12 @@ typedef YK_LIST(int64_t) yk_steps;
 /* Release it with free(). */
 char *yk_checkpoint_path(const char *folder, int64_t step);
 
+/* The number that follows `prefix` to the end of the name; or 0. */
+int64_t yk_number_in(const char *name, const char *prefix);
+
+/* Those numbers of a folder's entries, in rising order. */
+int yk_list_numbered(const char *folder, const char *prefix, yk_steps *steps);
+
 /* In rising order, whoever wrote them. A folder that is not there has none. */
 int yk_list_checkpoints(const char *folder, yk_steps *steps);
 

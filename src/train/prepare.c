@@ -223,8 +223,9 @@ static int find_best_checkpoint(yk_loop *loop)
     if (!step)
         return YOKE_OK;
     YK_AUTO_FREE char *path = yk_format("%s", loop->resume.path);
-    return yk_best_set_checkpoint(trainer->best, step,
-                                  path ? yk_checkpoint_path(dirname(path), step) : NULL);
+    char *best = path ? yk_checkpoint_path(dirname(path), step) : NULL;
+    YK_TRY(yk_best_set_checkpoint(trainer->best, step, best));
+    return yk_saver_add_source(trainer->saver, best);
 }
 
 static int restore(yk_loop *loop)

@@ -1,5 +1,6 @@
 /* Gathers the parts' state into the JSON files of a checkpoint or a result, and back. checkpoint/
  * writes the files. */
+#include "yoke/saving.h"
 #include "base/file.h"
 #include "base/system.h"
 #include "checkpoint/manifest.h"
@@ -64,6 +65,26 @@ int yoke_trainer_load_state(yoke_trainer *trainer, const char *folder)
     if (status)
         status = yk_fail(status, "cannot load %s: %s", folder, yoke_error_last());
     return yk_trainer_report(trainer, status);
+}
+
+void yoke_trainer_keep_earlier_runs(yoke_trainer *trainer)
+{
+    yk_saver_keep_earlier_runs(trainer->saver);
+}
+
+int yoke_trainer_add_source(yoke_trainer *trainer, const char *folder)
+{
+    return yk_saver_add_source(trainer->saver, folder);
+}
+
+int yoke_trainer_attach_file(yoke_trainer *trainer, const char *name, const void *data, size_t size)
+{
+    return yk_saver_attach(trainer->saver, name, data, size);
+}
+
+int yoke_trainer_set_parameter_groups(yoke_trainer *trainer, const char *json)
+{
+    return yk_saver_set_parameter_groups(trainer->saver, json);
 }
 
 static json_t *trainer_state(const yoke_trainer *trainer)

@@ -4,6 +4,7 @@ A value is stored as plain JSON, beside a description of its types. Nothing is u
 """
 
 import json
+import math
 from collections import Counter
 from collections.abc import Mapping
 from typing import Any
@@ -16,6 +17,8 @@ Types = dict[str, Any] | None
 """None where JSON keeps a value as it is."""
 
 _SEQUENCES = {"list": list, "tuple": tuple}
+_PLAIN = (str, int, float, bool, type(None))
+_LARGEST_ARRAY = 4096
 
 
 def as_plain(value: object) -> object:
@@ -27,6 +30,18 @@ def as_plain(value: object) -> object:
 
 def _key_text(key: object) -> str:
     return key if isinstance(key, str) else json.dumps(key)
+
+
+def can_hold(value: Any) -> bool:
+    """Whether it would come back as it is. Large arrays are better kept in binary."""
+    if is_array(value):
+        return math.prod(value.shape) <= _LARGEST_ARRAY and "complex" not in str(value.dtype)
+    if type(value) in (dict, Counter):
+        keys = {_key_text(key) for key in value if isinstance(key, _PLAIN)}
+        return len(keys) == len(value) and all(map(can_hold, value.values()))
+    if type(value) in (list, tuple):
+        return all(map(can_hold, value))
+    return type(value) in _PLAIN or isinstance(value, float | np.integer | np.floating)
 
 
 def describe(value: Any) -> Types:

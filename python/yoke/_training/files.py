@@ -7,11 +7,13 @@ from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
-from yoke._errors import UnsupportedError
 from yoke._models.weights import Weights
+from yoke._native.library import lib
 from yoke._native.saving import staged
 from yoke._paths import is_same_folder
+from yoke._ranks import world
 from yoke._text.vocabulary import save_tokenizer
+from yoke._training import replaced_models
 from yoke._training.arguments import TrainingArguments
 from yoke._training.callbacks import TrainerState
 
@@ -44,7 +46,10 @@ class OutputFiles:
         replaces = bool(folder) or (args.overwrite_output_dir and not is_source)
         folder = folder or args.output_dir
         weights.prepare_to_save(folder, args.save_dtype)
-        with staged(folder, replaces, is_source and not self._has_moved_source) as staging:
+        with (
+            replaced_models.bounded(Path(folder), source),
+            staged(folder, replaces, is_source and not self._has_moved_source) as staging,
+        ):
             weights.write(os.fspath(staging), {n: getattr(args, n) for n in _MODEL_OPTIONS})
             if tokenizer is not None:
                 save_tokenizer(tokenizer, staging)
@@ -71,15 +76,11 @@ class OutputFiles:
 
     @contextlib.contextmanager
     def adding_to_checkpoint(self, folder: str) -> Iterator[None]:
-        """Within, a script may add files. The checkpoint's own have checksums, and must stay."""
+        """Within, a script may add files, and change or delete the checkpoint's own."""
         before, self._open_checkpoint = _stamps(folder), folder
         try:
             yield
         finally:
             self._open_checkpoint = None
-        after = _stamps(folder)
-        if changed := [name for name, stamp in before.items() if after.get(name) != stamp]:
-            raise UnsupportedError(
-                f"save_model changed {changed[0]} in {folder}, which no run can then resume from; "
-                "leave the model to super().save_model(), and give further files other names"
-            )
+            if world.place().process == 0 and not before.items() <= _stamps(folder).items():
+                lib.yoke_checkpoint_accept_changes(folder)
