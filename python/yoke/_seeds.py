@@ -37,6 +37,16 @@ def set_seed(seed: int, deterministic: bool = False) -> None:
         torch.manual_seed(seed)
 
 
+def generator_state(generator: Any) -> str:
+    """Of a `torch.Generator`, as text."""
+    return str(generator.get_state().numpy().tobytes().hex())
+
+
+def set_generator_state(generator: Any, state: str) -> None:
+    torch = loaded_torch()
+    generator.set_state(torch.frombuffer(bytearray.fromhex(state), dtype=torch.uint8))
+
+
 def capture() -> dict[str, Any]:
     """The states, as JSON can hold them."""
     name, keys, *rest = np.random.get_state()
@@ -45,7 +55,7 @@ def capture() -> dict[str, Any]:
         "yoke": _seed,
         "python": random.getstate(),
         "numpy": [name, np.asarray(keys).tolist(), *rest],
-        "torch": torch.get_rng_state().numpy().tobytes().hex() if torch else None,
+        "torch": generator_state(torch.default_generator) if torch else None,
     }
 
 
@@ -57,8 +67,7 @@ def restore(states: dict[str, Any]) -> None:
     np.random.set_state(tuple(states["numpy"]))
     torch = loaded_torch()
     if states["torch"] and torch:
-        data = bytearray.fromhex(states["torch"])
-        torch.set_rng_state(torch.frombuffer(data, dtype=torch.uint8))
+        set_generator_state(torch.default_generator, states["torch"])
 
 
 @contextlib.contextmanager

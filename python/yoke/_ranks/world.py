@@ -8,11 +8,12 @@ import pickle
 import socket
 from collections.abc import Iterator
 from types import ModuleType
-from typing import NamedTuple, TypeVar
+from typing import Any, NamedTuple, TypeVar
 
 from yoke._arrays import TorchDevice, loaded_torch
 from yoke._native import messages
 from yoke._native.library import lib
+from yoke._ranks import accelerate_state
 from yoke._ranks.team import Rank, Team
 
 T = TypeVar("T")
@@ -20,7 +21,7 @@ T = TypeVar("T")
 _MOST_BYTES_AT_ONCE = 1 << 22
 _TORCH_BACKEND = "yoke"
 _timeout = 1800
-_has_started_torch = _follows_torch = False
+_has_started_torch = _follows_torch = _use_cpu = False
 _local_process: int | None = None
 
 
@@ -72,10 +73,37 @@ def _find_local_process() -> None:
     os.environ.setdefault("LOCAL_RANK", str(_local_process))
 
 
-def join(timeout: int | None = None) -> None:
-    """Every process calls it. Afterwards yoke and `torch.distributed` agree on the processes."""
-    global _timeout, _has_started_torch, _follows_torch
+def join(timeout: int | None = None, use_cpu: bool | None = None) -> None:
+    """Every process calls it. Afterwards yoke, `torch.distributed` and Accelerate's `PartialState`
+    agree on the processes. Both settings hold until others are given."""
+    global _timeout, _use_cpu
     _timeout = timeout or _timeout
+    _use_cpu = _use_cpu if use_cpu is None else use_cpu
+    _join_torch()
+    accelerate_state.share_processes(_facts_for_accelerate)
+
+
+def _facts_for_accelerate() -> dict[str, Any]:
+    own, own_device = place(), device(_use_cpu, is_final=False)
+    return {
+        "_cpu": _use_cpu,
+        "backend": torch_backend(),
+        "device": own_device,
+        "distributed_type": accelerate_state.distributed_type(own.processes, own_device),
+        "num_processes": own.processes,
+        "process_index": own.process,
+        "local_process_index": own.local_process,
+    }
+
+
+def torch_backend() -> str | None:
+    """That of `torch.distributed`'s default group, if there is one."""
+    distributed = _distributed()
+    return str(distributed.get_backend()) if distributed and distributed.is_initialized() else None
+
+
+def _join_torch() -> None:
+    global _has_started_torch, _follows_torch
     distributed = _distributed()
     has_group = distributed is not None and distributed.is_initialized()
     if distributed and has_group and not _follows_torch:

@@ -1,0 +1,103 @@
+"""An Accelerator's part in a step: accumulation, the backward pass and clipping."""
+
+import contextlib
+from collections.abc import Iterable, Iterator
+from typing import Any
+
+import numpy as np
+
+from yoke._arrays import as_kind, need_torch
+from yoke._errors import UnsupportedError
+from yoke._loop.preparing import Preparing, count_owned
+from yoke._loop.processes import Context
+from yoke._models.batches import missing_labels
+from yoke._models.model import PreTrainedModel
+
+
+def _trained(parameters: Any) -> list[Any]:
+    given = [parameters] if hasattr(parameters, "requires_grad") else parameters
+    return [parameter for parameter in given if parameter.requires_grad]
+
+
+class Gradients(Preparing):
+    @property
+    def sync_gradients(self) -> bool:
+        return self.gradient_state.sync_gradients
+
+    @sync_gradients.setter
+    def sync_gradients(self, value: bool) -> None:
+        self.gradient_state.sync_gradients = value
+
+    @property
+    def gradient_accumulation_steps(self) -> int:
+        return self.gradient_state.num_steps
+
+    @gradient_accumulation_steps.setter
+    def gradient_accumulation_steps(self, steps: int) -> None:
+        self.gradient_state.plugin_kwargs["num_steps"] = steps
+
+    @property
+    def optimizer_step_was_skipped(self) -> bool:
+        return any(optimizer.step_was_skipped for optimizer in self._optimizers)
+
+    @contextlib.contextmanager
+    def accumulate(self, *models: object) -> Iterator[None]:
+        """Within, the optimizer acts only at a step's last batch, or the loader's."""
+        state = self.gradient_state
+        self.step = 0 if state.sync_with_dataloader and state.end_of_dataloader else self.step + 1
+        self.sync_gradients = self.step % state.num_steps == 0
+        yield
+
+    def no_sync(self, model: object) -> Context:
+        """Always met: ranks sum their gradients once in a step."""
+        return contextlib.nullcontext()
+
+    @staticmethod
+    def trigger_sync_in_backward(model: object) -> Context:
+        """Always met, as `no_sync` is."""
+        return contextlib.nullcontext()
+
+    def join_uneven_inputs(self, joinables: object, even_batches: bool | None = None) -> Context:
+        """Always met: a prepared loader gives every process as many batches."""
+        return contextlib.nullcontext()
+
+    def autocast(self, autocast_handler: object = None) -> Context:
+        """The engine always works in the chosen precision."""
+        return contextlib.nullcontext()
+
+    def unscale_gradients(self, optimizer: object = None) -> None:
+        """Always met: a script never sees fp16's loss scale in a gradient."""
+
+    def backward(self, loss: Any, **kwargs: Any) -> None:
+        """`kwargs` are those of `torch.Tensor.backward`."""
+        models = self._live_models()
+        if loss is None:
+            raise missing_labels(models[-1].weights.task if models else "clm")
+        if kwargs.get("create_graph"):
+            raise UnsupportedError("yoke has no gradients of gradients; remove create_graph")
+        (loss / self.gradient_accumulation_steps).backward(**kwargs)
+        for model in () if self.sync_gradients else models:
+            if gradient := model.gradient:
+                gradient.run_deferred(is_last=False)
+
+    def _model_with(self, trained: list[Any]) -> PreTrainedModel | None:
+        """The one that trains these parameters, and no others."""
+        for model in reversed(self._live_models()):
+            if count_owned(model, trained) == len(trained) > 0:
+                return model if len(model.ready().weights.trained()) == len(trained) else None
+        return None
+
+    def clip_grad_norm_(
+        self, parameters: Iterable[Any], max_norm: float, norm_type: float = 2
+    ) -> Any:
+        """Returns the norm from before."""
+        trained = _trained(parameters)
+        if norm_type != 2:
+            raise UnsupportedError("yoke clips the 2-norm of all the model's parameters")
+        if (model := self._model_with(trained)) and model.engine:
+            return as_kind(np.float32(model.engine.gradient.clip(max_norm)), "auto")
+        torch = need_torch("clipping anything but one whole model")
+        return torch.nn.utils.clip_grad_norm_(trained, max_norm)
+
+    def clip_grad_value_(self, parameters: Iterable[Any], clip_value: float) -> None:
+        raise UnsupportedError("yoke has no clip_grad_value_; use clip_grad_norm_")

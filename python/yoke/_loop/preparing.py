@@ -1,0 +1,235 @@
+"""`Accelerator.prepare`, and its lists of what it has prepared."""
+
+import gc
+import weakref
+from collections.abc import Iterable, Sequence
+from typing import Any
+
+from yoke._arrays import TorchModule, need_torch
+from yoke._errors import UnsupportedError
+from yoke._loop.loader import PreparedLoader
+from yoke._loop.optimizer import AdamW as Optimizer
+from yoke._loop.processes import Processes
+from yoke._loop.scheduler import PreparedScheduler, is_scheduler
+from yoke._loop.state import AcceleratorState, GradientState
+from yoke._models.adoption import AdoptedModel
+from yoke._models.model import PreTrainedModel
+from yoke._models.parameters import Parameter
+from yoke._ranks import loading, world
+
+
+def count_owned(model: PreTrainedModel, parameters: Iterable[Any]) -> int:
+    """How many of the parameters are the model's."""
+    if isinstance(model, AdoptedModel):
+        own = set(map(id, model.weights.parameters.values()))
+        return sum(id(parameter) in own for parameter in parameters)
+    return sum(isinstance(found, Parameter) and found.model is model for found in parameters)
+
+
+def _parameters_of(optimizer: Any) -> list[Any]:
+    return [parameter for group in optimizer.param_groups for parameter in group["params"]]
+
+
+def _is_model(thing: object) -> bool:
+    return isinstance(thing, PreTrainedModel) or hasattr(thing, "named_parameters")
+
+
+def _is_optimizer(thing: object) -> bool:
+    return hasattr(thing, "param_groups") and not _is_model(thing)
+
+
+class Preparing(Processes):
+    state: AcceleratorState
+    gradient_state: GradientState
+    dataloader_config: Any
+    rng_types: list[Any]
+    device_placement: bool
+    exclusive_shards: bool
+    step_scheduler_with_optimizer: bool
+    step: int
+    _options: dict[str, Any]
+
+    def __init__(self) -> None:
+        self._alive: list[weakref.ref[PreTrainedModel]] = []
+        """Also the models from before `free_memory`, which work while the script holds them."""
+        self._forget_prepared()
+
+    def _forget_prepared(self) -> None:
+        self._engine_models: list[PreTrainedModel] = []
+        self._models: list[Any] = []
+        """The same, as the script holds them."""
+        self._optimizers: list[Optimizer] = []
+        self._schedulers: list[PreparedScheduler] = []
+        self._dataloaders: list[PreparedLoader] = []
+
+    def _live_models(self) -> list[PreTrainedModel]:
+        return [model for reference in self._alive if (model := reference()) is not None]
+
+    def prepare(self, *args: Any, device_placement: Sequence[bool | None] | None = None) -> Any:
+        """Models, optimizers, schedulers and loaders. Anything else comes back as it is."""
+        if device_placement is not None and len(device_placement) != len(args):
+            raise ValueError("device_placement needs one value for each thing to prepare")
+        return self._prepare(args, device_placement or [None] * len(args))
+
+    def prepare_model(
+        self, model: Any, device_placement: bool | None = None, evaluation_mode: bool = False
+    ) -> Any:
+        """In `evaluation_mode` each process has a whole model, and may use it by itself."""
+        return self._prepare([model], [device_placement], is_joint=not evaluation_mode)
+
+    def prepare_optimizer(self, optimizer: Any, device_placement: bool | None = None) -> Any:
+        return self._prepare([optimizer], [device_placement])
+
+    def prepare_scheduler(self, scheduler: Any) -> Any:
+        return self._prepare([scheduler], [None])
+
+    def prepare_data_loader(
+        self,
+        data_loader: Any,
+        device_placement: bool | None = None,
+        slice_fn_for_dispatch: object = None,
+    ) -> Any:
+        """A process gets whole batches, so `slice_fn_for_dispatch` has nothing to cut."""
+        return self._prepare([data_loader], [device_placement])
+
+    def _prepare(
+        self, things: Sequence[Any], placements: Sequence[bool | None], is_joint: bool = True
+    ) -> Any:
+        """Whatever yoke lacks in the models and optimizers is refused before any is linked."""
+        world.join(use_cpu=self._use_cpu)
+        models = {i: self._take_model(thing) for i, thing in enumerate(things) if _is_model(thing)}
+        optimizers = {
+            i: self._take_optimizer(thing, list(models.values()))
+            for i, thing in enumerate(things)
+            if _is_optimizer(thing)
+        }
+        prepared = list(things)
+        for i, model in models.items():
+            prepared[i] = self._add_model(model, is_joint)
+        for i, optimizer in optimizers.items():
+            prepared[i] = self._add_optimizer(optimizer)
+        self._attach_optimizers()
+        for i, placement in enumerate(placements):
+            if i not in models and i not in optimizers:
+                prepared[i] = self._add_other(things[i], placement)
+        return prepared[0] if len(prepared) == 1 else tuple(prepared)
+
+    def _take_model(self, given: "PreTrainedModel | TorchModule") -> PreTrainedModel:
+        if isinstance(given, PreTrainedModel):
+            return given
+        need_torch("a model that is not yoke's own")
+        from yoke._loop.prepared_model import PreparedModel
+
+        return PreparedModel.of(given)
+
+    def _add_model(self, model: PreTrainedModel, is_joint: bool) -> Any:
+        if model not in self._live_models():
+            options = dict(self._options)
+            if not is_joint and self.use_distributed:
+                options = {
+                    k: v for k, v in options.items() if k not in ("zero_stage", "device_map")
+                }
+            elif self.use_distributed:  # so that one process can evaluate or save by itself
+                options.setdefault("zero_stage", 0)
+            model.place(options, is_joint or not self.use_distributed, is_announced=True)
+            if link_original := getattr(model, "link_original", None):
+                link_original()
+            self._alive = [*map(weakref.ref, self._live_models()), weakref.ref(model)]
+        if model not in self._engine_models:
+            self._engine_models.append(model)
+            self._models.append(model)
+        return self._models[self._engine_models.index(model)]
+
+    def _take_optimizer(self, given: Any, new_models: list[PreTrainedModel]) -> Optimizer:
+        if isinstance(given, Optimizer):
+            return given
+        for earlier in self._optimizers:
+            if earlier.param_groups is given.param_groups:
+                return earlier
+        trained = [parameter for parameter in _parameters_of(given) if parameter.requires_grad]
+        counts = [count_owned(model, trained) for model in new_models + self._live_models()]
+        if (new_models or any(counts)) and len(trained) not in counts:
+            raise UnsupportedError(
+                "the optimizer has parameters that are not the model's; in yoke, each optimizer "
+                "trains one prepared model"
+            )
+        return Optimizer.standing_in_for(given)
+
+    def _add_optimizer(self, optimizer: Optimizer) -> Optimizer:
+        gradient_state = self.gradient_state
+        optimizer.is_due = lambda: gradient_state.sync_gradients
+        if optimizer not in self._optimizers:
+            self._optimizers.append(optimizer)
+        return optimizer
+
+    def _attach_optimizers(self) -> None:
+        """An optimizer may be prepared before its model, with it, or after it."""
+        for optimizer in self._optimizers:
+            if optimizer.model is not None:
+                continue
+            for model in reversed(self._live_models()):
+                if count_owned(model, _parameters_of(optimizer)):
+                    optimizer.attach(model)
+                    break
+
+    def _add_other(self, thing: Any, placement: bool | None) -> Any:
+        if is_scheduler(thing) or isinstance(thing, PreparedScheduler):
+            return self._add_scheduler(thing)
+        if loading.is_torch_loader(thing) or isinstance(thing, loading.Loader):
+            places_batches = self.device_placement if placement is None else placement
+            is_new = type(thing) is not PreparedLoader
+            loader = PreparedLoader(thing, self, places_batches) if is_new else thing
+            if loader not in self._dataloaders:
+                self._dataloaders.append(loader)
+            return loader
+        if hasattr(thing, "optimizer") and hasattr(thing, "step"):
+            self._note_scheduler(thing)
+        elif loading.is_indexable(thing) and self.use_distributed:
+            world.warn(
+                "every process gets all rows of a dataset; prepare a DataLoader to deal them"
+            )
+        return thing
+
+    def _add_scheduler(self, thing: Any) -> Any:
+        if not isinstance(thing, PreparedScheduler):
+            groups = thing.optimizer.param_groups
+            thing = PreparedScheduler(
+                thing,
+                [found for found in self._optimizers if found.param_groups is groups]
+                or self._optimizers,
+                self.gradient_state,
+                self.step_scheduler_with_optimizer,
+                self.dataloader_config.split_batches,
+            )
+        if thing not in self._schedulers:
+            self._schedulers.append(thing)
+            self._note_scheduler(thing.scheduler)
+        return thing
+
+    def _note_scheduler(self, scheduler: Any) -> None:
+        """So that `save_state` keeps its state."""
+        raise NotImplementedError
+
+    def note_places(self, places: list[int] | None) -> None:
+        """From a prepared loader, as it yields a batch."""
+        for model in self._live_models():
+            model.dealt_places = places
+
+    def unwrap_model(
+        self, model: Any, keep_fp32_wrapper: bool = True, keep_torch_compile: bool = True
+    ) -> Any:
+        """A model of `transformers` comes back with the latest weights."""
+        if not isinstance(model, AdoptedModel):
+            return model
+        model.synced()
+        return model.original
+
+    def free_memory(self, *objects: object) -> list[None]:
+        """Forgets what was prepared. A model's devices are freed once the script drops it too."""
+        self._forget_prepared()
+        self.step = 0
+        gc.collect()
+        return [None] * len(objects)
+
+    def clear(self, *objects: object) -> list[None]:
+        return self.free_memory(*objects)
