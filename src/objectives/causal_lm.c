@@ -22,6 +22,17 @@ static yk_sequence sequence(const yoke_config *config, yk_row row, int32_t index
     };
 }
 
+static size_t list_metrics(const yk_scores *scores, yoke_metric out[YK_MOST_METRICS])
+{
+    size_t count = yk_list_perplexity(scores, out);
+    if (scores->has_token_figures) {
+        out[count++] = (yoke_metric){"eval_entropy", scores->token_figures.entropy};
+        out[count++] = (yoke_metric){"eval_num_tokens", (double)scores->trained_tokens};
+        out[count++] = (yoke_metric){"eval_mean_token_accuracy", scores->token_figures.accuracy};
+    }
+    return count;
+}
+
 const yk_objective yk_causal_lm = {
     .name = "clm",
     .head = YK_CAUSAL_LM_HEAD,
@@ -32,7 +43,7 @@ const yk_objective yk_causal_lm = {
     .check_labels = check_labels,
     .sequence = sequence,
     .loss = yk_loss_per_target,
-    .list_metrics = yk_list_perplexity,
+    .list_metrics = list_metrics,
     .length_option = "--block_size",
     .no_target_remedy =
         "a row needs two tokens or more, and a label other than -100 after the first",

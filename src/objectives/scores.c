@@ -14,6 +14,18 @@ bool yk_scores_take_texts(const yoke_options *options)
     return options->predict_with_generate && !options->prediction_loss_only;
 }
 
+bool yk_is_loss_plain(const yoke_options *options)
+{
+    return options->label_smoothing_factor == 0 && YK_CHOSEN(options, loss_type, "nll");
+}
+
+yk_token_figures yk_token_figures_of(double hits, double entropy_sum, double labels)
+{
+    if (labels == 0)
+        return (yk_token_figures){NAN, NAN};
+    return (yk_token_figures){.accuracy = hits / labels, .entropy = entropy_sum / labels};
+}
+
 bool yk_is_binary_classifier(const yoke_config *config)
 {
     return yk_objective_of(config)->label_layout == YK_LABEL_PER_SEQUENCE &&
@@ -155,7 +167,8 @@ size_t yk_scores_expected(const yoke_config *config, const yoke_options *options
                           yoke_metric out[YK_MOST_METRICS])
 {
     yk_scores scores = {.config = config,
-                        .is_loss_plain = options->label_smoothing_factor == 0,
+                        .is_loss_plain = yk_is_loss_plain(options),
+                        .has_token_figures = options->token_metrics,
                         .count = yk_scores_take_logits(config, options) ||
                                  yk_scores_take_texts(options)};
     size_t count = make_tallies(&scores) ? 0 : yk_scores_list(&scores, out);

@@ -10,12 +10,25 @@
 
 enum { YK_MOST_METRICS = 4 };
 
-/* Set the first two and zero the rest. Set the next two before listing the metrics. */
+/* --token_metrics: means over some labels. Both are NaN if there were none. */
+typedef struct {
+    double accuracy, entropy;
+} yk_token_figures;
+
+yk_token_figures yk_token_figures_of(double hits, double entropy_sum, double labels);
+
+/* Whether the loss is the plain cross-entropy, and so gives a perplexity. */
+bool yk_is_loss_plain(const yoke_options *options);
+
+/* Set the first two and zero the rest. Set those of the next group before listing the metrics. */
 typedef struct {
     const yoke_config *config;
     int32_t positive_class; /* of two, the one whose F1 is reported */
-    double loss;            /* the mean */
-    bool is_loss_plain;     /* it has no label smoothing */
+
+    double loss; /* the mean */
+    bool is_loss_plain, has_token_figures;
+    yk_token_figures token_figures;
+    int64_t trained_tokens;
 
     int64_t count, right;       /* labels, or rows if each has several */
     yk_tally *by_class, pooled; /* the second counts spans, or the flags of all classes */
