@@ -14,10 +14,14 @@ static const char introduction[] =
     "`--no_NAME` turns it off. An argument that ends in `.json` is a file with an object of "
     "options,\n"
     "unless it is a flag's value or follows a data file; a later value replaces an earlier one.\n"
-    "A path may start with `~`. The older names `evaluation_strategy`, `no_cuda` and\n"
-    "`use_auth_token` work too.\n\n"
-    "Every field of `TrainingArguments` is here: supported, [refused](#refused) or\n"
-    "[needless](#needless-here). `plan` takes all that `train` does.\n";
+    "A path may start with `~`. Some options have [other names](#other-names). `plan` takes all "
+    "that\n"
+    "`train` does.\n\n"
+    "Every option of `TrainingArguments`, the example scripts and TRL's `sft.py` is of one "
+    "kind:\n\n"
+    "- One that changes the result is honoured, as below, or [refused](#refused).\n"
+    "- One that only tunes PyTorch's speed, memory or logging is [needless](#needless-here).\n"
+    "- `deepspeed` and `fsdp` [become other options](commands.md#deepspeed-and-fsdp-configs).\n";
 
 /* A bar would end the table's cell. */
 static void print_alternatives(const char *text)
@@ -39,21 +43,45 @@ static void print_option(const yk_option *option)
     printf(" | %s |\n", info->help);
 }
 
-static bool is_first_with_its_reason(size_t index)
+static void print_aliases(void)
 {
-    for (size_t i = 0; i < index; i++)
-        if (!strcmp(yk_refusal_at(i)->reason, yk_refusal_at(index)->reason))
-            return false;
-    return true;
+    const yk_alias *alias;
+    printf("\n## Other names\n\n| Name | Means |\n|---|---|\n");
+    for (size_t i = 0; (alias = yk_alias_at(i)); i++)
+        printf("| `%s` | `--%s%s%s` |\n", alias->other_name, alias->name, alias->choice ? " " : "",
+               alias->choice ? alias->choice : "");
 }
 
-static void print_refusals(const char *reason)
+/* The tables list options with the same reason together, and those share a row. */
+static void start_entry(const char *reason, const char **last_reason)
+{
+    if (!*last_reason || strcmp(reason, *last_reason) != 0)
+        printf("%s| %s |", *last_reason ? " |\n" : "", reason);
+    *last_reason = reason;
+}
+
+static void print_needless(void)
+{
+    const yk_needless *needless;
+    const char *reason = NULL;
+    printf("\n## Needless here\n\nThese change no result, and are accepted at any valid value. One "
+           "line names those that you changed:\n\n```text\nnot needed torch_compile, tf32\n```\n\n"
+           "| Why | Options |\n|---|---|\n");
+    for (size_t i = 0; (needless = yk_needless_at(i)); i++) {
+        start_entry(needless->option.info.help, &reason);
+        printf(" `%s`", needless->option.info.name);
+    }
+    printf(" |\n");
+}
+
+static void print_refusals(void)
 {
     const yk_refusal *refusal;
-    printf("| %s |", reason);
+    const char *reason = NULL;
+    printf("\n## Refused\n\nThese are errors, except at a value in brackets, which says what yoke "
+           "does anyway.\n\n| Why | Options |\n|---|---|\n");
     for (size_t i = 0; (refusal = yk_refusal_at(i)); i++) {
-        if (strcmp(refusal->reason, reason) != 0)
-            continue;
+        start_entry(refusal->reason, &reason);
         printf(" `%s`%s", refusal->name, *refusal->accepted ? " (" : "");
         print_alternatives(refusal->accepted);
         printf("%s", *refusal->accepted ? ")" : "");
@@ -72,13 +100,8 @@ int main(void)
                    group = yk_option_table[i].info.group);
         print_option(&yk_option_table[i]);
     }
-    for (size_t i = 0; yk_refusal_at(i); i++) {
-        if (i == 0 || yk_is_needless(i) != yk_is_needless(i - 1))
-            printf("\n## %s\n\nThese are errors, except at a value in brackets, which says what "
-                   "yoke does anyway.\n\n| Why | Options |\n|---|---|\n",
-                   yk_is_needless(i) ? "Needless here" : "Refused");
-        if (is_first_with_its_reason(i))
-            print_refusals(yk_refusal_at(i)->reason);
-    }
+    print_aliases();
+    print_needless();
+    print_refusals();
     return 0;
 }

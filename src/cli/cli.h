@@ -62,6 +62,9 @@ int forgo_training(job *j);
 /* Sets the last error, and returns the code for wrong usage. */
 int refuse(const char *problem);
 
+/* Resolves the options for the ranks that have started, and names the needless ones. */
+int settle_options(job *j);
+
 int load_config(job *j);
 /* Unless it is `required`, a model without a tokenizer that yoke reads leaves the tokenizer NULL.
  */

@@ -17,6 +17,12 @@ int fail_to_write(const char *name)
     return yoke_fail(YOKE_EIO, problem);
 }
 
+int settle_options(job *j)
+{
+    TRY(yoke_options_resolve(j->options, yoke_rank_count()));
+    return yoke_rank() == 0 ? yoke_options_log_needless(j->options) : YOKE_OK;
+}
+
 static const char *first_given(const job *j, const char *option, const char *fallback)
 {
     const char *value = yoke_options_get(j->options, option);

@@ -8,6 +8,14 @@
 
 enum { EXIT_DONE, EXIT_FAILED, EXIT_WRONG_USAGE, EXIT_SIGNAL = 128 };
 
+/* The Python package's `yoke` runs scripts itself, and passes only the other commands on. */
+static int run_script(job *j)
+{
+    (void)j;
+    return refuse("yoke run comes with the Python package; install that, and use its `yoke run` or "
+                  "`python -m yoke run`");
+}
+
 static const command commands[] = {
     {"train", "train a model, evaluate it if there is validation data, and save it",
      "yoke train --model_name_or_path distilbert/distilgpt2 --train_file recipes.txt "
@@ -26,6 +34,8 @@ static const command commands[] = {
      run_preview},
     {"report", "draw the curves of one run or several as an HTML page",
      "yoke report out other-out > report.html", run_report},
+    {"run", "run a Python script with yoke's Trainer and Accelerator",
+     "yoke run train.py --learning_rate 1e-4", run_script},
     {"merge", "make a plain model of a LoRA adapter and its base",
      "yoke merge --model_name_or_path adapter --output_dir merged", run_merge},
     {"tokenize", "print the token ids of each row of a file",
@@ -50,7 +60,7 @@ static int run(const command *chosen, int argc, const char *const *argv)
     }
     job j = {.arguments = argv, .argument_count = argc};
     int status = yoke_options_new(&j.options);
-    if (!status && chosen->run != run_report && chosen->run != run_env)
+    if (!status && chosen->run != run_report && chosen->run != run_env && chosen->run != run_script)
         status = yoke_options_parse(j.options, chosen->name, argc, argv);
     if (!status)
         status = chosen->run(&j);

@@ -80,6 +80,7 @@ int run_predict(job *j)
 int run_merge(job *j)
 {
     const char *folder = yoke_options_get(j->options, "output_dir");
+    TRY(settle_options(j));
     TRY(load_config(j));
     if (!yoke_config_base_model(j->config))
         return refuse("--model_name_or_path is a whole model already; give a LoRA adapter");

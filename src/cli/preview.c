@@ -42,6 +42,8 @@ static int print_marked(const job *j)
 
 int run_preview(job *j)
 {
+    TRY(yoke_options_resolve(j->options, 0));
+    TRY(yoke_options_log_needless(j->options));
     TRY(load_to_train(j));
     return isatty(STDOUT_FILENO) && j->tokenizer ? print_marked(j) : print_json(j);
 }

@@ -12,6 +12,7 @@ typedef struct {
 static int load_shared(void *user)
 {
     const launch *l = user;
+    TRY(settle_options(l->shared));
     return l->load(l->shared);
 }
 

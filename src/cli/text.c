@@ -31,12 +31,14 @@ int run_generate(job *j)
     if (yoke_options_get(j->options, "num_processes") ||
         yoke_options_get(j->options, "device_map") || yoke_options_get(j->options, "zero_stage"))
         return run_on_ranks(j, load_to_generate, generate);
+    TRY(settle_options(j));
     TRY(load_to_generate(j));
     return generate(j);
 }
 
 int run_tokenize(job *j)
 {
+    TRY(settle_options(j));
     /* A config only sets the rows' limits, so a tokenizer is enough without one that yoke takes. */
     int status = load_config(j);
     bool can_go_on = status == YOKE_ENOTFOUND || status == YOKE_EUNSUPPORTED ||

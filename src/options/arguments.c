@@ -31,8 +31,7 @@ static int set_from_json(yoke_options *options, const char *command, const char 
         YK_TRY(yk_list_append(unused, " ", 1));
         return yk_list_append(unused, name, strlen(name));
     }
-    YK_AUTO_FREE char *text =
-        json_as_argument(value, meaning.option && meaning.option->kind == YK_LIST_OF_TEXT);
+    YK_AUTO_FREE char *text = json_as_argument(value, yk_kind_of(meaning) == YK_LIST_OF_TEXT);
     return text ? yoke_options_set(options, name, text) : YOKE_ENOMEM;
 }
 
@@ -97,7 +96,9 @@ static bool asks_for_nothing(yk_option_name meaning, const char *value)
                "save_strategy|label_smoothing_factor|num_beams|do_predict|predict_with_generate|"
                "use_peft|save_safetensors|report_to|gradient_checkpointing|"
                "dataloader_drop_last|auto_find_batch_size|load_best_model_at_end|"
-               "resume_from_checkpoint|save_only_model|overwrite_cache") &&
+               "resume_from_checkpoint|save_only_model|overwrite_cache|packing|"
+               "ignore_data_skip|average_tokens_across_devices|bf16_full_eval|fp16_full_eval|"
+               "dtype") &&
            yk_value_is_among(value, usual ? usual : "false") != meaning.negated;
 }
 
@@ -111,9 +112,10 @@ static int set_from_flag(yoke_options *options, const char *command, const char 
         return YOKE_ENOMEM;
     yk_option_name meaning;
     YK_TRY(yk_option_look_up(name, &meaning));
-    bool may_stand_alone = !meaning.option || meaning.option->kind == YK_BOOL ||
+    bool may_stand_alone = yk_kind_of(meaning) == YK_BOOL ||
+                           meaning.option == &yk_option_table[YK_OPTION_fsdp] ||
                            meaning.option == &yk_option_table[YK_OPTION_resume_from_checkpoint];
-    bool is_list = meaning.option && meaning.option->kind == YK_LIST_OF_TEXT;
+    bool is_list = yk_kind_of(meaning) == YK_LIST_OF_TEXT;
     *taken = !equals && left > 0 && is_value(rest[0], may_stand_alone);
     while (is_list && *taken && *taken < left && is_value(rest[*taken], true))
         ++*taken;

@@ -19,17 +19,6 @@ enum {
     LOADERS = MODEL_USERS | TOKENIZE | MERGE,
 };
 
-enum { LONGEST_NAME = 63 };
-
-#define TYPE_BOOL .info.type = "bool", .kind = YK_BOOL
-#define TYPE_INT(from, to) .info.type = "int", .kind = YK_INT, .least = (from), .most = (double)(to)
-#define TYPE_NUMBER(from, to) \
-    .info.type = "number", .kind = YK_NUMBER, .least = (from), .most = (to)
-#define TYPE_SIZE .info.type = "size", .kind = YK_SIZE
-#define TYPE_TEXT .info.type = "text", .kind = YK_TEXT
-#define TYPE_LIST .info.type = "list", .kind = YK_LIST_OF_TEXT
-#define TYPE_CHOICE(choices) .info.type = (choices), .kind = YK_CHOICE
-
 #define ENTRY(field, type, default_text, users, heading, help_text) \
     {.info.name = #field,                                           \
      .info.default_value = (default_text),                          \
@@ -41,18 +30,42 @@ enum { LONGEST_NAME = 63 };
 
 const yk_option yk_option_table[YK_OPTION_COUNT] = {YK_OPTIONS(ENTRY)};
 
-static const struct {
-    const char *old_name, *name;
-} aliases[] = {
-    {"evaluation_strategy", "eval_strategy"},
-    {"no_cuda", "use_cpu"},
-    {"use_auth_token", "token"},
-    {"generation_num_beams", "num_beams"},
-    {"text_column_name", "text_column"},
-    {"label_column_name", "label_column"},
-    {"summary_column", "target_column"},
-    {"max_length", "max_seq_length"},
+static const yk_alias aliases[] = {
+    {.other_name = "evaluation_strategy", .name = "eval_strategy"},
+    {.other_name = "no_cuda", .name = "use_cpu"},
+    {.other_name = "use_auth_token", .name = "token"},
+    {.other_name = "torch_dtype", .name = "dtype"},
+    {.other_name = "per_gpu_train_batch_size", .name = "per_device_train_batch_size"},
+    {.other_name = "per_gpu_eval_batch_size", .name = "per_device_eval_batch_size"},
+    {.other_name = "adafactor", .name = "optim", .choice = "adafactor"},
+    {.other_name = "xpu_backend", .name = "ddp_backend"},
+    {.other_name = "generation_num_beams", .name = "num_beams"},
+    {.other_name = "text_column_name", .name = "text_column"},
+    {.other_name = "dataset_text_field", .name = "text_column"},
+    {.other_name = "label_column_name", .name = "label_column"},
+    {.other_name = "summary_column", .name = "target_column"},
+    {.other_name = "max_length", .name = "max_seq_length"},
 };
+
+const yk_alias *yk_alias_at(size_t index)
+{
+    return index < YK_COUNT(aliases) ? &aliases[index] : NULL;
+}
+
+const char *yk_current_spelling(const char *name, const char *value)
+{
+    static const struct {
+        const char *name, *other_value, *value;
+    } spellings[] = {
+        {"train_sampling_strategy", "batch_rebalance", "random"}, /* yoke always balances */
+        {"packing_strategy", "bfd-requeue", "bfd_split"},
+        {"packing_strategy", "ffd", "bfd"},
+    };
+    for (size_t i = 0; i < YK_COUNT(spellings); i++)
+        if (!strcmp(name, spellings[i].name) && !strcmp(value, spellings[i].other_value))
+            return spellings[i].value;
+    return value;
+}
 
 const char *const yk_commands[] = {"train", "eval", "generate", "tokenize", "predict",
                                    "merge", "plan", "preview",  NULL};
@@ -73,59 +86,36 @@ const yoke_option_info *yoke_option_at(const char *command, size_t index)
     return NULL;
 }
 
-static size_t edit_distance(const char *typed, const char *name)
-{
-    size_t row[LONGEST_NAME + 1], length = strlen(typed);
-    for (size_t j = 0; j <= length; j++)
-        row[j] = j;
-    for (size_t i = 0; name[i]; i++) {
-        size_t diagonal = row[0]++;
-        for (size_t j = 1; j <= length; j++) {
-            size_t replaced = diagonal + (name[i] != typed[j - 1]);
-            diagonal = row[j];
-            row[j] = YK_MIN(replaced, 1 + YK_MIN(row[j], row[j - 1]));
-        }
-    }
-    return row[length];
-}
-
-static const char *nearest_name(const char *typed)
-{
-    const char *nearest = NULL;
-    size_t best = SIZE_MAX;
-    for (size_t i = 0; i < YK_OPTION_COUNT || yk_refusal_at(i - YK_OPTION_COUNT); i++) {
-        bool works = i < YK_OPTION_COUNT;
-        const char *name =
-            works ? yk_option_table[i].info.name : yk_refusal_at(i - YK_OPTION_COUNT)->name;
-        /* People shorten names, so "epochs" is nearer to num_train_epochs than its letters say. */
-        size_t distance = edit_distance(typed, name);
-        if (works && strlen(typed) > 3 && strstr(name, typed))
-            distance = YK_MIN(distance, 2);
-        if (distance < best) {
-            best = distance;
-            nearest = name;
-        }
-    }
-    return nearest;
-}
-
 static bool find(const char *name, yk_option_name *out)
 {
-    for (size_t i = 0; i < YK_COUNT(aliases); i++)
-        if (!strcmp(name, aliases[i].old_name))
+    for (size_t i = 0; i < YK_COUNT(aliases); i++) {
+        if (!strcmp(name, aliases[i].other_name)) {
             name = aliases[i].name;
+            out->choice = aliases[i].choice;
+        }
+    }
     for (size_t i = 0; i < YK_OPTION_COUNT; i++)
         if (!strcmp(name, yk_option_table[i].info.name))
             out->option = &yk_option_table[i];
-    for (size_t i = 0; yk_refusal_at(i); i++)
+    for (size_t i = 0; !out->option && yk_needless_at(i); i++)
+        if (!strcmp(name, yk_needless_at(i)->option.info.name))
+            out->needless = yk_needless_at(i);
+    for (size_t i = 0; !out->option && yk_refusal_at(i); i++)
         if (!strcmp(name, yk_refusal_at(i)->name))
             out->refusal = yk_refusal_at(i);
-    return out->option || out->refusal;
+    return out->option || out->needless || out->refusal;
+}
+
+yk_option_kind yk_kind_of(yk_option_name meaning)
+{
+    if (meaning.refusal || meaning.choice)
+        return YK_BOOL;
+    return meaning.option ? meaning.option->kind : meaning.needless->option.kind;
 }
 
 int yk_option_look_up(const char *typed, yk_option_name *out)
 {
-    char name[LONGEST_NAME + 1];
+    char name[YK_LONGEST_OPTION_NAME + 1];
     snprintf(name, sizeof name, "%s", typed);
     for (char *dash; (dash = strchr(name, '-'));)
         *dash = '_';
@@ -134,9 +124,11 @@ int yk_option_look_up(const char *typed, yk_option_name *out)
     if (find(name, out))
         return YOKE_OK;
     out->negated = true;
-    if (!strncmp(name, "no_", 3) && find(name + 3, out) &&
-        (out->refusal || out->option->kind == YK_BOOL))
+    if (!strncmp(name, "no_", 3) && find(name + 3, out) && yk_kind_of(*out) == YK_BOOL)
         return YOKE_OK;
-    return yk_fail(YOKE_EINVALID, "unknown option --%s; did you mean --%s?", typed,
-                   nearest_name(name));
+    const char *suggestion = yk_suggest_option(name);
+    if (suggestion)
+        return yk_fail(YOKE_EINVALID, "unknown option --%s; did you mean --%s?", typed, suggestion);
+    return yk_fail(YOKE_EINVALID, "unknown option --%s; `yoke COMMAND -h` lists the options",
+                   typed);
 }

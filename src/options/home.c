@@ -9,7 +9,7 @@
 
 #define PATH_OPTIONS                                                                             \
     "@(*_dir|*_file|*_path|config_name|tokenizer_name|generation_config|resume_from_checkpoint|" \
-    "dump_order)"
+    "dump_order|deepspeed|fsdp_config|accelerator_config)"
 
 static char *expand_path(const char *path)
 {

@@ -5,16 +5,22 @@
 
 #include "base/memory.h"
 #include "options/home.h"
+#include "options/needless.h"
 #include "options/value.h"
 
 static yoke_options defaults;
+
+static void *field_of(yoke_options *options, const yk_option *option)
+{
+    return (char *)options + option->offset;
+}
 
 static void fill_defaults(void)
 {
     for (const yk_option *option = yk_option_table; option < yk_option_table + YK_OPTION_COUNT;
          option++)
         if (option->info.default_value)
-            yk_option_parse_value(option, option->info.default_value, &defaults);
+            yk_option_parse_value(option, option->info.default_value, field_of(&defaults, option));
 }
 
 const yoke_options *yk_options_or_defaults(const yoke_options *options)
@@ -38,8 +44,10 @@ void yoke_options_free(yoke_options *options)
         free(options->given[i]);
     for (size_t i = 0; options && i < options->files.count; i++)
         free(options->files.items[i]);
-    if (options)
+    if (options) {
         free(options->files.items);
+        json_decref(options->needless);
+    }
     free(options);
 }
 
@@ -60,13 +68,25 @@ int yk_options_note_file(yoke_options *options, const char *path)
 
 static int store(yoke_options *options, const yk_option *option, const char *value)
 {
-    char *text = yk_expand_home(option->info.name, value);
-    int status = text ? yk_option_parse_value(option, text, options) : YOKE_ENOMEM;
+    char *text = yk_expand_home(option->info.name, yk_current_spelling(option->info.name, value));
+    int status =
+        text ? yk_option_parse_value(option, text, field_of(options, option)) : YOKE_ENOMEM;
     char **given = &options->given[option - yk_option_table];
     free(status ? text : *given);
     if (!status)
         *given = text;
     return status;
+}
+
+void yk_options_unset(yoke_options *options, size_t index)
+{
+    const yk_option *option = &yk_option_table[index];
+    _Static_assert(sizeof(int64_t) == sizeof(double) && sizeof(double) == sizeof(char *),
+                   "all fields but bools have one size");
+    memcpy(field_of(options, option), (const char *)yk_options_or_defaults(NULL) + option->offset,
+           option->kind == YK_BOOL ? sizeof(bool) : sizeof(double));
+    free(options->given[index]);
+    options->given[index] = NULL;
 }
 
 int yk_options_copy(yoke_options **out, const yoke_options *options)
@@ -84,22 +104,8 @@ int yk_options_copy(yoke_options **out, const yoke_options *options)
     return status;
 }
 
-int yoke_options_set(yoke_options *options, const char *name, const char *value)
+static int check_refusal(const yk_refusal *refusal, const char *value)
 {
-    yk_option_name meaning;
-    YK_TRY(yk_option_look_up(name, &meaning));
-    if (!value)
-        return yk_fail(YOKE_EINVALID, "--%s needs a value", name);
-    if (meaning.negated) {
-        bool on;
-        if (!yk_parse_bool(value, &on))
-            return yk_fail(YOKE_EINVALID, "--%s takes true or false, not '%s'", name, value);
-        value = on ? "false" : "true";
-    }
-    if (meaning.option)
-        return store(options, meaning.option, value);
-
-    const yk_refusal *refusal = meaning.refusal;
     if (yk_value_is_among(value, refusal->accepted))
         return YOKE_OK;
     if (*refusal->accepted)
@@ -108,10 +114,32 @@ int yoke_options_set(yoke_options *options, const char *name, const char *value)
     return yk_fail(YOKE_EUNSUPPORTED, "--%s is not supported: %s", refusal->name, refusal->reason);
 }
 
+int yoke_options_set(yoke_options *options, const char *name, const char *value)
+{
+    yk_option_name meaning;
+    YK_TRY(yk_option_look_up(name, &meaning));
+    if (!value)
+        return yk_fail(YOKE_EINVALID, "--%s needs a value", name);
+    if (meaning.negated || meaning.choice) {
+        bool on;
+        if (!yk_parse_bool(value, &on))
+            return yk_fail(YOKE_EINVALID, "--%s takes true or false, not '%s'", name, value);
+        on ^= meaning.negated;
+        if (meaning.choice)
+            return on ? store(options, meaning.option, meaning.choice) : YOKE_OK;
+        value = on ? "true" : "false";
+    }
+    if (meaning.option)
+        return store(options, meaning.option, value);
+    if (meaning.needless)
+        return yk_set_needless(options, meaning.needless, value);
+    return check_refusal(meaning.refusal, value);
+}
+
 const char *yoke_options_get(const yoke_options *options, const char *name)
 {
     yk_option_name meaning;
-    if (yk_option_look_up(name, &meaning) || !meaning.option || meaning.negated)
+    if (yk_option_look_up(name, &meaning) || !meaning.option || meaning.negated || meaning.choice)
         return NULL;
     const char *given = options->given[meaning.option - yk_option_table];
     return given ? given : meaning.option->info.default_value;

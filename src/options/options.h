@@ -25,6 +25,7 @@ enum { YK_OPTIONS(YK_OPTION_INDEX) YK_OPTION_COUNT };
 struct yoke_options {
     char *given[YK_OPTION_COUNT]; /* each value as it was typed, or NULL */
     YK_LIST(char *) files;        /* that options were read from */
+    json_t *needless;             /* its keys are the needless settings that were given; or NULL */
     YK_OPTIONS(YK_OPTION_FIELD)
 };
 
@@ -50,6 +51,12 @@ const char *yk_changed_generation_option(const yoke_options *options);
 bool yk_option_is_secret(const char *name);
 
 int yk_options_note_file(yoke_options *options, const char *path);
+
+/* Puts an option back to its default, as if it had never been given. */
+void yk_options_unset(yoke_options *options, size_t index);
+
+/* Fails if the options hold what only yoke_options_resolve() gives an effect. */
+int yk_options_check_resolved(const yoke_options *options);
 
 /* `options` may be NULL, for the defaults. */
 int yk_options_copy(yoke_options **out, const yoke_options *options);

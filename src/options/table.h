@@ -32,6 +32,8 @@
       "The same, for markers that are never normalized or masked, and not shown in output.") \
     X(chat_template_path, TEXT, NULL, DATA_USERS | GENERATE, "Model", \
       "A Jinja file to use, and to save, in place of the model's chat template.") \
+    X(dtype, CHOICE("auto|float32|bfloat16|float16"), "float32", MODEL_USERS, "Model", \
+      "A 16-bit type is the precision, unless another is given. Trained weights are always fp32.") \
     X(dropout, NUMBER(0, 0.999), NULL, TRAIN | EVAL, "Model", \
       "Replaces every dropout rate of the config for this run.") \
     \
@@ -140,13 +142,18 @@
     X(global_batch_size, INT(1, INT32_MAX), NULL, TRAIN, "Training", \
       "Rows in an optimizer step on any number of ranks, in place of the batch size and " \
       "accumulation.") \
+    X(split_batches, BOOL, "false", TRAIN, "Training", \
+      "The ranks divide one batch of that size among them, instead of taking one each.") \
+    X(average_tokens_across_devices, BOOL, "true", TRAIN, "Training", \
+      "The loss is the mean over the labels of all ranks, so false needs a lone rank.") \
     X(learning_rate, NUMBER(0, 1e6), "5e-5", TRAIN, "Training", \
       "The peak learning rate.") \
     X(lr_scheduler_type, \
       CHOICE("linear|cosine|cosine_with_restarts|cosine_with_min_lr|cosine_warmup_with_min_lr|" \
              "polynomial|constant|constant_with_warmup|inverse_sqrt|warmup_stable_decay|" \
-             "reduce_lr_on_plateau|greedy"), \
-      "linear", TRAIN, "Training", "How the learning rate changes after the warm-up.") \
+             "reduce_lr_on_plateau|greedy|WarmupLR|WarmupDecayLR|WarmupCosineLR"), \
+      "linear", TRAIN, "Training", \
+      "How the learning rate changes after the warm-up. The last three are DeepSpeed's.") \
     X(lr_scheduler_kwargs, TEXT, NULL, TRAIN, "Training", \
       "The schedule's own settings, as a JSON object.") \
     X(warmup_steps, NUMBER(0, INT32_MAX), "0", TRAIN, "Training", \
@@ -162,6 +169,8 @@
       "The optimizer's own settings, as in momentum=0.9,nesterov=true for sgd.") \
     X(weight_decay, NUMBER(0, 1e6), "0", TRAIN, "Training", \
       "The decay of all weights but biases and norms.") \
+    X(decay_all_weights, BOOL, "false", TRAIN, "Training", \
+      "Decay biases and norms too, as an optimizer in a DeepSpeed config does.") \
     X(adam_beta1, NUMBER(0, 0.99999999), "0.9", TRAIN, "Training", \
       "How slowly AdamW's mean of gradients moves.") \
     X(adam_beta2, NUMBER(0, 0.99999999), "0.999", TRAIN, "Training", \
@@ -260,6 +269,8 @@
     X(resume_from_checkpoint, TEXT, NULL, TRAIN, "Checkpoints", \
       "A checkpoint; true for the newest in output_dir; false; or auto for the newest if there " \
       "is one and nothing has changed. Default: auto in the command, unless it overwrites.") \
+    X(ignore_data_skip, BOOL, "false", TRAIN, "Checkpoints", \
+      "Resume at the epoch's first rows, instead of where the checkpoint left off.") \
     X(load_best_model_at_end, BOOL, "false", TRAIN, "Checkpoints", \
       "End with the weights of the best evaluation.") \
     X(metric_for_best_model, TEXT, NULL, TRAIN, "Checkpoints", \
@@ -291,6 +302,10 @@
       "Activations and matmuls in bfloat16.") \
     X(fp16, BOOL, "false", MODEL_USERS, "Device", \
       "Activations and matmuls in float16, with loss scaling.") \
+    X(bf16_full_eval, BOOL, "false", TRAIN | EVAL | PREDICT, "Device", \
+      "Use bfloat16 where nothing is trained. A training run evaluates in its own precision.") \
+    X(fp16_full_eval, BOOL, "false", TRAIN | EVAL | PREDICT, "Device", \
+      "The same with float16.") \
     X(micro_batch_tokens, INT(1, 1 << 24), NULL, TRAIN | EVAL | PREDICT, "Device", \
       "The most tokens in a micro-batch; a longer row gets one of its own. It changes memory and " \
       "speed, not results.") \
@@ -307,6 +322,16 @@
     X(zero_stage, INT(0, 3), NULL, MODEL_USERS, "Ranks", \
       "Shard nothing (0), the optimizer's state (1), gradients too (2), or weights too (3). " \
       "Default: the fastest that fits.") \
+    X(deepspeed, TEXT, NULL, TRAIN | EVAL | PREDICT, "Ranks", \
+      "A DeepSpeed config, as a JSON file or object. Its stage becomes zero_stage.") \
+    X(fsdp, LIST, NULL, TRAIN | EVAL | PREDICT, "Ranks", \
+      "FSDP's strategy, as a zero_stage: 3 for true or full_shard, 2 for shard_grad_op, 0 for " \
+      "no_shard.") \
+    X(fsdp_config, TEXT, NULL, TRAIN | EVAL | PREDICT, "Ranks", \
+      "FSDP's settings, as a JSON file or object. reshard_after_forward false means zero_stage 2.") \
+    X(accelerator_config, TEXT, NULL, TRAIN | EVAL | PREDICT, "Ranks", \
+      "Accelerate's settings, as a JSON file or object: split_batches, and the num_steps of " \
+      "gradient_accumulation_kwargs.") \
     X(device_map, CHOICE("auto|balanced"), NULL, MODEL_USERS, "Ranks", \
       "Split the layers over each process's devices, by memory. Both values mean the same.") \
     X(ddp_backend, CHOICE("nccl|mpi|gloo"), NULL, MODEL_USERS, "Ranks", \

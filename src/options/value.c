@@ -142,9 +142,19 @@ int yk_option_items(const char *name, const char *value, json_t **items)
                            name);
 }
 
-int yk_option_parse_value(const yk_option *option, const char *text, yoke_options *options)
+static int check_choice(const yk_option *option, const char *text)
 {
-    void *field = (char *)options + option->offset;
+    if (any_alternative(text, option->info.type, equal_exactly))
+        return YOKE_OK;
+    const bool is_valid_elsewhere =
+        *text && any_alternative(text, yk_refused_values_of(option->info.name), equal_exactly);
+    return yk_fail(is_valid_elsewhere ? YOKE_EUNSUPPORTED : YOKE_EINVALID,
+                   "--%s cannot be '%s'; this release has %s", option->info.name, text,
+                   option->info.type);
+}
+
+int yk_option_parse_value(const yk_option *option, const char *text, void *field)
+{
     const char *name = option->info.name;
     switch (option->kind) {
     case YK_BOOL:
@@ -160,9 +170,7 @@ int yk_option_parse_value(const yk_option *option, const char *text, yoke_option
                            text);
         return YOKE_OK;
     case YK_CHOICE:
-        if (!any_alternative(text, option->info.type, equal_exactly))
-            return yk_fail(YOKE_EINVALID, "--%s cannot be '%s'; this release has %s", name, text,
-                           option->info.type);
+        YK_TRY(check_choice(option, text));
         break;
     case YK_LIST_OF_TEXT: {
         json_auto_t *items = NULL;

@@ -6,9 +6,9 @@
 
 bool yk_parse_bool(const char *text, bool *out);
 
-/* Writes the option's field, which keeps pointing at `text` if it is a string. On failure it
- * writes nothing. */
-int yk_option_parse_value(const yk_option *option, const char *text, yoke_options *options);
+/* Writes `field`, which has the option's type, and keeps pointing at `text` if it is a string. On
+ * failure it writes nothing. */
+int yk_option_parse_value(const yk_option *option, const char *text, void *field);
 
 /* Whether `text` means one of the "a|b" alternatives, as a word, a bool or a number. */
 bool yk_value_is_among(const char *text, const char *alternatives);
