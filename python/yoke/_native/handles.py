@@ -50,6 +50,8 @@ class Row(NamedTuple):
     ids: Array
     types: Array | None = None
     labels: Array | None = None
+    text_ends: Array | None = None
+    """If it is a pack of several texts, the index at which each ends."""
 
 
 def address(array: Array | None) -> int | None:
@@ -61,13 +63,16 @@ class Rows(Handle):
         """`records` is what yoke_dataset_read() takes, for rows that the library makes."""
         make = lib.yoke_dataset_read if records else lib.yoke_dataset_new
         super().__init__(lib.yoke_dataset_free, make, *records)
-        for ids, types, labels in rows:
+        for ids, types, labels, text_ends in rows:
             example = Example(input_ids=address(ids), token_type_ids=address(types), count=len(ids))
             if labels is not None and labels.dtype == np.float32:
                 example.values, example.value_count = address(labels), len(labels)
             elif labels is not None:
                 example.labels, example.label_count = address(labels), len(labels)
-            lib.yoke_dataset_add_example(self, byref(example))
+            if text_ends is None:
+                lib.yoke_dataset_add_example(self, byref(example))
+            else:
+                lib.yoke_dataset_add_pack(self, byref(example), address(text_ends), len(text_ends))
 
     def __len__(self) -> int:
         return int(lib.yoke_dataset_size(self))
