@@ -103,6 +103,8 @@ int yk_rate_settings_read(yk_rate_settings *settings, const yoke_options *option
     if (!json_is_object(given))
         return yk_fail(YOKE_EINVALID,
                        "--lr_scheduler_kwargs must be a JSON object, as in '{\"num_cycles\": 2}'");
+    if (yk_is_deepspeed_schedule(options))
+        return yk_deepspeed_settings_read(&settings->deepspeed, given);
     json_object_foreach (given, key, value)
         YK_TRY(read_setting(settings, options->lr_scheduler_type, key, value));
     return check(settings, options);
@@ -259,6 +261,8 @@ double yk_learning_rate(const yoke_options *options, const yk_rate_settings *set
         .total = (double)max_steps,
         .peak = fmax(options->learning_rate, 1e-300),
     };
+    if (yk_is_deepspeed_schedule(options))
+        return yk_deepspeed_rate(options, &settings->deepspeed, at.step, at.warmup, at.total);
     size_t i = 0; /* the option table admits no other name */
     while (i + 1 < YK_COUNT(schedules) &&
            !yk_value_is_among(options->lr_scheduler_type, schedules[i].names))

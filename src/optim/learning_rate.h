@@ -2,6 +2,7 @@
 #ifndef YK_OPTIM_LEARNING_RATE_H
 #define YK_OPTIM_LEARNING_RATE_H
 
+#include "optim/deepspeed_schedules.h"
 #include "options/options.h"
 
 typedef enum { YK_STRAIGHT, YK_COSINE, YK_ROOT } yk_curve;
@@ -11,6 +12,7 @@ typedef struct {
     double num_cycles, min_lr, min_lr_rate, warmup_lr_rate, lr_end, power, timescale;
     double num_decay_steps, num_stable_steps, min_lr_ratio;
     yk_curve warmup_type, decay_type;
+    yk_deepspeed_settings deepspeed;
 } yk_rate_settings;
 
 int yk_rate_settings_read(yk_rate_settings *settings, const yoke_options *options);

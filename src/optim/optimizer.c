@@ -41,8 +41,10 @@ int yk_optimizer_configure(yk_optimizer *optimizer, const yoke_model *model,
                            const yoke_options *options)
 {
     const yk_optimizer_kind *kind = yk_optimizer_kind_of(options);
-    *optimizer =
-        (yk_optimizer){.model = model, .kind = kind, .weight_decay = options->weight_decay};
+    *optimizer = (yk_optimizer){.model = model,
+                                .kind = kind,
+                                .weight_decay = options->weight_decay,
+                                .decays_all = options->decay_all_weights};
     if (!kind->takes_optim_args && options->optim_args && *options->optim_args)
         return yk_fail(YOKE_EUNSUPPORTED, "--optim_args applies only to --optim sgd; remove it");
     YK_TRY(kind->configure(optimizer, options));

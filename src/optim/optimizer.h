@@ -35,6 +35,7 @@ typedef struct {
     int array_count;
     double hyperparameters[YK_MOST_HYPERPARAMETERS]; /* in the kind's order */
     double weight_decay;
+    bool decays_all;         /* biases and norms too */
     yk_tensor_rates *rates;  /* for each Hub tensor; NULL if none has rates of its own */
     int64_t *missed_updates; /* the same, by those that were frozen for a while */
     float *state, *scratch;  /* after `grads`, in the same block */

@@ -16,7 +16,8 @@ static yk_update update_of(yk_update step, const yk_bucket *bucket, yk_range run
     step.count = run.count;
     step.weights = resident + (first - bucket->resident.first);
     step.grads = step.optimizer->grads + bucket->sum_at + run.first;
-    step.weight_decay = bucket->is_vectors ? 0 : step.optimizer->weight_decay;
+    step.weight_decay =
+        bucket->is_vectors && !step.optimizer->decays_all ? 0 : step.optimizer->weight_decay;
     if (bucket->has_working_copy && bucket->zero_stage < 3) {
         const yk_matrix whole = {.data = params->memory + bucket->working_at,
                                  .dtype = params->dtype};

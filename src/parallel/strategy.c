@@ -23,6 +23,7 @@ typedef struct {
 
 int yk_strategy_check(const yk_rank *rank, const yoke_options *options)
 {
+    YK_TRY(yk_options_check_resolved(options));
     if (options->device_map && options->zero_stage > 1 && rank->threads > 1)
         return yk_fail(YOKE_EINVALID, "a split model can have --zero_stage 0 or 1; lower it, or "
                                       "remove --device_map");

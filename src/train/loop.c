@@ -295,6 +295,8 @@ static int run_steps(yk_loop *loop)
         YK_TRY(finish_step(loop, false));
     else if (trainer->options->eval_on_start)
         YK_TRY(run_evaluation(loop, &unused_metric));
+    if (trainer->options->ignore_data_skip && !ends_epoch(trainer))
+        trainer->progress.place = 0;
     YK_TRY(agree_on_flags(loop));
     for (bool is_first = true; !is_over(loop); is_first = false) {
         if (ends_epoch(trainer))
