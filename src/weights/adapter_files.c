@@ -2,6 +2,7 @@
 
 #include "base/file.h"
 #include "base/printable.h"
+#include "options/value.h"
 #include "weights/declare.h"
 
 /* Of yoke_adapter.json, which holds what `peft` has no place for: the labels' names, above all. A
@@ -20,11 +21,20 @@ static bool is_off(const json_t *value)
            (json_is_string(value) && !strcmp(json_string_value(value), "none"));
 }
 
+/* Other values of init_lora_weights, such as PiSSA, take a part out of the base's weights. */
+static bool leaves_base_alone(const char *initialization)
+{
+    return yk_value_is_among(initialization, "gaussian|orthogonal|eva|nora");
+}
+
 /* Layers and ranks are read off the tensors. Any setting not known to be harmless must be off. */
 static int check_settings(json_t *settings, const char *path)
 {
-    static const char *const harmless[] = {"auto_mapping",
+    static const char *const harmless[] = {"alpha_pattern",
+                                           "auto_mapping",
                                            "base_model_name_or_path",
+                                           "bias",
+                                           "eva_config",
                                            "exclude_modules",
                                            "fan_in_fan_out",
                                            "inference_mode",
@@ -53,9 +63,8 @@ static int check_settings(json_t *settings, const char *path)
         bool allowed = is_off(value);
         for (size_t i = 0; i < YK_COUNT(harmless); i++)
             allowed |= !strcmp(key, harmless[i]);
-        /* Its other values change the base's weights. */
         if (!strcmp(key, "init_lora_weights"))
-            allowed |= !json_is_string(value) || !strcmp(json_string_value(value), "gaussian");
+            allowed |= !json_is_string(value) || leaves_base_alone(json_string_value(value));
         if (!allowed)
             return yk_fail(
                 YOKE_EUNSUPPORTED,

@@ -87,9 +87,8 @@ int yk_model_declare(yoke_model *model, yk_model_files *files, const char *name_
     };
     int status = YOKE_OK;
     if (lora.settings && !lora.files)
-        status =
-            yk_lora_targets_open(&lora.targets, json_object_get(lora.settings, "target_modules"),
-                                 options->lora_layers_to_transform);
+        status = yk_lora_targets_open(&lora.targets,
+                                      json_object_get(lora.settings, "target_modules"), options);
     if (!status)
         status = declare_tensors(model, files, lora.settings ? &lora : NULL);
     yk_lora_targets_close(&lora.targets);

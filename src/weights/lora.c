@@ -168,6 +168,31 @@ static bool trains_tokens(const yk_lora *lora, const yk_catalog *catalog,
                                   trains_whole(lora, find_embedding(catalog)->info.name));
 }
 
+static bool has_setting(const yk_lora *lora, const char *key, const char *text)
+{
+    const char *value = json_string_value(json_object_get(lora->settings, key));
+    return value && !strcmp(value, text);
+}
+
+static bool is_bias(const yk_hub_tensor *tensor)
+{
+    return !strcmp(strrchr(tensor->info.name, '.'), ".bias");
+}
+
+static bool trains_bias(const yk_lora *lora, const yk_catalog *catalog, const yk_hub_tensor *bias)
+{
+    if (!has_setting(lora, "bias", "lora_only"))
+        return has_setting(lora, "bias", "all");
+    const size_t length = (size_t)module_length(bias->info.name) + 1;
+    for (size_t i = 0; i < catalog->tensors.count; i++) {
+        const yk_hub_tensor *layer = &catalog->tensors.items[i];
+        if (!strncmp(layer->info.name, bias->info.name, length) &&
+            !strcmp(layer->info.name + length, "weight"))
+            return adapts(lora, layer);
+    }
+    return false;
+}
+
 static int freeze(const yk_lora *lora, yk_catalog *catalog, const yoke_config *config)
 {
     for (size_t i = 0; i < catalog->tensors.count; i++) {
@@ -175,11 +200,15 @@ static int freeze(const yk_lora *lora, yk_catalog *catalog, const yoke_config *c
         bool learns_tokens =
             !config->changes.has_first_rules && trains_tokens(lora, catalog, tensor);
         bool frozen = !trains_whole(lora, tensor->info.name) && !learns_tokens;
+        frozen &= !is_bias(tensor) || !trains_bias(lora, catalog, tensor);
         if (tensor->offset > 0 && frozen != tensor->param->frozen)
             return yk_fail(YOKE_EUNSUPPORTED,
                            "%s is trained in one piece with the layers beside it; put all of them "
-                           "in --lora_modules_to_save, or none",
-                           tensor->info.name);
+                           "in %s, or none",
+                           tensor->info.name,
+                           is_bias(tensor) && has_setting(lora, "bias", "lora_only")
+                               ? "--lora_target_modules"
+                               : "--lora_modules_to_save");
         tensor->param->frozen = frozen;
         tensor->in_adapter |= !frozen || (tensor->per_token && config->changes.has_new_tokens);
         if (learns_tokens && lora->has_new_tokens)
@@ -189,9 +218,21 @@ static int freeze(const yk_lora *lora, yk_catalog *catalog, const yoke_config *c
     return YOKE_OK;
 }
 
-static const yk_param *add_factor(const yk_lora *lora, yk_catalog *catalog, const char *layer,
-                                  const char *ending, int64_t rows, int64_t cols, float bound)
+/* By default A is uniform within 1 / sqrt(inputs), as a new linear layer is, and B is zero. */
+static void set_initial_spread(const yk_lora *lora, yk_hub_tensor *factor, bool is_down)
 {
+    const float rows = (float)factor->info.shape[0], cols = (float)factor->info.shape[1];
+    const bool is_gaussian = has_setting(lora, "init_lora_weights", "gaussian");
+    const bool is_zero =
+        !is_down && !json_is_false(json_object_get(lora->settings, "init_lora_weights"));
+    factor->is_uniform = !is_gaussian;
+    factor->init_std = is_zero ? 0 : is_gaussian ? 1 / rows : 1 / sqrtf(cols);
+}
+
+static const yk_param *add_factor(const yk_lora *lora, yk_catalog *catalog, const char *layer,
+                                  bool is_down, int64_t rows, int64_t cols)
+{
+    const char *ending = is_down ? "lora_A.weight" : "lora_B.weight";
     const yk_weights *files = lora->files;
     peft_name name = name_in_module(layer, ending);
     ptrdiff_t stored = files ? yk_weights_find(files, name.text) : -1;
@@ -199,8 +240,7 @@ static const yk_param *add_factor(const yk_lora *lora, yk_catalog *catalog, cons
         catalog, yk_format("%s", name.text + strlen(YK_PEFT_PREFIX)), YK_LINEAR, rows, cols);
     tensor->is_lora = true;
     tensor->in_adapter = true;
-    tensor->is_uniform = true;
-    tensor->init_std = bound;
+    set_initial_spread(lora, tensor, is_down);
     tensor->files = stored < 0 ? NULL : files;
     tensor->stored = (size_t)stored;
     if (files && stored < 0)
@@ -209,12 +249,39 @@ static const yk_param *add_factor(const yk_lora *lora, yk_catalog *catalog, cons
     return tensor->param;
 }
 
-static int add_adapter(const yk_lora *lora, yk_catalog *catalog, yk_hub_tensor layer)
+/* Replaces `*value` if the layer has one of its own in the pattern called `key`, and lists that in
+ * `resolved` by the layer's whole name. */
+static int take_own_value(const yk_lora *lora, const char *key, const char *layer, double most,
+                          double *value, json_t *resolved)
+{
+    const double usual = *value;
+    YK_TRY(yk_lora_pattern_value(lora->settings, key, layer, value));
+    if (*value == usual)
+        return YOKE_OK;
+    const bool is_rank = !strcmp(key, "rank_pattern"), is_whole = *value == floor(*value);
+    if (*value <= 0 || *value > most || (is_rank && !is_whole))
+        return yk_fail(YOKE_EINVALID, "%s: the value for %.*s must be a %snumber above 0, up to %g",
+                       key, module_length(layer), layer, is_rank ? "whole " : "", most);
+    if (!json_object_get(resolved, key))
+        YK_TRY(yk_json_put(resolved, key, json_object()));
+    YK_AUTO_FREE char *module = yk_format("%.*s", module_length(layer), layer);
+    if (!module)
+        return YOKE_ENOMEM;
+    return yk_json_put(json_object_get(resolved, key), module,
+                       is_whole ? json_integer((json_int_t)*value) : json_real(*value));
+}
+
+static int add_adapter(const yk_lora *lora, yk_catalog *catalog, yk_hub_tensor layer,
+                       json_t *resolved)
 {
     yk_settings settings = {.json = lora->settings, .path = YK_ADAPTER_CONFIG};
     bool is_transposed = layer.param->kind == YK_LINEAR_TRANSPOSED;
     int64_t inputs = layer.info.shape[!is_transposed], outputs = layer.info.shape[is_transposed];
-    int64_t rank = yk_setting_size(&settings, "r", 8);
+    double own_rank = (double)yk_setting_size(&settings, "r", 8);
+    double alpha = yk_setting_number(&settings, "lora_alpha", 8, 1e6);
+    YK_TRY(take_own_value(lora, "rank_pattern", layer.info.name, 1 << 16, &own_rank, resolved));
+    YK_TRY(take_own_value(lora, "alpha_pattern", layer.info.name, 1e6, &alpha, resolved));
+    int64_t rank = (int64_t)own_rank;
     if (lora->files) {
         ptrdiff_t down =
             yk_weights_find(lora->files, name_in_module(layer.info.name, "lora_A.weight").text);
@@ -225,19 +292,45 @@ static int add_adapter(const yk_lora *lora, yk_catalog *catalog, yk_hub_tensor l
     yk_adapter *adapter = &layer.param->adapters[layer.param->adapter_count];
     layer.param->adapter_count++;
     adapter->first_output = layer.offset / inputs;
-    adapter->scale = yk_setting_number(&settings, "lora_alpha", 8, 1e6) / divisor;
+    adapter->scale = (float)alpha / divisor;
     adapter->dropout = yk_setting_dropout(&settings, "lora_dropout", 0);
-    adapter->down = add_factor(lora, catalog, layer.info.name, "lora_A.weight", rank, inputs,
-                               1 / sqrtf((float)inputs));
-    adapter->up = add_factor(lora, catalog, layer.info.name, "lora_B.weight", outputs, rank, 0);
+    adapter->down = add_factor(lora, catalog, layer.info.name, true, rank, inputs);
+    adapter->up = add_factor(lora, catalog, layer.info.name, false, outputs, rank);
     YK_TRY(settings.status);
     YK_TRY(catalog->status);
     return is_transposed ? yk_json_put(lora->settings, "fan_in_fan_out", json_true()) : YOKE_OK;
 }
 
+/* Overlapping patterns count in their order, which a saved file does not keep. So it gets each
+ * layer's value under that layer's whole name. */
+static int add_adapters(const yk_lora *lora, yk_catalog *catalog)
+{
+    json_auto_t *resolved = json_object();
+    const size_t own_count = catalog->tensors.count;
+    for (size_t i = 0; i < own_count; i++)
+        if (adapts(lora, &catalog->tensors.items[i]))
+            YK_TRY(add_adapter(lora, catalog, catalog->tensors.items[i], resolved));
+    json_object_clear(json_object_get(lora->settings, "rank_pattern"));
+    json_object_clear(json_object_get(lora->settings, "alpha_pattern"));
+    return json_object_update(lora->settings, resolved) ? yk_fail(YOKE_ENOMEM, "out of memory")
+                                                        : YOKE_OK;
+}
+
+/* A model without files is a script's, whose adapter has its values from `peft`. */
+static int check_initialization(const yk_lora *lora, const yk_catalog *catalog)
+{
+    const char *method = json_string_value(json_object_get(lora->settings, "init_lora_weights"));
+    if (!method || !strcmp(method, "gaussian") || !catalog->files || lora->files)
+        return YOKE_OK;
+    return yk_fail(YOKE_EUNSUPPORTED,
+                   "--init_lora_weights cannot be \"%s\"; yoke has true, false and gaussian",
+                   yk_printable(method).text);
+}
+
 int yk_lora_attach(const yk_lora *lora, yk_catalog *catalog, const yoke_config *config)
 {
     size_t own_count = catalog->tensors.count;
+    YK_TRY(check_initialization(lora, catalog));
     for (size_t i = 0; lora->files && i < own_count; i++)
         if (!catalog->tensors.items[i].per_label || !config->changes.has_new_labels)
             take_replacement(lora, &catalog->tensors.items[i]);
@@ -252,9 +345,7 @@ int yk_lora_attach(const yk_lora *lora, yk_catalog *catalog, const yoke_config *
     if (lora->has_new_tokens && !config->changes.has_first_rules)
         YK_TRY(untie_in_peft(lora, catalog, config));
     YK_TRY(freeze(lora, catalog, config));
-    for (size_t i = 0; i < own_count; i++)
-        if (adapts(lora, &catalog->tensors.items[i]))
-            YK_TRY(add_adapter(lora, catalog, catalog->tensors.items[i]));
+    YK_TRY(add_adapters(lora, catalog));
     if (catalog->tensors.count == own_count)
         return yk_fail(YOKE_EINVALID, "the adapter fits no linear layer of this model; check %s",
                        lora->files ? "that it was made for it" : "--lora_target_modules");

@@ -1,5 +1,6 @@
 /* adapter_config.json for a run, from the options or from the adapter that it continues. */
 #include "base/file.h"
+#include "options/value.h"
 #include "weights/lora.h"
 
 static const char *first_lora_option(const yoke_options *options, bool but_dropout)
@@ -8,6 +9,24 @@ static const char *first_lora_option(const yoke_options *options, bool but_dropo
         if (yk_option_is_changed(options, i) && !(but_dropout && i == YK_OPTION_lora_dropout))
             return yoke_option_at(NULL, i)->name;
     return NULL;
+}
+
+/* Copies --lora_rank_pattern or --lora_alpha_pattern to its key, if it is given. */
+static int put_pattern(json_t *settings, const char *key, const char *option, const char *text)
+{
+    json_auto_t *pattern = NULL;
+    if (!text)
+        return YOKE_OK;
+    YK_TRY(yk_json_parse_object(text, option, &pattern));
+    return yk_json_put(settings, key, json_incref(pattern));
+}
+
+static int put_initialization(json_t *settings, const char *method)
+{
+    bool starts_at_zero = true;
+    if (!yk_parse_bool(method, &starts_at_zero))
+        return yk_json_put(settings, "init_lora_weights", json_string(method));
+    return starts_at_zero ? YOKE_OK : yk_json_put(settings, "init_lora_weights", json_false());
 }
 
 static int new_settings(json_t **settings, const yoke_config *config, const yoke_options *options)
@@ -19,14 +38,19 @@ static int new_settings(json_t **settings, const yoke_config *config, const yoke
     YK_TRY(yk_option_items("lora_modules_to_save", options->lora_modules_to_save, &whole));
     const char *task_type = yk_config_head(config)->peft_task_type;
     double alpha = options->lora_alpha;
-    *settings =
-        json_pack("{ss ss? sI so sf sb ss sO sO sb}", "peft_type", "LORA", "task_type", task_type,
-                  "r", (json_int_t)options->lora_r, "lora_alpha",
-                  alpha == (int)alpha ? json_integer((int)alpha) : json_real(alpha), "lora_dropout",
-                  options->lora_dropout, "use_rslora", options->use_rslora, "bias", "none",
-                  "target_modules", targets, "modules_to_save", whole, "inference_mode", true);
+    *settings = json_pack("{ss ss? sI so sf sb ss sO sO sb}", "peft_type", "LORA", "task_type",
+                          task_type, "r", (json_int_t)options->lora_r, "lora_alpha",
+                          alpha == (int)alpha ? json_integer((int)alpha) : json_real(alpha),
+                          "lora_dropout", options->lora_dropout, "use_rslora", options->use_rslora,
+                          "bias", options->lora_bias, "target_modules", targets, "modules_to_save",
+                          whole, "inference_mode", true);
     if (!*settings)
         return yk_fail(YOKE_ENOMEM, "out of memory");
+    YK_TRY(
+        put_pattern(*settings, "rank_pattern", "--lora_rank_pattern", options->lora_rank_pattern));
+    YK_TRY(put_pattern(*settings, "alpha_pattern", "--lora_alpha_pattern",
+                       options->lora_alpha_pattern));
+    YK_TRY(put_initialization(*settings, options->init_lora_weights));
     if (!YK_CHOSEN(options, model_revision, "main"))
         YK_TRY(yk_json_put(*settings, "revision", json_string(options->model_revision)));
     if (task_type)

@@ -1,6 +1,7 @@
 #include "weights/lora_targets.h"
 
 #include <ctype.h>
+#include <strings.h>
 
 #include "base/printable.h"
 #include "options/value.h"
@@ -27,28 +28,44 @@ static bool is_module_name(const char *text)
     return !*text;
 }
 
-static int compile(yk_lora_targets *targets, const char *pattern)
+/* It must match a whole name. `option` and `text` are for the message. */
+static int compile(pcre2_code **code, const char *pattern, const char *option, const char *text)
 {
     int error;
     PCRE2_SIZE at;
-    targets->pattern = pcre2_compile((PCRE2_SPTR)pattern, PCRE2_ZERO_TERMINATED,
-                                     PCRE2_ANCHORED | PCRE2_ENDANCHORED, &error, &at, NULL);
-    if (!targets->pattern) {
-        PCRE2_UCHAR reason[128] = {0};
-        pcre2_get_error_message(error, reason, sizeof reason);
-        return yk_fail(YOKE_EINVALID,
-                       "--lora_target_modules: \"%s\" is not a module's name, nor a regular "
-                       "expression: %s",
-                       yk_printable(pattern).text, (const char *)reason);
-    }
-    targets->match = pcre2_match_data_create(1, NULL);
-    return targets->match ? YOKE_OK : yk_fail(YOKE_ENOMEM, "out of memory");
+    *code = pcre2_compile((PCRE2_SPTR)pattern, PCRE2_ZERO_TERMINATED,
+                          PCRE2_ANCHORED | PCRE2_ENDANCHORED, &error, &at, NULL);
+    if (*code)
+        return YOKE_OK;
+    PCRE2_UCHAR reason[128] = {0};
+    pcre2_get_error_message(error, reason, sizeof reason);
+    return yk_fail(YOKE_EINVALID, "%s: \"%s\" is not a module's name, nor a regular expression: %s",
+                   option, yk_printable(text).text, (const char *)reason);
 }
 
-int yk_lora_targets_open(yk_lora_targets *targets, json_t *modules, const char *layers)
+static bool matches(const pcre2_code *pattern, const char *name, pcre2_match_data *match)
 {
-    *targets = (yk_lora_targets){.modules = json_incref(modules)};
-    YK_TRY(yk_option_items("lora_layers_to_transform", layers, &targets->layers));
+    return pcre2_match(pattern, (PCRE2_SPTR)name, (size_t)module_length(name), 0, 0, match, NULL) >=
+           0;
+}
+
+static const char *lone_item(const json_t *items)
+{
+    return json_array_size(items) == 1 ? json_string_value(json_array_get(items, 0)) : NULL;
+}
+
+static int compile_any_pattern(yk_module_choice *choice, const char *option)
+{
+    const char *only = lone_item(choice->items);
+    return only && !is_module_name(only) ? compile(&choice->pattern, only, option, only) : YOKE_OK;
+}
+
+static int read_blocks(yk_lora_targets *targets, const yoke_options *options)
+{
+    YK_TRY(yk_option_items("lora_layers_to_transform", options->lora_layers_to_transform,
+                           &targets->layers));
+    YK_TRY(yk_option_items("lora_layers_pattern", options->lora_layers_pattern,
+                           &targets->block_lists));
     for (size_t i = 0; i < json_array_size(targets->layers); i++) {
         const char *layer = json_string_value(json_array_get(targets->layers, i));
         if (layer[strspn(layer, "0123456789")])
@@ -57,53 +74,117 @@ int yk_lora_targets_open(yk_lora_targets *targets, json_t *modules, const char *
                            "0, and not \"%s\"",
                            yk_printable(layer).text);
     }
-    const char *only =
-        json_array_size(modules) == 1 ? json_string_value(json_array_get(modules, 0)) : NULL;
-    if (!only || is_module_name(only))
-        return YOKE_OK;
-    targets->is_all_linear = !strcmp(only, "all-linear");
-    return targets->is_all_linear ? YOKE_OK : compile(targets, only);
+    if (json_array_size(targets->block_lists) && !json_array_size(targets->layers))
+        return yk_fail(YOKE_EINVALID, "--lora_layers_pattern needs --lora_layers_to_transform");
+    return YOKE_OK;
+}
+
+int yk_lora_targets_open(yk_lora_targets *targets, json_t *modules, const yoke_options *options)
+{
+    *targets = (yk_lora_targets){.modules.items = json_incref(modules),
+                                 .match = pcre2_match_data_create(1, NULL)};
+    if (!targets->match)
+        return yk_fail(YOKE_ENOMEM, "out of memory");
+    YK_TRY(read_blocks(targets, options));
+    YK_TRY(yk_option_items("lora_exclude_modules", options->lora_exclude_modules,
+                           &targets->excluded.items));
+    YK_TRY(compile_any_pattern(&targets->excluded, "--lora_exclude_modules"));
+    const char *only = lone_item(modules);
+    targets->is_all_linear = only && !strcasecmp(only, "all-linear");
+    return targets->is_all_linear ? YOKE_OK
+                                  : compile_any_pattern(&targets->modules, "--lora_target_modules");
 }
 
 void yk_lora_targets_close(yk_lora_targets *targets)
 {
-    json_decref(targets->modules);
+    json_decref(targets->modules.items);
+    json_decref(targets->excluded.items);
     json_decref(targets->layers);
+    json_decref(targets->block_lists);
     pcre2_match_data_free(targets->match);
-    pcre2_code_free(targets->pattern);
+    pcre2_code_free(targets->modules.pattern);
+    pcre2_code_free(targets->excluded.pattern);
 }
 
-/* A block's number is the first in the name, as 3 is in "model.layers.3.mlp.up_proj.weight". */
-static bool is_in_block(const char *name, const json_t *number)
+int yk_lora_pattern_value(const json_t *settings, const char *key, const char *name, double *value)
 {
-    for (const char *at = strchr(name, '.'); at; at = strchr(at + 1, '.'))
-        if (isdigit((unsigned char)at[1]))
-            return strtol(at + 1, NULL, 10) == strtol(json_string_value(number), NULL, 10);
-    return false;
+    const char *ending;
+    const json_t *number;
+    json_object_foreach (json_object_get(settings, key), ending, number) {
+        YK_AUTO_FREE char *whole = yk_format("(.*\\.)?(%s)", ending);
+        if (!whole)
+            return YOKE_ENOMEM;
+        pcre2_code *pattern;
+        YK_TRY(compile(&pattern, whole, key, ending));
+        pcre2_match_data *match = pcre2_match_data_create(1, NULL);
+        const int status = match ? YOKE_OK : yk_fail(YOKE_ENOMEM, "out of memory");
+        const bool is_found = !status && matches(pattern, name, match);
+        pcre2_match_data_free(match);
+        pcre2_code_free(pattern);
+        if (is_found)
+            *value = json_number_value(number);
+        if (is_found || status)
+            return status;
+    }
+    return YOKE_OK;
+}
+
+/* The first number in the name that follows `list`, or any module if that is NULL; or -1. It is 3
+ * for "layers" in "model.layers.3.mlp.up_proj.weight". */
+static long number_in_list(const char *name, const char *list)
+{
+    const char *start = name;
+    for (const char *dot = strchr(name, '.'); dot; start = dot + 1, dot = strchr(start, '.')) {
+        const size_t length = (size_t)(dot - start);
+        const bool is_list = !list || (strlen(list) == length && !strncmp(start, list, length));
+        if (is_list && isdigit((unsigned char)dot[1]))
+            return strtol(dot + 1, NULL, 10);
+    }
+    return -1;
+}
+
+static bool is_in_block(const yk_lora_targets *targets, const char *name, const json_t *number)
+{
+    const json_t *lists = targets->block_lists;
+    long found = json_array_size(lists) ? -1 : number_in_list(name, NULL);
+    for (size_t i = 0; found < 0 && i < json_array_size(lists); i++)
+        found = number_in_list(name, json_string_value(json_array_get(lists, i)));
+    return found == strtol(json_string_value(number), NULL, 10);
 }
 
 static bool is_in_chosen_block(const yk_lora_targets *targets, const char *name)
 {
     for (size_t i = 0; i < json_array_size(targets->layers); i++)
-        if (is_in_block(name, json_array_get(targets->layers, i)))
+        if (is_in_block(targets, name, json_array_get(targets->layers, i)))
             return true;
     return json_array_size(targets->layers) == 0;
+}
+
+static bool is_excluded(const yk_lora_targets *targets, const char *name)
+{
+    const yk_module_choice *excluded = &targets->excluded;
+    if (excluded->pattern)
+        return matches(excluded->pattern, name, targets->match);
+    for (size_t i = 0; i < json_array_size(excluded->items); i++)
+        if (yk_is_within_module(name, json_string_value(json_array_get(excluded->items, i)), false))
+            return true;
+    return false;
 }
 
 /* As in `peft`, a module that is listed by its whole name counts in whichever block it is. */
 bool yk_lora_targets_match(const yk_lora_targets *targets, const char *name, bool per_token)
 {
-    const size_t length = (size_t)module_length(name);
+    const yk_module_choice *modules = &targets->modules;
+    if (is_excluded(targets, name))
+        return false;
     if (targets->is_all_linear)
         return !per_token && is_in_chosen_block(targets, name);
-    if (targets->pattern)
-        return is_in_chosen_block(targets, name) &&
-               pcre2_match(targets->pattern, (PCRE2_SPTR)name, length, 0, 0, targets->match,
-                           NULL) >= 0;
-    for (size_t i = 0; i < json_array_size(targets->modules); i++) {
-        const char *module = json_string_value(json_array_get(targets->modules, i));
+    if (modules->pattern)
+        return is_in_chosen_block(targets, name) && matches(modules->pattern, name, targets->match);
+    for (size_t i = 0; i < json_array_size(modules->items); i++) {
+        const char *module = json_string_value(json_array_get(modules->items, i));
         if (yk_is_within_module(name, module, false) &&
-            (strlen(module) == length || is_in_chosen_block(targets, name)))
+            (strlen(module) == (size_t)module_length(name) || is_in_chosen_block(targets, name)))
             return true;
     }
     return false;
@@ -135,14 +216,13 @@ static int check_pattern(const yk_lora_targets *targets, const yk_catalog *catal
     return yk_fail(YOKE_EINVALID,
                    "--lora_target_modules: \"%s\" matches the whole name of no linear layer; the "
                    "model's usual targets are %s",
-                   yk_printable(json_string_value(json_array_get(targets->modules, 0))).text,
-                   usual);
+                   yk_printable(lone_item(targets->modules.items)).text, usual);
 }
 
 static int check_names(const yk_lora_targets *targets, const yk_catalog *catalog, const char *usual)
 {
-    for (size_t i = 0; i < json_array_size(targets->modules); i++) {
-        const char *module = json_string_value(json_array_get(targets->modules, i));
+    for (size_t i = 0; i < json_array_size(targets->modules.items); i++) {
+        const char *module = json_string_value(json_array_get(targets->modules.items, i));
         bool found = false;
         for (size_t j = 0; j < catalog->tensors.count && !found; j++) {
             const yk_hub_tensor *tensor = &catalog->tensors.items[j];
@@ -164,7 +244,7 @@ static int check_blocks(const yk_lora_targets *targets, const yk_catalog *catalo
         bool found = false;
         for (size_t j = 0; j < catalog->tensors.count && !found; j++) {
             const yk_hub_tensor *tensor = &catalog->tensors.items[j];
-            found = is_in_block(tensor->info.name, number) && is_target(targets, tensor);
+            found = is_in_block(targets, tensor->info.name, number) && is_target(targets, tensor);
         }
         if (!found)
             return yk_fail(YOKE_EINVALID,
@@ -178,8 +258,8 @@ static int check_blocks(const yk_lora_targets *targets, const yk_catalog *catalo
 int yk_lora_targets_check(const yk_lora_targets *targets, const yk_catalog *catalog,
                           const char *usual)
 {
-    if (!targets->pattern && !targets->is_all_linear)
+    if (!targets->modules.pattern && !targets->is_all_linear)
         YK_TRY(check_names(targets, catalog, usual));
     YK_TRY(check_blocks(targets, catalog));
-    return targets->pattern ? check_pattern(targets, catalog, usual) : YOKE_OK;
+    return targets->modules.pattern ? check_pattern(targets, catalog, usual) : YOKE_OK;
 }

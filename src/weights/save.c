@@ -120,17 +120,30 @@ static int supply(void *user, size_t index, int64_t first, int64_t count, float 
     return check_finite(s, tensor, out, count);
 }
 
-/* In `peft`, a layer with an adapter keeps its own weight one level down. */
-static char *name_in_adapter(const yk_hub_tensor *tensor)
+/* Whether the module that the tensor is the weight or the bias of has an adapter. */
+static bool is_in_adapted_layer(const yoke_model *model, const yk_hub_tensor *tensor)
+{
+    const char *name = tensor->info.name;
+    const size_t length = (size_t)(strrchr(name, '.') - name);
+    for (size_t i = 0; i < model->catalog.tensors.count; i++) {
+        const char *other = model->catalog.tensors.items[i].info.name;
+        if (!strncmp(other, name, length) && !strcmp(other + length, ".lora_A.weight"))
+            return true;
+    }
+    return false;
+}
+
+/* In `peft`, a layer with an adapter keeps its own tensors one level down. */
+static char *name_in_adapter(const yoke_model *model, const yk_hub_tensor *tensor)
 {
     const char *name = tensor->info.name, *last = strrchr(name, '.');
     return yk_format(YK_PEFT_PREFIX "%.*s%s%s", (int)(last - name), name,
-                     adapter_of(tensor) ? ".base_layer" : "", last);
+                     is_in_adapted_layer(model, tensor) ? ".base_layer" : "", last);
 }
 
 char *yk_saved_name(const yoke_model *model, const yk_hub_tensor *tensor)
 {
-    return model->adapter ? name_in_adapter(tensor) : yk_format("%s", tensor->info.name);
+    return model->adapter ? name_in_adapter(model, tensor) : yk_format("%s", tensor->info.name);
 }
 
 bool yk_saves_only_trained(const yoke_model *model)
@@ -154,7 +167,7 @@ static int write_tensors(saving *s, const char *folder, const yoke_options *opti
         YK_TRY(yk_list_push(&s->sources, tensor));
         YK_TRY(yk_list_reserve(&s->saved, 1));
         yk_tensor_info info = tensor->info;
-        info.name = as_adapter ? name_in_adapter(tensor) : yk_format("%s", info.name);
+        info.name = as_adapter ? name_in_adapter(s->model, tensor) : yk_format("%s", info.name);
         if (!info.name)
             return YOKE_ENOMEM;
         s->saved.items[s->saved.count++] = info;

@@ -241,9 +241,7 @@ def test_refusals(yoke, tmp_path):
     settings = read_json(adapter / "adapter_config.json") | {"base_model_name_or_path": "moved"}
     for key, value in {
         "use_dora": True,
-        "bias": "all",
         "peft_type": "IA3",
-        "alpha_pattern": {"a": 1},
         "init_lora_weights": "pissa",
     }.items():
         (adapter / "adapter_config.json").write_text(json.dumps(settings | {key: value}))

@@ -1,6 +1,5 @@
-"""LoRA, with the names that `peft` has."""
+"""Adapters for yoke's own models, with the names that `peft` has."""
 
-import enum
 import importlib
 import os
 from dataclasses import replace
@@ -9,85 +8,36 @@ from typing import Any
 from yoke._arrays import TorchModule
 from yoke._errors import UnsupportedError
 from yoke._models.config import PretrainedConfig
+from yoke._models.lora_config import LoraConfig as LoraConfig
+from yoke._models.lora_config import TaskType as TaskType
+from yoke._models.lora_config import options_for
 from yoke._models.model import PreTrainedModel
 from yoke._models.weights import Weights
-from yoke._native.registry import OBJECTIVES
 
-# Fields of peft's config that change nothing here, or are worked out from the model.
-_WITHOUT_EFFECT = {
-    "task_type",
-    "peft_type",
-    "peft_version",
-    "auto_mapping",
-    "base_model_name_or_path",
-}
-_WITHOUT_EFFECT |= {
-    "revision",
-    "inference_mode",
-    "fan_in_fan_out",
-    "runtime_config",
-    "megatron_core",
-}
-_WITHOUT_EFFECT |= {"qalora_group_size"}
-_OPTIONS = {
-    "r": "lora_r",
-    "lora_alpha": "lora_alpha",
-    "lora_dropout": "lora_dropout",
-    "target_modules": "lora_target_modules",
-    "modules_to_save": "lora_modules_to_save",
-    "use_rslora": "use_rslora",
-    "layers_to_transform": "lora_layers_to_transform",
-}
 _LABEL_KEYS = ("id2label", "label2id")
+_WITHOUT_EFFECT = {"autocast_adapter_dtype", "low_cpu_mem_usage", "ephemeral_gpu_offload"}
+_WITHOUT_EFFECT |= {"torch_dtype", "dtype", "device_map", "torch_device", "offload_folder"}
 _NOT_OWN = "this takes a model of yoke's; for one of `transformers`, use peft's own"
-_TASK_TYPES = [own.peft_task_type for own in OBJECTIVES.values() if own.peft_task_type]
-TaskType: Any = enum.Enum(  # type: ignore[misc]
-    "TaskType", {name: name for name in _TASK_TYPES}, type=str, module=__name__
-)
 
 
-class LoraConfig:
-    def __init__(
-        self,
-        r: int = 8,
-        target_modules: list[str] | str | None = None,
-        lora_alpha: float = 8,
-        lora_dropout: float = 0.0,
-        modules_to_save: list[str] | None = None,
-        use_rslora: bool = False,
-        task_type: str | None = None,
-        layers_to_transform: list[int] | int | None = None,
-        **others: Any,
-    ) -> None:
-        self.r, self.lora_alpha, self.lora_dropout = r, lora_alpha, lora_dropout
-        self.target_modules, self.modules_to_save = target_modules, modules_to_save
-        self.use_rslora, self.task_type = use_rslora, task_type
-        self.layers_to_transform = layers_to_transform
-        vars(self).update(others)
-        options_for(self)
+def _check_arguments(adapter_name: str, others: dict[str, object]) -> None:
+    """The adapter is always in fp32, and goes where its base is."""
+    if adapter_name != "default":
+        raise UnsupportedError("yoke's models have one adapter, the default; remove adapter_name")
+    for name, value in others.items():
+        if value and name not in _WITHOUT_EFFECT:
+            raise UnsupportedError(f"an adapter in yoke cannot have {name}={value!r}; remove it")
 
 
-def options_for(config: Any) -> dict[str, Any]:
-    """`config` is this module's or `peft`'s."""
-    if type(config).__name__ != "LoraConfig":
-        raise UnsupportedError(f"yoke has LoRA, and cannot train by a {type(config).__name__}")
-    for name, value in vars(config).items():
-        is_off = value in (None, "none") or value is False or (not value and value != 0)
-        is_usual = value is True if name == "init_lora_weights" else is_off
-        if not is_usual and name not in _WITHOUT_EFFECT and name not in _OPTIONS:
-            raise UnsupportedError(f"LoRA in yoke cannot have {name}={value!r}; remove it")
-    options = {option: getattr(config, name, None) for name, option in _OPTIONS.items()}
-    if isinstance(config.target_modules, str):  # a regular expression, which may have commas
-        options["lora_target_modules"] = [config.target_modules]
-    return {"use_peft": True} | options
-
-
-def get_peft_model(model: PreTrainedModel, peft_config: object) -> PreTrainedModel:
+def get_peft_model(
+    model: PreTrainedModel, peft_config: Any, adapter_name: str = "default", **others: object
+) -> PreTrainedModel:
     """Freezes `model`, and gives it a new adapter."""
     if not isinstance(model, PreTrainedModel):
         raise TypeError(_NOT_OWN)
     if model.weights.adapter:
         raise ValueError("the model has an adapter already; call merge_and_unload() first")
+    _check_arguments(adapter_name, others)
     model.release()
     adapted = model.weights.with_adapter(options_for(peft_config))
     adapted.describe()
@@ -96,7 +46,7 @@ def get_peft_model(model: PreTrainedModel, peft_config: object) -> PreTrainedMod
             "an adapter needs a base that is on disk; save this trained model, and load it again"
         )
     model.weights = adapted
-    return model
+    return model.requires_grad_(False) if peft_config.inference_mode else model
 
 
 def _config_changes(base: Weights) -> dict[str, Any]:
@@ -142,10 +92,13 @@ class PeftModel:
         model_id: "str | os.PathLike[str]",
         is_trainable: bool = False,
         token: str | bool | None = None,
+        adapter_name: str = "default",
+        **others: object,
     ) -> PreTrainedModel:
         """The adapter in `model_id`, on the files and the config that `model` has."""
         if not isinstance(model, PreTrainedModel):
             raise TypeError(_NOT_OWN)
+        _check_arguments(adapter_name, others)
         base = model.synced()
         if base.changed or not base.origin:
             raise UnsupportedError("an adapter needs a base that is on disk; save it, and load it")
@@ -161,10 +114,7 @@ class PeftModel:
 def adapt_with_peft(model: TorchModule, config: object) -> TorchModule:
     """A model of `transformers` gets its adapter from `peft`, which can then run it."""
     peft = importlib.import_module("peft")
-    options_for(config)
+    options_for(config, is_for_peft=True)
     if isinstance(config, LoraConfig):
-        task = config.task_type and TaskType(config.task_type).value
-        config = peft.LoraConfig(
-            task_type=task, **{name: getattr(config, name) for name in _OPTIONS}
-        )
+        config = peft.LoraConfig(**config.changes())
     return peft.get_peft_model(model, config)
