@@ -8,6 +8,7 @@ import subprocess
 import sys
 
 import pytest
+import surface
 import torch
 import transformers as hf
 import zoo
@@ -169,3 +170,30 @@ def test_the_classes_are_those_of_transformers():
             name = zoo.CLASSES[own]._model_mapping[type(config)].__name__
             assert issubclass(getattr(yk, name), getattr(yk, zoo.CLASSES[own].__name__))
             assert pickle.loads(pickle.dumps(getattr(yk, name))) is getattr(yk, name)
+
+
+def test_a_member_of_transformers_is_there_or_refused_by_name(gpt2):
+    real, own = zoo.load(gpt2, "clm"), yk.AutoModel.from_pretrained(gpt2)
+    assert not surface.missing_members(real, own)
+    assert not surface.missing_members(real.transformer.wte.weight, own.transformer.wte.weight)
+    assert not hasattr(own, "module")
+    with pytest.raises(yk.UnsupportedError, match="named_modules"):
+        own.named_modules()
+    assert own.get_output_embeddings().weight.size() == real.get_output_embeddings().weight.size()
+    assert own.get_memory_footprint() == real.get_memory_footprint(return_buffers=False)
+    assert own.half().dtype == real.half().dtype
+
+
+def test_a_state_dict_is_loaded_and_saved(tmp_path):
+    folder = zoo.make(tmp_path, "gpt2")
+    real, own = zoo.load(folder, "clm"), yk.AutoModel.from_pretrained(folder)
+    ids, first = torch.tensor([[5, 6, 7]]), own.state_dict()
+    other = {name: 2 * values for name, values in real.state_dict().items()}
+    own.save_pretrained(folder, state_dict=other)
+    assert_same_weights(copy.deepcopy(own).state_dict(), first, 0)
+    real = zoo.load(folder, "clm")
+    assert_same_weights(real.state_dict(), other, 0)
+    assert own.load_state_dict(other) == ([], [])
+    assert own(ids, labels=ids).loss.item() == approx(real(ids, labels=ids).loss.item(), rel=1e-5)
+    with pytest.raises(RuntimeError, match="another model"):
+        own.load_state_dict({})

@@ -1,47 +1,120 @@
 """A model of `transformers` under Accelerator. Import it only once PyTorch is loaded.
 
-Accelerate trains the very model that it is given, so scripts go on using their first reference to
-it. Here the engine trains a copy, and the original's parameters and forward are linked to that.
+Accelerate trains the very model that it is given, and returns it. Here the engine trains a copy,
+and the original's parameters, `forward` and `generate` are linked to that.
 """
 
+import contextlib
 import functools
 from collections.abc import Callable
 from typing import Any
 
 import torch
 
-from yoke._arrays import untracked
-from yoke._models import stock
+from yoke._arrays import is_tensor, map_arrays, untracked
+from yoke._errors import UnsupportedError
+from yoke._models import stock, wrappers
 from yoke._models.adoption import AdoptedModel
 from yoke._models.engine import Engine
+from yoke._models.output import ModelOutput
 
 _CALL_KEYS = ("pad_token_id", "eos_token_id", "decoder_start_token_id", "problem_type")
+_LINKED_METHODS = ("forward", "generate")
 
 
-class _LinkedForward:
-    """The original's `forward`. A call for training runs in the engine, and any other in PyTorch,
-    which has all of `generate` and of the outputs."""
+class Replica(torch.nn.parallel.DistributedDataParallel):  # type: ignore[misc]
+    """What Accelerate returns under several processes. The engine does all of its work."""
 
-    def __init__(self, model: "PreparedModel") -> None:
-        own = model.original.forward
-        self._model = model
-        self.__wrapped__: Callable[..., Any] = own.__wrapped__ if type(own) is type(self) else own
+    is_yoke_replica = True
+    require_backward_grad_sync = True
+    train = torch.nn.Module.train
+    __getstate__, __setstate__ = torch.nn.Module.__getstate__, torch.nn.Module.__setstate__
 
+    def __init__(self, module: torch.nn.Module) -> None:
+        torch.nn.Module.__init__(self)
+        self.module, self.training = module, module.training
+
+    def forward(self, *arguments: Any, **inputs: Any) -> Any:
+        return self.module(*arguments, **inputs)
+
+    def no_sync(self) -> contextlib.AbstractContextManager[None]:
+        trainer = wrappers.trainer_of(self)
+        return trainer.no_sync() if trainer else contextlib.nullcontext()
+
+    def _set_static_graph(self) -> None:
+        """It only tunes PyTorch's gradient sync."""
+
+    def __getattr__(self, name: str) -> Any:
+        module = torch.nn.Module.__getattr__(self, "module")
+        return module if name == "module" else getattr(module, name)
+
+
+class _LinkedMethod:
+    """The original's `forward` or `generate`, run by the engine. Unless the model is being trained,
+    PyTorch answers what the engine cannot, such as a call that asks for attention weights."""
+
+    def __init__(self, model: "PreparedModel", name: str) -> None:
+        self.model, self.name = model, name
+        self.earlier = vars(model.original).get(name)
+        self.__wrapped__: Callable[..., Any] = getattr(model.original, name)
+
+    @wrappers.untraced
     def __call__(self, *arguments: Any, **inputs: Any) -> Any:
-        is_training = self._model.training and torch.is_grad_enabled()
-        return (self._model.forward if is_training else self.__wrapped__)(*arguments, **inputs)
+        model = self.model
+        if model.is_in_pytorch:
+            return self.__wrapped__(*arguments, **inputs)
+        if self.name == "forward" and model.training and torch.is_grad_enabled():
+            return model.forward(*arguments, **inputs)
+        try:
+            result = getattr(model, self.name)(*arguments, **inputs)
+        except UnsupportedError:
+            return self._in_pytorch(arguments, inputs)
+        if isinstance(result, ModelOutput) and not model.training:
+            result.from_pytorch = functools.cache(lambda: self._in_pytorch(arguments, inputs))
+        return result
+
+    def _in_pytorch(self, arguments: tuple[Any, ...], inputs: dict[str, Any]) -> Any:
+        def move(value: Any) -> Any:
+            return value.to(self.model.inner.device) if is_tensor(value) else value
+
+        self.model.is_in_pytorch = True
+        try:
+            return self.__wrapped__(*map_arrays(move, arguments), **map_arrays(move, inputs))
+        finally:
+            self.model.is_in_pytorch = False
 
     def __reduce__(self) -> tuple[Any, ...]:
         """A copy of the original is not linked."""
-        original = self._model.original
-        return functools.partial, (type(original).forward, original)
+        original = self.model.original
+        if hasattr(type(original), self.name):
+            return functools.partial, (getattr(type(original), self.name), original)
+        return getattr, (self.model.inner, self.name)  # to which a wrapper of peft's passes it
 
 
 class PreparedModel(AdoptedModel):
+    is_in_pytorch = False
+    """Within a call that the engine could not take."""
+
     def link_original(self) -> None:
-        self._config_seen = self._read_config()
-        self.link.attach()
-        self.original.forward = _LinkedForward(self)
+        if earlier := wrappers.trainer_of(self.original):
+            earlier.unlink_original()
+        self._link_parameters()
+        for name in _LINKED_METHODS:
+            if hasattr(self.original, name):
+                setattr(self.original, name, _LinkedMethod(self, name))
+
+    def unlink_original(self) -> None:
+        if wrappers.trainer_of(self.original) is not self:
+            return
+        self.release()
+        self.link.detach()
+        for name in _LINKED_METHODS:
+            linked = self.original.__dict__.pop(name, None)
+            if earlier := linked.earlier if isinstance(linked, _LinkedMethod) else linked:
+                setattr(self.original, name, earlier)
+
+    def for_script(self, is_distributed: bool) -> torch.nn.Module:
+        return Replica(self.given) if is_distributed else self.given
 
     @property
     def training(self) -> bool:
@@ -51,23 +124,40 @@ class PreparedModel(AdoptedModel):
     def training(self, mode: bool) -> None:
         self.original.train(mode)
 
+    def _link_parameters(self) -> None:
+        self._config_seen = self._read_config()
+        self._structure = stock.Structure(self.inner)
+        self.link.attach()
+
     def _read_config(self) -> dict[str, object]:
         """The keys that the original reads at each call. The others were read as it was built."""
         reads_ids = self.objective.is_classifier or self.objective.has_decoder
         return {key: getattr(self.inner.config, key, None) for key in _CALL_KEYS if reads_ids}
 
-    def _follow_original(self) -> None:
-        """Takes over what the script has done to it."""
-        with untracked():
-            stock.check_hooks(self.original)
-        self.weights.read_frozen()
+    def _take_anew(self) -> None:
+        """After the script has replaced a module, grown the vocabulary or set a dropout."""
+        fresh = AdoptedModel.of(self.given)
+        self.link.detach()
+        fresh.weights.shown, fresh.weights.edits = self.weights.shown, self.weights.edits + 1
+        fresh.weights.options["seed"] = self.weights.options["seed"]
+        self.weights, self.placement, self._base = fresh.weights, fresh.placement, None
+        self._adapted_layers = fresh._adapted_layers
+        del self.link
+        self._link_parameters()
+
+    def follow_script(self) -> None:
+        if self._structure.has_changed():
+            self._take_anew()
         config = self._read_config()
         self.config.update({k: v for k, v in config.items() if v != self._config_seen[k]})
         self._config_seen = config
-        self.weights.edits += self.link.take_writes()
 
     def ready(self) -> Engine:
-        self._follow_original()
+        self.follow_script()
+        with untracked():
+            stock.check_hooks(self.original)
+        self.weights.read_frozen()
+        self.weights.edits += self.link.take_writes()
         return super().ready()
 
     def check_step(self) -> None:

@@ -3,16 +3,18 @@
 import contextlib
 import copy
 import functools
+import inspect
 import json
-from collections.abc import Iterator, MutableMapping
+from collections.abc import Iterator, Mapping, MutableMapping
 from typing import TYPE_CHECKING, Any, TypeVar
 
 import numpy as np
 
 from yoke._arrays import Array, TorchModule, TorchTensor, loaded_torch, to_numpy, untracked
 from yoke._errors import UnsupportedError
-from yoke._models import lora, stock
-from yoke._models.config import PretrainedConfig, task_of
+from yoke._models import lora_config, stock, wrappers
+from yoke._models.batches import Batch
+from yoke._models.config import PretrainedConfig
 from yoke._models.model import PreTrainedModel
 from yoke._models.stock import REMEDY, plain_name
 from yoke._models.weights import Alignment, Weights
@@ -89,33 +91,39 @@ class TorchWeights(Weights):
 
 class AdoptedModel(PreTrainedModel):
     weights: TorchWeights
+    given: TorchModule
+    """What the script holds."""
     original: TorchModule
+    """The same without any wrapper of `torch.compile`'s."""
     inner: TorchModule
-    """The same without any wrapper of `peft`'s."""
+    """The same without any of `peft`'s either."""
     _adapted_layers: list[TorchModule]
     _hook_count: int
 
     @classmethod
-    def of(cls: type[A], original: TorchModule) -> A:
+    def of(cls: type[A], given: TorchModule) -> A:
+        """It leaves the script's model as it is."""
         torch = loaded_torch()
-        if not torch or not isinstance(original, torch.nn.Module):
-            raise TypeError(
-                f"the model is a {type(original).__name__}; load one by from_pretrained()"
-            )
-        is_adapted = type(original).__module__.startswith("peft")
-        inner = original.get_base_model() if is_adapted else original
-        parameters = {plain_name(n): p for n, p in inner.named_parameters(remove_duplicate=False)}
-        options = _lora_options(original, parameters) if is_adapted else {}
-        weights = _weights_of(inner, options)
+        if not torch or not isinstance(given, torch.nn.Module):
+            raise TypeError(f"the model is a {type(given).__name__}; load one by from_pretrained()")
+        original = wrappers.bare(given)
+        is_wrapped = any(kind.__name__ == "PeftModel" for kind in type(original).__mro__)
+        inner = original.get_base_model() if is_wrapped else original
+        stock.check_kind(inner)
         stock.check_hooks(original)
+        parameters = {plain_name(n): p for n, p in inner.named_parameters(remove_duplicate=False)}
+        layers = {name: m for name, m in inner.named_modules() if hasattr(m, "lora_A")}
+        is_adapted = is_wrapped or bool(layers)
+        options = _lora_options(original, inner, layers) if is_adapted else {}
+        weights = _weights_of(inner, options)
         built = weights.alignment.before if weights.alignment else {}
-        stock.check_modules(inner, built | (weights.as_built or {}))
+        weights.config.update(stock.config_in_effect(inner, built | (weights.as_built or {})))
         for parameter in parameters.values():
             _ = parameter.data  # brings it up to date, if an Accelerator is training the model
 
         model = cls.around(weights, _placement_of(inner))
-        model.original, model.inner, model._training = original, inner, original.training
-        model._adapted_layers = [m for m in inner.modules() if hasattr(m, "lora_A")]
+        model.given, model.original, model.inner = given, original, inner
+        model._training, model._adapted_layers = original.training, list(layers.values())
         weights.take(parameters)
         return model
 
@@ -125,14 +133,37 @@ class AdoptedModel(PreTrainedModel):
         return self.original.disable_adapter()
 
     def _is_adapter_disabled(self) -> bool:
+        for layer in self._adapted_layers:
+            stock.check_unmerged(layer)
         states = {layer.disable_adapters for layer in self._adapted_layers}
         if len(states) > 1:
             raise UnsupportedError("the adapter is off in some layers only; use disable_adapter()")
         return True in states
 
+    def forward(self, *arguments: Any, **inputs: Any) -> Any:
+        """Arguments after the second have the places that the original's class gives them."""
+        if len(arguments) > 2:
+            names = list(inspect.signature(type(self.original).forward).parameters)[1:]
+            arguments, inputs = (), dict(zip(names, arguments, strict=False)) | inputs
+        return super().forward(*arguments, **inputs)
+
+    def is_idle(self, parameter: object) -> bool:
+        return any(parameter is own for own in self.weights.parameters.values())
+
+    def strip(self, inputs: Mapping[str, Any]) -> Batch:
+        batch = super().strip(inputs)
+        if self.config.problem_type and not self.inner.config.problem_type:
+            self.inner.config.problem_type = self.config.problem_type
+        return batch
+
+    def generate(self, *arguments: Any, **settings: Any) -> Any:
+        self.weights.generation_config = _generation_config_of(self.inner)
+        return super().generate(*arguments, **settings)
+
     def _make_base(self) -> PreTrainedModel:
         base = AdoptedModel.around(_weights_of(self.inner, {}), {})
-        base.original, base.inner, base._adapted_layers = self.original, self.inner, []
+        base.given, base.original, base.inner = self.given, self.original, self.inner
+        base._adapted_layers = []
         base.weights.take(
             {
                 plain_name(name).replace(".original_module", ""): parameter
@@ -158,7 +189,7 @@ class AdoptedModel(PreTrainedModel):
         """Within, a call of the original runs in the engine."""
         original, earlier = self.original, vars(self.original).get("forward")
         was_training = original.training
-        original.forward, original.training = self.forward, self.training
+        original.forward, original.training = wrappers.untraced(self.forward), self.training
         try:
             yield
         finally:
@@ -195,14 +226,25 @@ def adopt(original: TorchModule) -> AdoptedModel:
     return AdoptedModel.of(original)
 
 
-def _lora_options(model: TorchModule, parameters: dict[str, TorchTensor]) -> dict[str, Any]:
-    if len(model.peft_config) > 1:
-        raise UnsupportedError("yoke trains one adapter; delete the model's others")
-    layers = [name.removesuffix(".lora_A.weight") for name in parameters if ".lora_A." in name]
-    modules = model.get_base_model().named_modules()
-    whole = [name for name, module in modules if hasattr(module, "modules_to_save")]
-    found = {"lora_target_modules": layers, "lora_modules_to_save": whole or None}
-    return lora.options_for(model.active_peft_config) | found | {"lora_layers_to_transform": None}
+def _lora_options(
+    original: TorchModule, inner: TorchModule, layers: dict[str, TorchModule]
+) -> dict[str, Any]:
+    """The adapter as `peft` has built it."""
+    configs = getattr(original, "peft_config", {})
+    if len(configs) != 1:
+        raise UnsupportedError(f"the model has {len(configs)} adapters; yoke trains one")
+    ((adapter, config),) = configs.items()
+    if not layers:
+        lora_config.options_for(config)  # raises for an adapter of another kind
+        raise UnsupportedError("the model's adapter has been unloaded; use the model that was left")
+    whole = [name for name, module in inner.named_modules() if hasattr(module, "modules_to_save")]
+    options = lora_config.options_as_built(config, adapter, layers)
+    return options | {"lora_modules_to_save": whole or None}
+
+
+def _generation_config_of(model: TorchModule) -> dict[str, Any] | None:
+    config = getattr(model, "generation_config", None)
+    return None if config is None else json.loads(config.to_json_string())
 
 
 def config_of(model: TorchModule) -> PretrainedConfig:
@@ -215,21 +257,19 @@ def config_of(model: TorchModule) -> PretrainedConfig:
 
 def _weights_of(model: TorchModule, options: dict[str, Any]) -> TorchWeights:
     name = stock.stock_class(model).__name__
-    task, config = task_of_class(name), config_of(model)
+    task = task_of_class(name)
     if task is None:
-        task_of(config)  # raises if the whole family is missing
         raise UnsupportedError(
             f"yoke has no head like {name}'s; its tasks are {', '.join(OBJECTIVES)}"
         )
     options = {"seed": current_seed()} | options
-    weights = TorchWeights(config, task, None, model.name_or_path or name, options)
+    weights = TorchWeights(config_of(model), task, None, model.name_or_path or name, options)
     if not weights.family.positions_follow_pad:  # whose id must stay the one that it was built with
         embedding = model.get_input_embeddings()
         weights.as_built = {"pad_token_id": getattr(embedding, "padding_idx", None)}
     if hasattr(model, ALIGNMENT):
         weights.alignment = Alignment(*getattr(model, ALIGNMENT))
-    if getattr(model, "generation_config", None) is not None:
-        weights.generation_config = json.loads(model.generation_config.to_json_string())
+    weights.generation_config = _generation_config_of(model)
     return weights
 
 

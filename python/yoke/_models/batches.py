@@ -20,8 +20,13 @@ INPUTS |= {"decoder_input_ids", "decoder_attention_mask"}
 _SETTINGS = {"num_items_in_batch", "output_hidden_states"}
 _WITHOUT_EFFECT = {"use_cache", "special_tokens_mask", "length"}
 
+# Padding-free collators give these to PyTorch's kernels. They repeat what position_ids say.
+_PACK_BOUNDS = {"cu_seq_lens_q", "cu_seq_lens_k", "max_length_q", "max_length_k", "seq_idx"}
+_WITHOUT_EFFECT |= _PACK_BOUNDS
+
 # The models of `transformers` for other tasks take num_items_in_batch too, and give the mean.
 _TASK_WITH_ITEM_COUNT = "clm"
+_TASK_WITH_PACKS = "clm"
 _WAYS_TO_LABEL = {
     "clm": "add labels=input_ids, or use DataCollatorForLanguageModeling(tokenizer, mlm=False)",
     "mlm": "use DataCollatorForLanguageModeling(tokenizer), which masks tokens and labels them",
@@ -62,6 +67,14 @@ def _table(name: str, value: ArrayLike, shape: tuple[int, ...] | None = None) ->
     return array
 
 
+def _as_pack(row: Row, starts: Array) -> Row:
+    if len(starts) == 0:
+        return row
+    if row.labels is not None and np.any(row.labels[starts] != NO_LABEL):
+        warn("a packed text's first token has a label, which yoke leaves out; give -100 there")
+    return row._replace(text_ends=np.append(starts, len(row.ids)).astype(np.int32))
+
+
 class Batch:
     def __init__(self, inputs: Mapping[str, Any], config: PretrainedConfig, task: str) -> None:
         given = {key: value for key, value in inputs.items() if value is not None}
@@ -76,28 +89,40 @@ class Batch:
         items = given.get("num_items_in_batch") if task == _TASK_WITH_ITEM_COUNT else None
         self.num_items_in_batch = None if items is None else float(items)
         self.has_labels = "labels" in given
-        self._check_positions(given)
+        starts = self._text_starts(given)
         types, labels = self._types(given), self._labels(given, config)
         self.rows = [
             Row(ids[kept], types[i][kept] if types is not None else None, labels and labels[i])  # type: ignore[arg-type]
             for i, (ids, kept) in enumerate(zip(self.ids, self.kept, strict=True))
         ]
+        if starts is not None:
+            self.rows = list(map(_as_pack, self.rows, starts))
 
     def _mask(self, given: Mapping[str, Any], name: str, of: Array) -> Array:
         mask = _table(name, given[name], of.shape) if name in given else np.ones_like(of)
         return mask.astype(bool)
 
-    def _check_positions(self, given: Mapping[str, Any]) -> None:
+    def _text_starts(self, given: Mapping[str, Any]) -> list[Array] | None:
+        """For each row, where its position_ids start again: a pack's further texts begin there."""
         if "position_ids" not in given:
-            return
-        positions = np.broadcast_to(_table("position_ids", given["position_ids"]), self.ids.shape)
-        if self.family.positions_follow_pad or np.any(
-            (positions != self.kept.cumsum(1) - 1)[self.kept]
-        ):
-            raise UnsupportedError(
-                "position_ids must count each row's tokens from 0; remove them, and give packed "
-                "texts as rows of their own, since yoke never computes on padding"
-            )
+            if unread := given.keys() & _PACK_BOUNDS:
+                raise UnsupportedError(f"{min(unread)} needs position_ids that mark the same texts")
+            return None
+        table = np.broadcast_to(_table("position_ids", given["position_ids"]), self.ids.shape)
+        # Given an attention_mask, `transformers` lets a row's texts attend to each other.
+        may_restart = self.task == _TASK_WITH_PACKS and "attention_mask" not in given
+        starts = []
+        for row, kept in zip(table, self.kept, strict=True):
+            positions = row[kept]
+            counts_on = positions == np.concatenate([[0], positions[:-1] + 1])
+            restarts = (positions == 0) & may_restart
+            if self.family.positions_follow_pad or not np.all(counts_on | restarts):
+                raise UnsupportedError(
+                    "position_ids must count each row's tokens from 0, or for a causal language "
+                    "model with no attention_mask those of each text in the row; remove them"
+                )
+            starts.append(np.flatnonzero(~counts_on))
+        return starts
 
     def _types(self, given: Mapping[str, Any]) -> Array | None:
         if "token_type_ids" not in given:
@@ -177,14 +202,19 @@ def strip_outputs(padded: Array, where: Array) -> Array:
     return np.ascontiguousarray(padded[where], np.float32)
 
 
+def _is_off(value: object) -> bool:
+    """As output_attentions=False and logits_to_keep=0 are."""
+    return isinstance(value, int) and not value
+
+
 def _check_names(given: Mapping[str, Any]) -> None:
-    if "input_ids" not in given:
+    if "input_ids" not in given and "inputs_embeds" not in given:
         raise ValueError(
             f"the batch has no 'input_ids', only {sorted(given)}; tokenize the dataset, as with "
             "dataset.map(lambda rows: tokenizer(rows['text']), batched=True)"
         )
     for name, value in given.items():
-        if name not in INPUTS | _SETTINGS | _WITHOUT_EFFECT and value is not False:
+        if name not in INPUTS | _SETTINGS | _WITHOUT_EFFECT and not _is_off(value):
             raise UnsupportedError(
                 f"the model cannot take {name!r}; remove it. It takes {', '.join(sorted(INPUTS))}"
             )

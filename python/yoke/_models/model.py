@@ -10,18 +10,19 @@ from typing import Any, ClassVar, TypeVar
 import numpy as np
 from numpy.typing import ArrayLike
 
-from yoke._arrays import TorchDevice, as_kind, like, to_numpy
+from yoke._arrays import TorchDevice, as_kind, like, loaded_torch, to_numpy
 from yoke._errors import UnsupportedError
 from yoke._models import generation
 from yoke._models.batches import INPUTS, Batch
 from yoke._models.config import HasDict, PretrainedConfig, load_native, task_of
 from yoke._models.engine import Engine
 from yoke._models.gradient import StepGradient
+from yoke._models.lora_config import LoraConfig
 from yoke._models.output import ModelOutput
 from yoke._models.parameters import Layers, Module
 from yoke._models.placement import PRECISIONS, overruled, take_placement
 from yoke._models.stash import Stash
-from yoke._models.weights import Weights
+from yoke._models.weights import IncompatibleKeys, Weights
 from yoke._native.handles import Rows
 from yoke._native.hub_options import take_hub_options
 from yoke._native.library import ask_json, lib
@@ -38,6 +39,8 @@ _SHARED_WITH_BASE = (*PRECISIONS, "use_cpu", "dropout", "micro_batch_tokens")
 class PreTrainedModel(Module):
     task: ClassVar[str | None] = None
     family: ClassVar[str | None] = None
+    main_input_name = "input_ids"
+    supports_gradient_checkpointing = True
 
     def __init__(self, config: HasDict) -> None:
         """With random weights, which follow from `set_seed`."""
@@ -66,7 +69,7 @@ class PreTrainedModel(Module):
         self.has_lost_gradient = False
         self.dealt_places: Sequence[int] | None = None
         """Where the rows of this process's batch lie in all processes', under exclusive_shards."""
-        self._adapter_is_off = False
+        self._adapter_is_off = self._is_unsynced = False
         self._base: PreTrainedModel | None = None
         """The model without its adapter, once that has been used."""
 
@@ -140,12 +143,56 @@ class PreTrainedModel(Module):
         has_prefix = any(name.startswith(prefix) for name in self.weights.tensors)
         return Layers(self, prefix) if has_prefix else self
 
-    def num_parameters(self, only_trainable: bool = False) -> int:
+    @property
+    def base_model_prefix(self) -> str:
+        return self.weights.family.base_prefix.removesuffix(".")
+
+    @property
+    def num_labels(self) -> int:
+        return int(self.config.num_labels)
+
+    def num_parameters(self, only_trainable: bool = False, exclude_embeddings: bool = False) -> int:
+        if exclude_embeddings:
+            raise UnsupportedError("yoke counts the embeddings too; remove exclude_embeddings")
         return sum(p.numel() for p in self.parameters() if p.requires_grad or not only_trainable)
 
     def print_trainable_parameters(self) -> None:
         trained, total = self.num_parameters(only_trainable=True), self.num_parameters()
         print(f"{trained:,} of {total:,} parameters are trained ({trained / total:.2%})")
+
+    def get_nb_trainable_parameters(self) -> tuple[int, int]:
+        return self.num_parameters(only_trainable=True), self.num_parameters()
+
+    def get_memory_footprint(self, return_buffers: bool = True) -> int:
+        """In bytes, of the weights in the model's `dtype`."""
+        is_narrow = self.placement.get("bf16") or self.placement.get("fp16")
+        return self.num_parameters() * (2 if is_narrow else 4)
+
+    def get_input_embeddings(self) -> Layers:
+        table = next(tensor for tensor in self.weights.tensors.values() if tensor.per_token)
+        return Layers(self, table.name.removesuffix("weight"))
+
+    def get_output_embeddings(self) -> Layers | None:
+        tables = [t for t in self.weights.tensors.values() if t.per_token and len(t.shape) == 2]
+        is_found = len(tables) > 1 or self.weights.tied
+        return Layers(self, tables[-1].name.removesuffix("weight")) if is_found else None
+
+    def tie_weights(self, missing_keys: object = None, recompute_mapping: bool = True) -> None:
+        """Always met: tied weights are one tensor."""
+
+    def can_generate(self) -> bool:
+        return self.weights.task in ("clm", "seq2seq")
+
+    def compile(self, *arguments: object, **settings: object) -> None:
+        """The engine has nothing for PyTorch to compile."""
+
+    @property
+    def peft_config(self) -> dict[str, LoraConfig]:
+        """A copy of the adapter's settings."""
+        if not self.weights.adapter:
+            raise AttributeError("peft_config")
+        settings = self.weights.adapter | {"inference_mode": not self.weights.trained()}
+        return {"default": LoraConfig.from_peft_type(**copy.deepcopy(settings))}
 
     def __repr__(self) -> str:
         kind = f"{self.config.model_type} for {self.weights.task}"
@@ -170,7 +217,14 @@ class PreTrainedModel(Module):
     def device(self) -> TorchDevice:
         return world.device(self.placement.get("use_cpu", False), is_final=False)
 
-    def to(self: M, device: object = None, dtype: object = None) -> M:
+    @property
+    def dtype(self) -> Any:
+        """The precision that it was loaded in or set to. Without PyTorch, that type's name."""
+        names = {"bf16": "bfloat16", "fp16": "float16"}
+        name = next((names[key] for key in names if self.placement.get(key)), "float32")
+        return getattr(loaded_torch(), name, name)
+
+    def to(self: M, device: object = None, dtype: object = None, non_blocking: bool = False) -> M:
         """Chooses the CPU or the GPU, or a precision. Trainer and Accelerator choose their own."""
         if "float" in str(device):
             device, dtype = None, device
@@ -187,10 +241,25 @@ class PreTrainedModel(Module):
     def cpu(self: M) -> M:
         return self.to("cpu")
 
-    def cuda(self: M) -> M:
+    def cuda(self: M, device: object = None) -> M:
         return self.to("cuda")
 
-    def gradient_checkpointing_enable(self, gradient_checkpointing_kwargs: object = None) -> None:
+    def half(self: M) -> M:
+        return self.to(dtype="float16")
+
+    def bfloat16(self: M) -> M:
+        return self.to(dtype="bfloat16")
+
+    def float(self: M) -> M:
+        return self.to(dtype="float32")
+
+    @property
+    def is_gradient_checkpointing(self) -> bool:
+        return bool(self.placement.get("gradient_checkpointing"))
+
+    def gradient_checkpointing_enable(
+        self, gradient_checkpointing_kwargs: object = None, **tuning: object
+    ) -> None:
         self.placement["gradient_checkpointing"] = True
 
     def gradient_checkpointing_disable(self) -> None:
@@ -199,18 +268,29 @@ class PreTrainedModel(Module):
     def enable_input_require_grads(self) -> None:
         """Always met: gradients pass through frozen layers."""
 
+    def disable_input_require_grads(self) -> None:
+        """See `enable_input_require_grads`."""
+
     def resize_token_embeddings(
-        self, new_num_tokens: int, pad_to_multiple_of: int | None = None
-    ) -> None:
+        self,
+        new_num_tokens: int | None = None,
+        pad_to_multiple_of: int | None = None,
+        mean_resizing: bool = True,
+    ) -> Layers:
         """New tokens start at the mean of the old ones. Rows to spare are kept."""
-        size = new_num_tokens + -new_num_tokens % (pad_to_multiple_of or 1)
-        if size > lib.yoke_config_vocab_size(self.weights.native_config()):
+        present = lib.yoke_config_vocab_size(self.weights.native_config())
+        size = new_num_tokens or present
+        size += -size % (pad_to_multiple_of or 1)
+        if size > present:
+            if not mean_resizing:
+                raise UnsupportedError("new tokens start at the mean; remove mean_resizing=False")
             was_joint = self.engine is not None and self.engine.is_joint
             self.release()
             self.config.vocab_size, self._base = size, None
             self.weights.describe()
             if was_joint:
                 self.place(self._own_options, is_joint=True)
+        return self.get_input_embeddings()
 
     def place(self, options: dict[str, Any], is_joint: bool, is_announced: bool = False) -> Engine:
         """Puts it on devices. `options` overrule what `from_pretrained` and `to` were told."""
@@ -293,6 +373,29 @@ class PreTrainedModel(Module):
         self._base.weights.generation_config = self.weights.generation_config
         return self._base.train(self.training)
 
+    def for_script(self, is_distributed: bool) -> Any:
+        """What `Accelerator.prepare` returns for it."""
+        return self
+
+    def unlink_original(self) -> None:
+        """Makes a prepared model of `transformers` plain PyTorch again, with the latest weights."""
+
+    def is_idle(self, parameter: object) -> bool:
+        """Whether a parameter of PyTorch's is the model's, but never gets a gradient."""
+        return False
+
+    @contextlib.contextmanager
+    def no_sync(self) -> Iterator[None]:
+        """Ranks sum their gradients once in a step anyway, and no step may come within."""
+        earlier, self._is_unsynced = self._is_unsynced, True
+        try:
+            yield
+        finally:
+            self._is_unsynced = earlier
+
+    def follow_script(self) -> None:
+        """Takes over what the script has set in a prepared model of `transformers`."""
+
     def shared_with_script(self) -> contextlib.AbstractContextManager[None]:
         """For a Trainer's run, during which the script's code may use the model."""
         return contextlib.nullcontext()
@@ -336,6 +439,7 @@ class PreTrainedModel(Module):
         return_dict: bool | None = None,
         **inputs: Any,
     ) -> ModelOutput | tuple[Any, ...]:
+        self.follow_script()
         model = self.active
         batch = model.strip({"input_ids": input_ids, "attention_mask": attention_mask} | inputs)
         output = ModelOutput(model.ready(), batch, self.training, self.dealt_places)
@@ -355,6 +459,11 @@ class PreTrainedModel(Module):
     def check_step(self) -> None:
         """Raises if the script has done something that an update would lose."""
         self.stash.check("make a new optimizer, or use accelerator.load_state()")
+        if self._is_unsynced and self.engine and self.engine.processes > 1:
+            raise UnsupportedError(
+                "a step within no_sync() lets the processes' weights drift apart, as in LocalSGD, "
+                "and yoke keeps them equal; step outside it"
+            )
         if self.has_lost_gradient:
             raise UnsupportedError(
                 "the model was changed or frozen between a backward and its step, and yoke cannot "
@@ -384,6 +493,11 @@ class PreTrainedModel(Module):
         engine = self.ready()
         return {name: as_kind(engine.read(t), "auto") for name, t in self.weights.tensors.items()}
 
+    def load_state_dict(
+        self, state_dict: Mapping[str, Any], strict: bool = True, assign: bool = False
+    ) -> IncompatibleKeys:
+        return self.synced().load_state_dict(state_dict, strict)
+
     def synced(self) -> Weights:
         if self.engine:
             self.engine.write_back()
@@ -396,22 +510,27 @@ class PreTrainedModel(Module):
         safe_serialization: bool = True,
         max_shard_size: int | str | None = None,
         save_function: object = None,
-        state_dict: None = None,
+        state_dict: Mapping[str, Any] | None = None,
         **options: Any,
     ) -> None:
         """With LoRA, the adapter alone. Any one process may call it, or all with one folder."""
-        if state_dict is not None:
-            raise UnsupportedError("yoke saves the model's own weights; remove state_dict")
+        if options.pop("push_to_hub", False):
+            raise UnsupportedError("yoke has no push_to_hub; run `hf upload` on the folder")
         weights = self.synced()
         if not is_main_process:
             return
+        if state_dict is not None:
+            weights = weights.with_values(state_dict, save_directory)
         options = {
             "save_safetensors": safe_serialization,
             "max_shard_size": max_shard_size,
         } | options
         weights.write(os.fspath(save_directory), options)
+        self.weights.note_saved(save_directory)
 
-    def merge_and_unload(self) -> "PreTrainedModel":
+    def merge_and_unload(
+        self, progressbar: bool = False, safe_merge: bool = False
+    ) -> "PreTrainedModel":
         """A plain model with the adapter added in. Its weights lie in a temporary folder."""
         if not self.weights.adapter:
             raise ValueError("the model has no adapter to merge")

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from typing import Any, NoReturn
+from typing import Any
 
 import numpy as np
 
@@ -47,18 +47,13 @@ class Loss(float):
         self._send(self._scale)
 
 
-def _refuse_inner_states() -> NoReturn:
-    raise UnsupportedError(
-        "yoke gives only the last layer's hidden states, as hidden_states[-1] or "
-        "last_hidden_state; get the others from `transformers`"
-    )
-
-
 class HiddenStates(Sequence[Any]):
-    """The embeddings' and each layer's, of which only the last can be read."""
+    """The embeddings' and each layer's, of which the engine gives only the last."""
 
-    def __init__(self, count: int, read_last: Callable[[], Any]) -> None:
-        self._count, self._read_last = count, read_last
+    def __init__(
+        self, count: int, read_last: Callable[[], Any], read_all: Callable[[], Sequence[Any]]
+    ) -> None:
+        self._count, self._read_last, self._read_all = count, read_last, read_all
 
     def __len__(self) -> int:
         return self._count
@@ -67,11 +62,16 @@ class HiddenStates(Sequence[Any]):
         found = range(self._count)[index]
         if isinstance(found, range):
             return tuple(self[number] for number in found)
-        return self._read_last() if found == self._count - 1 else _refuse_inner_states()
+        return self._read_last() if found == self._count - 1 else self._read_all()[found]
 
 
 class ModelOutput(Mapping[str, Any]):
     """Each part is computed when it is first read: most steps need only one."""
+
+    attentions = cross_attentions = decoder_attentions = encoder_attentions = None
+    """A call that asks for them is refused."""
+    from_pytorch: Callable[[], Any] | None = None
+    """Makes the same call of a prepared model in PyTorch."""
 
     def __init__(
         self, engine: Engine, batch: Batch, dropout: bool, dealt: Sequence[int] | None = None
@@ -184,15 +184,32 @@ class ModelOutput(Mapping[str, Any]):
         if not self.batch.wants_hidden_states and not getattr(config, "output_hidden_states", None):
             return None
         layers = getattr(config, "num_decoder_layers", None) or self._engine.weights.layer_count()
-        return HiddenStates(layers + 1, lambda: self.last_hidden_state)
+        name = "decoder_hidden_states" if config.is_encoder_decoder else "hidden_states"
+        return HiddenStates(layers + 1, lambda: self.last_hidden_state, lambda: self._inner(name))
 
     decoder_hidden_states = hidden_states
 
-    @property
-    def encoder_last_hidden_state(self) -> NoReturn:
-        _refuse_inner_states()
+    def _inner(self, name: str) -> Any:
+        """A part that the engine does not keep."""
+        if self.from_pytorch is None:
+            raise UnsupportedError(
+                f"yoke cannot give {name}, only the last layer's hidden states, as "
+                "hidden_states[-1] or last_hidden_state; get the others from `transformers`"
+            )
+        self._call.check_weights()
+        return getattr(self.from_pytorch(), name)
 
-    encoder_hidden_states = encoder_last_hidden_state
+    @property
+    def encoder_last_hidden_state(self) -> Any:
+        return self._inner("encoder_last_hidden_state")
+
+    @property
+    def encoder_hidden_states(self) -> Any:
+        return self._inner("encoder_hidden_states")
+
+    @property
+    def past_key_values(self) -> Any:
+        return self._inner("past_key_values")
 
     def __iter__(self) -> Iterator[str]:
         if self.batch.has_labels:

@@ -3,7 +3,9 @@
 from collections.abc import Iterator
 from typing import Any, NoReturn, Protocol, TypeVar
 
-from yoke._arrays import TorchTensor, need_torch
+import numpy as np
+
+from yoke._arrays import TorchDevice, TorchTensor, loaded_torch, need_torch
 from yoke._errors import UnsupportedError
 from yoke._models.gradient import StepGradient
 from yoke._models.weights import Weights
@@ -19,6 +21,13 @@ class Owner(Protocol):
 
     @property
     def gradient(self) -> StepGradient | None: ...
+
+    @property
+    def device(self) -> TorchDevice: ...
+
+
+class MissingMemberError(UnsupportedError, AttributeError):
+    """It is an AttributeError too, so that a script that probes with `hasattr` goes on."""
 
 
 def refuse_hook(*_: object, **__: object) -> NoReturn:
@@ -57,8 +66,31 @@ class Parameter:
     def dim(self) -> int:
         return self.ndim
 
+    def size(self, dim: int | None = None) -> tuple[int, ...] | int:
+        return self.shape if dim is None else self.shape[dim]
+
     def numel(self) -> int:
         return self.model.weights.tensors[self.name].size
+
+    nelement = numel
+
+    @property
+    def dtype(self) -> Any:
+        """That of the master weights, whatever the precision."""
+        return (loaded_torch() or np).float32
+
+    def element_size(self) -> int:
+        return np.dtype(np.float32).itemsize
+
+    @property
+    def device(self) -> TorchDevice:
+        return self.model.device
+
+    def __getattr__(self, name: str) -> Any:
+        raise MissingMemberError(
+            f"a parameter of yoke's has no {name!r}, since its values stay in the engine; use the "
+            "model's state_dict() and load_state_dict()"
+        )
 
     @property
     def requires_grad(self) -> bool:
@@ -109,14 +141,32 @@ class Module:
     def __init__(self, model: Owner, *prefixes: str) -> None:
         self._model, self._prefixes = model, prefixes
 
-    def named_parameters(self) -> Iterator[tuple[str, Parameter]]:
-        for prefix in self._prefixes:
+    def named_parameters(
+        self, prefix: str = "", recurse: bool = True, remove_duplicate: bool = True
+    ) -> Iterator[tuple[str, Parameter]]:
+        for own in self._prefixes:
             for name in self._model.weights.tensors:
-                if name.startswith(prefix):
-                    yield name.removeprefix(prefix), Parameter(self._model, name)
+                rest = name.removeprefix(own)
+                if name.startswith(own) and (recurse or "." not in rest):
+                    yield f"{prefix}.{rest}" if prefix else rest, Parameter(self._model, name)
 
-    def parameters(self) -> Iterator[Parameter]:
-        return (parameter for _, parameter in self.named_parameters())
+    def parameters(self, recurse: bool = True) -> Iterator[Parameter]:
+        return (parameter for _, parameter in self.named_parameters(recurse=recurse))
+
+    def named_children(self) -> Iterator[tuple[str, "Layers"]]:
+        """Those that have parameters."""
+        paths = (name.split(".") for name, _ in self.named_parameters())
+        for name in dict.fromkeys(path[0] for path in paths if len(path) > 1):
+            yield name, self.get_submodule(name)
+
+    def children(self) -> Iterator["Layers"]:
+        return (child for _, child in self.named_children())
+
+    def get_submodule(self, target: str) -> "Layers":
+        return self.__getattr__(target)  # type: ignore[no-any-return]
+
+    def get_parameter(self, target: str) -> Parameter:
+        return self.__getattr__(target)  # type: ignore[no-any-return]
 
     def requires_grad_(self: M, requires_grad: bool = True) -> M:
         for parameter in self.parameters():
@@ -134,7 +184,10 @@ class Module:
                 return Parameter(self._model, path)
             if any(other.startswith(path + ".") for other in names):
                 return Layers(self._model, path + ".")
-        raise AttributeError(f"{type(self).__name__} has no {name!r} in yoke")
+        raise MissingMemberError(
+            f"{type(self).__name__} has no {name!r} in yoke, whose models are no PyTorch modules; "
+            "load the model with `transformers`, and yoke trains that one"
+        )
 
 
 class Layers(Module):

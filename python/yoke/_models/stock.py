@@ -9,10 +9,12 @@ from typing import Any
 
 from yoke._arrays import TorchModule, TorchTensor, loaded_torch, untracked
 from yoke._errors import UnsupportedError
+from yoke._native.registry import FAMILIES
 from yoke._ranks import world
 
 REMEDY = "yoke would not run that. Put a custom loss in Trainer.compute_loss, or use `transformers`"
 _TRUSTED = ("transformers", "torch", "peft", "accelerate")
+_OTHER_MEDIA = {"pixel_values": "images", "input_values": "audio", "input_features": "audio"}
 _MODULE_HOOKS = ("forward_hooks", "forward_pre_hooks", "backward_hooks", "backward_pre_hooks")
 
 
@@ -41,7 +43,23 @@ def stock_class(model: TorchModule) -> type:
     for kind in type(model).__mro__:
         if kind.__module__.startswith("transformers.models."):
             return kind
+    if hasattr(model, "config_class"):
+        raise UnsupportedError(f"{type(model).__name__} is a custom architecture; {REMEDY}")
     raise UnsupportedError(f"{type(model).__name__} is not a model of `transformers`; {REMEDY}")
+
+
+def check_kind(model: TorchModule) -> None:
+    """Refuses what is not a text model of one of yoke's families."""
+    name = stock_class(model).__name__
+    if medium := _OTHER_MEDIA.get(model.main_input_name):
+        raise UnsupportedError(f"{name} reads {medium}, and yoke only text; use `transformers`")
+    if model.config.model_type not in FAMILIES:
+        raise UnsupportedError(
+            f"the model type {model.config.model_type!r} is not supported; yoke has "
+            f"{', '.join(FAMILIES)}"
+        )
+    if getattr(model, "hf_quantizer", None):
+        raise UnsupportedError("the model is quantized; load it in bfloat16 or float16 instead")
 
 
 def plain_name(name: str) -> str:
@@ -82,29 +100,109 @@ def count_hooks(model: TorchModule) -> int:
     return count
 
 
-def _is_alike(module: TorchModule, wanted: TorchModule | None) -> bool:
-    return (
-        wanted is not None
-        and type(module) is type(wanted)
-        and module.extra_repr() == wanted.extra_repr()
-    )
+def _dropouts(module: TorchModule) -> dict[str, float]:
+    """The probabilities that the module itself holds, by attribute."""
+    is_dropout = isinstance(module, loaded_torch().nn.Dropout)
+    return {
+        name: value
+        for name, value in vars(module).items()
+        if type(value) in (int, float) and (name == "p" if is_dropout else "dropout" in name)
+    }
 
 
-def check_modules(model: TorchModule, config_changes: dict[str, Any]) -> None:
-    """Compares it with what its class makes of its config, after those changes."""
+class Structure:
+    """Notices quickly that a script has rebuilt part of a model, or changed how it runs."""
+
+    def __init__(self, model: TorchModule) -> None:
+        self._model, self._modules = model, list(model.modules())
+        self._tables = [
+            t for module in self._modules for t in (module._modules, module._parameters)
+        ]
+        self._kept_alive = list(model.parameters())  # so that no new one has the same id
+        self._settings = [
+            (vars(module), name)
+            for module in self._modules
+            for name in (*_dropouts(module), "gradient_checkpointing")
+            if name in vars(module)
+        ]
+        self._seen = self._read()
+
+    def _read(self) -> tuple[object, ...]:
+        parts = [id(part) for table in self._tables for part in table.values()]
+        settings = [values[name] for values, name in self._settings]
+        return parts, settings, self._model.config.vocab_size
+
+    def has_changed(self) -> bool:
+        return self._read() != self._seen
+
+
+def _build(model: TorchModule, config_changes: dict[str, Any]) -> dict[str, TorchModule]:
+    """The modules that its class makes of its config, after those changes."""
     config = copy.deepcopy(model.config)
     config.update(config_changes)
     with loaded_torch().device("meta"):
-        stock = dict(stock_class(model)(config).named_modules())
+        return dict(stock_class(model)(config).named_modules())
+
+
+def _pairs(
+    model: TorchModule, stock: dict[str, TorchModule]
+) -> Iterator[tuple[TorchModule, TorchModule]]:
+    for name, module in model.named_modules():
+        wanted = stock.get(plain_name(name))
+        if type(wanted) is type(module):
+            yield module, wanted
+
+
+def _dropout_settings(model: TorchModule, config_changes: dict[str, Any]) -> dict[str, float]:
+    """The config's keys that would give the modules the dropout that they have now. To see which
+    key goes where, it builds a model in which each has a value of its own."""
+    keys = [key for key in model.config.to_dict() if re.search("dropout|pdrop", key)]
+    key_of = {(number + 1) / 1009: key for number, key in enumerate(keys)}
+    marked = _build(model, config_changes | {key: value for value, key in key_of.items()})
+    return {
+        key_of[mark]: vars(module)[name]
+        for module, wanted in _pairs(model, marked)
+        for name, mark in _dropouts(wanted).items()
+        if mark in key_of
+    }
+
+
+def _is_alike(module: TorchModule, wanted: TorchModule | None) -> bool:
+    if wanted is None or type(module) is not type(wanted) or _dropouts(module) != _dropouts(wanted):
+        return False
+    return (
+        isinstance(module, loaded_torch().nn.Dropout) or module.extra_repr() == wanted.extra_repr()
+    )
+
+
+def config_in_effect(model: TorchModule, config_changes: dict[str, Any]) -> dict[str, Any]:
+    """Compares the model with what its class makes of its config, after those changes. Returns the
+    keys that the config has wrong, since the script has set them, or the modules, after loading."""
+    found: dict[str, Any] = {}
+    if getattr(model, "num_labels", model.config.num_labels) != model.config.num_labels:
+        found["num_labels"] = model.num_labels
+    stock = _build(model, config_changes | found)
+    if any(_dropouts(module) != _dropouts(wanted) for module, wanted in _pairs(model, stock)):
+        found |= _dropout_settings(model, config_changes)
+        stock = _build(model, config_changes | found)
+    _check_modules(model, stock)
+    return found
+
+
+def check_unmerged(module: TorchModule) -> None:
+    if getattr(module, "merged_adapters", None):
+        raise UnsupportedError(
+            "the adapter has been merged; call unmerge_adapter() or merge_and_unload()"
+        )
+
+
+def _check_modules(model: TorchModule, stock: dict[str, TorchModule]) -> None:
     for name, module in model.named_modules():
         is_added = type(module).__module__.startswith("peft") or re.search(r"lora_|_to_save", name)
         wanted = stock.get(plain_name(name).replace(".original_module", ""))
         if name and not is_added and not _is_alike(module, wanted):
             raise UnsupportedError(f"the model's {name} is not what its config calls for; {REMEDY}")
-        if getattr(module, "merged_adapters", None):
-            raise UnsupportedError(
-                "the adapter has been merged; call unmerge_adapter() or merge_and_unload()"
-            )
+        check_unmerged(module)
     missing = stock.keys() - {plain_name(name) for name, _ in model.named_modules()}
     if missing:
         raise UnsupportedError(f"the model lacks {min(missing)}; change its config to match")

@@ -5,7 +5,7 @@ import json
 import math
 import os
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from ctypes import byref, c_char_p, c_void_p
 from dataclasses import dataclass, field, replace
 from pathlib import Path
@@ -14,7 +14,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from yoke._arrays import Array
+from yoke._arrays import Array, to_numpy
+from yoke._errors import UnsupportedError
 from yoke._models.config import PretrainedConfig, load_native, parse_native
 from yoke._native import messages
 from yoke._native.handles import Handle, address
@@ -58,6 +59,11 @@ class Alignment(NamedTuple):
     def holds_for(self, values: dict[str, Any]) -> bool:
         """False once the script has set one of those ids itself."""
         return all(values.get(key) == value for key, value in self.after.items())
+
+
+class IncompatibleKeys(NamedTuple):
+    missing_keys: list[str]
+    unexpected_keys: list[str]
 
 
 class Fingerprint(NamedTuple):
@@ -176,6 +182,36 @@ class Weights:
     def keep(self, name: str, values: Array) -> None:
         self.changed[name] = values
 
+    def load_state_dict(self, values: Mapping[str, Any], strict: bool) -> IncompatibleKeys:
+        """The errors are those of PyTorch's method. A failure changes nothing."""
+        keys = IncompatibleKeys(
+            missing_keys=[name for name in self.tensors if name not in values],
+            unexpected_keys=[n for n in values if n not in self.tensors and n != self.tied],
+        )
+        if strict and any(keys):
+            raise RuntimeError(f"the state_dict is of another model: {keys}")
+        arrays = {name: to_numpy(values[name]) for name in self.tensors if name in values}
+        for name, array in arrays.items():
+            if list(array.shape) != self.tensors[name].shape:
+                raise RuntimeError(
+                    f"the state_dict's {name} has the shape {list(array.shape)}, and the model's "
+                    f"{self.tensors[name].shape}"
+                )
+        for name, array in arrays.items():
+            self.keep(name, np.array(array, np.float32, order="C"))
+        self.edits += 1
+        return keys
+
+    def with_values(self, values: Mapping[str, Any], folder: "str | os.PathLike[str]") -> "Weights":
+        """A copy with these values, to save in `folder`."""
+        if lacking := {tensor.name for tensor in self.trained()} - values.keys():
+            raise UnsupportedError(f"state_dict lacks {min(lacking)}; yoke saves all that trains")
+        if is_same_folder(self.origin, folder):
+            self._read_into_memory()
+        other = replace(self, changed=dict(self.changed))
+        other.load_state_dict(values, strict=False)
+        return other
+
     def let_go_of_files(self) -> None:
         """Once every tensor has changed, the script may overwrite them."""
         if self.origin and not self.adapter and self.changed.keys() >= self.tensors.keys():
@@ -200,6 +236,9 @@ class Weights:
         self.refuse_base_folder(folder)
         if save_dtype in (None, "float32") or not is_same_folder(self.origin, folder):
             return
+        self._read_into_memory()
+
+    def _read_into_memory(self) -> None:
         model = c_void_p()
         self.load(model, _ONLY_TO_READ | {"seed": self.options["seed"]}, is_announced=False)
         try:
