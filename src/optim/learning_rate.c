@@ -95,8 +95,8 @@ int yk_rate_settings_read(yk_rate_settings *settings, const yoke_options *option
     *settings = (yk_rate_settings){.warmup_type = YK_STRAIGHT, .decay_type = YK_COSINE};
     for (size_t i = 0; !is_curve(i); i++)
         *(double *)((char *)settings + known[i].offset) = NAN;
-    if (yk_follows_metric(options))
-        return YOKE_OK; /* optim/plateau.c reads its settings */
+    if (yk_follows_metric(options) || yk_ignores_settings(options))
+        return YOKE_OK; /* optim/plateau.c reads the settings of the first */
     const char *text = options->lr_scheduler_kwargs, *key;
     json_auto_t *given = json_loads(text ? text : "{}", 0, NULL);
     json_t *value;
@@ -113,6 +113,12 @@ int yk_rate_settings_read(yk_rate_settings *settings, const yoke_options *option
 bool yk_ignores_warmup(const yoke_options *options)
 {
     return YK_CHOSEN(options, lr_scheduler_type, "constant") || yk_follows_metric(options);
+}
+
+bool yk_ignores_settings(const yoke_options *options)
+{
+    return YK_CHOSEN(options, lr_scheduler_type, "constant") ||
+           YK_CHOSEN(options, lr_scheduler_type, "constant_with_warmup");
 }
 
 int yk_check_learning_rate(double rate)

@@ -17,8 +17,9 @@ typedef struct {
 
 int yk_rate_settings_read(yk_rate_settings *settings, const yoke_options *options);
 
-/* Whether the schedule never warms up, whatever the options ask for. */
+/* Whether the schedule passes over a warm-up, or over --lr_scheduler_kwargs, as in Trainer. */
 bool yk_ignores_warmup(const yoke_options *options);
+bool yk_ignores_settings(const yoke_options *options);
 
 int yk_check_learning_rate(double rate);
 

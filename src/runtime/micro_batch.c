@@ -7,7 +7,9 @@ static yk_tensor *run_embedding(yk_micro_batch *micro, const yk_sequences *token
 {
     const yoke_model *model = micro->model;
     micro->tape.noise = noise;
-    return model->config->family->embed(&micro->tape, model->layers, tokens);
+    yk_tensor *x = model->config->family->embed(&micro->tape, model->layers, tokens);
+    micro->tape.noise = (yk_noise){0}; /* attention looks its biases up with the same op */
+    return x;
 }
 
 static yk_tensor *run_block(yk_tape *t, const void *context, int index, yk_tensor *x)

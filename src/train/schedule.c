@@ -56,6 +56,10 @@ int yk_schedule_check(const yoke_options *options)
                        "the full learning rate%s",
                        options->lr_scheduler_type,
                        yk_follows_metric(options) ? "" : "; constant_with_warmup has one");
+    if (options->lr_scheduler_kwargs && strcmp(options->lr_scheduler_kwargs, "{}") != 0 &&
+        yk_ignores_settings(options))
+        yk_log_warning("--lr_scheduler_kwargs has no effect with --lr_scheduler_type %s",
+                       options->lr_scheduler_type);
     if (yk_follows_metric(options) && YK_CHOSEN(options, eval_strategy, "no"))
         return yk_fail(YOKE_EINVALID,
                        "--lr_scheduler_type %s needs evaluations; add --eval_strategy steps or "
