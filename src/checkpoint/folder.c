@@ -3,6 +3,7 @@
 #include <dirent.h>
 #include <fcntl.h>
 #include <fnmatch.h>
+#include <limits.h>
 #include <string.h>
 #include <sys/stat.h>
 
@@ -26,10 +27,29 @@ char *yk_staging_path(const char *folder)
     return yk_path_join(folder, STAGING);
 }
 
+double yk_time_of(const char *checkpoint, const char *name)
+{
+    char path[PATH_MAX];
+    struct stat info;
+    snprintf(path, sizeof path, "%s/%s", checkpoint, name);
+    return stat(path, &info) == 0
+               ? (double)info.st_mtim.tv_sec + 1e-9 * (double)info.st_mtim.tv_nsec
+               : 0;
+}
+
+/* Trainer saves into a folder that is there already, and leaves its other files. */
+static bool was_overwritten_by_trainer(const char *checkpoint)
+{
+    const double listed = yk_time_of(checkpoint, YK_MANIFEST);
+    return listed > 0 && yk_time_of(checkpoint, "trainer_state.json") > listed &&
+           (yk_folder_has(checkpoint, "rng_state.pth") ||
+            yk_folder_has(checkpoint, "rng_state_0.pth"));
+}
+
 yk_author yk_author_of(const char *checkpoint)
 {
     if (yk_folder_has(checkpoint, YK_MANIFEST) || yk_folder_has(checkpoint, YK_RUN_RECORD))
-        return YK_BY_YOKE;
+        return was_overwritten_by_trainer(checkpoint) ? YK_BY_TRAINER : YK_BY_YOKE;
     const bool has_state = yk_folder_has(checkpoint, "trainer_state.json");
     return has_state && !yk_folder_has(checkpoint, "optimizer.safetensors") ? YK_BY_TRAINER
                                                                             : YK_BY_NEITHER;

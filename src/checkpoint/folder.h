@@ -13,6 +13,9 @@ typedef enum { YK_BY_NEITHER, YK_BY_YOKE, YK_BY_TRAINER } yk_author;
  */
 yk_author yk_author_of(const char *checkpoint);
 
+/* When one of its files was last written, in seconds; or 0. */
+double yk_time_of(const char *checkpoint, const char *name);
+
 /* yk_list_checkpoints() with only yoke's, whole or damaged. */
 int yk_list_own_checkpoints(const char *folder, yk_steps *steps);
 

@@ -3,8 +3,14 @@
 #include "base/file.h"
 #include "base/log.h"
 #include "base/printable.h"
+#include "checkpoint/folder.h"
 #include "checkpoint/log_file.h"
 #include "checkpoint/manifest.h"
+#include "checkpoint/trainer_checkpoint.h"
+#include "hub/layout.h"
+#include "optim/torch_optimizer.h"
+#include "weights/restore.h"
+#include "weights/torch_restore.h"
 
 #define START_ANEW "add --overwrite_output_dir to start anew, or choose another --output_dir"
 
@@ -12,6 +18,56 @@ static int read_in(const char *folder, const char *name, json_t **object)
 {
     YK_AUTO_FREE char *path = yk_path_join(folder, name);
     return path ? yk_json_read(path, object) : YOKE_ENOMEM;
+}
+
+int yk_checkpoint_check(const char *path)
+{
+    const yk_author author = yk_author_of(path);
+    if (author == YK_BY_NEITHER && !yk_folder_has(path, "trainer_state.json"))
+        return yk_fail(YOKE_EINVALID, "it has no " YK_MANIFEST ", nor a trainer_state.json");
+    return author == YK_BY_TRAINER ? yk_trainer_checkpoint_check(path) : yk_manifest_check(path);
+}
+
+int yk_checkpoint_load_weights(yoke_model *model, const char *path)
+{
+    return yk_author_of(path) == YK_BY_TRAINER ? yk_model_restore_torch(model, path, false)
+                                               : yk_model_restore(model, path);
+}
+
+/* The run that wrote a checkpoint, and when. Trainer's runs have no id. */
+typedef struct {
+    char run[YOKE_RUN_ID_SIZE];
+    double time;
+} origin;
+
+static int read_origin(const char *checkpoint, origin *found)
+{
+    json_auto_t *record = NULL;
+    *found = (origin){.time = yk_time_of(checkpoint, "trainer_state.json")};
+    if (yk_author_of(checkpoint) == YK_BY_YOKE &&
+        read_in(checkpoint, YK_RUN_RECORD, &record) == YOKE_ENOMEM)
+        return YOKE_ENOMEM;
+    const char *id = json_string_value(json_object_get(record, "run_id"));
+    snprintf(found->run, sizeof found->run, "%s", id ? id : "");
+    return YOKE_OK;
+}
+
+/* A run leaves in place the checkpoint that it starts from, and under --overwrite_output_dir all of
+ * Trainer's. Their steps may be higher than those that it has saved since. */
+static int is_left_behind(const yk_names *candidates, size_t index, bool *is_older)
+{
+    origin own, other;
+    *is_older = false;
+    YK_TRY(read_origin(candidates->items[index], &own));
+    if (!*own.run && yk_author_of(candidates->items[index]) != YK_BY_TRAINER)
+        return YOKE_OK; /* it is damaged */
+    for (size_t i = index + 1; i < candidates->count && !*is_older; i++) {
+        YK_TRY(read_origin(candidates->items[i], &other));
+        if (!strcmp(other.run, own.run) && *own.run)
+            break;
+        *is_older = *other.run && other.time > own.time;
+    }
+    return YOKE_OK;
 }
 
 static int keep_path(yk_resume *resume, const char *path)
@@ -24,12 +80,18 @@ static int choose_newest(yk_resume *resume, const yk_names *candidates, const ch
 {
     for (size_t i = 0; i < candidates->count; i++) {
         const char *path = candidates->items[i];
-        int status = yk_manifest_check(path);
+        bool is_older;
+        YK_TRY(is_left_behind(candidates, i, &is_older));
+        if (is_older) {
+            yk_log_warning("passing over %s, since another run has saved here after it", path);
+            continue;
+        }
+        int status = yk_checkpoint_check(path);
         if (!status)
             return keep_path(resume, path);
         if (status == YOKE_EUNSUPPORTED || status == YOKE_ENOMEM)
             return yk_fail(status, "cannot resume from %s: %s", path, yoke_error_last());
-        yk_log_warning("passing over %s, which is damaged or not yoke's: %s", path,
+        yk_log_warning("passing over %s, which is damaged or not a checkpoint: %s", path,
                        yoke_error_last());
     }
     return yk_fail(YOKE_EINVALID, "%s has no whole checkpoint to resume from; " START_ANEW, folder);
@@ -39,7 +101,9 @@ static int choose_named(yk_resume *resume, const char *path)
 {
     if (!yk_is_folder(path))
         return yk_fail(YOKE_ENOTFOUND, "--resume_from_checkpoint: there is no folder %s", path);
-    int status = yk_manifest_check(path);
+    int status = yk_checkpoint_check(path);
+    if (status == YOKE_EUNSUPPORTED && yk_author_of(path) == YK_BY_TRAINER)
+        return yk_fail(status, "cannot resume from %s: %s", path, yoke_error_last());
     if (status)
         return yk_fail(status,
                        "cannot resume from %s: %s; name another, or give it as "
@@ -77,13 +141,17 @@ int yk_resume_find(yk_resume *resume, yk_rank *rank, const yoke_options *options
             YOKE_ENOTFOUND,
             "rank %d cannot see %s; share that folder between the hosts, or copy it to each",
             rank->index, resume->path);
-    return read_in(resume->path, YK_RUN_RECORD, &resume->record);
+    if (yk_author_of(resume->path) != YK_BY_TRAINER)
+        return read_in(resume->path, YK_RUN_RECORD, &resume->record);
+    YK_TRY(yk_trainer_state_read(resume->path, &resume->trainers_state));
+    return yk_trainer_checkpoint_record(resume->path, resume->trainers_state, &resume->record);
 }
 
 void yk_resume_release(yk_resume *resume)
 {
     free(resume->path);
     json_decref(resume->record);
+    json_decref(resume->trainers_state);
     *resume = (yk_resume){0};
 }
 
@@ -122,8 +190,12 @@ const json_t *yk_resumed_setting(const yk_resume *resume, const char *key)
 {
     const json_t *settings = json_object_get(resume->record, "settings");
     const json_t *value = json_object_get(settings, key);
-    /* A release that did not record this option did not have it either. */
-    bool was_unknown = settings && !value && strcmp(key, "lora_layers_to_transform") == 0;
+    /* A release that did not record one of these options did not have it either. */
+    static const char *const later_options =
+        "@(lora_@(layers_to_transform|layers_pattern|exclude_modules|rank_pattern|alpha_pattern)|"
+        "neftune_noise_alpha)";
+    bool was_unknown =
+        settings && !value && !resume->trainers_state && yk_matches(later_options, key);
     return was_unknown ? json_null() : value;
 }
 
@@ -136,6 +208,8 @@ bool yk_setting_has_changed(const yk_resume *resume, const json_t *settings, con
 
 static bool has_optimizer(const yk_resume *resume)
 {
+    if (resume->trainers_state)
+        return yk_torch_optimizer_file(resume->path) != NULL;
     return yk_folder_has(resume->path, yk_weights_file_name(YK_OPTIMIZER, YK_SAFETENSORS));
 }
 
@@ -156,11 +230,15 @@ static int describe_changes(const yk_resume *resume, json_t *settings, char *tex
     return YOKE_OK;
 }
 
-int yk_resume_check(const yk_resume *resume, const yoke_options *options, json_t *settings)
+int yk_resume_check(const yk_resume *resume, const yoke_options *options, json_t *settings,
+                    int64_t steps_per_epoch)
 {
     char changes[1200] = "";
     if (!resume->path)
         return YOKE_OK;
+    if (resume->trainers_state)
+        YK_TRY(yk_trainer_checkpoint_compare(resume->path, resume->trainers_state, settings,
+                                             steps_per_epoch, resume->record));
     YK_TRY(describe_changes(resume, settings, changes, sizeof changes));
     /* The output layer's rows would stand for other classes. */
     bool has_other_labels =
@@ -180,8 +258,14 @@ int yk_resume_check(const yk_resume *resume, const yoke_options *options, json_t
     return YOKE_OK;
 }
 
-int yk_resume_load(const yk_resume *resume, yk_stepper *stepper, json_t **log)
+int yk_resume_load(const yk_resume *resume, const json_t *parameter_groups, yk_stepper *stepper,
+                   json_t **log)
 {
+    if (resume->trainers_state) {
+        *log = json_incref(json_object_get(resume->trainers_state, "log_history"));
+        return yk_trainer_checkpoint_load(resume->path, resume->trainers_state, parameter_groups,
+                                          stepper);
+    }
     json_auto_t *state = NULL;
     YK_TRY(read_in(resume->path, "trainer_state.json", &state));
     YK_TRY(yk_log_file_restore(resume->path, resume->record, state));

@@ -8,7 +8,12 @@
 typedef struct {
     char *path;
     json_t *record;
+    json_t *trainers_state; /* trainer_state.json, only if `transformers`' Trainer wrote it */
 } yk_resume;
+
+/* For a checkpoint of yoke's or of Trainer's. The first one's message does not name the folder. */
+int yk_checkpoint_check(const char *path);
+int yk_checkpoint_load_weights(yoke_model *model, const char *path);
 
 /* Rank 0 finds the checkpoint that the options ask for, if any, and every rank reads its record. */
 int yk_resume_find(yk_resume *resume, yk_rank *rank, const yoke_options *options);
@@ -19,9 +24,12 @@ const json_t *yk_resumed_setting(const yk_resume *resume, const char *key);
 bool yk_setting_has_changed(const yk_resume *resume, const json_t *settings, const char *key);
 
 /* Refuses changes of the settings, or warns of them if the options ask to go on all the same. */
-int yk_resume_check(const yk_resume *resume, const yoke_options *options, json_t *settings);
+int yk_resume_check(const yk_resume *resume, const yoke_options *options, json_t *settings,
+                    int64_t steps_per_epoch);
 
-/* Restores the stepper, and gives the checkpoint's whole log as an array. */
-int yk_resume_load(const yk_resume *resume, yk_stepper *stepper, json_t **log);
+/* Restores the stepper, and gives the checkpoint's whole log as an array. `parameter_groups` are
+ * for Trainer's optimizer, and may be NULL. */
+int yk_resume_load(const yk_resume *resume, const json_t *parameter_groups, yk_stepper *stepper,
+                   json_t **log);
 
 #endif

@@ -36,6 +36,8 @@ static const size_t recorded_options[] = {
     YK_OPTION_adam_epsilon,
     YK_OPTION_max_grad_norm,
     YK_OPTION_label_smoothing_factor,
+    YK_OPTION_loss_type,
+    YK_OPTION_decay_all_weights,
     YK_OPTION_class_weights,
     YK_OPTION_positive_label,
     YK_OPTION_seed,

@@ -2,6 +2,8 @@
 
 #include "base/file.h"
 #include "checkpoint/manifest.h"
+#include "checkpoint/trainer_checkpoint.h"
+#include "step/torch_import.h"
 #include "weights/save.h"
 #include "yoke/saving.h"
 
@@ -32,13 +34,26 @@ int yk_state_folder_save(const yoke_model *model, yk_stepper *stepper, const jso
     return yk_wait_for_all(model->rank, "waiting for the state to be saved");
 }
 
-int yk_state_folder_load(yk_stepper *stepper, const char *folder, json_t **record)
+static bool is_accelerates(const char *folder)
+{
+    return !yk_folder_has(folder, YK_MANIFEST) &&
+           (yk_folder_has(folder, "optimizer.bin") || yk_folder_has(folder, "random_states_0.pkl"));
+}
+
+int yk_state_folder_load(yk_stepper *stepper, const char *folder, const json_t *parameter_groups,
+                         json_t **record)
 {
     YK_AUTO_FREE char *path = yk_path_join(folder, YK_RUN_RECORD);
     if (!path)
         return YOKE_ENOMEM;
     YK_TRY(yk_stepper_allocate(stepper));
     YK_TRY(yoke_save_recover(folder));
+    if (is_accelerates(folder)) {
+        const yk_torch_source source = {
+            .folder = folder, .parameter_groups = parameter_groups, .steps = -1};
+        YK_TRY(yk_refuse_shards(folder));
+        return yk_stepper_import(stepper, &source);
+    }
     YK_TRY(yk_manifest_check(folder));
     YK_TRY(yk_json_read(path, record));
     return yk_stepper_restore(stepper, folder, *record, true);

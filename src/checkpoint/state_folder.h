@@ -8,7 +8,9 @@
 int yk_state_folder_save(const yoke_model *model, yk_stepper *stepper, const json_t *record,
                          const char *folder);
 
-/* Restores the stepper, and gives the record for the trainer's other parts. */
-int yk_state_folder_load(yk_stepper *stepper, const char *folder, json_t **record);
+/* Restores the stepper, and gives the record for the trainer's other parts. A folder that
+ * Accelerate saved has none; `parameter_groups` are for its optimizer, and may be NULL. */
+int yk_state_folder_load(yk_stepper *stepper, const char *folder, const json_t *parameter_groups,
+                         json_t **record);
 
 #endif

@@ -49,6 +49,17 @@ static int push_integer(machine *m, size_t width, bool is_signed)
     return push_new(m, (yk_pickled){.kind = YK_PICKLED_INTEGER, .integer = (int64_t)bits});
 }
 
+/* Unlike the integers, it is big-endian. */
+static int push_real(machine *m)
+{
+    uint64_t bits;
+    yk_pickled object = {.kind = YK_PICKLED_REAL};
+    YK_TRY(read_number(m, sizeof bits, &bits));
+    bits = __builtin_bswap64(bits);
+    memcpy(&object.real, &bits, sizeof bits);
+    return push_new(m, object);
+}
+
 static int push_bytes(machine *m, yk_pickled_kind kind, uint64_t size)
 {
     if (size > m->size - m->at)
@@ -108,6 +119,15 @@ static int add_items(machine *m, size_t count)
     return yk_list_append(&taken[0]->items, taken + 1, count);
 }
 
+static int set_attributes(machine *m)
+{
+    yk_pickled **taken;
+    YK_TRY(pop(m, 2, &taken));
+    m->stack.count++;
+    taken[0]->attributes = taken[1];
+    return YOKE_OK;
+}
+
 static int push_collection(machine *m, size_t count)
 {
     yk_pickled **taken;
@@ -159,7 +179,6 @@ static int recall(machine *m, size_t width)
 static int step(machine *m, uint64_t opcode)
 {
     uint64_t skipped;
-    yk_pickled **taken;
     size_t count = 0;
     switch (opcode) {
     case 0x80: /* PROTO */
@@ -168,8 +187,9 @@ static int step(machine *m, uint64_t opcode)
     case '(': /* MARK */
         return yk_list_push(&m->marks, m->stack.count);
     case 'N': /* NONE */
+        return push_bytes(m, YK_PICKLED_OTHER, 0);
     case 'G': /* BINFLOAT */
-        return push_bytes(m, YK_PICKLED_OTHER, opcode == 'G' ? 8 : 0);
+        return push_real(m);
     case 0x88: /* NEWTRUE */
     case 0x89: /* NEWFALSE */
         return push_new(m, (yk_pickled){.kind = YK_PICKLED_INTEGER, .integer = opcode == 0x88});
@@ -195,11 +215,12 @@ static int step(machine *m, uint64_t opcode)
         return combine(m, YK_PICKLED_CALL);
     case 'Q': /* BINPERSID */
         return combine(m, YK_PICKLED_REFERENCE);
-    case 'b': /* BUILD, which would set attributes */
-        return pop(m, 1, &taken);
+    case 'b': /* BUILD */
+        return set_attributes(m);
+    case '}': /* EMPTY_DICT */
+        return push_new(m, (yk_pickled){.kind = YK_PICKLED_DICT});
     case ')':  /* EMPTY_TUPLE */
     case ']':  /* EMPTY_LIST */
-    case '}':  /* EMPTY_DICT */
     case 0x85: /* TUPLE1 to TUPLE3 */
     case 0x86:
     case 0x87:

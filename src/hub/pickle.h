@@ -6,21 +6,24 @@
 #include "base/memory.h"
 
 typedef enum {
-    YK_PICKLED_OTHER, /* none, a real or a long integer, whose value nobody needs */
+    YK_PICKLED_OTHER, /* none or a long integer, whose value nobody needs */
     YK_PICKLED_INTEGER,
+    YK_PICKLED_REAL,
     YK_PICKLED_TEXT,
     YK_PICKLED_GLOBAL,     /* text: the module, a line break and the name */
-    YK_PICKLED_COLLECTION, /* items; a dict's are key, value, key... */
-    YK_PICKLED_CALL,       /* callee, arguments, and any items that were set afterwards */
-    YK_PICKLED_REFERENCE,  /* arguments: a persistent id */
+    YK_PICKLED_COLLECTION, /* items, of a list or a tuple */
+    YK_PICKLED_DICT,       /* items: key, value, key... */
+    YK_PICKLED_CALL, /* callee, arguments, and any items and attributes that were set afterwards */
+    YK_PICKLED_REFERENCE, /* arguments: a persistent id */
 } yk_pickled_kind;
 
 typedef struct yk_pickled yk_pickled;
 struct yk_pickled {
     yk_pickled_kind kind;
     int64_t integer;
+    double real;
     char *text;
-    const yk_pickled *callee, *arguments;
+    const yk_pickled *callee, *arguments, *attributes;
     YK_LIST(yk_pickled *) items;
 };
 

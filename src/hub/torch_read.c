@@ -1,19 +1,13 @@
 /* What torch.save() writes: a pickled dict of tensors, each a view of a storage. The storages are
  * members of a zip archive or, before PyTorch 1.6, follow the pickle. */
+#include "hub/torch_read.h"
+
 #include <string.h>
 
 #include "base/printable.h"
-#include "hub/pickle.h"
 #include "hub/zip.h"
 
 enum { LARGEST_PICKLE = 1 << 26 };
-
-typedef struct {
-    yk_weight_file *file;
-    json_t *members; /* "data/KEY" to [offset, size] */
-    uint8_t *pickles;
-    yk_pickled_objects objects;
-} reader;
 
 static const yk_pickled nothing;
 
@@ -66,7 +60,7 @@ static member_name member_for(const char *key)
 }
 
 /* Nothing would run either way, but a file that asks for more is not plain weights. */
-static int check_globals(const reader *r)
+static int check_globals(const yk_torch_reader *r)
 {
     for (size_t i = 0; i < r->objects.count; i++) {
         const yk_pickled *object = r->objects.items[i];
@@ -85,28 +79,29 @@ static int check_globals(const reader *r)
     return YOKE_OK;
 }
 
-static int unpickle(reader *r, int64_t size, size_t *at, const yk_pickled **result)
+static int unpickle(yk_torch_reader *r, int64_t size, size_t *at, const yk_pickled **result)
 {
     int status = yk_unpickle(r->pickles, (size_t)size, at, &r->objects, result);
     if (status == YOKE_EINVALID)
-        return yk_fail(status, "%s is not weights from PyTorch: %s; %s", r->file->path,
-                       yoke_error_last(), YK_GET_IT_AGAIN);
-    return status ? status : check_globals(r);
+        return yk_fail(status, "%s is not %s from PyTorch: %s; %s", r->file->path,
+                       r->allows_any_name ? "a file" : "weights", yoke_error_last(),
+                       YK_GET_IT_AGAIN);
+    return status || r->allows_any_name ? status : check_globals(r);
 }
 
-static int read_pickles(reader *r, int64_t offset, int64_t size)
+static int read_pickles(yk_torch_reader *r, int64_t offset, int64_t size)
 {
     return (r->pickles = yk_alloc(size, 1))
                ? yk_weight_file_bytes(r->file, offset, size, r->pickles)
                : YOKE_ENOMEM;
 }
 
-static int64_t member_field(const reader *r, const char *name, size_t index)
+static int64_t member_field(const yk_torch_reader *r, const char *name, size_t index)
 {
     return json_integer_value(json_array_get(json_object_get(r->members, name), index));
 }
 
-static int read_archive(reader *r, const yk_pickled **dict)
+static int read_archive(yk_torch_reader *r, const yk_pickled **dict)
 {
     char order[4] = "";
     YK_TRY(yk_zip_list(r->file, r->members));
@@ -121,7 +116,7 @@ static int read_archive(reader *r, const yk_pickled **dict)
 }
 
 /* Each storage is its number of elements, then those. Only its persistent id tells their size. */
-static int place_storages(reader *r, const yk_pickled *keys, int64_t at)
+static int place_storages(yk_torch_reader *r, const yk_pickled *keys, int64_t at)
 {
     json_auto_t *element_sizes = json_object();
     for (size_t i = 0; i < r->objects.count; i++) {
@@ -148,7 +143,7 @@ static int place_storages(reader *r, const yk_pickled *keys, int64_t at)
 }
 
 /* Five pickles: a magic number, a version, the machine's types, the dict, the storages' keys. */
-static int read_legacy(reader *r, const yk_pickled **dict)
+static int read_legacy(yk_torch_reader *r, const yk_pickled **dict)
 {
     const yk_pickled *parts[5];
     int64_t size = YK_MIN(r->file->size, LARGEST_PICKLE);
@@ -184,15 +179,27 @@ static int64_t read_layout(const yk_pickled *arguments, yk_stored_tensor *tensor
     return usual ? span : 0;
 }
 
-static int add_tensor(reader *r, const char *name, const yk_pickled *value)
+static const yk_pickled *without_parameter(const yk_pickled *value)
+{
+    return is_global(value->callee, "torch._utils\n_rebuild_parameter") ? item(value->arguments, 0)
+                                                                        : value;
+}
+
+bool yk_is_plain_tensor(const yk_pickled *value)
+{
+    value = without_parameter(value);
+    return (is_global(value->callee, "torch._utils\n_rebuild_tensor_v2") ||
+            is_global(value->callee, "torch._utils\n_rebuild_tensor")) &&
+           type_of(item(value->arguments, 0)->arguments);
+}
+
+int yk_torch_add_tensor(yk_torch_reader *r, const char *name, const yk_pickled *value)
 {
     yk_weight_file *file = r->file;
-    if (is_global(value->callee, "torch._utils\n_rebuild_parameter"))
-        value = item(value->arguments, 0);
+    const bool is_plain = yk_is_plain_tensor(value);
+    value = without_parameter(value);
     const yk_pickled *id = item(value->arguments, 0)->arguments;
-    if ((!is_global(value->callee, "torch._utils\n_rebuild_tensor_v2") &&
-         !is_global(value->callee, "torch._utils\n_rebuild_tensor")) ||
-        !type_of(id))
+    if (!is_plain)
         return yk_fail(YOKE_EUNSUPPORTED,
                        "%s: \"%s\" is not a plain tensor; use a model that save_pretrained() wrote",
                        file->path, yk_printable(name).text);
@@ -213,12 +220,27 @@ static int add_tensor(reader *r, const char *name, const yk_pickled *value)
     return YOKE_OK;
 }
 
-static int read_all(reader *r)
+int yk_torch_unpickle(yk_torch_reader *r, const yk_pickled **saved)
 {
     char start[2];
-    const yk_pickled *dict = &nothing;
+    *saved = &nothing;
+    r->members = json_object();
+    r->file->header = json_array();
     YK_TRY(yk_weight_file_bytes(r->file, 0, sizeof start, start));
-    YK_TRY(start[0] == 'P' && start[1] == 'K' ? read_archive(r, &dict) : read_legacy(r, &dict));
+    return start[0] == 'P' && start[1] == 'K' ? read_archive(r, saved) : read_legacy(r, saved);
+}
+
+void yk_torch_reader_release(yk_torch_reader *r)
+{
+    json_decref(r->members);
+    free(r->pickles);
+    yk_pickled_free(&r->objects);
+}
+
+static int read_all(yk_torch_reader *r)
+{
+    const yk_pickled *dict;
+    YK_TRY(yk_torch_unpickle(r, &dict));
 
     /* Python 2 gives an OrderedDict its items as a list of pairs. */
     const yk_pickled *pairs = item(dict->arguments, 0);
@@ -228,18 +250,16 @@ static int read_all(reader *r)
     for (size_t i = 0; i < count; i++) {
         const yk_pickled *home = pairs->items.count ? item(pairs, i) : dict;
         size_t at = pairs->items.count ? 0 : 2 * i;
-        YK_TRY(add_tensor(r, item(home, at)->text ? item(home, at)->text : "", item(home, at + 1)));
+        YK_TRY(yk_torch_add_tensor(r, item(home, at)->text ? item(home, at)->text : "",
+                                   item(home, at + 1)));
     }
     return YOKE_OK;
 }
 
 int yk_torch_list(yk_weight_file *file)
 {
-    reader r = {.file = file, .members = json_object()};
-    file->header = json_array();
+    yk_torch_reader r = {.file = file};
     int status = read_all(&r);
-    json_decref(r.members);
-    free(r.pickles);
-    yk_pickled_free(&r.objects);
+    yk_torch_reader_release(&r);
     return status;
 }

@@ -85,7 +85,7 @@ int yk_weight_file_bad_tensor(const yk_weight_file *file, const char *name, cons
                    yk_printable(name).text, problem, YK_GET_IT_AGAIN);
 }
 
-int yk_weight_file_open(yk_weight_file *file, const char *path, yk_weight_format format)
+int yk_weight_file_start(yk_weight_file *file, const char *path)
 {
     struct stat info;
     char start[sizeof LFS_POINTER_START] = "";
@@ -101,6 +101,12 @@ int yk_weight_file_open(yk_weight_file *file, const char *path, yk_weight_format
         return yk_fail(YOKE_EINVALID,
                        "%s is a Git LFS pointer, not the weights; run `git lfs pull` in its folder",
                        file->path);
+    return YOKE_OK;
+}
+
+int yk_weight_file_open(yk_weight_file *file, const char *path, yk_weight_format format)
+{
+    YK_TRY(yk_weight_file_start(file, path));
     return format == YK_SAFETENSORS ? yk_safetensors_list(file) : yk_torch_list(file);
 }
 

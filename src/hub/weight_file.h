@@ -40,6 +40,9 @@ int yk_weight_file_read(const yk_weight_file *file, const yk_stored_tensor *tens
 
 /* The rest is for the formats. */
 
+/* Opens it, and lists nothing. */
+int yk_weight_file_start(yk_weight_file *file, const char *path);
+
 int yk_safetensors_list(yk_weight_file *file);
 int yk_torch_list(yk_weight_file *file);
 

@@ -1,12 +1,14 @@
 /* What the built-in loop works out before its first step. */
 #include <libgen.h>
 
+#include "base/file.h"
 #include "base/log.h"
 #include "base/meter.h"
 #include "base/system.h"
 #include "checkpoint/settings.h"
 #include "hub/checkpoints.h"
 #include "train/loop.h"
+#include "train/trainer_progress.h"
 
 /* A later step that is larger than any of these takes one more micro-batch. */
 enum { STEPS_LOOKED_AT = 2000, ROWS_LOOKED_AT = 1 << 16 };
@@ -100,7 +102,8 @@ static int check_settings(yk_loop *loop)
     json_decref(run->settings);
     YK_TRY(yk_settings_of_run(&inputs, &run->settings));
     YK_TRY(yk_agree(trainer->model->rank, "comparing settings", json_incref(run->settings)));
-    return yk_resume_check(&loop->resume, trainer->options, run->settings);
+    return yk_resume_check(&loop->resume, trainer->options, run->settings,
+                           run->schedule.steps_per_epoch);
 }
 
 /* This replica's largest part of a step, with room for any row of either dataset. */
@@ -142,7 +145,7 @@ static int plan_steps(yk_loop *loop)
     const size_t most_values = 3 * rows * (size_t)(all.longest + all.decoder_longest + 1);
     yk_expected_steps expected = {
         .largest = largest_step(loop),
-        .record = loop->resume.record,
+        .record = loop->resume.trainers_state ? NULL : loop->resume.record,
         .rows = rows,
         .values = YK_MIN(most_values, 2 * loop->train->values.count),
     };
@@ -224,16 +227,35 @@ static int find_best_checkpoint(yk_loop *loop)
         return YOKE_OK;
     YK_AUTO_FREE char *path = yk_format("%s", loop->resume.path);
     char *best = path ? yk_checkpoint_path(dirname(path), step) : NULL;
+    /* Trainer goes by the path that it recorded. */
+    const char *recorded =
+        json_string_value(json_object_get(loop->resume.trainers_state, "best_model_checkpoint"));
+    if (best && recorded && !yk_is_folder(best) && yk_is_folder(recorded)) {
+        free(best);
+        best = yk_format("%s", recorded);
+    }
     YK_TRY(yk_best_set_checkpoint(trainer->best, step, best));
     return yk_saver_add_source(trainer->saver, best);
+}
+
+static int restore_from_trainer(yk_loop *loop)
+{
+    yoke_trainer *trainer = loop->trainer;
+    json_auto_t *record = yk_trainer_record(trainer);
+    if (!record)
+        return yk_fail(YOKE_ENOMEM, "out of memory");
+    YK_TRY(yk_take_trainers_progress(loop->resume.trainers_state, &trainer->run.schedule, record));
+    return yk_trainer_restore(trainer, record);
 }
 
 static int restore(yk_loop *loop)
 {
     yoke_trainer *trainer = loop->trainer;
     json_auto_t *log = NULL;
-    YK_TRY(yk_resume_load(&loop->resume, trainer->stepper, &log));
-    YK_TRY(yk_trainer_restore(trainer, loop->resume.record));
+    YK_TRY(yk_resume_load(&loop->resume, yk_saver_parameter_groups(trainer->saver),
+                          trainer->stepper, &log));
+    YK_TRY(loop->resume.trainers_state ? restore_from_trainer(loop)
+                                       : yk_trainer_restore(trainer, loop->resume.record));
     yk_history_resume(trainer->history, log);
     trainer->run.resumed_step = yk_steps_done(trainer);
     YK_TRY(yk_saver_resume(trainer->saver, loop->resume.path, trainer->run.resumed_step));

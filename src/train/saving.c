@@ -59,8 +59,9 @@ int yoke_trainer_load_state(yoke_trainer *trainer, const char *folder)
     if (!yk_is_folder(folder))
         return yk_fail(YOKE_ENOTFOUND, "there is no folder %s", folder);
     YK_TRY(refuse_in_loop(trainer));
-    int status = yk_state_folder_load(trainer->stepper, folder, &record);
-    if (!status)
+    int status = yk_state_folder_load(trainer->stepper, folder,
+                                      yk_saver_parameter_groups(trainer->saver), &record);
+    if (!status && record)
         status = yk_trainer_restore(trainer, record);
     if (status)
         status = yk_fail(status, "cannot load %s: %s", folder, yoke_error_last());

@@ -36,7 +36,7 @@ def _read_states(folder: Path, schedulers: Sequence[Any], objects: Sequence[Any]
 
 
 def _restore_random_states(folder: Path) -> int:
-    """Returns the place among the batches of a step. A process that the run lacked keeps its own."""
+    """Returns the place among the batches of a step. A new process keeps its own states."""
     path = folder / f"random_states_{world.place().process}.pkl"
     if not path.is_file():
         return 0

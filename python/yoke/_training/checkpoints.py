@@ -1,4 +1,4 @@
-"""What Trainer adds to the engine's checkpoints, and takes from them and from `transformers`' own."""
+"""What Trainer adds to the engine's checkpoints, and takes from a resumed one."""
 
 import json
 import os
@@ -45,6 +45,11 @@ def attach_optimizers(engine: Engine, optimizer: Any, scheduler: Any) -> None:
         attach(engine, _SCHEDULER, torch_files.dumps(own))
     record = {"format_version": _VERSION, "types": json_types.describe(state)} | state
     attach(engine, _FILE, json.dumps(record, default=json_types.as_plain).encode())
+
+
+def has_optimizers(folder: "str | os.PathLike[str]") -> bool:
+    """Whether the run that saved it had a script's own optimizer or scheduler."""
+    return Path(folder, _FILE).is_file()
 
 
 def _read_optimizers(folder: Path) -> dict[str, Any]:
