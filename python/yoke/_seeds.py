@@ -16,6 +16,13 @@ def current_seed() -> int:
     return _seed
 
 
+def script_seed() -> int:
+    """Also that of `torch.manual_seed`, and so of the libraries' own `set_seed`."""
+    torch = loaded_torch()
+    is_seeded = torch is not None and torch.initial_seed() < 2**32  # its own choice has 64 bits
+    return int(torch.initial_seed()) if is_seeded else _seed
+
+
 def _seed_libraries(seed: int) -> None:
     random.seed(seed)
     np.random.seed(seed % 2**32)

@@ -137,10 +137,10 @@ def test_what_would_be_wrong_is_refused(gpt2):
     for kind, words, call in [
         (RuntimeError, "before optimizer.step", lambda: output.logits),
         (ValueError, "output_attentions", lambda: model(**batch, output_attentions=True)),
-        (ValueError, "position_ids", lambda: model([[1, 2]], position_ids=[[0, 0]])),
+        (ValueError, "position_ids", lambda: model([[1, 2]], position_ids=[[0, 2]])),
         (ValueError, "differ in length", lambda: model([[1, 2], [3]])),
         (ValueError, "whole numbers", lambda: model([[1.5]])),
-        (ValueError, "SGD", lambda: accelerator.prepare(torch.optim.SGD(theirs.parameters()))),
+        (ValueError, "Rprop", lambda: accelerator.prepare(torch.optim.Rprop(theirs.parameters()))),
         (ValueError, "2-norm", lambda: accelerator.clip_grad_norm_(model.parameters(), 1, 3)),
         (ValueError, "amsgrad", lambda: yk.AdamW(model.parameters(), amsgrad=True)),
         (ValueError, "fsdp_plugin", lambda: yk.Accelerator(fsdp_plugin=object())),

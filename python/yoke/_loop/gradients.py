@@ -1,6 +1,7 @@
 """An Accelerator's part in a step: accumulation, the backward pass and clipping."""
 
 import contextlib
+import math
 from collections.abc import Iterable, Iterator
 from typing import Any
 
@@ -12,6 +13,7 @@ from yoke._loop.preparing import Preparing, count_owned
 from yoke._loop.processes import Context
 from yoke._models.batches import missing_labels
 from yoke._models.model import PreTrainedModel
+from yoke._native.library import lib
 
 
 def _trained(parameters: Any) -> list[Any]:
@@ -49,12 +51,13 @@ class Gradients(Preparing):
         yield
 
     def no_sync(self, model: object) -> Context:
-        """Always met: ranks sum their gradients once in a step."""
-        return contextlib.nullcontext()
+        """Ranks sum their gradients once in a step anyway, and no step may come within."""
+        enter = getattr(model, "no_sync", None) if self.use_distributed else None
+        return enter() if enter else contextlib.nullcontext()
 
     @staticmethod
     def trigger_sync_in_backward(model: object) -> Context:
-        """Always met, as `no_sync` is."""
+        """Always met: ranks sum their gradients before each step."""
         return contextlib.nullcontext()
 
     def join_uneven_inputs(self, joinables: object, even_batches: bool | None = None) -> Context:
@@ -100,4 +103,11 @@ class Gradients(Preparing):
         return torch.nn.utils.clip_grad_norm_(trained, max_norm)
 
     def clip_grad_value_(self, parameters: Iterable[Any], clip_value: float) -> None:
-        raise UnsupportedError("yoke has no clip_grad_value_; use clip_grad_norm_")
+        trained = _trained(parameters)
+        model = self._model_with(trained)
+        if model is None:
+            need_torch("clipping part of a model").nn.utils.clip_grad_value_(trained, clip_value)
+        elif gradient := model.gradient:
+            gradient.finish()
+            model.ready().call(lib.yoke_trainer_clip_values, clip_value)
+            gradient.clip(math.inf)  # which measures it anew

@@ -5,17 +5,21 @@ import weakref
 from collections.abc import Iterable, Sequence
 from typing import Any
 
+from yoke import _refusals, _seeds
 from yoke._arrays import TorchModule, need_torch
 from yoke._errors import UnsupportedError
 from yoke._loop.loader import PreparedLoader
-from yoke._loop.optimizer import AdamW as Optimizer
+from yoke._loop.optimizer import Optimizer, stand_in_for
 from yoke._loop.processes import Processes
 from yoke._loop.scheduler import PreparedScheduler, is_scheduler
 from yoke._loop.state import AcceleratorState, GradientState
+from yoke._models import wrappers
 from yoke._models.adoption import AdoptedModel
 from yoke._models.model import PreTrainedModel
 from yoke._models.parameters import Parameter
 from yoke._ranks import loading, world
+
+_SCHEDULE_FREE = ("schedulefree", "AdamWScheduleFree")
 
 
 def count_owned(model: PreTrainedModel, parameters: Iterable[Any]) -> int:
@@ -120,7 +124,13 @@ class Preparing(Processes):
         need_torch("a model that is not yoke's own")
         from yoke._loop.prepared_model import PreparedModel
 
-        return PreparedModel.of(given)
+        earlier = wrappers.trainer_of(given)
+        if earlier and earlier in self._live_models():
+            return earlier
+        model = PreparedModel.of(given)
+        if _refusals.is_patched:  # the script then has no way to call yoke's set_seed
+            model.weights.options["seed"] = world.broadcast(_seeds.script_seed())
+        return model
 
     def _add_model(self, model: PreTrainedModel, is_joint: bool) -> Any:
         if model not in self._live_models():
@@ -137,7 +147,7 @@ class Preparing(Processes):
             self._alive = [*map(weakref.ref, self._live_models()), weakref.ref(model)]
         if model not in self._engine_models:
             self._engine_models.append(model)
-            self._models.append(model)
+            self._models.append(model.for_script(is_joint and self.use_distributed))
         return self._models[self._engine_models.index(model)]
 
     def _take_optimizer(self, given: Any, new_models: list[PreTrainedModel]) -> Optimizer:
@@ -153,11 +163,17 @@ class Preparing(Processes):
                 "the optimizer has parameters that are not the model's; in yoke, each optimizer "
                 "trains one prepared model"
             )
-        return Optimizer.standing_in_for(given)
+        kind = type(given)
+        if (kind.__module__.partition(".")[0], kind.__name__) == _SCHEDULE_FREE:
+            from yoke._loop.schedule_free import ScheduleFreeAdamW
+
+            return ScheduleFreeAdamW(given)
+        return stand_in_for(given)
 
     def _add_optimizer(self, optimizer: Optimizer) -> Optimizer:
         gradient_state = self.gradient_state
         optimizer.is_due = lambda: gradient_state.sync_gradients
+        optimizer.gradient_state, optimizer.accelerator_state = gradient_state, self.state
         if optimizer not in self._optimizers:
             self._optimizers.append(optimizer)
         return optimizer
@@ -219,10 +235,7 @@ class Preparing(Processes):
         self, model: Any, keep_fp32_wrapper: bool = True, keep_torch_compile: bool = True
     ) -> Any:
         """A model of `transformers` comes back with the latest weights."""
-        if not isinstance(model, AdoptedModel):
-            return model
-        model.synced()
-        return model.original
+        return wrappers.unwrap(model, keep_torch_compile)
 
     def free_memory(self, *objects: object) -> list[None]:
         """Forgets what was prepared. A model's devices are freed once the script drops it too."""

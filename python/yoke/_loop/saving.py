@@ -11,8 +11,8 @@ from pathlib import Path
 from typing import IO, Any, Protocol
 
 from yoke._arrays import need_torch
-from yoke._loop import state_files
-from yoke._loop.optimizer import AdamW as Optimizer
+from yoke._loop import accelerate_files, state_files
+from yoke._loop.optimizer import Optimizer
 from yoke._loop.preparing import Preparing
 from yoke._loop.settings import Folder
 from yoke._models.model import PreTrainedModel
@@ -132,7 +132,6 @@ class Saving(Preparing):
                 )
 
     def register_for_checkpointing(self, *objects: Stateful) -> None:
-        """Their `state_dict()` may hold what JSON can, tuples, arrays and tensors."""
         for thing in objects:
             if not hasattr(thing, "state_dict") or not hasattr(thing, "load_state_dict"):
                 raise ValueError(
@@ -178,7 +177,7 @@ class Saving(Preparing):
         groups = self._groups_of(number)
         return {
             "learning_rates": [group["lr"] for group in groups],
-            "groups": [{k: v for k, v in group.items() if k != "params"} for group in groups],
+            "groups": state_files.settings_of(groups),
             "objects": [],
         }
 
@@ -192,7 +191,9 @@ class Saving(Preparing):
         }
 
     def _save_model_state(self, number: int, folder: Path, more: dict[str, Any]) -> None:
-        engine = self._engine_models[number].ready()
+        model = self._engine_models[number]
+        optimizer = self._optimizer_of(model)
+        engine = optimizer.engine() if optimizer else model.ready()
         state_files.save(folder, engine, self._model_state(number) | more)
 
     def _load_model_state(self, number: int, folder: Path, more: dict[str, Any]) -> dict[str, Any]:
@@ -273,7 +274,16 @@ class Saving(Preparing):
         folder, models = self._folder_to_load(input_dir), list(self._models)
         for hook in list(self._load_hooks.values()):
             hook(models, os.fspath(folder))
-        state = self._load_model_state(self._saved_models()[0], folder, self._loop_state())
+        main = self._saved_models()[0]
+        for earlier in self._optimizers:
+            if earlier.model:
+                earlier.engine()  # or a state that the script has loaded would replace this one
+        if accelerate_files.holds_state(folder):
+            model = self._engine_models[main]
+            optimizer, objects = self._optimizer_of(model), self._custom_objects
+            self.step = accelerate_files.load(folder, model, optimizer, self._schedulers, objects)
+            return
+        state = self._load_model_state(main, folder, self._loop_state())
         for number in state.get("others", ()):
             if number < len(self._engine_models):
                 other = self._load_model_state(number, folder / f"model_{number}", {})

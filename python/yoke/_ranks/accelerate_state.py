@@ -81,6 +81,26 @@ def share_settings(mixed_precision: str) -> None:
     )
 
 
+def when_alone(join: Callable[[], None]) -> None:
+    """Calls `join` after a `PartialState()` that finds no other process. Without a GPU, it finds
+    them only if it is told `cpu=True`."""
+    if module := _loaded():
+        _call_when_alone(module, join)
+
+
+@functools.cache
+def _call_when_alone(module: ModuleType, join: Callable[[], None]) -> None:
+    start = module.PartialState.__init__
+
+    @functools.wraps(start)
+    def start_and_join(self: Any, *arguments: Any, **named: Any) -> None:
+        start(self, *arguments, **named)
+        if self.num_processes == 1:
+            join()
+
+    module.PartialState.__init__ = start_and_join
+
+
 @functools.cache
 def _give_way_to_real_accelerators(module: ModuleType) -> None:
     """A real Accelerator would take yoke's settings for its own, or refuse to have others."""

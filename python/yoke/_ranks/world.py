@@ -21,7 +21,7 @@ T = TypeVar("T")
 _MOST_BYTES_AT_ONCE = 1 << 22
 _TORCH_BACKEND = "yoke"
 _timeout = 1800
-_has_started_torch = _follows_torch = _use_cpu = False
+_has_started_torch = _follows_torch = _has_joined = _use_cpu = False
 _local_process: int | None = None
 
 
@@ -76,11 +76,20 @@ def _find_local_process() -> None:
 def join(timeout: int | None = None, use_cpu: bool | None = None) -> None:
     """Every process calls it. Afterwards yoke, `torch.distributed` and Accelerate's `PartialState`
     agree on the processes. Both settings hold until others are given."""
-    global _timeout, _use_cpu
+    global _timeout, _use_cpu, _has_joined
     _timeout = timeout or _timeout
     _use_cpu = _use_cpu if use_cpu is None else use_cpu
     _join_torch()
+    _has_joined = True
     accelerate_state.share_processes(_facts_for_accelerate)
+
+
+def meet_accelerate() -> None:
+    """For when a patched script has imported Accelerate, whose `PartialState` it may use first."""
+    if place().processes > 1:
+        accelerate_state.when_alone(join)
+    if _has_joined:
+        accelerate_state.share_processes(_facts_for_accelerate)
 
 
 def _facts_for_accelerate() -> dict[str, Any]:
