@@ -28,6 +28,8 @@ static void compute_losses(yk_tape *t, const yk_targets *targets, int64_t first,
     if (targets->loss == YK_CROSS_ENTROPY) {
         args.labels = (const int32_t *)targets->labels + first;
         args.weights = args.weights ? args.weights + first : NULL;
+        args.hits = args.hits ? args.hits + first : NULL;
+        args.entropies = args.entropies ? args.entropies + first : NULL;
         YK_RUN(t, cross_entropy, &args);
         return;
     }
@@ -65,6 +67,7 @@ static void use_log_probs(yk_tape *t, yk_cross_entropy_args *args, yk_matrix wei
 {
     yk_output_port *port = t->mode.port;
     args->smoothing = 0;
+    args->weighs_by_probability = false;
     args->weights = NULL;
     if (port->grads && weights.data && yk_tape_is_live(t)) {
         yk_output_port_write(port, t->params->device, weights, targets, -1);
@@ -78,6 +81,14 @@ static yk_dtype logit_dtype(const yk_tape *t, const yk_targets *targets, bool wi
 {
     bool is_vocabulary = targets->loss == YK_CROSS_ENTROPY && !targets->wants_logits;
     return with_grads && is_vocabulary ? t->params->dtype : YK_F32;
+}
+
+static void add_to_tally(yk_tape *t, const yk_cross_entropy_args *loss, int64_t count)
+{
+    yk_token_tally *tally = t->mode.tally;
+    YK_RUN(t, sum, &(yk_sum_args){.total = tally->hits, .x = loss->hits, .count = count});
+    YK_RUN(t, sum, &(yk_sum_args){.total = tally->entropy, .x = loss->entropies, .count = count});
+    tally->count += count;
 }
 
 static void run_chunks(yk_tape *t, const output_op *op, bool with_grads, double *total)
@@ -97,12 +108,20 @@ static void run_chunks(yk_tape *t, const output_op *op, bool with_grads, double 
                                   .cols = cols,
                                   .grad_scale = t->loss_grad,
                                   .smoothing = t->mode.label_smoothing,
-                                  .weights = op->targets->weights};
+                                  .weights = op->targets->weights,
+                                  .weighs_by_probability = t->mode.weighs_by_probability};
+    /* Always, since the tape that measures memory has no tally. */
+    yk_matrix figures = yk_tape_alloc(t, all, 2, YK_F32);
     yk_matrix weights = with_grads ? yk_tape_alloc(t, all, 1, YK_F32) : (yk_matrix){0};
     yk_output_port *port = t->mode.port;
     bool carries_log_probs = yk_output_port_carries(port, YK_OUTPUT_LOG_PROBS);
     if (carries_log_probs)
         use_log_probs(t, &loss, weights, all.count);
+    bool has_loss = total && !(port && (port->has_no_labels || port->grads));
+    if (has_loss && t->mode.tally && (with_grads || !t->mode.grads) && yk_tape_is_live(t)) {
+        loss.hits = figures.data;
+        loss.entropies = loss.hits + all.count;
+    }
     if (with_grads)
         loss.logits_grad = own_grad ? yk_tape_alloc(t, chunk, cols, t->params->dtype) : loss.logits;
 
@@ -121,11 +140,14 @@ static void run_chunks(yk_tape *t, const output_op *op, bool with_grads, double 
     } while (first < all.count && yk_tape_is_live(t));
     if (carries_log_probs && port->values && !with_grads && yk_tape_is_live(t))
         yk_output_port_read(port, t->params->device, losses, all.count, -1);
-    if (total && !(port && (port->has_no_labels || port->grads)))
+    if (has_loss)
         YK_RUN(t, sum, &(yk_sum_args){.total = total, .x = losses.data, .count = all.count});
+    if (loss.hits)
+        add_to_tally(t, &loss, all.count);
     if (own_grad)
         yk_tape_release(t, loss.logits_grad);
     yk_tape_release(t, weights);
+    yk_tape_release(t, figures);
     yk_tape_release(t, loss.logits);
     yk_tape_release(t, losses);
 }

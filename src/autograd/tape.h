@@ -43,6 +43,12 @@ typedef struct {
     double strength;
 } yk_noise;
 
+/* What --token_metrics adds up over the targets that get a loss. The sums are in device memory. */
+typedef struct {
+    double *hits, *entropy;
+    int64_t count;
+} yk_token_tally;
+
 /* How one micro-batch runs. */
 typedef struct {
     float *grads;        /* the parameters' gradients; NULL if there will be no backward pass */
@@ -53,6 +59,8 @@ typedef struct {
     yk_noise input_noise, decoder_noise;
     double *forward_loss; /* device memory that the forward pass adds its losses to, or NULL */
     float label_smoothing;
+    bool weighs_by_probability; /* --loss_type dft */
+    yk_token_tally *tally;      /* or NULL. With `grads`, only the backward pass adds to it */
     bool uses_caches;
     int64_t chunk_rows;   /* the most targets whose logits exist at once; 0 for the default */
     yk_output_port *port; /* or NULL */

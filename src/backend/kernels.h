@@ -209,7 +209,9 @@ typedef struct {
  * spread over all classes and the rest at labels[r]. If `logits_grad` is present it gets
  * grad_scale * (softmax - target), and zeros from `classes` up to `cols`; it may be `logits`.
  * The logits may be overwritten either way. If there are `weights`, row r's loss and gradient are
- * multiplied by weights[r]. */
+ * multiplied by weights[r], and if it `weighs_by_probability`, by the label's probability, which is
+ * taken as a constant. `hits` and `entropies` are both present or both absent: hits[r] is 1 if no
+ * class is likelier than the label and else 0, and entropies[r] is that of the softmax. */
 typedef struct {
     float *losses;
     yk_matrix logits, logits_grad;
@@ -217,6 +219,8 @@ typedef struct {
     int64_t rows, classes, cols;
     float grad_scale, smoothing;
     const float *weights;
+    float *hits, *entropies;
+    bool weighs_by_probability;
 } yk_cross_entropy_args;
 
 /* The same for fp32 logits and `targets`, [rows, classes]: losses[r] is the mean over the classes

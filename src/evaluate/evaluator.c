@@ -11,12 +11,14 @@
 /* To agree on stopping, the stages of a split model must drain their pipeline. */
 enum { REPORTS_BETWEEN_AGREEMENTS = 16 };
 
+enum { LOSS, HITS, ENTROPY, SUMS };
+
 struct yk_evaluator {
     const yoke_model *model;
     const yoke_options *options;
     yk_collator *collator;
     yk_stepper *stepper;
-    double *loss_sum;       /* on the device */
+    double *sums;           /* on the device */
     int32_t positive_class; /* of two, the one whose F1 is reported */
     yk_evaluation result;
 };
@@ -32,10 +34,10 @@ int yk_evaluator_new(yk_evaluator **out, const yoke_model *model, const yoke_opt
         .options = options,
         .collator = collator,
         .stepper = stepper,
-        .loss_sum = yk_device_alloc(model->device, sizeof(double), "the loss"),
+        .sums = yk_device_alloc(model->device, SUMS * sizeof(double), "the loss"),
         .result.loss = NAN,
     };
-    if ((*out)->loss_sum)
+    if ((*out)->sums)
         return YOKE_OK;
     free(*out);
     *out = NULL;
@@ -46,7 +48,7 @@ void yk_evaluator_free(yk_evaluator *evaluator)
 {
     if (!evaluator)
         return;
-    yk_device_release(evaluator->model->device, evaluator->loss_sum, sizeof(double));
+    yk_device_release(evaluator->model->device, evaluator->sums, SUMS * sizeof(double));
     json_decref(evaluator->result.by_class);
     free(evaluator);
 }
@@ -146,7 +148,10 @@ static int run_micro_batches(evaluation *e, yk_executor *executor)
 {
     const yk_evaluator *evaluator = e->evaluator;
     const yoke_options *options = evaluator->options;
-    const yk_tape_mode mode = {.forward_loss = evaluator->loss_sum,
+    yk_token_tally tally = {.hits = evaluator->sums + HITS, .entropy = evaluator->sums + ENTROPY};
+    const yk_tape_mode mode = {.forward_loss = evaluator->sums + LOSS,
+                               .tally = options->token_metrics ? &tally : NULL,
+                               .weighs_by_probability = YK_CHOSEN(options, loss_type, "dft"),
                                .label_smoothing = (float)options->label_smoothing_factor};
     yk_range left = e->own;
     YK_TRY(report_progress(e, 0));
@@ -166,19 +171,21 @@ static int find_loss(evaluation *e, double *loss)
     const yk_workload *workload = &e->request->workload;
     yk_device *device = e->model->device;
     yk_executor *executor;
-    double sum = 0;
+    double sums[SUMS] = {0};
     YK_TRY(yk_stepper_lend_executor(e->evaluator->stepper, workload->size, &executor));
-    device->backend->zero(device, e->evaluator->loss_sum, sizeof sum);
+    device->backend->zero(device, e->evaluator->sums, sizeof sums);
     int status = run_micro_batches(e, executor);
     if (!status || e->is_abandoned)
         YK_TRY(yk_executor_join(e->model, NULL));
     YK_TRY(end_together(e, status));
 
-    device->backend->download(device, &sum, e->evaluator->loss_sum, sizeof sum);
+    device->backend->download(device, sums, e->evaluator->sums, sizeof sums);
     YK_TRY(yk_device_status(device));
-    YK_TRY(yk_sum_over_ranks(e->model->rank, "summing losses", &sum, 1));
+    YK_TRY(yk_sum_over_ranks(e->model->rank, "summing losses", sums, SUMS));
     yk_announce_self_test(device);
-    *loss = sum / workload->label_weight;
+    *loss = sums[LOSS] / workload->label_weight;
+    e->scores.token_figures =
+        yk_token_figures_of(sums[HITS], sums[ENTROPY], workload->label_weight);
     if (isfinite(*loss))
         return YOKE_OK;
     return yk_fail(YOKE_ENUMERIC, "the validation loss is %g; %s", *loss,
@@ -239,7 +246,9 @@ static int score(evaluation *e)
     result->by_class = NULL;
     YK_TRY(yk_scores_by_class(&e->scores, &result->by_class));
     result->loss = e->scores.loss = loss;
-    e->scores.is_loss_plain = evaluator->options->label_smoothing_factor == 0;
+    e->scores.is_loss_plain = yk_is_loss_plain(evaluator->options);
+    e->scores.has_token_figures = evaluator->options->token_metrics;
+    e->scores.trained_tokens = yk_stepper_counts(evaluator->stepper)->tokens;
     result->metric_count = yk_scores_list(&e->scores, result->metrics);
     return YOKE_OK;
 }

@@ -38,6 +38,11 @@ static int check_settings(const yk_stepper *stepper, const yoke_backward_setting
         return yk_fail(YOKE_EUNSUPPORTED,
                        "--label_smoothing_factor cannot apply to the loss of a "
                        "forward that gives log-probabilities; remove it, or give `grads`");
+    if (YK_CHOSEN(stepper->options, loss_type, "dft") &&
+        (settings->grads || forward->output == YOKE_LOG_PROBS))
+        return yk_fail(
+            YOKE_EUNSUPPORTED,
+            "--loss_type dft cannot apply to a loss that the caller computes; remove it");
     return YOKE_OK;
 }
 

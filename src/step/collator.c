@@ -21,6 +21,13 @@ int yk_collator_new(yk_collator **out, const yoke_config *config, const yoke_opt
     if (options->label_smoothing_factor > 0 && config->loss != YK_CROSS_ENTROPY)
         return yk_fail(YOKE_EINVALID,
                        "--label_smoothing_factor needs one class for each label; remove it");
+    const bool is_dft = YK_CHOSEN(options, loss_type, "dft");
+    if (is_dft && options->label_smoothing_factor > 0)
+        return yk_fail(YOKE_EINVALID,
+                       "give only one of --loss_type dft and --label_smoothing_factor");
+    if ((is_dft || options->token_metrics) && yk_objective_of(config)->head != YK_CAUSAL_LM_HEAD)
+        return yk_fail(YOKE_EINVALID, "%s is for a causal language model; remove it",
+                       is_dft ? "--loss_type dft" : "--token_metrics");
     yk_collator *collator = yk_alloc(1, sizeof *collator);
     if (!collator)
         return YOKE_ENOMEM;

@@ -10,6 +10,8 @@ yk_tape_mode yk_batch_mode(yk_stepper *stepper, bool is_recorded)
 {
     const yoke_options *options = stepper->options;
     const uint64_t key = yk_random_fold((uint64_t)options->seed, YK_RANDOM_DROPOUT);
+    stepper->step.tally.hits = &stepper->totals->hits;
+    stepper->step.tally.entropy = &stepper->totals->entropy;
     return (yk_tape_mode){
         .grads = is_recorded ? stepper->optimizer.grads : NULL,
         .stale_grads = stepper->optimizer.stale_grads,
@@ -17,6 +19,8 @@ yk_tape_mode yk_batch_mode(yk_stepper *stepper, bool is_recorded)
         .port = &stepper->port,
         .dropout_rate = YK_GIVEN(options, dropout) ? options->dropout : -1,
         .label_smoothing = (float)options->label_smoothing_factor,
+        .weighs_by_probability = YK_CHOSEN(options, loss_type, "dft"),
+        .tally = options->token_metrics && is_recorded ? &stepper->step.tally : NULL,
         .random_key = yk_random_fold(key, (uint64_t)stepper->counts.steps),
         .input_noise = yk_batch_noise(stepper, false),
         .decoder_noise = yk_batch_noise(stepper, true),

@@ -49,6 +49,7 @@ typedef struct {
     int64_t rows, tokens;      /* this rank's, until the step is measured */
     int64_t rows_without_head; /* those of them whose forward ended at the hidden states */
     double flops;
+    yk_token_tally tally;
 
     /* A mean is divided by the first backward's labels, and the update corrects that. */
     yk_batch_counts all; /* of all ranks */
@@ -70,6 +71,7 @@ typedef struct {
 /* Sums that stay on the device until the host needs them. */
 typedef struct {
     double step_loss, grad_squares;
+    double hits, entropy;
     double scratch; /* for a sum that is read at once */
 } yk_totals;
 

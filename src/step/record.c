@@ -18,7 +18,8 @@ int yk_record_write(json_t *record, const yk_record_field *fields, const void *o
     json_t *progress = json_object_get(record, PROGRESS);
     for (const yk_record_field *field = fields; field->key; field++) {
         const void *member = (const char *)owner + field->offset;
-        if (field->is_optional && *(const int64_t *)member == 0)
+        if (field->is_optional &&
+            (field->is_real ? *(const double *)member == 0 : *(const int64_t *)member == 0))
             continue;
         YK_TRY(yk_json_put(progress, field->key,
                            field->is_real ? yk_json_number(*(const double *)member)

@@ -14,7 +14,7 @@ typedef struct {
     size_t offset;
     bool is_real;     /* a double, where null stands for NaN; otherwise an int64_t */
     int64_t least;    /* of an integer */
-    bool is_optional; /* an integer that is 0 where the key is absent, and left out when it is 0 */
+    bool is_optional; /* it is 0 where the key is absent, and left out when it is 0 */
 } yk_record_field;
 
 #define YK_RECORD_FIELD(type, name, member)          \

@@ -7,6 +7,7 @@
 #ifndef YK_STEP_STEPPER_H
 #define YK_STEP_STEPPER_H
 
+#include "objectives/scores.h"
 #include "optim/optimizer.h"
 #include "step/collator.h"
 #include "yoke/steps.h"
@@ -26,6 +27,7 @@ typedef struct {
 
     /* Of the last step, or of this one once its gradient has been measured. */
     double loss, grad_norm, learning_rate;
+    yk_token_figures token_figures;
     yk_usage usage; /* the ranks' mean; see yk_stepper_watch_device() */
 } yk_step_counts;
 

@@ -69,7 +69,20 @@ static int sum_over_ranks(yk_stepper *stepper, const yk_totals *totals)
     yk_step *step = &stepper->step;
     yk_step_counts *counts = &stepper->counts;
     const bool is_mean = step->kind == YK_MEAN_GRADIENT;
-    enum { LOSS, SQUARES, FLOPS, BUSY, MEMORY, ROWS, ROWS_WITHOUT_HEAD, TOKENS, SUMS };
+    enum {
+        LOSS,
+        SQUARES,
+        FLOPS,
+        BUSY,
+        MEMORY,
+        ROWS,
+        ROWS_WITHOUT_HEAD,
+        TOKENS,
+        TALLIED,
+        HITS,
+        ENTROPY,
+        SUMS
+    };
     double sums[SUMS] = {
         [LOSS] = step->has_given_loss ? step->given_loss
                  : is_mean            ? totals->step_loss
@@ -81,11 +94,15 @@ static int sum_over_ranks(yk_stepper *stepper, const yk_totals *totals)
         [ROWS] = (double)step->rows,
         [ROWS_WITHOUT_HEAD] = (double)step->rows_without_head,
         [TOKENS] = (double)step->tokens,
+        [TALLIED] = (double)step->tally.count,
+        [HITS] = totals->hits,
+        [ENTROPY] = totals->entropy,
     };
     YK_TRY(yk_sum_over_ranks(rank, "ending a step", sums, SUMS));
     step->rows = (int64_t)sums[ROWS];
     step->rows_without_head = (int64_t)sums[ROWS_WITHOUT_HEAD];
     step->tokens = (int64_t)sums[TOKENS];
+    counts->token_figures = yk_token_figures_of(sums[HITS], sums[ENTROPY], sums[TALLIED]);
     counts->flops += sums[FLOPS];
     counts->usage.busy = sums[BUSY] / rank->count;
     counts->usage.memory = (size_t)(sums[MEMORY] / rank->count);
@@ -176,6 +193,7 @@ void yk_reopen_step(yk_stepper *stepper)
     if (stepper->model->rank->index > 0)
         step->rows = step->rows_without_head = step->tokens = 0;
     step->flops = 0;
+    step->tally.count = 0; /* its sums have been read and cleared */
     stepper->phase = step->reopened;
     step->reopened = YK_OPEN;
 }

@@ -109,7 +109,7 @@ static int keep_results(json_t **kept, json_t *results)
     return results ? YOKE_OK : OUT_OF_MEMORY;
 }
 
-int yk_history_add_training(yk_history *history, yk_speed speed)
+int yk_history_add_training(yk_history *history, yk_speed speed, yk_token_figures tokens)
 {
     const yoke_trainer_state *state = history->state;
     const figure figures[] = {
@@ -120,8 +120,13 @@ int yk_history_add_training(yk_history *history, yk_speed speed)
         REAL("device_utilization", state->utilization),
         COUNT("device_memory_bytes", state->memory_in_use),
         REAL("share_of_peak_flops", speed.share_of_peak_flops),
+        COUNT("num_tokens", state->tokens),
+        REAL("entropy", tokens.entropy),
+        REAL("mean_token_accuracy", tokens.accuracy),
     };
-    return add_entry(history, figures, YK_COUNT(figures));
+    enum { TOKEN_METRICS = 3 }; /* the last of them */
+    const size_t left_out = history->options->token_metrics ? 0 : TOKEN_METRICS;
+    return add_entry(history, figures, YK_COUNT(figures) - left_out);
 }
 
 int yk_history_add_evaluation(yk_history *history, const yk_evaluation *evaluation)

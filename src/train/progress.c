@@ -34,6 +34,12 @@ void yk_progress_add_step(yk_progress *progress, const yk_schedule *schedule, do
     progress->mean_loss = value_of(progress->all_steps);
 }
 
+void yk_progress_add_token_figures(yk_progress *progress, yk_token_figures figures)
+{
+    add_to_mean(&progress->unlogged_accuracy, figures.accuracy);
+    add_to_mean(&progress->unlogged_entropy, figures.entropy);
+}
+
 bool yk_progress_ends_epoch(const yk_progress *progress, const yk_schedule *schedule)
 {
     return progress->place >= schedule->rows_per_epoch;
@@ -53,7 +59,10 @@ void yk_progress_start_next_epoch(yk_progress *progress)
 void yk_progress_note_logged(yk_progress *progress, int64_t step)
 {
     progress->logged_loss = value_of(progress->since_log);
-    progress->since_log = (yk_mean){0};
+    progress->logged_token_figures =
+        (yk_token_figures){.accuracy = value_of(progress->unlogged_accuracy),
+                           .entropy = value_of(progress->unlogged_entropy)};
+    progress->since_log = progress->unlogged_accuracy = progress->unlogged_entropy = (yk_mean){0};
     progress->logged_step = step;
 }
 
@@ -71,6 +80,14 @@ static const yk_record_field fields[] = {
     {YK_RECORD_FIELD(yk_progress, "loss_count", all_steps.count)},
     {YK_RECORD_FIELD(yk_progress, "unlogged_loss_sum", since_log.sum)},
     {YK_RECORD_FIELD(yk_progress, "unlogged_loss_count", since_log.count)},
+    {YK_RECORD_FIELD(yk_progress, "unlogged_accuracy_sum", unlogged_accuracy.sum),
+     .is_optional = true},
+    {YK_RECORD_FIELD(yk_progress, "unlogged_accuracy_count", unlogged_accuracy.count),
+     .is_optional = true},
+    {YK_RECORD_FIELD(yk_progress, "unlogged_entropy_sum", unlogged_entropy.sum),
+     .is_optional = true},
+    {YK_RECORD_FIELD(yk_progress, "unlogged_entropy_count", unlogged_entropy.count),
+     .is_optional = true},
     {YK_RECORD_FIELD(yk_progress, "logged_step", logged_step)},
     {YK_RECORD_FIELD(yk_progress, "judged_step", judged_step)},
     {0},

@@ -3,6 +3,7 @@
 #define YK_TRAIN_PROGRESS_H
 
 #include "base/json.h"
+#include "objectives/scores.h"
 #include "train/schedule.h"
 #include "yoke/trainer.h"
 
@@ -16,6 +17,8 @@ typedef struct {
     int64_t epoch, place; /* the next row in that epoch's order */
     double epochs_done;
     yk_mean all_steps, since_log;
+    yk_mean unlogged_accuracy, unlogged_entropy;
+    yk_token_figures logged_token_figures;
     double mean_loss, logged_loss;    /* of all steps, and of those in the last log entry */
     int64_t logged_step, judged_step; /* the last that the loop logged, and evaluated */
 } yk_progress;
@@ -24,6 +27,7 @@ yk_progress yk_progress_at_start(void);
 
 /* A step with no labels has a NaN loss, which no mean counts. */
 void yk_progress_add_step(yk_progress *progress, const yk_schedule *schedule, double loss);
+void yk_progress_add_token_figures(yk_progress *progress, yk_token_figures figures);
 
 bool yk_progress_ends_epoch(const yk_progress *progress, const yk_schedule *schedule);
 void yk_progress_skip_rest_of_epoch(yk_progress *progress, const yk_schedule *schedule);

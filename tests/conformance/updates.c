@@ -25,6 +25,35 @@ static void expect_row_loss(const array *logits, int64_t row, int64_t classes, i
     }
 }
 
+/* Returns the label's probability. */
+static double expect_row_figures(const array *logits, int64_t row, int64_t classes, int32_t label,
+                                 array *hits, array *entropies)
+{
+    double largest = -INFINITY, sum = 0, entropy = 0;
+    for (int64_t col = 0; col < classes; col++)
+        largest = fmax(largest, AT(logits, row, col));
+    for (int64_t col = 0; col < classes; col++)
+        sum += exp(AT(logits, row, col) - largest);
+    for (int64_t col = 0; col < classes; col++) {
+        double log_chance = AT(logits, row, col) - largest - log(sum);
+        entropy -= exp(log_chance) * log_chance;
+    }
+    AT(hits, 0, row) = AT(logits, row, label) == largest;
+    AT(entropies, 0, row) = entropy;
+    SLACK(entropies, 0, row) = 32 * ROUNDING * (1 + entropy);
+    return exp(AT(logits, row, label) - largest) / sum;
+}
+
+/* A probability is only as exact as the exponent that it comes from. */
+static void allow_for_probability(array *weighed, int64_t row, int64_t first, int64_t count,
+                                  double chance)
+{
+    const double exponent = -log(fmax(chance, 1e-38));
+    for (int64_t col = first; col < first + count; col++)
+        SLACK(weighed, row, col) +=
+            4 * (8 + exponent) * ROUNDING * fabs(AT(weighed, row, col)) + 1e-35;
+}
+
 CHECK(cross_entropy_and_its_gradient, 60)
 {
     /* The larger vocabulary is more than any GPU's shared memory holds. */
@@ -46,14 +75,28 @@ CHECK(cross_entropy_and_its_gradient, 60)
     for (int64_t row = 0; weights && row < rows; row++)
         weights[row] = (float)below(9) / 4;
     const float grad_scale = 0.37f, smoothing = maybe() ? 0 : 0.125f;
+    array *hits = float_array(1, rows, NAN), *entropies = float_array(1, rows, NAN);
+    const bool has_figures = maybe(), weighs_by_probability = below(3) == 0;
     RUN(cross_entropy, losses->matrix.data, logits->matrix, matrix_of(grad),
         on_device(labels, rows * sizeof *labels), rows, classes, cols, grad_scale, smoothing,
-        weights ? on_device(weights, rows * sizeof *weights) : NULL);
+        weights ? on_device(weights, rows * sizeof *weights) : NULL,
+        has_figures ? hits->matrix.data : NULL, has_figures ? entropies->matrix.data : NULL,
+        weighs_by_probability);
 
-    for (int64_t row = 0; row < rows; row++)
+    for (int64_t row = 0; row < rows; row++) {
+        double chance = expect_row_figures(logits, row, classes, labels[row], hits, entropies);
         expect_row_loss(logits, row, classes, labels[row], losses, grad, grad_scale, smoothing,
-                        weights ? weights[row] : 1);
+                        (weights ? weights[row] : 1) * (weighs_by_probability ? chance : 1));
+        if (weighs_by_probability)
+            allow_for_probability(losses, 0, row, 1, chance);
+        if (weighs_by_probability && grad)
+            allow_for_probability(grad, row, 0, cols, chance);
+    }
     expect(losses);
+    if (has_figures) {
+        expect(hits);
+        expect(entropies);
+    }
     if (grad)
         expect(grad);
 }

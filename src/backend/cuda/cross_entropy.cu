@@ -8,6 +8,9 @@
 
 constexpr int max_loss_threads = 1024;
 
+/* A logit this far below the largest has no probability. The bound keeps out 0 * infinity. */
+constexpr float widest_gap = 1000;
+
 /* They follow the slots of the reductions. Each thread reads only those that it wrote. */
 static YK_DEVICE uint4 *kept_chunks()
 {
@@ -32,22 +35,36 @@ static YK_DEVICE float exp_of(float x)
 }
 
 /* One thread's part of a row's softmax. */
-struct running_softmax {
+template <bool with_entropy> struct running_softmax {
     float max = -FLT_MAX, sum = 0; /* finite, so that differences are never inf - inf */
+    float gap_sum = 0;             /* of each power times its logit's distance below `max` */
+
+    /* What `gap_sum` is when the powers and the distances are taken from a larger maximum. */
+    YK_DEVICE float gap_sum_below(float new_max) const
+    {
+        return (gap_sum + sum * fminf(new_max - max, widest_gap)) * exp_of(max - new_max);
+    }
 
     YK_DEVICE void add(chunk x)
     {
-        const float old_max = max;
+        float new_max = max;
         YK_UNROLLED(i, chunk_size)
-            max = fmaxf(max, x[i]);
-        YK_UNROLLED(i, chunk_size)
-            x[i] = exp_of(x[i] - max);
-        sum = sum * exp_of(old_max - max) + x.sum();
+            new_max = fmaxf(new_max, x[i]);
+        if (with_entropy)
+            gap_sum = gap_sum_below(new_max);
+        YK_UNROLLED(i, chunk_size) {
+            const float power = exp_of(x[i] - new_max);
+            if (with_entropy)
+                gap_sum += power * fminf(new_max - x[i], widest_gap);
+            x[i] = power;
+        }
+        sum = sum * exp_of(max - new_max) + x.sum();
+        max = new_max;
     }
 };
 
 /* It keeps the first `kept` chunks of its row. */
-template <yk_dtype dtype>
+template <yk_dtype dtype, bool with_entropy>
 static __global__ void __launch_bounds__(max_loss_threads)
     cross_entropy_kernel(yk_cross_entropy_args args, int kept)
 {
@@ -61,7 +78,7 @@ static __global__ void __launch_bounds__(max_loss_threads)
     /* Read before the barriers, since the gradient may overwrite it after them. */
     const float labelled = load_chunk(logits, chunk_place{row, label, label + 1})[0];
 
-    running_softmax own;
+    running_softmax<with_entropy> own;
     float own_gap = 0; /* from the label's logit to the others */
     for (int first = thread_index(); first < chunks; first += in_flight * threads) {
         packed_chunk packed[in_flight];
@@ -86,7 +103,16 @@ static __global__ void __launch_bounds__(max_loss_threads)
     const float row_sum = block_sum(own.sum * exp_of(own.max - row_max));
     const float share = args.smoothing / float(args.classes);
     const float spread = args.smoothing > 0 ? share * block_sum(own_gap) : 0;
-    const float weight = args.weights ? load_global(args.weights + row) : 1;
+    float weight = args.weights ? load_global(args.weights + row) : 1;
+    if (args.weighs_by_probability)
+        weight *= exp_of(labelled - row_max) / row_sum;
+    if (with_entropy) {
+        const float gap_sum = block_sum(own.gap_sum_below(row_max));
+        if (thread_index() == 0) {
+            store_global(args.entropies + row, logf(row_sum) + gap_sum / row_sum);
+            store_global(args.hits + row, labelled == row_max ? 1.0F : 0.0F);
+        }
+    }
     if (thread_index() == 0)
         store_global(args.losses + row, weight * ((row_max - labelled) + logf(row_sum) + spread));
     if (!args.logits_grad.data)
@@ -113,6 +139,13 @@ static __global__ void __launch_bounds__(max_loss_threads)
     }
 }
 
+template <bool with_entropy> static auto kernel_for(yk_dtype dtype)
+{
+    return dtype == YK_F32    ? cross_entropy_kernel<YK_F32, with_entropy>
+           : dtype == YK_BF16 ? cross_entropy_kernel<YK_BF16, with_entropy>
+                              : cross_entropy_kernel<YK_F16, with_entropy>;
+}
+
 void yk_cuda_cross_entropy(yk_device *device, const yk_cross_entropy_args *args)
 {
     const yk_dtype dtype = args->logits.dtype;
@@ -128,8 +161,6 @@ void yk_cuda_cross_entropy(yk_device *device, const yk_cross_entropy_args *args)
      * copy here, large blocks mean few rows in progress, which may then still be in L2. */
     const int threads = kept && 2 * shared_size < limit ? max_loss_threads / 2 : max_loss_threads;
     launch(device, "cross_entropy",
-           dtype == YK_F32    ? cross_entropy_kernel<YK_F32>
-           : dtype == YK_BF16 ? cross_entropy_kernel<YK_BF16>
-                              : cross_entropy_kernel<YK_F16>,
+           args->entropies ? kernel_for<true>(dtype) : kernel_for<false>(dtype),
            {args->rows, threads_for_row(args->classes, threads), shared_size}, *args, int(kept));
 }

@@ -20,6 +20,8 @@ void yk_shrink_cross_entropy(yk_case *c, yk_cross_entropy_args *args)
     args->smoothing = yk_case_flag(c, "smoothing", args->smoothing > 0) ? 0.125F : 0;
     yk_case_flag(c, "gradient", args->logits_grad.data);
     yk_case_flag(c, "weights", args->weights);
+    yk_case_flag(c, "entropies", args->entropies);
+    YK_FLAG(weighs_by_probability);
     if (c->is_empty)
         return;
     yk_case_fill(c, YK_FLOATS(weights, rows), 0.25F, 1);
@@ -37,6 +39,8 @@ void yk_shrink_cross_entropy(yk_case *c, yk_cross_entropy_args *args)
     grad->tolerance =
         (yk_tolerance){.of_element = noise, .absolute = noise * LOSS_GRAD_SCALE / (float)classes};
     YK_FLOATS(losses, rows)->tolerance.absolute = noise;
+    YK_FLOATS(entropies, rows)->tolerance.absolute = noise;
+    YK_FLOATS(hits, rows);
 }
 
 void yk_shrink_value_loss(yk_case *c, yk_value_loss_args *args)

@@ -236,9 +236,14 @@ static void visit_losses(caller *c)
         args.logits_grad = i == 0 ? in_dtype(c) : args.logits;
         args.smoothing = i == 1 ? 0.1F : 0;
         VISIT(cross_entropy, &args);
-        args.weights = address(c);
-        if (i == 0)
-            VISIT(cross_entropy, &args);
+        if (i == 0) {
+            args.weights = address(c);
+        } else {
+            args.hits = address(c);
+            args.entropies = address(c);
+            args.weighs_by_probability = i == 2;
+        }
+        VISIT(cross_entropy, &args);
     }
     for (int logistic = 0; logistic <= 1; logistic++) {
         yk_value_loss_args args = {.rows = TOKENS, .classes = 3, .cols = 8, .logistic = logistic};

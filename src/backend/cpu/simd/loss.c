@@ -15,13 +15,18 @@ static float mean_below(yk_matrix logits, int64_t classes, float level)
     return (float)(sum / (double)classes);
 }
 
-/* What exponentiate() returns, for 16-bit logits, which have no room for the powers. */
-static softmax_parts measure_softmax(yk_matrix logits, int64_t classes)
+static float largest_logit(yk_matrix logits, int64_t classes)
 {
     vec tops = splat(-INFINITY);
     FOR_VECTORS (col, left, classes)
         tops = larger(tops, first_lanes(load(logits, col, left), left, -INFINITY));
-    float largest = largest_lane(tops);
+    return largest_lane(tops);
+}
+
+/* What exponentiate() returns, for 16-bit logits, which have no room for the powers. */
+static softmax_parts measure_softmax(yk_matrix logits, int64_t classes)
+{
+    float largest = largest_logit(logits, classes);
     double sum = 0;
     for (int64_t first = 0; first < classes; first += PIECE) {
         vec sums = splat(0);
@@ -32,6 +37,28 @@ static softmax_parts measure_softmax(yk_matrix logits, int64_t classes)
     return (softmax_parts){largest, (float)sum};
 }
 
+/* The softmax as the other two find it, and in the same pass its entropy. */
+static softmax_parts measure_entropy(yk_matrix logits, int64_t classes, float *entropy)
+{
+    const float largest = largest_logit(logits, classes);
+    double sum = 0, gap_sum = 0;
+    for (int64_t first = 0; first < classes; first += PIECE) {
+        vec sums = splat(0), gap_sums = splat(0);
+        FOR_VECTORS (col, left, YK_MIN(PIECE, classes - first)) {
+            const vec gaps = first_lanes(largest - load(logits, first + col, left), left, 0);
+            const vec powers = first_lanes(exponential(-gaps), left, 0);
+            if (logits.dtype == YK_F32)
+                store(logits, first + col, left, powers);
+            sums += powers;
+            gap_sums += powers * gaps;
+        }
+        sum += sum_of_lanes(sums);
+        gap_sum += sum_of_lanes(gap_sums);
+    }
+    *entropy = (float)(log(sum) + gap_sum / sum);
+    return (softmax_parts){largest, (float)sum};
+}
+
 static void cross_entropy_row(const yk_cross_entropy_args *args, int64_t row)
 {
     yk_matrix logits = row_of(args->logits, row);
@@ -39,9 +66,15 @@ static void cross_entropy_row(const yk_cross_entropy_args *args, int64_t row)
     float label_logit = load(logits, label, 1)[0], smoothing = args->smoothing;
     float spread = smoothing > 0 ? smoothing * mean_below(logits, classes, label_logit) : 0;
     bool holds_powers = logits.dtype == YK_F32;
-    softmax_parts softmax = holds_powers ? exponentiate(logits.data, classes, classes, 1)
-                                         : measure_softmax(logits, classes);
+    softmax_parts softmax = args->entropies
+                                ? measure_entropy(logits, classes, &args->entropies[row])
+                            : holds_powers ? exponentiate(logits.data, classes, classes, 1)
+                                           : measure_softmax(logits, classes);
     float weight = args->weights ? args->weights[row] : 1;
+    if (args->weighs_by_probability)
+        weight *= expf(label_logit - softmax.largest) / softmax.sum;
+    if (args->hits)
+        args->hits[row] = label_logit == softmax.largest ? 1.0F : 0.0F;
     args->losses[row] = weight * (logf(softmax.sum) + (softmax.largest - label_logit) + spread);
     if (!args->logits_grad.data)
         return;
