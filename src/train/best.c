@@ -4,10 +4,9 @@
 
 #include "base/log.h"
 #include "base/printable.h"
-#include "checkpoint/manifest.h"
+#include "checkpoint/resume.h"
 #include "step/record.h"
 #include "train/schedule.h"
-#include "weights/restore.h"
 
 struct yk_best {
     const yoke_options *options;
@@ -138,7 +137,7 @@ int yk_best_set_checkpoint(yk_best *best, int64_t step, char *path)
 /* Every rank gets rank 0's path, or NULL if that checkpoint is not whole. */
 static int find_whole(const yk_best *best, yk_rank *rank, char **path)
 {
-    if (rank->index == 0 && yk_manifest_check(best->checkpoint)) {
+    if (rank->index == 0 && yk_checkpoint_check(best->checkpoint)) {
         yk_log_warning("the best checkpoint, %s, is damaged or gone (%s), so the model keeps its "
                        "last weights",
                        best->checkpoint, yoke_error_last());
@@ -159,7 +158,7 @@ int yk_best_load(const yk_best *best, yoke_model *model, int64_t steps, bool *is
     *is_loaded = path != NULL;
     if (!path)
         return YOKE_OK;
-    int status = yk_model_restore(model, path);
+    int status = yk_checkpoint_load_weights(model, path);
     if (status)
         return yk_fail(status, "cannot load %s: %s", path, yoke_error_last());
     yk_log_info("best       %s, with %s %.5g, is now the model", path,
