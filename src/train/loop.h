@@ -5,7 +5,6 @@
 
 #include "checkpoint/resume.h"
 #include "data/order.h"
-#include "optim/learning_rate.h"
 #include "train/trainer.h"
 
 /* Set the first three, and zero the rest. */
@@ -15,7 +14,6 @@ struct yk_loop {
     const yoke_dataset *validation;
 
     yk_workload workload, validation_workload;
-    yk_rate_settings rate_settings;
     yk_order order;
     yk_resume resume;
 

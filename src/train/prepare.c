@@ -76,7 +76,6 @@ static int make_schedule(yk_loop *loop)
 {
     yoke_trainer *trainer = loop->trainer;
     yk_run *run = &trainer->run;
-    YK_TRY(yk_rate_settings_read(&loop->rate_settings, trainer->options));
     YK_TRY(yk_schedule_for(&run->schedule, trainer->options, run->batch_ranks, (size_t)run->rows,
                            loop->train ? 0 : trainer->given.feed.steps_per_epoch));
     if (!loop->train)

@@ -11,7 +11,7 @@ target_link_libraries(fuzz_harness PUBLIC yk_report)
 target_link_libraries(fuzz_json_mutator PUBLIC yk_report)
 
 set(fed_with_json chat tokenizer config checkpoint folder)
-foreach(name weights records layout template ${fed_with_json})
+foreach(name weights records layout template trainer_checkpoint ${fed_with_json})
   if(YOKE_SANITIZE)
     add_executable(fuzz_${name} ${name}.c)
     target_link_libraries(fuzz_${name} PRIVATE ${YOKE_LIBFUZZER})

@@ -161,6 +161,21 @@ def checkpoints(folder, yoke):
     yield files | {"yoke_checkpoint.json": read_json(saved / "yoke_checkpoint.json")}
 
 
+def trainers_files(folder, yoke):
+    model = zoo.make(folder / "model", "gpt2", n_embd=4, n_head=1, n_layer=1)
+    args = hf.TrainingArguments(folder, max_steps=1, eval_strategy="steps", use_cpu=True)
+    args.logging_steps, args.metric_for_best_model, args.greater_is_better = 1, "loss", False
+    rows = [{"input_ids": [1, 2], "labels": [1, 2]}]
+    hf.Trainer(zoo.load(model, "clm"), args, zoo.collate, rows, rows).train()
+    saved = folder / "checkpoint-1"
+    torch.save({"scale": 2.0, "_growth_tracker": 1}, saved / "scaler.pt")
+    for i, name in enumerate(("optimizer.pt", "scheduler.pt", "scaler.pt", "training_args.bin")):
+        state = torch.load(saved / name, weights_only=False)
+        torch.save(state, folder / "seed", _use_new_zipfile_serialization=False)
+        yield from (bytes([i]) + path.read_bytes() for path in (saved / name, folder / "seed"))
+    yield b"\4" + (saved / "trainer_state.json").read_bytes()
+
+
 @pytest.mark.parametrize(
     ("program", "seeds", "runs"),
     [
@@ -174,6 +189,7 @@ def checkpoints(folder, yoke):
         ("tokenizer", tokenizers, 1500),
         ("config", configs, 300),
         ("checkpoint", checkpoints, 300),
+        ("trainer_checkpoint", trainers_files, 500),
     ],
 )
 @pytest.mark.timeout(300 + int(SECONDS or 0))
