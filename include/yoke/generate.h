@@ -7,10 +7,42 @@
 /** Return YOKE_OK, or a negative code that becomes the result. */
 typedef int (*yoke_tokens_handler)(size_t row, const int32_t *ids, size_t count, void *user);
 
+/**
+ * The texts that are still being written, at one step. There is a row for each; with beams, those
+ * of a prompt lie together, best first, and at the first step it has just one.
+ */
+typedef struct {
+    size_t rows;
+    const size_t *prompts; /**< for each row, the prompt that it continues */
+    const int32_t *tokens; /**< for each row, its `token_count` new tokens */
+    size_t token_count, vocab_size;
+    const float *logits; /**< for each row, `logits_stride` apart */
+    size_t logits_stride;
+    float *scores; /**< for each row, `vocab_size` of them */
+    bool *stops;   /**< set a row's to end its prompt's search, with the texts that it has */
+} yoke_generation_step;
+
+/** Return YOKE_OK, or a negative code that becomes the result. */
+typedef int (*yoke_generation_hook)(const yoke_generation_step *step, void *user);
+
 /** A call of `generate()` as `transformers` has it, whose default limit is 20 new tokens. */
 typedef struct {
     const char *arguments; /**< a JSON object, whose keys overrule generation_config.json's */
     size_t padded_length;  /**< of the prompts, since `max_length` and `min_length` count padding */
+    size_t first_row; /**< of these prompts among those of all copies; it keys their sampling */
+
+    /** With beams, the handler gets this many texts for each row, best first. 0 means 1. */
+    size_t texts_per_row;
+    float *text_scores; /**< NULL, or room for the score of each text that beams have found */
+
+    /**
+     * Either may be NULL. With one, all prompts run as one batch, and it is called at each step, on
+     * the copy's last rank. `adjust` may change the scores, which have had the penalties and bans,
+     * and not yet the sampling settings. `observe` sees those that the choice went by; without
+     * beams, the tokens then include the one just chosen.
+     */
+    yoke_generation_hook adjust, observe;
+    void *user;
 } yoke_generate_call;
 
 /**

@@ -1,4 +1,4 @@
-/* Picks the next token from its logits, on the host. */
+/* Picks the next token from its scores, on the host. */
 #ifndef YK_GENERATE_CHOOSE_H
 #define YK_GENERATE_CHOOSE_H
 
@@ -9,15 +9,18 @@ typedef struct {
     int32_t id;
 } yk_candidate;
 
-/* Copies the logits, or their log-softmax, into `candidates`, and applies the penalties for what
- * is in `text` already. False if a logit is not finite. */
-bool yk_score_candidates(yk_candidate *candidates, const float *logits, int32_t count,
-                         bool as_log_probabilities, const yk_ids *text,
-                         const yk_generation_settings *settings);
+/* The log of the sum of the scores' exponentials, which a log-softmax subtracts. */
+float yk_log_of_sum(const float *scores, int32_t count);
 
-/* Takes the best or, with do_sample, applies temperature, top-k, top-p and min-p in that order and
- * picks by `chance`, from [0, 1). Reorders the candidates. */
-int32_t yk_choose_token(yk_candidate *candidates, int32_t count,
-                        const yk_generation_settings *settings, double chance);
+int32_t yk_best_token(const float *scores, int32_t count);
+
+/* Lists the tokens that sampling may draw, best first, and returns how many they are: at least
+ * `fewest`. It applies top-k, top-p, min-p, typical-p and the two cutoffs in that order. */
+int32_t yk_list_candidates(yk_candidate *candidates, const float *scores, int32_t count,
+                           int32_t fewest, const yk_generation_settings *settings);
+
+/* Picks one of such a list by `chance`, from [0, 1). */
+int32_t yk_draw_token(const yk_candidate *candidates, int32_t count,
+                      const yk_generation_settings *settings, double chance);
 
 #endif

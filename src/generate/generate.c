@@ -5,18 +5,12 @@
 #include "base/counter_random.h"
 #include "base/log.h"
 #include "base/meter.h"
-#include "generate/search.h"
+#include "generate/hooks.h"
 #include "runtime/executor.h"
 
 /* Each step reads all the weights, however few rows it has, so batches are as large as is useful.
  */
 enum { CPU_BATCH_ROWS = 48, GPU_BATCH_ROWS = 256, LEAST_BATCH_TOKENS = 4096 };
-
-typedef struct {
-    yk_search search;
-    yk_prompt prompt;
-    int32_t source_start; /* among the encoder's tokens */
-} request;
 
 /* A running beam, as a pipeline's last stage broadcasts it to the others. */
 typedef struct {
@@ -36,9 +30,11 @@ typedef struct {
     yk_executor executor;
     int32_t slot_tokens;
     double cut_texts[LIMITS];
-    request *batch;
+    yk_search *batch;
+    int32_t *source_starts; /* of each one's prompt, among the encoder's tokens */
     size_t batch_size, max_batch_size;
-    YK_LIST(float) logits;
+    YK_LIST(float) logits, scores;
+    yk_hook_buffers for_hooks;
     YK_LIST(beam_state) beam_states;
     yk_bytes received;
 } generator;
@@ -61,7 +57,9 @@ static int read_rules(generator *g)
 {
     const yk_generation *job = g->job;
     YK_TRY(yk_generation_settings_read(&g->settings, job->model, job->options, job->call));
-    g->rules = (yk_search_rules){.settings = &g->settings, .vocab_size = g->shape->vocab_size};
+    g->rules = (yk_search_rules){.settings = &g->settings,
+                                 .vocab_size = g->shape->vocab_size,
+                                 .shows_scores = yk_has_hooks(job->call)};
     for (size_t i = 0; i < g->settings.eos_token_id.count; i++)
         YK_TRY(add_stop_id(&g->rules, g->settings.eos_token_id.items[i]));
     YK_TRY(add_stop_id(&g->rules, job->stop_id));
@@ -97,7 +95,8 @@ static yk_lengths lengths_for(const generator *g, size_t prompt_tokens)
     int64_t fewest = s->min_new_tokens >= 0 ? s->min_new_tokens
                                             : s->min_length - counted_tokens(g, prompt_tokens);
     int64_t longest = YK_MIN(start + most_new_tokens(g, prompt_tokens), g->shape->max_length);
-    return (yk_lengths){.shortest = (size_t)(start + YK_MAX(fewest, 0)),
+    return (yk_lengths){.given = (size_t)start,
+                        .shortest = (size_t)(start + YK_MAX(fewest, 0)),
                         .longest = (size_t)longest};
 }
 
@@ -133,6 +132,8 @@ static yk_batch_size limits_for(const generator *g, int64_t batch_size, int64_t 
     int64_t tokens =
         YK_MIN(batch_size * longest,
                options->micro_batch_tokens ? wanted : YK_MAX(wanted, LEAST_BATCH_TOKENS));
+    if (yk_has_hooks(g->job->call))
+        tokens = batch_size * longest;
     yk_batch_size limits = {.rows = rows,
                             .targets = rows,
                             .tokens = YK_MAX(YK_MAX(tokens, longest), rows),
@@ -162,8 +163,9 @@ static int plan(generator *g)
                                      g->settings.num_beams);
     if (options->per_device_eval_batch_size)
         batch_size = YK_MIN(batch_size, options->per_device_eval_batch_size);
-    for (batch_size = YK_MAX(YK_MIN(batch_size, (int64_t)g->job->count), 1); batch_size > 1;
-         batch_size /= 2) {
+    const bool may_split = !yk_has_hooks(g->job->call);
+    batch_size = may_split ? YK_MIN(batch_size, (int64_t)g->job->count) : (int64_t)g->job->count;
+    for (batch_size = YK_MAX(batch_size, 1); may_split && batch_size > 1; batch_size /= 2) {
         size_t size;
         YK_TRY(yk_executor_measure(
             model, YK_GENERATING, (yk_micro_batching){.limits = limits_for(g, batch_size, longest)},
@@ -175,7 +177,8 @@ static int plan(generator *g)
     }
     g->max_batch_size = (size_t)batch_size;
     g->batch = yk_alloc(g->max_batch_size, sizeof *g->batch);
-    if (!g->batch)
+    g->source_starts = yk_alloc(g->max_batch_size, sizeof *g->source_starts);
+    if (!g->batch || !g->source_starts)
         return YOKE_ENOMEM;
     int status =
         yk_executor_open(&g->executor, model, YK_GENERATING,
@@ -186,18 +189,19 @@ static int plan(generator *g)
 
 static int add_request(generator *g, size_t index)
 {
-    request *r = &g->batch[g->batch_size++];
-    r->prompt = prompt_at(g, index);
-    yk_prompt start = r->prompt;
+    const size_t place = g->batch_size++;
+    const yk_prompt prompt = prompt_at(g, index);
+    const int32_t *start = prompt.ids;
     if (g->shape->encoder_blocks) {
-        start = (yk_prompt){&g->settings.decoder_start_token_id, 1};
-        r->source_start = yk_packer_add_input(
-            &g->executor.packer,
-            (yk_packed_row){.ids = r->prompt.ids, .count = (int32_t)r->prompt.count});
+        start = &g->settings.decoder_start_token_id;
+        g->source_starts[place] =
+            yk_packer_add_input(&g->executor.packer,
+                                (yk_packed_row){.ids = prompt.ids, .count = (int32_t)prompt.count});
     }
-    uint64_t key = yk_random_fold((uint64_t)g->job->options->seed, YK_RANDOM_SAMPLING);
-    return yk_search_open(&r->search, &g->rules, start.ids, start.count,
-                          lengths_for(g, r->prompt.count), key + index);
+    const uint64_t key = yk_random_fold((uint64_t)g->job->options->seed, YK_RANDOM_SAMPLING);
+    const size_t row = index + (g->job->call ? g->job->call->first_row : 0);
+    return yk_search_open(&g->batch[place], &g->rules, prompt, start, lengths_for(g, prompt.count),
+                          key + row);
 }
 
 /* Broadcasts the last stage's bytes into `received`, on every stage. */
@@ -211,10 +215,10 @@ static int broadcast_from_last_stage(generator *g, const void *data, size_t size
 static int broadcast_beams(generator *g)
 {
     g->beam_states.count = 0;
-    for (const request *r = g->batch; r < g->batch + g->batch_size; r++)
-        for (const yk_beam *b = r->search.beams; b < r->search.beams + r->search.running; b++)
+    for (const yk_search *s = g->batch; s < g->batch + g->batch_size; s++)
+        for (const yk_beam *b = s->beams; b < s->beams + s->running; b++)
             YK_TRY(yk_list_push(&g->beam_states,
-                                (beam_state){.request = (int32_t)(r - g->batch),
+                                (beam_state){.request = (int32_t)(s - g->batch),
                                              .slot = b->slot,
                                              .source = b->source,
                                              .length = (int32_t)b->text.count,
@@ -225,10 +229,10 @@ static int broadcast_beams(generator *g)
 
 static void pack_beam(generator *g, const beam_state *beam)
 {
-    const request *r = &g->batch[beam->request];
+    const yk_search *search = &g->batch[beam->request];
     int32_t first_slot = (int32_t)(beam->request * g->settings.num_beams);
-    int32_t cached = (size_t)beam->length == r->search.given ? 0 : beam->length - 1;
-    yk_packed_row row = {.ids = cached ? &beam->last_id : r->search.beams->text.items,
+    int32_t cached = (size_t)beam->length == search->lengths.given ? 0 : beam->length - 1;
+    yk_packed_row row = {.ids = cached ? &beam->last_id : search->beams->text.items,
                          .count = beam->length - cached,
                          .uses_cache = true,
                          .cached = cached,
@@ -237,10 +241,28 @@ static void pack_beam(generator *g, const beam_state *beam)
         yk_executor_copy_cached(&g->executor, row.cache_start,
                                 (first_slot + beam->source) * g->slot_tokens, cached);
     yk_packer *packer = &g->executor.packer;
-    int32_t start = g->shape->encoder_blocks ? yk_packer_add_decoder(packer, row, r->source_start,
-                                                                     (int32_t)r->prompt.count)
-                                             : yk_packer_add_input(packer, row);
+    int32_t start = g->shape->encoder_blocks
+                        ? yk_packer_add_decoder(packer, row, g->source_starts[beam->request],
+                                                (int32_t)search->prompt.count)
+                        : yk_packer_add_input(packer, row);
     yk_packer_add_target(packer, start + row.count - 1, NULL);
+}
+
+static int take_step(generator *g, const float *logits, int64_t stride)
+{
+    if (yk_has_hooks(g->job->call))
+        return yk_step_with_hooks(g->job->call, g->batch, g->batch_size, logits, stride,
+                                  &g->for_hooks);
+    YK_TRY(yk_list_reserve(&g->scores, g->settings.num_beams * g->rules.vocab_size));
+    for (yk_search *search = g->batch; search < g->batch + g->batch_size; search++) {
+        const int32_t running = search->running;
+        if (!running)
+            continue;
+        YK_TRY(yk_search_score(search, logits, stride, g->scores.items));
+        YK_TRY(yk_search_choose(search, g->scores.items));
+        logits += running * stride;
+    }
+    return YOKE_OK;
 }
 
 static int run_batch(generator *g)
@@ -258,38 +280,44 @@ static int run_batch(generator *g)
             continue;
         YK_TRY(yk_list_reserve(&g->logits, rows * logits->cols));
         YK_TRY(yk_executor_read_logits(&g->executor, logits, 0, rows, g->logits.items));
-        const float *next = g->logits.items;
-        for (request *r = g->batch; r < g->batch + g->batch_size; r++) {
-            int32_t running = r->search.running;
-            if (running)
-                YK_TRY(yk_search_step(&r->search, next, logits->cols));
-            next += running * logits->cols;
-        }
+        YK_TRY(take_step(g, g->logits.items, logits->cols));
     }
 }
 
 /* Only a model's first stage counts, so that a sum over the ranks has each text once. */
-static void count_if_cut(generator *g, const request *r, const int32_t *ids, size_t count)
+static void count_if_cut(generator *g, const yk_search *search, const int32_t *ids, size_t count)
 {
-    bool may_be_forced = g->settings.forced_eos_token_id.count &&
-                         r->search.given + count == r->search.lengths.longest;
-    if (g->job->model->parallel->strategy.stage > 0 || !count ||
+    const bool is_at_limit = search->lengths.given + count == search->lengths.longest;
+    bool may_be_forced = g->settings.forced_eos_token_id.count && is_at_limit;
+    if (g->job->model->parallel->strategy.stage > 0 || !count || !is_at_limit ||
         (yk_is_stop_id(&g->rules, ids[count - 1]) && !may_be_forced))
         return;
-    bool had_tokens_left = (int64_t)count < most_new_tokens(g, r->prompt.count);
+    bool had_tokens_left = (int64_t)count < most_new_tokens(g, search->prompt.count);
     g->cut_texts[had_tokens_left ? MODELS_LIMIT : SETTINGS_LIMIT]++;
+}
+
+static int deliver_texts(generator *g, const yk_search *search, size_t index)
+{
+    const yoke_generate_call *call = g->job->call;
+    const size_t texts = call ? YK_MAX(call->texts_per_row, 1) : 1;
+    for (size_t i = 0; i < texts; i++) {
+        const yk_found_text *text = &search->found[i];
+        YK_TRY(broadcast_from_last_stage(g, text->ids.items, text->ids.count * sizeof(int32_t)));
+        const int32_t *ids = (const int32_t *)g->received.items;
+        const size_t count = g->received.count / sizeof *ids;
+        count_if_cut(g, search, ids, count);
+        if (call && call->text_scores && yk_is_last_stage(g->job->model->parallel))
+            call->text_scores[index * texts + i] = text->score;
+        YK_TRY(g->job->deliver(g->job->user, index, ids, count));
+    }
+    return YOKE_OK;
 }
 
 static int deliver_batch(generator *g, size_t first)
 {
     for (size_t i = 0; i < g->batch_size; i++) {
-        const yk_ids *best = &g->batch[i].search.best;
-        YK_TRY(broadcast_from_last_stage(g, best->items, best->count * sizeof *best->items));
-        const int32_t *ids = (const int32_t *)g->received.items;
-        size_t count = g->received.count / sizeof *ids;
-        count_if_cut(g, &g->batch[i], ids, count);
-        YK_TRY(g->job->deliver(g->job->user, first + i, ids, count));
-        yk_search_close(&g->batch[i].search);
+        YK_TRY(deliver_texts(g, &g->batch[i], first + i));
+        yk_search_close(&g->batch[i]);
     }
     return YOKE_OK;
 }
@@ -382,9 +410,12 @@ int yk_generate_all(const yk_generation *job)
     generator g = {.job = job, .shape = &job->model->config->shape};
     int status = run_all(&g);
     for (size_t i = 0; i < g.batch_size; i++)
-        yk_search_close(&g.batch[i].search);
+        yk_search_close(&g.batch[i]);
     yk_executor_close(&g.executor);
     free(g.batch);
+    free(g.source_starts);
+    free(g.scores.items);
+    yk_hook_buffers_free(&g.for_hooks);
     free(g.logits.items);
     free(g.beam_states.items);
     free(g.received.items);

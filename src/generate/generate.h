@@ -2,12 +2,7 @@
 #ifndef YK_GENERATE_GENERATE_H
 #define YK_GENERATE_GENERATE_H
 
-#include "generate/settings.h"
-
-typedef struct {
-    const int32_t *ids;
-    size_t count;
-} yk_prompt;
+#include "generate/scores.h"
 
 typedef struct {
     const yoke_model *model;

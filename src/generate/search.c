@@ -9,130 +9,139 @@ static int32_t width_of(const yk_search *search)
     return (int32_t)search->rules->settings->num_beams;
 }
 
-int yk_search_open(yk_search *search, const yk_search_rules *rules, const int32_t *start,
-                   size_t count, yk_lengths lengths, uint64_t key)
+int yk_search_open(yk_search *search, const yk_search_rules *rules, yk_prompt prompt,
+                   const int32_t *start, yk_lengths lengths, uint64_t key)
 {
     *search =
-        (yk_search){.rules = rules, .key = key, .given = count, .lengths = lengths, .running = 1};
+        (yk_search){.rules = rules, .key = key, .prompt = prompt, .lengths = lengths, .running = 1};
     search->beams = yk_alloc(width_of(search), sizeof *search->beams);
     search->next = yk_alloc(width_of(search), sizeof *search->next);
-    if (!search->beams || !search->next)
+    search->found = yk_alloc(width_of(search), sizeof *search->found);
+    if (!search->beams || !search->next || !search->found)
         return YOKE_ENOMEM;
-    YK_TRY(yk_list_reserve(&search->best, 1));
-    return yk_list_append(&search->beams->text, start, count);
+    for (int32_t i = 0; i < width_of(search); i++) {
+        search->found[i].score = -INFINITY;
+        YK_TRY(yk_list_reserve(&search->found[i].ids, 1));
+    }
+    return yk_list_append(&search->beams->text, start, lengths.given);
 }
 
 void yk_search_close(yk_search *search)
 {
-    for (int32_t i = 0; search->beams && search->next && i < width_of(search); i++) {
+    for (int32_t i = 0; search->beams && search->next && search->found && i < width_of(search);
+         i++) {
         free(search->beams[i].text.items);
         free(search->next[i].text.items);
+        free(search->found[i].ids.items);
     }
     free(search->beams);
     free(search->next);
+    free(search->found);
     free(search->options.items);
-    free(search->finished.items);
-    free(search->best.items);
     *search = (yk_search){0};
 }
 
-bool yk_is_stop_id(const yk_search_rules *rules, int32_t id)
+int yk_search_score(const yk_search *search, const float *logits, int64_t stride, float *scores)
 {
-    for (size_t i = 0; i < rules->stop_ids.count; i++)
-        if (rules->stop_ids.items[i] == id)
-            return true;
-    return false;
-}
-
-static void set_scores(const yk_search_rules *rules, const yk_ids *ids, float score)
-{
-    for (size_t i = 0; i < ids->count; i++)
-        rules->candidates[ids->items[i]].score = score;
-}
-
-static void force(const yk_search_rules *rules, const yk_ids *ids)
-{
-    for (int32_t id = 0; ids->count && id < rules->vocab_size; id++)
-        rules->candidates[id].score = -INFINITY;
-    set_scores(rules, ids, 0);
-}
-
-static int score_next(const yk_search *search, const yk_beam *beam, const float *logits)
-{
-    const yk_search_rules *rules = search->rules;
-    const yk_generation_settings *settings = rules->settings;
-    if (!yk_score_candidates(rules->candidates, logits, rules->vocab_size, width_of(search) > 1,
-                             &beam->text, settings))
-        return yk_fail(YOKE_ENUMERIC, "the model's logits are not finite; try --fp32, and check "
-                                      "that its weights are sound");
-    if (beam->text.count < search->lengths.shortest)
-        set_scores(rules, &rules->stop_ids, -INFINITY);
-    if (beam->text.count == 1)
-        force(rules, &settings->forced_bos_token_id);
-    if (beam->text.count + 1 == search->lengths.longest)
-        force(rules, &settings->forced_eos_token_id);
-    set_scores(rules, &settings->suppress_tokens, -INFINITY);
+    for (int64_t beam = 0; beam < search->running; beam++)
+        YK_TRY(yk_score_tokens(search->rules, search->prompt, &search->beams[beam].text,
+                               search->lengths, logits + beam * stride,
+                               scores + beam * search->rules->vocab_size));
     return YOKE_OK;
 }
 
-static int follow_one(yk_search *search, const float *logits)
+/* From [0, 1). */
+static double chance_of(uint64_t bits)
+{
+    return (double)(bits >> 11) * 0x1p-53;
+}
+
+static int follow_one(yk_search *search, float *scores)
 {
     const yk_search_rules *rules = search->rules;
     yk_ids *text = &search->beams->text;
-    YK_TRY(score_next(search, search->beams, logits));
-    double chance = (double)(yk_random_fold(search->key, text->count) >> 11) * 0x1p-53;
-    int32_t id = yk_choose_token(rules->candidates, rules->vocab_size, rules->settings, chance);
+    const int32_t candidates = yk_finish_scores(rules, scores);
+    const double chance = chance_of(yk_random_fold(search->key, text->count));
+    const int32_t id = rules->settings->do_sample
+                           ? yk_draw_token(rules->candidates, candidates, rules->settings, chance)
+                           : yk_best_token(scores, rules->vocab_size);
     YK_TRY(yk_list_push(text, id));
     search->running = !yk_is_stop_id(rules, id) && text->count < search->lengths.longest;
-    return yk_list_push(&search->best, id);
+    return yk_list_push(&search->found->ids, id);
 }
 
-/* Keeps, best first, enough options that a full set of beams is left if all others stop. */
-static int gather_options(yk_search *search, const float *logits, int64_t stride)
+/* The largest sums of a score and Gumbel noise are a draw without replacement. */
+static float gumbel_noise(const yk_search *search, int32_t beam, int32_t id)
+{
+    const uint64_t step = yk_random_fold(search->key, search->beams->text.count);
+    const uint64_t bits = yk_random_fold(yk_random_fold(step, (uint64_t)beam), (uint64_t)id);
+    return (float)-log(-log(fmax(chance_of(bits), 0x1p-53)));
+}
+
+/* Keeps, by priority, enough options that a full set of beams is left if all others stop. */
+static int gather_options(yk_search *search, float *scores)
 {
     const yk_search_rules *rules = search->rules;
+    const bool samples = rules->settings->do_sample;
     size_t most = width_of(search) * YK_MAX(2, 1 + rules->stop_ids.count), kept = 0;
     search->options.count = 0;
     YK_TRY(yk_list_reserve(&search->options, most));
     yk_continuation *options = search->options.items;
-    for (int32_t beam = 0; beam < search->running; beam++) {
-        YK_TRY(score_next(search, &search->beams[beam], logits + beam * stride));
+    for (int32_t beam = 0; beam < search->running; beam++, scores += rules->vocab_size) {
+        yk_finish_scores(rules, scores);
         for (int32_t id = 0; id < rules->vocab_size; id++) {
-            float score = search->beams[beam].score + rules->candidates[id].score;
-            if (kept == most && score <= options[most - 1].score)
+            const float score = search->beams[beam].score + scores[id];
+            if (samples && score == -INFINITY)
+                continue;
+            const float priority = samples ? score + gumbel_noise(search, beam, id) : score;
+            if (kept == most && priority <= options[most - 1].priority)
                 continue;
             size_t at = kept < most ? kept++ : most - 1;
-            for (; at > 0 && options[at - 1].score < score; at--)
+            for (; at > 0 && options[at - 1].priority < priority; at--)
                 options[at] = options[at - 1];
-            options[at] = (yk_continuation){.score = score, .beam = beam, .id = id};
+            options[at] =
+                (yk_continuation){.score = score, .priority = priority, .beam = beam, .id = id};
         }
     }
     search->options.count = kept;
     return YOKE_OK;
 }
 
+/* Best first. Equal ones keep their order. */
+static void sort_by_score(yk_continuation *options, size_t count)
+{
+    for (size_t i = 1; i < count; i++) {
+        const yk_continuation option = options[i];
+        size_t at = i;
+        for (; at > 0 && options[at - 1].score < option.score; at--)
+            options[at] = options[at - 1];
+        options[at] = option;
+    }
+}
+
 static float per_length(const yk_search *search, float score, size_t length)
 {
-    return score /
-           (float)pow((double)(length - search->given), search->rules->settings->length_penalty);
+    return score / (float)pow((double)(length - search->lengths.given),
+                              search->rules->settings->length_penalty);
 }
 
 static int finish(yk_search *search, yk_continuation option)
 {
     const yk_ids *text = &search->beams[option.beam].text;
     float score = per_length(search, option.score, text->count + 1);
-    YK_TRY(yk_list_push(&search->finished, score));
-    float *scores = search->finished.items;
-    size_t at = search->finished.count - 1;
-    for (; at > 0 && scores[at - 1] < score; at--)
-        scores[at] = scores[at - 1];
-    scores[at] = score;
-    search->finished.count = YK_MIN(search->finished.count, (size_t)width_of(search));
-    if (at > 0)
+    yk_found_text *found = search->found;
+    if (search->found_count == width_of(search) && found[search->found_count - 1].score >= score)
         return YOKE_OK;
-    search->best.count = 0;
-    YK_TRY(yk_list_append(&search->best, text->items + search->given, text->count - search->given));
-    return yk_list_push(&search->best, option.id);
+    search->found_count = YK_MIN(search->found_count + 1, width_of(search));
+    int32_t at = search->found_count - 1;
+    const yk_ids spare = found[at].ids;
+    for (; at > 0 && found[at - 1].score < score; at--)
+        found[at] = found[at - 1];
+    found[at] = (yk_found_text){.ids = spare, .score = score};
+    found[at].ids.count = 0;
+    const size_t given = search->lengths.given;
+    YK_TRY(yk_list_append(&found[at].ids, text->items + given, text->count - given));
+    return yk_list_push(&found[at].ids, option.id);
 }
 
 static bool holds_slot(const yk_beam *beams, int32_t count, int32_t slot)
@@ -159,27 +168,34 @@ static void assign_slots(yk_beam *beams, int32_t count)
 static bool is_settled(const yk_search *search, size_t length)
 {
     const yk_generation_settings *settings = search->rules->settings;
-    size_t width = (size_t)width_of(search);
-    if (search->finished.count < width)
+    const int32_t width = width_of(search);
+    if (search->found_count < width)
         return false;
     if (settings->early_stopping == YK_WHEN_NO_BEAM_COULD_LEAD && settings->length_penalty > 0)
         length = search->lengths.longest;
     return settings->early_stopping == YK_AT_ONCE ||
-           per_length(search, search->beams->score, length) <= search->finished.items[width - 1];
+           per_length(search, search->beams->score, length) <= search->found[width - 1].score;
 }
 
-static int follow_beams(yk_search *search, const float *logits, int64_t stride)
+static bool ends_text(const yk_search *search, yk_continuation option, size_t length)
+{
+    return length == search->lengths.longest || yk_is_stop_id(search->rules, option.id);
+}
+
+static int follow_beams(yk_search *search, float *scores)
 {
     int32_t width = width_of(search), count = 0;
     size_t length = search->beams->text.count + 1;
-    YK_TRY(gather_options(search, logits, stride));
+    YK_TRY(gather_options(search, scores));
+    yk_continuation *options = search->options.items;
+    for (size_t rank = 0; rank < YK_MIN(search->options.count, (size_t)width); rank++)
+        if (ends_text(search, options[rank], length))
+            YK_TRY(finish(search, options[rank]));
+    sort_by_score(options, search->options.count);
     for (size_t rank = 0; rank < search->options.count && count < width; rank++) {
-        yk_continuation option = search->options.items[rank];
-        if (length == search->lengths.longest || yk_is_stop_id(search->rules, option.id)) {
-            if (rank < (size_t)width)
-                YK_TRY(finish(search, option));
+        const yk_continuation option = options[rank];
+        if (ends_text(search, option, length))
             continue;
-        }
         const yk_beam *parent = &search->beams[option.beam];
         yk_beam *child = &search->next[count++];
         child->score = option.score;
@@ -196,8 +212,7 @@ static int follow_beams(yk_search *search, const float *logits, int64_t stride)
     return YOKE_OK;
 }
 
-int yk_search_step(yk_search *search, const float *logits, int64_t stride)
+int yk_search_choose(yk_search *search, float *scores)
 {
-    return width_of(search) == 1 ? follow_one(search, logits)
-                                 : follow_beams(search, logits, stride);
+    return width_of(search) == 1 ? follow_one(search, scores) : follow_beams(search, scores);
 }

@@ -2,7 +2,7 @@
 #ifndef YK_GENERATE_SEARCH_H
 #define YK_GENERATE_SEARCH_H
 
-#include "generate/choose.h"
+#include "generate/scores.h"
 
 typedef struct {
     yk_ids text; /* what the decoder has read or will read next */
@@ -14,42 +14,36 @@ typedef struct {
 /* A beam with one more token. */
 typedef struct {
     float score;
+    float priority; /* the score, with noise under sampling */
     int32_t beam, id;
 } yk_continuation;
 
-/* What all searches share. */
 typedef struct {
-    const yk_generation_settings *settings;
-    yk_ids stop_ids;
-    int32_t vocab_size;
-    yk_candidate *candidates; /* room for the vocabulary */
-} yk_search_rules;
-
-/* Lengths of a whole text: before it may end by a stop id, and at which it ends anyway. */
-typedef struct {
-    size_t shortest, longest;
-} yk_lengths;
+    yk_ids ids; /* the new tokens */
+    float score;
+} yk_found_text;
 
 typedef struct {
     const yk_search_rules *rules;
     uint64_t key;
-    size_t given; /* the length of the text at the start */
+    yk_prompt prompt;
     yk_lengths lengths;
     yk_beam *beams, *next;
     int32_t running; /* how many of the beams go on; 0 once it is over */
     YK_LIST(yk_continuation) options;
-    YK_LIST(float) finished; /* the best scores of beams that have ended */
-    yk_ids best;             /* the new tokens of the best of those */
+    yk_found_text *found; /* one for each beam: the best that have ended, in order */
+    int32_t found_count;  /* unused without beams, where the one text grows in place */
 } yk_search;
 
-/* Close it even on failure. */
-int yk_search_open(yk_search *search, const yk_search_rules *rules, const int32_t *start,
-                   size_t count, yk_lengths lengths, uint64_t key);
+/* The text begins with the `lengths.given` ids at `start`. Close it even on failure. */
+int yk_search_open(yk_search *search, const yk_search_rules *rules, yk_prompt prompt,
+                   const int32_t *start, yk_lengths lengths, uint64_t key);
 void yk_search_close(yk_search *search);
 
-/* Adds a token to each running beam, whose logits lie `stride` apart. */
-int yk_search_step(yk_search *search, const float *logits, int64_t stride);
+/* Fills a row of `scores` for each running beam, whose logits lie `stride` apart. */
+int yk_search_score(const yk_search *search, const float *logits, int64_t stride, float *scores);
 
-bool yk_is_stop_id(const yk_search_rules *rules, int32_t id);
+/* Adds a token to each running beam by those scores. */
+int yk_search_choose(yk_search *search, float *scores);
 
 #endif

@@ -1,5 +1,8 @@
 #include "generate/settings.h"
 
+#include <float.h>
+#include <math.h>
+
 #include "base/printable.h"
 #include "models/generation_config.h"
 
@@ -93,6 +96,66 @@ static void read_tokens(reader *r, yk_generation_settings *s)
     read_ids(r, "forced_bos_token_id", value_of(r, "forced_bos_token_id"), &s->forced_bos_token_id);
     read_ids(r, "forced_eos_token_id", value_of(r, "forced_eos_token_id"), &s->forced_eos_token_id);
     read_ids(r, "suppress_tokens", value_of(r, "suppress_tokens"), &s->suppress_tokens);
+    read_ids(r, "begin_suppress_tokens", value_of(r, "begin_suppress_tokens"),
+             &s->begin_suppress_tokens);
+}
+
+/* A sequence with an id outside the vocabulary never comes up, so it is left out. */
+static void add_sequence(reader *r, const char *key, const json_t *ids, float bias,
+                         yk_biased_sequences *list)
+{
+    yk_biased_sequence sequence = {.bias = bias};
+    if (!json_array_size(ids))
+        reject(r, key, "a list, with a list of token ids in each item");
+    read_ids(r, key, ids, &sequence.ids);
+    const bool is_whole = !r->status && sequence.ids.count == json_array_size(ids);
+    if (is_whole)
+        r->status = yk_list_push(list, sequence);
+    if (!is_whole || r->status)
+        free(sequence.ids.items);
+}
+
+static const json_t *list_of(reader *r, const char *key)
+{
+    const json_t *value = value_of(r, key);
+    if (value && !json_is_array(value))
+        reject(r, key, "a list");
+    return value;
+}
+
+static bool is_lone_eos(const yk_generation_settings *s, const json_t *ids)
+{
+    for (size_t i = 0; json_array_size(ids) == 1 && i < s->eos_token_id.count; i++)
+        if (json_integer_value(json_array_get(ids, 0)) == s->eos_token_id.items[i])
+            return true;
+    return false;
+}
+
+static void read_sequences(reader *r, yk_generation_settings *s)
+{
+    const json_t *banned = list_of(r, "bad_words_ids"), *biased = list_of(r, "sequence_bias");
+    for (size_t i = 0; i < json_array_size(banned); i++)
+        if (!is_lone_eos(s, json_array_get(banned, i)))
+            add_sequence(r, "bad_words_ids", json_array_get(banned, i), -INFINITY,
+                         &s->bad_words_ids);
+    for (size_t i = 0; i < json_array_size(biased); i++) {
+        const json_t *pair = json_array_get(biased, i), *bias = json_array_get(pair, 1);
+        const double value = json_number_value(bias);
+        if (!json_is_number(bias))
+            reject(r, "sequence_bias", "a list of pairs of token ids and a number");
+        add_sequence(r, "sequence_bias", json_array_get(pair, 0),
+                     value < -FLT_MAX ? -INFINITY : (float)fmin(value, FLT_MAX), &s->sequence_bias);
+    }
+}
+
+static void read_decay(reader *r, yk_generation_settings *s)
+{
+    const char *key = "exponential_decay_length_penalty";
+    const json_t *pair = list_of(r, key), *start = json_array_get(pair, 0);
+    s->decay_start = json_integer_value(start);
+    s->decay_factor = pair ? json_number_value(json_array_get(pair, 1)) : 1;
+    if (pair && (!json_is_integer(start) || s->decay_start < 0 || s->decay_factor <= 0))
+        reject(r, key, "a number of tokens and a factor above 0");
 }
 
 /* Takes the limit from `layer`, if that has one. */
@@ -154,7 +217,7 @@ static void read_lengths(reader *r, yk_generation_settings *s)
     s->min_length = read_integer(r, "min_length", 0, 0, INT32_MAX);
 }
 
-/* Beams cannot be sampled, so an option for the one turns the model's wish for the other off. */
+/* An option for beams or for sampling turns the model's wish for the other off. */
 static void read_search(reader *r, yk_generation_settings *s)
 {
     const yoke_options *options = r->options;
@@ -167,6 +230,10 @@ static void read_search(reader *r, yk_generation_settings *s)
         options->do_sample ? options->num_beams : READ(r, integer, num_beams, 1, MOST_BEAMS);
     s->repetition_penalty = READ(r, number, repetition_penalty, 1e-6, 1e6);
     s->no_repeat_ngram_size = READ(r, integer, no_repeat_ngram_size, 0, INT32_MAX);
+    s->encoder_repetition_penalty = read_number(r, "encoder_repetition_penalty", 1, 1e-6, 1e6);
+    s->encoder_no_repeat_ngram_size =
+        read_integer(r, "encoder_no_repeat_ngram_size", 0, 0, INT32_MAX);
+    s->renormalize_logits = json_is_true(value_of(r, "renormalize_logits"));
 }
 
 static void read_sampling(reader *r, yk_generation_settings *s)
@@ -175,6 +242,9 @@ static void read_sampling(reader *r, yk_generation_settings *s)
     s->top_k = READ(r, integer, top_k, 0, INT32_MAX);
     s->top_p = READ(r, number, top_p, 0, 1);
     s->min_p = read_number(r, "min_p", 0, 0, 1);
+    s->typical_p = read_number(r, "typical_p", 1, 0, 1);
+    s->epsilon_cutoff = read_number(r, "epsilon_cutoff", 0, 0, 1);
+    s->eta_cutoff = read_number(r, "eta_cutoff", 0, 0, 1);
 }
 
 static void read_beams(reader *r, yk_generation_settings *s)
@@ -198,9 +268,10 @@ static int check_options(const reader *r, const yk_generation_settings *s)
                                                                             : NULL;
     if (sampling && !s->do_sample)
         return yk_fail(YOKE_EINVALID, "--%s applies only to sampling; add --do_sample", sampling);
-    if (s->do_sample && s->num_beams > 1)
-        return yk_fail(YOKE_EUNSUPPORTED,
-                       "beams cannot be sampled; set --num_beams to 1, or --do_sample to false");
+    if (r->call && r->call->texts_per_row > (size_t)s->num_beams)
+        return yk_fail(
+            YOKE_EINVALID,
+            "num_return_sequences cannot be above num_beams, unless that is 1 and do_sample is on");
     if (options->length_penalty != 1 && s->num_beams == 1)
         return yk_fail(YOKE_EINVALID, "--length_penalty applies only to beams; add --num_beams");
     if (options->generation_max_length && YK_GIVEN(options, max_new_tokens))
@@ -271,6 +342,8 @@ int yk_generation_settings_read(yk_generation_settings *settings, const yoke_mod
     YK_TRY(read_given(options, call, &given));
     reader r = {.model = model, .options = options, .call = call, .given = given};
     read_tokens(&r, settings);
+    read_sequences(&r, settings);
+    read_decay(&r, settings);
     read_lengths(&r, settings);
     read_search(&r, settings);
     if (settings->do_sample)
@@ -282,10 +355,20 @@ int yk_generation_settings_read(yk_generation_settings *settings, const yoke_mod
     return check_keys(&r, settings);
 }
 
+static void free_sequences(yk_biased_sequences *list)
+{
+    for (size_t i = 0; i < list->count; i++)
+        free(list->items[i].ids.items);
+    free(list->items);
+}
+
 void yk_generation_settings_release(yk_generation_settings *settings)
 {
     free(settings->eos_token_id.items);
     free(settings->forced_bos_token_id.items);
     free(settings->forced_eos_token_id.items);
     free(settings->suppress_tokens.items);
+    free(settings->begin_suppress_tokens.items);
+    free_sequences(&settings->sequence_bias);
+    free_sequences(&settings->bad_words_ids);
 }

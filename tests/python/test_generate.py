@@ -110,6 +110,7 @@ BEAMS = {"num_beams": 3, "max_new_tokens": 14, "eos_token_id": OFTEN, "length_pe
         {"max_length": 9, "suppress_tokens": list(range(150)), "decoder_start_token_id": 4},
         {"max_length": 9, "do_sample": True, "top_k": 1, "temperature": 0.7},
         {"max_length": 9, "do_sample": True, "min_p": 1.0},
+        {"max_length": 9, "sequence_bias": [[[50], 9.0]], "bad_words_ids": [[50, 50]]},
         {"max_length": 9, "typical_p": 0.5, "renormalize_logits": True, "chat_format": "chatml"},
         {"file": "config.json", "max_length": 12, "repetition_penalty": 3.0},
     ],
@@ -136,8 +137,8 @@ def test_options_overrule_the_models_settings(yoke, tiny, tmp_path):
 
 
 def test_another_generation_config(yoke, tiny, t5, tmp_path):
-    model = with_settings(tiny, tmp_path / "model", bad_words_ids=[[5]], max_new_tokens=3)
-    changes = json.dumps({"bad_words_ids": None, "max_length": 9, "repetition_penalty": 9.0})
+    model = with_settings(tiny, tmp_path / "model", force_words_ids=[[5]], max_new_tokens=3)
+    changes = json.dumps({"force_words_ids": None, "max_length": 9, "repetition_penalty": 9.0})
     (tmp_path / "changes.json").write_text(changes)
     wanted = expected_text(tiny, "ab", max_length=9, repetition_penalty=9.0)
     for value in (changes, "changes.json"):
@@ -146,11 +147,11 @@ def test_another_generation_config(yoke, tiny, t5, tmp_path):
     assert "cannot honour topk" in yoke.error("generate", **misspelt)
 
     # Before the first step, and not at the first evaluation.
-    model = with_settings(t5, tmp_path / "t5", bad_words_ids=[[5]])
+    model = with_settings(t5, tmp_path / "t5", force_words_ids=[[5]])
     zoo.word_tokenizer("t5").save_pretrained(model)
     rows = yoke.file_for(zoo.rows_for("t5", "seq2seq", 4))
     options = {"train_file": rows, "validation_file": rows, "predict_with_generate": True}
-    assert "bad_words_ids" in yoke.error(
+    assert "force_words_ids" in yoke.error(
         "train", model_name_or_path=model, output_dir="o", **options
     )
     assert not (tmp_path / "o/model.safetensors").exists()
@@ -159,10 +160,10 @@ def test_another_generation_config(yoke, tiny, t5, tmp_path):
 @pytest.mark.parametrize(
     ("settings", "words"),
     [
-        ({"bad_words_ids": [[5]]}, "cannot honour bad_words_ids"),
-        ({"do_sample": True, "typical_p": 0.5}, "cannot honour typical_p"),
+        ({"force_words_ids": [[5]]}, "cannot honour force_words_ids"),
+        ({"do_sample": True, "top_h": 0.5}, "cannot honour top_h"),
         ({"num_beams": 4, "num_beam_groups": 2}, "cannot honour num_beam_groups"),
-        ({"num_beams": 2, "do_sample": True}, "beams cannot be sampled"),
+        ({"bad_words_ids": [5]}, '"bad_words_ids" must be a list, with a list'),
         ({"repetition_penalty": "high"}, '"repetition_penalty" must be a number'),
         ({"max_length": 2}, "the prompt has 2 tokens already"),
     ],

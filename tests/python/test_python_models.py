@@ -56,8 +56,8 @@ def test_sampling_follows_the_seed(gpt2):
         yk.set_seed(seed)
         texts.append(model.generate([[5]], do_sample=True, num_return_sequences=2).tolist())
     assert texts[0] == texts[1] != texts[2] and texts[0][0] != texts[0][1]
-    with pytest.raises(yk.UnsupportedError, match="bad_words_ids"):
-        model.generate([[5]], bad_words_ids=[[1]])
+    with pytest.raises(yk.UnsupportedError, match="force_words_ids"):
+        model.generate([[5]], force_words_ids=[[1]])
 
 
 @pytest.mark.parametrize("family", ["gpt2", "llama", "bert", "t5"])

@@ -1,10 +1,9 @@
 """A model on this process's devices."""
 
 import contextlib
-import json
 import weakref
 from collections.abc import Callable, Iterator, Sequence
-from ctypes import Structure, _Pointer, byref, c_char_p, c_int32, c_int64, c_size_t
+from ctypes import byref, c_int64
 from dataclasses import dataclass
 from typing import Any
 
@@ -13,19 +12,14 @@ import numpy as np
 from yoke._arrays import Array
 from yoke._models.gradient import Backward, StepGradient
 from yoke._models.weights import Tensor, Weights
-from yoke._native import messages
-from yoke._native.handles import Options, Row, Rows, address
+from yoke._native.handles import Options, Rows, address
 from yoke._native.library import lib
-from yoke._native.structs import ForwardSettings, State, TokensHandler
+from yoke._native.structs import ForwardSettings, State
 from yoke._ranks import world
-from yoke._ranks.team import Rank, Relay, Team
+from yoke._ranks.team import Rank, Team
 
 # For calls that other processes may not make, such as those without gradients.
 _FIRST_SPARE_PLACE = 1 << 30
-
-
-class GenerateCall(Structure):
-    _fields_ = (("arguments", c_char_p), ("padded_length", c_size_t))
 
 
 @dataclass
@@ -79,6 +73,7 @@ class Engine:
         """Whether its trainer has the state of an optimizer that the script holds."""
         self.is_held = False
         """By a Trainer that is running."""
+        self.is_generating = False
         self.is_ahead = False
         """Of `weights`."""
 
@@ -208,30 +203,3 @@ class Engine:
                 if not tensor.frozen and tensor.name not in frozen:
                     self.weights.keep(tensor.name, self.read(tensor))
             self.is_ahead = False
-
-    def generate(
-        self, prompts: list[Row], arguments: str, padded_length: int, seed: int
-    ) -> list[list[int]]:
-        """`arguments` are JSON. Each warning is shown once for a model."""
-        call = GenerateCall(arguments=arguments.encode(), padded_length=padded_length)
-        usual = json.dumps(self.weights.generation_config or {})
-        rows, relay = Rows(prompts), Relay()
-        results: list[list[int]] = [[] for _ in prompts]
-
-        def generate(rank: Rank, replica: int) -> None:
-            first, count = c_size_t(), c_size_t()
-            lib.yoke_share_rows(rows, replica, self.replicas, byref(first), byref(count))
-            own = Rows(prompts[first.value : first.value + count.value])
-
-            def keep(row: int, ids: "_Pointer[c_int32]", length: int, _: object) -> None:
-                results[first.value + row] = ids[:length]
-
-            options = Options({"seed": (seed + replica) % 2**32})
-            handler = TokensHandler(relay.guard(keep))
-            lib.yoke_model_set_generation_config(rank.model, usual)
-            request = (rank.model, own, byref(call), options, handler, None)
-            with messages.once(self.weights.shown):
-                relay.call(lib.yoke_generate, *request)
-
-        self.on_replicas(generate)
-        return results

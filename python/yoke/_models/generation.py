@@ -1,75 +1,130 @@
-"""`generate`, with the arguments and the padded result that `transformers` has."""
+"""`generate`, with the padded result that `transformers` has."""
 
 import json
 import random
-from collections.abc import Mapping
+from collections.abc import Sequence
+from ctypes import Structure, _Pointer, byref, c_char_p, c_int32, c_size_t, c_void_p
 from typing import Any
 
 import numpy as np
+from numpy.typing import ArrayLike
 
-from yoke._arrays import Array
-from yoke._errors import UnsupportedError
-from yoke._models.batches import Batch
+from yoke._arrays import Array, like, to_numpy
 from yoke._models.engine import Engine
+from yoke._models.generation_config import GenerationConfig as GenerationConfig
+from yoke._models.generation_hooks import Hook, Hooks
+from yoke._models.generation_request import Request
+from yoke._models.parameters import MissingMemberError
+from yoke._native import messages
+from yoke._native.handles import Options, Rows, address
+from yoke._native.library import lib
+from yoke._native.structs import TokensHandler
+from yoke._ranks.team import Rank, Relay
 
 
-class GenerationConfig:
-    """generation_config.json, as attributes. One that it lacks is None."""
+class GenerateCall(Structure):
+    """yoke_generate_call."""
 
-    def __init__(self, **values: Any) -> None:
-        vars(self).update(values)
+    _fields_ = (
+        ("arguments", c_char_p),
+        ("padded_length", c_size_t),
+        ("first_row", c_size_t),
+        ("texts_per_row", c_size_t),
+        ("text_scores", c_void_p),
+        ("adjust", Hook),
+        ("observe", Hook),
+        ("user", c_void_p),
+    )
+
+
+class GenerateOutput(dict[str, Any]):
+    """For `return_dict_in_generate`. It has the parts that were asked for, also by position."""
+
+    _NOT_ASKED_FOR = ("scores", "logits", "sequences_scores", "attentions", "hidden_states")
 
     def __getattr__(self, name: str) -> Any:
-        if name.startswith("_"):
-            raise AttributeError(name)
-        return None
+        if name in self or name in self._NOT_ASKED_FOR:
+            return self.get(name)
+        raise MissingMemberError(f"generate() in yoke gives no {name}; it gave {', '.join(self)}")
 
-    def __setattr__(self, name: str, value: object) -> None:
-        """Tells a type checker that any attribute may be set."""
-        object.__setattr__(self, name, value)
+    def __getitem__(self, key: str | int | slice) -> Any:
+        return super().__getitem__(key) if isinstance(key, str) else self.to_tuple()[key]
 
-    def to_dict(self) -> dict[str, Any]:
-        return dict(vars(self))
-
-
-def settings_for(engine: Engine, arguments: Mapping[str, Any]) -> dict[str, Any]:
-    """What the call gives. The library lays it over the model's own generation config."""
-    given = {name: value for name, value in arguments.items() if value is not None}
-    own = given.pop("generation_config", None)
-    settings = {k: v for k, v in (own.to_dict() if own else {}).items() if v is not None}
-    if "max_length" in given:
-        settings.pop("max_new_tokens", None)
-    return settings | given
+    def to_tuple(self) -> tuple[Any, ...]:
+        return tuple(self.values())
 
 
-def _as_json(value: object) -> object:
-    """The library refuses an object, such as a streamer, by its argument's name."""
-    return value.tolist() if hasattr(value, "tolist") else type(value).__name__
+def _search(engine: Engine, request: Request, hooks: Hooks) -> tuple[list[list[int]], Array]:
+    """Each text's new tokens, and with beams its score. Each warning is shown once for a model."""
+    prompts = [row for row in request.batch.rows for _ in range(request.copies)]
+    rows, relay, (adjust, observe) = Rows(prompts), Relay(), hooks.native()
+    texts: list[list[list[int]]] = [[] for _ in prompts]
+    scores = np.zeros((len(prompts), request.texts_per_copy), np.float32)
+    options = Options({"seed": random.getrandbits(32) if request.setting("do_sample") else 0})
+    usual, given = json.dumps(engine.weights.generation_config or {}), request.native_settings()
+
+    def share_of(replica: int) -> range:
+        """Hooks see all rows together, so one replica then takes them."""
+        if adjust or observe:
+            return range(0 if replica else len(prompts))
+        first, count = c_size_t(), c_size_t()
+        lib.yoke_share_rows(rows, replica, engine.replicas, byref(first), byref(count))
+        return range(first.value, first.value + count.value)
+
+    def search(rank: Rank, replica: int) -> None:
+        share = share_of(replica)
+        call = GenerateCall(
+            arguments=given.encode(),
+            padded_length=request.starts(1).shape[1],
+            first_row=share.start,
+            texts_per_row=request.texts_per_copy,
+            text_scores=address(scores[share.start :]),
+            adjust=adjust,
+            observe=observe,
+        )
+
+        def keep(row: int, ids: "_Pointer[c_int32]", length: int, _: object) -> None:
+            texts[share[row]].append(ids[:length])
+
+        own, handler = Rows(prompts[row] for row in share), TokensHandler(relay.guard(keep))
+        lib.yoke_model_set_generation_config(rank.model, usual)
+        with messages.once(engine.weights.shown):
+            relay.call(lib.yoke_generate, rank.model, own, byref(call), options, handler, None)
+
+    engine.is_generating = True
+    try:
+        engine.on_replicas(search)
+    finally:
+        engine.is_generating = False
+    return [text for found in texts for text in found], scores.ravel()
 
 
-def generate(engine: Engine, batch: Batch, settings: dict[str, Any]) -> Array:
-    """Only the shape of the result is decided here."""
-
-    def setting(name: str) -> Any:
-        layers = (settings, engine.weights.generation_config or {}, engine.weights.config.to_dict())
-        return next((layer[name] for layer in layers if layer.get(name) is not None), None)
-
-    copies = setting("num_return_sequences") or 1
-    if copies > 1 and not setting("do_sample"):
-        raise UnsupportedError("num_return_sequences above 1 needs do_sample=True")
-    if setting("return_dict_in_generate"):
-        raise UnsupportedError("generate() gives the ids alone; set return_dict_in_generate=False")
-    starts = np.repeat(batch.ids.astype(np.int64), copies, 0)
-    if batch.objective.has_decoder:
-        starts = np.full((len(starts), 1), setting("decoder_start_token_id") or 0)
-
-    prompts = [row._replace(labels=None) for row in batch.rows for _ in range(copies)]
-    arguments = json.dumps(settings | {"num_return_sequences": None}, default=_as_json)
-    seed = random.getrandbits(32) if setting("do_sample") else 0
-    texts = engine.generate(prompts, arguments, starts.shape[1], seed)
-    fill = setting("pad_token_id")
-    fill = np.ravel(setting("eos_token_id") or 0)[0] if fill is None else fill
-    padded = np.full((len(texts), max(map(len, texts), default=0)), fill)
+def generate(engine: Engine, request: Request) -> Any:
+    hooks, example = Hooks(request), request.batch.example
+    hooks.begin()
+    texts, scores = _search(engine, request, hooks)
+    if hooks.error:
+        raise hooks.error
+    if hooks.streamer:
+        hooks.streamer.end()
+    padded = np.full((len(texts), max(map(len, texts), default=0)), request.fill)
     for row, ids in zip(padded, texts, strict=True):
         row[: len(ids)] = ids
-    return np.concatenate([starts, padded], 1)
+    starts = request.starts(request.copies * request.texts_per_copy)
+    sequences = like(np.concatenate([starts, padded], 1), example)
+    if not request.wants_dict:
+        return sequences
+    output = GenerateOutput(sequences=sequences)
+    if request.beams > 1 and "scores" in hooks.kept:
+        output["sequences_scores"] = like(scores, example)
+    output.update({name: tuple(steps) for name, steps in hooks.kept.items()})
+    return output
+
+
+def transition_scores(sequences: ArrayLike, scores: Sequence[ArrayLike], normalizes: bool) -> Array:
+    chosen = to_numpy(sequences)[:, -len(scores) :].T
+    columns = []
+    for ids, step in zip(chosen, map(to_numpy, scores), strict=True):
+        level = np.logaddexp.reduce(step, 1, dtype=np.float64) if normalizes else 0
+        columns.append(step[np.arange(len(ids)), ids] - level)
+    return np.stack(columns, 1).astype(np.float32)

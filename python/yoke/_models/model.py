@@ -16,6 +16,8 @@ from yoke._models import generation
 from yoke._models.batches import INPUTS, Batch
 from yoke._models.config import HasDict, PretrainedConfig, load_native, task_of
 from yoke._models.engine import Engine
+from yoke._models.generation_config import GenerationConfig
+from yoke._models.generation_request import Request
 from yoke._models.gradient import StepGradient
 from yoke._models.lora_config import LoraConfig
 from yoke._models.output import ModelOutput
@@ -127,8 +129,8 @@ class PreTrainedModel(Module):
         return INPUTS - {"token_type_ids"} if ignores_types else set(INPUTS)
 
     @property
-    def generation_config(self) -> generation.GenerationConfig:
-        view = generation.GenerationConfig()
+    def generation_config(self) -> GenerationConfig:
+        view = GenerationConfig()
         view.__dict__ = self.weights.generation_config or {}
         self.weights.generation_config = vars(view)
         return view
@@ -326,6 +328,8 @@ class PreTrainedModel(Module):
     def ready(self) -> Engine:
         """The engine, with a trainer, after any change that the script has made."""
         engine = self.engine
+        if engine and engine.is_generating:
+            raise UnsupportedError("the model was used from within its own generate(); use another")
         if engine is None:
             is_split = bool(self.placement.get("device_map")) and world.place().processes == 1
             engine = self.place({"do_train": self.optimizer_options is not None}, is_split)
@@ -477,16 +481,40 @@ class PreTrainedModel(Module):
     def generate(
         self,
         inputs: ArrayLike | None = None,
-        attention_mask: ArrayLike | None = None,
+        generation_config: HasDict | ArrayLike | None = None,
+        logits_processor: object = None,
+        stopping_criteria: object = None,
+        prefix_allowed_tokens_fn: object = None,
         **arguments: Any,
     ) -> Any:
-        """The prompts and what follows, or a seq2seq model's answers, padded to one length."""
-        ids = arguments.pop("input_ids", inputs)
-        batch = self.strip({"input_ids": ids, "attention_mask": attention_mask})
-        engine = self.active.ready()
-        return like(
-            generation.generate(engine, batch, generation.settings_for(engine, arguments)), ids
-        )
+        """The prompts and what follows, or a seq2seq model's answers, padded to one length.
+
+        An array as the second argument is the attention mask.
+        """
+        is_mask = generation_config is not None and not hasattr(generation_config, "to_dict")
+        given = {
+            "input_ids": inputs,
+            "attention_mask" if is_mask else "generation_config": generation_config,
+            "logits_processor": logits_processor,
+            "stopping_criteria": stopping_criteria,
+            "prefix_allowed_tokens_fn": prefix_allowed_tokens_fn,
+        }
+        self.follow_script()
+        model = self.active
+        request = Request(model.weights, given | arguments)
+        return generation.generate(model.ready(), request)
+
+    def compute_transition_scores(
+        self,
+        sequences: ArrayLike,
+        scores: Sequence[ArrayLike],
+        beam_indices: ArrayLike | None = None,
+        normalize_logits: bool = False,
+    ) -> Any:
+        """The score of each new token, of texts that were found without beams."""
+        if beam_indices is not None:
+            raise UnsupportedError("yoke has no beam_indices; read sequences_scores instead")
+        return like(generation.transition_scores(sequences, scores, normalize_logits), sequences)
 
     def state_dict(self) -> dict[str, Any]:
         """A copy of the weights, in fp32. A tied output layer is left out."""
