@@ -187,16 +187,16 @@ class AdoptedModel(PreTrainedModel):
     @contextlib.contextmanager
     def standing_in(self) -> Iterator[None]:
         """Within, a call of the original runs in the engine."""
-        original, earlier = self.original, vars(self.original).get("forward")
-        was_training = original.training
-        original.forward, original.training = wrappers.untraced(self.forward), self.training
+        members, was_training = self.original.__dict__, self.original.training
+        earlier = {name: members[name] for name in ("forward", "generate") if name in members}
+        members.update(forward=wrappers.untraced(self.forward), generate=self.generate)
+        self.original.training = self.training
         try:
             yield
         finally:
-            del original.forward
-            original.training = was_training
-            if earlier:
-                original.forward = earlier
+            del members["forward"], members["generate"]
+            members.update(earlier)
+            self.original.training = was_training
 
     @contextlib.contextmanager
     def shared_with_script(self) -> Iterator[None]:

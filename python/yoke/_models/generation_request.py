@@ -64,7 +64,7 @@ class Request:
         self.batch = Batch(inputs, weights.config, weights.task)
 
         self.beams: int = self.setting("num_beams") or 1
-        wanted = self.setting("num_return_sequences") or 1
+        wanted: int = self.setting("num_return_sequences") or 1
         is_repeated = self.beams == 1 and self.setting("do_sample")
         self.copies, self.texts_per_copy = (wanted, 1) if is_repeated else (1, wanted)
         """Each prompt is searched from `copies` times."""
