@@ -164,7 +164,8 @@
       CHOICE("adamw_torch_fused|adamw_torch|adamw_apex_fused|adamw_torch_xla|" \
              "adamw_torch_npu_fused|paged_adamw_32bit|adamw_hf|schedule_free_adamw|adafactor|sgd"), \
       "adamw_torch_fused", TRAIN, "Training", \
-      "The optimizer. The AdamW names mean PyTorch's, but for adamw_hf and schedule_free_adamw.") \
+      "The optimizer. The AdamW names mean PyTorch's, but for adamw_hf, and schedule_free_adamw, " \
+      "which is for a loop of your own.") \
     X(optim_args, TEXT, NULL, TRAIN, "Training", \
       "The optimizer's own settings, as in momentum=0.9,nesterov=true for sgd.") \
     X(weight_decay, NUMBER(0, 1e6), "0", TRAIN, "Training", \

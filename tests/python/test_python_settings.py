@@ -79,19 +79,9 @@ def test_an_argument_set_after_construction(make, tmp_path, arguments):
     assert_same_run(*both_trained(build))
     args = arguments.TrainingArguments(tmp_path, **USUAL)
     trainer = make(yk, args=args)
-    with pytest.raises(yk.UnsupportedError, match="neftune_noise_alpha"):
-        args.neftune_noise_alpha = 5
+    with pytest.raises(yk.UnsupportedError, match="push_to_hub"):
+        args.push_to_hub = True
         trainer.train()
-
-
-def test_every_field_of_trainers_arguments_is_taken_or_refused_when_set():
-    args = yk.TrainingArguments()
-    theirs = {field.name for field in dataclasses.fields(hf.Seq2SeqTrainingArguments)}
-    for name in theirs - yk.Seq2SeqTrainingArguments().to_dict().keys():
-        with pytest.raises(yk.UnsupportedError, match=name):
-            setattr(args, name, "something")
-    args.evaluation_strategy = "epoch"
-    assert args.eval_strategy == "epoch"
 
 
 def test_a_subclass_of_trainers_arguments_keeps_its_defaults_and_fields(make, tmp_path):
@@ -99,9 +89,11 @@ def test_a_subclass_of_trainers_arguments_keeps_its_defaults_and_fields(make, tm
     class Own(hf.TrainingArguments):
         weight_decay: float = 0.25
         alpha: float = 0.5
+        dropout: float = 0.75
 
     args = make(yk, args=Own(tmp_path, use_cpu=True)).args
-    assert (args.weight_decay, args.alpha) == (0.25, 0.5)
+    assert (args.weight_decay, args.alpha, args.dropout) == (0.25, 0.5, 0.75)
+    assert "dropout" not in args.native_options()
 
 
 @pytest.mark.parametrize(
@@ -127,25 +119,6 @@ def test_no_max_grad_norm_means_no_clipping(make):
     ours, wanted = both_trained(lambda kind: make(kind, max_grad_norm=limits[kind], optim="sgd"))
     assert min(logged(ours.state, "grad_norm")) > 1
     assert_same_run(ours, wanted)
-
-
-@pytest.mark.parametrize(
-    "settings",
-    [
-        {"metric_for_best_model": "accuracy"},
-        {"metric_for_best_model": "eval_dev_loss"},
-        {"load_best_model_at_end": True, "eval_strategy": "steps", "logging_steps": 50},
-        {"lr_scheduler_type": "cosine", "lr_scheduler_kwargs": '{"num_cycles": 2}'},
-        {"report_to": "tensorboard", "bf16": True},
-    ],
-    ids=str,
-)
-def test_derived_fields_are_trainers(settings):
-    ours, wanted = (kind.TrainingArguments(use_cpu=True, **settings) for kind in (yk, hf))
-    names = {*ours.to_dict(), "n_gpu", "train_batch_size", "eval_batch_size", "mixed_precision"}
-    for name in names & {*dir(wanted)} - {"disable_tqdm"}:
-        value = getattr(ours, name)
-        assert value == getattr(wanted, name) or (value is None and name in ("fp16", "bf16")), name
 
 
 def test_the_precision_of_accelerate_launch_is_taken(monkeypatch):

@@ -24,6 +24,10 @@ class Handle:
         weakref.finalize(self, free, self._as_parameter_).atexit = False
 
 
+def _as_json(value: object) -> Any:
+    return value.tolist() if hasattr(value, "tolist") else option_text(value)
+
+
 def option_text(value: object) -> str:
     if isinstance(value, enum.Enum):
         return option_text(value.value)
@@ -32,7 +36,7 @@ def option_text(value: object) -> str:
     if isinstance(value, set | frozenset):
         value = sorted(value)
     if isinstance(value, list | tuple | dict):
-        return json.dumps(value, separators=(",", ":"))
+        return json.dumps(value, separators=(",", ":"), default=_as_json)
     return os.fspath(value) if isinstance(value, os.PathLike) else str(value)
 
 

@@ -14,7 +14,7 @@ _REMEDIES = {
 }
 
 
-def _flag(name: str) -> bool:
+def flag(name: str) -> bool:
     text = os.environ.get(name, "")
     if text.lower() not in _FLAGS:
         raise ValueError(f"{name} is {text!r}; use true or false")
@@ -22,7 +22,7 @@ def _flag(name: str) -> bool:
 
 
 def uses_cpu() -> bool:
-    return _flag("ACCELERATE_USE_CPU")
+    return flag("ACCELERATE_USE_CPU")
 
 
 def mixed_precision() -> str | None:
@@ -43,7 +43,7 @@ def accumulation_steps() -> int | None:
 def refuse_plugins() -> None:
     """Their config files can replace the optimizer, the precision and the batch size."""
     for name, remedy in _REMEDIES.items():
-        if _flag(name):
+        if flag(name):
             raise UnsupportedError(
                 f"yoke does not have what {name} asks for; unset it, and {remedy}"
             )

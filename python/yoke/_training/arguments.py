@@ -1,231 +1,238 @@
-"""`TrainingArguments`, whose fields come from the library's table of options."""
+"""`TrainingArguments` and `Seq2SeqTrainingArguments`."""
 
+import contextlib
 import dataclasses
+import datetime
 import enum
-import itertools
+import functools
 import json
+import logging
+import math
 import os
-from collections.abc import Mapping
-from contextlib import AbstractContextManager
+import sys
 from typing import TYPE_CHECKING, Any
 
-from yoke._arrays import to_list
+from yoke import _refusals
+from yoke._arguments import fields, native, secrets
+from yoke._arguments.record import Record
+from yoke._arguments.setters import Setters
+from yoke._arguments.types import ENUM_OF_FIELD, AcceleratorConfig, ParallelMode
 from yoke._errors import UnsupportedError
+from yoke._loop.state import AcceleratorState
 from yoke._native.handles import Options
-from yoke._native.hub_options import hide_tokens
 from yoke._native.library import lib
-from yoke._native.structs import OptionInfo
-from yoke._ranks import environment, world
+from yoke._ranks import environment, plugins, world
 from yoke._training import gpus
 
-_GROUPS = ("Training", "Evaluation and logging", "Checkpoints", "Saving", "Device", "Ranks")
-_FROM_OTHER_GROUPS = {"dropout", "weight_column", "train_sampling_strategy", "group_by_length"}
-_FROM_OTHER_GROUPS |= {"exclusive_shards", "data_seed", "dataloader_drop_last"}
-_FROM_OTHER_GROUPS |= {"class_weights", "positive_label"}
-_OLDER_NAMES = {"evaluation_strategy": "eval_strategy", "no_cuda": "use_cpu"}
-_TYPES = {"bool": bool, "int": int, "number": float}
-_BATCH_OPTIONS = {"per_device_train_batch_size", "gradient_accumulation_steps"}
-_BATCH_OPTIONS |= {"global_batch_size", "dataloader_drop_last"}
+_BATCH_OPTIONS = ("per_device_train_batch_size", "gradient_accumulation_steps")
 
 # A script may change these during a run: the package reads them anew, or they change no result.
 _FREE_DURING_RUN = {"prediction_loss_only", "eval_accumulation_steps", "run_name", "disable_tqdm"}
 
-# Fields of `transformers`' arguments that are none here. The library accepts the values that ask
-# for nothing, and refuses the others. Any further name that a script sets is its own business.
-_LACKED = """
-    optim_target_modules average_tokens_across_devices bf16_full_eval fp16_full_eval tf32 debug
-    gradient_checkpointing_kwargs torch_compile torch_compile_backend torch_compile_mode use_cache
-    use_liger_kernel liger_kernel_config torch_empty_cache_steps log_level
-    log_level_replica log_on_each_node logging_nan_inf_filter include_num_input_tokens_seen project
-    trackio_space_id trackio_bucket_id trackio_static_space_id eval_do_concat_batches deepspeed
-    eval_use_gather_object batch_eval_metrics save_on_each_node enable_jit_checkpoint push_to_hub
-    hub_token hub_private_repo hub_model_id hub_strategy hub_always_push hub_revision fsdp
-    fsdp_config ignore_data_skip restore_callback_states_from_checkpoint full_determinism
-    accelerator_config parallelism_config dataloader_persistent_workers dataloader_in_order
-    dataloader_prefetch_factor dataloader_multiprocessing_context length_column_name
-    ddp_find_unused_parameters ddp_bucket_cap_mb ddp_broadcast_buffers skip_memory_metrics
-    ddp_static_graph sortish_sampler include_inputs_for_metrics
-""".split()  # noqa: SIM905
-
-# Fields that the package acts on, or that only the script reads.
-_OWN: dict[str, tuple[Any, Any]] = {
-    "native_only": (bool, False),
-    "do_train": (bool, False),
-    "do_eval": (bool, False),
-    "do_predict": (bool, False),
-    "predict_with_generate": (bool, False),
-    "remove_unused_columns": (bool, True),
-    "label_names": (list[str] | None, None),
-    "include_for_metrics": (list[str] | None, None),
-    "dataloader_num_workers": (int, 0),
-    "dataloader_pin_memory": (bool, True),
-    "per_device_eval_batch_size": (int, 8),
-    "report_to": (list[str] | str | None, "none"),
-}
+_LOG_LEVELS = {"detail": 15, "debug": 10, "info": 20, "warning": 30, "error": 40, "critical": 50}
+_FOLLOWING_A_METRIC = ("reduce_lr_on_plateau", "greedy")
 
 
-def _table() -> dict[str, OptionInfo]:
-    options = (lib.yoke_option_at(None, index) for index in itertools.count())
-    return {o.contents.name.decode(): o.contents for o in itertools.takewhile(bool, options)}
+class _DistributedState(AcceleratorState):
+    """Stands in for Accelerate's `PartialState`."""
+
+    @functools.cached_property
+    def distributed_type(self) -> Any:
+        """Scripts for DeepSpeed set it."""
+        return super().distributed_type
+
+    @property
+    def default_device(self) -> Any:
+        return self.device
+
+    def set_device(self) -> None:
+        """Has nothing to do: each rank chooses its device as it starts."""
 
 
-def _field(name: str, option: OptionInfo) -> tuple[Any, Any]:
-    """Its type and its default."""
-    kind, text = _TYPES.get(option.type.decode(), str), option.default_value
-    if name in ("fp16", "bf16"):  # False is not the same as unset
-        return bool, None
-    if text is None:
-        return kind | None, None
-    return kind, text.decode() if kind is str else json.loads(text)
+def _verbosity() -> int:
+    return logging.getLogger("transformers").getEffectiveLevel()
 
 
-_TABLE = _table()
-_NATIVE = {
-    name: _field(name, option)
-    for name, option in sorted(_TABLE.items(), key=lambda item: item[0] != "output_dir")
-    if (option.group.decode() in _GROUPS or name in _FROM_OTHER_GROUPS)
-    and name not in _OWN
-    and name not in ("loss_type", "token_metrics")
-}
+def _for_json(name: object, value: Any) -> Any:
+    if secrets.is_secret(name) and (name == "hub_token" or not isinstance(value, bool | None)):
+        return f"<{str(name).upper()}>"
+    if isinstance(value, enum.Enum):
+        return value.value
+    if hasattr(value, "to_dict") and not isinstance(value, type):
+        value = value.to_dict()
+    if isinstance(value, dict):
+        return {key: _for_json(key, item) for key, item in value.items()}
+    if isinstance(value, list):
+        return [_for_json("", item) for item in value]
+    return str(value).removeprefix("torch.") if type(value).__name__ == "dtype" else value
 
 
-class _TakesOtherNames(type):
-    """Lets the constructor take older names, and the options that yoke has no field for. As a
-    metaclass it also serves a dataclass that a script derives, whose `__init__` is made anew."""
+class TrainingArguments(Record, Setters):
+    """docs/options.md says of each option whether it is honoured, needless or refused."""
 
-    def __call__(cls, *arguments: Any, **options: Any) -> Any:
-        if not dataclasses.is_dataclass(cls) or not hasattr(cls.__init__, "__code__"):
-            return super().__call__(*arguments, **options)
-        options = {_OLDER_NAMES.get(name, name): value for name, value in options.items()}
-        own = {field.name for field in dataclasses.fields(cls)}
-        own |= set(cls.__init__.__code__.co_varnames)
-        others = {name: options.pop(name) for name in list(options) if name not in own}
-        if misplaced := others.keys() & _TABLE.keys():
-            raise UnsupportedError(f"{min(misplaced)} is an option of the yoke command; remove it")
-        Options(others)  # raises for a misspelt name, too
-        made = super().__call__(*arguments, **options)
-        vars(made).update(others)
-        return made
+    default_optim = "adamw_torch_fused"
+    is_torch_greater_or_equal_than_2_8 = True  # which is why `transformers` has that default
+    framework = "pt"
+    deepspeed_plugin = fsdp_plugin_args = None
 
-
-if TYPE_CHECKING:
-
-    class _Fields:
+    if TYPE_CHECKING:
         output_dir: str
-        report_to: list[str]
-        metric_for_best_model: str | None
-        greater_is_better: bool | None
-        eval_steps: float | None
-        use_cpu: bool
-        include_for_metrics: list[str]
-        lr_scheduler_kwargs: Any
-        model_init_kwargs: dict[str, Any] | None
 
         def __init__(self, output_dir: "str | os.PathLike[str]" = ..., **options: Any) -> None: ...
-        def __getattr__(self, name: str) -> Any: ...
-        def __setattr__(self, name: str, value: Any) -> None: ...
-
-else:
-    _Fields = dataclasses.make_dataclass(
-        "_Fields",
-        [(name, *field) for name, field in (_NATIVE | _OWN).items()],
-        namespace={"__post_init__": lambda self: None},
-    )
-
-
-class TrainingArguments(_Fields, metaclass=_TakesOtherNames):
-    """docs/options.md has the fields. One that yoke cannot honour is an error."""
-
-    push_to_hub = False
-
-    def __setattr__(self, name: str, value: Any) -> None:
-        name = _OLDER_NAMES.get(name, name)
-        if name in _LACKED and name not in getattr(self, "__dataclass_fields__", ()):
-            Options({name: value})
-        super().__setattr__(name, value)
 
     def __post_init__(self) -> None:
-        self.output_dir = os.path.expanduser(self.output_dir or "trainer_output")
-        self.report_to = _trackers(self.report_to)
-        if loading := getattr(self, "model_init_kwargs", None):  # SFTConfig has them
-            self.model_init_kwargs = hide_tokens(loading)
-        self.include_for_metrics = list(self.include_for_metrics or ())
+        self._follow_renamed_fields()
+        self._derive(
+            output_dir=os.path.expanduser(self.output_dir or "trainer_output"),
+            accelerator_config=AcceleratorConfig.of(self.accelerator_config),
+            report_to=self.trackers(),
+            bf16=bool(self.bf16),
+            fp16=bool(self.fp16),
+        )
         self._read_environment()
-        Options(self.native_options())
+        devices = native.device_options(self)
+        world.join(devices["ddp_timeout"], self.use_cpu)
+        gpus.find_share(devices)
+        can_wait = _refusals.can_wait(self.native_only)
+        with contextlib.suppress(*([UnsupportedError] if can_wait else [])):
+            self.check_supported()
+            self._follow_configs()
         self._derive_fields()
-        world.join(self.ddp_timeout)
-        gpus.find_share(self.native_options())
 
     def _read_environment(self) -> None:
         """What `accelerate launch` was told holds where the script says nothing."""
-        environment.refuse_plugins()
-        self.use_cpu = self.use_cpu or environment.uses_cpu()
+        plugins.load_weights_in_every_process()
+        self._derive(use_cpu=self.use_cpu or environment.uses_cpu())
         precision = environment.mixed_precision()
-        if precision in ("fp16", "bf16") and not (self.fp16 or self.bf16 or self.fp32):
-            setattr(self, precision, True)
+        if precision in ("fp16", "bf16") and not (self.fp16 or self.bf16 or self.extra("fp32")):
+            self._derive(**{precision: True})
+
+    def _follow_configs(self) -> None:
+        """Shows the script what `deepspeed`, `fsdp` and `accelerator_config` came to."""
+        options = self.native_options()
+        self._stage_of_config = options.get("zero_stage")
+        self._derive(gradient_accumulation_steps=options.get("gradient_accumulation_steps", 1))
 
     def _derive_fields(self) -> None:
         """Those that `transformers` fills in, and that scripts and callbacks read."""
-        if self.eval_strategy != "no":
-            self.do_eval = True
-        if self.eval_strategy == "steps" and not self.eval_steps:
-            self.eval_steps = self.logging_steps
-        if self.load_best_model_at_end and self.metric_for_best_model is None:
-            self.metric_for_best_model = "loss"
+        self._derive(**{name: kind(getattr(self, name)) for name, kind in ENUM_OF_FIELD.items()})
+        self._derive_intervals()
+        follows_metric = self.lr_scheduler_type in _FOLLOWING_A_METRIC
+        if (self.load_best_model_at_end or follows_metric) and self.metric_for_best_model is None:
+            self._derive(metric_for_best_model="loss")
         if self.metric_for_best_model is not None and self.greater_is_better is None:
-            self.greater_is_better = self.seeks_greater()
-        if isinstance(self.lr_scheduler_kwargs, str):
-            self.lr_scheduler_kwargs = json.loads(self.lr_scheduler_kwargs)
+            self._derive(greater_is_better=self.seeks_greater())
+        if self.disable_tqdm is None:
+            is_quiet = "transformers" in sys.modules and _verbosity() > logging.WARNING
+            self._derive(disable_tqdm=is_quiet)
+        if self.torch_compile or self.torch_compile_mode or self.torch_compile_backend:
+            backend = self.torch_compile_backend or "inductor"
+            self._derive(torch_compile=True, torch_compile_backend=backend)
         if self.use_cpu:
-            self.dataloader_pin_memory = False
+            self._derive(dataloader_pin_memory=False)
+        counted = str(self.include_num_input_tokens_seen).lower()
+        included = [*(self.include_for_metrics or ())]
+        included += ["inputs"] * (
+            bool(self.include_inputs_for_metrics) and "inputs" not in included
+        )
+        self._derive(
+            include_num_input_tokens_seen={"true": "all", "false": "no"}.get(counted, counted),
+            include_for_metrics=included,
+            debug=self.debug.split() if isinstance(self.debug, str) else self.debug or [],
+        )
+
+    def _derive_intervals(self) -> None:
+        if self.eval_strategy != "no":
+            self._derive(do_eval=True)
+        if self.eval_strategy == "steps" and not self.eval_steps:
+            self._derive(eval_steps=self.logging_steps)
+        for name in ("logging_steps", "eval_steps", "save_steps"):  # a parser makes floats
+            if isinstance(steps := getattr(self, name), float) and steps > 1 and steps.is_integer():
+                self._derive(**{name: int(steps)})
+
+    # What yoke makes of them.
+
+    def _check_assignment(self, name: str, value: Any) -> None:
+        if not _refusals.can_wait(self.native_only):
+            native.check_value(name, value)
 
     def check_supported(self) -> None:
         """Raises UnsupportedError for whatever these arguments hold that yoke cannot honour."""
+        self.needless_options()
         Options(self.native_options())
+        for name in (*native.REFUSED, "optim"):
+            native.check_value(name, getattr(self, name))
 
     def native_options(self) -> dict[str, Any]:
         """The library's options, without those that have their defaults."""
-        if set(self.include_for_metrics or ()) - {"inputs"}:
-            raise UnsupportedError("include_for_metrics can have only 'inputs'")
-        values = {name: _plain(getattr(self, name)) for name in _NATIVE}
-        if values["max_grad_norm"] is None:
-            values["max_grad_norm"] = 0
-        if isinstance(weights := values["class_weights"], Mapping):
-            values["class_weights"] = [f"{name}={weight}" for name, weight in weights.items()]
-        values["eval_steps"] = values["eval_steps"] or None
-        options = {k: v for k, v in values.items() if v != _NATIVE[k][1] and v not in (None, {})}
-        options["report_to"] = [name for name in self.trackers() if name != "wandb"] or None
-        if self.per_device_eval_batch_size != _OWN["per_device_eval_batch_size"][1]:
-            options["per_device_eval_batch_size"] = self.per_device_eval_batch_size
-        return options | {"output_dir": self.output_dir}
+        return native.resolve(self).options
+
+    def needless_options(self) -> list[str]:
+        """The names of the settings that the script changed, and that yoke does not need."""
+        return native.needless_among(self) + native.resolve(self).needless
 
     def seeks_greater(self) -> bool:
         """`greater_is_better`, or what the name of the metric implies."""
-        return bool(lib.yoke_greater_is_better(Options(self.native_options())))
+        names = ("metric_for_best_model", "greater_is_better")
+        return bool(lib.yoke_greater_is_better(Options({n: getattr(self, n) for n in names})))
 
     def batch_options(self) -> dict[str, Any]:
-        return {name: getattr(self, name) for name in _BATCH_OPTIONS}
+        options = {name: getattr(self, name) for name in (*_BATCH_OPTIONS, "dataloader_drop_last")}
+        return options | {"global_batch_size": self.native_options().get("global_batch_size")}
 
     def fixed_during_run(self) -> dict[str, Any]:
         """The fields that the engine reads once, as a run starts."""
-        return {n: _plain(getattr(self, n)) for n in _NATIVE if n not in _FREE_DURING_RUN}
+        return {k: v for k, v in native.values_of(self).items() if k not in _FREE_DURING_RUN}
 
     def trackers(self) -> list[str]:
-        return _trackers(self.report_to)
+        names = [self.report_to] if isinstance(self.report_to, str) else list(self.report_to or ())
+        return [name for name in names if name not in ("none", None)]
+
+    # Devices and processes.
 
     @property
     def mixed_precision(self) -> str:
         return "fp16" if self.fp16 else "bf16" if self.bf16 else "no"
 
+    @mixed_precision.setter
+    def mixed_precision(self, precision: str) -> None:
+        self.fp16, self.bf16 = precision == "fp16", precision == "bf16"
+
     @property
     def device(self) -> Any:
         return world.device(self.use_cpu)
 
+    _setup_devices = device
+
     @property
     def n_gpu(self) -> int:
         """How many GPUs take a batch in this process. Those that share a split model count once."""
-        count = 0 if self.use_cpu else gpus.share(self.num_processes)
-        return min(count, 1) if self.device_map else count
+        count = 0 if self.use_cpu else gpus.share(self.extra("num_processes"))
+        return min(count, 1) if self.extra("device_map") else count
+
+    @property
+    def _n_gpu(self) -> int:
+        return self.n_gpu
+
+    @_n_gpu.setter
+    def _n_gpu(self, count: int) -> None:
+        """Private in `transformers`, but scripts set it to 1 to train on one of several GPUs."""
+        if 0 < count < self.n_gpu and self.world_size == 1:
+            self._derive(num_processes=count)
+
+    @functools.cached_property
+    def distributed_state(self) -> AcceleratorState:
+        return _DistributedState(self.mixed_precision, self.use_cpu, None, None)
+
+    @property
+    def parallel_mode(self) -> ParallelMode:
+        if self.world_size > 1:
+            return ParallelMode.DISTRIBUTED
+        return ParallelMode.NOT_DISTRIBUTED if self.n_gpu > 1 else ParallelMode.NOT_PARALLEL
+
+    @property
+    def place_model_on_device(self) -> bool | None:
+        return None
 
     @property
     def world_size(self) -> int:
@@ -241,11 +248,11 @@ class TrainingArguments(_Fields, metaclass=_TakesOtherNames):
 
     @property
     def should_save(self) -> bool:
-        return self.process_index == 0
+        return (self.local_process_index if self.save_on_each_node else self.process_index) == 0
 
     @property
     def should_log(self) -> bool:
-        return self.process_index == 0
+        return (self.local_process_index if self.log_on_each_node else self.process_index) == 0
 
     @property
     def train_batch_size(self) -> int:
@@ -255,36 +262,56 @@ class TrainingArguments(_Fields, metaclass=_TakesOtherNames):
     def eval_batch_size(self) -> int:
         return int(self.per_device_eval_batch_size) * max(self.n_gpu, 1)
 
+    @property
+    def ddp_timeout_delta(self) -> datetime.timedelta:
+        return datetime.timedelta(seconds=self.ddp_timeout)
+
     def main_process_first(
-        self, local: bool = True, desc: str = ""
-    ) -> AbstractContextManager[None]:
+        self, local: bool = True, desc: str = "work"
+    ) -> contextlib.AbstractContextManager[None]:
         return world.first_goes_first(local)
 
+    def get_process_log_level(self) -> int:
+        level = self.log_level if self.should_log else self.log_level_replica
+        return _LOG_LEVELS.get(level) or _verbosity()
+
+    def get_warmup_steps(self, num_training_steps: int) -> int:
+        if self.warmup_steps >= 1:
+            return int(self.warmup_steps)
+        return math.ceil(num_training_steps * float(self.warmup_steps or self.warmup_ratio or 0))
+
+    # As text, with no secret in it.
+
     def to_dict(self) -> dict[str, Any]:
-        return {field.name: getattr(self, field.name) for field in dataclasses.fields(self)}  # type: ignore[arg-type]
+        """The fields, and those of yoke's own options and of the older names that were given."""
+        return {name: _for_json(name, value) for name, value in self._named_values().items()}
 
     def to_json_string(self) -> str:
         return json.dumps(self.to_dict(), indent=2, default=str)
 
+    def to_sanitized_dict(self) -> dict[str, Any]:
+        sizes = {"train_batch_size": self.train_batch_size, "eval_batch_size": self.eval_batch_size}
+        values = self.to_dict() | sizes
+        return {k: v if type(v) in (bool, int, float, str) else str(v) for k, v in values.items()}
 
-def _plain(value: Any) -> Any:
-    return value.value if isinstance(value, enum.Enum) else to_list(value)
+    def __str__(self) -> str:
+        lines = [f"{name}={value},\n" for name, value in sorted(self.to_dict().items())]
+        return f"{type(self).__name__}(\n{''.join(lines)})"
+
+    __repr__ = __str__
 
 
-def _trackers(report_to: str | list[str] | None) -> list[str]:
-    names = [report_to] if isinstance(report_to, str) else list(report_to or ())
-    return [name for name in names if name != "none"]
-
-
-@dataclasses.dataclass(kw_only=True)
-class _Generation:
+@dataclasses.dataclass(repr=False)
+class Seq2SeqTrainingArguments(TrainingArguments):
+    sortish_sampler: bool = False
+    predict_with_generate: bool = False
     generation_max_length: int | None = None
     generation_num_beams: int | None = None
-    generation_config: Any = None
+    generation_config: object | str | None = None
 
-
-@dataclasses.dataclass
-class Seq2SeqTrainingArguments(_Generation, TrainingArguments):
     if TYPE_CHECKING:
 
         def __init__(self, output_dir: "str | os.PathLike[str]" = ..., **options: Any) -> None: ...
+
+
+fields.add_help(Seq2SeqTrainingArguments)

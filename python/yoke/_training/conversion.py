@@ -3,6 +3,7 @@
 import dataclasses
 from typing import Any
 
+from yoke._arguments import extras
 from yoke._training.arguments import TrainingArguments
 
 # The launcher's variables give yoke the rank. TRL turns recomputation on unless told otherwise,
@@ -10,43 +11,41 @@ from yoke._training.arguments import TrainingArguments
 _LEFT_TO_YOKE = {"transformers": {"local_rank"}, "trl": {"gradient_checkpointing"}}
 
 # What `transformers` keeps in its arguments besides their fields.
-_INTERNAL = {"distributed_state", "mixed_precision"}
+_INTERNAL = {"distributed_state", "mixed_precision", "deepspeed_plugin", "fsdp_plugin_args"}
 
 
-def _package(kind: type) -> str:
-    return kind.__module__.partition(".")[0]
+def _fields(kind: type) -> list[str]:
+    return [field.name for field in dataclasses.fields(kind) if field.init]
 
 
-def _fields(kind: type) -> dict[str, dataclasses.Field[Any]]:
-    return {field.name: field for field in dataclasses.fields(kind) if field.init}
-
-
-def _library_defaults(args: Any) -> dict[str, Any]:
-    """The usual value of each field that the libraries declare, so not of a script's own."""
-    kinds = [kind for kind in type(args).__mro__ if _package(kind) in _LEFT_TO_YOKE]
-    if not kinds:
-        return {}
-    # The root class derives some of its values. TRL's cannot be made with its defaults on a CPU.
-    usual = kinds[-1](output_dir=args.output_dir, use_cpu=args.use_cpu)
-    declared = {name: field.default for name, field in _fields(kinds[0]).items()}
-    return declared | {name: getattr(usual, name) for name in _fields(kinds[-1])}
+def _wishes(args: Any) -> dict[str, Any]:
+    """The values of its fields and extras, without those that say nothing about the script."""
+    if isinstance(args, TrainingArguments):
+        values = {
+            name: getattr(args, name) for name in args._names_to_copy() if hasattr(args, name)
+        }
+    else:
+        values = {name: getattr(args, name) for name in _fields(type(args))}
+        values = {k: v for k, v in values.items() if v or k not in ("fp16", "bf16")}
+    for base in type(args).__mro__:
+        for name in _LEFT_TO_YOKE.get(base.__module__.partition(".")[0], ()):
+            values.pop(name, None)
+    if values.get("use_cpu"):
+        values.pop("dataloader_pin_memory", None)
+    return values
 
 
 def _convert(args: Any, kind: type[TrainingArguments]) -> TrainingArguments:
-    """A field that `kind` has keeps its value, whatever either class's default is."""
+    """A field that `kind` has keeps its value, whatever either class's default is. Any other field
+    is the script's business, as it is to the real trainers."""
     if not dataclasses.is_dataclass(args):
         raise TypeError(f"args is a {type(args).__name__}; give TrainingArguments")
-    values = {name: getattr(args, name) for name in _fields(type(args))}
-    defaults, own = _library_defaults(args), _fields(kind)
-    for package in map(_package, type(args).__mro__):
-        for name in _LEFT_TO_YOKE.get(package, ()):
-            values.pop(name, None)
-    given = {name: value for name, value in values.items() if name in own}
-    if defaults:  # in `transformers`, False means unset
-        given |= {name: given[name] or None for name in ("fp16", "bf16")}
-    given |= {n: v for n, v in values.items() if n not in own and v != defaults.get(n, v)}
-    converted = kind(**given)
-    vars(converted).update({n: v for n, v in values.items() if n not in own | defaults})
+    values, declared = _wishes(args), _fields(type(args))
+    taken = {*_fields(kind), *kind._older_fields} | (extras.OWN.keys() - declared)
+    converted = kind(**{name: value for name, value in values.items() if name in taken})
+    others = {name: value for name, value in values.items() if name not in taken}
+    converted._scripts_names = frozenset(others) | getattr(args, "_scripts_names", frozenset())
+    vars(converted).update(others)
     return converted
 
 

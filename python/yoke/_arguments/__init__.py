@@ -1,0 +1,1 @@
+"""The parts of `TrainingArguments`: its fields, further keywords, parsing, and native options."""

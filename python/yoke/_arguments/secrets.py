@@ -1,0 +1,28 @@
+"""Keeps access tokens out of what arguments print, log and pickle."""
+
+from typing import Any
+
+from yoke._native.hub_options import AccessToken
+
+_VOCABULARY = {f"{role}_token" for role in ("bos", "eos", "pad", "unk", "sep", "cls", "mask")}
+_VOCABULARY |= {"forced_bos_token"}
+_SECRET_ENDINGS = ("_token", "_secret", "_password", "_api_key")
+
+
+def is_secret(name: object) -> bool:
+    return f"_{name}".lower().endswith(_SECRET_ENDINGS) and name not in _VOCABULARY
+
+
+def hidden(name: object, value: Any) -> Any:
+    """With each secret, at any depth of dicts, as an `AccessToken`. Without one, `value` itself."""
+    if isinstance(value, dict):
+        safe = {key: hidden(key, item) for key, item in value.items()}
+        return value if all(safe[key] is value[key] for key in value) else safe
+    return AccessToken(value) if isinstance(value, str) and is_secret(name) else value
+
+
+def revealed(value: Any) -> Any:
+    if isinstance(value, dict):
+        plain = {key: revealed(item) for key, item in value.items()}
+        return value if all(plain[key] is value[key] for key in value) else plain
+    return value.reveal() if isinstance(value, AccessToken) else value

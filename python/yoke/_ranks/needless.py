@@ -1,0 +1,26 @@
+"""The one line that names the settings which a script gave and yoke does not need."""
+
+from collections.abc import Iterable
+
+from yoke._native.handles import Options
+from yoke._native.library import lib
+from yoke._ranks import world
+
+_is_announced: dict[str, bool] = {}
+
+
+def add(*names: str) -> None:
+    """Notes them for the next line."""
+    for name in names:
+        _is_announced.setdefault(name, False)
+
+
+def announce(names: Iterable[str] = ()) -> None:
+    """Process 0 names these and the noted ones, but for those that an earlier line has named."""
+    add(*names)
+    options = Options({})
+    for name in [name for name, is_announced in _is_announced.items() if not is_announced]:
+        lib.yoke_options_add_needless(options, name)
+        _is_announced[name] = True
+    if world.place().process == 0:
+        lib.yoke_options_log_needless(options)
