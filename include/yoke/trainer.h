@@ -98,6 +98,7 @@ typedef struct {
     int64_t batch_ranks; /**< what the per-device batch size is multiplied by */
 
     double next_learning_rate; /**< what the built-in loop's next step will use */
+    double loss_scale;         /**< what fp16 multiplies the loss by; otherwise 1 */
 } yoke_trainer_state;
 
 YOKE_API const yoke_trainer_state *yoke_trainer_get_state(const yoke_trainer *trainer);

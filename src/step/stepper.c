@@ -70,6 +70,11 @@ const yk_optimizer *yk_stepper_optimizer(const yk_stepper *stepper)
     return &stepper->optimizer;
 }
 
+double yk_stepper_loss_scale(const yk_stepper *stepper)
+{
+    return stepper->loss_scale;
+}
+
 bool yk_stepper_has_trained(const yk_stepper *stepper)
 {
     return stepper->counts.steps > 0 || stepper->step.kind != YK_NO_GRADIENT;

@@ -34,6 +34,9 @@ typedef struct {
 const yk_step_counts *yk_stepper_counts(const yk_stepper *stepper);
 const yk_optimizer *yk_stepper_optimizer(const yk_stepper *stepper);
 
+/* Keeps small fp16 gradients from vanishing; otherwise 1. */
+double yk_stepper_loss_scale(const yk_stepper *stepper);
+
 /* Whether a step has been made or begun. */
 bool yk_stepper_has_trained(const yk_stepper *stepper);
 

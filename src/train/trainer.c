@@ -73,6 +73,7 @@ static void report_stepper(const yk_stepper *stepper, yoke_trainer_state *state)
     state->loss = counts->loss;
     state->grad_norm = counts->grad_norm;
     state->learning_rate = counts->learning_rate;
+    state->loss_scale = yk_stepper_loss_scale(stepper);
     state->utilization = counts->usage.busy;
     state->memory_in_use = counts->usage.memory;
     state->pass_tokens = memory->micro_batch_tokens;

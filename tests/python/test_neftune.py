@@ -100,3 +100,12 @@ def test_no_cut_changes_the_noise(yoke, tmp_path, family, training):
     start = shutil.copytree(run.folder / "checkpoint-4", tmp_path / "start")
     resumed = yoke.train(folder, None, resume_from_checkpoint=start, **options)
     assert resumed.weight_bytes() == run.weight_bytes()
+
+
+def test_a_gpu_draws_the_same_noise(yoke, emulated, tmp_path):
+    folder, rows = zoo.make(tmp_path / "model", "llama"), zoo.rows_for("llama", "clm", 4, longest=9)
+    options = {"max_steps": 2, "neftune_noise_alpha": ALPHA}
+    on_gpu = emulated.train(folder, rows, **options)
+    on_cpu = yoke.train(folder, rows, use_cpu=True, **options)
+    assert "self-test  passed" in on_gpu.stderr
+    assert on_gpu.logged("loss") == approx(on_cpu.logged("loss"), rel=1e-5)

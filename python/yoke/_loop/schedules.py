@@ -1,8 +1,7 @@
 """The learning rate's schedules, for a loop that the script runs."""
 
 import ctypes
-from collections.abc import Callable, Iterable
-from dataclasses import dataclass
+from collections.abc import Iterable
 from typing import Any, Protocol, SupportsFloat
 
 from yoke._native import messages
@@ -136,20 +135,3 @@ def get_cosine_schedule_with_warmup(
 ) -> Any:
     settings = {"num_cycles": num_cycles}
     return get_scheduler("cosine", optimizer, num_warmup_steps, num_training_steps, settings)
-
-
-@dataclass
-class PreparedScheduler:
-    """As in Accelerate, it moves on only with the optimizer, and then once for each process."""
-
-    scheduler: Any
-    steps_due: Callable[[], int]
-
-    def step(self, *arguments: Any, **named: Any) -> None:
-        last = getattr(self.scheduler, "total_steps", None)  # OneCycleLR raises beyond it
-        for _ in range(self.steps_due()):
-            if last is None or self.scheduler.last_epoch < last:
-                self.scheduler.step(*arguments, **named)
-
-    def __getattr__(self, name: str) -> Any:
-        return getattr(vars(self).get("scheduler"), name)

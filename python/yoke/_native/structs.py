@@ -186,7 +186,7 @@ class State(Structure):
         (c_double * 5, "spent"),
         (c_bool, "is_fed"),
         (c_int64, "batch_ranks"),
-        (c_double, "next_learning_rate"),
+        (c_double, "next_learning_rate loss_scale"),
     )
 
 
