@@ -308,6 +308,9 @@ def test_the_variables_of_accelerate_launch(llama, monkeypatch):
     assert trainer_of(ours.model).engine.options["bf16"]
 
     monkeypatch.setenv("ACCELERATE_USE_DEEPSPEED", "true")
+    assert trainer_of(Loop(yk, llama).model).engine.options["zero_stage"] == 2
+    monkeypatch.setenv("ACCELERATE_USE_DEEPSPEED", "false")
+    monkeypatch.setenv("ACCELERATE_USE_MEGATRON_LM", "true")
     with pytest.raises(yk.UnsupportedError, match="zero_stage"):
         yk.Accelerator()
 

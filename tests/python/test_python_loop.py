@@ -143,7 +143,7 @@ def test_what_would_be_wrong_is_refused(gpt2):
         (ValueError, "Rprop", lambda: accelerator.prepare(torch.optim.Rprop(theirs.parameters()))),
         (ValueError, "2-norm", lambda: accelerator.clip_grad_norm_(model.parameters(), 1, 3)),
         (ValueError, "amsgrad", lambda: yk.AdamW(model.parameters(), amsgrad=True)),
-        (ValueError, "fsdp_plugin", lambda: yk.Accelerator(fsdp_plugin=object())),
+        (ValueError, "downcast", lambda: yk.Accelerator(downcast=True)),
     ]:
         with pytest.raises(kind, match=words):
             call()

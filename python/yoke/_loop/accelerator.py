@@ -6,15 +6,16 @@ from collections.abc import Iterator
 from typing import Any
 
 from yoke._arrays import loaded_torch, need_torch
-from yoke._loop import loader, settings
+from yoke._loop import deepspeed, loader, settings
 from yoke._loop.collectives import Collectives
 from yoke._loop.gradients import Gradients
 from yoke._loop.processes import Context
 from yoke._loop.saving import Saving
+from yoke._loop.scaler import LossScaler
 from yoke._loop.state import AcceleratorState, GradientState
 from yoke._loop.tracking import Tracking, choose_trackers
 from yoke._native.handles import Options
-from yoke._ranks import accelerate_state, environment, world
+from yoke._ranks import accelerate_state, environment, plugins, world
 from yoke._refusals import RefusedMethod
 
 
@@ -47,8 +48,6 @@ class Accelerator(Saving, Gradients, Collectives, Tracking):
     lomo_backward = RefusedMethod("use AdamW with backward()")
     deepspeed_ulysses_dl_adapter = RefusedMethod("use the prepared loader as it is")
 
-    scaler = None
-    """The engine scales an fp16 loss by itself."""
     profile_handler: Any
 
     def __init__(
@@ -80,13 +79,10 @@ class Accelerator(Saving, Gradients, Collectives, Tracking):
         **options: Any,
     ) -> None:
         super().__init__()
-        environment.refuse_plugins()
         settings.refuse_parallelism(
             torch_tp_plugin=torch_tp_plugin,
             megatron_lm_plugin=megatron_lm_plugin,
             parallelism_config=parallelism_config,
-            deepspeed_plugin=deepspeed_plugin or deepspeed_plugins,
-            fsdp_plugin=fsdp_plugin,
         )
         self.device_placement, self.exclusive_shards = device_placement, exclusive_shards
         self.step_scheduler_with_optimizer, self.step = step_scheduler_with_optimizer, 0
@@ -100,24 +96,39 @@ class Accelerator(Saving, Gradients, Collectives, Tracking):
         self.gradient_state = GradientState(
             settings.accumulation(gradient_accumulation_steps, gradient_accumulation_plugin)
         )
+        deepspeed_plugin = deepspeed.choose_plugin(deepspeed_plugin or deepspeed_plugins)
+        of_plugin = plugins.options_of(
+            deepspeed.without_sections(deepspeed_plugin),
+            fsdp_plugin,
+            self.gradient_accumulation_steps,
+        )
+        self._has_plugin, self._max_grad_norm = (
+            bool(of_plugin),
+            of_plugin.pop("max_grad_norm", None),
+        )
+        if steps := of_plugin.pop("gradient_accumulation_steps", None):
+            self.gradient_accumulation_steps = steps
         handlers = settings.sort_handlers(kwargs_handlers)
         vars(self).update(handlers)
-        precision = settings.take_precision(mixed_precision, options)
+        precision = settings.take_precision(mixed_precision, options, of_plugin)
         self._use_cpu = cpu or environment.uses_cpu()
-        self._options = settings.engine_options(options, precision, handlers)
+        self._options = of_plugin | settings.engine_options(options, precision, handlers)
         self._options["use_cpu"] = self._use_cpu
         Options(self._options | {"gradient_accumulation_steps": self.gradient_accumulation_steps})
-        self.state = AcceleratorState(precision or "no", self._use_cpu, None, None)
+        self.state = AcceleratorState(
+            precision or "no", self._use_cpu, deepspeed_plugin, fsdp_plugin
+        )
+        self.scaler = LossScaler(self._live_models) if precision == "fp16" else None
         self.log_with, self.trackers = choose_trackers(log_with, self.logging_dir), []
 
         if loaded_torch():  # the script may import Accelerate's logging or utilities only later
             accelerate_state.load()
         world.join(self._options.get("ddp_timeout"), self._use_cpu)
-        accelerate_state.share_settings(self.mixed_precision)
-        settings.list_needless(
+        accelerate_state.share_settings(self.mixed_precision, deepspeed_plugin)
+        settings.note_needless(
             self.dataloader_config,
             handlers["ddp_handler"],
-            dynamo_backend=getattr(dynamo_plugin, "backend", dynamo_backend),
+            getattr(dynamo_plugin, "backend", dynamo_backend),
         )
 
     def __deepcopy__(self, memo: object) -> "Accelerator":
@@ -131,6 +142,15 @@ class Accelerator(Saving, Gradients, Collectives, Tracking):
     @property
     def native_amp(self) -> bool:
         return self.mixed_precision != "no"
+
+    @property
+    def use_fp16(self) -> bool:
+        """Of Accelerate's earlier releases, where it stood for any mixed precision."""
+        return self.state.use_fp16
+
+    @property
+    def deepspeed_config(self) -> dict[str, Any] | None:
+        return self.deepspeed_plugin.deepspeed_config if self.deepspeed_plugin else None
 
     @property
     def deepspeed_plugin(self) -> Any:

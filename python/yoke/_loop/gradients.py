@@ -93,8 +93,9 @@ class Gradients(Preparing):
     def clip_grad_norm_(
         self, parameters: Iterable[Any], max_norm: float, norm_type: float = 2
     ) -> Any:
-        """Returns the norm from before."""
+        """Returns the norm from before. Under a DeepSpeed config, that alone says how to clip."""
         trained = _trained(parameters)
+        max_norm = max_norm if self._max_grad_norm is None else math.inf
         if norm_type != 2:
             raise UnsupportedError("yoke clips the 2-norm of all the model's parameters")
         if (model := self._model_with(trained)) and model.engine:

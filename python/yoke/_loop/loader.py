@@ -27,6 +27,8 @@ class Loop(Protocol):
 
     def note_places(self, places: list[int] | None) -> None: ...
 
+    def fetch_sharded_weights(self) -> None: ...
+
 
 class _Share(NamedTuple):
     """This process's part of a round."""
@@ -51,6 +53,16 @@ def _own_rows_of(batch: Any) -> Any:
     places = dealing.split_evenly(range(count), processes)[process]
     own = slice(places[0], places[-1] + 1) if places else slice(0)
     return map_arrays(lambda array: array[own] if array.ndim else array, batch)
+
+
+def _is_sequential(batch_sampler: Any) -> bool:
+    kinds = type(batch_sampler), type(getattr(batch_sampler, "sampler", None))
+    data = loaded_torch().utils.data if loaded_torch() else None
+    return data is not None and kinds == (data.BatchSampler, data.SequentialSampler)
+
+
+def _lazily(items: Iterable[Any]) -> Iterator[Any]:
+    yield from items
 
 
 class _OwnBatchSampler:
@@ -219,12 +231,23 @@ class PreparedLoader:
             if number >= skipped and (len(found) == self._round or not drops_last):
                 yield found
 
+    def _draws(self) -> Iterator[list[Any]]:
+        """The batches of all processes."""
+        if _is_sequential(self._source):  # so that one process can read its part by itself
+            yield from self._source
+            return
+        # PyTorch's sampler draws once more as it ends, which a loop that breaks off never sees.
+        batches, count = _lazily(self._source), loading.length_of(self._source)
+        if count:
+            yield from dealing.draw(itertools.islice(batches, count - 1))
+        yield from dealing.draw(batches)
+
     def _shares(self, skipped: int) -> Iterator[_Share]:
         if self._takers == 1:
             yield from (_Share(rows, None, []) for (rows,) in self._rounds(self._source, skipped))
             return
         process = world.place().process
-        for batches in self._rounds(dealing.draw(self._source), skipped):
+        for batches in self._rounds(self._draws(), skipped):
             rows = [row for batch in batches for row in batch]
             places = self._dealer.places(rows)[process] if self._dealer.is_exclusive else None
             yield _Share(self._dealer.deal(batches)[process], places, rows[:1])
@@ -287,6 +310,8 @@ class PreparedLoader:
                 yield move(batch)
                 progress.interrupted = None
             progress.iteration += 1
+            if self._takers > 1 and not _is_sequential(self._source):
+                self._accelerator.fetch_sharded_weights()
         finally:
             progress.position, self.end_of_dataloader = None, False
             readers.remove(self)

@@ -8,6 +8,7 @@ from typing import Any
 from yoke import _refusals, _seeds
 from yoke._arrays import TorchModule, need_torch
 from yoke._errors import UnsupportedError
+from yoke._loop import deepspeed
 from yoke._loop.loader import PreparedLoader
 from yoke._loop.optimizer import Optimizer, stand_in_for
 from yoke._loop.processes import Processes
@@ -17,7 +18,7 @@ from yoke._models import wrappers
 from yoke._models.adoption import AdoptedModel
 from yoke._models.model import PreTrainedModel
 from yoke._models.parameters import Parameter
-from yoke._ranks import loading, world
+from yoke._ranks import loading, needless, world
 
 _SCHEDULE_FREE = ("schedulefree", "AdamWScheduleFree")
 
@@ -52,6 +53,9 @@ class Preparing(Processes):
     step_scheduler_with_optimizer: bool
     step: int
     _options: dict[str, Any]
+    _has_plugin: bool
+    _max_grad_norm: float | None
+    """That of a DeepSpeed config, to which each step clips."""
 
     def __init__(self) -> None:
         self._alive: list[weakref.ref[PreTrainedModel]] = []
@@ -101,6 +105,7 @@ class Preparing(Processes):
     ) -> Any:
         """Whatever yoke lacks in the models and optimizers is refused before any is linked."""
         world.join(use_cpu=self._use_cpu)
+        things = self._without_dummy_optimizers(things)
         models = {i: self._take_model(thing) for i, thing in enumerate(things) if _is_model(thing)}
         optimizers = {
             i: self._take_optimizer(thing, list(models.values()))
@@ -116,7 +121,17 @@ class Preparing(Processes):
         for i, placement in enumerate(placements):
             if i not in models and i not in optimizers:
                 prepared[i] = self._add_other(things[i], placement)
+        needless.announce()
         return prepared[0] if len(prepared) == 1 else tuple(prepared)
+
+    def _without_dummy_optimizers(self, things: Sequence[Any]) -> list[Any]:
+        plugin = self.state.deepspeed_plugin
+        return [
+            deepspeed.make_optimizer(plugin, thing)
+            if deepspeed.is_dummy(thing, "DummyOptim")
+            else thing
+            for thing in things
+        ]
 
     def _take_model(self, given: "PreTrainedModel | TorchModule") -> PreTrainedModel:
         if isinstance(given, PreTrainedModel):
@@ -127,13 +142,13 @@ class Preparing(Processes):
         earlier = wrappers.trainer_of(given)
         if earlier and earlier in self._live_models():
             return earlier
-        model = PreparedModel.of(given)
-        if _refusals.is_patched:  # the script then has no way to call yoke's set_seed
-            model.weights.options["seed"] = world.broadcast(_seeds.script_seed())
-        return model
+        return PreparedModel.of(given)
 
     def _add_model(self, model: PreTrainedModel, is_joint: bool) -> Any:
         if model not in self._live_models():
+            if _refusals.is_patched and isinstance(model, AdoptedModel):
+                seed = _seeds.script_seed()  # such a script never calls yoke's set_seed
+                model.weights.options["seed"] = world.broadcast(seed) if is_joint else seed
             options = dict(self._options)
             if not is_joint and self.use_distributed:
                 options = {
@@ -187,10 +202,20 @@ class Preparing(Processes):
                 if count_owned(model, _parameters_of(optimizer)):
                     optimizer.attach(model)
                     break
+        for model in self._live_models() if self._max_grad_norm else ():
+            if model.optimizer_options is not None:
+                model.optimizer_options["max_grad_norm"] = self._max_grad_norm
 
     def _add_other(self, thing: Any, placement: bool | None) -> Any:
         if is_scheduler(thing) or isinstance(thing, PreparedScheduler):
-            return self._add_scheduler(thing)
+            return self._add_scheduler(thing, self.dataloader_config.split_batches)
+        if deepspeed.is_dummy(thing, "DummyScheduler"):
+            if not self._optimizers:
+                raise ValueError("prepare a DummyScheduler together with its optimizer")
+            processes = 1 if self.dataloader_config.split_batches else self.num_processes
+            plugin, optimizer = self.state.deepspeed_plugin, self._optimizers[-1]
+            scheduler = deepspeed.make_scheduler(plugin, thing, optimizer, processes)
+            return self._add_scheduler(scheduler, moves_once=True)
         if loading.is_torch_loader(thing) or isinstance(thing, loading.Loader):
             places_batches = self.device_placement if placement is None else placement
             is_new = type(thing) is not PreparedLoader
@@ -206,7 +231,7 @@ class Preparing(Processes):
             )
         return thing
 
-    def _add_scheduler(self, thing: Any) -> Any:
+    def _add_scheduler(self, thing: Any, moves_once: bool) -> Any:
         if not isinstance(thing, PreparedScheduler):
             groups = thing.optimizer.param_groups
             thing = PreparedScheduler(
@@ -215,7 +240,7 @@ class Preparing(Processes):
                 or self._optimizers,
                 self.gradient_state,
                 self.step_scheduler_with_optimizer,
-                self.dataloader_config.split_batches,
+                moves_once,
             )
         if thing not in self._schedulers:
             self._schedulers.append(thing)
@@ -230,6 +255,17 @@ class Preparing(Processes):
         """From a prepared loader, as it yields a batch."""
         for model in self._live_models():
             model.dealt_places = places
+
+    def fetch_sharded_weights(self) -> None:
+        """Every process calls it. Under DeepSpeed's first two stages, and under FSDP on a CPU, one
+        process may go on to save the model by itself."""
+        if self._has_plugin and self._options.get("zero_stage") and self.use_distributed:
+            for model in self._live_models():
+                model.synced()
+
+    def wait_for_everyone(self) -> None:
+        super().wait_for_everyone()
+        self.fetch_sharded_weights()
 
     def unwrap_model(
         self, model: Any, keep_fp32_wrapper: bool = True, keep_torch_compile: bool = True

@@ -5,8 +5,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from yoke._errors import UnsupportedError
-from yoke._native import messages
-from yoke._ranks import environment, world
+from yoke._ranks import environment, needless, world
 
 Folder = str | os.PathLike[str]
 
@@ -76,10 +75,17 @@ def take_project_config(given: Any, project_dir: Folder | None, keywords: dict[s
     return config
 
 
-def take_precision(given: object, keywords: dict[str, Any]) -> str | None:
+def take_precision(
+    given: object, keywords: dict[str, Any], of_plugin: dict[str, Any]
+) -> str | None:
     """None leaves the choice to the model's `dtype` and the device."""
     older = "fp16" if keywords.pop("fp16", None) else ""
     precision = str(given or older).lower() or environment.mixed_precision()
+    for name in ("bf16", "fp16"):
+        if of_plugin.pop(name, False):
+            if precision not in (None, "no", name):
+                raise ValueError(f"mixed_precision is {precision}, and the config has {name}")
+            precision = name
     if precision == "fp8":
         raise UnsupportedError("yoke has no fp8; use mixed_precision='bf16'")
     if precision is not None and precision not in _PRECISIONS:
@@ -154,12 +160,12 @@ def refuse_parallelism(**plugins: object) -> None:
             )
 
 
-def list_needless(loader_config: Any, ddp_handler: Any, **given: object) -> None:
-    """One line names what only tunes PyTorch."""
-    names = [name for name, value in given.items() if value and str(value).lower() != "no"]
-    names += [n for n in ("dispatch_batches", "non_blocking") if getattr(loader_config, n, None)]
+def note_needless(loader_config: Any, ddp_handler: Any, dynamo_backend: object) -> None:
+    """What only tunes PyTorch."""
+    if getattr(dynamo_backend, "value", dynamo_backend) not in (None, "no", "NO"):
+        needless.add("dynamo_backend")
+    needless.add(*(n for n in ("dispatch_batches", "non_blocking") if getattr(loader_config, n, 0)))
     if ddp_handler:
-        names += [name for name in ddp_handler.to_kwargs() if not name.startswith("comm_")]
-        names += ["comm_hook"] * (str(getattr(ddp_handler, "comm_hook", "")) == "fp16")
-    if names and world.place().process == 0:
-        messages.show(f"yoke does not need {', '.join(names)}")
+        needless.add(*(name for name in ddp_handler.to_kwargs() if not name.startswith("comm_")))
+        if str(getattr(ddp_handler, "comm_hook", "")) == "fp16":
+            needless.add("comm_hook")

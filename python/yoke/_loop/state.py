@@ -23,6 +23,10 @@ class AcceleratorState(Processes):
         self.fsdp_plugin = fsdp_plugin
 
     @property
+    def use_fp16(self) -> bool:
+        return self.mixed_precision != "no"
+
+    @property
     def backend(self) -> str | None:
         return world.torch_backend()
 

@@ -62,7 +62,7 @@ def share_processes(find_facts: Callable[[], dict[str, Any]]) -> None:
         module.AcceleratorState._shared_state.update(facts)
 
 
-def share_settings(mixed_precision: str) -> None:
+def share_settings(mixed_precision: str, deepspeed_plugin: Any) -> None:
     """Fills `AcceleratorState`, unless a real Accelerator has."""
     module = _loaded()
     if module is None:
@@ -74,6 +74,7 @@ def share_settings(mixed_precision: str) -> None:
     shared.update(
         module.PartialState._shared_state,
         _has_yokes_settings=True,
+        _yokes_deepspeed_plugin=deepspeed_plugin,
         _mixed_precision=mixed_precision,
         dynamo_plugin=sys.modules["accelerate.utils"].TorchDynamoPlugin(backend="no"),
         **dict.fromkeys(("deepspeed_plugins", "torch_tp_plugin", "parallelism_config")),
@@ -117,3 +118,8 @@ def _give_way_to_real_accelerators(module: ModuleType) -> None:
         start(self, *arguments, **named)
 
     module.AcceleratorState.__init__ = start_afresh
+    # Scripts fill in a config through this property, which looks only under DeepSpeed itself.
+    if real := getattr(module.AcceleratorState, "deepspeed_plugin", None):
+        module.AcceleratorState.deepspeed_plugin = property(
+            lambda self: vars(self).get("_yokes_deepspeed_plugin") or real.fget(self)
+        )
