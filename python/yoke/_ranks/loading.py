@@ -1,5 +1,6 @@
 """Datasets and loaders, whether or not they are PyTorch's."""
 
+import itertools
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import dataclass
 from typing import Any
@@ -73,12 +74,27 @@ class Loader:
     batch_sampler: Any
     collate_fn: Callable[[list[Any]], Any]
     num_workers: int = 0
+    process: int = 0
+    processes: int = 1
+    """A script that measures or reads the loader sees one process's share of the batches."""
 
     def __iter__(self) -> Iterator[Any]:
-        return load(self, self.batch_sampler)
+        return load(self, itertools.islice(self.batch_sampler, self.process, None, self.processes))
 
     def __len__(self) -> int:
-        return len(self.batch_sampler)
+        return -(-len(self.batch_sampler) // self.processes)
+
+    @property
+    def batch_size(self) -> int | None:
+        return getattr(self.batch_sampler, "batch_size", None)
+
+    @property
+    def drop_last(self) -> bool:
+        return getattr(self.batch_sampler, "drop_last", False)
+
+    @property
+    def sampler(self) -> Any:
+        return getattr(self.batch_sampler, "sampler", None)
 
 
 def is_torch_loader(value: Any) -> bool:

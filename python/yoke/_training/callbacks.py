@@ -1,12 +1,13 @@
 """Callbacks, with the state and the flags that they get. Those of `transformers` work too."""
 
 import json
+import math
 from collections.abc import Callable
 from dataclasses import asdict, dataclass, field, fields
 from pathlib import Path
 from typing import Any
 
-from yoke._errors import UnsupportedError
+from yoke._arrays import to_list
 
 
 @dataclass
@@ -29,9 +30,12 @@ class TrainerState:
     is_world_process_zero: bool = True
     is_hyper_param_search: bool = False
     trial_name: str | None = None
+    trial_params: dict[str, Any] | None = None
+    stateful_callbacks: dict[str, Any] = field(default_factory=dict)
 
     def save_to_json(self, json_path: str | Path) -> None:
-        Path(json_path).write_text(json.dumps(asdict(self), indent=2, default=str) + "\n")
+        text = json.dumps(asdict(self), indent=2, default=_as_json)
+        Path(json_path).write_text(text + "\n")
 
     @classmethod
     def load_from_json(cls, json_path: str | Path) -> "TrainerState":
@@ -43,6 +47,26 @@ class TrainerState:
         """From the contents of a trainer_state.json."""
         vars(self).update({f.name: values[f.name] for f in fields(self) if f.name in values})
 
+    def compute_steps(self, args: Any, max_steps: int) -> None:
+        """For a loop of the script's. An interval below 1 is a share of `max_steps`."""
+        for name in ("logging_steps", "eval_steps", "save_steps"):
+            if (steps := getattr(args, name)) is not None:
+                setattr(self, name, math.ceil(steps * max_steps) if steps < 1 else steps)
+
+    def init_training_references(
+        self, trainer: Any, max_steps: int, num_train_epochs: int, trial: Any
+    ) -> None:
+        self.max_steps, self.num_train_epochs = max_steps, num_train_epochs
+        self.is_local_process_zero = trainer.is_local_process_zero()
+        self.is_world_process_zero = trainer.is_world_process_zero()
+        if trial is not None:
+            self.trial_name = trainer.hp_name(trial) if trainer.hp_name else None
+            self.trial_params = dict(getattr(trial, "params", trial))
+
+
+def _as_json(value: object) -> object:
+    return to_list(value) if hasattr(value, "tolist") else str(value)
+
 
 @dataclass
 class TrainerControl:
@@ -51,6 +75,13 @@ class TrainerControl:
     should_save: bool = False
     should_evaluate: bool = False
     should_log: bool = False
+
+    def state(self) -> dict[str, Any]:
+        return {"args": asdict(self), "attributes": {}}
+
+    @classmethod
+    def from_state(cls, state: dict[str, Any]) -> "TrainerControl":
+        return cls(**state["args"] | state["attributes"])
 
 
 def _pass(self: Any, args: Any, state: TrainerState, control: TrainerControl, **kwargs: Any) -> Any:
@@ -75,6 +106,7 @@ class TrainerCallback:
     on_prediction_step: Callable[..., Any] = _pass
     on_save: Callable[..., Any] = _pass
     on_log: Callable[..., Any] = _pass
+    on_push_begin: Callable[..., Any] = _pass
 
 
 @dataclass
@@ -83,80 +115,3 @@ class EarlyStoppingCallback(TrainerCallback):
 
     early_stopping_patience: int = 1
     early_stopping_threshold: float | None = 0.0
-
-
-def _stops_early(callback: object) -> bool:
-    """Whether the engine stops early in its place. A subclass of `transformers`' runs itself."""
-    kind = type(callback)
-    is_stock = kind.__name__ == "EarlyStoppingCallback" and kind.__module__.startswith(
-        "transformers"
-    )
-    return is_stock or isinstance(callback, EarlyStoppingCallback)
-
-
-def _hook(callback: object, event: str) -> Callable[..., Any] | None:
-    """None unless the callback does something there."""
-    hook = getattr(callback, event, None)
-    is_inherited = getattr(hook, "__qualname__", "") in ("_pass", f"TrainerCallback.{event}")
-    is_engines = _stops_early(callback) and not isinstance(callback, EarlyStoppingCallback)
-    return None if is_inherited or is_engines else hook
-
-
-def _names_model(hook: Callable[..., Any]) -> bool:
-    code = getattr(hook, "__code__", None)
-    return code is None or "model" in (
-        *code.co_varnames,
-        *code.co_names,
-        *code.co_freevars,
-        *code.co_consts,
-    )
-
-
-class CallbackHandler:
-    """Owns the callbacks, and the state and flags that they share."""
-
-    def __init__(self, callbacks: list[Any], state: TrainerState) -> None:
-        self.state, self.control = state, TrainerControl()
-        self.callbacks: list[Any] = []
-        for callback in callbacks:
-            self.add_callback(callback)
-
-    def add_callback(self, callback: Any) -> None:
-        callback = callback() if isinstance(callback, type) else callback
-        if isinstance(callback, EarlyStoppingCallback) and hasattr(callback, "check_metric_value"):
-            raise UnsupportedError(
-                f"{type(callback).__name__} overrides check_metric_value, which yoke's "
-                "EarlyStoppingCallback would never call; derive it from that of `transformers`"
-            )
-        self.callbacks.append(callback)
-
-    def pop_callback(self, callback: Any) -> Any:
-        for index, own in enumerate(self.callbacks):
-            if own is callback or (isinstance(callback, type) and isinstance(own, callback)):
-                return self.callbacks.pop(index)
-        return None
-
-    def hooks(self, event: str) -> list[Callable[..., Any]]:
-        return [hook for callback in self.callbacks if (hook := _hook(callback, event))]
-
-    def may_use_model(self, event: str) -> bool:
-        return any(map(_names_model, self.hooks(event)))
-
-    def early_stopping_options(self) -> dict[str, Any]:
-        names = ("early_stopping_patience", "early_stopping_threshold")
-        return {n: getattr(c, n) for c in self.callbacks if _stops_early(c) for n in names}
-
-    def refuse_stateful(self) -> None:
-        """For `restore_callback_states_from_checkpoint`: a checkpoint has no callback's state."""
-        for callback in self.callbacks:
-            if callable(getattr(callback, "state", None)) and not _stops_early(callback):
-                raise UnsupportedError(
-                    f"yoke cannot restore the state of {type(callback).__name__}; save it in its "
-                    "on_save, and remove restore_callback_states_from_checkpoint"
-                )
-
-    def call_event(self, event: str, args: Any, **given: Any) -> None:
-        """`given` are the hooks' keyword arguments."""
-        given |= dict.fromkeys(("optimizer", "lr_scheduler", "train_dataloader", "eval_dataloader"))
-        for hook in self.hooks(event):
-            self.control = hook(args, self.state, self.control, **given) or self.control

@@ -1,16 +1,18 @@
 """Turns a script's datasets into the engine's rows."""
 
+import contextlib
 import ctypes
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import dataclass
 from typing import Any
 
 from yoke._arrays import to_list
-from yoke._models.batches import missing_labels
+from yoke._errors import UnsupportedError
+from yoke._models.batches import Batch, missing_labels
 from yoke._models.model import PreTrainedModel
 from yoke._native.handles import Row, Rows
 from yoke._native.library import lib
-from yoke._ranks.loading import examples_of, is_indexable, length_of
+from yoke._ranks.loading import examples_of, is_indexable, length_of, row_count
 from yoke._text.collators import DataCollatorForAnyTask
 from yoke._text.vocabulary import native_tokenizer
 
@@ -22,6 +24,8 @@ _PLAIN_COLLATORS |= {f"DataCollatorFor{name}" for name in ("AnyTask", "Seq2Seq")
 _PLAIN_COLLATORS |= {"DataCollatorForTokenClassification", "DataCollatorForLanguageModeling"}
 _USUAL_MASKS = {"whole_word_mask": False, "mask_replace_prob": 0.8, "random_replace_prob": 0.1}
 _USUAL_MASKS |= {"seed": None}  # type: ignore[dict-item]
+
+_NOT_TOKENS = {"pixel_values", "input_features", "input_values", "inputs_embeds"}
 
 
 @dataclass
@@ -51,10 +55,40 @@ def _is_plain(collator: Collator) -> bool:
     return package in ("yoke", "transformers") and name in _PLAIN_COLLATORS and is_usual
 
 
+def refuse_other_inputs(names: Iterable[str]) -> None:
+    """`names` are the columns of a dataset or a batch."""
+    if found := _NOT_TOKENS.intersection(names):
+        raise UnsupportedError(f"the data has {min(found)}, and yoke's models take only tokens")
+
+
+def check_columns(dataset: Any) -> None:
+    """Of a dataset that can be looked at without reading from it."""
+    if isinstance(dataset, dict):
+        for part in dataset.values():
+            check_columns(part)
+        return
+    first = dataset[0] if isinstance(dataset, list | tuple) and dataset else None
+    names = list(
+        first if isinstance(first, Mapping) else getattr(dataset, "column_names", ()) or ()
+    )
+    if "input_ids" not in names:  # or else remove_unused_columns may drop the others
+        refuse_other_inputs(names)
+
+
+def count_labels(model: PreTrainedModel, inputs: Mapping[str, Any]) -> int:
+    """The batch's weight in a mean: its labels, or its rows if only the script can tell."""
+    known = {k: inputs[k] for k in ("input_ids", "attention_mask", "labels") if k in inputs}
+    if {"input_ids", "labels"} <= known.keys() and not model.objective.has_one_target:
+        with contextlib.suppress(ValueError):
+            return model.count_labels(Batch(known, model.config, model.weights.task))
+    return row_count(inputs)
+
+
 def rows_of(model: PreTrainedModel, batches: Iterable[Any], needs_labels: bool) -> Iterator[Row]:
     for inputs in batches:
         if not isinstance(inputs, Mapping):
             raise TypeError(f"a batch must be a dict of tensors, not a {type(inputs).__name__}")
+        refuse_other_inputs(inputs)
         batch = model.strip(inputs)
         if needs_labels and not batch.has_labels:
             raise missing_labels(batch.task)

@@ -2,8 +2,9 @@
 
 import ctypes
 import itertools
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import nullcontext
+from typing import Any
 
 from yoke._arrays import need_torch
 from yoke._models.engine import Engine
@@ -15,15 +16,23 @@ from yoke._ranks import world
 from yoke._ranks.dealing import with_last
 from yoke._ranks.loading import row_count
 from yoke._ranks.team import Rank
-from yoke._training.data import rows_of
+from yoke._training import neftune
+from yoke._training.data import count_labels, rows_of
 from yoke._training.own_loss import OwnLoss
 from yoke._training.steps import Step, StepReader
 
 
 class Feed:
     def __init__(
-        self, reader: StepReader, model: PreTrainedModel, engine: Engine, own_loss: OwnLoss | None
+        self,
+        reader: StepReader,
+        model: PreTrainedModel,
+        engine: Engine,
+        own_loss: OwnLoss | None,
+        prepare: Callable[[Any], Any] | None,
     ) -> None:
+        """`prepare` is the script's `_prepare_inputs`."""
+        self._prepare = prepare
         self._reader, self._model, self._engine, self.own_loss = reader, model, engine, own_loss
         self.rows, self.steps_per_epoch = reader.measure()
         self._epoch = -1
@@ -42,6 +51,10 @@ class Feed:
     def run_step(self, epoch: int, number: int) -> bool:
         """Returns whether each rank has yet to call `yoke_trainer_backward`."""
         step, ends_epoch = self._next_step(epoch, number)
+        if prepare := self._prepare:
+            step = [share._replace(batch=prepare(share.batch)) for share in step]
+        if self._engine.options.get("neftune_noise_alpha"):
+            neftune.follow_step(self._engine, [share.batch for share in step])
         if self.own_loss:
             self._run_own_loss(step, self.own_loss)
         else:
@@ -79,7 +92,7 @@ class Feed:
     def _run_own_loss(self, step: Step, own_loss: OwnLoss) -> None:
         """Batches count by their labels, so a plain mean gives what the engine's own loss does."""
         engine, torch = self._engine, need_torch("compute_loss")
-        labels = [own_loss.count_labels(share.batch) for share in step]
+        labels = [count_labels(self._model, share.batch) for share in step]
         sizes = [row_count(share.batch) for share in step]
         all_labels, all_sizes = zip(*world.gather((sum(labels), sum(sizes))), strict=True)
         starts = itertools.accumulate(sizes, initial=sum(all_sizes[: world.place().process]))

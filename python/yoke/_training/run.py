@@ -1,13 +1,14 @@
 """One call of the engine's loop: passes its events to callbacks, and their wishes back."""
 
 import dataclasses
+import json
 import math
 import os
 import signal
 from collections.abc import Callable, Mapping
 from ctypes import byref
 from functools import partial
-from typing import Any, NamedTuple, TypeVar
+from typing import Any, NamedTuple, Protocol, TypeVar
 
 from yoke._errors import StoppedError, UnsupportedError
 from yoke._models.engine import Engine
@@ -15,11 +16,14 @@ from yoke._native import messages, structs
 from yoke._native.handles import Rows
 from yoke._native.library import STOPPED, ask_json, lib
 from yoke._native.structs import Event, State, figures
-from yoke._ranks import interrupts
+from yoke._ranks import interrupts, world
 from yoke._ranks.team import Rank, Relay
+from yoke._training import callback_states
 from yoke._training.arguments import TrainingArguments
-from yoke._training.callbacks import CallbackHandler, TrainerControl
+from yoke._training.callback_handler import CallbackHandler
+from yoke._training.callbacks import TrainerControl, TrainerState
 from yoke._training.feed import Feed
+from yoke._training.rates import Rates
 from yoke._training.tracking import as_metrics
 
 T = TypeVar("T")
@@ -27,7 +31,10 @@ T = TypeVar("T")
 _FLAGS = [field.name for field in dataclasses.fields(TrainerControl)]
 _PLANNED_STATE = ("max_steps", "logging_steps", "eval_steps", "save_steps")
 _FROM_RECORD = (*_PLANNED_STATE, "num_train_epochs", "train_batch_size", "log_history")
+_FROM_SCRIPT = ("stateful_callbacks", "is_hyper_param_search", "trial_name", "trial_params")
 _ALWAYS_HEARD = {Event.TRAIN_BEGIN, Event.LOG, Event.TRAIN_END}
+_BEFORE_CHECKPOINTS = {Event.TRAIN_BEGIN, Event.STEP_END, Event.EPOCH_END, Event.LOG}
+_BEFORE_UPDATE = {Event.STEP_BEGIN, Event.PRE_OPTIMIZER_STEP}
 
 # The ranks do not keep step at these, so Python cannot use the model there.
 _BETWEEN_MICRO_BATCHES = {Event.SUBSTEP_END, Event.PREDICTION_STEP}
@@ -41,27 +48,43 @@ class Hooks(NamedTuple):
     """For after any of the others, which may have changed it."""
     log: Callable[[dict[str, Any]], None]
     evaluate: Callable[[], Mapping[str, float] | None]
-    add_to_checkpoint: Callable[[str], None] | None
+    finish_checkpoint: Callable[[str], None]
+    has_own_saving: bool
+    """Whether `finish_checkpoint` has more to do than to tell the callbacks."""
+
+
+class Owner(Protocol):
+    """The trainer."""
+
+    state: TrainerState
+    control: TrainerControl
+    callback_handler: CallbackHandler
+
+    @property
+    def args(self) -> TrainingArguments: ...
 
 
 class Run:
-    def __init__(
-        self, engine: Engine, args: TrainingArguments, handler: CallbackHandler, hooks: Hooks
-    ) -> None:
+    def __init__(self, engine: Engine, owner: Owner, hooks: Hooks, rates: Rates) -> None:
         self.engine, self.team = engine, engine.team
         self.id = b""
         self.summary: dict[str, float] = {}
-        self._args, self._handler, self._hooks = args, handler, hooks
+        self._owner, self._args, self._hooks, self._rates = owner, owner.args, hooks, rates
         self._recorded: dict[str, float] = {}
         """The entry that the engine has just logged by itself."""
         self._plan: dict[str, Any] = {}
         self._relay = Relay()
-        self._heard = self._find_heard() | ({Event.SAVE} if hooks.add_to_checkpoint else set())
+        self._heard = self._find_heard() | ({Event.SAVE} if hooks.has_own_saving else set())
         self._ranks = {rank.trainer.value: rank for rank in self.team.ranks}
 
     def _find_heard(self) -> set[Event]:
         """The events at which the engine has to wait for Python."""
-        hooked = {event for event in Event if self._handler.hooks(f"on_{event.name.lower()}")}
+        handler = self._owner.callback_handler
+        hooked = {event for event in Event if handler.hooks(f"on_{event.name.lower()}")}
+        if self._rates.leads:
+            hooked |= _BEFORE_UPDATE
+        if self._rates.leads or callback_states.stateful(handler.callbacks):
+            hooked.add(Event.STEP_END)
         return hooked - {Event.INIT_END} | _ALWAYS_HEARD
 
     def log(self, logs: Mapping[str, Any]) -> None:
@@ -147,17 +170,19 @@ class Run:
 
     def _answer(self, question: Callable[[], T], has_updated: bool) -> T:
         """Shows the script the engine's state and flags, and applies its changes to the flags."""
-        handler, state = self._handler, self.engine.state()
-        if has_updated or state.step != handler.state.global_step:
+        owner, state = self._owner, self.engine.state()
+        if has_updated or state.step != owner.state.global_step:
             self.engine.note_update()
         self._read_state(state)
         controls = [lib.yoke_trainer_get_control(r.trainer).contents for r in self.team.ranks]
         before = {name: getattr(controls[0], name) for name in _FLAGS}
-        handler.control = TrainerControl(**before)
+        owner.control = TrainerControl(**before)
+        self._rates.show(self.engine, has_updated)
         result = question()
+        self._rates.notice_changes()
         self._refuse_changed_plan()
         for name in _FLAGS:
-            if bool(getattr(handler.control, name)) != before[name]:
+            if bool(getattr(owner.control, name)) != before[name]:
                 for control in controls:
                     setattr(control, name, not before[name])
         self._heard |= self._find_heard() - {Event.SAVE}
@@ -168,12 +193,27 @@ class Run:
         self._hooks.check_model()
         return result
 
+    def _keep_script_state(self) -> None:
+        """After the script's code has run between two steps, where a checkpoint may follow."""
+        state = self._owner.state
+        self._rates.notice_changes()
+        self._rates.keep(self.engine)
+        state.stateful_callbacks = callback_states.export(self._owner.callback_handler.callbacks)
+        if state.stateful_callbacks or state.is_hyper_param_search:
+            text = json.dumps({name: getattr(state, name) for name in _FROM_SCRIPT}, default=str)
+            self.engine.call(lib.yoke_trainer_extend_state, text)
+
+    def _restore_script_state(self, checkpoint: str) -> None:
+        if self._args.restore_callback_states_from_checkpoint:
+            callback_states.restore(self._owner.callback_handler.callbacks, checkpoint)
+        self._rates.restore(checkpoint)
+
     def _run_step(self, feed: Feed, epoch: int, number: int) -> bool:
         step = partial(feed.run_step, epoch, number)
         return self._then_check(step) if feed.own_loss else step()
 
     def _read_state(self, own: State) -> None:
-        state = self._handler.state
+        state = self._owner.state
         state.global_step, state.epoch, state.max_steps = own.step, own.epoch, own.max_steps
         state.num_input_tokens_seen = own.tokens
         if own.best_step:
@@ -181,7 +221,7 @@ class Run:
         state.best_model_checkpoint = own.best_checkpoint and os.fsdecode(own.best_checkpoint)
 
     def _current_plan(self) -> dict[str, Any]:
-        state = {f"state.{name}": getattr(self._handler.state, name) for name in _PLANNED_STATE}
+        state = {f"state.{name}": getattr(self._owner.state, name) for name in _PLANNED_STATE}
         return state | {f"args.{name}": v for name, v in self._args.fixed_during_run().items()}
 
     def _refuse_changed_plan(self) -> None:
@@ -195,40 +235,50 @@ class Run:
     def _begin(self) -> None:
         self.id = self.engine.state().run_id
         recorded = ask_json(lib.yoke_trainer_get_trainer_state, self.team.ranks[0].trainer)
-        self._handler.state.update({name: recorded[name] for name in _FROM_RECORD})
+        self._owner.state.update({name: recorded[name] for name in _FROM_RECORD})
         self._plan = self._current_plan()
+        self._rates.begin(self.engine)
+        if self.engine.state().resumed_step:
+            self._restore_script_state(os.fsdecode(self.engine.state().checkpoint))
 
     def _pass_entry_on(self, entry: dict[str, float]) -> None:
         self._recorded = entry
         self._hooks.log({k: v for k, v in entry.items() if not math.isnan(v) or k == "loss"})
         self._recorded = {}
 
-    def _tell(self, event: Event) -> None:
+    def _end(self, own: State) -> None:
+        self.engine.note_update()  # the best weights may have been loaded
+        self._plan, self.summary = {}, figures(own.logs, own.log_count)
+        self._owner.state.total_flos = self.summary["total_flos"]
+        self._pass_entry_on(self.summary)
+
+    def _call_script(self, event: Event) -> None:
         own = self.engine.state()
         if event == Event.LOG:
             self._pass_entry_on(figures(own.logs, own.log_count))
-            return
-        if event == Event.PRE_OPTIMIZER_STEP:
+        elif event == Event.SAVE:
+            self._hooks.finish_checkpoint(os.fsdecode(own.checkpoint))
+        elif event == Event.PRE_OPTIMIZER_STEP:
             with self.engine.gradient.shown():
                 self._hooks.notify("on_pre_optimizer_step")
-            return
+        else:
+            self._hooks.notify(f"on_{event.name.lower()}")
+
+    def _tell(self, event: Event) -> None:
         if event == Event.TRAIN_BEGIN:
             self._begin()
-        elif event == Event.SAVE and self._hooks.add_to_checkpoint:
-            self._hooks.add_to_checkpoint(os.fsdecode(own.checkpoint))
+        elif event == Event.STEP_END:
+            self._rates.end_step(self.engine)
         elif event == Event.TRAIN_END:
-            self.engine.note_update()  # the best weights may have been loaded
-            self._plan, self.summary = {}, figures(own.logs, own.log_count)
-            self._handler.state.total_flos = self.summary["total_flos"]
-            self._pass_entry_on(self.summary)
-        self._hooks.notify(f"on_{event.name.lower()}")
+            self._end(self.engine.state())
+        self._call_script(event)
+        if event in _BEFORE_UPDATE:
+            self._rates.notice_changes()
+            self._rates.send(self.engine)
+        if event in _BEFORE_CHECKPOINTS:
+            self._keep_script_state()
 
-    def _evaluate(self) -> float | None:
-        """The figure that picks the best model, or None if a signal cut the evaluation short."""
-        try:
-            metrics = self._hooks.evaluate() or {}
-        except StoppedError:
-            return None
+    def _judged_figure(self, metrics: Mapping[str, float]) -> float:
         name = self._args.metric_for_best_model
         if name is None:
             return float(metrics.get("eval_loss", math.nan))
@@ -236,3 +286,15 @@ class Run:
             if key in metrics:
                 return float(metrics[key])
         raise KeyError(f"metric_for_best_model is {name!r}, and evaluation gives {list(metrics)}")
+
+    def _evaluate(self) -> float | None:
+        """The figure that picks the best model, or None if a signal cut the evaluation short."""
+        try:
+            figure = self._judged_figure(self._hooks.evaluate() or {})
+        except StoppedError:
+            return None
+        self._rates.notice_changes()
+        if self._owner.state.global_step:  # eval_on_start does not count
+            self._rates.follow_metric(world.broadcast(figure))
+        self._keep_script_state()
+        return figure

@@ -39,7 +39,7 @@ class StepReader:
         self._source = loader.batch_sampler if self._collates_late else loader
         self._is_sharded = dealing.is_sharded(self._source)
         self._goes_by_rows = type(self._source) is loading.Batches and not self._is_sharded
-        if args.global_batch_size and not self._goes_by_rows:
+        if args.batch_options().get("global_batch_size") and not self._goes_by_rows:
             raise UnsupportedError("global_batch_size cannot resize a script's own batches")
         self._dealer = self._make_dealer()
 
@@ -49,7 +49,7 @@ class StepReader:
 
     def _make_dealer(self) -> Dealer:
         engine = self._engine
-        if not self._args.exclusive_shards:
+        if not self._args.extra("exclusive_shards"):
             return Dealer(engine.replicas if self._is_sharded else engine.all_replicas)
         if not self._has_numbers:
             raise UnsupportedError("exclusive_shards needs a dataset whose rows have numbers")

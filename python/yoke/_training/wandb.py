@@ -28,9 +28,16 @@ class WandbCallback(TrainerCallback):
     def on_train_begin(
         self, args: TrainingArguments, state: TrainerState, control: TrainerControl, **_: Any
     ) -> None:
+        """Each trial of a search has a run of its own."""
+        if state.is_hyper_param_search and self._run is not None:
+            self._wandb.finish()
+        self._open_run(args, state)
+
+    def _open_run(self, args: TrainingArguments, state: TrainerState) -> None:
         """A run that the script has started is used, and any run is left open."""
         project = os.environ.get("WANDB_PROJECT", "huggingface")
-        run = self._wandb.run or self._wandb.init(project=project, name=args.run_name)
+        name = state.trial_name or args.run_name
+        run = self._wandb.run or self._wandb.init(project=project, name=name)
         if run is not self._run:
             self._run = run
             run.config.update(public_settings(args, self._model_config), allow_val_change=True)
@@ -45,7 +52,7 @@ class WandbCallback(TrainerCallback):
         logs: dict[str, Any],
         **_: Any,
     ) -> None:
-        self.on_train_begin(args, state, control)
+        self._open_run(args, state)
         totals = {name: logs[name] for name in logs if name.startswith(("train_", "total_"))}
         self._wandb.run.summary.update(totals)
         series = {_key(name): value for name, value in logs.items() if name not in totals}
