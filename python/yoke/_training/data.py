@@ -6,12 +6,14 @@ from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import dataclass
 from typing import Any
 
+import numpy as np
+
 from yoke._arrays import to_list
 from yoke._errors import UnsupportedError
 from yoke._models.batches import Batch, missing_labels
 from yoke._models.model import PreTrainedModel
 from yoke._native.handles import Row, Rows
-from yoke._native.library import lib
+from yoke._native.library import NO_LABEL, lib
 from yoke._ranks.loading import examples_of, is_indexable, length_of, row_count
 from yoke._text.collators import DataCollatorForAnyTask
 from yoke._text.vocabulary import native_tokenizer
@@ -84,6 +86,17 @@ def count_labels(model: PreTrainedModel, inputs: Mapping[str, Any]) -> int:
     return row_count(inputs)
 
 
+def _without_padding(row: Row) -> Row:
+    """A pack's padding is a last text that has no labels."""
+    if row.text_ends is None or row.labels is None:
+        return row
+    learnt = np.flatnonzero(row.labels != NO_LABEL)
+    kept = int(np.searchsorted(row.text_ends, learnt[-1], side="right")) + 1 if len(learnt) else 1
+    end = row.text_ends[kept - 1]
+    types = None if row.types is None else row.types[:end]
+    return Row(row.ids[:end], types, row.labels[:end], row.text_ends[:kept])
+
+
 def rows_of(model: PreTrainedModel, batches: Iterable[Any], needs_labels: bool) -> Iterator[Row]:
     for inputs in batches:
         if not isinstance(inputs, Mapping):
@@ -92,7 +105,8 @@ def rows_of(model: PreTrainedModel, batches: Iterable[Any], needs_labels: bool) 
         batch = model.strip(inputs)
         if needs_labels and not batch.has_labels:
             raise missing_labels(batch.task)
-        yield from batch.rows if needs_labels else (row._replace(labels=None) for row in batch.rows)
+        for row in batch.rows:
+            yield _without_padding(row) if needs_labels else row._replace(labels=None)
 
 
 @dataclass
