@@ -76,19 +76,15 @@ static int list_present(const yk_saver *saver, int64_t step, int64_t *resumed, y
     return status;
 }
 
-/* `*freed` is the bytes of those that the run overwrites or prunes. */
-static int survey(const yk_saver *saver, int64_t step, int64_t coming, int64_t *resumed,
-                  double *freed)
+/* The bytes of those that the run overwrites or prunes, if it has `own` checkpoints in all. */
+static int measure_freed(const yk_saver *saver, const yk_names *others, int64_t own, double *bytes)
 {
     const yoke_options *options = saver->options;
-    YK_AUTO_NAMES(others);
-    YK_TRY(list_present(saver, step, resumed, &others));
-    int64_t going = (int64_t)others.count;
+    int64_t going = (int64_t)others->count;
     if (!saver->overwrites && !options->overwrite_output_dir)
-        going =
-            options->save_total_limit ? going + *resumed + coming - options->save_total_limit : 0;
-    for (int64_t i = 0; i < YK_MIN(going, (int64_t)others.count); i++)
-        YK_TRY(add_size(others.items[i], freed));
+        going = options->save_total_limit ? going + own - options->save_total_limit : 0;
+    for (int64_t i = 0; i < YK_MIN(going, (int64_t)others->count); i++)
+        YK_TRY(add_size(others->items[i], bytes));
     return YOKE_OK;
 }
 
@@ -111,7 +107,9 @@ int yk_check_disk_space(const yk_saver *saver, int64_t step, int64_t checkpoints
     int64_t resumed = 0;
     double freed = 0;
     YK_TRY(check_file_size(coming ? checkpoint.largest_file : model.largest_file));
-    YK_TRY(survey(saver, step, coming, &resumed, &freed));
+    YK_AUTO_NAMES(others);
+    YK_TRY(list_present(saver, step, &resumed, &others));
+    YK_TRY(measure_freed(saver, &others, resumed + coming, &freed));
 
     /* Old files go only once the new ones are whole, so for a moment there is one more. */
     int64_t added = coming;
@@ -124,6 +122,8 @@ int yk_check_disk_space(const yk_saver *saver, int64_t step, int64_t checkpoints
     double room = free_bytes(options->output_dir);
     if (needed <= room)
         return YOKE_OK;
+    const bool has_earlier_run =
+        saver->claim.keeps_earlier_runs && !options->save_total_limit && others.count > 0;
     return yk_fail(YOKE_EIO,
                    "the disk of %s has %s free, and the run needs %s: %s for the model%s%s%s; make "
                    "room%s, or choose another --output_dir",
@@ -131,9 +131,10 @@ int yk_check_disk_space(const yk_saver *saver, int64_t step, int64_t checkpoints
                    yk_show_bytes(model.all).text, coming ? ", and " : "",
                    coming ? yk_show_bytes(checkpoint.all).text : "",
                    coming ? " for each checkpoint" : "",
-                   added > 1 ? ", keep fewer with --save_total_limit"
-                   : coming  ? ", give --save_strategy no"
-                             : "");
+                   has_earlier_run ? ", let earlier runs' checkpoints go with --save_total_limit"
+                   : added > 1     ? ", keep fewer with --save_total_limit"
+                   : coming        ? ", give --save_strategy no"
+                                   : "");
 }
 
 static bool has_room_for_checkpoint(const yk_saver *saver)

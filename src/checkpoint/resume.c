@@ -65,7 +65,9 @@ static int is_left_behind(const yk_names *candidates, size_t index, bool *is_old
         YK_TRY(read_origin(candidates->items[i], &other));
         if (!strcmp(other.run, own.run) && *own.run)
             break;
-        *is_older = *other.run && other.time > own.time;
+        /* An id starts with its run's date, which unlike a file's survives copying. */
+        const bool began_later = strncmp(other.run, own.run, strlen("2000-01-01_00-00-00")) >= 0;
+        *is_older = *other.run && began_later && other.time > own.time;
     }
     return YOKE_OK;
 }

@@ -69,7 +69,7 @@ def load(
     for thing, state in zip([*schedulers, *objects], states, strict=True):
         thing.load_state_dict(state)
     if optimizer:
-        saved = state_files.settings_of(torch_files.load(folder / "optimizer.bin")["param_groups"])
+        saved = state_files.read_groups(folder / "optimizer.bin")
         for group, settings in zip(optimizer.param_groups, saved, strict=True):
             group.update(settings)
     return _restore_random_states(folder)

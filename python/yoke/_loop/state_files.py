@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from yoke import _seeds
+from yoke._arrays import loaded_torch
 from yoke._errors import UnsupportedError
 from yoke._loop import json_types, torch_files
 from yoke._models.engine import Engine
@@ -27,6 +28,11 @@ def settings_of(groups: Groups) -> list[dict[str, Any]]:
     return [{key: value for key, value in group.items() if key != "params"} for group in groups]
 
 
+def read_groups(path: Path) -> list[dict[str, Any]]:
+    """The settings of the groups in a file that one of PyTorch's optimizers was saved in."""
+    return settings_of(torch_files.load(path, is_lazy=True)["param_groups"])
+
+
 def send_groups(engine: Engine, model: PreTrainedModel, groups: Groups) -> None:
     """PyTorch saves an optimizer's state by the parameters' positions in its groups."""
     adopted = getattr(model.weights, "parameters", {})
@@ -45,7 +51,9 @@ def _object_file(number: int) -> str:
 def save(folder: Path, engine: Engine, own: dict[str, Any]) -> None:
     """Files that are there already are replaced only once all the new ones are whole."""
     objects = own["objects"]
-    binary = [number for number, thing in enumerate(objects) if not json_types.can_hold(thing)]
+    binary = [
+        n for n, thing in enumerate(objects) if loaded_torch() and not json_types.can_hold(thing)
+    ]
     own = own | {"objects": [None if n in binary else thing for n, thing in enumerate(objects)]}
     state = {"format_version": _VERSION, "random": world.gather(_seeds.capture())}
     state |= own | {"types": json_types.describe(own), "binary_objects": binary}

@@ -15,9 +15,10 @@ from yoke._arrays import need_torch
 from yoke._errors import UnsupportedError
 
 _NUMPY = {"_reconstruct", "scalar"}
+_CONTAINERS = {"dict", "frozenset", "list", "set"}
 _PLAIN_DATA = {
     "_codecs": {"encode"},
-    "__builtin__": {"bytearray", "bytes", "complex", "frozenset", "set", "dict", "list", "float"},
+    "__builtin__": {"bytearray", "bytes", "complex", "float", "long"} | _CONTAINERS,
     "collections": {"Counter", "OrderedDict", "defaultdict", "deque"},
     "numpy": {"dtype", "ndarray"},
     "numpy._core.multiarray": _NUMPY,
@@ -62,8 +63,11 @@ def _is_plain_archive(path: Path) -> bool:
     return False
 
 
-def load(path: Path, like: object = None) -> Any:
-    """Besides plain data, it may have objects of the classes in `like`, the script's own state."""
+def load(path: Path, like: object = None, is_lazy: bool = False) -> Any:
+    """Besides plain data, it may have objects of the classes in `like`, the script's own state.
+
+    If it `is_lazy`, tensors stay in the file until they are used.
+    """
     torch = need_torch(f"reading {path}")
     own = _classes_in(like)
 
@@ -82,7 +86,7 @@ def load(path: Path, like: object = None) -> Any:
     try:
         if not _is_plain_archive(path):
             raise ValueError("it is cut short, or not what torch.save() writes")
-        return torch.load(path, "cpu", pickle_module=reader, weights_only=False, mmap=True)
+        return torch.load(path, "cpu", pickle_module=reader, weights_only=False, mmap=is_lazy)
     except (UnsupportedError, OSError, MemoryError):
         raise
     except Exception as error:  # a damaged pickle can fail in any way

@@ -59,8 +59,7 @@ def _read_optimizers(folder: Path) -> dict[str, Any]:
             raise UnsupportedError(f"{folder / _FILE} is from a later release of yoke; upgrade")
         return dict(json_types.restore(record, record["types"]))
     if (folder / "optimizer.pt").is_file():
-        groups = torch_files.load(folder / "optimizer.pt")["param_groups"]
-        return {"groups": state_files.settings_of(groups)}
+        return {"groups": state_files.read_groups(folder / "optimizer.pt")}
     return {}
 
 
