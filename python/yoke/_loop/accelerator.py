@@ -118,6 +118,7 @@ class Accelerator(Saving, Gradients, Collectives, Tracking):
         self.state = AcceleratorState(
             precision or "no", self._use_cpu, deepspeed_plugin, fsdp_plugin
         )
+        self.native_amp = self.mixed_precision != "no"
         self.scaler = LossScaler(self._live_models) if precision == "fp16" else None
         self.log_with, self.trackers = choose_trackers(log_with, self.logging_dir), []
 
@@ -138,10 +139,6 @@ class Accelerator(Saving, Gradients, Collectives, Tracking):
     @property
     def mixed_precision(self) -> str:
         return self.state.mixed_precision
-
-    @property
-    def native_amp(self) -> bool:
-        return self.mixed_precision != "no"
 
     @property
     def use_fp16(self) -> bool:

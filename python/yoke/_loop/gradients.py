@@ -78,6 +78,7 @@ class Gradients(Preparing):
             raise missing_labels(models[-1].weights.task if models else "clm")
         if kwargs.get("create_graph"):
             raise UnsupportedError("yoke has no gradients of gradients; remove create_graph")
+        self._pair_the_rest()
         (loss / self.gradient_accumulation_steps).backward(**kwargs)
         for model in () if self.sync_gradients else models:
             if gradient := model.gradient:

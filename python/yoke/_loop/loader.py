@@ -2,7 +2,7 @@
 
 import importlib
 import itertools
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from typing import Any, NamedTuple, Protocol
 
 from yoke import _refusals, _seeds
@@ -290,7 +290,13 @@ class PreparedLoader:
         device = self.device
         if device is None or device.type == "cpu":
             return lambda batch: batch
-        return lambda batch: map_arrays(lambda x: x.to(device) if is_tensor(x) else x, batch)
+
+        def move(batch: Any) -> Any:
+            if hasattr(batch, "to") and not isinstance(batch, Mapping):
+                return batch.to(device)
+            return map_arrays(lambda x: x.to(device) if is_tensor(x) else x, batch)
+
+        return move
 
     def __iter__(self) -> Iterator[Any]:
         progress, skipped, move = self._progress, self.skip_batches, self._mover()

@@ -8,7 +8,7 @@ from typing import Any
 from yoke import _refusals, _seeds
 from yoke._arrays import TorchModule, need_torch
 from yoke._errors import UnsupportedError
-from yoke._loop import deepspeed
+from yoke._loop import deepspeed, half_prepared
 from yoke._loop.loader import PreparedLoader
 from yoke._loop.optimizer import Optimizer, stand_in_for
 from yoke._loop.processes import Processes
@@ -35,12 +35,17 @@ def _parameters_of(optimizer: Any) -> list[Any]:
     return [parameter for group in optimizer.param_groups for parameter in group["params"]]
 
 
-def _is_model(thing: object) -> bool:
+def _is_module(thing: object) -> bool:
     return isinstance(thing, PreTrainedModel) or hasattr(thing, "named_parameters")
 
 
+def _is_model(thing: Any) -> bool:
+    """A module with no parameters, such as a loss or a metric, is none."""
+    return _is_module(thing) and next(iter(thing.parameters()), None) is not None
+
+
 def _is_optimizer(thing: object) -> bool:
-    return hasattr(thing, "param_groups") and not _is_model(thing)
+    return hasattr(thing, "param_groups") and not _is_module(thing)
 
 
 class Preparing(Processes):
@@ -52,6 +57,7 @@ class Preparing(Processes):
     exclusive_shards: bool
     step_scheduler_with_optimizer: bool
     step: int
+    native_only: bool | None
     _options: dict[str, Any]
     _has_plugin: bool
     _max_grad_norm: float | None
@@ -60,6 +66,7 @@ class Preparing(Processes):
     def __init__(self) -> None:
         self._alive: list[weakref.ref[PreTrainedModel]] = []
         """Also the models from before `free_memory`, which work while the script holds them."""
+        self._is_paired = True
         self._forget_prepared()
 
     def _forget_prepared(self) -> None:
@@ -105,6 +112,7 @@ class Preparing(Processes):
     ) -> Any:
         """Whatever yoke lacks in the models and optimizers is refused before any is linked."""
         world.join(use_cpu=self._use_cpu)
+        self._is_paired = False
         things = self._without_dummy_optimizers(things)
         models = {i: self._take_model(thing) for i, thing in enumerate(things) if _is_model(thing)}
         optimizers = {
@@ -206,7 +214,33 @@ class Preparing(Processes):
             if model.optimizer_options is not None:
                 model.optimizer_options["max_grad_norm"] = self._max_grad_norm
 
+    def _pair_the_rest(self) -> None:
+        """Before a backward, by when the script has prepared all that it is going to."""
+        if self._is_paired:
+            return
+        for optimizer in self._optimizers:
+            if optimizer.model is None:
+                half_prepared.leave_to_pytorch(optimizer, self.native_only)
+        self._is_paired = True
+        lacking = [
+            model
+            for model in self._live_models()
+            if isinstance(model, AdoptedModel) and model.optimizer_options is None
+            if model.weights.trained() and not model.gradient
+        ]
+        for found in half_prepared.unprepared_optimizers() if lacking else ():
+            for model in [m for m in lacking if count_owned(m, _parameters_of(found))]:
+                optimizer = self._take_optimizer(found, [model])
+                optimizer.attach(model)
+                half_prepared.redirect(found, optimizer)
+                self._optimizers.append(optimizer)
+                lacking.remove(model)
+                model.ready()
+
     def _add_other(self, thing: Any, placement: bool | None) -> Any:
+        places = self.device_placement if placement is None else placement
+        if _is_module(thing):
+            return thing.to(self.device) if places else thing
         if is_scheduler(thing) or isinstance(thing, PreparedScheduler):
             return self._add_scheduler(thing, self.dataloader_config.split_batches)
         if deepspeed.is_dummy(thing, "DummyScheduler"):
@@ -217,9 +251,8 @@ class Preparing(Processes):
             scheduler = deepspeed.make_scheduler(plugin, thing, optimizer, processes)
             return self._add_scheduler(scheduler, moves_once=True)
         if loading.is_torch_loader(thing) or isinstance(thing, loading.Loader):
-            places_batches = self.device_placement if placement is None else placement
             is_new = type(thing) is not PreparedLoader
-            loader = PreparedLoader(thing, self, places_batches) if is_new else thing
+            loader = PreparedLoader(thing, self, places) if is_new else thing
             if loader not in self._dataloaders:
                 self._dataloaders.append(loader)
             return loader

@@ -16,6 +16,8 @@ from yoke._arrays import TorchDevice
 
 _MARK = "_is_yokes"
 
+before_real_accelerator: list[Callable[[], None]] = []
+
 
 class DistributedType(str, enum.Enum):
     """For a script without Accelerate. Each is equal to Accelerate's member of that name."""
@@ -110,6 +112,8 @@ def _give_way_to_real_accelerators(module: ModuleType) -> None:
     @functools.wraps(start)
     def start_afresh(self: Any, *arguments: Any, **named: Any) -> None:
         if named.get("_from_accelerator"):
+            for function in before_real_accelerator:
+                function()
             if self._shared_state.get("_has_yokes_settings"):
                 self._shared_state.clear()
             processes = module.PartialState._shared_state

@@ -131,6 +131,26 @@ def _join_torch() -> None:
 
         _has_started_torch = True
         torch_group.start(_TORCH_BACKEND, own.process, own.processes, gather)
+        accelerate_state.before_real_accelerator.append(_give_gpus_to_nccl)
+
+
+def _give_gpus_to_nccl() -> None:
+    """Every process calls it. yoke's group copies to the host, which is too slow for PyTorch's
+    own training on GPUs."""
+    own_device = device(_use_cpu, is_final=False)
+    if torch_backend() == _TORCH_BACKEND and own_device.type == "cuda":
+        loaded_torch().cuda.set_device(own_device)
+        replace_torch_group("nccl")
+
+
+def replace_torch_group(backend: str) -> None:
+    """Every process calls it. MASTER_PORT may be yoke's, so the new group meets on another."""
+    distributed, own = loaded_torch().distributed, place()
+    host, port = broadcast((os.environ.get("MASTER_ADDR", socket.gethostname()), free_port()))
+    distributed.destroy_process_group()
+    store = distributed.TCPStore(host, port, own.processes, is_master=own.process == 0)
+    distributed.init_process_group(backend, store=store, rank=own.process, world_size=own.processes)
+    accelerate_state.share_processes(_facts_for_accelerate)
 
 
 def place() -> Place:
