@@ -55,8 +55,9 @@ int yk_follow_config(yoke_options *options, const char *name, const json_t *valu
 static bool asks_for_nothing(const json_t *value)
 {
     const json_t *enabled = json_object_get(value, "enabled");
-    return json_is_null(value) || json_is_false(value) || (json_is_number(value) && json_number_value(value) == 0) || is_text(value, "auto|none|false") ||
-           is_text(json_object_get(value, "device"), "none") ||
+    return json_is_null(value) || json_is_false(value) ||
+           (json_is_number(value) && json_number_value(value) == 0) ||
+           is_text(value, "auto|none|false") || is_text(json_object_get(value, "device"), "none") ||
            (enabled && !yk_config_is_true(enabled));
 }
 

@@ -40,7 +40,7 @@ static const yk_refusal refusals[] = {
 
     {"parallelism_config", "", OWN_SHARDING},
     {"tp_size", "0|1", OWN_SHARDING},
-    {"sharded_ddp", "|false|[]", OWN_SHARDING},
+    {"sharded_ddp", "false", OWN_SHARDING},
     {"mp_parameters", "", OWN_SHARDING},
 
     {"tpu_num_cores", "", OTHER_DEVICES},

@@ -50,6 +50,7 @@ def test_the_whole_public_surface(name):
     assert defaults[0] == defaults[1]
     assert own.__init__.__code__.co_varnames == real.__init__.__code__.co_varnames
     assert list(inspect.signature(own).parameters) == list(inspect.signature(real).parameters)
+    assert inspect.getfullargspec(own.__init__).args == inspect.getfullargspec(real.__init__).args
     for member in surface.public_members(wanted):
         if not callable(getattr(wanted, member)) and member != "distributed_state":
             assert getattr(ours, member) == getattr(wanted, member), member
@@ -234,7 +235,8 @@ def test_copies_have_the_same_options():
 @pytest.mark.parametrize("kind", [yk.TrainingArguments, OwnArguments, yk.SFTConfig])
 def test_a_token_is_never_shown_or_pickled(kind):
     args = kind(hub_token=SECRET, push_to_hub_token=SECRET)
-    args.model_init_kwargs = {"token": SECRET}
+    args.model_init_kwargs, args.own_token, args.image_token = {"token": SECRET}, SECRET, "<i>"
+    assert pickle.loads(pickle.dumps(args)).image_token == "<i>"
     shown = [repr(args), str(args), args.to_json_string(), args.to_sanitized_dict()]
     assert SECRET not in str([*shown, args.needless_options(), pickle.dumps(args)])
     assert args.hub_token == copy.deepcopy(args).hub_token == SECRET

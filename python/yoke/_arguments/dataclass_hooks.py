@@ -36,7 +36,11 @@ class _Constructor:
         functools.update_wrapper(self, generated)
         self.__code__, self._generated = generated.__code__, generated
 
-    def __get__(self, instance: Any, owner: type) -> Any:
+    @property
+    def __signature__(self) -> inspect.Signature:
+        return inspect.signature(self._generated)
+
+    def __get__(self, instance: Any, owner: type | None = None) -> Any:
         return self if instance is None else types.MethodType(self, instance)
 
     def __call__(self, instance: Any, /, *values: Any, **keywords: Any) -> None:

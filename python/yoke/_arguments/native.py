@@ -110,7 +110,11 @@ def device_options(args: Record) -> dict[str, Any]:
     """Those that decide which devices a process has."""
     options = {name: args.extra(name) for name in ("num_processes", "device_map")}
     timeout = args.ddp_timeout and min(args.ddp_timeout, LARGEST_COUNT)
-    return options | {"use_cpu": args.use_cpu, "ddp_timeout": timeout}
+    return options | {
+        "use_cpu": args.use_cpu,
+        "ddp_timeout": timeout,
+        "local_rank": args.local_rank,
+    }
 
 
 def needless_among(args: Record) -> list[str]:

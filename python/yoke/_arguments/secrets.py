@@ -5,12 +5,20 @@ from typing import Any
 from yoke._native.hub_options import AccessToken
 
 _VOCABULARY = {f"{role}_token" for role in ("bos", "eos", "pad", "unk", "sep", "cls", "mask")}
-_VOCABULARY |= {"forced_bos_token"}
-_SECRET_ENDINGS = ("_token", "_secret", "_password", "_api_key")
+_SECRET_ENDINGS = (
+    *("_hub_token", "_hf_token", "_auth_token", "_access_token", "_api_token"),
+    *("_secret", "_password", "_api_key"),
+)
 
 
-def is_secret(name: object) -> bool:
-    return f"_{name}".lower().endswith(_SECRET_ENDINGS) and name not in _VOCABULARY
+def _is_secret(name: object, text: str) -> bool:
+    has_its_name = name == "token" or f"_{name}".lower().endswith(_SECRET_ENDINGS)
+    return has_its_name or (may_be_secret(name) and text.startswith("hf_"))
+
+
+def may_be_secret(name: object) -> bool:
+    """Enough to leave it out of a log. A script's `image_token` is too, but pickles keep that."""
+    return f"_{name}".lower().endswith(("_token", *_SECRET_ENDINGS)) and name not in _VOCABULARY
 
 
 def hidden(name: object, value: Any) -> Any:
@@ -18,7 +26,7 @@ def hidden(name: object, value: Any) -> Any:
     if isinstance(value, dict):
         safe = {key: hidden(key, item) for key, item in value.items()}
         return value if all(safe[key] is value[key] for key in value) else safe
-    return AccessToken(value) if isinstance(value, str) and is_secret(name) else value
+    return AccessToken(value) if isinstance(value, str) and _is_secret(name, value) else value
 
 
 def revealed(value: Any) -> Any:

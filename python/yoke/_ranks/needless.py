@@ -15,6 +15,12 @@ def add(*names: str) -> None:
         _is_announced.setdefault(name, False)
 
 
+def start_run() -> None:
+    """From now on, lines name again what earlier ones have."""
+    for name in [name for name, is_announced in _is_announced.items() if is_announced]:
+        del _is_announced[name]
+
+
 def announce(names: Iterable[str] = ()) -> None:
     """Process 0 names these and the noted ones, but for those that an earlier line has named."""
     add(*names)

@@ -54,7 +54,7 @@ def _verbosity() -> int:
 
 
 def _for_json(name: object, value: Any) -> Any:
-    if secrets.is_secret(name) and (name == "hub_token" or not isinstance(value, bool | None)):
+    if secrets.may_be_secret(name) and (name == "hub_token" or not isinstance(value, bool | None)):
         return f"<{str(name).upper()}>"
     if isinstance(value, enum.Enum):
         return value.value

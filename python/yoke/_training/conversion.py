@@ -4,6 +4,7 @@ import dataclasses
 from typing import Any
 
 from yoke._arguments import extras
+from yoke._ranks import needless
 from yoke._training.arguments import TrainingArguments
 
 # The launcher's variables give yoke the rank. TRL turns recomputation on unless told otherwise,
@@ -53,6 +54,7 @@ class GivenArguments:
     """The arguments that a script gave a trainer, which it may go on changing."""
 
     def __init__(self, args: Any, kind: type[TrainingArguments]) -> None:
+        needless.start_run()
         self._given = kind() if args is None else args
         self._own = self._given if isinstance(self._given, kind) else _convert(args, kind)
         self._seen = {name: getattr(self._given, name) for name in _fields(type(self._given))}

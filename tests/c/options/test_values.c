@@ -21,6 +21,36 @@ TEST(no_name_both_works_and_is_refused)
     }
 }
 
+TEST(no_name_both_works_and_is_needless)
+{
+    yoke_options *options;
+    assert_ok(yoke_options_new(&options));
+    for (size_t i = 0; yk_needless_at(i); i++) {
+        const yoke_option_info *info = &yk_needless_at(i)->option.info;
+        yk_option_name meaning;
+        assert_ok(yk_option_look_up(info->name, &meaning));
+        assert_true(meaning.needless == yk_needless_at(i) && !meaning.option && !meaning.refusal);
+        if (info->default_value)
+            assert_ok(yoke_options_set(options, info->name, info->default_value));
+    }
+    assert_int_equal(json_object_size(options->needless), 0);
+    yoke_options_free(options);
+}
+
+TEST(a_config_has_no_effect_until_it_is_resolved)
+{
+    yoke_options *options;
+    assert_ok(yoke_options_new(&options));
+    assert_ok(yoke_options_set(options, "deepspeed", "{\"zero_optimization\": {\"stage\": 2}}"));
+    assert_fails(yk_options_check_resolved(options), YOKE_EINVALID, "yoke_options_resolve()");
+    for (int i = 0; i < 2; i++) {
+        assert_ok(yoke_options_resolve(options, 1));
+        assert_ok(yk_options_check_resolved(options));
+        assert_true(options->zero_stage == 2 && !options->deepspeed);
+    }
+    yoke_options_free(options);
+}
+
 TEST(a_bad_value_changes_nothing)
 {
     static const char *const bad[] = {"", "1x", "1.5", "-2", "99999999999999999999", "nan"};
@@ -40,8 +70,11 @@ TEST(a_bad_value_changes_nothing)
 
 int main(void)
 {
-    const struct CMUnitTest tests[] = {cmocka_unit_test(every_default_is_a_valid_value),
-                                       cmocka_unit_test(no_name_both_works_and_is_refused),
-                                       cmocka_unit_test(a_bad_value_changes_nothing)};
+    const struct CMUnitTest tests[] = {
+        cmocka_unit_test(every_default_is_a_valid_value),
+        cmocka_unit_test(no_name_both_works_and_is_refused),
+        cmocka_unit_test(no_name_both_works_and_is_needless),
+        cmocka_unit_test(a_config_has_no_effect_until_it_is_resolved),
+        cmocka_unit_test(a_bad_value_changes_nothing)};
     return cmocka_run_group_tests(tests, NULL, NULL);
 }
