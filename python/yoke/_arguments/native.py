@@ -35,6 +35,7 @@ _TO_RESOLVE = {*_CONFIGS, "split_batches", "average_tokens_across_devices"}
 _SEEN_BY_SCRIPT = ["per_device_train_batch_size", "gradient_accumulation_steps", "max_grad_norm"]
 _SEEN_BY_SCRIPT += ["learning_rate", "weight_decay"]
 
+_PLAIN = {type(None), bool, int, float, str}
 _NATIVE_TRACKERS = ("tensorboard", "mlflow", "all")
 
 
@@ -44,7 +45,11 @@ def plain(value: Any) -> Any:
 
 def values_of(args: Record) -> dict[str, Any]:
     """The value of each option that the library honours."""
-    values = {n: plain(args.extra(n) if n in extras.OWN else getattr(args, n)) for n in HONOURED}
+    values = _DEFAULTS | {name: value for name, value in vars(args).items() if name in _DEFAULTS}
+    values |= {
+        name: args.extra(name) for name in extras.OWN.keys() & vars(args).keys() & values.keys()
+    }
+    values |= {name: plain(value) for name, value in values.items() if type(value) not in _PLAIN}
     values["accelerator_config"] = AcceleratorConfig.of(args.accelerator_config).changes()
     return values
 
