@@ -181,7 +181,7 @@ def test_a_token_is_neither_pickled_nor_shown(hub, tmp_path):
     assert pickle.loads(pickle.dumps(model))([[1, 2]]).logits.tolist() == wanted
     args = yk.SFTConfig(tmp_path, model_init_kwargs={"token": "hf_given"})
     assert "hf_given" not in f"{pickle.dumps(args)} {args} {args.to_dict()} {args.to_json_string()}"
-    for name in ("token", "hub_token"):
+    for name in ("token", "use_auth_token"):
         with pytest.raises(yk.UnsupportedError) as refusal:
             yk.TrainingArguments(tmp_path, **{name: "hf_given"})
         assert "hf_given" not in str(refusal.value)

@@ -2,16 +2,8 @@
 
 import os
 
-from yoke._errors import UnsupportedError
-
 _FLAGS = dict.fromkeys(("y", "yes", "t", "true", "on", "1"), True)
 _FLAGS |= dict.fromkeys(("n", "no", "f", "false", "off", "0", ""), False)
-_REMEDIES = {
-    "ACCELERATE_USE_DEEPSPEED": "set zero_stage",
-    "ACCELERATE_USE_FSDP": "set zero_stage=3",
-    "ACCELERATE_USE_MEGATRON_LM": "set device_map or zero_stage",
-    "ACCELERATE_USE_PARALLELISM_CONFIG": "set device_map or zero_stage",
-}
 
 
 def flag(name: str) -> bool:
@@ -38,12 +30,3 @@ def accumulation_steps() -> int | None:
     if text and not (text.isdecimal() and int(text) > 0):
         raise ValueError(f"ACCELERATE_GRADIENT_ACCUMULATION_STEPS is {text!r}; use 1 or more")
     return int(text) if text else None
-
-
-def refuse_plugins() -> None:
-    """Their config files can replace the optimizer, the precision and the batch size."""
-    for name, remedy in _REMEDIES.items():
-        if flag(name):
-            raise UnsupportedError(
-                f"yoke does not have what {name} asks for; unset it, and {remedy}"
-            )

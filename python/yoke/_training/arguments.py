@@ -180,6 +180,14 @@ class TrainingArguments(Record, Setters):
         options = {name: getattr(self, name) for name in (*_BATCH_OPTIONS, "dataloader_drop_last")}
         return options | {"global_batch_size": self.native_options().get("global_batch_size")}
 
+    def length_column(self, dataset: Any) -> str | None:
+        """The column that groups this dataset's rows, if not their own lengths. As in
+        `transformers`, `remove_unused_columns` removes it first."""
+        is_grouped = self.group_by_length or self.train_sampling_strategy == "group_by_length"
+        has_it = self.length_column_name in (getattr(dataset, "column_names", None) or ())
+        is_used = is_grouped and has_it and not self.remove_unused_columns
+        return self.length_column_name if is_used else None
+
     def fixed_during_run(self) -> dict[str, Any]:
         """The fields that the engine reads once, as a run starts."""
         return {k: v for k, v in native.values_of(self).items() if k not in _FREE_DURING_RUN}
