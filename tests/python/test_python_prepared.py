@@ -15,6 +15,7 @@ from pytest import approx
 from reference import assert_same_weights
 
 import yoke as yk
+from yoke._loop import late_reads
 from yoke._loop.prepared_model import PreparedModel
 from yoke._models import wrappers
 
@@ -140,6 +141,25 @@ def test_a_scheduler_hook_and_closure_that_come_after_prepare(bert):
     assert sorted(found[0]) == approx(sorted(found[1]), rel=1e-5)
 
 
+def test_logits_may_be_read_after_the_step(llama):
+    found = []
+    for model, optimizer in pair(llama, task="clm"):
+        for _ in range(2):
+            output = model(**TEXTS)
+            output.loss.backward()
+            torch.nn.utils.clip_grad_norm_(model.parameters(), 0.1)
+            optimizer.step()
+            optimizer.zero_grad()
+            found.append(output.logits[TEXTS["attention_mask"] > 0].detach())
+    assert torch.cat(found[:2]).numpy() == approx(torch.cat(found[2:]).numpy(), abs=1e-4)
+
+
+def test_logits_that_only_a_later_loop_reads_are_not_computed():
+    for _ in range(1):
+        parts = late_reads.parts_read_after_step()
+    assert not parts and late_reads.parts_read_after_step() == {"logits"}
+
+
 class Stepping(torch.optim.AdamW):
     def step(self):
         return super().step()
@@ -248,15 +268,42 @@ def add_adapter(model):
     return model
 
 
-@pytest.mark.parametrize(
-    "change", [set_dropout_too_late, grow, replace_head, adapt_as_if_quantized, add_adapter]
-)
+def unfreeze_norm_beside_adapter(model):
+    adapted = peft.get_peft_model(model, peft.LoraConfig())
+    model.model.norm.requires_grad_(True)
+    return adapted
+
+
+def adapt_tied_output(model):
+    model.lm_head.weight = model.model.embed_tokens.weight
+    return peft.get_peft_model(model, peft.LoraConfig(target_modules=["lm_head", "q_proj"]))
+
+
+CHANGES = [set_dropout_too_late, grow, replace_head, adapt_as_if_quantized, add_adapter]
+CHANGES += [unfreeze_norm_beside_adapter, adapt_tied_output]
+
+
+@pytest.mark.parametrize("change", CHANGES)
 def test_what_is_set_after_loading_is_followed(bert, llama, change):
     folder, task, batch = (llama, "clm", TEXTS)
     if change is replace_head:
         folder, task, batch = (bert, "classification", BATCH)
     ours, theirs = pair(folder, task=task, change=change)
     assert train(*ours, batch=batch) == approx(train(*theirs, batch=batch), rel=1e-5)
+
+
+def test_a_grown_t5_is_followed(tmp_path):
+    batch = zoo.collate(zoo.rows_for("t5", "seq2seq", 3, longest=9))
+    ours, theirs = pair(reference.make(tmp_path, "t5"), task="seq2seq", change=grow)
+    assert train(*ours, batch=batch) == approx(train(*theirs, batch=batch), rel=1e-5)
+
+
+def test_rope_that_is_set_too_late_is_refused(llama):
+    model = zoo.load(llama, "clm").half()
+    PreparedModel.of(model)
+    model.config.rope_parameters["rope_theta"] *= 2
+    with pytest.raises(yk.UnsupportedError, match="rotary_emb is not what its config calls for"):
+        PreparedModel.of(model)
 
 
 def test_what_is_set_after_prepare_is_followed(tmp_path):

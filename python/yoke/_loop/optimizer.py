@@ -23,8 +23,6 @@ def stand_in_for(optimizer: Any) -> Optimizer:
 class AdamW(Optimizer):
     """For yoke's own models, whose parameters PyTorch's optimizers cannot take."""
 
-    standing_in_for = staticmethod(stand_in_for)
-
     def __init__(
         self,
         params: Iterable[Any],

@@ -5,7 +5,7 @@ from collections.abc import Callable
 from typing import Any
 
 from yoke._errors import UnsupportedError
-from yoke._loop import optimizer_state
+from yoke._loop import late_reads, optimizer_state
 from yoke._loop.optimizer_kinds import Group, Kind
 from yoke._loop.optimizer_state import TensorState
 from yoke._models.adoption import AdoptedModel
@@ -146,6 +146,8 @@ class Optimizer:
                 "there is no gradient; call accelerator.backward(loss) before step()"
             )
         engine.gradient.finish()
+        for compute in filter(None, (reference() for reference in engine.lazy_outputs)):
+            compute(late_reads.parts_read_after_step())
         skipped, rate = engine.state().skipped_steps, self.send_settings(engine, model)
         try:
             engine.call(lib.yoke_trainer_step, rate)

@@ -1,11 +1,13 @@
 """Trains a `transformers` model natively, and writes the weights back into it."""
 
+import collections
 import contextlib
 import copy
 import functools
 import inspect
 import json
-from collections.abc import Iterator, Mapping, MutableMapping
+import re
+from collections.abc import Container, Iterator, Mapping, MutableMapping
 from typing import TYPE_CHECKING, Any, TypeVar
 
 import numpy as np
@@ -69,14 +71,15 @@ class TorchWeights(Weights):
             found = parameters.get(name)
             if found is None or list(found.shape) != tensor.shape or found.is_meta:
                 raise UnsupportedError(f"the model's {name} is not what its config calls for")
-        known = {id(parameters[name]) for name in self.tensors}
-        if len(known) < len(self.tensors):
+        uses = collections.Counter(id(parameters[name]) for name in self.tensors)
+        # An adapted output layer has a copy of the frozen embedding that it is tied to.
+        if any(uses[id(parameters[n])] > 1 and not t.frozen for n, t in self.tensors.items()):
             raise UnsupportedError(
                 f"the model shares weights that its config does not tie; {REMEDY}"
             )
         for name, parameter in parameters.items():
             # `peft` unfreezes the modules that an adapter replaces while the adapter is off.
-            is_extra = id(parameter) not in known and ".original_module." not in name
+            is_extra = id(parameter) not in uses and ".original_module." not in name
             if is_extra and parameter.requires_grad:
                 raise UnsupportedError(f"yoke has no place for the model's {name}; {REMEDY}")
         self.read_frozen()
@@ -104,6 +107,11 @@ class AdoptedModel(PreTrainedModel):
     def of(cls: type[A], given: TorchModule) -> A:
         """It leaves the script's model as it is."""
         torch = loaded_torch()
+        if inspect.isfunction(given) and hasattr(given, "_torchdynamo_orig_callable"):
+            raise UnsupportedError(
+                "torch.compile has made a function of yoke's model; remove that call, since the "
+                "engine has nothing to compile"
+            )
         if not torch or not isinstance(given, torch.nn.Module):
             raise TypeError(f"the model is a {type(given).__name__}; load one by from_pretrained()")
         original = wrappers.bare(given)
@@ -238,8 +246,24 @@ def _lora_options(
         lora_config.options_for(config)  # raises for an adapter of another kind
         raise UnsupportedError("the model's adapter has been unloaded; use the model that was left")
     whole = [name for name, module in inner.named_modules() if hasattr(module, "modules_to_save")]
+    whole += _unfrozen_modules(
+        inner, layers, trains_biases=getattr(config, "bias", "none") != "none"
+    )
     options = lora_config.options_as_built(config, adapter, layers)
     return options | {"lora_modules_to_save": whole or None}
+
+
+def _unfrozen_modules(inner: TorchModule, layers: Container[str], trains_biases: bool) -> list[str]:
+    """Those of the base that the script has set to train beside the adapter, such as norms."""
+    with untracked():
+        trained = [name for name, parameter in inner.named_parameters() if parameter.requires_grad]
+    found = {
+        plain_name(name).rpartition(".")[0]
+        for name in trained
+        if not re.search(r"\.(lora_|modules_to_save|original_module)", name)
+        and not (trains_biases and name.endswith(".bias"))
+    }
+    return sorted(name for name in found if name not in layers)
 
 
 def _generation_config_of(model: TorchModule) -> dict[str, Any] | None:

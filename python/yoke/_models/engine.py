@@ -2,7 +2,7 @@
 
 import contextlib
 import weakref
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from ctypes import byref, c_int64
 from dataclasses import dataclass
 from typing import Any
@@ -74,6 +74,8 @@ class Engine:
         self.is_held = False
         """By a Trainer that is running."""
         self.is_generating = False
+        self.lazy_outputs: list[weakref.WeakMethod[Callable[[Iterable[str]], None]]] = []
+        """`compute` of the outputs of this step's calls, while the script holds them."""
         self.is_ahead = False
         """Of `weights`."""
 
@@ -90,6 +92,7 @@ class Engine:
         self.gradient.reset()
         self.is_ahead, self._next_spare_place = True, 0
         self.updates += 1
+        self.lazy_outputs.clear()
 
     def use_trainer(self, options: dict[str, Any]) -> None:
         """A new one, with no gradients and no optimizer state."""

@@ -1,7 +1,8 @@
 """What a call of a model returns."""
 
 import math
-from collections.abc import Callable, Iterator, Mapping, Sequence
+import weakref
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -90,8 +91,16 @@ class ModelOutput(Mapping[str, Any]):
         self._call = Call(engine, Rows(batch.rows), places)
         self._results: dict[str, Any] = {}
         self._label_weight = 0.0
+        if self._expects_backward and engine.has_own_optimizer:
+            engine.lazy_outputs.append(weakref.WeakMethod(self.compute))
         if batch.objective.has_one_target and not batch.wants_hidden_states:
             self.logits  # noqa: B018 (they cost nothing, and are often read after the step)
+
+    def compute(self, parts: Iterable[str]) -> None:
+        """After the step's last backward, for a script that will read these parts later."""
+        self._expects_backward = False
+        for name in sorted(parts):
+            getattr(self, name)
 
     def _for_script(self, values: Array, backward: Callable[[Any], None]) -> Any:
         example = self.batch.example

@@ -167,9 +167,19 @@ def _dropout_settings(model: TorchModule, config_changes: dict[str, Any]) -> dic
     }
 
 
+def _has_frequencies_of_config(rotary: TorchModule) -> bool:
+    """RoPE's are computed as the model is built, so a config that is changed later differs."""
+    found = getattr(rotary, "original_inv_freq", rotary.inv_freq).cpu().float()
+    wanted = type(rotary)(rotary.config).inv_freq
+    # half() or bfloat16() may have rounded them.
+    return found.shape == wanted.shape and bool(found.allclose(wanted, rtol=2**-7, atol=2**-24))
+
+
 def _is_alike(module: TorchModule, wanted: TorchModule | None) -> bool:
     if wanted is None or type(module) is not type(wanted) or _dropouts(module) != _dropouts(wanted):
         return False
+    if hasattr(module, "inv_freq"):
+        return _has_frequencies_of_config(module)
     return (
         isinstance(module, loaded_torch().nn.Dropout) or module.extra_repr() == wanted.extra_repr()
     )
@@ -203,7 +213,8 @@ def _check_modules(model: TorchModule, stock: dict[str, TorchModule]) -> None:
         if name and not is_added and not _is_alike(module, wanted):
             raise UnsupportedError(f"the model's {name} is not what its config calls for; {REMEDY}")
         check_unmerged(module)
-    missing = stock.keys() - {plain_name(name) for name, _ in model.named_modules()}
+    present = {plain_name(name) for name, _ in model.named_modules(remove_duplicate=False)}
+    missing = stock.keys() - present
     if missing:
         raise UnsupportedError(f"the model lacks {min(missing)}; change its config to match")
     if getattr(model, "_loss_function", None) and not _is_trusted(model._loss_function):
