@@ -183,7 +183,7 @@ def test_a_member_of_transformers_is_there_or_refused_by_name(gpt2):
     assert own.get_memory_footprint() == real.get_memory_footprint(return_buffers=False)
     assert own.half().dtype == real.half().dtype
     with pytest.raises(yk.UnsupportedError, match=r"torch\.compile"):
-        yk.Trainer(torch.compile(own))
+        yk.Trainer(torch.compile(own, backend="eager"))
 
 
 def test_a_state_dict_is_loaded_and_saved(tmp_path):

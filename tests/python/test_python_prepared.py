@@ -18,6 +18,7 @@ import yoke as yk
 from yoke._loop import late_reads
 from yoke._loop.prepared_model import PreparedModel
 from yoke._models import wrappers
+from yoke._ranks import world
 
 BATCH = zoo.collate(zoo.rows_for("bert", "classification", 4, longest=12))
 TEXTS = zoo.collate(zoo.rows_for("llama", "clm", 3, longest=12))
@@ -203,6 +204,16 @@ def test_the_prepared_model_is_the_scripts_own(bert, tmp_path):
         assert wrappers.trainer_of(saved) is None
 
 
+@torch.no_grad()
+def test_the_models_device_is_the_engines_unless_pytorch_runs_it(llama, monkeypatch):
+    adapted = peft.get_peft_model(zoo.load(llama, "clm"), peft.LoraConfig(task_type="CAUSAL_LM"))
+    model, ids = prepare(adapted), TEXTS["input_ids"][:1]
+    monkeypatch.setattr(world, "device", lambda *_, **__: torch.device("meta"))
+    assert model.device.type == next(model.parameters()).device.type == "meta"
+    assert model(ids, logits_to_keep=1).logits.device.type == "cpu"
+    assert model.merge_and_unload().device.type == "cpu"
+
+
 def test_under_several_processes_it_looks_like_ddp(bert):
     (model, optimizer), theirs = pair(bert)
     replica = wrappers.trainer_of(model).for_script(is_distributed=True)
@@ -217,9 +228,9 @@ def test_under_several_processes_it_looks_like_ddp(bert):
 def test_a_compiled_model_runs_in_the_engine(bert, when):
     _, theirs = pair(bert)
     original = zoo.load(bert, "classification")
-    given = torch.compile(original) if when == "before" else original
+    given = torch.compile(original, backend="eager") if when == "before" else original
     model, optimizer = prepare(given, torch.optim.AdamW(given.parameters()))
-    model = torch.compile(model) if when == "after" else model
+    model = torch.compile(model, backend="eager") if when == "after" else model
     assert train(model, optimizer) == approx(train(*theirs), rel=1e-5)
     assert wrappers.unwrap(model, keep_torch_compile=False) is original
 

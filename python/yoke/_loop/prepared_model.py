@@ -128,6 +128,7 @@ class PreparedModel(AdoptedModel):
         self._config_seen = self._read_config()
         self._structure = stock.Structure(self.inner)
         self.link.attach()
+        self.link.runs_calls = lambda: not self.is_in_pytorch and not self._structure.has_changed()
 
     def _read_config(self) -> dict[str, object]:
         """The keys that the original reads at each call. The others were read as it was built."""

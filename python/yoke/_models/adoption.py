@@ -199,11 +199,13 @@ class AdoptedModel(PreTrainedModel):
         earlier = {name: members[name] for name in ("forward", "generate") if name in members}
         members.update(forward=wrappers.untraced(self.forward), generate=self.generate)
         self.original.training = self.training
+        ran_calls, self.link.runs_calls = self.link.runs_calls, lambda: True
         try:
             yield
         finally:
             del members["forward"], members["generate"]
             members.update(earlier)
+            self.link.runs_calls = ran_calls
             self.original.training = was_training
 
     @contextlib.contextmanager

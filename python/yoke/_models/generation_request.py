@@ -16,10 +16,11 @@ from yoke._models.weights import Weights
 _INPUTS = ("input_ids", "attention_mask", "token_type_ids", "position_ids")
 _HOOKS = ("logits_processor", "stopping_criteria", "prefix_allowed_tokens_fn", "streamer")
 # An assistant model only speeds generation up, and the last three come with a batch for training.
-_WITHOUT_EFFECT = ("synced_gpus", "assistant_model", "assistant_tokenizer", "trust_remote_code")
-_WITHOUT_EFFECT += ("labels", "special_tokens_mask", "length")  # type: ignore[assignment]
+_WITHOUT_EFFECT = {"synced_gpus", "assistant_model", "assistant_tokenizer", "trust_remote_code"}
+_WITHOUT_EFFECT |= {"labels", "special_tokens_mask", "length"}
+_IDS = ("eos_token_id", "bos_token_id", "pad_token_id", "decoder_start_token_id")
 _HONOURED_IN_PYTHON = ("num_return_sequences", "stop_strings", "max_time")
-_NONE_MEANS_THE_MODELS = ("max_length", "max_new_tokens", "num_beams", "do_sample", "pad_token_id")
+_NONE_MEANS_THE_MODELS = ("max_length", "max_new_tokens", "num_beams", "do_sample", *_IDS[1:])
 _NONE_MEANS: dict[str, object] = {"top_k": 0, "eos_token_id": []}
 
 
@@ -52,7 +53,7 @@ class Request:
         self.hooks = {name: rest.pop(name, None) for name in _HOOKS}
         self.tokenizer = rest.pop("tokenizer", None)
         self._given = _given_settings(rest)
-        self._usual = weights.config.to_dict() | {
+        self._usual = {key: getattr(weights.config, key, None) for key in _IDS} | {
             key: value
             for key, value in (weights.generation_config or {}).items()
             if value is not None

@@ -16,6 +16,7 @@ from yoke._models import stock
 from yoke._models.model import PreTrainedModel
 from yoke._models.parameters import Parameter, refuse_hook
 from yoke._models.torch_types import Gradient, operation_name, reads_no_values
+from yoke._ranks import world
 
 
 def _leaves(value: object) -> Iterator[object]:
@@ -57,6 +58,11 @@ class _LinkedParameter(torch.nn.Parameter):  # type: ignore[misc]
         self._link.twin_of(self).grad = value
         _clear_pytorchs_gradient(self)
 
+    @property
+    def device(self) -> torch.device:
+        with untracked():
+            return self._link.shown_device(self) or torch.Tensor.device.__get__(self)
+
     def __repr__(self) -> str:
         return repr(torch.nn.Parameter(self.detach(), self.requires_grad))
 
@@ -84,11 +90,22 @@ class Link:
         self._model = model
         self._parameters = {name: parameters[name] for name in model.weights.tensors}
         self._names = {id(parameter): name for name, parameter in self._parameters.items()}
+        self._first = next(iter(parameters.values()))
         self._kind = type("Parameter", (_LinkedParameter,), {"_link": self})
         self._earlier_kinds: list[type] = []
         self._versions: list[int] = []
         self._checksums: dict[str, int] = {}
         """Of the parameters whose `.data` is out, since PyTorch does not count writes to that."""
+        self.runs_calls: Callable[[], bool] = lambda: False
+        """Whether the engine would now take a call of the model."""
+
+    def shown_device(self, parameter: torch.Tensor) -> torch.device | None:
+        """Scripts put their tensors on `model.device`, which is that of the first parameter. So
+        that one names the engine's device, wherever its own values lie."""
+        engine = self._model.engine
+        if parameter is not self._first or not engine or not self.runs_calls():
+            return None
+        return world.device(bool(engine.options.get("use_cpu")))
 
     def attach(self) -> None:
         self._earlier_kinds = [type(parameter) for parameter in self._parameters.values()]

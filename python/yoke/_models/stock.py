@@ -170,7 +170,7 @@ def _dropout_settings(model: TorchModule, config_changes: dict[str, Any]) -> dic
 def _has_frequencies_of_config(rotary: TorchModule) -> bool:
     """RoPE's are computed as the model is built, so a config that is changed later differs."""
     found = getattr(rotary, "original_inv_freq", rotary.inv_freq).cpu().float()
-    wanted = type(rotary)(rotary.config).inv_freq
+    wanted = type(rotary)(rotary.config).inv_freq.cpu()
     # half() or bfloat16() may have rounded them.
     return found.shape == wanted.shape and bool(found.allclose(wanted, rtol=2**-7, atol=2**-24))
 
