@@ -1,5 +1,5 @@
-/* What a caller may do between a backward and its update, on any ranks: clip and go on, clip by
- * value, set rates, and shift a schedule-free optimizer's weights. */
+/* How a caller may steer an update, on any ranks: clip and go on, clip by value, set rates, shift a
+ * schedule-free optimizer's weights, and scale NEFTune's noise. */
 #include <math.h>
 
 #include "base/counter_random.h"
@@ -322,6 +322,35 @@ static void the_loop_takes_a_callers_rate(void **state)
     assert_true(j.state.learning_rate == 7 && j.state.next_learning_rate == 7);
 }
 
+static int step_on_all_rows(job *j, yoke_trainer *trainer)
+{
+    yoke_trainer_configure_forward(trainer, &(yoke_forward_settings){.splits_rows = true});
+    YK_TRY(yoke_trainer_forward(trainer, j->data, NULL, ROWS, NULL));
+    YK_TRY(yoke_trainer_backward(trainer));
+    return yoke_trainer_step(trainer, 1);
+}
+
+static int step_row_by_row(job *j, yoke_trainer *trainer)
+{
+    YK_TRY(yoke_trainer_set_padded_length(trainer, (int64_t)j->bound, 0));
+    for (size_t row = 0; row < ROWS; row++) {
+        YK_TRY(yoke_trainer_forward(trainer, j->data, &row, 1, NULL));
+        YK_TRY(yoke_trainer_backward(trainer));
+    }
+    return yoke_trainer_step(trainer, 1);
+}
+
+/* Four times the longest row's length halves the noise. */
+static void a_padded_length_scales_the_noise_of_every_forward(void **state)
+{
+    job whole = {.work = step_on_all_rows};
+    job in_parts = {.work = step_row_by_row, .bound = 4 * (ROWS + 2)};
+    launch(&whole, *state, (way){"2", "--neftune_noise_alpha=3"});
+    launch(&in_parts, *state, (way){"1", "--neftune_noise_alpha=6"});
+    for (size_t i = 0; i < WATCHED; i++)
+        assert_float_equal(in_parts.change[i], whole.change[i], 1e-5);
+}
+
 int main(void)
 {
     const struct CMUnitTest tests[] = {
@@ -331,6 +360,7 @@ int main(void)
         test_in_folder(adam_has_its_variants),
         test_in_folder(schedule_free_weights_shift_to_the_average_and_back),
         test_in_folder(the_loop_takes_a_callers_rate),
+        test_in_folder(a_padded_length_scales_the_noise_of_every_forward),
     };
     yoke_log_set_handler(stay_quiet, NULL);
     return cmocka_run_group_tests(tests, NULL, NULL);
