@@ -79,7 +79,8 @@ def check_columns(dataset: Any) -> None:
 
 def count_labels(model: PreTrainedModel, inputs: Mapping[str, Any]) -> int:
     """The batch's weight in a mean: its labels, or its rows if only the script can tell."""
-    known = {k: inputs[k] for k in ("input_ids", "attention_mask", "labels") if k in inputs}
+    names = ("input_ids", "attention_mask", "position_ids", "labels")
+    known = {name: inputs[name] for name in names if name in inputs}
     if {"input_ids", "labels"} <= known.keys() and not model.objective.has_one_target:
         with contextlib.suppress(ValueError):
             return model.count_labels(Batch(known, model.config, model.weights.task))
