@@ -7,8 +7,11 @@ import pytest
 import torch
 import zoo
 from pytest import approx
-from reference import fold
+from reference import fold, logged
+from transformers import default_data_collator
 from transformers.integrations.neftune import neftune_post_forward_hook
+
+import yoke as yk
 
 ALPHA = 8
 NOISE_STREAM = 5
@@ -109,3 +112,31 @@ def test_a_gpu_draws_the_same_noise(yoke, emulated, tmp_path):
     on_cpu = yoke.train(folder, rows, use_cpu=True, **options)
     assert "self-test  passed" in on_gpu.stderr
     assert on_gpu.logged("loss") == approx(on_cpu.logged("loss"), rel=1e-5)
+
+
+def own_loss(outputs, labels, num_items_in_batch):
+    logits = outputs.logits[:, :-1].flatten(0, 1)
+    return torch.nn.functional.cross_entropy(logits, labels[:, 1:].flatten())
+
+
+@pytest.mark.parametrize("way", ["collator", "own loss", "padded rows"])
+def test_a_script_gets_the_noise_of_its_padded_step(tmp_path, monkeypatch, way):
+    """A step has two batches here, and one in PyTorch."""
+    folder, rows = zoo.make(tmp_path / "model", "llama"), zoo.rows_for("llama", "clm")
+    given = {"data_collator": zoo.collate, "train_dataset": rows}
+    if way == "own loss":
+        given["compute_loss_func"] = own_loss
+    if way == "padded rows":
+        all_rows = zoo.collate(rows)
+        padded = [{key: all_rows[key][i].tolist() for key in all_rows} for i in range(len(rows))]
+        given = {"data_collator": default_data_collator, "train_dataset": padded}
+        monkeypatch.setattr(zoo, "collate", lambda rows, pad: default_data_collator(rows))
+    settings = zoo.SETTINGS | {"global_batch_size": None, "neftune_noise_alpha": ALPHA}
+    settings |= {"per_device_train_batch_size": 2, "gradient_accumulation_steps": 2}
+    args = yk.TrainingArguments(tmp_path, use_cpu=True, logging_steps=1, **settings)
+    trainer = yk.Trainer(zoo.load(folder, "clm"), args, **given)
+    trainer.train()
+
+    model = zoo.load(folder, "clm")
+    add_noise(model.get_input_embeddings(), monkeypatch)
+    assert logged(trainer.state) == approx(zoo.train(model, given["train_dataset"])[0], rel=1e-5)

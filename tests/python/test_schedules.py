@@ -8,6 +8,7 @@ import shutil
 import oracle
 import pytest
 import torch
+import transformers
 import zoo
 from pytest import approx
 from support import random_rows, read_json
@@ -157,6 +158,27 @@ def test_the_loop_follows_its_evaluations(yoke, tiny, name, settings):
         resumed = yoke.train(tiny, None, resume_from_checkpoint=start, **options)
         assert resumed.logged("learning_rate") == rates
         assert resumed.weight_bytes() == run.weight_bytes()
+
+
+def test_a_plateau_follows_a_scripts_metric(tiny, tmp_path):
+    def train(library, name, resumed=None):
+        def compute_metrics(_):
+            return {"score": [1, 3, 2, 2, 4, 1, 1, 0][trainer.state.global_step - 1]}
+
+        arguments = {"lr_scheduler_type": PLATEAU, "metric_for_best_model": "score"}
+        arguments |= {"lr_scheduler_kwargs": {"mode": "max", "patience": 1, "factor": 0.5}}
+        arguments |= {"eval_strategy": "steps", "logging_steps": 1, "save_steps": 3, "max_steps": 8}
+        args = library.TrainingArguments(tmp_path / name, use_cpu=True, report_to=[], **arguments)
+        trainer = library.Trainer(
+            oracle.load(tiny), args, oracle.collate, ROWS, ROWS[:2], compute_metrics=compute_metrics
+        )
+        trainer.train(resumed and str(tmp_path / resumed / "checkpoint-3"))
+        return [*oracle.logged(trainer, "learning_rate"), trainer.optimizer.param_groups[0]["lr"]]
+
+    wanted = train(transformers, "theirs")
+    assert wanted == [5e-5] * 4 + [2.5e-5] * 3 + [1.25e-5] * 2
+    assert train(yk, "ours") == wanted
+    assert train(yk, "resumed", "ours") == train(yk, "taken over", "theirs") == wanted
 
 
 def test_a_plateau_needs_evaluations(yoke, tiny):
