@@ -2,10 +2,12 @@
 
 import datetime
 import itertools
+import types
 
 import datasets
 import peft
 import pytest
+import surface
 import torch
 import transformers as hf
 import trl
@@ -82,14 +84,34 @@ def test_any_librarys_arguments_keep_their_values(make, kind, theirs, rate):
     )
 
 
-def test_every_field_of_trls_config_is_known():
-    own = vars(trl.SFTConfig)["__annotations__"].keys()
-    assert own <= yk.SFTConfig().to_dict().keys()
-    for name, value in [("packing", True), ("loss_type", "dft"), ("truncation_mode", "keep_end")]:
-        with pytest.raises(yk.UnsupportedError, match=name):
-            yk.SFTConfig(**{name: value})
-        with pytest.raises(yk.UnsupportedError, match=name):
-            setattr(yk.SFTConfig(), name, value)
+def test_the_surface_is_trls(make):
+    ours, real = (make(library, PAIRS) for library in (yk, trl))
+    for own, theirs in ((ours, real), (ours.args, real.args)):
+        assert surface.missing_members(theirs, own) == []
+        assert surface.signature_gaps(theirs, own) == {}
+        assert surface.missing_parameters(type(theirs).__init__, type(own).__init__) == []
+    assert ours.completion_only_loss and ours.processing_class.pad_token == END
+    for name in vars(trl.SFTConfig)["__annotations__"]:
+        assert getattr(yk.SFTConfig(), name) == getattr(real.args, name), name
+    with pytest.raises(yk.UnsupportedError, match="router_aux_loss_coef"):
+        ours.args.router_aux_loss_coef = 0.1
+    with pytest.raises(yk.UnsupportedError, match="quantization"):
+        make(yk, PAIRS, more={"quantization_config": object()})
+    with pytest.raises(yk.UnsupportedError, match="images"):
+        make(yk, [CHATS[0] | {"images": ["cat.png"]}])
+
+
+def test_trls_parser_fills_the_config(tmp_path):
+    (path := tmp_path / "run.yaml").write_text("packing: true\ndataset_kwargs:\n  a: 1\n")
+    line = ["--config", str(path), "--max_length", "7", "--loss_type", "dft", "--use_cpu"]
+    line += ["--model_init_kwargs", '{"use_cache": false}', "--eval_packing", "false"]
+    kinds = (trl.ScriptArguments, trl.ModelConfig, trl.DatasetMixtureConfig)
+    ours, real = (
+        trl.TrlParser((library.SFTConfig, *kinds)).parse_args_and_config(line)[0]
+        for library in (yk, trl)
+    )
+    for name in vars(trl.SFTConfig)["__annotations__"]:
+        assert getattr(ours, name) == getattr(real, name), name
 
 
 IDS = {"input_ids": [40, 41, 42, 43, 44, 45]}
@@ -104,8 +126,10 @@ ENDED = {"eos_token": TURN_END, "dataset_num_proc": 1, "dataset_kwargs": {"appen
         ([IDS | {"assistant_masks": [0, 0, 0, 1, 1, 1]}], {}),
         (PAIRS[:1], ENDED),
         (PAIRS, {"shuffle_dataset": True, "seed": 3}),
+        (PAIRS, {"max_length": 8, "truncation_mode": "keep_end"}),
+        ([*PAIRS, {"prompt": "Too long a one", "completion": "."}], {"max_length": 8}),
     ],
-    ids=["tools", "completion_mask", "assistant_masks", "eos_token", "shuffle_dataset"],
+    ids=["tools", "completions", "assistant", "eos", "shuffle", "keep_end", "no_label_left"],
 )
 def test_records_give_trls_rows(make, records, settings):
     assert rows(make(yk, records, **settings)) == rows(make(trl, records, **settings))
@@ -115,6 +139,127 @@ def test_a_template_from_a_file(make, tmp_path):
     (path := tmp_path / "own.jinja").write_text("!" + TEMPLATE)
     ours, wanted = (make(kind, CHATS, chat_template_path=str(path)) for kind in (yk, trl))
     assert rows(ours) == rows(wanted) != rows(make(yk, CHATS))
+
+
+@pytest.mark.parametrize("library", [hf, yk], ids=["transformers", "yoke"])
+def test_a_template_from_another_model(make, folder, tmp_path, library):
+    base = zoo.make(tmp_path / "base", "llama", tokenizer=byte_tokenizer(), vocab_size=EOS + 1)
+
+    def trainer(kind, models, **more):
+        model = models.AutoModelForCausalLM.from_pretrained(base)
+        return make(kind, CHATS, model=model, chat_template_path=folder, max_steps=1, more=more)
+
+    ours, wanted = trainer(yk, library), trainer(trl, hf)
+    assert rows(ours) == rows(wanted)
+    assert ours.processing_class.get_vocab() == wanted.processing_class.get_vocab()
+    assert ours.model.config.vocab_size == wanted.model.config.vocab_size == 320
+    if library is hf:
+        assert ours.train().training_loss == approx(wanted.train().training_loss, rel=1e-5)
+    with pytest.raises(yk.UnsupportedError, match="adds tokens"):
+        trainer(yk, library, peft_config=peft.LoraConfig())
+
+
+@pytest.mark.parametrize("loss_type", ["nll", "dft"])
+def test_the_log_has_trls_figures(make, loss_type):
+    settings = {"max_steps": 6, "logging_steps": 3, "learning_rate": 2e-2, "loss_type": loss_type}
+    settings |= {"eval_strategy": "steps", "metric_for_best_model": "mean_token_accuracy"}
+    more = {"eval_dataset": datasets.Dataset.from_list(PAIRS)}
+    ours, wanted = (make(library, PAIRS, more=more, **settings) for library in (yk, trl))
+    ours.train()
+    wanted.train()
+    for name in ("loss", "entropy", "mean_token_accuracy", "num_tokens"):
+        for key in (name, f"eval_{name}"):
+            assert logged(ours.state, key) == approx(logged(wanted.state, key), rel=1e-4), key
+    assert ours.state.best_metric == approx(wanted.state.best_metric) and ours.state.best_metric > 0
+    ours.compute_metrics = lambda _: {"own": 1}
+    found = ours.evaluate()
+    for key in ("eval_loss", "eval_mean_token_accuracy", "eval_num_tokens"):
+        assert found[key] == approx(logged(wanted.state, key)[-1], rel=1e-4)
+
+
+def test_a_subclass_logs_figures_of_its_own(make):
+    class Counting(yk.SFTTrainer):
+        def compute_loss(self, model, inputs, return_outputs=False, num_items_in_batch=None):
+            self._metrics["train"]["steps"].append(self.state.global_step)
+            return super().compute_loss(model, inputs, return_outputs, num_items_in_batch)
+
+    library = types.SimpleNamespace(__name__="own", SFTConfig=yk.SFTConfig, SFTTrainer=Counting)
+    ours, plain = (make(kind, PAIRS, max_steps=4, logging_steps=2) for kind in (library, yk))
+    ours.train()
+    plain.train()
+    assert logged(ours.state, "steps") == [0.5, 2.5]
+    assert logged(ours.state, "entropy") == approx(logged(plain.state, "entropy"), rel=1e-5)
+
+
+def sentence(record):
+    return f"{record['prompt']}{record['completion']}"
+
+
+def sentences(batch):
+    return [batch["prompt"][i] + batch["completion"][i] for i in range(len(batch["completion"]))]
+
+
+def test_keywords_that_trl_has_dropped(make, folder):
+    texts = [{"words": sentence(pair)} for pair in PAIRS]
+    wanted = make(trl, texts, dataset_text_field="words", max_length=24, packing=True)
+    old = {"dataset_text_field": "words", "max_seq_length": 24, "packing": True}
+    old |= {"num_of_sequences": 8, "chars_per_token": 2.0, "infinite": True}
+    old |= {"dataset_batch_size": 4, "dataset_num_proc": 1, "neftune_noise_alpha": 5}
+    more = old | {"tokenizer": hf.AutoTokenizer.from_pretrained(folder)}
+    on_trainer = make(yk, texts, hf.TrainingArguments, more=more)
+    assert rows(on_trainer) == rows(make(yk, texts, **old)) == rows(wanted)
+    assert on_trainer.args.neftune_noise_alpha == 5
+    assert {"infinite", "chars_per_token"} <= set(on_trainer.args.needless_options())
+    bare = {"dataset_text_field": "words", "dataset_kwargs": {"append_concat_token": False}}
+    assert rows(make(yk, texts, more=bare))[0][0] == byte_tokenizer()("0 is even.").input_ids
+
+
+def test_a_formatting_function_may_take_batches(make):
+    more = {"formatting_func": sentence}
+    wanted = rows(make(trl, [{"text": sentence(pair)} for pair in PAIRS]))
+    assert rows(make(yk, PAIRS, more=more)) == wanted
+    assert (
+        rows(make(yk, PAIRS, more={"formatting_func": sentences}, dataset_batch_size=4)) == wanted
+    )
+    with pytest.raises(KeyError, match="question"):
+        make(yk, PAIRS, more={"formatting_func": lambda record: record["question"]})
+
+
+def test_collators_that_make_their_own_labels(make, folder):
+    from yoke._training.sft_completions import DataCollatorForCompletionOnlyLM
+
+    tokenizer = hf.AutoTokenizer.from_pretrained(folder, pad_token=TURN_END)
+    texts = [{"text": sentence(pair)} for pair in PAIRS]
+    for collator, records in [
+        (hf.DataCollatorForLanguageModeling(tokenizer, mlm=False), texts),
+        (DataCollatorForCompletionOnlyLM(" is", tokenizer=tokenizer), PAIRS),
+    ]:
+        ours = make(yk, texts, more={"data_collator": collator}, max_steps=2)
+        wanted = make(trl, records, max_steps=2)
+        assert ours.train().training_loss == approx(wanted.train().training_loss, rel=1e-5)
+    turns = DataCollatorForCompletionOnlyLM("A:", "Q:", tokenizer=tokenizer)
+    (labels,) = turns([tokenizer("hi Q:a A:bc Q:d A:e Q:f")])["labels"]
+    assert tokenizer.decode(labels[labels != -100]) == "bc e "
+
+
+def test_an_unchanged_script_gets_the_model_of_transformers(make, monkeypatch):
+    monkeypatch.setattr("yoke._refusals.is_patched", True)
+    loading = {"attn_implementation": "flash_attention_2", "device_map": "auto", "use_cache": False}
+    loading |= {"dtype": torch.float32, "revision": "main", "quantization_config": None}
+
+    def trainer(library, **settings):
+        more = {"peft_config": peft.LoraConfig(task_type="CAUSAL_LM")}
+        return make(library, PAIRS, more=more, max_steps=2, learning_rate=1e-2, **settings)
+
+    ours, wanted = trainer(yk, model_init_kwargs=loading), trainer(trl)
+    assert isinstance(ours.processing_class, hf.PreTrainedTokenizerBase)
+    ours.train()
+    wanted.train()
+    merged = ours.model.merge_and_unload()
+    assert isinstance(merged, hf.LlamaForCausalLM) and not merged.config.use_cache
+    assert_same_weights(merged.state_dict(), wanted.model.merge_and_unload().state_dict())
+    monkeypatch.setattr("yoke._refusals.is_patched", False)
+    assert make(yk, PAIRS, model_init_kwargs=loading).evaluate(PAIRS)["eval_loss"] > 0
 
 
 def test_records_that_are_not_to_be_prepared(make):

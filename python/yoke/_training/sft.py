@@ -1,141 +1,275 @@
 """SFTTrainer, which takes the models, datasets and settings that TRL's does."""
 
+import contextlib
+import ctypes
+import dataclasses
 import os
+from collections import defaultdict
 from collections.abc import Callable
-from dataclasses import dataclass
-from pathlib import Path
 from typing import Any
 
 from yoke._errors import UnsupportedError
-from yoke._models import lora
-from yoke._models.classes import AUTO_CLASSES
+from yoke._models.adoption import adopt
+from yoke._models.lora_config import options_for
 from yoke._models.model import PreTrainedModel
+from yoke._native.handles import Options
+from yoke._native.library import lib
 from yoke._seeds import set_seed
-from yoke._text.collators import DataCollatorForAnyTask
-from yoke._text.tokenizer import PreTrainedTokenizerFast
-from yoke._training import sft_records
-from yoke._training.arguments import TrainingArguments
+from yoke._training import data, sft_datasets, sft_loading
 from yoke._training.conversion import GivenArguments
+from yoke._training.evaluation import PredictionOutput
 from yoke._training.files import Folder
+from yoke._training.overrides import is_overridden, refuse_overrides
 from yoke._training.sft_config import SFTConfig
+from yoke._training.sft_packing import DataCollatorForLanguageModeling, Unpacking
+from yoke._training.sft_records import RecordEncoder
 from yoke._training.trainer import Trainer
 
+MOVED_TO_CONFIG = """
+    dataset_text_field max_seq_length packing eval_packing dataset_num_proc dataset_batch_size
+    dataset_kwargs model_init_kwargs neftune_noise_alpha num_of_sequences chars_per_token infinite
+""".split()  # noqa: SIM905
+"""Keywords that the constructor had before TRL 0.13. They overrule the arguments."""
 
-def _load_tokenizer(model: Any, args: TrainingArguments) -> PreTrainedTokenizerFast:
-    access = model.weights.hub_access() if isinstance(model, PreTrainedModel) else {}
-    if revision := (args.model_init_kwargs or {}).get("revision"):
-        access["revision"] = revision
-    return PreTrainedTokenizerFast.from_pretrained(model.name_or_path, **access)
-
-
-def _configure_tokenizer(tokenizer: Any, args: TrainingArguments) -> None:
-    for name in ("eos_token", "pad_token"):
-        if (token := getattr(args, name)) is None:
-            continue
-        if token not in tokenizer.get_vocab():
-            raise ValueError(
-                f"{name} is {token!r}, which the tokenizer lacks; add that token first"
-            )
-        setattr(tokenizer, name, token)
-    if path := args.chat_template_path:
-        if not os.path.isfile(path):
-            raise UnsupportedError(
-                f"chat_template_path is {path!r}, and must be a template's file; to take another "
-                "model's, set the tokenizer's chat_template"
-            )
-        tokenizer.chat_template = Path(path).read_text(encoding="utf-8")
+_TOKEN_METRICS = ("mean_token_accuracy", "entropy", "num_tokens")
 
 
-def _adapt(model: Any, peft_config: Any, seed: int) -> Any:
-    if not isinstance(model, PreTrainedModel):
-        return lora.adapt_with_peft(model, peft_config)
-    model.weights.options["seed"] = seed
-    return lora.get_peft_model(model, peft_config)
+def _default_args(model: Any) -> SFTConfig:
+    name = model if isinstance(model, str | os.PathLike) else getattr(model, "name_or_path", "")
+    return SFTConfig(
+        f"{os.path.basename(os.path.normpath(name))}-SFT" if name else "trainer_output"
+    )
 
 
-@dataclass
-class _LabellingCollator:
-    """For `skip_prepare_dataset`: as in TRL, an example with no labels is learnt whole."""
+def _refuse_images(first_record: Any, processing_class: Any) -> None:
+    if any(first_record.get(name) for name in ("image", "images")):
+        raise UnsupportedError(
+            "the records have images, and yoke trains on text alone; remove them"
+        )
+    if any(kind.__name__ == "ProcessorMixin" for kind in type(processing_class).__mro__):
+        raise UnsupportedError(
+            "processing_class is a processor, for images or audio; give its tokenizer"
+        )
 
-    collate: DataCollatorForAnyTask
 
-    def __call__(self, examples: list[Any]) -> dict[str, Any]:
-        return self.collate([{"labels": e.get("input_ids"), **e} for e in examples])
+def _is_stock(collator: Any) -> bool:
+    return type(collator).__module__.partition(".")[0] in ("transformers", "yoke")
 
 
 class SFTTrainer(Trainer):
     arguments_class = SFTConfig
+    args: SFTConfig
 
     def __init__(
         self,
-        model: Any,
+        model: Any = None,
         args: Any = None,
         data_collator: Any = None,
         train_dataset: Any = None,
         eval_dataset: Any = None,
         processing_class: Any = None,
-        peft_config: Any = None,
-        formatting_func: Callable[[Any], str] | None = None,
-        tokenizer: Any = None,
+        compute_loss_func: Callable[..., Any] | None = None,
+        compute_metrics: Callable[[Any], Any] | None = None,
+        callbacks: list[Any] | None = None,
+        optimizers: tuple[Any, Any] = (None, None),
+        optimizer_cls_and_kwargs: Any = None,
+        preprocess_logits_for_metrics: Callable[[Any, Any], Any] | None = None,
         quantization_config: None = None,
-        **others: Any,
+        peft_config: Any = None,
+        formatting_func: Callable[[Any], Any] | None = None,
+        *,
+        tokenizer: Any = None,
+        model_init: Callable[..., Any] | None = None,
+        **moved: Any,
     ) -> None:
+        if unknown := moved.keys() - MOVED_TO_CONFIG:
+            raise TypeError(f"SFTTrainer has no keyword {min(unknown)!r}; SFTConfig may have it")
+        if model is None and model_init is None:
+            raise ValueError("give SFTTrainer a model, or a model's name")
         if quantization_config is not None:
             raise UnsupportedError("yoke has no quantization; remove quantization_config")
-        given = GivenArguments(args, SFTConfig)
+        given = GivenArguments(_default_args(model) if args is None else args, SFTConfig)
         args = given.current()
+        for name, value in moved.items():
+            if value is not None:
+                setattr(args, name, value)
+        if moved.get("dataset_text_field") and not args.packing:
+            formatting_func = None  # which is what TRL did while it had that keyword
+        tokenizer = tokenizer if processing_class is None else processing_class
+        first = sft_datasets.first_record(train_dataset)
+
+        # Whatever can be refused is, before the script's model and tokenizer are changed.
+        args.check_supported()
+        refuse_overrides(self)
+        _refuse_images(first, tokenizer)
+        self._refuse_loss(args, compute_loss_func)
+        if peft_config is not None:
+            options_for(peft_config, is_for_peft=not isinstance(model, PreTrainedModel))
         set_seed(args.seed)
         if isinstance(model, str | os.PathLike):
-            model = AUTO_CLASSES["clm"].from_pretrained(model, **args.model_init_kwargs or {})
-        tokenizer = tokenizer if processing_class is None else processing_class
-        tokenizer = _load_tokenizer(model, args) if tokenizer is None else tokenizer
-        _configure_tokenizer(tokenizer, args)
-        if peft_config is not None:
-            model = _adapt(model, peft_config, args.seed)
+            model = sft_loading.load_model(model, args)
+        elif model is None:
+            model = model_init() if model_init else None
+        if not isinstance(model, PreTrainedModel):
+            adopt(model)
+
+        if tokenizer is None:
+            tokenizer = sft_loading.load_tokenizer(model.name_or_path, model, args)
+        sft_loading.set_special_tokens(tokenizer, args, needs_padding=data_collator is None)
+        sft_loading.set_chat_template(model, tokenizer, args, adapts=peft_config is not None)
+        self._describe_setup(args, tokenizer, first)
         self._encoder = None
         if not (args.dataset_kwargs or {}).get("skip_prepare_dataset"):
-            self._encoder = sft_records.RecordEncoder(args, tokenizer, formatting_func)
-        elif data_collator is None:
-            collate = DataCollatorForAnyTask("clm", tokenizer.pad_token_id or 0)
-            data_collator = _LabellingCollator(collate)
-        self._checks_masks = isinstance(data_collator, _LabellingCollator)
-        self._shuffle_seed = args.seed if args.shuffle_dataset else None
-        train = self._prepare(train_dataset)
-        if isinstance(train, sft_records.Stream):
+            self._encoder = RecordEncoder(args, tokenizer, formatting_func)
+        self._keeps_unlabelled = False
+        self.args = given  # type: ignore[assignment]
+        self.data_collator = data_collator or DataCollatorForLanguageModeling(
+            tokenizer.pad_token_id or 0
+        )
+        train = self._prepare(train_dataset, args.packing)
+        if isinstance(train, sft_datasets.Stream):
             train.peek()
         self._stop_id = self._encoder.stop_id if self._encoder else -1
-        validation = self._prepare(eval_dataset)
-        super().__init__(model, given, data_collator, train, validation, tokenizer, **others)
-        self._records: dict[str, tuple[Any, Any]] = {}
-        """For each dataset that may need another date, its records and what was made of them."""
-        if self._encoder and self._encoder.date:
-            self._records["train_dataset"] = train_dataset, train
-            self._records["eval_dataset"] = eval_dataset, validation
+        validation = self._prepare(eval_dataset, self._packs_validation())
+        self._records = {"train_dataset": (train_dataset, train)}
+        self._records["eval_dataset"] = eval_dataset, validation
+        """For each dataset, its records and what was made of them."""
+
+        def adapted(made: Any) -> Any:
+            return made if peft_config is None else sft_loading.adapt(made, peft_config, args.seed)
+
+        super().__init__(
+            model=None if model_init else adapted(model),
+            model_init=model_init and (lambda: adapted(model_init())),
+            args=given,
+            data_collator=self.data_collator,
+            train_dataset=train,
+            eval_dataset=validation,
+            processing_class=tokenizer,
+            compute_loss_func=compute_loss_func,
+            compute_metrics=compute_metrics,
+            callbacks=callbacks,
+            optimizers=optimizers,
+            optimizer_cls_and_kwargs=optimizer_cls_and_kwargs,
+            preprocess_logits_for_metrics=preprocess_logits_for_metrics,
+        )
+
+    def _refuse_loss(self, args: SFTConfig, compute_loss_func: Any) -> None:
+        if args.loss_type != "dft":
+            return
+        if compute_loss_func:
+            raise ValueError("give only one of loss_type='dft' and compute_loss_func")
+        if is_overridden(self, "compute_loss"):
+            raise UnsupportedError(
+                "loss_type='dft' cannot join an override of compute_loss; remove one"
+            )
+
+    def _describe_setup(self, args: SFTConfig, tokenizer: Any, first_record: Any) -> None:
+        """The attributes of TRL's trainer that scripts and subclasses read."""
+        is_pair = "prompt" in first_record and "completion" in first_record
+        wish = args.completion_only_loss
+        self.completion_only_loss = is_pair if wish is None else wish
+        self.padding_free, self.chat_template, self._tokenizer = args.padding_free, None, tokenizer
+        self.aux_loss_enabled, self.router_aux_loss_coef = False, 0.0
+        self.maybe_activation_offload_context = contextlib.nullcontext()
+        self._metrics: dict[str, dict[str, list[float]]]
+        self._metrics = {"train": defaultdict(list), "eval": defaultdict(list)}
+        """A subclass adds figures here, and the next log entry has their means."""
+
+    # Data.
+
+    def _packs_validation(self) -> bool:
+        return bool(self.args.packing if self.args.eval_packing is None else self.args.eval_packing)
+
+    def _has_own_collator(self) -> bool:
+        return type(self.data_collator) is DataCollatorForLanguageModeling
+
+    def _prepare(self, dataset: Any, packs: bool) -> Any:
+        args, collator = self.args, self.data_collator
+        if self._encoder is None:
+            if self._has_own_collator():
+                sft_datasets.refuse_unread_masks(dataset)
+            return dataset
+        if packs and args.row_length() is None:
+            raise ValueError("packing needs a max_length; give one")
+        recipe = sft_datasets.Recipe(
+            encoder=self._encoder,
+            length=args.row_length(),
+            keeps_end=args.truncation_mode == "keep_end",
+            packing_strategy=args.packing_strategy if packs else None,
+            shards=max(args.dataset_num_proc or 1, 1),
+            shuffle_seed=args.seed if args.shuffle_dataset else None,
+            keeps_unlabelled=self._keeps_unlabelled,
+            # A collator for language modelling makes its own labels, and cannot pad others.
+            left_out=frozenset(["labels"] if hasattr(collator, "mlm") else []),
+            keeps_text=self._has_own_collator() or not _is_stock(collator),
+        )
+        return sft_datasets.prepare(dataset, recipe)
+
+    def _row_reader(self) -> data.RowReader:
+        reader = super()._row_reader()
+        kept = reader.kept_columns and reader.kept_columns | {"seq_lengths"}
+        packs = self._encoder and (self.args.packing or self.args.eval_packing)
+        unpacks = packs and self.args.packing_strategy != "wrapped" and not self._has_own_collator()
+        collator = Unpacking(reader.collator) if unpacks else reader.collator
+        return dataclasses.replace(reader, collator=collator, kept_columns=kept)
+
+    def _prepare_again(self) -> None:
+        """A dataset that the script has replaced is the script's."""
+        for name, (records, prepared) in self._records.items():
+            if getattr(self, name) is not prepared:
+                continue
+            if isinstance(prepared, sft_datasets.Stream):  # which may have been peeked into
+                keeps = self._keeps_unlabelled or prepared.recipe.keeps_unlabelled
+                prepared.recipe = dataclasses.replace(prepared.recipe, keeps_unlabelled=keeps)
+                continue
+            packs = self.args.packing if name == "train_dataset" else self._packs_validation()
+            setattr(self, name, self._prepare(records, packs))
+            self._records[name] = records, getattr(self, name)
+
+    # Training and evaluation.
+
+    def _options(self) -> dict[str, Any]:
+        is_causal = self.engine_model.weights.task == "clm"
+        return super()._options() | {"token_metrics": is_causal}
 
     def _training_options(self, resume: bool | Folder | None) -> dict[str, Any]:
-        """Under a template that prints the date, a resumed run gets its first day's rows."""
+        """A resumed run gets the rows that it began with: with its first day's date in the chat
+        template, and if it began under the first `data_version`, those that have no label too."""
         options = super()._training_options(resume)
         if self._encoder is None:
             return options
         run = {name: options.get(name) for name in ("resume_from_checkpoint", "output_dir")}
-        if run["resume_from_checkpoint"] and self._encoder.adopt_date_of_run(run):
-            self._prepare_again()
+        if run["resume_from_checkpoint"]:
+            version = ctypes.c_int()
+            lib.yoke_resumed_data_version(Options(run), ctypes.byref(version))
+            self._keeps_unlabelled = version.value == 1
+            if self._encoder.adopt_date_of_run(run) or self._keeps_unlabelled:
+                self._prepare_again()
         return options | {"chat_template_date": self._encoder.date}
 
-    def _prepare_again(self) -> None:
-        """A stream needs no more, and a dataset that the script has replaced is the script's."""
-        for name, (records, prepared) in self._records.items():
-            if getattr(self, name) is prepared and not isinstance(prepared, sft_records.Stream):
-                setattr(self, name, self._prepare(records))
-                self._records[name] = records, getattr(self, name)
+    @property
+    def _total_train_tokens(self) -> int:
+        return int(self.state.num_input_tokens_seen)
 
-    def _prepare(self, dataset: Any, shuffles: bool = True) -> Any:
-        if self._encoder:
-            seed = self._shuffle_seed if shuffles else None
-            return sft_records.prepare(dataset, self._encoder, seed)
-        if self._checks_masks:
-            sft_records.refuse_unread_masks(dataset)
-        return dataset
+    def _measure(
+        self, dataset: Any, ignore_keys: list[str] | None, prefix: str, predicts: bool
+    ) -> PredictionOutput:
+        """The token metrics are the engine's. Beside `compute_metrics` they cost another forward,
+        so they are then found only if one of them picks the best model."""
+        output = super()._measure(dataset, ignore_keys, prefix, predicts)
+        metrics, names = output.metrics, [f"{prefix}_{name}" for name in _TOKEN_METRICS]
+        is_wanted = (self.args.metric_for_best_model or "").endswith(_TOKEN_METRICS)
+        if is_wanted and self.compute_metrics and not predicts and names[0] not in metrics:
+            compute_metrics, self.compute_metrics = self.compute_metrics, None
+            try:
+                found = super()._measure(dataset, ignore_keys, prefix, predicts).metrics
+            finally:
+                self.compute_metrics = compute_metrics
+            metrics.update({n: found[n] for n in names if n in found and n not in metrics})
+        if not predicts:
+            metrics[f"{prefix}_num_tokens"] = float(self._total_train_tokens)
+        return output
 
     def evaluate(
         self,
@@ -146,8 +280,19 @@ class SFTTrainer(Trainer):
         """Takes the records that the constructor does."""
         if eval_dataset is None or isinstance(eval_dataset, str | dict):  # a dict's parts come back
             return super().evaluate(eval_dataset, ignore_keys, metric_key_prefix)
-        prepared = self._prepare(eval_dataset, shuffles=False)
+        prepared = self._prepare(eval_dataset, self._packs_validation())
         try:
             return super().evaluate(prepared, ignore_keys, metric_key_prefix)
         finally:
             self._scorer.forget_rows(prepared)  # no later call will have this copy
+
+    def log(self, logs: dict[str, Any], start_time: float | None = None) -> None:
+        is_evaluation = any(name.endswith("_runtime") and name != "train_runtime" for name in logs)
+        if is_evaluation or "loss" in logs:
+            added, prefix = (
+                self._metrics["eval" if is_evaluation else "train"],
+                "eval_" * is_evaluation,
+            )
+            logs |= {prefix + name: sum(own) / len(own) for name, own in added.items() if own}
+            added.clear()
+        super().log(logs, start_time)

@@ -1,30 +1,26 @@
 """Turns SFTTrainer's records into examples with ids and labels, by the command's sft task."""
 
-import itertools
 import json
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from ctypes import byref
-from dataclasses import dataclass
 from typing import Any
 
-import numpy as np
-
 from yoke._arrays import to_list
-from yoke._errors import UnsupportedError
 from yoke._native.handles import Handle, Options, Rows
 from yoke._native.library import lib
 from yoke._native.structs import DataSource, Text
-from yoke._ranks import loading
-from yoke._ranks.dealing import chunks
 from yoke._text.vocabulary import native_tokenizer
 from yoke._training.arguments import TrainingArguments
+from yoke._training.sft_formatting import Formatter
 
 Record = Mapping[str, Any]
 Example = dict[str, Any]
 
-_MASKS = ("completion_mask", "assistant_masks")
-_READ = ("messages", "conversations", "prompt", "completion", "tools", *_MASKS)
-_PER_TOKEN = ("input_ids", "labels", "attention_mask")
+MASKS = ("completion_mask", "assistant_masks")
+_PER_TOKEN = ("input_ids", "labels", "attention_mask", "token_type_ids", "position_ids")
+
+# The keys of `dataset_kwargs` with which TRL before 0.15 left a text's ends alone.
+_TEXT_ENDS = ("add_special_tokens", "append_concat_token")
 
 
 def _as_json(value: object) -> Any:
@@ -34,19 +30,29 @@ def _as_json(value: object) -> Any:
     return to_list(value) if hasattr(value, "tolist") else str(value)
 
 
+def _other_columns(record: Record) -> Example:
+    return {name: value for name, value in record.items() if name not in MASKS}
+
+
+def _cut(example: Example, kept: slice) -> Example:
+    return example | {name: to_list(example[name])[kept] for name in _PER_TOKEN if name in example}
+
+
 def _date_of(rows: Rows) -> str | None:
     date: bytes | None = lib.yoke_dataset_template_date(rows)
     return date.decode() if date else None
 
 
 class RecordEncoder:
-    """A record may give several examples. Its other columns stay, except those of strings."""
+    """A record may give several examples. Its other columns stay, except its masks."""
 
     def __init__(
         self, args: TrainingArguments, tokenizer: Any, formatting: Callable[[Any], Any] | None
     ) -> None:
-        self._args, self._tokenizer, self._formatting = args, tokenizer, formatting
-        self._limit = args.max_seq_length or args.max_length
+        self._args, self._tokenizer = args, tokenizer
+        self.batch_size: int | None = args.dataset_batch_size or 1000 if formatting else None
+        """How many records a `formatting_func` of batches gets at once."""
+        self._format = formatting and Formatter(formatting, self.batch_size or 1)
         self._native: Handle | None = None
         self.stop_id = -1
         """The token that ends replies, once some have been read."""
@@ -55,60 +61,77 @@ class RecordEncoder:
         self._dated_sample: tuple[Record, dict[str, Any]] | None = None
         """A record and its settings, if the template prints a date that the script left open."""
 
-    def __call__(self, records: list[Record]) -> list[Example]:
-        return [
-            self._cut({k: v for k, v in record.items() if not isinstance(v, str)} | row)
-            for record, rows in zip(records, self._rows(records), strict=True)
-            for row in rows
-        ]
-
-    def _cut(self, example: Example) -> Example:
-        kept = {name: value for name, value in example.items() if name not in _READ}
-        return kept | {name: kept[name][: self._limit] for name in _PER_TOKEN if name in kept}
-
-    def _rows(self, records: list[Record]) -> list[list[Example]]:
-        """Each record's. As in TRL, the first record's keys say what kind they all are."""
+    def __call__(
+        self, records: list[Record], length: int | None, keeps_end: bool = False
+    ) -> list[Example]:
+        """As in TRL, the first record's keys say what kind they all are."""
         if not records:
             return []
-        first, column = records[0], self._args.dataset_text_field
+        limit = None if keeps_end else length
+        if self._format and "input_ids" not in records[0]:
+            texts = self._format(records)
+            records = records if len(texts) == len(records) else [{}] * len(texts)
+            rows = self._whole_rows(texts, limit) if texts else []
+        else:
+            rows = self._rows(records, limit)
+        kept = slice(-length, None) if keeps_end and length else slice(length)
+        return [
+            _cut(_other_columns(record) | row, kept)
+            for record, own_rows in zip(records, rows, strict=True)
+            for row in own_rows
+        ]
+
+    def _rows(self, records: list[Record], limit: int | None) -> list[list[Example]]:
+        first, column = records[0], self._args.dataset_text_field or "text"
         if "input_ids" in first:
             return self._given_rows(records)
-        if self._formatting:
-            return self._whole_rows([self._formatting(record) for record in records])
         if column in first and not {"messages", "conversations", "completion"} & first.keys():
-            return self._whole_rows([record[column] for record in records])
+            return self._whole_rows([record[column] for record in records], limit)
         return self._read(
             records,
             assistant_only_loss=self._args.assistant_only_loss,
             completion_only_loss=self._args.completion_only_loss is not False,
-            block_size=self._limit,
+            block_size=limit,
         )
 
     def _given_rows(self, records: list[Record]) -> list[list[Example]]:
         """As in TRL, labels overrule the masks."""
-        masks = _MASKS[1:] if self._args.completion_only_loss is False else _MASKS
+        masks = MASKS[1:] if self._args.completion_only_loss is False else MASKS
         names = [name for name in masks if name in records[0]]
         if "labels" in records[0] or not names:
             return [[{"labels": record.get("labels", record["input_ids"])}] for record in records]
         return self._read([{name: r[name] for name in ("input_ids", *names)} for r in records])
 
-    def _whole_rows(self, texts: list[Any]) -> list[list[Example]]:
+    def _whole_rows(self, texts: list[Any], limit: int | None) -> list[list[Example]]:
         """Each is a string or a list of messages."""
         if not isinstance(texts[0], str):
             return self._read(
                 [{"messages": messages} for messages in texts],
                 messages_column="messages",
                 assistant_only_loss=self._args.assistant_only_loss,
-                block_size=self._limit,
+                block_size=limit,
             )
+        wishes = self._args.dataset_kwargs or {}
+        has_specials, has_eos = (wishes.get(name, True) for name in _TEXT_ENDS)
+        if not (has_specials and has_eos):
+            return self._bare_rows(texts, has_specials, has_eos)
         return self._read(
             [{"prompt": "", "completion": text} for text in texts],
             source_column="prompt",
             target_column="completion",
             chat=False,
             completion_only_loss=False,
-            block_size=self._limit,
+            block_size=limit,
         )
+
+    def _bare_rows(
+        self, texts: list[str], has_specials: bool, has_eos: bool
+    ) -> list[list[Example]]:
+        """For texts that spell out their own special tokens."""
+        eos = self._tokenizer.eos_token if has_eos else ""
+        ended = [text.removesuffix(eos) + eos for text in texts]
+        rows = self._tokenizer(ended, add_special_tokens=has_specials)["input_ids"]
+        return [[{"input_ids": ids, "labels": ids}] for ids in rows]
 
     def _tokenize(self, records: Iterable[Record], options: dict[str, Any]) -> Rows:
         self._native = self._native or native_tokenizer(self._tokenizer)
@@ -137,54 +160,3 @@ class RecordEncoder:
                 grouped.append([])
             grouped[-1].append(rows.example(index))
         return grouped
-
-
-@dataclass
-class Stream:
-    records: Iterable[Record]
-    encode: RecordEncoder
-
-    def __iter__(self) -> Iterator[Example]:
-        for records in chunks(self.records, loading.ROWS_AT_ONCE):
-            yield from self.encode(records)
-
-    def set_epoch(self, epoch: int) -> None:
-        if hasattr(self.records, "set_epoch"):
-            self.records.set_epoch(epoch)
-
-    def peek(self) -> None:
-        """Encodes the first records, which tell how replies end, and loses none."""
-        iterator = iter(self.records)
-        first = list(itertools.islice(iterator, loading.ROWS_AT_ONCE))
-        if iterator is self.records:
-            self.records = itertools.chain(first, iterator)
-        self.encode(first)
-
-
-def prepare(dataset: Any, encode: RecordEncoder, shuffle_seed: int | None) -> Any:
-    """A dataset of the same kind, or a dict of such. A stream is encoded as it is read."""
-    if dataset is None or isinstance(dataset, Stream):
-        return dataset
-    if isinstance(dataset, dict):
-        return {name: prepare(part, encode, shuffle_seed) for name, part in dataset.items()}
-    if not loading.is_indexable(dataset):
-        if shuffle_seed is not None and not hasattr(dataset, "shuffle"):
-            raise UnsupportedError("shuffle_dataset needs a stream that has shuffle(); remove it")
-        return Stream(dataset if shuffle_seed is None else dataset.shuffle(shuffle_seed), encode)
-    examples = encode([record for part in loading.examples_of(dataset) for record in part])
-    if shuffle_seed is not None:  # in the order of `datasets`' shuffle()
-        order = np.random.default_rng(shuffle_seed).permutation(len(examples))
-        examples = [examples[index] for index in order]
-    is_arrow = type(dataset).__module__.startswith("datasets.")
-    return type(dataset).from_list(examples) if is_arrow else examples
-
-
-def refuse_unread_masks(dataset: Any) -> None:
-    """Without preparation nothing makes labels of masks, so every token would be learnt."""
-    for part in dataset.values() if isinstance(dataset, dict) else [dataset]:
-        can_peek = part is not None and not hasattr(part, "__next__")
-        first: Record = next(iter(part), {}) if can_peek else {}
-        if "labels" not in first and (masks := [name for name in _MASKS if name in first]):
-            raise ValueError(
-                f"with skip_prepare_dataset, {masks[0]} is not read; give labels, or remove that"
-            )

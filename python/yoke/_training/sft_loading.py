@@ -1,0 +1,115 @@
+"""Gets SFTTrainer's model and tokenizer ready."""
+
+import importlib
+import os
+from pathlib import Path
+from typing import Any
+
+from yoke import _refusals
+from yoke._arguments import secrets
+from yoke._errors import UnsupportedError
+from yoke._models import lora
+from yoke._models.classes import AUTO_CLASSES
+from yoke._models.config import PretrainedConfig, task_of
+from yoke._models.model import PreTrainedModel
+from yoke._ranks import needless
+from yoke._text.tokenizer import PreTrainedTokenizerFast
+from yoke._training.arguments import TrainingArguments
+
+_ACCESS = ("revision", "token", "cache_dir", "trust_remote_code")
+
+# These choose PyTorch's kernels, and may need packages that yoke does not.
+_KERNEL_CHOICES = ("attn_implementation", "use_kernels", "kernel_config")
+
+# TRL rounds a vocabulary that a template has added to up to a multiple of this.
+_VOCABULARY_STEP = 64
+
+
+def load_model(name: "str | os.PathLike[str]", args: TrainingArguments) -> Any:
+    """A script that is unchanged goes on to use the model, so it gets that of `transformers`."""
+    given = dict(secrets.revealed(args.model_init_kwargs or {}))
+    if _refusals.is_patched:  # as in TRL
+        given.setdefault("dtype", given.pop("torch_dtype", "float32"))
+    given = {key: value for key, value in given.items() if value is not None}
+    needless.add(*(key for key in _KERNEL_CHOICES if given.pop(key, None)))
+    if not _refusals.is_patched:
+        return AUTO_CLASSES["clm"].from_pretrained(name, **given)
+    if any(given.get(key) for key in ("quantization_config", "load_in_4bit", "load_in_8bit")):
+        raise UnsupportedError("yoke has no quantization; remove it from model_init_kwargs")
+    # The engine finds the weights their devices, so PyTorch's copy stays in the host's memory.
+    given.pop("device_map", None)
+    given.setdefault("trust_remote_code", args.trust_remote_code)
+    transformers = importlib.import_module("transformers")
+    access = {key: given[key] for key in _ACCESS if key in given}
+    config = given.get("config") or transformers.AutoConfig.from_pretrained(name, **access)
+    task_of(PretrainedConfig(**config.to_dict()))  # refuses a family before its weights are read
+    return transformers.AutoModelForCausalLM.from_pretrained(name, **given)
+
+
+def load_tokenizer(name: str, model: Any, args: TrainingArguments) -> Any:
+    """That of `transformers` for one of its models."""
+    access = model.weights.hub_access() if isinstance(model, PreTrainedModel) else {}
+    if name == model.name_or_path:
+        given = dict(secrets.revealed(args.model_init_kwargs or {}))
+        access |= {key: given[key] for key in _ACCESS[:3] if given.get(key) is not None}
+    if isinstance(model, PreTrainedModel):
+        return PreTrainedTokenizerFast.from_pretrained(name, **access)
+    auto = importlib.import_module("transformers").AutoTokenizer
+    return auto.from_pretrained(name, trust_remote_code=args.trust_remote_code, **access)
+
+
+def set_special_tokens(tokenizer: Any, args: TrainingArguments, needs_padding: bool) -> None:
+    for name in ("eos_token", "pad_token"):
+        if (token := getattr(args, name)) is None:
+            continue
+        if token not in tokenizer.get_vocab():
+            raise ValueError(
+                f"{name} is {token!r}, which the tokenizer lacks; add that token first"
+            )
+        setattr(tokenizer, name, token)
+    if needs_padding and tokenizer.pad_token is None and tokenizer.eos_token is not None:
+        tokenizer.pad_token = tokenizer.eos_token
+
+
+def set_chat_template(model: Any, tokenizer: Any, args: TrainingArguments, adapts: bool) -> None:
+    path = args.chat_template_path
+    if not path:
+        return
+    if os.path.isfile(path):
+        tokenizer.chat_template = Path(path).read_text(encoding="utf-8")
+        return
+    if str(path).endswith((".jinja", ".j2")):
+        raise FileNotFoundError(f"chat_template_path is {path!r}, and there is no such file")
+    _clone_template(model, tokenizer, load_tokenizer(os.fspath(path), model, args), adapts)
+
+
+def _clone_template(model: Any, tokenizer: Any, source: Any, adapts: bool) -> None:
+    """Takes another model's template with its added tokens, and grows the embedding for them."""
+    known = tokenizer.get_vocab()
+    added = source.get_added_vocab()
+    new = [token for token in sorted(added, key=added.__getitem__) if token not in known]
+    size = -(-(len(known) + len(new)) // _VOCABULARY_STEP) * _VOCABULARY_STEP
+    if adapts and size > len(known):
+        raise UnsupportedError(
+            "chat_template_path adds tokens, of which TRL trains single rows under LoRA; add them "
+            "yourself, and name the embedding and lm_head in modules_to_save"
+        )
+    tokenizer.chat_template = source.chat_template
+    details = getattr(source, "added_tokens_decoder", {})
+    for token in new:
+        own = details.get(added[token], token)
+        is_special = getattr(own, "special", token in source.all_special_tokens)
+        tokenizer.add_tokens([own], special_tokens=is_special)
+    tokenizer.eos_token = source.eos_token
+    model.config.eos_token_id = model.generation_config.eos_token_id = tokenizer.eos_token_id
+    model.resize_token_embeddings(size)
+    fillers = (f"<extra_id_{number}>" for number in range(len(known) + size))
+    unused = [name for name in fillers if name not in known and name not in added]
+    tokenizer.add_tokens(unused[: size - len(known) - len(new)])
+
+
+def adapt(model: Any, peft_config: Any, seed: int) -> Any:
+    if not isinstance(model, PreTrainedModel):
+        return lora.adapt_with_peft(model, peft_config)
+    model.weights.options["seed"] = seed
+    return lora.get_peft_model(model, peft_config)
