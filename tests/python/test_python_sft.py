@@ -191,6 +191,38 @@ def test_a_subclass_logs_figures_of_its_own(make):
     assert logged(ours.state, "entropy") == approx(logged(plain.state, "entropy"), rel=1e-5)
 
 
+def test_a_subclass_may_prepare_the_datasets(make):
+    def rows_under(library):
+        class Reversing(library.SFTTrainer):
+            def _prepare_dataset(self, dataset, tokenizer, args, packing, formatting_func, name):
+                def backwards(record):
+                    return record["text"][::-1]
+
+                return super()._prepare_dataset(dataset, tokenizer, args, True, backwards, name)
+
+        own = types.SimpleNamespace(__name__="own", SFTTrainer=Reversing)
+        return rows(make(own, [{"text": "abc"}, {"text": "de"}], library.SFTConfig))
+
+    assert rows_under(yk) == rows_under(trl)
+
+
+def test_a_refusal_leaves_the_model_without_an_adapter(make, folder):
+    model = zoo.load(folder, "clm")
+    more = {"peft_config": peft.LoraConfig(target_modules=["q_proj", "embed_tokens"])}
+    with pytest.raises(yk.UnsupportedError, match="embed_tokens"):
+        make(yk, PAIRS, model=model, more=more)
+    assert all("lora" not in name and p.requires_grad for name, p in model.named_parameters())
+
+
+def test_each_model_from_model_init_gets_an_adapter(make, folder):
+    def loss(model, **more):
+        more["peft_config"] = peft.LoraConfig(task_type="CAUSAL_LM")
+        trainer = make(yk, PAIRS, model=model, more=more, max_steps=2, learning_rate=1e-2)
+        return trainer.train().training_loss
+
+    assert loss(None, model_init=lambda: zoo.load(folder, "clm")) == loss(zoo.load(folder, "clm"))
+
+
 def sentence(record):
     return f"{record['prompt']}{record['completion']}"
 

@@ -14,8 +14,9 @@ from yoke._models.lora_config import options_for
 from yoke._models.model import PreTrainedModel
 from yoke._native.handles import Options
 from yoke._native.library import lib
+from yoke._ranks import loading
 from yoke._seeds import set_seed
-from yoke._training import data, sft_datasets, sft_loading
+from yoke._training import sft_datasets, sft_loading
 from yoke._training.conversion import GivenArguments
 from yoke._training.evaluation import PredictionOutput
 from yoke._training.files import Folder
@@ -42,7 +43,8 @@ def _default_args(model: Any) -> SFTConfig:
 
 
 def _refuse_images(first_record: Any, processing_class: Any) -> None:
-    if any(first_record.get(name) for name in ("image", "images")):
+    found = [first_record.get(name) for name in ("image", "images")]
+    if any(value is not None and loading.length_of(value) != 0 for value in found):
         raise UnsupportedError(
             "the records have images, and yoke trains on text alone; remove them"
         )
@@ -59,6 +61,8 @@ def _is_stock(collator: Any) -> bool:
 class SFTTrainer(Trainer):
     arguments_class = SFTConfig
     args: SFTConfig
+    loss_is_scaled_for_ga: bool | None = None
+    """Whatever it says, `compute_loss` gives the mean over its batch."""
 
     def __init__(
         self,
@@ -109,7 +113,8 @@ class SFTTrainer(Trainer):
         if isinstance(model, str | os.PathLike):
             model = sft_loading.load_model(model, args)
         elif model is None:
-            model = model_init() if model_init else None
+            self.model_init = model_init
+            model = self.call_model_init()
         if not isinstance(model, PreTrainedModel):
             adopt(model)
 
@@ -121,38 +126,36 @@ class SFTTrainer(Trainer):
         self._encoder = None
         if not (args.dataset_kwargs or {}).get("skip_prepare_dataset"):
             self._encoder = RecordEncoder(args, tokenizer, formatting_func)
-        self._keeps_unlabelled = False
+        self._formatting_func, self._keeps_unlabelled = formatting_func, False
         self.args = given  # type: ignore[assignment]
         self.data_collator = data_collator or DataCollatorForLanguageModeling(
             tokenizer.pad_token_id or 0
         )
-        train = self._prepare(train_dataset, args.packing)
+        train = self._prepare(train_dataset, "train")
         if isinstance(train, sft_datasets.Stream):
             train.peek()
         self._stop_id = self._encoder.stop_id if self._encoder else -1
-        validation = self._prepare(eval_dataset, self._packs_validation())
+        validation = self._prepare(eval_dataset, "eval")
         self._records = {"train_dataset": (train_dataset, train)}
         self._records["eval_dataset"] = eval_dataset, validation
         """For each dataset, its records and what was made of them."""
 
-        def adapted(made: Any) -> Any:
-            return made if peft_config is None else sft_loading.adapt(made, peft_config, args.seed)
-
-        super().__init__(
-            model=None if model_init else adapted(model),
-            model_init=model_init and (lambda: adapted(model_init())),
-            args=given,
-            data_collator=self.data_collator,
-            train_dataset=train,
-            eval_dataset=validation,
-            processing_class=tokenizer,
-            compute_loss_func=compute_loss_func,
-            compute_metrics=compute_metrics,
-            callbacks=callbacks,
-            optimizers=optimizers,
-            optimizer_cls_and_kwargs=optimizer_cls_and_kwargs,
-            preprocess_logits_for_metrics=preprocess_logits_for_metrics,
-        )
+        with sft_loading.adapted(model, peft_config, args.seed) as trained:
+            super().__init__(
+                model=trained,
+                model_init=model_init and sft_loading.adapting(model_init, peft_config, args.seed),
+                args=given,
+                data_collator=self.data_collator,
+                train_dataset=train,
+                eval_dataset=validation,
+                processing_class=tokenizer,
+                compute_loss_func=compute_loss_func,
+                compute_metrics=compute_metrics,
+                callbacks=callbacks,
+                optimizers=optimizers,
+                optimizer_cls_and_kwargs=optimizer_cls_and_kwargs,
+                preprocess_logits_for_metrics=preprocess_logits_for_metrics,
+            )
 
     def _refuse_loss(self, args: SFTConfig, compute_loss_func: Any) -> None:
         if args.loss_type != "dft":
@@ -178,25 +181,55 @@ class SFTTrainer(Trainer):
 
     # Data.
 
-    def _packs_validation(self) -> bool:
-        return bool(self.args.packing if self.args.eval_packing is None else self.args.eval_packing)
+    @property
+    def data_collator(self) -> Any:
+        return self._collator
+
+    @data_collator.setter
+    def data_collator(self, collator: Any) -> None:
+        args = self.args
+        has_packs = (args.packing or args.eval_packing) and args.packing_strategy != "wrapped"
+        takes_packs = isinstance(collator, DataCollatorForLanguageModeling | Unpacking)
+        unpacks = has_packs and self._encoder is not None and not takes_packs
+        self._collator = Unpacking(collator) if unpacks else collator
 
     def _has_own_collator(self) -> bool:
         return type(self.data_collator) is DataCollatorForLanguageModeling
 
-    def _prepare(self, dataset: Any, packs: bool) -> Any:
-        args, collator = self.args, self.data_collator
-        if self._encoder is None:
-            if self._has_own_collator():
-                sft_datasets.refuse_unread_masks(dataset)
+    def _prepare(self, dataset: Any, name: str) -> Any:
+        """`name` is "train", "eval" or a key of a dict of datasets."""
+        if isinstance(dataset, dict):
+            return {key: self._prepare(part, key) for key, part in dataset.items()}
+        if self._encoder is None and self._has_own_collator():
+            sft_datasets.refuse_unread_masks(dataset)
+        if self._encoder is None or dataset is None:
             return dataset
-        if packs and args.row_length() is None:
+        args = self.args
+        packs = args.packing if name == "train" or args.eval_packing is None else args.eval_packing
+        return self._prepare_dataset(
+            dataset, self._tokenizer, args, packs, self._formatting_func, name
+        )
+
+    def _prepare_dataset(
+        self,
+        dataset: Any,
+        processing_class: Any,
+        args: SFTConfig,
+        packing: bool,
+        formatting_func: Callable[[Any], Any] | None,
+        dataset_name: str,
+    ) -> Any:
+        """A subclass may override it, as in TRL."""
+        if packing and args.row_length() is None:
             raise ValueError("packing needs a max_length; give one")
+        encoder, collator = self._encoder, self.data_collator
+        if encoder is None or not encoder.is_for(args, processing_class, formatting_func):
+            encoder = RecordEncoder(args, processing_class, formatting_func)
         recipe = sft_datasets.Recipe(
-            encoder=self._encoder,
+            encoder=encoder,
             length=args.row_length(),
             keeps_end=args.truncation_mode == "keep_end",
-            packing_strategy=args.packing_strategy if packs else None,
+            packing_strategy=args.packing_strategy if packing else None,
             shards=max(args.dataset_num_proc or 1, 1),
             shuffle_seed=args.seed if args.shuffle_dataset else None,
             keeps_unlabelled=self._keeps_unlabelled,
@@ -206,13 +239,8 @@ class SFTTrainer(Trainer):
         )
         return sft_datasets.prepare(dataset, recipe)
 
-    def _row_reader(self) -> data.RowReader:
-        reader = super()._row_reader()
-        kept = reader.kept_columns and reader.kept_columns | {"seq_lengths"}
-        packs = self._encoder and (self.args.packing or self.args.eval_packing)
-        unpacks = packs and self.args.packing_strategy != "wrapped" and not self._has_own_collator()
-        collator = Unpacking(reader.collator) if unpacks else reader.collator
-        return dataclasses.replace(reader, collator=collator, kept_columns=kept)
+    def _model_columns(self) -> list[str]:
+        return [*super()._model_columns(), "seq_lengths"]
 
     def _prepare_again(self) -> None:
         """A dataset that the script has replaced is the script's."""
@@ -223,8 +251,7 @@ class SFTTrainer(Trainer):
                 keeps = self._keeps_unlabelled or prepared.recipe.keeps_unlabelled
                 prepared.recipe = dataclasses.replace(prepared.recipe, keeps_unlabelled=keeps)
                 continue
-            packs = self.args.packing if name == "train_dataset" else self._packs_validation()
-            setattr(self, name, self._prepare(records, packs))
+            setattr(self, name, self._prepare(records, name.removesuffix("_dataset")))
             self._records[name] = records, getattr(self, name)
 
     # Training and evaluation.
@@ -280,7 +307,7 @@ class SFTTrainer(Trainer):
         """Takes the records that the constructor does."""
         if eval_dataset is None or isinstance(eval_dataset, str | dict):  # a dict's parts come back
             return super().evaluate(eval_dataset, ignore_keys, metric_key_prefix)
-        prepared = self._prepare(eval_dataset, self._packs_validation())
+        prepared = self._prepare(eval_dataset, "eval")
         try:
             return super().evaluate(prepared, ignore_keys, metric_key_prefix)
         finally:

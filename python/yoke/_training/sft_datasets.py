@@ -133,11 +133,9 @@ def _for_packs(recipe: Recipe) -> Recipe:
 
 
 def prepare(dataset: Any, recipe: Recipe) -> Any:
-    """A dataset of the same kind, or a dict of such."""
-    if dataset is None or isinstance(dataset, Stream):
+    """A dataset of the same kind."""
+    if isinstance(dataset, Stream):
         return dataset
-    if isinstance(dataset, dict):
-        return {name: prepare(part, recipe) for name, part in dataset.items()}
     if not loading.is_indexable(dataset):
         is_shuffled = recipe.shuffle_seed is not None
         return _shuffled_stream(dataset, recipe) if is_shuffled else Stream(dataset, recipe)
@@ -157,9 +155,8 @@ def prepare(dataset: Any, recipe: Recipe) -> Any:
 
 def refuse_unread_masks(dataset: Any) -> None:
     """Without preparation nothing makes labels of masks, so every token would be learnt."""
-    for part in dataset.values() if isinstance(dataset, dict) else [dataset]:
-        first = first_record(part)
-        if "labels" not in first and (masks := [name for name in MASKS if name in first]):
-            raise ValueError(
-                f"with skip_prepare_dataset, {masks[0]} is not read; give labels, or remove that"
-            )
+    first = first_record(dataset)
+    if "labels" not in first and (masks := [name for name in MASKS if name in first]):
+        raise ValueError(
+            f"with skip_prepare_dataset, {masks[0]} is not read; give labels, or remove that"
+        )

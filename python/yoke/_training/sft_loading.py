@@ -1,7 +1,10 @@
 """Gets SFTTrainer's model and tokenizer ready."""
 
+import contextlib
+import functools
 import importlib
 import os
+from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Any
 
@@ -108,7 +111,33 @@ def _clone_template(model: Any, tokenizer: Any, source: Any, adapts: bool) -> No
     tokenizer.add_tokens(unused[: size - len(known) - len(new)])
 
 
-def adapt(model: Any, peft_config: Any, seed: int) -> Any:
+@contextlib.contextmanager
+def adapted(model: Any, peft_config: Any, seed: int) -> Iterator[Any]:
+    """`peft` changes the script's model in place. A refusal within gives it back as it was."""
+    was_trained = [(tensor, tensor.requires_grad) for tensor in model.parameters()]
+    made = _adapt(model, peft_config, seed)
+    try:
+        yield made
+    except UnsupportedError:
+        if made is not model:
+            made.unload()
+            vars(model).pop("peft_config", None)
+            for tensor, requires_grad in was_trained:
+                tensor.requires_grad = requires_grad
+        raise
+
+
+def adapting(model_init: Callable[..., Any], peft_config: Any, seed: int) -> Callable[..., Any]:
+    @functools.wraps(model_init)
+    def make(*trial: Any) -> Any:
+        return _adapt(model_init(*trial), peft_config, seed)
+
+    return model_init if peft_config is None else make
+
+
+def _adapt(model: Any, peft_config: Any, seed: int) -> Any:
+    if peft_config is None:
+        return model
     if not isinstance(model, PreTrainedModel):
         return lora.adapt_with_peft(model, peft_config)
     model.weights.options["seed"] = seed

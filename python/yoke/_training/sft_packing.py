@@ -95,6 +95,11 @@ class Unpacking:
 
     collate: Callable[[list[Any]], Any]
 
+    def __getattr__(self, name: str) -> Any:
+        if name == "collate" or name.startswith("__"):  # which pickle asks an empty object for
+            raise AttributeError(name)
+        return getattr(self.collate, name)
+
     def __call__(self, examples: list[Any]) -> Any:
         if "seq_lengths" not in examples[0]:
             return self.collate(examples)

@@ -49,7 +49,7 @@ class RecordEncoder:
     def __init__(
         self, args: TrainingArguments, tokenizer: Any, formatting: Callable[[Any], Any] | None
     ) -> None:
-        self._args, self._tokenizer = args, tokenizer
+        self._args, self._tokenizer, self._formatting = args, tokenizer, formatting
         self.batch_size: int | None = args.dataset_batch_size or 1000 if formatting else None
         """How many records a `formatting_func` of batches gets at once."""
         self._format = formatting and Formatter(formatting, self.batch_size or 1)
@@ -60,6 +60,11 @@ class RecordEncoder:
         """That the chat template takes for today. It stays the same for all of a run's records."""
         self._dated_sample: tuple[Record, dict[str, Any]] | None = None
         """A record and its settings, if the template prints a date that the script left open."""
+
+    def is_for(self, args: TrainingArguments, tokenizer: Any, formatting: Any) -> bool:
+        return (
+            args is self._args and tokenizer is self._tokenizer and formatting is self._formatting
+        )
 
     def __call__(
         self, records: list[Record], length: int | None, keeps_end: bool = False
