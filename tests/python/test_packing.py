@@ -73,6 +73,16 @@ def test_a_step_learns_its_packs_texts_apart_on_any_ranks_and_when_resumed(yoke,
     assert resumed.weight_bytes() == whole.weight_bytes()
 
 
+def test_a_gpu_gives_packs_the_cpus_figures(yoke, emulated, tiny):
+    options = {"packing": True, "max_seq_length": 48, "max_steps": 2, "global_batch_size": 2}
+    options |= {"token_metrics": True, "loss_type": "dft", "learning_rate": 1e-2}
+    rows = random_rows(12, longest=20)
+    wanted = yoke.train(tiny, rows, **options, use_cpu=True)
+    found = emulated.train(tiny, rows, **options)
+    for key in ("loss", "grad_norm", "entropy", "mean_token_accuracy"):
+        assert found.logged(key) == approx(wanted.logged(key), rel=1e-4) and found.logged(key)
+
+
 def test_texts_of_one_pack_get_their_own_dropout(yoke, tiny):
     options = {"packing": True, "max_seq_length": 80, "max_steps": 1, "dropout": 0.5}
     row = {"input_ids": list(range(20))}

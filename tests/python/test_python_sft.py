@@ -3,6 +3,7 @@
 import datetime
 import itertools
 import types
+from pathlib import Path
 
 import datasets
 import peft
@@ -14,7 +15,7 @@ import trl
 import zoo
 from pytest import approx
 from reference import assert_same_weights, logged
-from support import END, EOS, byte_tokenizer, read_json
+from support import END, EOS, ROOT, byte_tokenizer, read_json
 
 import yoke as yk
 
@@ -91,6 +92,9 @@ def test_the_surface_is_trls(make):
         assert surface.signature_gaps(theirs, own) == {}
         assert surface.missing_parameters(type(theirs).__init__, type(own).__init__) == []
     assert ours.completion_only_loss and ours.processing_class.pad_token == END
+    ours.create_model_card("parity", "numbers", "small")
+    card = Path(ours.args.output_dir, "README.md").read_text()
+    assert all(word in card for word in ("parity", "numbers", "small", "sft"))
     for name in vars(trl.SFTConfig)["__annotations__"]:
         assert getattr(yk.SFTConfig(), name) == getattr(real.args, name), name
     with pytest.raises(yk.UnsupportedError, match="router_aux_loss_coef"):
@@ -133,6 +137,13 @@ ENDED = {"eos_token": TURN_END, "dataset_num_proc": 1, "dataset_kwargs": {"appen
 )
 def test_records_give_trls_rows(make, records, settings):
     assert rows(make(yk, records, **settings)) == rows(make(trl, records, **settings))
+
+
+def test_a_run_that_began_under_the_release_keeps_its_rows_with_no_label(make):
+    trainer = make(yk, [*PAIRS, {"prompt": "Too long a one", "completion": "."}], max_length=8)
+    assert len(trainer.train_dataset) == 6
+    trainer._training_options(ROOT / "tests/released/67f7d8e/run/checkpoint-4")
+    assert len(trainer.train_dataset) == 7
 
 
 def test_a_template_from_a_file(make, tmp_path):

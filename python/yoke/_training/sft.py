@@ -313,6 +313,18 @@ class SFTTrainer(Trainer):
         finally:
             self._scorer.forget_rows(prepared)  # no later call will have this copy
 
+    def create_model_card(  # type: ignore[override]
+        self,
+        model_name: str | None = None,
+        dataset_name: str | None = None,
+        tags: str | list[str] | None = None,
+        **facts: Any,
+    ) -> None:
+        """`facts` are those of Trainer's, which TRL's took before 0.12."""
+        own = [tags] if isinstance(tags, str) else list(tags or ())
+        facts = {"dataset": dataset_name, "dataset_tags": dataset_name} | facts
+        super().create_model_card(model_name=model_name, tags=[*own, "sft"], **facts)
+
     def log(self, logs: dict[str, Any], start_time: float | None = None) -> None:
         is_evaluation = any(name.endswith("_runtime") and name != "train_runtime" for name in logs)
         if is_evaluation or "loss" in logs:
