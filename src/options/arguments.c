@@ -102,6 +102,15 @@ static bool asks_for_nothing(yk_option_name meaning, const char *value)
            yk_value_is_among(value, usual ? usual : "false") != meaning.negated;
 }
 
+static bool takes_true(yk_option_name meaning)
+{
+    if (yk_kind_of(meaning) == YK_BOOL)
+        return true;
+    const yk_option *option = meaning.option ? meaning.option : &meaning.needless->option;
+    return yk_value_is_among(option->info.name,
+                             "resume_from_checkpoint|fsdp|include_num_input_tokens_seen");
+}
+
 /* `rest` are the `left` arguments after the flag. Sets `*taken` to how many were its values. */
 static int set_from_flag(yoke_options *options, const char *command, const char *flag,
                          const char *const *rest, int left, int *taken)
@@ -112,9 +121,7 @@ static int set_from_flag(yoke_options *options, const char *command, const char 
         return YOKE_ENOMEM;
     yk_option_name meaning;
     YK_TRY(yk_option_look_up(name, &meaning));
-    bool may_stand_alone = yk_kind_of(meaning) == YK_BOOL ||
-                           meaning.option == &yk_option_table[YK_OPTION_fsdp] ||
-                           meaning.option == &yk_option_table[YK_OPTION_resume_from_checkpoint];
+    bool may_stand_alone = takes_true(meaning);
     bool is_list = yk_kind_of(meaning) == YK_LIST_OF_TEXT;
     *taken = !equals && left > 0 && is_value(rest[0], may_stand_alone);
     while (is_list && *taken && *taken < left && is_value(rest[*taken], true))

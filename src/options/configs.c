@@ -29,7 +29,7 @@ static bool is_text(const json_t *value, const char *alternatives)
 
 bool yk_config_is_true(const json_t *value)
 {
-    return json_is_true(value) || is_text(value, "true");
+    return json_is_true(value) || json_number_value(value) != 0 || is_text(value, "true");
 }
 
 int yk_follow_config(yoke_options *options, const char *name, const json_t *value, const char *key)

@@ -16,7 +16,7 @@ int yk_follow_config(yoke_options *options, const char *name, const json_t *valu
  * something. */
 int yk_note_other_keys(yoke_options *options, json_t *object, const char *used);
 
-/* Whether the value is true, as a bool or as text. */
+/* Whether the value is true, as a bool, a number or text. */
 bool yk_config_is_true(const json_t *value);
 
 int yk_resolve_deepspeed(yoke_options *options, int ranks);

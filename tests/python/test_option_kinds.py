@@ -149,6 +149,28 @@ def test_what_a_config_cannot_have_is_named(config, error, key):
     assert caught.type is error
 
 
+def test_a_damaged_config_is_resolved_or_is_a_clear_error():
+    rng = random.Random(0)
+    scheduler = {"type": "WarmupLR", "params": {"warmup_num_steps": 5, "warmup_max_lr": "auto"}}
+    whole = ALL_AUTO | {"optimizer": AUTO_ADAMW, "scheduler": scheduler}
+    odd = [None, True, -1, 1e300, "", "x" * 300, [], [1, "a"], {}, {"enabled": 1}]
+
+    def damaged(value):
+        if rng.random() < 0.08:
+            return rng.choice(odd)
+        return {k: damaged(v) for k, v in value.items()} if isinstance(value, dict) else value
+
+    for _ in range(500):
+        try:
+            options = catalog.resolve(
+                {"deepspeed": {k: damaged(whole[k]) for k in whole}}, 2
+            ).options
+        except ValueError as error:
+            assert "deepspeed" in str(error)
+        else:
+            assert "deepspeed" not in options and Options(options)
+
+
 # The shares of the peak are those that DeepSpeed's own classes give.
 @pytest.mark.parametrize(
     ("kind", "params", "shares"),

@@ -113,6 +113,29 @@ def test_every_option_of_the_libraries_is_of_one_kind():
     assert {field.name for kind in kinds for field in dataclasses.fields(kind)} <= CATALOG.keys()
 
 
+def test_every_keyword_is_honoured_needless_or_refused():
+    others = {"hub_strategy": "end", "log_level": "info", "log_level_replica": "info"}
+    others |= {"dataloader_multiprocessing_context": "fork", "ddp_backend": "gloo", "fsdp": True}
+    others |= {"optim": "sgd", "lr_scheduler_type": "cosine", "report_to": "tensorboard"}
+    others |= dict.fromkeys(("eval_strategy", "save_strategy", "logging_strategy"), "epoch")
+    others |= {"train_sampling_strategy": "sequential", "deepspeed": {"gradient_clipping": "auto"}}
+    others |= {"accelerator_config": {"non_blocking": True}, "lr_scheduler_kwargs": {"power": 2}}
+    by_trainer = {name for name, facts in CATALOG.items() if facts["kind"] == "script"}
+    by_trainer |= {"do_train", "do_eval", "do_predict", "bf16_full_eval", "fp16_full_eval"}
+    usual = yk.TrainingArguments().native_options()
+    for field in dataclasses.fields(hf.TrainingArguments):
+        if field.name in by_trainer:
+            continue
+        by_type = {"bool": not field.default, "int": 2, "number": 0.5}
+        value = others.get(field.name) or by_type.get(CATALOG[field.name].get("type"), "other")
+        try:
+            args = yk.TrainingArguments(**{field.name: value})
+        except yk.UnsupportedError as error:
+            assert field.name in str(error)
+        else:
+            assert args.native_options() != usual or args.needless_options(), field.name
+
+
 def test_needless_options_are_listed_if_the_script_changed_them():
     given = {"torch_compile": True, "tf32": False, "dataloader_num_workers": 2, "log_level": "info"}
     args = yk.TrainingArguments(use_cpu=True, skip_memory_metrics=True, label_names=["a"], **given)
@@ -133,6 +156,7 @@ def test_needless_options_are_listed_if_the_script_changed_them():
             {"logging_strategy": "no", "logging_steps": 0, "run_name": ""},
             {"logging_strategy": "no"},
         ),
+        ({"logging_steps": float("inf")}, {"logging_steps": 2**31 - 1}),
         ({"save_steps": 0}, {"save_steps": 2**31 - 1}),
         ({"warmup_steps": 3, "warmup_ratio": 0.5}, {"warmup_steps": 3}),
         ({"report_to": ["trackio", "wandb"], "fsdp": "", "deepspeed": None}, {}),

@@ -32,6 +32,8 @@ def add_help(kind: type) -> None:
 # mypy: disable-error-code="valid-type, assignment"
 @dataclasses.dataclass(repr=False)
 class Fields(metaclass=WithExtras):
+    """A parser reads the types too: `X | str` takes X's choices, and `X | str | None` any text."""
+
     output_dir: str | None = None
     per_device_train_batch_size: int = 8
     num_train_epochs: float = 3.0

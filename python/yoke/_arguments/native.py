@@ -28,6 +28,8 @@ REFUSED = [name for name in _NAMES if catalog.kind_of(name) == "refused"]
 _DEFAULTS = {name: catalog.default_of(name) for name in HONOURED}
 _DEFAULTS["per_device_eval_batch_size"] = Fields.per_device_eval_batch_size
 
+_COUNTS = ["logging_steps", "eval_steps", "save_steps", "eval_delay", "max_steps", "ddp_timeout"]
+_COUNTS += ["save_total_limit", "eval_accumulation_steps"]
 _CONFIGS = ("deepspeed", "fsdp", "fsdp_config", "accelerator_config")
 _TO_RESOLVE = {*_CONFIGS, "split_batches", "average_tokens_across_devices"}
 
@@ -54,25 +56,34 @@ def values_of(args: Record) -> dict[str, Any]:
     return values
 
 
-def _translate(values: dict[str, Any]) -> None:
-    """`transformers` has more ways than the library to say "none" and "never"."""
-    if not 0 < (values["max_grad_norm"] or 0) < math.inf:
-        values["max_grad_norm"] = 0
+def _is_not_positive(value: object) -> bool:
+    return isinstance(value, int | float) and value <= 0
+
+
+def _translate_counts(values: dict[str, Any]) -> None:
+    """Scripts say "never" or "no limit" with 0, a negative number or a huge one."""
     for name in ("eval_steps", "eval_accumulation_steps", "save_total_limit", "max_steps"):
-        if isinstance(values[name], int | float) and values[name] <= 0:
+        if _is_not_positive(values[name]):
             values[name] = None
-    if isinstance(values["save_steps"], int | float) and values["save_steps"] <= 0:
+    if _is_not_positive(values["save_steps"]):
         values["save_steps"] = LARGEST_COUNT if values["save_strategy"] == "steps" else None
-    if values["logging_strategy"] != "steps" and not values["logging_steps"]:
+    if _is_not_positive(values["logging_steps"]) and values["logging_strategy"] != "steps":
         values["logging_steps"] = None
-    if isinstance(values["num_train_epochs"], int | float) and values["num_train_epochs"] <= 0:
-        if not values["max_steps"]:
-            raise UnsupportedError("yoke needs num_train_epochs or max_steps to be above 0")
+    if values["max_steps"]:  # which overrules it
         values["num_train_epochs"] = None
+    if _is_not_positive(values["num_train_epochs"]):
+        raise UnsupportedError("yoke needs num_train_epochs or max_steps to be above 0")
+    for name in _COUNTS:
+        if isinstance(values[name], int | float):
+            values[name] = min(values[name], LARGEST_COUNT)
+
+
+def _translate(values: dict[str, Any]) -> None:
+    _translate_counts(values)
+    if not 0 < float(values["max_grad_norm"] or 0) < math.inf:
+        values["max_grad_norm"] = 0
     if values["warmup_steps"]:  # as in `transformers` 4
         values["warmup_ratio"] = None
-    if isinstance(values["ddp_timeout"], int | float):
-        values["ddp_timeout"] = min(values["ddp_timeout"], LARGEST_COUNT)
     if isinstance(weights := values["class_weights"], Mapping):
         values["class_weights"] = [f"{name}={weight}" for name, weight in weights.items()]
     if isinstance(values["fsdp"], list | tuple):

@@ -11,8 +11,7 @@ _is_announced: dict[str, bool] = {}
 
 def add(*names: str) -> None:
     """Notes them for the next line."""
-    for name in names:
-        _is_announced.setdefault(name, False)
+    _is_announced.update(dict.fromkeys(names, False))
 
 
 def start_run() -> None:
@@ -22,8 +21,8 @@ def start_run() -> None:
 
 
 def announce(names: Iterable[str] = ()) -> None:
-    """Process 0 names these and the noted ones, but for those that an earlier line has named."""
-    add(*names)
+    """Process 0 names the noted ones, and those of these that the run has not named yet."""
+    add(*(name for name in names if name not in _is_announced))
     options = Options({})
     for name in [name for name, is_announced in _is_announced.items() if not is_announced]:
         lib.yoke_options_add_needless(options, name)

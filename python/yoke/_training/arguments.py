@@ -311,6 +311,8 @@ class TrainingArguments(Record, Setters):
 
 @dataclasses.dataclass(repr=False)
 class Seq2SeqTrainingArguments(TrainingArguments):
+    """With the settings by which `Seq2SeqTrainer` generates."""
+
     sortish_sampler: bool = False
     predict_with_generate: bool = False
     generation_max_length: int | None = None
