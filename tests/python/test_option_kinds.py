@@ -6,6 +6,7 @@ import random
 import re
 
 import accelerate
+import datasets
 import pytest
 import reference
 import torch
@@ -265,6 +266,24 @@ def test_ignore_data_skip_resumes_as_trainer_does(make, tmp_path):
         return reference.logged(trainer.state) + reference.logged(trainer.state, "epoch")
 
     assert losses_of(yk) == approx(losses_of(hf), rel=1e-4)
+
+
+@pytest.mark.parametrize("removes", [False, True])
+def test_a_length_column_groups_rows_unless_it_is_removed(make, removes):
+    def weights_with(sizes):
+        settings = {"length_column_name": "size", "remove_unused_columns": removes, "max_steps": 8}
+        trainer = make(yk, group_by_length=True, **settings)
+        trainer.train_dataset = datasets.Dataset.from_list(rows).add_column("size", sizes)
+        trainer.data_collator = lambda found: zoo.collate(
+            [rows[r["input_ids"][0] - 1] for r in found]
+        )
+        order = list(trainer._get_train_sampler())
+        trainer.train()
+        return order, trainer.model.classifier.weight.tolist()
+
+    rows = [{"input_ids": [i + 1, 2, 3], "labels": i % 2} for i in range(16)]
+    (order, weights), (_, usual) = weights_with([10 * i for i in range(16)]), weights_with([3] * 16)
+    assert (weights == usual) == removes and (removes or order[0] == 15)
 
 
 NAMES = [name for name, facts in catalog.CATALOG.items() if facts["kind"] != "refused"]

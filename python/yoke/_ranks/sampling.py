@@ -33,6 +33,12 @@ def weights_in(dataset: Any, column: str) -> list[float]:
     return weights
 
 
+def has_other_lengths(dataset: Any, column: str) -> bool:
+    """Whether the column says something else than how many tokens each row has."""
+    examples = (example for part in loading.examples_of(dataset) for example in part)
+    return any(example[column] != len(_outline(example, False).ids) for example in examples)
+
+
 def set_weights(rows: Rows, weights: Iterable[float]) -> None:
     for index, weight in enumerate(weights):
         lib.yoke_dataset_set_weight(rows, index, weight)
@@ -64,6 +70,7 @@ class EngineSampler:
     dataset: Any
     options: dict[str, Any]
     rows_per_step: int
+    length_column: str | None = None
     epoch: int = 0
 
     @cached_property
@@ -73,6 +80,9 @@ class EngineSampler:
 
     @cached_property
     def _rows(self) -> Rows | None:
+        if self.length_column:  # only their order counts, so the shortest rows with it will do
+            _, lengths = np.unique(list(self.dataset[self.length_column]), return_inverse=True)
+            return Rows(Row(np.zeros(length + 1, np.int32)) for length in lengths)
         strategy = self.options.get("train_sampling_strategy", "random")
         is_blind = strategy in ("random", "sequential") and not self.options.get("group_by_length")
         return None if is_blind and not self.weights else _survey(self.dataset, self.weights)

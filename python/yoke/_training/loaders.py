@@ -122,7 +122,9 @@ class WithLoaders(TrainerBase):
             rows_per_step = self._run.engine.state().rows_per_step
         else:
             rows_per_step = WithLoaders.get_total_train_batch_size(self, args)
-        return sampling.EngineSampler(dataset, args.native_options(), rows_per_step)
+        return sampling.EngineSampler(
+            dataset, args.native_options(), rows_per_step, args.length_column(dataset)
+        )
 
     def _get_eval_sampler(self, eval_dataset: Any) -> Any:
         return range(len(eval_dataset)) if loading.is_indexable(eval_dataset) else None

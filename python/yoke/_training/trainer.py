@@ -122,6 +122,9 @@ class Trainer(WithSearch):
         )
         if is_own or self._own_loss() or not reader.can_read_once(dataset):
             return None
+        length_column = self.args.length_column(dataset)
+        if length_column and sampling.has_other_lengths(dataset, length_column):
+            return None
         rows = reader.read_once(dataset)
         if column := self.args.extra("weight_column"):
             sampling.set_weights(rows, sampling.weights_in(dataset, column))
