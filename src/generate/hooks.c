@@ -34,7 +34,7 @@ static int list_chosen(yk_hook_buffers *b, const yk_search *searches)
 static int run_hook(yoke_generation_hook hook, void *user, yoke_generation_step step,
                     const yk_hook_buffers *b)
 {
-    if (!hook)
+    if (!hook || step.rows == 0)
         return YOKE_OK;
     step.tokens = b->tokens.items;
     step.token_count = b->tokens.count / step.rows;

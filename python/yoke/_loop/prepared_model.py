@@ -49,6 +49,10 @@ class Replica(torch.nn.parallel.DistributedDataParallel):  # type: ignore[misc]
         return module if name == "module" else getattr(module, name)
 
 
+def _moved(values: Any, device: torch.device) -> Any:
+    return map_arrays(lambda value: value.to(device) if is_tensor(value) else value, values)
+
+
 class _LinkedMethod:
     """The original's `forward` or `generate`, run by the engine. Unless the model is being trained,
     PyTorch answers what the engine cannot, such as a call that asks for attention weights."""
@@ -74,12 +78,15 @@ class _LinkedMethod:
         return result
 
     def _in_pytorch(self, arguments: tuple[Any, ...], inputs: dict[str, Any]) -> Any:
-        def move(value: Any) -> Any:
-            return value.to(self.model.inner.device) if is_tensor(value) else value
-
+        """The original stays where the script has put it, so tensors may have to go there."""
         self.model.is_in_pytorch = True
         try:
-            return self.__wrapped__(*map_arrays(move, arguments), **map_arrays(move, inputs))
+            own = self.model.inner.device
+            given = next(filter(is_tensor, (*arguments, *inputs.values())), None)
+            if given is None or given.device == own:
+                return self.__wrapped__(*arguments, **inputs)
+            result = self.__wrapped__(*_moved(arguments, own), **_moved(inputs, own))
+            return _moved(result, given.device)
         finally:
             self.model.is_in_pytorch = False
 
