@@ -99,7 +99,7 @@ def test_sampled_beams_are_drawn_as_often(models):
 @pytest.mark.parametrize("beams", [1, 3])
 def test_scores_and_logits(models, beams):
     found, wanted = both(
-        models, num_beams=beams, repetition_penalty=1.3, eos_token_id=256, **SCORED
+        models, num_beams=beams, repetition_penalty=1.3, eos_token_id=None, **SCORED
     )
     assert found[0].equal(wanted["sequences"])
     for name in ("scores", "logits"):
@@ -155,6 +155,20 @@ def test_several_devices_give_the_same_texts(tmp_path, way):
             ]
         )
     assert texts[0] == texts[1]
+
+
+def test_seq2seq_trainer_follows_the_models_own_config(tmp_path):
+    model = zoo.load(zoo.make(tmp_path, "t5", tie_word_embeddings=False), "seq2seq")
+    model.generation_config.update(
+        num_beams=3, max_length=7, min_length=7, bad_words_ids=[[50, 50]], use_cache=False
+    )
+    model.generation_config.sequence_bias = [[[50], 9.0]]
+    args = yk.Seq2SeqTrainingArguments(tmp_path / "out", predict_with_generate=True)
+    rows = zoo.rows_for("t5", "seq2seq", 3, longest=9)
+    found = yk.Seq2SeqTrainer(model, args, zoo.collate).predict(rows).predictions
+    batch = zoo.collate(rows)
+    wanted = model.generate(batch["input_ids"], attention_mask=batch["attention_mask"])
+    assert found.tolist() == wanted.tolist()
 
 
 HONOURED = {"bad_words_ids", "begin_suppress_tokens", "bos_token_id", "decoder_start_token_id"}
