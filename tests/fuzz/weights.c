@@ -1,6 +1,14 @@
-/* safetensors, or with FUZZ_TORCH set, pytorch_model.bin. */
+/* safetensors, or with FUZZ_TORCH set, pytorch_model.bin and an optimizer's nested state. */
 #include "harness.h"
-#include "hub/weight_file.h"
+#include "hub/torch_state.h"
+
+static void read_as_state(void)
+{
+    YK_AUTO_TORCH_STATE(state);
+    double number;
+    if (passes(yk_torch_state_open(&state, ".", "weights")))
+        passes(yk_torch_state_number(&state, json_object_get(state.root, "step"), &number));
+}
 
 int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
 {
@@ -15,5 +23,7 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
         }
     }
     yk_weight_file_close(&file);
+    if (getenv("FUZZ_TORCH"))
+        read_as_state();
     return 0;
 }

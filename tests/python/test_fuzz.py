@@ -1,5 +1,6 @@
 """Runs each fuzzer from seeds that are made here. `make fuzz` gives them more time."""
 
+import argparse
 import json
 import os
 import re
@@ -31,10 +32,13 @@ def weights(folder, yoke):
 
 def pickles(folder, yoke):
     views = TENSORS | {"d": TENSORS["a"].T, "e": torch.nn.Parameter(TENSORS["a"][1:])}
+    state = {"step": torch.ones(()), 0: [0.5, None, argparse.Namespace(a=TENSORS["b"])]}
+    state[1] = state
     for is_zip, protocol in [(True, 2), (False, 2), (False, 4)]:
         how = {"_use_new_zipfile_serialization": is_zip, "pickle_protocol": protocol}
-        torch.save(views, folder / "seed", **how)
-        yield (folder / "seed").read_bytes()
+        for saved in (views, state):
+            torch.save(saved, folder / "seed", **how)
+            yield (folder / "seed").read_bytes()
 
 
 def records(folder, yoke):
