@@ -227,8 +227,8 @@ def test_pythons_trainer_replaces_a_users_file_only_if_asked(tiny, tmp_path):
 def test_python_never_deletes_the_checkpoint_that_its_model_came_from(tiny, tmp_path):
     python_trainer(tiny, tmp_path).train()
     source = tmp_path / "checkpoint-2"
-    with pytest.raises(ValueError, match="which this run starts from"):
-        python_trainer(source, tmp_path, overwrite_output_dir=True).train()
+    python_trainer(source, tmp_path, max_steps=3, overwrite_output_dir=True).train()
+    assert checkpoints_in(tmp_path) == [2, 3]
     python_trainer(source, tmp_path, max_steps=5, save_steps=1, save_total_limit=1).train(True)
     assert checkpoints_in(tmp_path) == [2, 5]
 

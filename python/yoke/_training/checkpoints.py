@@ -16,6 +16,22 @@ _VERSION = 1
 _SCHEDULER = "scheduler.pt"
 
 
+class NoCheckpointError(FileNotFoundError, ValueError):
+    """Scripts catch Trainer's ValueError, and then train from the start."""
+
+
+def require(resume: object, output_dir: str) -> None:
+    """Fails on every process alike, and before the run has changed anything."""
+    if resume is True and not any(path.is_dir() for path in Path(output_dir).glob("checkpoint-*")):
+        raise NoCheckpointError(
+            f"{output_dir} has no checkpoint to resume from; remove `resume_from_checkpoint`, or "
+            "give it a path"
+        )
+    is_path = os.sep in str(resume) or str(resume).startswith("checkpoint")  # and not "auto"
+    if is_path and not Path(str(resume)).is_dir():
+        raise NoCheckpointError(f"`resume_from_checkpoint`: there is no folder {resume}")
+
+
 def prepare(engine: Engine, *loaded: object) -> None:
     """Before training. `loaded` are the script's model and tokenizer, whose folders must stay."""
     engine.call(lib.yoke_trainer_keep_earlier_runs)
