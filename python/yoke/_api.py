@@ -3,6 +3,8 @@
 from yoke._errors import RankError, UnsupportedError
 from yoke._launcher.launcher import notebook_launcher
 from yoke._loop.accelerator import Accelerator
+from yoke._loop.loader import skip_first_batches
+from yoke._loop.local_sgd import LocalSGD
 from yoke._loop.optimizer import AdamW
 from yoke._loop.schedules import (
     get_cosine_schedule_with_warmup,
@@ -55,6 +57,7 @@ __all__ = [
     "EarlyStoppingCallback",
     "EvalPrediction",
     "GenerationConfig",
+    "LocalSGD",
     "LoraConfig",
     "PeftModel",
     "PreTrainedModel",
@@ -80,6 +83,7 @@ __all__ = [
     "notebook_launcher",
     "patch",
     "set_seed",
+    "skip_first_batches",
 ]
 
 _FROM_REGISTRY = _MODEL_CLASSES | _TOKENIZER_CLASSES

@@ -36,6 +36,7 @@ typedef struct {
 
     /* The thread's own, once it has started. */
     json_t *new_run, *params;
+    json_t *project; /* NULL, or the experiment's name if the environment gives none */
     char own_id[YOKE_RUN_ID_SIZE];
     json_t *run_id;
     bool owns_status; /* it trains, or has created the run; otherwise it only adds figures */
@@ -55,6 +56,8 @@ static int find_experiment(tracker *t, json_t **id)
 {
     const char *name = yk_getenv("MLFLOW_EXPERIMENT_NAME"),
                *number = yk_getenv("MLFLOW_EXPERIMENT_ID");
+    if (!name && !number)
+        name = json_string_value(t->project);
     if (!name) {
         *id = json_string(number ? number : "0");
         return YOKE_OK;
@@ -232,25 +235,33 @@ static void add_pair(json_t *pairs, const char *key, const char *value)
         json_array_append_new(pairs, json_pack("{ss ss}", "key", key, "value", value));
 }
 
+static void add_pairs(json_t *pairs, json_t *object)
+{
+    const char *key;
+    json_t *value;
+    json_object_foreach (object, key, value) {
+        YK_AUTO_FREE char *text = yk_json_text(value, JSON_ENCODE_ANY);
+        add_pair(pairs, key, json_is_string(value) ? json_string_value(value) : text);
+    }
+}
+
 static int begin(void *user, const yk_tracked_run *run)
 {
     tracker *t = user;
     const yoke_options *options = run->options;
     json_auto_t *asked =
         json_loads(yk_getenv("MLFLOW_TAGS") ? yk_getenv("MLFLOW_TAGS") : "{}", 0, NULL);
-    json_t *tags = json_array(), *value;
-    const char *key;
-    json_object_foreach (asked, key, value) {
-        YK_AUTO_FREE char *text = yk_json_text(value, JSON_ENCODE_ANY);
-        add_pair(tags, key, json_is_string(value) ? json_string_value(value) : text);
-    }
+    json_t *tags = json_array();
+    add_pairs(tags, asked);
     add_pair(tags, RUN_TAG, run->id);
     snprintf(t->own_id, sizeof t->own_id, "%s", run->id);
     t->new_run = json_pack("{so* sI so}", "run_name",
                            options->run_name ? json_string(options->run_name) : NULL, "start_time",
                            milliseconds_now(), "tags", tags);
     t->params = json_array();
-    for (size_t i = 0; yoke_option_at(NULL, i); i++) {
+    t->project = json_string(run->project);
+    add_pairs(t->params, run->settings);
+    for (size_t i = 0; !run->settings && yoke_option_at(NULL, i); i++) {
         const char *name = yoke_option_at(NULL, i)->name;
         if (yk_is_tracked_option(i))
             add_pair(t->params, name, yoke_options_get(options, name));
@@ -294,6 +305,7 @@ static void close_tracker(void *user, yk_run_outcome outcome)
     yk_mlflow_close(&t->client);
     json_decref(t->new_run);
     json_decref(t->params);
+    json_decref(t->project);
     json_decref(t->run_id);
     free(t->waiting.items);
     free(t);

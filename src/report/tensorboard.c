@@ -24,6 +24,7 @@ typedef struct {
 typedef struct {
     FILE *file; /* NULL until the run begins, and after a failure */
     char *folder;
+    bool keeps_names;
 } writer;
 
 static void put_varint(message *m, uint64_t value)
@@ -75,15 +76,17 @@ static void write_event(FILE *file, int64_t step, unsigned field, const void *da
     fwrite(&crcs[1], sizeof *crcs, 1, file);
 }
 
-static void write_figure(FILE *file, int64_t step, yoke_metric figure)
+static void write_figure(const writer *w, int64_t step, yoke_metric figure)
 {
     message value = {0}, summary = {0};
-    const yk_tag tag = yk_tag_of(figure.name);
+    yk_tag tag = yk_tag_of(figure.name);
+    if (w->keeps_names)
+        snprintf(tag.text, sizeof tag.text, "%s", figure.name);
     const float number = (float)figure.value;
     put_bytes(&value, VALUE_TAG, COUNTED, tag.text, strlen(tag.text));
     put_bytes(&value, VALUE_NUMBER, FOUR_BYTES, &number, sizeof number);
     put_bytes(&summary, SUMMARY_VALUE, COUNTED, value.bytes, value.size);
-    write_event(file, step, EVENT_SUMMARY, summary.bytes, summary.size);
+    write_event(w->file, step, EVENT_SUMMARY, summary.bytes, summary.size);
 }
 
 static char *choose_folder(const yoke_options *options, const char *run_id)
@@ -109,6 +112,7 @@ static int open_tracker(void **out)
 static int create_file(writer *w, const yk_tracked_run *run)
 {
     static const char version[] = "brain.Event:2";
+    w->keeps_names = run->settings != NULL;
     w->folder = choose_folder(run->options, run->id);
     YK_TRY(w->folder ? yk_make_folders(w->folder) : YOKE_ENOMEM);
     int64_t micros = (int64_t)(1e6 * yk_calendar_seconds());
@@ -152,7 +156,7 @@ static void log_figures(void *user, int64_t step, const yoke_metric *figures, si
     writer *w = user;
     for (size_t i = 0; w->file && i < count; i++)
         if (!isnan(figures[i].value))
-            write_figure(w->file, step, figures[i]);
+            write_figure(w, step, figures[i]);
     flush(w, YOKE_OK);
 }
 

@@ -152,6 +152,53 @@ int yoke_trainer_add_trackers(yoke_trainer *trainer)
     return YOKE_OK;
 }
 
+struct yoke_tracker {
+    trackers all;
+};
+
+int yoke_tracker_new(yoke_tracker **out, const yoke_options *options, const char *project,
+                     const char *settings)
+{
+    char id[YOKE_RUN_ID_SIZE];
+    bool is_chosen[KINDS] = {0};
+    json_auto_t *parsed = json_loads(settings, 0, NULL);
+    const yk_tracked_run run = {.options = yk_options_or_defaults(options),
+                                .id = id,
+                                .settings = parsed,
+                                .project = project};
+    *out = NULL;
+    if (!json_is_object(parsed))
+        return yk_fail(YOKE_EINVALID, "a tracked run's settings must be a JSON object");
+    YK_TRY(choose(run.options, is_chosen));
+    if (is_chosen[WANDB])
+        return yk_fail(YOKE_EUNSUPPORTED, "a loop of your own logs to wandb through its SDK");
+    yoke_tracker *tracker = yk_alloc(1, sizeof *tracker);
+    if (!tracker)
+        return YOKE_ENOMEM;
+    tracker->all.outcome = YK_RUN_FINISHED;
+    yk_new_run_id(id);
+    int status = open_all(&tracker->all, is_chosen);
+    if (!status)
+        status = begin_all(&tracker->all, &run);
+    if (status)
+        yoke_tracker_free(tracker);
+    else
+        *out = tracker;
+    return status;
+}
+
+void yoke_tracker_log(yoke_tracker *tracker, int64_t step, const yoke_metric *figures, size_t count)
+{
+    log_to_all(&tracker->all, step, figures, count);
+}
+
+void yoke_tracker_free(yoke_tracker *tracker)
+{
+    if (tracker)
+        close_all(&tracker->all);
+    free(tracker);
+}
+
 int yoke_trackers_log(const yoke_options *options, char run_id[YOKE_RUN_ID_SIZE], int64_t step,
                       const yoke_metric *figures, size_t count)
 {

@@ -3,6 +3,7 @@
 #ifndef YK_REPORT_TRACKERS_H
 #define YK_REPORT_TRACKERS_H
 
+#include "base/json.h"
 #include "options/options.h"
 #include "yoke/trainer.h"
 
@@ -11,6 +12,10 @@ typedef struct {
     const char *id;
     int64_t step; /* that training goes on from */
     bool trains;  /* if not, the tracker only adds figures, and leaves the run as it finds it */
+
+    /* For a caller's own loop, whose figures keep their names. Otherwise both are NULL. */
+    json_t *settings; /* in place of the options */
+    const char *project;
 } yk_tracked_run;
 
 typedef enum { YK_RUN_FAILED, YK_RUN_INTERRUPTED, YK_RUN_FINISHED } yk_run_outcome;

@@ -47,8 +47,12 @@ def missing_parameters(real, own):
 
 def signature_gaps(real, own):
     """Given two instances, `missing_parameters` of each public method that both have."""
+    from yoke._refusals import RefusedMethod
+
     gaps = {}
     for name in public_members(type(real)):
         if inspect.isroutine(getattr(type(real), name, None)) and hasattr(own, name):
-            gaps[name] = missing_parameters(getattr(real, name), getattr(own, name))
+            method = getattr(own, name)
+            if not isinstance(method, RefusedMethod):
+                gaps[name] = missing_parameters(getattr(real, name), method)
     return {name: missing for name, missing in gaps.items() if missing}

@@ -6,9 +6,11 @@ from collections.abc import Iterator
 from typing import Any
 
 from yoke._arrays import loaded_torch, need_torch
+from yoke._handover.guard import guarded_by
 from yoke._loop import deepspeed, loader, settings
 from yoke._loop.collectives import Collectives
 from yoke._loop.gradients import Gradients
+from yoke._loop.handover import ACCELERATORS
 from yoke._loop.processes import Context
 from yoke._loop.saving import Saving
 from yoke._loop.scaler import LossScaler
@@ -27,6 +29,7 @@ def _of_loaders(name: str) -> Any:
     )
 
 
+@guarded_by(ACCELERATORS)
 class Accelerator(Saving, Gradients, Collectives, Tracking):
     """Beyond Accelerate's arguments it takes yoke's options about devices, such as `zero_stage`."""
 

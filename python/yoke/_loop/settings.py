@@ -10,8 +10,8 @@ from yoke._ranks import environment, needless, world
 Folder = str | os.PathLike[str]
 
 _PRECISIONS = {"no": {"fp32": True}, "fp16": {"fp16": True}, "bf16": {"bf16": True}}
-_OPTIONS = {"num_processes", "zero_stage", "device_map", "ddp_backend", "ddp_timeout", "dropout"}
-_OPTIONS |= {"micro_batch_tokens", "max_memory", "gradient_checkpointing", "ddp_comm_hook"}
+OPTIONS = {"num_processes", "zero_stage", "device_map", "ddp_backend", "ddp_timeout", "dropout"}
+OPTIONS |= {"micro_batch_tokens", "max_memory", "gradient_checkpointing", "ddp_comm_hook"}
 
 # Keywords of Accelerate's earlier releases, which are now fields of its two configurations.
 _FOR_LOADERS = ("dispatch_batches", "even_batches", "use_seedable_sampler")
@@ -143,12 +143,12 @@ def engine_options(
 ) -> dict[str, Any]:
     """`keywords` are those of the constructor that Accelerate lacks."""
     for name, value in keywords.items():
-        if name not in _OPTIONS and value:
+        if name not in OPTIONS and value:
             raise UnsupportedError(f"Accelerator in yoke has no {name}; remove it")
     if precision and not getattr(handlers["autocast_handler"], "enabled", True):
         precision = "no"
     options = _options_of_handlers(handlers, precision) | _PRECISIONS.get(precision or "", {})
-    return options | {name: value for name, value in keywords.items() if name in _OPTIONS}
+    return options | {name: value for name, value in keywords.items() if name in OPTIONS}
 
 
 def refuse_parallelism(**plugins: object) -> None:

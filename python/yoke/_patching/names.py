@@ -13,6 +13,7 @@ from typing import Any
 _TRAINING = ("Trainer", "TrainingArguments")
 _SEQ2SEQ = ("Seq2SeqTrainer", "Seq2SeqTrainingArguments")
 _SFT = ("SFTTrainer", "SFTConfig")
+_DROPPED_COLLATOR = "DataCollatorForCompletionOnlyLM"  # which many scripts for TRL still import
 
 SWAPPED = {
     "transformers": (*_TRAINING, *_SEQ2SEQ),
@@ -20,11 +21,14 @@ SWAPPED = {
     "transformers.trainer_seq2seq": ("Seq2SeqTrainer", "Trainer"),
     "transformers.training_args": ("TrainingArguments",),
     "transformers.training_args_seq2seq": ("Seq2SeqTrainingArguments", "TrainingArguments"),
-    "trl": _SFT,
-    "trl.trainer": _SFT,
+    "trl": (*_SFT, _DROPPED_COLLATOR),
+    "trl.trainer": (*_SFT, _DROPPED_COLLATOR),
+    "trl.trainer.utils": (_DROPPED_COLLATOR,),
     "trl.trainer.sft_trainer": _SFT,
     "trl.trainer.sft_config": ("SFTConfig",),
-    "accelerate": ("Accelerator", "notebook_launcher"),
+    "accelerate": ("Accelerator", "notebook_launcher", "skip_first_batches"),
+    "accelerate.data_loader": ("skip_first_batches",),
+    "accelerate.local_sgd": ("LocalSGD",),
     "accelerate.accelerator": ("Accelerator",),
     "accelerate.launchers": ("notebook_launcher",),
 }
@@ -37,7 +41,8 @@ _SPELT_OUT = ("IMPORT_FROM", "IMPORT_STAR", "CALL_INTRINSIC_1", "LOAD_ATTR", "LO
 
 
 def own(name: str) -> Any:
-    return getattr(sys.modules["yoke"], name)
+    home = "yoke._training.sft_completions" if name == _DROPPED_COLLATOR else "yoke"
+    return getattr(importlib.import_module(home), name)
 
 
 def _package(frame: FrameType) -> str:
@@ -80,12 +85,10 @@ def _pickle_by_name(module: ModuleType) -> tuple[Any, ...]:
     return importlib.import_module, (module.__name__,)
 
 
-def swap_in(module_name: str) -> None:
-    module = sys.modules[module_name]
+def swap_in(module: ModuleType) -> None:
     kind = type(module)
-    if getattr(kind, "__reduce__", None) is not _pickle_by_name:
-        members = {name: _SwappedName(name) for name in SWAPPED[module_name]}
-        module.__class__ = type(kind.__name__, (kind,), members | {"__reduce__": _pickle_by_name})
+    members = {name: _SwappedName(name) for name in SWAPPED[module.__name__]}
+    module.__class__ = type(kind.__name__, (kind,), members | {"__reduce__": _pickle_by_name})
 
 
 def swapped_name_of(value: object) -> str | None:

@@ -9,7 +9,7 @@ from types import ModuleType
 from typing import Any
 
 from yoke import _refusals
-from yoke._patching import names
+from yoke._patching import libraries, names
 
 
 class _Finder:
@@ -29,7 +29,7 @@ class _Finder:
         def execute_and_swap(module: ModuleType) -> None:
             execute(module)
             if module.__name__ == name:
-                names.swap_in(name)
+                libraries.patch_module(sys.modules[name])  # which a lazy package has replaced
 
         spec.loader.exec_module = execute_and_swap  # type: ignore[method-assign]
         return spec
@@ -55,6 +55,8 @@ def _rebind(namespace: dict[str, Any]) -> None:
     for name, value in list(namespace.items()):
         if swapped := names.swapped_name_of(value):
             namespace[name] = names.own(swapped)
+        elif isinstance(value, ModuleType) and value.__name__ in names.SWAPPED:
+            libraries.patch_module(value)  # it may be one that its package has since replaced
         elif _is_subclass_of_real(value):
             warnings.warn(
                 f"{name} was defined before yoke.patch(), and so runs in PyTorch; define it again",
@@ -75,8 +77,8 @@ def patch() -> None:
         sys.meta_path.insert(0, _Finder())
         _patch_spawned_processes()
     for name in names.SWAPPED:
-        if sys.modules.get(name) is not None:
-            names.swap_in(name)
+        if (module := sys.modules.get(name)) is not None:
+            libraries.patch_module(module)
     main, caller = vars(sys.modules["__main__"]), sys._getframe(1).f_globals
     _rebind(main)
     if caller is not main:

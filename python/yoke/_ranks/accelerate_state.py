@@ -44,6 +44,12 @@ def _loaded() -> ModuleType | None:
     return module if hasattr(module, "GradientState") else None  # which it defines last
 
 
+def is_yokes() -> bool:
+    """Whether it was yoke that filled `PartialState`."""
+    module = _loaded()
+    return bool(module and module.PartialState._shared_state.get(_MARK))
+
+
 def distributed_type(processes: int, device: TorchDevice) -> Any:
     name = "NO" if processes == 1 else "MULTI_CPU" if device.type == "cpu" else "MULTI_GPU"
     module = _loaded()

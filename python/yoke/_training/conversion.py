@@ -59,6 +59,9 @@ class GivenArguments:
         self._own = self._given if isinstance(self._given, kind) else _convert(args, kind)
         self._seen = {name: getattr(self._given, name) for name in _fields(type(self._given))}
 
+    def original(self) -> Any:
+        return self._given
+
     def current(self) -> TrainingArguments:
         """As the trainer's own kind, with whatever the script has set on the original since."""
         if self._own is not self._given:

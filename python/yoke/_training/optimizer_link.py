@@ -25,6 +25,17 @@ def _stand_in_for(optimizer: Any) -> Optimizer:
     return TorchOptimizer(optimizer, getattr(optimizer, "engine_kind", None))
 
 
+def unlink(optimizer: Any) -> None:
+    """Gives PyTorch's optimizer the engine's state, so that PyTorch can go on with it."""
+    if _ATTRIBUTE not in vars(optimizer):
+        return
+    if world.place().processes == 1:
+        optimizer.load_state_dict(optimizer.state_dict())
+    else:
+        world.warn("the optimizer's state is spread over the processes, and starts anew in PyTorch")
+    del vars(optimizer)[_ATTRIBUTE], optimizer.state_dict
+
+
 class OptimizerLink:
     """It lives as long as the optimizer, so a later train() of any trainer goes on from there."""
 

@@ -12,14 +12,17 @@ from typing import Any
 import numpy as np
 
 from yoke._arrays import like, to_numpy
+from yoke._handover.guard import guarded_by
 from yoke._models.generation import GenerationConfig
 from yoke._training.arguments import Seq2SeqTrainingArguments
 from yoke._training.evaluation import PredictionOutput, StepResult
+from yoke._training.handover import TRAINERS
 from yoke._training.trainer import Trainer
 
 _USUAL_MAX_LENGTH = 20
 
 
+@guarded_by(TRAINERS)
 class Seq2SeqTrainer(Trainer):
     arguments_class = Seq2SeqTrainingArguments
     _gen_kwargs: Mapping[str, Any] = MappingProxyType({})

@@ -9,6 +9,7 @@ from collections.abc import Callable
 from typing import Any
 
 from yoke._errors import UnsupportedError
+from yoke._handover.guard import guarded_by
 from yoke._models.adoption import adopt
 from yoke._models.lora_config import options_for
 from yoke._models.model import PreTrainedModel
@@ -20,6 +21,7 @@ from yoke._training import sft_datasets, sft_loading
 from yoke._training.conversion import GivenArguments
 from yoke._training.evaluation import PredictionOutput
 from yoke._training.files import Folder
+from yoke._training.handover import TRAINERS
 from yoke._training.overrides import is_overridden, refuse_overrides
 from yoke._training.sft_config import SFTConfig
 from yoke._training.sft_packing import DataCollatorForLanguageModeling, Unpacking
@@ -58,6 +60,7 @@ def _is_stock(collator: Any) -> bool:
     return type(collator).__module__.partition(".")[0] in ("transformers", "yoke")
 
 
+@guarded_by(TRAINERS)
 class SFTTrainer(Trainer):
     arguments_class = SFTConfig
     args: SFTConfig

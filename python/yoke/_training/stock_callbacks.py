@@ -50,7 +50,7 @@ def _integration(name: str) -> Callable[[], Any]:
 class StockCallbacks:
     def __init__(self, handler: CallbackHandler, describe_device: Callable[[], str]) -> None:
         self._handler, self._describe_device = handler, describe_device
-        self._added: dict[str, Any] = {}
+        self.added: dict[str, Any] = {}
 
     def _wanted(
         self, args: TrainingArguments, config: PretrainedConfig
@@ -76,23 +76,23 @@ class StockCallbacks:
         """One that the script removes stays away. As in `transformers`, the progress comes after
         the script's own callbacks, and the others before them."""
         wanted = self._wanted(args, config)
-        for name in self._added.keys() - wanted.keys():
-            self._handler.pop_callback(self._added.pop(name))
+        for name in self.added.keys() - wanted.keys():
+            self._handler.pop_callback(self.added.pop(name))
         for place, (name, make) in enumerate(wanted.items()):
-            if name not in self._added:
-                self._added[name] = make()
+            if name not in self.added:
+                self.added[name] = make()
                 is_last = name in ("printer", "notebook", "progress")
                 callbacks = self._handler.callbacks
-                callbacks.insert(len(callbacks) if is_last else place, self._added[name])
+                callbacks.insert(len(callbacks) if is_last else place, self.added[name])
 
     def _was_removed(self, name: str) -> bool:
-        return name in self._added and all(
-            callback is not self._added[name] for callback in self._handler.callbacks
+        return name in self.added and all(
+            callback is not self.added[name] for callback in self._handler.callbacks
         )
 
     def draws_bar(self) -> bool:
         """Whether the engine shows its progress bar and its log."""
-        shown = self._added.keys() & {"printer", "progress"}
+        shown = self.added.keys() & {"printer", "progress"}
         return any(not self._was_removed(name) for name in shown)
 
     def native_trackers(self, args: TrainingArguments) -> list[str] | None:

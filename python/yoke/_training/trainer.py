@@ -9,6 +9,7 @@ from collections.abc import Callable, Mapping
 from typing import Any, NamedTuple
 
 from yoke._errors import UnsupportedError
+from yoke._handover.guard import guarded_by
 from yoke._models import special_tokens
 from yoke._native.handles import Rows
 from yoke._native.library import lib
@@ -19,6 +20,7 @@ from yoke._training import checkpoints, data, devices, neftune, scoring
 from yoke._training.evaluation import PredictionOutput
 from yoke._training.feed import Feed
 from yoke._training.files import Folder, OutputFiles
+from yoke._training.handover import TRAINERS
 from yoke._training.optimizer_link import OptimizerLink
 from yoke._training.overrides import is_overridden, refuse_overrides
 from yoke._training.run import Hooks, Run
@@ -33,6 +35,7 @@ class TrainOutput(NamedTuple):
     metrics: dict[str, float]
 
 
+@guarded_by(TRAINERS)
 class Trainer(WithSearch):
     """docs/python.md says what a subclass may override."""
 

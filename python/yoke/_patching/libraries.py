@@ -1,0 +1,43 @@
+"""All that `yoke.patch()` does to a library's module, once that has been imported."""
+
+import functools
+import importlib
+from types import ModuleType
+from typing import Any
+
+from yoke._patching import names, other_trainers
+
+_patched: set[ModuleType] = set()
+
+
+def _patch_accelerate(module: Any) -> None:
+    importlib.import_module("yoke._ranks.world").meet_accelerate()
+    if not hasattr(module.DistributedType, "TPU"):  # its old name, which scripts still test for
+        module.DistributedType.TPU = module.DistributedType.XLA
+
+
+@functools.cache
+def _patch_later_instances(lazy_class: Any) -> None:
+    """`transformers` runs its `__init__.py` again by itself, and so replaces its own module."""
+    initialize = lazy_class.__init__
+
+    @functools.wraps(initialize)
+    def initialize_and_patch(module: ModuleType, *arguments: Any, **named: Any) -> None:
+        initialize(module, *arguments, **named)
+        if module.__name__ in names.SWAPPED:
+            patch_module(module)
+
+    lazy_class.__init__ = initialize_and_patch
+
+
+def patch_module(module: ModuleType) -> None:
+    if module in _patched:
+        return
+    _patched.add(module)
+    if type(module) is not ModuleType:
+        _patch_later_instances(type(module))
+    names.swap_in(module)
+    if module.__name__ == "accelerate":
+        _patch_accelerate(module)
+    elif module.__name__ == "transformers.trainer":
+        other_trainers.watch(module.Trainer)

@@ -1,0 +1,189 @@
+"""Hands a trainer to `transformers` or TRL, as it is made or at a later call."""
+
+import dataclasses
+import importlib
+import inspect
+import os
+from typing import Any
+
+from yoke import _refusals
+from yoke._errors import UnsupportedError
+from yoke._handover import announcement, arguments, classes
+from yoke._handover.classes import ImpossibleError
+from yoke._handover.guard import Handover, History, Refusal
+from yoke._loop.optimizer import Optimizer
+from yoke._models.lora_config import LoraConfig
+from yoke._models.model import PreTrainedModel
+from yoke._text.collators import DataCollatorWithPadding
+from yoke._training import callbacks, optimizer_link
+from yoke._training.conversion import GivenArguments
+from yoke._training.sft_formatting import Formatter
+
+_ATTRIBUTES = """
+    data_collator train_dataset eval_dataset processing_class model_init compute_loss_func
+    compute_metrics optimizer_cls_and_kwargs preprocess_logits_for_metrics
+""".split()  # noqa: SIM905
+"""The constructor's keywords that a script can also set afterwards."""
+
+
+def _state(trainer: Any) -> Any:
+    return vars(trainer).get("state")
+
+
+def _is_wanted(trainer: Any, refusal: Refusal) -> bool:
+    """Not once the refused call has made a step, which the library would make again."""
+    history = refusal.history
+    args = trainer.args if history.is_constructed else history.keywords.get("args")
+    if _refusals.is_native_only(getattr(args, "native_only", None)):
+        return False
+    state = _state(trainer)  # which each train() makes anew
+    return state is refusal.mark or not getattr(state, "global_step", 0)
+
+
+def _callbacks(trainer: Any, history: History) -> list[Any]:
+    """Without those that yoke added, since the real trainer adds its own."""
+    if not history.is_constructed:
+        own = list(history.keywords.get("callbacks") or ())
+    else:
+        added = list(map(id, trainer._stock_callbacks.added.values()))
+        own = [found for found in trainer.callback_handler.callbacks if id(found) not in added]
+    real = importlib.import_module("transformers").EarlyStoppingCallback
+    for place, callback in enumerate(own):
+        if type(callback) is callbacks.EarlyStoppingCallback:
+            own[place] = real(callback.early_stopping_patience, callback.early_stopping_threshold)
+        elif isinstance(callback, callbacks.EarlyStoppingCallback):
+            raise ImpossibleError(f"{type(callback).__name__} needs yoke's early stopping")
+    return own
+
+
+def _optimizers(trainer: Any) -> tuple[Any, Any]:
+    """yoke's own scheduler stays behind, as does an optimizer of its making that has no state."""
+    is_kept = trainer._has_own_optimizer() or trainer.state.global_step
+    if trainer.model_init or not is_kept:
+        return None, None
+    return trainer.optimizer, None if trainer._created_lr_scheduler else trainer.lr_scheduler
+
+
+def _keywords_now(trainer: Any, history: History) -> dict[str, Any]:
+    """What would make the trainer as the script has it now."""
+    keywords = history.keywords | {name: getattr(trainer, name) for name in _ATTRIBUTES}
+    keywords |= {"model": trainer.model, "optimizers": _optimizers(trainer)}
+    keywords |= dict.fromkeys({"peft_config", "tokenizer"} & keywords.keys())  # both have acted
+    for name, (records, prepared) in vars(trainer).get("_records", {}).items():  # SFTTrainer's
+        if keywords[name] is prepared:
+            keywords[name] = records
+    is_given = keywords["data_collator"] is history.keywords.get("data_collator")
+    if not is_given and classes.is_yokes(type(keywords["data_collator"])):
+        keywords["data_collator"] = None
+    return keywords
+
+
+def _keywords_as_given(trainer: Any, history: History) -> dict[str, Any]:
+    keywords = dict(history.keywords)
+    model = vars(trainer).get("model")
+    is_adapted = hasattr(model, "peft_config") and not isinstance(model, PreTrainedModel)
+    if keywords.get("peft_config") and is_adapted:  # `peft` has changed the script's model
+        keywords |= {"model": model, "peft_config": None}
+    return keywords
+
+
+def _translate_objects(keywords: dict[str, Any]) -> None:
+    """For a script that takes more than the trainer from yoke."""
+    if isinstance(keywords.get("model"), PreTrainedModel):
+        raise ImpossibleError("the model is yoke's own, so load it with transformers")
+    if isinstance(keywords.get("optimizers", (None, None))[0], Optimizer):
+        raise ImpossibleError("the optimizer is yoke's own, so make it with torch.optim")
+    if isinstance(config := keywords.get("peft_config"), LoraConfig):
+        keywords["peft_config"] = importlib.import_module("peft").LoraConfig(**config.changes())
+    tokenizer = keywords.get("processing_class")
+    if classes.is_yokes(type(tokenizer)) and keywords.get("data_collator") is None:
+        keywords["data_collator"] = DataCollatorWithPadding(tokenizer)
+    if function := keywords.get("formatting_func"):
+        formatter = Formatter(function, batch_size=1)
+        keywords["formatting_func"] = lambda record: formatter([record])[0]
+
+
+def _arguments(trainer: Any, history: History, has_settings: bool) -> Any:
+    """The script's own object wherever the trainer can take it, so that they stay the same one.
+    Only yoke's arguments take settings under the names that a trainer once took them by."""
+    given = vars(trainer).get("_given_args")
+    args = given.original() if given else history.keywords.get("args")
+    if not has_settings and isinstance(args, classes.original_of(trainer.arguments_class)):
+        return args
+    return (given or GivenArguments(args, trainer.arguments_class)).current()
+
+
+def _take_settings(original: Any, keywords: dict[str, Any]) -> dict[str, Any]:
+    """Removes the keywords that the library has moved from its constructor to its arguments."""
+    accepted = inspect.signature(original.__init__).parameters
+    if keywords.get("model_init") and "model_init" in accepted:
+        keywords["model"] = None
+    elif (model_init := keywords.pop("model_init", None)) and keywords.get("model") is None:
+        keywords["model"] = model_init()
+    moved = {name: keywords.pop(name) for name in keywords.keys() - accepted.keys()}
+    return {name: value for name, value in moved.items() if value is not None}
+
+
+def _members(own_class: type) -> dict[str, Any]:
+    def load_from_checkpoint(self: Any, folder: str, *more: Any, **named: Any) -> Any:
+        if os.path.exists(os.path.join(folder, "yoke_checkpoint.json")):
+            raise UnsupportedError(
+                f"{folder} is yoke's, and transformers would resume it without the optimizer's "
+                "state; load its model with from_pretrained(), and train without resuming"
+            )
+        return super(type(self), self)._load_from_checkpoint(folder, *more, **named)
+
+    return {
+        "__class__": property(lambda _: own_class),  # so that isinstance() answers as before
+        "_load_from_checkpoint": load_from_checkpoint,
+        "tokenizer": _SameAsProcessingClass(),
+    }
+
+
+class _SameAsProcessingClass:
+    """`trainer.tokenizer`, which `transformers` 5 has dropped."""
+
+    def __get__(self, trainer: Any, _: type) -> Any:
+        return self if trainer is None else trainer.processing_class
+
+
+def _perform(trainer: Any, refusal: Refusal) -> Any:
+    history, own_class = refusal.history, type(trainer)
+    original = classes.original_of(own_class)
+    keywords = (_keywords_now if history.is_constructed else _keywords_as_given)(trainer, history)
+    tokenizer = keywords.pop("tokenizer", None)
+    if keywords.get("processing_class") is None:
+        keywords["processing_class"] = tokenizer
+    keywords["callbacks"] = _callbacks(trainer, history)
+    _translate_objects(keywords)
+    settings = _take_settings(original, keywords)
+    args = keywords["args"] = _arguments(trainer, history, bool(settings))
+    for name, value in settings.items():
+        setattr(args, name, value)
+    if classes.derives_from_yoke(args):
+        arguments.check(args)
+
+    announcement.announce(refusal.error, classes.library_of(own_class))
+    if classes.derives_from_yoke(args):
+        arguments.hand_over(args)
+    else:
+        announcement.make_room()
+    if optimizer := keywords.get("optimizers", (None, None))[0]:
+        optimizer_link.unlink(optimizer)
+    state = _state(trainer)
+    for name in history.attributes | {"accelerator", "_created_lr_scheduler", "_usual"}:
+        vars(trainer).pop(name, None)
+    set_by_script = {k: v for k, v in vars(trainer).items() if not k.startswith("_")}
+
+    kind, start = classes.rebase(own_class, _members(own_class))
+    classes.set_class(trainer, kind)
+    super(start, trainer).__init__(**keywords)
+    if history.is_constructed:
+        vars(trainer).update(set_by_script)
+        for field in dataclasses.fields(trainer.state):
+            if field.name != "stateful_callbacks" and hasattr(state, field.name):
+                setattr(trainer.state, field.name, getattr(state, field.name))
+    return start
+
+
+TRAINERS = Handover(is_wanted=_is_wanted, perform=_perform, mark=_state)

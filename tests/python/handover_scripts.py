@@ -1,0 +1,211 @@
+"""Scripts that yoke cannot run itself, written as for the real libraries.
+
+Each takes its classes from the libraries when it is called, so it gets yoke's after `yoke.patch()`.
+Each returns numbers that have to be the same either way.
+"""
+
+import contextlib
+import dataclasses
+import io
+import json
+import sys
+from pathlib import Path
+
+import accelerate
+import datasets
+import peft
+import torch
+import transformers
+import trl
+from support import EOS, VOCAB_SIZE, byte_tokenizer
+
+SETTINGS = {"max_steps": 3, "logging_steps": 1, "learning_rate": 1e-2, "use_cpu": True}
+SETTINGS |= {"per_device_train_batch_size": 2, "disable_tqdm": True, "bf16": False}
+TEXTS = [{"text": f"{n} and {n} are {2 * n}."} for n in range(12)]
+ROWS = [{"input_ids": [n, n + 1, 2 * n, 7], "labels": [n, n + 1, 2 * n, 7]} for n in range(12)]
+
+
+def unknown_model():
+    torch.manual_seed(0)
+    sizes = {"hidden_size": 8, "ffn_dim": 8, "word_embed_proj_dim": 8, "num_attention_heads": 2}
+    config = transformers.OPTConfig(vocab_size=VOCAB_SIZE, num_hidden_layers=1, **sizes)
+    return transformers.OPTForCausalLM(config)
+
+
+def known_model():
+    torch.manual_seed(0)
+    sizes = {"n_embd": 16, "n_layer": 1, "n_head": 2, "bos_token_id": EOS, "eos_token_id": EOS}
+    dropouts = dict.fromkeys(("attn_pdrop", "embd_pdrop", "resid_pdrop"), 0)
+    config = transformers.GPT2Config(vocab_size=VOCAB_SIZE, **sizes, **dropouts)
+    return transformers.GPT2LMHeadModel(config)
+
+
+def losses_of(trainer):
+    return [entry["loss"] for entry in trainer.state.log_history if "loss" in entry]
+
+
+def unknown_architecture(folder):
+    """Also a subclass of the arguments, which is changed later and is saved in a checkpoint."""
+
+    @dataclasses.dataclass
+    class Arguments(transformers.TrainingArguments):
+        weight_decay: float = 0.5
+        note: str = "mine"
+
+    kind = Arguments if "yoke" in sys.modules else transformers.TrainingArguments
+    args = kind(folder, **SETTINGS, **{} if kind is Arguments else {"weight_decay": 0.5})
+    trainer = transformers.Trainer(unknown_model(), args, train_dataset=ROWS)
+    args.max_steps = 4
+    trainer.train()
+    assert trainer.args is args
+    assert getattr(args, "note", "mine") == "mine"
+    assert isinstance(trainer, transformers.Trainer)
+    saved = torch.load(f"{folder}/checkpoint-4/training_args.bin", weights_only=False)
+    assert type(saved).__module__ == "transformers.training_args"
+    return losses_of(trainer)
+
+
+def training_step(folder):
+    """`super()` and a call by the class's name both reach the library."""
+
+    class Noisy(transformers.Trainer):
+        def __init__(self, *arguments, factor, **named):
+            self.factor = factor
+            super().__init__(*arguments, **named)
+            self.seen = []
+
+        def training_step(self, model, inputs, num_items_in_batch=None):
+            loss = super().training_step(model, inputs, num_items_in_batch)
+            self.seen.append(self.factor * float(loss))
+            return loss
+
+        def compute_loss(self, model, inputs, **named):
+            return 2 * transformers.Trainer.compute_loss(self, model, inputs, **named)
+
+    args = transformers.TrainingArguments(folder, **SETTINGS)
+    trainer = Noisy(known_model(), args, train_dataset=ROWS, factor=3)
+    trainer.train()
+    return losses_of(trainer) + trainer.seen
+
+
+def hook_after_construction(folder):
+    """What the script has done to the trainer until then still holds."""
+
+    class StopEarly(transformers.TrainerCallback):
+        def on_step_end(self, args, state, control, **_):
+            control.should_training_stop = state.global_step == 2
+
+    model, args = known_model(), transformers.TrainingArguments(folder, **SETTINGS)
+    trainer = transformers.Trainer(model, args, train_dataset=ROWS[:4])
+    trainer.add_callback(StopEarly)
+    trainer.train_dataset = ROWS
+    trainer.model_accepts_loss_kwargs = False
+    model.transformer.wte.register_forward_hook(lambda _, __, output: 3 * output)
+    trainer.train()
+    assert not trainer.model_accepts_loss_kwargs
+    return losses_of(trainer)
+
+
+def images(folder):
+    torch.manual_seed(0)
+    sizes = {"hidden_size": 8, "intermediate_size": 8, "num_attention_heads": 2}
+    config = transformers.ViTConfig(image_size=4, patch_size=2, num_hidden_layers=1, **sizes)
+    rows = [{"pixel_values": torch.rand(3, 4, 4), "labels": n % 2} for n in range(8)]
+    args = transformers.TrainingArguments(folder, optim="rmsprop", **SETTINGS)
+    model = transformers.ViTForImageClassification(config)
+    trainer = transformers.Trainer(model, args, train_dataset=rows, eval_dataset=rows)
+    trainer.train()
+    return [*losses_of(trainer), trainer.evaluate()["eval_loss"]]
+
+
+def sft_with_older_keywords(folder):
+    tokenizer, data = byte_tokenizer(), datasets.Dataset.from_list(TEXTS)
+    lora = peft.LoraConfig(target_modules=["q_proj"], task_type="CAUSAL_LM")
+    settings = SETTINGS | {"warmup_steps": 0.4, "max_length": 9}
+    named = {"processing_class": tokenizer}
+    if "yoke" in sys.modules:
+        settings, named = SETTINGS | {"warmup_ratio": 0.4}, {"tokenizer": tokenizer}
+        named["max_seq_length"] = 9
+    model, args = unknown_model(), trl.SFTConfig(folder, **settings)
+    trainer = trl.SFTTrainer(model, args, train_dataset=data, peft_config=lora, **named)
+    trainer.train()
+    return losses_of(trainer)
+
+
+def sft_with_hook_after_construction(folder):
+    lora = peft.LoraConfig(target_modules=["c_attn"], fan_in_fan_out=True, task_type="CAUSAL_LM")
+    model, args = known_model(), trl.SFTConfig(folder, gradient_checkpointing=False, **SETTINGS)
+    data, tokenizer = datasets.Dataset.from_list(TEXTS), byte_tokenizer()
+    trainer = trl.SFTTrainer(model, args, None, data, None, tokenizer, peft_config=lora)
+    torch.manual_seed(1)
+    for parameter in trainer.model.parameters():
+        torch.nn.init.normal_(parameter, std=0.1)
+    model.transformer.wte.register_forward_hook(lambda _, __, output: 3 * output)
+    trainer.train()
+    return losses_of(trainer)
+
+
+def other_trainer(folder):
+    """One that yoke has no stand-in for, with the patched arguments."""
+    pairs = [{"chosen": row["text"], "rejected": row["text"][::-1]} for row in TEXTS]
+    tokenizer = byte_tokenizer()
+    config = known_model().config
+    config.num_labels, config.pad_token_id = 1, EOS
+    trainer = trl.RewardTrainer(
+        transformers.GPT2ForSequenceClassification(config),
+        trl.RewardConfig(folder, **SETTINGS),
+        train_dataset=datasets.Dataset.from_list(pairs),
+        processing_class=tokenizer,
+    )
+    trainer.train()
+    return losses_of(trainer)
+
+
+def own_loop(accelerator, loss_of, optimizer, loader):
+    losses = []
+    for batch in loader:
+        with accelerator.accumulate():
+            loss = loss_of(batch)
+            accelerator.backward(loss)
+            optimizer.step()
+            optimizer.zero_grad()
+        losses += accelerator.gather(loss.detach()[None]).tolist()
+    return losses
+
+
+def plain_module(folder):
+    accelerator = accelerate.Accelerator(cpu=True, gradient_accumulation_steps=2)
+    torch.manual_seed(0)
+    model, loader = torch.nn.Linear(3, 1), torch.utils.data.DataLoader(torch.rand(16, 3), 2)
+    optimizer = torch.optim.AdamW(model.parameters(), lr=0.1)
+    model, optimizer, loader = accelerator.prepare(model, optimizer, loader)
+    return own_loop(accelerator, lambda batch: model(batch).square().mean(), optimizer, loader)
+
+
+def plain_module_prepared_last(folder):
+    """The model, optimizer and loader that yoke had prepared before it go along."""
+    accelerator = accelerate.Accelerator(cpu=True)
+    accelerator.gradient_accumulation_steps = 2
+    ids = torch.tensor([row["input_ids"] for row in ROWS])
+    loader = accelerator.prepare(torch.utils.data.DataLoader(ids, 2))
+    model, head = known_model(), torch.nn.Linear(VOCAB_SIZE, 1)
+    optimizer = torch.optim.AdamW(model.parameters(), lr=0.1)
+    model, optimizer = accelerator.prepare(model, optimizer)
+    head = accelerator.prepare(head)
+    return own_loop(accelerator, lambda b: head(model(b).logits).square().mean(), optimizer, loader)
+
+
+def main():
+    """Arguments: a folder, and the scripts' names. Process 0 writes results.json there."""
+    folder, results = Path(sys.argv[1]), {}
+    for name in sys.argv[2:]:
+        with contextlib.redirect_stderr(io.StringIO()) as messages:
+            numbers = globals()[name](str(folder / name))
+        lines = [line for line in messages.getvalue().splitlines() if "handing" in line]
+        results[name] = {"numbers": numbers, "lines": lines}
+    if accelerate.PartialState().is_main_process:
+        (folder / "results.json").write_text(json.dumps(results))
+
+
+if __name__ == "__main__":
+    main()
