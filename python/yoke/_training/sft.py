@@ -8,6 +8,7 @@ from collections import defaultdict
 from collections.abc import Callable
 from typing import Any
 
+from yoke import _refusals
 from yoke._errors import UnsupportedError
 from yoke._handover.guard import guarded_by
 from yoke._models.adoption import adopt
@@ -38,10 +39,11 @@ _TOKEN_METRICS = ("mean_token_accuracy", "entropy", "num_tokens")
 
 
 def _default_args(model: Any) -> SFTConfig:
+    """An unchanged script looks for its output where TRL puts it."""
     name = model if isinstance(model, str | os.PathLike) else getattr(model, "name_or_path", "")
-    return SFTConfig(
-        f"{os.path.basename(os.path.normpath(name))}-SFT" if name else "trainer_output"
-    )
+    if name and _refusals.is_patched:
+        return SFTConfig(f"{os.path.basename(os.path.normpath(name))}-SFT")
+    return SFTConfig()
 
 
 def _refuse_images(first_record: Any, processing_class: Any) -> None:

@@ -40,7 +40,9 @@ def load_model(name: "str | os.PathLike[str]", args: TrainingArguments) -> Any:
     if any(given.get(key) for key in ("quantization_config", "load_in_4bit", "load_in_8bit")):
         raise UnsupportedError("yoke has no quantization; remove it from model_init_kwargs")
     # The engine finds the weights their devices, so PyTorch's copy stays in the host's memory.
-    given.pop("device_map", None)
+    is_split = given.pop("device_map", None) in ("auto", "balanced")
+    if is_split and args.world_size == 1 and args.n_gpu > 1:
+        args._derive(device_map="auto")
     given.setdefault("trust_remote_code", args.trust_remote_code)
     transformers = importlib.import_module("transformers")
     access = {key: given[key] for key in _ACCESS if key in given}
