@@ -59,6 +59,43 @@ def trained_twice(model, rows, folder, stages):
     return [entry["loss"] for entry in trainer.state.log_history if "loss" in entry]
 
 
+class Layered(yk.Trainer):
+    def create_optimizer_and_scheduler(self, num_training_steps):
+        parts = self.model.transformer
+        groups = [{"params": parts.h[0].parameters(), "lr": self.args.learning_rate / 2}]
+        self.optimizer = yk.AdamW([*groups, {"params": parts.h[1].parameters()}], 1e-3)
+        self.lr_scheduler = yk.get_scheduler("cosine", self.optimizer, 1, num_training_steps)
+
+
+def searched(model, rows, folder):
+    """The objectives of a pruned trial and a whole one, whose models the trial shapes too."""
+    import optuna
+
+    class Pruner(optuna.pruners.BasePruner):
+        def prune(self, study, trial):
+            return trial.number == 0
+
+    def model_init(trial):
+        dropout = trial.suggest_float("dropout", 0, 0.2) if trial else 0
+        return yk.AutoModel.from_pretrained(model, resid_pdrop=dropout)
+
+    def compute_objective(metrics):
+        objectives.append(metrics["eval_loss"])
+        return metrics["eval_loss"]
+
+    settings = USUAL | {"eval_strategy": "steps", "remove_unused_columns": True}
+    objectives, args = [], yk.TrainingArguments(folder, **settings)
+    trainer = Layered(None, args, None, rows, rows, model_init=model_init)
+    trainer.hyperparameter_search(
+        lambda trial: {"learning_rate": trial.suggest_float("rate", 1e-3, 1e-2)},
+        compute_objective,
+        n_trials=2,
+        pruner=Pruner(),
+        sampler=optuna.samplers.RandomSampler(seed=0),
+    )
+    return objectives
+
+
 def all_ways(model, rows, folder):
     import torch  # noqa: F401 (the collator gives its tensors once it is loaded)
 
@@ -74,4 +111,5 @@ def all_ways(model, rows, folder):
         )[1]
     found["twice"] = trained_twice(model, rows, folder, (3, 1))
     found["idle"] = train(model, rows, folder, OneCall, dropout=0.2, global_batch_size=1)[1]
+    found["search"] = searched(model, rows, folder)
     (folder / f"process{process}.json").write_text(json.dumps(found))

@@ -88,3 +88,10 @@ def test_n_gpu_is_a_processs_share_under_a_launcher(emulated_python):
 def test_a_second_call_of_train_keeps_a_sharded_optimizers_state(reports, gpt2, tmp_path):
     alone = scripts.trained_twice(gpt2, ROWS, tmp_path, (0, 0))
     assert reports[0]["twice"] == approx(alone, rel=1e-5)
+
+
+def test_a_search_with_the_scripts_optimizer_is_that_of_one_process(reports, gpt2, tmp_path):
+    wanted = scripts.searched(gpt2, ROWS, tmp_path)
+    assert len(wanted) == 1 + scripts.USUAL["max_steps"]
+    for report in reports:
+        assert report["search"] == approx(wanted, rel=2e-5)

@@ -234,3 +234,34 @@ def test_generated_predictions_are_trainers(tmp_path):
         return [array.tolist() for array in (*step[1:], *output[:2])]
 
     assert output_of(yk) == output_of(hf)
+
+
+def test_a_patched_script_finds_an_encoder_decoders_logits_first(make, tmp_path, monkeypatch):
+    monkeypatch.setattr("yoke._refusals.is_patched", True)
+    folder, rows = zoo.make(tmp_path / "model", "t5"), zoo.rows_for("t5", "seq2seq", 1, longest=12)
+    rows[0]["labels"] = [5, 6, 7]
+    trainers = [make(library, model=zoo.load(folder, "seq2seq").train()) for library in (yk, hf)]
+    ours, wanted = (trainer.predict(rows * 9).predictions for trainer in trainers)
+    assert len(ours) == len(wanted) == 2 and ours[0] == approx(wanted[0], abs=1e-4)
+    assert not trainers[0].model.training and os.path.isdir(trainers[0].args.output_dir)
+    trainers[0].save_model()
+    assert torch.load(tmp_path / "yoke/training_args.bin", weights_only=False).max_steps == 4
+
+
+def test_older_keywords(make, bert):
+    tokenizer = zoo.word_tokenizer()
+    more = {"tokenizer": tokenizer, "prediction_loss_only": True, "compute_metrics": pytest.fail}
+    trainer = make(yk, more=more, eval_strategy="epoch")
+    assert trainer.train(model_path=bert).global_step == 4
+    assert trainer.tokenizer is trainer.processing_class is tokenizer
+
+
+@pytest.mark.parametrize("gpu_bytes", [10**9, 10**5], ids=["small", "large"])
+def test_the_scripts_model_is_on_the_gpu_where_there_is_room(make, monkeypatch, gpu_bytes):
+    """The GPU is a name here, and the model only notes where it is sent."""
+    trainer, places = make(yk, max_steps=1), []
+    monkeypatch.setattr(torch.cuda, "mem_get_info", lambda _: (0, gpu_bytes))
+    monkeypatch.setattr(trainer, "_script_gpu", lambda: "gpu")
+    monkeypatch.setattr(trainer.model, "to", places.append)
+    trainer.train()
+    assert places == ["gpu" if gpu_bytes == 10**9 else "cpu", "gpu"]

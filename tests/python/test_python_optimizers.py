@@ -142,6 +142,29 @@ def test_a_callback_sets_the_rate_and_the_decay(make, tmp_path):
     assert_same_run(resumed, ours, 0)
 
 
+@pytest.mark.parametrize(
+    "settings",
+    [
+        {"optim": "adafactor", "lr_scheduler_type": "cosine", "warmup_steps": 0.3},
+        {"optim": "sgd", "optim_args": "momentum=0.5", "lr_scheduler_type": "constant"},
+        {"lr_scheduler_type": "reduce_lr_on_plateau", "eval_strategy": "steps"},
+    ],
+    ids=str,
+)
+def test_the_arguments_choice_goes_on_after_a_callback_has_touched_it(make, settings):
+    def change(state, optimizer, **_):
+        if state.global_step == 2:
+            optimizer.param_groups[0]["weight_decay"] = 0.5
+
+    if "eval_strategy" in settings:
+        settings = settings | {"lr_scheduler_kwargs": {"patience": 0, "mode": "max"}}
+
+    def build(library):
+        return make(library, more={"callbacks": [calling(library, on_step_end=change)]}, **settings)
+
+    assert_same_run(*both_trained(build))
+
+
 def test_an_optimizer_that_the_engine_lacks_is_refused_at_once(make):
     with pytest.raises(yk.UnsupportedError, match="RMSprop"):
         make(yk, more=lambda m: {"optimizers": (torch.optim.RMSprop(m.parameters()), None)})

@@ -69,7 +69,7 @@ class TrainerBase:
     current_flos = 0
 
     _memory_tracker = _NoMemoryTracker()
-    _run: Run | None = None
+    _engine_run: Run | None = None
 
     push_to_hub = RefusedMethod("save the model, and upload the output folder with `hf upload`")
     init_hf_repo = RefusedMethod("make the repository with `hf repo create`")
@@ -134,6 +134,8 @@ class TrainerBase:
     def is_local_process_zero(self) -> bool:
         return world.place().local_process == 0
 
+    is_world_master, is_local_master = is_world_process_zero, is_local_process_zero
+
     def get_tp_size(self) -> int:
         """yoke splits no tensor, sequence or context among devices."""
         return 1
@@ -170,7 +172,7 @@ class TrainerBase:
 
     def _holds_engine(self) -> bool:
         engine = self.engine_model.engine
-        return self._run is not None or (engine is not None and engine.is_held)
+        return self._engine_run is not None or (engine is not None and engine.is_held)
 
     def _refresh(self) -> None:
         """The script may have changed the model, the arguments or this object since it was made."""
@@ -212,7 +214,7 @@ class TrainerBase:
         )
 
     def _describe_device(self) -> str:
-        return self._run.describe_device() if self._run else ""
+        return self._engine_run.describe_device() if self._engine_run else ""
 
     def add_callback(self, callback: Any) -> None:
         self.callback_handler.add_callback(callback)
@@ -236,8 +238,8 @@ class TrainerBase:
         if self.args.include_num_input_tokens_seen not in (False, None, "no"):
             logs["num_input_tokens_seen"] = self.state.num_input_tokens_seen
         self.state.log_history.append(logs | {"step": self.state.global_step})
-        if self._run:
-            self._run.log(logs)
+        if self._engine_run:
+            self._engine_run.log(logs)
         elif self.is_world_process_zero():
             trackers = {"report_to": self._stock_callbacks.native_trackers(self.args)}
             options = self.args.native_options() | trackers

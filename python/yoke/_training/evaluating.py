@@ -7,9 +7,13 @@ import time
 from collections.abc import Callable, Iterator, Mapping
 from typing import Any
 
-from yoke._arrays import to_list, without_gradients
+import numpy as np
+
+from yoke import _refusals
+from yoke._arrays import like, to_list, without_gradients
 from yoke._errors import UnsupportedError
 from yoke._models.engine import Engine
+from yoke._models.output import ModelOutput
 from yoke._native.library import NO_LABEL
 from yoke._seeds import seeded
 from yoke._training import data, devices, evaluation, scoring
@@ -59,7 +63,7 @@ class WithEvaluation(WithLoss):
     @contextlib.contextmanager
     def _engine_to_evaluate(self, dataset: Any, is_joint: bool = True) -> Iterator[Engine]:
         """That of the run or the evaluation in progress, or else one for this call."""
-        if self._run:
+        if self._engine_run:
             self._refuse_disabled_adapter("evaluate during training")
         engine = self.engine_model.active.engine
         if engine and engine.is_held:
@@ -94,11 +98,24 @@ class WithEvaluation(WithLoss):
         if is_loss_only:
             return StepResult(loss, None, None, weight)
         predictions = evaluation.kept_outputs(outputs, ignore_keys)
+        if isinstance(outputs, ModelOutput) and self._expects_encoder_states(ignore_keys):
+            nothing = np.zeros((len(inputs["input_ids"]), 0, 0), np.float32)
+            predictions = (predictions, like(nothing, inputs["input_ids"]))
         return StepResult(
             loss, predictions, evaluation.one_or_all(labels) if labels else None, weight
         )
 
-    def _step(self, inputs: Any, is_loss_only: bool, ignore_keys: list[str] | None) -> StepResult:
+    def _expects_encoder_states(self, ignore_keys: list[str] | None) -> bool:
+        """In `transformers` they follow an encoder-decoder's logits, so a script that was written
+        for it takes `predictions[0]`. It gets an empty array in their place."""
+        weights, ignored = self.engine_model.weights, set(ignore_keys or ())
+        has_them = weights.family.is_encoder_decoder and weights.task != "token-classification"
+        is_pair = has_them and not ignored & {"encoder_last_hidden_state", "logits"}
+        return _refusals.is_patched and is_pair
+
+    def _default_step(
+        self, inputs: Any, is_loss_only: bool, ignore_keys: list[str] | None
+    ) -> StepResult:
         """What the class's own `prediction_step` does."""
         return self._step_on_logits(inputs, is_loss_only, ignore_keys)
 
@@ -160,7 +177,9 @@ class WithEvaluation(WithLoss):
     def _batch_evaluator(
         self, is_loss_only: bool, ignore_keys: list[str] | None
     ) -> evaluation.BatchEvaluator:
-        step = self._overridden_step if is_overridden(self, "prediction_step") else self._step
+        step = (
+            self._overridden_step if is_overridden(self, "prediction_step") else self._default_step
+        )
         return evaluation.BatchEvaluator(
             model=self.engine_model,
             step=lambda inputs: step(inputs, is_loss_only, ignore_keys),
@@ -242,6 +261,8 @@ class WithEvaluation(WithLoss):
             output = self._measure_by_batches(dataset, ignore_keys, prefix, predicts)
         else:
             output = self._measure_in_engine(dataset, prefix)
+        if not self._holds_engine():
+            self.model.eval()  # as in `transformers`, for a script that goes on to call it
         seconds, rows = time.perf_counter() - started, output.num_samples or 0
         batches = -(-rows // (self.args.eval_batch_size * self.args.world_size))
         speed = {"samples": rows, "runtime": seconds, "samples_per_second": rows / seconds}

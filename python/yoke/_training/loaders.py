@@ -103,8 +103,8 @@ class WithLoaders(TrainerBase):
 
     def _batch_ranks(self) -> int:
         """What the per-device batch size is multiplied by."""
-        if self._run:
-            return int(self._run.engine.state().batch_ranks)
+        if self._engine_run:
+            return int(self._engine_run.engine.state().batch_ranks)
         return int(self.args.world_size * max(self.args.n_gpu, 1))
 
     def get_total_train_batch_size(self, args: Any) -> int:
@@ -118,8 +118,8 @@ class WithLoaders(TrainerBase):
             if args.extra("weight_column"):
                 raise UnsupportedError("weight_column needs a dataset whose rows have numbers")
             return None
-        if self._run:
-            rows_per_step = self._run.engine.state().rows_per_step
+        if self._engine_run:
+            rows_per_step = self._engine_run.engine.state().rows_per_step
         else:
             rows_per_step = WithLoaders.get_total_train_batch_size(self, args)
         return sampling.EngineSampler(

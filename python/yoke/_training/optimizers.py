@@ -1,17 +1,32 @@
 """Trainer's optimizer and scheduler: those of the arguments, or a script's own."""
 
+import json
+import math
 from collections.abc import Callable
 from typing import Any
 
 from yoke._loop.schedules import get_scheduler
 from yoke._models.parameters import Parameter
 from yoke._training import optimizer_classes
+from yoke._training.arguments import TrainingArguments
 from yoke._training.optimizer_link import OptimizerLink
 from yoke._training.overrides import is_overridden
 from yoke._training.rates import Rates, follows_metric, settings_of
 from yoke._training.saving import WithSaving
 
 _OPTIMIZER_OPTIONS = ("optim", "optim_args", "adam_beta1", "adam_beta2", "adam_epsilon")
+
+_WITHOUT_WARMUP = ("constant", "reduce_lr_on_plateau", "greedy")
+
+
+def _scheduler_of(args: TrainingArguments, optimizer: Any, steps: int) -> Any:
+    """It goes by the library's options, in which a DeepSpeed config may have had the last word."""
+    options = args.native_options()
+    name, settings = options.get("lr_scheduler_type", "linear"), options.get("lr_scheduler_kwargs")
+    warmup = float(options.get("warmup_steps") or options.get("warmup_ratio") or 0)
+    warmup = math.ceil(warmup * steps) if warmup < 1 else int(warmup)
+    settings = json.loads(settings) if isinstance(settings, str) else settings
+    return get_scheduler(name, optimizer, 0 if name in _WITHOUT_WARMUP else warmup, steps, settings)
 
 
 class WithOptimizer(WithSaving):
@@ -26,8 +41,11 @@ class WithOptimizer(WithSaving):
         return optimizer_classes.class_and_settings(args, model)
 
     def get_decay_parameter_names(self, model: Any) -> list[str]:
-        """All but biases and norms."""
-        return [name for name, p in model.named_parameters() if p.ndim > 1 and "bias" not in name]
+        """All but biases and norms, as a rule."""
+        named = list(model.named_parameters())
+        if self.args.native_options().get("decay_all_weights"):
+            return [name for name, _ in named]
+        return [name for name, parameter in named if parameter.ndim > 1 and "bias" not in name]
 
     def create_optimizer(self, model: Any = None) -> Any:
         if self.optimizer is not None:
@@ -50,17 +68,11 @@ class WithOptimizer(WithSaving):
 
     def create_scheduler(self, num_training_steps: int, optimizer: Any = None) -> Any:
         if self.lr_scheduler is None:
-            args, was_usual = self.args, not self._has_own_optimizer()
+            was_usual = not self._has_own_optimizer()
             optimizer = self.optimizer if optimizer is None else optimizer
             if optimizer is None:
                 raise ValueError("the trainer has no optimizer yet; call create_optimizer() first")
-            self.lr_scheduler = get_scheduler(
-                args.lr_scheduler_type,
-                optimizer,
-                args.get_warmup_steps(num_training_steps),
-                num_training_steps,
-                args.lr_scheduler_kwargs,
-            )
+            self.lr_scheduler = _scheduler_of(self.args, optimizer, num_training_steps)
             self._created_lr_scheduler = True
             if was_usual and self.optimizer is not None:
                 self._note_usual_optimizer()
@@ -70,27 +82,27 @@ class WithOptimizer(WithSaving):
         self.create_optimizer()
         self.create_scheduler(num_training_steps=num_training_steps)
 
-    def _groups(self) -> list[dict[str, Any]]:
+    def _optimizer_groups(self) -> list[dict[str, Any]]:
         if self.optimizer is None:
             raise ValueError("the trainer has no optimizer yet; call create_optimizer() first")
         return list(self.optimizer.param_groups)
 
     def get_learning_rates(self) -> list[float]:
-        return [group["lr"] for group in self._groups()]
+        return [group["lr"] for group in self._optimizer_groups()]
 
     def get_optimizer_group(self, param: Any = None) -> Any:
         """The group that has `param`, or else the parameters of each group."""
         is_twin = isinstance(param, Parameter)  # yoke's are made anew whenever they are asked for
-        for group in self._groups():
+        for group in self._optimizer_groups():
             if any(own is param or (is_twin and own == param) for own in group["params"]):
                 return group
-        return [group["params"] for group in self._groups()]
+        return [group["params"] for group in self._optimizer_groups()]
 
     def _get_learning_rate(self) -> float:
         scheduler = self.lr_scheduler
         if hasattr(scheduler, "get_last_lr") and not follows_metric(scheduler):
             return float(scheduler.get_last_lr()[0])
-        return float(self._groups()[0]["lr"])
+        return float(self._optimizer_groups()[0]["lr"])
 
     # Whose they are.
 
@@ -153,7 +165,7 @@ class WithOptimizer(WithSaving):
             options |= dict.fromkeys(_OPTIMIZER_OPTIONS) | chosen
         return link
 
-    def _rates(self, link: OptimizerLink) -> Rates:
+    def _make_rates(self, link: OptimizerLink) -> Rates:
         def make_scheduler(steps: int) -> bool:
             made_both = is_overridden(self, "create_optimizer_and_scheduler")
             if self.lr_scheduler is None or not made_both:

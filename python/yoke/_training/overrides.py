@@ -20,8 +20,7 @@ _REPLACED = {
         _evaluate prediction_loop""",
     "override get_train_dataloader or get_eval_dataloader": """
         _get_dataloader _get_collator_with_removed_columns _remove_unused_columns""",
-    "prepare the dataset before giving it, or use formatting_func": """
-        _prepare_dataset _reject_skip_prepare_without_labels""",
+    "override _prepare_dataset": "_reject_skip_prepare_without_labels",
     "override save_model, or write further files in a callback's on_save": """
         _save_optimizer_and_scheduler _save_rng_state _save_scaler _load_from_checkpoint
         _load_best_model _load_optimizer_and_scheduler _load_rng_state _load_scaler

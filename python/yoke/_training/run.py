@@ -32,6 +32,7 @@ _FLAGS = [field.name for field in dataclasses.fields(TrainerControl)]
 _PLANNED_STATE = ("max_steps", "logging_steps", "eval_steps", "save_steps")
 _FROM_RECORD = (*_PLANNED_STATE, "num_train_epochs", "train_batch_size", "log_history")
 _FROM_SCRIPT = ("stateful_callbacks", "is_hyper_param_search", "trial_name", "trial_params")
+_COUNTS = ("train_samples", "num_input_tokens_seen", "train_device_bytes")
 _ALWAYS_HEARD = {Event.TRAIN_BEGIN, Event.LOG, Event.TRAIN_END}
 _BEFORE_CHECKPOINTS = {Event.TRAIN_BEGIN, Event.STEP_END, Event.EPOCH_END, Event.LOG}
 _BEFORE_UPDATE = {Event.STEP_BEGIN, Event.PRE_OPTIMIZER_STEP}
@@ -249,6 +250,7 @@ class Run:
     def _end(self, own: State) -> None:
         self.engine.note_update()  # the best weights may have been loaded
         self._plan, self.summary = {}, figures(own.logs, own.log_count)
+        self.summary |= {name: int(self.summary[name]) for name in _COUNTS}
         self._owner.state.total_flos = self.summary["total_flos"]
         self._pass_entry_on(self.summary)
 

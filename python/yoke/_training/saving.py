@@ -16,6 +16,7 @@ from yoke._models.engine import Engine
 from yoke._native.handles import Handle
 from yoke._native.library import lib
 from yoke._native.saving import staged
+from yoke._paths import is_same_folder
 from yoke._ranks import world
 from yoke._text.vocabulary import native_tokenizer, save_tokenizer
 from yoke._training import checkpoints, model_card, results
@@ -27,7 +28,7 @@ _ARGUMENTS_FILE = "training_args.bin"
 
 
 class WithSaving(WithEvaluation):
-    _files: OutputFiles
+    _output_files: OutputFiles
     _open_checkpoint: str | None = None
     """The one that the engine has just written, while the script's code may add to it."""
     _trial: Any = None
@@ -50,11 +51,22 @@ class WithSaving(WithEvaluation):
             world.warn(f"checkpoints will lack the tokenizer: {error}")
             return None
 
+    def _make_output_dir(self) -> None:
+        """Scripts write their own files there. Where it cannot be made, a save says why."""
+        if self.args.should_save:
+            with contextlib.suppress(OSError):
+                os.makedirs(self.args.output_dir, exist_ok=True)
+
+    def _is_plain_source(self, folder: Folder) -> bool:
+        """Whether the model came from there, and that is no checkpoint."""
+        is_source = is_same_folder(getattr(self.model, "name_or_path", None), folder)
+        return is_source and not os.path.exists(os.path.join(folder, "trainer_state.json"))
+
     # The model.
 
     def save_model(self, output_dir: Folder | None = None, _internal_call: bool = False) -> None:
         """An override is also called for each checkpoint, in which the engine has put the model."""
-        if not self._files.is_open_checkpoint(output_dir):
+        if not self._output_files.is_open_checkpoint(output_dir):
             if not self._holds_engine():
                 self.engine_model = self._adopt()
             self.engine_model.synced()  # sharded weights need every process
@@ -65,17 +77,21 @@ class WithSaving(WithEvaluation):
     def _save(self, output_dir: Folder | None = None, state_dict: Any = None) -> None:
         if state_dict is not None:
             self._save_weights(output_dir, state_dict)
-        elif not self._files.is_open_checkpoint(output_dir):
+        elif not self._output_files.is_open_checkpoint(output_dir):
             weights = (self.engine_model if self._holds_engine() else self._adopt()).synced()
             source = getattr(self.model, "name_or_path", None)
-            self._files.save_model(weights, self._saved_tokenizer(), self.args, output_dir, source)
-        if not self._files.is_open_checkpoint(output_dir) and (data := self._pickled_arguments()):
+            self._output_files.save_model(
+                weights, self._saved_tokenizer(), self.args, output_dir, source
+            )
+        if not self._output_files.is_open_checkpoint(output_dir) and (
+            data := self._pickled_arguments()
+        ):
             with self._staged(output_dir) as staging:
                 (staging / _ARGUMENTS_FILE).write_bytes(data)
 
     def _save_weights(self, output_dir: Folder | None, state_dict: Any) -> None:
         """The script's own choice of tensors, which the model's class writes."""
-        if self._files.is_open_checkpoint(output_dir):
+        if self._output_files.is_open_checkpoint(output_dir):
             self.model.save_pretrained(output_dir, state_dict=state_dict)
             return
         with self._staged(output_dir) as staging:
@@ -118,7 +134,7 @@ class WithSaving(WithEvaluation):
             accepted = inspect.signature(self.save_model).parameters
             more = {"_internal_call": True} if "_internal_call" in accepted else {}
             self.save_model(folder, **more)
-        elif self._run:
+        elif self._engine_run:
             self.control.should_save = True
         else:
             raise UnsupportedError(
@@ -131,7 +147,7 @@ class WithSaving(WithEvaluation):
 
     def _finish_checkpoint(self, folder: str) -> None:
         """The script's overrides and callbacks may add files, or replace the engine's."""
-        with self._files.adding_to_checkpoint(folder):
+        with self._output_files.adding_to_checkpoint(folder):
             self._open_checkpoint = folder
             try:
                 if self._has_own_saving():
@@ -145,7 +161,7 @@ class WithSaving(WithEvaluation):
     def _load_from_checkpoint(self, resume_from_checkpoint: Folder, model: Any = None) -> None:
         """Loads the weights alone."""
         model, own = self.model if model is None else model, self.engine_model
-        if self._run or not isinstance(own, AdoptedModel):
+        if self._engine_run or not isinstance(own, AdoptedModel):
             raise UnsupportedError(
                 "_load_from_checkpoint() needs a model of `transformers`, outside train(); load "
                 "the folder with from_pretrained(), or give it to train()"
@@ -165,7 +181,7 @@ class WithSaving(WithEvaluation):
 
     def save_state(self) -> None:
         if self.is_world_process_zero():
-            self._files.save_state(self.state, self.args)
+            self._output_files.save_state(self.state, self.args)
 
     def metrics_format(self, metrics: Mapping[str, Any]) -> dict[str, Any]:
         return results.for_reading(metrics)
@@ -176,7 +192,9 @@ class WithSaving(WithEvaluation):
 
     def save_metrics(self, split: str, metrics: Mapping[str, Any], combined: bool = True) -> None:
         if self.is_world_process_zero():
-            self._files.save_metrics(split, self._scorer.with_details(metrics), combined, self.args)
+            self._output_files.save_metrics(
+                split, self._scorer.with_details(metrics), combined, self.args
+            )
 
     def create_model_card(
         self,

@@ -179,7 +179,7 @@ class WithSearch(WithOptimizer):
             with contextlib.suppress(optuna.TrialPruned, *caught):
                 self._run_trial(optuna, _SharedTrial(None, number))
 
-    def _search(
+    def _search_with_optuna(
         self,
         hp_space: Callable[[Any], Mapping[str, Any]] | None,
         compute_objective: Callable[[dict[str, Any]], Any] | None,

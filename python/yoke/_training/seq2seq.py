@@ -131,10 +131,12 @@ class Seq2SeqTrainer(Trainer):
     ) -> tuple[Any, Any, Any]:
         """With `predict_with_generate`, the batch's loss, generated ids and labels."""
         self._refuse_other_model(model)
-        step = functools.partial(self._step, inputs, prediction_loss_only, ignore_keys, gen_kwargs)
+        step = functools.partial(
+            self._default_step, inputs, prediction_loss_only, ignore_keys, gen_kwargs
+        )
         return self._step_for_script(step, inputs)
 
-    def _step(
+    def _default_step(
         self,
         inputs: Any,
         is_loss_only: bool,
@@ -164,7 +166,7 @@ class Seq2SeqTrainer(Trainer):
         length = next((length for length in lengths if ids.shape[-1] < length), None)
         return ids if length is None else self._pad_tensors_to_max_len(ids, length)
 
-    def _pad_id(self) -> int:
+    def _id_for_padding(self) -> int:
         tokenizer = self.processing_class
         ids = [getattr(tokenizer, name, None) for name in ("pad_token_id", "eos_token_id")]
         ids.append(self.engine_model.config.pad_token_id)
@@ -172,7 +174,11 @@ class Seq2SeqTrainer(Trainer):
 
     def _pad_tensors_to_max_len(self, tensor: Any, max_length: int) -> Any:
         gap = ((0, 0), (0, max_length - tensor.shape[-1]))
-        return like(np.pad(to_numpy(tensor), gap, constant_values=self._pad_id()), tensor)
+        return like(np.pad(to_numpy(tensor), gap, constant_values=self._id_for_padding()), tensor)
 
     def _prediction_padding(self) -> int:
-        return self._pad_id() if self.args.predict_with_generate else super()._prediction_padding()
+        return (
+            self._id_for_padding()
+            if self.args.predict_with_generate
+            else super()._prediction_padding()
+        )

@@ -57,7 +57,9 @@ class Trainer(WithSearch):
         optimizer_cls_and_kwargs: tuple[Callable[..., Any], dict[str, Any]] | None = None,
         preprocess_logits_for_metrics: Callable[[Any, Any], Any] | None = None,
         tokenizer: Any = None,
+        prediction_loss_only: bool = False,
     ) -> None:
+        """The last two are keywords of earlier releases of `transformers`."""
         if model is None and model_init is None:
             raise ValueError("give Trainer one of model and model_init")
         if model_init and any(given is not None for given in optimizers):
@@ -84,7 +86,10 @@ class Trainer(WithSearch):
         self.optimizer_cls_and_kwargs = optimizer_cls_and_kwargs
         self._check_optimizer()
         self._scores_each_batch()
-        self._scorer, self._files = scoring.Scorer(), OutputFiles()
+        self._scorer, self._output_files = scoring.Scorer(), OutputFiles()
+        if prediction_loss_only:
+            self.args.prediction_loss_only = True
+        self._make_output_dir()
         devices.put_if_small(self.model, self._script_gpu())
         self._start_callbacks(callbacks or [])
         self._notify("on_init_end")
@@ -140,7 +145,7 @@ class Trainer(WithSearch):
         self._report_to_hp_search(self._trial, self.state.global_step, metrics)
         return metrics
 
-    def _hooks(self, ignore_keys: list[str] | None) -> Hooks:
+    def _hooks_for_run(self, ignore_keys: list[str] | None) -> Hooks:
         return Hooks(
             notify=self._notify,
             check_model=self.engine_model.check_unchanged,
@@ -165,8 +170,8 @@ class Trainer(WithSearch):
             if options.get("resume_from_checkpoint"):
                 checkpoints.expect_groups(engine, model, self.optimizer)
             engine.call(lib.yoke_trainer_add_trackers)
-            rates = self._rates(link)
-            run = self._run = Run(engine, self, hooks, rates)
+            rates = self._make_rates(link)
+            run = self._engine_run = Run(engine, self, hooks, rates)
             self.is_in_train = True
             try:
                 source: Rows | Feed | None = rows
@@ -177,7 +182,11 @@ class Trainer(WithSearch):
                     neftune.follow_dataset(engine, self._row_reader(), self.train_dataset)
                 run.train(source, self._stock_callbacks.draws_bar())
             finally:
-                self._run, self._tracked_run, self.is_in_train = None, TrackedRun(run.id), False
+                self._engine_run, self._tracked_run, self.is_in_train = (
+                    None,
+                    TrackedRun(run.id),
+                    False,
+                )
                 if rates.only_showed():
                     self._note_usual_optimizer()
         return run.summary
@@ -190,11 +199,13 @@ class Trainer(WithSearch):
         model_path: Folder | None = None,
     ) -> TrainOutput:
         """Ctrl-C saves a checkpoint, and leaves the model as far as it has come. `model_path` is
-        the older name of `resume_from_checkpoint`."""
-        if self._run:
+        the older name of `resume_from_checkpoint`, which may also name the model's own folder."""
+        if self._engine_run:
             raise RuntimeError("train() is running already")
         self._prepare_model(trial)
-        options = self._training_options(model_path or resume_from_checkpoint)
+        if model_path and not self._is_plain_source(model_path):
+            resume_from_checkpoint = model_path
+        options = self._training_options(resume_from_checkpoint)
         rows = self._training_rows()
         loader = self.callback_handler.train_dataloader = self.get_train_dataloader()
         link = self._prepare_optimizer(options, loader)
@@ -205,7 +216,7 @@ class Trainer(WithSearch):
         self.state = self._new_state()
         self.state.is_hyper_param_search = trial is not None
         self.state.init_training_references(self, 0, 0, trial)
-        summary = self._run_loop(options, link, rows, self._hooks(ignore_keys_for_eval))
+        summary = self._run_loop(options, link, rows, self._hooks_for_run(ignore_keys_for_eval))
         return TrainOutput(self.state.global_step, summary["train_loss"], summary)
 
     def hyperparameter_search(
@@ -220,7 +231,9 @@ class Trainer(WithSearch):
     ) -> BestRun | list[BestRun] | None:
         """`kwargs` are for Optuna's study. All processes call it; process 0 gets the result."""
         self.hp_name = hp_name
-        return self._search(hp_space, compute_objective, n_trials, direction, backend, kwargs)
+        return self._search_with_optuna(
+            hp_space, compute_objective, n_trials, direction, backend, kwargs
+        )
 
     # Evaluation.
 
