@@ -206,6 +206,7 @@ class Trainer(WithSearch):
         if model_path and not self._is_plain_source(model_path):
             resume_from_checkpoint = model_path
         options = self._training_options(resume_from_checkpoint)
+        checkpoints.require(options.get("resume_from_checkpoint"), options["output_dir"])
         rows = self._training_rows()
         loader = self.callback_handler.train_dataloader = self.get_train_dataloader()
         link = self._prepare_optimizer(options, loader)
