@@ -17,7 +17,7 @@ from yoke._loop.scaler import LossScaler
 from yoke._loop.state import AcceleratorState, GradientState
 from yoke._loop.tracking import Tracking, choose_trackers
 from yoke._native.handles import Options
-from yoke._ranks import accelerate_state, environment, plugins, world
+from yoke._ranks import accelerate_state, environment, world
 from yoke._refusals import RefusedMethod
 
 
@@ -100,17 +100,7 @@ class Accelerator(Saving, Gradients, Collectives, Tracking):
             settings.accumulation(gradient_accumulation_steps, gradient_accumulation_plugin)
         )
         deepspeed_plugin = deepspeed.choose_plugin(deepspeed_plugin or deepspeed_plugins)
-        of_plugin = plugins.options_of(
-            deepspeed.without_sections(deepspeed_plugin),
-            fsdp_plugin,
-            self.gradient_accumulation_steps,
-        )
-        self._has_plugin, self._max_grad_norm = (
-            bool(of_plugin),
-            of_plugin.pop("max_grad_norm", None),
-        )
-        if steps := of_plugin.pop("gradient_accumulation_steps", None):
-            self.gradient_accumulation_steps = steps
+        of_plugin = self._follow_plugins(deepspeed_plugin, fsdp_plugin)
         handlers = settings.sort_handlers(kwargs_handlers)
         vars(self).update(handlers)
         precision = settings.take_precision(mixed_precision, options, of_plugin)

@@ -18,7 +18,7 @@ from yoke._models import wrappers
 from yoke._models.adoption import AdoptedModel
 from yoke._models.model import PreTrainedModel
 from yoke._models.parameters import Parameter
-from yoke._ranks import loading, needless, world
+from yoke._ranks import loading, needless, plugins, world
 
 _SCHEDULE_FREE = ("schedulefree", "AdamWScheduleFree")
 
@@ -113,6 +113,8 @@ class Preparing(Processes):
         """Whatever yoke lacks in the models and optimizers is refused before any is linked."""
         world.join(use_cpu=self._use_cpu)
         self._is_paired = False
+        if self.state.deepspeed_plugin is not None:  # whose config a script may have filled in
+            self._follow_plugins(self.state.deepspeed_plugin, None)
         things = self._without_dummy_optimizers(things)
         models = {i: self._take_model(thing) for i, thing in enumerate(things) if _is_model(thing)}
         optimizers = {
@@ -131,6 +133,15 @@ class Preparing(Processes):
                 prepared[i] = self._add_other(things[i], placement)
         needless.announce()
         return prepared[0] if len(prepared) == 1 else tuple(prepared)
+
+    def _follow_plugins(self, deepspeed_plugin: Any, fsdp_plugin: Any) -> dict[str, Any]:
+        """Returns the engine's options that they ask for."""
+        state, config = self.gradient_state, deepspeed.without_sections(deepspeed_plugin)
+        options = plugins.options_of(config, fsdp_plugin, state.num_steps)
+        self._has_plugin, self._max_grad_norm = bool(options), options.pop("max_grad_norm", None)
+        if steps := options.pop("gradient_accumulation_steps", None):
+            state.plugin_kwargs["num_steps"] = steps
+        return options
 
     def _without_dummy_optimizers(self, things: Sequence[Any]) -> list[Any]:
         plugin = self.state.deepspeed_plugin

@@ -138,11 +138,8 @@ class Saving(Preparing):
                     f"a {type(thing).__name__} cannot be saved; give it state_dict() and "
                     "load_state_dict()"
                 )
-        # A checkpoint has what was prepared already, and has it in a better form.
-        known = set(map(id, [*self._models, *self._optimizers, *self._dataloaders]))
-        fresh = [thing for thing in objects if id(thing) not in known]
-        self._stateful += fresh
-        self._custom_objects += fresh
+        self._stateful += objects
+        self._custom_objects += objects
 
     def register_save_state_pre_hook(self, hook: Hook) -> HookHandle:
         """`hook(models, weights, output_dir)` may add files. The checkpoint is whole even if it

@@ -1,5 +1,6 @@
 """An Accelerator's `state` and `gradient_state`."""
 
+from types import SimpleNamespace
 from typing import Any
 
 from yoke._loop.processes import Processes
@@ -10,7 +11,8 @@ from yoke._refusals import RefusedMethod
 class AcceleratorState(Processes):
     initialized = True
     debug = fork_launched = False
-    device_mesh = dynamo_plugin = megatron_lm_plugin = torch_tp_plugin = None
+    dynamo_plugin = SimpleNamespace(backend="NO")
+    device_mesh = megatron_lm_plugin = torch_tp_plugin = None
 
     get_deepspeed_plugin = RefusedMethod("read state.deepspeed_plugin")
     select_deepspeed_plugin = RefusedMethod("all models have the first plugin's zero_stage")
