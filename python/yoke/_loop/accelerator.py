@@ -118,6 +118,8 @@ class Accelerator(Saving, Gradients, Collectives, Tracking):
         if loaded_torch():  # the script may import Accelerate's logging or utilities only later
             accelerate_state.load()
         world.join(self._options.get("ddp_timeout"), self._use_cpu)
+        if self.multi_device and (torch := loaded_torch()):  # for the script's own `.cuda()`
+            torch.cuda.set_device(self.device)
         accelerate_state.share_settings(self.mixed_precision, deepspeed_plugin)
         settings.note_needless(
             self.dataloader_config,
