@@ -265,3 +265,19 @@ def test_the_scripts_model_is_on_the_gpu_where_there_is_room(make, monkeypatch, 
     monkeypatch.setattr(trainer.model, "to", places.append)
     trainer.train()
     assert places == ["gpu" if gpu_bytes == 10**9 else "cpu", "gpu"]
+
+
+def test_another_tracker_gets_the_callback_of_transformers(make, monkeypatch):
+    seen = []
+    tracker = type(calling(hf, on_log=lambda logs, **_: seen.append(logs.get("loss"))))
+    monkeypatch.setitem(hf.integrations.INTEGRATION_TO_CALLBACK, "clearml", tracker)
+    trainer = make(yk, report_to="clearml", include_num_input_tokens_seen="non_padding")
+    trainer.train()
+    assert seen[:-1] == logged(trainer.state)
+    tokens = sum(len(row["input_ids"]) for row in ROWS)
+    assert logged(trainer.state, "num_input_tokens_seen")[1] == tokens
+
+
+def test_full_eval_sets_the_precision_of_an_evaluation(make):
+    plain, rounded = (make(yk, bf16_full_eval=on).evaluate()["eval_loss"] for on in (False, True))
+    assert plain != rounded == make(yk, bf16=True).evaluate()["eval_loss"]

@@ -10,23 +10,18 @@ from yoke._loop.optimizer_kinds import Adafactor, Adam, Group, Kind, Sgd
 from yoke._models.model import PreTrainedModel
 from yoke._native.handles import option_text
 
-# PyTorch has no class for these two.
-_ADAM_VARIANTS = ("adamw_hf", "schedule_free_adamw")
 _ADAFACTOR = {"scale_parameter": False, "relative_step": False}
 
 
-class _AdamVariant(Adam):
-    def __init__(self, optim: str) -> None:
-        self._optim = optim
+class _AdamWOfVersion4(Adam):
+    """`adamw_hf`, whose class `transformers` has dropped."""
 
     def options(self, group: Group) -> dict[str, Any]:
-        return super().options(group) | {"optim": self._optim}
+        return super().options(group) | {"optim": "adamw_hf"}
 
 
 def _kind_named(optim: str) -> Kind:
-    if optim in _ADAM_VARIANTS:
-        return _AdamVariant(optim)
-    return {"sgd": Sgd, "adafactor": Adafactor}.get(optim, Adam)()
+    return {"sgd": Sgd, "adafactor": Adafactor, "adamw_hf": _AdamWOfVersion4}.get(optim, Adam)()
 
 
 class _EngineOptimizer(AdamW):
@@ -55,7 +50,7 @@ def _settings(optim: str, args: Any) -> dict[str, Any]:
 
 def _torch_class(optim: str) -> type:
     torch = importlib.import_module("torch")
-    if optim in _ADAM_VARIANTS:
+    if optim == "adamw_hf":
         return type("AdamW", (torch.optim.AdamW,), {"engine_kind": _kind_named(optim)})
     if optim == "adafactor":
         return importlib.import_module("transformers.optimization").Adafactor  # type: ignore[no-any-return]
