@@ -6,7 +6,7 @@ import inspect
 import os
 from typing import Any
 
-from yoke import _refusals
+from yoke import _refusals, _seeds
 from yoke._errors import UnsupportedError
 from yoke._handover import announcement, arguments, classes
 from yoke._handover.classes import ImpossibleError
@@ -170,7 +170,7 @@ def _perform(trainer: Any, refusal: Refusal) -> Any:
         announcement.make_room()
     if optimizer := keywords.get("optimizers", (None, None))[0]:
         optimizer_link.unlink(optimizer)
-    state = _state(trainer)
+    state, random_states = _state(trainer), _seeds.capture()
     for name in history.attributes | {"accelerator", "_created_lr_scheduler", "_usual"}:
         vars(trainer).pop(name, None)
     set_by_script = {k: v for k, v in vars(trainer).items() if not k.startswith("_")}
@@ -179,6 +179,7 @@ def _perform(trainer: Any, refusal: Refusal) -> Any:
     classes.set_class(trainer, kind)
     super(start, trainer).__init__(**keywords)
     if history.is_constructed:
+        _seeds.restore(random_states)  # the constructor has seeded them a second time
         vars(trainer).update(set_by_script)
         for field in dataclasses.fields(trainer.state):
             if field.name != "stateful_callbacks" and hasattr(state, field.name):
