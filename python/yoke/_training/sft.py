@@ -59,7 +59,10 @@ def _refuse_images(first_record: Any, processing_class: Any) -> None:
 
 
 def _is_stock(collator: Any) -> bool:
-    return type(collator).__module__.partition(".")[0] in ("transformers", "yoke")
+    """Whether it pads every column, and so can take no text. A subclass does too, unless its
+    script was written for TRL, which gives it the text."""
+    kinds = type(collator).__mro__[: 1 if _refusals.is_patched else None]
+    return any(kind.__module__.partition(".")[0] in ("transformers", "yoke") for kind in kinds)
 
 
 @guarded_by(TRAINERS)
