@@ -76,7 +76,14 @@ class Run:
         self._plan: dict[str, Any] = {}
         self._relay = Relay()
         self._heard = self._find_heard() | ({Event.SAVE} if hooks.has_own_saving else set())
+        self._known_listeners = self._listeners()
         self._ranks = {rank.trainer.value: rank for rank in self.team.ranks}
+
+    def _listeners(self) -> tuple[bool, list[tuple[int, type, int]]]:
+        """What the heard events follow from, in a form that is quick to compare at every step."""
+        callbacks = self._owner.callback_handler.callbacks
+        outlines = [(id(c), type(c), len(getattr(c, "__dict__", ()))) for c in callbacks]
+        return self._rates.leads, outlines
 
     def _find_heard(self) -> set[Event]:
         """The events at which the engine has to wait for Python."""
@@ -186,7 +193,9 @@ class Run:
             if bool(getattr(owner.control, name)) != before[name]:
                 for control in controls:
                     setattr(control, name, not before[name])
-        self._heard |= self._find_heard() - {Event.SAVE}
+        if (listeners := self._listeners()) != self._known_listeners:
+            self._known_listeners = listeners
+            self._heard |= self._find_heard() - {Event.SAVE}
         return result
 
     def _then_check(self, call: Callable[[], T]) -> T:
