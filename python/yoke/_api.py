@@ -1,5 +1,6 @@
 """The public names. `yoke` loads them when the first is asked for."""
 
+from yoke import logging as logging  # not in __all__, or `import *` would hide the standard one
 from yoke._errors import RankError, UnsupportedError
 from yoke._launcher.launcher import notebook_launcher
 from yoke._loop.accelerator import Accelerator
