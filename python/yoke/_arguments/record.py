@@ -91,8 +91,11 @@ class Record(Fields):
         """Whether the name means what it does in yoke or in the real class."""
         if name in self._older_fields or name in _declared_by_yoke(type(self).__mro__):
             return True
-        is_scripts = name in self._scripts_names or name in self.__dataclass_fields__
-        return name in extras.OWN and not is_scripts and not hasattr(type(self), name)
+        if name not in extras.OWN or name in self._scripts_names:
+            return False
+        if name in self.__dataclass_fields__:  # a subclass's; another's script knows no yoke
+            return not _refusals.is_patched or name in extras.UNMISTAKABLE
+        return not hasattr(type(self), name)
 
     def extra(self, name: str) -> Any:
         """One of yoke's own options: its default if the script has taken that name for itself."""
