@@ -18,6 +18,7 @@ from reference import assert_same_weights, logged
 from support import END, EOS, ROOT, byte_tokenizer, read_json
 
 import yoke as yk
+from yoke import _refusals
 
 TURN_END = "<|im_end|>"
 TEMPLATE = (
@@ -379,3 +380,18 @@ def test_a_run_resumes_with_the_date_that_it_began_with(make, folder, tmp_path, 
     assert_same_weights(resumed.model.state_dict(), whole.model.state_dict(), 0)
     settings = read_json(tmp_path / "yoke/checkpoint-2/yoke_run.json")["settings"]
     assert settings["chat_template_date"] == "2001-02-03"
+
+
+def test_an_ordinary_token_with_a_role_splits_no_text(make, monkeypatch):
+    def merging():
+        vocabulary = {token: number for number, token in enumerate([END, "a", "b", "ab"])}
+        return {"processing_class": hf.GPT2Tokenizer(vocabulary, [("a", "b")], eos_token=END)}
+
+    ours, wanted = (
+        make(kind, [{"text": "abab"}], more=merging(), pad_token="b") for kind in (yk, trl)
+    )
+    assert ours.train_dataset[0]["input_ids"] == wanted.train_dataset[0]["input_ids"] == [3, 3, 0]
+    assert ours.processing_class.pad_token == "b"
+    monkeypatch.setattr(_refusals, "is_patched", True)
+    with pytest.raises(yk.UnsupportedError, match="eos_token is an ordinary token"):
+        make(yk, [{"text": "abab"}], more=merging(), eos_token="b")

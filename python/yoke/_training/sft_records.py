@@ -5,11 +5,13 @@ from collections.abc import Callable, Iterable, Mapping
 from ctypes import byref
 from typing import Any
 
+from yoke import _refusals
 from yoke._arrays import to_list
+from yoke._errors import UnsupportedError
 from yoke._native.handles import Handle, Options, Rows
 from yoke._native.library import lib
 from yoke._native.structs import DataSource, Text
-from yoke._text.vocabulary import native_tokenizer
+from yoke._text.vocabulary import Vocabulary, native_tokenizer
 from yoke._training.arguments import TrainingArguments
 from yoke._training.sft_formatting import Formatter
 
@@ -41,6 +43,32 @@ def _cut(example: Example, kept: slice) -> Example:
 def _date_of(rows: Rows) -> str | None:
     date: bytes | None = lib.yoke_dataset_template_date(rows)
     return date.decode() if date else None
+
+
+def _ordinary_roles(tokenizer: Any) -> dict[str, str]:
+    """Those that the script gave an ordinary token, as with `pad_token = "!"`. A tokenizer of
+    `transformers` splits texts at such a token only once it has been saved and loaded."""
+    if isinstance(tokenizer, Vocabulary):
+        return {}
+    added, roles = tokenizer.get_added_vocab(), tokenizer.special_tokens_map
+    return {k: v for k, v in roles.items() if isinstance(v, str) and v not in added}
+
+
+def _as_it_tokenizes(tokenizer: Any) -> Handle:
+    """The engine reads the tokenizer's files, and has no use for padding."""
+    roles = _ordinary_roles(tokenizer)
+    if _refusals.is_patched and (others := roles.keys() - {"pad_token"}):
+        raise UnsupportedError(
+            f"the tokenizer's {min(others)} is an ordinary token, at which yoke would split texts; "
+            "make it a special one with tokenizer.add_special_tokens()"
+        )
+    if "pad_token" not in roles:
+        return native_tokenizer(tokenizer)
+    padding, tokenizer.pad_token = tokenizer.pad_token, None
+    try:
+        return native_tokenizer(tokenizer)
+    finally:
+        tokenizer.pad_token = padding
 
 
 class RecordEncoder:
@@ -139,7 +167,7 @@ class RecordEncoder:
         return [[{"input_ids": ids, "labels": ids}] for ids in rows]
 
     def _tokenize(self, records: Iterable[Record], options: dict[str, Any]) -> Rows:
-        self._native = self._native or native_tokenizer(self._tokenizer)
+        self._native = self._native or _as_it_tokenizes(self._tokenizer)
         lines = "".join(json.dumps(record, default=_as_json) + "\n" for record in records).encode()
         native_options = Options(options | {"task": "sft"})
         source = DataSource(records=Text(data=lines, size=len(lines)))
