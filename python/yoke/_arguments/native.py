@@ -6,6 +6,7 @@ import math
 from collections.abc import Mapping
 from typing import Any
 
+from yoke import _refusals
 from yoke._arguments import extras
 from yoke._arguments.fields import Fields
 from yoke._arguments.record import Record
@@ -93,6 +94,8 @@ def _translate(values: dict[str, Any]) -> None:
 def _changed_options(args: Record) -> dict[str, Any]:
     values = values_of(args)
     _translate(values)
+    if _refusals.is_patched:  # Trainer leaves it to the script to pass this to train()
+        values["resume_from_checkpoint"] = None
     values |= {name: values[name] or None for name in _CONFIGS}
     options = {k: v for k, v in values.items() if v != _DEFAULTS[k] and v not in (None, "", {})}
     # Turning the device's default precision off is not the same as leaving it open.
