@@ -1,5 +1,6 @@
 """Keeps access tokens out of what arguments print, log and pickle."""
 
+import argparse
 from typing import Any
 
 from yoke._native.hub_options import AccessToken
@@ -19,6 +20,20 @@ def _is_secret(name: object, text: str) -> bool:
 def may_be_secret(name: object) -> bool:
     """Enough to leave it out of a log. A script's `image_token` is too, but pickles keep that."""
     return f"_{name}".lower().endswith(("_token", *_SECRET_ENDINGS)) and name not in _VOCABULARY
+
+
+def masked(settings: Any) -> Any:
+    """For a tracker: with a placeholder for each secret text, at any depth of dicts."""
+    if isinstance(settings, argparse.Namespace):
+        settings = vars(settings)
+    if not isinstance(settings, dict):
+        return settings
+    return {
+        name: f"<{str(name).upper()}>"
+        if isinstance(value, str) and may_be_secret(name)
+        else masked(value)
+        for name, value in settings.items()
+    }
 
 
 def hidden(name: object, value: Any) -> Any:

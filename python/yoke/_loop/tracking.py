@@ -3,6 +3,7 @@
 import importlib
 from typing import Any
 
+from yoke._arguments import secrets
 from yoke._errors import UnsupportedError
 from yoke._loop import own_trackers
 from yoke._loop.processes import Processes
@@ -83,7 +84,7 @@ class Tracking(Processes):
             if hasattr(tracker, "start"):  # Accelerate's earlier releases start as they are made
                 tracker.start()
             if config is not None:
-                tracker.store_init_configuration(config)
+                tracker.store_init_configuration(secrets.masked(config))
 
     def get_tracker(self, name: str, unwrap: bool = False) -> Any:
         """In a process with no trackers, one that does nothing."""

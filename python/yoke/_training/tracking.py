@@ -5,6 +5,7 @@ import numbers
 from collections.abc import Mapping
 from typing import Any
 
+from yoke._arguments import secrets
 from yoke._models.config import PretrainedConfig
 from yoke._native.handles import Options
 from yoke._native.library import encode, lib
@@ -12,13 +13,12 @@ from yoke._native.structs import Metric
 from yoke._training.arguments import TrainingArguments
 
 _RUN_ID_SIZE = 48
-_SECRET = ("token", "secret", "password")
 
 
 def public_settings(args: TrainingArguments, model_config: PretrainedConfig) -> dict[str, Any]:
     """The model's config and the arguments, without any secret that a script has put in them."""
     settings = model_config.to_dict() | args.to_dict()
-    return {k: v for k, v in settings.items() if k.rpartition("_")[2] not in _SECRET}
+    return {k: v for k, v in settings.items() if not secrets.may_be_secret(k)}
 
 
 def as_metrics(logs: Mapping[str, Any]) -> "ctypes.Array[Metric]":
