@@ -6,6 +6,7 @@
 #include "checkpoint/folder.h"
 #include "checkpoint/log_file.h"
 #include "checkpoint/manifest.h"
+#include "checkpoint/settings.h"
 #include "checkpoint/trainer_checkpoint.h"
 #include "hub/layout.h"
 #include "optim/torch_optimizer.h"
@@ -143,8 +144,10 @@ int yk_resume_find(yk_resume *resume, yk_rank *rank, const yoke_options *options
             YOKE_ENOTFOUND,
             "rank %d cannot see %s; share that folder between the hosts, or copy it to each",
             rank->index, resume->path);
-    if (yk_author_of(resume->path) != YK_BY_TRAINER)
-        return read_in(resume->path, YK_RUN_RECORD, &resume->record);
+    if (yk_author_of(resume->path) != YK_BY_TRAINER) {
+        YK_TRY(read_in(resume->path, YK_RUN_RECORD, &resume->record));
+        return yk_add_later_settings(json_object_get(resume->record, "settings"));
+    }
     YK_TRY(yk_trainer_state_read(resume->path, &resume->trainers_state));
     return yk_trainer_checkpoint_record(resume->path, resume->trainers_state, &resume->record);
 }
@@ -190,15 +193,7 @@ static void describe_change(FILE *out, const char *key, const json_t *before, co
 
 const json_t *yk_resumed_setting(const yk_resume *resume, const char *key)
 {
-    const json_t *settings = json_object_get(resume->record, "settings");
-    const json_t *value = json_object_get(settings, key);
-    /* A release that did not record one of these options did not have it either. */
-    static const char *const later_options =
-        "@(lora_@(layers_to_transform|layers_pattern|exclude_modules|rank_pattern|alpha_pattern)|"
-        "neftune_noise_alpha)";
-    bool was_unknown =
-        settings && !value && !resume->trainers_state && yk_matches(later_options, key);
-    return was_unknown ? json_null() : value;
+    return json_object_get(json_object_get(resume->record, "settings"), key);
 }
 
 /* A setting that an earlier release did not record counts as unchanged. */

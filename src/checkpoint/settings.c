@@ -60,6 +60,23 @@ static const size_t recorded_options[] = {
     YK_OPTION_greater_is_better,
 };
 
+/* A release that did not record one of these did not have it either. */
+static const size_t later_options[] = {
+    YK_OPTION_loss_type,           YK_OPTION_decay_all_weights,
+    YK_OPTION_neftune_noise_alpha, YK_OPTION_lora_layers_to_transform,
+    YK_OPTION_lora_layers_pattern, YK_OPTION_lora_exclude_modules,
+    YK_OPTION_lora_rank_pattern,   YK_OPTION_lora_alpha_pattern,
+    YK_OPTION_lora_bias,           YK_OPTION_init_lora_weights,
+};
+
+int yk_add_later_settings(json_t *recorded)
+{
+    for (size_t i = 0; json_is_object(recorded) && i < YK_COUNT(later_options); i++)
+        if (!json_object_get(recorded, yk_option_table[later_options[i]].info.name))
+            YK_TRY(put_option(recorded, yk_options_or_defaults(NULL), later_options[i]));
+    return YOKE_OK;
+}
+
 /* Rows that were not read from a file have no date of their own for the chat template. */
 static yk_data_rules rules_of(const yk_run_inputs *run)
 {

@@ -18,4 +18,7 @@ typedef struct {
 /* Release `*settings` even on failure. */
 int yk_settings_of_run(const yk_run_inputs *run, json_t **settings);
 
+/* Gives a checkpoint's settings the defaults of the options that its release lacked. */
+int yk_add_later_settings(json_t *recorded);
+
 #endif

@@ -26,6 +26,10 @@ def test_a_checkpoint_resumes(yoke, expected, tmp_path, name):
     assert run.logged("loss")[4:] == pytest.approx(expected[f"{name}_losses"], abs=1e-4)
 
 
+def test_an_option_that_the_release_lacked_counts_as_a_change(yoke, expected):
+    assert "loss_type" in yoke.error("train", "run.json", loss_type="dft")
+
+
 def test_an_adapter_predicts(yoke, expected):
     rows = yoke.predict("classifier", "labels.jsonl", use_cpu=True)[:4]
     assert [row["prediction"] for row in rows] == expected["classifier_predictions"]
