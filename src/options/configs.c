@@ -67,6 +67,6 @@ int yk_note_other_keys(yoke_options *options, json_t *object, const char *used)
     json_t *value;
     json_object_foreach (object, key, value)
         if (!yk_name_is_among(key, used) && !asks_for_nothing(value))
-            YK_TRY(yoke_options_add_needless(options, key));
+            YK_TRY(yoke_options_add_needless(options, yk_printable(key).text));
     return YOKE_OK;
 }
