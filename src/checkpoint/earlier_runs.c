@@ -23,8 +23,7 @@ static char *place_path(const char *folder, int64_t number)
     return yk_path_join(folder, name);
 }
 
-/* Its number is the highest, even where a lower one is free again, so the numbers give the order.
- */
+/* A new folder gets the highest number, so that the numbers give the runs' order. */
 static int make_place(const char *folder, char **place)
 {
     yk_steps numbers = {0};
@@ -61,7 +60,7 @@ static int set_aside(const char *folder, const yk_steps *steps, const yk_steps *
         YK_AUTO_FREE char *from = yk_checkpoint_path(folder, steps->items[i]);
         if (!from)
             return YOKE_ENOMEM;
-        if (yk_has_step(spared, steps->items[i]) || !yk_is_folder(from))
+        if (yk_has_step(spared, steps->items[i]) || yk_author_of(from) == YK_BY_NEITHER)
             continue;
         if (!place)
             YK_TRY(make_place(folder, &place));

@@ -6,7 +6,8 @@
 #include "checkpoint/inputs.h"
 #include "hub/checkpoints.h"
 
-/* Moves every checkpoint-STEP but the spared into a new such folder, and says so. */
+/* Moves yoke's and Trainer's checkpoints, but for the spared, into a new such folder, and says so.
+ */
 int yk_set_earlier_run_aside(const char *folder, const yk_steps *spared);
 
 /* Adds the paths of the checkpoints in such folders, oldest first, but none that holds an input. */

@@ -5,10 +5,12 @@
 
 #include "base/file.h"
 #include "base/hash.h"
+#include "base/log.h"
 #include "base/printable.h"
 #include "checkpoint/log_file.h"
 #include "hub/layout.h"
 #include "hub/names.h"
+#include "hub/weight_file.h"
 #include "hub/written.h"
 #include "yoke/saving.h"
 
@@ -36,10 +38,56 @@ static int add_folder(json_t *files, const char *folder, const json_t *skipped)
     return YOKE_OK;
 }
 
+/* A file's outline is its size, and the order of any tensors. A damaged file keeps its outline
+ * or cannot be read, whereas one that save_pretrained() has written anew gets another. */
+#define OUTLINED_FILES                                                         \
+    "@(?(adapter_)model" YK_SHARD ".safetensors|model.safetensors.index.json|" \
+    "@(?(adapter_|generation_|tokenizer_)config|tokenizer).json)"
+
+static int outline_tensors(const char *path, yk_hash *hash)
+{
+    yk_weight_file file = {.descriptor = -1};
+    const int status = yk_weight_file_open(&file, path, YK_SAFETENSORS);
+    for (size_t i = 0; !status && i < file.count; i++)
+        yk_hash_add_text(hash, file.tensors[i].info.name);
+    yk_weight_file_close(&file);
+    return status;
+}
+
+static int outline_of(const char *path, yk_digest *outline)
+{
+    struct stat info;
+    yk_hash hash;
+    if (stat(path, &info) != 0)
+        return yk_fail_errno("cannot read %s", path);
+    yk_hash_start(&hash);
+    yk_hash_add(&hash, &(int64_t){info.st_size}, sizeof(int64_t));
+    if (yk_matches("*.safetensors", path))
+        YK_TRY(outline_tensors(path, &hash));
+    *outline = yk_hash_finish(&hash);
+    return YOKE_OK;
+}
+
+static int add_outline(json_t *outlines, const char *folder, const char *name)
+{
+    YK_AUTO_FREE char *path = yk_path_join(folder, name);
+    yk_digest outline;
+    const int status = path ? outline_of(path, &outline) : YOKE_ENOMEM;
+    if (status) /* a script's own file may be anything */
+        return status == YOKE_ENOMEM ? status : YOKE_OK;
+    return yk_json_put(outlines, name, json_string(outline.text));
+}
+
 static int write_list(const char *folder, json_t *files)
 {
-    json_auto_t *manifest =
-        json_pack("{si sO}", "format_version", YK_CHECKPOINT_VERSION, "xxh128", files);
+    json_auto_t *outlines = json_object();
+    const char *name;
+    json_t *checksum;
+    json_object_foreach (files, name, checksum)
+        if (yk_matches(OUTLINED_FILES, name))
+            YK_TRY(add_outline(outlines, folder, name));
+    json_auto_t *manifest = json_pack("{si sO sO}", "format_version", YK_CHECKPOINT_VERSION,
+                                      "xxh128", files, "outlines", outlines);
     YK_TRY(yk_json_write(folder, YK_MANIFEST, manifest));
     return yk_sync_folder(folder);
 }
@@ -127,7 +175,23 @@ int yk_manifest_own_files(const char *folder, yk_names *own, bool *are_all)
     return YOKE_OK;
 }
 
-static int check_file(const char *folder, const char *name, const char *wanted)
+static int check_changed_file(const char *path, const char *name, const char *listed_outline)
+{
+    json_auto_t *contents = NULL;
+    yk_digest outline;
+    int status = listed_outline ? outline_of(path, &outline) : YOKE_EINVALID;
+    if (!status && yk_matches("*.json", name))
+        status = yk_json_read(path, &contents);
+    if (status == YOKE_ENOMEM)
+        return status;
+    if (status || !strcmp(outline.text, listed_outline))
+        return yk_fail(YOKE_EINVALID, "%s does not match its checksum", yk_printable(name).text);
+    if (yk_matches("*.safetensors", name))
+        yk_log_warning("%s was saved again after the checkpoint, and is loaded as it is now", path);
+    return YOKE_OK;
+}
+
+static int check_file(const char *folder, const char *name, const char *wanted, const char *outline)
 {
     YK_AUTO_FREE char *path = yk_path_join(folder, name);
     yk_digest digest;
@@ -136,9 +200,7 @@ static int check_file(const char *folder, const char *name, const char *wanted)
     if (!wanted || !yk_is_inner_path(name) || !yk_is_file(path))
         return yk_fail(YOKE_EINVALID, "%s is missing", yk_printable(name).text);
     YK_TRY(yk_digest_of_file(path, &digest));
-    if (strcmp(digest.text, wanted) != 0)
-        return yk_fail(YOKE_EINVALID, "%s does not match its checksum", yk_printable(name).text);
-    return YOKE_OK;
+    return strcmp(digest.text, wanted) != 0 ? check_changed_file(path, name, outline) : YOKE_OK;
 }
 
 int yk_manifest_check(const char *folder)
@@ -158,8 +220,10 @@ int yk_manifest_check(const char *folder)
                        (long long)version, YK_CHECKPOINT_VERSION);
     if (version < 1 || !json_object_get(files, YK_RUN_RECORD))
         return yk_fail(YOKE_EINVALID, YK_MANIFEST " is incomplete");
+    const json_t *outlines = json_object_get(manifest, "outlines");
     const char *name;
     json_object_foreach (files, name, checksum)
-        YK_TRY(check_file(folder, name, json_string_value(checksum)));
+        YK_TRY(check_file(folder, name, json_string_value(checksum),
+                          json_string_value(json_object_get(outlines, name))));
     return YOKE_OK;
 }

@@ -17,12 +17,17 @@ struct yk_saver {
     yk_claim claim;
     bool overwrites;  /* the checkpoints in the folder are another run's, and are to be deleted */
     yk_names earlier; /* earlier runs' checkpoints that may be pruned, oldest first */
-    json_t *attached; /* a caller's files, as strings of bytes under their names; or NULL */
+    bool has_begun_saving;    /* until then, earlier runs' checkpoints are left as they lie */
+    json_t *attached;         /* a caller's files, as strings of bytes under their names; or NULL */
     json_t *parameter_groups; /* or NULL */
     yk_saved saved;
     yk_writer *background; /* or NULL */
     yk_log_file log_file;
 };
+
+/* saver.c. Sets an earlier run's checkpoints aside, and lists those that the limit counts. Only the
+ * first call does anything. */
+int yk_begin_saving(yk_saver *saver);
 
 /* disk_space.c. The first checks the rest of the run; the second keeps the next checkpoint from
  * taking the final model's room, which under --overwrite_output_dir earlier runs give up. */

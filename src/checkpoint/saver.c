@@ -104,7 +104,7 @@ void yk_saver_release(yk_saver *saver)
     yk_claim_release(&saver->claim);
     yk_names_release(&saver->earlier);
     saver->earlier = (yk_names){0};
-    saver->overwrites = false;
+    saver->overwrites = saver->has_begun_saving = false;
 }
 
 int yk_saver_resume(yk_saver *saver, const char *path, int64_t step)
@@ -113,6 +113,18 @@ int yk_saver_resume(yk_saver *saver, const char *path, int64_t step)
     saver->saved.newest = yk_format("%s", path);
     saver->saved.newest_step = saver->saved.last_step = step;
     return saver->saved.newest ? yk_saver_add_source(saver, path) : YOKE_ENOMEM;
+}
+
+int yk_begin_saving(yk_saver *saver)
+{
+    const yk_claim *claim = &saver->claim;
+    const char *folder = saver->options->output_dir;
+    if (saver->has_begun_saving || !claim->keeps_earlier_runs)
+        return YOKE_OK;
+    saver->has_begun_saving = true;
+    if (!claim->is_resumed)
+        YK_TRY(yk_set_earlier_run_aside(folder, &claim->spared));
+    return yk_list_earlier_runs(folder, &claim->inputs, &saver->earlier);
 }
 
 int yk_saver_begin(yk_saver *saver, int64_t step, int64_t checkpoints_to_come)
@@ -125,16 +137,15 @@ int yk_saver_begin(yk_saver *saver, int64_t step, int64_t checkpoints_to_come)
     /* Left there, others would be resumed in place of those that this run goes on to save. */
     if (claim->is_resumed)
         YK_TRY(yk_set_later_checkpoints_aside(folder, step, &claim->spared));
-    else if (claim->keeps_earlier_runs)
-        YK_TRY(yk_set_earlier_run_aside(folder, &claim->spared));
-    return claim->keeps_earlier_runs ? yk_list_earlier_runs(folder, &claim->inputs, &saver->earlier)
-                                     : YOKE_OK;
+    return checkpoints_to_come ? yk_begin_saving(saver) : YOKE_OK;
 }
 
 int yk_saver_prune(yk_saver *saver, int64_t best_step, bool has_loaded_best)
 {
     const yoke_options *options = saver->options;
-    if (!saver->claim.lock.path || !options->save_total_limit || saver->overwrites)
+    const bool has_own_checkpoints = saver->claim.is_resumed || saver->has_begun_saving;
+    if (!saver->claim.lock.path || !options->save_total_limit || saver->overwrites ||
+        (saver->claim.keeps_earlier_runs && !has_own_checkpoints))
         return YOKE_OK;
     /* Under a limit of 1, the newest was kept beside the best only to resume from. */
     const bool drops_newest = has_loaded_best && options->save_total_limit == 1;

@@ -46,7 +46,7 @@ void yk_saver_plan_copy(yk_saver *saver);
 int yk_saver_resume(yk_saver *saver, const char *path, int64_t step);
 
 /* Before a run goes on from `step`: fails unless the disk has room for its checkpoints and final
- * model, and sets later checkpoints aside, or those of an earlier run. */
+ * model, and sets later checkpoints aside. So it does an earlier run's, if it plans to save any. */
 int yk_saver_begin(yk_saver *saver, int64_t step, int64_t checkpoints_to_come);
 
 /* What a checkpoint holds besides the tensors, and how it is saved. */

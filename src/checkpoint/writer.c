@@ -302,6 +302,7 @@ static int assist(yk_saver *saver, const yk_writer *writer, bool waits, bool *is
 static int lead(yk_saver *saver, yk_writer *writer, const yk_checkpoint *checkpoint, bool *is_saved)
 {
     bool has_copy;
+    YK_TRY(yk_begin_saving(saver));
     YK_TRY(take_log(saver, writer, checkpoint->is_last));
     writer->attached = saver->attached ? yk_json_copy(saver->attached) : json_object();
     if (!writer->attached)

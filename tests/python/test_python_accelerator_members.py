@@ -244,6 +244,37 @@ def test_named_checkpoints_with_a_limit_hooks_and_objects(llama, tmp_path):
     assert ours == theirs and losses == approx(wanted, rel=2e-5)
 
 
+def test_a_second_run_replaces_the_checkpoint_that_the_limit_would_delete(llama, tmp_path):
+    def save(limit):
+        config = utils.ProjectConfiguration(tmp_path, None, True, total_limit=limit)
+        return Loop(yk, llama, project_config=config).accelerator.save_state()
+
+    assert save(limit=1) == save(limit=1)
+    with pytest.raises(ValueError, match="exists already"):
+        save(limit=2)
+
+
+def test_a_state_loads_after_the_model_was_saved_into_its_folder(llama, tmp_path):
+    loop = Loop(yk, llama)
+    accelerator = loop.accelerator
+    loop.run(BATCHES[:1])
+    accelerator.save_state(tmp_path)
+    accelerator.save_model(loop.model, tmp_path)
+    assert (tmp_path / "generation_config.json").exists()
+    accelerator.unwrap_model(loop.model).save_pretrained(tmp_path)
+    wanted = loop.run(BATCHES[1:3])
+    accelerator.load_state(tmp_path)
+    assert loop.run(BATCHES[1:3]) == wanted
+
+
+def test_trackers_get_no_token(tmp_path):
+    accelerator = yk.Accelerator(log_with="tensorboard", project_dir=tmp_path)
+    accelerator.init_trackers("run", {"hub_token": "hf_private", "name": "public"})
+    accelerator.end_training()
+    written = b"".join(path.read_bytes() for path in tmp_path.rglob("*") if path.is_file())
+    assert b"public" in written and b"hf_private" not in written
+
+
 def test_a_state_that_accelerate_saved_is_loaded(llama, tmp_path):
     theirs, ours = (Loop(kind, llama) for kind in BOTH[::-1])
     theirs.run(BATCHES[:2])

@@ -71,6 +71,55 @@ def test_the_limit_spares_a_branch_and_the_resumed_checkpoint(small, tmp_path):
     assert places(tmp_path) == ["checkpoint-2", *aside]
 
 
+def test_a_run_that_saves_no_checkpoint_leaves_the_earlier_ones(small, tmp_path):
+    class SavesOnce(hf.TrainerCallback):
+        def on_step_end(self, args, state, control, **_):
+            control.should_save = state.global_step == 1
+
+    trainer_for(small, tmp_path).train()
+    trainer = trainer_for(small, tmp_path, save_strategy="no", save_total_limit=1)
+    trainer.train()
+    assert places(tmp_path) == ["checkpoint-1", "checkpoint-2"]
+    trainer = trainer_for(small, tmp_path, save_strategy="no", save_total_limit=2)
+    trainer.add_callback(SavesOnce())
+    trainer.train()
+    assert places(tmp_path) == ["checkpoint-1", "set-aside-1/checkpoint-2"]
+
+
+def test_a_folder_that_the_script_named_like_a_checkpoint_stays(small, tmp_path):
+    load(small).save_pretrained(tmp_path / "checkpoint-7")
+    trainer_for(small, tmp_path, save_total_limit=1).train()
+    assert places(tmp_path) == ["checkpoint-2", "checkpoint-7"]
+
+
+def test_a_checkpoint_resumes_after_save_pretrained_into_it(small, tmp_path, capfd):
+    tokenizer, folder = hf.AutoTokenizer.from_pretrained(small), tmp_path / "checkpoint-2"
+    trainer = trainer_for(small, tmp_path)
+    trainer.processing_class = tokenizer
+    trainer.train()
+    wanted = trainer_for(small, tmp_path / "a", max_steps=3).train(str(folder)).training_loss
+    trainer.model.save_pretrained(folder)
+    tokenizer.save_pretrained(folder)
+    assert (
+        trainer_for(small, tmp_path / "b", max_steps=3).train(str(folder)).training_loss == wanted
+    )
+    assert "was saved again" in capfd.readouterr().err
+    for name in ("model.safetensors", "config.json"):
+        whole = (folder / name).read_bytes()
+        (folder / name).write_bytes(whole[:-9])
+        with pytest.raises(ValueError, match=f"{name} does not match"):
+            trainer_for(small, tmp_path / "c", max_steps=3).train(str(folder))
+        (folder / name).write_bytes(whole)
+
+
+def test_weights_that_no_save_would_overwrite_are_never_deleted(small, tmp_path):
+    trainer = trainer_for(small, tmp_path, save_strategy="no")
+    for name in ("model.safetensors", "pytorch_model.bin", "model.safetensors"):
+        (tmp_path / name).write_text("mine")
+        trainer.save_model()
+    assert [path.read_text() for path in tmp_path.glob("**/pytorch_model.bin")] == ["mine"]
+
+
 def test_the_checkpoint_that_the_model_came_from_stays_in_place(small, tmp_path):
     trainer_for(small, tmp_path, max_steps=8, save_steps=4).train()
     source = tmp_path / "checkpoint-8"

@@ -1,5 +1,6 @@
 """What an Accelerator saves and loads: objects, weights, and the state of a whole loop."""
 
+import contextlib
 import importlib
 import itertools
 import os
@@ -124,6 +125,8 @@ class Saving(Preparing):
         if self._writes_files():
             hub = importlib.import_module("huggingface_hub")
             with staged(save_directory) as staging:
+                with contextlib.suppress(FileNotFoundError):  # or new weights would outdate it
+                    shutil.copy(Path(save_directory, "generation_config.json"), staging)
                 hub.save_torch_state_dict(
                     _without_tied(tensors) if safe_serialization else tensors,
                     staging,
@@ -216,18 +219,22 @@ class Saving(Preparing):
                 raise ValueError("give save_state a folder, or set automatic_checkpoint_naming")
             return Path(given)
         folder = parent / f"checkpoint_{self.save_iteration}"
-        if world.broadcast(folder.exists()):
+        if world.broadcast(folder.exists() and folder not in self._oldest_of(parent)):
             raise ValueError(
                 f"{folder} exists already; set project_configuration.iteration to the next number"
             )
         return folder
 
+    def _oldest_of(self, parent: Path, newest: Path | None = None) -> list[Path]:
+        """The checkpoints that `total_limit` leaves no room for beside a new one."""
+        limit = self.project_configuration.total_limit
+        older = [path for path in _numbered_checkpoints(parent) if path != newest]
+        return [] if limit is None else older[: max(len(older) + 1 - limit, 0)]
+
     def _remove_old_checkpoints(self, newest: Path) -> None:
         """Only now that the new one is whole, and only folders that save_state has named."""
-        limit = self.project_configuration.total_limit
-        if self._checkpoints_folder() and limit is not None and self.is_main_process:
-            older = [path for path in _numbered_checkpoints(newest.parent) if path != newest]
-            for path in older[: max(len(older) + 1 - limit, 0)]:
+        if self._checkpoints_folder() and self.is_main_process:
+            for path in self._oldest_of(newest.parent, newest):
                 shutil.rmtree(path)
 
     def save_state(

@@ -6,6 +6,7 @@ The first model that was in the way stays, and so does the latest.
 
 import contextlib
 import json
+import re
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
@@ -24,6 +25,11 @@ def _stamp(path: Path) -> list[int]:
 def _weights_in(place: Path) -> list[Path]:
     found = [*place.glob("*model*.safetensors*"), *place.glob("*model*.bin*")]
     return [path for path in found if path.is_file() and not path.is_symlink()]
+
+
+def _without_shard(name: str) -> str:
+    """Weights replace only those that have the same such name."""
+    return re.sub(r"-\d+-of-\d+|\.index\.json$", "", name)
 
 
 def _delete_unchanged(place: Path, stamps: dict[str, Any]) -> None:
@@ -55,6 +61,10 @@ def bounded(folder: Path, source: str | None) -> Iterator[None]:
     last = _read(folder / _RECORD)
     record = {"format_version": _VERSION, "weights": weights if last else {}}
     (folder / _RECORD).write_text(json.dumps(record))
+    if not last:
+        return
+    kinds = {_without_shard(name) for name in [*weights, *(p.name for p in _weights_in(folder))]}
+    replaced = {n: stamp for n, stamp in last["weights"].items() if _without_shard(n) in kinds}
     for place in before:
-        if last and _weights_in(place) and not is_same_folder(source, place):
-            _delete_unchanged(place, last["weights"])
+        if _weights_in(place) and not is_same_folder(source, place):
+            _delete_unchanged(place, replaced)
