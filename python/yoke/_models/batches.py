@@ -27,6 +27,7 @@ _WITHOUT_EFFECT |= _PACK_BOUNDS
 # The models of `transformers` for other tasks take num_items_in_batch too, and give the mean.
 _TASK_WITH_ITEM_COUNT = "clm"
 _TASK_WITH_PACKS = "clm"
+_TASK_WITH_NEXT_TOKENS = "clm"
 _WAYS_TO_LABEL = {
     "clm": "add labels=input_ids, or use DataCollatorForLanguageModeling(tokenizer, mlm=False)",
     "mlm": "use DataCollatorForLanguageModeling(tokenizer), which masks tokens and labels them",
@@ -83,6 +84,8 @@ class Batch:
         self.family, self.objective = FAMILIES[config.model_type], OBJECTIVES[task]
         self.ids = _table("input_ids", given["input_ids"])
         self.kept = self._mask(given, "attention_mask", self.ids)
+        if task == _TASK_WITH_NEXT_TOKENS and given.keys() >= {"attention_mask", "labels"}:
+            self.kept |= self._hidden_ends(given, config)
         self._output_tokens = self.kept
         """Where the tokens that get outputs lie in the padded batch: the decoder's, if any."""
         self.wants_hidden_states = bool(given.get("output_hidden_states"))
@@ -101,6 +104,17 @@ class Batch:
     def _mask(self, given: Mapping[str, Any], name: str, of: Array) -> Array:
         mask = _table(name, given[name], of.shape) if name in given else np.ones_like(of)
         return mask.astype(bool)
+
+    def _hidden_ends(self, given: Mapping[str, Any], config: PretrainedConfig) -> Array:
+        """Where EOS is also the padding, masks often hide the one that ends a row. The token
+        before it still predicts its label, and without that the model would never learn to stop."""
+        labels = _table("labels", given["labels"], self.ids.shape)
+        eos = getattr(config, "eos_token_id", None)
+        ends = np.zeros_like(self.kept)
+        if eos is not None and "position_ids" not in given:
+            is_past_row = np.flip(np.flip(self.kept, 1).cumsum(1), 1) == 0
+            ends[:, 1:] = (self.kept[:, :-1] & is_past_row[:, 1:]) & np.isin(labels[:, 1:], eos)
+        return ends
 
     def _text_starts(self, given: Mapping[str, Any]) -> list[Array] | None:
         """For each row, where its position_ids start again: a pack's further texts begin there."""
