@@ -16,6 +16,7 @@ from yoke._models.classes import AUTO_CLASSES
 from yoke._models.config import PretrainedConfig, task_of
 from yoke._models.model import PreTrainedModel
 from yoke._ranks import needless
+from yoke._ranks.world import warn
 from yoke._text.tokenizer import PreTrainedTokenizerFast
 from yoke._training.arguments import TrainingArguments
 
@@ -137,8 +138,17 @@ def adapting(model_init: Callable[..., Any], peft_config: Any, seed: int) -> Cal
     return model_init if peft_config is None else make
 
 
+def _has_adapter(model: Any) -> bool:
+    if isinstance(model, PreTrainedModel):
+        return bool(model.weights.adapter)
+    return any(kind.__name__ == "PeftModel" for kind in type(model).__mro__)
+
+
 def _adapt(model: Any, peft_config: Any, seed: int) -> Any:
     if peft_config is None:
+        return model
+    if _has_adapter(model):  # as in TRL before 0.20, for which many scripts give both
+        warn("the model has an adapter already, so that one is trained, and peft_config is unused")
         return model
     if not isinstance(model, PreTrainedModel):
         return lora.adapt_with_peft(model, peft_config)
