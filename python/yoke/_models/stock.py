@@ -1,10 +1,12 @@
 """Checks that a `transformers` model computes what its config says, since yoke runs the config."""
 
 import copy
+import dis
 import functools
 import inspect
 import re
 from collections.abc import Callable, Iterator
+from types import CodeType
 from typing import Any
 
 from yoke._arrays import TorchModule, TorchTensor, loaded_torch, untracked
@@ -35,8 +37,22 @@ def _warn_of_watcher() -> None:
     world.warn("wandb.watch sees nothing of yoke's training steps; log grad_norm instead")
 
 
+@functools.cache
+def _only_asks_for_gradients(code: CodeType) -> bool:
+    """Whether a hook is just `output.requires_grad_(True)`, which PyTorch's checkpointing needs
+    under a frozen embedding, and which changes no result."""
+    changes_more = ("BINARY", "UNARY", "STORE", "INPLACE", "LOAD_DEREF")
+    return (
+        code.co_names == ("requires_grad_",)
+        and not any(constant is False for constant in code.co_consts)
+        and not any(step.opname.startswith(changes_more) for step in dis.get_instructions(code))
+    )
+
+
 def _is_trusted(function: Callable[..., object]) -> bool:
-    return _package_of(function) in _TRUSTED or is_watcher(function)
+    if _package_of(function) in _TRUSTED or is_watcher(function):
+        return True
+    return inspect.isfunction(function) and _only_asks_for_gradients(function.__code__)
 
 
 def stock_class(model: TorchModule) -> type:
