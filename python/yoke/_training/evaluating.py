@@ -93,25 +93,34 @@ class WithEvaluation(WithLoss):
             weight = count = data.count_labels(model, inputs)
             loss, outputs = own_loss(dict(inputs), count, return_outputs=True)
         else:
-            outputs = model(**inputs)
+            outputs = model(**{**inputs, "return_dict": True})
             loss, weight = outputs.loss, outputs.label_weight
         if is_loss_only:
             return StepResult(loss, None, None, weight)
         predictions = evaluation.kept_outputs(outputs, ignore_keys)
-        if isinstance(outputs, ModelOutput) and self._expects_encoder_states(ignore_keys):
-            nothing = np.zeros((len(inputs["input_ids"]), 0, 0), np.float32)
-            predictions = (predictions, like(nothing, inputs["input_ids"]))
+        if isinstance(outputs, ModelOutput) and _refusals.is_patched:
+            states = self._states_after_logits(outputs, set(ignore_keys or ()))
+            predictions = (predictions, *states) if states else predictions
         return StepResult(
             loss, predictions, evaluation.one_or_all(labels) if labels else None, weight
         )
 
-    def _expects_encoder_states(self, ignore_keys: list[str] | None) -> bool:
-        """In `transformers` they follow an encoder-decoder's logits, so a script that was written
-        for it takes `predictions[0]`. It gets an empty array in their place."""
-        weights, ignored = self.engine_model.weights, set(ignore_keys or ())
-        has_them = weights.family.is_encoder_decoder and weights.task != "token-classification"
-        is_pair = has_them and not ignored & {"encoder_last_hidden_state", "logits"}
-        return _refusals.is_patched and is_pair
+    def _states_after_logits(self, outputs: ModelOutput, ignored: set[str]) -> list[Any]:
+        """What follows the logits in `transformers`, so that a script that was written for it takes
+        `predictions[0]`. Empty arrays stand for what the engine does not give."""
+        weights, example = self.engine_model.weights, outputs.batch.example
+        nothing = like(np.zeros((len(example), 0, 0), np.float32), example)
+        if "logits" in ignored:
+            return []
+        if weights.family.is_encoder_decoder and weights.task != "token-classification":
+            return [] if "encoder_last_hidden_state" in ignored else [nothing]
+        config, states = self.model.config, []
+        ignored = ignored or set(getattr(config, "keys_to_ignore_at_inference", ()))
+        if getattr(config, "output_hidden_states", False) and "hidden_states" not in ignored:
+            states.append((*[nothing] * config.num_hidden_layers, outputs.last_hidden_state))
+        if getattr(config, "output_attentions", False) and "attentions" not in ignored:
+            states.append((nothing,) * config.num_hidden_layers)
+        return states
 
     def _default_step(
         self, inputs: Any, is_loss_only: bool, ignore_keys: list[str] | None

@@ -40,7 +40,7 @@ class WithLoss(WithLoaders):
         """The mean over the batch, whose labels `num_items_in_batch` counts."""
         if self.compute_loss_func is None:
             outputs = model(**inputs)
-            loss = outputs.loss
+            loss = outputs[0] if isinstance(outputs, tuple) else outputs.loss
         else:
             feeds_decoder = self.engine_model.objective.has_decoder
             outputs = model(**{k: v for k, v in inputs.items() if k != "labels" or feeds_decoder})
