@@ -1,5 +1,6 @@
 """The list of a trainer's callbacks, and how an event reaches them."""
 
+import dis
 from collections.abc import Callable
 from typing import Any
 
@@ -8,6 +9,11 @@ from yoke._training.callbacks import EarlyStoppingCallback, TrainerState
 
 # The engine does the work of these classes of `transformers`. A subclass runs itself.
 _DONE_BY_ENGINE = ("EarlyStoppingCallback", "DefaultFlowCallback")
+
+_EVENTS_AFTER_A_STEP: tuple[str, ...]
+_EVENTS_AFTER_A_STEP = ("on_epoch_begin", "on_epoch_end", "on_step_begin", "on_step_end")
+_EVENTS_AFTER_A_STEP += ("on_evaluate", "on_log")
+_SETS_REQUIRES_GRAD = ("STORE_ATTR", "requires_grad")
 
 
 def _is_from(package: str, kind: type) -> bool:
@@ -38,6 +44,19 @@ def _names_model(hook: Callable[..., Any]) -> bool:
         *code.co_names,
         *code.co_freevars,
         *code.co_consts,
+    )
+
+
+def _freezes(hook: Callable[..., Any]) -> bool:
+    """Whether its code, or that of a method that it calls, sets a tensor's `requires_grad`."""
+    owner = type(getattr(hook, "__self__", None))
+    names = getattr(getattr(hook, "__code__", None), "co_names", ())
+    functions = [hook, *(getattr(owner, name, None) for name in names)]
+    return any(
+        step.argval == "requires_grad_" or (step.opname, step.argval) == _SETS_REQUIRES_GRAD
+        for function in functions
+        if (code := getattr(function, "__code__", None))
+        for step in dis.get_instructions(code)
     )
 
 
@@ -129,6 +148,15 @@ class CallbackHandler:
 
     def may_use_model(self, event: str) -> bool:
         return any(map(_names_model, self.hooks(event)))
+
+    def refuse_freezing(self) -> None:
+        """Once a step is made, such a run could no longer be handed over."""
+        for event in _EVENTS_AFTER_A_STEP:
+            for hook in filter(_freezes, self.hooks(event)):
+                raise UnsupportedError(
+                    f"{hook.__qualname__} freezes or unfreezes parameters, which yoke cannot "
+                    "follow during a run; do so between two calls of train()"
+                )
 
     def early_stopping_options(self) -> dict[str, Any]:
         names = ("early_stopping_patience", "early_stopping_threshold")

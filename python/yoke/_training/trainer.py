@@ -8,6 +8,7 @@ import functools
 from collections.abc import Callable, Mapping
 from typing import Any, NamedTuple
 
+from yoke import _refusals
 from yoke._errors import UnsupportedError
 from yoke._handover.guard import guarded_by
 from yoke._models import special_tokens
@@ -101,6 +102,13 @@ class Trainer(WithSearch):
         self._refresh()
         self._stock_callbacks.check_flow()
         self._refuse_disabled_adapter("train")
+        if _refusals.can_wait(self.args.native_only):
+            self.callback_handler.refuse_freezing()
+        if not any(parameter.requires_grad for parameter in self.model.parameters()):
+            raise ValueError(
+                "every parameter of the model is frozen, so there is nothing to train; set "
+                "requires_grad on some, or load an adapter with is_trainable=True"
+            )
         self.engine_model.weights.refuse_base_folder(self.args.output_dir)
         has_own_data = is_overridden(self, "evaluate", "get_eval_dataloader")
         if self.args.eval_strategy != "no" and not has_own_data:
