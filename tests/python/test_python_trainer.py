@@ -304,11 +304,13 @@ def test_a_loader_of_the_scripts(args, gpt2):
 
 @pytest.mark.parametrize("side", ["left", "right"])
 def test_padding_is_stripped(args, gpt2, side):
+    """All but an EOS that follows the text and has a label, from which Trainer learns to stop."""
     tokenizer = byte_tokenizer(pad_token=END, padding_side=side)
     padded = [tokenizer.pad({"input_ids": r["input_ids"]}, "max_length", 300) for r in ROWS]
     trainer = trained(gpt2, args(), [dict(row, labels=row["input_ids"]) for row in padded])
-    follow(trainer, zoo.load(gpt2, "clm"), [dict(row, labels=row["input_ids"]) for row in ROWS])
-    assert trainer.state.num_input_tokens_seen == sum(len(row["input_ids"]) for row in ROWS)
+    kept = [row["input_ids"] + [tokenizer.pad_token_id] * (side == "right") for row in ROWS]
+    follow(trainer, zoo.load(gpt2, "clm"), [{"input_ids": ids, "labels": ids} for ids in kept])
+    assert trainer.state.num_input_tokens_seen == sum(map(len, kept))
 
 
 @pytest.mark.parametrize("way", WAYS, ids=str)
