@@ -133,14 +133,48 @@ static int make_way(const char *folder, int64_t step, bool may_replace, bool *is
     return YOKE_OK;
 }
 
-int yk_commit_checkpoint(const char *folder, int64_t step, bool may_replace)
+/* Whether the folder has only files that can lie beside the staged ones, and no model of its own.
+ */
+static int can_join(const char *staging, const char *path, bool *can)
+{
+    YK_AUTO_NAMES(names);
+    struct stat info;
+    *can = lstat(path, &info) == 0 && S_ISDIR(info.st_mode);
+    if (*can)
+        YK_TRY(yk_list_folder(path, NULL, &names));
+    for (size_t i = 0; i < names.count && *can; i++) {
+        YK_AUTO_FREE char *staged = yk_path_join(staging, names.items[i]);
+        if (!staged)
+            return YOKE_ENOMEM;
+        *can = !yk_exists(staged) && !yk_matches(YK_MODEL_FILES, names.items[i]);
+    }
+    return YOKE_OK;
+}
+
+/* The list goes first, so that after a kill it tells which files are missing. */
+static int join(const char *staging, const char *path)
+{
+    YK_AUTO_NAMES(names);
+    YK_TRY(yk_move_entry(staging, path, YK_MANIFEST));
+    YK_TRY(yk_list_folder(staging, NULL, &names));
+    for (size_t i = 0; i < names.count; i++)
+        YK_TRY(yk_move_entry(staging, path, names.items[i]));
+    YK_TRY(yk_sync_folder(path));
+    return yk_remove_tree(staging);
+}
+
+int yk_commit_checkpoint(const char *folder, int64_t step, yk_if_present rule)
 {
     YK_AUTO_FREE char *staging = yk_staging_path(folder), *path = yk_checkpoint_path(folder, step);
     bool is_taken = false;
     if (!staging || !path)
         return YOKE_ENOMEM;
-    if (yk_exists(path))
-        YK_TRY(make_way(folder, step, may_replace, &is_taken));
+    if (rule == YK_JOINS)
+        YK_TRY(can_join(staging, path, &is_taken));
+    if (is_taken)
+        YK_TRY(join(staging, path));
+    else if (yk_exists(path))
+        YK_TRY(make_way(folder, step, rule == YK_REPLACES, &is_taken));
     if (!is_taken)
         YK_TRY(yk_move(staging, path));
     return yk_sync_folder(folder);

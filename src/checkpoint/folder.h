@@ -19,9 +19,15 @@ double yk_time_of(const char *checkpoint, const char *name);
 /* yk_list_checkpoints() with only yoke's, whole or damaged. */
 int yk_list_own_checkpoints(const char *folder, yk_steps *steps);
 
-/* Makes what is staged that step's checkpoint. Any folder of that name is set aside, unless it is
- * all yoke's and may be replaced. */
-int yk_commit_checkpoint(const char *folder, int64_t step, bool may_replace);
+/* What a new checkpoint does to a folder of its name. Where it cannot, it sets that aside. */
+typedef enum {
+    YK_SETS_ASIDE,
+    YK_REPLACES, /* if all of it is yoke's */
+    YK_JOINS,    /* if it has only other files, which a script has put there for this checkpoint */
+} yk_if_present;
+
+/* Makes what is staged that step's checkpoint. */
+int yk_commit_checkpoint(const char *folder, int64_t step, yk_if_present rule);
 
 bool yk_has_step(const yk_steps *steps, int64_t step);
 

@@ -29,7 +29,7 @@ struct yk_writer {
     int64_t earlier_step, earlier_best_step; /* as of the last checkpoint */
     const yk_steps *spared;
     const yk_names *earlier_runs;
-    bool replaces_others;
+    yk_if_present if_present;
 
     float *copy; /* the trained weights, then the optimizer's state; or NULL */
     size_t copy_size;
@@ -115,12 +115,13 @@ static int write_and_commit(const yk_writer *writer, const char *staging)
 {
     const char *folder = writer->options->output_dir;
     YK_TRY(write_files(writer, staging));
-    YK_TRY(yk_commit_checkpoint(folder, writer->step, writer->replaces_others));
+    YK_TRY(yk_commit_checkpoint(folder, writer->step, writer->if_present));
     if (json_object_get(writer->record, "log"))
         pass_log_on(writer);
+    const bool replaces_others = writer->if_present == YK_REPLACES;
     const yk_retention rule = {
-        .limit = writer->replaces_others ? 1 : writer->options->save_total_limit,
-        .kept = {writer->step, writer->replaces_others ? 0 : writer->best_step},
+        .limit = replaces_others ? 1 : writer->options->save_total_limit,
+        .kept = {writer->step, replaces_others ? 0 : writer->best_step},
         .spared = writer->spared,
         .earlier = writer->earlier_runs,
     };
@@ -343,7 +344,9 @@ int yk_saver_save(yk_saver *saver, const yk_checkpoint *checkpoint, bool *is_sav
         .earlier_best_step = checkpoint->earlier_best_step,
         .spared = &saver->claim.spared,
         .earlier_runs = &saver->earlier,
-        .replaces_others = saver->overwrites,
+        .if_present = saver->overwrites                 ? YK_REPLACES
+                      : saver->claim.keeps_earlier_runs ? YK_JOINS
+                                                        : YK_SETS_ASIDE,
     };
     saver->saved.last_step = checkpoint->step;
     int status = saver->model->rank->index == 0

@@ -92,6 +92,21 @@ def test_a_folder_that_the_script_named_like_a_checkpoint_stays(small, tmp_path)
     assert places(tmp_path) == ["checkpoint-2", "checkpoint-7"]
 
 
+def test_a_checkpoint_joins_the_files_that_were_put_there_before_it(small, tmp_path):
+    class Early(hf.TrainerCallback):
+        def on_step_end(self, args, state, control, **_):
+            (folder := tmp_path / f"checkpoint-{state.global_step}").mkdir()
+            (folder / ("notes.txt" if state.global_step > 1 else "config.json")).write_text("mine")
+
+    trainer = trainer_for(small, tmp_path)
+    trainer.add_callback(Early())
+    trainer.train()
+    assert places(tmp_path) == ["checkpoint-1", "checkpoint-2", "set-aside-1/checkpoint-1"]
+    assert (tmp_path / "checkpoint-2/notes.txt").read_text() == "mine"
+    resumed = trainer_for(small, tmp_path, max_steps=3).train(str(tmp_path / "checkpoint-2"))
+    assert resumed.global_step == 3
+
+
 def test_a_checkpoint_resumes_after_save_pretrained_into_it(small, tmp_path, capfd):
     tokenizer, folder = hf.AutoTokenizer.from_pretrained(small), tmp_path / "checkpoint-2"
     trainer = trainer_for(small, tmp_path)
