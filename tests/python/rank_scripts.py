@@ -137,6 +137,14 @@ def loop_with_dropout(model, rows, batch_size, **settings):
     return norms
 
 
+def shuffling_pipe(accelerator):
+    from torch.utils.data import DataLoader
+    from torch.utils.data.datapipes.iter import IterableWrapper
+
+    pipe = IterableWrapper(range(8)).shuffle().sharding_filter()
+    return [batch.tolist() for batch in accelerator.prepare(DataLoader(pipe, 2, shuffle=True))]
+
+
 def shuffling_stream(accelerator):
     """Batches of row numbers, which each process's copy shuffles in its own way."""
     from torch.utils.data import DataLoader, IterableDataset
@@ -168,6 +176,7 @@ def own_loops(model, rows, folder):
         "dropout": loop_with_dropout(model, rows, 2, dropout=0.3),
         "exclusive": loop_with_dropout(model, rows, 2, dropout=0.3, exclusive_shards=True),
         "norm": count_items(model, rows),
+        "pipe": shuffling_pipe(yk.Accelerator(cpu=True)),
         "stream": shuffling_stream(yk.Accelerator(cpu=True)),
     }
     own = dist.get_rank()

@@ -110,6 +110,11 @@ def test_a_loops_dropout_does_not_depend_on_the_processes(own_loops, gpt2):
         assert first[name] == second[name] == approx(alone, rel=1e-5)
 
 
+def test_a_data_pipe_is_read_by_one_process_and_loses_no_row(own_loops):
+    reports = reports_in(own_loops)
+    assert sorted(np.ravel([report["pipe"] for report in reports])) == list(range(8))
+
+
 def test_a_stream_that_shuffles_itself_is_dealt_as_accelerate_deals_it(own_loops):
     reports = reports_in(own_loops)
     assert sorted(np.ravel([report["stream"] for report in reports])) == list(range(8))

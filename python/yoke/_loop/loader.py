@@ -263,7 +263,8 @@ class PreparedLoader:
             for batch, share in zip(loaded, shares, strict=True):
                 yield batch if share.rows else loading.emptied(batch), share
         else:
-            for batches in dealing.from_first_process(self._rounds(loader, skipped)):
+            rounds = self._rounds(dealing.read_alone(loader), skipped)
+            for batches in dealing.from_first_process(rounds):
                 if self._config.split_batches:
                     yield _own_rows_of(batches[0]), None
                 else:

@@ -7,7 +7,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any, TypeVar
 
-from yoke._arrays import to_list
+from yoke._arrays import loaded_torch, to_list
 from yoke._ranks import world
 from yoke._seeds import seeded
 
@@ -70,6 +70,23 @@ def draw(sampler: Iterable[Any], keys: tuple[int, ...] = ()) -> Iterator[Any]:
         yield from draws
         if len(draws) < _DRAWN_AT_ONCE:
             return
+
+
+def read_alone(loader: Iterable[T]) -> Iterator[T]:
+    """For one process that reads for all. A DataLoader over an `IterDataPipe` would wait for the
+    others as it starts, and keep only this one's share, unless it sees no group."""
+    torch = loaded_torch()
+    is_pipe = torch and isinstance(getattr(loader, "dataset", None), torch.utils.data.IterDataPipe)
+    if not is_pipe or not torch.distributed.is_initialized():
+        yield from loader
+        return
+    groups = torch.distributed.group
+    everyone, groups.WORLD = groups.WORLD, None
+    try:
+        iterator = iter(loader)
+    finally:
+        groups.WORLD = everyone
+    yield from iterator
 
 
 def from_first_process(items: Iterable[T]) -> Iterator[T]:

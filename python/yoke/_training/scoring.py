@@ -54,7 +54,7 @@ class Scorer:
             with seeded(0):
                 batches = make_loader()
                 if not loading.is_indexable(dataset):
-                    batches = dealing.from_first_process(batches)
+                    batches = dealing.from_first_process(dealing.read_alone(batches))
                 return Rows(data.rows_of(reader.model, batches, needs_labels=True))
         if id(dataset) not in self._rows:
             self._rows[id(dataset)] = dataset, reader.read_once(dataset)

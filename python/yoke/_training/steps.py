@@ -98,7 +98,7 @@ class StepReader:
         if self._is_sharded:
             return chunks(source, size)
         if not self._has_numbers:
-            return dealing.from_first_process(chunks(source, size))
+            return dealing.from_first_process(chunks(dealing.read_alone(source), size))
         seed = self._args.seed if self._args.data_seed is None else self._args.data_seed
         return chunks(dealing.draw(source, (seed, epoch)), size)
 
