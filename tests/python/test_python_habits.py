@@ -123,3 +123,19 @@ def test_sft_trains_the_adapter_that_a_model_has_already(llama, tmp_path, librar
         return logged(trainer.state)
 
     assert losses_of(peft_config=lora()) == losses_of()
+
+
+def test_a_loss_gets_the_collators_own_kind_of_batch(make):
+    def build(library):
+        class Own(library.Trainer):
+            def compute_loss(self, model, inputs, return_outputs=False, **more):
+                outputs = model(inputs.to("cpu").input_ids, inputs.attention_mask)
+                loss = torch.nn.functional.cross_entropy(outputs.logits, inputs.pop("labels"))
+                return (loss, outputs) if return_outputs else loss
+
+        more = {"data_collator": lambda rows: hf.BatchEncoding(zoo.collate(rows))}
+        return make(library, Own, more)
+
+    ours, wanted = (trainer.predict(ROWS) for trainer in both_trained(build))
+    assert ours.metrics["test_loss"] == approx(wanted.metrics["test_loss"], rel=2e-5)
+    assert ours.label_ids.tolist() == wanted.label_ids.tolist()

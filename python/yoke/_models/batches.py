@@ -213,6 +213,12 @@ def pad_outputs(outputs: Array, where: Array) -> Array:
 
 
 def strip_outputs(padded: Array, where: Array) -> Array:
+    """For their gradients. A loss that counts padding shows in the first few columns already."""
+    if padded[..., :8][~where].any():
+        warn(
+            "the loss counts outputs at padding, which are zero in yoke and get no gradient; "
+            "mask them, or leave out attention_mask so that padding is computed"
+        )
     return np.ascontiguousarray(padded[where], np.float32)
 
 

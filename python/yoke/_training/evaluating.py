@@ -91,7 +91,7 @@ class WithEvaluation(WithLoss):
         model, weight = self.engine_model, 0.0
         if labels and (own_loss := self._own_loss()):
             weight = count = data.count_labels(model, inputs)
-            loss, outputs = own_loss(dict(inputs), count, return_outputs=True)
+            loss, outputs = own_loss(inputs, count, return_outputs=True)
         else:
             outputs = model(**{**inputs, "return_dict": True})
             loss, weight = outputs.loss, outputs.label_weight

@@ -1,5 +1,6 @@
 """Evaluation by batches, for where the script's code has a part in it."""
 
+import copy
 from collections.abc import Callable, Collection, Iterator, Mapping
 from dataclasses import dataclass, field
 from functools import partial
@@ -162,7 +163,7 @@ class BatchEvaluator:
 
     def _run_batch(self, inputs: Mapping[str, Any], keeps_whole_inputs: bool) -> Outcome:
         outcome = Outcome(rows=loading.row_count(inputs))
-        loss, predictions, labels, label_weight = self.step(dict(inputs))
+        loss, predictions, labels, label_weight = self.step(copy.copy(inputs))
         if loss is not None and label_weight:
             outcome.label_weight, outcome.loss_sum = label_weight, float(loss) * label_weight
         if predictions is not None and self.preprocess:

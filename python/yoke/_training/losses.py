@@ -15,6 +15,8 @@ class WithLoss(WithLoaders):
     compute_loss_func: Callable[..., Any] | None
     can_return_loss = False
     """Each of yoke's heads needs labels for its loss."""
+    current_gradient_accumulation_steps = 1
+    """For a `compute_loss` that divides by it. yoke weighs a step's batches itself."""
 
     training_step = RefusedMethod("call train(), or write a loop with Accelerator")
 

@@ -147,7 +147,7 @@ class Seq2SeqTrainer(Trainer):
             return self._step_on_logits(inputs, is_loss_only, ignore_keys)
         labels, result = inputs.get("labels"), StepResult(None, None, None, 0)
         if labels is not None:
-            result = self._step_on_logits(dict(inputs), True, ignore_keys)
+            result = self._step_on_logits(copy.copy(inputs), True, ignore_keys)
         if prepare := self._own_preparation():
             inputs = prepare(inputs)
         settings = dict(settings or self._gen_kwargs)
