@@ -44,8 +44,10 @@ class DataCollatorForAnyTask:
 
     task: str
     pad_id: int
+    gives_dict: bool = True
+    """Or else a BatchEncoding, as that of a Trainer with a tokenizer does."""
 
-    def __call__(self, features: list[Any]) -> dict[str, Any]:
+    def __call__(self, features: list[Any]) -> dict[str, Any] | BatchEncoding:
         columns = {k: v for k, v in _columns(features).items() if not isinstance(v[0], str | None)}
         for key, rows in columns.items():
             if (
@@ -63,7 +65,8 @@ class DataCollatorForAnyTask:
             if not isinstance(batch["labels"][0], list):
                 raise ValueError(f"a model for {self.task} needs a list of labels in each row")
             batch["labels"] = pad_rows(batch["labels"], max(map(len, batch["labels"])), NO_LABEL)
-        return batch.convert_to_tensors("auto").data
+        batch = batch.convert_to_tensors("auto")
+        return batch.data if self.gives_dict else batch
 
 
 @dataclass

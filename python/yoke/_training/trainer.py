@@ -80,7 +80,9 @@ class Trainer(WithSearch):
         self.processing_class = tokenizer if processing_class is None else processing_class
         pad_id = getattr(self.processing_class, "pad_token_id", None) or 0
         task = self.engine_model.weights.task
-        self.data_collator = data_collator or DataCollatorForAnyTask(task, pad_id)
+        self.data_collator = data_collator or DataCollatorForAnyTask(
+            task, pad_id, gives_dict=self.processing_class is None
+        )
         self.compute_loss_func, self.compute_metrics = compute_loss_func, compute_metrics
         self.preprocess_logits_for_metrics = preprocess_logits_for_metrics
         self.optimizer, self.lr_scheduler = optimizers
