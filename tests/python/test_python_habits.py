@@ -9,10 +9,11 @@ import transformers as hf
 import zoo
 from pytest import approx
 from reference import logged
-from support import EOS, byte_tokenizer
+from support import END, EOS, byte_tokenizer
 from trainers import ROWS, USUAL, assert_same_run, bert, both_trained, make  # noqa: F401
 
 import yoke as yk
+from yoke._patching import dropped
 
 # ruff: noqa: F811
 
@@ -125,7 +126,8 @@ def test_sft_trains_the_adapter_that_a_model_has_already(llama, tmp_path, librar
     assert losses_of(peft_config=lora()) == losses_of()
 
 
-def test_a_loss_gets_the_collators_own_kind_of_batch(make):
+@pytest.mark.parametrize("collator", [None, lambda rows: hf.BatchEncoding(zoo.collate(rows))])
+def test_a_loss_gets_the_collators_own_kind_of_batch(make, collator):
     def build(library):
         class Own(library.Trainer):
             def compute_loss(self, model, inputs, return_outputs=False, **more):
@@ -133,9 +135,30 @@ def test_a_loss_gets_the_collators_own_kind_of_batch(make):
                 loss = torch.nn.functional.cross_entropy(outputs.logits, inputs.pop("labels"))
                 return (loss, outputs) if return_outputs else loss
 
-        more = {"data_collator": lambda rows: hf.BatchEncoding(zoo.collate(rows))}
+        more = {"data_collator": collator, "processing_class": byte_tokenizer(pad_token=END)}
         return make(library, Own, more)
 
     ours, wanted = (trainer.predict(ROWS) for trainer in both_trained(build))
     assert ours.metrics["test_loss"] == approx(wanted.metrics["test_loss"], rel=2e-5)
     assert ours.label_ids.tolist() == wanted.label_ids.tolist()
+
+
+@pytest.mark.parametrize("correct_bias", [True, False])
+def test_the_dropped_adamw_steps_alike_in_the_engine_and_in_pytorch(make, correct_bias):
+    def given(model):
+        settings = {"eps": 1e-3, "weight_decay": 0.5, "correct_bias": correct_bias}
+        return {"optimizers": (dropped.AdamW(model.parameters(), **settings), None)}
+
+    assert_same_run(*both_trained(lambda library: make(library, more=given)))
+
+
+def test_the_dropped_setup_of_chatml(llama):
+    model, tokenizer = zoo.load(llama, "clm"), hf.AutoTokenizer.from_pretrained(llama)
+    size = len(tokenizer)
+    dropped.setup_chat_format(model, tokenizer, resize_to_multiple_of=64)
+    turns = [{"role": "user", "content": "Hi"}]
+    text = tokenizer.apply_chat_template(turns, tokenize=False, add_generation_prompt=True)
+    assert text == "<|im_start|>user\nHi<|im_end|>\n<|im_start|>assistant\n"
+    assert tokenizer.encode("<|im_start|><|im_end|>") == [size, size + 1]
+    assert model.generation_config.eos_token_id == model.config.pad_token_id == size + 1
+    assert len(model.lm_head.weight) == 320

@@ -129,6 +129,7 @@ _BY_CLASS: dict[tuple[str, str], type[Kind]] = {
     ("torch", "Adam"): TorchAdam,
     ("torch", "SGD"): Sgd,
     ("transformers", "AdamW"): TransformersAdamW,
+    ("yoke", "AdamW"): TransformersAdamW,  # which `yoke run` supplies in its place
     ("transformers", "Adafactor"): Adafactor,
 }
 
