@@ -74,7 +74,7 @@ class DataCollatorForLanguageModeling:
     def __call__(self, examples: list[Any]) -> dict[str, Any]:
         names = [k for k, v in examples[0].items() if k != "seq_lengths" and _holds_numbers(v)]
         rows = [{"labels": e.get("input_ids")} | {k: e[k] for k in names} for e in examples]
-        batch = DataCollatorForAnyTask("clm", self.pad_token_id)(rows)
+        batch = dict(DataCollatorForAnyTask("clm", self.pad_token_id)(rows))
         if "seq_lengths" not in examples[0]:
             return batch
         labels = to_numpy(batch["labels"]).copy()
