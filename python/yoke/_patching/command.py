@@ -1,8 +1,11 @@
 """`yoke run`."""
 
+import builtins
 import os
+import pkgutil
 import runpy
 import sys
+from types import ModuleType, TracebackType
 from typing import NoReturn
 
 from yoke._patching.patch import patch
@@ -37,6 +40,17 @@ def _run_module(arguments: list[str]) -> None:
     runpy.run_module(arguments[0], run_name="__main__", alter_sys=True)
 
 
+def _run_file(path: str) -> None:
+    """Unlike under `runpy`, it stays `__main__` for its threads and its `atexit` functions."""
+    with open(path, "rb") as file:
+        code = pkgutil.read_code(file)  # None unless it is compiled already
+        file.seek(0)
+        code = code or compile(file.read(), path, "exec", dont_inherit=True)
+    main = sys.modules["__main__"] = ModuleType("__main__")
+    vars(main).update(__file__=path, __cached__=None, __builtins__=builtins, __annotations__={})
+    exec(code, vars(main))
+
+
 def _run_script(arguments: list[str]) -> None:
     script = arguments[0]
     if not os.path.exists(script):
@@ -46,7 +60,26 @@ def _run_script(arguments: list[str]) -> None:
         _wrong_usage(f"{script} is a notebook; start it with `import yoke; yoke.patch()`")
     sys.argv = arguments
     _set_first_path(os.path.dirname(os.path.realpath(script)))
-    runpy.run_path(os.path.abspath(script), run_name="__main__")
+    if pkgutil.get_importer(script):  # a folder or a zip file
+        runpy.run_path(script, run_name="__main__")
+    else:
+        _run_file(os.path.abspath(script))
+
+
+def _hide_own_frames() -> None:
+    """So that a traceback starts in the script."""
+    show = sys.excepthook
+
+    def show_scripts(
+        kind: type[BaseException], error: BaseException, frames: TracebackType | None
+    ) -> None:
+        while frames and frames.tb_frame.f_globals.get("__name__") != __name__:
+            frames = frames.tb_next
+        while frames and frames.tb_frame.f_globals.get("__name__") in (__name__, "runpy"):
+            frames = frames.tb_next
+        show(kind, error.with_traceback(frames), frames)
+
+    sys.excepthook = show_scripts
 
 
 def run(arguments: list[str]) -> None:
@@ -57,7 +90,11 @@ def run(arguments: list[str]) -> None:
         print(_USAGE)
         return
     patch()
-    if arguments[0] == "-m":
-        _run_module(arguments[1:])
-    else:
-        _run_script(arguments)
+    try:
+        if arguments[0] == "-m":
+            _run_module(arguments[1:])
+        else:
+            _run_script(arguments)
+    except (Exception, KeyboardInterrupt):
+        _hide_own_frames()
+        raise

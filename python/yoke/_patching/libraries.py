@@ -34,8 +34,9 @@ def patch_module(module: ModuleType) -> None:
     if module in _patched:
         return
     _patched.add(module)
-    if type(module) is not ModuleType:
-        _patch_later_instances(type(module))
+    kind: Any = type(module)
+    if kind is not ModuleType:
+        _patch_later_instances(kind)
     names.swap_in(module)
     if module.__name__ == "accelerate":
         _patch_accelerate(module)

@@ -77,8 +77,11 @@ class _SwappedName:
     def __set__(self, module: ModuleType, value: Any) -> None:
         if _package(sys._getframe(1)) in LIBRARIES:
             vars(module)[self._name] = value
-        else:
-            self._set_by_script.append(value)
+        else:  # `unittest.mock` puts back what it found in the module's dictionary
+            self._set_by_script = [] if value is vars(module).get(self._name, self) else [value]
+
+    def __delete__(self, module: ModuleType) -> None:
+        self._set_by_script = []
 
 
 def _pickle_by_name(module: ModuleType) -> tuple[Any, ...]:

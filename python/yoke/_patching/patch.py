@@ -20,7 +20,7 @@ class _Finder:
     ) -> ModuleSpec | None:
         if name not in names.SWAPPED:
             return None
-        others = [finder for finder in sys.meta_path if finder is not self]
+        others = [f for f in sys.meta_path if f is not self and hasattr(f, "find_spec")]
         spec = next(filter(None, (other.find_spec(name, path, target) for other in others)), None)
         if spec is None or spec.loader is None:
             return spec
