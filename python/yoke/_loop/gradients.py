@@ -7,10 +7,11 @@ from typing import Any
 
 import numpy as np
 
-from yoke._arrays import as_kind, need_torch
+from yoke._arrays import as_kind, is_tensor, need_torch
 from yoke._errors import UnsupportedError
 from yoke._loop.preparing import Preparing, count_owned
 from yoke._loop.processes import Context
+from yoke._models.adoption import AdoptedModel
 from yoke._models.batches import missing_labels
 from yoke._models.model import PreTrainedModel
 from yoke._native.library import lib
@@ -76,8 +77,11 @@ class Gradients(Preparing):
         models = self._live_models()
         if loss is None:
             raise missing_labels(models[-1].weights.task if models else "clm")
-        if kwargs.get("create_graph"):
+        if kwargs.get("create_graph") and models:
             raise UnsupportedError("yoke has no gradients of gradients; remove create_graph")
+        for model in models if is_tensor(loss) else ():
+            if isinstance(model, AdoptedModel) and model.optimizer_options is not None:
+                model.link.refuse_leaves_of(loss)
         self._pair_the_rest()
         (loss / self.gradient_accumulation_steps).backward(**kwargs)
         for model in () if self.sync_gradients else models:
@@ -97,12 +101,12 @@ class Gradients(Preparing):
         """Returns the norm from before. Under a DeepSpeed config, that alone says how to clip."""
         trained = _trained(parameters)
         max_norm = max_norm if self._max_grad_norm is None else math.inf
-        if norm_type != 2:
+        if norm_type != 2 and any(count_owned(model, trained) for model in self._live_models()):
             raise UnsupportedError("yoke clips the 2-norm of all the model's parameters")
         if (model := self._model_with(trained)) and model.engine:
             return as_kind(np.float32(model.engine.gradient.clip(max_norm)), "auto")
         torch = need_torch("clipping anything but one whole model")
-        return torch.nn.utils.clip_grad_norm_(trained, max_norm)
+        return torch.nn.utils.clip_grad_norm_(trained, max_norm, norm_type)
 
     def clip_grad_value_(self, parameters: Iterable[Any], clip_value: float) -> None:
         trained = _trained(parameters)

@@ -29,6 +29,14 @@ def redirect(original: Any, stand_in: Optimizer) -> None:
     vars(original).update(step=step, zero_grad=stand_in.zero_grad)
 
 
+def undo_redirect(original: Any) -> bool:
+    """Returns whether there was one."""
+    was_redirected = isinstance(getattr(original.zero_grad, "__self__", None), Optimizer)
+    if was_redirected:
+        del original.step, original.zero_grad
+    return was_redirected
+
+
 def leave_to_pytorch(stand_in: Any, native_only: bool | None) -> None:
     """For an optimizer whose parameters are no prepared model's."""
     why = "the optimizer's parameters are not those of a prepared model"

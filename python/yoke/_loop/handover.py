@@ -3,14 +3,18 @@
 import dataclasses
 import importlib
 import inspect
+import weakref
+from collections.abc import Callable
 from typing import Any
 
 from yoke import _refusals
+from yoke._errors import UnsupportedError
 from yoke._handover import announcement, classes
 from yoke._handover.classes import ImpossibleError
-from yoke._handover.guard import Handover, History, Refusal
-from yoke._loop import settings
+from yoke._handover.guard import Handover, History, Refusal, hand_over_for
+from yoke._loop import half_prepared, settings
 from yoke._models.adoption import AdoptedModel
+from yoke._ranks import world
 
 _ONLY_YOKES = ("exclusive_shards", "dropout")
 """Keywords that change the result."""
@@ -20,14 +24,21 @@ _KEPT = ("trackers", "step", "_custom_objects")
 
 
 def _is_wanted(accelerator: Any, refusal: Refusal) -> bool:
-    """Not in the middle of a loop, whose gradient and whose loader's place are yoke's."""
-    if _refusals.is_native_only(refusal.history.keywords.get("native_only")):
-        return False
-    if not refusal.history.is_constructed:
-        return True
-    has_gradient = any(model.gradient for model in accelerator._live_models())
-    is_in_loop = has_gradient or accelerator.gradient_state.in_dataloader
-    return refusal.method.startswith("prepare") and not is_in_loop
+    return not _refusals.is_native_only(refusal.history.keywords.get("native_only"))
+
+
+def _check_moment(accelerator: Any, refusal: Refusal) -> None:
+    """A gradient cannot leave the engine, and processes can only go over together."""
+    if any(model.gradient for model in accelerator._live_models()):
+        raise ImpossibleError("the engine holds a step's gradient, so run the script with python")
+    is_before_loop = refusal.method.startswith("prepare")
+    is_before_loop &= not accelerator.gradient_state.in_dataloader
+    if world.place().processes > 1 and not is_before_loop:
+        raise ImpossibleError("the processes are past prepare(), so launch them without yoke")
+    if refusal.method == "backward":  # whose loss may have been made of the parameters
+        models = [m.inner for m in accelerator._live_models() if isinstance(m, AdoptedModel)]
+        if any(list(model.parameters())[-1].device != accelerator.device for model in models):
+            raise ImpossibleError("the model is not on accelerator.device, so move it there")
 
 
 def _as_accelerates(config: Any) -> Any:
@@ -72,17 +83,53 @@ def _check_prepared(accelerator: Any) -> None:
         raise ImpossibleError("a prepared optimizer is yoke's own, so make it with torch.optim")
 
 
+class _OpenPass:
+    """Stands in for yoke's Accelerator to a loader that the script is in the middle of. That pass
+    goes on in its order, and the loader becomes Accelerate's afterwards."""
+
+    def __init__(self, accelerator: Any, loader: Any, real_loader: Any) -> None:
+        self.device, self._state = accelerator.device, accelerator.gradient_state
+        self._loader, self._real_loader = loader, real_loader
+        self._readers = loader.gradient_state.dataloader_references
+        self._state._add_dataloader(loader)
+
+    def note_places(self, places: object) -> None:
+        """The loader calls it at each batch, and last of all as the pass ends."""
+        loader = self._loader
+        if loader not in self._readers:
+            self._state._remove_dataloader(loader)
+            self._real_loader.iteration = loader.iteration
+            classes.become(loader, self._real_loader)
+
+
+def _prepare_loaders_again(accelerator: Any, earlier: dict[str, Any]) -> None:
+    readers = earlier["gradient_state"].dataloader_references[1:]
+    real = {}
+    for loader in earlier["_dataloaders"]:
+        prepared = real[id(loader.base_dataloader)] = accelerator.prepare(loader.base_dataloader)
+        prepared.iteration = loader.iteration
+        if loader not in readers:
+            classes.become(loader, prepared)
+    for loader in readers:
+        base = loader.base_dataloader
+        prepared = real[id(base)] if id(base) in real else accelerator.prepare(base)
+        if loader.skip_batches:
+            prepared = accelerator.skip_first_batches(prepared, loader.skip_batches)
+        loader._accelerator = _OpenPass(accelerator, loader, prepared)
+
+
 def _prepare_again(accelerator: Any, earlier: dict[str, Any]) -> None:
     """What the script got from yoke's `prepare` becomes what Accelerate's gives."""
     for model, held in zip(earlier["_engine_models"], earlier["_models"], strict=True):
         classes.become(held, accelerator.prepare(model.given))
-    for loader in earlier["_dataloaders"]:
-        classes.become(loader, accelerator.prepare(loader.base_dataloader))
+    _prepare_loaders_again(accelerator, earlier)
     for optimizer in earlier["_optimizers"]:
-        classes.become(optimizer, accelerator.prepare(optimizer.optimizer))
+        if not half_prepared.undo_redirect(optimizer.optimizer):
+            classes.become(optimizer, accelerator.prepare(optimizer.optimizer))
     for scheduler in earlier["_schedulers"]:
         classes.become(scheduler, accelerator.prepare(scheduler.scheduler))
     vars(accelerator).update({name: earlier[name] for name in _KEPT})
+    accelerator.sync_gradients = earlier["gradient_state"].sync_gradients
     for hook in earlier["_save_hooks"].values():
         accelerator.register_save_state_pre_hook(hook)
     for hook in earlier["_load_hooks"].values():
@@ -94,8 +141,11 @@ def _perform(accelerator: Any, refusal: Refusal) -> Any:
     keywords = _keywords(accelerator, history, classes.original_of(own_class))
     if history.is_constructed:
         _check_prepared(accelerator)
+        _check_moment(accelerator, refusal)
     announcement.announce(refusal.error, "accelerate")
     if history.is_constructed:
+        for model in accelerator._live_models():
+            model.is_handed_over = True
         for optimizer in accelerator._optimizers:
             optimizer.unlink()
         for model in accelerator._live_models():
@@ -112,3 +162,14 @@ def _perform(accelerator: Any, refusal: Refusal) -> Any:
 
 
 ACCELERATORS = Handover(is_wanted=_is_wanted, perform=_perform)
+
+
+def for_model_of(accelerator: Any) -> Callable[[UnsupportedError], bool]:
+    """What a prepared model calls with a refusal. It does not keep the Accelerator alive."""
+    reference = weakref.ref(accelerator)
+
+    def hand_over(refusal: UnsupportedError) -> bool:
+        found = reference()
+        return found is not None and hand_over_for(found, refusal, ACCELERATORS)
+
+    return hand_over

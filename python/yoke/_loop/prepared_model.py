@@ -65,17 +65,36 @@ class _LinkedMethod:
     @wrappers.untraced
     def __call__(self, *arguments: Any, **inputs: Any) -> Any:
         model = self.model
-        if model.is_in_pytorch:
+        if model.is_in_pytorch or model.is_handed_over:
             return self.__wrapped__(*arguments, **inputs)
-        if self.name == "forward" and model.training and torch.is_grad_enabled():
-            return model.forward(*arguments, **inputs)
         try:
-            result = getattr(model, self.name)(*arguments, **inputs)
-        except UnsupportedError:
-            return self._in_pytorch(arguments, inputs)
-        if isinstance(result, ModelOutput) and not model.training:
-            result.from_pytorch = functools.cache(lambda: self._in_pytorch(arguments, inputs))
-        return result
+            if self.name == "forward":
+                return self._forward(arguments, inputs)
+            return getattr(model, self.name)(*arguments, **inputs)
+        except UnsupportedError as refusal:
+            if self.name != "forward" or not (model.training and torch.is_grad_enabled()):
+                return self._in_pytorch(arguments, inputs)
+            if not model.hand_over(refusal):
+                raise
+        return model.original.forward(*arguments, **inputs)
+
+    def _forward(self, arguments: tuple[Any, ...], inputs: dict[str, Any]) -> Any:
+        model, named = self.model, inputs | {"return_dict": True}
+        output: ModelOutput = model.forward(*arguments, **named)
+        is_training, has_gradients = model.training, torch.is_grad_enabled()
+
+        def call_again() -> Any:
+            with torch.set_grad_enabled(has_gradients):
+                if model.is_handed_over:  # Accelerate's forward has the mixed precision
+                    return model.original.forward(*arguments, **named)
+                return self._in_pytorch(arguments, named)
+
+        replay = output.replay
+        replay.owner, replay.call, replay.is_training = model, call_again, is_training
+        wants_dict = inputs.get("return_dict")
+        if wants_dict is None:
+            wants_dict = getattr(model.config, "return_dict", True)
+        return output.to_tuple() if wants_dict is False else output
 
     def _in_pytorch(self, arguments: tuple[Any, ...], inputs: dict[str, Any]) -> Any:
         """The original stays where the script has put it, so tensors may have to go there."""
@@ -101,6 +120,9 @@ class _LinkedMethod:
 class PreparedModel(AdoptedModel):
     is_in_pytorch = False
     """Within a call that the engine could not take."""
+    is_handed_over = False
+    hand_over: Callable[[UnsupportedError], bool] = staticmethod(lambda _: False)
+    """Gives the run to Accelerate for that refusal, and returns whether it could."""
 
     def link_original(self) -> None:
         if earlier := wrappers.trainer_of(self.original):
@@ -135,6 +157,7 @@ class PreparedModel(AdoptedModel):
         self._config_seen = self._read_config()
         self._structure = stock.Structure(self.inner)
         self.link.attach()
+        self.link.hand_over = lambda refusal: self.hand_over(refusal)
         self.link.runs_calls = lambda: not self.is_in_pytorch and not self._structure.has_changed()
 
     def _read_config(self) -> dict[str, object]:
@@ -161,10 +184,11 @@ class PreparedModel(AdoptedModel):
         self._config_seen = config
 
     def ready(self) -> Engine:
-        self.follow_script()
-        with untracked():
-            stock.check_hooks(self.original)
-        self.weights.read_frozen()
+        if not self.is_handed_over:  # or it only has to give up the optimizer's state
+            self.follow_script()
+            with untracked():
+                stock.check_hooks(self.original)
+            self.weights.read_frozen()
         self.weights.edits += self.link.take_writes()
         return super().ready()
 

@@ -8,7 +8,7 @@ from typing import Any
 from yoke import _refusals, _seeds
 from yoke._arrays import TorchModule, need_torch
 from yoke._errors import UnsupportedError
-from yoke._loop import deepspeed, half_prepared
+from yoke._loop import deepspeed, half_prepared, handover
 from yoke._loop.loader import PreparedLoader
 from yoke._loop.optimizer import Optimizer, stand_in_for
 from yoke._loop.processes import Processes
@@ -178,6 +178,7 @@ class Preparing(Processes):
             model.place(options, is_joint or not self.use_distributed, is_announced=True)
             if link_original := getattr(model, "link_original", None):
                 link_original()
+                vars(model)["hand_over"] = handover.for_model_of(self)
             self._alive = [*map(weakref.ref, self._live_models()), weakref.ref(model)]
         if model not in self._engine_models:
             self._engine_models.append(model)

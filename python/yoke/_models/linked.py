@@ -41,11 +41,15 @@ class _LinkedParameter(torch.nn.Parameter):  # type: ignore[misc]
     """Gets the engine's latest values before any operation reads it."""
 
     _link: ClassVar["Link"]
-    register_post_accumulate_grad_hook = refuse_hook
+
+    def register_post_accumulate_grad_hook(self, hook: Callable[..., object]) -> Any:
+        self._link.make_way_for_hook()
+        return self.register_post_accumulate_grad_hook(hook)
 
     def register_hook(self, hook: Callable[..., object]) -> Any:
         if not stock.is_watcher(hook):
-            refuse_hook()
+            self._link.make_way_for_hook()
+            return self.register_hook(hook)
         with untracked():
             return super().register_hook(hook)
 
@@ -98,6 +102,15 @@ class Link:
         """Of the parameters whose `.data` is out, since PyTorch does not count writes to that."""
         self.runs_calls: Callable[[], bool] = lambda: False
         """Whether the engine would now take a call of the model."""
+        self.hand_over: Callable[[UnsupportedError], bool] = lambda _: False
+        """Gives the run to the real library, if it can, which detaches the parameters."""
+
+    def make_way_for_hook(self) -> None:
+        try:
+            refuse_hook()
+        except UnsupportedError as refusal:
+            if not self.hand_over(refusal):
+                raise
 
     def shown_device(self, parameter: torch.Tensor) -> torch.device | None:
         """Scripts put their tensors on `model.device`, which is that of the first parameter. So
@@ -144,8 +157,22 @@ class Link:
         with untracked():
             for name, parameter in self._parameters.items():
                 if torch.Tensor.grad.__get__(parameter) is not None:
-                    raise UnsupportedError(
-                        f"a gradient reached {name} through PyTorch, and yoke would not apply it; "
-                        "take the loss from the model's outputs alone, and use weight_decay in "
-                        "place of a penalty on the weights"
-                    )
+                    raise _outside_gradient(name)
+
+    def refuse_leaves_of(self, loss: torch.Tensor) -> None:
+        """The same, before the backward."""
+        nodes, seen = [loss.grad_fn], set()
+        while nodes:
+            if (node := nodes.pop()) is None or node in seen:
+                continue
+            seen.add(node)
+            if name := self._names.get(id(getattr(node, "variable", None))):
+                raise _outside_gradient(name)
+            nodes += [following for following, _ in node.next_functions]
+
+
+def _outside_gradient(name: str) -> UnsupportedError:
+    return UnsupportedError(
+        f"a gradient reached {name} through PyTorch, and yoke would not apply it; take the loss "
+        "from the model's outputs alone, and use weight_decay in place of a penalty on the weights"
+    )

@@ -12,6 +12,7 @@ from yoke._errors import UnsupportedError
 from yoke._models.batches import Batch, missing_labels, pad_outputs, strip_outputs
 from yoke._models.engine import Engine
 from yoke._models.forward import Call, Forward
+from yoke._models.replay import Replay
 from yoke._native.handles import Rows
 from yoke._native.structs import Output
 
@@ -71,14 +72,12 @@ class ModelOutput(Mapping[str, Any]):
 
     attentions = cross_attentions = decoder_attentions = encoder_attentions = None
     """A call that asks for them is refused."""
-    from_pytorch: Callable[[], Any] | None = None
-    """Makes the same call of a prepared model in PyTorch."""
 
     def __init__(
         self, engine: Engine, batch: Batch, dropout: bool, dealt: Sequence[int] | None = None
     ) -> None:
         """`dealt` is as for `Engine.take_places`."""
-        self.batch, self._engine = batch, engine
+        self.batch, self._engine, self.replay = batch, engine, Replay()
         torch = loaded_torch()
         wants_gradients = torch.is_grad_enabled() if torch else dropout
         self._records = wants_gradients and bool(engine.weights.trained())
@@ -102,7 +101,7 @@ class ModelOutput(Mapping[str, Any]):
         for name in sorted(parts):
             getattr(self, name)
 
-    def _for_script(self, values: Array, backward: Callable[[Any], None]) -> Any:
+    def _for_script(self, name: str, values: Array, backward: Callable[[Any], None]) -> Any:
         example = self.batch.example
         if not is_tensor(example):
             return values if values.ndim else Loss(float(values), backward)
@@ -111,7 +110,7 @@ class ModelOutput(Mapping[str, Any]):
         from yoke._models.torch_types import differentiable
 
         with loaded_torch().enable_grad():
-            return differentiable(values, backward).to(example.device)
+            return differentiable(values, self.replay.or_else(name, backward)).to(example.device)
 
     def _keep_loss(self, forward: Forward) -> None:
         """A process that a round left with no rows has a loss of 0."""
@@ -129,16 +128,18 @@ class ModelOutput(Mapping[str, Any]):
             def backward(grad: float) -> None:
                 forward.backward_from_sum(float(grad) / (items or 1))
 
-        self._results["loss"] = self._for_script(np.array(loss, np.float32), backward)
+        self._results["loss"] = self._for_script("loss", np.array(loss, np.float32), backward)
 
     def _keep_outputs(self, name: str, forward: Forward, values: Array, where: Array) -> None:
         def backward(grads: Array) -> None:
             forward.backward_from_outputs(strip_outputs(grads, where))
 
-        self._results[name] = self._for_script(pad_outputs(values, where), backward)
+        self._results[name] = self._for_script(name, pad_outputs(values, where), backward)
 
     @property
     def loss(self) -> Any:
+        if self.replay.is_due():
+            return self.replay.part("loss")
         if not self.batch.has_labels:
             if self._expects_backward:
                 raise missing_labels(self.batch.task)
@@ -167,6 +168,8 @@ class ModelOutput(Mapping[str, Any]):
 
     @property
     def logits(self) -> Any:
+        if self.replay.is_due():
+            return self.replay.part("logits")
         self._check_decoder()
         if "logits" not in self._results:
             has_loss = "loss" not in self._results and self._is_each_row_labelled()
@@ -180,6 +183,8 @@ class ModelOutput(Mapping[str, Any]):
     @property
     def last_hidden_state(self) -> Any:
         """After the final norm. Of a model with a decoder, the decoder's."""
+        if self.replay.is_due():
+            return self.replay.part("last_hidden_state")
         self._check_decoder()
         if "last_hidden_state" not in self._results:
             forward = Forward(self._call, Output.HIDDEN_STATES, all_tokens=True)
@@ -200,13 +205,15 @@ class ModelOutput(Mapping[str, Any]):
 
     def _inner(self, name: str) -> Any:
         """A part that the engine does not keep."""
-        if self.from_pytorch is None:
-            raise UnsupportedError(
-                f"yoke cannot give {name}, only the last layer's hidden states, as "
-                "hidden_states[-1] or last_hidden_state; get the others from `transformers`"
-            )
-        self._call.check_weights()
-        return getattr(self.from_pytorch(), name)
+        refusal = UnsupportedError(
+            f"yoke cannot give {name}, only the last layer's hidden states, as "
+            "hidden_states[-1] or last_hidden_state; get the others from `transformers`"
+        )
+        if self.replay.owner:
+            self._call.check_weights()
+        if not self.replay.can_give(refusal):
+            raise refusal
+        return self.replay.part(name)
 
     @property
     def encoder_last_hidden_state(self) -> Any:
