@@ -5,9 +5,11 @@ Each returns numbers that have to be the same either way.
 """
 
 import contextlib
+import copy
 import dataclasses
 import io
 import json
+import pickle
 import sys
 from pathlib import Path
 
@@ -145,13 +147,13 @@ def sft_with_hook_after_construction(folder):
     return losses_of(trainer)
 
 
-def other_trainer(folder):
+def other_trainer(folder, kind=trl.RewardTrainer):
     """One that yoke has no stand-in for, with the patched arguments."""
     pairs = [{"chosen": row["text"], "rejected": row["text"][::-1]} for row in TEXTS]
     tokenizer = byte_tokenizer()
     config = known_model().config
     config.num_labels, config.pad_token_id = 1, EOS
-    trainer = trl.RewardTrainer(
+    trainer = kind(
         transformers.GPT2ForSequenceClassification(config),
         trl.RewardConfig(folder, **SETTINGS),
         train_dataset=datasets.Dataset.from_list(pairs),
@@ -159,6 +161,79 @@ def other_trainer(folder):
     )
     trainer.train()
     return losses_of(trainer)
+
+
+def private_methods(folder):
+    """Wrapped on the instance, and called by the class's name."""
+
+    class Sampling(transformers.Trainer):
+        def _get_train_sampler(self, *arguments):
+            return transformers.Trainer._get_train_sampler(self, *arguments)
+
+    args, calls = transformers.TrainingArguments(folder, **SETTINGS), []
+    trainer = Sampling(known_model(), args, train_dataset=ROWS)
+    trainer.remove_callback(transformers.PrinterCallback)
+    usual = trainer._maybe_log_save_evaluate
+    trainer._maybe_log_save_evaluate = lambda *a, **k: calls.append(usual(*a, **k))
+    trainer.train()
+    return [*losses_of(trainer), len(calls), len(trainer.callback_handler.callbacks)]
+
+
+def dropout_before_the_refusal(folder):
+    class Penalizing(transformers.Trainer):
+        def compute_loss(self, model, inputs, **_):
+            weights = torch.nn.functional.dropout(model.lm_head.weight)
+            return model(**inputs).loss + weights.square().sum()
+
+    args = transformers.TrainingArguments(folder, **SETTINGS)
+    trainer = Penalizing(known_model(), args, train_dataset=ROWS)
+    trainer.train()
+    return losses_of(trainer)
+
+
+@dataclasses.dataclass
+class ArgumentsWithFactor(transformers.TrainingArguments):
+    factor: int = 2
+
+    def __post_init__(self):
+        super().__post_init__()
+        self._square = self.factor**2
+
+    def cube(self):
+        return self.factor * self._square
+
+
+def arguments_afterwards(folder):
+    """They are copied, and go on serving a native trainer that had them first."""
+    args = ArgumentsWithFactor(folder, factor=3, **SETTINGS)
+    args.accelerator_config.even_batches = False
+    native = transformers.Trainer(known_model(), args, train_dataset=ROWS)
+    handed = transformers.Trainer(unknown_model(), args, train_dataset=ROWS)
+    numbers = [native.train().global_step, handed.accelerator.even_batches]
+    copies = [copy.deepcopy(args), pickle.loads(pickle.dumps(args)), dataclasses.replace(args)]
+    assert all(isinstance(found, transformers.TrainingArguments) for found in (args, *copies))
+    return numbers + [found.cube() for found in copies]
+
+
+def other_trainer_with_mixin(folder):
+    """Its base, and what the script assigns to, are the patched `Trainer`."""
+    subclasses = []
+
+    class Doubling(transformers.Trainer):
+        def __init_subclass__(cls):
+            subclasses.append(cls)
+
+        def training_step(self, *arguments):
+            return self.factor * super().training_step(*arguments)
+
+    class Mixed(trl.RewardTrainer, Doubling):
+        pass
+
+    transformers.Trainer.factor = 2
+    try:
+        return [*other_trainer(folder, Mixed), len(subclasses)]
+    finally:
+        del transformers.Trainer.factor
 
 
 def own_loop(accelerator, loss_of, optimizer, loader):
@@ -193,6 +268,41 @@ def plain_module_prepared_last(folder):
     model, optimizer = accelerator.prepare(model, optimizer)
     head = accelerator.prepare(head)
     return own_loop(accelerator, lambda b: head(model(b).logits).square().mean(), optimizer, loader)
+
+
+def two_epochs(loss_of):
+    """With a model that yoke prepares, and refuses only within the loop."""
+    accelerator = accelerate.Accelerator(cpu=True, gradient_accumulation_steps=4)
+    model, ids = known_model(), torch.tensor([row["input_ids"] for row in ROWS])
+    optimizer = torch.optim.AdamW(model.parameters(), lr=0.1)
+    loader = torch.utils.data.DataLoader(ids, 2, shuffle=True)
+    model, optimizer, loader = accelerator.prepare(model, optimizer, loader)
+    epochs = [own_loop(accelerator, lambda b: loss_of(model, b), optimizer, loader) for _ in "12"]
+    return [round(loss, 3) for epoch in epochs for loss in epoch]
+
+
+def embeddings_in_loop(folder):
+    return two_epochs(lambda m, ids: m(inputs_embeds=m.transformer.wte(ids), labels=ids).loss)
+
+
+def inner_layer_in_loop(folder):
+    def loss_of(model, ids):
+        output = model(ids, labels=ids, output_hidden_states=True)
+        return output.loss + output.hidden_states[0].abs().mean() + output.logits.mean()
+
+    return two_epochs(loss_of)
+
+
+def penalty_in_loop(folder):
+    return two_epochs(lambda m, ids: m(ids, labels=ids).loss + m.lm_head.weight.square().sum())
+
+
+def gradient_hook_in_loop(folder):
+    def loss_of(model, ids):
+        model.lm_head.weight.register_hook(torch.zeros_like)
+        return model(ids, labels=ids).loss
+
+    return two_epochs(loss_of)
 
 
 def main():

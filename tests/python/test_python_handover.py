@@ -22,6 +22,14 @@ CAUSES = {
     "sft_with_older_keywords": "opt",
     "sft_with_hook_after_construction": "custom forward pass or hook",
     "other_trainer": "yoke has no RewardTrainer",
+    "private_methods": "overrides _maybe_log_save_evaluate",
+    "dropout_before_the_refusal": "through PyTorch",
+    "arguments_afterwards": "opt",
+    "other_trainer_with_mixin": "yoke has no RewardTrainer",
+    "embeddings_in_loop": "inputs_embeds",
+    "inner_layer_in_loop": "hidden_states",
+    "penalty_in_loop": "through PyTorch",
+    "gradient_hook_in_loop": "hook",
     "plain_module": "Linear",
     "plain_module_prepared_last": "Linear",
 }
@@ -137,3 +145,13 @@ def test_pytorch_does_not_resume_yokes_checkpoint_without_its_state(tmp_path):
     model.transformer.wte.register_forward_hook(lambda *_: None)
     with pytest.raises(yk.UnsupportedError, match="without the optimizer's state"):
         trainer_for(model, tmp_path, max_steps=5).train(resume_from_checkpoint=True)
+
+
+@pytest.mark.usefixtures("may_hand_over")
+def test_a_loop_is_not_handed_over_without_its_gradient():
+    accelerator, model = yk.Accelerator(cpu=True), scripts.known_model()
+    model, _ = accelerator.prepare(model, torch.optim.AdamW(model.parameters()))
+    ids = torch.tensor([[1, 2, 3]])
+    accelerator.backward(model(ids, labels=ids).loss)
+    with pytest.raises(yk.UnsupportedError, match=r"inputs_embeds.*holds a step's gradient"):
+        model(inputs_embeds=torch.zeros(1, 3, 16))

@@ -37,6 +37,25 @@ def test_a_script_runs_as_under_python(tmp_path):
     assert (process.returncode, process.stdout) == (7, "__main__ train.py ['x'] False\n")
 
 
+def test_a_failing_script_ends_as_under_python(tmp_path):
+    script = """
+        import atexit, pickle, sys
+
+        class Note:
+            pass
+
+        atexit.register(lambda: print(sys.argv, pickle.dumps(Note())))
+        raise KeyboardInterrupt
+    """
+    found, real = yoke_run(tmp_path, "train.py", train=script), python(tmp_path, "train.py")
+    assert "Note" in real.stdout
+    assert (found.returncode, found.stdout, found.stderr) == (
+        real.returncode,
+        real.stdout,
+        real.stderr,
+    )
+
+
 @pytest.mark.parametrize(
     ("arguments", "message"),
     [
@@ -77,6 +96,17 @@ def test_scripts_get_yokes_names_and_the_libraries_keep_their_own(tmp_path):
             real = trl.DPOConfig.__mro__[-2]
             assert pickle.loads(pickle.dumps(real)) is real
             assert pickle.loads(cloudpickle.dumps(accelerate)) is accelerate
+
+            from unittest import mock
+            with mock.patch("transformers.trainer.Trainer") as stub:
+                assert transformers.trainer.Trainer is stub
+            assert transformers.trainer.Trainer is yoke.Trainer
+
+            import dataclasses
+            del real.__dataclass_fields__["use_cache"]  # as in a release that lacks it
+            Own = dataclasses.make_dataclass("Own", [("use_cache", int, 0)])
+            parser = transformers.HfArgumentParser((yoke.TrainingArguments, Own))
+            assert parser.parse_args_into_dataclasses(["--use_cache", "5"])[1].use_cache == 5
 
             child = multiprocessing.get_context("spawn").Process(target=show, args=["spawned"])
             child.start()

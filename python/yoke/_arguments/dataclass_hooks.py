@@ -15,6 +15,7 @@ import types
 from collections.abc import Callable
 from typing import Any
 
+from yoke import _refusals
 from yoke._arguments import parsing
 
 Fields = dict[str, dataclasses.Field[Any]]
@@ -65,6 +66,7 @@ class _FieldsByReader:
             return {name: self._fields.get(name) or make_field(name, Any, None) for name in names}
         if reader.f_back.f_code.co_name == "_add_dataclass_arguments":
             parsing.extend(reader.f_back.f_locals.get("self"), owner)
+            return parsing.fields_to_parse(owner, self._fields)
         return self._fields
 
 
@@ -78,6 +80,14 @@ def _is_generated(function: Any, owner: type) -> bool:
 
 class WithExtras(abc.ABCMeta):
     """Wraps the two attributes as `dataclass` sets them."""
+
+    def __instancecheck__(cls, instance: object) -> bool:
+        """To a script under `yoke.patch()`, one of yoke's classes is its namesake too."""
+        bases = type(instance).__mro__
+        if cls in bases or not (_refusals.is_patched and cls.__module__.startswith("yoke.")):
+            return cls in bases
+        real = [base for base in bases if base.__module__.startswith(("transformers.", "trl."))]
+        return any(base.__name__ == cls.__name__ for base in real)
 
     def __setattr__(cls, name: str, value: Any) -> None:
         if name == "__dataclass_fields__" and isinstance(value, dict):

@@ -8,8 +8,11 @@ import argparse
 import contextlib
 import dataclasses
 import functools
+import importlib
 from collections.abc import Iterator, Mapping
 from typing import TYPE_CHECKING, Any
+
+from yoke import _refusals
 
 _PRECISIONS = ("bf16", "fp16")
 
@@ -17,6 +20,23 @@ if TYPE_CHECKING:
     _Parser = Any
 else:
     _Parser = object
+
+
+def fields_to_parse(kind: type, fields: dict[str, Any]) -> dict[str, Any]:
+    """Under `yoke.patch()`, without those that the installed release lacks: a script that was
+    written for that one may have a flag of the same name."""
+    if not _refusals.is_patched:
+        return fields
+    own = next(base for base in kind.__mro__ if base.__module__.startswith("yoke."))
+    try:
+        library = importlib.import_module("trl" if own.__name__ == "SFTConfig" else "transformers")
+        known = set(getattr(library, own.__name__).__dataclass_fields__)
+    except ImportError:
+        return fields
+    for base in kind.__mro__:
+        if not base.__module__.startswith("yoke."):
+            known.update(vars(base).get("__annotations__", ()))
+    return {name: field for name, field in fields.items() if name in known}
 
 
 class _HfParser(_Parser):  # type: ignore[misc]
@@ -51,7 +71,7 @@ class _HfParser(_Parser):  # type: ignore[misc]
             unset = {name for name in _PRECISIONS if fields.get(name) is None}
             return kind(**{k: v for k, v in fields.items() if k not in unset}, **extras)
 
-        vars(make)["__dataclass_fields__"] = kind.__dataclass_fields__
+        vars(make)["__dataclass_fields__"] = fields_to_parse(kind, kind.__dataclass_fields__)
         self.dataclass_types = [make if other is kind else other for other in kinds]
         try:
             yield

@@ -1,8 +1,8 @@
 """Turns an object of yoke's into one of the real library's, so that every reference follows."""
 
+import functools
 import importlib
 import inspect
-from collections.abc import Iterator
 from typing import Any
 
 from yoke._errors import UnsupportedError
@@ -17,6 +17,9 @@ _HOMES = {
     "Accelerator": "accelerate",
 }
 
+_as_written: dict[type, dict[str, Any]] = {}
+"""The members of yoke's classes, from before a script could assign to them."""
+
 
 class ImpossibleError(UnsupportedError):
     """Why a run cannot be handed over, as a clause."""
@@ -30,12 +33,12 @@ def derives_from_yoke(thing: object) -> bool:
     return any(map(is_yokes, type(thing).__mro__))
 
 
-def _public_class(kind: type) -> type:
+def public_class(kind: type) -> type:
     return next(base for base in kind.__mro__ if is_yokes(base) and base.__name__ in _HOMES)
 
 
 def library_of(kind: type) -> str:
-    return _HOMES[_public_class(kind).__name__]
+    return _HOMES[public_class(kind).__name__]
 
 
 def original_of(kind: type) -> Any:
@@ -46,17 +49,48 @@ def original_of(kind: type) -> Any:
             module = importlib.import_module(name)
         except ImportError as error:
             raise ImpossibleError(f"{error.name or name} is not installed") from error
-    return getattr(module, _public_class(kind).__name__)
+    return getattr(module, public_class(kind).__name__)
 
 
-def _put_in_by_script(kind: type) -> Iterator[tuple[str, Any]]:
-    """The functions that a script has assigned to yoke's classes, as in `Trainer.log = ...`."""
-    for base in filter(is_yokes, reversed(kind.__mro__)):
-        for name, member in vars(base).items():
-            if inspect.isfunction(member) and not name.startswith("__"):
-                package = member.__globals__.get("__name__", "").partition(".")[0]
-                if package != "yoke":
-                    yield name, member
+def note_members(kind: type) -> None:
+    _as_written[kind] = dict(vars(kind))
+
+
+def _is_put_in(owner: type, name: str, member: object) -> bool:
+    if owner in _as_written:
+        return member is not _as_written[owner].get(name) and name != "__slotnames__"
+    if not inspect.isfunction(member) or name.startswith("__"):
+        return False
+    return bool(member.__globals__.get("__name__", "").partition(".")[0] != "yoke")
+
+
+def put_in_by_script(public: type) -> dict[str, Any]:
+    """What a script has assigned to one of yoke's classes, as in `Trainer.log = ...`."""
+    members = vars(public).items()
+    return {name: member for name, member in members if _is_put_in(public, name, member)}
+
+
+def _stand_ins() -> list[type]:
+    return [kind for kind in _as_written if kind.__name__ in _HOMES]
+
+
+def _order_with_originals(kind: type) -> list[type]:
+    """The MRO that `kind` would have, had the script got the libraries' classes."""
+    meant: dict[type, type] = {object: object}
+
+    def with_original(base: type) -> Any:
+        return original_of(base) if is_yokes(base) else base
+
+    @functools.cache
+    def empty_twin(real: type) -> type:
+        if real is object:
+            return real
+        bases = dict.fromkeys(empty_twin(with_original(base)) for base in real.__bases__)
+        twin = type(real.__name__, tuple(bases), {})
+        meant[twin] = real
+        return twin
+
+    return [meant[twin] for twin in empty_twin(with_original(kind)).__mro__]
 
 
 def rebase(kind: type, members: dict[str, Any]) -> tuple[type, Any]:
@@ -64,24 +98,36 @@ def rebase(kind: type, members: dict[str, Any]) -> tuple[type, Any]:
 
     The script's classes stay as they are, and `super()` in their methods reaches the library.
     Also returns the class that stands where yoke's began: `super(that, object)` skips the script.
+    `members` come before the script's own.
     """
-    original = original_of(kind)
-    place = next(index for index, base in enumerate(kind.__mro__) if is_yokes(base))
-    names = {"__module__": original.__module__}
-    boundary = type(original.__name__, (), names | dict(_put_in_by_script(kind)))
-    start = type(original.__name__, (), names)
-    scripts = kind.__mro__[:place]
-    later = [base for base in kind.__mro__[place:] if not is_yokes(base)]
-    added = [base for base in original.__mro__ if base not in later]
-    ancestors = [*scripts, boundary, start, *added, *later]
+    order = _order_with_originals(kind)
+    names = {"__module__": order[0].__module__}  # or `is_yokes` would hold for the new classes
+    start = type("Start", (), names)
+    publics = [base for base in kind.__mro__ if is_yokes(base) and base.__name__ in _HOMES]
+    by_original = {(library_of(own), own.__name__): own for own in (*_stand_ins(), *publics)}
+    # The script's own __init_subclass__ has seen `kind` already.
+    ancestors = [type("Front", (), names | members | {"__init_subclass__": lambda _: None})]
+    for base in order:
+        if own := by_original.get((base.__module__.partition(".")[0], base.__name__)):
+            ancestors.append(type(base.__name__, (), names | put_in_by_script(own)))
+            ancestors += [start] if [own] == publics[:1] else []
+        ancestors.append(base)
 
     class Rebased(type(kind)):  # type: ignore[misc]
         def mro(cls) -> list[type]:
             return [cls, *ancestors]
 
-    module = kind.__module__ if scripts else original.__module__
-    bases = (*scripts[:1], original)
-    return Rebased(kind.__name__, bases, {"__module__": module} | members), start
+        def __call__(cls, *arguments: Any, **named: Any) -> Any:
+            return kind(*arguments, **named)
+
+    return Rebased(kind.__name__, (order[0],), names), start
+
+
+def needs_rebase(real_trainer: type) -> bool:
+    """Whether a trainer that derives from a library's own would miss something of the script's."""
+    names = {base.__name__ for base in real_trainer.__mro__}
+    is_patched = any(put_in_by_script(own) for own in _stand_ins() if own.__name__ in names)
+    return is_patched or any(map(is_yokes, real_trainer.__mro__))
 
 
 def set_class(thing: object, kind: type) -> None:

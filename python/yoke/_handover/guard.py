@@ -2,7 +2,7 @@
 
 import functools
 import inspect
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from typing import Any, TypeVar
 
@@ -51,7 +51,10 @@ class Handover:
     """Whether the refusal may lead to one: not under `native_only`, nor once work would be lost."""
     perform: Callable[[Any, Refusal], Any]
     """Returns the class after which the library's methods come."""
-    mark: Callable[[Any], Any] = lambda _: None
+    mark: Callable[[Any, str], Any] = lambda *_: None
+    """Is given the object and the method's name."""
+    lacking: Mapping[str, str] = field(default_factory=dict)
+    """A remedy for each private method of the original class that yoke may lack."""
 
 
 def _by_name(function: Callable[..., Any], arguments: Any, named: Any) -> dict[str, Any]:
@@ -85,9 +88,32 @@ def _attempt(
             history.attributes = (vars(self).keys() - earlier) | {_HISTORY}
 
 
-def _guarded(owner: type, public: type, name: str, handover: Handover) -> Callable[..., Any]:
-    """`owner` defines the method: it is `public` or one of its bases."""
-    method, is_constructor = vars(owner)[name], name == "__init__"
+def _perform(self: Any, refusal: Refusal, handover: Handover) -> Any:
+    """None if it is not wanted, or impossible. The refusal's text then says what is in the way."""
+    if _refusals.is_native_only():
+        return None
+    try:
+        return handover.perform(self, refusal) if handover.is_wanted(self, refusal) else None
+    except ImpossibleError as obstacle:
+        library, error = classes.library_of(type(self)), refusal.error
+        error.args = (f"{error}. The run cannot be handed to {library}: {obstacle}",)
+        return None
+
+
+def hand_over_for(self: Any, error: UnsupportedError, handover: Handover) -> bool:
+    """For a refusal that comes from none of the object's methods. Returns whether it was done."""
+    history = vars(self).get(_HISTORY)
+    if history is None or history.is_in_call:
+        return False
+    return _perform(self, Refusal(error, "", history, None), handover) is not None
+
+
+def _guarded(
+    owner: type, public: type, name: str, method: Callable[..., Any], handover: Handover | None
+) -> Callable[..., Any]:
+    """`owner` defines the method: it is `public` or one of its bases. Without `handover`, the
+    method only follows an object that has been handed over."""
+    is_constructor = name == "__init__"
 
     def call(self: Any, /, *arguments: Any, **named: Any) -> Any:
         if not issubclass(type(self), owner):  # `Trainer.log(self, ...)` after a hand-over
@@ -95,33 +121,40 @@ def _guarded(owner: type, public: type, name: str, handover: Handover) -> Callab
         history = vars(self).get(_HISTORY)
         if is_constructor and not (history and history.is_in_call):
             history = vars(self)[_HISTORY] = History(_by_name(method, arguments, named))
-        if history is None or history.is_in_call:
+        if handover is None or history is None or history.is_in_call:
             return method(self, *arguments, **named)
 
-        mark = handover.mark(self)
+        mark = handover.mark(self, name)
         own_call = functools.partial(method, self, *arguments, **named)
         result, error = _attempt(self, history, is_constructor, own_call)
         if error is None:
             history.forget_large_keywords()
             return result
-        refusal = Refusal(error, name, history, mark)
-        if _refusals.is_native_only() or not handover.is_wanted(self, refusal):
+        start = _perform(self, Refusal(error, name, history, mark), handover)
+        if start is None:
             raise error
-        try:
-            start = handover.perform(self, refusal)
-        except ImpossibleError as obstacle:
-            library = classes.library_of(public)
-            error.args = (f"{error}. The run cannot be handed to {library}: {obstacle}",)
-            raise error from None
-        del error, refusal  # whose traceback holds on to the engine
+        del error  # whose traceback holds on to the engine
         if is_constructor:
             return None
         return getattr(super(start, self), name)(*arguments, **named)
 
     if isinstance(method, RefusedMethod):
-        call.__name__ = name
+        call.__name__, method.name = name, f"{public.__name__}.{name}"
         return call
     return functools.wraps(method)(call)
+
+
+class _LackingMethod:
+    """A private method of the original class. A script that was written for that one may wrap it,
+    or call it and so have the object handed over."""
+
+    def __init__(self, name: str, call: Callable[..., Any]) -> None:
+        self._name, self._call = name, call
+
+    def __get__(self, instance: object, owner: type) -> Any:
+        if not _refusals.can_wait():
+            raise AttributeError(f"{owner.__name__} has no {self._name!r} in yoke")
+        return self._call.__get__(instance, owner)
 
 
 def guarded_by(handover: Handover) -> Callable[[Class], Class]:
@@ -134,9 +167,15 @@ def guarded_by(handover: Handover) -> Callable[[Class], Class]:
             for name, member in list(vars(owner).items()):
                 is_method = inspect.isfunction(member) or isinstance(member, RefusedMethod)
                 is_public = not name.startswith("_") or (name == "__init__" and owner is public)
-                if is_method and is_public:
-                    setattr(owner, name, _guarded(owner, public, name, handover))
+                if is_method and (is_public or not name.startswith("__")):
+                    own_handover = handover if is_public else None
+                    setattr(owner, name, _guarded(owner, public, name, member, own_handover))
+        for name, remedy in handover.lacking.items():
+            if not hasattr(public, name):
+                call = _guarded(public, public, name, RefusedMethod(remedy), handover)
+                setattr(public, name, _LackingMethod(name, call))
         public._is_guarded = True  # type: ignore[attr-defined]
+        classes.note_members(public)
         return public
 
     return decorate

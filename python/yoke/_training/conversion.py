@@ -21,7 +21,7 @@ def _fields(kind: type) -> list[str]:
 
 def _wishes(args: Any) -> dict[str, Any]:
     """The values of its fields and extras, without those that say nothing about the script."""
-    if isinstance(args, TrainingArguments):
+    if TrainingArguments in type(args).__mro__:
         values = {
             name: getattr(args, name) for name in args._names_to_copy() if hasattr(args, name)
         }
@@ -55,8 +55,12 @@ class GivenArguments:
 
     def __init__(self, args: Any, kind: type[TrainingArguments]) -> None:
         needless.start_run()
-        self._given = kind() if args is None else args
-        self._own = self._given if isinstance(self._given, kind) else _convert(args, kind)
+        self._given, self._kind = kind() if args is None else args, kind
+        self._take()
+
+    def _take(self) -> None:
+        is_own = self._kind in type(self._given).__mro__  # isinstance() takes the real ones too
+        self._own = self._given if is_own else _convert(self._given, self._kind)
         self._seen = {name: getattr(self._given, name) for name in _fields(type(self._given))}
 
     def original(self) -> Any:
@@ -64,6 +68,8 @@ class GivenArguments:
 
     def current(self) -> TrainingArguments:
         """As the trainer's own kind, with whatever the script has set on the original since."""
+        if self._kind not in type(self._own).__mro__:  # another trainer has handed them over
+            self._take()
         if self._own is not self._given:
             for name, value in vars(self._given).items():
                 is_public = not name.startswith("_") and name not in _INTERNAL

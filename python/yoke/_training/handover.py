@@ -4,7 +4,7 @@ import dataclasses
 import importlib
 import inspect
 import os
-from typing import Any
+from typing import Any, NamedTuple
 
 from yoke import _refusals, _seeds
 from yoke._errors import UnsupportedError
@@ -17,6 +17,7 @@ from yoke._models.model import PreTrainedModel
 from yoke._text.collators import DataCollatorWithPadding
 from yoke._training import callbacks, optimizer_link
 from yoke._training.conversion import GivenArguments
+from yoke._training.overrides import REMEDIES
 from yoke._training.sft_formatting import Formatter
 
 _ATTRIBUTES = """
@@ -30,6 +31,17 @@ def _state(trainer: Any) -> Any:
     return vars(trainer).get("state")
 
 
+class _Mark(NamedTuple):
+    state: Any
+    random_states: dict[str, Any] | None
+    """An attempt may draw numbers before it is refused."""
+
+
+def _mark(trainer: Any, method: str) -> _Mark:
+    may_draw = method in ("__init__", "train", "evaluate", "predict", "hyperparameter_search")
+    return _Mark(_state(trainer), _seeds.capture() if may_draw else None)
+
+
 def _is_wanted(trainer: Any, refusal: Refusal) -> bool:
     """Not once the refused call has made a step, which the library would make again."""
     history = refusal.history
@@ -37,7 +49,24 @@ def _is_wanted(trainer: Any, refusal: Refusal) -> bool:
     if _refusals.is_native_only(getattr(args, "native_only", None)):
         return False
     state = _state(trainer)  # which each train() makes anew
-    return state is refusal.mark or not getattr(state, "global_step", 0)
+    return state is refusal.mark.state or not getattr(state, "global_step", 0)
+
+
+def _removed_callbacks(trainer: Any) -> set[str]:
+    """The classes' names, which are the library's too, of those that the script has taken out."""
+    present = {id(callback) for callback in trainer.callback_handler.callbacks}
+    added = trainer._stock_callbacks.added.values()
+    return {type(callback).__name__ for callback in added if id(callback) not in present}
+
+
+def _keep_callbacks(trainer: Any, earlier: Any, removed: set[str]) -> None:
+    """`earlier` is the handler from before, which may be one of the script's."""
+    own = {id(callback) for callback in earlier.callbacks}
+    handler = trainer.callback_handler
+    kept = [c for c in handler.callbacks if id(c) in own or type(c).__name__ not in removed]
+    if not classes.is_yokes(type(earlier)):
+        handler = trainer.callback_handler = earlier
+    handler.callbacks = kept
 
 
 def _callbacks(trainer: Any, history: History) -> list[Any]:
@@ -108,6 +137,8 @@ def _arguments(trainer: Any, history: History, has_settings: bool) -> Any:
     Only yoke's arguments take settings under the names that a trainer once took them by."""
     given = vars(trainer).get("_given_args")
     args = given.original() if given else history.keywords.get("args")
+    if history.keywords.get("args") is None and not (has_settings or history.is_constructed):
+        return None
     if not has_settings and isinstance(args, classes.original_of(trainer.arguments_class)):
         return args
     return (given or GivenArguments(args, trainer.arguments_class)).current()
@@ -125,19 +156,22 @@ def _take_settings(original: Any, keywords: dict[str, Any]) -> dict[str, Any]:
 
 
 def _members(own_class: type) -> dict[str, Any]:
-    def load_from_checkpoint(self: Any, folder: str, *more: Any, **named: Any) -> Any:
-        if os.path.exists(os.path.join(folder, "yoke_checkpoint.json")):
+    def load_optimizer(self: Any, folder: str | None, *more: Any, **named: Any) -> Any:
+        if folder and os.path.exists(os.path.join(folder, "yoke_checkpoint.json")):
             raise UnsupportedError(
                 f"{folder} is yoke's, and transformers would resume it without the optimizer's "
                 "state; load its model with from_pretrained(), and train without resuming"
             )
-        return super(type(self), self)._load_from_checkpoint(folder, *more, **named)
+        front: Any = type(self).__mro__[1]
+        return super(front, self)._load_optimizer_and_scheduler(folder, *more, **named)
 
-    return {
+    members = {
         "__class__": property(lambda _: own_class),  # so that isinstance() answers as before
-        "_load_from_checkpoint": load_from_checkpoint,
-        "tokenizer": _SameAsProcessingClass(),
+        "_load_optimizer_and_scheduler": load_optimizer,
     }
+    if classes.is_yokes(next(base for base in own_class.__mro__ if "tokenizer" in vars(base))):
+        members["tokenizer"] = _SameAsProcessingClass()
+    return members
 
 
 class _SameAsProcessingClass:
@@ -170,7 +204,10 @@ def _perform(trainer: Any, refusal: Refusal) -> Any:
         announcement.make_room()
     if optimizer := keywords.get("optimizers", (None, None))[0]:
         optimizer_link.unlink(optimizer)
-    state, random_states = _state(trainer), _seeds.capture()
+    state, handler = _state(trainer), vars(trainer).get("callback_handler")
+    removed = _removed_callbacks(trainer) if history.is_constructed else set()
+    random_states = refusal.mark.random_states or _seeds.capture()
+    _seeds.restore(random_states)
     for name in history.attributes | {"accelerator", "_created_lr_scheduler", "_usual"}:
         vars(trainer).pop(name, None)
     set_by_script = {k: v for k, v in vars(trainer).items() if not k.startswith("_")}
@@ -181,10 +218,11 @@ def _perform(trainer: Any, refusal: Refusal) -> Any:
     if history.is_constructed:
         _seeds.restore(random_states)  # the constructor has seeded them a second time
         vars(trainer).update(set_by_script)
+        _keep_callbacks(trainer, handler, removed)
         for field in dataclasses.fields(trainer.state):
             if field.name != "stateful_callbacks" and hasattr(state, field.name):
                 setattr(trainer.state, field.name, getattr(state, field.name))
     return start
 
 
-TRAINERS = Handover(is_wanted=_is_wanted, perform=_perform, mark=_state)
+TRAINERS = Handover(is_wanted=_is_wanted, perform=_perform, mark=_mark, lacking=REMEDIES)

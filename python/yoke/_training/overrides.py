@@ -27,7 +27,7 @@ _REPLACED = {
         _load_callback_state _issue_warnings_after_load _tune_save_checkpoint""",
     "upload the output folder with `hf upload`": "_push_from_checkpoint _finish_current_push",
 }
-_REMEDIES = {name: remedy for remedy, names in _REPLACED.items() for name in names.split()}
+REMEDIES = {name: remedy for remedy, names in _REPLACED.items() for name in names.split()}
 
 
 class MissingMemberError(UnsupportedError, AttributeError):
@@ -35,11 +35,11 @@ class MissingMemberError(UnsupportedError, AttributeError):
 
 
 def remedy_for(name: str) -> str | None:
-    return _REMEDIES.get(name)
+    return REMEDIES.get(name)
 
 
 def refuse_overrides(trainer: object) -> None:
-    for name, remedy in _REMEDIES.items():
+    for name, remedy in REMEDIES.items():
         if is_overridden(trainer, name):
             raise UnsupportedError(
                 f"{type(trainer).__name__} overrides {name}, which yoke would never use; {remedy}"
