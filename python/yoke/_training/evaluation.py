@@ -98,7 +98,7 @@ def _own_batches(loader: Any) -> Iterator[tuple[Any, bool]]:
     elif has_numbers:
         rounds = dealing.chunks(dealing.draw(source), processes)
     else:
-        rounds = dealing.from_first_process(dealing.chunks(source, processes))
+        rounds = dealing.from_first_process(dealing.chunks(dealing.read_alone(source), processes))
     for batches in rounds:
         counts = process < len(batches)
         batch = batches[process if counts else 0]
