@@ -14,14 +14,19 @@ _TRAINING = ("Trainer", "TrainingArguments")
 _SEQ2SEQ = ("Seq2SeqTrainer", "Seq2SeqTrainingArguments")
 _SFT = ("SFTTrainer", "SFTConfig")
 _DROPPED_COLLATOR = "DataCollatorForCompletionOnlyLM"  # which many scripts for TRL still import
+_HOMES = {_DROPPED_COLLATOR: "yoke._training.sft_completions"}
+_HOMES |= dict.fromkeys(("AdamW", "setup_chat_format"), "yoke._patching.dropped")
 
 SWAPPED = {
-    "transformers": (*_TRAINING, *_SEQ2SEQ),
+    "transformers": (*_TRAINING, *_SEQ2SEQ, "AdamW"),
+    "transformers.optimization": ("AdamW",),
     "transformers.trainer": _TRAINING,
     "transformers.trainer_seq2seq": ("Seq2SeqTrainer", "Trainer"),
     "transformers.training_args": ("TrainingArguments",),
     "transformers.training_args_seq2seq": ("Seq2SeqTrainingArguments", "TrainingArguments"),
-    "trl": (*_SFT, _DROPPED_COLLATOR),
+    "trl": (*_SFT, _DROPPED_COLLATOR, "setup_chat_format"),
+    "trl.models": ("setup_chat_format",),
+    "trl.models.utils": ("setup_chat_format",),
     "trl.trainer": (*_SFT, _DROPPED_COLLATOR),
     "trl.trainer.utils": (_DROPPED_COLLATOR,),
     "trl.trainer.sft_trainer": _SFT,
@@ -41,8 +46,7 @@ _SPELT_OUT = ("IMPORT_FROM", "IMPORT_STAR", "CALL_INTRINSIC_1", "LOAD_ATTR", "LO
 
 
 def own(name: str) -> Any:
-    home = "yoke._training.sft_completions" if name == _DROPPED_COLLATOR else "yoke"
-    return getattr(importlib.import_module(home), name)
+    return getattr(importlib.import_module(_HOMES.get(name, "yoke")), name)
 
 
 def _package(frame: FrameType) -> str:
