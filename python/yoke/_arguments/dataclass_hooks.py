@@ -27,6 +27,12 @@ def make_field(name: str, kind: Any, default: Any, help_text: str = "") -> datac
     return field  # type: ignore[no-any-return]
 
 
+@functools.cache
+def _listed_field(name: str) -> dataclasses.Field[Any]:
+    """`dataclasses.fields` passes over one that no dataclass has declared."""
+    return dataclasses.fields(dataclasses.make_dataclass("Holder", [name]))[0]
+
+
 class _Constructor:
     """A generated `__init__`, after the instance has taken the extras out of the keywords.
 
@@ -52,7 +58,7 @@ class _Constructor:
 
 
 class _FieldsByReader:
-    """`__dataclass_fields__`. Two readers have to know of the extras, and offer no other hook."""
+    """`__dataclass_fields__`. Three readers have to know of the extras, and offer no other hook."""
 
     def __init__(self, fields: Fields) -> None:
         self._fields = fields
@@ -64,6 +70,9 @@ class _FieldsByReader:
         if instance is not None and reader.f_code.co_name in ("replace", "_replace"):
             names = instance._names_to_copy()
             return {name: self._fields.get(name) or make_field(name, Any, None) for name in names}
+        if instance is not None and reader.f_back.f_code.co_name == "_asdict_inner":
+            others = [name for name in instance._extras_in_use() if name not in self._fields]
+            return self._fields | {name: _listed_field(name) for name in others}
         if reader.f_back.f_code.co_name == "_add_dataclass_arguments":
             parsing.extend(reader.f_back.f_locals.get("self"), owner)
             return parsing.fields_to_parse(owner, self._fields)

@@ -13,6 +13,7 @@ import torch
 from yoke._arrays import to_numpy, untracked
 from yoke._errors import UnsupportedError
 from yoke._models import stock
+from yoke._models.aliases import Aliases
 from yoke._models.model import PreTrainedModel
 from yoke._models.parameters import Parameter, refuse_hook
 from yoke._models.torch_types import Gradient, operation_name, reads_no_values
@@ -85,7 +86,10 @@ class _LinkedParameter(torch.nn.Parameter):  # type: ignore[misc]
                 if isinstance(argument, _LinkedParameter):
                     argument._link.lend(argument, hides_writes=operation_name(function) == "data")
         with untracked():
-            return function(*args, **kwargs or {})
+            result = function(*args, **kwargs or {})
+        if args and isinstance(args[0], _LinkedParameter):
+            args[0]._link.aliases.note(result, args[0], operation_name(function))
+        return result
 
 
 class Link:
@@ -100,6 +104,7 @@ class Link:
         self._versions: list[int] = []
         self._checksums: dict[str, int] = {}
         """Of the parameters whose `.data` is out, since PyTorch does not count writes to that."""
+        self.aliases = Aliases(self.lend)
         self.runs_calls: Callable[[], bool] = lambda: False
         """Whether the engine would now take a call of the model."""
         self.hand_over: Callable[[UnsupportedError], bool] = lambda _: False
@@ -128,6 +133,7 @@ class Link:
             parameter.__class__ = self._kind
 
     def detach(self) -> None:
+        self.aliases.unwatch()
         for parameter, kind in zip(self._parameters.values(), self._earlier_kinds, strict=True):
             parameter.__class__ = kind
 
@@ -147,6 +153,7 @@ class Link:
 
     def take_writes(self) -> bool:
         """Whether the script has written to a parameter since this was last asked."""
+        self.aliases.watch()
         versions, checksums = self._versions, self._checksums
         self._versions, self._checksums = self._read_versions(), {}
         return versions != self._versions or any(

@@ -67,6 +67,16 @@ class HiddenStates(Sequence[Any]):
         return self._read_last() if found == self._count - 1 else self._read_all()[found]
 
 
+def _replaceable(compute: Callable[["ModelOutput"], Any]) -> Any:
+    """A part that the script may assign, as in `output.loss = output.loss / 2`."""
+    name = compute.__name__
+
+    def read(output: "ModelOutput") -> Any:
+        return output.assigned[name] if name in output.assigned else compute(output)
+
+    return property(read, lambda output, value: output.__setitem__(name, value))
+
+
 class ModelOutput(Mapping[str, Any]):
     """Each part is computed when it is first read: most steps need only one."""
 
@@ -89,6 +99,7 @@ class ModelOutput(Mapping[str, Any]):
             places = engine.take_places(len(batch.rows), self._expects_backward, dealt)
         self._call = Call(engine, Rows(batch.rows), places)
         self._results: dict[str, Any] = {}
+        self.assigned: dict[str, Any] = {}
         self._label_weight = 0.0
         if self._expects_backward and engine.has_own_optimizer:
             engine.lazy_outputs.append(weakref.WeakMethod(self.compute))
@@ -136,7 +147,7 @@ class ModelOutput(Mapping[str, Any]):
 
         self._results[name] = self._for_script(name, pad_outputs(values, where), backward)
 
-    @property
+    @_replaceable
     def loss(self) -> Any:
         if self.replay.is_due():
             return self.replay.part("loss")
@@ -166,7 +177,7 @@ class ModelOutput(Mapping[str, Any]):
             return False
         return self._engine.count_outputs(self._call.rows, None)[0] == len(batch.rows)
 
-    @property
+    @_replaceable
     def logits(self) -> Any:
         if self.replay.is_due():
             return self.replay.part("logits")
@@ -228,12 +239,11 @@ class ModelOutput(Mapping[str, Any]):
         return self._inner("past_key_values")
 
     def __iter__(self) -> Iterator[str]:
-        if self.batch.has_labels:
-            yield "loss"
-        yield "logits"
+        names = ["loss", "logits"] if self.batch.has_labels else ["logits"]
         if self.batch.wants_hidden_states:
             has_decoder = self.batch.family.is_encoder_decoder
-            yield "decoder_hidden_states" if has_decoder else "hidden_states"
+            names.append("decoder_hidden_states" if has_decoder else "hidden_states")
+        return iter(dict.fromkeys([*names, *self.assigned]))
 
     def __len__(self) -> int:
         return sum(1 for _ in self)
@@ -241,10 +251,14 @@ class ModelOutput(Mapping[str, Any]):
     def __getitem__(self, key: str | int | slice) -> Any:
         names = list(iter(self))
         if isinstance(key, slice):
-            return tuple(getattr(self, name) for name in names[key])
+            return tuple(self[name] for name in names[key])
         if isinstance(key, str) and key not in (*names, "last_hidden_state"):
             raise KeyError(str(missing_labels(self.batch.task)) if key == "loss" else key)
-        return getattr(self, key if isinstance(key, str) else names[key])
+        name = key if isinstance(key, str) else names[key]
+        return self.assigned[name] if name in self.assigned else getattr(self, name)
+
+    def __setitem__(self, name: str, value: Any) -> None:
+        self.assigned[name] = vars(self)[name] = value
 
     def __contains__(self, key: object) -> bool:
         return key in list(self)
