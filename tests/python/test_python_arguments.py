@@ -241,6 +241,36 @@ def test_a_subclass_keeps_its_own_names(patched):
     assert other.native_options().keys() & {"dropout", "class_weights"} == {"dropout"}
 
 
+@dataclasses.dataclass
+class WithYokesNames(yk.TrainingArguments):
+    zero_stage: int = 2
+    dropout: float = 0.25
+
+
+def test_a_subclass_may_redeclare_yokes_options():
+    options = WithYokesNames().native_options()
+    assert (options["zero_stage"], options["dropout"]) == (2, 0.25)
+
+
+def test_anothers_subclass_redeclares_only_the_unmistakable_ones(patched):
+    assert WithYokesNames().native_options().keys() & {"zero_stage", "dropout"} == {"zero_stage"}
+
+
+@pytest.mark.parametrize(("is_patched", "wanted"), [(True, None), (False, "earlier")])
+def test_anothers_script_resumes_only_through_train(monkeypatch, is_patched, wanted):
+    monkeypatch.setattr(_refusals, "is_patched", is_patched)
+    args = yk.TrainingArguments(resume_from_checkpoint="earlier")
+    assert args.native_options().get("resume_from_checkpoint") == wanted
+    assert args.resume_from_checkpoint == "earlier"
+
+
+def test_asdict_keeps_yokes_options():
+    args = yk.TrainingArguments(dropout=0.1, warmup_ratio=0.2, bf16=False, fp16=False)
+    values = dataclasses.asdict(args)
+    assert (values["dropout"], values["warmup_ratio"]) == (0.1, 0.2)
+    assert yk.TrainingArguments(**values).native_options() == args.native_options()
+
+
 def test_copies_have_the_same_options():
     @dataclasses.dataclass
     class Local(yk.Seq2SeqTrainingArguments):
