@@ -44,7 +44,8 @@ def test_three_processes_train_and_predict_as_one(launch, tmp_path, settings):
     launch(rank_scripts.train_and_predict, 1, model, rows, tmp_path / "1", {})
     launch(rank_scripts.train_and_predict, 3, model, rows, tmp_path / "3", settings)
     (alone,), reports = reports_in(tmp_path / "1"), reports_in(tmp_path / "3")
-    assert len(reports) == 3 and alone["metrics"][1] == 11 and not alone.pop("has_torch")
+    assert len(reports) == 3 and alone["metrics"][1] == 11
+    alone["has_torch"] = False  # that one ran in this process; the three must not have needed it
     for report in reports:
         for name, wanted in alone.items():
             assert report[name] == approx(wanted, rel=1e-5, abs=1e-5)
