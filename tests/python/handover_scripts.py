@@ -305,6 +305,23 @@ def gradient_hook_in_loop(folder):
     return two_epochs(loss_of)
 
 
+def gradient_read_in_loop(folder):
+    """After earlier batches of the same step."""
+
+    def loss_of(model, ids):
+        gradient = model.lm_head.weight.grad
+        factor = 1 if gradient is None else 1 + gradient.abs().sum()
+        return factor * model(ids, labels=ids).loss
+
+    return two_epochs(loss_of)
+
+
+def real_class_by_getattr(folder):
+    kind = getattr(transformers.trainer, "Trainer")  # noqa: B009
+    args = transformers.TrainingArguments(folder, **SETTINGS)
+    return [kind(known_model(), args, train_dataset=ROWS).train().training_loss]
+
+
 def main():
     """Arguments: a folder, and the scripts' names. Process 0 writes results.json there."""
     folder, results = Path(sys.argv[1]), {}

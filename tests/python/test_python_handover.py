@@ -30,6 +30,8 @@ CAUSES = {
     "inner_layer_in_loop": "hidden_states",
     "penalty_in_loop": "through PyTorch",
     "gradient_hook_in_loop": "hook",
+    "gradient_read_in_loop": ".grad has no",
+    "real_class_by_getattr": "by getattr()",
     "plain_module": "Linear",
     "plain_module_prepared_last": "Linear",
 }
@@ -153,5 +155,6 @@ def test_a_loop_is_not_handed_over_without_its_gradient():
     model, _ = accelerator.prepare(model, torch.optim.AdamW(model.parameters()))
     ids = torch.tensor([[1, 2, 3]])
     accelerator.backward(model(ids, labels=ids).loss)
+    accelerator.clip_grad_norm_(model.parameters(), 0.1)
     with pytest.raises(yk.UnsupportedError, match=r"inputs_embeds.*holds a step's gradient"):
         model(inputs_embeds=torch.zeros(1, 3, 16))

@@ -28,11 +28,12 @@ def _is_wanted(accelerator: Any, refusal: Refusal) -> bool:
 
 
 def _check_moment(accelerator: Any, refusal: Refusal) -> None:
-    """A gradient cannot leave the engine, and processes can only go over together."""
-    if any(model.gradient for model in accelerator._live_models()):
+    """PyTorch has to make any gradient anew, and processes can only go over together."""
+    gradients = [model.gradient for model in accelerator._live_models() if model.gradient]
+    if any(accelerator.scaler or not gradient.repeats for gradient in gradients):
         raise ImpossibleError("the engine holds a step's gradient, so run the script with python")
     is_before_loop = refusal.method.startswith("prepare")
-    is_before_loop &= not accelerator.gradient_state.in_dataloader
+    is_before_loop &= not (gradients or accelerator.gradient_state.in_dataloader)
     if world.place().processes > 1 and not is_before_loop:
         raise ImpossibleError("the processes are past prepare(), so launch them without yoke")
     if refusal.method == "backward":  # whose loss may have been made of the parameters
@@ -143,8 +144,10 @@ def _perform(accelerator: Any, refusal: Refusal) -> Any:
         _check_prepared(accelerator)
         _check_moment(accelerator, refusal)
     announcement.announce(refusal.error, "accelerate")
+    repeats: list[Callable[[], None]] = []
     if history.is_constructed:
         for model in accelerator._live_models():
+            repeats += model.gradient.repeats if model.gradient else []
             model.is_handed_over = True
         for optimizer in accelerator._optimizers:
             optimizer.unlink()
@@ -158,6 +161,8 @@ def _perform(accelerator: Any, refusal: Refusal) -> Any:
     super(start, accelerator).__init__(**keywords)
     if history.is_constructed:
         _prepare_again(accelerator, earlier)
+    for repeat in repeats:
+        repeat()
     return start
 
 

@@ -11,6 +11,7 @@ from yoke._native.library import lib
 from yoke._ranks.team import Rank, Team
 
 _CLIP_EPSILON = 1e-6  # that clipping adds to the norm
+_MOST_BYTES_TO_KEEP = 16 << 20
 
 Backward = Callable[[bool], None]
 """Runs a backward, and is told whether that is the step's last."""
@@ -30,11 +31,23 @@ class StepGradient:
         self._norms: dict[str, float] | None = None
         self._factors: dict[str, float] = {}
         """What the script has multiplied single tensors' gradients by, until it has done all."""
+        self.repeats: list[Callable[[], None]] | None = []
+        """Calls that make the same gradient in PyTorch, or None if there are none that do."""
+        self._kept_bytes = 0
+
+    def keep_repeat(self, repeat: Callable[[], None], size: int) -> None:
+        """Of the latest backward. `size` is the bytes that it holds on to."""
+        self._kept_bytes += size
+        if self._kept_bytes > _MOST_BYTES_TO_KEEP:
+            self.repeats = None
+        elif self.repeats is not None:
+            self.repeats.append(repeat)
 
     def reset(self) -> None:
         """For when the library has applied or dropped the gradient."""
         self.exists, self._factors = False, {}
         self.pending = self._deferred = self._norms = None
+        self.repeats, self._kept_bytes = [], 0
 
     def add(self, backward: Backward, defers: bool) -> None:
         self._refuse_uneven_scaling()
@@ -80,7 +93,7 @@ class StepGradient:
             return norm.value
 
         self.finish()
-        self._norms = None
+        self._norms = self.repeats = None
         return self._team.run(clip)[0]
 
     def norm_of(self, tensor: str) -> float:
@@ -102,7 +115,7 @@ class StepGradient:
             return
         if self._is_read_only:
             raise UnsupportedError("a callback cannot change the gradient; set max_grad_norm")
-        self._factors[tensor] = self._factors.get(tensor, 1) * factor
+        self._factors[tensor], self.repeats = self._factors.get(tensor, 1) * factor, None
         if len(self._factors) < len(self._weights.trained()):
             return
         if len(set(self._factors.values())) > 1:

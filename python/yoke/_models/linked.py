@@ -16,7 +16,7 @@ from yoke._models import stock
 from yoke._models.aliases import Aliases
 from yoke._models.model import PreTrainedModel
 from yoke._models.parameters import Parameter, refuse_hook
-from yoke._models.torch_types import Gradient, operation_name, reads_no_values
+from yoke._models.torch_types import Gradient, operation_name, reads_no_values, with_values
 from yoke._ranks import world
 
 
@@ -56,12 +56,21 @@ class _LinkedParameter(torch.nn.Parameter):  # type: ignore[misc]
 
     @property
     def grad(self) -> torch.Tensor | None:
-        return self._link.twin_of(self).grad
+        gradient = self._link.twin_of(self).grad
+        if gradient is not None:
+            gradient.parameter, gradient.hand_over = self, self._link.hand_over
+        return gradient
 
     @grad.setter
     def grad(self, value: torch.Tensor | None) -> None:
-        self._link.twin_of(self).grad = value
-        _clear_pytorchs_gradient(self)
+        try:
+            self._link.twin_of(self).grad = value
+        except UnsupportedError as refusal:
+            if not self._link.hand_over(refusal):
+                raise
+            self.grad = with_values(value)
+        else:
+            _clear_pytorchs_gradient(self)
 
     @property
     def device(self) -> torch.device:

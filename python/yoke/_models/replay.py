@@ -6,11 +6,15 @@ from typing import Any, Protocol
 
 from yoke._arrays import Array, like, loaded_torch
 from yoke._errors import UnsupportedError
+from yoke._models.gradient import StepGradient
 
 
 class Owner(Protocol):
     is_handed_over: bool
     hand_over: Callable[[UnsupportedError], bool]
+
+    @property
+    def gradient(self) -> StepGradient | None: ...
 
 
 def _part_of(output: Any, name: str) -> Any:
@@ -62,12 +66,17 @@ class Replay:
     def or_else(self, name: str, backward: Callable[[Any], None]) -> Callable[[Array], None]:
         """The backward of that part."""
 
-        def either(grads: Array) -> None:
-            if not self.is_due():
-                backward(grads)
-                return
-            # Of a graph of its own, since the backward under way frees that of `_output`.
+        def repeat(grads: Array) -> None:
+            """On a graph of its own, since a backward under way frees that of `_output`."""
             part = _part_of(self._call_with_same_dropout(), name)
             loaded_torch().autograd.backward(part, like(grads, part))
+
+        def either(grads: Array) -> None:
+            if self.is_due():
+                repeat(grads)
+                return
+            backward(grads)
+            if self.owner and (gradient := self.owner.gradient):
+                gradient.keep_repeat(functools.partial(repeat, grads), grads.nbytes)
 
         return either

@@ -81,6 +81,9 @@ class Gradient(torch.Tensor):  # type: ignore[misc]
 
     _step: StepGradient
     _tensor: str
+    parameter: torch.Tensor | None = None
+    """If that is one of PyTorch's, which gets the values when the run is handed over."""
+    hand_over: Callable[[UnsupportedError], bool] = staticmethod(lambda _: False)
 
     @staticmethod
     def of(step: StepGradient, tensor: str, shape: list[int]) -> "Gradient":
@@ -105,7 +108,22 @@ class Gradient(torch.Tensor):  # type: ignore[misc]
     def __torch_function__(
         cls, function: Any, _: object, args: tuple[Any, ...] = (), kwargs: Any = None
     ) -> Any:
-        name, kwargs = operation_name(function), kwargs or {}
+        kwargs, found = kwargs or {}, list[Gradient]()
+        _replacing(found.append, (args, kwargs))
+        if not any(gradient._has_values() for gradient in found):
+            try:
+                return cls._apply(function, args, kwargs)
+            except UnsupportedError as refusal:
+                if not any(gradient.hand_over(refusal) for gradient in found[:1]):
+                    raise
+        return function(*with_values(args), **with_values(kwargs))
+
+    def _has_values(self) -> bool:
+        return type(self.parameter) is torch.nn.Parameter
+
+    @staticmethod
+    def _apply(function: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+        name = operation_name(function)
         if reads_no_values(function):
             with torch._C.DisableTorchFunctionSubclass():
                 return function(*args, **kwargs)
@@ -126,3 +144,23 @@ class Gradient(torch.Tensor):  # type: ignore[misc]
         if name in ("mul_", "div_") and rest and torch.as_tensor(rest[0]).numel() == 1:
             return own._scale(float(rest[0]) if name == "mul_" else 1 / float(rest[0]))
         refuse_gradient(name)
+
+
+def _replacing(replace: Callable[[Gradient], Any], value: Any) -> Any:
+    if type(value) in (list, tuple):
+        return type(value)(_replacing(replace, item) for item in value)
+    if type(value) is dict:
+        return {name: _replacing(replace, item) for name, item in value.items()}
+    return replace(value) if isinstance(value, Gradient) else value
+
+
+def with_values(value: Any) -> Any:
+    """After a hand-over: with PyTorch's own gradient in the place of each `Gradient`."""
+
+    def replace(gradient: Gradient) -> Any:
+        if gradient.parameter is None or not gradient._has_values():
+            refuse_gradient("values")
+        found = gradient.parameter.grad  # None for a parameter that the loss does not depend on
+        return torch.zeros_like(gradient.parameter) if found is None else found
+
+    return _replacing(replace, value)

@@ -26,11 +26,15 @@ def _announce(kind: type, own_arguments: list[Any]) -> None:
     packages = {base: base.__module__.partition(".")[0] for base in kind.__mro__}
     libraries = set(names.LIBRARIES) - {"yoke"}
     stock = next(base for base, package in packages.items() if package in libraries)
-    if not names.swapped_name_of(stock):
-        refusal = UnsupportedError(f"yoke has no {stock.__name__}; run the script with python")
-        if _refusals.is_native_only(any(args.native_only for args in own_arguments)):
-            raise refusal
-        announcement.announce(refusal, packages[stock])
+    text = f"yoke has no {stock.__name__}; run the script with python"
+    if names.swapped_name_of(stock):
+        text = (
+            f"the script got {stock.__name__} before yoke.patch(), or by getattr() on its "
+            f"submodule; import it from {packages[stock]} afterwards"
+        )
+    if _refusals.is_native_only(any(args.native_only for args in own_arguments)):
+        raise UnsupportedError(text)
+    announcement.announce(UnsupportedError(text), packages[stock])
 
 
 def watch(real_trainer: Any) -> None:
