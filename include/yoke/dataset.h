@@ -38,6 +38,16 @@ typedef struct {
 YOKE_API int yoke_dataset_add_example(yoke_dataset *dataset, const yoke_example *example);
 
 /**
+ * The same for a row whose padding is to be computed, because it has labels or its outputs are
+ * wanted. No token attends to padding, and positions count from the first token that is none.
+ *
+ * @param before, after How many of the first and last ids are padding. For seq2seq, `after` counts
+ *        the decoder's tokens, and `before` is 0.
+ */
+YOKE_API int yoke_dataset_add_padded(yoke_dataset *dataset, const yoke_example *example,
+                                     int32_t before, int32_t after);
+
+/**
  * Append a pack, for a causal language model: one row that holds several texts end to end. No text
  * attends to another, each counts its positions from 0, and the label of its first token is unused.
  *

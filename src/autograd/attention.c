@@ -6,6 +6,7 @@ typedef struct {
     yk_tensor *bias;   /* by distance, or NULL */
     yk_attention_args args;
     int64_t scratch_size;
+    bool has_padding; /* where the kernels write nothing */
 } attention;
 
 static int64_t kv_width(const yk_attention_args *args)
@@ -22,6 +23,13 @@ static yk_matrix keys_in(const attention *op, yk_matrix kv)
 static yk_matrix alloc_scratch(yk_tape *t, const attention *op)
 {
     return yk_tape_alloc(t, yk_exactly(1), yk_ceil_div(op->scratch_size, sizeof(float)), YK_F32);
+}
+
+static void clear_padding(yk_tape *t, const attention *op, yk_matrix per_query)
+{
+    if (op->has_padding)
+        YK_RUN(t, zero, per_query.data,
+               op->q->rows.count * per_query.stride * yk_dtype_size(per_query.dtype));
 }
 
 /* Adds the micro-batch's keys and values to this op's columns of the cache, and attends to those.
@@ -68,6 +76,7 @@ static void attention_backward(yk_tape *t, yk_tensor *out, const void *memo)
         args.bias_grad = yk_tape_zeroed_grad_of(t, op->bias).data;
     yk_matrix scratch = alloc_scratch(t, op);
     args.forward.scratch = scratch.data;
+    clear_padding(t, op, q_grad);
     YK_RUN(t, attention_backward, &args);
     yk_tape_release(t, scratch);
     yk_tape_move_grad(t, op->q, &q_grad);
@@ -172,6 +181,7 @@ static yk_tensor *attend(yk_tape *t, attention op, const yk_sequences *queries,
 
     yk_matrix scratch = alloc_scratch(t, &op);
     op.args.scratch = scratch.data;
+    clear_padding(t, &op, out->value);
     YK_RUN(t, attention, &op.args);
     yk_tape_release(t, scratch);
     record(op, log_sums, out);
@@ -191,8 +201,9 @@ static void count_flops(yk_tape *t, const yk_tensor *out, double scores)
 yk_tensor *yk_attention(yk_tape *t, yk_tensor *qkv, const yk_sequences *tokens,
                         yk_attention_shape heads)
 {
+    const attention op = {.q = qkv, .kv = qkv, .has_padding = tokens->has_padding};
     yk_tensor *out =
-        attend(t, (attention){.q = qkv, .kv = qkv}, tokens, tokens, tokens->rows, heads);
+        attend(t, op, tokens, tokens, heads.window ? tokens->window_rows : tokens->rows, heads);
     count_flops(t, out, heads.causal ? tokens->scores / 2 : tokens->scores);
     return out;
 }

@@ -1,5 +1,4 @@
-/* The examples of one micro-batch as the ops see them: packed end to end, without padding, in
- * device memory. */
+/* The examples of one micro-batch as the ops see them: packed end to end in device memory. */
 #ifndef YK_AUTOGRAD_BATCH_H
 #define YK_AUTOGRAD_BATCH_H
 
@@ -32,6 +31,8 @@ typedef struct {
     yk_index ids, positions, types; /* per token */
     const int32_t *cache_rows;      /* per token: where a KV cache keeps it */
     const yk_attention_row *rows;
+    const yk_attention_row *window_rows; /* without the padding whose sliding window has no key */
+    bool has_padding;                    /* so some tokens are no row's keys, or queries */
     yk_extent row_count;
     yk_extent longest; /* tokens in a row, cached ones included */
     double scores;     /* query-key pairs of one head's self-attention, without a causal mask */

@@ -6,7 +6,7 @@
 #include "backend/kernels.h"
 
 /* Raise it with any change to this file, kernels.h or link.h: a stale module is refused. */
-enum { YK_BACKEND_ABI = 12 };
+enum { YK_BACKEND_ABI = 13 };
 
 enum { YK_DEVICE_ALIGNMENT = 256, YK_REASON_SIZE = 512 };
 

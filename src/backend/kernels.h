@@ -164,8 +164,8 @@ typedef struct {
 
 /* Where one row's queries, and the keys and values that they see, lie among the tokens. Both counts
  * are at least 1. Rows are in the order of their queries, and may share keys only if there is no
- * backward pass. Query i has position kv_count - q_count + i if attention is causal, which lets a
- * KV cache hold the earlier keys; otherwise i. */
+ * backward pass. Query i has position i, but if attention is causal and there are more keys than
+ * queries, kv_count - q_count + i: a KV cache holds the earlier keys. Every query sees some key. */
 typedef struct {
     int32_t q_start, q_count, kv_start, kv_count;
     int32_t place; /* the row's place in the step, for dropout */

@@ -91,15 +91,18 @@ int yk_dataset_push(yoke_dataset *dataset, yk_row row)
     YK_AUTO_FREE char *note = row.note ? yk_format("%s", row.note) : NULL;
     if (row.note && !note)
         return YOKE_ENOMEM;
-    const int32_t *parts[] = {row.ids, row.types, row.labels, row.text_ends};
+    const int32_t padding[] = {row.padding.before, row.padding.after};
+    const int32_t *parts[] = {row.ids, row.types, row.labels, padding, row.text_ends};
     const size_t counts[] = {row.length, row.types ? row.length : 0,
-                             row.labels ? row.label_count : 0, row.text_count};
+                             row.labels ? row.label_count : 0,
+                             yk_is_padded(row.padding) ? YK_COUNT(padding) : 0, row.text_count};
     if (row.text_count > MOST_EXTRA_VALUES)
         return yk_fail(YOKE_EINVALID, "a pack has over %d texts; make it shorter",
                        MOST_EXTRA_VALUES);
     yk_stored_row stored = {.start = dataset->values.count,
                             .length = row.length,
-                            .label_count = (int32_t)counts[2],
+                            .label_count = (uint32_t)counts[2],
+                            .is_padded = yk_is_padded(row.padding),
                             .weight = row.weight.value,
                             .has_weight = row.weight.is_given,
                             .has_types = row.types != NULL,
@@ -111,7 +114,8 @@ int yk_dataset_push(yoke_dataset *dataset, yk_row row)
                             .is_pack = row.text_count > 0};
     /* Growing the values would move a row of this dataset. */
     uintptr_t old_start = (uintptr_t)dataset->values.items;
-    YK_TRY(yk_dataset_reserve(dataset, 1, counts[0] + counts[1] + counts[2] + counts[3]));
+    YK_TRY(
+        yk_dataset_reserve(dataset, 1, counts[0] + counts[1] + counts[2] + counts[3] + counts[4]));
     YK_TRY(yk_list_push(&dataset->rows, stored));
     for (size_t i = 0; i < YK_COUNT(parts); i++) {
         uintptr_t own = ((uintptr_t)parts[i] - old_start) / sizeof(int32_t);
@@ -124,6 +128,15 @@ int yk_dataset_push(yoke_dataset *dataset, yk_row row)
 
 int yoke_dataset_add_example(yoke_dataset *dataset, const yoke_example *example)
 {
+    return yoke_dataset_add_padded(dataset, example, 0, 0);
+}
+
+int yoke_dataset_add_padded(yoke_dataset *dataset, const yoke_example *example, int32_t before,
+                            int32_t after)
+{
+    if (before < 0 || after < 0)
+        return yk_fail(YOKE_EINVALID, "a row's padding is %d tokens; it must be 0 or more",
+                       YK_MIN(before, after));
     size_t label_count = example->values ? example->value_count : example->label_count;
     if (example->count > INT32_MAX || label_count > INT32_MAX)
         return yk_fail(YOKE_EINVALID, "a row of %zu tokens is too long for any model",
@@ -136,7 +149,8 @@ int yoke_dataset_add_example(yoke_dataset *dataset, const yoke_example *example)
                                              .labels = labels,
                                              .length = (int32_t)example->count,
                                              .label_count = (int32_t)label_count,
-                                             .has_values = example->values != NULL});
+                                             .has_values = example->values != NULL,
+                                             .padding = {.before = before, .after = after}});
 }
 
 int yoke_dataset_add_pack(yoke_dataset *dataset, const yoke_example *example,
@@ -206,6 +220,11 @@ yk_row yk_dataset_at(const yoke_dataset *dataset, size_t index)
     const int32_t *ids = dataset->values.items + row.start, *rest = ids + row.length;
     const int32_t *labels = row.has_types ? rest + row.length : rest;
     const int32_t *extra = labels + row.label_count;
+    yk_padding padding = {0};
+    if (row.is_padded) {
+        padding = (yk_padding){.before = extra[0], .after = extra[1]};
+        extra += 2;
+    }
     return (yk_row){.ids = ids,
                     .types = row.has_types ? rest : NULL,
                     .labels = row.has_labels ? labels : NULL,
@@ -215,6 +234,7 @@ yk_row yk_dataset_at(const yoke_dataset *dataset, size_t index)
                     .was_cut = row.was_cut,
                     .weight = {.is_given = row.has_weight, .value = row.weight},
                     .wants_all = row.wants_all,
+                    .padding = padding,
                     .text_ends = row.is_pack ? extra : NULL,
                     .text_count = row.is_pack ? (int32_t)row.extra_size : 0,
                     .note = row.extra_size && !row.is_pack ? (const char *)extra : NULL};
@@ -348,6 +368,8 @@ static yk_digest digest_rows(const yoke_dataset *dataset)
         size_t count = (size_t)sizes[0] + (size_t)sizes[1] + (size_t)sizes[2];
         yk_hash_add(&hash, sizes, sizeof sizes);
         yk_hash_add(&hash, row.ids, count * sizeof *row.ids);
+        if (yk_is_padded(row.padding))
+            yk_hash_add(&hash, &row.padding, sizeof row.padding);
         if (row.text_count)
             yk_hash_add(&hash, row.text_ends, (size_t)row.text_count * sizeof *row.text_ends);
         if (row.weight.is_given)

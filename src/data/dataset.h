@@ -10,7 +10,9 @@
  * the ends of a pack's texts. */
 typedef struct {
     size_t start;
-    int32_t length, label_count;
+    int32_t length;
+    uint32_t label_count : 31;
+    uint32_t is_padded : 1; /* its padding's two counts follow the labels */
     float weight;
     uint32_t has_weight : 1, has_types : 1, has_labels : 1;
     uint32_t has_values : 1; /* its labels are the bits of floats */

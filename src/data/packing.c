@@ -164,11 +164,11 @@ static int check_row(const yoke_dataset *rows, size_t index)
     if (row.weight.is_given)
         return yk_fail(YOKE_EINVALID,
                        "a pack would join rows of several weights; remove --weight_column");
-    if (row.types || row.text_count || row.has_values ||
+    if (row.types || row.text_count || row.has_values || yk_is_padded(row.padding) ||
         (row.labels && row.label_count != row.length))
         return yk_fail(YOKE_EINVALID,
-                       "row %zu cannot be packed; it must be one text, with no token types, and "
-                       "with a label for each token or none",
+                       "row %zu cannot be packed; it must be one text, with no token types or "
+                       "padding, and with a label for each token or none",
                        index);
     return YOKE_OK;
 }

@@ -30,6 +30,9 @@ int yoke_generate(const yoke_model *model, const yoke_dataset *prompts,
                   yoke_tokens_handler handler, void *user)
 {
     size_t count = prompts->rows.count;
+    for (size_t i = 0; i < count && !model->config->shape.encoder_blocks; i++)
+        if (yk_is_padded(yk_dataset_at(prompts, i).padding))
+            return yk_fail(YOKE_EINVALID, "prompt %zu has padding; add it without", i);
     request own = {.model = model, .prompts = prompts, .handler = handler, .user = user};
     return yk_generate_all(&(yk_generation){.model = model,
                                             .options = yk_options_or_defaults(options),

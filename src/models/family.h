@@ -12,6 +12,7 @@ typedef struct {
     int32_t blocks;            /* an encoder's and its decoder's together */
     int32_t encoder_blocks;    /* 0 unless a decoder follows them */
     bool is_causal;            /* no token of the input sees a later one */
+    int32_t window;            /* of the blocks that have a sliding window; or 0 */
     int32_t type_count;        /* of the token types that it has embeddings for */
     int32_t pad_id, eos_id;    /* or -1 */
     bool pad_is_fixed;         /* its embedding gets no gradient from being looked up */

@@ -57,9 +57,24 @@ int yk_check_ids(const int32_t *ids, size_t count, const yoke_config *config)
     return check_range(ids, count, config, false);
 }
 
+static int check_padding(yk_row row, const yoke_config *config)
+{
+    if (!yk_is_padded(row.padding))
+        return YOKE_OK;
+    const bool is_for_decoder = yk_objective_of(config)->label_layout == YK_LABELS_FOR_DECODER;
+    if (config->shape.encoder_blocks && (!is_for_decoder || row.padding.before))
+        return yk_fail(YOKE_EUNSUPPORTED, "an encoder-decoder model computes padding only at the "
+                                          "end of a seq2seq target; leave the rest out");
+    if ((int64_t)row.padding.before + row.padding.after >=
+        (is_for_decoder ? row.label_count : row.length))
+        return yk_fail(YOKE_EINVALID, "the row is all padding; give it a token, or leave it out");
+    return YOKE_OK;
+}
+
 int yk_check_input(yk_row row, const yoke_config *config)
 {
     const yk_model_shape *shape = &config->shape;
+    YK_TRY(check_padding(row, config));
     if (row.text_count && !yk_objective_of(config)->takes_packs)
         return yk_fail(YOKE_EUNSUPPORTED, "the row packs several texts, which only a causal "
                                           "language model takes; give each as a row of its own");
@@ -154,7 +169,9 @@ yk_sequence yk_sequence_of(const yoke_config *config, yk_row row, int32_t index,
     const yk_objective *objective = yk_objective_of(config);
     if (row.text_count)
         return objective->sequence(config, yk_pack_text(row, index), 0, predicts);
-    return objective->sequence(config, row, index, predicts);
+    yk_sequence sequence = objective->sequence(config, row, index, predicts);
+    sequence.padding = row.padding;
+    return sequence;
 }
 
 yk_batch_size yk_sequence_size(const yoke_config *config, const yk_sequence *sequence,
@@ -167,8 +184,8 @@ yk_batch_size yk_sequence_size(const yoke_config *config, const yk_sequence *seq
         return (yk_batch_size){0};
     while (!yk_is_target(sequence, span - 1))
         span--;
-    /* In a decoder, tokens after the last target could not change it. */
-    int32_t end = sequence->first + span;
+    /* In a decoder, tokens after the last target could not change it. Attention needs one key. */
+    int32_t end = YK_MAX(sequence->first + span, sequence->padding.before + 1);
     int32_t tokens = config->shape.is_causal && !is_whole ? end : sequence->length;
     int32_t decoder_tokens = 0;
     if (config->shape.encoder_blocks)

@@ -11,6 +11,16 @@ typedef struct {
     float value;
 } yk_weight;
 
+/* How many of a sequence's first and last tokens are padding, which no token attends to. */
+typedef struct {
+    int32_t before, after;
+} yk_padding;
+
+static inline bool yk_is_padded(yk_padding padding)
+{
+    return padding.before || padding.after;
+}
+
 /* One example: the unit that is shuffled, dealt to ranks and counted in a batch size. */
 typedef struct {
     const int32_t *ids, *types, *labels; /* the last two may be NULL */
@@ -18,7 +28,8 @@ typedef struct {
     bool has_values; /* the labels are the bits of floats */
     bool was_cut;
     yk_weight weight;
-    bool wants_all; /* every token is a target; any labels are only a decoder's tokens */
+    bool wants_all;     /* every token is a target; any labels are only a decoder's tokens */
+    yk_padding padding; /* among the decoder's tokens, if there is a decoder */
 
     /* A pack is several texts end to end, which do not attend to each other. These are the indices
      * at which each ends. A row that is no pack has none. */
@@ -43,6 +54,8 @@ typedef struct {
      * lie among its tokens. */
     const int32_t *decoder_ids;
     int32_t decoder_length;
+
+    yk_padding padding; /* as a row's */
 
     /* The targets are the `span` tokens from `first` on. Token first + i has the label at
      * labels + i, and if the span `has_gaps`, one whose label is YOKE_NO_LABEL is no target. */

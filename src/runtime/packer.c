@@ -39,6 +39,8 @@ static void place_sequences(yk_sequences *tokens, cursor *at)
     tokens->cache_rows = next_part(at, capacity);
     tokens->rows =
         (const yk_attention_row *)next_part(at, tokens->row_count.capacity * WORDS_PER_ROW);
+    tokens->window_rows =
+        (const yk_attention_row *)next_part(at, tokens->row_count.capacity * WORDS_PER_ROW);
 }
 
 /* Points the batch into `buffer`, and returns the bytes that it covers. */
@@ -116,6 +118,25 @@ static void push(yk_index *index, int32_t value)
     writable(index->values)[index->size.count++] = value;
 }
 
+/* Padding has no keys. Where it would see none either, it has no queries, and its attention gives
+ * zeros, as PyTorch's does. */
+static void add_attention_row(yk_sequences *tokens, const yk_model_shape *shape, yk_packed_row row,
+                              int32_t start)
+{
+    const int32_t blind = shape->is_causal ? row.padding.before : 0;
+    yk_attention_row added = {
+        .q_start = start + blind,
+        .q_count = row.count - blind,
+        .kv_start = row.uses_cache ? row.cache_start : start + row.padding.before,
+        .kv_count = row.cached + row.count - row.padding.before - row.padding.after,
+        .place = row.place};
+    ((yk_attention_row *)tokens->rows)[tokens->row_count.count] = added;
+    if (shape->window)
+        added.q_count -= YK_MAX(row.padding.after - (shape->window - 1), 0);
+    ((yk_attention_row *)tokens->window_rows)[tokens->row_count.count++] = added;
+    tokens->has_padding |= yk_is_padded(row.padding);
+}
+
 static int32_t add_row(yk_sequences *tokens, const yk_model_shape *shape, yk_packed_row row)
 {
     int32_t start = (int32_t)tokens->ids.size.count;
@@ -124,17 +145,13 @@ static int32_t add_row(yk_sequences *tokens, const yk_model_shape *shape, yk_pac
         int32_t id = !row.is_shifted ? row.ids[i] : i ? row.ids[i - 1] : shape->decoder_start_id;
         bool is_passed_over = shape->positions_follow_pad && id == shape->pad_id;
         push(&tokens->ids, id < 0 ? shape->pad_id : id);
-        push(&tokens->positions, is_passed_over ? shape->pad_id : position++);
+        push(&tokens->positions, is_passed_over ? shape->pad_id : position);
+        position += !is_passed_over && i >= row.padding.before;
         push(&tokens->types, row.types ? row.types[i] : 0);
         writable(tokens->ids.size.places)[start + i] = row.place;
         writable(tokens->cache_rows)[start + i] = row.cache_start + row.cached + i;
     }
-    ((yk_attention_row *)tokens->rows)[tokens->row_count.count++] =
-        (yk_attention_row){.q_start = start,
-                           .q_count = row.count,
-                           .kv_start = row.uses_cache ? row.cache_start : start,
-                           .kv_count = row.cached + row.count,
-                           .place = row.place};
+    add_attention_row(tokens, shape, row, start);
     tokens->scores += (double)row.count * (row.cached + row.count);
     tokens->longest.count = YK_MAX(tokens->longest.count, row.cached + row.count);
     return start;
@@ -177,18 +194,30 @@ void yk_packer_add_target(yk_packer *packer, int32_t token, const int32_t *label
     push(targets, token);
 }
 
+/* What is left of the padding among the first `count` of `length` tokens. */
+static yk_padding padding_within(yk_padding padding, int32_t length, int32_t count)
+{
+    return (yk_padding){.before = padding.before,
+                        .after = YK_MAX(padding.after - (length - count), 0)};
+}
+
 static void pack_sequence(yk_packer *packer, const yk_sequence *sequence, yk_batch_size size,
                           int32_t place, bool has_labels)
 {
-    int32_t start = yk_packer_add_input(packer, (yk_packed_row){.ids = sequence->ids,
-                                                                .types = sequence->types,
-                                                                .count = (int32_t)size.tokens,
-                                                                .place = place});
+    yk_packed_row input = {.ids = sequence->ids,
+                           .types = sequence->types,
+                           .count = (int32_t)size.tokens,
+                           .place = place};
+    if (!size.decoder_tokens)
+        input.padding = padding_within(sequence->padding, sequence->length, input.count);
+    int32_t start = yk_packer_add_input(packer, input);
     if (size.decoder_tokens) {
         yk_packed_row shifted = {.ids = sequence->decoder_ids,
                                  .count = (int32_t)size.decoder_tokens,
                                  .place = place,
                                  .is_shifted = true};
+        shifted.padding =
+            padding_within(sequence->padding, sequence->decoder_length, shifted.count);
         start = yk_packer_add_decoder(packer, shifted, start, sequence->length);
     }
     for (int32_t i = 0; i < sequence->span; i++)

@@ -28,6 +28,7 @@ typedef struct {
     const int32_t *ids, *types; /* the types may be NULL */
     int32_t count;
     int32_t place; /* in the step */
+    yk_padding padding;
 
     /* The decoder's start token comes first, and -100 among the ids stands for padding. */
     bool is_shifted;

@@ -192,13 +192,13 @@ static void expect_backward(problem *p, query at)
 static void expect_query(problem *p, yk_attention_row row, int32_t head, int32_t i)
 {
     const yk_attention_args *args = &p->args;
-    int32_t position = args->causal ? row.kv_count - row.q_count + i : i;
+    int32_t position = args->causal ? YK_MAX(row.kv_count - row.q_count, 0) + i : i;
     int64_t kv_head = head / (args->heads / args->kv_heads);
     query at = {row.q_start + i,
                 (int64_t)head * args->head_dim,
                 row.kv_start,
                 kv_head * args->head_dim,
-                args->causal ? position + 1 : row.kv_count,
+                args->causal ? YK_MIN(position + 1, row.kv_count) : row.kv_count,
                 head,
                 position};
     double sum = 0;
@@ -264,7 +264,8 @@ CHECK(attention_of_any_kind, 24)
     for (int64_t i = below(3); i >= 0; i--) {
         int32_t keys = (int32_t)some_size(longest, 1100);
         r.lengths[i].keys = keys;
-        r.lengths[i].queries = maybe() ? keys : (int32_t)(1 + below(r.causal ? keys : longest));
+        int32_t most_queries = r.causal && r.window ? keys + r.window - 1 : YK_MAX(keys, longest);
+        r.lengths[i].queries = maybe() ? keys : (int32_t)(1 + below(most_queries));
     }
     check_both_ways(&r);
 }
@@ -310,6 +311,14 @@ static const recipe uses[] = {
      .causal = true,
      .dropout = true,
      .lengths = {{65, 65}, {1, 1}, {32, 32}, {15, 15}}},
+    /* padding at a row's end, which has queries and no keys */
+    {.kv_heads = 1,
+     .group = 1,
+     .causal = true,
+     .dropout = true,
+     .window = 50,
+     .bias_reach = 20,
+     .lengths = {{67, 18}, {17, 1}}},
     /* BERT */
     {.kv_heads = 1, .group = 1, .dropout = true, .lengths = {{64, 64}, {16, 16}, {31, 31}}},
     /* Mistral's grouped heads and sliding window; then windows that begin among cached keys */

@@ -11,7 +11,6 @@ import zoo
 from pytest import approx
 
 import yoke as yk
-from yoke._ranks import world
 
 ROWS = zoo.rows_for("gpt2", "clm", 4)
 NAME = "transformer.h.0.mlp.c_fc.weight"
@@ -83,12 +82,3 @@ def test_outputs_can_be_assigned(folder):
 
     (names, values), wanted = seen(True), seen(False)
     assert (names, values) == (wanted[0], approx(wanted[1], rel=1e-4))
-
-
-@pytest.mark.parametrize("is_masked", [True, False])
-def test_a_loss_over_padding_is_named(folder, monkeypatch, is_masked):
-    monkeypatch.setattr(world, "_warnings", said := set())
-    model, batch = prepared(folder, True)[0], zoo.collate(ROWS)
-    losses = model(**batch).logits.logsumexp(-1)
-    (losses * batch["attention_mask"] if is_masked else losses).sum().backward()
-    assert any("outputs at padding" in text for text in said) != is_masked

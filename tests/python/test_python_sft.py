@@ -348,6 +348,21 @@ def test_a_changed_eos_token_is_saved_as_trainer_saves_it(folder, tmp_path):
     assert saved_ids(yk) == saved_ids(hf) == (EOS + 1, {EOS, EOS + 1})
 
 
+@pytest.mark.parametrize("packing", [False, True])
+def test_what_a_records_mask_hides_is_not_learnt(make, packing):
+    def losses(padding):
+        records = [[5, 6, 7, 8], [9, 10]]
+        records = [
+            {"input_ids": ids + [0] * padding, "attention_mask": [1] * len(ids) + [0] * padding}
+            for ids in records
+        ]
+        trainer = make(yk, records, packing=packing, max_steps=2)
+        trainer.train()
+        return logged(trainer.state)
+
+    assert losses(3) == losses(0)
+
+
 def test_a_new_adapter_follows_the_arguments_seed(make, folder):
     def adapter(library, models, seed, earlier_seed):
         yk.set_seed(earlier_seed)

@@ -302,17 +302,6 @@ def test_a_loader_of_the_scripts(args, gpt2):
     follow(trainer, zoo.load(gpt2, "clm"), ROWS[::-1], 6)
 
 
-@pytest.mark.parametrize("side", ["left", "right"])
-def test_padding_is_stripped(args, gpt2, side):
-    """All but an EOS that follows the text and has a label, from which Trainer learns to stop."""
-    tokenizer = byte_tokenizer(pad_token=END, padding_side=side)
-    padded = [tokenizer.pad({"input_ids": r["input_ids"]}, "max_length", 300) for r in ROWS]
-    trainer = trained(gpt2, args(), [dict(row, labels=row["input_ids"]) for row in padded])
-    kept = [row["input_ids"] + [tokenizer.pad_token_id] * (side == "right") for row in ROWS]
-    follow(trainer, zoo.load(gpt2, "clm"), [{"input_ids": ids, "labels": ids} for ids in kept])
-    assert trainer.state.num_input_tokens_seen == sum(map(len, kept))
-
-
 @pytest.mark.parametrize("way", WAYS, ids=str)
 def test_metrics_pick_the_best_model(args, bert, tmp_path, way):
     scores = iter([0.1, 0.9, 0.5, 0.9])

@@ -1,4 +1,4 @@
-"""Strips a batch of its padding, and lays results out as the padded batch was."""
+"""Turns a padded batch into the engine's rows."""
 
 from collections.abc import Mapping
 from typing import Any
@@ -9,6 +9,7 @@ from numpy.typing import ArrayLike
 from yoke._arrays import Array, to_numpy
 from yoke._errors import UnsupportedError
 from yoke._models.config import PretrainedConfig
+from yoke._models.padding import Padding, up_to_last
 from yoke._native.handles import Row
 from yoke._native.library import NO_LABEL
 from yoke._native.registry import FAMILIES, OBJECTIVES
@@ -27,7 +28,6 @@ _WITHOUT_EFFECT |= _PACK_BOUNDS
 # The models of `transformers` for other tasks take num_items_in_batch too, and give the mean.
 _TASK_WITH_ITEM_COUNT = "clm"
 _TASK_WITH_PACKS = "clm"
-_TASK_WITH_NEXT_TOKENS = "clm"
 _WAYS_TO_LABEL = {
     "clm": "add labels=input_ids, or use DataCollatorForLanguageModeling(tokenizer, mlm=False)",
     "mlm": "use DataCollatorForLanguageModeling(tokenizer), which masks tokens and labels them",
@@ -83,38 +83,60 @@ class Batch:
         self.task, self.example = task, given["input_ids"]
         self.family, self.objective = FAMILIES[config.model_type], OBJECTIVES[task]
         self.ids = _table("input_ids", given["input_ids"])
-        self.kept = self._mask(given, "attention_mask", self.ids)
-        if task == _TASK_WITH_NEXT_TOKENS and given.keys() >= {"attention_mask", "labels"}:
-            self.kept |= self._hidden_ends(given, config)
-        self._output_tokens = self.kept
-        """Where the tokens that get outputs lie in the padded batch: the decoder's, if any."""
+        self._shown = self._mask(given, "attention_mask", self.ids)
         self.wants_hidden_states = bool(given.get("output_hidden_states"))
         items = given.get("num_items_in_batch") if task == _TASK_WITH_ITEM_COUNT else None
         self.num_items_in_batch = None if items is None else float(items)
         self.has_labels = "labels" in given
-        starts = self._text_starts(given)
-        types, labels = self._types(given), self._labels(given, config)
-        self.rows = [
-            Row(ids[kept], types[i][kept] if types is not None else None, labels and labels[i])  # type: ignore[arg-type]
-            for i, (ids, kept) in enumerate(zip(self.ids, self.kept, strict=True))
-        ]
-        if starts is not None:
-            self.rows = list(map(_as_pack, self.rows, starts))
+        self._starts, self._types = self._text_starts(given), self._token_types(given)
+        if self.objective.has_decoder:
+            self._labels, self._padding = self._targets(given, config)
+        else:
+            self._labels, self._padding = self._own_labels(given, config), self._own_padding(given)
+        self._for_loss = self._tokens_for_loss()
+        self.rows = self._rows(self._for_loss)
+        """For the loss, and for a classifier's logits."""
 
     def _mask(self, given: Mapping[str, Any], name: str, of: Array) -> Array:
         mask = _table(name, given[name], of.shape) if name in given else np.ones_like(of)
         return mask.astype(bool)
 
-    def _hidden_ends(self, given: Mapping[str, Any], config: PretrainedConfig) -> Array:
-        """Where EOS is also the padding, masks often hide the one that ends a row. The token
-        before it still predicts its label, and without that the model would never learn to stop."""
-        labels = _table("labels", given["labels"], self.ids.shape)
-        eos = getattr(config, "eos_token_id", None)
-        ends = np.zeros_like(self.kept)
-        if eos is not None and "position_ids" not in given:
-            is_past_row = np.flip(np.flip(self.kept, 1).cumsum(1), 1) == 0
-            ends[:, 1:] = (self.kept[:, :-1] & is_past_row[:, 1:]) & np.isin(labels[:, 1:], eos)
-        return ends
+    def _own_padding(self, given: Mapping[str, Any]) -> Padding:
+        """Of a model whose outputs lie at its input's tokens."""
+        allows_after: Array | bool = not (
+            self.family.is_encoder_decoder and self.objective.has_one_target
+        )
+        if "position_ids" in given:  # the engine's positions count on through the padding
+            steps = np.diff(self._positions(given))
+            allows_after &= np.all((steps == 1) | up_to_last(self._shown)[:, 1:], 1)
+        return Padding.of(self._shown, not self.family.is_encoder_decoder, allows_after)
+
+    def _tokens_for_loss(self) -> Array:
+        if self._labels is None or self.objective.has_one_target:
+            return self._padding.shown
+        has_label = self._labels != NO_LABEL
+        needed = self._padding.for_labels(has_label)
+        return needed & up_to_last(has_label) if self.objective.has_decoder else needed
+
+    def _rows(self, tokens: Array) -> list[Row]:
+        """`tokens` are those to compute: the decoder's, if there is one."""
+        inputs = self._shown if self.objective.has_decoder else tokens
+        rows = []
+        for i, padding in enumerate(self._padding.counts(tokens)):
+            types = None if self._types is None else self._types[i][inputs[i]]
+            labels = None if self._labels is None else self._labels[i]
+            if labels is not None and not self.objective.has_one_target:
+                labels = labels[tokens[i]]
+            rows.append(Row(self.ids[i][inputs[i]], types, labels, padding=padding))
+        return rows if self._starts is None else list(map(_as_pack, rows, self._starts))
+
+    def rows_for_tokens(self) -> list[Row]:
+        """For outputs at every token. A script may use those at padding too."""
+        tokens = self._padding.computable
+        return self.rows if np.array_equal(tokens, self._for_loss) else self._rows(tokens)
+
+    def _positions(self, given: Mapping[str, Any]) -> Array:
+        return np.broadcast_to(_table("position_ids", given["position_ids"]), self.ids.shape)
 
     def _text_starts(self, given: Mapping[str, Any]) -> list[Array] | None:
         """For each row, where its position_ids start again: a pack's further texts begin there."""
@@ -122,11 +144,10 @@ class Batch:
             if unread := given.keys() & _PACK_BOUNDS:
                 raise UnsupportedError(f"{min(unread)} needs position_ids that mark the same texts")
             return None
-        table = np.broadcast_to(_table("position_ids", given["position_ids"]), self.ids.shape)
         # Given an attention_mask, `transformers` lets a row's texts attend to each other.
         may_restart = self.task == _TASK_WITH_PACKS and "attention_mask" not in given
         starts = []
-        for row, kept in zip(table, self.kept, strict=True):
+        for row, kept in zip(self._positions(given), self._shown, strict=True):
             positions = row[kept]
             counts_on = positions == np.concatenate([[0], positions[:-1] + 1])
             restarts = (positions == 0) & may_restart
@@ -138,7 +159,7 @@ class Batch:
             starts.append(np.flatnonzero(~counts_on))
         return starts
 
-    def _types(self, given: Mapping[str, Any]) -> Array | None:
+    def _token_types(self, given: Mapping[str, Any]) -> Array | None:
         if "token_type_ids" not in given:
             return None
         if self.family.token_types == "refused":
@@ -148,9 +169,7 @@ class Batch:
         types = _table("token_type_ids", given["token_type_ids"], self.ids.shape)
         return types if self.family.token_types == "embedded" else None
 
-    def _labels(self, given: Mapping[str, Any], config: PretrainedConfig) -> list[Array] | None:
-        if self.objective.has_decoder:
-            return self._targets(given, config)
+    def _own_labels(self, given: Mapping[str, Any], config: PretrainedConfig) -> Array | None:
         for name in ("decoder_input_ids", "decoder_attention_mask"):
             if name in given and self.family.is_encoder_decoder:
                 raise UnsupportedError(f"a classifier's decoder reads input_ids; remove {name}")
@@ -159,19 +178,18 @@ class Batch:
         if self.objective.has_one_target:
             labels = _numbers("labels", given["labels"])
             if not len(self.ids) or labels.size % len(self.ids):
-                return list(_table("labels", labels[:, None], self.ids.shape[:1])) or None
+                return _table("labels", labels[:, None], self.ids.shape[:1])
             labels = labels.reshape(len(self.ids), -1)
             takes_classes = config.problem_type == "single_label_classification"
-            return list(_whole("labels", labels) if takes_classes else labels.astype(np.float32))
-        labels = _table("labels", given["labels"], self.ids.shape)
-        if np.any(labels[~self.kept] != NO_LABEL):
-            warn("padding has labels, which yoke leaves out; `transformers` needs -100 there")
-        return [row[kept] for row, kept in zip(labels, self.kept, strict=True)]
+            return _whole("labels", labels) if takes_classes else labels.astype(np.float32)
+        return _table("labels", given["labels"], self.ids.shape)
 
-    def _targets(self, given: Mapping[str, Any], config: PretrainedConfig) -> list[Array] | None:
+    def _targets(
+        self, given: Mapping[str, Any], config: PretrainedConfig
+    ) -> tuple[Array | None, Padding]:
         """The decoder reads them one place later, after its start token."""
         if not self.has_labels and "decoder_input_ids" not in given:
-            return None
+            return None, Padding(self._shown, self._shown)
         rows, pad = self.ids.shape[:1], getattr(config, "pad_token_id", None) or 0
         name = "labels" if self.has_labels else "decoder_input_ids"
         labels = _table(name, given[name], rows)
@@ -184,42 +202,20 @@ class Batch:
                     "decoder_input_ids must be the start token and then the labels; remove them"
                 )
         mask = self._mask(given, "decoder_attention_mask", labels)
-        has_label = mask & (labels != NO_LABEL)
-        # A row ends at its last label.
-        self._output_tokens = np.flip(np.flip(has_label, 1).cumsum(1), 1) > 0
-        if np.any(self._output_tokens & ~mask):
+        if np.any(up_to_last(mask) & ~mask):
             raise UnsupportedError(
                 "decoder_attention_mask may hide only a row's end; pad on the right"
             )
-        return [row[kept] for row, kept in zip(labels, self._output_tokens, strict=True)]
+        return labels, Padding.of(mask, allows_before=False, allows_after=True)
 
     def where_tokens(self) -> Array:
         """Where the hidden states lie in the padded batch."""
-        return np.asarray(self._output_tokens & self.kept.any(1, keepdims=True))
+        return np.asarray(self._padding.computable & self._shown.any(1, keepdims=True))
 
     def where_logits(self) -> Array:
         return (
-            np.asarray(self.kept.any(1)) if self.objective.has_one_target else self.where_tokens()
+            np.asarray(self._shown.any(1)) if self.objective.has_one_target else self.where_tokens()
         )
-
-
-def pad_outputs(outputs: Array, where: Array) -> Array:
-    """They are zero at padding."""
-    if where.all():
-        return outputs.reshape(*where.shape, outputs.shape[1])
-    padded = np.zeros((*where.shape, outputs.shape[1]), np.float32)
-    padded[where] = outputs
-    return padded
-
-
-def strip_outputs(padded: Array, where: Array) -> Array:
-    """For their gradients. A loss that counts padding shows in the first few columns already."""
-    if padded[..., :8][~where].any():
-        warn(
-            "the loss counts outputs at padding, which are zero in yoke and get no gradient; "
-            "mask them, or leave out attention_mask so that padding is computed"
-        )
-    return np.ascontiguousarray(padded[where], np.float32)
 
 
 def _is_off(value: object) -> bool:

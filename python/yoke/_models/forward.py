@@ -1,5 +1,6 @@
 """One forward in the engine, and the backward that may follow it."""
 
+import copy
 import ctypes
 from ctypes import byref
 
@@ -20,6 +21,12 @@ class Call:
         """`places` key the dropout, and there is none without them."""
         self.engine, self.rows, self.places = engine, rows, places
         self._updates, self._sole_replica = engine.updates, engine.sole_replica
+
+    def with_rows(self, rows: Rows) -> "Call":
+        """For the same texts with more of their padding."""
+        other = copy.copy(self)
+        other.rows = rows
+        return other
 
     def check_weights(self) -> None:
         if self.engine.updates != self._updates:

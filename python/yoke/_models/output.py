@@ -1,5 +1,6 @@
 """What a call of a model returns."""
 
+import functools
 import math
 import weakref
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
@@ -9,9 +10,10 @@ import numpy as np
 
 from yoke._arrays import Array, is_tensor, like, loaded_torch
 from yoke._errors import UnsupportedError
-from yoke._models.batches import Batch, missing_labels, pad_outputs, strip_outputs
+from yoke._models.batches import Batch, missing_labels
 from yoke._models.engine import Engine
 from yoke._models.forward import Call, Forward
+from yoke._models.padding import pad_outputs, strip_outputs
 from yoke._models.replay import Replay
 from yoke._native.handles import Rows
 from yoke._native.structs import Output
@@ -112,6 +114,10 @@ class ModelOutput(Mapping[str, Any]):
         for name in sorted(parts):
             getattr(self, name)
 
+    @functools.cached_property
+    def _call_for_tokens(self) -> Call:
+        return self._call.with_rows(Rows(self.batch.rows_for_tokens()))
+
     def _for_script(self, name: str, values: Array, backward: Callable[[Any], None]) -> Any:
         example = self.batch.example
         if not is_tensor(example):
@@ -184,7 +190,8 @@ class ModelOutput(Mapping[str, Any]):
         self._check_decoder()
         if "logits" not in self._results:
             has_loss = "loss" not in self._results and self._is_each_row_labelled()
-            forward = Forward(self._call, Output.LOGITS, all_tokens=not has_loss)
+            call = self._call if self.batch.objective.has_one_target else self._call_for_tokens
+            forward = Forward(call, Output.LOGITS, all_tokens=not has_loss)
             values = forward.run(self._expects_backward)
             self._keep_outputs("logits", forward, values, self.batch.where_logits())
             if has_loss:
@@ -198,7 +205,7 @@ class ModelOutput(Mapping[str, Any]):
             return self.replay.part("last_hidden_state")
         self._check_decoder()
         if "last_hidden_state" not in self._results:
-            forward = Forward(self._call, Output.HIDDEN_STATES, all_tokens=True)
+            forward = Forward(self._call_for_tokens, Output.HIDDEN_STATES, all_tokens=True)
             values = forward.run(self._expects_backward)
             self._keep_outputs("last_hidden_state", forward, values, self.batch.where_tokens())
         return self._results["last_hidden_state"]

@@ -49,13 +49,15 @@ class Options(Handle):
 
 
 class Row(NamedTuple):
-    """Without padding. Each is contiguous int32, but labels that are quantities are float32."""
+    """Each array is contiguous int32, but labels that are quantities are float32."""
 
     ids: Array
     types: Array | None = None
     labels: Array | None = None
     text_ends: Array | None = None
     """If it is a pack of several texts, the index at which each ends."""
+    padding: tuple[int, int] = (0, 0)
+    """How many of its first and last tokens are padding. Of a seq2seq row, the decoder's."""
 
 
 def address(array: Array | None) -> int | None:
@@ -67,14 +69,14 @@ class Rows(Handle):
         """`records` is what yoke_dataset_read() takes, for rows that the library makes."""
         make = lib.yoke_dataset_read if records else lib.yoke_dataset_new
         super().__init__(lib.yoke_dataset_free, make, *records)
-        for ids, types, labels, text_ends in rows:
+        for ids, types, labels, text_ends, padding in rows:
             example = Example(input_ids=address(ids), token_type_ids=address(types), count=len(ids))
             if labels is not None and labels.dtype == np.float32:
                 example.values, example.value_count = address(labels), len(labels)
             elif labels is not None:
                 example.labels, example.label_count = address(labels), len(labels)
             if text_ends is None:
-                lib.yoke_dataset_add_example(self, byref(example))
+                lib.yoke_dataset_add_padded(self, byref(example), *padding)
             else:
                 lib.yoke_dataset_add_pack(self, byref(example), address(text_ends), len(text_ends))
 

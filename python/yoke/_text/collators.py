@@ -40,7 +40,7 @@ class DefaultDataCollator:
 
 @dataclass
 class DataCollatorForAnyTask:
-    """Trainer's own. The engine never sees the padding, so it needs no padding token."""
+    """Trainer's own. Its padding has no labels, so it needs no padding token."""
 
     task: str
     pad_id: int

@@ -26,6 +26,7 @@ _PLAIN_COLLATORS |= {f"DataCollatorFor{name}" for name in ("AnyTask", "Seq2Seq")
 _PLAIN_COLLATORS |= {"DataCollatorForTokenClassification", "DataCollatorForLanguageModeling"}
 _USUAL_MASKS = {"whole_word_mask": False, "mask_replace_prob": 0.8, "random_replace_prob": 0.1}
 _USUAL_MASKS |= {"seed": None}  # type: ignore[dict-item]
+_USUAL_SETTINGS = _USUAL_MASKS | {"label_pad_token_id": NO_LABEL}
 
 _NOT_TOKENS = {"pixel_values", "input_features", "input_values", "inputs_embeds"}
 
@@ -53,7 +54,7 @@ def _is_fixed(dataset: Any) -> bool:
 def _is_plain(collator: Collator) -> bool:
     name = getattr(collator, "__name__", type(collator).__name__)
     package = getattr(collator, "__module__", "").partition(".")[0]
-    is_usual = all(getattr(collator, key, value) == value for key, value in _USUAL_MASKS.items())
+    is_usual = all(getattr(collator, key, value) == value for key, value in _USUAL_SETTINGS.items())
     return package in ("yoke", "transformers") and name in _PLAIN_COLLATORS and is_usual
 
 
@@ -103,11 +104,10 @@ def rows_of(model: PreTrainedModel, batches: Iterable[Any], needs_labels: bool) 
         if not isinstance(inputs, Mapping):
             raise TypeError(f"a batch must be a dict of tensors, not a {type(inputs).__name__}")
         refuse_other_inputs(inputs)
-        batch = model.strip(inputs)
+        batch = model.strip(inputs if needs_labels else {**inputs, "labels": None})
         if needs_labels and not batch.has_labels:
             raise missing_labels(batch.task)
-        for row in batch.rows:
-            yield _without_padding(row) if needs_labels else row._replace(labels=None)
+        yield from map(_without_padding, batch.rows)
 
 
 @dataclass

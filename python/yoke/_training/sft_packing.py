@@ -12,6 +12,7 @@ from yoke._arrays import like, to_list, to_numpy
 from yoke._native.handles import Handle, Row, Rows
 from yoke._native.library import NO_LABEL, lib
 from yoke._text.collators import DataCollatorForAnyTask
+from yoke._training.sft_records import labels_of
 
 Example = dict[str, Any]
 
@@ -31,9 +32,10 @@ class _Packs(Rows):
 
 
 def without_padding(example: Example) -> Example:
-    """Its ids and labels, as arrays."""
-    kept = np.array(example["attention_mask"], bool) if "attention_mask" in example else slice(None)
-    return {name: np.array(example[name], np.int32)[kept] for name in ("input_ids", "labels")}
+    """Its ids and labels, as arrays. Padding that has labels stays, as in TRL."""
+    ids, labels = (np.array(example[name], np.int32) for name in ("input_ids", "labels"))
+    kept = np.array(example.get("attention_mask", True), bool) | (labels != NO_LABEL)
+    return {"input_ids": ids[kept], "labels": labels[kept]}
 
 
 def _row_of(example: Example) -> Row:
@@ -73,7 +75,7 @@ class DataCollatorForLanguageModeling:
 
     def __call__(self, examples: list[Any]) -> dict[str, Any]:
         names = [k for k, v in examples[0].items() if k != "seq_lengths" and _holds_numbers(v)]
-        rows = [{"labels": e.get("input_ids")} | {k: e[k] for k in names} for e in examples]
+        rows = [{"labels": labels_of(e)} | {k: e[k] for k in names} for e in examples]
         batch = dict(DataCollatorForAnyTask("clm", self.pad_token_id)(rows))
         if "seq_lengths" not in examples[0]:
             return batch

@@ -5,11 +5,13 @@ from collections.abc import Callable, Iterable, Mapping
 from ctypes import byref
 from typing import Any
 
+import numpy as np
+
 from yoke import _refusals
 from yoke._arrays import to_list
 from yoke._errors import UnsupportedError
 from yoke._native.handles import Handle, Options, Rows
-from yoke._native.library import lib
+from yoke._native.library import NO_LABEL, lib
 from yoke._native.structs import DataSource, Text
 from yoke._text.vocabulary import Vocabulary, native_tokenizer
 from yoke._training.arguments import TrainingArguments
@@ -38,6 +40,15 @@ def _other_columns(record: Record) -> Example:
 
 def _cut(example: Example, kept: slice) -> Example:
     return example | {name: to_list(example[name])[kept] for name in _PER_TOKEN if name in example}
+
+
+def labels_of(record: Record) -> Any:
+    """One that has none is learnt whole, but for what its attention_mask hides."""
+    if "labels" in record or "attention_mask" not in record:
+        return record.get("labels", record.get("input_ids"))
+    return np.where(
+        to_list(record["attention_mask"]), to_list(record["input_ids"]), NO_LABEL
+    ).tolist()
 
 
 def _date_of(rows: Rows) -> str | None:
@@ -132,7 +143,7 @@ class RecordEncoder:
         masks = MASKS[1:] if self._args.completion_only_loss is False else MASKS
         names = [name for name in masks if name in records[0]]
         if "labels" in records[0] or not names:
-            return [[{"labels": record.get("labels", record["input_ids"])}] for record in records]
+            return [[{"labels": labels_of(record)}] for record in records]
         return self._read([{name: r[name] for name in ("input_ids", *names)} for r in records])
 
     def _whole_rows(self, texts: list[Any], limit: int | None) -> list[list[Example]]:

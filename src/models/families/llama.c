@@ -111,6 +111,7 @@ static yk_model_shape llama_configure(void *model, yk_settings *s)
     if (s->head == YK_TOKEN_CLASS_HEAD)
         m->head.classifier_has_bias = yk_setting_flag(s, "token_classification_bias", true);
     configure_attention(m, s, v);
+    m->shape.window = m->attention.window;
     m->rope = yk_rope_configure(s, m->attention.head_dim, &m->shape.max_length);
     return m->shape;
 }

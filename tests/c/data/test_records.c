@@ -47,6 +47,22 @@ TEST(class_counts_follow_the_rows)
     yoke_dataset_free(rows);
 }
 
+TEST(a_row_keeps_its_padding)
+{
+    yoke_dataset *rows, *packs;
+    const int32_t ids[] = {0, 7, 8, 0, 0};
+    const yoke_example example = {.input_ids = ids, .count = 5, .labels = ids, .label_count = 5};
+    assert_ok(yoke_dataset_new(&rows));
+    assert_fails(yoke_dataset_add_padded(rows, &example, 0, -1), YOKE_EINVALID, "0 or more");
+    assert_ok(yoke_dataset_add_padded(rows, &example, 1, 2));
+    assert_ok(yk_dataset_push(rows, yk_dataset_at(rows, 0)));
+    const yk_row copy = yk_dataset_at(rows, 1);
+    assert_memory_equal(copy.labels, ids, sizeof ids);
+    assert_true(copy.padding.before == 1 && copy.padding.after == 2);
+    assert_fails(yoke_dataset_pack(&packs, rows, 8, "bfd"), YOKE_EINVALID, "padding");
+    yoke_dataset_free(rows);
+}
+
 TEST(bad_records_are_named_by_their_line)
 {
     yoke_dataset *rows;
@@ -60,6 +76,7 @@ TEST(bad_records_are_named_by_their_line)
 int main(void)
 {
     const struct CMUnitTest tests[] = {cmocka_unit_test(class_counts_follow_the_rows),
+                                       cmocka_unit_test(a_row_keeps_its_padding),
                                        cmocka_unit_test(bad_records_are_named_by_their_line)};
     return cmocka_run_group_tests(tests, NULL, NULL);
 }

@@ -96,18 +96,18 @@ static void unpack_rows(yk_matrix to, const float *from, int64_t stride, int64_t
 
 static int32_t position_of(const yk_attention_args *args, yk_attention_row row, int32_t query)
 {
-    return args->causal ? row.kv_count - row.q_count + query : query;
+    return args->causal ? YK_MAX(row.kv_count - row.q_count, 0) + query : query;
 }
 
 static int32_t keys_seen(const yk_attention_args *args, yk_attention_row row, int32_t query)
 {
-    return args->causal ? position_of(args, row, query) + 1 : row.kv_count;
+    return args->causal ? YK_MIN(position_of(args, row, query) + 1, row.kv_count) : row.kv_count;
 }
 
 static int32_t first_key_seen(const yk_attention_args *args, yk_attention_row row, int32_t query)
 {
-    return args->causal && args->window > 0 ? YK_MAX(keys_seen(args, row, query) - args->window, 0)
-                                            : 0;
+    bool has_window = args->causal && args->window > 0;
+    return has_window ? YK_MAX(position_of(args, row, query) + 1 - args->window, 0) : 0;
 }
 
 static band band_at(const yk_attention_args *args, yk_attention_row row, int head, int32_t first)

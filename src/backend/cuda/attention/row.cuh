@@ -15,7 +15,7 @@ struct ragged_row : yk_attention_row {
 
     YK_DEVICE ragged_row(const yk_attention_args &args, unsigned index)
         : yk_attention_row(load_global(args.rows + index)), head_dim(args.head_dim),
-          shift(args.causal ? kv_count - q_count : 0),
+          shift(args.causal ? larger(kv_count - q_count, 0) : 0),
           lowest(args.causal && args.window > 0 ? larger(shift + 1 - args.window, -q_count)
                                                 : -q_count),
           highest(args.causal ? shift : kv_count)
