@@ -1,6 +1,7 @@
 """Padding that has labels, or whose outputs a script reads, beside `transformers`."""
 
 import random
+from contextlib import nullcontext
 
 import pytest
 import reference
@@ -89,6 +90,23 @@ def test_a_classifiers_hidden_states_include_padding(tmp_path, family):
     models = prepared(folder, "classification")[0], zoo.load(folder, "classification")
     found, wanted = (model(**batch).hidden_states[-1].detach().numpy() for model in models)
     assert found == approx(wanted, abs=1e-4)
+
+
+@pytest.mark.parametrize("first_unmasked", [0, 2, 3])
+def test_padding_is_computed_until_a_loss_has_shown_to_mask_it(tmp_path, first_unmasked):
+    model, optimizer = prepared(zoo.make(tmp_path, "bert"), "mlm")
+    batch = zoo.collate(zoo.rows_for("bert", "mlm", 4))
+    shown = batch["attention_mask"].bool()
+    for step in range(4 if first_unmasked == 3 else 6):
+        logits = model(**batch).logits
+        assert logits[~shown].any() == (step < 3 or first_unmasked < 3)
+        loss = (logits if step == first_unmasked else logits[shown]).logsumexp(-1).mean()
+        with pytest.raises(ValueError, match="has begun") if step == 3 else nullcontext():
+            loss.backward()
+        optimizer.step()
+        optimizer.zero_grad()
+    with torch.no_grad():
+        assert model(**batch).logits[~shown].all()
 
 
 def train(module, folder, task, rows, **more):

@@ -90,11 +90,11 @@ class Batch:
         self.has_labels = "labels" in given
         self._starts, self._types = self._text_starts(given), self._token_types(given)
         if self.objective.has_decoder:
-            self._labels, self._padding = self._targets(given, config)
+            self._labels, self.padding = self._targets(given, config)
         else:
-            self._labels, self._padding = self._own_labels(given, config), self._own_padding(given)
-        self._for_loss = self._tokens_for_loss()
-        self.rows = self._rows(self._for_loss)
+            self._labels, self.padding = self._own_labels(given, config), self._own_padding(given)
+        self.loss_tokens = self._tokens_for_loss()
+        self.rows = self.rows_with(self.loss_tokens)
         """For the loss, and for a classifier's logits."""
 
     def _mask(self, given: Mapping[str, Any], name: str, of: Array) -> Array:
@@ -113,27 +113,22 @@ class Batch:
 
     def _tokens_for_loss(self) -> Array:
         if self._labels is None or self.objective.has_one_target:
-            return self._padding.shown
+            return self.padding.shown
         has_label = self._labels != NO_LABEL
-        needed = self._padding.for_labels(has_label)
+        needed = self.padding.for_labels(has_label)
         return needed & up_to_last(has_label) if self.objective.has_decoder else needed
 
-    def _rows(self, tokens: Array) -> list[Row]:
+    def rows_with(self, tokens: Array) -> list[Row]:
         """`tokens` are those to compute: the decoder's, if there is one."""
         inputs = self._shown if self.objective.has_decoder else tokens
         rows = []
-        for i, padding in enumerate(self._padding.counts(tokens)):
+        for i, padding in enumerate(self.padding.counts(tokens)):
             types = None if self._types is None else self._types[i][inputs[i]]
             labels = None if self._labels is None else self._labels[i]
             if labels is not None and not self.objective.has_one_target:
                 labels = labels[tokens[i]]
             rows.append(Row(self.ids[i][inputs[i]], types, labels, padding=padding))
         return rows if self._starts is None else list(map(_as_pack, rows, self._starts))
-
-    def rows_for_tokens(self) -> list[Row]:
-        """For outputs at every token. A script may use those at padding too."""
-        tokens = self._padding.computable
-        return self.rows if np.array_equal(tokens, self._for_loss) else self._rows(tokens)
 
     def _positions(self, given: Mapping[str, Any]) -> Array:
         return np.broadcast_to(_table("position_ids", given["position_ids"]), self.ids.shape)
@@ -208,14 +203,9 @@ class Batch:
             )
         return labels, Padding.of(mask, allows_before=False, allows_after=True)
 
-    def where_tokens(self) -> Array:
-        """Where the hidden states lie in the padded batch."""
-        return np.asarray(self._padding.computable & self._shown.any(1, keepdims=True))
-
-    def where_logits(self) -> Array:
-        return (
-            np.asarray(self._shown.any(1)) if self.objective.has_one_target else self.where_tokens()
-        )
+    def where_rows(self) -> Array:
+        """Those that have a token, and so get outputs."""
+        return np.asarray(self._shown.any(1))
 
 
 def _is_off(value: object) -> bool:

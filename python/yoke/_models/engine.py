@@ -11,6 +11,7 @@ import numpy as np
 
 from yoke._arrays import Array
 from yoke._models.gradient import Backward, StepGradient
+from yoke._models.padding import PaddingUse
 from yoke._models.weights import Tensor, Weights
 from yoke._native.handles import Options, Rows, address
 from yoke._native.library import lib
@@ -65,6 +66,7 @@ class Engine:
         self.optimizer_settings: dict[str, object] = {}
         """What a script's optimizer has told the trainer so far."""
         self.updates = 0
+        self.padding_use = PaddingUse()
         self.kept: list[object] = []
         """What its trainer points at."""
         self.learns = False

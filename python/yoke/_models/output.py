@@ -13,8 +13,9 @@ from yoke._errors import UnsupportedError
 from yoke._models.batches import Batch, missing_labels
 from yoke._models.engine import Engine
 from yoke._models.forward import Call, Forward
-from yoke._models.padding import pad_outputs, strip_outputs
+from yoke._models.padding import pad_outputs
 from yoke._models.replay import Replay
+from yoke._models.token_outputs import TokenOutputs
 from yoke._native.handles import Rows
 from yoke._native.structs import Output
 
@@ -103,6 +104,8 @@ class ModelOutput(Mapping[str, Any]):
         self._results: dict[str, Any] = {}
         self.assigned: dict[str, Any] = {}
         self._label_weight = 0.0
+        self.computes_padding = not self._records or engine.padding_use.is_possible(engine.updates)
+        """For logits and hidden states. Those without a gradient may be a teacher's."""
         if self._expects_backward and engine.has_own_optimizer:
             engine.lazy_outputs.append(weakref.WeakMethod(self.compute))
         if batch.objective.has_one_target and not batch.wants_hidden_states:
@@ -115,8 +118,8 @@ class ModelOutput(Mapping[str, Any]):
             getattr(self, name)
 
     @functools.cached_property
-    def _call_for_tokens(self) -> Call:
-        return self._call.with_rows(Rows(self.batch.rows_for_tokens()))
+    def _tokens(self) -> TokenOutputs:
+        return TokenOutputs(self.batch, self._call, self.computes_padding)
 
     def _for_script(self, name: str, values: Array, backward: Callable[[Any], None]) -> Any:
         example = self.batch.example
@@ -147,9 +150,12 @@ class ModelOutput(Mapping[str, Any]):
 
         self._results["loss"] = self._for_script("loss", np.array(loss, np.float32), backward)
 
-    def _keep_outputs(self, name: str, forward: Forward, values: Array, where: Array) -> None:
+    def _keep_outputs(self, name: str, forward: Forward, values: Array, at_tokens: bool) -> None:
+        where = self._tokens.where if at_tokens else self.batch.where_rows()
+
         def backward(grads: Array) -> None:
-            forward.backward_from_outputs(strip_outputs(grads, where))
+            stripped = self._tokens.strip(grads) if at_tokens else grads[where]
+            forward.backward_from_outputs(np.ascontiguousarray(stripped, np.float32))
 
         self._results[name] = self._for_script(name, pad_outputs(values, where), backward)
 
@@ -190,10 +196,11 @@ class ModelOutput(Mapping[str, Any]):
         self._check_decoder()
         if "logits" not in self._results:
             has_loss = "loss" not in self._results and self._is_each_row_labelled()
-            call = self._call if self.batch.objective.has_one_target else self._call_for_tokens
+            at_tokens = not self.batch.objective.has_one_target
+            call = self._tokens.call if at_tokens else self._call
             forward = Forward(call, Output.LOGITS, all_tokens=not has_loss)
             values = forward.run(self._expects_backward)
-            self._keep_outputs("logits", forward, values, self.batch.where_logits())
+            self._keep_outputs("logits", forward, values, at_tokens)
             if has_loss:
                 self._keep_loss(forward)
         return self._results["logits"]
@@ -205,9 +212,9 @@ class ModelOutput(Mapping[str, Any]):
             return self.replay.part("last_hidden_state")
         self._check_decoder()
         if "last_hidden_state" not in self._results:
-            forward = Forward(self._call_for_tokens, Output.HIDDEN_STATES, all_tokens=True)
+            forward = Forward(self._tokens.call, Output.HIDDEN_STATES, all_tokens=True)
             values = forward.run(self._expects_backward)
-            self._keep_outputs("last_hidden_state", forward, values, self.batch.where_tokens())
+            self._keep_outputs("last_hidden_state", forward, values, at_tokens=True)
         return self._results["last_hidden_state"]
 
     @property

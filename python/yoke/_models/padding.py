@@ -7,6 +7,8 @@ import numpy as np
 from yoke._arrays import Array
 from yoke._errors import UnsupportedError
 
+_STEPS_TO_WATCH = 3  # since a warm-up can make a term of the loss zero in the first two
+
 
 def up_to_last(marks: Array) -> Array:
     """In each row, the last marked token and all before it."""
@@ -56,6 +58,24 @@ class Padding:
         return list(zip(before.sum(1).tolist(), after.sum(1).tolist(), strict=True))
 
 
+class PaddingUse:
+    """Whether a script's own loss counts outputs at padding. Only its gradient shows that, so
+    padding is computed until some steps have passed without one there."""
+
+    def __init__(self) -> None:
+        self._steps_without: set[int] = set()
+        self._is_used = False
+
+    def is_possible(self, step: int) -> bool:
+        return self._is_used or len(self._steps_without - {step}) < _STEPS_TO_WATCH
+
+    def note(self, step: int, is_used: bool) -> None:
+        """Of a batch whose padding was computed."""
+        self._is_used |= is_used
+        if not self._is_used:
+            self._steps_without.add(step)
+
+
 def pad_outputs(outputs: Array, where: Array) -> Array:
     """They are zero where nothing was computed."""
     if where.all():
@@ -63,13 +83,3 @@ def pad_outputs(outputs: Array, where: Array) -> Array:
     padded = np.zeros((*where.shape, outputs.shape[1]), np.float32)
     padded[where] = outputs
     return padded
-
-
-def strip_outputs(padded: Array, where: Array) -> Array:
-    """For their gradients. It is too late for a hand-over, since the loss was made of the zeros."""
-    if padded[~where].any():
-        raise ValueError(
-            "the loss counts outputs at tokens that the attention mask hides, where yoke cannot "
-            "compute them; mask those outputs, or pad only on the right and give no position_ids"
-        )
-    return np.ascontiguousarray(padded[where], np.float32)

@@ -94,6 +94,7 @@ class WithEvaluation(WithLoss):
             loss, outputs = own_loss(inputs, count, return_outputs=True)
         else:
             outputs = model(**{**inputs, "return_dict": True})
+            outputs.computes_padding = False
             loss, weight = outputs.loss, outputs.label_weight
         if is_loss_only:
             return StepResult(loss, None, None, weight)

@@ -1,0 +1,37 @@
+"""Lays a call's outputs at tokens out as its padded batch was, and strips their gradients."""
+
+import numpy as np
+
+from yoke._arrays import Array
+from yoke._models.batches import Batch
+from yoke._models.forward import Call
+from yoke._native.handles import Rows
+
+
+class TokenOutputs:
+    def __init__(self, batch: Batch, call: Call, computes_padding: bool) -> None:
+        """`call` is that for the loss, which has only the padding with labels."""
+        self._batch, self._step = batch, call.engine.updates
+        tokens = batch.padding.computable if computes_padding else batch.loss_tokens
+        self.where = tokens & batch.where_rows()[:, None]
+        self._more_padding = tokens & ~batch.loss_tokens
+        has_more = self._more_padding.any()
+        self.call = call.with_rows(Rows(batch.rows_with(tokens))) if has_more else call
+
+    def strip(self, grads: Array) -> Array:
+        """A loss that counts other outputs was made of zeros, so it is too late for a hand-over."""
+        is_counted = np.asarray(grads.any(-1))
+        if np.any(is_counted & ~self._batch.padding.computable):
+            raise ValueError(
+                "the loss counts outputs at tokens that the attention mask hides, where yoke "
+                "cannot compute them; mask those outputs, or pad on the right with no position_ids"
+            )
+        if np.any(is_counted & ~self.where):
+            raise ValueError(
+                "the loss has begun to count outputs at padding, which yoke stopped computing "
+                "because the first steps did not; mask those outputs, or count them from the start"
+            )
+        if self._more_padding.any():
+            is_used = bool(is_counted[self._more_padding].any())
+            self.call.engine.padding_use.note(self._step, is_used)
+        return grads[self.where]
