@@ -101,7 +101,8 @@ def test_padding_is_computed_until_a_loss_has_shown_to_mask_it(tmp_path, first_u
         logits = model(**batch).logits
         assert logits[~shown].any() == (step < 3 or first_unmasked < 3)
         loss = (logits if step == first_unmasked else logits[shown]).logsumexp(-1).mean()
-        with pytest.raises(ValueError, match="has begun") if step == 3 else nullcontext():
+        is_too_late = step == first_unmasked == 3
+        with pytest.raises(ValueError, match="has begun") if is_too_late else nullcontext():
             loss.backward()
         optimizer.step()
         optimizer.zero_grad()
