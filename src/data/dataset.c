@@ -229,7 +229,7 @@ yk_row yk_dataset_at(const yoke_dataset *dataset, size_t index)
                     .types = row.has_types ? rest : NULL,
                     .labels = row.has_labels ? labels : NULL,
                     .length = row.length,
-                    .label_count = row.label_count,
+                    .label_count = (int32_t)row.label_count,
                     .has_values = row.has_values,
                     .was_cut = row.was_cut,
                     .weight = {.is_given = row.has_weight, .value = row.weight},
