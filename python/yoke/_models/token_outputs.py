@@ -1,4 +1,4 @@
-"""Lays a call's outputs at tokens out as its padded batch was, and strips their gradients."""
+"""Which of a batch's tokens get logits or hidden states, and the gradients at those."""
 
 import numpy as np
 

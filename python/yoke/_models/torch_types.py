@@ -5,8 +5,9 @@ from collections.abc import Callable
 from typing import Any, NoReturn
 
 import torch
+from torch.utils._pytree import tree_leaves
 
-from yoke._arrays import Array, to_numpy
+from yoke._arrays import Array, map_arrays, to_numpy
 from yoke._errors import UnsupportedError
 from yoke._models.gradient import StepGradient
 
@@ -108,8 +109,8 @@ class Gradient(torch.Tensor):  # type: ignore[misc]
     def __torch_function__(
         cls, function: Any, _: object, args: tuple[Any, ...] = (), kwargs: Any = None
     ) -> Any:
-        kwargs, found = kwargs or {}, list[Gradient]()
-        _replacing(found.append, (args, kwargs))
+        kwargs = kwargs or {}
+        found = [leaf for leaf in tree_leaves((args, kwargs)) if isinstance(leaf, Gradient)]
         if not any(gradient._has_values() for gradient in found):
             try:
                 return cls._apply(function, args, kwargs)
@@ -146,21 +147,15 @@ class Gradient(torch.Tensor):  # type: ignore[misc]
         refuse_gradient(name)
 
 
-def _replacing(replace: Callable[[Gradient], Any], value: Any) -> Any:
-    if type(value) in (list, tuple):
-        return type(value)(_replacing(replace, item) for item in value)
-    if type(value) is dict:
-        return {name: _replacing(replace, item) for name, item in value.items()}
-    return replace(value) if isinstance(value, Gradient) else value
-
-
 def with_values(value: Any) -> Any:
     """After a hand-over: with PyTorch's own gradient in the place of each `Gradient`."""
 
-    def replace(gradient: Gradient) -> Any:
+    def replace(gradient: Any) -> Any:
+        if not isinstance(gradient, Gradient):
+            return gradient
         if gradient.parameter is None or not gradient._has_values():
             refuse_gradient("values")
         found = gradient.parameter.grad  # None for a parameter that the loss does not depend on
         return torch.zeros_like(gradient.parameter) if found is None else found
 
-    return _replacing(replace, value)
+    return map_arrays(replace, value)

@@ -24,9 +24,13 @@ Collator = Callable[[list[Any]], Any]
 _PLAIN_COLLATORS = {"default_data_collator", "DefaultDataCollator", "DataCollatorWithPadding"}
 _PLAIN_COLLATORS |= {f"DataCollatorFor{name}" for name in ("AnyTask", "Seq2Seq")}
 _PLAIN_COLLATORS |= {"DataCollatorForTokenClassification", "DataCollatorForLanguageModeling"}
-_USUAL_MASKS = {"whole_word_mask": False, "mask_replace_prob": 0.8, "random_replace_prob": 0.1}
-_USUAL_MASKS |= {"seed": None}  # type: ignore[dict-item]
-_USUAL_SETTINGS = _USUAL_MASKS | {"label_pad_token_id": NO_LABEL}
+_USUAL_SETTINGS = {
+    "whole_word_mask": False,
+    "mask_replace_prob": 0.8,
+    "random_replace_prob": 0.1,
+    "seed": None,
+    "label_pad_token_id": NO_LABEL,
+}
 
 _NOT_TOKENS = {"pixel_values", "input_features", "input_values", "inputs_embeds"}
 
