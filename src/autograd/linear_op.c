@@ -1,5 +1,7 @@
 #include "autograd/linear_op.h"
 
+#include "autograd/weight_matmul.h"
+
 static const yk_matrix absent;
 
 static bool is_transposed(const yk_param *weight)
@@ -17,16 +19,6 @@ static int64_t outputs_of(const yk_param *weight)
     return is_transposed(weight) ? weight->cols : weight->padded_rows;
 }
 
-/* `residual` may be absent. */
-static void run_matmul(yk_tape *t, const yk_matmul_args *args, yk_matrix residual)
-{
-    t->flops += 2 * (double)args->m * (double)args->n * (double)args->k;
-    if (residual.data)
-        YK_RUN(t, matmul_add, &(yk_matmul_add_args){.matmul = *args, .residual = residual});
-    else
-        YK_RUN(t, matmul, args);
-}
-
 /* out = layer(x) + residual, which may be absent or `out` itself. */
 static void apply_layer(yk_tape *t, yk_matrix out, yk_matrix x, int64_t rows, yk_affine layer,
                         yk_matrix residual)
@@ -35,17 +27,16 @@ static void apply_layer(yk_tape *t, yk_matrix out, yk_matrix x, int64_t rows, yk
     if (layer.bias)
         bias = (out.dtype == YK_F32 ? yk_master : yk_working)(t, layer.bias).data;
     bool accumulate = residual.data == out.data;
-    run_matmul(t,
-               &(yk_matmul_args){.out = out,
-                                 .a = x,
-                                 .b = yk_working(t, layer.weight),
-                                 .bias = bias,
-                                 .m = rows,
-                                 .n = outputs_of(layer.weight),
-                                 .k = inputs_of(layer.weight),
-                                 .b_transposed = !is_transposed(layer.weight),
-                                 .accumulate = accumulate},
-               accumulate ? absent : residual);
+    yk_weight_matmul(t, layer.weight,
+                     (yk_matmul_args){.out = out,
+                                      .a = x,
+                                      .bias = bias,
+                                      .m = rows,
+                                      .n = outputs_of(layer.weight),
+                                      .k = inputs_of(layer.weight),
+                                      .b_transposed = !is_transposed(layer.weight),
+                                      .accumulate = accumulate},
+                     accumulate ? absent : residual);
 }
 
 static void add_weight_grad(yk_tape *t, const yk_param *weight, yk_matrix out_grad, yk_matrix x,
@@ -53,31 +44,30 @@ static void add_weight_grad(yk_tape *t, const yk_param *weight, yk_matrix out_gr
 {
     bool accumulate;
     yk_matrix grad = yk_whole_grad(t, weight, &accumulate);
-    run_matmul(t,
-               &(yk_matmul_args){.out = grad,
-                                 .a = is_transposed(weight) ? x : out_grad,
-                                 .b = is_transposed(weight) ? out_grad : x,
-                                 .m = weight->padded_rows,
-                                 .n = weight->cols,
-                                 .k = rows,
-                                 .a_transposed = true,
-                                 .accumulate = accumulate},
-               absent);
+    yk_tape_matmul(t,
+                   &(yk_matmul_args){.out = grad,
+                                     .a = is_transposed(weight) ? x : out_grad,
+                                     .b = is_transposed(weight) ? out_grad : x,
+                                     .m = weight->padded_rows,
+                                     .n = weight->cols,
+                                     .k = rows,
+                                     .a_transposed = true,
+                                     .accumulate = accumulate},
+                   absent);
 }
 
 static void compute_input_grad(yk_tape *t, const yk_param *weight, yk_matrix out_grad,
                                yk_matrix x_grad, int64_t rows, bool accumulate)
 {
-    run_matmul(t,
-               &(yk_matmul_args){.out = x_grad,
-                                 .a = out_grad,
-                                 .b = yk_working(t, weight),
-                                 .m = rows,
-                                 .n = inputs_of(weight),
-                                 .k = outputs_of(weight),
-                                 .b_transposed = is_transposed(weight),
-                                 .accumulate = accumulate},
-               absent);
+    yk_weight_matmul(t, weight,
+                     (yk_matmul_args){.out = x_grad,
+                                      .a = out_grad,
+                                      .m = rows,
+                                      .n = inputs_of(weight),
+                                      .k = outputs_of(weight),
+                                      .b_transposed = is_transposed(weight),
+                                      .accumulate = accumulate},
+                     absent);
 }
 
 /* One use of an adapter. Its intermediate values are cheap, so the backward pass computes them

@@ -23,6 +23,28 @@ yk_param *yk_params_add(yk_params *params, yk_param_kind kind, int64_t rows, int
     return param;
 }
 
+void yk_param_quantize(yk_param *param, const yk_quantized_shape *parts, int count)
+{
+    for (int i = 0; i < count; i++)
+        param->parts[i] = parts[i];
+    param->part_count = count;
+    const size_t words = yk_part_offset(param, count) / sizeof(float);
+    param->size = yk_round_up((int64_t)words, YK_ALIGNED_ELEMENTS);
+}
+
+size_t yk_part_offset(const yk_param *param, int part)
+{
+    size_t bytes = 0;
+    for (int i = 0; i < part; i++)
+        bytes += yk_quantized_size(param->parts[i]);
+    return bytes;
+}
+
+void yk_param_narrow(yk_param *param, yk_dtype dtype)
+{
+    param->narrow_dtype = dtype;
+}
+
 int yk_params_allocate(yk_params *params)
 {
     params->memory = yk_device_alloc(params->device, params->bytes, "the weights");

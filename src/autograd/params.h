@@ -24,9 +24,6 @@ typedef struct {
     float scale, dropout;
 } yk_adapter;
 
-/* The most Hub layers that one parameter may pack, as it does Q, K and V. */
-enum { YK_MAX_PACKED = 3 };
-
 /* A parameter's size is a multiple of this, so that its 16-bit copy is aligned too. */
 enum { YK_ALIGNED_ELEMENTS = YK_DEVICE_ALIGNMENT / 2 };
 
@@ -34,12 +31,17 @@ struct yk_param {
     yk_param_kind kind;
     int64_t rows, cols;
     int64_t padded_rows; /* a table gets rows of zeros, so that its logits fill whole tiles */
-    int64_t size;        /* in elements, with all padding */
+    int64_t size;        /* in elements, with all padding; in 32-bit words if it is quantized */
     size_t index;        /* in the list of parameters */
     bool frozen;
     yk_adapter adapters[YK_MAX_PACKED];
     int adapter_count;
     void *values; /* a constant's, on the host; owned */
+
+    /* A frozen matrix may be compressed: see yk_param_quantize() and yk_param_narrow(). */
+    yk_quantized_shape parts[YK_MAX_PACKED];
+    int part_count;        /* 0 unless it is quantized */
+    yk_dtype narrow_dtype; /* YK_F32 unless it is narrow */
 
     /* Who reads it, as a trace of the model found. The first section is -1 if none does. */
     int first_section, last_section;
@@ -63,6 +65,16 @@ typedef struct {
 /* NULL on failure. The result lives as long as `params`. */
 yk_param *yk_params_add(yk_params *params, yk_param_kind kind, int64_t rows, int64_t cols);
 
+/* Stores a frozen linear weight as quantized tensors, one for each Hub layer that it packs. They
+ * lie one after another, and whatever moves the parameter takes them for fp32 words. */
+void yk_param_quantize(yk_param *param, const yk_quantized_shape *parts, int count);
+
+/* The bytes before one of those parts. */
+size_t yk_part_offset(const yk_param *param, int part);
+
+/* Keeps a frozen matrix in a 16-bit dtype, in a run whose matmuls are fp32. */
+void yk_param_narrow(yk_param *param, yk_dtype dtype);
+
 /* Takes `bytes` of zeroed device memory. */
 int yk_params_allocate(yk_params *params);
 
@@ -73,9 +85,17 @@ static inline bool yk_is_vector(const yk_param *param)
     return param->kind == YK_BIAS || param->kind == YK_GAIN || param->kind == YK_CONSTANT;
 }
 
+/* Whether it is quantized or narrow. Ops then read it as it is, and it has no working copy. */
+static inline bool yk_is_compressed(const yk_param *param)
+{
+    return param->part_count > 0 || param->narrow_dtype != YK_F32;
+}
+
 /* Frozen matrices have no fp32 copy. */
 static inline yk_dtype yk_master_dtype(const yk_params *params, const yk_param *param)
 {
+    if (yk_is_compressed(param))
+        return param->narrow_dtype;
     return param->frozen && !yk_is_vector(param) ? params->dtype : YK_F32;
 }
 

@@ -251,6 +251,7 @@ static yk_matrix stand_in(const yk_tape *t, const yk_param *param, yk_dtype dtyp
 static yk_matrix weights_of(const yk_tape *t, const yk_param *param, bool as_master)
 {
     const yk_params *params = t->params;
+    as_master |= yk_is_compressed(param);
     const yk_dtype dtype = as_master ? yk_master_dtype(params, param) : params->dtype;
     if (t->is_tracing) {
         yk_param *noted = (yk_param *)param;

@@ -212,7 +212,8 @@ yk_dropout yk_tape_fixed_dropout(yk_tape *t, float rate);
 yk_dropout_add_args yk_tape_dropout_args(yk_tape *t, const yk_tensor *out, yk_matrix x, float rate,
                                          float factor);
 
-/* A parameter's master weights, and its working copy in the model's dtype. */
+/* A parameter's master weights, and its working copy in the model's dtype. A compressed parameter
+ * has only the first, and both give that. */
 yk_matrix yk_master(const yk_tape *t, const yk_param *param);
 yk_matrix yk_working(const yk_tape *t, const yk_param *param);
 

@@ -6,7 +6,7 @@
 #include "backend/kernels.h"
 
 /* Raise it with any change to this file, kernels.h or link.h: a stale module is refused. */
-enum { YK_BACKEND_ABI = 13 };
+enum { YK_BACKEND_ABI = 14 };
 
 enum { YK_DEVICE_ALIGNMENT = 256, YK_REASON_SIZE = 512 };
 
@@ -85,6 +85,11 @@ struct yk_backend {
 
     /* Holds for later calls. NULL if there is nothing to choose. */
     void (*choose_kernels)(yk_device *, yk_kernel_choice);
+
+    /* A fused kernel that only the CPU has, so the self-test has no case for it. */
+    void (*quantized_matmul)(yk_device *, const yk_quantized_matmul_args *);
+
+    void (*dequantize)(yk_device *, const yk_dequantize_args *);
 
     void (*copy)(yk_device *, const yk_copy_args *);
     void (*matmul)(yk_device *, const yk_matmul_args *);

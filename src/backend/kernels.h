@@ -15,6 +15,7 @@
 #include <stdint.h>
 
 #include "base/dtype.h"
+#include "base/quantized.h"
 
 /* Row-major, with `stride` elements from one row to the next. NULL data means "absent". */
 typedef struct {
@@ -63,6 +64,13 @@ typedef struct {
     int64_t m, n, k;
     bool a_transposed, b_transposed, accumulate;
 } yk_matmul_args;
+
+/* out[r] = row first_row + r of a tensor that is quantized. Its arrays are aligned to 256 bytes. */
+typedef struct {
+    yk_matrix out;
+    yk_quantized_tensor tensor;
+    int64_t first_row, rows;
+} yk_dequantize_args;
 
 /* out[r] = table[ids[r]], plus the old out[r] if `accumulate`. */
 typedef struct {
@@ -314,6 +322,24 @@ typedef struct {
     yk_matmul_args matmul;
     yk_matrix residual;
 } yk_matmul_add_args;
+
+/* The most Hub layers that one weight may pack, as it does Q, K and V. */
+enum { YK_MAX_PACKED = 3 };
+
+/* Tensors of one width, whose rows follow each other. Some may be unquantized. */
+typedef struct {
+    yk_quantized_tensor parts[YK_MAX_PACKED];
+    int part_count;
+} yk_quantized_matrix;
+
+/* A matmul whose b is dequantized on the way. matmul.b is unused, and a is not transposed.
+ *
+ * If all parts are YK_INT8, it may multiply integers. Each run of a few hundred elements in a row
+ * of a is then rounded to 16 bits on a scale of its own, so no row affects another. */
+typedef struct {
+    yk_matmul_args matmul;
+    yk_quantized_matrix b;
+} yk_quantized_matmul_args;
 
 /* The norm of a residual sum. add.out is norm.x, in fp32, with one part. Nothing is in place. */
 typedef struct {

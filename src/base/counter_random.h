@@ -5,11 +5,7 @@
 
 #include <stdint.h>
 
-#ifdef __CUDACC__
-#define YK_ANYWHERE static inline __host__ __device__
-#else
-#define YK_ANYWHERE static inline
-#endif
+#include "base/anywhere.h"
 
 /* The first coordinate that a seed is folded with, which keeps its uses apart. */
 enum {

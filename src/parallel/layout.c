@@ -25,7 +25,8 @@ static yk_bucket kind_of_bucket(const yk_params *params, const yk_strategy *stra
         .frozen = param->frozen,
         .is_vectors = is_vector,
         .read_as_master = is_vector || !is_traced || param->read_as_master,
-        .read_as_working = is_vector || !is_traced || param->read_as_working,
+        .read_as_working =
+            (is_vector || !is_traced || param->read_as_working) && !yk_is_compressed(param),
         .dtype = yk_master_dtype(params, param),
     };
     int first = is_traced ? stage_of(strategy, param->first_section) : 0;
@@ -49,8 +50,8 @@ static yk_bucket kind_of_bucket(const yk_params *params, const yk_strategy *stra
 static int64_t sort_key(const yk_bucket *bucket)
 {
     return (int64_t)bucket->frozen << 48 | (int64_t)(bucket->section + 1) << 8 |
-           bucket->reach << 3 | bucket->is_vectors << 2 | bucket->read_as_master << 1 |
-           bucket->read_as_working;
+           bucket->reach << 5 | bucket->dtype << 3 | bucket->is_vectors << 2 |
+           bucket->read_as_master << 1 | bucket->read_as_working;
 }
 
 /* Binary search for the index that a bucket of that kind has, or would have. */

@@ -14,7 +14,8 @@ static void weigh_sections(const yk_params *params, int training_bytes, double *
         const yk_param *param = params->list.items[i];
         if (param->first_section < 0)
             continue;
-        const double cost = (double)param->size * (param->frozen ? working : trained);
+        const double frozen = (double)yk_dtype_size(yk_master_dtype(params, param));
+        const double cost = (double)param->size * (param->frozen ? frozen : trained);
         costs[param->first_section] += cost;
         if (param->last_section > param->first_section)
             costs[param->last_section] += cost;

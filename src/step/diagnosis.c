@@ -37,7 +37,8 @@ static int examine_weights(yk_stepper *stepper, finding *found)
     for (size_t i = 0; i < model->catalog.tensors.count && isfinite(largest); i++) {
         const yk_hub_tensor *tensor = &model->catalog.tensors.items[i];
         double squares;
-        if (yk_master_dtype(&model->params, tensor->param) != YK_F32)
+        if (yk_master_dtype(&model->params, tensor->param) != YK_F32 ||
+            yk_is_compressed(tensor->param))
             continue;
         YK_TRY(sum_squares(stepper, yk_owned_weights(model, tensor), &squares));
         const double typical = sqrt(squares / (double)yk_tensor_info_count(&tensor->info));

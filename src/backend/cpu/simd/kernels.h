@@ -19,6 +19,7 @@ static inline int threads_for(const yk_device *device, int64_t elements)
 enum { STRIP_COLS = 192 };
 
 void SIMD(copy)(yk_device *device, const yk_copy_args *args);
+void SIMD(dequantize)(yk_device *device, const yk_dequantize_args *args);
 void SIMD(gather)(yk_device *device, const yk_gather_args *args);
 void SIMD(scatter_add)(yk_device *device, const yk_scatter_add_args *args);
 void SIMD(dropout_add)(yk_device *device, const yk_dropout_add_args *args);

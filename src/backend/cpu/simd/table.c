@@ -6,6 +6,7 @@
 static void fill(yk_backend *backend)
 {
     backend->copy = SIMD(copy);
+    backend->dequantize = SIMD(dequantize);
     backend->gather = SIMD(gather);
     backend->scatter_add = SIMD(scatter_add);
     backend->dropout_add = SIMD(dropout_add);
