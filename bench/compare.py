@@ -3,30 +3,36 @@
 
     compare.py                          # the standard workloads for this machine's device
     compare.py gpt2-lines --batch 16    # one workload
+    compare.py --plain --runs 5         # only the command and plain Trainer
 
-All are timed from the end of the last warm-up step to the end of the last step.
+All are timed from the end of the last warm-up step to the end of the last step. They run in turns,
+and each figure is the median of its runs. The spread is their range of speeds over that median.
 """
 
 import argparse
 import subprocess
 import sys
 from dataclasses import dataclass, replace
+from functools import partial
 from pathlib import Path
 
-from timing import BENCH, Result, Run, time_trainer, time_yoke
+from timing import BENCH, Result, Run, in_turns, time_trainer, time_yoke
 
 CPU_SUITE = [
     "gpt2-dense --batch 4 --length 256",
     "gpt2-lines --batch 8",
     "xlmr-mlm --batch 8",
     "t5-seq2seq --batch 2 --length 256",
+    "distilbert-classify",
+    "llama-lora",
 ]
-WORKLOADS = ["gpt2-dense", "llama-dense", "t5-seq2seq", "gpt2-lines", "xlmr-mlm"]
+GPU_SIZED = ["gpt2-dense", "llama-dense", "t5-seq2seq", "gpt2-lines", "xlmr-mlm"]
+WORKLOADS = [*GPU_SIZED, "distilbert-classify", "llama-lora"]
 GPU_SUITE = [
     *WORKLOADS,
     "xlmr-mlm --pad-to 512 --precision fp16 --batch 8 --accumulate 8 --recompute",
 ]
-RAGGED = ("gpt2-lines", "xlmr-mlm")
+RAGGED = ("gpt2-lines", "xlmr-mlm", "distilbert-classify", "llama-lora")
 
 
 @dataclass
@@ -50,7 +56,7 @@ def find_device(yoke: Path) -> Device:
 
 
 def usual_batch(workload: str) -> int:
-    return 4 if workload == "llama-dense" else 32
+    return {"llama-dense": 4, "llama-lora": 8, "distilbert-classify": 16}.get(workload, 32)
 
 
 def peer_settings(run: Run, device: Device) -> list[list[str]]:
@@ -64,8 +70,15 @@ def peer_settings(run: Run, device: Device) -> list[list[str]]:
     return [["--no-cudnn", *flags] for flags in ([], *others)]
 
 
-def show(name: str, result: Result, remark: str = "") -> None:
-    print(f"  {name:40} {result}  {remark}".rstrip(), flush=True)
+def command_variants(yoke: Path, run: Run, device: Device) -> dict[str, partial[Result]]:
+    """The command with each option that makes its arithmetic or its weights smaller."""
+    variants = {}
+    if not device.is_gpu and device.has_bf16 and run.precision == "fp32":
+        variants["yoke --bf16"] = partial(time_yoke, yoke, replace(run, precision="bf16"))
+    if run.workload == "llama-lora":
+        for flag in ("--load_in_4bit", "--load_in_8bit"):
+            variants[f"yoke {flag}"] = partial(time_yoke, yoke, run, flag)
+    return variants
 
 
 def compare(opt: argparse.Namespace, device: Device) -> None:
@@ -81,18 +94,26 @@ def compare(opt: argparse.Namespace, device: Device) -> None:
         recompute=opt.recompute,
     )
     print(f"\n{' '.join(run.arguments())}", flush=True)
-    show("yoke", ours := time_yoke(opt.yoke, run))
-    if opt.alone:
-        return
-    script = time_yoke(opt.yoke, run, from_python=True)
-    show("yoke from Python", script, f"{script.tokens_per_s / ours.tokens_per_s:.2f}x the command")
-    if not device.is_gpu and device.has_bf16 and run.precision == "fp32":
-        half = time_yoke(opt.yoke, replace(run, precision="bf16"))
-        show("yoke --bf16", half, f"{half.tokens_per_s / ours.tokens_per_s:.2f}x fp32")
-    for flags in peer_settings(run, device)[: 1 if opt.plain else None]:
-        peer = time_trainer(run, *flags)
-        speed, memory = ours.tokens_per_s / peer.tokens_per_s, ours.peak_gib / peer.peak_gib
-        show(" ".join(["Trainer", *flags]), peer, f"yoke: {speed:.2f}x, in {memory:.0%}")
+    variants = {} if opt.alone else command_variants(opt.yoke, run, device)
+    contenders = {"yoke": partial(time_yoke, opt.yoke, run), **variants}
+    if not opt.alone and not opt.plain:
+        contenders["yoke from Python"] = partial(time_yoke, opt.yoke, run, from_python=True)
+    peers = {
+        " ".join(["Trainer", *flags]): partial(time_trainer, run, *flags)
+        for flags in peer_settings(run, device)[: 0 if opt.alone else 1 if opt.plain else None]
+    }
+    results = in_turns(contenders | peers, opt.runs)
+    ours = results["yoke"]
+    for name, result in results.items():
+        remark = ""
+        if name in peers:
+            speed, memory = ours.tokens_per_s / result.tokens_per_s, ours.peak_gib / result.peak_gib
+            remark = f"yoke: {speed:.2f}x, in {memory:.0%}"
+        elif name != "yoke":
+            plain = results[next(iter(peers))]
+            remark = f"{result.tokens_per_s / ours.tokens_per_s:.2f}x the first line, "
+            remark += f"{result.tokens_per_s / plain.tokens_per_s:.2f}x Trainer"
+        print(f"  {name:40} {result}  {remark}".rstrip(), flush=True)
 
 
 def main() -> None:
@@ -105,9 +126,12 @@ def main() -> None:
     for name in ("batch", "length", "warmup", "steps", "accumulate", "pad-to"):
         parser.add_argument(f"--{name}", type=int)
     parser.add_argument("--recompute", action="store_true")
-    parser.add_argument("--plain", action="store_true", help="skip Trainer's other settings")
+    parser.add_argument("--runs", type=int, default=3, help="of each side, in turns")
+    parser.add_argument("--plain", action="store_true", help="only the command and plain Trainer")
     parser.add_argument("--alone", action="store_true", help="time only the command")
     opt = parser.parse_args()
+    if opt.runs < 1:
+        parser.error("--runs must be at least 1")
 
     device = find_device(opt.yoke)
     print(device.description)

@@ -19,7 +19,7 @@ from collections import defaultdict
 from dataclasses import dataclass
 from pathlib import Path
 
-from compare import WORKLOADS, usual_batch
+from compare import GPU_SIZED, usual_batch
 from timing import BENCH, Run
 
 H100_MEBIBYTES = 81559
@@ -117,10 +117,10 @@ def main() -> None:
     parser = argparse.ArgumentParser(
         description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter
     )
-    parser.add_argument("part", nargs="?", choices=[*WORKLOADS, "kernels"])
+    parser.add_argument("part", nargs="?", choices=[*GPU_SIZED, "kernels"])
     parser.add_argument("--build", type=Path, default=BENCH.parent / "build")
     opt = parser.parse_args()
-    for workload in WORKLOADS:
+    for workload in GPU_SIZED:
         if opt.part in (None, workload):
             show_workload(opt.build, workload)
     if opt.part in (None, "kernels"):

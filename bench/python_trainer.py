@@ -5,12 +5,19 @@ import json
 import sys
 from pathlib import Path
 
-from yoke import AutoConfig, AutoModel, Trainer, TrainingArguments
+from timing import LORA
+
+from yoke import AutoConfig, AutoModel, LoraConfig, Trainer, TrainingArguments, get_peft_model
 
 
 def main() -> None:
     flags = dict(flag.removeprefix("--").split("=") for flag in sys.argv[1:])
-    model = AutoModel.from_config(AutoConfig.from_pretrained(flags.pop("config_name")))
+    if flags.pop("use_peft", None):
+        base = AutoModel.from_pretrained(flags.pop("model_name_or_path"))
+        model = get_peft_model(base, LoraConfig(task_type="CAUSAL_LM", **LORA))
+        flags = {name: value for name, value in flags.items() if not name.startswith("lora_")}
+    else:
+        model = AutoModel.from_config(AutoConfig.from_pretrained(flags.pop("config_name")))
     rows = list(map(json.loads, Path(flags.pop("train_file")).read_text().splitlines()))
     options = {
         k: json.loads(v) if v.isdigit() or v in ("true", "false") else v for k, v in flags.items()

@@ -3,18 +3,27 @@
 import json
 import os
 import socket
+import statistics
 import subprocess
 import sys
 import tempfile
 import threading
 import time
-from collections.abc import Sequence
-from dataclasses import dataclass, field
-from functools import partial
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from functools import cache, partial
 from itertools import pairwise
 from pathlib import Path
+from typing import Any
 
 BENCH = Path(__file__).resolve().parent
+LORA: dict[str, Any] = {
+    "r": 16,
+    "lora_alpha": 32,
+    "lora_dropout": 0.0,
+    "target_modules": "all-linear",
+}
+"""The adapter of `llama-lora`, as arguments of a `LoraConfig`."""
 
 
 @dataclass
@@ -52,10 +61,36 @@ class Result:
     tokens_per_s: float
     peak_gib: float
     share_of_peak: float | None = None
+    spread: float | None = None
+    """Of several runs: the fastest one's speed minus the slowest one's, over the median."""
 
     def __str__(self) -> str:
         share = f"  {self.share_of_peak:.0%} of peak FLOP/s" if self.share_of_peak else ""
-        return f"{self.tokens_per_s:9.0f} tokens/s  {self.peak_gib:6.2f} GiB{share}"
+        spread = "" if self.spread is None else f"  spread {self.spread:3.0%}"
+        return f"{self.tokens_per_s:9.0f} tokens/s{spread}  {self.peak_gib:6.2f} GiB{share}"
+
+
+def median_of(results: Sequence[Result]) -> Result:
+    speeds = [result.tokens_per_s for result in results]
+    speed = statistics.median(speeds)
+    return Result(
+        speed,
+        statistics.median(result.peak_gib for result in results),
+        statistics.median(result.share_of_peak or 0 for result in results),
+        (max(speeds) - min(speeds)) / speed if len(results) > 1 else None,
+    )
+
+
+def in_turns(contenders: Mapping[str, Callable[[], Result]], runs: int) -> dict[str, Result]:
+    """Each contender's median. They take turns, so that a slow spell falls on all of them."""
+    results: dict[str, list[Result]] = {name: [] for name in contenders}
+    for turn in range(runs):
+        for name, measure in contenders.items():
+            results[name].append(measure())
+        if runs > 1:
+            speeds = ", ".join(f"{done[-1].tokens_per_s:.0f}" for done in results.values())
+            print(f"  run {turn + 1} of {runs}: {speeds} tokens/s", flush=True)
+    return {name: median_of(done) for name, done in results.items()}
 
 
 def start(command: Sequence[str | Path], cores: list[int]) -> list[subprocess.Popen[str]]:
@@ -95,6 +130,21 @@ def time_trainer(run: Run, *flags: str) -> Result:
     return Result(figures["tokens_per_s"], figures["peak_gib"])
 
 
+@cache
+def export(*peer_command: str) -> "tempfile.TemporaryDirectory[str]":
+    """A workload's model and rows. They are written once, and removed when this process ends."""
+    folder = tempfile.TemporaryDirectory()
+    subprocess.run([*peer_command, "--export", folder.name], check=True)
+    return folder
+
+
+def model_options(workload: str, folder: Path) -> dict[str, object]:
+    if workload != "llama-lora":
+        return {"config_name": folder}
+    adapter = {f"lora_{key.removeprefix('lora_')}": value for key, value in LORA.items()}
+    return {"model_name_or_path": folder, "use_peft": "true", **adapter}
+
+
 def time_yoke(yoke: Path, run: Run, *flags: str, from_python: bool = False) -> Result:
     program: list[str | Path] = [yoke, "train"]
     if from_python:
@@ -102,16 +152,16 @@ def time_yoke(yoke: Path, run: Run, *flags: str, from_python: bool = False) -> R
         library, package = next(filter(Path.exists, places)), BENCH.parent / "python"
         program = ["env", f"YOKE_LIBRARY={library}", f"PYTHONPATH={package}", sys.executable]
         program.append(BENCH / "python_trainer.py")
+    folder = Path(export(*replace(run, precision="fp32").peer_command()).name)
     with tempfile.TemporaryDirectory() as name:
-        folder, last = Path(name), run.warmup + run.steps
-        subprocess.run([*run.peer_command(), "--export", folder], check=True)
+        out, last = Path(name), run.warmup + run.steps
         counted = ["input_ids", "labels"] if run.workload == "t5-seq2seq" else ["input_ids"]
         with open(folder / "train.jsonl") as rows:
             lengths = [sum(len(row[key]) for key in counted) for row in map(json.loads, rows)]
         options = {
-            "config_name": folder,
+            **model_options(run.workload, folder),
             "train_file": folder / "train.jsonl",
-            "output_dir": folder / "out",
+            "output_dir": out,
             "num_processes": run.ranks,
             "per_device_train_batch_size": run.batch,
             "gradient_accumulation_steps": run.accumulate,
@@ -125,8 +175,8 @@ def time_yoke(yoke: Path, run: Run, *flags: str, from_python: bool = False) -> R
         given = [f"--{name}={value}" for name, value in options.items()]
         log, peak = follow([*program, *given, *flags], run.cores)
         if any(line.startswith("device     cuda") for _, line in log):
-            peak = json.loads((folder / "out/train_results.json").read_text())["train_device_bytes"]
-        history = json.loads((folder / "out/trainer_state.json").read_text())["log_history"]
+            peak = json.loads((out / "train_results.json").read_text())["train_device_bytes"]
+        history = json.loads((out / "trainer_state.json").read_text())["log_history"]
     step_ends = [at for at, line in log if line.startswith("step ")][run.warmup - 1 : last]
     seconds = step_ends[-1] - step_ends[0]
     share = sum(

@@ -205,7 +205,7 @@ run_parity() {
 compare() {
   needs "$1: $python lacks transformers or accelerate" "$python" -c 'import importlib.util as u
 assert u.find_spec("transformers") and u.find_spec("accelerate")' || return
-  check "$1" "$python" bench/compare.py --yoke "$bin/yoke" "${@:2}"
+  check "$1" "$python" bench/compare.py --yoke "$bin/yoke" --runs 1 "${@:2}"
 }
 
 workloads=(gpt2-dense llama-dense t5-seq2seq gpt2-lines xlmr-mlm)
@@ -219,6 +219,7 @@ run_plain_bench() {
 }
 
 run_bench() {
+  needs "the benchmark: $python lacks peft" "$python" -c 'import peft' || return
   compare "every workload beside each of Trainer's settings"
 }
 
