@@ -20,6 +20,15 @@ typedef struct {
     size_t frozen_count;
 
     const char *generation_config; /**< as JSON, in place of the file */
+
+    /**
+     * Asked, with the same `user`, for entries of the state_dict of a model that bitsandbytes has
+     * quantized, such as "X.weight", "X.weight.absmax" and "X.SCB". It leaves `*bytes` NULL if
+     * there is no such entry, or points it at `*size` bytes that last until it is asked again.
+     * Scales and maps are fp32. A layer that is found so is not asked of `supply`, and must be the
+     * same in every process.
+     */
+    int (*supply_raw)(const char *entry, const void **bytes, size_t *size, void *user);
 } yoke_model_source;
 
 /**
@@ -32,16 +41,18 @@ YOKE_API void yoke_config_set_source(yoke_config *config, const yoke_model_sourc
 /**
  * Fetch and check what yoke_model_load() would, without a device and without reading the weights.
  *
- * @param[out] json An object with "tensors", each with "name", "shape", "frozen", and "per_token"
- * if it grows with the vocabulary; "tied", the name of an output layer that shares the embedding;
- * "adapter", as in adapter_config.json; and "generation_config". Release with yoke_free().
+ * @param[out] json An object with "tensors", each with "name", "shape", "frozen", "per_token"
+ * if it grows with the vocabulary, and "quantized", which is "nf4", "fp4", "int8" or null; "tied",
+ * the name of an output layer that shares the embedding; "adapter", as in adapter_config.json;
+ * "generation_config"; and "quantization_config", as in config.json, or null. Release with
+ * yoke_free().
  */
 YOKE_API int yoke_model_describe(const char *name_or_path, const yoke_config *config,
                                  const yoke_options *options, char **json);
 
 /**
- * Copy out a tensor of `count` values. Every rank must call it; at ZeRO stage 0, only those that
- * share this copy of the model.
+ * Copy out a tensor of `count` values, dequantized if need be. Every rank must call it; at ZeRO
+ * stage 0, only those that share this copy of the model.
  *
  * @param values May be NULL on a rank that only takes part.
  */
@@ -52,7 +63,8 @@ YOKE_API int yoke_model_read_tensor(const yoke_model *model, const char *tensor,
  * Write what yoke_model_save() would after yoke_model_load() in fp32. It uses no device and no
  * other rank, and holds one tensor at a time.
  *
- * @param merges Write a whole model, with any adapter added into its weights.
+ * @param merges Write a whole model, with any adapter added into its weights. Quantized weights are
+ * dequantized first.
  */
 YOKE_API int yoke_model_write(const char *name_or_path, const yoke_config *config,
                               const yoke_options *options, const char *folder, bool merges);

@@ -133,15 +133,23 @@ static int read_floats(int descriptor, int64_t offset, yk_dtype dtype, int64_t c
     return 0;
 }
 
-static int float_type_of(const yk_weight_file *file, const yk_stored_tensor *tensor,
-                         yk_dtype *dtype)
+bool yk_stored_dtype(const yk_stored_tensor *tensor, yk_dtype *dtype)
 {
     static const yk_dtype dtypes[] = {YK_F32, YK_BF16, YK_F16};
     for (size_t i = 0; i < YK_COUNT(dtypes); i++) {
-        *dtype = dtypes[i];
-        if (!strcmp(tensor->type, yk_safetensors_type(*dtype)))
-            return YOKE_OK;
+        if (!strcmp(tensor->type, yk_safetensors_type(dtypes[i]))) {
+            *dtype = dtypes[i];
+            return true;
+        }
     }
+    return false;
+}
+
+static int float_type_of(const yk_weight_file *file, const yk_stored_tensor *tensor,
+                         yk_dtype *dtype)
+{
+    if (yk_stored_dtype(tensor, dtype))
+        return YOKE_OK;
     return yk_fail(YOKE_EUNSUPPORTED,
                    "%s: tensor \"%s\" is %s; use a model saved in F32, F16 or BF16", file->path,
                    yk_printable(tensor->info.name).text, yk_printable(tensor->type).text);
@@ -150,7 +158,7 @@ static int float_type_of(const yk_weight_file *file, const yk_stored_tensor *ten
 static int read_run(const yk_weight_file *file, const yk_stored_tensor *tensor, int64_t first,
                     int64_t count, int threads, float *out)
 {
-    yk_dtype dtype;
+    yk_dtype dtype = YK_F32;
     YK_TRY(float_type_of(file, tensor, &dtype));
     int64_t size = (int64_t)yk_dtype_size(dtype);
     int64_t offset = file->data_start + tensor->begin + first * size;

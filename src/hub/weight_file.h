@@ -34,6 +34,9 @@ typedef struct {
 int yk_weight_file_open(yk_weight_file *file, const char *path, yk_weight_format format);
 void yk_weight_file_close(yk_weight_file *file);
 
+/* As yk_weights_dtype(). */
+bool yk_stored_dtype(const yk_stored_tensor *tensor, yk_dtype *dtype);
+
 /* The range must lie within the tensor. */
 int yk_weight_file_read(const yk_weight_file *file, const yk_stored_tensor *tensor, int64_t first,
                         int64_t count, int threads, float *out);

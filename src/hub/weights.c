@@ -182,3 +182,25 @@ int yk_weights_read(const yk_weights *weights, size_t index, int64_t first, int6
     return yk_weight_file_read(&weights->files.items[tensor->file], tensor->stored, first, count,
                                weights->threads, out);
 }
+
+bool yk_weights_dtype(const yk_weights *weights, size_t index, yk_dtype *dtype)
+{
+    return yk_stored_dtype(weights->tensors.items[index].stored, dtype);
+}
+
+int64_t yk_weights_size(const yk_weights *weights, size_t index)
+{
+    const yk_stored_tensor *stored = weights->tensors.items[index].stored;
+    return stored->end - stored->begin;
+}
+
+int yk_weights_read_bytes(const yk_weights *weights, size_t index, int64_t size, void *out)
+{
+    const yk_stored_tensor *stored = weights->tensors.items[index].stored;
+    const yk_weight_file *file = &weights->files.items[weights->tensors.items[index].file];
+    if (stored->span)
+        return yk_fail(YOKE_EUNSUPPORTED,
+                       "%s: tensor \"%s\" is not stored in order; save the model as safetensors",
+                       file->path, yk_printable(stored->info.name).text);
+    return yk_weight_file_bytes(file, file->data_start + stored->begin, size, out);
+}

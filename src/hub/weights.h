@@ -38,6 +38,13 @@ ptrdiff_t yk_weights_find(const yk_weights *weights, const char *name);
 int yk_weights_read(const yk_weights *weights, size_t index, int64_t first, int64_t count,
                     float *out);
 
+/* Whether the tensor has one of those three types. If so, it sets `*dtype`. */
+bool yk_weights_dtype(const yk_weights *weights, size_t index, yk_dtype *dtype);
+
+/* A tensor's size in bytes, and the first `size` of those, whatever its type. */
+int64_t yk_weights_size(const yk_weights *weights, size_t index);
+int yk_weights_read_bytes(const yk_weights *weights, size_t index, int64_t size, void *out);
+
 /* Supplies `count` elements of tensor `index` from element `first` on. */
 typedef int (*yk_weights_source)(void *user, size_t index, int64_t first, int64_t count,
                                  float *out);

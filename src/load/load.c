@@ -9,6 +9,7 @@
 #include "runtime/executor.h"
 #include "weights/declare.h"
 #include "weights/fill.h"
+#include "weights/storage.h"
 
 enum { USUAL_ROW = 1024, MOST_FOR_BUFFERS = 24 << 20 };
 
@@ -68,6 +69,23 @@ static int allocate(yoke_model *model, const yoke_options *options)
     return YOKE_OK;
 }
 
+static void announce_quantization(const yoke_model *model)
+{
+    int64_t layers = 0, count = 0, bytes = 0;
+    for (size_t i = 0; i < model->catalog.tensors.count; i++) {
+        const yk_hub_tensor *tensor = &model->catalog.tensors.items[i];
+        if (!tensor->param->part_count || tensor->quantization == YK_UNQUANTIZED)
+            continue;
+        layers++;
+        count += yk_tensor_info_count(&tensor->info);
+        bytes += (int64_t)yk_quantized_size(yk_part_shape(tensor));
+    }
+    yk_log_info("quantized  %lld layers with %s parameters, to %s: %s", (long long)layers,
+                yk_show_count(count).text,
+                yk_quantization_name(model->quantization.kind, model->quantization.is_fp4),
+                yk_show_bytes((double)bytes).text);
+}
+
 static void announce(const yoke_model *model, const char *name)
 {
     int64_t all = 0, trained = 0;
@@ -78,14 +96,17 @@ static void announce(const yoke_model *model, const char *name)
     }
     yk_log_info("model      %s (%s, %s parameters)", name ? name : "random weights",
                 model->config->family->model_type, yk_show_count(all).text);
-    if (trained == all)
+    if (yk_is_quantized(model))
+        announce_quantization(model);
+    if (trained == all || (yk_is_quantized(model) && !model->adapter))
         return;
     /* Two digits would show nearly everything as 1e+02%. */
     const double percent = 100.0 * (double)trained / (double)all;
-    yk_log_info("%-10s %s parameters (%s%.2g%%); the rest is frozen, in %s",
+    yk_log_info("%-10s %s parameters (%s%.2g%%); the rest is frozen%s%s",
                 model->adapter ? "LoRA" : "trained", yk_show_count(trained).text,
                 percent > 99 ? "over " : "", YK_MIN(percent, 99),
-                yk_dtype_name(model->params.dtype));
+                yk_is_quantized(model) ? "" : ", in ",
+                yk_is_quantized(model) ? "" : yk_dtype_name(model->params.dtype));
 }
 
 /* A host's first rank downloads, and the others then find the files in the cache. */
@@ -101,8 +122,9 @@ static int declare_on_all_ranks(yoke_model *model, yk_model_files *files, const 
     YK_TRY(yk_model_note_origin(model));
     YK_TRY(yk_apply_special_tokens(model->config));
     return yk_agree(rank, "comparing models",
-                    json_pack("{ss sO?}", "the model's config or weights", model->origin.text,
-                              "LoRA's rank", json_object_get(model->adapter, "r")));
+                    json_pack("{ss sO? so}", "the model's config or weights", model->origin.text,
+                              "LoRA's rank", json_object_get(model->adapter, "r"),
+                              "the quantization", yk_quantization_json(&model->quantization)));
 }
 
 static int build(yoke_model *model, yk_model_files *files, const char *name,
@@ -111,6 +133,7 @@ static int build(yoke_model *model, yk_model_files *files, const char *name,
     YK_TRY(yk_model_open_device(model, options));
     model->device->is_dry_run = is_dry_run;
     YK_TRY(declare_on_all_ranks(model, files, name, options));
+    YK_TRY(yk_choose_storage(model, &files->given));
     YK_TRY(choose_strategy(model, options));
     YK_TRY(allocate(model, options));
     if (!is_dry_run)

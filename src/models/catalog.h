@@ -5,6 +5,13 @@
 #include "autograd/ops.h"
 #include "hub/weights.h"
 
+/* Where a tensor comes from, if it comes quantized. */
+typedef enum {
+    YK_NOT_PREQUANTIZED,
+    YK_PREQUANTIZED_IN_FILES,
+    YK_PREQUANTIZED_BY_CALLER
+} yk_prequantized;
+
 /* A Hub tensor is a run of one parameter, so several may lie side by side in it. */
 typedef struct {
     yk_tensor_info info; /* owns its name */
@@ -19,7 +26,26 @@ typedef struct {
 
     const yk_weights *files; /* that hold it, while loading; or NULL */
     size_t stored;           /* its index there */
+
+    /* What its first values are rounded to. If it is trained, it is fp32 from then on. */
+    yk_quantization quantization;
+    bool is_fp4;
+    yk_prequantized prequantized;
+    int part; /* of its parameter, if that has parts */
 } yk_hub_tensor;
+
+static inline bool yk_is_conv1d(const yk_hub_tensor *tensor)
+{
+    return tensor->param->kind == YK_LINEAR_TRANSPOSED;
+}
+
+/* A matrix as [outputs, inputs], with its quantization. */
+static inline yk_quantized_shape yk_quantized_shape_of(const yk_hub_tensor *tensor)
+{
+    return (yk_quantized_shape){.quantization = tensor->quantization,
+                                .rows = tensor->info.shape[yk_is_conv1d(tensor)],
+                                .cols = tensor->info.shape[!yk_is_conv1d(tensor)]};
+}
 
 typedef struct yk_lora yk_lora;
 

@@ -15,6 +15,20 @@ static yk_head head_of(const yoke_config *config)
     return yk_default_head(config->family);
 }
 
+/* The first configs of bitsandbytes named no method. */
+static void check_quantization(yk_settings *settings)
+{
+    const json_t *quantization = yk_json_field(settings->json, YK_QUANTIZATION_KEY);
+    const char *method = json_string_value(json_object_get(quantization, "quant_method"));
+    const bool has_width = json_is_true(json_object_get(quantization, "load_in_4bit")) ||
+                           json_is_true(json_object_get(quantization, "load_in_8bit"));
+    if (quantization && (method ? strcmp(method, "bitsandbytes") != 0 : !has_width))
+        yk_settings_fail(settings, YOKE_EUNSUPPORTED,
+                         "the model is quantized by %s, and yoke reads only bitsandbytes' weights; "
+                         "use the model that it was made from, with --load_in_4bit",
+                         method ? yk_printable(method).text : "a method that it does not name");
+}
+
 static int configure(yoke_config *config)
 {
     YK_TRY(yk_find_family(config->json, config->path, &config->family));
@@ -32,9 +46,7 @@ static int configure(yoke_config *config)
     if (config->shape.blocks > MOST_BLOCKS)
         yk_settings_fail(&settings, YOKE_EINVALID, "%d layers are more than the %d that yoke takes",
                          config->shape.blocks, MOST_BLOCKS);
-    if (json_is_object(json_object_get(config->json, "quantization_config")))
-        yk_settings_fail(&settings, YOKE_EUNSUPPORTED,
-                         "the model is quantized; use the model that it was made from");
+    check_quantization(&settings);
     if (json_object_size(json_object_get(config->json, "pruned_heads")))
         yk_settings_fail(&settings, YOKE_EUNSUPPORTED, "\"pruned_heads\" must be empty");
     if (config->shape.is_causal && !yk_setting_flag(&settings, "is_causal", true))

@@ -8,6 +8,8 @@
 /* The key under which a config remembers how its training data was read: see data/remembered.h. */
 #define YK_INPUTS_KEY "yoke_inputs"
 
+#define YK_QUANTIZATION_KEY "quantization_config"
+
 /* What has been changed since the config was read, and what the files then cannot supply. */
 typedef struct {
     bool has_new_labels, has_new_tokens;

@@ -28,6 +28,7 @@ typedef struct {
     const char *base_prefix;     /* which the files of a model without a head leave out */
     const char *const *not_used; /* endings of buffers' names, to pass over quietly; NULL last */
     const char *lora_targets;    /* the layers that LoRA adapts by default, between commas */
+    const char *never_quantized; /* the layer in `transformers`' _keep_in_fp32_modules; or NULL */
     const void *variant;         /* tells apart the model types that share their functions */
 
     /* `transformers` computes with token_type_ids for this family, and yoke does not. */

@@ -9,7 +9,6 @@
 #define LOGGING "it tunes the logging of `transformers`"
 #define NO_PADDING "yoke never pads"
 #define NO_UPLOADS "it matters only with `push_to_hub`"
-#define NO_QUANTIZATION "it matters only with `load_in_4bit`"
 #define FOR_SCRIPTS \
     "it is about a script's own code or trackers, so only the Python package uses it"
 #define LOG_LEVEL CHOICE("detail|debug|info|warning|error|critical|passive")
@@ -92,9 +91,9 @@ static const yk_needless table[] = {
     NEEDLESS(push_to_hub_organization, TEXT, NULL, NO_UPLOADS),
     NEEDLESS(push_to_hub_token, TEXT, NULL, NO_UPLOADS),
 
-    NEEDLESS(bnb_4bit_quant_type, CHOICE("fp4|nf4"), "nf4", NO_QUANTIZATION),
-    NEEDLESS(bnb_4bit_quant_storage, TEXT, NULL, NO_QUANTIZATION),
-    NEEDLESS(use_bnb_nested_quant, BOOL, "false", NO_QUANTIZATION),
+    NEEDLESS(bnb_4bit_quant_storage, TEXT, NULL, "yoke shards quantized weights as they are"),
+    NEEDLESS(llm_int8_threshold, NUMBER(0, 1e30), "6",
+             "activations keep 16 bits, so their outliers need no care"),
 
     NEEDLESS(sortish_sampler, BOOL, "false", "Seq2SeqTrainer ignores it too"),
     NEEDLESS(lang, TEXT, NULL, "it is for mBART's tokenizers, which yoke lacks"),

@@ -7,7 +7,6 @@
 #define NO_UPLOADS "yoke does not upload; run `hf upload` on the output folder"
 #define OWN_SHARDING "yoke shards by itself; use --zero_stage or --device_map auto"
 #define ONLY_FILES "yoke reads local files; use --train_file"
-#define NO_QUANTIZATION "this release does not quantize; use --use_peft with --bf16"
 #define OTHER_DEVICES "yoke runs on CPUs and NVIDIA GPUs"
 #define COLUMNS "name the columns with --text_column and --text_pair_column"
 #define OWN_ORDER "each epoch is shuffled anyway; choose its order with --data_seed"
@@ -34,9 +33,6 @@ static const yk_refusal refusals[] = {
     {"dataset_kwargs", "{}", ONLY_SFT},
 
     {"push_to_hub", "false", NO_UPLOADS},
-
-    {"load_in_4bit", "false", NO_QUANTIZATION},
-    {"load_in_8bit", "false", NO_QUANTIZATION},
 
     {"parallelism_config", "", OWN_SHARDING},
     {"tp_size", "0|1", OWN_SHARDING},

@@ -218,6 +218,19 @@
     X(use_rslora, BOOL, "false", TRAIN, "LoRA", \
       "Divide by the root of the rank instead.") \
     \
+    X(load_in_4bit, BOOL, "false", MODEL_USERS | MERGE, "Quantization", \
+      "Keep the frozen linear layers in 4 bits, as bitsandbytes does. An adapter remembers this " \
+      "group's options.") \
+    X(load_in_8bit, BOOL, "false", MODEL_USERS | MERGE, "Quantization", \
+      "Keep them in 8 bits, which a CPU multiplies as integers.") \
+    X(bnb_4bit_quant_type, CHOICE("nf4|fp4"), "nf4", MODEL_USERS | MERGE, "Quantization", \
+      "The 16 values of 4 bits: quantiles of the normal distribution, or a tiny float.") \
+    X(use_bnb_nested_quant, BOOL, "false", MODEL_USERS | MERGE, "Quantization", \
+      "Quantize the scales of 4-bit weights too, which saves 0.37 bits a weight.") \
+    X(llm_int8_skip_modules, LIST, NULL, MODEL_USERS | MERGE, "Quantization", \
+      "Layers to leave unquantized, in either width: endings of their names, or regexes for the " \
+      "start. It replaces the default, which is the output layer.") \
+    \
     X(do_train, BOOL, "true", TRAIN, "Evaluation and logging", \
       "As in the example scripts. To score without training, use yoke eval.") \
     X(do_eval, BOOL, NULL, TRAIN | EVAL, "Evaluation and logging", \
@@ -289,7 +302,8 @@
       "Start anew, and replace the model, checkpoints and files of the same names that are " \
       "already there, but never the run's own inputs.") \
     X(save_dtype, CHOICE("float32|bfloat16|float16"), "float32", TRAIN | MERGE, "Saving", \
-      "The type of the saved weights.") \
+      "The type of the saved weights. A whole model made from quantized weights has 16 bits unless " \
+      "this is given.") \
     X(save_safetensors, BOOL, "true", TRAIN | MERGE, "Saving", \
       "If false, write pytorch_model.bin instead.") \
     X(max_shard_size, SIZE, "50GB", TRAIN | MERGE, "Saving", \

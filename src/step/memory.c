@@ -2,6 +2,7 @@
 #include "base/log.h"
 #include "base/meter.h"
 #include "step/private.h"
+#include "weights/quantized_layers.h"
 
 const yk_memory_plan *yk_stepper_memory(const yk_stepper *stepper)
 {
@@ -68,6 +69,7 @@ static int plan_training(yk_stepper *stepper, yk_micro_batch_request request)
     const yoke_model *model = stepper->model;
     yk_micro_batching batching;
     size_t size;
+    YK_TRY(yk_check_trainable(model));
     request.recomputes = stepper->options->gradient_checkpointing;
     request.taken = stepper->optimizer.grads ? 0 : yk_optimizer_size(&stepper->optimizer);
     YK_TRY(yk_choose_micro_batching(model, request, &batching, &size));

@@ -6,8 +6,9 @@
 #include "weights/declare.h"
 
 /* Of yoke_adapter.json, which holds what `peft` has no place for: the labels' names, above all. A
- * config.json there would make `transformers` take the folder for a whole model. */
-enum { NOTES_VERSION = 1 };
+ * config.json there would make `transformers` take the folder for a whole model. Only notes with a
+ * quantization_config have the second version, so that no release passes over that. */
+enum { PLAIN_NOTES_VERSION = 1, NOTES_VERSION = 2 };
 
 static const char *const kept_keys[] = {"architectures", "id2label",     "label2id",
                                         "problem_type",  "vocab_size",   YK_INPUTS_KEY,
@@ -107,6 +108,23 @@ static int open_base(yk_adapter_source *adapter, const char *path, const yoke_op
     return status;
 }
 
+static int read_notes(yk_adapter_source *adapter)
+{
+    YK_AUTO_FREE char *path = NULL;
+    YK_TRY(yk_repo_find(adapter->repo, YK_ADAPTER_NOTES, &path));
+    if (!path)
+        return YOKE_OK;
+    YK_TRY(yk_json_read(path, &adapter->notes));
+    const json_int_t version = json_integer_value(json_object_get(adapter->notes, "version"));
+    if (version >= PLAIN_NOTES_VERSION && version <= NOTES_VERSION &&
+        json_is_object(json_object_get(adapter->notes, "config")))
+        return YOKE_OK;
+    return yk_fail(
+        YOKE_EUNSUPPORTED,
+        "%s is not of version %d or %d; use the release of yoke that wrote it, or a later one",
+        path, PLAIN_NOTES_VERSION, NOTES_VERSION);
+}
+
 int yk_adapter_open(yk_adapter_source *adapter, yk_repo *repo, const yoke_options *options)
 {
     YK_AUTO_FREE char *path = NULL;
@@ -119,6 +137,7 @@ int yk_adapter_open(yk_adapter_source *adapter, yk_repo *repo, const yoke_option
         return YOKE_OK;
     YK_TRY(yk_json_read(path, &adapter->settings));
     YK_TRY(check_settings(adapter->settings, path));
+    YK_TRY(read_notes(adapter));
     YK_TRY(yk_weights_open(&adapter->files, repo, YK_ADAPTER));
     return open_base(adapter, path, options);
 }
@@ -126,22 +145,9 @@ int yk_adapter_open(yk_adapter_source *adapter, yk_repo *repo, const yoke_option
 void yk_adapter_close(yk_adapter_source *adapter)
 {
     json_decref(adapter->settings);
+    json_decref(adapter->notes);
     yk_weights_close(adapter->files);
     yk_repo_close(adapter->base);
-}
-
-static int apply_notes(const char *path, yoke_config *config)
-{
-    json_auto_t *notes = NULL;
-    YK_TRY(yk_json_read(path, &notes));
-    json_t *changes = json_object_get(notes, "config");
-    if (json_integer_value(json_object_get(notes, "version")) != NOTES_VERSION ||
-        !json_is_object(changes))
-        return yk_fail(
-            YOKE_EUNSUPPORTED,
-            "%s is not of version %d; use the release of yoke that wrote it, or a later one", path,
-            NOTES_VERSION);
-    return yk_config_update(config, json_incref(changes));
 }
 
 /* If the adapter holds that matrix with other rows than the config says, sets `key` to its rows. */
@@ -186,10 +192,8 @@ static int infer_head(const json_t *settings, yoke_config *config)
 
 int yk_adapter_configure(const yk_adapter_source *adapter, yoke_config *config)
 {
-    YK_AUTO_FREE char *path = NULL;
-    YK_TRY(yk_repo_find(adapter->repo, YK_ADAPTER_NOTES, &path));
-    if (path) {
-        YK_TRY(apply_notes(path, config));
+    if (adapter->notes) {
+        YK_TRY(yk_config_update(config, json_incref(json_object_get(adapter->notes, "config"))));
     } else {
         YK_TRY(infer_head(adapter->settings, config));
         YK_TRY(infer_sizes(adapter->files, config));
@@ -200,14 +204,18 @@ int yk_adapter_configure(const yk_adapter_source *adapter, yoke_config *config)
     return config->base ? YOKE_OK : YOKE_ENOMEM;
 }
 
-int yk_adapter_save_settings(const json_t *settings, const yoke_config *config, const char *folder)
+int yk_adapter_save_settings(const yoke_model *model, const char *folder)
 {
-    json_auto_t *notes = json_pack("{sis{}}", "version", NOTES_VERSION, "config");
+    const yoke_config *config = model->config;
+    const int version = yk_is_quantized(model) ? NOTES_VERSION : PLAIN_NOTES_VERSION;
+    json_auto_t *notes = json_pack("{sis{}}", "version", version, "config");
+    if (yk_is_quantized(model))
+        YK_TRY(yk_json_put(notes, YK_QUANTIZATION_KEY, yk_quantization_json(&model->quantization)));
     for (size_t i = 0; i < YK_COUNT(kept_keys); i++) {
         json_t *value = json_object_get(config->json, kept_keys[i]);
         YK_TRY(yk_json_put(json_object_get(notes, "config"), kept_keys[i],
                            value ? json_incref(value) : json_null()));
     }
     YK_TRY(yk_json_write(folder, YK_ADAPTER_NOTES, notes));
-    return yk_json_write(folder, YK_ADAPTER_CONFIG, settings);
+    return yk_json_write(folder, YK_ADAPTER_CONFIG, model->adapter);
 }

@@ -2,7 +2,7 @@
 #ifndef YK_WEIGHTS_ADAPTER_FILES_H
 #define YK_WEIGHTS_ADAPTER_FILES_H
 
-#include "models/config.h"
+#include "weights/model.h"
 
 /* What `peft` puts before each tensor's name. */
 #define YK_PEFT_PREFIX "base_model.model."
@@ -13,6 +13,7 @@
 typedef struct {
     yk_repo *repo; /* borrowed */
     json_t *settings;
+    json_t *notes; /* yoke_adapter.json, or NULL */
     yk_weights *files;
     yk_repo *base;
 } yk_adapter_source;
@@ -25,6 +26,6 @@ void yk_adapter_close(yk_adapter_source *adapter);
 int yk_adapter_configure(const yk_adapter_source *adapter, yoke_config *config);
 
 /* Writes the two JSON files. */
-int yk_adapter_save_settings(const json_t *settings, const yoke_config *config, const char *folder);
+int yk_adapter_save_settings(const yoke_model *model, const char *folder);
 
 #endif

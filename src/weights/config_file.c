@@ -22,20 +22,26 @@ static int add_older_rope_keys(json_t *config)
     return yk_json_put(config, "rope_scaling", scaling);
 }
 
-int yk_save_config(const yoke_model *model, const char *folder, const yoke_options *options)
+int yk_save_config(const yoke_model *model, const char *folder, yk_dtype dtype)
 {
+    const char *dtype_name = dtype == YK_F32    ? "float32"
+                             : dtype == YK_BF16 ? "bfloat16"
+                                                : "float16";
     const yoke_config *own = model->config;
     json_auto_t *config = yk_json_copy(own->json);
     YK_TRY(yk_json_put(config, "architectures", json_pack("[s]", yk_config_class(own))));
-    YK_TRY(yk_json_put(config, "dtype", json_string(options->save_dtype)));
+    YK_TRY(yk_json_put(config, "dtype", json_string(dtype_name)));
     /* Version 4 of `transformers` has this name for "dtype". */
     if (json_object_get(config, "torch_dtype"))
-        YK_TRY(yk_json_put(config, "torch_dtype", json_string(options->save_dtype)));
+        YK_TRY(yk_json_put(config, "torch_dtype", json_string(dtype_name)));
     if (!yk_config_head(own)->is_classifier)
         YK_TRY(yk_json_put(config, "tie_word_embeddings", json_boolean(model->catalog.tied_name)));
     if (own->shape.encoder_blocks)
         YK_TRY(yk_json_put(config, "decoder_start_token_id",
                            json_integer(own->shape.decoder_start_id)));
+    /* Saved weights are never quantized. */
+    json_object_del(config, YK_QUANTIZATION_KEY);
+    json_object_del(config, "_pre_quantization_dtype");
     YK_TRY(add_older_rope_keys(config));
     return yk_json_write(folder, "config.json", config);
 }

@@ -4,6 +4,7 @@
 #include "models/special_tokens.h"
 #include "weights/lora.h"
 #include "weights/match.h"
+#include "weights/quantized_layers.h"
 #include "weights/tensors.h"
 
 /* `*base` is the name of the whole model, which may lie under an adapter; or NULL. */
@@ -93,6 +94,8 @@ int yk_model_declare(yoke_model *model, yk_model_files *files, const char *name_
         status = declare_tensors(model, files, lora.settings ? &lora : NULL);
     yk_lora_targets_close(&lora.targets);
     YK_TRY(status);
+    YK_TRY(yk_choose_quantized_layers(
+        model, &files->given, yk_json_field(files->adapter.notes, YK_QUANTIZATION_KEY), options));
     return files->weights ? yk_model_match_files(model, base, lora.files) : YOKE_OK;
 }
 

@@ -5,6 +5,9 @@
 #include "base/counter_random.h"
 #include "base/system.h"
 #include "parallel/all_gather.h"
+#include "weights/bitsandbytes.h"
+#include "weights/quantizer.h"
+#include "weights/storage.h"
 #include "weights/tensors.h"
 
 enum { PIECE = 1 << 20, SAMPLE = 1024 };
@@ -81,13 +84,109 @@ static uint64_t key_of(const yoke_model *model, const yk_hub_tensor *tensor, uin
                           (uint64_t)(tensor - model->catalog.tensors.items));
 }
 
-static int ask_caller(const yoke_model_source *given, const yk_hub_tensor *tensor,
-                      const float **values)
+int yk_ask_caller(const yoke_model_source *given, const yk_hub_tensor *tensor, const float **values)
 {
     size_t count = (size_t)yk_tensor_info_count(&tensor->info);
     *values = NULL;
+    if (tensor->prequantized == YK_PREQUANTIZED_BY_CALLER)
+        return YOKE_OK;
     int status = given->supply ? given->supply(tensor->info.name, count, values, given->user) : 0;
     return YK_MIN(status, YOKE_OK);
+}
+
+/* Each process of a script may have drawn a new head of its own, so all take rank 0's values. */
+static int agree_on_values(yk_rank *rank, const float **values, int64_t count, float *buffer)
+{
+    const size_t size = (size_t)count * sizeof *buffer;
+    yk_digest own = yk_digest_of(*values, size), first = own;
+    YK_TRY(yk_broadcast(rank, yk_everyone(rank), TOPIC, 0, first.text, sizeof first.text));
+    bool differs = strcmp(own.text, first.text) != 0;
+    YK_TRY(yk_any_rank(rank, TOPIC, &differs));
+    if (!differs)
+        return YOKE_OK;
+    *values = memcpy(buffer, *values, size);
+    return yk_broadcast(rank, yk_everyone(rank), TOPIC, 0, buffer, size);
+}
+
+/* The values of a matrix that does not grow, on their way to being quantized. */
+typedef struct {
+    const yk_hub_tensor *tensor;
+    uint64_t key;
+    const float *whole; /* as [outputs, inputs]; or NULL, to read or draw each piece */
+    yk_rank *agreeing;  /* if the ranks must take rank 0's values */
+} matrix_source;
+
+static int give_elements(void *user, int64_t first, int64_t count, float *buffer,
+                         const float **values)
+{
+    const matrix_source *s = user;
+    if (s->whole) {
+        *values = s->whole + first;
+        return s->agreeing ? agree_on_values(s->agreeing, values, count, buffer) : YOKE_OK;
+    }
+    *values = buffer;
+    const growth none = {.stored_count = yk_tensor_info_count(&s->tensor->info)};
+    return make_piece(s->tensor, s->key, &none, (yk_range){.first = first, .count = count}, buffer);
+}
+
+/* Makes a Conv1D's values `whole`. `memory` has room for twice as many. */
+static int transpose(matrix_source *s, float *memory)
+{
+    const int64_t inputs = s->tensor->info.shape[0], outputs = s->tensor->info.shape[1];
+    const float *values = s->whole;
+    if (!values)
+        YK_TRY(give_elements(s, 0, inputs * outputs, memory + inputs * outputs, &values));
+    for (int64_t output = 0; output < outputs; output++)
+        for (int64_t input = 0; input < inputs; input++)
+            memory[output * inputs + input] = values[input * outputs + output];
+    s->whole = memory;
+    return YOKE_OK;
+}
+
+static bool has_other_processes(const yk_rank *rank)
+{
+    return rank->count > rank->threads;
+}
+
+/* Fills `out`, which is on the host. `supplied` is what yk_ask_caller() gave. If the model has a
+ * device and that is not NULL, every rank calls it. */
+static int make_quantized(const yoke_model *model, const yk_hub_tensor *tensor,
+                          const yoke_model_source *given, const float *supplied, uint64_t seed,
+                          const yk_quantized_tensor *out)
+{
+    if (tensor->prequantized && !supplied)
+        return yk_bnb_read(model, given, tensor, out);
+    const bool agrees = supplied && model->device && has_other_processes(model->rank);
+    matrix_source source = {.tensor = tensor,
+                            .key = key_of(model, tensor, seed),
+                            .whole = supplied,
+                            .agreeing = agrees ? model->rank : NULL};
+    YK_AUTO_FREE float *transposed = NULL;
+    if (yk_is_conv1d(tensor)) {
+        transposed = yk_alloc(2 * (size_t)yk_tensor_info_count(&tensor->info), sizeof *transposed);
+        YK_TRY(transposed ? transpose(&source, transposed) : YOKE_ENOMEM);
+    }
+    return yk_quantize(out, tensor->is_fp4, tensor->info.name, give_elements, &source);
+}
+
+static int dequantized_values(const yoke_model *model, const yk_hub_tensor *tensor,
+                              const yoke_model_source *given, const float *supplied, uint64_t seed,
+                              float *out)
+{
+    const yk_quantized_shape shape = yk_quantized_shape_of(tensor);
+    YK_AUTO_FREE void *memory = yk_alloc(yk_quantized_size(shape), 1);
+    if (!memory)
+        return YOKE_ENOMEM;
+    const yk_quantized_tensor quantized = yk_quantized_view(shape, memory);
+    YK_TRY(make_quantized(model, tensor, given, supplied, seed, &quantized));
+    yk_dequantize_all(&quantized, yk_is_conv1d(tensor), out);
+    return YOKE_OK;
+}
+
+/* A trained tensor goes through its quantization only if there is no other way to read it. */
+static bool passes_through_quantization(const yk_hub_tensor *tensor, const float *supplied)
+{
+    return tensor->quantization != YK_UNQUANTIZED && (tensor->param->frozen || !supplied);
 }
 
 int yk_initial_values(const yoke_model *model, const yk_hub_tensor *tensor,
@@ -96,7 +195,9 @@ int yk_initial_values(const yoke_model *model, const yk_hub_tensor *tensor,
     int64_t count = yk_tensor_info_count(&tensor->info);
     growth g = {.stored_count = stored_count(tensor), .width = count / tensor->info.shape[0]};
     const float *values;
-    YK_TRY(ask_caller(given, tensor, &values));
+    YK_TRY(yk_ask_caller(given, tensor, &values));
+    if (passes_through_quantization(tensor, values))
+        return dequantized_values(model, tensor, given, values, seed, out);
     if (values) {
         memcpy(out, values, (size_t)count * sizeof *out);
         return YOKE_OK;
@@ -133,20 +234,6 @@ static int fill_tensor(yoke_model *model, const yk_hub_tensor *tensor, uint64_t 
     return YOKE_OK;
 }
 
-/* Each process of a script may have drawn a new head of its own, so all take rank 0's values. */
-static int agree_on_values(yk_rank *rank, const float **values, int64_t count, float *buffer)
-{
-    const size_t size = (size_t)count * sizeof *buffer;
-    yk_digest own = yk_digest_of(*values, size), first = own;
-    YK_TRY(yk_broadcast(rank, yk_everyone(rank), TOPIC, 0, first.text, sizeof first.text));
-    bool differs = strcmp(own.text, first.text) != 0;
-    YK_TRY(yk_any_rank(rank, TOPIC, &differs));
-    if (!differs)
-        return YOKE_OK;
-    *values = memcpy(buffer, *values, size);
-    return yk_broadcast(rank, yk_everyone(rank), TOPIC, 0, buffer, size);
-}
-
 static int take_tensor(yoke_model *model, const yk_hub_tensor *tensor, const float *given,
                        float *staging)
 {
@@ -155,12 +242,51 @@ static int take_tensor(yoke_model *model, const yk_hub_tensor *tensor, const flo
         int64_t length = YK_MIN(PIECE, count - first);
         const yk_shard to = yk_shard_within(yk_resident_weights(model, tensor), first, length);
         const float *values = given + first;
-        if (model->rank->count > model->rank->threads)
+        if (has_other_processes(model->rank))
             YK_TRY(agree_on_values(model->rank, &values, length, staging));
         if (to.count)
             store(model->device, to, values + (to.first - first), staging + PIECE);
     }
     return YOKE_OK;
+}
+
+/* Blocks and nested scales span the whole tensor, so a rank with any of it makes all of it. */
+static int fill_part(yoke_model *model, const yk_hub_tensor *tensor, const yoke_model_source *given,
+                     const float *supplied, uint64_t seed)
+{
+    const yk_shard to = yk_resident_weights(model, tensor);
+    const size_t size = yk_quantized_size(yk_part_shape(tensor));
+    const size_t resident_size = (size_t)to.count * sizeof(float);
+    if (!to.count && !(supplied && has_other_processes(model->rank)))
+        return YOKE_OK;
+    const bool is_direct = model->device->is_host && resident_size == size;
+    YK_AUTO_FREE float *words = is_direct ? NULL : yk_alloc(size, 1);
+    if (!is_direct && !words)
+        return YOKE_ENOMEM;
+    const yk_quantized_tensor part =
+        yk_quantized_view(yk_part_shape(tensor), is_direct ? to.data : words);
+    YK_TRY(make_quantized(model, tensor, given, supplied, seed, &part));
+    if (!is_direct && to.count)
+        model->device->backend->upload(model->device, to.data, words + to.first, resident_size);
+    return YOKE_OK;
+}
+
+static int fill_any_tensor(yoke_model *model, const yk_hub_tensor *tensor,
+                           const yoke_model_source *given, uint64_t seed, float *staging)
+{
+    const float *values;
+    YK_TRY(yk_ask_caller(given, tensor, &values));
+    if (tensor->param->part_count)
+        return fill_part(model, tensor, given, values, seed);
+    if (!passes_through_quantization(tensor, values))
+        return values ? take_tensor(model, tensor, values, staging)
+                      : fill_tensor(model, tensor, key_of(model, tensor, seed), staging);
+    YK_AUTO_FREE float *whole =
+        yk_alloc((size_t)yk_tensor_info_count(&tensor->info), sizeof *whole);
+    if (!whole)
+        return YOKE_ENOMEM;
+    YK_TRY(dequantized_values(model, tensor, given, values, seed, whole));
+    return take_tensor(model, tensor, whole, staging);
 }
 
 /* A constant is a vector, so a stage has all of it or none. */
@@ -181,13 +307,8 @@ int yk_model_fill_weights(yoke_model *model, const yoke_model_source *given, uin
     if (!staging)
         return YOKE_ENOMEM;
     upload_constants(model);
-    for (size_t i = 0; i < model->catalog.tensors.count; i++) {
-        const yk_hub_tensor *tensor = &model->catalog.tensors.items[i];
-        const float *values;
-        YK_TRY(ask_caller(given, tensor, &values));
-        YK_TRY(values ? take_tensor(model, tensor, values, staging)
-                      : fill_tensor(model, tensor, key_of(model, tensor, seed), staging));
-    }
+    for (size_t i = 0; i < model->catalog.tensors.count; i++)
+        YK_TRY(fill_any_tensor(model, &model->catalog.tensors.items[i], given, seed, staging));
     return yk_refresh_weights(model->parallel);
 }
 
@@ -207,8 +328,14 @@ int yk_model_note_origin(yoke_model *model)
             YK_MIN(YK_MIN(stored_count(tensor), yk_tensor_info_count(&tensor->info)), SAMPLE);
         if (!tensor->files)
             continue;
-        YK_TRY(yk_weights_read(tensor->files, tensor->stored, 0, count, sample));
-        yk_hash_add(&origin, sample, (size_t)count * sizeof *sample);
+        int64_t size = count * (int64_t)sizeof *sample;
+        if (tensor->prequantized) {
+            size = YK_MIN(size, yk_weights_size(tensor->files, tensor->stored));
+            YK_TRY(yk_weights_read_bytes(tensor->files, tensor->stored, size, sample));
+        } else {
+            YK_TRY(yk_weights_read(tensor->files, tensor->stored, 0, count, sample));
+        }
+        yk_hash_add(&origin, sample, (size_t)size);
     }
     model->origin = yk_hash_finish(&origin);
     return YOKE_OK;

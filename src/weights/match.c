@@ -2,6 +2,7 @@
 
 #include "base/log.h"
 #include "base/printable.h"
+#include "weights/bitsandbytes.h"
 
 enum { MOST_NAMES_SHOWN = 8 };
 
@@ -72,7 +73,8 @@ static int list_unused(const yoke_model *model, const yk_weights *files, name_li
     for (size_t i = 0; i < yk_weights_count(files); i++) {
         const char *name = yk_weights_at(files, i)->name;
         if (!used[i] && !(catalog->tied_name && yk_ends_with(name, catalog->tied_name)) &&
-            !is_known_buffer(model->config->family, name))
+            !is_known_buffer(model->config->family, name) &&
+            !(is_base && yk_bnb_is_extra_entry(name)))
             add_name(unused, name);
     }
     return YOKE_OK;
@@ -99,6 +101,8 @@ int yk_model_match_files(const yoke_model *model, const char *name, const yk_wei
     for (size_t i = 0; i < catalog->tensors.count; i++) {
         const yk_hub_tensor *tensor = &catalog->tensors.items[i];
         found += tensor->files == catalog->files;
+        if (tensor->prequantized) /* its shape has been checked */
+            continue;
         if (tensor->files)
             YK_TRY(check_shape(model, name, tensor));
         else if (!tensor->is_lora)

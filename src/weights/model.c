@@ -30,6 +30,7 @@ void yoke_model_free(yoke_model *model)
     yk_device_close(model->device);
     json_decref(model->generation_config);
     json_decref(model->adapter);
+    json_decref(model->quantization.skipped);
     yoke_config_free(model->config);
     free(model->layers);
     free(model->source);

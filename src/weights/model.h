@@ -6,12 +6,14 @@
 #include "models/config.h"
 #include "parallel/parallel.h"
 #include "parallel/pipeline.h"
+#include "weights/quantization.h"
 #include "yoke/tensors.h"
 
 struct yoke_model {
     yoke_config *config;
     json_t *generation_config;
     json_t *adapter; /* adapter_config.json, if it has LoRA */
+    yk_quantization_settings quantization;
     yk_params params;
     yk_catalog catalog;
     void *layers;     /* the family's struct, with its blocks */
@@ -24,6 +26,11 @@ struct yoke_model {
     yk_parallel *parallel;
     yk_boundary *boundaries; /* what enters each section */
 };
+
+static inline bool yk_is_quantized(const yoke_model *model)
+{
+    return model->quantization.kind != YK_UNQUANTIZED;
+}
 
 /* A model with nothing but a copy of `config`, or with NULL the config beside the weights. */
 int yk_model_new(yoke_model **out, const char *name_or_path, const yoke_config *config,

@@ -9,6 +9,7 @@
 #include "weights/adapter_files.h"
 #include "weights/config_file.h"
 #include "weights/fill.h"
+#include "weights/tensors.h"
 #include "yoke/saving.h"
 
 typedef struct {
@@ -22,7 +23,9 @@ typedef struct {
     /* Only for a model that has no device. */
     const yoke_model_source *given;
     uint64_t seed;
-    const yk_hub_tensor *cached; /* the last tensor that was asked for */
+
+    /* The last tensor that was asked for, of those that cannot be read a piece at a time. */
+    const yk_hub_tensor *cached;
     float *cached_values;
 } saving;
 
@@ -45,7 +48,8 @@ static int cache_tensor(saving *s, const yk_hub_tensor *tensor)
     s->cached_values = yk_alloc((size_t)yk_tensor_info_count(&tensor->info), sizeof(float));
     if (!s->cached_values)
         return YOKE_ENOMEM;
-    return yk_initial_values(s->model, tensor, s->given, s->seed, s->cached_values);
+    return s->given ? yk_initial_values(s->model, tensor, s->given, s->seed, s->cached_values)
+                    : yk_fetch_part(s->model, tensor, yk_fetch_weights, s->cached_values);
 }
 
 static const yk_adapter *adapter_of(const yk_hub_tensor *tensor)
@@ -105,7 +109,7 @@ static int supply(void *user, size_t index, int64_t first, int64_t count, float 
     saving *s = user;
     const yk_hub_tensor *tensor = s->sources.items[index];
     const yk_adapter *adapter = s->merges ? adapter_of(tensor) : NULL;
-    if (s->given) {
+    if (s->given || tensor->param->part_count) {
         YK_TRY(cache_tensor(s, tensor));
         memcpy(out, s->cached_values + first, count * sizeof *out);
     } else if (s->trained) {
@@ -156,6 +160,16 @@ bool yk_saves_only_trained(const yoke_model *model)
     return true;
 }
 
+/* Quantized weights have fewer digits than 16 bits hold. */
+static yk_dtype saved_dtype(const yoke_model *model, const yoke_options *options, bool as_adapter)
+{
+    if (yk_is_quantized(model) && !as_adapter && !YK_GIVEN(options, save_dtype))
+        return yk_config_dtype(model->config) == YK_F16 ? YK_F16 : YK_BF16;
+    return YK_CHOSEN(options, save_dtype, "bfloat16")  ? YK_BF16
+           : YK_CHOSEN(options, save_dtype, "float16") ? YK_F16
+                                                       : YK_F32;
+}
+
 static int write_tensors(saving *s, const char *folder, const yoke_options *options)
 {
     const yk_catalog *catalog = &s->model->catalog;
@@ -172,9 +186,7 @@ static int write_tensors(saving *s, const char *folder, const yoke_options *opti
             return YOKE_ENOMEM;
         s->saved.items[s->saved.count++] = info;
     }
-    s->dtype = YK_CHOSEN(options, save_dtype, "bfloat16")  ? YK_BF16
-               : YK_CHOSEN(options, save_dtype, "float16") ? YK_F16
-                                                           : YK_F32;
+    s->dtype = saved_dtype(s->model, options, as_adapter);
     const yk_save save = {
         .tensors = s->saved.items,
         .count = s->saved.count,
@@ -201,9 +213,9 @@ static int write_files(saving s, const char *folder, const yoke_options *options
     YK_TRY(status);
 
     if (model->adapter && !s.merges)
-        YK_TRY(yk_adapter_save_settings(model->adapter, model->config, folder));
+        YK_TRY(yk_adapter_save_settings(model, folder));
     else
-        YK_TRY(yk_save_config(model, folder, options));
+        YK_TRY(yk_save_config(model, folder, s.dtype));
     if (yk_config_head(model->config)->generates)
         return yk_json_write(folder, "generation_config.json", model->generation_config);
     return YOKE_OK;
@@ -237,7 +249,7 @@ int yk_model_save_initial(const yoke_model *model, const yoke_model_source *give
 yk_saved_bytes yk_model_saved_bytes(const yoke_model *model, const yoke_options *options,
                                     bool in_fp32)
 {
-    double width = in_fp32 || YK_CHOSEN(options, save_dtype, "float32") ? 4 : 2;
+    double width = in_fp32 ? 4 : (double)yk_dtype_size(saved_dtype(model, options, model->adapter));
     yk_saved_bytes bytes = {0};
     for (size_t i = 0; i < model->catalog.tensors.count; i++) {
         const yk_hub_tensor *tensor = &model->catalog.tensors.items[i];

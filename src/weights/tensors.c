@@ -2,6 +2,8 @@
 
 #include "base/printable.h"
 #include "parallel/fetch.h"
+#include "weights/quantizer.h"
+#include "weights/storage.h"
 
 int yk_find_tensor(const yoke_model *model, const char *name, const yk_hub_tensor **tensor)
 {
@@ -38,6 +40,15 @@ int yk_model_freeze(yoke_model *model, const yoke_model_source *given)
     return YOKE_OK;
 }
 
+/* A trained tensor may start from quantized values, but does not stay so. */
+static const char *quantized_type(const yk_hub_tensor *tensor)
+{
+    if (tensor->quantization == YK_UNQUANTIZED || !tensor->param->frozen)
+        return NULL;
+    return yk_quantization_name(tensor->quantization == YK_INT8 ? YK_INT8 : YK_4BIT,
+                                tensor->is_fp4);
+}
+
 int yk_describe_tensors(const yoke_model *model, char **json)
 {
     json_auto_t *tensors = json_array();
@@ -45,14 +56,40 @@ int yk_describe_tensors(const yoke_model *model, char **json)
         const yk_hub_tensor *tensor = &model->catalog.tensors.items[i];
         const json_int_t rows = tensor->info.shape[0], cols = tensor->info.shape[1];
         YK_TRY(yk_json_push(
-            tensors, json_pack("{ss so sb sb}", "name", tensor->info.name, "shape",
+            tensors, json_pack("{ss so sb sb ss?}", "name", tensor->info.name, "shape",
                                json_pack(tensor->info.rank == 1 ? "[I]" : "[II]", rows, cols),
-                               "frozen", tensor->param->frozen, "per_token", tensor->per_token)));
+                               "frozen", tensor->param->frozen, "per_token", tensor->per_token,
+                               "quantized", quantized_type(tensor))));
     }
     json_auto_t *all =
-        json_pack("{sO ss? sO? sO}", "tensors", tensors, "tied", model->catalog.tied_name,
-                  "adapter", model->adapter, "generation_config", model->generation_config);
+        json_pack("{sO ss? sO? sO so}", "tensors", tensors, "tied", model->catalog.tied_name,
+                  "adapter", model->adapter, "generation_config", model->generation_config,
+                  YK_QUANTIZATION_KEY, yk_quantization_json(&model->quantization));
     return yk_json_print(all, json);
+}
+
+/* Where a tensor lies in its parameter. */
+static yk_range range_of(const yk_hub_tensor *tensor)
+{
+    if (!tensor->param->part_count)
+        return (yk_range){.first = tensor->offset, .count = yk_tensor_info_count(&tensor->info)};
+    return (yk_range){.first =
+                          (int64_t)(yk_part_offset(tensor->param, tensor->part) / sizeof(float)),
+                      .count = (int64_t)(yk_quantized_size(yk_part_shape(tensor)) / sizeof(float))};
+}
+
+int yk_fetch_part(const yoke_model *model, const yk_hub_tensor *tensor, yk_weights_fetcher fetch,
+                  float *out)
+{
+    const yk_range range = range_of(tensor);
+    YK_AUTO_FREE float *words = out ? yk_alloc((size_t)range.count, sizeof *words) : NULL;
+    if (out && !words)
+        return YOKE_ENOMEM;
+    YK_TRY(fetch(model->parallel, tensor->param, range.first, range.count, words));
+    const yk_quantized_tensor part = yk_quantized_view(yk_part_shape(tensor), words);
+    if (out)
+        yk_dequantize_all(&part, yk_is_conv1d(tensor), out);
+    return YOKE_OK;
 }
 
 int yoke_model_read_tensor(const yoke_model *model, const char *tensor, size_t count, float *values)
@@ -62,14 +99,17 @@ int yoke_model_read_tensor(const yoke_model *model, const char *tensor, size_t c
     if ((int64_t)count != yk_tensor_info_count(&found->info))
         return yk_fail(YOKE_EINVALID, "%s has %lld values, not %zu", tensor,
                        (long long)yk_tensor_info_count(&found->info), count);
+    if (found->param->part_count)
+        return yk_fetch_part(model, found, yk_fetch_weights_for_all, values);
     return yk_fetch_weights_for_all(model->parallel, found->param, found->offset, (int64_t)count,
                                     values);
 }
 
 yk_shard yk_shard_in_tensor(const yoke_model *model, yk_shard shard, const yk_hub_tensor *tensor)
 {
-    shard.first -= yk_first_element(&model->parallel->layout, tensor->param) + tensor->offset;
-    return yk_shard_within(shard, 0, yk_tensor_info_count(&tensor->info));
+    const yk_range range = range_of(tensor);
+    shard.first -= yk_first_element(&model->parallel->layout, tensor->param) + range.first;
+    return yk_shard_within(shard, 0, range.count);
 }
 
 yk_shard yk_resident_weights(const yoke_model *model, const yk_hub_tensor *tensor)

@@ -54,6 +54,7 @@ RankFunction = CFUNCTYPE(c_int, c_void_p)
 StuckHandler = CFUNCTYPE(None, c_char_p, c_void_p)
 Callback = CFUNCTYPE(c_int, c_void_p, c_int, c_void_p)
 Supplier = CFUNCTYPE(c_int, c_char_p, c_size_t, POINTER(c_void_p), c_void_p)
+RawSupplier = CFUNCTYPE(c_int, c_char_p, POINTER(c_void_p), POINTER(c_size_t), c_void_p)
 StepFunction = CFUNCTYPE(c_int, c_void_p, c_int64, c_int64, c_void_p)
 Evaluator = CFUNCTYPE(c_int, c_void_p, POINTER(c_double), c_void_p)
 TokensHandler = CFUNCTYPE(c_int, c_size_t, POINTER(c_int32), c_size_t, c_void_p)
@@ -110,6 +111,7 @@ class ModelSource(Structure):
         (POINTER(c_char_p), "frozen"),
         (c_size_t, "frozen_count"),
         (c_char_p, "generation_config"),
+        (RawSupplier, "supply_raw"),
     )
 
 

@@ -275,6 +275,7 @@ static const char *const buffers[] = {"coder.embed_tokens.weight",
         .aliases = aliases,                                                                        \
         .base_prefix = "transformer.",                                                             \
         .not_used = buffers,                                                                       \
+        .never_quantized = "wo",                                                                   \
         .lora_targets = "q,v",                                                                     \
         .variant = &(const t5_variant){__VA_ARGS__},                                               \
         .size = sizeof(t5),                                                                        \
