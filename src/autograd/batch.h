@@ -47,6 +47,8 @@ typedef struct {
     const void *labels;   /* a class for each target; for the last two losses, a float per class */
     const float *weights; /* of each target's cross-entropy; NULL if all are 1 */
     bool wants_logits;
+    bool narrow_last_block; /* it drops the other tokens after its attention; or else the head does
+                             */
 } yk_targets;
 
 typedef struct yk_tensor yk_tensor;

@@ -78,6 +78,16 @@ yk_tensor *yk_linear_add(yk_tape *t, yk_tensor *residual, yk_tensor *x, yk_affin
     return linear_add(t, residual, x, layer, rate, 1);
 }
 
+yk_tensor *yk_attention_out_add(yk_tape *t, yk_tensor *residual, yk_tensor *x, yk_affine layer,
+                                float rate)
+{
+    if (t->needed_rows) {
+        x = yk_select(t, x, t->needed_rows);
+        residual = yk_select(t, residual, t->needed_rows);
+    }
+    return linear_add(t, residual, x, layer, rate, 1);
+}
+
 yk_tensor *yk_mlp_add(yk_tape *t, yk_tensor *residual, yk_tensor *x, yk_affine up, yk_affine down,
                       yk_mlp mlp)
 {

@@ -40,6 +40,12 @@ yk_tensor *yk_linear(yk_tape *t, yk_tensor *x, yk_affine layer);
 yk_tensor *yk_linear_add(yk_tape *t, yk_tensor *residual, yk_tensor *x, yk_affine layer,
                          float rate);
 
+/* yk_linear_add() for the result of a block's last attention; every block calls it once. No later
+ * op of the block may mix tokens, since in the last block the sum may have only the targets' rows.
+ */
+yk_tensor *yk_attention_out_add(yk_tape *t, yk_tensor *residual, yk_tensor *x, yk_affine layer,
+                                float rate);
+
 /* function(x). Nothing else may use x. */
 yk_tensor *yk_activate(yk_tape *t, yk_tensor *x, yk_activation function);
 

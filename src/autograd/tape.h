@@ -95,7 +95,9 @@ struct yk_tape {
     const yk_residual_sum *deferred_sum;
     uint64_t dropout_sites;
     yk_noise noise; /* of the tokens that are being embedded */
-    double flops;   /* of all matmuls so far, recomputation aside */
+    /* Set during the last block, if only these rows of its result are read. Otherwise NULL. */
+    const yk_index *needed_rows;
+    double flops; /* of all matmuls so far, recomputation aside */
     int status;
     bool is_tracing; /* it notes in each parameter that `section` reads it */
     int section;

@@ -74,7 +74,7 @@ yk_tensor *yk_hidden_states(yk_tape *t, const yk_family *family, const void *mod
 yk_tensor *yk_head_features(yk_tape *t, const yk_head_layers *head, yk_tensor *x,
                             const yk_batch *batch)
 {
-    if (!head->gets_only_targets)
+    if (!batch->targets.narrow_last_block)
         x = yk_select(t, x, &batch->targets.tokens);
     if (head->hidden_dropout != YK_NO_DROPOUT || head->input_scale != 1)
         x = yk_apply_scaled_dropout(t, x, head->hidden_dropout, head->input_scale);

@@ -11,9 +11,6 @@ typedef struct {
     int32_t width;
     float init_std;
 
-    /* The last block has dropped every token that is not a target, which saves it work. */
-    bool gets_only_targets;
-
     /* The dropout that ends the base model, and a factor for the head's input. They are one kernel
      * that runs at the targets alone, so they are here and not in the family's final_norm(). */
     float hidden_dropout, input_scale;

@@ -2,19 +2,17 @@
 
 #include "comm/send_receive.h"
 
-static yk_extent extent_of(const yk_batch *batch, yk_carried_rows rows)
+static yk_extent extent_of(const yk_batch *batch, const yk_boundary *boundary, int carried)
 {
-    return rows == YK_INPUT_TOKENS     ? batch->input.ids.size
-           : rows == YK_DECODER_TOKENS ? batch->decoder.ids.size
-                                       : batch->targets.tokens.size;
+    if (boundary->follows_last_block && batch->targets.narrow_last_block)
+        return batch->targets.tokens.size;
+    return boundary->carried[carried].rows == YK_INPUT_TOKENS ? batch->input.ids.size
+                                                              : batch->decoder.ids.size;
 }
 
 static yk_carried_rows rows_of(const yk_batch *batch, const yk_tensor *x)
 {
-    if (x->rows.capacity == extent_of(batch, YK_INPUT_TOKENS).capacity)
-        return YK_INPUT_TOKENS;
-    return x->rows.capacity == extent_of(batch, YK_TARGETS).capacity ? YK_TARGETS
-                                                                     : YK_DECODER_TOKENS;
+    return x->rows.capacity == batch->input.ids.size.capacity ? YK_INPUT_TOKENS : YK_DECODER_TOKENS;
 }
 
 yk_boundary yk_boundary_of(const yk_tape *t, const yk_batch *batch, const yk_tensor *x)
@@ -59,8 +57,8 @@ yk_tensor *yk_pipeline_receive(yk_stage_ends *ends, yk_tape *t, yk_batch *batch,
     *ends = (yk_stage_ends){.rank = ends->rank};
     t->dropout_sites = boundary->dropout_sites;
     for (int i = 0; i < YK_CARRIED && boundary->carried[i].rows != YK_ABSENT; i++) {
-        yk_tensor *x = yk_tape_tensor(t, extent_of(batch, boundary->carried[i].rows),
-                                      boundary->carried[i].cols, boundary->carried[i].dtype);
+        yk_tensor *x = yk_tape_tensor(t, extent_of(batch, boundary, i), boundary->carried[i].cols,
+                                      boundary->carried[i].dtype);
         x->grad_dtype = boundary->carried[i].grad_dtype;
         x->needs_grad = boundary->carried[i].needs_grad;
         x->pinned = i == YK_ENCODED;

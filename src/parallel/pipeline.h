@@ -10,7 +10,7 @@
 /* What passes between sections: the residual stream, and after an encoder its result too. */
 enum { YK_STREAM, YK_ENCODED, YK_CARRIED };
 
-typedef enum { YK_ABSENT, YK_INPUT_TOKENS, YK_DECODER_TOKENS, YK_TARGETS } yk_carried_rows;
+typedef enum { YK_ABSENT, YK_INPUT_TOKENS, YK_DECODER_TOKENS } yk_carried_rows;
 
 /* What enters one section, so that a stage can start there. */
 typedef struct yk_boundary {
@@ -20,11 +20,13 @@ typedef struct yk_boundary {
         yk_dtype dtype, grad_dtype;
         bool needs_grad;
     } carried[YK_CARRIED];
-    uint64_t dropout_sites; /* of the sections before it */
+    uint64_t dropout_sites;  /* of the sections before it */
+    bool follows_last_block; /* so a micro-batch's stream may have only its targets' rows */
 } yk_boundary;
 
 /* The boundary that a trace has reached, with x as the stream, or NULL before the embedding. The
- * batch's tokens, decoder tokens and targets must differ in capacity. */
+ * batch's tokens and decoder tokens must differ in capacity, and it must not narrow the last block.
+ */
 yk_boundary yk_boundary_of(const yk_tape *t, const yk_batch *batch, const yk_tensor *x);
 
 /* One micro-batch's tensors at both ends of a stage. Those that do not travel are NULL. */

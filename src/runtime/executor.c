@@ -16,6 +16,24 @@ static yk_tensor *run_forward(const yk_executor *executor, yk_micro_batch *micro
     return yk_micro_batch_forward(micro, mode);
 }
 
+/* Whether the limits leave no room for every token to be a target, as with a sequence classifier.
+ * The last block is then always narrowed, and so needs memory for the targets alone. */
+static bool always_narrows(const yk_executor *executor)
+{
+    const yk_batch_size limits = executor->batching.limits;
+    return limits.targets < (limits.decoder_tokens ? limits.decoder_tokens : limits.tokens);
+}
+
+/* Narrowing the last block copies two tensors where the head would copy one. By their bytes and the
+ * block's FLOPs, that pays on a large GPU once about a tenth of the tokens are left out. */
+static bool has_few_targets(const yk_executor *executor, const yk_batch *batch)
+{
+    const yk_sequences *tokens =
+        executor->model->config->shape.encoder_blocks ? &batch->decoder : &batch->input;
+    return always_narrows(executor) ||
+           10 * batch->targets.tokens.size.count < 9 * tokens->ids.size.count;
+}
+
 /* The 1F1B schedule: each stage starts one micro-batch more than the next stage before its first
  * backward pass. A stage with no backward pass has nothing to keep. */
 static int slots_for(const yoke_model *model, yk_purpose purpose)
@@ -39,13 +57,14 @@ static size_t aligned(int64_t size)
 
 /* Runs one way of using the executor on a tape with no memory, and raises the plan to its peak. */
 static int dry_run(const yk_executor *executor, yk_micro_batch *micro, yk_output_kind output,
-                   bool with_backward, memory_plan *plan)
+                   bool narrows, bool with_backward, memory_plan *plan)
 {
     /* A dry run launches no kernel, so these pointers only have to be set. */
     double some_loss;
     float some_grads;
     yk_output_port port = {.kind = output};
     micro->batch = yk_empty_batch(executor->batching.limits);
+    micro->batch.targets.narrow_last_block = narrows;
     run_forward(executor, micro,
                 (yk_tape_mode){.grads = with_backward ? &some_grads : NULL,
                                .forward_loss = &some_loss,
@@ -64,9 +83,11 @@ static int measure_slot(const yk_executor *executor, yk_micro_batch *micro, memo
 {
     for (int with_backward = 0; with_backward <= (executor->purpose == YK_TRAINING);
          with_backward++) {
-        YK_TRY(dry_run(executor, micro, YK_OUTPUT_LOGITS, with_backward, plan));
+        YK_TRY(dry_run(executor, micro, YK_OUTPUT_LOGITS, true, with_backward, plan));
+        if (!always_narrows(executor))
+            YK_TRY(dry_run(executor, micro, YK_OUTPUT_LOGITS, false, with_backward, plan));
         if (executor->batching.hidden_states)
-            YK_TRY(dry_run(executor, micro, YK_OUTPUT_HIDDEN_STATES, with_backward, plan));
+            YK_TRY(dry_run(executor, micro, YK_OUTPUT_HIDDEN_STATES, false, with_backward, plan));
     }
     return YOKE_OK;
 }
@@ -177,26 +198,12 @@ int64_t yk_output_width(const yoke_model *model, yk_output_kind kind)
     return labels ? labels : config->shape.vocab_size;
 }
 
-/* A family may drop the tokens that are not targets before its last layers, so hidden states need
- * every token to be one. */
-static void target_every_token(yk_packer *packer)
-{
-    yk_batch *batch = &packer->batch;
-    const yk_sequences *tokens =
-        packer->config->shape.encoder_blocks ? &batch->decoder : &batch->input;
-    batch->targets.tokens.size.count = 0;
-    for (int32_t token = 0; token < tokens->ids.size.count; token++)
-        yk_packer_add_target(packer, token, NULL);
-}
-
 int yk_executor_forward(yk_executor *executor, yk_tape_mode mode, const yk_tensor **logits)
 {
-    if (yk_output_port_carries(mode.port, YK_OUTPUT_HIDDEN_STATES)) {
-        if (!executor->batching.hidden_states)
-            return yk_fail(YOKE_EINVALID,
-                           "no memory was planned for hidden states; this is a bug in yoke");
-        target_every_token(&executor->packer);
-    }
+    const bool ends_at_hidden_states = yk_output_port_carries(mode.port, YK_OUTPUT_HIDDEN_STATES);
+    if (ends_at_hidden_states && !executor->batching.hidden_states)
+        return yk_fail(YOKE_EINVALID,
+                       "no memory was planned for hidden states; this is a bug in yoke");
     if (yk_moves_in_lockstep(executor->model->parallel, mode.grads != NULL))
         YK_TRY(ask_who_goes_on(executor->model, &(bool){true}));
     if (!mode.grads || yk_executor_is_full(executor))
@@ -207,6 +214,8 @@ int yk_executor_forward(yk_executor *executor, yk_tape_mode mode, const yk_tenso
         executor->in_flight++;
     micro->batch = yk_packer_upload(&executor->packer, executor->model->device,
                                     memory_of(executor, index), mode.grads != NULL);
+    micro->batch.targets.narrow_last_block =
+        !ends_at_hidden_states && has_few_targets(executor, &micro->batch);
     yk_packer_clear(&executor->packer);
     micro->tape.flops = 0;
     const yk_tensor *result = run_forward(executor, micro, mode);

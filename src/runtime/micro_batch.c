@@ -15,7 +15,13 @@ static yk_tensor *run_embedding(yk_micro_batch *micro, const yk_sequences *token
 static yk_tensor *run_block(yk_tape *t, const void *context, int index, yk_tensor *x)
 {
     const yk_micro_batch *micro = context;
-    return micro->model->config->family->block(t, micro->model->layers, index, x, &micro->batch);
+    const yoke_config *config = micro->model->config;
+    const yk_targets *targets = &micro->batch.targets;
+    if (targets->narrow_last_block && index + 1 == config->shape.blocks)
+        t->needed_rows = &targets->tokens;
+    x = config->family->block(t, micro->model->layers, index, x, &micro->batch);
+    t->needed_rows = NULL;
+    return x;
 }
 
 static yk_tensor *run_head(yk_micro_batch *micro, yk_tensor *x)
@@ -56,7 +62,7 @@ static yk_tensor *run_section(yk_micro_batch *micro, int section, yk_tensor *x)
 
 int yk_trace_model(yoke_model *model)
 {
-    /* The three counts differ, so that a tensor's rows tell which of them it has. */
+    /* The two counts of tokens differ, so that a tensor's rows tell which of them it has. */
     const yk_batch_size limits = {.rows = 1,
                                   .tokens = 5,
                                   .decoder_tokens = 3,
@@ -80,6 +86,7 @@ int yk_trace_model(yoke_model *model)
             micro.batch.encoded = NULL; /* no head reads it */
         model->boundaries[t->section] = yk_boundary_of(t, &micro.batch, x);
         if (t->section == head) {
+            model->boundaries[head].follows_last_block = true;
             /* The final norm is in the head's section, but is no part of the head. */
             yk_hidden_states(t, model->config->family, model->layers, x);
             t->past_hidden_states = true;

@@ -58,8 +58,6 @@ static yk_micro_batching batching_of(const yoke_model *model, yk_micro_batch_req
                                      int64_t tokens)
 {
     yk_batch_size limits = limits_for(model->config, request.work, tokens, request.most_targets);
-    if (request.hidden_states)
-        limits.targets = limits.decoder_tokens ? limits.decoder_tokens : limits.tokens;
     double usual_targets = request.target_share * (double)(limits.tokens + limits.decoder_tokens);
     int64_t chunk_rows = yk_round_up((int64_t)(1.1 * usual_targets) + 1, 16);
     return (yk_micro_batching){

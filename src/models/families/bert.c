@@ -118,7 +118,6 @@ static void configure_head(bert *m, yk_settings *s)
     const bert_head_names *name = &head_names[m->variant];
     yk_head_layers *head = &m->head;
     *head = yk_plain_head(s, m->width, m->init_std, true);
-    head->gets_only_targets = true;
     if (s->head == YK_MASKED_LM_HEAD) {
         head->dense_name = name->transform;
         head->activation = m->variant == ROBERTA ? YK_GELU_ERF : m->activation;
@@ -253,12 +252,7 @@ static yk_tensor *bert_block(yk_tape *t, const void *model, int i, yk_tensor *x,
     const bert *m = model;
     const bert_block_weights *w = &m->blocks[i];
     yk_tensor *h = yk_attention(t, yk_linear(t, x, w->qkv), &batch->input, m->attention);
-    /* After the last attention only the targets matter, and they are few. */
-    if (i + 1 == m->shape.blocks) {
-        h = yk_select(t, h, &batch->targets.tokens);
-        x = yk_select(t, x, &batch->targets.tokens);
-    }
-    x = yk_linear_add(t, x, h, w->attention_out, m->attention_out_dropout);
+    x = yk_attention_out_add(t, x, h, w->attention_out, m->attention_out_dropout);
     x = yk_layernorm_fp32(t, x, w->attention_norm, m->eps);
 
     h = yk_activate(t, yk_linear(t, x, w->up), m->activation);

@@ -101,7 +101,7 @@ static yk_tensor *gpt2_block(yk_tape *t, const void *model, int i, yk_tensor *x,
 
     yk_tensor *h = yk_layernorm(t, x, w->attention_norm, m->eps);
     h = yk_attention(t, yk_linear(t, h, w->qkv), &batch->input, attention);
-    x = yk_linear_add(t, x, h, w->attention_out, m->residual_dropout);
+    x = yk_attention_out_add(t, x, h, w->attention_out, m->residual_dropout);
 
     h = yk_layernorm(t, x, w->mlp_norm, m->eps);
     h = yk_activate(t, yk_linear(t, h, w->up), m->activation);

@@ -173,7 +173,7 @@ static yk_tensor *llama_block(yk_tape *t, const void *model, int i, yk_tensor *x
     if (m->norms_heads)
         h = yk_norm_heads(t, h, w->query_norm, w->key_norm, m->eps, attention);
     h = yk_attention(t, yk_rotate(t, h, m->rotation, attention), &batch->input, attention);
-    x = yk_linear_add(t, x, h, w->attention_out, YK_NO_DROPOUT);
+    x = yk_attention_out_add(t, x, h, w->attention_out, YK_NO_DROPOUT);
 
     h = yk_linear(t, yk_rmsnorm(t, x, w->mlp_norm, m->eps), w->gate_up);
     return yk_linear_add(t, x, yk_gate(t, h, m->activation), w->down, YK_NO_DROPOUT);

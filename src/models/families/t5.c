@@ -234,13 +234,13 @@ static yk_tensor *t5_block(yk_tape *t, const void *model, int i, yk_tensor *x,
 
     yk_tensor *h = yk_linear(t, yk_rmsnorm(t, x, w->attention_norm, m->eps), w->qkv);
     h = yk_attention(t, h, decodes ? &batch->decoder : &batch->input, attention);
-    x = yk_linear_add(t, x, h, w->attention_out, m->dropout);
     if (decodes) {
+        x = yk_linear_add(t, x, h, w->attention_out, m->dropout);
         h = yk_linear(t, yk_rmsnorm(t, x, w->cross_norm, m->eps), w->cross_q);
         h = yk_cross_attention(t, h, yk_linear(t, batch->encoded, w->cross_kv), batch,
                                m->attention);
-        x = yk_linear_add(t, x, h, w->cross_out, m->dropout);
     }
+    x = yk_attention_out_add(t, x, h, decodes ? w->cross_out : w->attention_out, m->dropout);
     return add_mlp(t, m, w, x);
 }
 
