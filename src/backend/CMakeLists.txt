@@ -1,6 +1,6 @@
 yoke_layer(backend yk_base ${DNNL_LIBRARY} ${CMAKE_DL_LIBS})
 file(GLOB self_test CONFIGURE_DEPENDS self_test/*.c)
-target_sources(yk_backend PRIVATE cpu/device.c cpu/onednn.c ${self_test})
+target_sources(yk_backend PRIVATE cpu/contention.c cpu/device.c cpu/onednn.c ${self_test})
 target_include_directories(yk_backend SYSTEM PRIVATE ${DNNL_INCLUDE_DIR})
 
 # Compiles cpu/simd once more, as the library yk_simd_ISA, for vectors of `lanes` floats.

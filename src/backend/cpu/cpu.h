@@ -3,6 +3,7 @@
 #define YK_BACKEND_CPU_H
 
 #include "backend/backend.h"
+#include "backend/cpu/contention.h"
 
 typedef struct yk_onednn yk_onednn;
 typedef struct yk_cpu yk_cpu;
@@ -22,6 +23,7 @@ struct yk_cpu {
     yk_backend backend;
     const yk_simd *simd;
     int threads;
+    yk_contention *contention;
     size_t allocated;
     double flops;             /* the most that were measured */
     double read_at, cpu_time; /* of the last reading of its usage */

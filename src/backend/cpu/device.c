@@ -130,6 +130,7 @@ static void matmul(yk_device *device, const yk_matmul_args *args)
     yk_cpu *cpu = (yk_cpu *)device;
     if (args->m == 0 || args->n == 0)
         return;
+    yk_contention_watch(cpu->contention);
     bool packs = cpu->prefers_packed && args->a.dtype == YK_F32 && args->m >= FEWEST_PACKED_ROWS;
     bool try_onednn = cpu->onednn && device->can_multiply[args->a.dtype] && !packs;
     if (!try_onednn || !yk_onednn_matmul(cpu->onednn, args, cpu->threads, device->failure))
@@ -141,6 +142,7 @@ static void close_device(yk_device *device)
     yk_cpu *cpu = (yk_cpu *)device;
     release(device, cpu->packing, cpu->simd->packing_size(cpu->threads));
     yk_onednn_free(cpu->onednn);
+    yk_contention_free(cpu->contention);
     free(cpu);
 }
 
@@ -187,6 +189,7 @@ yk_device *yk_cpu_open(const yk_simd *simd, yk_cpu_matmul choice, char why[YK_RE
     cpu->device.backend = &cpu->backend;
     cpu->simd = simd;
     cpu->threads = yk_thread_count();
+    cpu->contention = yk_contention_new(cpu->threads);
 
     cpu->prefers_packed = choice == YK_MATMUL_FASTEST && !strcmp(simd->name, "avx512");
     bool wants_onednn = choice != YK_MATMUL_PACKED;
@@ -195,7 +198,7 @@ yk_device *yk_cpu_open(const yk_simd *simd, yk_cpu_matmul choice, char why[YK_RE
         snprintf(why, YK_REASON_SIZE, "oneDNN could not start its CPU engine");
     describe(cpu);
     cpu->packing = alloc(&cpu->device, simd->packing_size(cpu->threads));
-    if (cpu->packing && (cpu->onednn || !wants_onednn))
+    if (cpu->packing && cpu->contention && (cpu->onednn || !wants_onednn))
         return &cpu->device;
     close_device(&cpu->device);
     return NULL;

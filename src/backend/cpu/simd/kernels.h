@@ -12,7 +12,10 @@
 /* Waking the other threads costs more than a small kernel does. */
 static inline int threads_for(const yk_device *device, int64_t elements)
 {
-    return elements < 16384 ? 1 : yk_cpu_threads(device);
+    if (elements < 16384)
+        return 1;
+    yk_contention_watch(((const yk_cpu *)device)->contention);
+    return yk_cpu_threads(device);
 }
 
 /* Sums down the columns go to threads in strips, which fixes their order at any thread count. */
