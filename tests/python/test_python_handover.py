@@ -158,3 +158,20 @@ def test_a_loop_is_not_handed_over_without_its_gradient():
     accelerator.clip_grad_norm_(model.parameters(), 0.1)
     with pytest.raises(yk.UnsupportedError, match=r"inputs_embeds.*holds a step's gradient"):
         model(inputs_embeds=torch.zeros(1, 3, 16))
+
+
+@pytest.mark.usefixtures("may_hand_over")
+def test_clipping_by_another_norm():
+    accelerator, model = yk.Accelerator(cpu=True), scripts.known_model()
+    model, _ = accelerator.prepare(model, torch.optim.AdamW(model.parameters()))
+    ids, other = torch.tensor([[1, 2, 3]]), torch.nn.Parameter(torch.zeros(2))
+    accelerator.backward(model(ids, labels=ids).loss + (other * torch.tensor([1, -3])).sum())
+    assert accelerator.clip_grad_norm_(iter([other]), 2, norm_type=1) == 4
+    assert other.grad.tolist() == pytest.approx([0.5, -1.5])
+    assert type(accelerator) is yk.Accelerator
+
+    accelerator, model = yk.Accelerator(cpu=True), scripts.known_model()
+    model, _ = accelerator.prepare(model, torch.optim.AdamW(model.parameters()))
+    accelerator.backward(model(ids, labels=ids).loss)
+    assert accelerator.clip_grad_norm_(model.parameters(), 1e-3, norm_type=1) > 1e-3
+    assert sum(p.grad.abs().sum() for p in model.parameters()) == pytest.approx(1e-3, rel=1e-3)

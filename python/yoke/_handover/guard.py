@@ -2,7 +2,7 @@
 
 import functools
 import inspect
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Container, Iterator, Mapping
 from dataclasses import dataclass, field
 from typing import Any, TypeVar
 
@@ -55,6 +55,12 @@ class Handover:
     """Is given the object and the method's name."""
     lacking: Mapping[str, str] = field(default_factory=dict)
     """A remedy for each private method of the original class that yoke may lack."""
+    iterating: Container[str] = ()
+    """The methods that may use up an iterator before they refuse, and so get it as a list."""
+
+
+def _listed(value: object) -> object:
+    return list(value) if isinstance(value, Iterator) else value
 
 
 def _by_name(function: Callable[..., Any], arguments: Any, named: Any) -> dict[str, Any]:
@@ -124,6 +130,9 @@ def _guarded(
         if handover is None or history is None or history.is_in_call:
             return method(self, *arguments, **named)
 
+        if name in handover.iterating:
+            arguments = tuple(map(_listed, arguments))
+            named = {key: _listed(value) for key, value in named.items()}
         mark = handover.mark(self, name)
         own_call = functools.partial(method, self, *arguments, **named)
         result, error = _attempt(self, history, is_constructor, own_call)

@@ -99,10 +99,9 @@ class Gradients(Preparing):
         self, parameters: Iterable[Any], max_norm: float, norm_type: float = 2
     ) -> Any:
         """Returns the norm from before. Under a DeepSpeed config, that alone says how to clip."""
-        # Before `parameters` is read, since a hand-over makes the call again.
-        if norm_type != 2 and self._live_models():
-            raise UnsupportedError("yoke clips the 2-norm of all the model's parameters")
         trained = _trained(parameters)
+        if norm_type != 2 and any(count_owned(model, trained) for model in self._live_models()):
+            raise UnsupportedError("yoke clips the 2-norm of all the model's parameters")
         max_norm = max_norm if self._max_grad_norm is None else math.inf
         if (model := self._model_with(trained)) and model.engine:
             return as_kind(np.float32(model.engine.gradient.clip(max_norm)), "auto")

@@ -166,7 +166,9 @@ def _perform(accelerator: Any, refusal: Refusal) -> Any:
     return start
 
 
-ACCELERATORS = Handover(is_wanted=_is_wanted, perform=_perform)
+ACCELERATORS = Handover(
+    is_wanted=_is_wanted, perform=_perform, iterating=("clip_grad_norm_", "clip_grad_value_")
+)
 
 
 def for_model_of(accelerator: Any) -> Callable[[UnsupportedError], bool]:
