@@ -15,8 +15,15 @@ from yoke._loop.schedules import (
 from yoke._models.classes import CLASSES as _MODEL_CLASSES
 from yoke._models.config import AutoConfig, PretrainedConfig
 from yoke._models.generation import GenerationConfig
-from yoke._models.lora import LoraConfig, PeftModel, TaskType, get_peft_model
+from yoke._models.lora import (
+    LoraConfig,
+    PeftModel,
+    TaskType,
+    get_peft_model,
+    prepare_model_for_kbit_training,
+)
 from yoke._models.model import PreTrainedModel
+from yoke._models.quantization_config import BitsAndBytesConfig
 from yoke._native.library import lib
 from yoke._patching.patch import patch
 from yoke._seeds import set_seed
@@ -43,6 +50,7 @@ from yoke._training.seq2seq import Seq2SeqTrainer
 from yoke._training.sft import SFTTrainer
 from yoke._training.sft_config import SFTConfig
 from yoke._training.trainer import Trainer
+from yoke._unsloth.model import FastLanguageModel
 
 __version__: str = lib.yoke_version().decode()
 __all__ = [
@@ -50,6 +58,7 @@ __all__ = [
     "AdamW",
     "AutoConfig",
     "BatchEncoding",
+    "BitsAndBytesConfig",
     "DataCollatorForLanguageModeling",
     "DataCollatorForSeq2Seq",
     "DataCollatorForTokenClassification",
@@ -57,6 +66,7 @@ __all__ = [
     "DefaultDataCollator",
     "EarlyStoppingCallback",
     "EvalPrediction",
+    "FastLanguageModel",
     "GenerationConfig",
     "LocalSGD",
     "LoraConfig",
@@ -83,6 +93,7 @@ __all__ = [
     "get_scheduler",
     "notebook_launcher",
     "patch",
+    "prepare_model_for_kbit_training",
     "set_seed",
     "skip_first_batches",
 ]

@@ -30,9 +30,9 @@ class RefusedMethod:
         push_to_hub = RefusedMethod("run `hf upload` on the output folder")
     """
 
-    def __init__(self, remedy: str) -> None:
-        self.remedy = remedy
-        self.name = ""
+    def __init__(self, remedy: str, name: str = "") -> None:
+        """`name` is for one that is no member of a class."""
+        self.remedy, self.name = remedy, name
 
     def __set_name__(self, owner: type, name: str) -> None:
         self.name = f"{owner.__name__}.{name}"

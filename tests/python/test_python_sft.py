@@ -100,8 +100,8 @@ def test_the_surface_is_trls(make):
         assert getattr(yk.SFTConfig(), name) == getattr(real.args, name), name
     with pytest.raises(yk.UnsupportedError, match="router_aux_loss_coef"):
         ours.args.router_aux_loss_coef = 0.1
-    with pytest.raises(yk.UnsupportedError, match="quantization"):
-        make(yk, PAIRS, more={"quantization_config": object()})
+    with pytest.raises(yk.UnsupportedError, match="quantization is awq"):
+        make(yk, PAIRS, more={"quantization_config": {"quant_method": "awq"}})
     with pytest.raises(yk.UnsupportedError, match="images"):
         make(yk, [CHATS[0] | {"images": ["cat.png"]}])
 

@@ -1,6 +1,7 @@
 """`Accelerator.prepare`, and its lists of what it has prepared."""
 
 import gc
+import itertools
 import weakref
 from collections.abc import Iterable, Sequence
 from typing import Any
@@ -18,6 +19,7 @@ from yoke._models import wrappers
 from yoke._models.adoption import AdoptedModel
 from yoke._models.model import PreTrainedModel
 from yoke._models.parameters import Parameter
+from yoke._models.quantization_config import NEEDS_ADAPTER
 from yoke._ranks import loading, needless, plugins, world
 
 _SCHEDULE_FREE = ("schedulefree", "AdamWScheduleFree")
@@ -33,6 +35,13 @@ def count_owned(model: PreTrainedModel, parameters: Iterable[Any]) -> int:
 
 def _parameters_of(optimizer: Any) -> list[Any]:
     return [parameter for group in optimizer.param_groups for parameter in group["params"]]
+
+
+def _refuse_quantized_base(model: PreTrainedModel, optimizer: Any) -> None:
+    """PyTorch can train the tensors of such a model that are not quantized."""
+    is_bare = model.is_quantized and not model.weights.adapter
+    if is_bare and count_owned(model, _parameters_of(optimizer)):
+        raise UnsupportedError(NEEDS_ADAPTER)
 
 
 def _is_module(thing: object) -> bool:
@@ -117,6 +126,8 @@ class Preparing(Processes):
             self._follow_plugins(self.state.deepspeed_plugin, None)
         things = self._without_dummy_optimizers(things)
         models = {i: self._take_model(thing) for i, thing in enumerate(things) if _is_model(thing)}
+        for model, earlier in itertools.product(models.values(), self._optimizers):
+            _refuse_quantized_base(model, earlier)
         optimizers = {
             i: self._take_optimizer(thing, list(models.values()))
             for i, thing in enumerate(things)
@@ -186,6 +197,8 @@ class Preparing(Processes):
         return self._models[self._engine_models.index(model)]
 
     def _take_optimizer(self, given: Any, new_models: list[PreTrainedModel]) -> Optimizer:
+        for model in new_models + self._live_models():
+            _refuse_quantized_base(model, given)
         if isinstance(given, Optimizer):
             return given
         for earlier in self._optimizers:
@@ -238,7 +251,7 @@ class Preparing(Processes):
             model
             for model in self._live_models()
             if isinstance(model, AdoptedModel) and model.optimizer_options is None
-            if model.weights.trained() and not model.gradient
+            if (model.weights.trained() or model.is_quantized) and not model.gradient
         ]
         for found in half_prepared.unprepared_optimizers() if lacking else ():
             for model in [m for m in lacking if count_owned(m, _parameters_of(found))]:

@@ -14,7 +14,7 @@ import numpy as np
 
 from yoke._arrays import Array, TorchModule, TorchTensor, loaded_torch, to_numpy, untracked
 from yoke._errors import UnsupportedError
-from yoke._models import lora_config, stock, wrappers
+from yoke._models import lora_config, quantized_layers, stock, wrappers
 from yoke._models.batches import Batch
 from yoke._models.config import PretrainedConfig
 from yoke._models.model import PreTrainedModel
@@ -42,6 +42,13 @@ class TorchWeights(Weights):
     """A PyTorch model's parameters, read and written in place."""
 
     parameters: dict[str, TorchTensor]
+    quantized: dict[str, TorchModule]
+    """The layers of bitsandbytes, by name."""
+
+    def supply_raw(self, entry: str) -> Array | None:
+        name, key = quantized_layers.split_entry(entry)
+        layer = self.quantized.get(name)
+        return None if layer is None else quantized_layers.bytes_of(layer, key)
 
     def supply(self, name: str) -> Array | None:
         parameter, torch = self.parameters[name], loaded_torch()
@@ -69,6 +76,8 @@ class TorchWeights(Weights):
         self.parameters = parameters
         for name, tensor in self.tensors.items():
             found = parameters.get(name)
+            if found is not None and name.removesuffix(".weight") in self.quantized:
+                continue  # whose sizes the library has checked
             if found is None or list(found.shape) != tensor.shape or found.is_meta:
                 raise UnsupportedError(f"the model's {name} is not what its config calls for")
         uses = collections.Counter(id(parameters[name]) for name in self.tensors)
@@ -88,7 +97,7 @@ class TorchWeights(Weights):
         with untracked():
             self.frozen = {n for n in self.tensors if not self.parameters[n].requires_grad}
         for name, tensor in self.tensors.items():
-            if tensor.frozen and name not in self.frozen:
+            if tensor.frozen and name not in self.frozen and self.adapter:
                 raise UnsupportedError(f"LoRA freezes {name}; add its module to modules_to_save")
 
 
@@ -190,7 +199,7 @@ class AdoptedModel(PreTrainedModel):
     def link(self) -> "Link":
         from yoke._models.linked import Link
 
-        return Link(self, self.weights.parameters)
+        return Link(self, self.weights.parameters, {f"{n}.weight" for n in self.weights.quantized})
 
     @contextlib.contextmanager
     def standing_in(self) -> Iterator[None]:
@@ -290,6 +299,12 @@ def _weights_of(model: TorchModule, options: dict[str, Any]) -> TorchWeights:
         )
     options = {"seed": current_seed()} | options
     weights = TorchWeights(config_of(model), task, None, model.name_or_path or name, options)
+    unused = ".original_module" if options else ".modules_to_save"
+    weights.quantized = {
+        plain_name(path).replace(".original_module", ""): layer
+        for path, layer in quantized_layers.layers_of(model)
+        if unused not in path
+    }
     if not weights.family.positions_follow_pad:  # whose id must stay the one that it was built with
         embedding = model.get_input_embeddings()
         weights.as_built = {"pad_token_id": getattr(embedding, "padding_idx", None)}

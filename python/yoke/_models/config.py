@@ -5,6 +5,7 @@ import json
 import os
 from typing import Any, ClassVar, Protocol
 
+from yoke._models.quantization_config import BitsAndBytesConfig, values_of
 from yoke._native.handles import Handle, Options
 from yoke._native.hub_options import native_options, take_hub_options
 from yoke._native.library import ask_json, lib
@@ -52,6 +53,12 @@ class PretrainedConfig:
     def update(self, values: dict[str, Any]) -> None:
         for name, value in values.items():
             setattr(self, name, value)
+
+    def show_quantization(self, in_effect: dict[str, Any] | None) -> None:
+        """The fields that do not decide the weights' values stay as they were given."""
+        given = self._values.pop("quantization_config", None)
+        if in_effect:
+            self.quantization_config = BitsAndBytesConfig(**values_of(given or {}) | in_effect)
 
     def _key_of(self, name: str) -> str:
         family = FAMILIES.get(self._values["model_type"])

@@ -5,6 +5,7 @@ from typing import Any, TypeVar
 
 from yoke._arrays import TorchDevice, loaded_torch
 from yoke._errors import UnsupportedError
+from yoke._models import quantization_config
 from yoke._models.batches import INPUTS
 from yoke._models.config import HasDict, PretrainedConfig
 from yoke._models.generation_config import GenerationConfig
@@ -82,9 +83,26 @@ class DescribedModel(Module):
         return self.num_parameters(only_trainable=True), self.num_parameters()
 
     def get_memory_footprint(self, return_buffers: bool = True) -> int:
-        """In bytes, of the weights in the model's `dtype`."""
+        """In bytes, of the weights in the model's `dtype`; of quantized ones, without scales."""
         is_narrow = self.placement.get("bf16") or self.placement.get("fp16")
-        return self.num_parameters() * (2 if is_narrow else 4)
+        bits = {None: 16 if is_narrow else 32, "int8": 8, "nf4": 4, "fp4": 4}
+        return sum(t.size * bits[t.quantized] for t in self.weights.tensors.values()) // 8
+
+    @property
+    def is_quantized(self) -> bool:
+        return self.weights.is_quantized
+
+    @property
+    def is_loaded_in_8bit(self) -> bool:
+        return any(tensor.quantized == "int8" for tensor in self.weights.tensors.values())
+
+    @property
+    def is_loaded_in_4bit(self) -> bool:
+        return self.is_quantized and not self.is_loaded_in_8bit
+
+    @property
+    def quantization_method(self) -> str | None:
+        return quantization_config.METHOD if self.is_quantized else None
 
     def get_input_embeddings(self) -> Layers:
         table = next(tensor for tensor in self.weights.tensors.values() if tensor.per_token)

@@ -102,10 +102,13 @@ class _LinkedParameter(torch.nn.Parameter):  # type: ignore[misc]
 
 
 class Link:
-    def __init__(self, model: PreTrainedModel, parameters: dict[str, torch.Tensor]) -> None:
-        """`parameters` has each of `model`'s tensors, by name."""
+    def __init__(
+        self, model: PreTrainedModel, parameters: dict[str, torch.Tensor], quantized: set[str]
+    ) -> None:
+        """`parameters` has each of `model`'s tensors, by name. The `quantized` ones never change,
+        and must keep the classes that bitsandbytes knows them by."""
         self._model = model
-        self._parameters = {name: parameters[name] for name in model.weights.tensors}
+        self._parameters = {n: parameters[n] for n in model.weights.tensors if n not in quantized}
         self._names = {id(parameter): name for name, parameter in self._parameters.items()}
         self._first = next(iter(parameters.values()))
         self._kind = type("Parameter", (_LinkedParameter,), {"_link": self})

@@ -49,6 +49,25 @@ def get_peft_model(
     return model.requires_grad_(False) if peft_config.inference_mode else model
 
 
+def prepare_model_for_kbit_training(
+    model: "PreTrainedModel | TorchModule",
+    use_gradient_checkpointing: bool = True,
+    gradient_checkpointing_kwargs: dict[str, Any] | None = None,
+    auto_clear_cache: bool = True,
+    activation_checkpointing_kwargs: dict[str, Any] | None = None,
+) -> Any:
+    """Freezes a model of either kind, and has a quantized one recompute its activations.
+
+    `peft` also turns what is in 16 bits into fp32, which the engine does not need.
+    """
+    model.requires_grad_(False)
+    is_quantized = any(getattr(model, f"is_loaded_in_{bits}bit", False) for bits in (4, 8))
+    if is_quantized and use_gradient_checkpointing:
+        settings = activation_checkpointing_kwargs or gradient_checkpointing_kwargs
+        model.gradient_checkpointing_enable(gradient_checkpointing_kwargs=settings)
+    return model
+
+
 def _config_changes(base: Weights) -> dict[str, Any]:
     """What the script has set in a model's config, over what its files say."""
     stored = PretrainedConfig.from_pretrained(
@@ -95,7 +114,7 @@ class PeftModel:
         adapter_name: str = "default",
         **others: object,
     ) -> PreTrainedModel:
-        """The adapter in `model_id`, on the files and the config that `model` has."""
+        """The adapter in `model_id`, on the files, config and quantization that `model` has."""
         if not isinstance(model, PreTrainedModel):
             raise TypeError(_NOT_OWN)
         _check_arguments(adapter_name, others)
@@ -106,6 +125,7 @@ class PeftModel:
         adapted = type(model).from_pretrained(
             model_id, base_model_name_or_path=base.origin, **access
         )
+        adapted.weights.options |= base.quantization_options()
         _keep_config(adapted, base)
         adapted.placement = dict(model.placement)
         return adapted if is_trainable else adapted.requires_grad_(False)

@@ -12,7 +12,7 @@ from numpy.typing import ArrayLike
 
 from yoke._arrays import as_kind, like, to_numpy
 from yoke._errors import UnsupportedError
-from yoke._models import generation
+from yoke._models import generation, quantization_config
 from yoke._models.batches import Batch
 from yoke._models.config import HasDict, PretrainedConfig, load_native, task_of
 from yoke._models.described import DescribedModel
@@ -92,7 +92,8 @@ class PreTrainedModel(DescribedModel):
         """Fetches and checks the files. Arguments that are not about loading change the config."""
         name = os.fspath(pretrained_model_name_or_path)
         origin = os.path.abspath(name) if os.path.isdir(name) else name
-        options, placement = take_hub_options(arguments), take_placement(arguments)
+        options = take_hub_options(arguments) | quantization_config.take_options(arguments)
+        placement = take_placement(arguments)
         native = load_native(origin, options | {"task": cls.task})
         own = PretrainedConfig(**ask_json(lib.yoke_config_to_json, native))
         own.vocab_size = lib.yoke_config_vocab_size(native)

@@ -8,6 +8,7 @@ import numpy as np
 from yoke._arrays import TorchDevice, TorchTensor, loaded_torch, need_torch
 from yoke._errors import UnsupportedError
 from yoke._models.gradient import StepGradient
+from yoke._models.quantization_config import NEEDS_ADAPTER
 from yoke._models.weights import Weights
 
 M = TypeVar("M", bound="Module")
@@ -100,6 +101,8 @@ class Parameter:
     @requires_grad.setter
     def requires_grad(self, value: bool) -> None:
         weights = self.model.weights
+        if value and weights.is_quantized and not weights.adapter:
+            raise ValueError(NEEDS_ADAPTER)
         if value and weights.tensors[self.name].frozen:
             raise ValueError(f"LoRA freezes {self.name}; add its module to modules_to_save")
         weights.set_frozen(self.name, not value)
@@ -184,9 +187,12 @@ class Module:
                 return Parameter(self._model, path)
             if any(other.startswith(path + ".") for other in names):
                 return Layers(self._model, path + ".")
+        finds_targets = name in ("named_modules", "modules")
         raise MissingMemberError(
             f"{type(self).__name__} has no {name!r} in yoke, whose models are no PyTorch modules; "
             "load the model with `transformers`, and yoke trains that one"
+            + ". To adapt every linear layer, give target_modules='all-linear'"
+            * finds_targets
         )
 
 

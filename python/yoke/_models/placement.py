@@ -7,15 +7,10 @@ from yoke._native.handles import Options
 
 PRECISIONS = ("fp32", "bf16", "fp16")
 _BY_DTYPE = {"float32": "fp32", "bfloat16": "bf16", "float16": "fp16", "auto": None, "None": None}
-_QUANTIZATION = ("quantization_config", "load_in_8bit", "load_in_4bit")
 
 
 def take_placement(arguments: dict[str, Any]) -> dict[str, Any]:
     """Removes the arguments about devices and types, and returns them as options."""
-    if any([arguments.pop(name, None) for name in _QUANTIZATION]):
-        raise UnsupportedError(
-            "yoke has no quantization; use LoRA with bf16 or fp16 to save memory"
-        )
     for name in ("attn_implementation", "ignore_mismatched_sizes"):  # both are always met
         arguments.pop(name, None)
     older = arguments.pop("torch_dtype", None)

@@ -11,11 +11,12 @@ from typing import Any
 
 from yoke._arrays import TorchModule, TorchTensor, loaded_torch, untracked
 from yoke._errors import UnsupportedError
+from yoke._models import quantized_layers
 from yoke._native.registry import FAMILIES
 from yoke._ranks import world
 
 REMEDY = "yoke would not run that. Put a custom loss in Trainer.compute_loss, or use `transformers`"
-_TRUSTED = ("transformers", "torch", "peft", "accelerate")
+_TRUSTED = ("transformers", "torch", "peft", "accelerate", "bitsandbytes")
 _OTHER_MEDIA = {"pixel_values": "images", "input_values": "audio", "input_features": "audio"}
 _MODULE_HOOKS = ("forward_hooks", "forward_pre_hooks", "backward_hooks", "backward_pre_hooks")
 
@@ -74,8 +75,7 @@ def check_kind(model: TorchModule) -> None:
             f"the model type {model.config.model_type!r} is not supported; yoke has "
             f"{', '.join(FAMILIES)}"
         )
-    if getattr(model, "hf_quantizer", None):
-        raise UnsupportedError("the model is quantized; load it in bfloat16 or float16 instead")
+    quantized_layers.check(model)
 
 
 def plain_name(name: str) -> str:
@@ -192,6 +192,8 @@ def _has_frequencies_of_config(rotary: TorchModule) -> bool:
 
 
 def _is_alike(module: TorchModule, wanted: TorchModule | None) -> bool:
+    if quantized_layers.is_quantized(module):
+        return quantized_layers.stands_for(module, wanted)
     if wanted is None or type(module) is not type(wanted) or _dropouts(module) != _dropouts(wanted):
         return False
     if hasattr(module, "inv_freq"):

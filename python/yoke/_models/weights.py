@@ -6,7 +6,7 @@ import math
 import os
 import re
 from collections.abc import Callable, Mapping
-from ctypes import byref, c_char_p, c_void_p
+from ctypes import byref, c_char_p, c_size_t, c_void_p
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from tempfile import TemporaryDirectory
@@ -16,13 +16,14 @@ import numpy as np
 
 from yoke._arrays import Array, to_numpy
 from yoke._errors import UnsupportedError
+from yoke._models import quantization_config
 from yoke._models.config import PretrainedConfig, load_native, parse_native
 from yoke._native import messages
 from yoke._native.handles import Handle, address
 from yoke._native.hub_options import native_options
 from yoke._native.library import ask_json, encode, lib
 from yoke._native.registry import FAMILIES, OBJECTIVES, Family, Objective
-from yoke._native.structs import ModelSource, Supplier
+from yoke._native.structs import ModelSource, RawSupplier, Supplier
 from yoke._paths import is_same_folder
 from yoke._ranks.team import Relay
 
@@ -36,6 +37,8 @@ class Tensor:
     frozen: bool
     """By LoRA, whatever the script says."""
     per_token: bool
+    quantized: str | None
+    """One of nf4, fp4 and int8."""
 
     @property
     def size(self) -> int:
@@ -130,12 +133,21 @@ class Weights:
         found = self._call(self.options, lambda *model: ask_json(lib.yoke_model_describe, *model))
         self.tensors = {entry["name"]: Tensor(**entry) for entry in found["tensors"]}
         self.adapter, self.tied = found["adapter"], found["tied"]
+        self.config.show_quantization(found["quantization_config"])
         if self.generation_config is None:
             self.generation_config = found["generation_config"]
 
     def hub_access(self) -> dict[str, Any]:
         """The arguments of `from_pretrained` that also hold for files that go with these."""
         return {name: self.options.get(name) for name in ("token", "cache_dir")}
+
+    def quantization_options(self) -> dict[str, Any]:
+        """Those that give another model on the same files the same values."""
+        return quantization_config.options_for(self.config.to_dict().get("quantization_config"))
+
+    @property
+    def is_quantized(self) -> bool:
+        return any(tensor.quantized for tensor in self.tensors.values())
 
     def trained(self) -> list[Tensor]:
         return [t for t in self.tensors.values() if not t.frozen and t.name not in self.frozen]
@@ -160,7 +172,7 @@ class Weights:
             self,
             options=self.options | options,
             changed=dict(self.changed),
-            frozen=set(self.frozen),
+            frozen=set(),  # as in `peft`, the adapter alone says what trains
             base=self,
         )
 
@@ -169,6 +181,7 @@ class Weights:
             return replace(self.base, config=self.config, frozen=set())
         name = (self.adapter or {})["base_model_name_or_path"]
         options = self.hub_access() | {"seed": self.options["seed"]}
+        options |= self.quantization_options()
         options["model_revision"] = (self.adapter or {}).get("revision")
         return Weights(self.config, self.task, name, name, options)
 
@@ -178,6 +191,10 @@ class Weights:
             return values
         new_rows = np.repeat(values.mean(0, keepdims=True), tensor.shape[0] - len(values), 0)
         return np.concatenate([values, new_rows])
+
+    def supply_raw(self, entry: str) -> Array | None:
+        """The bytes of an entry in the state_dict of a layer that bitsandbytes has quantized."""
+        return None
 
     def keep(self, name: str, values: Array) -> None:
         self.changed[name] = values
@@ -259,7 +276,9 @@ class Weights:
             self._stamp = _stamp(self.origin)
 
     def config_as_built(self) -> dict[str, Any]:
-        values: dict[str, Any] = json.loads(json.dumps(self.config.to_dict()))
+        shown = self.config.to_dict()
+        shown.pop("quantization_config", None)  # the files, the options or the layers decide that
+        values: dict[str, Any] = json.loads(json.dumps(shown))
         if self.alignment and not self.alignment.holds_for(values):
             self.alignment = None
         if not self.alignment:
@@ -301,6 +320,7 @@ class Weights:
             )
         relay, results = Relay(), []
         held: list[Array] = []
+        held_raw: list[Array] = []
 
         def supply(name: bytes, count: int, values: "ctypes._Pointer[c_void_p]", _: object) -> None:
             found = self.supply(name.decode())
@@ -309,10 +329,24 @@ class Weights:
                 raise ValueError(f"{name.decode()} no longer fits the config; load the model again")
             values[0] = c_void_p(held[0].ctypes.data if held else None)
 
+        def supply_raw(
+            entry: bytes,
+            start: "ctypes._Pointer[c_void_p]",
+            size: "ctypes._Pointer[c_size_t]",
+            _: object,
+        ) -> None:
+            found = self.supply_raw(entry.decode())
+            held_raw[:] = [] if found is None else [found]
+            start[0], size[0] = (
+                c_void_p(address(found)),
+                c_size_t(0 if found is None else found.nbytes),
+            )
+
         frozen = [encode(name) for name in sorted(self.frozen)]
         source = ModelSource(
             name=encode(self.label) if self.label else None,
             supply=Supplier(relay.guard(supply)),
+            supply_raw=RawSupplier(relay.guard(supply_raw)),
             frozen=(c_char_p * len(frozen))(*frozen),
             frozen_count=len(frozen),
         )

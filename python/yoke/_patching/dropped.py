@@ -1,10 +1,13 @@
 """What the libraries have dropped, and many scripts still import. Only those load this module."""
 
+import importlib
 import math
 from collections.abc import Callable, Iterable
 from typing import Any
 
 import torch
+
+from yoke._ranks import world
 
 _TURN_START, _TURN_END = "<|im_start|>", "<|im_end|>"
 _CHATML = (
@@ -32,6 +35,17 @@ def setup_chat_format(
         for name in ("bos_token_id", "eos_token_id", "pad_token_id"):
             setattr(config, name, getattr(tokenizer, name))
     return model, tokenizer
+
+
+def get_kbit_device_map() -> dict[str, int] | None:
+    """TRL's: the whole model on this process's GPU, if there is one."""
+    device: Any = world.device(use_cpu=False, is_final=False)
+    return {"": device.index} if device.type == "cuda" else None
+
+
+def prepare_model_for_int8_training(*arguments: Any, **named: Any) -> Any:
+    """The first name of `peft`'s prepare_model_for_kbit_training."""
+    return importlib.import_module("peft").prepare_model_for_kbit_training(*arguments, **named)
 
 
 class AdamW(torch.optim.Optimizer):  # type: ignore[misc]

@@ -16,6 +16,20 @@ def _patch_accelerate(module: Any) -> None:
         module.DistributedType.TPU = module.DistributedType.XLA
 
 
+def _restore_quantization_keywords(model_class: Any) -> None:
+    """`load_in_4bit=True` and the like, which `from_pretrained` of `transformers` 5 has dropped."""
+    load = model_class.from_pretrained.__func__
+
+    @functools.wraps(load)
+    def from_pretrained(kind: type, *arguments: Any, **named: Any) -> Any:
+        if any(name.startswith("load_in_") for name in named):
+            libraries = importlib.import_module("yoke._models.libraries")
+            named = libraries.with_quantization_config(named)
+        return load(kind, *arguments, **named)
+
+    model_class.from_pretrained = classmethod(from_pretrained)
+
+
 @functools.cache
 def _patch_later_instances(lazy_class: Any) -> None:
     """`transformers` runs its `__init__.py` again by itself, and so replaces its own module."""
@@ -40,5 +54,7 @@ def patch_module(module: ModuleType) -> None:
     names.swap_in(module)
     if module.__name__ == "accelerate":
         _patch_accelerate(module)
+    elif module.__name__ == "transformers.modeling_utils":
+        _restore_quantization_keywords(module.PreTrainedModel)
     elif module.__name__ == "transformers.trainer":
         other_trainers.watch(module.Trainer)

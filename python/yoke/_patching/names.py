@@ -15,22 +15,27 @@ _SEQ2SEQ = ("Seq2SeqTrainer", "Seq2SeqTrainingArguments")
 _SFT = ("SFTTrainer", "SFTConfig")
 _DROPPED_COLLATOR = "DataCollatorForCompletionOnlyLM"  # which many scripts for TRL still import
 _HOMES = {_DROPPED_COLLATOR: "yoke._training.sft_completions"}
-_HOMES |= dict.fromkeys(("AdamW", "setup_chat_format"), "yoke._patching.dropped")
+_DEVICE_MAP, _INT8 = "get_kbit_device_map", "prepare_model_for_int8_training"
+_HOMES |= dict.fromkeys(
+    ("AdamW", "setup_chat_format", _DEVICE_MAP, _INT8), "yoke._patching.dropped"
+)
 
 SWAPPED = {
     "transformers": (*_TRAINING, *_SEQ2SEQ, "AdamW"),
+    "transformers.modeling_utils": (),
     "transformers.optimization": ("AdamW",),
     "transformers.trainer": _TRAINING,
     "transformers.trainer_seq2seq": ("Seq2SeqTrainer", "Trainer"),
     "transformers.training_args": ("TrainingArguments",),
     "transformers.training_args_seq2seq": ("Seq2SeqTrainingArguments", "TrainingArguments"),
-    "trl": (*_SFT, _DROPPED_COLLATOR, "setup_chat_format"),
+    "trl": (*_SFT, _DROPPED_COLLATOR, "setup_chat_format", _DEVICE_MAP),
     "trl.models": ("setup_chat_format",),
     "trl.models.utils": ("setup_chat_format",),
     "trl.trainer": (*_SFT, _DROPPED_COLLATOR),
-    "trl.trainer.utils": (_DROPPED_COLLATOR,),
+    "trl.trainer.utils": (_DROPPED_COLLATOR, _DEVICE_MAP),
     "trl.trainer.sft_trainer": _SFT,
     "trl.trainer.sft_config": ("SFTConfig",),
+    "peft": (_INT8,),
     "accelerate": ("Accelerator", "notebook_launcher", "skip_first_batches"),
     "accelerate.data_loader": ("skip_first_batches",),
     "accelerate.local_sgd": ("LocalSGD",),

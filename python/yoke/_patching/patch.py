@@ -9,7 +9,7 @@ from types import ModuleType
 from typing import Any
 
 from yoke import _refusals
-from yoke._patching import libraries, names
+from yoke._patching import libraries, names, unsloth
 
 
 class _Finder:
@@ -19,7 +19,7 @@ class _Finder:
         self, name: str, path: Sequence[str] | None, target: ModuleType | None = None
     ) -> ModuleSpec | None:
         if name not in names.SWAPPED:
-            return None
+            return unsloth.find_spec(name)
         others = [f for f in sys.meta_path if f is not self and hasattr(f, "find_spec")]
         spec = next(filter(None, (other.find_spec(name, path, target) for other in others)), None)
         if spec is None or spec.loader is None:

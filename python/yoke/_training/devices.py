@@ -5,6 +5,7 @@ from collections.abc import Iterator
 from typing import Any
 
 from yoke._arrays import TorchDevice, TorchModule, loaded_torch
+from yoke._models import quantized_layers
 from yoke._models.engine import Engine
 from yoke._models.model import PreTrainedModel
 from yoke._models.stash import Stash
@@ -48,7 +49,7 @@ def _is_small(model: TorchModule, gpu: TorchDevice) -> bool:
 def put_if_small(model: TorchModule, gpu: "TorchDevice | None") -> None:
     """Scripts count on Trainer to move their model to the GPU, where yoke has its own copy."""
     if gpu is not None and _is_small(model, gpu):
-        model.to(gpu)
+        quantized_layers.move(model, gpu)
 
 
 @contextlib.contextmanager
@@ -58,10 +59,10 @@ def out_of_the_way(model: TorchModule, gpu: "TorchDevice | None") -> Iterator[No
         yield
         return
     torch = loaded_torch()
-    model.to(gpu if _is_small(model, gpu) else "cpu")
+    quantized_layers.move(model, gpu if _is_small(model, gpu) else "cpu")
     torch.cuda.empty_cache()
     yield
     try:
-        model.to(gpu)
+        quantized_layers.move(model, gpu)
     except torch.cuda.OutOfMemoryError:
-        model.to("cpu")
+        quantized_layers.move(model, "cpu")

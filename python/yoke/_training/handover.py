@@ -25,6 +25,7 @@ _ATTRIBUTES = """
     compute_metrics optimizer_cls_and_kwargs preprocess_logits_for_metrics
 """.split()  # noqa: SIM905
 """The constructor's keywords that a script can also set afterwards."""
+_HAVE_ACTED = {"peft_config", "quantization_config", "tokenizer"}
 
 
 def _state(trainer: Any) -> Any:
@@ -97,7 +98,7 @@ def _keywords_now(trainer: Any, history: History) -> dict[str, Any]:
     """What would make the trainer as the script has it now."""
     keywords = history.keywords | {name: getattr(trainer, name) for name in _ATTRIBUTES}
     keywords |= {"model": trainer.model, "optimizers": _optimizers(trainer)}
-    keywords |= dict.fromkeys({"peft_config", "tokenizer"} & keywords.keys())  # both have acted
+    keywords |= dict.fromkeys(_HAVE_ACTED & keywords.keys())
     for name, (records, prepared) in vars(trainer).get("_records", {}).items():  # SFTTrainer's
         if keywords[name] is prepared:
             keywords[name] = records

@@ -3,6 +3,7 @@
 import contextlib
 import ctypes
 import dataclasses
+import operator
 import os
 from collections import defaultdict
 from collections.abc import Callable
@@ -16,7 +17,7 @@ from yoke._models.lora_config import options_for
 from yoke._models.model import PreTrainedModel
 from yoke._native.handles import Options
 from yoke._native.library import lib
-from yoke._ranks import loading
+from yoke._ranks import loading, world
 from yoke._seeds import set_seed
 from yoke._training import sft_datasets, sft_loading
 from yoke._training.conversion import GivenArguments
@@ -86,7 +87,7 @@ class SFTTrainer(Trainer):
         optimizers: tuple[Any, Any] = (None, None),
         optimizer_cls_and_kwargs: Any = None,
         preprocess_logits_for_metrics: Callable[[Any, Any], Any] | None = None,
-        quantization_config: None = None,
+        quantization_config: Any = None,
         peft_config: Any = None,
         formatting_func: Callable[[Any], Any] | None = None,
         *,
@@ -98,8 +99,10 @@ class SFTTrainer(Trainer):
             raise TypeError(f"SFTTrainer has no keyword {min(unknown)!r}; SFTConfig may have it")
         if model is None and model_init is None:
             raise ValueError("give SFTTrainer a model, or a model's name")
-        if quantization_config is not None:
-            raise UnsupportedError("yoke has no quantization; remove quantization_config")
+        if quantization_config is not None and not isinstance(model, str | os.PathLike):
+            world.warn(
+                "as in TRL, quantization_config is unused, since the model is loaded already"
+            )
         given = GivenArguments(_default_args(model) if args is None else args, SFTConfig)
         args = given.current()
         for name, value in moved.items():
@@ -119,12 +122,18 @@ class SFTTrainer(Trainer):
             options_for(peft_config, is_for_peft=not isinstance(model, PreTrainedModel))
         set_seed(args.seed)
         if isinstance(model, str | os.PathLike):
-            model = sft_loading.load_model(model, args)
+            model = sft_loading.load_model(model, args, quantization_config)
         elif model is None:
             self.model_init = model_init
             model = self.call_model_init()
         if not isinstance(model, PreTrainedModel):
             adopt(model)
+        if sft_loading.is_fast_model(model):
+            sft_loading.limit_rows(model, args)
+            if args.dataset_text_field in first and formatting_func is None:
+                formatting_func = operator.itemgetter(
+                    args.dataset_text_field
+                )  # whatever else it has
 
         if tokenizer is None:
             tokenizer = sft_loading.load_tokenizer(model.name_or_path, model, args)

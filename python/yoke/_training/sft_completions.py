@@ -18,6 +18,22 @@ def _find(marker: list[int], ids: Array) -> list[int]:
     return [first for first in firsts if ids[first : first + len(marker)].tolist() == marker]
 
 
+def encode_marker(tokenizer: Any, marker: Marker) -> list[int]:
+    if isinstance(marker, str):
+        return list(tokenizer.encode(marker, add_special_tokens=False))
+    return list(marker)
+
+
+def answers_in(ids: Array, response: list[int], instruction: list[int]) -> Array:
+    """Whether each token is part of an answer. With no `instruction` marker, of the last one."""
+    is_answer = np.zeros(len(ids), bool)
+    starts = [first + len(response) for first in _find(response, ids)]
+    ends = _find(instruction, ids) if instruction else []
+    for start in starts if instruction else starts[-1:]:
+        is_answer[start : next((end for end in ends if end >= start), len(ids))] = True
+    return is_answer
+
+
 class DataCollatorForCompletionOnlyLM:
     """Labels what follows a row's last `response_template`; or with an `instruction_template`,
     what lies between each response's marker and the next instruction's."""
@@ -38,14 +54,9 @@ class DataCollatorForCompletionOnlyLM:
             raise ValueError("give this collator a tokenizer, and neither mlm nor ignore_index")
         self.tokenizer, self.ignore_index, self.padding_free = tokenizer, ignore_index, padding_free
         self.response_template, self.instruction_template = response_template, instruction_template
-        self.response_token_ids = self._encode(response_template)
-        self.instruction_token_ids = self._encode(instruction_template or [])
+        self.response_token_ids = encode_marker(tokenizer, response_template)
+        self.instruction_token_ids = encode_marker(tokenizer, instruction_template or [])
         self._collate = DataCollatorForLanguageModeling(tokenizer, mlm=False, **padding)
-
-    def _encode(self, marker: Marker) -> list[int]:
-        if isinstance(marker, str):
-            return list(self.tokenizer.encode(marker, add_special_tokens=False))
-        return list(marker)
 
     def __call__(self, examples: list[Any]) -> dict[str, Any]:
         rows = [row if hasattr(row, "keys") else {"input_ids": row} for row in examples]
@@ -59,14 +70,8 @@ class DataCollatorForCompletionOnlyLM:
     torch_call = __call__
 
     def _answers(self, ids: Array) -> Array:
-        """Whether each token is part of an answer."""
-        is_answer = np.zeros(len(ids), bool)
-        size = len(self.response_token_ids)
-        starts = [first + size for first in _find(self.response_token_ids, ids)]
-        ends = _find(self.instruction_token_ids, ids) if self.instruction_token_ids else [len(ids)]
-        if not starts or not ends:
-            warn("a row lacks the collator's template, and so has no labels; it may have been cut")
-            return is_answer
-        for start in starts if self.instruction_token_ids else starts[-1:]:
-            is_answer[start : next((end for end in ends if end >= start), len(ids))] = True
-        return is_answer
+        markers = [self.response_token_ids, self.instruction_token_ids]
+        if all(_find(marker, ids) for marker in markers if marker):
+            return answers_in(ids, *markers)
+        warn("a row lacks the collator's template, and so has no labels; it may have been cut")
+        return np.zeros(len(ids), bool)

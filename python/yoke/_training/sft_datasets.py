@@ -149,7 +149,11 @@ def prepare(dataset: Any, recipe: Recipe) -> Any:
         )
     if recipe.packing_strategy:
         examples = recipe.shuffled(examples)
-    examples = recipe.shuffled(recipe.finish(examples, recipe.shards))
+    return like(dataset, recipe.shuffled(recipe.finish(examples, recipe.shards)))
+
+
+def like(dataset: Any, examples: list[Example]) -> Any:
+    """The examples, as a dataset of the same kind."""
     return type(dataset).from_list(examples) if _is_arrow(dataset) else examples
 
 

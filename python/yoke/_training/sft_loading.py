@@ -8,19 +8,18 @@ from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Any
 
-from yoke import _refusals
 from yoke._arguments import secrets
 from yoke._errors import UnsupportedError
-from yoke._models import lora
+from yoke._models import libraries, lora
 from yoke._models.classes import AUTO_CLASSES
 from yoke._models.config import PretrainedConfig, task_of
 from yoke._models.model import PreTrainedModel
+from yoke._models.quantization_config import SWITCHES
 from yoke._ranks import needless
 from yoke._ranks.world import warn
 from yoke._text.tokenizer import PreTrainedTokenizerFast
 from yoke._training.arguments import TrainingArguments
-
-_ACCESS = ("revision", "token", "cache_dir", "trust_remote_code")
+from yoke._training.sft_config import SFTConfig
 
 # These choose PyTorch's kernels, and may need packages that yoke does not.
 _KERNEL_CHOICES = ("attn_implementation", "use_kernels", "kernel_config")
@@ -29,27 +28,47 @@ _KERNEL_CHOICES = ("attn_implementation", "use_kernels", "kernel_config")
 _VOCABULARY_STEP = 64
 
 
-def load_model(name: "str | os.PathLike[str]", args: TrainingArguments) -> Any:
-    """A script that is unchanged goes on to use the model, so it gets that of `transformers`."""
+def load_model(name: "str | os.PathLike[str]", args: TrainingArguments, quantization: Any) -> Any:
     given = dict(secrets.revealed(args.model_init_kwargs or {}))
-    if _refusals.is_patched:  # as in TRL
-        given.setdefault("dtype", given.pop("torch_dtype", "float32"))
     given = {key: value for key, value in given.items() if value is not None}
+    if quantization is not None:
+        if "quantization_config" in given:
+            raise ValueError(
+                "give quantization_config to the trainer or in model_init_kwargs, not both"
+            )
+        given["quantization_config"] = quantization
     needless.add(*(key for key in _KERNEL_CHOICES if given.pop(key, None)))
-    if not _refusals.is_patched:
+    is_quantized = any(given.get(key) for key in ("quantization_config", *SWITCHES))
+    if not libraries.are_used(*["bitsandbytes"] * is_quantized):
         return AUTO_CLASSES["clm"].from_pretrained(name, **given)
-    if any(given.get(key) for key in ("quantization_config", "load_in_4bit", "load_in_8bit")):
-        raise UnsupportedError("yoke has no quantization; remove it from model_init_kwargs")
+
+    if "dtype" not in (args.model_init_kwargs or {}):  # as in TRL
+        given["dtype"] = given.pop("torch_dtype", "float32")
     # The engine finds the weights their devices, so PyTorch's copy stays in the host's memory.
     is_split = given.pop("device_map", None) in ("auto", "balanced")
     if is_split and args.world_size == 1 and args.n_gpu > 1:
         args._derive(device_map="auto")
     given.setdefault("trust_remote_code", args.trust_remote_code)
     transformers = importlib.import_module("transformers")
-    access = {key: given[key] for key in _ACCESS if key in given}
+    access = libraries.access_of(given)
     config = given.get("config") or transformers.AutoConfig.from_pretrained(name, **access)
     task_of(PretrainedConfig(**config.to_dict()))  # refuses a family before its weights are read
+    given = libraries.with_quantization_config(given)
+    if is_quantized:
+        given["device_map"] = {"": args.device}  # which quantizes much faster, if it is a GPU
     return transformers.AutoModelForCausalLM.from_pretrained(name, **given)
+
+
+def is_fast_model(model: Any) -> bool:
+    """Whether FastLanguageModel has loaded it."""
+    return hasattr(model, "save_pretrained_merged") and hasattr(model, "max_seq_length")
+
+
+def limit_rows(model: Any, args: SFTConfig) -> None:
+    """As in Unsloth, such a model's `max_seq_length` limits the rows, and is their default."""
+    is_set = args.max_seq_length or args.max_length != SFTConfig.max_length
+    length = args.row_length() if is_set else None
+    args.max_seq_length = min(length or model.max_seq_length, model.max_seq_length)
 
 
 def load_tokenizer(name: str, model: Any, args: TrainingArguments) -> Any:
@@ -57,7 +76,7 @@ def load_tokenizer(name: str, model: Any, args: TrainingArguments) -> Any:
     access = model.weights.hub_access() if isinstance(model, PreTrainedModel) else {}
     if name == model.name_or_path:
         given = dict(secrets.revealed(args.model_init_kwargs or {}))
-        access |= {key: given[key] for key in _ACCESS[:3] if given.get(key) is not None}
+        access |= {key: given[key] for key in libraries.ACCESS[:3] if given.get(key) is not None}
     if isinstance(model, PreTrainedModel):
         return PreTrainedTokenizerFast.from_pretrained(name, **access)
     auto = importlib.import_module("transformers").AutoTokenizer

@@ -52,7 +52,7 @@ def pack(examples: list[Example], length: int, strategy: str, shards: int = 1) -
     return found
 
 
-def _text_ranges(example: Mapping[str, Any]) -> Iterator[slice]:
+def text_ranges(example: Mapping[str, Any]) -> Iterator[slice]:
     """A row that was cut after it was packed keeps the texts that are left."""
     size = len(example["input_ids"])
     ends = itertools.accumulate(to_list(example.get("seq_lengths", [size])))
@@ -83,7 +83,7 @@ class DataCollatorForLanguageModeling:
         positions = np.zeros_like(labels)
         for row, example in enumerate(examples):
             padding = slice(len(example["input_ids"]), labels.shape[1])
-            for text in (*_text_ranges(example), padding):
+            for text in (*text_ranges(example), padding):
                 positions[row, text] = np.arange(text.stop - text.start)
         labels[positions == 0] = NO_LABEL
         ids = batch["input_ids"]
@@ -107,5 +107,5 @@ class Unpacking:
             return self.collate(examples)
         names = [name for name in ("input_ids", "labels") if name in examples[0]]
         return self.collate(
-            [{name: e[name][text] for name in names} for e in examples for text in _text_ranges(e)]
+            [{name: e[name][text] for name in names} for e in examples for text in text_ranges(e)]
         )

@@ -12,6 +12,7 @@ from yoke import _refusals
 from yoke._errors import UnsupportedError
 from yoke._handover.guard import guarded_by
 from yoke._models import special_tokens
+from yoke._models.quantization_config import NEEDS_ADAPTER
 from yoke._native.handles import Rows
 from yoke._native.library import lib
 from yoke._ranks import sampling, world
@@ -76,6 +77,7 @@ class Trainer(WithSearch):
         self.model_init = model_init
         self.model = self.call_model_init() if model is None else model
         self.engine_model = self._adopt()
+        self._require_adapter()
         self.train_dataset, self.eval_dataset = train_dataset, eval_dataset
         self.processing_class = tokenizer if processing_class is None else processing_class
         pad_id = getattr(self.processing_class, "pad_token_id", None) or 0
@@ -99,9 +101,14 @@ class Trainer(WithSearch):
 
     # Training.
 
+    def _require_adapter(self) -> None:
+        if self.engine_model.is_quantized and not self.engine_model.weights.adapter:
+            raise ValueError(NEEDS_ADAPTER)
+
     def _prepare_model(self, trial: Any) -> None:
         self._start_trial(trial)
         self._refresh()
+        self._require_adapter()
         self._stock_callbacks.check_flow()
         self._refuse_disabled_adapter("train")
         if _refusals.can_wait(self.args.native_only):

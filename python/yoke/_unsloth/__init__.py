@@ -1,0 +1,37 @@
+"""Unsloth's names. Under `yoke run`, these are what `import unsloth` gives."""
+
+from yoke._refusals import RefusedMethod
+from yoke._unsloth import chat_templates
+from yoke._unsloth.chat_templates import *  # noqa: F403
+from yoke._unsloth.model import FastLanguageModel, is_bfloat16_supported
+
+__all__ = [
+    "FastLanguageModel",
+    "FastModel",
+    "FastVisionModel",
+    "PatchDPOTrainer",
+    "UnslothTrainer",
+    "UnslothTrainingArguments",
+    "chat_templates",
+    "is_bf16_supported",
+    "is_bfloat16_supported",
+]
+__all__ += chat_templates.__all__
+
+is_bf16_supported = is_bfloat16_supported
+
+_EMBEDDING_RATE = "use SFTTrainer and SFTConfig, with an optimizer's groups for a second rate"
+UnslothTrainer = RefusedMethod(_EMBEDDING_RATE, "UnslothTrainer")
+UnslothTrainingArguments = RefusedMethod(_EMBEDDING_RATE, "UnslothTrainingArguments")
+
+
+class FastModel:
+    from_pretrained = RefusedMethod("use FastLanguageModel")
+
+
+class FastVisionModel:
+    from_pretrained = RefusedMethod("it trains on text alone, so run the script with python")
+
+
+def PatchDPOTrainer() -> None:
+    """Not needed: it chooses the columns that a notebook shows."""

@@ -1,0 +1,113 @@
+"""The helpers for conversations that Unsloth's notebooks use."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from yoke._arrays import to_list
+from yoke._errors import UnsupportedError
+from yoke._native.library import NO_LABEL
+from yoke._ranks import loading, world
+from yoke._refusals import RefusedMethod
+from yoke._training import sft_datasets
+from yoke._training.sft_completions import Marker, answers_in, encode_marker
+from yoke._training.sft_packing import DataCollatorForLanguageModeling, text_ranges
+from yoke._training.sft_records import Example, labels_of
+
+__all__ = [
+    "apply_chat_template",
+    "get_chat_template",
+    "standardize_data_formats",
+    "standardize_sharegpt",
+    "to_sharegpt",
+    "train_on_responses_only",
+]
+
+_OWN_TEMPLATE = (
+    "remove the call to keep the tokenizer's own template, or assign a Jinja template to "
+    "tokenizer.chat_template"
+)
+get_chat_template = RefusedMethod(_OWN_TEMPLATE, "get_chat_template")
+apply_chat_template = RefusedMethod(_OWN_TEMPLATE, "apply_chat_template")
+to_sharegpt = RefusedMethod("give SFTTrainer a prompt and a completion column", "to_sharegpt")
+
+
+def standardize_sharegpt(
+    dataset: Any,
+    tokenizer: object = None,
+    aliases_for_system: Sequence[str] = ("system",),
+    aliases_for_user: Sequence[str] = ("user", "human", "input"),
+    aliases_for_assistant: Sequence[str] = ("gpt", "assistant", "output"),
+    batch_size: int = 1000,
+    num_proc: int | None = None,
+) -> Any:
+    """Gives the turns in the column `conversations` a `role` and a `content`."""
+    roles = dict.fromkeys(aliases_for_system, "system") | dict.fromkeys(aliases_for_user, "user")
+    roles |= dict.fromkeys(aliases_for_assistant, "assistant")
+
+    def standardize(turn: dict[str, Any]) -> dict[str, Any]:
+        speaker = turn.get("from", turn.get("role"))
+        if speaker not in roles:
+            raise ValueError(f"a turn is from {speaker!r}; add that to one of the lists of aliases")
+        return {"role": roles[speaker], "content": turn.get("value", turn.get("content"))}
+
+    if "conversations" not in sft_datasets.first_record(dataset):
+        return dataset
+    return dataset.map(lambda row: {"conversations": list(map(standardize, row["conversations"]))})
+
+
+standardize_data_formats = standardize_sharegpt
+
+
+def _responses_only(dataset: Any, instruction: list[int], response: list[int]) -> Any:
+    """Without the rows that have no response."""
+    if dataset is None:
+        return None
+    if isinstance(dataset, dict):
+        return {k: _responses_only(part, instruction, response) for k, part in dataset.items()}
+    if not loading.is_indexable(dataset):
+        raise UnsupportedError(
+            "train_on_responses_only cannot change a stream; give SFTTrainer the conversations, "
+            "and set assistant_only_loss=True"
+        )
+
+    def masked(example: Example) -> Example:
+        ids = np.array(to_list(example["input_ids"]))
+        texts = [answers_in(ids[text], response, instruction) for text in text_ranges(example)]
+        labels = np.where(np.concatenate(texts), to_list(labels_of(example)), NO_LABEL)
+        return example | {"labels": labels.tolist()}
+
+    examples = [masked(dict(row)) for part in loading.examples_of(dataset) for row in part]
+    kept = [row for row in examples if any(label != NO_LABEL for label in row["labels"])]
+    if examples and not kept:
+        raise ValueError(
+            "no row has the tokens of response_part; copy it from a row's text, or raise "
+            "max_seq_length"
+        )
+    if lacking := len(examples) - len(kept):
+        world.warn(f"{lacking} of {len(examples)} rows have no response_part, and are left out")
+    return sft_datasets.like(dataset, kept)
+
+
+def train_on_responses_only(
+    trainer: Any,
+    instruction_part: Marker | None = None,
+    response_part: Marker | None = None,
+    force_match: bool = True,
+    tokenizer: Any = None,
+    num_proc: int | None = None,
+) -> Any:
+    """Keeps the labels between each `response_part` and the next `instruction_part`."""
+    if not instruction_part or not response_part or not force_match:
+        raise UnsupportedError(
+            "train_on_responses_only finds the turns by their exact markers; give instruction_part "
+            "and response_part, and leave force_match on"
+        )
+    tokenizer = trainer.processing_class if tokenizer is None else tokenizer
+    markers = [encode_marker(tokenizer, part) for part in (instruction_part, response_part)]
+    trainer.train_dataset = _responses_only(trainer.train_dataset, *markers)
+    trainer.eval_dataset = _responses_only(trainer.eval_dataset, *markers)
+    if hasattr(trainer.data_collator, "mlm"):  # which would label every token again
+        trainer.data_collator = DataCollatorForLanguageModeling(tokenizer.pad_token_id or 0)
+    return trainer

@@ -1,0 +1,198 @@
+"""FastLanguageModel and its neighbours, beside TRL over bitsandbytes and `peft`."""
+
+import importlib.util
+import random
+
+import datasets
+import peft
+import pytest
+import quantized
+import torch
+import transformers as hf
+import trl
+import zoo
+from pytest import approx
+from quantized import FORMATS
+from reference import logged
+from safetensors.torch import load_file
+from support import EOS, byte_tokenizer, read_json
+from test_python_patch import yoke_run
+from trainers import USUAL
+
+import yoke as yk
+from yoke import FastLanguageModel, _unsloth
+
+TEXTS = [{"text": f"Q:{i} squared? A:{i * i}." + " Q:Sure? A:Yes." * (i % 2)} for i in range(16)]
+BATCH = zoo.collate(zoo.rows_for("llama", "clm", 3))
+
+
+@pytest.fixture(scope="module")
+def llama(tmp_path_factory):
+    tokenizer = byte_tokenizer()
+    tokenizer.add_tokens(["<|reserved_0|>"], special_tokens=True)
+    sizes = {"hidden_size": 64, "intermediate_size": 128, "vocab_size": EOS + 2}
+    return str(zoo.make(tmp_path_factory.mktemp("llama"), "llama", tokenizer=tokenizer, **sizes))
+
+
+@pytest.fixture
+def is_patched(request, monkeypatch):
+    monkeypatch.setattr("yoke._refusals.is_patched", request.param)
+    # On a CPU with AVX-512 BF16, bitsandbytes rounds the scales at the first call.
+    monkeypatch.setattr("bitsandbytes.nn.modules.has_avx512bf16", lambda: False)
+    return request.param
+
+
+def both_kinds(test):
+    names = ["by name", "yoke run"]
+    return pytest.mark.parametrize("is_patched", [False, True], ids=names, indirect=True)(test)
+
+
+def trainer_of(library, model, tokenizer, folder, records=TEXTS, **settings):
+    args = library.SFTConfig(str(folder), **USUAL | settings, bf16=False)
+    records = datasets.Dataset.from_list(records)
+    return library.SFTTrainer(model, args, train_dataset=records, processing_class=tokenizer)
+
+
+@torch.no_grad()
+def loss_of(model):
+    return model.eval()(**BATCH).loss.item()
+
+
+@both_kinds
+def test_the_usual_notebook(llama, tmp_path, is_patched):
+    model, tokenizer = FastLanguageModel.from_pretrained(llama, max_seq_length=20, dtype=None)
+    assert isinstance(model, hf.PreTrainedModel if is_patched else yk.PreTrainedModel)
+    assert model.is_loaded_in_4bit and tokenizer.pad_token == "<|reserved_0|>"
+    model = FastLanguageModel.get_peft_model(model, loftq_config=None, random_state=1)
+    assert model.training and tokenizer.padding_side == "right"
+    model.save_pretrained(tmp_path / "start")
+    settings = read_json(tmp_path / "start/adapter_config.json")
+    assert (settings["r"], settings["lora_alpha"], len(settings["target_modules"])) == (16, 16, 7)
+
+    base = quantized.load(llama, "clm", FORMATS["nested"])
+    real = peft.PeftModel.from_pretrained(base, tmp_path / "start", is_trainable=True)
+    theirs = hf.AutoTokenizer.from_pretrained(llama)
+    wanted = trainer_of(trl, real, theirs, tmp_path / "trl", max_length=20)
+    turns = [{"role": "user", "content": "not this"}]  # as the notebooks leave it beside the text
+    records = [record | {"conversations": turns} for record in TEXTS]
+    ours = trainer_of(yk, model, tokenizer, tmp_path / "yoke", records)
+    for trainer in (ours, wanted):
+        trainer.train()
+    assert logged(ours.state) == approx(logged(wanted.state), abs=1e-4)
+
+    assert not FastLanguageModel.for_inference(model).training and tokenizer.padding_side == "left"
+    prompts = tokenizer(["Q:3", "Q:12 squared?"], return_tensors="pt", padding=True)
+    texts = [found.generate(**prompts, max_new_tokens=3) for found in (model, real.eval())]
+    assert texts[0].equal(texts[1])
+    assert FastLanguageModel.for_training(model).training
+
+    model.save_pretrained_merged(tmp_path / "merged", tokenizer, save_method="merged_16bit")
+    saved = load_file(tmp_path / "merged/model.safetensors")
+    assert {tensor.dtype for tensor in saved.values()} == {torch.bfloat16}
+    assert loss_of(zoo.load(tmp_path / "merged", "clm")) == approx(loss_of(real), abs=5e-3)
+
+    model.save_pretrained_merged(tmp_path / "lora", tokenizer, save_method="lora")
+    again, _ = FastLanguageModel.from_pretrained(tmp_path / "lora")
+    assert loss_of(again) == approx(loss_of(real), abs=1e-4)
+    assert FastLanguageModel.get_peft_model(again) is again
+    assert again.get_nb_trainable_parameters() == real.get_nb_trainable_parameters()
+    with pytest.raises(ValueError, match="whose r is 16"):
+        FastLanguageModel.get_peft_model(again, r=8)
+
+
+@both_kinds
+def test_other_ways_to_load(llama, tmp_path, is_patched):
+    assert FastLanguageModel.from_pretrained(llama, load_in_8bit=True)[0].is_loaded_in_8bit
+    model, _ = FastLanguageModel.from_pretrained(llama, full_finetuning=True)
+    assert FastLanguageModel.get_peft_model(model) is model
+    assert all(parameter.requires_grad for parameter in model.parameters())
+    assert (loss_of(model), model.max_seq_length) == (approx(loss_of(zoo.load(llama, "clm"))), 200)
+
+    model, _ = FastLanguageModel.from_pretrained(llama, max_seq_length=400, load_in_4bit=False)
+    rope = {"rope_type": "linear", "factor": 2.0, "rope_theta": 10000.0}
+    stretched = hf.AutoModelForCausalLM.from_pretrained(llama, rope_parameters=rope)
+    assert (loss_of(model), model.max_seq_length) == (approx(loss_of(stretched)), 400)
+
+    quantized.load(llama, "clm", FORMATS["fp4"]).save_pretrained(tmp_path)
+    hf.AutoTokenizer.from_pretrained(llama).save_pretrained(tmp_path)
+    model, _ = FastLanguageModel.from_pretrained(tmp_path)
+    assert loss_of(model) == approx(loss_of(quantized.load(tmp_path, "clm")), abs=1e-4)
+    targets = ["q_proj", "embed_tokens", "lm_head"]
+    model = FastLanguageModel.get_peft_model(model, r=2, target_modules=targets)
+    assert model.get_nb_trainable_parameters()[0] == 2 * (EOS + 2) * 64 + 2 * 2 * 2 * 64
+
+
+def test_without_bitsandbytes_the_model_is_yokes(llama, monkeypatch, capfd):
+    monkeypatch.setattr("yoke._refusals.is_patched", True)
+    find = importlib.util.find_spec
+    monkeypatch.setattr("importlib.util.find_spec", lambda n: n != "bitsandbytes" and find(n))
+    model, _ = FastLanguageModel.from_pretrained(llama)
+    assert isinstance(model, yk.PreTrainedModel) and model.is_loaded_in_4bit
+    assert "bitsandbytes is not installed" in capfd.readouterr().err
+
+
+@pytest.mark.parametrize("packing", [False, True])
+def test_only_responses_are_learnt(llama, tmp_path, packing):
+    rng, records, answers = random.Random(0), [], []
+    for _ in range(20):
+        turns = [
+            ("x" * rng.randint(0, 4), str(rng.randrange(999))) for _ in range(rng.randrange(3))
+        ]
+        records.append({"text": "S." + "".join(f"Q:{ask}A:{reply}" for ask, reply in turns)})
+        answers += ["".join(reply for _, reply in turns)] if turns else []
+    model, tokenizer = FastLanguageModel.from_pretrained(llama, max_seq_length=50)
+    model = FastLanguageModel.get_peft_model(model)
+    trainer = trainer_of(yk, model, tokenizer, tmp_path, records, packing=packing, max_steps=1)
+    with pytest.raises(ValueError, match="no row has"):
+        _unsloth.train_on_responses_only(trainer, "Q:", "Answer:")
+    trainer = _unsloth.train_on_responses_only(trainer, instruction_part="Q:", response_part="A:")
+    labels = [label for row in trainer.train_dataset for label in row["labels"] if label != -100]
+    assert sorted(tokenizer.decode(labels).split(tokenizer.eos_token)[:-1]) == sorted(answers)
+    assert trainer.train().global_step == 1
+
+
+def test_sharegpt_turns_get_roles():
+    turns = [{"from": "human", "value": "Hi"}, {"from": "gpt", "value": "Hello"}]
+    records = datasets.Dataset.from_list([{"conversations": turns}])
+    wanted = [{"role": "user", "content": "Hi"}, {"role": "assistant", "content": "Hello"}]
+    assert _unsloth.standardize_sharegpt(records)[0]["conversations"] == wanted
+    with pytest.raises(ValueError, match="'gpt'"):
+        _unsloth.standardize_sharegpt(records, aliases_for_assistant=["bot"])
+
+
+def test_the_rest_is_refused_by_name(llama, tmp_path):
+    model, tokenizer = FastLanguageModel.from_pretrained(llama)
+    calls = {
+        "fast_inference": lambda: FastLanguageModel.from_pretrained(llama, fast_inference=True),
+        "get_chat_template": lambda: _unsloth.get_chat_template(tokenizer, "llama-3.1"),
+        "save_pretrained_gguf": lambda: model.save_pretrained_gguf(tmp_path, tokenizer),
+        "push_to_hub_merged": lambda: model.push_to_hub_merged("me/model", tokenizer),
+        "merged_4bit": lambda: model.save_pretrained_merged(tmp_path, save_method="merged_4bit"),
+        "use_dora": lambda: FastLanguageModel.get_peft_model(model, use_dora=True),
+        "FastVisionModel": lambda: _unsloth.FastVisionModel.from_pretrained(llama),
+    }
+    for name, call in calls.items():
+        with pytest.raises(yk.UnsupportedError, match=f"{name}.*; "):
+            call()
+
+
+def test_an_unchanged_script_gets_the_names_that_it_lacks(llama, tmp_path):
+    script = f"""
+        from unsloth import FastLanguageModel, is_bfloat16_supported
+        from unsloth.chat_templates import train_on_responses_only
+        from peft import prepare_model_for_int8_training
+        from transformers import AutoModelForCausalLM
+        from trl import SFTTrainer, get_kbit_device_map
+
+        model = AutoModelForCausalLM.from_pretrained(
+            {llama!r}, load_in_8bit=True, load_in_4bit=False, device_map=get_kbit_device_map()
+        )
+        assert prepare_model_for_int8_training(model).is_loaded_in_8bit
+        model, tokenizer = FastLanguageModel.from_pretrained({llama!r})
+        model = FastLanguageModel.get_peft_model(model)
+        trainer = SFTTrainer(model=model, tokenizer=tokenizer, train_dataset={TEXTS[:2]!r})
+        print(trainer.train().global_step, is_bfloat16_supported() in (True, False))
+    """
+    process = yoke_run(tmp_path, "train.py", train=script)
+    assert process.stdout.endswith("3 True\n"), process.stderr
+    assert "quantized  14 layers" in process.stderr
