@@ -285,6 +285,28 @@ def test_an_8_bit_model_follows_its_dequantized_weights(llama, tmp_path):
     assert abs(loss_of(model) - loss_of(plain)) < abs(before - loss_of(plain)) / 5
 
 
+def test_a_cast_around_the_output_layer(llama, tmp_path):
+    class CastOutputToFloat(torch.nn.Sequential):
+        def forward(self, x):
+            return super().forward(x).to(torch.float32)
+
+    class Halved(torch.nn.Sequential):
+        def forward(self, x):
+            return super().forward(x).to(torch.float32) / 2
+
+    def trained(library, kind):
+        model = load(llama)
+        model.lm_head = kind(model.lm_head)
+        model = with_lora(model, target_modules=["q_proj"])
+        trainer = trainer_of(library, model, tmp_path)
+        trainer.train()
+        return logged(trainer.state)
+
+    assert trained(yk, CastOutputToFloat) == approx(trained(hf, CastOutputToFloat), abs=1e-4)
+    with pytest.raises(yk.UnsupportedError, match="lm_head has a custom forward"):
+        trained(yk, Halved)
+
+
 def test_an_accelerate_loop(llama, tmp_path):
     def run(library):
         model = with_lora(peft.prepare_model_for_kbit_training(load(llama)))

@@ -285,6 +285,8 @@ def _generation_config_of(model: TorchModule) -> dict[str, Any] | None:
 def config_of(model: TorchModule) -> PretrainedConfig:
     values = json.loads(model.config.to_json_string(use_diff=False))
     output, embedding = model.get_output_embeddings(), model.get_input_embeddings()
+    if stock.only_casts_to_float(output):
+        output = output[0]
     if output is not None:
         values["tie_word_embeddings"] = output.weight is embedding.weight
     return PretrainedConfig(**values)

@@ -19,6 +19,8 @@ REMEDY = "yoke would not run that. Put a custom loss in Trainer.compute_loss, or
 _TRUSTED = ("transformers", "torch", "peft", "accelerate", "bitsandbytes")
 _OTHER_MEDIA = {"pixel_values": "images", "input_values": "audio", "input_features": "audio"}
 _MODULE_HOOKS = ("forward_hooks", "forward_pre_hooks", "backward_hooks", "backward_pre_hooks")
+_COMPUTING = ("BINARY", "UNARY", "STORE", "INPLACE")
+"""How the names of Python's instructions for arithmetic, indexing and assignment start."""
 
 
 def _package_of(function: Callable[..., object]) -> str:
@@ -42,7 +44,7 @@ def _warn_of_watcher() -> None:
 def _only_asks_for_gradients(code: CodeType) -> bool:
     """Whether a hook is just `output.requires_grad_(True)`, which PyTorch's checkpointing needs
     under a frozen embedding, and which changes no result."""
-    changes_more = ("BINARY", "UNARY", "STORE", "INPLACE", "LOAD_DEREF")
+    changes_more = (*_COMPUTING, "LOAD_DEREF")
     return (
         code.co_names == ("requires_grad_",)
         and not any(constant is False for constant in code.co_consts)
@@ -54,6 +56,22 @@ def _is_trusted(function: Callable[..., object]) -> bool:
     if _package_of(function) in _TRUSTED or is_watcher(function):
         return True
     return inspect.isfunction(function) and _only_asks_for_gradients(function.__code__)
+
+
+def only_casts_to_float(module: TorchModule) -> bool:
+    """Whether it is the `CastOutputToFloat` that many scripts put around a quantized model's output
+    layer: a Sequential of that layer, whose forward is `super().forward(x).to(torch.float32)`."""
+    nn = loaded_torch().nn
+    if not isinstance(module, nn.Sequential) or [type(child) for child in module] != [nn.Linear]:
+        return False
+    code = getattr(module.forward, "__code__", None)
+    casts = (("to", "torch", "float32"), ("to", "torch", "float"), ("float",))
+    return (
+        type(module).__bases__ == (nn.Sequential,)
+        and code is not None
+        and code.co_names in [("super", "forward", *cast) for cast in casts]
+        and not any(step.opname.startswith(_COMPUTING) for step in dis.get_instructions(code))
+    )
 
 
 def stock_class(model: TorchModule) -> type:
@@ -79,7 +97,8 @@ def check_kind(model: TorchModule) -> None:
 
 
 def plain_name(name: str) -> str:
-    """Without the levels that `peft` puts in."""
+    """Without the levels that `peft` puts in, or a cast around the output layer."""
+    name = re.sub(r"^lm_head\.0", "lm_head", name)
     return re.sub(r"\.(base_layer|modules_to_save\.[^.]+)(?=\.|$)|(?<=lora_[AB])\.[^.]+", "", name)
 
 
@@ -95,7 +114,8 @@ def check_hooks(model: TorchModule) -> None:
     for name, module in model.named_modules():
         where = f"the model's {name}" if name else "the model"
         forward = vars(module).get("_old_forward") or module.forward
-        if not _is_trusted(forward) or not all(map(_is_trusted, _hooks_of(module, "_"))):
+        is_known = _is_trusted(forward) or only_casts_to_float(module)
+        if not is_known or not all(map(_is_trusted, _hooks_of(module, "_"))):
             raise UnsupportedError(f"{where} has a custom forward pass or hook; {REMEDY}")
         for own_name, parameter in module._parameters.items():
             if parameter is not None and _gradient_hooks(parameter):
@@ -227,6 +247,7 @@ def check_unmerged(module: TorchModule) -> None:
 def _check_modules(model: TorchModule, stock: dict[str, TorchModule]) -> None:
     for name, module in model.named_modules():
         is_added = type(module).__module__.startswith("peft") or re.search(r"lora_|_to_save", name)
+        is_added = is_added or (name == "lm_head" and only_casts_to_float(module))
         wanted = stock.get(plain_name(name).replace(".original_module", ""))
         if name and not is_added and not _is_alike(module, wanted):
             raise UnsupportedError(f"the model's {name} is not what its config calls for; {REMEDY}")
