@@ -60,15 +60,20 @@ void yk_contention_free(yk_contention *contention)
     free(contention);
 }
 
-/* libgomp counts one thread for the process, and each team's threads but for its leader. They stay
- * counted, and asleep, until that leader exits. */
+/* libgomp counts one thread for the process, and each team's threads but for its leader. */
+static int spare_team_size(const yk_contention *contention)
+{
+    const int unused_cpus = YK_MAX(omp_get_num_procs() - contention->threads, 0);
+    return unused_cpus + 2;
+}
+
+/* The team's threads stay counted, and asleep, until their leader exits. */
 static void *lead_spare_team(void *argument)
 {
     yk_contention *contention = argument;
     const double until = yk_seconds() + contention->pause;
-    const int unused_cpus = YK_MAX(omp_get_num_procs() - contention->threads, 0);
     atomic_int started = 0; /* a compiler drops a region that does nothing */
-#pragma omp parallel num_threads(unused_cpus + 2)
+#pragma omp parallel num_threads(spare_team_size(contention))
     started++;
     while (contention->is_pausing && yk_seconds() < until)
         usleep(NAP_MICROSECONDS);
