@@ -54,6 +54,14 @@ static double add_bytes(yk_dropout_add_args a)
     return ELEMENTS(a) * (width(a.out) + width(a.x) + width(a.residual));
 }
 
+static double dequantize_bytes(yk_dequantize_args a)
+{
+    const yk_quantization kind = a.tensor.shape.quantization;
+    const double scale_size = kind == YK_4BIT ? sizeof(float) : 1;
+    const double read = kind == YK_INT8 ? 1 : 0.5 + scale_size / YK_4BIT_BLOCK;
+    return (double)(a.rows * a.tensor.shape.cols) * (read + width(a.out));
+}
+
 static double norm_backward_bytes(yk_norm_backward_args a)
 {
     const double input = width(a.out.data ? a.out : a.x);
@@ -77,6 +85,7 @@ static double loss_bytes(yk_cross_entropy_args a)
 /* X(the table's member, its arguments' name, the kind, the bytes as a function of `a`) */
 #define KERNELS(X)                                                                               \
     X(copy, copy, "copies", ELEMENTS(a) * (width(a.out) + width(a.x)))                           \
+    X(dequantize, dequantize, "dequantizing", dequantize_bytes(a))                               \
     X(gather, gather, "lookups",                                                                 \
       ELEMENTS(a) * (width(a.out) * (1 + a.accumulate) + width(a.table)))                        \
     X(scatter_add, scatter_add, "lookups",                                                       \

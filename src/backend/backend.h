@@ -89,9 +89,8 @@ struct yk_backend {
     /* A fused kernel that only the CPU has, so the self-test has no case for it. */
     void (*quantized_matmul)(yk_device *, const yk_quantized_matmul_args *);
 
-    void (*dequantize)(yk_device *, const yk_dequantize_args *);
-
     void (*copy)(yk_device *, const yk_copy_args *);
+    void (*dequantize)(yk_device *, const yk_dequantize_args *);
     void (*matmul)(yk_device *, const yk_matmul_args *);
     void (*gather)(yk_device *, const yk_gather_args *);
     void (*scatter_add)(yk_device *, const yk_scatter_add_args *);

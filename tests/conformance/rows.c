@@ -45,6 +45,58 @@ CHECK(copy_converts, 40)
     expect(out);
 }
 
+/* Random bytes on the device, of which the host keeps a copy. */
+static void *some_codes(int64_t count, uint8_t **host)
+{
+    *host = for_this_case((size_t)count, 1);
+    for (int64_t i = 0; i < count; i++)
+        (*host)[i] = (uint8_t)below(256);
+    return on_device(*host, (size_t)count);
+}
+
+static float *some_floats(int64_t count, float **host)
+{
+    *host = for_this_case((size_t)count, sizeof **host);
+    for (int64_t i = 0; i < count; i++)
+        (*host)[i] = (float)(below(2001) - 1000) / 999;
+    return on_device(*host, (size_t)count * sizeof **host);
+}
+
+CHECK(dequantize_expands_some_rows, 40)
+{
+    const yk_quantization kind = (yk_quantization)(YK_INT8 + below(3));
+    const int64_t rows = below(12), first = below(150), cols = some_size(300, 5000);
+    const int64_t count = (first + rows + 1) * cols, blocks = yk_ceil_div(count, 64);
+    uint8_t *codes, *scale_codes = NULL;
+    float *scales, *levels = NULL, *scale_levels = NULL, *offset = NULL;
+    yk_quantized_tensor tensor = {
+        .shape = {.quantization = kind, .rows = first + rows + 1, .cols = cols},
+        .values = some_codes(kind == YK_INT8 ? count : yk_ceil_div(count, 2), &codes),
+        .scales = some_floats(kind == YK_INT8   ? first + rows + 1
+                              : kind == YK_4BIT ? blocks
+                                                : yk_ceil_div(blocks, 256),
+                              &scales),
+        .levels = kind == YK_INT8 ? NULL : some_floats(16, &levels)};
+    if (kind == YK_4BIT_NESTED) {
+        tensor.scale_codes = some_codes(blocks, &scale_codes);
+        tensor.scale_levels = some_floats(256, &scale_levels);
+        tensor.scale_offset = some_floats(1, &offset);
+    }
+    array *out = any_array(rows, cols, NAN);
+    RUN(dequantize, out->matrix, tensor, first, rows);
+    FOR_ELEMENTS (row, col, out) {
+        const int64_t i = (first + row) * cols + col, block = i / 64;
+        const double level =
+            levels ? levels[codes[i / 2] >> (i % 2 ? 0 : 4) & 15] : (float)(int8_t)codes[i];
+        const double scale =
+            offset ? (double)scale_levels[scale_codes[block]] * scales[block / 256] + *offset
+                   : scales[levels ? block : first + row];
+        AT(out, row, col) = level * scale;
+        SLACK(out, row, col) = 5 * ROUNDING * fabs(level);
+    }
+    expect(out);
+}
+
 CHECK(gather_looks_rows_up, 30)
 {
     int64_t rows = below(90), cols = some_size(300, 2000), entries = some_size(50, 3000);
@@ -240,6 +292,7 @@ int check_memory_and_rows(void)
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(memory_starts_zeroed_and_keeps_uploads),
         cmocka_unit_test(copy_converts),
+        cmocka_unit_test(dequantize_expands_some_rows),
         cmocka_unit_test(gather_looks_rows_up),
         cmocka_unit_test(scatter_add_sums_groups),
         cmocka_unit_test(dropout_add_uses_the_keyed_mask),

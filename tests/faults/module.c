@@ -79,6 +79,7 @@ static yk_matrix attention_to_spoil(const yk_attention_args *args)
 /* Each entry: the kernel, whose arguments it takes, and a result with its rows and columns. */
 #define RESULTS(X)                                                                                 \
     X(copy, copy, a->out, a->rows, a->cols)                                                        \
+    X(dequantize, dequantize, a->out, a->rows, a->tensor.shape.cols)                               \
     X(matmul, matmul, product_to_spoil(a), a->m, a->n)                                             \
     X(gather, gather, a->out, a->rows, a->cols)                                                    \
     X(scatter_add, scatter_add, a->table, a->groups, a->cols)                                      \

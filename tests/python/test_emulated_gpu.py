@@ -9,6 +9,7 @@ from support import random_rows
 
 ROWS = random_rows(6, masked=True)
 OPTIONS = {"global_batch_size": 4, "max_steps": 3, "learning_rate": 1e-3, "weight_decay": 0.1}
+QLORA = {"use_peft": True, "load_in_4bit": True, "use_bnb_nested_quant": True}
 
 
 @pytest.mark.parametrize(
@@ -51,6 +52,11 @@ def test_generation_matches_the_cpu(yoke, emulated, tiny, options):
         ("roberta", "mlm", "h100", {"bf16": True}, 5e-3),
         ("llama", "clm", "h100", {"optim": "adafactor", "gradient_checkpointing": True}, 1e-5),
         ("bert", "mlm", "h100", {"optim": "sgd", "optim_args": "momentum=0.9", "bf16": True}, 5e-3),
+        ("llama", "clm", "t4", {"fp16": True, "use_peft": True, "load_in_4bit": True}, 1e-3),
+        ("gpt2", "clm", "t4", {"fp16": True, "use_peft": True, "load_in_8bit": True}, 1e-3),
+        ("qwen2", "clm", "h100", {"bf16": True, **QLORA}, 5e-3),
+        ("bert", "mlm", "h100", {"bf16": True, "use_peft": True, "load_in_8bit": True}, 5e-3),
+        ("t5", "seq2seq", "h100", QLORA | {"llm_int8_skip_modules": "k"}, 1e-5),
         ("t5", "seq2seq", "h100", {"label_smoothing_factor": 0.1}, 1e-5),
         ("mt5", "seq2seq", "t4", {"fp16": True}, 1e-3),
         ("distilbert", "classification", "t4", {"do_regression": True}, 1e-5),

@@ -50,6 +50,16 @@ def test_each_family_follows_the_cpu(yoke, interpreted, tmp_path, family):
         train_on(gpu, interpreted, model, rows, reference, **options)
 
 
+@pytest.mark.parametrize("width", ["load_in_4bit", "load_in_8bit"])
+def test_a_quantized_model_follows_the_cpu(yoke, interpreted, tmp_path, width):
+    model, rows = zoo.make(tmp_path / "model", "llama"), zoo.rows_for("llama", "clm", 3)
+    options = {"global_batch_size": 3, "max_steps": 2, "learning_rate": 1e-3}
+    options |= {"use_peft": True, width: True, "use_bnb_nested_quant": width == "load_in_4bit"}
+    reference = yoke.train(model, rows, use_cpu=True, **options)
+    for gpu in GPUS:
+        train_on(gpu, interpreted, model, rows, reference, **options)
+
+
 def test_a_block_of_distilgpt2_follows_the_cpu_on_real_text(yoke, interpreted, tmp_path):
     """Real widths and weights, with only the part of the vocabulary that the text uses."""
     ids = AutoTokenizer.from_pretrained(DISTILGPT2)(RECIPES.read_text()[:2000]).input_ids[:192]

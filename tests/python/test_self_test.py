@@ -106,6 +106,7 @@ def test_a_run_with_no_sound_kernel_stops(faulty, tiny, fault, options):
 
 def test_the_kernels_that_gpt2_lacks_stop_a_run_too(faulty, tiny, llama, tmp_path):
     assert_stops(faulty("rotate"), llama, "rotate")
+    assert_stops(faulty("dequantize"), tiny, "dequantize", use_peft=True, load_in_4bit=True)
     assert_stops(faulty("finish_sums"), tiny, r"\w+")
     model = zoo.make(tmp_path / "model", "distilbert", "classification")
     rows = zoo.rows_for("distilbert", "classification", 3, longest=12)

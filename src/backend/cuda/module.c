@@ -25,6 +25,7 @@ static const yk_backend cuda_backend = {
     .synchronize = yk_cuda_synchronize,
     .choose_kernels = choose_kernels,
     .copy = yk_cuda_copy,
+    .dequantize = yk_cuda_dequantize,
     .matmul = yk_cuda_matmul,
     .gather = yk_cuda_gather,
     .scatter_add = yk_cuda_scatter_add,

@@ -106,6 +106,7 @@ void yk_cuda_synchronize(yk_device *);
 void yk_cuda_copy(yk_device *, const yk_copy_args *);
 void yk_cuda_matmul(yk_device *, const yk_matmul_args *);
 void yk_cuda_gather(yk_device *, const yk_gather_args *);
+void yk_cuda_dequantize(yk_device *, const yk_dequantize_args *);
 void yk_cuda_scatter_add(yk_device *, const yk_scatter_add_args *);
 void yk_cuda_dropout_add(yk_device *, const yk_dropout_add_args *);
 void yk_cuda_add_noise(yk_device *, const yk_add_noise_args *);

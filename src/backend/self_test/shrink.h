@@ -10,6 +10,7 @@
 /* Each entry: a member of yk_backend, and whose arguments it takes. */
 #define YK_KERNELS(X)                         \
     X(copy, copy)                             \
+    X(dequantize, dequantize)                 \
     X(matmul, matmul)                         \
     X(gather, gather)                         \
     X(scatter_add, scatter_add)               \

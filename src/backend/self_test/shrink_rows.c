@@ -2,6 +2,7 @@
 #include <math.h>
 
 #include "backend/self_test/shrink.h"
+#include "base/counter_random.h"
 #include "base/memory.h"
 
 /* Wider than the 256 columns of a warp, and with too many elements for one block. */
@@ -38,6 +39,35 @@ void yk_shrink_copy(yk_case *c, yk_copy_args *args)
     YK_MATRIX(x, ROWS, args->cols);
     YK_MATRIX(out, YK_FLAG(out_rows) ? TABLE_ROWS : ROWS, args->cols);
     yk_case_indices(c, &args->out_rows, ROWS, 2, 3, TABLE_ROWS);
+}
+
+static void fill_with_codes(yk_case *c, void *member, int64_t count)
+{
+    uint8_t *codes = yk_case_bytes(c, member, (size_t)count);
+    for (int64_t i = 0; codes && i < count; i++)
+        codes[i] = (uint8_t)yk_random_fold(1, (uint64_t)i);
+}
+
+/* The rows lie on both sides of the end of the first nested block. */
+void yk_shrink_dequantize(yk_case *c, yk_dequantize_args *args)
+{
+    yk_quantized_shape *shape = &args->tensor.shape;
+    const bool is_int8 = yk_case_flag(c, "int8", shape->quantization == YK_INT8);
+    const bool is_nested = yk_case_flag(c, "nested", shape->quantization == YK_4BIT_NESTED);
+    args->rows = yk_case_size(c, args->rows, ROWS);
+    shape->cols = yk_case_width(c, shape->cols, COLS);
+    args->first_row = YK_NESTED_BLOCK * YK_4BIT_BLOCK / COLS - ROWS / 2;
+    shape->rows = args->first_row + ROWS;
+    const int64_t count = shape->rows * shape->cols, blocks = yk_ceil_div(count, YK_4BIT_BLOCK);
+    fill_with_codes(c, &args->tensor.values, is_int8 ? count : yk_ceil_div(count, 2));
+    fill_with_codes(c, &args->tensor.scale_codes, blocks);
+    YK_FLOATS(tensor.scales, is_int8     ? shape->rows
+                             : is_nested ? yk_ceil_div(blocks, YK_NESTED_BLOCK)
+                                         : blocks);
+    YK_FLOATS(tensor.levels, YK_4BIT_LEVELS);
+    YK_FLOATS(tensor.scale_levels, YK_NESTED_LEVELS);
+    YK_FLOATS(tensor.scale_offset, 1);
+    YK_MATRIX(out, ROWS, shape->cols);
 }
 
 void yk_shrink_gather(yk_case *c, yk_gather_args *args)

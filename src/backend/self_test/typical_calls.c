@@ -52,6 +52,22 @@ static yk_dropout_add_args dropout_add(caller *c, yk_matrix out, yk_matrix x, yk
     return args;
 }
 
+static void visit_dequantize(caller *c, yk_quantization quantization)
+{
+    const bool is_nested = quantization == YK_4BIT_NESTED;
+    const yk_dequantize_args args = {
+        .out = in_dtype(c),
+        .tensor = {.shape = {.quantization = quantization, .rows = WIDTH, .cols = WIDTH},
+                   .values = address(c),
+                   .scales = address(c),
+                   .levels = address_if(c, quantization != YK_INT8),
+                   .scale_codes = address_if(c, is_nested),
+                   .scale_levels = address_if(c, is_nested),
+                   .scale_offset = address_if(c, is_nested)},
+        .rows = WIDTH};
+    VISIT(dequantize, &args);
+}
+
 static void visit_rows(caller *c)
 {
     for (int i = 0; i < 2; i++) {
@@ -310,6 +326,8 @@ void yk_visit_typical_calls(yk_dtype dtype, yk_call_visitor visit, void *user)
     };
     caller own = {.dtype = dtype, .visit = visit, .user = user}, *c = &own;
     visit_rows(c);
+    for (yk_quantization quantization = YK_INT8; quantization <= YK_4BIT_NESTED; quantization++)
+        visit_dequantize(c, quantization);
     visit_norms(c, WIDTH, 1, false);
     visit_norms(c, 2048, 1, true);
     visit_norms(c, 5120, 1, true);
