@@ -1,5 +1,6 @@
 #include "evaluate/predict.h"
 
+#include "load/advice.h"
 #include <math.h>
 
 #include "base/meter.h"
@@ -105,13 +106,16 @@ static int plan(predictor *p)
     if (work.targets == 0 && p->objective->draws_masks)
         return yk_fail(YOKE_EINVALID, "no row has a mask token to fill in; write the tokenizer's "
                                       "own, such as [MASK] or <mask>");
-    return yk_executor_open_for(
-        &p->executor, p->model,
-        (yk_micro_batch_request){.purpose = YK_PREDICTING,
-                                 .work = work,
-                                 .wanted_tokens =
-                                     yk_wanted_micro_batch_tokens(p->model, p->options),
-                                 .most_targets = yk_classifies(p->objective) ? 0 : most_targets});
+    const yk_micro_batch_request request = {
+        .purpose = YK_PREDICTING,
+        .work = work,
+        .wanted_tokens = yk_wanted_micro_batch_tokens(p->model, p->options),
+        .most_targets = yk_classifies(p->objective) ? 0 : most_targets};
+    const yk_least_run least = {.purpose = YK_PREDICTING,
+                                .batching = yk_least_micro_batching(p->model, request),
+                                .options = p->options};
+    return yk_advise_on_memory(yk_executor_open_for(&p->executor, p->model, request), p->model,
+                               least);
 }
 
 static int emit_logits(predictor *p, size_t index, const yk_tensor *logits, int64_t first_target)

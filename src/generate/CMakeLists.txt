@@ -1,1 +1,1 @@
-yoke_layer(generate yk_data)
+yoke_layer(generate yk_data yk_load)

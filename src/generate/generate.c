@@ -6,6 +6,7 @@
 #include "base/log.h"
 #include "base/meter.h"
 #include "generate/hooks.h"
+#include "load/advice.h"
 #include "runtime/executor.h"
 
 /* Each step reads all the weights, however few rows it has, so batches are as large as is useful.
@@ -180,11 +181,13 @@ static int plan(generator *g)
     g->source_starts = yk_alloc(g->max_batch_size, sizeof *g->source_starts);
     if (!g->batch || !g->source_starts)
         return YOKE_ENOMEM;
-    int status =
-        yk_executor_open(&g->executor, model, YK_GENERATING,
-                         (yk_micro_batching){.limits = limits_for(g, batch_size, longest)});
-    return status ? yk_fail(status, "%s; lower --max_new_tokens or --num_beams", yoke_error_last())
-                  : YOKE_OK;
+    const yk_least_run run = {.purpose = YK_GENERATING,
+                              .batching.limits = limits_for(g, batch_size, longest),
+                              .options = options};
+    int status = yk_executor_open(&g->executor, model, run.purpose, run.batching);
+    if (status)
+        yk_error_set("%s; lower --max_new_tokens or --num_beams", yoke_error_last());
+    return yk_advise_on_memory(status, model, run);
 }
 
 static int add_request(generator *g, size_t index)

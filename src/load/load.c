@@ -2,6 +2,7 @@
 
 #include "base/log.h"
 #include "base/meter.h"
+#include "load/advice.h"
 #include "load/device.h"
 #include "models/special_tokens.h"
 #include "optim/optimizer.h"
@@ -11,37 +12,22 @@
 #include "weights/fill.h"
 #include "weights/storage.h"
 
-enum { USUAL_ROW = 1024, MOST_FOR_BUFFERS = 24 << 20 };
-
 typedef struct {
     const yoke_model *model;
-    yk_purpose purpose;
+    yk_least_run run;
 } measuring;
 
-/* The smallest micro-batch is one long row. */
 static int measure_activations(const void *user, bool recomputes, size_t *bytes)
 {
     const measuring *m = user;
-    const yoke_config *config = m->model->config;
-    const int64_t longest = config->changes.longest_row;
-    const int64_t row = longest ? longest : YK_MIN(USUAL_ROW, config->shape.max_length);
-    const int64_t decoder_row = config->shape.encoder_blocks ? row : 0;
-    const yk_micro_batching batching = {
-        .limits = {.rows = 1,
-                   .tokens = row,
-                   .decoder_tokens = decoder_row,
-                   .targets = row,
-                   .longest = row,
-                   .decoder_longest = decoder_row},
-        .chunk_rows = YK_LEAST_CHUNK_ROWS,
-        .recomputes = recomputes,
-    };
-    return yk_executor_measure(m->model, m->purpose, batching, bytes);
+    yk_micro_batching batching = m->run.batching;
+    batching.recomputes = recomputes;
+    return yk_executor_measure(m->model, m->run.purpose, batching, bytes);
 }
 
 static int choose_strategy(yoke_model *model, const yoke_options *options)
 {
-    const measuring m = {.model = model, .purpose = options->do_train ? YK_TRAINING : YK_SCORING};
+    const measuring m = {.model = model, .run = yk_usual_least_run(model, options)};
     const yk_optimizer_needs needs = yk_optimizer_needs_of(options);
     const yk_strategy_request request = {
         .sections = model->config->shape.blocks + 2,
@@ -58,14 +44,12 @@ static int choose_strategy(yoke_model *model, const yoke_options *options)
 
 static int allocate(yoke_model *model, const yoke_options *options)
 {
-    if (yk_params_allocate(&model->params))
-        return yk_fail(YOKE_ENOMEM, "%s; %schoose a smaller model%s", yoke_error_last(),
-                       model->adapter && model->params.dtype != YK_F32
-                           ? ""
-                           : "train with --use_peft and --bf16 or --fp16, or ",
-                       options->max_memory ? ", or raise --max_memory" : "");
-    if (model->device->is_host) /* oneDNN's buffers, and those of saving, grow with the model */
-        model->device->reserved += YK_MIN(model->params.bytes / 8, MOST_FOR_BUFFERS);
+    if (yk_params_allocate(&model->params)) {
+        yk_error_set("%s; choose a smaller model%s", yoke_error_last(),
+                     options->max_memory ? ", or raise --max_memory" : "");
+        return yk_advise_on_memory(YOKE_ENOMEM, model, yk_usual_least_run(model, options));
+    }
+    model->device->reserved += yk_buffers_beside(model->device, model->params.bytes);
     return YOKE_OK;
 }
 
@@ -124,12 +108,14 @@ static int declare_on_all_ranks(yoke_model *model, yk_model_files *files, const 
     return yk_agree(rank, "comparing models",
                     json_pack("{ss sO? so}", "the model's config or weights", model->origin.text,
                               "LoRA's rank", json_object_get(model->adapter, "r"),
-                              "the quantization", yk_quantization_json(&model->quantization)));
+                              "the quantization", yk_quantization_text(&model->quantization)));
 }
 
 static int build(yoke_model *model, yk_model_files *files, const char *name,
                  const yoke_options *options, bool is_dry_run)
 {
+    model->has_files = name != NULL;
+    YK_TRY(yk_options_copy(&model->options, options));
     YK_TRY(yk_model_open_device(model, options));
     model->device->is_dry_run = is_dry_run;
     YK_TRY(declare_on_all_ranks(model, files, name, options));

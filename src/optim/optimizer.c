@@ -69,11 +69,6 @@ size_t yk_optimizer_size(const yk_optimizer *optimizer)
     return (size_t)(grad_size + optimizer->state_size + optimizer->scratch_size) * sizeof(float);
 }
 
-size_t yk_optimizer_adafactor_saves(const yk_optimizer *optimizer)
-{
-    return optimizer->kind->needs_whole_tensors ? 0 : (size_t)optimizer->state_size * sizeof(float);
-}
-
 int yk_optimizer_allocate(yk_optimizer *optimizer)
 {
     const yoke_model *model = optimizer->model;

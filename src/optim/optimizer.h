@@ -61,9 +61,6 @@ const char *yk_optimizer_name(const yk_optimizer *optimizer);
 /* The device memory that yk_optimizer_allocate() takes, gradients included. */
 size_t yk_optimizer_size(const yk_optimizer *optimizer);
 
-/* About how much of that --optim adafactor would save. */
-size_t yk_optimizer_adafactor_saves(const yk_optimizer *optimizer);
-
 int yk_optimizer_allocate(yk_optimizer *optimizer);
 
 /* It may be all zeros. */

@@ -80,6 +80,13 @@ static int find_first_backward_section(const yk_parallel *parallel)
     return first;
 }
 
+int yk_strategy_adopt(yk_parallel *parallel, yk_strategy strategy)
+{
+    parallel->strategy = strategy;
+    parallel->first_backward_section = find_first_backward_section(parallel);
+    return yk_lay_out(&parallel->layout, parallel->params, &parallel->strategy);
+}
+
 static int adopt(const search *s, candidate chosen)
 {
     yk_parallel *parallel = s->parallel;
@@ -98,9 +105,7 @@ static int adopt(const search *s, candidate chosen)
         const int training_bytes = (int)sizeof(float) + s->request->state_bytes;
         YK_TRY(yk_partition(parallel, s->options->do_train ? training_bytes : 0, strategy));
     }
-    parallel->first_backward_section = find_first_backward_section(parallel);
-    YK_TRY(yk_lay_out(&parallel->layout, parallel->params, strategy));
-    return YOKE_OK;
+    return yk_strategy_adopt(parallel, *strategy);
 }
 
 /* The bytes that the tightest rank lacks for its share of the model and one micro-batch. */

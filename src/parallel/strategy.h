@@ -20,6 +20,9 @@ typedef struct {
 /* Refuses options that contradict each other. */
 int yk_strategy_check(const yk_rank *rank, const yoke_options *options);
 
+/* Lays out the traced parameters for that strategy. It involves no other rank. */
+int yk_strategy_adopt(yk_parallel *parallel, yk_strategy strategy);
+
 /* Takes the fastest strategy that fits, lays out the traced parameters for it, and connects the
  * ranks. Every rank calls it. */
 int yk_strategy_choose(yk_parallel *parallel, const yoke_options *options,

@@ -108,7 +108,10 @@ typedef struct {
 int yk_choose_micro_batching(const yoke_model *model, yk_micro_batch_request request,
                              yk_micro_batching *batching, size_t *size);
 
-/* Opens an executor with those, or says what one row would need. */
+/* The micro-batches of one row that it would end at. */
+yk_micro_batching yk_least_micro_batching(const yoke_model *model, yk_micro_batch_request request);
+
+/* Opens an executor with the former, or says what one row would need. */
 int yk_executor_open_for(yk_executor *executor, const yoke_model *model,
                          yk_micro_batch_request request);
 

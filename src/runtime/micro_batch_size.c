@@ -69,6 +69,14 @@ static yk_micro_batching batching_of(const yoke_model *model, yk_micro_batch_req
         .hidden_states = request.hidden_states};
 }
 
+yk_micro_batching yk_least_micro_batching(const yoke_model *model, yk_micro_batch_request request)
+{
+    yk_micro_batching batching = batching_of(model, request, 1);
+    batching.chunk_rows = YK_MIN(batching.chunk_rows, YK_LEAST_CHUNK_ROWS);
+    batching.recomputes = request.purpose == YK_TRAINING;
+    return batching;
+}
+
 /* A pipeline's stages must cut their rows alike, so a size fits only if it does on all of them. */
 static int measure(const yoke_model *model, yk_micro_batch_request request,
                    yk_micro_batching batching, size_t room, size_t *size, bool *fits)

@@ -1,6 +1,7 @@
 /* Sets a stepper's memory aside. How a step is cut into micro-batches changes only its rounding. */
 #include "base/log.h"
 #include "base/meter.h"
+#include "load/advice.h"
 #include "step/private.h"
 #include "weights/quantized_layers.h"
 
@@ -17,7 +18,11 @@ void yk_stepper_hold_plan(yk_stepper *stepper, bool holds)
 int yk_stepper_allocate(yk_stepper *stepper)
 {
     yk_optimizer *optimizer = &stepper->optimizer;
-    return optimizer->grads ? YOKE_OK : yk_optimizer_allocate(optimizer);
+    if (optimizer->grads)
+        return YOKE_OK;
+    YK_TRY(yk_check_trainable(stepper->model));
+    return yk_advise_on_memory(yk_optimizer_allocate(optimizer), stepper->model,
+                               yk_usual_least_run(stepper->model, stepper->options));
 }
 
 static void note_plan(yk_stepper *stepper, yk_batch_size work)
@@ -43,7 +48,6 @@ static int fail_to_fit(const yk_stepper *stepper, yk_batch_size work, size_t una
     const size_t state = yk_optimizer_size(&stepper->optimizer);
     const size_t available = yk_device_free_memory(device), own = device->held + device->reserved;
     const size_t lacking = unallocated + row - available;
-    const bool adafactor_helps = lacking < yk_optimizer_adafactor_saves(&stepper->optimizer);
     const bool shards_help =
         model->parallel->strategy.replicas > 1 && model->parallel->strategy.zero_stage < 3;
     const yk_objective *objective = yk_objective_of(model->config);
@@ -53,14 +57,12 @@ static int fail_to_fit(const yk_stepper *stepper, yk_batch_size work, size_t una
     return yk_fail(
         YOKE_ENOMEM,
         "not enough memory on %s: %s is needed and %s is free. The weights take %s, gradients and "
-        "the optimizer %s, and one row of %lld tokens %s even with recomputation; %s%s%s%suse a %s",
+        "the optimizer %s, and one row of %lld tokens %s even with recomputation; %s%suse a %s",
         device->name, yk_show_bytes((double)(own + unallocated + row)).text,
         yk_show_bytes((double)(own + available)).text,
         yk_show_bytes((double)model->params.bytes).text, yk_show_bytes((double)state).text,
         (long long)work.longest + objective->shift, yk_show_bytes((double)row).text,
-        shards_help ? "raise or remove --zero_stage, or " : "",
-        model->adapter ? "" : "add --use_peft, or ",
-        adafactor_helps ? "try --optim adafactor, or " : "", shorter_rows,
+        shards_help ? "raise or remove --zero_stage, or " : "", shorter_rows,
         device->cap ? "larger --max_memory" : "smaller model");
 }
 
@@ -75,7 +77,8 @@ static int plan_training(yk_stepper *stepper, yk_micro_batch_request request)
     YK_TRY(yk_choose_micro_batching(model, request, &batching, &size));
     if (request.taken + size > yk_device_free_memory(model->device))
         return fail_to_fit(stepper, request.work, request.taken, size);
-    YK_TRY(yk_stepper_allocate(stepper));
+    if (!stepper->optimizer.grads)
+        YK_TRY(yk_optimizer_allocate(&stepper->optimizer));
     return yk_executor_open(&stepper->executor, model, YK_TRAINING, batching);
 }
 
@@ -102,8 +105,12 @@ static int plan_anew(yk_stepper *stepper, yk_micro_batch_request request)
     int status = request.purpose == YK_TRAINING
                      ? plan_training(stepper, request)
                      : yk_executor_open_for(&stepper->executor, stepper->model, request);
-    if (status)
-        return fail_without_executor(stepper, status);
+    if (status) {
+        const yk_least_run least = {.purpose = request.purpose,
+                                    .batching = yk_least_micro_batching(stepper->model, request),
+                                    .options = stepper->options};
+        return fail_without_executor(stepper, yk_advise_on_memory(status, stepper->model, least));
+    }
     note_plan(stepper, request.work);
     return YOKE_OK;
 }

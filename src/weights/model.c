@@ -32,6 +32,7 @@ void yoke_model_free(yoke_model *model)
     json_decref(model->adapter);
     json_decref(model->quantization.skipped);
     yoke_config_free(model->config);
+    yoke_options_free(model->options);
     free(model->layers);
     free(model->source);
     free(model);

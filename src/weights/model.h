@@ -22,6 +22,8 @@ struct yoke_model {
     yk_rank *rank;
 
     /* NULL until load/ puts it on a device. */
+    yoke_options *options; /* that it was loaded with */
+    bool has_files;        /* at `source` */
     yk_device *device;
     yk_parallel *parallel;
     yk_boundary *boundaries; /* what enters each section */

@@ -84,6 +84,21 @@ json_t *yk_quantization_json(const yk_quantization_settings *settings)
                      "llm_int8_skip_modules", settings->skipped);
 }
 
+json_t *yk_quantization_text(const yk_quantization_settings *settings)
+{
+    if (settings->kind == YK_UNQUANTIZED)
+        return json_null();
+    json_t *text = json_string(yk_quantization_name(settings->kind, settings->is_fp4));
+    const size_t count = json_array_size(settings->skipped);
+    for (size_t i = 0; text && settings->skipped && i < YK_MAX(count, 1); i++) {
+        const char *name = json_string_value(json_array_get(settings->skipped, i));
+        json_auto_t *start = text;
+        text = json_sprintf("%s, %s%s", json_string_value(start), i ? "" : "except in ",
+                            name ? name : "no layer");
+    }
+    return text;
+}
+
 const char *yk_quantization_name(yk_quantization kind, bool is_fp4)
 {
     static const char *const names[][2] = {

@@ -18,6 +18,9 @@ int yk_quantization_settle(yk_quantization_settings *settings, json_t *remembere
 /* As a quantization_config; JSON's null if there is no quantization. NULL on failure. */
 json_t *yk_quantization_json(const yk_quantization_settings *settings);
 
+/* The same as one string, such as "nf4, except in lm_head". */
+json_t *yk_quantization_text(const yk_quantization_settings *settings);
+
 /* Such as "nf4 with nested scales". */
 const char *yk_quantization_name(yk_quantization kind, bool is_fp4);
 

@@ -7,9 +7,11 @@ import subprocess
 import sys
 
 import pytest
+import quantized
+import transformers as hf
 import zoo
 from pytest import approx
-from support import make_tiny_model, random_rows
+from support import byte_tokenizer, make_tiny_model, random_rows
 
 MIB = 1 << 20
 
@@ -25,6 +27,11 @@ def peak_of(yoke, name, **options):
     assert process.returncode == 0, process.stderr
     *results, kibibytes = process.stdout.splitlines()
     return 1024 * int(kibibytes), json.loads("".join(results))
+
+
+def advice_in(error):
+    found = re.search(r"It would fit, in .*, with (.*)", error)
+    return found[1].split() if found else None
 
 
 def test_the_plan_and_the_measured_peak(yoke, tmp_path):
@@ -71,10 +78,73 @@ def test_what_cannot_fit_is_said_before_step_1(yoke, tmp_path):
     for command in ("plan", "train"):
         error = yoke.error(command, status=1, **options)
         assert re.search(r"1[1-9]\d MiB is needed and 100 MiB is free", error)
-        assert all(name in error for name in ("--use_peft", "--optim adafactor", "--max_memory"))
-    yoke("train", optim="adafactor", **options)
-    yoke("train", use_peft=True, output_dir="adapter", **options)
+        assert "--max_memory" in error
+    yoke("train", *advice_in(error), **options)
     assert "for the weights" in yoke.error("plan", status=1, **options | {"max_memory": "30MiB"})
+
+
+LLAMA_8B = {"vocab_size": 128256, "hidden_size": 4096, "intermediate_size": 14336}
+LLAMA_8B |= {"num_hidden_layers": 32, "num_attention_heads": 32, "num_key_value_heads": 8}
+QWEN3_14B = {"vocab_size": 151936, "hidden_size": 5120, "intermediate_size": 17408}
+QWEN3_14B |= {"num_hidden_layers": 40, "num_attention_heads": 40, "num_key_value_heads": 8}
+QLORA = {"use_peft": True, "load_in_4bit": True, "lora_target_modules": "all-linear"}
+
+
+@pytest.fixture(scope="module")
+def llama_8b(tmp_path_factory):
+    return quantized.write_hollow_model(tmp_path_factory.mktemp("8b"), hf.LlamaConfig(**LLAMA_8B))
+
+
+def test_llama_8b_in_4_bits_fits_7_gibibytes(emulated, llama_8b):
+    """On a GPU, since a plan for the CPU depends on what this machine has free."""
+    options = QLORA | {"max_memory": "7GiB", "env": {"YOKE_EMULATED_MEBIBYTES": 81920}}
+    plan = emulated.plan(llama_8b, random_rows(1), **options)
+    assert 5.5 * 2**30 < plan["weight_bytes"] < plan["peak_bytes"] <= 7 * 2**30
+
+
+def test_qwen3_14b_in_4_bits_fits_a_t4(emulated, tmp_path):
+    model = quantized.write_hollow_model(tmp_path / "model", hf.Qwen3Config(**QWEN3_14B))
+    env = {"YOKE_EMULATED_GPU": "t4", "YOKE_EMULATED_MEBIBYTES": 14800}  # what a real one has free
+    rows = [{"input_ids": list(range(2048))}] * 8
+    plan = emulated.plan(model, rows, fp32=None, env=env, **QLORA)
+    assert plan["precision"] == "fp16" and plan["cut_rows"] == 0 and plan["pass_tokens"] >= 2047
+
+
+@pytest.mark.parametrize(
+    ("gibibytes", "given", "advice"),
+    [
+        (110, "", "--optim adamw_8bit"),
+        (80, "", "--optim adafactor"),
+        (24, "", "--use_peft"),
+        (12, "", "--use_peft --load_in_8bit"),
+        (8, "--use_peft --load_in_8bit", "--load_in_8bit false --load_in_4bit"),
+        (6.05, "--use_peft --load_in_4bit", "--use_bnb_nested_quant"),
+        (4, "", None),
+    ],
+)
+def test_the_error_names_the_options_that_fit(emulated, llama_8b, gibibytes, given, advice):
+    options = {"model_name_or_path": llama_8b, "train_file": emulated.file_for(random_rows(1))}
+    options |= {"fp32": None, "env": {"YOKE_EMULATED_MEBIBYTES": int(gibibytes * 1024)}}
+    error = emulated.error("plan", *given.split(), status=1, **options)
+    assert advice_in(error) == (advice and advice.split()), error
+    if advice:
+        emulated("plan", *given.split(), *advice.split(), **options)
+    else:
+        assert "No optimizer or quantization would make it fit" in error
+
+
+@pytest.mark.parametrize("command", ["eval", "predict", "generate"])
+def test_a_model_that_is_only_run_gets_advice_too(yoke, tmp_path, command):
+    sizes = LLAMA_8B | {"vocab_size": 257, "hidden_size": 512, "intermediate_size": 2048}
+    config = hf.LlamaConfig(**sizes | {"num_hidden_layers": 8})
+    byte_tokenizer().save_pretrained(quantized.write_hollow_model(tmp_path / "model", config))
+    data = {"eval": "validation_file", "predict": "test_file", "generate": "prompt"}[command]
+    options = {data: "a" if command == "generate" else yoke.file_for(random_rows(1, longest=9))}
+    options |= {"model_name_or_path": tmp_path / "model", "max_new_tokens": 1}
+    options |= {"use_cpu": True, "max_memory": "110MiB"}
+    advice = advice_in(yoke.error(command, status=1, **options))
+    assert advice in (["--load_in_8bit"], ["--load_in_4bit"])
+    yoke(command, *advice, **options)
 
 
 @pytest.mark.parametrize("name", ["memory.max", "memory/memory.limit_in_bytes"])
