@@ -273,6 +273,13 @@ YOKE_API int yoke_output_dir_save_merged(const yoke_model *model, const yoke_tok
                                          const yoke_options *options);
 
 /**
+ * The same straight from a model's files, as `yoke merge` does. It takes the arguments of
+ * yoke_model_load(), but uses no device and no other rank, and holds one tensor at a time.
+ */
+YOKE_API int yoke_output_dir_merge(const char *name_or_path, const yoke_config *config,
+                                   const yoke_tokenizer *tokenizer, const yoke_options *options);
+
+/**
  * Write trainer_state.json and train_results.json if there has been training, and eval_results.json
  * if there has been an evaluation since the last step. The folder is created if needed.
  */

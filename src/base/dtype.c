@@ -69,6 +69,22 @@ static void store(char *to, yk_dtype dtype, word x)
     memcpy(to, &half, sizeof half);
 }
 
+/* Most models' files hold bf16. Runs of a fixed length get vectorized. Returns how many it did. */
+static size_t widen_bf16(char *to, const char *from, size_t count)
+{
+    enum { RUN = 8 };
+    size_t done = 0;
+    for (; done + RUN <= count; done += RUN) {
+        uint16_t halves[RUN];
+        uint32_t words[RUN];
+        memcpy(halves, from + done * sizeof *halves, sizeof halves);
+        for (int i = 0; i < RUN; i++)
+            words[i] = (uint32_t)halves[i] << 16;
+        memcpy(to + done * sizeof *words, words, sizeof words);
+    }
+    return done;
+}
+
 void yk_convert(void *to, yk_dtype to_dtype, const void *from, yk_dtype from_dtype, size_t count)
 {
     size_t to_size = yk_dtype_size(to_dtype), from_size = yk_dtype_size(from_dtype);
@@ -76,7 +92,9 @@ void yk_convert(void *to, yk_dtype to_dtype, const void *from, yk_dtype from_dty
         memcpy(to, from, count * to_size);
         return;
     }
-    for (size_t i = 0; i < count; i++)
+    const size_t done =
+        to_dtype == YK_F32 && from_dtype == YK_BF16 ? widen_bf16(to, from, count) : 0;
+    for (size_t i = done; i < count; i++)
         store((char *)to + i * to_size, to_dtype,
               load((const char *)from + i * from_size, from_dtype));
 }

@@ -11,6 +11,7 @@ int yk_save_results(json_t *files, const char *folder, const yoke_options *optio
 typedef struct {
     const yoke_model *model;
     bool merges;                     /* an adapter into its base */
+    const yoke_model_source *given;  /* if the model is only declared; else NULL */
     const yoke_tokenizer *tokenizer; /* may be NULL */
     json_t *files;                   /* as above; may be NULL */
 } yk_final_save;

@@ -175,6 +175,7 @@ static void describe_change(FILE *out, const char *key, const json_t *before, co
         {"model", "the model or its config", false},
         {"train_data", "the training data, or how it is cut into rows,", false},
         {"validation_data", "the validation data that picks the best model", false},
+        {"quantization", "the quantization", true},
         {"labels", "the list of classes", true},
         {"rows_per_step", "the batch size of a step", true},
         {"max_steps", "the number of steps (--max_steps or --num_train_epochs)", true},
@@ -242,7 +243,8 @@ int yk_resume_check(const yk_resume *resume, const yoke_options *options, json_t
         json_object_get(settings, "labels") && yk_setting_has_changed(resume, settings, "labels");
     bool has_other_optimizer =
         yk_setting_has_changed(resume, settings, "optim") && has_optimizer(resume);
-    if (has_other_labels || has_other_optimizer)
+    if (has_other_labels || has_other_optimizer ||
+        yk_setting_has_changed(resume, settings, "quantization"))
         return yk_fail(YOKE_EINVALID, "cannot resume from %s: %s. Undo that, " START_ANEW,
                        resume->path, changes);
     if (*changes && yk_resume_mode_of(options) == YK_RESUME_AUTO)

@@ -71,6 +71,8 @@ static const size_t later_options[] = {
 
 int yk_add_later_settings(json_t *recorded)
 {
+    if (json_is_object(recorded) && !json_object_get(recorded, "quantization"))
+        YK_TRY(yk_json_put(recorded, "quantization", json_null()));
     for (size_t i = 0; json_is_object(recorded) && i < YK_COUNT(later_options); i++)
         if (!json_object_get(recorded, yk_option_table[later_options[i]].info.name))
             YK_TRY(put_option(recorded, yk_options_or_defaults(NULL), later_options[i]));
@@ -98,6 +100,7 @@ int yk_settings_of_run(const yk_run_inputs *run, json_t **settings)
                           (json_int_t)run->max_steps, "optim", yk_optimizer_name(run->optimizer));
     YK_TRY(yk_json_put(*settings, "train_sampling_strategy",
                        json_string(yk_sampler_name(run->options))));
+    YK_TRY(yk_json_put(*settings, "quantization", yk_quantization_text(&run->model->quantization)));
     if (run->train && run->train->label_names)
         YK_TRY(yk_json_put(*settings, "labels", json_incref(run->train->label_names)));
     YK_TRY(yk_record_rules(&rules, *settings));

@@ -86,10 +86,8 @@ int run_merge(job *j)
         return refuse("--model_name_or_path is a whole model already; give a LoRA adapter");
     TRY(load_tokenizer(j, false));
     TRY(yoke_output_dir_prepare(j->options, YOKE_FOR_MERGING));
-    /* In full precision, so that the sums lose nothing. */
-    TRY(yoke_options_set(j->options, "use_cpu", "true"));
-    TRY(load_model(j));
-    TRY(yoke_output_dir_save_merged(j->model, j->tokenizer, j->options));
+    TRY(yoke_output_dir_merge(yoke_options_get(j->options, "model_name_or_path"), j->config,
+                              j->tokenizer, j->options));
     yoke_log(YOKE_LOG_INFO, "saved      %s", folder);
     return YOKE_OK;
 }

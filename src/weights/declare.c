@@ -99,6 +99,14 @@ int yk_model_declare(yoke_model *model, yk_model_files *files, const char *name_
     return files->weights ? yk_model_match_files(model, base, lora.files) : YOKE_OK;
 }
 
+int yk_model_only_declare(yoke_model **model, yk_model_files *files, const char *name_or_path,
+                          const yoke_config *config, const yoke_options *options)
+{
+    YK_TRY(yk_model_new(model, name_or_path, config, options));
+    YK_TRY(yk_model_declare(*model, files, name_or_path, options));
+    return yk_apply_special_tokens((*model)->config);
+}
+
 void yk_model_files_close(yoke_model *model, yk_model_files *files)
 {
     if (model)

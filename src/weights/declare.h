@@ -21,6 +21,11 @@ yk_model_files yk_model_files_for(const yoke_config *config);
 int yk_model_declare(yoke_model *model, yk_model_files *files, const char *name_or_path,
                      const yoke_options *options);
 
+/* Makes and declares a model that will get no device. Close the files and free the model even on
+ * failure. */
+int yk_model_only_declare(yoke_model **model, yk_model_files *files, const char *name_or_path,
+                          const yoke_config *config, const yoke_options *options);
+
 /* `model` is the one that was declared from them, or NULL. */
 void yk_model_files_close(yoke_model *model, yk_model_files *files);
 

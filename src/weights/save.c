@@ -104,12 +104,21 @@ static int check_finite(const saving *s, const yk_hub_tensor *tensor, const floa
                                       : "lower --learning_rate, or start from sound weights");
 }
 
+/* Whether a model with no device has the tensor just as its files do. */
+static bool is_as_stored(const saving *s, const yk_hub_tensor *tensor)
+{
+    return tensor->files && !s->given->supply && tensor->quantization == YK_UNQUANTIZED &&
+           yk_weights_at(tensor->files, tensor->stored)->shape[0] == tensor->info.shape[0];
+}
+
 static int supply(void *user, size_t index, int64_t first, int64_t count, float *out)
 {
     saving *s = user;
     const yk_hub_tensor *tensor = s->sources.items[index];
     const yk_adapter *adapter = s->merges ? adapter_of(tensor) : NULL;
-    if (s->given || tensor->param->part_count) {
+    if (s->given && is_as_stored(s, tensor)) {
+        YK_TRY(yk_weights_read(tensor->files, tensor->stored, first, count, out));
+    } else if (s->given || tensor->param->part_count) {
         YK_TRY(cache_tensor(s, tensor));
         memcpy(out, s->cached_values + first, count * sizeof *out);
     } else if (s->trained) {
@@ -238,12 +247,21 @@ static int save(saving s, int (*write)(saving, const char *, const yoke_options 
     return released ? released : status;
 }
 
-int yk_model_save_initial(const yoke_model *model, const yoke_model_source *given,
-                          const char *folder, const yoke_options *options, bool merges)
+int yk_model_stage_initial(const yoke_model *model, const yoke_model_source *given,
+                           const char *folder, const yoke_options *options, bool merges)
 {
     const saving s = {
         .model = model, .merges = merges, .given = given, .seed = (uint64_t)options->seed};
-    return replace_files(s, folder, options);
+    return write_files(s, folder, options);
+}
+
+int yk_model_save_initial(const yoke_model *model, const yoke_model_source *given,
+                          const char *folder, const yoke_options *options, bool merges)
+{
+    yoke_save *save;
+    YK_TRY(yoke_save_begin(&save, folder, YOKE_SAVE_REPLACES));
+    return yoke_save_finish(
+        save, yk_model_stage_initial(model, given, yoke_save_staging(save), options, merges));
 }
 
 yk_saved_bytes yk_model_saved_bytes(const yoke_model *model, const yoke_options *options,

@@ -14,6 +14,10 @@ int yk_model_stage(const yoke_model *model, const char *folder, const yoke_optio
 int yk_model_save_initial(const yoke_model *model, const yoke_model_source *given,
                           const char *folder, const yoke_options *options, bool merges);
 
+/* The same straight into a staging folder. */
+int yk_model_stage_initial(const yoke_model *model, const yoke_model_source *given,
+                           const char *folder, const yoke_options *options, bool merges);
+
 /* Whether yoke_model_save() writes the trained weights and no others. */
 bool yk_saves_only_trained(const yoke_model *model);
 

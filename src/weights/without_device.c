@@ -1,17 +1,7 @@
 /* What can be done with a model that is only declared: describing it, and writing it out. */
-#include "models/special_tokens.h"
 #include "weights/declare.h"
 #include "weights/save.h"
 #include "weights/tensors.h"
-
-/* Close the files and free the model even on failure. */
-static int declare(yoke_model **model, yk_model_files *files, const char *name_or_path,
-                   const yoke_config *config, const yoke_options *options)
-{
-    YK_TRY(yk_model_new(model, name_or_path, config, options));
-    YK_TRY(yk_model_declare(*model, files, name_or_path, options));
-    return yk_apply_special_tokens((*model)->config);
-}
 
 int yoke_model_describe(const char *name_or_path, const yoke_config *config,
                         const yoke_options *options, char **json)
@@ -19,7 +9,8 @@ int yoke_model_describe(const char *name_or_path, const yoke_config *config,
     yoke_model *model;
     yk_model_files files = yk_model_files_for(config);
     *json = NULL;
-    int status = declare(&model, &files, name_or_path, config, yk_options_or_defaults(options));
+    int status = yk_model_only_declare(&model, &files, name_or_path, config,
+                                       yk_options_or_defaults(options));
     if (!status)
         status = yk_describe_tensors(model, json);
     yk_model_files_close(model, &files);
@@ -33,7 +24,7 @@ int yoke_model_write(const char *name_or_path, const yoke_config *config,
     yoke_model *model;
     yk_model_files files = yk_model_files_for(config);
     options = yk_options_or_defaults(options);
-    int status = declare(&model, &files, name_or_path, config, options);
+    int status = yk_model_only_declare(&model, &files, name_or_path, config, options);
     if (!status && folder)
         status = yk_model_save_initial(model, &files.given, folder, options, merges);
     yk_model_files_close(model, &files);
