@@ -6,8 +6,9 @@
 # Otherwise it runs the parts that are named, or `all` of them, for as long as they take.
 set -uo pipefail
 cd "$(dirname "$0")/.." || exit
-quick_parts=(self_test conformance training real_model speed ranks plain_bench)
-all_parts=(self_test conformance training real_model ranks large sharding parity bench sanitizer)
+quick_parts=(self_test conformance training qlora real_model speed ranks plain_bench)
+all_parts=(self_test conformance training qlora real_model ranks large sharding parity bench
+  sanitizer)
 known=$(printf '%s\n' "${quick_parts[@]}" "${all_parts[@]}" all | sort -u | paste -sd ' ')
 for part in "$@"; do
   [[ " $known " == *" $part "* ]] || { echo "error: there is no part $part; try $known" >&2 && exit 2; }
@@ -72,13 +73,13 @@ losses() {
     run=(--config_name "$work/config.json" --train_file "$work/rows.jsonl" --global_batch_size 8
       --num_train_epochs 1 --learning_rate 1e-3)
   fi
-  "${wrapper[@]}" "$bin/yoke" train "${run[@]}" --logging_steps 1 --save_strategy no \
+  "${wrapper[@]}" "$bin/yoke" train "${run[@]}" "${lora[@]}" --logging_steps 1 --save_strategy no \
     --output_dir "$work/out" --overwrite_output_dir --ddp_timeout 60 "$@" >/dev/null || return
   awk -F '[:,]' '/"loss"/ { print $2 }' "$work/out/trainer_state.json"
 }
 
 cpu_losses() {
-  local wrapper=() known=$work/cpu-${family##*/}
+  local wrapper=() known=$work/cpu-${family##*/}${lora:+-$width}
   [[ -s $known ]] || losses --use_cpu > "$known" 2>/dev/null
   cat "$known"
 }
@@ -88,8 +89,8 @@ cpu_losses() {
 follows_the_cpu() {
   losses "${@:2}" > "$work/gpu" 2> "$work/log" || { cat "$work/log" && return 1; }
   grep -E '^(self-test|warning)' "$work/log"
-  ! grep -q 'on plainer kernels' "$work/log" && cp "$work/out/model.safetensors" "$work/first" &&
-    losses "${@:2}" &>/dev/null && cmp "$work/first" "$work/out/model.safetensors" &&
+  ! grep -q 'on plainer kernels' "$work/log" && cp "$work"/out/*model.safetensors "$work/first" &&
+    losses "${@:2}" &>/dev/null && cmp "$work/first" "$work"/out/*model.safetensors &&
     cpu_losses | paste - "$work/gpu" | awk -v bound="$1" '
       { error = ($2 - $1) / $1; if (error < 0) error = -error; if (error > worst) worst = error }
       NF != 2 { is_short = 1 }
@@ -128,6 +129,19 @@ run_training() {
     check "$family in the default precision" follows_the_cpu 2e-3
     check "$family in fp16" follows_the_cpu 3e-4 --fp16
     check "$family as a T4" as_t4 follows_the_cpu 3e-4
+  done
+}
+
+# An adapter needs a base in files, so a random model is saved first.
+run_qlora() {
+  family=mistral
+  losses --use_cpu --max_steps 1 &>/dev/null && mv "$work/out" "$work/base"
+  local width
+  for width in 4 8; do
+    local lora=(--model_name_or_path "$work/base" --use_peft --lora_target_modules all-linear
+      "--load_in_${width}bit" --use_bnb_nested_quant=$((width == 4)))
+    check "LoRA on $width bits in the default precision" follows_the_cpu 2e-3
+    check "LoRA on $width bits as a T4" as_t4 follows_the_cpu 3e-4
   done
 }
 
@@ -231,6 +245,7 @@ grep -q '^cuda:0,' "$work/env" || { echo "error: there is no usable GPU to check
 every_gpu=${CUDA_VISIBLE_DEVICES:-$(sed -n 's/^cuda:\([0-9]*\),.*/\1/p' "$work/env" | paste -sd ,)}
 export CUDA_VISIBLE_DEVICES=${every_gpu%%,*}
 wrapper=()
+lora=()
 sizes='"hidden_size": 128, "num_attention_heads": 2, "num_hidden_layers": 2, "intermediate_size": 256'
 declare -A configs=(
   [gpt2]='"n_embd": 128, "n_head": 2, "n_layer": 2'

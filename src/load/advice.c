@@ -174,7 +174,7 @@ static void find_advice(const yoke_model *model, yk_least_run run, char *advice,
         least = needed;
         const yk_short_text shown = yk_show_bytes((double)(needed + device->reserved - buffers));
         if (needed <= room)
-            snprintf(advice, size, ". It would fit, in %s, with%s", shown.text, flags);
+            snprintf(advice, size, ". Or it would fit, in %s, with%s", shown.text, flags);
         else
             snprintf(advice, size,
                      ". No optimizer or quantization would make it fit: it needs %s even with%s",

@@ -30,7 +30,7 @@ def peak_of(yoke, name, **options):
 
 
 def advice_in(error):
-    found = re.search(r"It would fit, in .*, with (.*)", error)
+    found = re.search(r"it would fit, in .*, with (.*)", error)
     return found[1].split() if found else None
 
 

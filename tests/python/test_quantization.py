@@ -89,7 +89,8 @@ def test_training_follows_peft(yoke, tmp_path, family, task, kind):
         return peft.PeftModel.from_pretrained(model, adapter, is_trainable=True).eval()
 
     saved = adapted(run.folder)
-    zoo.assert_follows(run, adapted(start), rows, saved)
+    # In fp32, PyTorch's own rounding would move one of Qwen2's factors by 1.5% of its way.
+    zoo.assert_follows(run, adapted(start).double(), rows, saved)
     score = zoo.score(saved, rows)
     assert yoke.evaluate(run.folder, rows)["eval_loss"] == approx(score, rel=1e-5)
     yoke("merge", model_name_or_path=run.folder, output_dir="merged", save_dtype="float32")
