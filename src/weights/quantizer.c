@@ -51,16 +51,25 @@ static codebook fill_levels(float *levels, bool is_fp4)
     return book;
 }
 
-/* Comparing the bits lets a NaN win, where fmaxf() would hide it. */
+/* NaN if any is not finite. A comparison would hide a NaN, but its product with 0 keeps it. */
 static float largest_magnitude(const float *values, int64_t count)
 {
-    int32_t largest = 0;
-#pragma omp simd reduction(max : largest)
-    for (int64_t i = 0; i < count; i++) {
-        const int32_t bits = (word){.value = values[i]}.bits & INT32_MAX;
-        largest = YK_MAX(largest, bits);
+    enum { LANES = 4 };
+    float largest[LANES] = {0}, zeros[LANES] = {0};
+    int64_t i = 0;
+    for (; i + LANES <= count; i += LANES) {
+        for (int lane = 0; lane < LANES; lane++) {
+            largest[lane] = YK_MAX(largest[lane], fabsf(values[i + lane]));
+            zeros[lane] += values[i + lane] * 0;
+        }
     }
-    return (word){.bits = largest}.value;
+    float result = 0, zero = 0;
+    for (int lane = 0; lane < LANES; lane++) {
+        const float last = i + lane < count ? fabsf(values[i + lane]) : 0;
+        result = YK_MAX(result, YK_MAX(largest[lane], last));
+        zero += zeros[lane] + last * 0;
+    }
+    return result + zero;
 }
 
 static float reciprocal(float absmax)
