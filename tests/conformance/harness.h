@@ -111,6 +111,7 @@ void expect_column_sums(array *sums, const array *x);
 /* Each runs one file's tests, and returns how many failed. */
 int check_memory_and_rows(void);
 int check_matmuls(void);
+int check_quantized_matmuls(void);
 int check_norms(void);
 int check_attention(void);
 int check_losses_and_updates(void);

@@ -63,6 +63,23 @@ INLINE vec load(yk_matrix row, int64_t col, int64_t count)
     return count > 0 ? load_slowly(yk_matrix_from(row, 0, col), count) : splat(0);
 }
 
+INLINE ivec load_bytes(const int8_t *from, int64_t count)
+{
+#if defined(HAS_AVX512)
+    if (count >= LANES)
+        return (ivec)_mm512_cvtepi8_epi32(_mm_loadu_si128((const __m128i *)from));
+#elif defined(HAS_AVX2)
+    if (count >= LANES)
+        return (ivec)_mm256_cvtepi8_epi32(_mm_loadl_epi64((const __m128i *)from));
+#endif
+    int32_t values[LANES] = {0};
+    for (int64_t i = 0; i < YK_MIN(count, LANES); i++)
+        values[i] = from[i];
+    ivec x;
+    memcpy(&x, values, sizeof x);
+    return x;
+}
+
 INLINE hvec to_bf16(vec x)
 {
     uvec bits = (uvec)x, rounded = bits + 0x7FFF + (bits >> 16 & 1);

@@ -1,141 +1,26 @@
-/* Matmuls in fp32, from operands of any dtype, which are converted as they are packed.
+/* The loop of a matmul: see matmul.h.
  *
- * The threads pack a slab of a together. Each then packs blocks of b that fit its L2 cache, and
- * runs the slab's panels, which fit L1, across them. Every output is summed in the same order
- * whatever the thread count or m. */
+ * The result is cut into patches, and a thread computes a patch alone, layer after layer of k, so
+ * threads never wait for each other. While it multiplies, it prefetches what it will pack next.
+ * Every output is summed in the same order whatever the thread count or m. */
 #include <omp.h>
-#include <stdatomic.h>
 
-#include "backend/cpu/simd/kernels.h"
-#include "backend/cpu/simd/tile.h"
+#include "backend/cpu/simd/matmul.h"
 
+#ifndef MR
+#define MR 22
+#endif
 enum {
-    DEPTH = 384,
-    SLAB_ROWS = 2052,
-    BLOCK_COLS = 12 * TILE_COLS,
-    /* A panel holds TILE_ROWS rows of a: one after another, or interleaved if a is transposed. */
-    ROW_STEP = DEPTH + 16,
-    PANEL_SIZE = TILE_ROWS * ROW_STEP,
-    SLAB_SIZE = SLAB_ROWS / TILE_ROWS * PANEL_SIZE,
-    STRIP_SIZE = DEPTH * TILE_COLS + 16, /* TILE_COLS columns of b, off the next one's cache set */
-    BLOCK_SIZE = BLOCK_COLS / TILE_COLS * STRIP_SIZE,
-    PACKED_TOGETHER = 16 * TILE_ROWS,
-    WORTH_PACKING = 48, /* rows of a block that another thread has begun */
-    LINE = 16,          /* floats in a cache line */
-    STAGE_ROWS = 1032,
-    STAGE_COLS = 1536,
-    STAGE_SIZE = STAGE_ROWS * STAGE_COLS,
+    MOST_PATCH_ROWS = MR * GROUP_ROWS,
+    LINE_BYTES = LINE * sizeof(float),
+    /* Packing a row of a takes about as long as multiplying it by this many columns, and so on. */
+    ROW_PACKING_COST = 4,
+    COL_PACKING_COST = 12,
 };
-
-static size_t stage_offset(int threads)
-{
-    return SLAB_SIZE + (size_t)threads * BLOCK_SIZE;
-}
-
-/* For each of the last blocks, on a cache line of its own: the rows that threads have taken. */
-static atomic_int *rows_taken(const yk_cpu *cpu, int64_t index)
-{
-    return (atomic_int *)(cpu->packing + stage_offset(cpu->threads) + STAGE_SIZE + index * LINE);
-}
 
 size_t SIMD(packing_size)(int threads)
 {
-    return sizeof(float) * (stage_offset(threads) + STAGE_SIZE + (size_t)threads * LINE);
-}
-
-typedef struct {
-    int64_t first, count;
-} range;
-
-static void pack_a(const yk_matmul_args *args, float *panels, range rows, range ks)
-{
-    if (!args->a_transposed) {
-        pack_rows(panels, ROW_STEP, yk_matrix_from(args->a, rows.first, ks.first), rows.count,
-                  ks.count, yk_round_up(ks.count, LANES));
-        return;
-    }
-    /* Each vector spills past its panel's TILE_ROWS floats, and the next k overwrites that. */
-    for (int64_t k = 0; k < ks.count; k++) {
-        yk_matrix from = yk_matrix_from(args->a, ks.first + k, rows.first);
-        float *to = panels + k * TILE_ROWS;
-        for (int64_t row = 0; row < rows.count; row += TILE_ROWS, to += PANEL_SIZE)
-            for (int64_t lane = 0; lane < TILE_ROWS; lane += LANES)
-                store_floats(to + lane, load(from, row + lane, args->m - rows.first - row - lane));
-    }
-}
-
-static void pack_b(const yk_matmul_args *args, float *strips, range ks, range cols)
-{
-    if (args->b_transposed) {
-        for (int64_t col = 0; col < cols.count; col += TILE_COLS, strips += STRIP_SIZE)
-            pack_transposed(strips, TILE_COLS, yk_matrix_from(args->b, cols.first + col, ks.first),
-                            cols.count - col, ks.count, TILE_COLS);
-        return;
-    }
-    for (int64_t k = 0; k < ks.count; k++) {
-        yk_matrix from = yk_matrix_from(args->b, ks.first + k, cols.first);
-        float *to = strips + k * TILE_COLS;
-        for (int64_t col = 0; col < cols.count; col += TILE_COLS, to += STRIP_SIZE) {
-            store_floats(to, load(from, col, cols.count - col));
-            store_floats(to + LANES, load(from, col + LANES, cols.count - col - LANES));
-        }
-    }
-}
-
-/* Constant steps let the compiler address the whole panel from one register. */
-static void multiply_panel(float *out, int64_t stride, const float *panel, bool interleaved,
-                           const float *strip, int64_t depth, const float *addend,
-                           int64_t addend_stride)
-{
-    if (interleaved)
-        multiply_tile(out, stride,
-                      (tile_operand){.data = panel, .row_step = 1, .k_step = TILE_ROWS}, strip,
-                      TILE_COLS, depth, addend, addend_stride);
-    else
-        multiply_tile(out, stride, (tile_operand){.data = panel, .row_step = ROW_STEP, .k_step = 1},
-                      strip, TILE_COLS, depth, addend, addend_stride);
-}
-
-/* out = sums + bias, plus the old `out` if `add`. */
-INLINE void finish_row(yk_matrix out, const float *sums, yk_matrix bias, bool add, int64_t cols)
-{
-    FOR_VECTORS (at, left, cols) {
-        vec sum = load_floats(sums + at);
-        if (bias.data)
-            sum += load(bias, at, left);
-        if (add)
-            sum += load(out, at, left);
-        store(out, at, left, sum);
-    }
-}
-
-static yk_matrix bias_from(const yk_matmul_args *args, int64_t col)
-{
-    yk_matrix bias = {.data = (void *)args->bias, .dtype = args->out.dtype, .stride = 0};
-    return bias.data ? yk_matrix_from(bias, 0, col) : bias;
-}
-
-static void compute_tile(const yk_matmul_args *args, const float *panel, const float *strip,
-                         int64_t row, int64_t col, range ks)
-{
-    yk_matrix out = yk_matrix_from(args->out, row, col);
-    yk_matrix bias = ks.first == 0 ? bias_from(args, col) : (yk_matrix){0};
-    bool add = args->accumulate || ks.first > 0;
-    int64_t rows = YK_MIN(TILE_ROWS, args->m - row), cols = YK_MIN(TILE_COLS, args->n - col);
-
-    if (rows == TILE_ROWS && cols == TILE_COLS && out.dtype == YK_F32 && !(add && bias.data)) {
-        UNROLL
-        for (int64_t i = 0; i < TILE_ROWS; i++)
-            for (int64_t at = TILE_COLS - 1; at >= 0; at -= LINE)
-                __builtin_prefetch((float *)out.data + i * out.stride + at, 1, 2);
-        multiply_panel(out.data, out.stride, panel, args->a_transposed, strip, ks.count,
-                       add ? out.data : bias.data, add ? out.stride : 0);
-        return;
-    }
-    float tile[TILE_ROWS][TILE_COLS];
-    multiply_panel(tile[0], TILE_COLS, panel, args->a_transposed, strip, ks.count, NULL, 0);
-    for (int64_t i = 0; i < rows; i++)
-        finish_row(row_of(out, i), tile[i], bias, add, cols);
+    return sizeof(matmul_workspace) * (size_t)threads;
 }
 
 /* Part number `index` of `whole`, cut into parts of `size`. */
@@ -144,95 +29,265 @@ static range part_of(range whole, int64_t size, int64_t index)
     return (range){whole.first + index * size, YK_MIN(size, whole.count - index * size)};
 }
 
-/* The size of equal parts, none larger than `most`. */
-static int64_t even_size(int64_t total, int64_t most, int64_t multiple)
+/* The size of `count` equal parts. */
+static int64_t part_size(int64_t total, int64_t count, int64_t multiple)
 {
-    return yk_round_up(yk_ceil_div(total, yk_ceil_div(total, most)), multiple);
+    return yk_round_up(yk_ceil_div(total, count), multiple);
 }
 
-/* Computes panel after panel of one block, until no rows are left to take. */
-static void compute_block(const yk_cpu *cpu, const yk_matmul_args *args, range rows, range ks,
-                          int64_t block, atomic_int *taken)
+/* Walks over the cache lines of some rows of memory. */
+typedef struct {
+    const char *row;
+    int64_t stride, width; /* in bytes */
+    int64_t rows, at;      /* how many rows are left, and the byte in the first */
+    int64_t pace;          /* lines for each tile */
+} prefetcher;
+
+static prefetcher prefetcher_of(const void *data, int64_t stride, int64_t rows, int64_t width,
+                                int64_t tiles)
 {
-    float *strips = cpu->packing + SLAB_SIZE + (size_t)omp_get_thread_num() * BLOCK_SIZE;
-    range cols = part_of((range){0, args->n}, BLOCK_COLS, block);
-    pack_b(args, strips, ks, cols);
-    for (int64_t row; (row = atomic_fetch_add(taken, TILE_ROWS)) < rows.count;) {
-        const float *panel = cpu->packing + row / TILE_ROWS * PANEL_SIZE;
-        for (int64_t strip = 0; strip * TILE_COLS < cols.count; strip++)
-            compute_tile(args, panel, strips + strip * STRIP_SIZE, rows.first + row,
-                         cols.first + strip * TILE_COLS, ks);
+    const int64_t lines = YK_MAX(rows, 0) * yk_ceil_div(width, LINE_BYTES);
+    return (prefetcher){data, stride, width, rows, 0, yk_ceil_div(lines, tiles)};
+}
+
+static prefetcher prefetcher_of_matrix(yk_matrix matrix, range rows, range cols, int64_t tiles)
+{
+    const int64_t size = (int64_t)yk_dtype_size(matrix.dtype);
+    if (rows.count <= 0 || cols.count <= 0)
+        return (prefetcher){0};
+    return prefetcher_of(yk_matrix_from(matrix, rows.first, cols.first).data, matrix.stride * size,
+                         rows.count, cols.count * size, tiles);
+}
+
+static prefetcher prefetcher_of_a(const yk_matmul_args *args, range rows, range ks, int64_t tiles)
+{
+    return args->a_transposed ? prefetcher_of_matrix(args->a, ks, rows, tiles)
+                              : prefetcher_of_matrix(args->a, rows, ks, tiles);
+}
+
+static prefetcher prefetcher_of_b(const matmul_problem *problem, range ks, range cols,
+                                  int64_t tiles)
+{
+    range rows = problem->args.b_transposed ? cols : ks;
+    cols = problem->args.b_transposed ? ks : cols;
+    if (!problem->quantized || rows.count <= 0 || cols.count <= 0)
+        return prefetcher_of_matrix(problem->args.b, rows, cols, tiles);
+    const yk_quantized_tensor *part = part_with(problem->quantized, &rows.first);
+    const yk_quantized_shape shape = part->shape;
+    rows.count = YK_MIN(rows.count, shape.rows - rows.first);
+    if (shape.quantization == YK_UNQUANTIZED)
+        return prefetcher_of_matrix((yk_matrix){part->values, shape.dtype, shape.cols}, rows, cols,
+                                    tiles);
+    const int64_t per_byte = shape.quantization == YK_INT8 ? 1 : 2;
+    return prefetcher_of((char *)part->values + (rows.first * shape.cols + cols.first) / per_byte,
+                         shape.cols / per_byte, rows.count, cols.count / per_byte, tiles);
+}
+
+INLINE void prefetch_some(prefetcher *p)
+{
+    for (int64_t i = 0; i < p->pace && p->rows > 0; i++) {
+        __builtin_prefetch(p->row + p->at, 0, 2);
+        p->at += LINE_BYTES;
+        if (p->at >= p->width) {
+            p->at = 0;
+            p->rows--;
+            p->row += p->rows ? p->stride : 0;
+        }
     }
 }
 
-/* Every thread of the team calls this. */
-static void multiply_slab(const yk_cpu *cpu, const yk_matmul_args *args, range rows, range ks)
-{
-    int64_t blocks = yk_ceil_div(args->n, BLOCK_COLS), thread = omp_get_thread_num();
-    int64_t shared = YK_MIN(blocks, omp_get_num_threads()), first_shared = blocks - shared;
-    atomic_store(rows_taken(cpu, thread), 0);
-#pragma omp for schedule(dynamic)
-    for (int64_t row = 0; row < rows.count; row += PACKED_TOGETHER)
-        pack_a(args, cpu->packing + row / TILE_ROWS * PANEL_SIZE,
-               part_of(rows, PACKED_TOGETHER, row / PACKED_TOGETHER), ks);
+/* One layer of one patch. */
+typedef struct {
+    range rows, cols, ks;
+} layer;
 
-#pragma omp for schedule(dynamic) nowait
-    for (int64_t block = 0; block < blocks; block++) {
-        atomic_int own = 0;
-        compute_block(cpu, args, rows, ks, block,
-                      block < first_shared ? &own : rows_taken(cpu, block - first_shared));
+/* Where a layer's sums go. Both matrices start at the patch. */
+typedef struct {
+    yk_matrix out, bias; /* the bias may be absent */
+    bool adds;           /* to what `out` has */
+} destination;
+
+/* out = sums + bias, plus the old `out`. The order is that of a whole tile's sums. */
+static void finish_rows(destination to, int64_t first_row, int64_t first_col, yk_matrix sums,
+                        int64_t rows, int64_t cols)
+{
+    for (int64_t row = 0; row < rows; row++) {
+        const yk_matrix out = yk_matrix_from(to.out, first_row + row, first_col);
+        FOR_VECTORS (col, left, cols) {
+            vec sum = load_floats((float *)row_of(sums, row).data + col);
+            if (to.bias.data)
+                sum += load(to.bias, first_col + col, left);
+            if (to.adds)
+                sum += load(out, col, left);
+            store(out, col, left, sum);
+        }
     }
-    /* A thread that has no block left helps with the last ones. */
-    for (int64_t i = 0; i < shared; i++) {
-        int64_t index = (thread + i) % shared;
-        if (rows.count - atomic_load(rows_taken(cpu, index)) >= WORTH_PACKING)
-            compute_block(cpu, args, rows, ks, first_shared + index, rows_taken(cpu, index));
-    }
-#pragma omp barrier
 }
 
-static void multiply_packed(yk_cpu *cpu, const yk_matmul_args *args)
+/* A tile that is cut short, or that is not simply stored as fp32, goes through a buffer. It takes
+ * its addend there too, so that it is rounded as a whole tile is. */
+static void compute_buffered_tile(const matmul_problem *problem, const matmul_workspace *w,
+                                  tile_job job, destination to, int64_t row, int64_t rows,
+                                  int64_t cols)
 {
-    int64_t slab_rows = even_size(args->m, SLAB_ROWS, TILE_ROWS);
-    int64_t depth = even_size(args->k, DEPTH, LANES);
-#pragma omp parallel num_threads(threads_for(&cpu->device, (args->m + args->k) * args->n))
-    for (int64_t slab = 0; slab * slab_rows < args->m; slab++)
-        for (int64_t layer = 0; layer * depth < args->k; layer++)
-            multiply_slab(cpu, args, part_of((range){0, args->m}, slab_rows, slab),
-                          part_of((range){0, args->k}, depth, layer));
+    float tile[TILE_ROWS][TILE_COLS] = {0};
+    const yk_matrix buffer = {tile, YK_F32, TILE_COLS};
+    const yk_matrix out = yk_matrix_from(to.out, row, job.col);
+    for (int64_t i = 0; i < rows; i++) {
+        FOR_VECTORS (col, left, cols) {
+            vec start = to.adds ? load(row_of(out, i), col, left) : splat(0);
+            if (to.bias.data)
+                start += load(to.bias, job.col + col, left);
+            store_floats(&tile[i][col], start);
+        }
+    }
+    job.addend = job.out = tile[0];
+    job.addend_stride = job.out_stride = TILE_COLS;
+    problem->arithmetic->multiply(w, &job);
+    finish_rows((destination){.out = out}, 0, 0, buffer, rows, cols);
 }
 
-static void multiply_in_stage(yk_cpu *cpu, const yk_matmul_args *args, range rows, range cols)
+/* Multiplies a packed group of rows, which starts at `first_row` of the patch, by the block. */
+static void compute_group(const matmul_problem *problem, const matmul_workspace *w, tile_job job,
+                          destination to, range rows, int64_t cols, prefetcher ahead[2])
 {
-    float *stage = cpu->packing + stage_offset(cpu->threads);
-    yk_matmul_args part = {
-        .out = {stage, YK_F32, STAGE_COLS},
-        .a = args->a_transposed ? yk_matrix_from(args->a, 0, rows.first)
-                                : row_of(args->a, rows.first),
-        .b = args->b_transposed ? row_of(args->b, cols.first)
-                                : yk_matrix_from(args->b, 0, cols.first),
-        .m = rows.count,
-        .n = cols.count,
-        .k = args->k,
-        .a_transposed = args->a_transposed,
-        .b_transposed = args->b_transposed,
-    };
-    multiply_packed(cpu, &part);
-#pragma omp parallel for num_threads(threads_for(&cpu->device, rows.count *cols.count))
-    for (int64_t i = 0; i < rows.count; i++)
-        finish_row(yk_matrix_from(args->out, rows.first + i, cols.first), stage + i * STAGE_COLS,
-                   bias_from(args, cols.first), args->accumulate, cols.count);
+    const bool is_plain = to.out.dtype == YK_F32 && !(to.adds && to.bias.data);
+    prefetcher next_a = ahead[0], next_b = ahead[1];
+    job.out_stride = to.out.stride;
+    job.addend_stride = to.adds ? to.out.stride : 0;
+    for (job.row = 0; job.row < rows.count; job.row += TILE_ROWS) {
+        const int64_t row = rows.first + job.row, height = YK_MIN(TILE_ROWS, rows.count - job.row);
+        for (job.col = 0; job.col < cols; job.col += TILE_COLS) {
+            prefetch_some(&next_a);
+            prefetch_some(&next_b);
+            if (!is_plain || height < TILE_ROWS || cols - job.col < TILE_COLS) {
+                compute_buffered_tile(problem, w, job, to, row, height,
+                                      YK_MIN(TILE_COLS, cols - job.col));
+                continue;
+            }
+            job.out = (float *)to.out.data + row * to.out.stride + job.col;
+            job.addend = to.adds ? job.out : to.bias.data ? (float *)to.bias.data + job.col : NULL;
+            UNROLL
+            for (int64_t i = 0; i < TILE_ROWS; i++)
+                for (int64_t at = TILE_COLS - 1; at >= 0; at -= LINE)
+                    __builtin_prefetch(job.out + i * job.out_stride + at, 1, 2);
+            problem->arithmetic->multiply(w, &job);
+        }
+    }
+    ahead[1] = next_b;
+}
+
+/* `next` is the layer that this thread will probably take after it, and may be empty. */
+static void compute_layer(const matmul_problem *problem, matmul_workspace *w, layer now, layer next,
+                          destination to)
+{
+    const int64_t strips = yk_ceil_div(now.cols.count, TILE_COLS);
+    prefetcher ahead[2];
+    ahead[1] = prefetcher_of_b(problem, next.ks, next.cols,
+                               strips * yk_ceil_div(now.rows.count, TILE_ROWS));
+    problem->arithmetic->pack_b(problem, w, now.ks, now.cols);
+    for (int64_t group = 0; group * GROUP_ROWS < now.rows.count; group++) {
+        const range rows = part_of(now.rows, GROUP_ROWS, group);
+        const range following = part_of(now.rows, GROUP_ROWS, group + 1);
+        const int64_t tiles = strips * yk_ceil_div(rows.count, TILE_ROWS);
+        ahead[0] = following.count > 0
+                       ? prefetcher_of_a(&problem->args, following, now.ks, tiles)
+                       : prefetcher_of_a(&problem->args, part_of(next.rows, GROUP_ROWS, 0), next.ks,
+                                         tiles);
+        const tile_job job = {.panel = problem->arithmetic->pack_a(problem, w, rows, now.ks),
+                              .depth = now.ks.count};
+        compute_group(problem, w, job, to, (range){group * GROUP_ROWS, rows.count}, now.cols.count,
+                      ahead);
+    }
+}
+
+/* How a matmul is cut. Patches are numbered along the rows of the result. */
+typedef struct {
+    int64_t rows, cols, depth; /* of a patch and a layer */
+    int64_t across, patches;
+    bool is_staged; /* sums wait in fp32, so that a 16-bit result is rounded only once */
+} grid;
+
+/* The cut with which the busiest thread has the least to do. */
+static grid choose_grid(const matmul_problem *problem, int threads)
+{
+    const int64_t m = problem->args.m, n = problem->args.n, k = problem->args.k;
+    const int64_t layers = yk_ceil_div(k, problem->arithmetic->depth);
+    grid best = {.depth = part_size(k, layers, 2 * LANES),
+                 .is_staged = layers > 1 && problem->args.out.dtype != YK_F32};
+    const int64_t fewest_down = yk_ceil_div(m, best.is_staged ? STAGE_ROWS : MOST_PATCH_ROWS);
+    const int64_t fewest_across = yk_ceil_div(n, BLOCK_COLS);
+    int64_t least = INT64_MAX;
+    for (int64_t down = fewest_down; down < fewest_down + threads; down++) {
+        for (int64_t more = 0; more <= threads / (down - fewest_down + 1); more++) {
+            const int64_t rows = part_size(m, down, TILE_ROWS);
+            const int64_t cols = part_size(n, fewest_across + more, TILE_COLS);
+            const int64_t across = yk_ceil_div(n, cols), patches = yk_ceil_div(m, rows) * across;
+            const int64_t time = yk_ceil_div(patches, threads) *
+                                 (rows * cols + ROW_PACKING_COST * rows + COL_PACKING_COST * cols);
+            if (time < least)
+                best = (grid){rows, cols, best.depth, across, patches, best.is_staged};
+            least = YK_MIN(least, time);
+        }
+    }
+    return best;
+}
+
+/* Layer number `index` of a patch; an empty one past the last patch. */
+static layer layer_of(const yk_matmul_args *args, const grid *cut, int64_t patch, int64_t index)
+{
+    if (patch >= cut->patches)
+        return (layer){0};
+    return (layer){.rows = part_of((range){0, args->m}, cut->rows, patch / cut->across),
+                   .cols = part_of((range){0, args->n}, cut->cols, patch % cut->across),
+                   .ks = part_of((range){0, args->k}, cut->depth, index)};
+}
+
+static void compute_patch(const matmul_problem *problem, matmul_workspace *w, const grid *cut,
+                          int64_t patch)
+{
+    const yk_matmul_args *args = &problem->args;
+    const layer first = layer_of(args, cut, patch, 0);
+    const yk_matrix bias = {.data = (void *)args->bias, .dtype = args->out.dtype};
+    const destination result = {
+        .out = yk_matrix_from(args->out, first.rows.first, first.cols.first),
+        .bias = bias.data ? yk_matrix_from(bias, 0, first.cols.first) : bias,
+        .adds = args->accumulate};
+    destination to = cut->is_staged ? (destination){.out = {w->stage, YK_F32, BLOCK_COLS}} : result;
+    const int64_t layers = yk_ceil_div(args->k, cut->depth);
+    for (int64_t i = 0; i < layers; i++) {
+        const layer next = i + 1 < layers ? layer_of(args, cut, patch, i + 1)
+                                          : layer_of(args, cut, patch + omp_get_num_threads(), 0);
+        compute_layer(problem, w, layer_of(args, cut, patch, i), next, to);
+        to = (destination){.out = to.out, .adds = true};
+    }
+    if (cut->is_staged)
+        finish_rows(result, 0, 0, to.out, first.rows.count, first.cols.count);
+}
+
+static void solve(yk_cpu *cpu, const matmul_problem *problem)
+{
+    const yk_matmul_args *args = &problem->args;
+    if (args->m == 0 || args->n == 0)
+        return;
+    const int threads = threads_for(&cpu->device, (args->m + 4) * args->n * args->k / 16);
+    const grid cut = choose_grid(problem, threads);
+#pragma omp parallel for schedule(dynamic) num_threads(threads)
+    for (int64_t patch = 0; patch < cut.patches; patch++)
+        compute_patch(problem, (matmul_workspace *)cpu->packing + omp_get_thread_num(), &cut,
+                      patch);
 }
 
 void SIMD(packed_matmul)(yk_cpu *cpu, const yk_matmul_args *args)
 {
-    if (args->out.dtype == YK_F32 || args->k <= DEPTH) {
-        multiply_packed(cpu, args);
-        return;
-    }
-    /* Sums wait in fp32 between the layers of k, so that a 16-bit result is rounded only once. */
-    for (int64_t row = 0; row * STAGE_ROWS < args->m; row++)
-        for (int64_t col = 0; col * STAGE_COLS < args->n; col++)
-            multiply_in_stage(cpu, args, part_of((range){0, args->m}, STAGE_ROWS, row),
-                              part_of((range){0, args->n}, STAGE_COLS, col));
+    solve(cpu, &(matmul_problem){.args = *args, .arithmetic = &SIMD(float_arithmetic)});
+}
+
+void SIMD(quantized_matmul)(yk_device *device, const yk_quantized_matmul_args *args)
+{
+    const matmul_arithmetic *integers = SIMD(integer_arithmetic)(&args->b);
+    solve((yk_cpu *)device,
+          &(matmul_problem){.args = args->matmul,
+                            .quantized = &args->b,
+                            .arithmetic = integers ? integers : &SIMD(float_arithmetic)});
 }

@@ -21,9 +21,10 @@ INLINE void multiply_tile(float *out, int64_t out_stride, tile_operand a, const 
     vec sums[TILE_ROWS][2] = {0};
 #pragma GCC unroll 4
     for (int64_t k = 0; k < depth; k++, a.data += a.k_step, b += b_stride) {
-        __builtin_prefetch(b + 8 * b_stride);
-        if (LANES == 16)
+        if (LANES == 16) {
+            __builtin_prefetch(b + 8 * b_stride);
             __builtin_prefetch(b + 8 * b_stride + LANES);
+        }
         vec left = load_floats(b), right = load_floats(b + LANES);
         UNROLL
         for (int64_t row = 0; row < TILE_ROWS; row++) {
@@ -87,6 +88,14 @@ INLINE void transpose_square(vec rows[LANES])
 #endif
 }
 
+INLINE void store_transposed(float *to, int64_t stride, vec square[LANES])
+{
+    transpose_square(square);
+    UNROLL
+    for (int i = 0; i < LANES; i++)
+        store_floats(to + i * stride, square[i]);
+}
+
 /* Copies x[rows, cols] as fp32, and fills each row up to `width`, a multiple of LANES, with 0. */
 static inline void pack_rows(float *to, int64_t stride, yk_matrix x, int64_t rows, int64_t cols,
                              int64_t width)
@@ -103,16 +112,21 @@ static inline void pack_transposed(float *to, int64_t stride, yk_matrix x, int64
                                    int64_t cols, int64_t width)
 {
     for (int64_t first = 0; first < width; first += LANES) {
-        FOR_VECTORS (col, left, cols) {
-            vec square[LANES];
+        int64_t col = 0;
+        vec square[LANES];
+        /* Whole squares of fp32 have a loop of their own, which stays in registers. */
+        for (; x.dtype == YK_F32 && first + LANES <= rows && col + LANES <= cols; col += LANES) {
+            UNROLL
+            for (int i = 0; i < LANES; i++)
+                square[i] = load_floats((const float *)x.data + (first + i) * x.stride + col);
+            store_transposed(to + col * stride + first, stride, square);
+        }
+        for (; col < cols; col += LANES) {
             UNROLL
             for (int i = 0; i < LANES; i++)
                 square[i] =
-                    first + i < rows ? load(x, (first + i) * x.stride + col, left) : splat(0);
-            transpose_square(square);
-            UNROLL
-            for (int i = 0; i < LANES; i++)
-                store_floats(to + (col + i) * stride + first, square[i]);
+                    first + i < rows ? load(x, (first + i) * x.stride + col, cols - col) : splat(0);
+            store_transposed(to + col * stride + first, stride, square);
         }
     }
 }
