@@ -20,18 +20,17 @@ static int64_t outputs_of(const yk_param *weight)
 }
 
 /* out = layer(x) + residual, which may be absent or `out` itself. */
-static void apply_layer(yk_tape *t, yk_matrix out, yk_matrix x, int64_t rows, yk_affine layer,
+static void apply_layer(yk_tape *t, yk_matrix out, yk_matrix x, yk_extent rows, yk_affine layer,
                         yk_matrix residual)
 {
     const void *bias = NULL;
     if (layer.bias)
         bias = (out.dtype == YK_F32 ? yk_master : yk_working)(t, layer.bias).data;
     bool accumulate = residual.data == out.data;
-    yk_weight_matmul(t, layer.weight,
+    yk_weight_matmul(t, layer.weight, rows,
                      (yk_matmul_args){.out = out,
                                       .a = x,
                                       .bias = bias,
-                                      .m = rows,
                                       .n = outputs_of(layer.weight),
                                       .k = inputs_of(layer.weight),
                                       .b_transposed = !is_transposed(layer.weight),
@@ -57,12 +56,11 @@ static void add_weight_grad(yk_tape *t, const yk_param *weight, yk_matrix out_gr
 }
 
 static void compute_input_grad(yk_tape *t, const yk_param *weight, yk_matrix out_grad,
-                               yk_matrix x_grad, int64_t rows, bool accumulate)
+                               yk_matrix x_grad, yk_extent rows, bool accumulate)
 {
-    yk_weight_matmul(t, weight,
+    yk_weight_matmul(t, weight, rows,
                      (yk_matmul_args){.out = x_grad,
                                       .a = out_grad,
-                                      .m = rows,
                                       .n = inputs_of(weight),
                                       .k = outputs_of(weight),
                                       .b_transposed = is_transposed(weight),
@@ -70,21 +68,28 @@ static void compute_input_grad(yk_tape *t, const yk_param *weight, yk_matrix out
                      absent);
 }
 
-/* One use of an adapter. Its intermediate values are cheap, so the backward pass computes them
- * again. */
+/* One use of an adapter. Its dropout is as large as x, so the backward pass computes that again. */
 typedef struct {
     const yk_adapter *adapter;
-    int64_t rows;
+    yk_extent rows;
     yk_dropout_add_args dropout; /* of x. Its `out` is absent if the adapter has none. */
     yk_matrix input;             /* x after that dropout */
     yk_matrix low_rank;          /* scale * down(input) */
 } adapter_op;
 
+static int64_t ranks_before(const yk_param *weight, int adapter)
+{
+    int64_t sum = 0;
+    for (int i = 0; i < adapter; i++)
+        sum += weight->adapters[i].down->rows;
+    return sum;
+}
+
 static adapter_op open_adapter(yk_tape *t, const yk_linear_op *op, int index, int64_t first,
                                yk_extent rows)
 {
     const yk_tensor *x = op->x;
-    adapter_op a = {.adapter = &op->layer.weight->adapters[index], .rows = rows.count};
+    adapter_op a = {.adapter = &op->layer.weight->adapters[index], .rows = rows};
     if (x->value.data) /* the backward pass of a frozen adapter has no x, and needs none */
         a.input = yk_matrix_from(x->value, first, 0);
     if (a.adapter->dropout > 0) {
@@ -99,13 +104,14 @@ static adapter_op open_adapter(yk_tape *t, const yk_linear_op *op, int index, in
                                                              : x->rows.positions};
         a.input = a.dropout.out;
     }
-    a.low_rank = yk_tape_alloc(t, rows, a.adapter->down->rows, t->params->dtype);
+    if (op->low_ranks->value.data) /* likewise */
+        a.low_rank =
+            yk_matrix_from(op->low_ranks->value, first, ranks_before(op->layer.weight, index));
     return a;
 }
 
 static void close_adapter(yk_tape *t, const adapter_op *a)
 {
-    yk_tape_release(t, a->low_rank);
     yk_tape_release(t, a->dropout.out);
 }
 
@@ -115,12 +121,12 @@ static void compute_input(yk_tape *t, const adapter_op *a)
         YK_RUN(t, dropout_add, &a->dropout);
 }
 
-static void scale_low_rank(yk_tape *t, const adapter_op *a)
+static void scale_low_rank(yk_tape *t, const adapter_op *a, yk_matrix low_rank)
 {
     YK_RUN(t, dropout_add,
-           &(yk_dropout_add_args){.out = a->low_rank,
-                                  .x = a->low_rank,
-                                  .rows = a->rows,
+           &(yk_dropout_add_args){.out = low_rank,
+                                  .x = low_rank,
+                                  .rows = a->rows.count,
                                   .cols = a->adapter->down->rows,
                                   .factor = a->adapter->scale});
 }
@@ -128,17 +134,18 @@ static void scale_low_rank(yk_tape *t, const adapter_op *a)
 static void compute_low_rank(yk_tape *t, const adapter_op *a)
 {
     apply_layer(t, a->low_rank, a->input, a->rows, (yk_affine){.weight = a->adapter->down}, absent);
-    scale_low_rank(t, a);
+    scale_low_rank(t, a, a->low_rank);
 }
 
-/* `low_rank` holds its own gradient, and the dropout's result is overwritten with its own. */
-static void add_adapter_input_grad(yk_tape *t, const adapter_op *a, yk_matrix x_grad)
+/* The dropout's result is overwritten with its own gradient. */
+static void add_adapter_input_grad(yk_tape *t, const adapter_op *a, yk_matrix low_rank_grad,
+                                   yk_matrix x_grad)
 {
     if (!a->dropout.out.data) {
-        compute_input_grad(t, a->adapter->down, a->low_rank, x_grad, a->rows, true);
+        compute_input_grad(t, a->adapter->down, low_rank_grad, x_grad, a->rows, true);
         return;
     }
-    compute_input_grad(t, a->adapter->down, a->low_rank, a->dropout.out, a->rows, false);
+    compute_input_grad(t, a->adapter->down, low_rank_grad, a->dropout.out, a->rows, false);
     yk_dropout_add_args add = a->dropout;
     add.x = a->dropout.out;
     add.residual = x_grad;
@@ -156,20 +163,21 @@ static void adapter_backward(yk_tape *t, const adapter_op *a, yk_matrix out_grad
 {
     const yk_adapter *adapter = a->adapter;
     out_grad = yk_matrix_from(out_grad, 0, adapter->first_output);
-    if (is_adapter_trained(adapter))
-        compute_input(t, a);
-    if (yk_is_trained(adapter->up)) {
-        compute_low_rank(t, a);
-        add_weight_grad(t, adapter->up, out_grad, a->low_rank, a->rows);
-    }
+    if (yk_is_trained(adapter->up))
+        add_weight_grad(t, adapter->up, out_grad, a->low_rank, a->rows.count);
     if (!yk_is_trained(adapter->down) && !x_grad.data)
         return;
-    compute_input_grad(t, adapter->up, out_grad, a->low_rank, a->rows, false);
-    scale_low_rank(t, a);
-    if (yk_is_trained(adapter->down))
-        add_weight_grad(t, adapter->down, a->low_rank, a->input, a->rows);
+    const yk_matrix low_rank_grad =
+        yk_tape_alloc(t, a->rows, adapter->down->rows, t->params->dtype);
+    compute_input_grad(t, adapter->up, out_grad, low_rank_grad, a->rows, false);
+    scale_low_rank(t, a, low_rank_grad);
+    if (yk_is_trained(adapter->down)) {
+        compute_input(t, a);
+        add_weight_grad(t, adapter->down, low_rank_grad, a->input, a->rows.count);
+    }
     if (x_grad.data)
-        add_adapter_input_grad(t, a, x_grad);
+        add_adapter_input_grad(t, a, low_rank_grad, x_grad);
+    yk_tape_release(t, low_rank_grad);
 }
 
 /* Whether the weight or one of its adapters is trained. Those gradients read the layer's input. */
@@ -187,6 +195,11 @@ yk_linear_op yk_linear_op_of(yk_tape *t, yk_tensor *x, yk_affine layer)
     op.x->saved |= trains_a_matrix(layer.weight);
     for (int i = 0; i < layer.weight->adapter_count; i++)
         op.dropouts[i] = yk_tape_fixed_dropout(t, layer.weight->adapters[i].dropout);
+    if (layer.weight->adapter_count) {
+        const int64_t ranks = ranks_before(layer.weight, layer.weight->adapter_count);
+        op.low_ranks = yk_tape_tensor(t, x->rows, ranks, t->params->dtype);
+        op.low_ranks->saved = trains_a_matrix(layer.weight);
+    }
     return op;
 }
 
@@ -204,14 +217,13 @@ bool yk_linear_op_needs_grad(const yk_linear_op *op)
 void yk_linear_op_forward(yk_tape *t, const yk_linear_op *op, int64_t first, yk_extent rows,
                           yk_matrix out, yk_matrix residual)
 {
-    apply_layer(t, out, yk_matrix_from(op->x->value, first, 0), rows.count, op->layer, residual);
+    apply_layer(t, out, yk_matrix_from(op->x->value, first, 0), rows, op->layer, residual);
     for (int i = 0; i < op->layer.weight->adapter_count; i++) {
         const adapter_op a = open_adapter(t, op, i, first, rows);
         yk_matrix adapted = yk_matrix_from(out, 0, a.adapter->first_output);
         compute_input(t, &a);
         compute_low_rank(t, &a);
-        apply_layer(t, adapted, a.low_rank, rows.count, (yk_affine){.weight = a.adapter->up},
-                    adapted);
+        apply_layer(t, adapted, a.low_rank, rows, (yk_affine){.weight = a.adapter->up}, adapted);
         close_adapter(t, &a);
     }
 }
@@ -231,7 +243,7 @@ void yk_linear_op_backward(yk_tape *t, const yk_linear_op *op, int64_t first, yk
                         rows.count);
     if (x_grad.data) {
         x_grad = yk_matrix_from(x_grad, first, 0);
-        compute_input_grad(t, layer.weight, out_grad, x_grad, rows.count, accumulate);
+        compute_input_grad(t, layer.weight, out_grad, x_grad, rows, accumulate);
     }
     for (int i = 0; i < layer.weight->adapter_count; i++) {
         const adapter_op a = open_adapter(t, op, i, first, rows);

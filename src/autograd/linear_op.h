@@ -10,6 +10,7 @@ typedef struct {
     yk_tensor *source;                  /* its input, which gets the gradient */
     yk_tensor *x;                       /* the same in the model's dtype */
     yk_dropout dropouts[YK_MAX_PACKED]; /* its adapters' */
+    yk_tensor *low_ranks;               /* their inner results, side by side; NULL if it has none */
 } yk_linear_op;
 
 /* Converts x if need be, and saves it if a weight's gradient needs it. */

@@ -172,5 +172,7 @@ yk_tensor *yk_output_layer(yk_tape *t, yk_tensor *x, yk_affine layer, const yk_t
     /* Even if nothing is trained, since the backward function computes the loss. */
     yk_tape_record(out, true, output_backward, op);
     yk_tape_save(out, op.linear.x);
+    if (op.linear.low_ranks)
+        yk_tape_save(out, op.linear.low_ranks);
     return out;
 }

@@ -99,8 +99,24 @@ static bool has_quantized_matmul(const yk_device *device, yk_dtype dtype)
            (dtype == YK_F32 || !device->can_multiply[dtype]);
 }
 
-void yk_weight_matmul(yk_tape *t, const yk_param *weight, yk_matmul_args args, yk_matrix residual)
+static void multiply_quantized(yk_tape *t, yk_quantized_matmul_args args, int64_t most_rows)
 {
+    yk_device *device = t->params->device;
+    yk_quantized_matmul_args largest = args;
+    largest.matmul.m = most_rows;
+    const size_t size = device->backend->quantized_scratch_size(device, &largest);
+    const yk_matrix scratch =
+        yk_tape_alloc(t, yk_exactly(1), (int64_t)(size / sizeof(float)), YK_F32);
+    args.scratch = scratch.data;
+    count_flops(t, &args.matmul);
+    YK_RUN(t, quantized_matmul, &args);
+    yk_tape_release(t, scratch);
+}
+
+void yk_weight_matmul(yk_tape *t, const yk_param *weight, yk_extent rows, yk_matmul_args args,
+                      yk_matrix residual)
+{
+    args.m = rows.count;
     args.b = yk_working(t, weight);
     if (!yk_is_compressed(weight)) {
         yk_tape_matmul(t, &args, residual);
@@ -113,6 +129,5 @@ void yk_weight_matmul(yk_tape *t, const yk_param *weight, yk_matmul_args args, y
         dequantize_and_multiply(t, &matrix, (yk_matmul_add_args){args, residual});
         return;
     }
-    count_flops(t, &args);
-    YK_RUN(t, quantized_matmul, &(yk_quantized_matmul_args){.matmul = args, .b = matrix});
+    multiply_quantized(t, (yk_quantized_matmul_args){.matmul = args, .b = matrix}, rows.capacity);
 }

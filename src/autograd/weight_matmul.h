@@ -7,7 +7,9 @@
 /* Runs it and counts its FLOPs. `residual` must be absent unless the device has matmul_add. */
 void yk_tape_matmul(yk_tape *t, const yk_matmul_args *args, yk_matrix residual);
 
-/* The same where `b` is the weight, or its transpose if `b_transposed`. `args.b` is not read. */
-void yk_weight_matmul(yk_tape *t, const yk_param *weight, yk_matmul_args args, yk_matrix residual);
+/* The same where `b` is the weight, or its transpose if `b_transposed`. It fills in `args.b`, and
+ * `args.m` from `rows`. */
+void yk_weight_matmul(yk_tape *t, const yk_param *weight, yk_extent rows, yk_matmul_args args,
+                      yk_matrix residual);
 
 #endif

@@ -88,6 +88,8 @@ struct yk_backend {
 
     /* A fused kernel that only the CPU has, so the self-test has no case for it. */
     void (*quantized_matmul)(yk_device *, const yk_quantized_matmul_args *);
+    /* Follows no pointer, and never shrinks when m grows. */
+    size_t (*quantized_scratch_size)(yk_device *, const yk_quantized_matmul_args *);
 
     void (*copy)(yk_device *, const yk_copy_args *);
     void (*dequantize)(yk_device *, const yk_dequantize_args *);

@@ -339,6 +339,7 @@ typedef struct {
 typedef struct {
     yk_matmul_args matmul;
     yk_quantized_matrix b;
+    void *scratch; /* quantized_scratch_size() bytes */
 } yk_quantized_matmul_args;
 
 /* The norm of a residual sum. add.out is norm.x, in fp32, with one part. Nothing is in place. */

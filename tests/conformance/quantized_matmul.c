@@ -62,6 +62,13 @@ static bool is_all_int8(const yk_quantized_matrix *matrix)
     return true;
 }
 
+static void run(yk_matmul_args matmul, yk_quantized_matrix b)
+{
+    yk_quantized_matmul_args args = {.matmul = matmul, .b = b};
+    args.scratch = on_device(NULL, device->backend->quantized_scratch_size(device, &args));
+    device->backend->quantized_matmul(device, &args);
+}
+
 static void check_product(int64_t m, int64_t n, int64_t k)
 {
     const yk_dtype dtype = some_dtype(), out_dtype = maybe() ? dtype : YK_F32;
@@ -72,8 +79,16 @@ static void check_product(int64_t m, int64_t n, int64_t k)
     array *a = make_array(m, k, dtype, 1, ANY_LAYOUT);
     array *out = make_array(m, n, out_dtype, accumulate ? 1 : NAN, ANY_LAYOUT);
     array *bias = maybe() ? make_array(1, n, out_dtype, 1, ANY_LAYOUT) : NULL;
-    RUN(quantized_matmul,
-        {out->matrix, a->matrix, {0}, matrix_of(bias).data, m, n, k, false, transposed, accumulate},
+    run((yk_matmul_args){out->matrix,
+                         a->matrix,
+                         {0},
+                         matrix_of(bias).data,
+                         m,
+                         n,
+                         k,
+                         false,
+                         transposed,
+                         accumulate},
         matrix);
 
     /* Each term is at most 1, and is rounded by at most one part in 2^16. The errors are random. */
@@ -109,8 +124,10 @@ static float *multiply(const yk_quantized_matrix *b, bool transposed, float *a, 
                        int64_t n, int64_t k)
 {
     float *out = for_this_case((size_t)(m * n), sizeof *out);
-    RUN(quantized_matmul,
-        {{out, YK_F32, n}, {a, YK_F32, k}, {0}, NULL, m, n, k, false, transposed, false}, *b);
+    run(
+        (yk_matmul_args){
+            {out, YK_F32, n}, {a, YK_F32, k}, {0}, NULL, m, n, k, false, transposed, false},
+        *b);
     return out;
 }
 

@@ -55,20 +55,26 @@ INLINE gate activate(yk_activation function, vec x)
     return (gate){x * g.value, g.value + x * g.slope};
 }
 
-static void activate_row(const yk_activation_args *args, int64_t row)
+/* `is_plain` says that all matrices are fp32 and have whole vectors. The compiler then drops the
+ * tests for that, as it does the other functions. */
+INLINE void activate_row(const yk_activation_args *args, int64_t row, yk_activation function,
+                         bool is_plain)
 {
     yk_matrix out = row_of(args->out, row), x = row_of(args->x, row);
     yk_matrix out_grad = row_if_present(args->out_grad, row);
     yk_matrix gated = row_if_present(args->gated, row);
     yk_matrix gated_grad = row_if_present(args->gated_grad, row);
-    yk_activation function = args->function;
+    if (is_plain)
+        out.dtype = x.dtype = out_grad.dtype = gated.dtype = gated_grad.dtype = YK_F32;
+    const float scale = args->factor;
     yk_dropout dropout = args->dropout;
     uint32_t line = 0;
     if (dropout.threshold)
         line = yk_random_line(dropout.key, args->places[row], args->positions[row], 0);
-    FOR_VECTORS (col, left, args->cols) {
+    FOR_VECTORS (col, rest, args->cols) {
+        const int64_t left = is_plain ? LANES : rest;
         gate f = activate(function, load(x, col, left));
-        vec other = gated.data ? load(gated, col, left) : splat(1), factor = splat(args->factor);
+        vec other = gated.data ? load(gated, col, left) : splat(1), factor = splat(scale);
         if (dropout.threshold)
             factor *= dropout_factors(dropout, line, col);
         if (!out_grad.data) {
@@ -82,9 +88,24 @@ static void activate_row(const yk_activation_args *args, int64_t row)
     }
 }
 
+static void activate_any_row(const yk_activation_args *args, int64_t row)
+{
+    const bool is_plain = args->cols % LANES == 0 && args->out.dtype == YK_F32 &&
+                          args->x.dtype == YK_F32 && args->out_grad.dtype == YK_F32 &&
+                          args->gated.dtype == YK_F32 && args->gated_grad.dtype == YK_F32;
+    if (is_plain && args->function == YK_SILU)
+        activate_row(args, row, YK_SILU, true);
+    else if (is_plain && args->function == YK_GELU_TANH)
+        activate_row(args, row, YK_GELU_TANH, true);
+    else if (is_plain && args->function == YK_GELU_ERF)
+        activate_row(args, row, YK_GELU_ERF, true);
+    else
+        activate_row(args, row, args->function, false);
+}
+
 void SIMD(activation)(yk_device *device, const yk_activation_args *args)
 {
 #pragma omp parallel for num_threads(threads_for(device, args->rows * args->cols))
     for (int64_t row = 0; row < args->rows; row++)
-        activate_row(args, row);
+        activate_any_row(args, row);
 }

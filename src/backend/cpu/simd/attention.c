@@ -76,8 +76,9 @@ static void multiply(float *out, int64_t out_stride, tile_operand a, const float
             float *tile = out + row * out_stride + col;
             tile_operand rows = {
                 .data = a.data + row * a.row_step, .row_step = a.row_step, .k_step = a.k_step};
-            multiply_tile(tile, out_stride, rows, b + col, b_stride, k, accumulate ? tile : NULL,
-                          out_stride);
+            vec sums[TILE_ROWS][2] = {0};
+            add_products(sums, rows, b + col, b_stride, k);
+            store_tile(tile, out_stride, sums, accumulate ? tile : NULL, out_stride);
         }
     }
 }

@@ -49,6 +49,7 @@ void SIMD(adafactor)(yk_device *device, const yk_adafactor_args *args);
 double SIMD(measure_flops)(int threads);
 void SIMD(packed_matmul)(yk_cpu *cpu, const yk_matmul_args *args);
 void SIMD(quantized_matmul)(yk_device *device, const yk_quantized_matmul_args *args);
+size_t SIMD(quantized_scratch_size)(yk_device *device, const yk_quantized_matmul_args *args);
 size_t SIMD(packing_size)(int threads);
 
 #endif

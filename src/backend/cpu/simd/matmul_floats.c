@@ -63,41 +63,74 @@ static void interleave(float *panels, yk_matrix a, int64_t rows, int64_t readabl
     }
 }
 
-static tile_operand pack_a(const matmul_problem *problem, matmul_workspace *w, range rows, range ks)
+/* Six rows can be read where they lie. Twelve could all fall into one set of the L1 cache. */
+static bool packs_a(const matmul_problem *problem)
+{
+    return TILE_ROWS > 6 || problem->args.a_transposed || problem->args.a.dtype != YK_F32;
+}
+
+static panel_group find_panels(const matmul_problem *problem, float *room, bool are_packed,
+                               range rows, range ks)
 {
     const yk_matmul_args *args = &problem->args;
     if (args->a_transposed) {
-        interleave(w->panels, yk_matrix_from(args->a, ks.first, rows.first), rows.count,
-                   args->m - rows.first, ks.count);
-        return (tile_operand){.data = w->panels, .row_step = 1, .k_step = TILE_ROWS};
+        if (!are_packed)
+            interleave(room, yk_matrix_from(args->a, ks.first, rows.first), rows.count,
+                       args->m - rows.first, ks.count);
+        return (panel_group){{room, .row_step = 1, .k_step = TILE_ROWS}, TILE_ROWS * ROW_STEP};
     }
     const yk_matrix a = yk_matrix_from(args->a, rows.first, ks.first);
-#ifndef NODIRECT
-    if (LANES < 16 && a.dtype == YK_F32 && rows.count % TILE_ROWS == 0)
-        return (tile_operand){.data = a.data, .row_step = a.stride, .k_step = 1};
-#endif
-    pack_rows(w->panels, ROW_STEP, a, rows.count, ks.count, yk_round_up(ks.count, LANES));
-    return (tile_operand){.data = w->panels, .row_step = ROW_STEP, .k_step = 1};
+    /* A last panel that is cut short would be read past its end. */
+    if (!packs_a(problem) && rows.count % TILE_ROWS == 0)
+        return (panel_group){{a.data, .row_step = a.stride, .k_step = 1}, TILE_ROWS * a.stride};
+    if (!are_packed)
+        pack_rows(room, ROW_STEP, a, rows.count, ks.count, yk_round_up(ks.count, LANES));
+    return (panel_group){{room, .row_step = ROW_STEP, .k_step = 1}, TILE_ROWS * ROW_STEP};
+}
+
+static prefetcher locate_a(const matmul_problem *problem, range rows, range ks)
+{
+    const yk_matrix a = problem->args.a;
+    if (problem->args.a_transposed)
+        return prefetcher_of(yk_matrix_from(a, ks.first, rows.first), ks.count, rows.count);
+    return prefetcher_of(yk_matrix_from(a, rows.first, ks.first), rows.count, ks.count);
+}
+
+INLINE void multiply_row(const matmul_workspace *w, const tile_row *tiles, lookahead *ahead,
+                         int64_t row_step, int64_t k_step)
+{
+    for (int64_t strip = 0; strip < tiles->strips; strip++) {
+        tile_operand a = {tiles->panel.data, row_step, k_step};
+        const float *b = w->strips + (tiles->first_strip + strip) * STRIP_SIZE;
+        float *out = tiles->out + strip * TILE_COLS;
+        vec sums[TILE_ROWS][2] = {0};
+        prefetch_tile(out, tiles->out_stride);
+        int64_t left = tiles->depth;
+        for (; left >= PREFETCH_PERIOD; left -= PREFETCH_PERIOD) {
+            look_ahead(ahead);
+            add_products(sums, a, b, TILE_COLS, PREFETCH_PERIOD);
+            a.data += PREFETCH_PERIOD * k_step;
+            b += PREFETCH_PERIOD * TILE_COLS;
+        }
+        for (; left > 0; left--, a.data += k_step, b += TILE_COLS)
+            add_products(sums, a, b, TILE_COLS, 1);
+        store_tile(out, tiles->out_stride, sums, tiles->addend + strip * TILE_COLS,
+                   tiles->addend_stride);
+    }
 }
 
 /* Constant steps let the compiler address the whole panel from one register. */
-static void multiply(const matmul_workspace *w, const tile_job *job)
+static void multiply(const matmul_workspace *w, const tile_row *tiles, lookahead *ahead)
 {
-    const float *strip = w->strips + job->col / TILE_COLS * STRIP_SIZE;
-    const tile_operand a = job->panel;
-    if (a.k_step != 1)
-        multiply_tile(job->out, job->out_stride,
-                      (tile_operand){a.data + job->row * ROW_STEP, 1, TILE_ROWS}, strip, TILE_COLS,
-                      job->depth, job->addend, job->addend_stride);
-    else if (a.row_step == ROW_STEP)
-        multiply_tile(job->out, job->out_stride,
-                      (tile_operand){a.data + job->row * ROW_STEP, ROW_STEP, 1}, strip, TILE_COLS,
-                      job->depth, job->addend, job->addend_stride);
+    if (tiles->panel.k_step != 1)
+        multiply_row(w, tiles, ahead, 1, TILE_ROWS);
     else
-        multiply_tile(job->out, job->out_stride,
-                      (tile_operand){a.data + job->row * a.row_step, a.row_step, 1}, strip,
-                      TILE_COLS, job->depth, job->addend, job->addend_stride);
+        multiply_row(w, tiles, ahead, TILE_ROWS <= 6 ? tiles->panel.row_step : ROW_STEP, 1);
 }
 
-const matmul_arithmetic SIMD(float_arithmetic) = {
-    .depth = DEPTH, .pack_b = pack_b, .pack_a = pack_a, .multiply = multiply};
+const matmul_arithmetic SIMD(float_arithmetic) = {.most_depth = DEPTH,
+                                                  .pack_b = pack_b,
+                                                  .packs_a = packs_a,
+                                                  .find_panels = find_panels,
+                                                  .locate_a = locate_a,
+                                                  .multiply = multiply};

@@ -6,10 +6,13 @@
 #include "backend/cpu/simd/matmul.h"
 
 enum {
-    LARGEST = INT16_MAX,
-    INTEGER_DEPTH = 512, /* the most products of LARGEST and -128 that fit 32 bits */
+    INTEGER_DEPTH = 576,
+    LARGEST = INT32_MAX / (128 * INTEGER_DEPTH), /* of a, so that no sum overflows */
+    /* The scratch has a rounded row of a for each layer: its words, and after them its scale. */
+    ROW_WORDS = INTEGER_DEPTH / 2,
+    ROUNDED_STEP = ROW_WORDS + LINE,
 };
-_Static_assert(INTEGER_DEPTH <= 2 * DEPTH, "a layer fits the workspace");
+_Static_assert((int)ROW_WORDS <= (int)DEPTH && LARGEST <= INT16_MAX, "a layer fits");
 
 /* Below this, a row's scale would overflow. */
 #define SMALLEST_RANGE 1e-30f
@@ -79,10 +82,11 @@ static void pack_transposed_b(const matmul_problem *problem, matmul_workspace *w
 static void pack_plain_b(const matmul_problem *problem, matmul_workspace *w, range ks, range cols)
 {
     for (int64_t k = 0; k < ks.count; k += 2) {
-        const int8_t *even = weight_row(problem, ks.first + k, cols.first, &w->k_scales[k]);
+        float scale;
+        const int8_t *even = weight_row(problem, ks.first + k, cols.first, &scale);
         const int8_t *odd = even; /* past the end, where a has a zero */
         if (k + 1 < ks.count)
-            odd = weight_row(problem, ks.first + k + 1, cols.first, &w->k_scales[k + 1]);
+            odd = weight_row(problem, ks.first + k + 1, cols.first, &scale);
         float *to = w->strips + k / 2 * TILE_COLS;
         FOR_VECTORS (col, left, cols.count) {
             const uvec low = (uvec)load_bytes(even + col, left) & 0xFFFF;
@@ -112,15 +116,13 @@ INLINE ivec larger_magnitude(ivec largest, vec x)
 #endif
 }
 
-/* Returns the scale that undoes the rounding. It is not finite if an element is not. */
-INLINE float round_row(float *words, yk_matrix row, const float *k_scales, int64_t depth)
+/* The row's scale, which undoes the rounding, is not finite if an element is not. */
+INLINE void round_row(float *words, yk_matrix row, const float *k_scales, int64_t depth)
 {
     float values[INTEGER_DEPTH + LANES];
     ivec sizes = {0};
     FOR_VECTORS (k, left, depth) {
-        vec x = load(row, k, left);
-        if (k_scales)
-            x = first_lanes(x * load_floats(k_scales + k), left, 0);
+        const vec x = load(row, k, left) * load_floats(k_scales + k);
         sizes = larger_magnitude(sizes, x);
         store_floats(values + k, x);
     }
@@ -133,30 +135,68 @@ INLINE float round_row(float *words, yk_matrix row, const float *k_scales, int64
         largest.bits = YK_MAX(largest.bits, sizes[i]);
 
     const float factor = LARGEST / largest.value, round_to_integer = 0x1.8p23f;
-    const ivec zero = (ivec)splat(round_to_integer);
+    const uvec zero = (uvec)splat(round_to_integer);
     for (int64_t k = 0; k < depth; k += 2 * LANES) {
-        const vec first = load_floats(values + k) * factor + round_to_integer;
-        const vec second = load_floats(values + k + LANES) * factor + round_to_integer;
-        store_floats(words + k / 2, (vec)pair_neighbours((ivec)first - zero, (ivec)second - zero));
+        const uvec first = (uvec)(load_floats(values + k) * factor + round_to_integer) - zero;
+        const uvec second =
+            (uvec)(load_floats(values + k + LANES) * factor + round_to_integer) - zero;
+        store_floats(words + k / 2, (vec)pair_neighbours((ivec)first, (ivec)second));
     }
-    return largest.value * (1.0f / LARGEST);
+    words[ROW_WORDS] = largest.value * (1.0f / LARGEST);
 }
 
-static tile_operand pack_a(const matmul_problem *problem, matmul_workspace *w, range rows, range ks)
+static float *rounded_row(const matmul_problem *problem, int64_t row, int64_t k)
 {
-    for (int64_t i = 0; i < rows.count; i++) {
-        const yk_matrix row = yk_matrix_from(problem->args.a, rows.first + i, ks.first);
-        float *words = w->panels + i * ROW_STEP;
-        w->row_scales[i] = problem->args.b_transposed
-                               ? round_row(words, row, NULL, ks.count)
-                               : round_row(words, row, w->k_scales, ks.count);
+    const int64_t rows = yk_round_up(problem->args.m, TILE_ROWS);
+    return (float *)problem->scratch + (k / problem->depth * rows + row) * ROUNDED_STEP;
+}
+
+static void round_a(const matmul_problem *problem)
+{
+    const yk_matmul_args *args = &problem->args;
+    for (int64_t k = 0; k < args->k; k += problem->depth) {
+        const int64_t depth = YK_MIN(problem->depth, args->k - k);
+        float k_scales[INTEGER_DEPTH];
+        for (int64_t i = 0; i < INTEGER_DEPTH; i++)
+            k_scales[i] = 1;
+        for (int64_t i = 0; i < depth && !args->b_transposed; i++)
+            weight_row(problem, k + i, 0, &k_scales[i]);
+#pragma omp for schedule(static) nowait
+        for (int64_t row = 0; row < yk_round_up(args->m, TILE_ROWS); row++) {
+            float *words = rounded_row(problem, row, k);
+            if (row < args->m)
+                round_row(words, yk_matrix_from(args->a, row, k), k_scales, depth);
+            else
+                memset(words, 0, ROUNDED_STEP * sizeof *words);
+        }
     }
-    return (tile_operand){.data = w->panels, .row_step = ROW_STEP, .k_step = 1};
+#pragma omp barrier
+}
+
+static bool packs_a(const matmul_problem *problem)
+{
+    (void)problem; /* round_a() has done so */
+    return false;
+}
+
+// NOLINTNEXTLINE(readability-non-const-parameter): the table's type
+static panel_group find_panels(const matmul_problem *problem, float *room, bool are_packed,
+                               range rows, range ks)
+{
+    (void)room, (void)are_packed;
+    return (panel_group){{rounded_row(problem, rows.first, ks.first), ROUNDED_STEP, 1},
+                         TILE_ROWS * ROUNDED_STEP};
+}
+
+static prefetcher locate_a(const matmul_problem *problem, range rows, range ks)
+{
+    return prefetcher_of(floats(rounded_row(problem, rows.first, ks.first)), 1,
+                         rows.count * ROUNDED_STEP);
 }
 
 /* sums[0] and sums[1] gain the products of a word of a with the words of `left` and `right`. This
  * is assembly because compilers spill the sums, and since the build does not assume VNNI. */
-INLINE void add_products(ivec sums[2], int32_t word, ivec left, ivec right, bool has_vnni)
+INLINE void add_word_products(ivec sums[2], int32_t word, ivec left, ivec right, bool has_vnni)
 {
     ivec a = word - (ivec){0};
 #if defined(HAS_AVX512) || defined(HAS_AVX2)
@@ -186,50 +226,61 @@ INLINE void add_products(ivec sums[2], int32_t word, ivec left, ivec right, bool
 #endif
 }
 
-INLINE void multiply_integers(const matmul_workspace *w, const tile_job *job, bool has_vnni)
+INLINE void add_integer_products(ivec sums[TILE_ROWS][2], const float *a, const float *b,
+                                 int64_t words, bool has_vnni)
 {
-    const float *a = w->panels + job->row * ROW_STEP;
-    const float *b = w->strips + job->col / TILE_COLS * STRIP_SIZE;
-    const float *end = a + yk_ceil_div(job->depth, 2);
-    ivec sums[TILE_ROWS][2] = {0};
 #pragma GCC unroll 4
-    for (; a < end; a++, b += TILE_COLS) {
+    for (int64_t k = 0; k < words; k++, a++, b += TILE_COLS) {
         const ivec left = (ivec)load_floats(b), right = (ivec)load_floats(b + LANES);
         UNROLL
         for (int64_t row = 0; row < TILE_ROWS; row++) {
             int32_t word;
-            memcpy(&word, a + row * ROW_STEP, sizeof word);
-            add_products(sums[row], word, left, right, has_vnni);
+            memcpy(&word, a + row * ROUNDED_STEP, sizeof word);
+            add_word_products(sums[row], word, left, right, has_vnni);
         }
     }
-    static const float zeros[TILE_COLS];
-    tile_job to = *job;
-    if (!to.addend) {
-        to.addend = zeros;
-        to.addend_stride = 0;
-    }
-    UNROLL
-    for (int64_t row = 0; row < TILE_ROWS; row++) {
+}
+
+INLINE void multiply_row(const matmul_workspace *w, const tile_row *tiles, lookahead *ahead,
+                         bool has_vnni)
+{
+    const float *a = tiles->panel.data;
+    const int64_t words = yk_ceil_div(tiles->depth, 2);
+    for (int64_t strip = 0; strip < tiles->strips; strip++) {
+        const float *b = w->strips + (tiles->first_strip + strip) * STRIP_SIZE;
+        const float *col_scales = w->col_scales + (tiles->first_strip + strip) * TILE_COLS;
+        float *out = tiles->out + strip * TILE_COLS;
+        const float *addend = tiles->addend + strip * TILE_COLS;
+        ivec sums[TILE_ROWS][2] = {0};
+        prefetch_tile(out, tiles->out_stride);
+        int64_t k = 0;
+        for (; k + PREFETCH_PERIOD <= words; k += PREFETCH_PERIOD) {
+            look_ahead(ahead);
+            add_integer_products(sums, a + k, b + k * TILE_COLS, PREFETCH_PERIOD, has_vnni);
+        }
+        for (; k < words; k++)
+            add_integer_products(sums, a + k, b + k * TILE_COLS, 1, has_vnni);
         UNROLL
-        for (int64_t half = 0; half < 2; half++) {
-            const int64_t col = half * LANES;
-            const vec scale =
-                w->row_scales[to.row + row] * load_floats(w->col_scales + to.col + col);
-            const vec start = load_floats(to.addend + row * to.addend_stride + col);
-            store_floats(to.out + row * to.out_stride + col,
-                         __builtin_convertvector(sums[row][half], vec) * scale + start);
+        for (int64_t row = 0; row < TILE_ROWS; row++) {
+            UNROLL
+            for (int64_t col = 0; col < TILE_COLS; col += LANES) {
+                const vec scale = a[row * ROUNDED_STEP + ROW_WORDS] * load_floats(col_scales + col);
+                store_floats(out + row * tiles->out_stride + col,
+                             __builtin_convertvector(sums[row][col / LANES], vec) * scale +
+                                 load_floats(addend + row * tiles->addend_stride + col));
+            }
         }
     }
 }
 
-static void multiply(const matmul_workspace *w, const tile_job *job)
+static void multiply(const matmul_workspace *w, const tile_row *tiles, lookahead *ahead)
 {
-    multiply_integers(w, job, false);
+    multiply_row(w, tiles, ahead, false);
 }
 
-static void multiply_by_vnni(const matmul_workspace *w, const tile_job *job)
+static void multiply_by_vnni(const matmul_workspace *w, const tile_row *tiles, lookahead *ahead)
 {
-    multiply_integers(w, job, true);
+    multiply_row(w, tiles, ahead, true);
 }
 
 static bool has_vnni(void)
@@ -245,10 +296,20 @@ static bool has_vnni(void)
 
 const matmul_arithmetic *SIMD(integer_arithmetic)(const yk_quantized_matrix *matrix)
 {
-    static const matmul_arithmetic kinds[2] = {{INTEGER_DEPTH, pack_b, pack_a, multiply},
-                                               {INTEGER_DEPTH, pack_b, pack_a, multiply_by_vnni}};
+    static const matmul_arithmetic kinds[2] = {
+        {INTEGER_DEPTH, round_a, pack_b, packs_a, find_panels, locate_a, multiply},
+        {INTEGER_DEPTH, round_a, pack_b, packs_a, find_panels, locate_a, multiply_by_vnni}};
     for (int i = 0; i < matrix->part_count; i++)
         if (matrix->parts[i].shape.quantization != YK_INT8)
             return NULL;
     return LANES > 4 ? &kinds[has_vnni()] : NULL;
+}
+
+size_t SIMD(quantized_scratch_size)(yk_device *device, const yk_quantized_matmul_args *args)
+{
+    (void)device;
+    if (!SIMD(integer_arithmetic)(&args->b))
+        return 0;
+    const int64_t layers = yk_ceil_div(args->matmul.k, INTEGER_DEPTH);
+    return (size_t)(layers * yk_round_up(args->matmul.m, TILE_ROWS)) * ROUNDED_STEP * sizeof(float);
 }

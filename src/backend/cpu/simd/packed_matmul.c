@@ -7,15 +7,13 @@
 
 #include "backend/cpu/simd/matmul.h"
 
-#ifndef MR
-#define MR 22
-#endif
 enum {
-    MOST_PATCH_ROWS = MR * GROUP_ROWS,
-    LINE_BYTES = LINE * sizeof(float),
+    MOST_PATCH_BLOCKS = 4,  /* side by side, which share their packed panels */
+    PREFETCHING_GROUPS = 5, /* the last of a block, whose tiles suffice to fetch the next one */
     /* Packing a row of a takes about as long as multiplying it by this many columns, and so on. */
-    ROW_PACKING_COST = 4,
-    COL_PACKING_COST = 12,
+    ROW_PACKING_COST = 16,
+    ROW_READING_COST = 2,
+    COL_PACKING_COST = 16,
 };
 
 size_t SIMD(packing_size)(int threads)
@@ -35,247 +33,230 @@ static int64_t part_size(int64_t total, int64_t count, int64_t multiple)
     return yk_round_up(yk_ceil_div(total, count), multiple);
 }
 
-/* Walks over the cache lines of some rows of memory. */
-typedef struct {
-    const char *row;
-    int64_t stride, width; /* in bytes */
-    int64_t rows, at;      /* how many rows are left, and the byte in the first */
-    int64_t pace;          /* lines for each tile */
-} prefetcher;
-
-static prefetcher prefetcher_of(const void *data, int64_t stride, int64_t rows, int64_t width,
-                                int64_t tiles)
-{
-    const int64_t lines = YK_MAX(rows, 0) * yk_ceil_div(width, LINE_BYTES);
-    return (prefetcher){data, stride, width, rows, 0, yk_ceil_div(lines, tiles)};
-}
-
-static prefetcher prefetcher_of_matrix(yk_matrix matrix, range rows, range cols, int64_t tiles)
-{
-    const int64_t size = (int64_t)yk_dtype_size(matrix.dtype);
-    if (rows.count <= 0 || cols.count <= 0)
-        return (prefetcher){0};
-    return prefetcher_of(yk_matrix_from(matrix, rows.first, cols.first).data, matrix.stride * size,
-                         rows.count, cols.count * size, tiles);
-}
-
-static prefetcher prefetcher_of_a(const yk_matmul_args *args, range rows, range ks, int64_t tiles)
-{
-    return args->a_transposed ? prefetcher_of_matrix(args->a, ks, rows, tiles)
-                              : prefetcher_of_matrix(args->a, rows, ks, tiles);
-}
-
-static prefetcher prefetcher_of_b(const matmul_problem *problem, range ks, range cols,
-                                  int64_t tiles)
+/* Of a quantized b, it finds only what lies in one part. */
+static prefetcher locate_b(const matmul_problem *problem, range ks, range cols)
 {
     range rows = problem->args.b_transposed ? cols : ks;
     cols = problem->args.b_transposed ? ks : cols;
-    if (!problem->quantized || rows.count <= 0 || cols.count <= 0)
-        return prefetcher_of_matrix(problem->args.b, rows, cols, tiles);
+    if (!problem->quantized)
+        return prefetcher_of(yk_matrix_from(problem->args.b, rows.first, cols.first), rows.count,
+                             cols.count);
     const yk_quantized_tensor *part = part_with(problem->quantized, &rows.first);
     const yk_quantized_shape shape = part->shape;
-    rows.count = YK_MIN(rows.count, shape.rows - rows.first);
-    if (shape.quantization == YK_UNQUANTIZED)
-        return prefetcher_of_matrix((yk_matrix){part->values, shape.dtype, shape.cols}, rows, cols,
-                                    tiles);
-    const int64_t per_byte = shape.quantization == YK_INT8 ? 1 : 2;
-    return prefetcher_of((char *)part->values + (rows.first * shape.cols + cols.first) / per_byte,
-                         shape.cols / per_byte, rows.count, cols.count / per_byte, tiles);
+    const int64_t bits = shape.quantization == YK_UNQUANTIZED
+                             ? 8 * (int64_t)yk_dtype_size(shape.dtype)
+                         : shape.quantization == YK_INT8 ? 8
+                                                         : 4;
+    return (prefetcher){.row = (char *)part->values +
+                               (rows.first * shape.cols + cols.first) * bits / 8,
+                        .stride = shape.cols * bits / 8,
+                        .width = cols.count * bits / 8,
+                        .rows = YK_MIN(rows.count, shape.rows - rows.first)};
 }
 
-INLINE void prefetch_some(prefetcher *p)
-{
-    for (int64_t i = 0; i < p->pace && p->rows > 0; i++) {
-        __builtin_prefetch(p->row + p->at, 0, 2);
-        p->at += LINE_BYTES;
-        if (p->at >= p->width) {
-            p->at = 0;
-            p->rows--;
-            p->row += p->rows ? p->stride : 0;
-        }
-    }
-}
-
-/* One layer of one patch. */
+/* What a thread does with one packed block of b. */
 typedef struct {
     range rows, cols, ks;
-} layer;
+    bool has_panels; /* the step before it has packed the same ones */
+} step;
 
-/* Where a layer's sums go. Both matrices start at the patch. */
+/* Where a step's sums go. Both matrices start at its first row and column. */
 typedef struct {
     yk_matrix out, bias; /* the bias may be absent */
     bool adds;           /* to what `out` has */
 } destination;
 
-/* out = sums + bias, plus the old `out`. The order is that of a whole tile's sums. */
-static void finish_rows(destination to, int64_t first_row, int64_t first_col, yk_matrix sums,
-                        int64_t rows, int64_t cols)
+/* What a result starts from, at one place. */
+INLINE vec start_of(destination to, int64_t row, int64_t col, int64_t left)
 {
-    for (int64_t row = 0; row < rows; row++) {
-        const yk_matrix out = yk_matrix_from(to.out, first_row + row, first_col);
-        FOR_VECTORS (col, left, cols) {
-            vec sum = load_floats((float *)row_of(sums, row).data + col);
-            if (to.bias.data)
-                sum += load(to.bias, first_col + col, left);
-            if (to.adds)
-                sum += load(out, col, left);
-            store(out, col, left, sum);
-        }
-    }
+    const vec old = to.adds ? load(row_of(to.out, row), col, left) : splat(0);
+    return to.bias.data ? old + load(to.bias, col, left) : old;
 }
 
 /* A tile that is cut short, or that is not simply stored as fp32, goes through a buffer. It takes
  * its addend there too, so that it is rounded as a whole tile is. */
 static void compute_buffered_tile(const matmul_problem *problem, const matmul_workspace *w,
-                                  tile_job job, destination to, int64_t row, int64_t rows,
+                                  tile_row tile, lookahead *ahead, destination to, range rows,
                                   int64_t cols)
 {
-    float tile[TILE_ROWS][TILE_COLS] = {0};
-    const yk_matrix buffer = {tile, YK_F32, TILE_COLS};
-    const yk_matrix out = yk_matrix_from(to.out, row, job.col);
-    for (int64_t i = 0; i < rows; i++) {
-        FOR_VECTORS (col, left, cols) {
-            vec start = to.adds ? load(row_of(out, i), col, left) : splat(0);
-            if (to.bias.data)
-                start += load(to.bias, job.col + col, left);
-            store_floats(&tile[i][col], start);
-        }
-    }
-    job.addend = job.out = tile[0];
-    job.addend_stride = job.out_stride = TILE_COLS;
-    problem->arithmetic->multiply(w, &job);
-    finish_rows((destination){.out = out}, 0, 0, buffer, rows, cols);
+    float buffer[TILE_ROWS][TILE_COLS] = {0};
+    const int64_t first_col = tile.first_strip * TILE_COLS;
+    cols = YK_MIN(TILE_COLS, cols - first_col);
+    for (int64_t i = 0; i < rows.count; i++)
+        FOR_VECTORS (col, left, cols)
+            store_floats(&buffer[i][col], start_of(to, rows.first + i, first_col + col, left));
+    tile.strips = 1;
+    tile.addend = tile.out = buffer[0];
+    tile.addend_stride = tile.out_stride = TILE_COLS;
+    problem->arithmetic->multiply(w, &tile, ahead);
+    for (int64_t i = 0; i < rows.count; i++)
+        FOR_VECTORS (col, left, cols)
+            store(row_of(to.out, rows.first + i), first_col + col, left,
+                  load_floats(&buffer[i][col]));
 }
 
-/* Multiplies a packed group of rows, which starts at `first_row` of the patch, by the block. */
-static void compute_group(const matmul_problem *problem, const matmul_workspace *w, tile_job job,
-                          destination to, range rows, int64_t cols, prefetcher ahead[2])
+/* Multiplies one panel, which has those rows of the step, by the packed block. */
+static void compute_panel(const matmul_problem *problem, const matmul_workspace *w, tile_row tiles,
+                          lookahead *ahead, destination to, range rows, int64_t cols)
 {
-    const bool is_plain = to.out.dtype == YK_F32 && !(to.adds && to.bias.data);
-    prefetcher next_a = ahead[0], next_b = ahead[1];
-    job.out_stride = to.out.stride;
-    job.addend_stride = to.adds ? to.out.stride : 0;
-    for (job.row = 0; job.row < rows.count; job.row += TILE_ROWS) {
-        const int64_t row = rows.first + job.row, height = YK_MIN(TILE_ROWS, rows.count - job.row);
-        for (job.col = 0; job.col < cols; job.col += TILE_COLS) {
-            prefetch_some(&next_a);
-            prefetch_some(&next_b);
-            if (!is_plain || height < TILE_ROWS || cols - job.col < TILE_COLS) {
-                compute_buffered_tile(problem, w, job, to, row, height,
-                                      YK_MIN(TILE_COLS, cols - job.col));
-                continue;
-            }
-            job.out = (float *)to.out.data + row * to.out.stride + job.col;
-            job.addend = to.adds ? job.out : to.bias.data ? (float *)to.bias.data + job.col : NULL;
-            UNROLL
-            for (int64_t i = 0; i < TILE_ROWS; i++)
-                for (int64_t at = TILE_COLS - 1; at >= 0; at -= LINE)
-                    __builtin_prefetch(job.out + i * job.out_stride + at, 1, 2);
-            problem->arithmetic->multiply(w, &job);
-        }
+    static const float zeros[BLOCK_COLS];
+    if (rows.count == TILE_ROWS && to.out.dtype == YK_F32 && !(to.adds && to.bias.data)) {
+        tiles.strips = cols / TILE_COLS;
+        tiles.out = row_of(to.out, rows.first).data;
+        tiles.out_stride = to.out.stride;
+        tiles.addend = to.adds ? tiles.out : to.bias.data ? to.bias.data : zeros;
+        tiles.addend_stride = to.adds ? to.out.stride : 0;
+        problem->arithmetic->multiply(w, &tiles, ahead);
     }
-    ahead[1] = next_b;
+    for (tiles.first_strip = tiles.strips; tiles.first_strip * TILE_COLS < cols;
+         tiles.first_strip++)
+        compute_buffered_tile(problem, w, tiles, ahead, to, rows, cols);
 }
 
-/* `next` is the layer that this thread will probably take after it, and may be empty. */
-static void compute_layer(const matmul_problem *problem, matmul_workspace *w, layer now, layer next,
-                          destination to)
+static prefetcher locate_group(const matmul_problem *problem, const matmul_workspace *w, step of,
+                               int64_t group)
 {
-    const int64_t strips = yk_ceil_div(now.cols.count, TILE_COLS);
-    prefetcher ahead[2];
-    ahead[1] = prefetcher_of_b(problem, next.ks, next.cols,
-                               strips * yk_ceil_div(now.rows.count, TILE_ROWS));
-    problem->arithmetic->pack_b(problem, w, now.ks, now.cols);
-    for (int64_t group = 0; group * GROUP_ROWS < now.rows.count; group++) {
+    const range rows = part_of(of.rows, GROUP_ROWS, group);
+    if (!of.has_panels || !problem->arithmetic->packs_a(problem))
+        return problem->arithmetic->locate_a(problem, rows, of.ks);
+    return prefetcher_of(floats(w->panels + group * GROUP_ROWS * ROW_STEP), 1,
+                         rows.count * ROW_STEP);
+}
+
+/* `next` is the step that this thread will probably take after it, and may be empty. */
+static void take_step(const matmul_problem *problem, matmul_workspace *w, step now, step next,
+                      destination to)
+{
+    const matmul_arithmetic *arithmetic = problem->arithmetic;
+    const int64_t groups = yk_ceil_div(now.rows.count, GROUP_ROWS);
+    const bool keeps_panels = now.has_panels || next.has_panels;
+    lookahead ahead = {0};
+    arithmetic->pack_b(problem, w, now.ks, now.cols);
+    for (int64_t group = 0; group < groups; group++) {
+        if (group + 1 < groups)
+            ahead.a = locate_group(problem, w, now, group + 1);
+        else if (next.rows.count)
+            ahead.a = locate_group(problem, w, next, 0);
+        if (group == YK_MAX(groups - PREFETCHING_GROUPS, 0) && next.rows.count)
+            ahead.b = locate_b(problem, next.ks, next.cols);
+
         const range rows = part_of(now.rows, GROUP_ROWS, group);
-        const range following = part_of(now.rows, GROUP_ROWS, group + 1);
-        const int64_t tiles = strips * yk_ceil_div(rows.count, TILE_ROWS);
-        ahead[0] = following.count > 0
-                       ? prefetcher_of_a(&problem->args, following, now.ks, tiles)
-                       : prefetcher_of_a(&problem->args, part_of(next.rows, GROUP_ROWS, 0), next.ks,
-                                         tiles);
-        const tile_job job = {.panel = problem->arithmetic->pack_a(problem, w, rows, now.ks),
-                              .depth = now.ks.count};
-        compute_group(problem, w, job, to, (range){group * GROUP_ROWS, rows.count}, now.cols.count,
-                      ahead);
+        float *room = w->panels + (keeps_panels ? group * GROUP_ROWS * ROW_STEP : 0);
+        const panel_group panels =
+            arithmetic->find_panels(problem, room, now.has_panels, rows, now.ks);
+        tile_row tiles = {.panel = panels.first, .depth = now.ks.count};
+        for (int64_t i = 0; i * TILE_ROWS < rows.count; i++, tiles.panel.data += panels.step)
+            compute_panel(problem, w, tiles, &ahead, to,
+                          part_of((range){group * GROUP_ROWS, rows.count}, TILE_ROWS, i),
+                          now.cols.count);
     }
 }
 
 /* How a matmul is cut. Patches are numbered along the rows of the result. */
 typedef struct {
-    int64_t rows, cols, depth; /* of a patch and a layer */
+    int64_t rows, cols; /* of a patch */
     int64_t across, patches;
-    bool is_staged; /* sums wait in fp32, so that a 16-bit result is rounded only once */
 } grid;
+
+/* Sums then wait in fp32 between the layers, so that a 16-bit result is rounded only once. */
+static bool is_staged(const matmul_problem *problem)
+{
+    return problem->args.k > problem->depth && problem->args.out.dtype != YK_F32;
+}
 
 /* The cut with which the busiest thread has the least to do. */
 static grid choose_grid(const matmul_problem *problem, int threads)
 {
-    const int64_t m = problem->args.m, n = problem->args.n, k = problem->args.k;
-    const int64_t layers = yk_ceil_div(k, problem->arithmetic->depth);
-    grid best = {.depth = part_size(k, layers, 2 * LANES),
-                 .is_staged = layers > 1 && problem->args.out.dtype != YK_F32};
-    const int64_t fewest_down = yk_ceil_div(m, best.is_staged ? STAGE_ROWS : MOST_PATCH_ROWS);
-    const int64_t fewest_across = yk_ceil_div(n, BLOCK_COLS);
+    const int64_t m = problem->args.m, n = problem->args.n;
+    const bool packs_a = problem->arithmetic->packs_a(problem);
+    const int64_t blocks = packs_a && !is_staged(problem) ? MOST_PATCH_BLOCKS : 1;
+    const int64_t row_cost = packs_a ? ROW_PACKING_COST : ROW_READING_COST;
+    const int64_t fewest_down = yk_ceil_div(m, is_staged(problem) ? STAGE_ROWS : PATCH_ROWS);
+    const int64_t fewest_across = yk_ceil_div(n, blocks * BLOCK_COLS);
+    grid best = {0};
     int64_t least = INT64_MAX;
-    for (int64_t down = fewest_down; down < fewest_down + threads; down++) {
-        for (int64_t more = 0; more <= threads / (down - fewest_down + 1); more++) {
-            const int64_t rows = part_size(m, down, TILE_ROWS);
-            const int64_t cols = part_size(n, fewest_across + more, TILE_COLS);
-            const int64_t across = yk_ceil_div(n, cols), patches = yk_ceil_div(m, rows) * across;
-            const int64_t time = yk_ceil_div(patches, threads) *
-                                 (rows * cols + ROW_PACKING_COST * rows + COL_PACKING_COST * cols);
-            if (time < least)
-                best = (grid){rows, cols, best.depth, across, patches, best.is_staged};
+    for (int64_t more_down = 0; more_down < threads; more_down++) {
+        for (int64_t more_across = 0; more_across <= threads / (more_down + 1); more_across++) {
+            grid cut = {.rows = part_size(m, fewest_down + more_down, TILE_ROWS),
+                        .cols = part_size(n, fewest_across + more_across, TILE_COLS)};
+            cut.across = yk_ceil_div(n, cut.cols);
+            cut.patches = yk_ceil_div(m, cut.rows) * cut.across;
+            const int64_t time =
+                yk_ceil_div(cut.patches, threads) *
+                (cut.rows * cut.cols + row_cost * cut.rows + COL_PACKING_COST * cut.cols);
+            best = time < least ? cut : best;
             least = YK_MIN(least, time);
         }
     }
     return best;
 }
 
-/* Layer number `index` of a patch; an empty one past the last patch. */
-static layer layer_of(const yk_matmul_args *args, const grid *cut, int64_t patch, int64_t index)
+/* A patch's steps go through its blocks, for each layer. Past the last, they are empty. */
+static step step_of(const matmul_problem *problem, const grid *cut, int64_t patch, int64_t index)
 {
+    const yk_matmul_args *args = &problem->args;
     if (patch >= cut->patches)
-        return (layer){0};
-    return (layer){.rows = part_of((range){0, args->m}, cut->rows, patch / cut->across),
-                   .cols = part_of((range){0, args->n}, cut->cols, patch % cut->across),
-                   .ks = part_of((range){0, args->k}, cut->depth, index)};
+        return (step){0};
+    const range cols = part_of((range){0, args->n}, cut->cols, patch % cut->across);
+    const int64_t width = part_size(cols.count, yk_ceil_div(cols.count, BLOCK_COLS), TILE_COLS);
+    const int64_t blocks = yk_ceil_div(cols.count, width);
+    const step found = {.rows = part_of((range){0, args->m}, cut->rows, patch / cut->across),
+                        .cols = part_of(cols, width, index % blocks),
+                        .ks = part_of((range){0, args->k}, problem->depth, index / blocks),
+                        .has_panels = index % blocks > 0};
+    return found.ks.count > 0 ? found : (step){0};
+}
+
+static destination result_of(const yk_matmul_args *args, step at)
+{
+    destination to = {.out = yk_matrix_from(args->out, at.rows.first, at.cols.first),
+                      .adds = args->accumulate || at.ks.first > 0};
+    if (args->bias && at.ks.first == 0)
+        to.bias =
+            yk_matrix_from((yk_matrix){(void *)args->bias, args->out.dtype, 0}, 0, at.cols.first);
+    return to;
 }
 
 static void compute_patch(const matmul_problem *problem, matmul_workspace *w, const grid *cut,
                           int64_t patch)
 {
-    const yk_matmul_args *args = &problem->args;
-    const layer first = layer_of(args, cut, patch, 0);
-    const yk_matrix bias = {.data = (void *)args->bias, .dtype = args->out.dtype};
-    const destination result = {
-        .out = yk_matrix_from(args->out, first.rows.first, first.cols.first),
-        .bias = bias.data ? yk_matrix_from(bias, 0, first.cols.first) : bias,
-        .adds = args->accumulate};
-    destination to = cut->is_staged ? (destination){.out = {w->stage, YK_F32, BLOCK_COLS}} : result;
-    const int64_t layers = yk_ceil_div(args->k, cut->depth);
-    for (int64_t i = 0; i < layers; i++) {
-        const layer next = i + 1 < layers ? layer_of(args, cut, patch, i + 1)
-                                          : layer_of(args, cut, patch + omp_get_num_threads(), 0);
-        compute_layer(problem, w, layer_of(args, cut, patch, i), next, to);
-        to = (destination){.out = to.out, .adds = true};
+    const step first = step_of(problem, cut, patch, 0);
+    const step after = step_of(problem, cut, patch + omp_get_num_threads(), 0);
+    const yk_matrix stage = {w->stage, YK_F32, BLOCK_COLS};
+    step now = first;
+    for (int64_t index = 1; now.rows.count; index++) {
+        const step next = step_of(problem, cut, patch, index);
+        take_step(problem, w, now, next.rows.count ? next : after,
+                  is_staged(problem) ? (destination){.out = stage, .adds = now.ks.first > 0}
+                                     : result_of(&problem->args, now));
+        now = next;
     }
-    if (cut->is_staged)
-        finish_rows(result, 0, 0, to.out, first.rows.count, first.cols.count);
+    const destination result = result_of(&problem->args, first);
+    for (int64_t row = 0; is_staged(problem) && row < first.rows.count; row++)
+        FOR_VECTORS (col, left, first.cols.count)
+            store(row_of(result.out, row), col, left,
+                  load(row_of(stage, row), col, LANES) + start_of(result, row, col, left));
 }
 
-static void solve(yk_cpu *cpu, const matmul_problem *problem)
+static void solve(yk_cpu *cpu, matmul_problem *problem)
 {
     const yk_matmul_args *args = &problem->args;
     if (args->m == 0 || args->n == 0)
         return;
-    const int threads = threads_for(&cpu->device, (args->m + 4) * args->n * args->k / 16);
+    problem->depth = layer_depth(problem->arithmetic, args->k);
+    /* A vector's multiply-adds count as one element. */
+    const int threads =
+        threads_for(&cpu->device, yk_round_up(args->m, TILE_ROWS) * args->n * args->k / TILE_COLS);
     const grid cut = choose_grid(problem, threads);
-#pragma omp parallel for schedule(dynamic) num_threads(threads)
-    for (int64_t patch = 0; patch < cut.patches; patch++)
-        compute_patch(problem, (matmul_workspace *)cpu->packing + omp_get_thread_num(), &cut,
-                      patch);
+#pragma omp parallel num_threads(threads)
+    {
+        matmul_workspace *w = (matmul_workspace *)cpu->packing + omp_get_thread_num();
+        if (problem->arithmetic->prepare)
+            problem->arithmetic->prepare(problem);
+#pragma omp for schedule(dynamic) nowait
+        for (int64_t patch = 0; patch < cut.patches; patch++)
+            compute_patch(problem, w, &cut, patch);
+    }
 }
 
 void SIMD(packed_matmul)(yk_cpu *cpu, const yk_matmul_args *args)
@@ -289,5 +270,6 @@ void SIMD(quantized_matmul)(yk_device *device, const yk_quantized_matmul_args *a
     solve((yk_cpu *)device,
           &(matmul_problem){.args = args->matmul,
                             .quantized = &args->b,
+                            .scratch = args->scratch,
                             .arithmetic = integers ? integers : &SIMD(float_arithmetic)});
 }

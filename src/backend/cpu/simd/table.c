@@ -8,6 +8,7 @@ static void fill(yk_backend *backend)
     backend->copy = SIMD(copy);
     backend->dequantize = SIMD(dequantize);
     backend->quantized_matmul = SIMD(quantized_matmul);
+    backend->quantized_scratch_size = SIMD(quantized_scratch_size);
     backend->gather = SIMD(gather);
     backend->scatter_add = SIMD(scatter_add);
     backend->dropout_add = SIMD(dropout_add);

@@ -13,12 +13,10 @@ typedef struct {
     int64_t row_step, k_step;
 } tile_operand;
 
-/* out = a b + addend. `addend` may be `out` or NULL, and a stride of 0 makes it a bias. */
-INLINE void multiply_tile(float *out, int64_t out_stride, tile_operand a, const float *b,
-                          int64_t b_stride, int64_t depth, const float *addend,
-                          int64_t addend_stride)
+/* sums += a b, over `depth` steps of k. */
+INLINE void add_products(vec sums[TILE_ROWS][2], tile_operand a, const float *b, int64_t b_stride,
+                         int64_t depth)
 {
-    vec sums[TILE_ROWS][2] = {0};
 #pragma GCC unroll 4
     for (int64_t k = 0; k < depth; k++, a.data += a.k_step, b += b_stride) {
         if (LANES == 16) {
@@ -33,6 +31,12 @@ INLINE void multiply_tile(float *out, int64_t out_stride, tile_operand a, const 
             sums[row][1] += factor * right;
         }
     }
+}
+
+/* out = sums + addend. `addend` may be `out` or NULL, and a stride of 0 makes it a bias. */
+INLINE void store_tile(float *out, int64_t out_stride, vec sums[TILE_ROWS][2], const float *addend,
+                       int64_t addend_stride)
+{
     UNROLL
     for (int64_t row = 0; row < TILE_ROWS; row++) {
         if (addend) {
