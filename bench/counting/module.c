@@ -104,6 +104,8 @@ static double loss_bytes(yk_cross_entropy_args a)
     X(cross_entropy, cross_entropy, "loss", loss_bytes(a))                                       \
     X(sum, sum, "optimizer", 4 * (double)a.count)                                                \
     X(adamw, adamw, "optimizer", (double)a.count * (28 + 4 * !a.keeps_grads + width(a.working))) \
+    X(adamw_8bit, adamw_8bit, "optimizer",                                                       \
+      (double)a.adamw.count * (16.125 + 4 * !a.adamw.keeps_grads + width(a.adamw.working)))      \
     X(attention, attention, "attention", 0)                                                      \
     X(attention_backward, attention_backward, "attention", 0)
 

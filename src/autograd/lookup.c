@@ -1,6 +1,7 @@
 /* Ops that pick rows by number. */
 #include <math.h>
 
+#include "autograd/gradients.h"
 #include "autograd/ops.h"
 
 static void gather(yk_tape *t, yk_tensor *out, yk_matrix table, const yk_index *index, bool add)
@@ -53,11 +54,19 @@ typedef struct {
     int count;
 } embedding;
 
+static void wake_rows(const yk_tape *t, const yk_param *table, const yk_index *index)
+{
+    for (int64_t i = 0; yk_tape_is_live(t) && t->mode.idle_blocks && i < index->size.count; i++)
+        yk_wake_row(t->mode.idle_blocks, table, index->values[i]);
+}
+
 static void embedding_backward(yk_tape *t, yk_tensor *out, const void *memo)
 {
     const embedding *op = memo;
-    for (int i = 0; i < op->count; i++)
+    for (int i = 0; i < op->count; i++) {
+        wake_rows(t, op->tables[i], &op->indices[i]);
         scatter(t, out, yk_grad(t, op->tables[i]), &op->indices[i]);
+    }
 }
 
 yk_tensor *yk_embedding(yk_tape *t, const yk_lookup lookups[YK_MAX_LOOKUPS])

@@ -53,6 +53,7 @@ typedef struct {
 typedef struct {
     float *grads;        /* the parameters' gradients; NULL if there will be no backward pass */
     bool *stale_grads;   /* see autograd/gradients.h */
+    bool *idle_blocks;   /* likewise; NULL unless the device `is_host` */
     bool dropout;        /* whether it is on */
     double dropout_rate; /* replaces each op's rate, unless it is negative */
     uint64_t random_key; /* the same for every micro-batch of a step */

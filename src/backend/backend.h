@@ -113,6 +113,7 @@ struct yk_backend {
     void (*sum)(yk_device *, const yk_sum_args *);
     void (*clamp)(yk_device *, const yk_clamp_args *);
     void (*adamw)(yk_device *, const yk_adamw_args *);
+    void (*adamw_8bit)(yk_device *, const yk_adamw_8bit_args *);
     void (*schedule_free)(yk_device *, const yk_schedule_free_args *);
     void (*sgd)(yk_device *, const yk_sgd_args *);
     void (*adafactor)(yk_device *, const yk_adafactor_args *);

@@ -14,6 +14,7 @@
 #include <stdbool.h>
 #include <stdint.h>
 
+#include "backend/moment_block.h"
 #include "base/dtype.h"
 #include "base/quantized.h"
 
@@ -248,6 +249,7 @@ typedef struct {
     const float *x;
     int64_t count;
     bool squares;
+    const bool *idle; /* NULL, or flags as for AdamW: x is zero in the blocks that they mark */
 } yk_sum_args;
 
 /* x *= scale, and is then held between -limit and limit, which may be infinite. NaN stays NaN. */
@@ -261,14 +263,28 @@ typedef struct {
  *     g = grad * grad_scale + l2 * weight
  *     mean += (1 - beta1) * (g - mean);  variance += (1 - beta2) * (g * g - variance)
  *     weight = weight * decay - step_size * mean / (sqrt(variance) * variance_scale + eps)
- * The host folds the learning rate and both bias corrections into the last line's factors. */
+ * The host folds the learning rate and both bias corrections into the last line's factors.
+ *
+ * A block of YK_UPDATE_BLOCK weights is idle if its gradients and moments are all zero. Without l2
+ * its weights only decay, and if `decay` is 1 their `working` copy need not be written. */
 typedef struct {
     float *weights, *grads, *means, *variances;
     yk_matrix working; /* a 16-bit copy of the weights to refresh, or absent */
     int64_t count;
     float grad_scale, l2, one_minus_beta1, one_minus_beta2, decay, step_size, variance_scale, eps;
     bool keeps_grads;
+    /* NULL unless the device `is_host`. For each whole block, a flag that promises that it is idle,
+     * which spares reading it. The kernel leaves it set for just the blocks that stay idle. */
+    bool *idle;
 } yk_adamw_args;
+
+/* The same update, of moments that are decoded from `blocks`. The step takes the new moments as
+ * they are, and they are then encoded as backend/moment_block.h says, with YK_DITHER(phase, i). */
+typedef struct {
+    yk_adamw_args adamw;     /* of whole blocks, and with no means and variances */
+    yk_moment_block *blocks; /* aligned to 8 bytes */
+    uint32_t phase;
+} yk_adamw_8bit_args;
 
 /* One update of schedule-free AdamW, which also zeroes `grads` unless it `keeps_grads`:
  *     g = grad * grad_scale;  variance += (1 - beta2) * (g * g - variance)

@@ -121,14 +121,18 @@ int yk_safetensors_list(yk_weight_file *file)
 
 static json_t *describe_tensor(const yk_save *save, size_t index, int64_t begin)
 {
-    const yk_tensor_info *tensor = &save->tensors[index];
+    yk_tensor_info tensor = save->tensors[index];
+    const char *type = yk_safetensors_type(save->dtype);
+    if (save->holds_bytes && save->holds_bytes(save->user, index)) {
+        type = "U8";
+        tensor.shape[tensor.rank - 1] *= sizeof(float);
+    }
     json_auto_t *shape = json_array();
-    for (int i = 0; i < tensor->rank; i++)
-        if (json_array_append_new(shape, json_integer(tensor->shape[i])) != 0)
+    for (int i = 0; i < tensor.rank; i++)
+        if (json_array_append_new(shape, json_integer(tensor.shape[i])) != 0)
             return NULL;
-    return json_pack("{ss sO s[II]}", "dtype", yk_safetensors_type(save->dtype), "shape", shape,
-                     "data_offsets", (json_int_t)begin,
-                     (json_int_t)begin + yk_saved_size(save, index));
+    return json_pack("{ss sO s[II]}", "dtype", type, "shape", shape, "data_offsets",
+                     (json_int_t)begin, (json_int_t)begin + yk_saved_size(save, index));
 }
 
 static int write_header(yk_atomic_file *file, const yk_save *save, size_t first, size_t end)

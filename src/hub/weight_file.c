@@ -200,3 +200,11 @@ int yk_weight_file_read(const yk_weight_file *file, const yk_stored_tensor *tens
 {
     return (tensor->span ? read_strided : read_run)(file, tensor, first, count, threads, out);
 }
+
+int yk_weight_file_read_u8(const yk_weight_file *file, const yk_stored_tensor *tensor,
+                           int64_t first, int64_t count, uint8_t *out)
+{
+    if (strcmp(tensor->type, "U8") != 0 || tensor->span)
+        return yk_weight_file_bad_tensor(file, tensor->info.name, "is not a run of bytes");
+    return yk_weight_file_bytes(file, file->data_start + tensor->begin + first, count, out);
+}

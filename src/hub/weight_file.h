@@ -41,6 +41,10 @@ bool yk_stored_dtype(const yk_stored_tensor *tensor, yk_dtype *dtype);
 int yk_weight_file_read(const yk_weight_file *file, const yk_stored_tensor *tensor, int64_t first,
                         int64_t count, int threads, float *out);
 
+/* The same for a tensor of type U8. */
+int yk_weight_file_read_u8(const yk_weight_file *file, const yk_stored_tensor *tensor,
+                           int64_t first, int64_t count, uint8_t *out);
+
 /* The rest is for the formats. */
 
 /* Opens it, and lists nothing. */

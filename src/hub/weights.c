@@ -169,8 +169,7 @@ ptrdiff_t yk_weights_find(const yk_weights *weights, const char *name)
     return index ? (ptrdiff_t)json_integer_value(index) : -1;
 }
 
-int yk_weights_read(const yk_weights *weights, size_t index, int64_t first, int64_t count,
-                    float *out)
+static int check_range(const yk_weights *weights, size_t index, int64_t first, int64_t count)
 {
     const yk_tensor_info *info = yk_weights_at(weights, index);
     if (!info)
@@ -178,6 +177,22 @@ int yk_weights_read(const yk_weights *weights, size_t index, int64_t first, int6
     if (first < 0 || count < 0 || count > yk_tensor_info_count(info) - first)
         return yk_fail(YOKE_EINVALID, "tensor \"%s\" does not have %lld elements from %lld on",
                        yk_printable(info->name).text, (long long)count, (long long)first);
+    return YOKE_OK;
+}
+
+int yk_weights_read_u8(const yk_weights *weights, size_t index, int64_t first, int64_t count,
+                       uint8_t *out)
+{
+    YK_TRY(check_range(weights, index, first, count));
+    const located_tensor *tensor = &weights->tensors.items[index];
+    return yk_weight_file_read_u8(&weights->files.items[tensor->file], tensor->stored, first, count,
+                                  out);
+}
+
+int yk_weights_read(const yk_weights *weights, size_t index, int64_t first, int64_t count,
+                    float *out)
+{
+    YK_TRY(check_range(weights, index, first, count));
     const located_tensor *tensor = &weights->tensors.items[index];
     return yk_weight_file_read(&weights->files.items[tensor->file], tensor->stored, first, count,
                                weights->threads, out);

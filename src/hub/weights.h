@@ -45,6 +45,10 @@ bool yk_weights_dtype(const yk_weights *weights, size_t index, yk_dtype *dtype);
 int64_t yk_weights_size(const yk_weights *weights, size_t index);
 int yk_weights_read_bytes(const yk_weights *weights, size_t index, int64_t size, void *out);
 
+/* As yk_weights_read(), for a tensor of type U8. */
+int yk_weights_read_u8(const yk_weights *weights, size_t index, int64_t first, int64_t count,
+                       uint8_t *out);
+
 /* Supplies `count` elements of tensor `index` from element `first` on. */
 typedef int (*yk_weights_source)(void *user, size_t index, int64_t first, int64_t count,
                                  float *out);
@@ -57,6 +61,9 @@ typedef struct {
     yk_dtype dtype;
     yk_weight_format format;
     yk_weights_role role;
+    /* Optional, for fp32 in safetensors: whether a tensor's floats only carry bytes. It is then
+     * written as U8, with a last size four times as large. */
+    bool (*holds_bytes)(void *user, size_t index);
     int64_t max_shard_size; /* in bytes; only a whole model is split */
 } yk_save;
 

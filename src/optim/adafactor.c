@@ -25,7 +25,7 @@ static const yk_state_array factors[] = {
     {.name = "exp_avg_sq_col", .length = cols_of},
 };
 
-static int state_bytes(const yoke_options *options)
+static double state_bytes(const yoke_options *options)
 {
     (void)options;
     return 0; /* the factors are too small to count */

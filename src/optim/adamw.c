@@ -1,4 +1,5 @@
-/* AdamW, as torch.optim has it, and as `transformers` 4 had it under the name adamw_hf. */
+/* AdamW: as torch.optim has it, the same with its moments in 8 bits, and as `transformers` 4 had it
+ * under the name adamw_hf. */
 #include <math.h>
 
 #include "optim/kind.h"
@@ -8,15 +9,23 @@ enum { BETA1, BETA2, EPS, DECOUPLES_DECAY, CORRECTS_BIAS = DECOUPLES_DECAY };
 
 static const yk_state_array moments[] = {{.name = "exp_avg"}, {.name = "exp_avg_sq"}};
 
-static int state_bytes(const yoke_options *options)
+static double state_bytes(const yoke_options *options)
 {
     (void)options;
     return YK_COUNT(moments) * sizeof(float);
 }
 
+static double quantized_state_bytes(const yoke_options *options)
+{
+    (void)options;
+    return (double)sizeof(yk_moment_block) / YK_UPDATE_BLOCK;
+}
+
 static int configure(yk_optimizer *optimizer, const yoke_options *options)
 {
     optimizer->name = YK_CHOSEN(options, optim, "adamw_hf") ? "adamw_hf" : "adamw";
+    if (optimizer->kind->quantizes)
+        optimizer->name = "adamw_8bit";
     optimizer->arrays = moments;
     optimizer->array_count = YK_COUNT(moments);
     optimizer->hyperparameters[BETA1] = options->adam_beta1;
@@ -42,7 +51,18 @@ static yk_adamw_args args_of(const yk_update *u)
         .one_minus_beta2 = (float)(1 - hyperparameters[BETA2]),
         .eps = (float)hyperparameters[EPS],
         .keeps_grads = u->keeps_grads,
+        .idle = u->idle,
     };
+}
+
+static void run(const yk_update *u, const yk_adamw_args *args)
+{
+    const yk_adamw_8bit_args quantized = {
+        .adamw = *args, .blocks = u->blocks, .phase = yk_dither_phase(u->number)};
+    if (u->blocks)
+        u->device->backend->adamw_8bit(u->device, &quantized);
+    else
+        u->device->backend->adamw(u->device, args);
 }
 
 /* It takes this step's beta, even if earlier steps had another. */
@@ -60,7 +80,7 @@ static void update(const yk_update *u)
     args.decay = decouples ? (float)(1 - u->learning_rate * u->weight_decay) : 1;
     args.step_size = (float)(u->learning_rate / bias_correction(u, BETA1));
     args.variance_scale = (float)(1 / sqrt(bias_correction(u, BETA2)));
-    u->device->backend->adamw(u->device, &args);
+    run(u, &args);
 }
 
 /* Here eps is added before the variance's bias is corrected, and the decay follows the step. */
@@ -74,7 +94,7 @@ static void update_as_hf(const yk_update *u)
     args.decay = (float)decay;
     args.step_size = (float)step_size;
     args.variance_scale = 1;
-    u->device->backend->adamw(u->device, &args);
+    run(u, &args);
 }
 
 const yk_optimizer_kind yk_adamw = {
@@ -89,6 +109,22 @@ const yk_optimizer_kind yk_adamw = {
             [DECOUPLES_DECAY] = {.name = "decoupled_weight_decay", .most = 1},
         },
     .state_bytes = state_bytes,
+    .configure = configure,
+    .update = update,
+};
+
+const yk_optimizer_kind yk_adamw_8bit = {
+    .values = "adamw_8bit|adamw_bnb_8bit|paged_adamw_8bit|adamw_torch_8bit",
+    .quantizes = true,
+    .takes_adam_options = true,
+    .hyperparameters =
+        {
+            [BETA1] = {.name = "beta1", .most = 0.99999999},
+            [BETA2] = {.name = "beta2", .most = 0.99999999},
+            [EPS] = {.name = "eps", .least = 1e-30, .most = 1e6},
+            [DECOUPLES_DECAY] = {.name = "decoupled_weight_decay", .most = 1},
+        },
+    .state_bytes = quantized_state_bytes,
     .configure = configure,
     .update = update,
 };

@@ -29,7 +29,9 @@ typedef struct {
     int64_t count;
     float *weights, *grads;
     float *state[YK_MOST_STATE_ARRAYS];
-    yk_matrix working; /* the 16-bit copy to write too, or absent */
+    yk_moment_block *blocks; /* in place of `state`, if it is in 8 bits */
+    bool *idle;              /* NULL, or flags for the kernel: see yk_adamw_args */
+    yk_matrix working;       /* the 16-bit copy to write too, or absent */
     double learning_rate, weight_decay;
     float grad_scale;
     bool keeps_grads; /* otherwise the update zeroes them */
@@ -38,13 +40,14 @@ typedef struct {
 struct yk_optimizer_kind {
     const char *values; /* of --optim that choose it, between bars */
     bool needs_whole_tensors;
+    bool quantizes; /* its arrays are AdamW's, and matrices keep them as yk_moment_block */
     bool takes_adam_options, takes_optim_args;
 
     /* Those that may change between steps. They end at the first with no name. */
     yk_hyperparameter hyperparameters[YK_MOST_HYPERPARAMETERS];
 
     /* See yk_optimizer_needs. The options have not been checked yet. */
-    int (*state_bytes)(const yoke_options *options);
+    double (*state_bytes)(const yoke_options *options);
 
     /* Sets the optimizer's `name`, `arrays`, `array_count` and `hyperparameters`. */
     int (*configure)(yk_optimizer *optimizer, const yoke_options *options);

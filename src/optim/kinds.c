@@ -4,6 +4,7 @@
 
 #define KINDS(X)              \
     X(yk_adamw)               \
+    X(yk_adamw_8bit)          \
     X(yk_adamw_hf)            \
     X(yk_schedule_free_adamw) \
     X(yk_sgd)                 \

@@ -14,6 +14,23 @@ yk_optimizer_needs yk_optimizer_needs_of(const yoke_options *options)
                                 .whole_tensors = kind->needs_whole_tensors};
 }
 
+/* For a kind that goes by tensor: returns the floats of this rank's state. `state_at` may be NULL.
+ */
+static int64_t place_tensors(const yk_optimizer *optimizer, int64_t *state_at)
+{
+    const yk_catalog *catalog = &optimizer->model->catalog;
+    int64_t size = 0;
+    for (size_t i = 0; i < catalog->tensors.count; i++) {
+        const yk_hub_tensor *tensor = &catalog->tensors.items[i];
+        const yk_state_arrays arrays = yk_arrays_of(optimizer, tensor);
+        if (state_at)
+            state_at[i] = size;
+        for (int array = 0; array < arrays.count; array++)
+            size += yk_room_for(optimizer, &arrays.items[array], tensor);
+    }
+    return yk_round_up(size, ALIGNED_FLOATS);
+}
+
 static int measure_whole_tensors(yk_optimizer *optimizer)
 {
     const yoke_model *model = optimizer->model;
@@ -25,15 +42,10 @@ static int measure_whole_tensors(yk_optimizer *optimizer)
                        optimizer->name);
     for (size_t i = 0; i < model->catalog.tensors.count; i++) {
         const yk_hub_tensor *tensor = &model->catalog.tensors.items[i];
-        if (!yk_is_updated_here(model, tensor))
-            continue;
-        for (int array = 0; array < optimizer->array_count; array++)
-            optimizer->state_size += yk_array_length(&optimizer->arrays[array], tensor);
-        if (optimizer->kind->scratch_size)
+        if (yk_is_updated_here(model, tensor) && optimizer->kind->scratch_size)
             optimizer->scratch_size =
                 YK_MAX(optimizer->scratch_size, optimizer->kind->scratch_size(&tensor->info));
     }
-    optimizer->state_size = yk_round_up(optimizer->state_size, ALIGNED_FLOATS);
     return YOKE_OK;
 }
 
@@ -52,10 +64,10 @@ int yk_optimizer_configure(yk_optimizer *optimizer, const yoke_model *model,
         if (!kind->takes_adam_options && yk_option_is_changed(options, i))
             yk_log_warning("--%s has no effect with --optim %s", yoke_option_at(NULL, i)->name,
                            options->optim);
-    if (kind->needs_whole_tensors)
-        return measure_whole_tensors(optimizer);
-    optimizer->state_size = optimizer->array_count * model->parallel->layout.updated_size;
-    return YOKE_OK;
+    optimizer->state_size = yk_goes_by_tensor(optimizer)
+                                ? place_tensors(optimizer, NULL)
+                                : optimizer->array_count * model->parallel->layout.updated_size;
+    return kind->needs_whole_tensors ? measure_whole_tensors(optimizer) : YOKE_OK;
 }
 
 const char *yk_optimizer_name(const yk_optimizer *optimizer)
@@ -69,13 +81,29 @@ size_t yk_optimizer_size(const yk_optimizer *optimizer)
     return (size_t)(grad_size + optimizer->state_size + optimizer->scratch_size) * sizeof(float);
 }
 
+/* An earlier try may have got some of it. */
+static int allocate_on_host(yk_optimizer *optimizer)
+{
+    const yoke_model *model = optimizer->model;
+    /* Among several ranks, a gradient also gets what the others have looked up. */
+    const bool tracks_idle = model->device->is_host && model->rank->count == 1;
+    if (!optimizer->stale_grads)
+        optimizer->stale_grads = yk_alloc(model->params.list.count, sizeof(bool));
+    if (!optimizer->state_at)
+        optimizer->state_at = yk_alloc(model->catalog.tensors.count, sizeof(int64_t));
+    if (!optimizer->idle_blocks && tracks_idle)
+        optimizer->idle_blocks = yk_alloc(yk_idle_flag_count(optimizer), sizeof(bool));
+    if (!optimizer->stale_grads || !optimizer->state_at || (tracks_idle && !optimizer->idle_blocks))
+        return YOKE_ENOMEM;
+    if (yk_goes_by_tensor(optimizer))
+        place_tensors(optimizer, optimizer->state_at);
+    return YOKE_OK;
+}
+
 int yk_optimizer_allocate(yk_optimizer *optimizer)
 {
     const yoke_model *model = optimizer->model;
-    if (!optimizer->stale_grads)
-        optimizer->stale_grads = yk_alloc(model->params.list.count, sizeof(bool));
-    if (!optimizer->stale_grads)
-        return YOKE_ENOMEM;
+    YK_TRY(allocate_on_host(optimizer));
     optimizer->grads = yk_device_alloc(model->device, yk_optimizer_size(optimizer),
                                        "gradients and the optimizer's state");
     if (!optimizer->grads)
@@ -92,6 +120,8 @@ void yk_optimizer_free(yk_optimizer *optimizer)
         yk_device_release(optimizer->model->device, optimizer->grads, yk_optimizer_size(optimizer));
     }
     free(optimizer->stale_grads);
+    free(optimizer->idle_blocks);
+    free(optimizer->state_at);
     free(optimizer->rates);
     free(optimizer->missed_updates);
     *optimizer = (yk_optimizer){0};
@@ -105,7 +135,8 @@ int yk_optimizer_sync_grads(yk_optimizer *optimizer)
 
 void yk_optimizer_add_grad_squares(const yk_optimizer *optimizer, double *total)
 {
-    yk_add_grad_squares(optimizer->model->parallel, optimizer->grads, total);
+    yk_add_grad_squares(optimizer->model->parallel, optimizer->grads, optimizer->idle_blocks,
+                        total);
 }
 
 void yk_optimizer_zero_grads(yk_optimizer *optimizer)

@@ -17,6 +17,7 @@ typedef struct {
     /* For the tape: see yk_layout and autograd/gradients.h. NULL until they are allocated. */
     float *grads;
     bool *stale_grads;
+    bool *idle_blocks; /* stays NULL unless one rank trains, on the CPU */
 
     /* Set it before a step whose backward passes all began at the hidden states. As in PyTorch for
      * a parameter without a gradient, the head's weights and state then stay as they are. */
@@ -40,12 +41,13 @@ typedef struct {
     int64_t *missed_updates; /* the same, by those that were frozen for a while */
     float *state, *scratch;  /* after `grads`, in the same block */
     int64_t scratch_size;
-    bool is_stashed; /* its state has moved into a stash */
+    int64_t *state_at; /* for each Hub tensor, if the state goes by tensor */
+    bool is_stashed;   /* its state has moved into a stash */
 } yk_optimizer;
 
 /* What the choice of a strategy must know of the optimizer that the options name. */
 typedef struct {
-    int state_bytes;    /* for each weight */
+    double state_bytes; /* for each weight */
     bool whole_tensors; /* it cannot update part of one */
 } yk_optimizer_needs;
 
@@ -108,6 +110,9 @@ int yk_optimizer_copy(const yk_optimizer *optimizer, float *copy);
 
 /* optimizer.safetensors. Any one thread may save such a copy; with NULL, every rank calls it. */
 int yk_optimizer_save(const yk_optimizer *optimizer, const float *copy, const char *folder);
-int yk_optimizer_restore(yk_optimizer *optimizer, const char *folder);
+int yk_optimizer_restore(yk_optimizer *optimizer, const char *folder, const json_t *record);
+
+/* Puts in a checkpoint's record what restoring must know of that file's format. */
+int yk_optimizer_record_format(const yk_optimizer *optimizer, json_t *record);
 
 #endif

@@ -9,7 +9,7 @@ enum { BETA1, BETA2, EPS, AVERAGING };
 
 static const yk_state_array arrays[] = {{.name = "z_offset"}, {.name = "exp_avg_sq"}};
 
-static int state_bytes(const yoke_options *options)
+static double state_bytes(const yoke_options *options)
 {
     (void)options;
     return YK_COUNT(arrays) * sizeof(float);

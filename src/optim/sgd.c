@@ -37,7 +37,7 @@ static int read_optim_args(double *settings, const char *text)
     return YOKE_OK;
 }
 
-static int state_bytes(const yoke_options *options)
+static double state_bytes(const yoke_options *options)
 {
     return options->optim_args && strstr(options->optim_args, "momentum") ? sizeof(float) : 0;
 }

@@ -156,6 +156,7 @@ int yk_stash_take(yoke_stash *stash, yk_optimizer *optimizer)
         yk_alloc(optimizer->model->catalog.tensors.count, sizeof *updates);
     yk_state_list list = {.optimizer = optimizer};
     int status = updates ? yk_state_list_fill(&list) : YOKE_ENOMEM;
+    yk_forget_idle_blocks(optimizer);
     for (size_t i = 0; !status && i < list.tensors.count; i++) {
         const yk_tensor_info *info = &list.tensors.items[i];
         stashed_array *array = find(stash, info->name);

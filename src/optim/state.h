@@ -1,8 +1,8 @@
 /* Where an optimizer's state lies on this rank.
  *
  * An elementwise kind's arrays lie one after another, and each has the elements that this rank
- * updates, by the buckets' `state_at`. A kind that needs whole tensors has the arrays of each
- * tensor that this rank updates, tensor after tensor, in the catalog's order. */
+ * updates, by the buckets' `state_at`. A kind that needs whole tensors, or quantizes, goes tensor
+ * after tensor in the catalog's order, with this rank's part of each of their arrays. */
 #ifndef YK_OPTIM_STATE_H
 #define YK_OPTIM_STATE_H
 
@@ -35,6 +35,50 @@ static inline int64_t yk_array_length(const yk_state_array *array, const yk_hub_
 {
     return array->length ? array->length(&tensor->info) : yk_tensor_info_count(&tensor->info);
 }
+
+/* A tensor's 8-bit moments are one array, which is copied and sharded as if it held floats. */
+extern const yk_state_array yk_moment_blocks;
+enum { YK_BLOCK_FLOATS = sizeof(yk_moment_block) / sizeof(float) };
+_Static_assert(YK_ALIGNED_ELEMENTS % YK_UPDATE_BLOCK == 0, "no shard may end within a block");
+
+/* Under a kind that quantizes. Any other tensor keeps that kind's arrays, in fp32. */
+bool yk_has_8bit_moments(const yk_hub_tensor *tensor);
+
+static inline bool yk_is_in_blocks(const yk_optimizer *optimizer, const yk_hub_tensor *tensor)
+{
+    return optimizer->kind->quantizes && yk_has_8bit_moments(tensor);
+}
+
+typedef struct {
+    const yk_state_array *items;
+    int count;
+} yk_state_arrays;
+
+/* A frozen tensor has none. */
+yk_state_arrays yk_arrays_of(const yk_optimizer *optimizer, const yk_hub_tensor *tensor);
+
+static inline bool yk_goes_by_tensor(const yk_optimizer *optimizer)
+{
+    return optimizer->kind->needs_whole_tensors || optimizer->kind->quantizes;
+}
+
+/* The elements of a trained tensor that this rank updates. */
+yk_range yk_updated_part(const yoke_model *model, const yk_hub_tensor *tensor);
+
+/* The floats of an array that belong to some of its tensor's elements, such as that part. */
+yk_range yk_array_part(const yk_state_array *array, yk_range elements);
+
+/* For a kind that goes by tensor: the floats that this rank sets aside for an array. */
+int64_t yk_room_for(const yk_optimizer *optimizer, const yk_state_array *array,
+                    const yk_hub_tensor *tensor);
+
+static inline size_t yk_idle_flag_count(const yk_optimizer *optimizer)
+{
+    return (size_t)yk_ceil_div(optimizer->model->parallel->layout.grad_size, YK_UPDATE_BLOCK);
+}
+
+/* For whoever writes the state, other than by an update. */
+void yk_forget_idle_blocks(const yk_optimizer *optimizer);
 
 /* For an elementwise kind: an array's values for the bucket's updated range. */
 static inline float *yk_state_of_bucket(const yk_optimizer *optimizer, int array,

@@ -1,6 +1,7 @@
 #include "optim/state_arrays.h"
 
 #include "base/printable.h"
+#include "optim/moments.h"
 #include "optim/state_list.h"
 #include "weights/tensors.h"
 
@@ -10,23 +11,46 @@ enum { PIECE = 1 << 20 };
 typedef struct {
     yk_shard resident, owned;
     bool is_everywhere; /* every rank has all of it */
+    int64_t length;     /* of all parts together */
+    int moment;         /* for 8-bit moments, the one that was named; otherwise -1 */
 } array_part;
+
+/* A tensor's 8-bit moments go by the names that they would have in fp32. */
+static bool is_called(const yk_state_list *list, size_t key, const char *name, int *moment)
+{
+    const yk_state_entry *entry = &list->entries.items[key];
+    const size_t dot = strlen(entry->source->info.name);
+    *moment = -1;
+    if (entry->array != &yk_moment_blocks)
+        return !strcmp(list->tensors.items[key].name, name);
+    if (strncmp(list->tensors.items[key].name, name, dot + 1) != 0)
+        return false;
+    for (int i = 0; i < list->optimizer->array_count; i++)
+        if (!strcmp(name + dot + 1, list->optimizer->arrays[i].name))
+            *moment = i;
+    return *moment >= 0;
+}
 
 static int find_in(const yk_state_list *list, const char *name, size_t count, array_part *part)
 {
     const yoke_model *model = list->optimizer->model;
     for (size_t i = 0; i < list->tensors.count; i++) {
-        if (strcmp(list->tensors.items[i].name, name) != 0)
+        int moment;
+        if (!is_called(list, i, name, &moment))
             continue;
-        const int64_t length = yk_tensor_info_count(&list->tensors.items[i]);
+        const yk_hub_tensor *source = list->entries.items[i].source;
+        const int64_t length =
+            yk_tensor_info_count(moment < 0 ? &list->tensors.items[i] : &source->info);
         if ((int64_t)count != length)
             return yk_fail(YOKE_EINVALID, "%s has %lld values, not %zu", name, (long long)length,
                            count);
-        const yk_bucket *bucket = yk_bucket_of_tensor(model, list->entries.items[i].source);
+        const yk_bucket *bucket = yk_bucket_of_tensor(model, source);
         *part = (array_part){
             .resident = yk_state_shard(list, i, false),
             .owned = yk_state_shard(list, i, true),
             .is_everywhere = model->parallel->strategy.stages == 1 && bucket->zero_stage == 0,
+            .length = yk_tensor_info_count(&list->tensors.items[i]),
+            .moment = moment,
         };
         return YOKE_OK;
     }
@@ -70,14 +94,66 @@ static int gather(const yoke_model *model, yk_shard owned, int64_t count, float 
     return status;
 }
 
+static int read_stored(const yoke_model *model, const array_part *part, float *values)
+{
+    if (!part->is_everywhere)
+        return gather(model, part->owned, part->length, values);
+    return values ? download(model->device, part->resident, values) : YOKE_OK;
+}
+
+/* Of the weights of a block that begins at `first`, in a tensor of `count`. */
+static int64_t weights_in_block(int64_t first, size_t count)
+{
+    return YK_MIN((int64_t)count - first, YK_UPDATE_BLOCK);
+}
+
 int yk_optimizer_read_array(const yk_optimizer *optimizer, const char *name, size_t count,
                             float *values)
 {
     array_part part = {0};
     YK_TRY(find(optimizer, name, count, &part));
-    if (!part.is_everywhere)
-        return gather(optimizer->model, part.owned, (int64_t)count, values);
-    return values ? download(optimizer->model->device, part.resident, values) : YOKE_OK;
+    if (part.moment < 0 || !values)
+        return read_stored(optimizer->model, &part, values);
+    YK_AUTO_FREE void *stored = yk_alloc((size_t)part.length, sizeof(float));
+    if (!stored)
+        return YOKE_ENOMEM;
+    YK_TRY(read_stored(optimizer->model, &part, stored));
+    const yk_moment_block *block = stored;
+    for (int64_t first = 0; first < (int64_t)count; first += YK_UPDATE_BLOCK, block++) {
+        float moments[2][YK_UPDATE_BLOCK];
+        const int64_t length = weights_in_block(first, count);
+        yk_decode_moments(block, length, moments[0], moments[1]);
+        memcpy(values + first, moments[part.moment], (size_t)length * sizeof *values);
+    }
+    return YOKE_OK;
+}
+
+static int upload(yk_device *device, yk_shard to, const void *values)
+{
+    if (to.count)
+        device->backend->upload(device, to.data, values, (size_t)to.count * sizeof(float));
+    return yk_device_status(device);
+}
+
+/* The codes of both moments depend on each, so the other one is decoded and encoded again. */
+static int write_moment(yk_device *device, const array_part *part, size_t count,
+                        const float *values)
+{
+    const yk_shard to = part->resident;
+    YK_AUTO_FREE void *stored = yk_alloc((size_t)to.count, sizeof(float));
+    if (!stored)
+        return YOKE_ENOMEM;
+    YK_TRY(download(device, to, stored));
+    yk_moment_block *blocks = stored;
+    for (int64_t i = 0; i < to.count / YK_BLOCK_FLOATS; i++) {
+        float moments[2][YK_UPDATE_BLOCK];
+        const int64_t first = (to.first / YK_BLOCK_FLOATS + i) * YK_UPDATE_BLOCK;
+        const int64_t length = weights_in_block(first, count);
+        yk_decode_moments(&blocks[i], length, moments[0], moments[1]);
+        memcpy(moments[part->moment], values + first, (size_t)length * sizeof *values);
+        yk_encode_moments(&blocks[i], length, moments[0], moments[1]);
+    }
+    return upload(device, to, stored);
 }
 
 int yk_optimizer_write_array(const yk_optimizer *optimizer, const char *name, size_t count,
@@ -86,11 +162,10 @@ int yk_optimizer_write_array(const yk_optimizer *optimizer, const char *name, si
     yk_device *device = optimizer->model->device;
     array_part part = {0};
     YK_TRY(find(optimizer, name, count, &part));
-    const yk_shard to = part.resident;
-    if (to.count)
-        device->backend->upload(device, to.data, values + to.first,
-                                (size_t)to.count * sizeof *values);
-    return yk_device_status(device);
+    yk_forget_idle_blocks(optimizer);
+    if (part.moment >= 0)
+        return write_moment(device, &part, count, values);
+    return upload(device, part.resident, values + part.resident.first);
 }
 
 void yk_optimizer_get_updates(const yk_optimizer *optimizer, int64_t *updates)

@@ -2,11 +2,15 @@
 
 static int add(yk_state_list *list, yk_state_entry e)
 {
-    const yk_state_array *array = &list->optimizer->arrays[e.array];
+    const yk_state_array *array = e.array;
     YK_TRY(yk_list_push(&list->entries, e));
     YK_TRY(yk_list_reserve(&list->tensors, 1));
     yk_tensor_info info = e.source->info;
-    if (array->length)
+    if (array == &yk_moment_blocks)
+        info = (yk_tensor_info){
+            .rank = 2,
+            .shape = {yk_array_length(array, e.source) / YK_BLOCK_FLOATS, YK_BLOCK_FLOATS}};
+    else if (array->length)
         info = (yk_tensor_info){.rank = 1, .shape = {yk_array_length(array, e.source)}};
     info.name = yk_format("%s.%s", e.source->info.name, array->name);
     list->tensors.items[list->tensors.count++] = info;
@@ -21,13 +25,12 @@ int yk_state_list_fill(yk_state_list *list)
     yk_state_entry next = {0};
     for (size_t i = 0; i < model->catalog.tensors.count; i++) {
         next.source = &model->catalog.tensors.items[i];
-        if (next.source->param->frozen)
-            continue;
-        for (next.array = 0; next.array < optimizer->array_count; next.array++) {
-            const int64_t length = yk_array_length(&optimizer->arrays[next.array], next.source);
+        const yk_state_arrays arrays = yk_arrays_of(optimizer, next.source);
+        for (int array = 0; array < arrays.count; array++) {
+            next.array = &arrays.items[array];
             YK_TRY(add(list, next));
-            next.copied_at += length;
-            next.local_at += yk_is_updated_here(model, next.source) ? length : 0;
+            next.copied_at += yk_array_length(next.array, next.source);
+            next.local_at += yk_room_for(optimizer, next.array, next.source);
         }
     }
     return YOKE_OK;
@@ -53,8 +56,24 @@ static yk_shard whole_array(const yk_optimizer *optimizer, const yk_state_entry 
     return (yk_shard){
         .data = optimizer->state + e->local_at,
         .dtype = YK_F32,
-        .count = is_here ? yk_array_length(&optimizer->arrays[e->array], e->source) : 0,
+        .count = is_here ? yk_array_length(e->array, e->source) : 0,
     };
+}
+
+/* For a kind that quantizes. The owned elements are among the updated ones. */
+static yk_shard array_part(const yk_optimizer *optimizer, const yk_state_entry *e, bool only_owned)
+{
+    const yk_range held = yk_array_part(e->array, yk_updated_part(optimizer->model, e->source));
+    const yk_shard shard = {.data = optimizer->state + e->local_at,
+                            .dtype = YK_F32,
+                            .first = held.first,
+                            .count = held.count};
+    if (!only_owned)
+        return shard;
+    const yk_shard weights = yk_owned_weights(optimizer->model, e->source);
+    const yk_range owned =
+        yk_array_part(e->array, (yk_range){.first = weights.first, .count = weights.count});
+    return yk_shard_within(shard, owned.first, owned.count);
 }
 
 yk_shard yk_state_shard(const void *user, size_t key, bool only_owned)
@@ -65,8 +84,11 @@ yk_shard yk_state_shard(const void *user, size_t key, bool only_owned)
     const yk_state_entry *e = &list->entries.items[key];
     if (optimizer->kind->needs_whole_tensors)
         return whole_array(optimizer, e, only_owned);
+    if (optimizer->kind->quantizes)
+        return array_part(optimizer, e, only_owned);
     const yk_bucket *bucket = yk_bucket_of_tensor(model, e->source);
-    yk_shard shard = yk_updated_shard(bucket, yk_state_of_bucket(optimizer, e->array, bucket));
+    const int array = (int)(e->array - optimizer->arrays);
+    yk_shard shard = yk_updated_shard(bucket, yk_state_of_bucket(optimizer, array, bucket));
     if (only_owned)
         shard = yk_owned_shard(model->parallel, bucket, shard);
     return yk_shard_in_tensor(model, shard, e->source);

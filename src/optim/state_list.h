@@ -8,9 +8,9 @@
 /* One array of one tensor's state. */
 typedef struct {
     const yk_hub_tensor *source;
-    int array;
-    int64_t local_at;  /* in this rank's state, for a kind that needs whole tensors */
-    int64_t copied_at; /* in a copy, where all lie end to end */
+    const yk_state_array *array; /* one of the optimizer's `arrays`, or yk_moment_blocks */
+    int64_t local_at;            /* in this rank's state, for a kind that goes by tensor */
+    int64_t copied_at;           /* in a copy, where all lie end to end */
 } yk_state_entry;
 
 typedef struct {

@@ -6,6 +6,8 @@
 #include "base/system.h"
 #include "hub/layout.h"
 #include "hub/torch_state.h"
+#include "optim/bnb_moments.h"
+#include "optim/moments.h"
 #include "optim/state_list.h"
 #include "optim/torch_groups.h"
 #include "weights/torch_restore.h"
@@ -82,15 +84,17 @@ static int other_kind(const importer *m, const char *how, const char *key)
 static int check_kind(const importer *m, json_t *state)
 {
     const yk_optimizer *optimizer = m->optimizer;
-    if (is_quantized(m, state))
+    const bool has_8bit_moments = yk_has_bnb_8bit_moments(m->saved, state);
+    if (is_quantized(m, state) && !has_8bit_moments)
         return yk_fail(YOKE_EUNSUPPORTED,
-                       "%s has quantized state, as 8-bit Adam does, which yoke cannot take "
-                       "over; " ONLY_WEIGHTS,
+                       "%s has quantized state other than that of bitsandbytes' block-wise 8-bit "
+                       "Adam, which yoke cannot take over; " ONLY_WEIGHTS,
                        m->name);
     const char *key;
     json_t *value;
     json_object_foreach (state, key, value) {
-        bool is_known = json_is_null(value) || yk_matches("@(step|RMS)", key);
+        bool is_known = json_is_null(value) || yk_matches("@(step|RMS)", key) ||
+                        (has_8bit_moments && yk_matches("@(qmap|absmax)[12]", key));
         for (int i = 0; i < optimizer->array_count; i++)
             is_known |= array_in(state, optimizer->arrays[i].name) == value;
         if (!is_known)
@@ -113,9 +117,11 @@ static int check_contents(const importer *m)
                        m->name);
     const char *key;
     json_t *state;
-    json_object_foreach (m->states, key, state)
+    json_object_foreach (m->states, key, state) {
+        YK_TRY(yk_unwrap_bnb_state(state));
         if (!is_empty(state))
             YK_TRY(check_kind(m, state));
+    }
     return YOKE_OK;
 }
 
@@ -286,38 +292,79 @@ static int read_mean(const importer *m, const yk_stored_tensor *stored, float *b
     return YOKE_OK;
 }
 
-/* Without a stored tensor, the array is zero. */
-static int upload(const importer *m, const yk_stored_tensor *stored, int64_t whole, yk_shard to,
-                  float *buffer)
+/* Where a piece of each of a tensor's arrays is read to, and its 8-bit moments are made. */
+typedef struct {
+    float arrays[YK_MOST_STATE_ARRAYS][PIECE];
+    yk_moment_block blocks[PIECE / YK_UPDATE_BLOCK];
+} staging;
+
+/* Of an array with `whole` values. Without a state, it is zero. */
+static int read_piece(const importer *m, const json_t *state, int array, int64_t whole,
+                      yk_range piece, staging *to)
+{
+    float *out = to->arrays[array];
+    const yk_stored_tensor *stored =
+        yk_torch_state_tensor(m->saved, array_in(state, m->optimizer->arrays[array].name));
+    if (!stored) {
+        memset(out, 0, (size_t)piece.count * sizeof *out);
+        return YOKE_OK;
+    }
+    if (yk_has_bnb_8bit_moments(m->saved, state))
+        return yk_read_bnb_8bit_moments(m->saved, state, piece.first, piece.count, to->arrays[0],
+                                        to->arrays[1]);
+    if (yk_tensor_info_count(&stored->info) != whole)
+        return read_mean(m, stored, out);
+    return yk_weight_file_read(&m->saved->file, stored, piece.first, piece.count, yk_thread_count(),
+                               out);
+}
+
+static int upload_array(const importer *m, const json_t *state, const yk_state_entry *entry,
+                        yk_shard to, staging *buffer)
 {
     yk_device *device = m->optimizer->model->device;
-    for (int64_t first = 0; first < to.count; first += PIECE) {
-        const int64_t length = YK_MIN(to.count - first, PIECE);
-        if (!stored)
-            memset(buffer, 0, (size_t)length * sizeof *buffer);
-        else if (yk_tensor_info_count(&stored->info) != whole)
-            YK_TRY(read_mean(m, stored, buffer));
-        else
-            YK_TRY(yk_weight_file_read(&m->saved->file, stored, to.first + first, length,
-                                       yk_thread_count(), buffer));
-        device->backend->upload(device, (float *)to.data + first, buffer,
-                                (size_t)length * sizeof *buffer);
+    const int array = (int)(entry->array - m->optimizer->arrays);
+    const int64_t whole = yk_array_length(entry->array, entry->source);
+    for (int64_t done = 0; done < to.count; done += PIECE) {
+        const yk_range piece = {.first = to.first + done, .count = YK_MIN(to.count - done, PIECE)};
+        YK_TRY(read_piece(m, state, array, whole, piece, buffer));
+        device->backend->upload(device, (float *)to.data + done, buffer->arrays[array],
+                                (size_t)piece.count * sizeof(float));
+    }
+    return yk_device_status(device);
+}
+
+static int upload_blocks(const importer *m, const json_t *state, const yk_hub_tensor *tensor,
+                         yk_moment_block *to, staging *buffer)
+{
+    yk_device *device = m->optimizer->model->device;
+    const yk_range own = yk_updated_part(m->optimizer->model, tensor);
+    const int64_t whole = yk_tensor_info_count(&tensor->info);
+    for (int64_t done = 0; done < own.count; done += PIECE) {
+        const yk_range piece = {.first = own.first + done,
+                                .count = YK_MIN(own.count - done, PIECE)};
+        YK_TRY(read_piece(m, state, 0, whole, piece, buffer));
+        if (!yk_has_bnb_8bit_moments(m->saved, state)) /* of which both come at once */
+            YK_TRY(read_piece(m, state, 1, whole, piece, buffer));
+        yk_encode_moments(buffer->blocks, piece.count, buffer->arrays[0], buffer->arrays[1]);
+        device->backend->upload(device, to + done / YK_UPDATE_BLOCK, buffer->blocks,
+                                (size_t)yk_ceil_div(piece.count, YK_UPDATE_BLOCK) * sizeof *to);
     }
     return yk_device_status(device);
 }
 
 static int upload_all(const importer *m, const json_t *by_name)
 {
-    YK_AUTO_FREE float *buffer = yk_alloc(PIECE, sizeof *buffer);
+    YK_AUTO_FREE staging *buffer = yk_alloc(1, sizeof *buffer);
     yk_state_list list = {.optimizer = m->optimizer};
     int status = buffer ? yk_state_list_fill(&list) : YOKE_ENOMEM;
+    yk_forget_idle_blocks(m->optimizer);
     for (size_t i = 0; !status && i < list.entries.count; i++) {
         const yk_state_entry *entry = &list.entries.items[i];
-        const json_t *array = array_in(json_object_get(by_name, entry->source->info.name),
-                                       m->optimizer->arrays[entry->array].name);
-        status = upload(m, yk_torch_state_tensor(m->saved, array),
-                        yk_tensor_info_count(&list.tensors.items[i]),
-                        yk_state_shard(&list, i, false), buffer);
+        const json_t *state = json_object_get(by_name, entry->source->info.name);
+        const yk_shard to = yk_state_shard(&list, i, false);
+        status = entry->array == &yk_moment_blocks
+                     ? upload_blocks(m, state, entry->source, to.data, buffer)
+                     : upload_array(m, state, entry, to, buffer);
     }
     yk_state_list_release(&list);
     return status;

@@ -18,6 +18,8 @@ static yk_update update_of(yk_update step, const yk_bucket *bucket, yk_range run
     step.grads = step.optimizer->grads + bucket->sum_at + run.first;
     step.weight_decay =
         bucket->is_vectors && !step.optimizer->decays_all ? 0 : step.optimizer->weight_decay;
+    if (step.optimizer->idle_blocks && !bucket->read_as_working)
+        step.idle = step.optimizer->idle_blocks + (bucket->sum_at + run.first) / YK_UPDATE_BLOCK;
     if (bucket->has_working_copy && bucket->zero_stage < 3) {
         const yk_matrix whole = {.data = params->memory + bucket->working_at,
                                  .dtype = params->dtype};
@@ -44,29 +46,40 @@ static void fit_to_tensor(yk_update *update, size_t tensor)
         update->weight_decay = rates.weight_decay;
 }
 
-static void update_whole_tensors(yk_update step)
+/* For a kind that goes by tensor: this rank's part of the tensor with that index. */
+static void update_tensor(yk_update step, const yk_bucket *bucket, size_t index)
 {
     const yk_optimizer *optimizer = step.optimizer;
     const yoke_model *model = optimizer->model;
-    float *state = optimizer->state;
-    for (size_t i = 0; i < model->catalog.tensors.count; i++) {
-        const yk_hub_tensor *tensor = &model->catalog.tensors.items[i];
-        if (!yk_is_updated_here(model, tensor))
-            continue;
-        const yk_bucket *bucket = yk_bucket_of_tensor(model, tensor);
-        const int64_t start = yk_first_element(&model->parallel->layout, tensor->param);
-        const yk_range run = {.first = start + tensor->offset - bucket->first,
-                              .count = yk_tensor_info_count(&tensor->info)};
-        yk_update update = update_of(step, bucket, run);
-        update.tensor = &tensor->info;
-        for (int array = 0; array < optimizer->array_count; array++) {
-            update.state[array] = state;
-            state += yk_array_length(&optimizer->arrays[array], tensor);
-        }
-        fit_to_tensor(&update, i);
-        if (has_grad(optimizer, tensor))
-            optimizer->kind->update(&update);
+    const yk_hub_tensor *tensor = &model->catalog.tensors.items[index];
+    const bool is_in_blocks = yk_is_in_blocks(optimizer, tensor);
+    yk_range run = yk_updated_part(model, tensor);
+    if (!run.count || !has_grad(optimizer, tensor))
+        return;
+    run.first += yk_first_element(&model->parallel->layout, tensor->param) + tensor->offset -
+                 (bucket->first + bucket->updated.first);
+    if (is_in_blocks)
+        run.count = yk_round_up(run.count, YK_UPDATE_BLOCK);
+    yk_update update = update_of(step, bucket, run);
+    update.tensor = &tensor->info;
+    update.keeps_grads = !optimizer->kind->needs_whole_tensors && yk_may_go_stale(bucket);
+    float *state = optimizer->state + optimizer->state_at[index];
+    if (is_in_blocks)
+        update.blocks = (yk_moment_block *)state;
+    for (int array = 0; !is_in_blocks && array < optimizer->array_count; array++) {
+        update.state[array] = state;
+        state += yk_room_for(optimizer, &optimizer->arrays[array], tensor);
     }
+    fit_to_tensor(&update, index);
+    optimizer->kind->update(&update);
+}
+
+static void update_by_tensor(yk_update step, const yk_bucket *bucket)
+{
+    const yoke_model *model = step.optimizer->model;
+    for (size_t i = 0; i < model->catalog.tensors.count; i++)
+        if (yk_bucket_of_tensor(model, &model->catalog.tensors.items[i]) == bucket)
+            update_tensor(step, bucket, i);
 }
 
 static yk_update elementwise_update_of(yk_update step, const yk_bucket *bucket, yk_range run)
@@ -124,7 +137,6 @@ int yk_optimizer_step(yk_optimizer *optimizer, double learning_rate, double grad
 {
     YK_TRY(yk_optimizer_check_state(optimizer));
     const yk_parallel *parallel = optimizer->model->parallel;
-    const bool is_elementwise = !optimizer->kind->needs_whole_tensors;
     optimizer->updates++;
     optimizer->updates_without_head += optimizer->head_has_no_grad;
     const yk_update step = {
@@ -134,13 +146,13 @@ int yk_optimizer_step(yk_optimizer *optimizer, double learning_rate, double grad
         .learning_rate = learning_rate,
         .grad_scale = (float)grad_scale,
     };
-    if (is_elementwise)
+    if (!optimizer->kind->needs_whole_tensors)
         yk_mark_grads_stale(parallel, optimizer->stale_grads);
-    else
-        update_whole_tensors(step);
     for (size_t i = 0; i < parallel->layout.trained_buckets; i++) {
         const yk_bucket *bucket = &parallel->layout.buckets.items[i];
-        if (is_elementwise && bucket->updated.count)
+        if (bucket->updated.count && yk_goes_by_tensor(optimizer))
+            update_by_tensor(step, bucket);
+        else if (bucket->updated.count)
             update_elementwise(step, bucket);
         yk_start_all_gather(parallel, bucket);
         yk_clear_other_shards(parallel, bucket, optimizer->grads);

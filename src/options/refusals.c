@@ -75,8 +75,8 @@ const yk_refusal *yk_refusal_at(size_t index)
 const char *yk_refused_values_of(const char *name)
 {
     if (!strcmp(name, "optim"))
-        return "adamw_anyprecision|adamw_torch_4bit|adamw_torch_8bit|adamw_bnb_8bit|adamw_8bit|"
-               "paged_adamw_8bit|ademamix|ademamix_8bit|paged_ademamix_32bit|paged_ademamix_8bit|"
+        return "adamw_anyprecision|adamw_torch_4bit|ademamix|"
+               "ademamix_8bit|paged_ademamix_32bit|paged_ademamix_8bit|"
                "adagrad|lion_8bit|lion_32bit|paged_lion_32bit|paged_lion_8bit|rmsprop|rmsprop_bnb|"
                "rmsprop_bnb_8bit|rmsprop_bnb_32bit|galore_adamw|galore_adamw_8bit|galore_adafactor|"
                "galore_adamw_layerwise|galore_adamw_8bit_layerwise|galore_adafactor_layerwise|lomo|"

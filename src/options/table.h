@@ -162,10 +162,11 @@
       "The warm-up as a share of all steps.") \
     X(optim, \
       CHOICE("adamw_torch_fused|adamw_torch|adamw_apex_fused|adamw_torch_xla|" \
-             "adamw_torch_npu_fused|paged_adamw_32bit|adamw_hf|schedule_free_adamw|adafactor|sgd"), \
+             "adamw_torch_npu_fused|paged_adamw_32bit|adamw_8bit|adamw_bnb_8bit|" \
+             "paged_adamw_8bit|adamw_torch_8bit|adamw_hf|schedule_free_adamw|adafactor|sgd"), \
       "adamw_torch_fused", TRAIN, "Training", \
       "The optimizer. The AdamW names mean PyTorch's, but for adamw_hf, and schedule_free_adamw, " \
-      "which is for a loop of your own.") \
+      "which is for a loop of your own. The 8-bit ones keep 2 bytes of state a weight, not 8.") \
     X(optim_args, TEXT, NULL, TRAIN, "Training", \
       "The optimizer's own settings, as in momentum=0.9,nesterov=true for sgd.") \
     X(weight_decay, NUMBER(0, 1e6), "0", TRAIN, "Training", \

@@ -225,10 +225,10 @@ void yk_abandon_gradient_sync(const yk_parallel *parallel)
 }
 
 /* Shards that lie side by side take one kernel. */
-void yk_add_grad_squares(const yk_parallel *parallel, float *grads, double *total)
+void yk_add_grad_squares(const yk_parallel *parallel, float *grads, const bool *idle, double *total)
 {
     yk_device *device = parallel->params->device;
-    yk_sum_args run = {.total = total, .x = grads, .squares = true};
+    yk_sum_args run = {.total = total, .x = grads, .squares = true, .idle = idle};
     for (size_t i = 0; i < parallel->layout.trained_buckets; i++) {
         const yk_bucket *bucket = &parallel->layout.buckets.items[i];
         const yk_shard owned =
@@ -237,6 +237,7 @@ void yk_add_grad_squares(const yk_parallel *parallel, float *grads, double *tota
             if (run.count)
                 device->backend->sum(device, &run);
             run.x = owned.data;
+            run.idle = idle ? idle + (run.x - grads) / YK_UPDATE_BLOCK : NULL;
             run.count = 0;
         }
         run.count += owned.count;

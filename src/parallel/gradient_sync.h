@@ -29,8 +29,9 @@ int yk_finish_gradient_sync(const yk_parallel *parallel, float *grads, bool *sta
 void yk_abandon_gradient_sync(const yk_parallel *parallel);
 
 /* Adds the squares of the synced gradient's elements that this rank owns to `*total`, which is
- * device memory. */
-void yk_add_grad_squares(const yk_parallel *parallel, float *grads, double *total);
+ * device memory. `idle` is NULL, or the flags of autograd/gradients.h. */
+void yk_add_grad_squares(const yk_parallel *parallel, float *grads, const bool *idle,
+                         double *total);
 
 /* Multiplies the synced gradient by `scale`, and then holds each element within +-`limit`. */
 void yk_clamp_gradient(const yk_parallel *parallel, float *grads, float scale, float limit);

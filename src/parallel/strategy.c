@@ -102,7 +102,7 @@ static int adopt(const search *s, candidate chosen)
     };
     strategy->starts[chosen.stages] = s->request->sections;
     if (chosen.stages > 1) {
-        const int training_bytes = (int)sizeof(float) + s->request->state_bytes;
+        const int training_bytes = (int)sizeof(float) + (int)s->request->state_bytes;
         YK_TRY(yk_partition(parallel, s->options->do_train ? training_bytes : 0, strategy));
     }
     return yk_strategy_adopt(parallel, *strategy);
@@ -115,7 +115,7 @@ static int measure_shortfall(const search *s, bool recomputes, double *shortfall
     size_t needed = parallel->params->bytes, activations;
     if (s->options->do_train)
         needed += sizeof(float) * (size_t)parallel->layout.grad_size +
-                  (size_t)(s->request->state_bytes * parallel->layout.updated_size);
+                  (size_t)(s->request->state_bytes * (double)parallel->layout.updated_size);
     if (s->wants_bf16_buckets)
         needed += sizeof(float) * (size_t)yk_staging_floats(parallel);
     YK_TRY(s->request->measure_activations(s->request->user, recomputes, &activations));

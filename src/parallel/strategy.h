@@ -8,7 +8,7 @@
 /* What the choice must know of the model and its optimizer. */
 typedef struct {
     int sections;
-    int state_bytes;          /* of the optimizer, for each weight that it updates */
+    double state_bytes;       /* of the optimizer, for each weight that it updates */
     bool keeps_buckets_whole; /* see yk_strategy */
     size_t margin;            /* of free memory: see yk_device_memory_with_margin() */
 

@@ -14,8 +14,10 @@ static int sum_squares(yk_stepper *stepper, yk_shard shard, double *sum)
     yk_device *device = stepper->model->device;
     yk_clear_scratch(stepper);
     if (shard.count)
-        device->backend->sum(
-            device, &(yk_sum_args){&stepper->totals->scratch, shard.data, shard.count, true});
+        device->backend->sum(device, &(yk_sum_args){.total = &stepper->totals->scratch,
+                                                    .x = shard.data,
+                                                    .count = shard.count,
+                                                    .squares = true});
     YK_TRY(yk_read_scratch(stepper, sum));
     return yk_sum_over_ranks(stepper->model->rank, "measuring a tensor", sum, 1);
 }

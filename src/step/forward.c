@@ -15,6 +15,7 @@ yk_tape_mode yk_batch_mode(yk_stepper *stepper, bool is_recorded)
     return (yk_tape_mode){
         .grads = is_recorded ? stepper->optimizer.grads : NULL,
         .stale_grads = stepper->optimizer.stale_grads,
+        .idle_blocks = stepper->optimizer.idle_blocks,
         .dropout = !stepper->batch.settings.without_dropout,
         .port = &stepper->port,
         .dropout_rate = YK_GIVEN(options, dropout) ? options->dropout : -1,

@@ -169,6 +169,7 @@ int yk_stepper_record(const yk_stepper *stepper, json_t *record)
     const yk_micro_batching *batching = &stepper->executor.batching;
     YK_TRY(yk_record_write(record, fields, stepper));
     YK_TRY(yk_optimizer_record_updates(&stepper->optimizer, record));
+    YK_TRY(yk_optimizer_record_format(&stepper->optimizer, record));
     YK_TRY(yk_json_put(record, "circumstances", circumstances(stepper)));
     return yk_json_put(record, "passes",
                        json_pack("{sI sI sI sb}", "tokens", (json_int_t)batching->tokens,
@@ -219,7 +220,7 @@ int yk_stepper_restore(yk_stepper *stepper, const char *checkpoint, const json_t
     YK_TRY(yk_stepper_discard(stepper));
     /* The optimizer goes first, so that one of another kind leaves the weights as they are. */
     if (has_optimizer)
-        YK_TRY(yk_optimizer_restore(&stepper->optimizer, checkpoint));
+        YK_TRY(yk_optimizer_restore(&stepper->optimizer, checkpoint, record));
     YK_TRY(yk_model_restore(stepper->model, checkpoint));
     YK_TRY(restore_counts(stepper, record));
     if (!has_optimizer) {

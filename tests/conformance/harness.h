@@ -115,5 +115,6 @@ int check_quantized_matmuls(void);
 int check_norms(void);
 int check_attention(void);
 int check_losses_and_updates(void);
+int check_adamw_blocks(void);
 
 #endif

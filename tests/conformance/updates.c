@@ -136,7 +136,7 @@ CHECK(sums_add_and_keep_what_is_not_finite, 30)
     upload(x);
     double wanted = 0.5, size = 1, found = 0;
     double *total = on_device(&wanted, sizeof wanted);
-    RUN(sum, total, x->matrix.data, count, squares);
+    RUN(sum, total, x->matrix.data, count, squares, NULL);
     device->backend->download(device, &found, total, sizeof found);
     for (int64_t i = 0; i < count; i++) {
         wanted += squares ? pow(AT(x, 0, i), 2) : AT(x, 0, i);

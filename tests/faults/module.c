@@ -97,6 +97,7 @@ static yk_matrix attention_to_spoil(const yk_attention_args *args)
     X(value_loss, value_loss, floats(a->losses), 1, a->rows)                                       \
     X(clamp, clamp, floats(a->x), 1, a->count)                                                     \
     X(adamw, adamw, floats(a->variances), 1, a->count)                                             \
+    X(adamw_8bit, adamw_8bit, floats(a->adamw.weights), 1, a->adamw.count)                         \
     X(schedule_free, schedule_free, floats(a->offsets), 1, a->count)                               \
     X(sgd, sgd, floats(a->weights), 1, a->count)                                                   \
     X(adafactor, adafactor, floats(a->col_means), 1, a->cols)                                      \

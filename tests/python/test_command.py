@@ -59,7 +59,7 @@ def test_every_spelling_of_the_options(yoke, tiny, options, tmp_path):
         ("--lr_scheduler_type warmup_stable_decay", "num_decay_steps"),
         ('--lr_scheduler_kwargs {"power":2}', "linear takes no settings"),
         ("--lr_scheduler_kwargs power=2", "must be a JSON object"),
-        ("--optim adamw_bnb_8bit", "this release has adamw"),
+        ("--optim lion_8bit", "this release has adamw"),
         ("--optim_args momentum=0.9", "only to --optim sgd"),
         ("--optim sgd --optim_args nesterov=true", "needs momentum"),
         ("--optim sgd --optim_args momentum", "as in momentum=0.9"),

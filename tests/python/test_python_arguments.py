@@ -171,7 +171,7 @@ def test_values_in_the_librarys_terms(given, wanted):
 
 
 @pytest.mark.parametrize(
-    "setting", [{"push_to_hub": True}, {"optim": "adamw_8bit"}, {"past_index": 2}], ids=str
+    "setting", [{"push_to_hub": True}, {"optim": "lion_8bit"}, {"past_index": 2}], ids=str
 )
 def test_a_refusal_waits_only_for_a_hand_over(setting, patched):
     ((name, value),) = setting.items()

@@ -5,6 +5,9 @@ from collections.abc import Mapping
 from types import MappingProxyType
 from typing import Any, ClassVar, NamedTuple
 
+import numpy as np
+
+from yoke._arrays import as_kind
 from yoke._errors import UnsupportedError
 
 Group = dict[str, Any]
@@ -21,7 +24,7 @@ class StateArray(NamedTuple):
 
 
 class Kind:
-    name: ClassVar[str]
+    name: str
     fixed: ClassVar[Mapping[str, object]] = MappingProxyType({})
     """The keys that the engine has just one value for."""
     counts_steps: ClassVar[bool] = True
@@ -37,6 +40,14 @@ class Kind:
 
     def arrays(self, group: Group, shape: list[int]) -> list[StateArray]:
         raise NotImplementedError
+
+    def step_count(self, updates: int) -> Any:
+        """A tensor's "step"."""
+        return as_kind(np.float32(updates), "auto")
+
+    def in_fp32(self, state: dict[str, Any]) -> dict[str, Any]:
+        """A tensor's state as it was loaded, with the values of any array that is quantized."""
+        return state
 
     def check(self, group: Group) -> None:
         usual = {"maximize": False, "differentiable": False, **self.fixed}
@@ -64,6 +75,13 @@ class Adam(Kind):
 
     def arrays(self, group: Group, shape: list[int]) -> list[StateArray]:
         return [StateArray(key, key, shape) for key in ("exp_avg", "exp_avg_sq")]
+
+
+class Adam8bit(Adam):
+    name = "AdamW8bit"
+
+    def options(self, group: Group) -> dict[str, Any]:
+        return super().options(group) | {"optim": "adamw_8bit"}
 
 
 class TorchAdam(Adam):
@@ -134,13 +152,19 @@ _BY_CLASS: dict[tuple[str, str], type[Kind]] = {
 }
 
 
+def defining_class(optimizer: object) -> tuple[str, str]:
+    """The package and name of the class that defines its `step`."""
+    step = inspect.unwrap(type(optimizer).step)  # type: ignore[attr-defined]
+    return step.__module__.partition(".")[0], step.__qualname__.partition(".")[0]
+
+
 def kind_of(optimizer: object) -> Kind:
     """It goes by the class that defines `step`, so a subclass with a step of its own is refused."""
-    step = inspect.unwrap(type(optimizer).step)  # type: ignore[attr-defined]
-    kind = _BY_CLASS.get((step.__module__.partition(".")[0], step.__qualname__.partition(".")[0]))
+    kind = _BY_CLASS.get(defining_class(optimizer))
     if kind is None:
         raise UnsupportedError(
             f"the optimizer is a {type(optimizer).__name__} of {type(optimizer).__module__}; yoke "
-            "has PyTorch's AdamW, Adam and SGD, and the Adafactor of `transformers`"
+            "has PyTorch's AdamW, Adam and SGD, the Adafactor of `transformers`, and the Adam and "
+            "AdamW of bitsandbytes"
         )
     return kind()

@@ -46,7 +46,7 @@ def read(engine: Engine, kind: Kind, groups: Mapping[str, Group]) -> dict[str, T
         arrays = kind.arrays(group, engine.weights.tensors[name].shape)
         if not updates[name] or not arrays:
             continue
-        state = {"step": as_kind(np.float32(updates[name]), "auto")} if kind.counts_steps else {}
+        state = {"step": kind.step_count(updates[name])} if kind.counts_steps else {}
         for array in arrays:
             values = _read_array(engine, f"{name}.{array.name}", array.shape)
             state[array.key] = as_kind(values, "auto")
@@ -62,9 +62,10 @@ def write(
     for tensor in engine.weights.trained():
         if tensor.name not in groups:
             continue
-        state = states.get(tensor.name, {})
+        state = kind.in_fp32(states.get(tensor.name, {}))
         updates[tensor.name] = int(state.get("step", bool(state)))
-        for array in kind.arrays(groups[tensor.name], tensor.shape):
+        # 8-bit AdamW must get its second moment first.
+        for array in reversed(kind.arrays(groups[tensor.name], tensor.shape)):
             values = to_numpy(state[array.key]) if state else np.zeros(array.shape)
             if list(values.shape) != array.shape:
                 raise ValueError(

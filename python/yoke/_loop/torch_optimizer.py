@@ -6,19 +6,27 @@ from typing import Any
 
 import torch
 
+from yoke._loop.bitsandbytes_adam import BitsAndBytesAdam
 from yoke._loop.optimizer_base import Optimizer
-from yoke._loop.optimizer_kinds import Group, Kind, kind_of
+from yoke._loop.optimizer_kinds import Group, Kind, defining_class, kind_of
 from yoke._models.engine import Engine
 from yoke._models.model import PreTrainedModel
 
 _HOOKS = "_yoke_hooks"
 
 
+def _kind_of(optimizer: torch.optim.Optimizer) -> Kind:
+    """A class that Trainer chose by its arguments names its own."""
+    if defining_class(optimizer) == ("bitsandbytes", "Optimizer8bit"):
+        return BitsAndBytesAdam(optimizer)
+    return getattr(optimizer, "engine_kind", None) or kind_of(optimizer)
+
+
 class TorchOptimizer(Optimizer, torch.optim.Optimizer):  # type: ignore[misc]
     """It shares the original's groups and hooks, so that a scheduler of either one works."""
 
     def __init__(self, optimizer: torch.optim.Optimizer, kind: Kind | None = None) -> None:
-        Optimizer.__init__(self, kind or kind_of(optimizer))
+        Optimizer.__init__(self, kind or _kind_of(optimizer))
         self.optimizer = optimizer
         self.__dict__.update(
             {k: v for k, v in vars(optimizer).items() if k.startswith("_optimizer_")}
@@ -54,6 +62,8 @@ class TorchOptimizer(Optimizer, torch.optim.Optimizer):  # type: ignore[misc]
             original.register_load_state_dict_post_hook(self._take_state),
         ]
         setattr(original, _HOOKS, hooks)
+        if isinstance(self.kind, BitsAndBytesAdam):  # whose own method runs no hooks
+            vars(original)["load_state_dict"] = self._load_and_take_state
         original._opt_called = True  # or its scheduler would warn that it never steps
 
     def unlink(self) -> None:
@@ -67,6 +77,12 @@ class TorchOptimizer(Optimizer, torch.optim.Optimizer):  # type: ignore[misc]
     def _remove_hooks(self) -> None:
         for hook in vars(self.optimizer).pop(_HOOKS, ()):
             hook.remove()
+        if isinstance(self.kind, BitsAndBytesAdam):
+            vars(self.optimizer).pop("load_state_dict", None)
+
+    def _load_and_take_state(self, *arguments: Any, **keywords: Any) -> None:
+        type(self.optimizer).load_state_dict(self.optimizer, *arguments, **keywords)
+        self._take_state(self.optimizer)
 
     def _add_state(self, _: object, state_dict: dict[str, Any]) -> None:
         self._take_any_state()

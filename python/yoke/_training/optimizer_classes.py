@@ -6,7 +6,7 @@ from collections.abc import Iterable
 from typing import Any
 
 from yoke._loop.optimizer import AdamW, Optimizer
-from yoke._loop.optimizer_kinds import Adafactor, Adam, Group, Kind, Sgd
+from yoke._loop.optimizer_kinds import Adafactor, Adam, Adam8bit, Group, Kind, Sgd
 from yoke._models.model import PreTrainedModel
 from yoke._native.handles import option_text
 
@@ -21,6 +21,8 @@ class _AdamWOfVersion4(Adam):
 
 
 def _kind_named(optim: str) -> Kind:
+    if optim.endswith("_8bit"):
+        return Adam8bit()
     return {"sgd": Sgd, "adafactor": Adafactor, "adamw_hf": _AdamWOfVersion4}.get(optim, Adam)()
 
 
@@ -50,8 +52,8 @@ def _settings(optim: str, args: Any) -> dict[str, Any]:
 
 def _torch_class(optim: str) -> type:
     torch = importlib.import_module("torch")
-    if optim == "adamw_hf":
-        return type("AdamW", (torch.optim.AdamW,), {"engine_kind": _kind_named(optim)})
+    if isinstance(kind := _kind_named(optim), (_AdamWOfVersion4, Adam8bit)):
+        return type(kind.name, (torch.optim.AdamW,), {"engine_kind": kind})
     if optim == "adafactor":
         return importlib.import_module("transformers.optimization").Adafactor  # type: ignore[no-any-return]
     return torch.optim.SGD if optim == "sgd" else torch.optim.AdamW  # type: ignore[no-any-return]

@@ -22,7 +22,7 @@ def _stand_in_for(optimizer: Any) -> Optimizer:
         return optimizer
     from yoke._loop.torch_optimizer import TorchOptimizer  # here, since it imports PyTorch
 
-    return TorchOptimizer(optimizer, getattr(optimizer, "engine_kind", None))
+    return TorchOptimizer(optimizer)
 
 
 def unlink(optimizer: Any) -> None:

@@ -45,6 +45,7 @@ static const yk_backend cuda_backend = {
     .sum = yk_cuda_sum,
     .clamp = yk_cuda_clamp,
     .adamw = yk_cuda_adamw,
+    .adamw_8bit = yk_cuda_adamw_8bit,
     .schedule_free = yk_cuda_schedule_free,
     .sgd = yk_cuda_sgd,
     .adafactor = yk_cuda_adafactor,

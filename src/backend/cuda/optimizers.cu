@@ -26,14 +26,11 @@ void yk_cuda_clamp(yk_device *device, const yk_clamp_args *args)
     launch(device, "clamp", clamp_kernel, thread_per_chunk(1, split_width(args->count)), *args);
 }
 
-static __global__ void adamw_kernel(yk_adamw_args args)
+/* Updates a chunk of weights, and their moments. */
+static YK_DEVICE void update_chunk(const yk_adamw_args &args, const split_place &at, chunk &means,
+                                   chunk &variances)
 {
-    const split_place at = own_elements(args.count);
-    if (!at.has(0))
-        return;
     chunk weights = load_chunk(as_matrix(args.weights), at);
-    chunk means = load_chunk(as_matrix(args.means), at);
-    chunk variances = load_chunk(as_matrix(args.variances), at);
     const chunk grads = load_chunk(as_matrix(args.grads), at);
     YK_UNROLLED(i, chunk_size) {
         float grad = grads[i] * args.grad_scale + args.l2 * weights[i];
@@ -43,17 +40,102 @@ static __global__ void adamw_kernel(yk_adamw_args args)
         weights[i] = weights[i] * args.decay - args.step_size * means[i] / spread;
     }
     store_chunk(as_matrix(args.weights), at, weights);
-    store_chunk(as_matrix(args.means), at, means);
-    store_chunk(as_matrix(args.variances), at, variances);
     if (!args.keeps_grads)
         store_chunk(as_matrix(args.grads), at, chunk{});
     if (args.working.data)
         store_chunk(args.working, at, weights);
 }
 
+static __global__ void adamw_kernel(yk_adamw_args args)
+{
+    const split_place at = own_elements(args.count);
+    if (!at.has(0))
+        return;
+    chunk means = load_chunk(as_matrix(args.means), at);
+    chunk variances = load_chunk(as_matrix(args.variances), at);
+    update_chunk(args, at, means, variances);
+    store_chunk(as_matrix(args.means), at, means);
+    store_chunk(as_matrix(args.variances), at, variances);
+}
+
 void yk_cuda_adamw(yk_device *device, const yk_adamw_args *args)
 {
     launch(device, "adamw", adamw_kernel, thread_per_chunk(1, split_width(args->count)), *args);
+}
+
+/* Half a warp shares a block of 8-bit moments. */
+constexpr int block_lanes = YK_UPDATE_BLOCK / chunk_size;
+
+/* The four codes of half a chunk. */
+static YK_DEVICE two_words *codes_of(yk_moment_block *block, const split_place &at, int half)
+{
+    return reinterpret_cast<two_words *>(block->codes +
+                                         at.column(half * half_size) % YK_UPDATE_BLOCK);
+}
+
+static YK_DEVICE void decode_chunk(yk_moment_block *block, const split_place &at, chunk &means,
+                                   chunk &variances)
+{
+    const float root_scale = load_global(&block->root_scale);
+    const float ratio_scale = load_global(&block->ratio_scale);
+    const two_words low = load_global(codes_of(block, at, 0));
+    const two_words high = load_global(codes_of(block, at, 1));
+    const uint32_t words[] = {low.first, low.second, high.first, high.second};
+    YK_UNROLLED(i, chunk_size) {
+        const uint32_t code = words[i / 2] >> i % 2 * 16 & 0xFFFF;
+        const float root = yk_root_of(code, root_scale);
+        means[i] = yk_ratio_of(code, ratio_scale) * root;
+        variances[i] = root * root;
+    }
+}
+
+static YK_DEVICE float largest_in_block(const chunk &x)
+{
+    float largest = 0;
+    YK_UNROLLED(i, chunk_size)
+        largest = fmaxf(largest, fabsf(x[i]));
+    return lanes_max<block_lanes>(largest);
+}
+
+/* Threads past the end go along with zeros, since the whole warp must take part in a shuffle. */
+static __global__ void adamw_8bit_kernel(yk_adamw_8bit_args args)
+{
+    const split_place at = own_elements(args.adamw.count);
+    yk_moment_block *block = args.blocks + (at.has(0) ? at.col / YK_UPDATE_BLOCK : 0);
+    chunk means = {}, variances = {}, roots, ratios;
+    if (at.has(0)) {
+        decode_chunk(block, at, means, variances);
+        update_chunk(args.adamw, at, means, variances);
+    }
+    YK_UNROLLED(i, chunk_size)
+        roots[i] = sqrtf(variances[i]);
+    const float root_scale = yk_root_scale_for(largest_in_block(roots));
+    const float per_root = yk_inverse_scale(root_scale);
+    YK_UNROLLED(i, chunk_size) {
+        roots[i] = fmaxf(roots[i] * per_root, YK_LEAST_ROOT);
+        ratios[i] = means[i] * per_root / roots[i];
+    }
+    const float ratio_scale = yk_ratio_scale_for(largest_in_block(ratios));
+    const float per_ratio = yk_inverse_scale(ratio_scale);
+    if (!at.has(0))
+        return;
+
+    uint32_t words[chunk_size / 2] = {};
+    YK_UNROLLED(i, chunk_size) {
+        const uint32_t dither = YK_DITHER(args.phase, uint32_t(at.column(i)) % YK_UPDATE_BLOCK);
+        words[i / 2] |= yk_moment_code(roots[i], ratios[i] * per_ratio, dither) << i % 2 * 16;
+    }
+    store_global(codes_of(block, at, 0), two_words{words[0], words[1]});
+    store_global(codes_of(block, at, 1), two_words{words[2], words[3]});
+    if (lane_index() % block_lanes == 0) {
+        store_global(&block->root_scale, root_scale);
+        store_global(&block->ratio_scale, ratio_scale);
+    }
+}
+
+void yk_cuda_adamw_8bit(yk_device *device, const yk_adamw_8bit_args *args)
+{
+    launch(device, "adamw_8bit", adamw_8bit_kernel, thread_per_chunk(1, args->adamw.count), *args);
 }
 
 static __global__ void schedule_free_kernel(yk_schedule_free_args args)
@@ -232,8 +314,8 @@ void yk_cuda_adafactor(yk_device *device, const yk_adafactor_args *args)
 {
     const launch_shape by_row = {args->rows, threads_for_row(args->cols, chunk_threads),
                                  block_reduction_size};
-    const yk_sum_args of_means = {args->totals, args->row_means, args->rows, false};
-    const yk_sum_args of_updates = {args->totals + 1, args->row_sums, args->rows, false};
+    const yk_sum_args of_means = {args->totals, args->row_means, args->rows, false, nullptr};
+    const yk_sum_args of_updates = {args->totals + 1, args->row_sums, args->rows, false, nullptr};
     yk_cuda_zero(device, args->totals, 2 * sizeof(double));
     launch(device, "adafactor", row_squares_kernel, by_row, *args, false);
     update_col_means(device, *args);

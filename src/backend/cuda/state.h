@@ -124,6 +124,7 @@ void yk_cuda_value_loss(yk_device *, const yk_value_loss_args *);
 void yk_cuda_sum(yk_device *, const yk_sum_args *);
 void yk_cuda_clamp(yk_device *, const yk_clamp_args *);
 void yk_cuda_adamw(yk_device *, const yk_adamw_args *);
+void yk_cuda_adamw_8bit(yk_device *, const yk_adamw_8bit_args *);
 void yk_cuda_schedule_free(yk_device *, const yk_schedule_free_args *);
 void yk_cuda_sgd(yk_device *, const yk_sgd_args *);
 void yk_cuda_adafactor(yk_device *, const yk_adafactor_args *);

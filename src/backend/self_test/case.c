@@ -217,6 +217,35 @@ void yk_case_double(yk_case *c, const char *name, double **member)
                                                   .tolerance.of_element = YK_FP32_NOISE};
 }
 
+/* fp32's noise may carry a value over to the next code, or a scale to its next value. */
+void yk_case_moments(yk_case *c, yk_moment_block **member, int64_t count)
+{
+    yk_moment_block *blocks = yk_case_bytes(c, member, (size_t)count * sizeof *blocks);
+    if (!blocks)
+        return;
+    for (int64_t i = 0; i < count; i++) {
+        blocks[i].root_scale = 1 + (float)i / 16;
+        blocks[i].ratio_scale = (float)(1 + i % 3) / 256;
+        for (uint32_t j = 0; j < YK_UPDATE_BLOCK; j++)
+            blocks[i].codes[j] = (uint16_t)yk_random_bits((uint32_t)i, j);
+    }
+    c->arrays[c->array_count++] = (yk_case_array){.name = "scales",
+                                                  .offset = (size_t)((char *)blocks - c->memory),
+                                                  .dtype = YK_F32,
+                                                  .rows = count,
+                                                  .cols = 2,
+                                                  .stride = sizeof *blocks / sizeof(float),
+                                                  .tolerance.of_element = 4 * YK_FP32_NOISE};
+    c->arrays[c->array_count++] =
+        (yk_case_array){.name = "codes",
+                        .offset = (size_t)((char *)blocks->codes - c->memory),
+                        .rows = count,
+                        .cols = sizeof blocks->codes,
+                        .stride = sizeof *blocks,
+                        .is_bytes = true,
+                        .tolerance.absolute = 1.9F};
+}
+
 void yk_case_scratch(yk_case *c, void *member, size_t size)
 {
     if (!c->memory)

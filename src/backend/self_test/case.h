@@ -22,6 +22,7 @@ typedef struct {
     yk_dtype dtype;
     int64_t rows, cols, stride;
     bool is_double;  /* one number, and `dtype` is unused */
+    bool is_bytes;   /* unsigned codes, and `dtype` is unused */
     bool is_scratch; /* a kernel may leave anything in it */
     yk_tolerance tolerance;
 } yk_case_array;
@@ -65,6 +66,7 @@ yk_case_array *yk_case_matrix(yk_case *c, const char *name, yk_matrix *matrix, i
 yk_case_array *yk_case_vector(yk_case *c, const char *name, void *member, yk_dtype dtype,
                               int64_t count);
 void yk_case_double(yk_case *c, const char *name, double **member);
+void yk_case_moments(yk_case *c, yk_moment_block **member, int64_t count);
 void yk_case_scratch(yk_case *c, void *member, size_t size);
 
 /* Bytes for the caller to fill, which no kernel may change. NULL if there is nothing to fill. */

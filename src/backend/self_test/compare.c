@@ -8,14 +8,19 @@
 
 enum { PIECE = 256 };
 
+static size_t element_size(const yk_case_array *array)
+{
+    return array->is_bytes ? 1 : yk_dtype_size(array->dtype);
+}
+
 static size_t offset_of(const yk_case_array *array, int64_t row, int64_t col)
 {
-    return array->offset + (size_t)(row * array->stride + col) * yk_dtype_size(array->dtype);
+    return array->offset + (size_t)(row * array->stride + col) * element_size(array);
 }
 
 static size_t row_size(const yk_case_array *array)
 {
-    return array->is_double ? sizeof(double) : (size_t)array->cols * yk_dtype_size(array->dtype);
+    return array->is_double ? sizeof(double) : (size_t)array->cols * element_size(array);
 }
 
 /* Reads a piece of a row from `col` on, and returns its length. */
@@ -26,6 +31,9 @@ static int64_t read_piece(float values[PIECE], const char *memory, const yk_case
     const char *first = memory + offset_of(array, row, col);
     if (array->is_double)
         values[0] = (float)*(const double *)first;
+    else if (array->is_bytes)
+        for (int64_t i = 0; i < count; i++)
+            values[i] = (uint8_t)first[i];
     else
         yk_convert(values, YK_F32, first, array->dtype, (size_t)count);
     return count;

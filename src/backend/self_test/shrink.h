@@ -29,6 +29,7 @@
     X(sum, sum)                               \
     X(clamp, clamp)                           \
     X(adamw, adamw)                           \
+    X(adamw_8bit, adamw_8bit)                 \
     X(schedule_free, schedule_free)           \
     X(sgd, sgd)                               \
     X(adafactor, adafactor)                   \

@@ -87,9 +87,9 @@ static void shrink_working(yk_case *c, yk_matrix *working, int64_t count)
 }
 
 /* The steps are about as large as the weights, or a wrong one would be lost in them. */
-void yk_shrink_adamw(yk_case *c, yk_adamw_args *args)
+static void shrink_adamw_to(yk_case *c, yk_adamw_args *args, int64_t count)
 {
-    args->count = yk_case_size(c, args->count, ELEMENTS);
+    args->count = yk_case_size(c, args->count, count);
     args->grad_scale = 0.8F;
     args->l2 = 0.1F;
     args->one_minus_beta1 = 0.3F;
@@ -99,11 +99,24 @@ void yk_shrink_adamw(yk_case *c, yk_adamw_args *args)
     args->variance_scale = 1.1F;
     args->eps = 0.05F;
     YK_FLAG(keeps_grads);
-    YK_FLOATS(weights, ELEMENTS);
-    YK_FLOATS(grads, ELEMENTS);
-    YK_FLOATS(means, ELEMENTS);
-    yk_case_fill(c, YK_FLOATS(variances, ELEMENTS), 0.1F, 1);
-    shrink_working(c, &args->working, ELEMENTS);
+    YK_FLOATS(weights, count);
+    YK_FLOATS(grads, count);
+    YK_FLOATS(means, count);
+    yk_case_fill(c, YK_FLOATS(variances, count), 0.1F, 1);
+    shrink_working(c, &args->working, count);
+}
+
+void yk_shrink_adamw(yk_case *c, yk_adamw_args *args)
+{
+    shrink_adamw_to(c, args, ELEMENTS);
+}
+
+void yk_shrink_adamw_8bit(yk_case *c, yk_adamw_8bit_args *args)
+{
+    enum { BLOCKS = 19 };
+    shrink_adamw_to(c, &args->adamw, (int64_t)BLOCKS * YK_UPDATE_BLOCK);
+    args->phase = yk_dither_phase(1);
+    yk_case_moments(c, &args->blocks, BLOCKS);
 }
 
 void yk_shrink_schedule_free(yk_case *c, yk_schedule_free_args *args)

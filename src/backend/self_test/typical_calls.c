@@ -286,6 +286,9 @@ static void visit_updates(caller *c, bool second)
                                  .count = WIDTH,
                                  .keeps_grads = second};
     VISIT(adamw, &adamw);
+    yk_adamw_8bit_args adamw_8bit = {.adamw = adamw, .blocks = address(c)};
+    adamw_8bit.adamw.means = adamw_8bit.adamw.variances = NULL;
+    VISIT(adamw_8bit, &adamw_8bit);
     const yk_clamp_args clamp = {.x = grads, .count = WIDTH};
     VISIT(clamp, &clamp);
     const yk_schedule_free_args schedule_free = {.weights = weights,

@@ -43,6 +43,7 @@ void SIMD(value_loss)(yk_device *device, const yk_value_loss_args *args);
 void SIMD(sum)(yk_device *device, const yk_sum_args *args);
 void SIMD(clamp)(yk_device *device, const yk_clamp_args *args);
 void SIMD(adamw)(yk_device *device, const yk_adamw_args *args);
+void SIMD(adamw_8bit)(yk_device *device, const yk_adamw_8bit_args *args);
 void SIMD(schedule_free)(yk_device *device, const yk_schedule_free_args *args);
 void SIMD(sgd)(yk_device *device, const yk_sgd_args *args);
 void SIMD(adafactor)(yk_device *device, const yk_adafactor_args *args);

@@ -1,36 +1,52 @@
-#ifdef __x86_64__
-#include <xmmintrin.h>
-#endif
-
+#include "backend/cpu/simd/denormals.h"
 #include "backend/cpu/simd/kernels.h"
 
-static double sum_part(const float *x, int64_t count, bool squares)
+/* A sum's parts do not depend on the thread count, so neither does its rounding. Their pieces are
+ * short enough to sum in fp32. One core reads several parts at once faster than it reads one. */
+enum { SUM_PARTS = 256, SUM_PIECE = 256, SUM_STREAMS = 4 };
+
+static bool is_idle_piece(const yk_sum_args *args, int64_t first, int64_t count)
 {
-    const int64_t piece = 256; /* short enough to sum in fp32 */
-    double total = 0;
-    for (int64_t first = 0; first < count; first += piece) {
-        vec sums = splat(0);
-        FOR_VECTORS (col, left, YK_MIN(piece, count - first)) {
-            vec value = load(floats(x + first), col, left);
-            sums += squares ? value * value : value;
-        }
-        total += sum_of_lanes(sums);
+    for (int64_t block = first / YK_UPDATE_BLOCK; block * YK_UPDATE_BLOCK < first + count; block++)
+        if (!args->idle || !args->idle[block])
+            return false;
+    return true;
+}
+
+static float sum_piece(const yk_sum_args *args, int64_t first, int64_t count)
+{
+    if (count <= 0 || is_idle_piece(args, first, count))
+        return 0;
+    vec sums = splat(0);
+    FOR_VECTORS (col, left, count) {
+        vec value = load(floats(args->x + first), col, left);
+        sums += args->squares ? value * value : value;
     }
-    return total;
+    return sum_of_lanes(sums);
+}
+
+static void sum_parts(const yk_sum_args *args, int64_t first, int64_t length, double *totals)
+{
+    double sums[SUM_STREAMS] = {0};
+    for (int64_t done = 0; done < length; done += SUM_PIECE) {
+        const int64_t piece = YK_MIN(SUM_PIECE, length - done);
+        for (int part = 0; part < SUM_STREAMS; part++) {
+            const int64_t at = first + part * length + done;
+            sums[part] += sum_piece(args, at, YK_MIN(piece, args->count - at));
+        }
+    }
+    memcpy(totals, sums, sizeof sums);
 }
 
 void SIMD(sum)(yk_device *device, const yk_sum_args *args)
 {
-    /* The parts do not depend on the thread count, so neither does the rounding. */
-    enum { PARTS = 256 };
-    double totals[PARTS] = {0};
-    int64_t length = yk_round_up(yk_ceil_div(args->count, PARTS), 64);
-#pragma omp parallel for num_threads(threads_for(device, args->count))
-    for (int64_t part = 0; part < PARTS; part++)
+    double totals[SUM_PARTS] = {0};
+    const int64_t length = yk_round_up(yk_ceil_div(args->count, SUM_PARTS), 64);
+#pragma omp parallel for num_threads(threads_for(device, args->count)) schedule(dynamic)
+    for (int64_t part = 0; part < SUM_PARTS; part += SUM_STREAMS)
         if (part * length < args->count)
-            totals[part] = sum_part(args->x + part * length,
-                                    YK_MIN(length, args->count - part * length), args->squares);
-    for (int part = 0; part < PARTS; part++)
+            sum_parts(args, part * length, length, totals + part);
+    for (int part = 0; part < SUM_PARTS; part++)
         *args->total += totals[part];
 }
 
@@ -46,61 +62,6 @@ void SIMD(clamp)(yk_device *device, const yk_clamp_args *args)
             store(x, col, left, choose(value > limit, limit, larger(-limit, value)));
         }
     }
-}
-
-/* The state of a weight that gets no gradient decays into denormal numbers, which are slow. This
- * turns them into zeros, and returns the thread's mode for restore_denormals(). */
-static unsigned flush_denormals(void)
-{
-#ifdef __x86_64__
-    const unsigned usual_mode = _mm_getcsr();
-    _mm_setcsr(usual_mode | _MM_FLUSH_ZERO_ON);
-    return usual_mode;
-#else
-    return 0;
-#endif
-}
-
-static void restore_denormals(unsigned usual_mode)
-{
-#ifdef __x86_64__
-    _mm_setcsr(usual_mode);
-#else
-    (void)usual_mode;
-#endif
-}
-
-static void update_part(yk_adamw_args args, int64_t first, int64_t count)
-{
-    yk_matrix weights = floats(args.weights), grads = floats(args.grads);
-    yk_matrix means = floats(args.means), variances = floats(args.variances);
-    const unsigned usual_mode = flush_denormals();
-    FOR_VECTORS (offset, left, count) {
-        int64_t at = first + offset;
-        vec weight = load(weights, at, left);
-        vec grad = load(grads, at, left) * args.grad_scale + args.l2 * weight;
-        vec mean = load(means, at, left), variance = load(variances, at, left);
-        mean += args.one_minus_beta1 * (grad - mean);
-        variance += args.one_minus_beta2 * (grad * grad - variance);
-        vec direction = mean / (square_root(variance) * args.variance_scale + args.eps);
-        weight = weight * args.decay - args.step_size * direction;
-        store(weights, at, left, weight);
-        if (!args.keeps_grads)
-            store(grads, at, left, splat(0));
-        store(means, at, left, mean);
-        store(variances, at, left, variance);
-        if (args.working.data)
-            store(args.working, at, left, weight);
-    }
-    restore_denormals(usual_mode);
-}
-
-void SIMD(adamw)(yk_device *device, const yk_adamw_args *args)
-{
-    const int64_t piece = 8192;
-#pragma omp parallel for num_threads(threads_for(device, args->count))
-    for (int64_t first = 0; first < args->count; first += piece)
-        update_part(*args, first, YK_MIN(piece, args->count - first));
 }
 
 static void update_and_average_part(yk_schedule_free_args args, int64_t first, int64_t count)

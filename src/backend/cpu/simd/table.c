@@ -29,6 +29,7 @@ static void fill(yk_backend *backend)
     backend->sum = SIMD(sum);
     backend->clamp = SIMD(clamp);
     backend->adamw = SIMD(adamw);
+    backend->adamw_8bit = SIMD(adamw_8bit);
     backend->schedule_free = SIMD(schedule_free);
     backend->sgd = SIMD(sgd);
     backend->adafactor = SIMD(adafactor);
