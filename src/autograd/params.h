@@ -42,6 +42,7 @@ struct yk_param {
     yk_quantized_shape parts[YK_MAX_PACKED];
     int part_count;        /* 0 unless it is quantized */
     yk_dtype narrow_dtype; /* YK_F32 unless it is narrow */
+    bool is_packed;        /* for the device's matmul: see yk_quantized_matrix */
 
     /* Who reads it, as a trace of the model found. The first section is -1 if none does. */
     int first_section, last_section;

@@ -17,10 +17,11 @@ void yk_tape_matmul(yk_tape *t, const yk_matmul_args *args, yk_matrix residual)
         YK_RUN(t, matmul, args);
 }
 
-/* `memory` is where the parameter lies. A narrow table is one unquantized part. */
+/* `memory` is where the parameter lies. A narrow or packed matrix is one unquantized part. */
 static yk_quantized_matrix parts_of(const yk_param *weight, yk_matrix memory)
 {
-    yk_quantized_matrix matrix = {.part_count = YK_MAX(weight->part_count, 1)};
+    yk_quantized_matrix matrix = {.part_count = YK_MAX(weight->part_count, 1),
+                                  .is_packed = weight->is_packed};
     matrix.parts[0] = (yk_quantized_tensor){
         .shape = {.dtype = memory.dtype, .rows = weight->padded_rows, .cols = weight->cols},
         .values = memory.data};
@@ -95,8 +96,7 @@ static void dequantize_and_multiply(yk_tape *t, const yk_quantized_matrix *matri
 /* A quantized_matmul computes in fp32, or in integers, so 16-bit instructions would beat it. */
 static bool has_quantized_matmul(const yk_device *device, yk_dtype dtype)
 {
-    return device->backend->quantized_matmul && !device->unfused &&
-           (dtype == YK_F32 || !device->can_multiply[dtype]);
+    return device->backend->quantized_matmul && (dtype == YK_F32 || !device->can_multiply[dtype]);
 }
 
 static void multiply_quantized(yk_tape *t, yk_quantized_matmul_args args, int64_t most_rows)
@@ -106,7 +106,8 @@ static void multiply_quantized(yk_tape *t, yk_quantized_matmul_args args, int64_
     largest.matmul.m = most_rows;
     const size_t size = device->backend->quantized_scratch_size(device, &largest);
     const yk_matrix scratch =
-        yk_tape_alloc(t, yk_exactly(1), (int64_t)(size / sizeof(float)), YK_F32);
+        size ? yk_tape_alloc(t, yk_exactly(1), (int64_t)(size / sizeof(float)), YK_F32)
+             : (yk_matrix){0};
     args.scratch = scratch.data;
     count_flops(t, &args.matmul);
     YK_RUN(t, quantized_matmul, &args);
@@ -118,12 +119,12 @@ void yk_weight_matmul(yk_tape *t, const yk_param *weight, yk_extent rows, yk_mat
 {
     args.m = rows.count;
     args.b = yk_working(t, weight);
-    if (!yk_is_compressed(weight)) {
+    if (!yk_is_compressed(weight) && !weight->is_packed) {
         yk_tape_matmul(t, &args, residual);
         return;
     }
     /* Quantized parts are [outputs, inputs] whichever way the Hub has them. */
-    args.b_transposed ^= weight->kind == YK_LINEAR_TRANSPOSED;
+    args.b_transposed ^= weight->part_count && weight->kind == YK_LINEAR_TRANSPOSED;
     const yk_quantized_matrix matrix = parts_of(weight, args.b);
     if (residual.data || !has_quantized_matmul(t->params->device, args.a.dtype)) {
         dequantize_and_multiply(t, &matrix, (yk_matmul_add_args){args, residual});

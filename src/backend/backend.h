@@ -25,6 +25,7 @@ typedef struct {
     yk_dtype best_dtype;  /* used when no precision is asked for */
     bool can_store[3];    /* by yk_dtype: the kernels accept it */
     bool can_multiply[3]; /* by yk_dtype: the hardware has matmul instructions for it */
+    int band_rows; /* of the packed matrices that quantized_matmul takes; 0 if they gain nothing */
 
     /* Kept by backend/device.h, not by the back end. */
     size_t held;                    /* bytes that yk_device_alloc() has given out */

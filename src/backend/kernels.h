@@ -346,6 +346,9 @@ enum { YK_MAX_PACKED = 3 };
 typedef struct {
     yk_quantized_tensor parts[YK_MAX_PACKED];
     int part_count;
+    /* Then its one part is fp32, and each band of the device's `band_rows` rows is stored
+     * transposed, as [cols, band_rows]. */
+    bool is_packed;
 } yk_quantized_matrix;
 
 /* A matmul whose b is dequantized on the way. matmul.b is unused, and a is not transposed.

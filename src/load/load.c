@@ -10,6 +10,7 @@
 #include "runtime/executor.h"
 #include "weights/declare.h"
 #include "weights/fill.h"
+#include "weights/packed.h"
 #include "weights/storage.h"
 
 typedef struct {
@@ -124,6 +125,7 @@ static int build(yoke_model *model, yk_model_files *files, const char *name,
     YK_TRY(allocate(model, options));
     if (!is_dry_run)
         YK_TRY(yk_model_fill_weights(model, &files->given, (uint64_t)options->seed));
+    YK_TRY(yk_pack_frozen_weights(model));
     announce(model, model->source);
     return YOKE_OK;
 }

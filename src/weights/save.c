@@ -9,6 +9,7 @@
 #include "weights/adapter_files.h"
 #include "weights/config_file.h"
 #include "weights/fill.h"
+#include "weights/packed.h"
 #include "weights/tensors.h"
 #include "yoke/saving.h"
 
@@ -125,8 +126,8 @@ static int supply(void *user, size_t index, int64_t first, int64_t count, float 
         const int64_t start = yk_first_element(&s->model->parallel->layout, tensor->param);
         memcpy(out, s->trained + start + tensor->offset + first, count * sizeof *out);
     } else {
-        YK_TRY(yk_fetch_weights(s->model->parallel, tensor->param, tensor->offset + first, count,
-                                out));
+        YK_TRY(yk_fetch_unpacked(s->model, yk_fetch_weights, tensor->param,
+                                 (yk_range){tensor->offset + first, count}, out));
     }
     if (adapter)
         YK_TRY(add_adapter(s, tensor->param, adapter, first, count, out));

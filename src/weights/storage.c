@@ -57,8 +57,7 @@ static int choose_for_param(yoke_model *model, const yoke_model_source *given, y
         needs_parts |= part->quantization != YK_UNQUANTIZED || part->dtype != parts[0].dtype;
     }
     const bool is_narrow = parts[0].dtype != model->params.dtype;
-    /* A compressed matrix is read as [outputs, inputs], which only parts can make of a Conv1D. */
-    if (!needs_parts && !(is_narrow && param->kind == YK_LINEAR_TRANSPOSED)) {
+    if (!needs_parts) {
         if (is_narrow)
             yk_param_narrow(param, parts[0].dtype);
         return YOKE_OK;

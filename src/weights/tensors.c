@@ -2,6 +2,7 @@
 
 #include "base/printable.h"
 #include "parallel/fetch.h"
+#include "weights/packed.h"
 #include "weights/quantizer.h"
 #include "weights/storage.h"
 
@@ -101,8 +102,8 @@ int yoke_model_read_tensor(const yoke_model *model, const char *tensor, size_t c
                        (long long)yk_tensor_info_count(&found->info), count);
     if (found->param->part_count)
         return yk_fetch_part(model, found, yk_fetch_weights_for_all, values);
-    return yk_fetch_weights_for_all(model->parallel, found->param, found->offset, (int64_t)count,
-                                    values);
+    return yk_fetch_unpacked(model, yk_fetch_weights_for_all, found->param, range_of(found),
+                             values);
 }
 
 yk_shard yk_shard_in_tensor(const yoke_model *model, yk_shard shard, const yk_hub_tensor *tensor)

@@ -5,6 +5,7 @@
 #include "base/file.h"
 #include "parallel/all_gather.h"
 #include "weights/adapter_files.h"
+#include "weights/packed.h"
 #include "weights/restore.h"
 #include "weights/tensors.h"
 
@@ -100,7 +101,8 @@ static int upload_trained(const restorer *r, bool only_checks)
     return YOKE_OK;
 }
 
-/* Compares the start of this rank's part, as coarsely as bf16 would hold it. */
+/* Compares the start of this rank's part, as coarsely as bf16 would hold it. Quantized values are
+ * coarser still, and are not compared. */
 static int differs(const restorer *r, const yk_hub_tensor *tensor, size_t stored, bool *is_other)
 {
     enum { SAMPLE = 256 };
@@ -108,12 +110,15 @@ static int differs(const restorer *r, const yk_hub_tensor *tensor, size_t stored
     yk_device *device = r->model->device;
     const yk_shard shard = yk_resident_weights(r->model, tensor);
     const int64_t count = YK_MIN(shard.count, SAMPLE);
-    if (!count || shard.first + count > yk_tensor_info_count(yk_weights_at(r->files, stored)))
+    if (!count || tensor->param->part_count ||
+        shard.first + count > yk_tensor_info_count(yk_weights_at(r->files, stored)))
         return YOKE_OK;
     YK_TRY(yk_weights_read(r->files, stored, shard.first, count, saved));
     device->backend->download(device, held, shard.data, (size_t)count * yk_dtype_size(shard.dtype));
     YK_TRY(yk_device_status(device));
     yk_convert(own, YK_F32, held, shard.dtype, (size_t)count);
+    for (int64_t i = 0; i < count && tensor->param->is_packed; i++)
+        own[i] = yk_packed_element(r->model, tensor->param, tensor->offset + i);
     for (int64_t i = 0; i < count; i++)
         *is_other |= fabsf(own[i] - saved[i]) > fabsf(saved[i]) / 64 + 1e-6f;
     return YOKE_OK;

@@ -1,4 +1,5 @@
 /* The matmul whose b is quantized. Only the CPU has it, so b lies in host memory. */
+#include "backend/cpu/cpu.h"
 #include "harness.h"
 
 static float some_scale(void)
@@ -54,6 +55,25 @@ static yk_quantized_matrix some_matrix(int64_t rows, int64_t cols, bool all_int8
     return matrix;
 }
 
+static int64_t band_rows(void)
+{
+    return ((const yk_cpu *)device)->simd->tile_cols;
+}
+
+static yk_quantized_matrix some_packed_matrix(int64_t rows, int64_t cols, float *values)
+{
+    const int64_t band = band_rows();
+    float *packed = for_this_case((size_t)(rows * cols), sizeof *packed);
+    fill_floats(values, rows * cols, -0.5f, 2);
+    for (int64_t row = 0; row < rows; row++)
+        for (int64_t col = 0; col < cols; col++)
+            packed[(row / band * cols + col) * band + row % band] = values[row * cols + col];
+    return (yk_quantized_matrix){
+        .parts = {{.shape = {YK_UNQUANTIZED, YK_F32, rows, cols}, .values = packed}},
+        .part_count = 1,
+        .is_packed = true};
+}
+
 static bool is_all_int8(const yk_quantized_matrix *matrix)
 {
     for (int i = 0; i < matrix->part_count; i++)
@@ -72,10 +92,14 @@ static void run(yk_matmul_args matmul, yk_quantized_matrix b)
 static void check_product(int64_t m, int64_t n, int64_t k)
 {
     const yk_dtype dtype = some_dtype(), out_dtype = maybe() ? dtype : YK_F32;
-    const bool transposed = maybe(), accumulate = maybe();
+    const bool transposed = maybe(), accumulate = maybe(), is_packed = below(3) == 0;
+    int64_t *rows = transposed ? &n : &k;
+    if (is_packed)
+        *rows = yk_round_up(*rows, band_rows());
     float *b = for_this_case((size_t)(n * k), sizeof *b);
-    const yk_quantized_matrix matrix =
-        some_matrix(transposed ? n : k, transposed ? k : n, maybe(), b);
+    const yk_quantized_matrix matrix = is_packed
+                                           ? some_packed_matrix(*rows, transposed ? k : n, b)
+                                           : some_matrix(*rows, transposed ? k : n, maybe(), b);
     array *a = make_array(m, k, dtype, 1, ANY_LAYOUT);
     array *out = make_array(m, n, out_dtype, accumulate ? 1 : NAN, ANY_LAYOUT);
     array *bias = maybe() ? make_array(1, n, out_dtype, 1, ANY_LAYOUT) : NULL;

@@ -11,6 +11,7 @@ typedef struct yk_cpu yk_cpu;
 /* One build of cpu/simd. */
 typedef struct {
     const char *name;
+    int tile_cols; /* of packed_matmul */
     /* Fills in every kernel but matmul. */
     void (*fill)(yk_backend *backend);
     void (*packed_matmul)(yk_cpu *cpu, const yk_matmul_args *args);

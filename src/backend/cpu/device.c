@@ -194,6 +194,7 @@ yk_device *yk_cpu_open(const yk_simd *simd, yk_cpu_matmul choice, char why[YK_RE
     cpu->contention = yk_contention_new(cpu->threads);
 
     cpu->prefers_packed = choice == YK_MATMUL_FASTEST && strcmp(simd->name, "portable") != 0;
+    cpu->device.band_rows = cpu->prefers_packed ? simd->tile_cols : 0;
     bool wants_onednn = choice != YK_MATMUL_PACKED;
     cpu->onednn = wants_onednn ? yk_onednn_new() : NULL;
     if (wants_onednn && !cpu->onednn)

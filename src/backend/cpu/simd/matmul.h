@@ -37,6 +37,10 @@ typedef struct {
     float unpacked[TILE_COLS * ROW_STEP]; /* rows of a quantized b, on their way to a strip */
     float col_scales[BLOCK_COLS];         /* of the strips, if they are integers */
     float stage[STAGE_ROWS * BLOCK_COLS]; /* the sums of a 16-bit result, between layers */
+
+    /* The block in hand: in `strips`, or in a matrix that is packed already. */
+    _Alignas(LINE_BYTES) const float *block;
+    int64_t strip_step;
 } matmul_workspace;
 
 typedef struct matmul_arithmetic matmul_arithmetic;

@@ -15,9 +15,36 @@ static yk_matrix stored_rows(const matmul_problem *problem, matmul_workspace *w,
     return (yk_matrix){w->unpacked, YK_F32, ROW_STEP};
 }
 
+/* A band is a strip of the matrix's transpose, so that is read where it lies. For the matrix
+ * itself, each band gives TILE_COLS rows of every strip. */
+static void use_bands(const matmul_problem *problem, matmul_workspace *w, range ks, range cols)
+{
+    const yk_quantized_tensor *matrix = problem->quantized->parts;
+    const int64_t width = matrix->shape.cols;
+    const float *bands = matrix->values;
+    if (problem->args.b_transposed) {
+        w->block = bands + cols.first * width + ks.first * TILE_COLS;
+        w->strip_step = width * TILE_COLS;
+        return;
+    }
+    for (int64_t k = 0; k < ks.count; k += TILE_COLS) {
+        const float *band = bands + (ks.first + k) * width + cols.first * TILE_COLS;
+        for (int64_t col = 0; col < cols.count; col += TILE_COLS)
+            pack_transposed(w->strips + col / TILE_COLS * STRIP_SIZE + k * TILE_COLS, TILE_COLS,
+                            (yk_matrix){(void *)(band + col * TILE_COLS), YK_F32, TILE_COLS},
+                            cols.count - col, TILE_COLS, TILE_COLS);
+    }
+}
+
 static void pack_b(const matmul_problem *problem, matmul_workspace *w, range ks, range cols)
 {
     _Static_assert(BLOCK_COLS <= ROW_STEP, "a row of a block fits a row of `unpacked`");
+    w->block = w->strips;
+    w->strip_step = STRIP_SIZE;
+    if (problem->quantized && problem->quantized->is_packed) {
+        use_bands(problem, w, ks, cols);
+        return;
+    }
     if (problem->args.b_transposed) {
         float *strip = w->strips;
         for (int64_t col = 0; col < cols.count; col += TILE_COLS, strip += STRIP_SIZE) {
@@ -101,7 +128,7 @@ INLINE void multiply_row(const matmul_workspace *w, const tile_row *tiles, looka
 {
     for (int64_t strip = 0; strip < tiles->strips; strip++) {
         tile_operand a = {tiles->panel.data, row_step, k_step};
-        const float *b = w->strips + (tiles->first_strip + strip) * STRIP_SIZE;
+        const float *b = w->block + (tiles->first_strip + strip) * w->strip_step;
         float *out = tiles->out + strip * TILE_COLS;
         vec sums[TILE_ROWS][2] = {0};
         prefetch_tile(out, tiles->out_stride);

@@ -43,6 +43,11 @@ static prefetcher locate_b(const matmul_problem *problem, range ks, range cols)
                              cols.count);
     const yk_quantized_tensor *part = part_with(problem->quantized, &rows.first);
     const yk_quantized_shape shape = part->shape;
+    if (problem->quantized->is_packed) {
+        const yk_matrix bands = {part->values, YK_F32, shape.cols * TILE_COLS};
+        return prefetcher_of(yk_matrix_from(bands, rows.first / TILE_COLS, cols.first * TILE_COLS),
+                             rows.count / TILE_COLS, cols.count * TILE_COLS);
+    }
     const int64_t bits = shape.quantization == YK_UNQUANTIZED
                              ? 8 * (int64_t)yk_dtype_size(shape.dtype)
                          : shape.quantization == YK_INT8 ? 8

@@ -1,4 +1,5 @@
 #include "backend/cpu/simd/kernels.h"
+#include "backend/cpu/simd/tile.h"
 
 #define QUOTE(isa) #isa
 #define NAME_OF(isa) QUOTE(isa)
@@ -36,6 +37,7 @@ static void fill(yk_backend *backend)
 }
 
 const yk_simd SIMD(simd) = {.name = NAME_OF(ISA),
+                            .tile_cols = TILE_COLS,
                             .fill = fill,
                             .packed_matmul = SIMD(packed_matmul),
                             .packing_size = SIMD(packing_size),
