@@ -11,6 +11,7 @@ from pytest import approx
 from quantized import FORMATS
 from safetensors.torch import load_file, save_file
 from support import read_json
+from torch.optim import SGD, AdamW
 
 from yoke._native.hub_options import native_options
 from yoke._native.library import ask_json, lib
@@ -79,7 +80,9 @@ def test_training_follows_peft(yoke, tmp_path, family, task, kind):
     """A step at rate 0 shows how yoke drew the adapter, which `peft` then starts from too."""
     task = task or zoo.own_task(family)
     base, rows = zoo.make(tmp_path / "base", family, task), zoo.rows_for(family, task)
-    options = LORA | FORMATS[kind]
+    # Integer matmuls round to 16 bits, which Adam would blow up wherever a gradient is near zero.
+    optim, optimizer = ("sgd", SGD) if kind == "int8" else ("adamw_torch", AdamW)
+    options = LORA | FORMATS[kind] | {"optim": optim}
     start = yoke.train(base, rows, **options | {"learning_rate": 0, "max_steps": 1}).folder
     run = yoke.train(base, rows, **options)
     assert "warning" not in run.stderr and "\nquantized  " in run.stderr
@@ -90,7 +93,7 @@ def test_training_follows_peft(yoke, tmp_path, family, task, kind):
 
     saved = adapted(run.folder)
     # In fp32, PyTorch's own rounding would move one of Qwen2's factors by 1.5% of its way.
-    zoo.assert_follows(run, adapted(start).double(), rows, saved)
+    zoo.assert_follows(run, adapted(start).double(), rows, saved, optimizer=optimizer)
     score = zoo.score(saved, rows)
     assert yoke.evaluate(run.folder, rows)["eval_loss"] == approx(score, rel=1e-5)
     yoke("merge", model_name_or_path=run.folder, output_dir="merged", save_dtype="float32")
