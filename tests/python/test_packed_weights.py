@@ -13,7 +13,7 @@ WAYS = [{}, {"num_processes": 2, "zero_stage": 3}, {"num_processes": 2, "device_
 
 
 @pytest.mark.parametrize("way", WAYS, ids=str)
-@pytest.mark.parametrize("family", ["gpt2", "qwen2"])
+@pytest.mark.parametrize("family", ["gpt2", "llama"])
 def test_frozen_matrices_are_read_and_saved_as_they_came(tmp_path, family, way):
     base, rows = reference.make(tmp_path / "base", family), zoo.rows_for(family, "clm")
     ours, theirs = yk.AutoModelForCausalLM.from_pretrained(base), zoo.load(base, "clm")
