@@ -187,6 +187,7 @@ def test_an_unchanged_script_gets_the_names_that_it_lacks(llama, tmp_path):
         model = AutoModelForCausalLM.from_pretrained(
             {llama!r}, load_in_8bit=True, load_in_4bit=False, device_map=get_kbit_device_map()
         )
+        assert AutoModelForCausalLM.from_pretrained({llama!r}, device_map={{"": 0}}).lm_head
         assert prepare_model_for_int8_training(model).is_loaded_in_8bit
         model, tokenizer = FastLanguageModel.from_pretrained({llama!r})
         model = FastLanguageModel.get_peft_model(model)

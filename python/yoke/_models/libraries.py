@@ -1,12 +1,14 @@
-"""For where yoke loads a model in a script's place: whether that is one of `transformers`.
+"""Loading a model with `transformers`, for a script that runs unchanged.
 
-A script that runs unchanged goes on to use the model as PyTorch's, so it gets that kind.
+Such a script goes on to use the model as PyTorch's, so where yoke loads one, it loads that kind.
 """
 
 import importlib.util
+import re
 from typing import Any
 
 from yoke import _refusals
+from yoke._arrays import loaded_torch
 from yoke._models import quantization_config
 from yoke._ranks import world
 
@@ -37,3 +39,16 @@ def with_quantization_config(arguments: dict[str, Any]) -> dict[str, Any]:
         others.pop("quantization_config", None)  # which may be of any method
     config = quantization_config.take_config(others) or given
     return others if config is None else others | {"quantization_config": config}
+
+
+def present_device_map(device_map: object) -> object:
+    """Scripts write `{"": 0}` for "all on one device". With no GPU, that is the CPU."""
+    is_whole = isinstance(device_map, dict) and list(device_map) == [""]
+    device = device_map[""] if is_whole else device_map  # type: ignore[index]
+    torch = loaded_torch()
+    accelerator = getattr(torch, "accelerator", torch.cuda)
+    if not re.fullmatch(r"(cuda:)?\d+|cuda", str(device)) or accelerator.is_available():
+        return device_map
+    found = world.device(use_cpu=False)  # which raises if there is a GPU that yoke cannot use
+    world.warn(f"device_map names the GPU {device}, and PyTorch has none, so it loads on the CPU")
+    return {"": found}

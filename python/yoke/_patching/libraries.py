@@ -16,15 +16,17 @@ def _patch_accelerate(module: Any) -> None:
         module.DistributedType.TPU = module.DistributedType.XLA
 
 
-def _restore_quantization_keywords(model_class: Any) -> None:
-    """`load_in_4bit=True` and the like, which `from_pretrained` of `transformers` 5 has dropped."""
+def _widen_from_pretrained(model_class: Any) -> None:
+    """It takes two habits of QLoRA's scripts, with which it would otherwise fail."""
     load = model_class.from_pretrained.__func__
 
     @functools.wraps(load)
     def from_pretrained(kind: type, *arguments: Any, **named: Any) -> Any:
+        libraries = importlib.import_module("yoke._models.libraries")
         if any(name.startswith("load_in_") for name in named):
-            libraries = importlib.import_module("yoke._models.libraries")
             named = libraries.with_quantization_config(named)
+        if "device_map" in named:
+            named["device_map"] = libraries.present_device_map(named["device_map"])
         return load(kind, *arguments, **named)
 
     model_class.from_pretrained = classmethod(from_pretrained)
@@ -55,6 +57,6 @@ def patch_module(module: ModuleType) -> None:
     if module.__name__ == "accelerate":
         _patch_accelerate(module)
     elif module.__name__ == "transformers.modeling_utils":
-        _restore_quantization_keywords(module.PreTrainedModel)
+        _widen_from_pretrained(module.PreTrainedModel)
     elif module.__name__ == "transformers.trainer":
         other_trainers.watch(module.Trainer)
