@@ -22,7 +22,8 @@ def _widen_from_pretrained(model_class: Any) -> None:
 
     @functools.wraps(load)
     def from_pretrained(kind: type, *arguments: Any, **named: Any) -> Any:
-        libraries = importlib.import_module("yoke._models.libraries")
+        from yoke._models import libraries  # which loads the native library
+
         if any(name.startswith("load_in_") for name in named):
             named = libraries.with_quantization_config(named)
         if "device_map" in named:

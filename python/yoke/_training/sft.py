@@ -112,6 +112,11 @@ class SFTTrainer(Trainer):
             formatting_func = None  # which is what TRL did while it had that keyword
         tokenizer = tokenizer if processing_class is None else processing_class
         first = sft_datasets.first_record(train_dataset)
+        if sft_loading.is_fast_model(model):
+            sft_loading.limit_rows(model, args)
+            # Unsloth's scripts leave the conversations beside the text that they have made of them.
+            if formatting_func is None and args.dataset_text_field in first:
+                formatting_func = operator.itemgetter(args.dataset_text_field)
 
         # Whatever can be refused is, before the script's model and tokenizer are changed.
         args.check_supported()
@@ -128,12 +133,6 @@ class SFTTrainer(Trainer):
             model = self.call_model_init()
         if not isinstance(model, PreTrainedModel):
             adopt(model)
-        if sft_loading.is_fast_model(model):
-            sft_loading.limit_rows(model, args)
-            if args.dataset_text_field in first and formatting_func is None:
-                formatting_func = operator.itemgetter(
-                    args.dataset_text_field
-                )  # whatever else it has
 
         if tokenizer is None:
             tokenizer = sft_loading.load_tokenizer(model.name_or_path, model, args)
