@@ -122,6 +122,26 @@ def test_other_ways_to_load(llama, tmp_path, is_patched):
     assert model.get_nb_trainable_parameters()[0] == 2 * (EOS + 2) * 64 + 2 * 2 * 2 * 64
 
 
+@pytest.mark.parametrize("is_patched", [True], indirect=True)
+def test_another_family_is_trained_and_merged_in_pytorch(llama, tmp_path, is_patched, monkeypatch):
+    monkeypatch.setenv("YOKE_NATIVE_ONLY", "0")
+    sizes = {"hidden_size": 64, "intermediate_size": 128, "num_hidden_layers": 1, "head_dim": 4}
+    config = hf.GemmaConfig(vocab_size=EOS + 2, **sizes)
+    hf.GemmaForCausalLM(config).save_pretrained(tmp_path / "gemma")
+    hf.AutoTokenizer.from_pretrained(llama).save_pretrained(tmp_path / "gemma")
+    model, tokenizer = FastLanguageModel.from_pretrained(tmp_path / "gemma", max_seq_length=9)
+    model = FastLanguageModel.get_peft_model(model, target_modules=["up_proj", "lm_head"])
+    before = loss_of(model)
+    args = yk.TrainingArguments(tmp_path, **USUAL | {"learning_rate": 0.05}, bf16=False)
+    records = datasets.Dataset.from_list(TEXTS)
+    trainer = yk.SFTTrainer(model, args, train_dataset=records, tokenizer=tokenizer)
+    assert {len(row["input_ids"]) for row in trainer.train_dataset} == {9}
+    trainer.train()
+    model.save_pretrained_merged(tmp_path / "merged", tokenizer)
+    assert abs(loss_of(model) - before) > 0.1
+    assert loss_of(zoo.load(tmp_path / "merged", "clm")) == approx(loss_of(model), abs=5e-3)
+
+
 def test_without_bitsandbytes_the_model_is_yokes(llama, monkeypatch, capfd):
     monkeypatch.setattr("yoke._refusals.is_patched", True)
     find = importlib.util.find_spec

@@ -247,7 +247,8 @@ def check_unmerged(module: TorchModule) -> None:
 def _check_modules(model: TorchModule, stock: dict[str, TorchModule]) -> None:
     for name, module in model.named_modules():
         is_added = type(module).__module__.startswith("peft") or re.search(r"lora_|_to_save", name)
-        is_added = is_added or (name == "lm_head" and only_casts_to_float(module))
+        if name == "lm_head" and only_casts_to_float(module):
+            continue
         wanted = stock.get(plain_name(name).replace(".original_module", ""))
         if name and not is_added and not _is_alike(module, wanted):
             raise UnsupportedError(f"the model's {name} is not what its config calls for; {REMEDY}")

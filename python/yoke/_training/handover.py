@@ -18,7 +18,9 @@ from yoke._text.collators import DataCollatorWithPadding
 from yoke._training import callbacks, optimizer_link
 from yoke._training.conversion import GivenArguments
 from yoke._training.overrides import REMEDIES
+from yoke._training.sft_config import SFTConfig
 from yoke._training.sft_formatting import Formatter
+from yoke._training.sft_loading import is_fast_model, limit_rows
 
 _ATTRIBUTES = """
     data_collator train_dataset eval_dataset processing_class model_init compute_loss_func
@@ -192,9 +194,12 @@ def _perform(trainer: Any, refusal: Refusal) -> Any:
     keywords["callbacks"] = _callbacks(trainer, history)
     _translate_objects(keywords)
     settings = _take_settings(original, keywords)
-    args = keywords["args"] = _arguments(trainer, history, bool(settings))
+    limits_rows = trainer.arguments_class is SFTConfig and is_fast_model(keywords.get("model"))
+    args = keywords["args"] = _arguments(trainer, history, bool(settings) or limits_rows)
     for name, value in settings.items():
         setattr(args, name, value)
+    if limits_rows:
+        limit_rows(keywords["model"], args)
     if classes.derives_from_yoke(args):
         arguments.check(args)
 

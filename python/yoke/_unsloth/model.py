@@ -10,39 +10,22 @@ from typing import Any
 from yoke._arrays import need_torch
 from yoke._errors import UnsupportedError
 from yoke._models import libraries, lora
-from yoke._models.adoption import adopt
 from yoke._models.classes import AUTO_CLASSES
 from yoke._models.config import PretrainedConfig
 from yoke._models.model import PreTrainedModel
 from yoke._models.quantization_config import BitsAndBytesConfig
-from yoke._native.saving import staged
-from yoke._ranks import needless, world
+from yoke._ranks import world
 from yoke._refusals import RefusedMethod
 from yoke._seeds import current_seed, set_seed
 from yoke._text.tokenizer import PreTrainedTokenizerFast
-from yoke._text.vocabulary import save_tokenizer
+from yoke._unsloth.keywords import without_unsloths
+from yoke._unsloth.saving import save_merged
 
 _USUAL_LENGTH = 2048
 _PROJECTIONS = ("q_proj", "k_proj", "v_proj", "o_proj", "gate_proj", "up_proj", "down_proj")
 _TRAINED_WHOLE = ("embed_tokens", "lm_head")
 _SPARE_TOKEN = re.compile("pad|reserved|placeholder|unused", re.IGNORECASE)
 
-# These tune Unsloth's kernels, its offloading, and vLLM.
-_NEEDLESS = """
-    attn_implementation checkpoint_skip_layers disable_log_stats fix_tokenizer
-    float32_mixed_precision float8_kv_cache gpu_memory_utilization max_lora_rank
-    maximum_memory_usage offload_embedding offload_layers temporary_location text_only
-    unsloth_tiled_mlp use_exact_model_name
-""".split()  # noqa: SIM905
-_REFUSED = {
-    "fast_inference": "it starts vLLM; remove it, and use model.generate()",
-    "load_in_fp8": "use load_in_8bit",
-    "qat_scheme": "use load_in_4bit",
-    "resize_model_vocab": "call model.resize_token_embeddings()",
-    "num_labels": "load a classifier with AutoModelForSequenceClassification",
-    "finetune_last_n_layers": "give layers_to_transform",
-    "push_to_hub": "run `hf upload` on the folder",
-}
 _TO_GGUF = "call save_pretrained_merged(), and give that folder to llama.cpp's converter"
 _REFUSED_METHODS = {
     "save_pretrained_gguf": _TO_GGUF,
@@ -57,14 +40,6 @@ def is_bfloat16_supported() -> bool:
         return True
     cuda = need_torch("is_bfloat16_supported").cuda
     return bool(cuda.is_available() and cuda.get_device_capability()[0] >= 8)
-
-
-def _without_unsloths(arguments: dict[str, Any]) -> dict[str, Any]:
-    for name, remedy in _REFUSED.items():
-        if arguments.get(name):
-            raise UnsupportedError(f"yoke's FastLanguageModel has no {name}; {remedy}")
-    needless.add(*(name for name in _NEEDLESS if arguments.get(name)))
-    return {k: v for k, v in arguments.items() if k not in _NEEDLESS and k not in _REFUSED}
 
 
 def _stretched(config: Any, length: int, scaling: dict[str, Any] | None) -> dict[str, Any]:
@@ -119,47 +94,11 @@ def _give_padding(tokenizer: Any) -> None:
         tokenizer.pad_token = others[0] if others else tokenizer.eos_token
 
 
-def _save_merged(
-    model: Any,
-    save_directory: "str | os.PathLike[str]",
-    tokenizer: Any = None,
-    save_method: str = "merged_16bit",
-    is_main_process: bool = True,
-    max_shard_size: int | str = "5GB",
-    safe_serialization: bool = True,
-    token: object = None,
-    **others: Any,
-) -> None:
-    """Writes the model with its adapter added in, a tensor at a time; or the adapter alone."""
-    if unknown := _without_unsloths(others):
-        raise TypeError(f"save_pretrained_merged has no keyword {min(unknown)!r}")
-    if save_method not in ("merged_16bit", "lora"):
-        raise UnsupportedError(
-            f"save_method is {save_method!r}; use 'merged_16bit', and load that with load_in_4bit"
-        )
-    weights = (model if isinstance(model, PreTrainedModel) else adopt(model)).synced()
-    if not is_main_process or world.place().process:
-        return
-    options: dict[str, Any] = {
-        "save_safetensors": safe_serialization,
-        "max_shard_size": max_shard_size,
-    }
-    merges = save_method != "lora" and weights.adapter is not None
-    if save_method != "lora":
-        options["save_dtype"] = "float16" if "torch.float16" in str(model.dtype) else "bfloat16"
-    weights.prepare_to_save(save_directory, options.get("save_dtype"))
-    with staged(save_directory) as staging:
-        weights.write(os.fspath(staging), options, merges)
-        if tokenizer is not None:
-            save_tokenizer(tokenizer, staging)
-    weights.note_saved(save_directory)
-
-
 def _add_members(model: Any, tokenizer: Any, length: int) -> None:
     """A wrapper of `peft`'s passes them on, whenever it is put around the model."""
     members = {name: RefusedMethod(remedy, name) for name, remedy in _REFUSED_METHODS.items()}
     vars(model).update(members, max_seq_length=length, _fast_tokenizer=tokenizer)
-    model.save_pretrained_merged = functools.partial(_save_merged, model)
+    model.save_pretrained_merged = functools.partial(save_merged, model)
 
 
 def _set_mode(model: Any, trains: bool) -> Any:
@@ -212,7 +151,7 @@ class FastLanguageModel:
         **arguments: Any,
     ) -> tuple[Any, Any]:
         """A model or an adapter, and its tokenizer. Other arguments are `from_pretrained`'s."""
-        name, arguments = os.fspath(model_name), _without_unsloths(arguments) | {"token": token}
+        name, arguments = os.fspath(model_name), without_unsloths(arguments) | {"token": token}
         if arguments.get("device_map") == "sequential":  # Unsloth's default: one device if it fits
             del arguments["device_map"]
         is_quantized = (load_in_4bit or load_in_8bit) and not (load_in_16bit or full_finetuning)
@@ -281,7 +220,7 @@ class FastLanguageModel:
             names = list(target_modules)
             whole += [name for name in names if name in _TRAINED_WHOLE and name not in whole]
             target_modules = [name for name in names if name not in _TRAINED_WHOLE]
-        settings = _without_unsloths(settings) | {"task_type": "CAUSAL_LM"}
+        settings = without_unsloths(settings) | {"task_type": "CAUSAL_LM"}
         settings |= {"r": r, "lora_alpha": lora_alpha, "lora_dropout": lora_dropout, "bias": bias}
         settings |= {"target_modules": target_modules, "modules_to_save": whole or None}
         settings |= {"layers_to_transform": layers_to_transform, "layers_pattern": layers_pattern}
