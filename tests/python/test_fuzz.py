@@ -145,6 +145,9 @@ def configs(folder, yoke):
     for family, (values, _) in zoo.FAMILIES.items():
         config = hf.AutoConfig.for_model(family, **values | {"vocab_size": 257})
         yield {"config.json": json.loads(config.to_json_string(use_diff=False))}
+    bnb = hf.BitsAndBytesConfig(load_in_4bit=True, llm_int8_skip_modules=["lm_head", "h.0.*fc"])
+    settings = zoo.FAMILIES["gpt2"][0] | {"quantization_config": bnb.to_dict()}
+    yield {"config.json": settings | {"model_type": "gpt2"}}
     rope = {"rope_type": "llama3", "factor": 8, "low_freq_factor": 1, "high_freq_factor": 4}
     for kind in ("llama3", "linear", "yarn", "dynamic"):
         scaling = rope | {"rope_type": kind, "original_max_position_embeddings": 50}

@@ -4,6 +4,7 @@ import os
 from pathlib import Path
 
 import pytest
+import quantized
 import zoo
 from chats import TEMPLATES, conversation
 from jobs import WAYS
@@ -31,6 +32,22 @@ def test_a_failed_allocation_is_an_error_and_leaks_nothing(
     env = {"OMP_NUM_THREADS": 1, "ALLOCATION_STRIDE": stride}
     run = yoke("train", model_name_or_path=model, train_file=data, env=env, **options)
     assert "error: \n" not in run.stderr
+
+
+@pytest.mark.parametrize("stride", slow_but([32], [32, 1]))
+@pytest.mark.parametrize("is_prequantized", [False, True])
+def test_the_same_holds_for_quantized_weights(
+    yoke, sanitized_dir, tmp_path, is_prequantized, stride
+):
+    model = zoo.make(tmp_path / "model", "gpt2", n_layer=1)
+    options = quantized.FORMATS["nested"] | {"llm_int8_skip_modules": "lm_head,c_fc"}
+    if is_prequantized:
+        quantized.load(model, "clm", options).save_pretrained(model := tmp_path / "quantized")
+    options |= {"use_peft": True, "max_steps": 1, "save_strategy": "no", "use_cpu": True}
+    options |= {"train_file": yoke.file_for([{"input_ids": [1, 2]}]), "output_dir": "out"}
+    yoke.program = sanitized_dir / "tests/allocation/failing_allocations"
+    env = {"OMP_NUM_THREADS": 1, "ALLOCATION_STRIDE": stride}
+    assert "error: \n" not in yoke("train", model_name_or_path=model, env=env, **options).stderr
 
 
 @pytest.mark.parametrize("way", WAYS)
