@@ -6,7 +6,7 @@
 #include "base/memory.h"
 #include "base/system.h"
 
-enum { PIECE = 1 << 20, LEAST_FOR_THREADS = 1 << 15 };
+enum { PIECE = 1 << 22, LEAST_FOR_THREADS = 1 << 15 };
 
 /* NormalFloat4 (Dettmers et al., 2023): quantiles of the normal distribution, with an exact 0. */
 static const float nf4_levels[YK_4BIT_LEVELS] = {
@@ -133,7 +133,7 @@ static void quantize_piece(const yk_quantized_tensor *tensor, const codebook *bo
         return;
     }
     const int64_t run = shape.quantization == YK_INT8 ? shape.cols : YK_4BIT_BLOCK;
-#pragma omp parallel for num_threads(threads_for(count))
+#pragma omp parallel for num_threads(threads_for(count)) schedule(guided, 16)
     for (int64_t at = 0; at < count; at += run)
         scales[(first + at) / run] =
             shape.quantization == YK_INT8
