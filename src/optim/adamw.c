@@ -12,7 +12,8 @@ static const yk_state_array moments[] = {{.name = "exp_avg"}, {.name = "exp_avg_
 static double state_bytes(const yoke_options *options)
 {
     (void)options;
-    return YK_COUNT(moments) * sizeof(float);
+    const size_t bytes = YK_COUNT(moments) * sizeof(float);
+    return (double)bytes;
 }
 
 static double quantized_state_bytes(const yoke_options *options)

@@ -12,7 +12,8 @@ static const yk_state_array arrays[] = {{.name = "z_offset"}, {.name = "exp_avg_
 static double state_bytes(const yoke_options *options)
 {
     (void)options;
-    return YK_COUNT(arrays) * sizeof(float);
+    const size_t bytes = YK_COUNT(arrays) * sizeof(float);
+    return (double)bytes;
 }
 
 static int configure(yk_optimizer *optimizer, const yoke_options *options)

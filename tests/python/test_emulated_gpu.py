@@ -51,6 +51,7 @@ def test_generation_matches_the_cpu(yoke, emulated, tiny, options):
         ("bert", "classification", "t4", {"fp16": True, "use_peft": True}, 1e-3),
         ("roberta", "mlm", "h100", {"bf16": True}, 5e-3),
         ("llama", "clm", "h100", {"optim": "adafactor", "gradient_checkpointing": True}, 1e-5),
+        ("qwen2", "clm", "t4", {"optim": "adamw_8bit"}, 1e-5),
         ("bert", "mlm", "h100", {"optim": "sgd", "optim_args": "momentum=0.9", "bf16": True}, 5e-3),
         ("llama", "clm", "t4", {"fp16": True, "use_peft": True, "load_in_4bit": True}, 1e-3),
         ("gpt2", "clm", "t4", {"fp16": True, "use_peft": True, "load_in_8bit": True}, 1e-3),

@@ -96,6 +96,7 @@ def test_a_run_steps_down_and_matches_the_cpu(yoke, faulty, tiny, fault, options
         ("cross_entropy", {"bf16": True}),
         ("sum", {}),
         ("adamw", {}),
+        ("adamw_8bit", {"optim": "adamw_8bit"}),
         ("sgd", {"optim": "sgd"}),
         ("adafactor", {"optim": "adafactor"}),
     ],

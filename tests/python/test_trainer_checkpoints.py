@@ -386,6 +386,14 @@ def test_what_cannot_be_resumed_is_named(yoke, llama, tmp_path, words):
     assert not (checkpoint / "ran").exists()
 
 
+@pytest.mark.parametrize("optim", ["adamw_torch", "adamw_8bit"])
+def test_each_rank_takes_its_shard_of_8bit_state(yoke, tmp_path, optim):
+    case = Case(tmp_path, "llama", config={"hidden_size": 128}, optim="adamw_8bit", max_steps=3)
+    alone = case.save().command(yoke, 2, optim=optim)
+    sharded = case.command(yoke, 2, optim=optim, num_processes=3, zero_stage=3)
+    assert_moved_alike(*(weights_in(f, case) for f in (sharded.folder, alone.folder, case.at(2))))
+
+
 def test_frozen_tensors_with_other_values_are_refused(llama, tmp_path):
     model = llama.model()
     model.lm_head.weight.requires_grad_(False).mul_(2)
