@@ -165,7 +165,14 @@ def test_only_responses_are_learnt(llama, tmp_path, packing):
     trainer = trainer_of(yk, model, tokenizer, tmp_path, records, packing=packing, max_steps=1)
     with pytest.raises(ValueError, match="no row has"):
         _unsloth.train_on_responses_only(trainer, "Q:", "Answer:")
-    trainer = _unsloth.train_on_responses_only(trainer, instruction_part="Q:", response_part="A:")
+    with pytest.raises(ValueError, match="no chat template"):
+        _unsloth.train_on_responses_only(trainer)
+    tokenizer.chat_template = (
+        "S.{% for m in messages %}{{ 'Q:' if m.role == 'user' else 'A:' }}"
+        "{{ m.content }};{% endfor %}"
+    )
+    markers = {"instruction_part": "Q:", "response_part": "A:"} if packing else {}
+    trainer = _unsloth.train_on_responses_only(trainer, **markers)
     labels = [label for row in trainer.train_dataset for label in row["labels"] if label != -100]
     assert sorted(tokenizer.decode(labels).split(tokenizer.eos_token)[:-1]) == sorted(answers)
     assert trainer.train().global_step == 1

@@ -90,6 +90,26 @@ def _responses_only(dataset: Any, instruction: list[int], response: list[int]) -
     return sft_datasets.like(dataset, kept)
 
 
+def _marker_of_turn(tokenizer: Any, index: int) -> str:
+    """What the chat template writes before that turn of user, assistant and user, once it has ended
+    the one before."""
+    roles = ("user", "assistant", "user")
+    turns = [{"role": role, "content": f"Turn{i}"} for i, role in enumerate(roles)]
+
+    def after_previous(count: int) -> str:
+        text: str = tokenizer.apply_chat_template(turns[:count], tokenize=False)
+        return text.partition(f"Turn{index - 1}")[2].partition(f"Turn{index}")[0]
+
+    if tokenizer.chat_template:
+        between, ending = after_previous(len(turns)), after_previous(index)
+        if between.startswith(ending) and between.removeprefix(ending).strip():
+            return between.removeprefix(ending)
+    raise ValueError(
+        f"the tokenizer has no chat template that shows where the {roles[index]}'s turns start; "
+        "give instruction_part and response_part"
+    )
+
+
 def train_on_responses_only(
     trainer: Any,
     instruction_part: Marker | None = None,
@@ -98,13 +118,15 @@ def train_on_responses_only(
     tokenizer: Any = None,
     num_proc: int | None = None,
 ) -> Any:
-    """Keeps the labels between each `response_part` and the next `instruction_part`."""
-    if not instruction_part or not response_part or not force_match:
+    """Keeps the labels between each `response_part` and the next `instruction_part`. By default
+    those are the chat template's."""
+    if not force_match:
         raise UnsupportedError(
-            "train_on_responses_only finds the turns by their exact markers; give instruction_part "
-            "and response_part, and leave force_match on"
+            "the turns are found by their markers' very tokens; remove force_match"
         )
     tokenizer = trainer.processing_class if tokenizer is None else tokenizer
+    instruction_part = instruction_part or _marker_of_turn(tokenizer, 2)
+    response_part = response_part or _marker_of_turn(tokenizer, 1)
     markers = [encode_marker(tokenizer, part) for part in (instruction_part, response_part)]
     trainer.train_dataset = _responses_only(trainer.train_dataset, *markers)
     trainer.eval_dataset = _responses_only(trainer.eval_dataset, *markers)
