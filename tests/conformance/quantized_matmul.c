@@ -9,7 +9,7 @@ static float some_scale(void)
 
 static void fill_floats(float *values, int64_t count, float offset, float factor)
 {
-    for (int64_t i = 0; values && i < count; i++)
+    for (int64_t i = 0; i < count; i++)
         values[i] = (some_scale() + offset) * factor;
 }
 
@@ -31,8 +31,8 @@ static yk_quantized_tensor some_part(yk_quantized_shape shape)
         const bool is_nested = shape.quantization == YK_4BIT_NESTED;
         fill_floats(part.scales, is_nested ? yk_ceil_div(blocks, YK_NESTED_BLOCK) : blocks, 0, 1);
         fill_floats(part.levels, YK_4BIT_LEVELS, -0.5f, 2);
-        fill_floats(part.scale_levels, YK_NESTED_LEVELS, 0, 1);
-        fill_floats(part.scale_offset, 1, 0, 1);
+        fill_floats(part.scale_levels, is_nested ? YK_NESTED_LEVELS : 0, 0, 1);
+        fill_floats(part.scale_offset, is_nested ? 1 : 0, 0, 1);
     }
     return part;
 }
@@ -183,7 +183,8 @@ CHECK(integer_sums_do_not_overflow, 12)
     const yk_quantized_shape shape = {YK_INT8, YK_F32, transposed ? N : K, transposed ? K : N};
     const yk_quantized_matrix b = {.parts = {some_part(shape)}, .part_count = 1};
     float *a = for_this_case(K, sizeof *a);
-    memset(b.parts[0].values, 0x80, (size_t)N * K);
+    for (int64_t i = 0; i < (int64_t)N * K; i++)
+        ((int8_t *)b.parts[0].values)[i] = INT8_MIN;
     for (int64_t i = 0; i < shape.rows; i++)
         b.parts[0].scales[i] = 1;
     for (int64_t i = 0; i < K; i++)

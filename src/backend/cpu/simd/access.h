@@ -74,7 +74,7 @@ INLINE ivec load_bytes(const int8_t *from, int64_t count)
 #endif
     int32_t values[LANES] = {0};
     for (int64_t i = 0; i < YK_MIN(count, LANES); i++)
-        values[i] = from[i];
+        values[i] = (int32_t)from[i];
     ivec x;
     memcpy(&x, values, sizeof x);
     return x;

@@ -20,6 +20,7 @@ enum {
     LINE = 16, /* words in a cache line. The next two have one more, to move on to another set. */
     ROW_STEP = DEPTH + LINE,
     STRIP_SIZE = DEPTH * TILE_COLS + LINE,
+    PANEL_SIZE = TILE_ROWS * ROW_STEP,
 
     PATCH_ROWS = 22 * GROUP_ROWS, /* the most that a thread works on at once */
     STAGE_ROWS = 6 * GROUP_ROWS,

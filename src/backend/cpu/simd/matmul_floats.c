@@ -104,7 +104,7 @@ static panel_group find_panels(const matmul_problem *problem, float *room, bool 
         if (!are_packed)
             interleave(room, yk_matrix_from(args->a, ks.first, rows.first), rows.count,
                        args->m - rows.first, ks.count);
-        return (panel_group){{room, .row_step = 1, .k_step = TILE_ROWS}, TILE_ROWS * ROW_STEP};
+        return (panel_group){{room, .row_step = 1, .k_step = TILE_ROWS}, PANEL_SIZE};
     }
     const yk_matrix a = yk_matrix_from(args->a, rows.first, ks.first);
     /* A last panel that is cut short would be read past its end. */
@@ -112,7 +112,7 @@ static panel_group find_panels(const matmul_problem *problem, float *room, bool 
         return (panel_group){{a.data, .row_step = a.stride, .k_step = 1}, TILE_ROWS * a.stride};
     if (!are_packed)
         pack_rows(room, ROW_STEP, a, rows.count, ks.count, yk_round_up(ks.count, LANES));
-    return (panel_group){{room, .row_step = ROW_STEP, .k_step = 1}, TILE_ROWS * ROW_STEP};
+    return (panel_group){{room, .row_step = ROW_STEP, .k_step = 1}, PANEL_SIZE};
 }
 
 static prefetcher locate_a(const matmul_problem *problem, range rows, range ks)
@@ -137,7 +137,7 @@ INLINE void multiply_row(const matmul_workspace *w, const tile_row *tiles, looka
             look_ahead(ahead);
             add_products(sums, a, b, TILE_COLS, PREFETCH_PERIOD);
             a.data += PREFETCH_PERIOD * k_step;
-            b += PREFETCH_PERIOD * TILE_COLS;
+            b += (int64_t)PREFETCH_PERIOD * TILE_COLS;
         }
         for (; left > 0; left--, a.data += k_step, b += TILE_COLS)
             add_products(sums, a, b, TILE_COLS, 1);

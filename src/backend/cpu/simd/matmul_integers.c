@@ -11,6 +11,7 @@ enum {
     /* The scratch has a rounded row of a for each layer: its words, and after them its scale. */
     ROW_WORDS = INTEGER_DEPTH / 2,
     ROUNDED_STEP = ROW_WORDS + LINE,
+    PAIRED_LANES = 2 * LANES, /* the elements in a vector of words */
 };
 _Static_assert((int)ROW_WORDS <= (int)DEPTH && LARGEST <= INT16_MAX, "a layer fits");
 
@@ -39,10 +40,10 @@ INLINE ivec pair_neighbours(ivec first, ivec second)
 INLINE ivec widen_neighbours(const int8_t *bytes, int64_t count)
 {
 #if defined(HAS_AVX512)
-    if (count >= 2 * LANES)
+    if (count >= PAIRED_LANES)
         return (ivec)_mm512_cvtepi8_epi16(_mm256_loadu_si256((const __m256i *)bytes));
 #elif defined(HAS_AVX2)
-    if (count >= 2 * LANES)
+    if (count >= PAIRED_LANES)
         return (ivec)_mm256_cvtepi8_epi16(_mm_loadu_si128((const __m128i *)bytes));
 #endif
     return pair_neighbours(load_bytes(bytes, count),
@@ -136,7 +137,7 @@ INLINE void round_row(float *words, yk_matrix row, const float *k_scales, int64_
 
     const float factor = LARGEST / largest.value, round_to_integer = 0x1.8p23f;
     const uvec zero = (uvec)splat(round_to_integer);
-    for (int64_t k = 0; k < depth; k += 2 * LANES) {
+    for (int64_t k = 0; k < depth; k += PAIRED_LANES) {
         const uvec first = (uvec)(load_floats(values + k) * factor + round_to_integer) - zero;
         const uvec second =
             (uvec)(load_floats(values + k + LANES) * factor + round_to_integer) - zero;
@@ -185,7 +186,7 @@ static panel_group find_panels(const matmul_problem *problem, float *room, bool 
 {
     (void)room, (void)are_packed;
     return (panel_group){{rounded_row(problem, rows.first, ks.first), ROUNDED_STEP, 1},
-                         TILE_ROWS * ROUNDED_STEP};
+                         (int64_t)TILE_ROWS * ROUNDED_STEP};
 }
 
 static prefetcher locate_a(const matmul_problem *problem, range rows, range ks)
