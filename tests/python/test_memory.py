@@ -150,12 +150,12 @@ def test_a_model_that_is_only_run_gets_advice_too(yoke, tmp_path, command):
 @pytest.mark.parametrize("name", ["memory.max", "memory/memory.limit_in_bytes"])
 def test_a_cgroups_limit_holds(yoke, tiny, tmp_path, name):
     (tmp_path / "memory").mkdir()
-    (tmp_path / name).write_text(f"{44 * MIB}\n")
+    (tmp_path / name).write_text(f"{36 * MIB}\n")
     options = {"use_cpu": True, "global_batch_size": 40, "env": {"OMP_NUM_THREADS": 1}}
     free = yoke.plan(tiny, random_rows(40), **options)
     options["env"]["YOKE_CGROUP_ROOT"] = tmp_path
     held = yoke.plan(tiny, random_rows(40), **options)
-    assert "44.0 MiB" in held["devices"][0] and held["pass_tokens"] < free["pass_tokens"]
+    assert "36.0 MiB" in held["devices"][0] and held["pass_tokens"] < free["pass_tokens"]
 
 
 def test_evaluation_does_not_grow_with_the_set(yoke, tmp_path):

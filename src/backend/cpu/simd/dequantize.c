@@ -66,13 +66,13 @@ void SIMD(dequantize_row)(const yk_quantized_tensor *tensor, int64_t row, range 
 
 void SIMD(dequantize)(yk_device *device, const yk_dequantize_args *args)
 {
-    enum { PIECE = 1024 };
+    enum { PIECE_COLS = 1024 };
     const int64_t cols = args->tensor.shape.cols;
 #pragma omp parallel for num_threads(threads_for(device, args->rows *cols))
     for (int64_t row = 0; row < args->rows; row++) {
-        for (int64_t first = 0; first < cols; first += PIECE) {
-            const range piece = {first, YK_MIN(PIECE, cols - first)};
-            float values[PIECE];
+        for (int64_t first = 0; first < cols; first += PIECE_COLS) {
+            const range piece = {first, YK_MIN(PIECE_COLS, cols - first)};
+            float values[PIECE_COLS];
             SIMD(dequantize_row)(&args->tensor, args->first_row + row, piece, values);
             FOR_VECTORS (col, left, piece.count)
                 store(row_of(args->out, row), first + col, left, load_floats(values + col));

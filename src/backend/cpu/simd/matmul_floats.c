@@ -28,10 +28,10 @@ static void use_bands(const matmul_problem *problem, matmul_workspace *w, range 
         return;
     }
     for (int64_t k = 0; k < ks.count; k += TILE_COLS) {
-        const float *band = bands + (ks.first + k) * width + cols.first * TILE_COLS;
+        const float *from = bands + (ks.first + k) * width + cols.first * TILE_COLS;
         for (int64_t col = 0; col < cols.count; col += TILE_COLS)
             pack_transposed(w->strips + col / TILE_COLS * STRIP_SIZE + k * TILE_COLS, TILE_COLS,
-                            (yk_matrix){(void *)(band + col * TILE_COLS), YK_F32, TILE_COLS},
+                            (yk_matrix){(void *)(from + col * TILE_COLS), YK_F32, TILE_COLS},
                             cols.count - col, TILE_COLS, TILE_COLS);
     }
 }
@@ -147,7 +147,7 @@ INLINE void multiply_row(const matmul_workspace *w, const tile_row *tiles, looka
 }
 
 /* Constant steps let the compiler address the whole panel from one register. */
-static void multiply(const matmul_workspace *w, const tile_row *tiles, lookahead *ahead)
+static void multiply_floats(const matmul_workspace *w, const tile_row *tiles, lookahead *ahead)
 {
     if (tiles->panel.k_step != 1)
         multiply_row(w, tiles, ahead, 1, TILE_ROWS);
@@ -160,4 +160,4 @@ const matmul_arithmetic SIMD(float_arithmetic) = {.most_depth = DEPTH,
                                                   .packs_a = packs_a,
                                                   .find_panels = find_panels,
                                                   .locate_a = locate_a,
-                                                  .multiply = multiply};
+                                                  .multiply = multiply_floats};

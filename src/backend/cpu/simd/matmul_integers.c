@@ -99,7 +99,7 @@ static void pack_plain_b(const matmul_problem *problem, matmul_workspace *w, ran
         w->col_scales[col] = 1;
 }
 
-static void pack_b(const matmul_problem *problem, matmul_workspace *w, range ks, range cols)
+static void pack_int8_b(const matmul_problem *problem, matmul_workspace *w, range ks, range cols)
 {
     (problem->args.b_transposed ? pack_transposed_b : pack_plain_b)(problem, w, ks, cols);
 }
@@ -174,22 +174,22 @@ static void round_a(const matmul_problem *problem)
 #pragma omp barrier
 }
 
-static bool packs_a(const matmul_problem *problem)
+static bool never_packs_a(const matmul_problem *problem)
 {
     (void)problem; /* round_a() has done so */
     return false;
 }
 
 // NOLINTNEXTLINE(readability-non-const-parameter): the table's type
-static panel_group find_panels(const matmul_problem *problem, float *room, bool are_packed,
-                               range rows, range ks)
+static panel_group find_rounded_panels(const matmul_problem *problem, float *room, bool are_packed,
+                                       range rows, range ks)
 {
     (void)room, (void)are_packed;
     return (panel_group){{rounded_row(problem, rows.first, ks.first), ROUNDED_STEP, 1},
                          (int64_t)TILE_ROWS * ROUNDED_STEP};
 }
 
-static prefetcher locate_a(const matmul_problem *problem, range rows, range ks)
+static prefetcher locate_rounded_a(const matmul_problem *problem, range rows, range ks)
 {
     return prefetcher_of(floats(rounded_row(problem, rows.first, ks.first)), 1,
                          rows.count * ROUNDED_STEP);
@@ -242,8 +242,8 @@ INLINE void add_integer_products(ivec sums[TILE_ROWS][2], const float *a, const 
     }
 }
 
-INLINE void multiply_row(const matmul_workspace *w, const tile_row *tiles, lookahead *ahead,
-                         bool has_vnni)
+INLINE void multiply_integer_row(const matmul_workspace *w, const tile_row *tiles, lookahead *ahead,
+                                 bool has_vnni)
 {
     const float *a = tiles->panel.data;
     const int64_t words = yk_ceil_div(tiles->depth, 2);
@@ -274,14 +274,14 @@ INLINE void multiply_row(const matmul_workspace *w, const tile_row *tiles, looka
     }
 }
 
-static void multiply(const matmul_workspace *w, const tile_row *tiles, lookahead *ahead)
+static void multiply_integers(const matmul_workspace *w, const tile_row *tiles, lookahead *ahead)
 {
-    multiply_row(w, tiles, ahead, false);
+    multiply_integer_row(w, tiles, ahead, false);
 }
 
 static void multiply_by_vnni(const matmul_workspace *w, const tile_row *tiles, lookahead *ahead)
 {
-    multiply_row(w, tiles, ahead, true);
+    multiply_integer_row(w, tiles, ahead, true);
 }
 
 static bool has_vnni(void)
@@ -298,8 +298,10 @@ static bool has_vnni(void)
 const matmul_arithmetic *SIMD(integer_arithmetic)(const yk_quantized_matrix *matrix)
 {
     static const matmul_arithmetic kinds[2] = {
-        {INTEGER_DEPTH, round_a, pack_b, packs_a, find_panels, locate_a, multiply},
-        {INTEGER_DEPTH, round_a, pack_b, packs_a, find_panels, locate_a, multiply_by_vnni}};
+        {INTEGER_DEPTH, round_a, pack_int8_b, never_packs_a, find_rounded_panels, locate_rounded_a,
+         multiply_integers},
+        {INTEGER_DEPTH, round_a, pack_int8_b, never_packs_a, find_rounded_panels, locate_rounded_a,
+         multiply_by_vnni}};
     for (int i = 0; i < matrix->part_count; i++)
         if (matrix->parts[i].shape.quantization != YK_INT8)
             return NULL;
