@@ -11,7 +11,7 @@
 #include "weights/declare.h"
 #include "weights/storage.h"
 
-enum { USUAL_ROW = 1024, MOST_FOR_BUFFERS = 24 << 20, LONGEST_ADVICE = 200 };
+enum { USUAL_ROW = 1024, MOST_FOR_BUFFERS = 24 << 20, LONGEST_ADVICE = 200, LONGEST_VERDICT = 120 };
 
 typedef struct {
     bool uses_lora;
@@ -156,17 +156,29 @@ static size_t need_with(const yoke_model *model, yk_least_run run, remedy r,
     return fails ? SIZE_MAX : bytes;
 }
 
+/* Claims no more than was measured: a run with shorter rows than the usual one may still fit. */
+static void say_that_none_fits(const yoke_model *model, yk_least_run run, char *text, size_t size)
+{
+    const char *tried = run.purpose == YK_TRAINING ? "optimizer or quantization" : "quantization";
+    if (run.purpose == YK_GENERATING || model->config->changes.longest_row)
+        snprintf(text, size, "No %s would make it fit", tried);
+    else
+        snprintf(text, size, "With a row of %s tokens, no %s would make it fit",
+                 yk_show_count(run.batching.limits.longest).text, tried);
+}
+
 static void find_advice(const yoke_model *model, yk_least_run run, char *advice, size_t size)
 {
     yk_device *device = model->device;
     const size_t buffers =
         model->params.memory ? yk_buffers_beside(device, model->params.bytes) : 0;
     const size_t room = yk_device_free_memory(device) + device->held + buffers;
-    char flags[LONGEST_ADVICE];
+    char flags[LONGEST_ADVICE], none_fits[LONGEST_VERDICT];
     size_t least = need_with(model, run, (remedy){0}, flags);
     if (least <= room || least == SIZE_MAX) /* what is lacking was not measured here */
         return;
-    snprintf(advice, size, ". No optimizer or quantization would make it fit");
+    say_that_none_fits(model, run, none_fits, sizeof none_fits);
+    snprintf(advice, size, ". %s", none_fits);
     for (size_t i = 0; i < YK_COUNT(remedies) && least > room; i++) {
         const size_t needed = need_with(model, run, remedies[i], flags);
         if (needed >= least)
@@ -176,9 +188,7 @@ static void find_advice(const yoke_model *model, yk_least_run run, char *advice,
         if (needed <= room)
             snprintf(advice, size, ". Or it would fit, in %s, with%s", shown.text, flags);
         else
-            snprintf(advice, size,
-                     ". No optimizer or quantization would make it fit: it needs %s even with%s",
-                     shown.text, flags);
+            snprintf(advice, size, ". %s: it needs %s even with%s", none_fits, shown.text, flags);
     }
 }
 

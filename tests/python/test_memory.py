@@ -146,6 +146,11 @@ def test_a_model_that_is_only_run_gets_advice_too(yoke, tmp_path, command):
     assert advice in (["--load_in_8bit"], ["--load_in_4bit"])
     yoke(command, *advice, **options)
 
+    # Only `eval` reads its rows before the weights.
+    start = "No" if command == "eval" else "With a row of 1,024 tokens, no"
+    error = yoke.error(command, status=1, **options | {"max_memory": "32MiB"})
+    assert f". {start} quantization would make it fit" in error
+
 
 @pytest.mark.parametrize("name", ["memory.max", "memory/memory.limit_in_bytes"])
 def test_a_cgroups_limit_holds(yoke, tiny, tmp_path, name):
