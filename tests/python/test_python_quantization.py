@@ -107,6 +107,17 @@ def test_own_model_has_the_weights_of_bitsandbytes(llama, name, arguments):
     assert shown.quantization_method() == real.config.quantization_config.quantization_method()
 
 
+def test_loading_its_own_state_changes_no_quantized_weight(llama):
+    """As a script does that keeps its best state. Values that it has changed are quantized."""
+    config = quantized.config_for(FORMATS["nested"])
+    model = yk.AutoModelForCausalLM.from_pretrained(llama, quantization_config=config)
+    model = yk.get_peft_model(model, yk.LoraConfig())
+    state = model.state_dict()
+    state["model.layers.0.mlp.up_proj.weight"].zero_()
+    model.load_state_dict(state)
+    torch.testing.assert_close(model.state_dict(), state, rtol=0, atol=0)
+
+
 def test_the_compute_type_is_the_precision(llama):
     def model(compute=None, **more):
         config = yk.BitsAndBytesConfig(load_in_4bit=True, bnb_4bit_compute_dtype=compute)

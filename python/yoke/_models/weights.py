@@ -5,7 +5,8 @@ import json
 import math
 import os
 import re
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager
 from ctypes import byref, c_char_p, c_size_t, c_void_p
 from dataclasses import dataclass, field, replace
 from pathlib import Path
@@ -214,10 +215,22 @@ class Weights:
                     f"the state_dict's {name} has the shape {list(array.shape)}, and the model's "
                     f"{self.tensors[name].shape}"
                 )
+        unchanged = self._unchanged_quantized(arrays)
         for name, array in arrays.items():
-            self.keep(name, np.array(array, np.float32, order="C"))
+            if name not in unchanged:
+                self.keep(name, np.array(array, np.float32, order="C"))
         self.edits += 1
         return keys
+
+    def _unchanged_quantized(self, arrays: Mapping[str, Array]) -> set[str]:
+        """Quantizing those again would move their nested scales, and keep them in fp32 too."""
+        tensors = [self.tensors[name] for name in arrays if self.tensors[name].quantized]
+        if not tensors:
+            return set()
+        with self._loaded_to_read() as model:
+            return {
+                t.name for t in tensors if np.array_equal(read_tensor(model, t), arrays[t.name])
+            }
 
     def with_values(self, values: Mapping[str, Any], folder: "str | os.PathLike[str]") -> "Weights":
         """A copy with these values, to save in `folder`."""
@@ -255,15 +268,20 @@ class Weights:
             return
         self._read_into_memory()
 
-    def _read_into_memory(self) -> None:
+    @contextmanager
+    def _loaded_to_read(self) -> Iterator[c_void_p]:
         model = c_void_p()
         self.load(model, _ONLY_TO_READ | {"seed": self.options["seed"]}, is_announced=False)
         try:
+            yield model
+        finally:
+            lib.yoke_model_free(model)
+
+    def _read_into_memory(self) -> None:
+        with self._loaded_to_read() as model:
             for name, tensor in self.tensors.items():
                 if not tensor.frozen:
                     self.keep(name, read_tensor(model, tensor))
-        finally:
-            lib.yoke_model_free(model)
 
     def refuse_base_folder(self, folder: "str | os.PathLike[str]") -> None:
         """`transformers` would load the adapter in place of its base."""
