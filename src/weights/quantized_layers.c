@@ -115,6 +115,10 @@ static int follow_stored(yoke_model *model, const yk_hub_tensor *example,
     const char *asked = yk_quantization_name(settings->kind, settings->is_fp4);
     if (settings->kind != YK_UNQUANTIZED && strcmp(asked, stored) != 0)
         yk_log_warning("the model is quantized already, so it stays in %s, not %s", stored, asked);
+    if (settings->kind == YK_UNQUANTIZED && yk_json_field(model->config->json, YK_QUANTIZATION_KEY))
+        yk_log_warning("the model is quantized already, so it stays in %s; for plain weights, use "
+                       "the model that it was made from",
+                       stored);
     if (options->llm_int8_skip_modules)
         yk_log_warning("the model is quantized already, so --llm_int8_skip_modules has no effect");
     json_decref(settings->skipped);

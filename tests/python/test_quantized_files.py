@@ -150,6 +150,7 @@ def test_options_cannot_quantize_it_again(yoke, saved):
     assert "stays in nf4 with nested scales" in other.stderr
     losses = [json.loads(run.stdout)["eval_loss"] for run in (other, yoke("eval", **options))]
     assert losses[0] == losses[1]
+    assert "for plain weights, use" in yoke("eval", load_in_4bit=False, **options).stderr
     error = yoke.error("train", model_name_or_path=saved / "int8", train_file=yoke.file_for(ROWS))
     assert "add --use_peft" in error
 
