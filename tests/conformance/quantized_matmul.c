@@ -182,10 +182,9 @@ CHECK(integer_sums_do_not_overflow, 12)
     const float value = (const float[]){-3, 1e-25f, 0}[below(3)];
     const yk_quantized_shape shape = {YK_INT8, YK_F32, transposed ? N : K, transposed ? K : N};
     void *memory = for_this_case(yk_quantized_size(shape), 1);
+    memset(memory, 0x80, yk_quantized_size(shape)); /* every weight is -128 */
     const yk_quantized_matrix b = {.parts = {yk_quantized_view(shape, memory)}, .part_count = 1};
     float *a = for_this_case(K, sizeof *a);
-    for (int64_t i = 0; i < (int64_t)N * K; i++)
-        ((int8_t *)b.parts[0].values)[i] = INT8_MIN;
     for (int64_t i = 0; i < shape.rows; i++)
         b.parts[0].scales[i] = 1;
     for (int64_t i = 0; i < K; i++)

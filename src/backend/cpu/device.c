@@ -12,7 +12,8 @@
 #include "base/memory.h"
 #include "base/system.h"
 
-enum { HUGE_PAGE = 2 << 20, FEWEST_PACKED_ROWS = 12, NARROWEST_PACKED_GRADIENT = 48 };
+enum { HUGE_PAGE = 2 << 20 };
+enum { FEWEST_PACKED_ROWS = 12, NARROWEST_PACKED_GRADIENT = 48, FEWEST_ONEDNN_WEIGHTS = 1 << 15 };
 
 extern const yk_simd yk_portable_simd, yk_avx2_simd, yk_avx512_simd;
 
@@ -123,8 +124,9 @@ static void synchronize(yk_device *device)
     (void)device; /* every call has finished, sums and all, by the time it returns */
 }
 
-/* oneDNN is faster in fp32 where packing cannot pay: with few rows, as in generation, and for the
- * thin gradients of LoRA. It has no fast code for types that the CPU lacks. */
+/* oneDNN is faster in fp32 where packing cannot pay: with few rows and a large weight, as in
+ * generation, and for the thin gradients of LoRA. It has no fast code for types that the CPU lacks.
+ */
 static void matmul(yk_device *device, const yk_matmul_args *args)
 {
     yk_cpu *cpu = (yk_cpu *)device;
@@ -132,7 +134,8 @@ static void matmul(yk_device *device, const yk_matmul_args *args)
         return;
     yk_contention_watch(cpu->contention);
     const bool is_thin = args->a_transposed ? YK_MIN(args->m, args->n) < NARROWEST_PACKED_GRADIENT
-                                            : args->m < FEWEST_PACKED_ROWS;
+                                            : args->m < FEWEST_PACKED_ROWS &&
+                                                  args->n * args->k >= FEWEST_ONEDNN_WEIGHTS;
     bool packs = cpu->prefers_packed && args->a.dtype == YK_F32 && !is_thin;
     bool try_onednn = cpu->onednn && device->can_multiply[args->a.dtype] && !packs;
     if (!try_onednn || !yk_onednn_matmul(cpu->onednn, args, cpu->threads, device->failure))

@@ -221,9 +221,13 @@ INLINE void add_word_products(ivec sums[2], int32_t word, ivec left, ivec right,
             : [left] "v"(left), [right] "v"(right));
 #else
     (void)has_vnni;
-    const ivec a_low = (ivec)((uvec)a << 16) >> 16, a_high = a >> 16;
-    sums[0] += a_low * ((ivec)((uvec)left << 16) >> 16) + a_high * (left >> 16);
-    sums[1] += a_low * ((ivec)((uvec)right << 16) >> 16) + a_high * (right >> 16);
+    /* Unsigned, since the unused columns of a strip may hold anything. */
+    const uvec a_low = (uvec)((ivec)((uvec)a << 16) >> 16), a_high = (uvec)(a >> 16);
+    for (int i = 0; i < 2; i++) {
+        const ivec b = i ? right : left;
+        const uvec b_low = (uvec)((ivec)((uvec)b << 16) >> 16), b_high = (uvec)(b >> 16);
+        sums[i] = (ivec)((uvec)sums[i] + a_low * b_low + a_high * b_high);
+    }
 #endif
 }
 
