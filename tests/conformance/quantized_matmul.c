@@ -183,10 +183,11 @@ CHECK(integer_sums_do_not_overflow, 12)
     const yk_quantized_shape shape = {YK_INT8, YK_F32, transposed ? N : K, transposed ? K : N};
     void *memory = for_this_case(yk_quantized_size(shape), 1);
     memset(memory, 0x80, yk_quantized_size(shape)); /* every weight is -128 */
-    const yk_quantized_matrix b = {.parts = {yk_quantized_view(shape, memory)}, .part_count = 1};
+    const yk_quantized_tensor part = yk_quantized_view(shape, memory);
+    const yk_quantized_matrix b = {.parts = {part}, .part_count = 1};
     float *a = for_this_case(K, sizeof *a);
     for (int64_t i = 0; i < shape.rows; i++)
-        b.parts[0].scales[i] = 1;
+        part.scales[i] = 1;
     for (int64_t i = 0; i < K; i++)
         a[i] = value;
     const float *out = multiply(&b, transposed, a, 1, N, K), exact = value * -128 * K;
