@@ -106,7 +106,7 @@ const matmul_arithmetic *SIMD(integer_arithmetic)(const yk_quantized_matrix *mat
 /* As few layers as can be, of about equal depth. */
 static inline int64_t layer_depth(const matmul_arithmetic *arithmetic, int64_t k)
 {
-    return yk_round_up(yk_ceil_div(k, yk_ceil_div(k, arithmetic->most_depth)), 2 * LANES);
+    return yk_round_up(yk_ceil_div(k, yk_ceil_div(k, arithmetic->most_depth)), TILE_COLS);
 }
 
 INLINE void prefetch_tile(const float *out, int64_t stride)
