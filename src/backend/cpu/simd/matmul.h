@@ -6,6 +6,8 @@
 #ifndef YK_SIMD_MATMUL_H
 #define YK_SIMD_MATMUL_H
 
+#include <stdatomic.h>
+
 #include "backend/cpu/simd/kernels.h"
 #include "backend/cpu/simd/prefetch.h"
 #include "backend/cpu/simd/tile.h"
@@ -42,6 +44,8 @@ typedef struct {
     /* The block in hand: in `strips`, or in a matrix that is packed already. */
     _Alignas(LINE_BYTES) const float *block;
     int64_t strip_step;
+
+    _Alignas(LINE_BYTES) atomic_llong next_patch; /* of this thread's share */
 } matmul_workspace;
 
 typedef struct matmul_arithmetic matmul_arithmetic;

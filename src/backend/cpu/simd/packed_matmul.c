@@ -14,6 +14,9 @@ enum {
     ROW_PACKING_COST = 16,
     ROW_READING_COST = 2,
     COL_PACKING_COST = 16,
+    /* See keeps_rows_apart(). */
+    FEWEST_OWN_ROWS = 120,
+    MOST_SHARED_WEIGHTS = 8 << 20,
 };
 
 size_t SIMD(packing_size)(int threads)
@@ -163,10 +166,26 @@ typedef struct {
     int64_t across, patches;
 } grid;
 
+static grid grid_of(int64_t m, int64_t n, int64_t down, int64_t across)
+{
+    grid cut = {.rows = part_size(m, down, TILE_ROWS), .cols = part_size(n, across, TILE_COLS)};
+    cut.across = yk_ceil_div(n, cut.cols);
+    cut.patches = yk_ceil_div(m, cut.rows) * cut.across;
+    return cut;
+}
+
 /* Sums then wait in fp32 between the layers, so that a 16-bit result is rounded only once. */
 static bool is_staged(const matmul_problem *problem)
 {
     return problem->args.k > problem->depth && problem->args.out.dtype != YK_F32;
+}
+
+/* The other kernels give each thread a run of the tokens. With the same cut here, activations stay
+ * in their core's cache. That pays for each thread packing all of b, if it has enough rows. */
+static bool keeps_rows_apart(const yk_matmul_args *args, int threads)
+{
+    return !args->a_transposed && args->m >= (int64_t)threads * FEWEST_OWN_ROWS &&
+           args->n * args->k <= MOST_SHARED_WEIGHTS;
 }
 
 /* The cut with which the busiest thread has the least to do. */
@@ -178,14 +197,13 @@ static grid choose_grid(const matmul_problem *problem, int threads)
     const int64_t row_cost = packs_a ? ROW_PACKING_COST : ROW_READING_COST;
     const int64_t fewest_down = yk_ceil_div(m, is_staged(problem) ? STAGE_ROWS : PATCH_ROWS);
     const int64_t fewest_across = yk_ceil_div(n, blocks * BLOCK_COLS);
+    if (keeps_rows_apart(&problem->args, threads))
+        return grid_of(m, n, yk_round_up(fewest_down, threads), fewest_across);
     grid best = {0};
     int64_t least = INT64_MAX;
     for (int64_t more_down = 0; more_down < threads; more_down++) {
         for (int64_t more_across = 0; more_across <= threads / (more_down + 1); more_across++) {
-            grid cut = {.rows = part_size(m, fewest_down + more_down, TILE_ROWS),
-                        .cols = part_size(n, fewest_across + more_across, TILE_COLS)};
-            cut.across = yk_ceil_div(n, cut.cols);
-            cut.patches = yk_ceil_div(m, cut.rows) * cut.across;
+            const grid cut = grid_of(m, n, fewest_down + more_down, fewest_across + more_across);
             const int64_t time =
                 yk_ceil_div(cut.patches, threads) *
                 (cut.rows * cut.cols + row_cost * cut.rows + COL_PACKING_COST * cut.cols);
@@ -226,7 +244,7 @@ static void compute_patch(const matmul_problem *problem, matmul_workspace *w, co
                           int64_t patch)
 {
     const step first = step_of(problem, cut, patch, 0);
-    const step after = step_of(problem, cut, patch + omp_get_num_threads(), 0);
+    const step after = step_of(problem, cut, patch + 1, 0);
     const yk_matrix stage = {w->stage, YK_F32, BLOCK_COLS};
     step now = first;
     for (int64_t index = 1; now.rows.count; index++) {
@@ -253,14 +271,22 @@ static void solve(yk_cpu *cpu, matmul_problem *problem)
     const int threads =
         threads_for(&cpu->device, yk_round_up(args->m, TILE_ROWS) * args->n * args->k / TILE_COLS);
     const grid cut = choose_grid(problem, threads);
+    matmul_workspace *workspaces = (matmul_workspace *)cpu->packing;
+    for (int i = 0; i < threads; i++)
+        atomic_init(&workspaces[i].next_patch, cut.patches * i / threads);
 #pragma omp parallel num_threads(threads)
     {
-        matmul_workspace *w = (matmul_workspace *)cpu->packing + omp_get_thread_num();
+        const int own = omp_get_thread_num();
         if (problem->arithmetic->prepare)
             problem->arithmetic->prepare(problem);
-#pragma omp for schedule(dynamic) nowait
-        for (int64_t patch = 0; patch < cut.patches; patch++)
-            compute_patch(problem, w, &cut, patch);
+        /* A thread takes its own share of the patches, and then what is left of the others'. */
+        for (int i = 0; i < threads; i++) {
+            const int share = (own + i) % threads;
+            const int64_t end = cut.patches * (share + 1) / threads;
+            atomic_llong *next = &workspaces[share].next_patch;
+            for (int64_t patch; *next < end && (patch = atomic_fetch_add(next, 1)) < end;)
+                compute_patch(problem, &workspaces[own], &cut, patch);
+        }
     }
 }
 
