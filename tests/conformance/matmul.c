@@ -14,12 +14,13 @@ static array *residual_like(const array *out, layout shape)
     return residual;
 }
 
-static void check_matmul(int64_t m, int64_t n, int64_t k)
+/* Unless it is transposed, a is the first k of `a_width` columns. */
+static void check_matmul(int64_t m, int64_t n, int64_t k, int64_t a_width)
 {
     yk_dtype dtype = some_dtype(), out_dtype = maybe() ? dtype : YK_F32;
     layout shape = maybe() ? ALIGNED : ANY_LAYOUT;
     bool a_transposed = maybe(), b_transposed = maybe(), accumulate = maybe();
-    array *a = operand(m, k, a_transposed, dtype, shape);
+    array *a = operand(m, a_transposed ? k : a_width, a_transposed, dtype, shape);
     array *b = operand(k, n, b_transposed, dtype, shape);
     array *out = make_array(m, n, out_dtype, accumulate ? 1 : NAN, shape);
     array *bias = maybe() ? make_array(1, n, out_dtype, 1, shape) : NULL;
@@ -51,7 +52,8 @@ static void check_matmul(int64_t m, int64_t n, int64_t k)
 CHECK(matmuls_of_any_layout, 120)
 {
     int64_t m = below(20) ? some_size(70, 600) : 0, n = some_size(70, 800);
-    check_matmul(m, n, some_size(70, 800));
+    const int64_t k = some_size(70, 800);
+    check_matmul(m, n, k, k);
 }
 
 /* Each side in turn is longer than the blocks that a matmul is cut into. */
@@ -61,12 +63,20 @@ CHECK(matmuls_with_a_long_side, 60)
     for (int i = 0; i < 3; i++)
         sides[i] = some_size(20, 70);
     sides[below(3)] = 380 + some_size(2000, 50000);
-    check_matmul(sides[0], sides[1], sides[2]);
+    check_matmul(sides[0], sides[1], sides[2], sides[2]);
+}
+
+/* Large enough for a CPU's threads to take their own rows, and to pack rows a page apart. */
+CHECK(matmuls_of_rows_far_apart, 24)
+{
+    const int64_t m = 192 + some_size(20, 1000), n = 384 + some_size(20, 1000);
+    check_matmul(m, n, some_size(12, 1024), 1024);
 }
 
 int check_matmuls(void)
 {
     const struct CMUnitTest tests[] = {cmocka_unit_test(matmuls_of_any_layout),
-                                       cmocka_unit_test(matmuls_with_a_long_side)};
+                                       cmocka_unit_test(matmuls_with_a_long_side),
+                                       cmocka_unit_test(matmuls_of_rows_far_apart)};
     return cmocka_run_group_tests_name("matmuls", tests, NULL, NULL);
 }

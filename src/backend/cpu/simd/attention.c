@@ -309,12 +309,14 @@ static void run_task(const yk_attention_args *args, const yk_attention_backward_
                 row.kv_count, dim);
 }
 
+/* Tasks that run at once have different rows, since the heads of one row are neighbours in memory,
+ * and their cores would take cache lines from each other. */
 static void run_tasks(yk_device *device, const yk_attention_args *args,
                       const yk_attention_backward_args *grads, float *bias_sums)
 {
 #pragma omp parallel for collapse(2) schedule(dynamic) num_threads(yk_cpu_threads(device))
-    for (int32_t row = 0; row < args->row_count; row++)
-        for (int kv_head = 0; kv_head < args->kv_heads; kv_head++)
+    for (int kv_head = 0; kv_head < args->kv_heads; kv_head++)
+        for (int32_t row = 0; row < args->row_count; row++)
             run_task(args, grads, args->rows[row], kv_head,
                      bias_sums ? bias_sums + row * bias_size(args) : NULL);
 }

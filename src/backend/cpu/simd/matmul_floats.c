@@ -90,10 +90,15 @@ static void interleave(float *panels, yk_matrix a, int64_t rows, int64_t readabl
     }
 }
 
-/* Six rows can be read where they lie. Twelve could all fall into one set of the L1 cache. */
+/* Six rows can be read where they lie. Twelve could all fall into one set of the L1 cache. Six that
+ * do so crowd b out of it, which costs more than packing them does in a large matmul. */
 static bool packs_a(const matmul_problem *problem)
 {
-    return TILE_ROWS > 6 || problem->args.a_transposed || problem->args.a.dtype != YK_F32;
+    enum { L1_WAY_FLOATS = 1024 };
+    const yk_matmul_args *args = &problem->args;
+    const bool is_crowding = args->a.stride % L1_WAY_FLOATS == 0 && args->m > BLOCK_COLS &&
+                             args->n > 2 * (int64_t)BLOCK_COLS;
+    return TILE_ROWS > 6 || args->a_transposed || args->a.dtype != YK_F32 || is_crowding;
 }
 
 static panel_group find_panels(const matmul_problem *problem, float *room, bool are_packed,

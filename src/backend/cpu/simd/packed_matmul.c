@@ -17,6 +17,8 @@ enum {
     /* See keeps_rows_apart(). */
     FEWEST_OWN_ROWS = 120,
     MOST_SHARED_WEIGHTS = 8 << 20,
+    FEWEST_OWN_NARROW_ROWS = 96,
+    MOST_NARROW_COLS = 1024,
 };
 
 size_t SIMD(packing_size)(int threads)
@@ -180,11 +182,17 @@ static bool is_staged(const matmul_problem *problem)
     return problem->args.k > problem->depth && problem->args.out.dtype != YK_F32;
 }
 
-/* The other kernels give each thread a run of the tokens. With the same cut here, activations stay
- * in their core's cache. That pays for each thread packing all of b, if it has enough rows. */
+/* Threads that cut a result by rows each pack all of b. With enough rows, that pays in two cases.
+ *
+ * In a narrow result, a core's own prefetcher would run on into its neighbour's columns, and the
+ * two would keep taking those cache lines from each other. And the other kernels give each thread a
+ * run of the tokens, so with the same cut here, activations stay in their core's cache. */
 static bool keeps_rows_apart(const yk_matmul_args *args, int threads)
 {
-    return !args->a_transposed && args->m >= (int64_t)threads * FEWEST_OWN_ROWS &&
+    const int64_t own_rows = args->m / threads;
+    if (args->n <= MOST_NARROW_COLS)
+        return own_rows >= FEWEST_OWN_NARROW_ROWS;
+    return !args->a_transposed && own_rows >= FEWEST_OWN_ROWS &&
            args->n * args->k <= MOST_SHARED_WEIGHTS;
 }
 
