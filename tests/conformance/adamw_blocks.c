@@ -148,11 +148,26 @@ static void expect_block(const yk_moment_block *found, uint32_t phase, const dou
     }
 }
 
+/* A code is relative to its value, however small. If the L2 term nearly cancelled a gradient, fp32
+ * would have too few of the sum's digits to agree with the reference on that code. */
+static void give_weights_their_gradients_signs(const update *u)
+{
+    for (int64_t i = 0; i < u->args.count; i++)
+        u->weights->values[i] = copysign(u->weights->values[i], u->grads->values[i]);
+    upload(u->weights);
+    if (u->working) {
+        memcpy(u->working->values, u->weights->values, (size_t)u->args.count * sizeof(double));
+        upload(u->working);
+    }
+}
+
 CHECK(adamw_8bit_steps_in_fp32_and_dithers_its_codes, 20)
 {
     const int64_t count = some_size(150, 20000) - 1;
     const size_t size = (size_t)count * sizeof(yk_moment_block);
     update u = some_update(count * BLOCK);
+    if (u.args.l2 != 0)
+        give_weights_their_gradients_signs(&u);
     yk_moment_block *before = for_this_case((size_t)count + 1, sizeof *before);
     yk_moment_block *after = for_this_case((size_t)count + 1, sizeof *after);
     for (yk_moment_block *block = before; block < before + count; block++) {

@@ -11,7 +11,7 @@ bool large;
 static YK_LIST(held) holdings;
 static uint64_t seed, draws;
 
-static void release_holdings(void)
+void release_holdings(void)
 {
     for (size_t i = 0; i < holdings.count; i++) {
         if (holdings.items[i].device_size)

@@ -24,6 +24,9 @@ extern bool large; /* real models' sizes too, which only real hardware gets thro
 /* Runs `check` with one seed after another, and frees its arrays after each. */
 void for_many_cases(void (*check)(void), int cases);
 
+/* Frees what the last case holds. A case that fails cannot do so itself. */
+void release_holdings(void);
+
 /* Defines a test whose body is one case. */
 #define CHECK(name, cases)                  \
     static void name##_case(void);          \

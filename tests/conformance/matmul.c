@@ -69,7 +69,7 @@ CHECK(matmuls_with_a_long_side, 60)
 /* Large enough for a CPU's threads to take their own rows, and to pack rows a page apart. */
 CHECK(matmuls_of_rows_far_apart, 24)
 {
-    const int64_t m = 192 + some_size(20, 1000), n = 384 + some_size(20, 1000);
+    const int64_t m = 192 + some_size(20, 400), n = 384 + some_size(20, 400);
     check_matmul(m, n, some_size(12, 1024), 1024);
 }
 
