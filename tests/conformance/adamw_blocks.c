@@ -8,6 +8,14 @@ typedef struct {
     yk_adamw_args args;
 } update;
 
+static void refresh_working_copy(const update *u)
+{
+    if (!u->working)
+        return;
+    memcpy(u->working->values, u->weights->values, (size_t)u->weights->cols * sizeof(double));
+    upload(u->working);
+}
+
 /* About a third of the gradient's blocks are zero. */
 static update some_update(int64_t count)
 {
@@ -18,11 +26,9 @@ static update some_update(int64_t count)
                    (size_t)YK_MIN(BLOCK, count - first) * sizeof(double));
     upload(u.grads);
     const yk_dtype dtype = some_dtype();
-    if (dtype != YK_F32) {
+    if (dtype != YK_F32)
         u.working = make_array(1, count, dtype, 1, ANY_LAYOUT);
-        memcpy(u.working->values, u.weights->values, (size_t)count * sizeof(double));
-        upload(u.working);
-    }
+    refresh_working_copy(&u);
     u.args = (yk_adamw_args){.weights = u.weights->matrix.data,
                              .grads = u.grads->matrix.data,
                              .working = matrix_of(u.working),
@@ -155,10 +161,7 @@ static void give_weights_their_gradients_signs(const update *u)
     for (int64_t i = 0; i < u->args.count; i++)
         u->weights->values[i] = copysign(u->weights->values[i], u->grads->values[i]);
     upload(u->weights);
-    if (u->working) {
-        memcpy(u->working->values, u->weights->values, (size_t)u->args.count * sizeof(double));
-        upload(u->working);
-    }
+    refresh_working_copy(u);
 }
 
 CHECK(adamw_8bit_steps_in_fp32_and_dithers_its_codes, 20)
