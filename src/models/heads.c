@@ -7,9 +7,13 @@ yk_head_layers yk_plain_head(yk_settings *settings, int32_t width, float init_st
         .kind = settings->head,
         .width = width,
         .init_std = init_std,
+        .output_init_std = init_std,
         .hidden_dropout = YK_NO_DROPOUT,
         .input_scale = 1,
         .first_dropout = YK_NO_DROPOUT,
+        .dense_outputs = width,
+        .dense_has_bias = true,
+        .norm_has_bias = true,
         .last_dropout = YK_NO_DROPOUT,
         .classifier_name = "classifier",
         .classifier_has_bias = true,
@@ -46,19 +50,23 @@ static const yk_param *declare_output_bias(const yk_head_layers *head, yk_catalo
 
 void yk_declare_head(yk_head_layers *head, yk_catalog *catalog, const yk_param *embedding)
 {
-    int32_t width = head->width;
+    const int32_t width = head->dense_name ? head->dense_outputs : head->width;
     if (head->dense_name)
-        head->dense =
-            YK_DECLARE_LINEAR(catalog, "", width, true, {head->dense_name, width, head->init_std});
-    if (head->norm_name)
+        head->dense = YK_DECLARE_LINEAR(catalog, "", head->width, head->dense_has_bias,
+                                        {head->dense_name, width, head->init_std});
+    if (head->norm_name && head->norm_has_bias)
         head->norm = yk_declare_norm(catalog, "", head->norm_name, width);
+    else if (head->norm_name)
+        head->norm.weight = yk_declare_gain(catalog, "", head->norm_name, width, 1);
     if (yk_is_classifier_head(head->kind)) {
         head->output = yk_declare_labels(catalog, head->classifier_name, width,
-                                         head->classifier_has_bias, head->init_std);
+                                         head->classifier_has_bias, head->output_init_std);
         return;
     }
-    head->output.weight =
-        yk_declare_output(catalog, head->output_name, embedding, head->is_tied, head->init_std);
+    head->output.weight = embedding;
+    if (head->output_name)
+        head->output.weight = yk_declare_output(catalog, head->output_name, embedding,
+                                                head->is_tied, head->output_init_std);
     if (head->output_bias_name && !catalog->status)
         head->output.bias = declare_output_bias(head, catalog, embedding->rows);
 }

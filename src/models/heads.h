@@ -9,7 +9,7 @@
 typedef struct {
     yk_head kind;
     int32_t width;
-    float init_std;
+    float init_std, output_init_std; /* of the dense layer, and of the output layer */
 
     /* The dropout that ends the base model, and a factor for the head's input. They are one kernel
      * that runs at the targets alone, so they are here and not in the family's final_norm(). */
@@ -17,8 +17,11 @@ typedef struct {
 
     float first_dropout;
     const char *dense_name;
+    int32_t dense_outputs;
+    bool dense_has_bias;
     yk_activation activation;
     const char *norm_name;
+    bool norm_has_bias;
     float eps;
     float last_dropout;
 
@@ -27,7 +30,8 @@ typedef struct {
     bool classifier_has_bias;
 
     /* A language model's output layer, by its tensors' whole names. With `untied_bias_name`, an
-     * untied model stores both biases and uses that one. */
+     * untied model stores both biases and uses that one. Without `output_name`, the layer's weight
+     * is the embedding itself, and has no name of its own. */
     const char *output_name, *output_bias_name, *untied_bias_name;
     bool is_tied;
 
