@@ -163,6 +163,7 @@ static yk_tensor *attend(yk_tape *t, attention op, const yk_sequences *queries,
                                   .scale = heads.scale,
                                   .causal = heads.causal,
                                   .window = heads.window,
+                                  .softcap = heads.softcap,
                                   .bias = op.bias ? op.bias->value.data : NULL,
                                   .bias_reach = heads.bias.reach,
                                   .dropout = yk_tape_dropout(t, heads.dropout)};

@@ -91,7 +91,8 @@ typedef struct {
     int32_t heads, kv_heads, head_dim;
     float scale, dropout;
     bool causal;
-    int32_t window; /* if positive, how many keys a causal query sees */
+    int32_t window; /* if positive, a query sees only keys at a distance below this */
+    float softcap; /* if positive, a score s becomes softcap * tanh(s / softcap). Not with a bias */
     yk_distance_bias bias;
 } yk_attention_shape;
 

@@ -173,14 +173,16 @@ typedef struct {
 
 /* Where one row's queries, and the keys and values that they see, lie among the tokens. Both counts
  * are at least 1. Rows are in the order of their queries, and may share keys only if there is no
- * backward pass. Query i has position i, but if attention is causal and there are more keys than
- * queries, kv_count - q_count + i: a KV cache holds the earlier keys. Every query sees some key. */
+ * backward pass. Query i has position i - q_before, but if attention is causal and there are more
+ * keys than queries, kv_count - q_count + i: a KV cache holds the earlier keys. Every query sees
+ * some key. */
 typedef struct {
     int32_t q_start, q_count, kv_start, kv_count;
-    int32_t place; /* the row's place in the step, for dropout */
+    int32_t place;    /* the row's place in the step, for dropout */
+    int32_t q_before; /* queries of padding that precede the first key; 0 if attention is causal */
 } yk_attention_row;
 
-enum { YK_MAX_HEAD_DIM = 256 };
+enum { YK_MAX_HEAD_DIM = 512 };
 
 /* Per row and head, out = dropout(softmax(scale * q k^T + bias)) v. A causal query sees the keys up
  * to its position. The mask's column is the key's index in its row. q and out are [tokens, heads *
@@ -195,7 +197,8 @@ typedef struct {
     int32_t heads, kv_heads, head_dim;
     float scale; /* positive */
     bool causal;
-    int32_t window; /* if positive, a causal query sees only the last this many of those keys */
+    int32_t window; /* if positive, a query sees only keys that are less far from its position */
+    float softcap; /* if positive, a score s becomes softcap * tanh(s / softcap). Not with a bias */
 
     /* [2 * bias_reach + 1, heads], or NULL. A score's row here is its key's index less its query's
      * position, clamped to the reach either way, plus the reach, which is at least 1. */

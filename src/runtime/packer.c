@@ -129,10 +129,15 @@ static void add_attention_row(yk_sequences *tokens, const yk_model_shape *shape,
         .q_count = row.count - blind,
         .kv_start = row.uses_cache ? row.cache_start : start + row.padding.before,
         .kv_count = row.cached + row.count - row.padding.before - row.padding.after,
-        .place = row.place};
+        .place = row.place,
+        .q_before = row.padding.before - blind};
     ((yk_attention_row *)tokens->rows)[tokens->row_count.count] = added;
-    if (shape->window)
-        added.q_count -= YK_MAX(row.padding.after - (shape->window - 1), 0);
+    if (shape->window) {
+        const int32_t too_early = YK_MAX(added.q_before - (shape->window - 1), 0);
+        added.q_start += too_early;
+        added.q_before -= too_early;
+        added.q_count -= too_early + YK_MAX(row.padding.after - (shape->window - 1), 0);
+    }
     ((yk_attention_row *)tokens->window_rows)[tokens->row_count.count++] = added;
     tokens->has_padding |= yk_is_padded(row.padding);
 }

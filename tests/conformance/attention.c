@@ -9,12 +9,13 @@ typedef struct {
     int32_t head_dim, kv_heads, group;
     bool causal, dropout;
     int32_t window, bias_reach; /* or 0 */
+    float softcap;              /* or 0 */
     bool frozen_bias;           /* its gradient is not wanted */
     bool frozen_keys;           /* nor are those of the keys and values */
     bool steep_bias;            /* it spreads the weights far beyond fp16's range */
     int32_t first_token;        /* of the queries */
     struct {
-        int32_t queries, keys;
+        int32_t queries, keys, before;
     } lengths[MOST_ROWS]; /* zeros after the last row */
 } recipe;
 
@@ -26,6 +27,7 @@ typedef struct {
     array *out_grad, *q_grad, *k_grad, *v_grad;
     double error;              /* relative, of a term: tensor cores round weights to the dtype */
     double *weights, *factors; /* of the query in hand: its softmax, and its dropout mask */
+    double *slopes;            /* and the soft cap's derivative at its scores */
 } problem;
 
 /* One query in one head. */
@@ -44,6 +46,7 @@ static int32_t lay_out_rows(problem *p, const recipe *r)
         yk_attention_row *row = &p->rows[args->row_count++];
         row->q_count = r->lengths[i].queries;
         row->kv_count = r->lengths[i].keys;
+        row->q_before = r->lengths[i].before;
         row->q_start = args->q_tokens + (int32_t)below(2);
         row->kv_start = kv_tokens + (int32_t)below(2);
         row->place = (int32_t)below(100);
@@ -78,8 +81,11 @@ static void set_up_bias(problem *p, const recipe *r)
 {
     yk_attention_args *args = &p->args;
     p->bias = float_array(2 * r->bias_reach + 1, args->heads, r->steep_bias ? 15 : 1);
+    int32_t longest = args->max_q_count;
+    for (int i = 0; i < args->row_count; i++)
+        longest = YK_MAX(longest, p->rows[i].q_before + p->rows[i].kv_count);
     FOR_ELEMENTS (row, head, p->bias)
-        if (llabs(row - r->bias_reach) >= YK_MAX(args->max_q_count, args->max_kv_count))
+        if (llabs(row - r->bias_reach) >= longest)
             AT(p->bias, row, head) = 1000;
     upload(p->bias);
     p->bias_grad = r->frozen_bias ? NULL : float_array(p->bias->rows, args->heads, 1);
@@ -96,6 +102,7 @@ static void set_up(problem *p, const recipe *r)
     args->scale = (maybe() ? 1.0f : 8.0f) / sqrtf((float)args->head_dim);
     args->causal = r->causal;
     args->window = r->window;
+    args->softcap = r->softcap;
     do
         args->dropout = some_dropout();
     while ((args->dropout.threshold != 0) != r->dropout);
@@ -119,6 +126,7 @@ static void set_up(problem *p, const recipe *r)
     p->log_sums = make_array(args->heads, args->q_tokens, YK_F32, NAN, DENSE);
     p->weights = for_this_case(args->max_kv_count, sizeof(double));
     p->factors = for_this_case(args->max_kv_count, sizeof(double));
+    p->slopes = for_this_case(args->max_kv_count, sizeof(double));
     p->error = 256 * ROUNDING + (dtype == YK_F32 ? 0 : rounding_of(dtype));
     args->out = p->out->matrix;
     args->q = p->q->matrix;
@@ -178,6 +186,7 @@ static void expect_backward(problem *p, query at)
         double weight = p->weights[key], kept = weight * p->factors[key];
         double grad = scale * (kept * dot(p, p->out_grad, p->v, at, key) - weight * mean_grad);
         double doubt = p->error * fabs(grad) + scale * weight * mean_doubt;
+        grad *= p->slopes[key];
         add_scaled(p, p->v_grad, token, at.kv_col, p->out_grad, at.token, at.col, kept,
                    p->error * kept);
         add_scaled(p, p->q_grad, at.token, at.col, p->k, token, at.kv_col, grad, doubt);
@@ -192,7 +201,7 @@ static void expect_backward(problem *p, query at)
 static void expect_query(problem *p, yk_attention_row row, int32_t head, int32_t i)
 {
     const yk_attention_args *args = &p->args;
-    int32_t position = args->causal ? YK_MAX(row.kv_count - row.q_count, 0) + i : i;
+    int32_t position = args->causal ? YK_MAX(row.kv_count - row.q_count, 0) + i : i - row.q_before;
     int64_t kv_head = head / (args->heads / args->kv_heads);
     query at = {row.q_start + i,
                 (int64_t)head * args->head_dim,
@@ -204,8 +213,13 @@ static void expect_query(problem *p, yk_attention_row row, int32_t head, int32_t
     double sum = 0;
     for (int64_t key = 0; key < at.keys; key++) {
         double bias = p->bias ? AT(p->bias, bias_row(p, at, key), head) : 0;
-        bool seen = !args->causal || !args->window || key > position - args->window;
-        sum += p->weights[key] = seen ? exp(args->scale * dot(p, p->q, p->k, at, key) + bias) : 0;
+        double score = args->scale * dot(p, p->q, p->k, at, key);
+        double ratio = args->softcap > 0 ? tanh(score / args->softcap) : 0;
+        if (args->softcap > 0)
+            score = args->softcap * ratio;
+        p->slopes[key] = 1 - ratio * ratio;
+        bool seen = !args->window || llabs(key - position) < args->window;
+        sum += p->weights[key] = seen ? exp(score + bias) : 0;
         p->factors[key] = dropout_factor(args->dropout, row.place, position, head, key);
     }
     for (int64_t key = 0; key < at.keys; key++)
@@ -247,7 +261,8 @@ static void check_both_ways(const recipe *r)
 /* Any dtype, layout and size of head, with any mix of features. */
 CHECK(attention_of_any_kind, 24)
 {
-    static const int32_t head_dims[] = {8, 16, 32, 32, 40, 64, 80, 128, 1, 5, 67, 136, 256};
+    static const int32_t head_dims[] = {8, 16, 32, 32,  40,  64,  80, 128,
+                                        1, 5,  67, 136, 256, 264, 512};
     recipe r = {0};
     r.dtype = some_dtype();
     r.shape = below(5) ? ALIGNED : ANY_LAYOUT;
@@ -260,12 +275,15 @@ CHECK(attention_of_any_kind, 24)
     r.bias_reach = maybe() ? 0 : (int32_t)some_size(90, 200);
     r.frozen_bias = !below(4);
     r.steep_bias = maybe();
-    int32_t longest = r.head_dim > 64 ? 70 : 150;
+    r.softcap = r.bias_reach || maybe() ? 0 : maybe() ? 2 : 50;
+    int32_t longest = r.head_dim > 256 ? 40 : r.head_dim > 64 ? 70 : 150;
     for (int64_t i = below(3); i >= 0; i--) {
         int32_t keys = (int32_t)some_size(longest, 1100);
         r.lengths[i].keys = keys;
-        int32_t most_queries = r.causal && r.window ? keys + r.window - 1 : YK_MAX(keys, longest);
-        r.lengths[i].queries = maybe() ? keys : (int32_t)(1 + below(most_queries));
+        int32_t most_queries = r.window ? keys + r.window - 1 : YK_MAX(keys, longest);
+        r.lengths[i].before = r.causal || maybe() ? 0 : (int32_t)below(r.window ? r.window : 20);
+        r.lengths[i].queries =
+            r.lengths[i].before + (maybe() ? keys : (int32_t)(1 + below(most_queries)));
     }
     check_both_ways(&r);
 }
@@ -321,6 +339,10 @@ static const recipe uses[] = {
      .lengths = {{67, 18}, {17, 1}}},
     /* BERT */
     {.kv_heads = 1, .group = 1, .dropout = true, .lengths = {{64, 64}, {16, 16}, {31, 31}}},
+    /* ModernBERT's two-sided window, with padding at both ends of the second row */
+    {.kv_heads = 1, .group = 1, .dropout = true, .window = 18, .lengths = {{97, 97}, {37, 3, 17}}},
+    /* Gemma 2's soft cap */
+    {.kv_heads = 1, .group = 2, .causal = true, .window = 20, .softcap = 3, .lengths = {{35, 35}}},
     /* Mistral's grouped heads and sliding window; then windows that begin among cached keys */
     {.kv_heads = 1, .group = 2, .causal = true, .window = 34, .lengths = {{127, 127}}},
     {.kv_heads = 1,

@@ -77,6 +77,7 @@ static sizes shrink_forward(yk_case *c, yk_attention_args *args)
     yk_case_number(c, "head_dim", args->head_dim);
     args->scale = 3 / sqrtf((float)args->head_dim); /* the scores' standard deviation is then 1 */
     YK_FLAG(causal);
+    args->softcap = yk_case_flag(c, "softcap", args->softcap > 0) ? 2 : 0;
     yk_shrink_dropout(c, &args->dropout);
     const sizes size = shrink_rows(c, args);
 

@@ -204,7 +204,7 @@ static void visit_matmuls(caller *c, bool a_transposed, bool b_transposed, yk_dt
 
 typedef struct {
     int32_t head_dim, tokens, window;
-    bool causal, grouped, biased, drops;
+    bool causal, grouped, biased, drops, capped;
     yk_kernel_choice choice;
 } attention_kind;
 
@@ -226,6 +226,7 @@ static void visit_attention(caller *c, attention_kind kind)
     args->head_dim = kind.head_dim;
     args->causal = kind.causal;
     args->window = kind.window;
+    args->softcap = kind.capped ? 50 : 0;
     args->bias = address_if(c, kind.biased);
     args->bias_reach = 128;
     args->dropout.threshold = kind.drops;
@@ -322,9 +323,10 @@ void yk_visit_typical_calls(yk_dtype dtype, yk_call_visitor visit, void *user)
         {.head_dim = 64, .tokens = 1024, .causal = true, .drops = true},
         {.head_dim = 64, .tokens = 64, .biased = true, .drops = true},
         {.head_dim = 128, .tokens = 64, .causal = true, .grouped = true, .window = 16},
-        {.head_dim = 32, .tokens = 64},
+        {.head_dim = 32, .tokens = 64, .window = 16},
         {.head_dim = 80, .tokens = 16, .causal = true},
-        {.head_dim = 256, .tokens = 16, .causal = true},
+        {.head_dim = 256, .tokens = 16, .causal = true, .capped = true},
+        {.head_dim = 512, .tokens = 16, .causal = true},
         {.head_dim = 64, .tokens = 16, .causal = true, .biased = true, .choice = YK_PLAINEST},
     };
     caller own = {.dtype = dtype, .visit = visit, .user = user}, *c = &own;

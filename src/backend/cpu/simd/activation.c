@@ -38,19 +38,10 @@ INLINE gate gate_of(yk_activation function, vec x)
     }
 }
 
-/* Near 0 a series keeps the digits that the difference from 1 would lose. */
-INLINE gate hyperbolic_tangent(vec x)
-{
-    gate half = sigmoid(2 * x, splat(4));
-    vec square = x * x;
-    vec series = ((-17.0f / 315 * square + 2.0f / 15) * square - 1.0f / 3) * square * x + x;
-    return (gate){choose(square < 0.04f, series, 2 * half.value - 1), half.slope};
-}
-
 INLINE gate activate(yk_activation function, vec x)
 {
     if (function == YK_TANH)
-        return hyperbolic_tangent(x);
+        return (gate){tanh_of(x), sigmoid(2 * x, splat(4)).slope};
     gate g = gate_of(function, x);
     return (gate){x * g.value, g.value + x * g.slope};
 }

@@ -14,6 +14,7 @@ typedef struct {
     float *keys_t, *values_t;           /* [width, length] */
     float *plain, *k_grad, *v_grad;     /* [length, width]; plain: values, or keys going backward */
     float *scores, *score_grads;        /* [BAND, length] */
+    float *slopes;                      /* [length]: of the soft cap, at one query's scores */
     float *queries, *out_grad, *result; /* [BAND, width] */
     float *bias, *bias_grad; /* one head's, for each distance in the row: see line_of() */
 } workspace;
@@ -37,6 +38,8 @@ static size_t lay_out(workspace *w, const yk_attention_args *args, float *memory
         *parts[i] = memory ? memory + used : NULL;
         used += i < 5 ? w->width * w->length : BAND * (i < 7 ? w->length : w->width);
     }
+    w->slopes = memory ? memory + used : NULL;
+    used += w->length;
     int64_t line = args->bias ? yk_round_up(args->max_q_count, 16) + w->length : 0;
     w->bias = memory ? memory + used : NULL;
     w->bias_grad = memory ? w->bias + line : NULL;
@@ -97,18 +100,21 @@ static void unpack_rows(yk_matrix to, const float *from, int64_t stride, int64_t
 
 static int32_t position_of(const yk_attention_args *args, yk_attention_row row, int32_t query)
 {
-    return args->causal ? YK_MAX(row.kv_count - row.q_count, 0) + query : query;
+    return args->causal ? YK_MAX(row.kv_count - row.q_count, 0) + query : query - row.q_before;
 }
 
 static int32_t keys_seen(const yk_attention_args *args, yk_attention_row row, int32_t query)
 {
-    return args->causal ? YK_MIN(position_of(args, row, query) + 1, row.kv_count) : row.kv_count;
+    if (!args->causal && args->window <= 0)
+        return row.kv_count;
+    int64_t ahead = args->causal ? 1 : args->window;
+    return (int32_t)YK_MIN(position_of(args, row, query) + ahead, row.kv_count);
 }
 
 static int32_t first_key_seen(const yk_attention_args *args, yk_attention_row row, int32_t query)
 {
-    bool has_window = args->causal && args->window > 0;
-    return has_window ? YK_MAX(position_of(args, row, query) + 1 - args->window, 0) : 0;
+    int32_t position = position_of(args, row, query);
+    return args->window > 0 && position >= args->window ? position + 1 - args->window : 0;
 }
 
 static band band_at(const yk_attention_args *args, yk_attention_row row, int head, int32_t first)
@@ -136,12 +142,23 @@ static int64_t bias_index(const yk_attention_args *args, yk_attention_row row, i
     return (int64_t)(YK_MAX(YK_MIN(distance, reach), -reach) + reach) * args->heads + head;
 }
 
-/* Adds the bias to query i's scores, and hides the keys before its window. Returns how many of the
- * band's keys it sees. */
+/* The cap in the units of a stored score, which has yet to be multiplied by the scale. */
+static float unscaled_cap(const yk_attention_args *args)
+{
+    return args->softcap / args->scale;
+}
+
+/* Caps query i's scores or adds the bias to them, and hides the keys before its window. Returns how
+ * many of the band's keys it sees. */
 static int32_t adjust_scores(const yk_attention_args *args, const workspace *w, band b, int32_t i)
 {
     float *scores = w->scores + i * w->length;
     int32_t seen = keys_seen(args, b.row, b.first + i) - b.first_key;
+    if (args->softcap > 0) {
+        const float cap = unscaled_cap(args), inverse = 1 / cap;
+        FOR_VECTORS (col, left, seen)
+            store_floats(scores + col, cap * tanh_of(load_floats(scores + col) * inverse));
+    }
     FOR_VECTORS (col, left, args->bias ? seen : 0)
         store_floats(scores + col,
                      load_floats(scores + col) + load_floats(w->bias + line_of(b, i) + col));
@@ -218,6 +235,11 @@ static void softmax_backward(const yk_attention_args *args, const workspace *w, 
     float log_sum = *log_sum_of(args, b, i), scale = args->scale;
     yk_dropout dropout = args->dropout;
     uint32_t line = dropout.threshold ? dropout_line(args, b, i) : 0;
+    const bool is_capped = args->softcap > 0;
+    FOR_VECTORS (col, left, is_capped ? seen : 0) {
+        vec ratio = load_floats(scores + col) * (1 / unscaled_cap(args));
+        store_floats(w->slopes + col, larger(1 - ratio * ratio, splat(0))); /* 0 if it is hidden */
+    }
     vec expected = splat(0);
     FOR_VECTORS (col, left, seen) {
         vec weights = exponential(load_floats(scores + col) * scale - log_sum);
@@ -232,6 +254,8 @@ static void softmax_backward(const yk_attention_args *args, const workspace *w, 
     FOR_VECTORS (col, left, seen) {
         vec weights = load_floats(scores + col);
         vec grad = weights * (load_floats(grads + col) - mean_grad);
+        if (is_capped)
+            grad *= load_floats(w->slopes + col);
         store_floats(grads + col, grad * scale);
         if (args->bias) {
             float *sums = w->bias_grad + line_of(b, i) + col;

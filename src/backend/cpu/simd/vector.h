@@ -106,6 +106,15 @@ INLINE vec exponential(vec x)
     return choose(x < -60.0f, splat(0), series * power);
 }
 
+/* Near 0 a series keeps the digits that the difference from 1 would lose. */
+INLINE vec tanh_of(vec x)
+{
+    vec square = x * x;
+    vec series = ((-17.0f / 315 * square + 2.0f / 15) * square - 1.0f / 3) * square * x + x;
+    vec small = exponential(2 * choose(x > 0, -x, x)), size = (1 - small) / (1 + small);
+    return choose(square < 0.04f, series, choose(x > 0, size, -size));
+}
+
 /* yk_random_bits() of LANES columns of a line. */
 INLINE uvec random_bits(uint32_t line, int64_t first_column)
 {

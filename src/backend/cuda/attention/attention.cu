@@ -1,5 +1,6 @@
 /* Chooses attention's kernels, and lays out the backward pass's scratch. */
 #include "backend/cuda/attention/family.cuh"
+#include "backend/cuda/attention/tensor_tiling.cuh"
 
 /* Whether tensor_math can address them. */
 template <class... Matrices> static bool move_as_vectors(const Matrices &...matrices)
@@ -17,10 +18,10 @@ static attention_kernels choose_kernels(yk_device *device, const yk_attention_ar
         args.head_dim > max_tensor_head_dim || args.head_dim % chunk_size != 0 || !grads_aligned ||
         !move_as_vectors(args.out, args.q, args.k, args.v))
         return float_attention(args.head_dim);
+    const int width = larger(args.head_dim, args.softcap > 0 ? narrowest_capped_width : 0);
     if (yk_cuda(device)->turing)
-        return turing_f16_attention(args.head_dim);
-    return dtype == YK_BF16 ? ampere_bf16_attention(args.head_dim)
-                            : ampere_f16_attention(args.head_dim);
+        return turing_f16_attention(width);
+    return dtype == YK_BF16 ? ampere_bf16_attention(width) : ampere_f16_attention(width);
 }
 
 static bool has_work(yk_device *device, const yk_attention_args &args)

@@ -5,6 +5,7 @@
 #define YK_BACKEND_CUDA_ATTENTION_BACKWARD_CUH
 
 #include "backend/cuda/attention/bias_grad.cuh"
+#include "backend/cuda/attention/softcap.cuh"
 
 /* What the queries' kernel leaves for the keys'. */
 struct backward_scratch {
@@ -40,7 +41,14 @@ YK_DEVICE void differentiate(score_fragment<Math> &scores, score_fragment<Math> 
     const auto weight_at = [&](int r, int c) {
         return fast_exp2(scores.at(r, c) * (args.scale * log2_of_e) - note_of(r, c).log2_sum);
     };
-    if (args.dropout.threshold) {
+    if (is_capped<Math>(args)) { /* without dropout, every draw is kept */
+        for_each_draw<Math>(args.dropout, first_key, lines, [&](int r, int c, bool kept) {
+            const float weight = weight_at(r, c), grad = kept ? grads.at(r, c) : 0;
+            grads.at(r, c) = weight * cap_slope(scores.at(r, c), args) *
+                             (grad * kept_scale(args.dropout) - note_of(r, c).delta);
+            scores.at(r, c) = kept ? weight : 0;
+        });
+    } else if (args.dropout.threshold) {
         for_each_draw<Math>(args.dropout, first_key, lines, [&](int r, int c, bool kept) {
             const float weight = weight_at(r, c), grad = kept ? grads.at(r, c) : 0;
             scores.at(r, c) = kept ? weight : 0;
@@ -104,6 +112,7 @@ YK_DEVICE void find_query_grads(const yk_attention_backward_args &backward,
     sum_fragment<Math> q_grad = {};
     walk.for_each_step([&](token_range keys, const auto *k, const auto *v) {
         score_fragment<Math> scores = Math::dot(q, k, args.head_dim);
+        cap_scores<Math>(scores, args);
         add_bias<Math>(scores, warp.bias, args, row, task.head, queries, keys);
         mask_scores<Math::side>(scores, row, queries, keys);
         score_fragment<Math> grads = Math::dot(out_grad, v, args.head_dim);
@@ -201,6 +210,7 @@ YK_DEVICE void find_key_grads(const yk_attention_backward_args &backward,
     walk.for_each_step([&](int head, token_range queries, const auto *q, const auto *out_grad,
                            const query_note *notes) {
         score_fragment<Math> weights = Math::dot(k, q, args.head_dim);
+        cap_scores<Math>(weights, args);
         add_bias<Math>(weights, warp.bias, args, row, head, queries, keys);
         mask_scores<Math::side>(weights, row, queries, keys);
         score_fragment<Math> grads = Math::dot(v, out_grad, args.head_dim);

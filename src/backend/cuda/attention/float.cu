@@ -3,5 +3,5 @@
 
 attention_kernels float_attention(int head_dim)
 {
-    return kernels_for<float_math, 64, 128, YK_MAX_HEAD_DIM>(head_dim);
+    return kernels_for<float_math, 64, 128, 256, YK_MAX_HEAD_DIM>(head_dim);
 }

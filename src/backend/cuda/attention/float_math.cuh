@@ -6,11 +6,14 @@
 #include "backend/cuda/attention/tiles.cuh"
 
 template <int width, making goal> struct float_math {
-    static constexpr bool compiled = true;
+    static constexpr bool compiled = true, can_cap = true;
     static constexpr rows_are side = side_of(goal);
-    /* Wider heads get shorter tiles, so that all fit in a T4's shared memory. */
-    static constexpr int warps = smaller(4, 256 / width), fewest_warps = warps, least_blocks = 1;
-    static constexpr int warp_rows = band_rows, tile_rows = 8 * warps, step = tile_rows, stages = 1;
+    /* Wider heads get shorter tiles, so that all fit in a T4's shared memory. The widest leave it
+     * no room for a warp's own tokens, and read those from global memory in each step. */
+    static constexpr bool keeps_own = width <= 256;
+    static constexpr int warps = keeps_own ? smaller(4, 256 / width) : 4, fewest_warps = warps;
+    static constexpr int warp_rows = band_rows, tile_rows = keeps_own ? 8 * warps : 8;
+    static constexpr int step = tile_rows, stages = 1, least_blocks = 1;
     static constexpr int out_cols = smaller(width, 128), slices = width / out_cols;
     static constexpr int chunks_per_row = width / chunk_size;
     /* A row's four lanes have a chunk each of every strip of columns. */
@@ -57,7 +60,7 @@ template <int width, making goal> struct float_math {
         }
     };
 
-    using own_memory = token[operands_of(goal)][warp_rows];
+    using own_memory = std::conditional_t<keeps_own, token[operands_of(goal)][warp_rows], char>;
 
     /* Nothing is read until it is needed. */
     static YK_DEVICE slab fetch(const slab &from)
@@ -78,11 +81,38 @@ template <int width, making goal> struct float_math {
         return sum;
     }
 
-    template <int index> static YK_DEVICE const token *keep(const slab &own, own_memory &memory)
+    template <int index> static YK_DEVICE auto keep(const slab &own, own_memory &memory)
     {
-        fill(memory[index], warp_rows, own, lane_index(), warp_size);
-        __syncwarp();
-        return memory[index];
+        if constexpr (keeps_own) {
+            fill(memory[index], warp_rows, own, lane_index(), warp_size);
+            __syncwarp();
+            return static_cast<const token *>(memory[index]);
+        } else {
+            return own;
+        }
+    }
+
+    static YK_DEVICE chunk chunk_of(const token &from, int col)
+    {
+        const float4 low = from.at[col / 4], high = from.at[col / 4 + 1];
+        return {{low.x, low.y, low.z, low.w, high.x, high.y, high.z, high.w}};
+    }
+
+    static YK_DEVICE fragment<warp_rows, step> dot(const slab &own, const token *other,
+                                                   int head_dim)
+    {
+        fragment<warp_rows, step> products = {};
+#pragma unroll 1
+        for (int col = 0; col < head_dim; col += chunk_size)
+            YK_UNROLLED(r, products.lane_rows) {
+                const chunk a = chunk_or_zeros(own, token_at<side>(r), col);
+                YK_UNROLLED(c, products.lane_cols) {
+                    const chunk b = chunk_of(other[col_at(c)], col);
+                    YK_UNROLLED(i, chunk_size)
+                        products.at(r, c) += a[i] * b[i];
+                }
+            }
+        return products;
     }
 
     static YK_DEVICE fragment<warp_rows, step> dot(const token *own, const token *other,
@@ -111,9 +141,7 @@ template <int width, making goal> struct float_math {
                                     const token &other)
     {
         YK_UNROLLED(strip, strips) {
-            const float4 low = other.at[first_col_in(strip) / 4];
-            const float4 high = other.at[first_col_in(strip) / 4 + 1];
-            const chunk x = {{low.x, low.y, low.z, low.w, high.x, high.y, high.z, high.w}};
+            const chunk x = chunk_of(other, first_col_in(strip));
             YK_UNROLLED(r, sums.lane_rows)
                 YK_UNROLLED(i, chunk_size)
                     sums.at(r, strip * chunk_size + i) += weights[r] * x[i];

@@ -6,6 +6,7 @@
 #include <float.h>
 
 #include "backend/cuda/attention/bias.cuh"
+#include "backend/cuda/attention/softcap.cuh"
 
 template <class Math> struct forward_memory {
     typename tile_stream<Math>::storage keys_and_values;
@@ -87,6 +88,7 @@ template <class Math> YK_DEVICE void attend(const yk_attention_args &args, block
     sum_fragment<Math> out = {};
     walk.for_each_step([&](token_range keys, const auto *k, const auto *v) {
         score_fragment<Math> weights = Math::dot(q, k, args.head_dim);
+        cap_scores<Math>(weights, args);
         add_bias<Math>(weights, warp.bias, args, row, task.head, queries, keys);
         mask_scores<Math::side>(weights, row, queries, keys);
         softmax.make_room(weights, out);

@@ -15,11 +15,12 @@ struct ragged_row : yk_attention_row {
 
     YK_DEVICE ragged_row(const yk_attention_args &args, unsigned index)
         : yk_attention_row(load_global(args.rows + index)), head_dim(args.head_dim),
-          shift(args.causal ? larger(kv_count - q_count, 0) : 0),
-          lowest(args.causal && args.window > 0 ? larger(shift + 1 - args.window, -q_count)
-                                                : -q_count),
-          highest(args.causal ? shift : kv_count)
+          shift(args.causal ? larger(kv_count - q_count, 0) : -q_before)
     {
+        const int endless = q_count + kv_count; /* no key is that far from a query */
+        const int farthest = args.window > 0 ? smaller(args.window - 1, endless) : endless;
+        lowest = shift - farthest;
+        highest = args.causal ? shift : shift + farthest;
     }
 
     YK_DEVICE int keys_begin(int query) const

@@ -18,6 +18,7 @@ template <generation chip, yk_dtype dtype, int width, making goal> struct tensor
     /* Turing's tiles pass through registers, which half as many threads would not have. */
     static constexpr int warps = 4, fewest_warps = ampere ? 2 : warps, stages = ampere ? 2 : 1;
     static constexpr int out_cols = width, slices = 1;
+    static constexpr bool can_cap = width >= narrowest_capped_width;
 
     static constexpr int bands = warp_rows / band_rows, lane_rows = warp_rows / 8;
     static constexpr int vectors_per_row = width / chunk_size;

@@ -4,6 +4,9 @@
 
 #include "backend/cuda/attention/tiles.cuh"
 
+/* Narrower kernels have no registers to spare for a soft cap, and no model needs it of them. */
+constexpr int narrowest_capped_width = 128;
+
 enum class generation { turing, ampere };
 
 /* See tiles.cuh for the other fields. */

@@ -11,6 +11,7 @@
  *     step                 tokens of that tile whose scores a warp has at one time
  *     out_cols, slices     a block makes this many of a head's columns, in slice blockIdx.y
  *     compiled             false when building for a GPU that lacks the instructions
+ *     can_cap              whether its kernels have the code of a soft cap
  *     token                one token's head in shared memory
  *     loader               request() starts to fill a streamed tile and deliver() finishes it
  *     own_memory           a warp's shared memory for its own tokens
