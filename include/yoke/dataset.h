@@ -178,6 +178,9 @@ YOKE_API int yoke_dataset_show_row(const yoke_dataset *dataset, size_t row,
 /** The token that ends its replies, at which a model that learns them must stop; or -1. */
 YOKE_API int32_t yoke_dataset_stop_id(const yoke_dataset *dataset);
 
+/** The same for replies that call a tool, which some templates end with another token. */
+YOKE_API int32_t yoke_dataset_call_stop_id(const yoke_dataset *dataset);
+
 /**
  * The date that its chat template took for today, as YYYY-MM-DD; NULL if that prints none. If its
  * rows are copied into another dataset, give the date to the trainer as `chat_template_date`, so

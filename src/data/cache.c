@@ -123,6 +123,7 @@ bool yk_cache_load(const yk_cache_entry *entry, const yk_reading *reading, yoke_
     rows->has_word_labels = json_is_true(json_object_get(facts, "has_word_labels"));
     rows->loss = (yk_loss)json_integer_value(json_object_get(facts, "loss"));
     rows->stop_id = (int32_t)json_integer_value(json_object_get(facts, "stop_id"));
+    rows->call_stop_id = (int32_t)json_integer_value(json_object_get(facts, "call_stop_id"));
     snprintf(rows->digest.text, sizeof rows->digest.text, "%s",
              json_string_value(json_object_get(facts, "digest")));
     utimensat(AT_FDCWD, entry->path, NULL, 0);
@@ -171,9 +172,9 @@ static int write_parts(yk_atomic_file *file, const yoke_dataset *data, const cha
 static int write_entry(const char *path, const yoke_dataset *data)
 {
     json_auto_t *facts =
-        json_pack("{sb sO* sO* si si ss}", "has_word_labels", data->has_word_labels, "labels",
+        json_pack("{sb sO* sO* si si si ss}", "has_word_labels", data->has_word_labels, "labels",
                   data->label_names, "remarks", data->remarks, "loss", (int)data->loss, "stop_id",
-                  data->stop_id, "digest", data->digest.text);
+                  data->stop_id, "call_stop_id", data->call_stop_id, "digest", data->digest.text);
     YK_AUTO_FREE char *text = yk_json_text(facts, JSON_COMPACT);
     if (!text)
         return yk_fail(YOKE_ENOMEM, "out of memory");

@@ -13,7 +13,7 @@ int yoke_dataset_new(yoke_dataset **out)
     *out = yk_alloc(1, sizeof **out);
     /* With memory from the start, even an empty row has an address. */
     if (*out && !yk_dataset_reserve(*out, 0, 1)) {
-        (*out)->stop_id = -1;
+        (*out)->stop_id = (*out)->call_stop_id = -1;
         (*out)->rules.version = YK_DATA_VERSION;
         return YOKE_OK;
     }
@@ -32,6 +32,7 @@ int yk_dataset_new_like(yoke_dataset **out, const yoke_dataset *other)
     dataset->rules = other->rules;
     dataset->inputs = json_incref(other->inputs);
     dataset->stop_id = other->stop_id;
+    dataset->call_stop_id = other->call_stop_id;
     dataset->pack_length = other->pack_length;
     if (!other->masking.is_special)
         return YOKE_OK;
@@ -423,7 +424,12 @@ int yk_dataset_remark(yoke_dataset *dataset, yoke_log_level level, const char *f
 
 int32_t yoke_dataset_stop_id(const yoke_dataset *dataset)
 {
-    return dataset->stop_id;
+    return dataset->stop_id >= 0 ? dataset->stop_id : dataset->call_stop_id;
+}
+
+int32_t yoke_dataset_call_stop_id(const yoke_dataset *dataset)
+{
+    return dataset->call_stop_id;
 }
 
 const char *yoke_dataset_template_date(const yoke_dataset *dataset)
@@ -463,6 +469,7 @@ int yoke_config_fit_dataset(yoke_config *config, const yoke_dataset *dataset)
     if (dataset->inputs)
         YK_TRY(yk_config_update(config, json_pack("{sO}", YK_INPUTS_KEY, dataset->inputs)));
     config->changes.stop_id = dataset->stop_id;
+    config->changes.call_stop_id = dataset->call_stop_id;
     config->changes.has_first_rules = dataset->rules.version == YK_FIRST_DATA_VERSION;
     for (const yk_stored_row *row = dataset->rows.items;
          row < dataset->rows.items + dataset->rows.count; row++)

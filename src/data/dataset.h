@@ -51,13 +51,13 @@ struct yoke_dataset {
     json_t *label_names;  /* a classifier's; NULL if no row has a label */
     bool has_word_labels; /* in the file, and not numbers or truth values */
     yk_loss loss;
-    int32_t stop_id;            /* the token that ends a reply, or -1 */
-    char *missing;              /* says that no row has a label, and why; or NULL */
-    json_t *words;              /* for each row to predict for, its words, if it has them */
-    json_t *remarks;            /* [level, text] pairs, to show whenever the file is read */
-    double seconds;             /* that reading took */
-    int32_t pack_length;        /* if it was read under packing options; or 0 */
-    size_t rows_before_packing; /* once its rows are packs; or 0 */
+    int32_t stop_id, call_stop_id; /* the tokens that end an answer and a tool call, or -1 */
+    char *missing;                 /* says that no row has a label, and why; or NULL */
+    json_t *words;                 /* for each row to predict for, its words, if it has them */
+    json_t *remarks;               /* [level, text] pairs, to show whenever the file is read */
+    double seconds;                /* that reading took */
+    int32_t pack_length;           /* if it was read under packing options; or 0 */
+    size_t rows_before_packing;    /* once its rows are packs; or 0 */
 
     /* These hold for the rows as they were read, and end when one is added. */
     yk_digest digest;              /* of all the file's rows; or "" */

@@ -142,6 +142,8 @@ static int keep(reader *r, entry *e)
     yk_tally_unknown(&r->unknown, example, e->item.location);
     if (r->rows->stop_id < 0)
         r->rows->stop_id = example->stop_id;
+    if (r->rows->call_stop_id < 0)
+        r->rows->call_stop_id = example->call_stop_id;
     if (r->rows->words)
         YK_TRY(yk_json_push(r->rows->words,
                             example->words ? json_incref(example->words) : json_null()));

@@ -134,7 +134,7 @@ static int describe_reading(const yk_reading *reading, yoke_dataset *rows)
 static int check_stop(const yk_reading *reading, const yoke_dataset *rows)
 {
     static const char *const markers[] = {"<|im_end|>", "<|eot_id|>", "<end_of_turn>", "<|end|>"};
-    if (!reading->chat.usual || rows->stop_id >= 0 || rows->missing ||
+    if (!reading->chat.usual || yoke_dataset_stop_id(rows) >= 0 || rows->missing ||
         reading->use != YK_FOR_TRAINING || reading->version == YK_FIRST_DATA_VERSION)
         return YOKE_OK;
     for (size_t i = 0; i < YK_COUNT(markers); i++)

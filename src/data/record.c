@@ -341,6 +341,7 @@ void yk_example_clear(yk_example *example)
                             .labels = example->labels,
                             .row_starts = example->row_starts,
                             .stop_id = -1,
+                            .call_stop_id = -1,
                             .note = example->note,
                             .unknown = example->unknown};
 }

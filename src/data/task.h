@@ -71,8 +71,8 @@ typedef struct {
     /* A classifier's label as the record has it. For words it is a list, and `labels` says which of
      * its items each token takes. */
     json_t *label;
-    json_t *words;   /* owned; only to predict for */
-    int32_t stop_id; /* the token that ends a reply, or -1 */
+    json_t *words;                 /* owned; only to predict for */
+    int32_t stop_id, call_stop_id; /* the tokens that end an answer and a tool call, or -1 */
 
     yk_bytes note;    /* the row's: see yk_row */
     yk_bytes unknown; /* the characters of a target that the tokenizer lacks */

@@ -79,7 +79,8 @@ static int create(yoke_config **out, const yoke_config *from, json_t *json)
 
 int yk_config_from_json(yoke_config **out, const char *path, json_t *json)
 {
-    const yk_config_changes none = {.stop_id = -1, .bos_id = -1, .eos_id = -1, .pad_id = -1};
+    const yk_config_changes none = {
+        .stop_id = -1, .call_stop_id = -1, .bos_id = -1, .eos_id = -1, .pad_id = -1};
     YK_TRY(create(out, &(yoke_config){.path = (char *)path, .changes = none}, json));
     (*out)->is_classifier = yk_is_classifier_head((*out)->head);
     return YOKE_OK;

@@ -106,6 +106,17 @@ int yk_chat_render(const yk_chat *chat, json_t *messages, json_t *extra, bool ad
         yk_jinja_render(has_tools ? chat->for_tools : chat->usual, variables, out));
 }
 
+int yk_chat_write_json(json_t *value, yk_bytes *out)
+{
+    json_auto_t *variables = json_object();
+    yk_jinja *template = NULL;
+    YK_TRY(yk_json_put(variables, "value", json_incref(value)));
+    YK_TRY(yk_jinja_parse(&template, "{{ value | tojson }}"));
+    int status = yk_jinja_render(template, variables, out);
+    yk_jinja_free(template);
+    return status;
+}
+
 int yoke_tokenizer_apply_chat_template(const yoke_tokenizer *tokenizer, const char *messages,
                                        bool add_generation_prompt, char **text, size_t *size)
 {

@@ -130,6 +130,20 @@ int yk_list_named_templates(const char *folder, json_t **names)
     return status;
 }
 
+/* Some models with a vision tower keep their template for the processor alone. */
+static int read_processors_template(yk_tokenizer_files *files, yk_repo *repo)
+{
+    json_auto_t *file = NULL;
+    const bool is_needed = yk_json_field(files->model_config, "text_config") &&
+                           !json_object_size(files->chat_templates) &&
+                           !yk_json_field(files->config, "chat_template");
+    YK_TRY(read_optional(repo, "chat_template.json", is_needed, &file));
+    json_t *text = json_object_get(file, "chat_template");
+    return json_is_string(text)
+               ? yk_json_put(files->chat_templates, "chat_template.jinja", json_incref(text))
+               : YOKE_OK;
+}
+
 static int read_chat_templates(yk_tokenizer_files *files, yk_repo *repo)
 {
     if (!(files->chat_templates = json_object()))
@@ -140,7 +154,8 @@ static int read_chat_templates(yk_tokenizer_files *files, yk_repo *repo)
     YK_TRY(yk_list_named_templates(yk_repo_name(repo), &names));
     for (size_t i = 0; i < json_array_size(names); i++)
         YK_TRY(read_chat_template(files, repo, json_string_value(json_array_get(names, i))));
-    return read_chat_template(files, repo, "chat_template.jinja");
+    YK_TRY(read_chat_template(files, repo, "chat_template.jinja"));
+    return read_processors_template(files, repo);
 }
 
 static int list_new_tokens(json_t *list, const char *option, const char *value, bool special)

@@ -34,7 +34,11 @@ static int read_generation_config(yoke_model *model, const yk_model_files *files
         YK_TRY(yk_make_room_for_targets(*out, config));
         YK_TRY(yk_align_generation_config(*out, config));
     }
-    return config->changes.stop_id >= 0 ? yk_add_stop_id(*out, config->changes.stop_id) : YOKE_OK;
+    const int32_t stop_ids[] = {config->changes.stop_id, config->changes.call_stop_id};
+    for (size_t i = 0; i < YK_COUNT(stop_ids); i++)
+        if (stop_ids[i] >= 0)
+            YK_TRY(yk_add_stop_id(*out, stop_ids[i]));
+    return YOKE_OK;
 }
 
 int yk_declare_family(const yoke_config *config, yk_catalog *catalog, void **layers)

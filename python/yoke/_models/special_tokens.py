@@ -17,9 +17,9 @@ def _aligned(native: Handle, ids: list[int], generation_config: dict[str, Any]) 
     return ask_json(lib.yoke_config_describe_alignment, native, json.dumps(generation_config))
 
 
-def align(model: PreTrainedModel, tokenizer: object, stop_id: int) -> None:
+def align(model: PreTrainedModel, tokenizer: object, stop_ids: tuple[int, ...]) -> None:
     """The library decides what changes. This shows it in the objects that the script holds.
-    `stop_id` is the token that ends the training data's replies, or -1."""
+    `stop_ids` are the tokens that end the training data's replies."""
     if tokenizer is None:
         return
     weights = model.weights
@@ -27,8 +27,11 @@ def align(model: PreTrainedModel, tokenizer: object, stop_id: int) -> None:
     ids = [-1 if own is None else own for own in found]
     built = weights.config_as_built()
     native = weights.native_config()
-    stopping = _aligned(native, [-1, stop_id, -1], weights.generation_config or {})
-    aligned = _aligned(native, ids, stopping["generation_config"])
+    generation_config = weights.generation_config or {}
+    for stop_id in stop_ids:
+        stopping = _aligned(native, [-1, stop_id, -1], generation_config)
+        generation_config = stopping["generation_config"]
+    aligned = _aligned(native, ids, generation_config)
 
     earlier = weights.alignment.after if weights.alignment else ()
     new_ids = {key: built.get(key) for key in earlier} | aligned["config"]

@@ -88,6 +88,7 @@ _FUNCTIONS = {
     "dataset_set_weight": "pzd",
     "dataset_size": "p:z",
     "dataset_stop_id": "p:i",
+    "dataset_call_stop_id": "p:i",
     "dataset_template_date": "p:c",
     "dataset_text_ends": "pzp:z",
     "draw_masks": "pLppzp",

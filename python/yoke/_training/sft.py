@@ -150,7 +150,7 @@ class SFTTrainer(Trainer):
         train = self._prepare(train_dataset, "train")
         if isinstance(train, sft_datasets.Stream):
             train.peek()
-        self._stop_id = self._encoder.stop_id if self._encoder else -1
+        self._stop_ids = tuple(self._encoder.stop_ids) if self._encoder else ()
         validation = self._prepare(eval_dataset, "eval")
         self._records = {"train_dataset": (train_dataset, train)}
         self._records["eval_dataset"] = eval_dataset, validation

@@ -93,8 +93,8 @@ class RecordEncoder:
         """How many records a `formatting_func` of batches gets at once."""
         self._format = formatting and Formatter(formatting, self.batch_size or 1)
         self._native: Handle | None = None
-        self.stop_id = -1
-        """The token that ends replies, once some have been read."""
+        self.stop_ids: list[int] = []
+        """The tokens that end the replies that have been read."""
         self.date: str | None = args.chat_template_date
         """That the chat template takes for today. It stays the same for all of a run's records."""
         self._dated_sample: tuple[Record, dict[str, Any]] | None = None
@@ -196,8 +196,9 @@ class RecordEncoder:
         rows = self._tokenize(records, settings | {"chat_template_date": self.date})
         if self.date is None and (date := _date_of(rows)):
             self.date, self._dated_sample = date, (records[0], settings)
-        if self.stop_id < 0:
-            self.stop_id = lib.yoke_dataset_stop_id(rows)
+        for stop_id in (lib.yoke_dataset_stop_id(rows), lib.yoke_dataset_call_stop_id(rows)):
+            if stop_id >= 0 and stop_id not in self.stop_ids:
+                self.stop_ids.append(stop_id)
         grouped: list[list[Example]] = []
         for index in range(len(rows)):
             if not lib.yoke_dataset_row_continues(rows, index):

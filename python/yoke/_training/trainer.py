@@ -41,7 +41,7 @@ class TrainOutput(NamedTuple):
 class Trainer(WithSearch):
     """docs/python.md says what a subclass may override."""
 
-    _stop_id = -1  # the token that ends the replies of the training data
+    _stop_ids: tuple[int, ...] = ()  # the tokens that end the replies of the training data
 
     def __init__(
         self,
@@ -228,7 +228,7 @@ class Trainer(WithSearch):
         loader = self.callback_handler.train_dataloader = self.get_train_dataloader()
         link = self._prepare_optimizer(options, loader)
         self._announce_needless(uses_workers=rows is None)
-        special_tokens.align(self.engine_model, self.processing_class, self._stop_id)
+        special_tokens.align(self.engine_model, self.processing_class, self._stop_ids)
         if rows is None and not self._own_loss():
             data.settle_loss(self.engine_model, self.train_dataset)
         self.state = self._new_state()

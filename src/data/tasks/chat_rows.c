@@ -96,15 +96,16 @@ static int set_tail(builder *b, const yk_bytes *text, size_t from)
 static void note_stop(builder *b, size_t index)
 {
     const json_t *message = json_array_get(b->conversation->messages, index);
-    if (b->reply.stop_id >= 0 &&
-        (b->example->stop_id < 0 || !json_object_get(message, "tool_calls")))
-        b->example->stop_id = b->reply.stop_id;
+    yk_example *example = b->example;
+    if (b->reply.stop_id >= 0)
+        *(json_object_get(message, "tool_calls") ? &example->call_stop_id : &example->stop_id) =
+            b->reply.stop_id;
 }
 
 static int add_reply(builder *b)
 {
     size_t index = b->conversation->replies.items[b->next];
-    YK_TRY(yk_blame_message(index, write_reply(b, &b->reply, index, 0, 0)));
+    YK_TRY(yk_blame_message(b->conversation, index, write_reply(b, &b->reply, index, 0, 0)));
     note_stop(b, index);
     if (!continues(&b->reply, yk_slice_of_all(&b->text)))
         YK_TRY(close_row(b));
@@ -190,7 +191,7 @@ static bool has_reasoning(const yk_conversation *c)
     for (size_t i = 0; i < c->replies.count; i++) {
         const json_t *reply = json_array_get(c->messages, c->replies.items[i]);
         if (yk_message_reasoning_key(reply) ||
-            yk_after_last(yk_message_text(reply), c->chat->format.think_close) != YK_NOWHERE)
+            yk_after_last(yk_message_text(reply), c->chat->format.think.close) != YK_NOWHERE)
             return true;
     }
     return false;
@@ -207,22 +208,30 @@ static int check_calls(builder *b)
                          : YOKE_OK;
         /* The template may object to the window, and not to the whole. */
         if (status != YOKE_EINVALID)
-            YK_TRY(yk_blame_message(index, status));
+            YK_TRY(yk_blame_message(c, index, status));
     }
     return YOKE_OK;
 }
 
-/* Where the whole text is learnt, the first reply shows what ends one, if the template will write
- * it alone. */
-static int find_stop(builder *b)
+/* Where the whole text is learnt, the first call and the first answer show what ends each, if the
+ * template will write the conversation up to them. */
+static int find_stops(builder *b)
 {
-    if (b->conversation->replies.count == 0)
-        return YOKE_OK;
-    size_t index = b->conversation->replies.items[0];
-    int status = write_reply(b, &b->reply, index, 0, 0);
-    if (!status)
-        note_stop(b, index);
-    return status == YOKE_ENOMEM ? status : YOKE_OK;
+    const yk_conversation *c = b->conversation;
+    bool was_seen[2] = {false, false};
+    for (size_t i = 0; i < c->replies.count; i++) {
+        size_t index = c->replies.items[i];
+        bool calls = json_object_get(json_array_get(c->messages, index), "tool_calls");
+        if (was_seen[calls])
+            continue;
+        was_seen[calls] = true;
+        int status = write_reply(b, &b->reply, index, 0, 0);
+        if (status == YOKE_ENOMEM)
+            return status;
+        if (!status)
+            note_stop(b, index);
+    }
+    return YOKE_OK;
 }
 
 /* The template's own text serves where there is no reply to find in it. */
@@ -234,7 +243,7 @@ static int add_rows(builder *b)
     YK_TRY(yk_conversation_render(c, c->messages, b->reading->predicts, &b->text));
     if (!b->reading->predicts) {
         YK_TRY(check_calls(b));
-        YK_TRY(find_stop(b));
+        YK_TRY(find_stops(b));
     }
     return close_row(b);
 }

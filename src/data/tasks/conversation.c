@@ -2,6 +2,7 @@
 
 #include "base/printable.h"
 #include "data/record.h"
+#include "data/tasks/inner_results.h"
 #include "data/tasks/messages.h"
 
 int yk_append_prompt(yk_bytes *out, const yk_fields *fields, json_t *record)
@@ -117,30 +118,56 @@ static bool has_padded_keys(const json_t *turns)
            json_is_null(json_object_get(first, "function_call"));
 }
 
-int yk_blame_message(size_t index, int status)
+static int blame_turn(size_t index, int status)
 {
     return status ? yk_fail(status, "message %zu: %s", index + 1, yoke_error_last()) : YOKE_OK;
 }
 
+int yk_blame_message(const yk_conversation *conversation, size_t index, int status)
+{
+    size_t turn = index;
+    for (size_t i = 1; status && i <= index; i++)
+        turn -= yk_continues_message(json_array_get(conversation->messages, i));
+    return blame_turn(turn, status);
+}
+
+static int add_message(yk_conversation *c, json_t *message, bool is_learnt)
+{
+    const size_t first = json_array_size(c->messages);
+    if (!yk_has_inner_results(message)) {
+        YK_TRY(yk_json_push(c->messages, json_incref(message)));
+        return is_learnt ? yk_list_push(&c->replies, first) : YOKE_OK;
+    }
+    c->has_pieces = true;
+    YK_TRY(yk_split_at_results(c->chat, message, c->messages));
+    if (is_learnt && json_object_get(message, "tool_calls"))
+        YK_TRY(yk_list_push(&c->replies, first));
+    const size_t answer = first + 2;
+    return is_learnt && answer < json_array_size(c->messages) ? yk_list_push(&c->replies, answer)
+                                                              : YOKE_OK;
+}
+
+/* To predict, a reply that comes last is left out. */
 static int read_messages(yk_conversation *c, const yk_message_rules *rules, json_t *turns,
-                         size_t first_learned)
+                         size_t first_learned, bool predicts)
 {
     for (size_t i = 0; i < json_array_size(turns); i++) {
         yk_chat_message message;
         int status = yk_message_read(rules, json_array_get(turns, i), &message);
         json_auto_t *json = message.json;
-        YK_TRY(yk_blame_message(i, status));
+        YK_TRY(blame_turn(i, status));
         if (message.is_unanswered && i + 1 < json_array_size(turns))
-            return yk_blame_message(
-                i,
-                yk_fail(YOKE_EINVALID, "its content is null; fill it in, or remove the message"));
+            return blame_turn(i, yk_fail(YOKE_EINVALID,
+                                         "its content is null; fill it in, or remove the message"));
         if (message.is_unanswered)
-            break;
-        YK_TRY(yk_json_push(c->messages, json_incref(json)));
+            return YOKE_OK;
         c->learns_all &= !message.has_no_weight;
-        if (message.is_reply && !message.has_no_weight && i >= first_learned)
-            YK_TRY(yk_list_push(&c->replies, i));
+        YK_TRY(
+            add_message(c, json, message.is_reply && !message.has_no_weight && i >= first_learned));
     }
+    const size_t last = json_array_size(c->messages) - 1;
+    if (predicts && yk_message_has_role(json_array_get(c->messages, last), "assistant"))
+        json_array_remove(c->messages, last);
     return YOKE_OK;
 }
 
@@ -221,14 +248,9 @@ int yk_conversation_read(yk_conversation *conversation, const yk_reading *readin
         .has_padded_keys = has_padded_keys(turns),
         .takes_one_call = json_is_false(json_object_get(record, "parallel_tool_calls"))};
     YK_TRY(add_system(turns, yk_record_field(record, reading->fields.system), &first_learned));
-    YK_TRY(read_messages(c, &rules, turns, first_learned));
+    YK_TRY(read_messages(c, &rules, turns, first_learned, reading->predicts));
     YK_TRY(read_tools(c->variables, record, rules.has_padded_keys));
     YK_TRY(read_variables(c->variables, record));
-
-    size_t last = json_array_size(c->messages) - 1;
-    if (reading->predicts && last + 1 == json_array_size(turns) &&
-        yk_message_has_role(json_array_get(c->messages, last), "assistant"))
-        json_array_remove(c->messages, last);
     return json_array_size(c->messages)
                ? YOKE_OK
                : yk_fail(YOKE_EINVALID, "the conversation has no messages");
@@ -254,8 +276,10 @@ json_t *yk_conversation_part(const yk_conversation *conversation, size_t count, 
 int yk_conversation_render(const yk_conversation *conversation, json_t *messages, bool as_prompt,
                            yk_bytes *out)
 {
-    if (!messages)
+    json_auto_t *whole =
+        messages && conversation->has_pieces ? yk_join_pieces(messages) : json_incref(messages);
+    if (!whole)
         return yk_fail(YOKE_ENOMEM, "out of memory");
     YK_TRY(yk_list_reserve(out, 1));
-    return yk_chat_render(conversation->chat, messages, conversation->variables, as_prompt, out);
+    return yk_chat_render(conversation->chat, whole, conversation->variables, as_prompt, out);
 }

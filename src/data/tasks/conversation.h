@@ -9,6 +9,7 @@ typedef struct {
     json_t *messages, *variables;
     YK_LIST(size_t) replies; /* the indices of the messages to learn, in order */
     bool learns_all;         /* the text between the replies has a loss too */
+    bool has_pieces;         /* some message is split, as inner_results.h describes */
 } yk_conversation;
 
 /* To predict, the last reply is left out. Release it even on failure. */
@@ -27,7 +28,7 @@ json_t *yk_conversation_part(const yk_conversation *conversation, size_t count, 
 int yk_conversation_render(const yk_conversation *conversation, json_t *messages, bool as_prompt,
                            yk_bytes *out);
 
-/* Puts the message's number before the last error. */
-int yk_blame_message(size_t index, int status);
+/* Puts the number that the record has for the message before the last error. */
+int yk_blame_message(const yk_conversation *conversation, size_t index, int status);
 
 #endif

@@ -6,6 +6,8 @@
 #include "base/printable.h"
 #include "data/files/cells.h"
 #include "data/record.h"
+#include "data/tasks/content.h"
+#include "data/tasks/inner_results.h"
 #include "data/tasks/slices.h"
 
 /* ShareGPT's role for a turn whose text is a tool call. */
@@ -146,64 +148,6 @@ static int read_weight(yk_chat_message *message)
     return YOKE_OK;
 }
 
-static bool is_text_part(const json_t *part)
-{
-    const char *type = yk_text_of(json_object_get(part, "type")).data;
-    return json_is_string(json_object_get(part, "text")) &&
-           (!strcmp(type, "text") || !strcmp(type, "input_text") || !strcmp(type, "output_text"));
-}
-
-static int append_content(yk_bytes *text, const json_t *content)
-{
-    if (!json_is_array(content) && !json_is_object(content))
-        return yk_value_append_text(text, content, "content");
-    for (size_t i = 0; i < (json_is_array(content) ? json_array_size(content) : 1); i++) {
-        const json_t *part = json_is_array(content) ? json_array_get(content, i) : content;
-        if (!json_is_string(part) && !is_text_part(part))
-            return yk_fail(YOKE_EUNSUPPORTED,
-                           "part %zu of its content has the type \"%.40s\"; only parts with the "
-                           "type \"text\" and a \"text\" can be learnt",
-                           i + 1,
-                           yk_printable(yk_text_of(json_object_get(part, "type")).data).text);
-        YK_TRY(yk_value_append_text(
-            text, json_is_string(part) ? part : json_object_get(part, "text"), "text"));
-    }
-    return YOKE_OK;
-}
-
-/* A tool may return any JSON, which the template writes out in its own way. */
-static bool is_data_from_tool(const json_t *message)
-{
-    const json_t *content = json_object_get(message, "content");
-    if (yk_message_has_role(message, "user") || yk_message_has_role(message, "assistant") ||
-        yk_message_has_role(message, "system") || yk_message_has_role(message, "developer"))
-        return false;
-    const char *type = yk_text_of(json_object_get(json_array_get(content, 0), "type")).data;
-    bool has_parts = strstr(type, "text") || strstr(type, "image") || strstr(type, "audio");
-    return json_is_object(content) || (json_is_array(content) && !has_parts);
-}
-
-static int read_content(const yk_chat *chat, json_t *message)
-{
-    const json_t *content = json_object_get(message, "content");
-    json_t *refusal = json_object_get(message, "refusal");
-    if (!yk_value_is_empty(refusal)) {
-        if (!yk_value_is_empty(content))
-            return yk_fail(YOKE_EINVALID, "it has both \"content\" and \"refusal\"; remove one");
-        content = refusal;
-    }
-    if (!content || (json_is_string(content) && content != refusal && !chat->format.needs_parts))
-        return YOKE_OK;
-    if (is_data_from_tool(message))
-        return YOKE_OK;
-    yk_bytes text = {0};
-    int status = append_content(&text, content);
-    if (!status)
-        status = yk_message_set_text(chat, message, (yk_text){text.items, text.count});
-    free(text.items);
-    return status;
-}
-
 static json_t *as_tool_calls(json_t *functions)
 {
     json_auto_t *calls = json_array();
@@ -284,24 +228,39 @@ static int read_calls(const yk_message_rules *rules, const yk_chat_message *mess
 
 static int put_reasoning_in_content(const yk_chat *chat, json_t *message, yk_text reasoning)
 {
-    const char *open = chat->format.think_open, *close = chat->format.think_close;
-    const yk_text pieces[] = {
-        {open, strlen(open)},   {"\n", 1},   yk_trim(reasoning),      {"\n", 1},
-        {close, strlen(close)}, {"\n\n", 2}, yk_message_text(message)};
+    const yk_text answer = yk_message_text(message);
     yk_bytes text = {0};
-    int status = YOKE_OK;
-    for (size_t i = 0; i < YK_COUNT(pieces) && !status; i++)
-        status = yk_list_append(&text, pieces[i].data, pieces[i].size);
+    int status = yk_append_thought(&text, &chat->format.think, reasoning);
+    if (!status)
+        status = yk_list_append(&text, answer.data, answer.size);
     if (!status)
         status = yk_message_set_text(chat, message, (yk_text){text.items, text.count});
     free(text.items);
     return status;
 }
 
+/* The key under which the template takes this message's reasoning, or NULL. */
+static const char *wanted_reasoning_key(const yk_chat *chat, const json_t *message)
+{
+    const yk_chat_format *format = &chat->format;
+    if (format->reasons_only_beside_calls && !json_object_get(message, "tool_calls"))
+        return NULL;
+    if (format->reasoning_key || format->takes_thinking_parts)
+        return format->reasoning_key;
+    /* A template may write it only if a variable says so. */
+    for (size_t i = 0; i < YK_COUNT(reasoning_keys); i++) {
+        char member[32];
+        snprintf(member, sizeof member, ".%s", reasoning_keys[i]);
+        if (template_names(chat, reasoning_keys[i]) || yk_chat_mentions(chat->tokenizer, member))
+            return reasoning_keys[i];
+    }
+    return NULL;
+}
+
 /* A template would close the tag itself, and make an answer of the cut-off reasoning. */
 static int check_reasoning_ends(const yk_chat *chat, json_t *message)
 {
-    const char *open = chat->format.think_open, *close = chat->format.think_close;
+    const char *open = chat->format.think.open, *close = chat->format.think.close;
     if (!chat->format.knows_think_tags)
         return YOKE_OK;
     const yk_text text = yk_trim(yk_message_text(message));
@@ -317,7 +276,7 @@ static int check_reasoning_ends(const yk_chat *chat, json_t *message)
 /* Moves reasoning to where the template looks for it. */
 static int read_reasoning(const yk_chat *chat, json_t *message)
 {
-    const char *key = yk_message_reasoning_key(message), *wanted = chat->format.reasoning_key;
+    const char *key = yk_message_reasoning_key(message);
     if (!key)
         return YOKE_OK;
     json_auto_t *reasoning = json_incref(json_object_get(message, key));
@@ -330,13 +289,7 @@ static int read_reasoning(const yk_chat *chat, json_t *message)
                            reasoning_keys[i]);
         json_object_del(message, reasoning_keys[i]);
     }
-    /* A template may write it only if a variable says so, or only beside a tool call. */
-    for (size_t i = 0; i < YK_COUNT(reasoning_keys) && !wanted; i++) {
-        char member[32];
-        snprintf(member, sizeof member, ".%s", reasoning_keys[i]);
-        if (template_names(chat, reasoning_keys[i]) || yk_chat_mentions(chat->tokenizer, member))
-            wanted = reasoning_keys[i];
-    }
+    const char *wanted = wanted_reasoning_key(chat, message);
     if (wanted)
         return yk_json_put(message, wanted, json_incref(reasoning));
     if (chat->format.knows_think_tags)
@@ -357,7 +310,7 @@ static int fill_content(const yk_chat *chat, json_t *given, yk_chat_message *mes
             chat->format.takes_null_content && (!content || !chat->format.takes_empty_content);
         if (wants_null && yk_value_is_empty(content))
             return yk_json_put(json, "content", json_null());
-    } else if (!content && !yk_message_reasoning_key(json)) {
+    } else if (!content && !yk_message_reasoning_key(json) && !yk_has_inner_results(json)) {
         if (!json_object_get(given, "content") && !json_object_get(given, "value"))
             return yk_fail(YOKE_EINVALID, "it has no \"content\"; its keys are [%s]",
                            yk_record_keys(given).text);
@@ -387,8 +340,9 @@ int yk_message_read(const yk_message_rules *rules, json_t *given, yk_chat_messag
     if (is_caller)
         YK_TRY(read_caller(chat, json));
     YK_TRY(read_weight(message));
-    YK_TRY(read_content(chat, json));
+    YK_TRY(yk_read_content(chat, json));
     YK_TRY(read_calls(rules, message));
+    YK_TRY(yk_read_inner_results(chat, json));
     if (message->is_reply) {
         YK_TRY(check_reasoning_ends(chat, json));
         YK_TRY(read_reasoning(chat, json));

@@ -25,7 +25,7 @@ int yk_message_read(const yk_message_rules *rules, json_t *given, yk_chat_messag
 /* The rest take a message that has been read. */
 bool yk_message_has_role(const json_t *message, const char *role);
 
-/* No bytes if the content is not text, as a tool's result need not be. */
+/* No bytes if the content is several parts, or a tool's result that is not text. */
 yk_text yk_message_text(const json_t *message);
 int yk_message_set_text(const yk_chat *chat, json_t *message, yk_text text);
 

@@ -9,7 +9,10 @@ enum { INDEX_DIGITS = 9 };
 
 static bool is_checked(const json_t *message)
 {
-    return !yk_message_has_role(message, "assistant") && yk_message_text(message).size;
+    const json_t *first_part = json_array_get(json_object_get(message, "content"), 0);
+    return !yk_message_has_role(message, "assistant") &&
+           (yk_message_text(message).size ||
+            json_string_length(json_object_get(first_part, "text")));
 }
 
 static int mark_messages(const yk_chat *chat, json_t *messages)
@@ -27,7 +30,7 @@ static int mark_messages(const yk_chat *chat, json_t *messages)
     return YOKE_OK;
 }
 
-static int check_marks(const json_t *messages, const yk_bytes *text)
+static int check_marks(const yk_conversation *c, const json_t *messages, const yk_bytes *text)
 {
     size_t count = json_array_size(messages);
     YK_AUTO_FREE bool *is_shown = yk_alloc(count, sizeof *is_shown);
@@ -46,11 +49,12 @@ static int check_marks(const json_t *messages, const yk_bytes *text)
         const json_t *message = json_array_get(messages, i);
         if (is_checked(message) && !is_shown[i])
             return yk_blame_message(
-                i, yk_fail(YOKE_EUNSUPPORTED,
-                           "the chat template leaves out this \"%.40s\" message; move its text "
-                           "into a user's message, or give another template with "
-                           "--chat_template_path",
-                           yk_printable(json_string_value(json_object_get(message, "role"))).text));
+                c, i,
+                yk_fail(YOKE_EUNSUPPORTED,
+                        "the chat template leaves out this \"%.40s\" message; move its text "
+                        "into a user's message, or give another template with "
+                        "--chat_template_path",
+                        yk_printable(json_string_value(json_object_get(message, "role"))).text));
     }
     return YOKE_OK;
 }
@@ -66,7 +70,9 @@ static int check_variable(const yk_conversation *c, json_t *messages, const char
         return yk_fail(YOKE_ENOMEM, "out of memory");
     json_object_del(others, name);
     yk_bytes without = {0};
-    int status = yk_chat_render(c->chat, messages, others, true, &without);
+    yk_conversation other = *c;
+    other.variables = others;
+    int status = yk_conversation_render(&other, messages, true, &without);
     bool is_same = !status && without.count == text->count &&
                    (!text->count || !memcmp(without.items, text->items, text->count));
     free(without.items);
@@ -85,7 +91,7 @@ static int check_prompt(const yk_conversation *c, json_t *messages, yk_bytes *te
     /* If the template objects to the real messages too, rendering those will say so. */
     if (status)
         return status == YOKE_ENOMEM ? status : YOKE_OK;
-    YK_TRY(check_marks(messages, text));
+    YK_TRY(check_marks(c, messages, text));
     YK_TRY(check_variable(c, messages, "tools", text));
     return check_variable(c, messages, "documents", text);
 }

@@ -125,7 +125,7 @@ static int check_calls_and_reasoning(const writer *w)
 static int restore_thought(const writer *w, yk_text thought)
 {
     yk_reply *reply = w->reply;
-    const char *open = w->format->think_open, *close = w->format->think_close;
+    const char *open = w->format->think.open, *close = w->format->think.close;
     if (prompt_ends_with(reply, close))
         return yk_fail(YOKE_EINVALID,
                        "the reply has reasoning, and the chat template's prompt ends with %s, "
@@ -150,9 +150,9 @@ static int restore_content(const writer *w)
 {
     yk_reply *reply = w->reply;
     const yk_text content = yk_message_text(w->message);
-    size_t answer_at = yk_after_last(content, w->format->think_close);
+    size_t answer_at = yk_after_last(content, w->format->think.close);
     bool found;
-    YK_TRY(has_written(reply, yk_without_opening(content, w->format->think_open), &found));
+    YK_TRY(has_written(reply, yk_without_opening(content, w->format->think.open), &found));
     if (found)
         return YOKE_OK;
     if (json_object_get(w->message, "tool_calls")) {
@@ -182,8 +182,8 @@ static int put_prompt(yk_reply *reply, size_t at)
 static int join_to_open_thought(const writer *w)
 {
     yk_reply *reply = w->reply;
-    const char *close = w->format->think_close;
-    const yk_text rest = yk_without_opening(said(reply), w->format->think_open);
+    const char *close = w->format->think.close;
+    const yk_text rest = yk_without_opening(said(reply), w->format->think.open);
     size_t closed_at = yk_closing_tag_at(yk_slice(&reply->text, 0, reply->start), close);
     if (closed_at != YK_NOWHERE)
         return put_prompt(reply, closed_at);
@@ -191,7 +191,8 @@ static int join_to_open_thought(const writer *w)
     YK_TRY(put_prompt(reply, reply->end - rest.size));
     if (closes)
         return YOKE_OK;
-    YK_TRY(edit(reply, reply->start, reply->start, (yk_text){"\n\n", 2}));
+    const char *after = w->format->think.after;
+    YK_TRY(edit(reply, reply->start, reply->start, (yk_text){after, strlen(after)}));
     return edit(reply, reply->start, reply->start, (yk_text){close, strlen(close)});
 }
 
@@ -225,7 +226,7 @@ static int join_to_prompt(const writer *w)
     yk_reply *reply = w->reply;
     size_t prompts_end = reply->prompt.count;
     if (!follows_prompt(reply)) {
-        if (prompt_ends_with(reply, w->format->think_open))
+        if (prompt_ends_with(reply, w->format->think.open))
             return join_to_open_thought(w);
         prompts_end = find_prompts_end(reply);
     } else if (reply->start <= prompts_end) {
@@ -244,13 +245,19 @@ static int join_to_prompt(const writer *w)
     /* A prompt that switches thinking off does not fit a reply that thinks, which stays as the
      * template wrote it: after the prompt that has thinking on. */
     bool thinks = yk_message_reasoning_key(w->message) ||
-                  yk_after_last(said(reply), w->format->think_close) != YK_NOWHERE;
+                  yk_after_last(said(reply), w->format->think.close) != YK_NOWHERE;
     return asks && !thinks ? put_prompt(reply, reply->start) : YOKE_OK;
 }
 
-/* The turn ends with the first token after the content that the tokenizer keeps whole. */
-static int find_end(yk_reply *reply, const yoke_tokenizer *tokenizer, yk_encoder *encoder)
+/* The turn ends with the first token after the content that the tokenizer keeps whole, other than
+ * white space. A turn that stays open for a tool's result ends with such a token of its own. */
+static int find_end(const writer *w, yk_encoder *encoder)
 {
+    yk_reply *reply = w->reply;
+    const yoke_tokenizer *tokenizer = w->conversation->chat->tokenizer;
+    if (json_object_get(w->message, "tool_calls") && reply->end == reply->text.count &&
+        reply->end > reply->start)
+        reply->end--;
     size_t from = reply->end - YK_MIN(reply->end, LONGEST_TAG), content_end = reply->end;
     while (from && (reply->text.items[from - 1] & 0x80) && (reply->text.items[from] & 0xC0) == 0x80)
         from--;
@@ -261,7 +268,8 @@ static int find_end(yk_reply *reply, const yoke_tokenizer *tokenizer, yk_encoder
     reply->stop_id = -1;
     for (size_t i = 0; i < reply->tokens.count && reply->stop_id < 0; i++) {
         const yoke_token *token = &reply->tokens.items[i];
-        if (from + token->end > content_end && yk_tokenizer_is_added(tokenizer, token->id)) {
+        if (from + token->end > content_end && yk_tokenizer_is_added(tokenizer, token->id) &&
+            yk_trim(yk_slice(&reply->text, from + token->start, from + token->end)).size) {
             reply->end = from + token->end;
             reply->stop_id = token->id;
         }
@@ -292,7 +300,7 @@ int yk_reply_write(yk_reply *reply, const yk_conversation *conversation, yk_enco
     YK_TRY(restore_content(&w));
     if (index > 0)
         YK_TRY(join_to_prompt(&w));
-    return find_end(reply, conversation->chat->tokenizer, encoder);
+    return find_end(&w, encoder);
 }
 
 void yk_reply_release(yk_reply *reply)
