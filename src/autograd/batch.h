@@ -11,6 +11,7 @@ typedef struct {
 
     /* The keys of each token's dropout: its example's place in the step, and its position. */
     const int32_t *places, *positions;
+    const int32_t *lengths; /* of each token's whole example; NULL for the targets */
 } yk_extent;
 
 static inline yk_extent yk_exactly(int64_t count)

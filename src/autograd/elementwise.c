@@ -55,6 +55,42 @@ yk_tensor *yk_gate(yk_tape *t, yk_tensor *x, yk_activation function)
 }
 
 typedef struct {
+    yk_tensor *x, *other;
+    yk_activation_args args;
+} gate_memo;
+
+static void gate_by_backward(yk_tape *t, yk_tensor *out, const void *memo)
+{
+    const gate_memo *op = memo;
+    yk_activation_args args = op->args;
+    args.out_grad = out->grad;
+    args.out = args.x;
+    args.gated_grad = args.gated;
+    YK_RUN(t, activation, &args);
+    yk_tape_move_grad(t, op->x, &op->x->value);
+    yk_tape_move_grad(t, op->other, &op->other->value);
+}
+
+yk_tensor *yk_gate_by(yk_tape *t, yk_tensor *x, yk_activation function, yk_tensor *other)
+{
+    yk_tensor *out = yk_tape_tensor(t, x->rows, x->cols, x->value.dtype);
+    const gate_memo op = {.x = x,
+                          .other = other,
+                          .args = {.out = out->value,
+                                   .x = x->value,
+                                   .rows = x->rows.count,
+                                   .cols = x->cols,
+                                   .function = function,
+                                   .gated = other->value,
+                                   .factor = 1}};
+    YK_RUN(t, activation, &op.args);
+    yk_tape_record(out, x->needs_grad || other->needs_grad, gate_by_backward, op);
+    yk_tape_save(out, x);
+    yk_tape_save(out, other);
+    return out;
+}
+
+typedef struct {
     yk_tensor *x;
     yk_dropout_add_args args;
 } dropout_memo;
@@ -87,18 +123,59 @@ static void dropout_in_place_backward(yk_tape *t, yk_tensor *out, const void *me
     yk_dropout_add_args args = op->args;
     args.x = out->grad;
     args.out = out->grad;
-    if (args.dropout.threshold)
+    if (args.dropout.threshold || args.factor != 1)
         YK_RUN(t, dropout_add, &args);
     yk_tape_move_grad(t, op->x, &out->grad);
 }
 
-yk_tensor *yk_dropout_in_place(yk_tape *t, yk_tensor *x, float rate)
+static yk_tensor *in_place(yk_tape *t, yk_tensor *x, float rate, float factor)
 {
     yk_tensor *out = yk_tape_in_place(t, x);
-    dropout_memo op = {.x = x, .args = yk_tape_dropout_args(t, out, out->value, rate, 1)};
-    if (op.args.dropout.threshold)
+    dropout_memo op = {.x = x, .args = yk_tape_dropout_args(t, out, out->value, rate, factor)};
+    if (op.args.dropout.threshold || factor != 1)
         YK_RUN(t, dropout_add, &op.args);
     yk_tape_record(out, x->needs_grad, dropout_in_place_backward, op);
+    return out;
+}
+
+yk_tensor *yk_dropout_in_place(yk_tape *t, yk_tensor *x, float rate)
+{
+    return in_place(t, x, rate, 1);
+}
+
+yk_tensor *yk_scale(yk_tape *t, yk_tensor *x, float factor)
+{
+    return factor == 1 ? x : in_place(t, x, YK_NO_DROPOUT, factor);
+}
+
+typedef struct {
+    yk_tensor *x;
+    const yk_param *factor;
+} scale_memo;
+
+static void multiply(yk_tape *t, const scale_memo *op, yk_matrix matrix)
+{
+    const yk_copy_args args = {.out = matrix,
+                               .x = matrix,
+                               .rows = op->x->rows.count,
+                               .cols = op->x->cols,
+                               .factor = yk_master(t, op->factor).data};
+    YK_RUN(t, copy, &args);
+}
+
+static void scale_by_backward(yk_tape *t, yk_tensor *out, const void *memo)
+{
+    const scale_memo *op = memo;
+    multiply(t, op, out->grad);
+    yk_tape_move_grad(t, op->x, &out->grad);
+}
+
+yk_tensor *yk_scale_by(yk_tape *t, yk_tensor *x, const yk_param *factor)
+{
+    yk_tensor *out = yk_tape_in_place(t, x);
+    const scale_memo op = {.x = x, .factor = factor};
+    multiply(t, &op, out->value);
+    yk_tape_record(out, x->needs_grad, scale_by_backward, op);
     return out;
 }
 
@@ -127,7 +204,13 @@ yk_tensor *yk_rotate(yk_tape *t, yk_tensor *qkv, yk_rotation rotation, yk_attent
                                  .rows = out->rows.count,
                                  .heads = heads.heads + heads.kv_heads,
                                  .head_dim = heads.head_dim,
-                                 .scale = rotation.scale}};
+                                 .pairs = rotation.pairs,
+                                 .scale = rotation.scale,
+                                 .lengths = rotation.short_length ? out->rows.lengths : NULL,
+                                 .short_length = rotation.short_length,
+                                 .growing_heads = rotation.growth_period ? heads.heads : 0,
+                                 .growth_period = rotation.growth_period,
+                                 .growth = rotation.growth}};
     YK_RUN(t, rotate, &op.args);
     yk_tape_record(out, qkv->needs_grad, rotate_backward, op);
     return out;

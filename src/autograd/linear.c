@@ -1,6 +1,7 @@
 /* Linear layers, alone and with a residual sum. The precision of their results is decided here. */
 #include "autograd/elementwise.h"
 #include "autograd/linear_op.h"
+#include "autograd/norm.h"
 
 /* In fp16, values that may overflow enter a matmul divided by this, and its fp32 result is
  * multiplied by it. A power of two changes no digit. */
@@ -50,27 +51,45 @@ static yk_dtype branch_dtype(const yk_tape *t)
     return t->params->dtype == YK_F16 ? YK_F32 : t->params->dtype;
 }
 
-/* residual + factor * dropout(layer(x)). */
-static yk_tensor *linear_add(yk_tape *t, yk_tensor *residual, yk_tensor *x, yk_affine layer,
-                             float rate, float factor)
+/* The sum, whose kernel is yet to run. */
+static yk_residual_sum begin_sum(yk_tape *t, yk_tensor *residual, yk_tensor *branch, float rate,
+                                 float factor)
 {
-    yk_linear_op linear = yk_linear_op_of(t, x, layer);
-    yk_tensor *branch = record_linear(t, linear, branch_dtype(t));
     yk_tensor *sum = yk_tape_tensor(t, branch->rows, branch->cols, YK_F32);
     yk_residual_sum op = {.residual = residual,
                           .branch = branch,
                           .sum = sum,
                           .args = yk_tape_dropout_args(t, sum, branch->value, rate, factor)};
     op.args.residual = residual->value;
+    return op;
+}
+
+static yk_tensor *defer_sum(yk_tape *t, yk_residual_sum op)
+{
+    yk_tape_record(op.sum, op.residual->needs_grad || op.branch->needs_grad, add_backward, op);
+    t->deferred_sum = t->status ? NULL : (const yk_residual_sum *)op.sum->memo;
+    return op.sum;
+}
+
+yk_tensor *yk_add(yk_tape *t, yk_tensor *residual, yk_tensor *branch, float rate, float factor)
+{
+    return defer_sum(t, begin_sum(t, residual, branch, rate, factor));
+}
+
+/* residual + factor * dropout(layer(x)). */
+static yk_tensor *linear_add(yk_tape *t, yk_tensor *residual, yk_tensor *x, yk_affine layer,
+                             float rate, float factor)
+{
+    yk_linear_op linear = yk_linear_op_of(t, x, layer);
+    yk_tensor *branch = record_linear(t, linear, branch_dtype(t));
+    yk_residual_sum op = begin_sum(t, residual, branch, rate, factor);
     op.is_added = yk_has_matmul_add(t->params->device) && !op.args.dropout.threshold &&
                   factor == 1 && residual->value.dtype == YK_F32;
     if (op.is_added)
-        yk_linear_op_forward(t, &linear, 0, x->rows, sum->value, residual->value);
+        yk_linear_op_forward(t, &linear, 0, x->rows, op.sum->value, residual->value);
     else
         yk_linear_op_forward(t, &linear, 0, x->rows, branch->value, (yk_matrix){0});
-    yk_tape_record(sum, residual->needs_grad || branch->needs_grad, add_backward, op);
-    t->deferred_sum = t->status ? NULL : (const yk_residual_sum *)sum->memo;
-    return sum;
+    return defer_sum(t, op);
 }
 
 yk_tensor *yk_linear_add(yk_tape *t, yk_tensor *residual, yk_tensor *x, yk_affine layer, float rate)
@@ -81,20 +100,41 @@ yk_tensor *yk_linear_add(yk_tape *t, yk_tensor *residual, yk_tensor *x, yk_affin
 yk_tensor *yk_attention_out_add(yk_tape *t, yk_tensor *residual, yk_tensor *x, yk_affine layer,
                                 float rate)
 {
-    if (t->needed_rows) {
-        x = yk_select(t, x, t->needed_rows);
-        residual = yk_select(t, residual, t->needed_rows);
-    }
-    return linear_add(t, residual, x, layer, rate, 1);
+    x = yk_narrow(t, x);
+    return linear_add(t, yk_narrow(t, residual), x, layer, rate, 1);
 }
 
-yk_tensor *yk_mlp_add(yk_tape *t, yk_tensor *residual, yk_tensor *x, yk_affine up, yk_affine down,
-                      yk_mlp mlp)
+yk_tensor *yk_branch_add(yk_tape *t, yk_tensor *residual, yk_branch branch, float rate)
+{
+    return branch.out.weight ? linear_add(t, residual, branch.x, branch.out, rate, branch.factor)
+                             : yk_add(t, residual, branch.x, rate, branch.factor);
+}
+
+/* The norm of factor * x is that of x, with eps / factor^2. */
+yk_branch yk_branch_norm(yk_tape *t, yk_branch branch, const yk_param *gain, float eps)
+{
+    yk_tensor *x = branch.x;
+    if (branch.out.weight) {
+        yk_linear_op linear = yk_linear_op_of(t, branch.x, branch.out);
+        x = record_linear(t, linear, branch_dtype(t));
+        yk_linear_op_forward(t, &linear, 0, x->rows, x->value, (yk_matrix){0});
+    }
+    eps /= branch.factor * branch.factor;
+    return (yk_branch){.x = yk_rmsnorm_as(t, x, gain, eps, branch_dtype(t)), .factor = 1};
+}
+
+yk_branch yk_mlp_branch(yk_tape *t, yk_tensor *x, yk_affine up, yk_affine down, yk_mlp mlp)
 {
     /* The factor would multiply a bias too. */
     bool needs_headroom = mlp.has_outliers && t->params->dtype == YK_F16 && !down.bias;
     float headroom = needs_headroom ? FP16_HEADROOM : 1;
     yk_tensor *inner = yk_activate_with_dropout(t, yk_linear(t, x, up), mlp.activation, mlp.gated,
                                                 mlp.dropout, 1 / headroom);
-    return linear_add(t, residual, inner, down, mlp.dropout, headroom);
+    return (yk_branch){.x = inner, .out = down, .factor = headroom};
+}
+
+yk_tensor *yk_mlp_add(yk_tape *t, yk_tensor *residual, yk_tensor *x, yk_affine up, yk_affine down,
+                      yk_mlp mlp)
+{
+    return yk_branch_add(t, residual, yk_mlp_branch(t, x, up, down, mlp), mlp.dropout);
 }

@@ -35,6 +35,18 @@ static void scatter(yk_tape *t, const yk_tensor *out, yk_matrix table_grad, cons
                                       .cols = out->cols});
 }
 
+/* In place, on x's value or gradient. */
+static void scale(yk_tape *t, const yk_tensor *x, yk_matrix matrix, float factor)
+{
+    if (factor != 0 && factor != 1)
+        YK_RUN(t, dropout_add,
+               &(yk_dropout_add_args){.out = matrix,
+                                      .x = matrix,
+                                      .rows = x->rows.count,
+                                      .cols = x->cols,
+                                      .factor = factor});
+}
+
 static void add_noise(yk_tape *t, yk_tensor *x)
 {
     YK_RUN(t, add_noise,
@@ -52,6 +64,7 @@ typedef struct {
     const yk_param *tables[YK_MAX_LOOKUPS];
     yk_index indices[YK_MAX_LOOKUPS];
     int count;
+    float first_scale;
 } embedding;
 
 static void wake_rows(const yk_tape *t, const yk_param *table, const yk_index *index)
@@ -63,7 +76,9 @@ static void wake_rows(const yk_tape *t, const yk_param *table, const yk_index *i
 static void embedding_backward(yk_tape *t, yk_tensor *out, const void *memo)
 {
     const embedding *op = memo;
-    for (int i = 0; i < op->count; i++) {
+    for (int i = op->count - 1; i >= 0; i--) {
+        if (i == 0)
+            scale(t, out, out->grad, op->first_scale);
         wake_rows(t, op->tables[i], &op->indices[i]);
         scatter(t, out, yk_grad(t, op->tables[i]), &op->indices[i]);
     }
@@ -72,9 +87,11 @@ static void embedding_backward(yk_tape *t, yk_tensor *out, const void *memo)
 yk_tensor *yk_embedding(yk_tape *t, const yk_lookup lookups[YK_MAX_LOOKUPS])
 {
     yk_tensor *out = yk_tape_tensor(t, lookups[0].index->size, lookups[0].table->cols, YK_F32);
-    embedding op = {0};
+    embedding op = {.first_scale = yk_is_trained(lookups[0].table) ? lookups[0].scale : 1};
     for (int i = 0; i < YK_MAX_LOOKUPS && lookups[i].table; i++) {
         gather(t, out, yk_master(t, lookups[i].table), lookups[i].index, i > 0);
+        if (i == 0)
+            scale(t, out, out->value, lookups[0].scale);
         if (i == 0 && t->noise.strength > 0)
             add_noise(t, out);
         if (yk_is_trained(lookups[i].table)) {
@@ -105,4 +122,9 @@ yk_tensor *yk_select(yk_tape *t, yk_tensor *x, const yk_index *rows)
     selection op = {.x = x, .rows = rows};
     yk_tape_record(out, x->needs_grad, select_backward, op);
     return out;
+}
+
+yk_tensor *yk_narrow(yk_tape *t, yk_tensor *x)
+{
+    return t->needed_rows ? yk_select(t, x, t->needed_rows) : x;
 }

@@ -1,12 +1,12 @@
 /* LayerNorm and RMSNorm, fused with the residual sum before them where there is one. */
-#include "autograd/ops.h"
+#include "autograd/norm.h"
 
-/* A norm of each of `parts` runs of x's columns, from `first_col` on. */
+/* A norm of each of `parts` runs of x's columns, from `first_col` on. Its result lies from
+ * `first_out_col` on. */
 typedef struct {
     yk_tensor *x, *stats;
     yk_affine weights;
-    int64_t first_col;
-    int32_t parts;
+    int32_t first_col, first_out_col, parts;
     bool rms;
     const yk_residual_sum *sum; /* that made x, if this is x's first use; or NULL */
 } norm;
@@ -41,7 +41,7 @@ static void run_forward(yk_tape *t, const norm *op, const yk_tensor *out, float 
     const float *bias = op->weights.bias ? yk_master(t, op->weights.bias).data : NULL;
     if (!yk_tape_is_live(t))
         return;
-    const yk_norm_args args = {.out = yk_matrix_from(out->value, 0, op->first_col),
+    const yk_norm_args args = {.out = yk_matrix_from(out->value, 0, op->first_out_col),
                                .x = yk_matrix_from(op->x->value, 0, op->first_col),
                                .weight = weight,
                                .bias = bias,
@@ -50,7 +50,8 @@ static void run_forward(yk_tape *t, const norm *op, const yk_tensor *out, float 
                                .cols = op->weights.weight->cols,
                                .parts = op->parts,
                                .rms = op->rms,
-                               .eps = eps};
+                               .eps = eps,
+                               .weight_offset = op->weights.weight->gain_offset};
     if (op->sum && !op->sum->is_added)
         YK_RUN_FUSED(t, add_norm, &(yk_add_norm_args){.add = op->sum->args, .norm = args});
     else
@@ -73,7 +74,7 @@ static void run_backward(yk_tape *t, const norm *op, const yk_tensor *out, yk_ma
     if (x_grad.data)
         x_grad = yk_matrix_from(x_grad, 0, op->first_col);
     args.norm = (yk_norm_backward_args){.x_grad = x_grad,
-                                        .out_grad = yk_matrix_from(out->grad, 0, op->first_col),
+                                        .out_grad = yk_matrix_from(out->grad, 0, op->first_out_col),
                                         .x = yk_matrix_from(op->x->value, 0, op->first_col),
                                         .weight = yk_master(t, op->weights.weight).data,
                                         .stats = op->stats->value.data,
@@ -83,8 +84,9 @@ static void run_backward(yk_tape *t, const norm *op, const yk_tensor *out, yk_ma
                                         .cols = op->weights.weight->cols,
                                         .parts = op->parts,
                                         .rms = op->rms,
-                                        .accumulate = accumulate};
-    if (op->rms && out->saved && out->value.dtype != op->x->value.dtype)
+                                        .accumulate = accumulate,
+                                        .weight_offset = op->weights.weight->gain_offset};
+    if (op->rms && out->saved && out->value.dtype != YK_F32 && op->x->value.dtype == YK_F32)
         args.norm.out = out->value;
     if (with_branch)
         YK_RUN_FUSED(t, add_norm_backward, &args);
@@ -119,58 +121,78 @@ yk_tensor *yk_layernorm_fp32(yk_tape *t, yk_tensor *x, yk_affine weights, float 
     return whole_rows(t, norm_of(t, x, weights, 1, false), eps, YK_F32);
 }
 
-yk_tensor *yk_rmsnorm(yk_tape *t, yk_tensor *x, const yk_param *gain, float eps)
+yk_tensor *yk_rmsnorm_as(yk_tape *t, yk_tensor *x, const yk_param *gain, float eps, yk_dtype dtype)
 {
-    return whole_rows(t, norm_of(t, x, (yk_affine){.weight = gain}, 1, true), eps,
-                      t->params->dtype);
+    return whole_rows(t, norm_of(t, x, (yk_affine){.weight = gain}, 1, true), eps, dtype);
 }
 
+yk_tensor *yk_rmsnorm(yk_tape *t, yk_tensor *x, const yk_param *gain, float eps)
+{
+    return yk_rmsnorm_as(t, x, gain, eps, t->params->dtype);
+}
+
+/* Of the queries, the keys and the values, as far as they have one. */
 typedef struct {
-    norm queries, keys;
+    norm norms[3];
+    int count;
 } head_norms;
 
-/* The values pass through as they are. */
-static void copy_values(yk_tape *t, const norm *keys, yk_matrix to, yk_matrix from)
+/* The columns after the last norm's pass through as they are. */
+static void copy_rest(yk_tape *t, const head_norms *op, yk_matrix to, yk_matrix from)
 {
-    int64_t width = keys->parts * keys->weights.weight->cols;
-    int64_t first = keys->first_col + width;
-    YK_RUN(t, copy,
-           &(yk_copy_args){.out = yk_matrix_from(to, 0, first),
-                           .x = yk_matrix_from(from, 0, first),
-                           .rows = keys->x->rows.count,
-                           .cols = width});
+    const norm *last = &op->norms[op->count - 1];
+    const int64_t first = last->first_col + last->parts * last->weights.weight->cols;
+    if (first < last->x->cols)
+        YK_RUN(t, copy,
+               &(yk_copy_args){.out = yk_matrix_from(to, 0, first),
+                               .x = yk_matrix_from(from, 0, first),
+                               .rows = last->x->rows.count,
+                               .cols = last->x->cols - first});
 }
 
 static void norm_heads_backward(yk_tape *t, yk_tensor *out, const void *memo)
 {
     const head_norms *op = memo;
-    yk_tensor *qkv = op->keys.x;
+    yk_tensor *qkv = op->norms[0].x;
     yk_matrix grad = {0};
     if (qkv->needs_grad)
-        grad = yk_tape_alloc(t, out->rows, out->cols, out->grad.dtype);
-    if (needs_grad(&op->queries))
-        run_backward(t, &op->queries, out, grad, false);
-    if (needs_grad(&op->keys))
-        run_backward(t, &op->keys, out, grad, false);
+        grad = yk_tape_alloc(t, out->rows, qkv->cols, qkv->grad_dtype);
+    for (int i = 0; i < op->count; i++) {
+        const norm *part = &op->norms[i];
+        const bool rereads_keys = part->first_col != part->first_out_col;
+        if (needs_grad(part))
+            run_backward(t, part, out, grad, rereads_keys && grad.data);
+    }
     if (qkv->needs_grad) {
-        copy_values(t, &op->keys, grad, out->grad);
+        copy_rest(t, op, grad, out->grad);
         yk_tape_move_grad(t, qkv, &grad);
     }
 }
 
-yk_tensor *yk_norm_heads(yk_tape *t, yk_tensor *qkv, const yk_param *query_gain,
-                         const yk_param *key_gain, float eps, yk_attention_shape heads)
+yk_tensor *yk_norm_heads(yk_tape *t, yk_tensor *qkv, yk_head_gains gains, float eps,
+                         yk_attention_shape heads)
 {
-    head_norms op = {.queries =
-                         norm_of(t, qkv, (yk_affine){.weight = query_gain}, heads.heads, true)};
-    op.keys = norm_of(t, qkv, (yk_affine){.weight = key_gain}, heads.kv_heads, true);
-    op.keys.first_col = (int64_t)heads.heads * heads.head_dim;
-    yk_tensor *out = yk_tape_tensor(t, qkv->rows, qkv->cols, qkv->value.dtype);
-    run_forward(t, &op.queries, out, eps);
-    run_forward(t, &op.keys, out, eps);
-    copy_values(t, &op.keys, out->value, qkv->value);
-    yk_tape_record(out, needs_grad(&op.queries) || needs_grad(&op.keys), norm_heads_backward, op);
-    save_inputs(&op.queries, out);
-    save_inputs(&op.keys, out);
+    const yk_param *in_order[] = {gains.query, gains.key, gains.value};
+    const int32_t kv_width = heads.kv_heads * heads.head_dim;
+    const int32_t width = heads.heads * heads.head_dim + 2 * kv_width;
+    head_norms op = {.count = !heads.kv_heads ? 1 : gains.value ? 3 : 2};
+    bool is_needed = false;
+    yk_tape_flush(t);
+    for (int32_t i = 0, first = 0; i < op.count; i++) {
+        norm *part = &op.norms[i];
+        *part = norm_of(t, qkv, (yk_affine){.weight = in_order[i]},
+                        i == 0 ? heads.heads : heads.kv_heads, true);
+        part->first_out_col = first;
+        part->first_col = first < qkv->cols ? first : first - kv_width;
+        first += part->parts * heads.head_dim;
+        is_needed |= needs_grad(part);
+    }
+    yk_tensor *out = yk_tape_tensor(t, qkv->rows, width, qkv->value.dtype);
+    yk_tape_record(out, is_needed, norm_heads_backward, op);
+    for (int i = 0; i < op.count; i++) {
+        run_forward(t, &op.norms[i], out, eps);
+        save_inputs(&op.norms[i], out);
+    }
+    copy_rest(t, &op, out->value, qkv->value);
     return out;
 }

@@ -15,6 +15,7 @@ typedef struct {
 typedef struct {
     const yk_param *table;
     const yk_index *index;
+    float scale; /* of the first lookup's rows, before the noise; 0 stands for 1 */
 } yk_lookup;
 
 enum { YK_MAX_LOOKUPS = 3 };
@@ -25,6 +26,17 @@ yk_tensor *yk_embedding(yk_tape *t, const yk_lookup lookups[YK_MAX_LOOKUPS]);
 
 /* Some of x's rows. */
 yk_tensor *yk_select(yk_tape *t, yk_tensor *x, const yk_index *rows);
+
+/* In the last block, those rows of x that are read afterwards; elsewhere x. Every block narrows its
+ * tensors once, after the last op that mixes tokens. */
+yk_tensor *yk_narrow(yk_tape *t, yk_tensor *x);
+
+/* A copy of some of x's columns. */
+yk_tensor *yk_select_columns(yk_tape *t, yk_tensor *x, int64_t first, int64_t count);
+
+/* Each of x's `heads` has `parts` side by side, such as its query, key and value. The result has
+ * the first parts of all heads, then their second parts, and so on. */
+yk_tensor *yk_deinterleave(yk_tape *t, yk_tensor *x, int32_t heads, int32_t parts);
 
 yk_tensor *yk_layernorm(yk_tape *t, yk_tensor *x, yk_affine weights, float eps);
 yk_tensor *yk_layernorm_fp32(yk_tape *t, yk_tensor *x, yk_affine weights, float eps);
@@ -40,11 +52,33 @@ yk_tensor *yk_linear(yk_tape *t, yk_tensor *x, yk_affine layer);
 yk_tensor *yk_linear_add(yk_tape *t, yk_tensor *residual, yk_tensor *x, yk_affine layer,
                          float rate);
 
-/* yk_linear_add() for the result of a block's last attention; every block calls it once. No later
- * op of the block may mix tokens, since in the last block the sum may have only the targets' rows.
- */
+/* yk_linear_add() for the result of a block's last attention, which narrows both its inputs. */
 yk_tensor *yk_attention_out_add(yk_tape *t, yk_tensor *residual, yk_tensor *x, yk_affine layer,
                                 float rate);
+
+/* residual + factor * dropout(branch), fused with a norm that comes next. Nothing else may use
+ * `branch`. */
+yk_tensor *yk_add(yk_tape *t, yk_tensor *residual, yk_tensor *branch, float rate, float factor);
+
+/* What a sublayer gives the residual stream: factor * out(x), or factor * x if `out` has no weight.
+ */
+typedef struct {
+    yk_tensor *x;
+    yk_affine out;
+    float factor;
+} yk_branch;
+
+/* residual + dropout(branch). */
+yk_tensor *yk_branch_add(yk_tape *t, yk_tensor *residual, yk_branch branch, float rate);
+
+/* The RMSNorm of a branch, as a branch. In fp16 both stay in fp32. */
+yk_branch yk_branch_norm(yk_tape *t, yk_branch branch, const yk_param *gain, float eps);
+
+/* factor * x, in x's own dtype and memory, so nothing else may use x. */
+yk_tensor *yk_scale(yk_tape *t, yk_tensor *x, float factor);
+
+/* The same, by a frozen parameter of one number. */
+yk_tensor *yk_scale_by(yk_tape *t, yk_tensor *x, const yk_param *factor);
 
 /* function(x). Nothing else may use x. */
 yk_tensor *yk_activate(yk_tape *t, yk_tensor *x, yk_activation function);
@@ -52,12 +86,18 @@ yk_tensor *yk_activate(yk_tape *t, yk_tensor *x, yk_activation function);
 /* function(x's first half) times its second half, as in SwiGLU. Nothing else may use x. */
 yk_tensor *yk_gate(yk_tape *t, yk_tensor *x, yk_activation function);
 
+/* function(x) times `other`. Nothing else may use either. */
+yk_tensor *yk_gate_by(yk_tape *t, yk_tensor *x, yk_activation function, yk_tensor *other);
+
 typedef struct {
     yk_activation activation;
     bool gated;
     float dropout;     /* after the activation, and again after `down` */
     bool has_outliers; /* the activation's results can exceed fp16's range */
 } yk_mlp;
+
+/* down(dropout(activation(up(x)))). */
+yk_branch yk_mlp_branch(yk_tape *t, yk_tensor *x, yk_affine up, yk_affine down, yk_mlp mlp);
 
 /* residual + dropout(down(dropout(activation(up(x))))). */
 yk_tensor *yk_mlp_add(yk_tape *t, yk_tensor *residual, yk_tensor *x, yk_affine up, yk_affine down,
@@ -104,13 +144,24 @@ yk_tensor *yk_attention(yk_tape *t, yk_tensor *qkv, const yk_sequences *tokens,
 yk_tensor *yk_cross_attention(yk_tape *t, yk_tensor *q, yk_tensor *kv, const yk_batch *batch,
                               yk_attention_shape heads);
 
-/* RMSNorm of each head of the queries and of the keys. */
-yk_tensor *yk_norm_heads(yk_tape *t, yk_tensor *qkv, const yk_param *query_gain,
-                         const yk_param *key_gain, float eps, yk_attention_shape heads);
-
+/* The values have no norm if their gain is NULL. */
 typedef struct {
-    const yk_param *frequencies; /* a constant: head_dim / 2 floats */
+    const yk_param *query, *key, *value;
+} yk_head_gains;
+
+/* RMSNorm of each head. With no `kv_heads`, `qkv` has only queries. If it has keys but no values,
+ * the result's values are the keys under the values' norm. */
+yk_tensor *yk_norm_heads(yk_tape *t, yk_tensor *qkv, yk_head_gains gains, float eps,
+                         yk_attention_shape heads);
+
+/* yk_rotate_args explains the members. */
+typedef struct {
+    const yk_param *frequencies; /* a constant */
+    int32_t pairs;
     float scale;
+    int32_t short_length;  /* LongRoPE's; or 0 */
+    int32_t growth_period; /* of the queries' scale; or 0 */
+    float growth;
 } yk_rotation;
 
 /* Rotary positions for the queries and keys. Works in place, so nothing else may use `qkv`. */

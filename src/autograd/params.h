@@ -34,6 +34,7 @@ struct yk_param {
     int64_t size;        /* in elements, with all padding; in 32-bit words if it is quantized */
     size_t index;        /* in the list of parameters */
     bool frozen;
+    float gain_offset; /* a norm adds it to this weight: Gemma's multiply by 1 + w */
     yk_adapter adapters[YK_MAX_PACKED];
     int adapter_count;
     void *values; /* a constant's, on the host; owned */

@@ -49,11 +49,13 @@ typedef struct {
     float scale;
 } yk_dropout;
 
-/* out = x, converted. One row may be a whole model's weights. */
+/* out = factor * x, converted. One row may be a whole model's weights. Without `out_rows`, `out`
+ * may be x. */
 typedef struct {
     yk_matrix out, x;
     int64_t rows, cols;
     const int32_t *out_rows; /* where each row goes, all different; or NULL to keep their order */
+    const float *factor;     /* one number; NULL stands for 1 */
 } yk_copy_args;
 
 /* out[m, n] = a[m, k] b[k, n] + bias, plus the old `out` if `accumulate`. k is at least 1.
@@ -127,6 +129,7 @@ typedef struct {
     int32_t parts;
     bool rms;
     float eps;
+    float weight_offset; /* is added to each weight first */
 } yk_norm_args;
 
 /* Writes x_grad, or adds to it if `accumulate`, unless it is absent. Adds to weight_grad and to
@@ -141,6 +144,7 @@ typedef struct {
     /* Absent, or an RMSNorm's result in 16 bits, if x is fp32. A kernel may take x * rstd to be
      * out / weight, which reads half the bytes and rounds as out_grad already has. */
     yk_matrix out;
+    float weight_offset;
 } yk_norm_backward_args;
 
 typedef enum { YK_GELU_TANH, YK_GELU_ERF, YK_RELU, YK_SILU, YK_TANH } yk_activation;
@@ -159,16 +163,26 @@ typedef struct {
     const int32_t *places, *positions;
 } yk_activation_args;
 
-/* Rotary positions, in place. In each head, columns i and i + head_dim / 2 of a row turn by the
- * angle position * frequencies[i], a product in fp32, and are multiplied by `scale`. */
+/* Rotary positions, in place. In each head, columns i and i + pairs of a row, for i below `pairs`,
+ * turn by the angle position * frequencies[i], a product in fp32, and are multiplied by `scale`. */
 typedef struct {
     yk_matrix x;
     const int32_t *positions;
     const float *frequencies;
     int64_t rows;
-    int32_t heads, head_dim;
+    int32_t heads, head_dim, pairs;
     float scale;
     bool backward; /* the angles are negated */
+
+    /* NULL, or a length for each row. If it is above `short_length`, the row takes the `pairs`
+     * frequencies that follow the first ones. */
+    const int32_t *lengths;
+    int32_t short_length;
+
+    /* In the first `growing_heads`, the scale is multiplied by
+     * 1 + growth * log(1 + floor(position / growth_period)). */
+    int32_t growing_heads, growth_period;
+    float growth;
 } yk_rotate_args;
 
 /* Where one row's queries, and the keys and values that they see, lie among the tokens. Both counts

@@ -6,17 +6,22 @@
 #ifndef YK_HUB_MODEL_TYPES_H
 #define YK_HUB_MODEL_TYPES_H
 
-#define YK_MODEL_TYPES(X)                                          \
-    X("gpt2", yk_gpt2, "GPT2Tokenizer", false)                     \
-    X("llama", yk_llama, "PreTrainedTokenizerFast", false)         \
-    X("mistral", yk_mistral, "PreTrainedTokenizerFast", true)      \
-    X("qwen2", yk_qwen2, "Qwen2Tokenizer", true)                   \
-    X("qwen3", yk_qwen3, "Qwen2Tokenizer", false)                  \
-    X("bert", yk_bert, "BertTokenizer", false)                     \
-    X("distilbert", yk_distilbert, "BertTokenizer", false)         \
-    X("roberta", yk_roberta, "RobertaTokenizer", false)            \
-    X("xlm-roberta", yk_xlm_roberta, "XLMRobertaTokenizer", false) \
-    X("t5", yk_t5, "T5Tokenizer", false)                           \
+#define YK_MODEL_TYPES(X)                                           \
+    X("gpt2", yk_gpt2, "GPT2Tokenizer", false)                      \
+    X("llama", yk_llama, "PreTrainedTokenizerFast", false)          \
+    X("mistral", yk_mistral, "PreTrainedTokenizerFast", true)       \
+    X("ministral3", yk_ministral3, "PreTrainedTokenizerFast", true) \
+    X("granite", yk_granite, "PreTrainedTokenizerFast", true)       \
+    X("smollm3", yk_smollm3, "PreTrainedTokenizerFast", false)      \
+    X("phi3", yk_phi3, "PreTrainedTokenizerFast", true)             \
+    X("gpt_neox", yk_gpt_neox, "GPTNeoXTokenizer", false)           \
+    X("qwen2", yk_qwen2, "Qwen2Tokenizer", true)                    \
+    X("qwen3", yk_qwen3, "Qwen2Tokenizer", false)                   \
+    X("bert", yk_bert, "BertTokenizer", false)                      \
+    X("distilbert", yk_distilbert, "BertTokenizer", false)          \
+    X("roberta", yk_roberta, "RobertaTokenizer", false)             \
+    X("xlm-roberta", yk_xlm_roberta, "XLMRobertaTokenizer", false)  \
+    X("t5", yk_t5, "T5Tokenizer", false)                            \
     X("mt5", yk_mt5, "T5Tokenizer", false)
 
 #endif

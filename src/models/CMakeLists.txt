@@ -1,3 +1,3 @@
 yoke_layer(models yk_autograd yk_tokenizer)
-file(GLOB families CONFIGURE_DEPENDS families/*.c)
+file(GLOB families CONFIGURE_DEPENDS families/*.c decoder/*.c)
 target_sources(yk_models PRIVATE ${families})

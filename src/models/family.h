@@ -13,6 +13,7 @@ typedef struct {
     int32_t encoder_blocks;    /* 0 unless a decoder follows them */
     bool is_causal;            /* no token of the input sees a later one */
     int32_t window;            /* of the blocks that have a sliding window; or 0 */
+    int32_t short_length;      /* LongRoPE gives a longer row other positions throughout; or 0 */
     int32_t type_count;        /* of the token types that it has embeddings for */
     int32_t pad_id, eos_id;    /* or -1 */
     bool pad_is_fixed;         /* its embedding gets no gradient from being looked up */
@@ -30,6 +31,12 @@ typedef struct {
     const char *lora_targets;    /* the layers that LoRA adapts by default, between commas */
     const char *never_quantized; /* the layer in `transformers`' _keep_in_fp32_modules; or NULL */
     const void *variant;         /* tells apart the model types that share their functions */
+
+    /* Where `transformers` lists modules in another order than declare() does: lists of names in
+     * its order, as in "mlp norm;v_proj q_proj". The modules within any one module are sorted by
+     * each list in turn, among the places of those that it names. The second member holds further
+     * lists that apply from version 5 on. Either may be NULL. */
+    const char *torch_order, *newer_torch_order;
 
     /* `transformers` computes with token_type_ids for this family, and yoke does not. */
     bool refuses_token_types;

@@ -59,6 +59,14 @@ float yk_setting_number(yk_settings *settings, const char *key, double fallback,
     return (float)fallback;
 }
 
+float yk_setting_positive(yk_settings *settings, const char *key, double fallback)
+{
+    const float number = yk_setting_number(settings, key, fallback, 1e9);
+    if (number == 0)
+        yk_settings_fail(settings, YOKE_EINVALID, "\"%s\" must be above 0", key);
+    return number > 0 ? number : 1;
+}
+
 float yk_setting_dropout(yk_settings *settings, const char *key, double fallback)
 {
     return yk_setting_number(settings, key, fallback, 0.999);

@@ -32,6 +32,7 @@ int32_t yk_setting_size(yk_settings *settings, const char *key, int32_t fallback
 
 /* From 0 to `most`. */
 float yk_setting_number(yk_settings *settings, const char *key, double fallback, double most);
+float yk_setting_positive(yk_settings *settings, const char *key, double fallback);
 float yk_setting_dropout(yk_settings *settings, const char *key, double fallback);
 
 /* A token id, or -1 if the value is null or negative. Of a list, the first. */

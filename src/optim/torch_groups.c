@@ -1,94 +1,118 @@
 #include "optim/torch_groups.h"
 
-#include "hub/layout.h"
-
-/* The catalog lists tensors in the order of their use. In `transformers` these come after the rest
- * of the module that holds theirs, */
-#define LAST_IN_PARENT                                                                       \
-    "@(*.@(input_layernorm|post_attention_layernorm|q_norm|k_norm|relative_attention_bias)|" \
-    "*.layer.[0-9].layer_norm).weight"
-
-/* and these before the rest of their own. */
-#define FIRST_IN_MODULE "@(cls.predictions|lm_head).bias"
-
-/* From version 5 on, RoBERTa's positions come last in its embeddings, and XLM-RoBERTa's head comes
- * before the model. */
-typedef struct {
-    bool positions_last, head_first;
-} variant;
-
 typedef struct {
     const yk_hub_tensor **items;
     size_t count;
 } order;
 
-static void move(order o, size_t from, size_t to)
+/* Some text that need not end in NUL. */
+typedef struct {
+    const char *start;
+    size_t length;
+} word;
+
+static word word_at(const char *text, const char *ends)
 {
-    const yk_hub_tensor *moved = o.items[from];
-    for (; from < to; from++)
-        o.items[from] = o.items[from + 1];
-    for (; from > to; from--)
-        o.items[from] = o.items[from - 1];
-    o.items[to] = moved;
+    return (word){.start = text, .length = strcspn(text, ends)};
 }
 
-/* The length of the name's start without its last `levels` parts, up to and with a dot. */
-static size_t scope_length(const char *name, int levels)
+static bool is_same_word(word a, word b)
 {
-    size_t length = strlen(name);
-    while (length > 0 && (name[length - 1] != '.' || --levels > 0))
-        length--;
-    return length;
+    return a.length == b.length && !strncmp(a.start, b.start, a.length);
 }
 
-static size_t place_of(order o, const yk_hub_tensor *tensor)
+/* The length of the name's start without its last part. */
+static size_t scope_length(const char *name)
 {
-    size_t place = 0;
-    while (o.items[place] != tensor)
-        place++;
-    return place;
+    const char *dot = strrchr(name, '.');
+    return dot ? (size_t)(dot - name) + 1 : 0;
 }
 
-/* Moves the tensor to the end of those whose names start as its own does, or to their start. */
-static void move_in_scope(order o, const yk_hub_tensor *tensor, int levels, bool to_end)
+/* The part of a tensor's name that follows a scope of `depth` characters. */
+static word child_of(const yk_hub_tensor *tensor, size_t depth)
 {
-    const char *name = tensor->info.name;
-    const size_t from = place_of(o, tensor), length = scope_length(name, levels);
-    size_t first = o.count, last = 0;
-    for (size_t i = 0; i < o.count; i++) {
-        if (i != from && !strncmp(o.items[i]->info.name, name, length)) {
-            first = YK_MIN(first, i);
-            last = i;
+    return word_at(tensor->info.name + depth, ".");
+}
+
+/* Its place in a list that ends at a semicolon, or -1. */
+static int place_in_list(const char *list, word name)
+{
+    for (int place = 0; *list && *list != ';'; place++) {
+        const word listed = word_at(list, " ;");
+        if (is_same_word(listed, name))
+            return place;
+        list += listed.length + (list[listed.length] == ' ');
+    }
+    return -1;
+}
+
+/* `children` has a tensor for each of a module's children. */
+static void sort_by_list(order children, size_t depth, const char *list)
+{
+    for (size_t i = 0; i < children.count; i++) {
+        int least = place_in_list(list, child_of(children.items[i], depth));
+        for (size_t j = i + 1; least >= 0 && j < children.count; j++) {
+            const yk_hub_tensor *later = children.items[j];
+            const int place = place_in_list(list, child_of(later, depth));
+            if (place >= 0 && place < least) {
+                children.items[j] = children.items[i];
+                children.items[i] = later;
+                least = place;
+            }
         }
     }
-    if (first == o.count)
-        return;
-    move(o, from, to_end ? last + (last < from) : first - (first > from));
 }
 
-/* LoRA's factors lie at the catalog's end, and join their layers one by one. */
-static void arrange(const yk_catalog *catalog, variant v, order *o)
+static void sort_by_lists(order children, size_t depth, const char *lists)
 {
-    o->count = 0;
-    for (size_t i = 0; i < catalog->tensors.count; i++)
-        if (!catalog->tensors.items[i].is_lora)
-            o->items[o->count++] = &catalog->tensors.items[i];
-    size_t in_head = 0;
-    for (size_t i = 0; i < catalog->tensors.count; i++) {
-        const yk_hub_tensor *tensor = &catalog->tensors.items[i];
-        const char *name = tensor->info.name;
-        if (tensor->is_lora)
-            o->items[o->count++] = tensor;
-        if (tensor->is_lora || yk_matches(LAST_IN_PARENT, name) ||
-            (v.positions_last && yk_ends_with(name, ".position_embeddings.weight")))
-            move_in_scope(*o, tensor, 2, true);
-        else if (yk_matches(FIRST_IN_MODULE, name))
-            move_in_scope(*o, tensor, 1, false);
+    for (const char *list = lists; list && *list; list += *list == ';') {
+        sort_by_list(children, depth, list);
+        list += strcspn(list, ";");
     }
-    for (size_t i = 0; v.head_first && i < o->count; i++)
-        if (strncmp(o->items[i]->info.name, catalog->base_prefix, strlen(catalog->base_prefix)) !=
-            0)
-            move(*o, i, in_head++);
+}
+
+typedef struct {
+    const char *lists, *newer_lists;
+    const yk_hub_tensor **spare; /* room for all tensors, twice */
+} arrangement;
+
+/* Brings together the tensors of each child of one module, and sorts the children. So LoRA's
+ * factors, which lie at the catalog's end, join their layers. */
+static void arrange_children(const arrangement *how, order module, size_t depth)
+{
+    order children = {.items = how->spare}, sorted = {.items = how->spare + module.count};
+    for (size_t i = 0; i < module.count; i++) {
+        size_t known = 0;
+        while (known < children.count && !is_same_word(child_of(children.items[known], depth),
+                                                       child_of(module.items[i], depth)))
+            known++;
+        if (known == children.count)
+            children.items[children.count++] = module.items[i];
+    }
+    sort_by_lists(children, depth, how->lists);
+    sort_by_lists(children, depth, how->newer_lists);
+    for (size_t child = 0; child < children.count; child++)
+        for (size_t i = 0; i < module.count; i++)
+            if (is_same_word(child_of(children.items[child], depth),
+                             child_of(module.items[i], depth)))
+                sorted.items[sorted.count++] = module.items[i];
+    for (size_t i = 0; i < sorted.count; i++)
+        module.items[i] = sorted.items[i];
+}
+
+/* The same at all levels. */
+static void arrange(const arrangement *how, order module, size_t depth)
+{
+    arrange_children(how, module, depth);
+    for (size_t first = 0, end; first < module.count; first = end) {
+        const word child = child_of(module.items[first], depth);
+        bool has_children = true;
+        for (end = first;
+             end < module.count && is_same_word(child, child_of(module.items[end], depth)); end++)
+            has_children &= module.items[end]->info.name[depth + child.length] == '.';
+        if (has_children)
+            arrange(how, (order){module.items + first, end - first}, depth + child.length + 1);
+    }
 }
 
 /* Biases and LayerNorms have never decayed. Other norms were added in two steps. */
@@ -98,7 +122,7 @@ static bool is_layer_norm(const yk_catalog *catalog, const yk_hub_tensor *gain)
 {
     const yk_hub_tensor *next = gain + 1;
     return next < catalog->tensors.items + catalog->tensors.count && next->param->kind == YK_BIAS &&
-           !strncmp(next->info.name, gain->info.name, scope_length(gain->info.name, 1));
+           !strncmp(next->info.name, gain->info.name, scope_length(gain->info.name));
 }
 
 static bool decays(const yk_catalog *catalog, const yk_hub_tensor *tensor, decay_rule rule)
@@ -123,16 +147,19 @@ static int add_groups(const yk_catalog *catalog, order o, decay_rule rule, json_
 int yk_list_trainers_groups(const yoke_model *model, json_t *ways)
 {
     const yk_catalog *catalog = &model->catalog;
-    const bool is_xlm = !strcmp(model->config->family->model_type, "xlm-roberta");
-    const variant variants[] = {{0}, {.positions_last = true, .head_first = is_xlm}};
-    const size_t variant_count = model->config->shape.positions_follow_pad ? 2 : 1;
+    const yk_family *family = model->config->family;
+    order o = {.count = catalog->tensors.count};
     YK_AUTO_FREE const yk_hub_tensor **items =
-        (const yk_hub_tensor **)yk_alloc(catalog->tensors.count, sizeof(void *));
+        (const yk_hub_tensor **)yk_alloc(3 * o.count, sizeof(void *));
     if (!items)
         return YOKE_ENOMEM;
-    order o = {.items = items};
-    for (size_t i = 0; i < variant_count; i++) {
-        arrange(catalog, variants[i], &o);
+    o.items = items;
+    for (size_t i = 0; i < o.count; i++)
+        items[i] = &catalog->tensors.items[i];
+    arrangement how = {.lists = family->torch_order, .spare = items + o.count};
+    for (int version = 0; version < (family->newer_torch_order ? 2 : 1); version++) {
+        how.newer_lists = version ? family->newer_torch_order : NULL;
+        arrange(&how, o, 0);
         for (decay_rule rule = ALL_NORMS; rule < DECAY_RULES; rule++)
             YK_TRY(add_groups(catalog, o, rule, ways));
     }

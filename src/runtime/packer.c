@@ -36,6 +36,7 @@ static void place_sequences(yk_sequences *tokens, cursor *at)
     place_index(&tokens->types, at);
     tokens->ids.size.places = next_part(at, capacity);
     tokens->ids.size.positions = tokens->positions.values;
+    tokens->ids.size.lengths = next_part(at, capacity);
     tokens->cache_rows = next_part(at, capacity);
     tokens->rows =
         (const yk_attention_row *)next_part(at, tokens->row_count.capacity * WORDS_PER_ROW);
@@ -146,6 +147,8 @@ static int32_t add_row(yk_sequences *tokens, const yk_model_shape *shape, yk_pac
 {
     int32_t start = (int32_t)tokens->ids.size.count;
     int32_t position = shape->positions_follow_pad ? shape->pad_id + 1 : row.cached;
+    const int32_t length =
+        row.cached + row.count + row.dropped - row.padding.before - row.padding.after;
     for (int32_t i = 0; i < row.count; i++) {
         int32_t id = !row.is_shifted ? row.ids[i] : i ? row.ids[i - 1] : shape->decoder_start_id;
         bool is_passed_over = shape->positions_follow_pad && id == shape->pad_id;
@@ -154,6 +157,7 @@ static int32_t add_row(yk_sequences *tokens, const yk_model_shape *shape, yk_pac
         position += !is_passed_over && i >= row.padding.before;
         push(&tokens->types, row.types ? row.types[i] : 0);
         writable(tokens->ids.size.places)[start + i] = row.place;
+        writable(tokens->ids.size.lengths)[start + i] = length;
         writable(tokens->cache_rows)[start + i] = row.cache_start + row.cached + i;
     }
     add_attention_row(tokens, shape, row, start);
@@ -213,8 +217,10 @@ static void pack_sequence(yk_packer *packer, const yk_sequence *sequence, yk_bat
                            .types = sequence->types,
                            .count = (int32_t)size.tokens,
                            .place = place};
-    if (!size.decoder_tokens)
+    if (!size.decoder_tokens) {
         input.padding = padding_within(sequence->padding, sequence->length, input.count);
+        input.dropped = YK_MAX(sequence->length - sequence->padding.after - input.count, 0);
+    }
     int32_t start = yk_packer_add_input(packer, input);
     if (size.decoder_tokens) {
         yk_packed_row shifted = {.ids = sequence->decoder_ids,

@@ -29,6 +29,7 @@ typedef struct {
     int32_t count;
     int32_t place; /* in the step */
     yk_padding padding;
+    int32_t dropped; /* tokens of the row that follow these, and are not computed */
 
     /* The decoder's start token comes first, and -100 among the ids stands for padding. */
     bool is_shifted;

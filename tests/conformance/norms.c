@@ -5,13 +5,19 @@ typedef struct {
     int64_t rows, cols; /* as the kernel counts them */
     int32_t parts;
     bool rms;
+    float weight_offset;
     bool of_a_sum; /* x is a residual sum, and the kernels are the fused ones */
     dropout_case branch_dropout;
 } norm_inputs;
 
 /* Parts lie side by side, so by the kernel's rows and columns the values are in order too. */
-#define PART(a, row, col) ((a)->values[(row) * in->cols + (col)])
-#define PART_SLACK(a, row, col) ((a)->slack[(row) * in->cols + (col)])
+#define PART(a, row, col) ((a)->values[(row)*in->cols + (col)])
+#define PART_SLACK(a, row, col) ((a)->slack[(row)*in->cols + (col)])
+
+static double weight_at(const norm_inputs *in, int64_t col)
+{
+    return (float)AT(in->weight, 0, col) + in->weight_offset;
+}
 
 static double normalized(const norm_inputs *in, int64_t row, int64_t col)
 {
@@ -56,7 +62,8 @@ static void check_forward(const norm_inputs *in, double center)
                                in->cols,
                                in->parts,
                                in->rms,
-                               eps};
+                               eps,
+                               in->weight_offset};
     if (in->of_a_sum)
         run_add_norm(in, args);
     else
@@ -78,7 +85,7 @@ static void check_forward(const norm_inputs *in, double center)
     for (int64_t row = 0; row < in->rows; row++) {
         for (int64_t col = 0; col < in->cols; col++) {
             PART(out, row, col) =
-                normalized(in, row, col) * AT(in->weight, 0, col) + (bias ? AT(bias, 0, col) : 0);
+                normalized(in, row, col) * weight_at(in, col) + (bias ? AT(bias, 0, col) : 0);
             PART_SLACK(out, row, col) = 16 * ROUNDING;
         }
     }
@@ -105,17 +112,16 @@ static array *some_matching_out(const norm_inputs *in)
     const yk_dtype dtype = some_dtype();
     if (!in->rms || in->parts > 1 || in->x->matrix.dtype != YK_F32 || dtype == YK_F32)
         return NULL;
-    AT(in->weight, 0, below(in->cols)) = 0;
-    AT(in->weight, 0, below(in->cols)) = 1e-9;
+    AT(in->weight, 0, below(in->cols)) = -in->weight_offset;
+    AT(in->weight, 0, below(in->cols)) = 1e-9 - in->weight_offset;
     upload(in->weight);
     array *out = make_array(in->rows, in->cols, dtype, 1, ANY_LAYOUT);
     FOR_ELEMENTS (row, col, out)
-        AT(out, row, col) = normalized(in, row, col) * AT(in->weight, 0, col);
+        AT(out, row, col) = normalized(in, row, col) * weight_at(in, col);
     upload(out);
     FOR_ELEMENTS (row, col, out)
-        if (fabs(AT(in->weight, 0, col)) > 1e-4)
-            AT(in->x, row, col) =
-                AT(out, row, col) / AT(in->weight, 0, col) / AT(in->stats, row, 1);
+        if (fabs(weight_at(in, col)) > 1e-4)
+            AT(in->x, row, col) = AT(out, row, col) / weight_at(in, col) / AT(in->stats, row, 1);
     upload(in->x);
     return out;
 }
@@ -143,7 +149,8 @@ static void check_backward(const norm_inputs *in)
                                         in->parts,
                                         in->rms,
                                         accumulate,
-                                        matrix_of(some_matching_out(in))};
+                                        matrix_of(some_matching_out(in)),
+                                        in->weight_offset};
     if (branch_grad)
         RUN_FUSED(add_norm_backward, args,
                   {branch_grad->matrix,
@@ -160,7 +167,7 @@ static void check_backward(const norm_inputs *in)
     for (int64_t row = 0; row < rows; row++) {
         double rstd = AT(in->stats, row, 1), mean = 0, projection = 0;
         for (int64_t col = 0; col < cols; col++) {
-            double grad = PART(out_grad, row, col) * AT(in->weight, 0, col);
+            double grad = PART(out_grad, row, col) * weight_at(in, col);
             mean += in->rms ? 0 : grad / (double)cols;
             projection += grad * normalized(in, row, col) / (double)cols;
         }
@@ -168,7 +175,7 @@ static void check_backward(const norm_inputs *in)
             double grad = PART(out_grad, row, col), normal = normalized(in, row, col);
             PART(x_grad, row, col) =
                 (accumulate ? PART(x_grad, row, col) : 0) +
-                rstd * (grad * AT(in->weight, 0, col) - mean - normal * projection);
+                rstd * (grad * weight_at(in, col) - mean - normal * projection);
             PART_SLACK(x_grad, row, col) = 16 * ROUNDING * (1 + rstd);
             AT(weight_grad, 0, col) += trained ? grad * normal : 0;
             AT(bias_grad, 0, col) += has_bias ? grad : 0;
@@ -196,6 +203,7 @@ CHECK(norms_both_ways, 70)
                       .cols = cols,
                       .parts = parts,
                       .rms = maybe(),
+                      .weight_offset = maybe() ? 1.0f : 0.0f,
                       .of_a_sum = of_a_sum,
                       .branch_dropout = some_dropout_case(rows)};
     in.weight = float_array(1, cols, 1);

@@ -39,9 +39,11 @@ CHECK(copy_converts, 40)
     int32_t *places = some_ids(rows, 1), turn = (int32_t)below(3);
     for (int32_t row = 0; row < rows; row++)
         places[row] = (row + turn) % (int32_t)rows;
-    RUN(copy, out->matrix, x->matrix, rows, cols, turn ? ids_on_device(places, rows) : NULL);
+    const float factor = maybe() ? -0.5f : 1;
+    RUN(copy, out->matrix, x->matrix, rows, cols, turn ? ids_on_device(places, rows) : NULL,
+        factor == 1 ? NULL : on_device(&factor, sizeof factor));
     FOR_ELEMENTS (row, col, out)
-        AT(out, places[row], col) = AT(x, row, col);
+        AT(out, places[row], col) = factor * AT(x, row, col);
     expect(out);
 }
 
@@ -267,22 +269,42 @@ CHECK(activations_and_their_slopes, 80)
 
 CHECK(rotate_turns_pairs, 30)
 {
-    int64_t rows = below(40), half = some_size(YK_MAX_HEAD_DIM / 2, YK_MAX_HEAD_DIM / 2);
+    const int64_t rows = below(40), pairs = some_size(YK_MAX_HEAD_DIM / 2, YK_MAX_HEAD_DIM / 2);
+    const int64_t head_dim = 2 * pairs + (maybe() ? below(20) : 0);
     int32_t heads = 1 + (int32_t)below(9), *positions = some_ids(rows, 100000);
-    array *x = any_array(rows, 2 * half * heads, 1), *frequencies = float_array(1, half, 1);
-    bool backward = maybe();
-    RUN(rotate, x->matrix, ids_on_device(positions, rows), frequencies->matrix.data, rows, heads,
-        2 * (int32_t)half, 1.25f, backward);
+    int32_t *lengths = maybe() ? some_ids(rows, 6) : NULL;
+    array *x = any_array(rows, head_dim * heads, 1), *frequencies = float_array(1, 2 * pairs, 1);
+    const yk_rotate_args args = {.x = x->matrix,
+                                 .positions = ids_on_device(positions, rows),
+                                 .frequencies = frequencies->matrix.data,
+                                 .rows = rows,
+                                 .heads = heads,
+                                 .head_dim = (int32_t)head_dim,
+                                 .pairs = (int32_t)pairs,
+                                 .scale = 1.25f,
+                                 .backward = maybe(),
+                                 .lengths = lengths ? ids_on_device(lengths, rows) : NULL,
+                                 .short_length = 2,
+                                 .growing_heads = maybe() ? (int32_t)below(heads + 1) : 0,
+                                 .growth_period = 30000,
+                                 .growth = 0.1f};
+    device->backend->rotate(device, &args);
     FOR_ELEMENTS (row, col, x) {
-        SLACK(x, row, col) = 16 * ROUNDING;
-        if (col / half % 2)
+        const int64_t pair = col % head_dim;
+        if (pair >= pairs)
             continue;
-        float angle = (float)positions[row] * (float)AT(frequencies, 0, col % half);
-        double sine = sin((double)angle) * (backward ? -1.25 : 1.25),
-               cosine = cos((double)angle) * 1.25;
-        double first = AT(x, row, col), second = AT(x, row, col + half);
+        SLACK(x, row, col) = SLACK(x, row, col + pairs) = 16 * ROUNDING;
+        const bool is_long = lengths && lengths[row] > args.short_length;
+        const float frequency = (float)AT(frequencies, 0, pair + (is_long ? pairs : 0));
+        const float angle = (float)positions[row] * frequency;
+        double scale = args.scale;
+        if (col / head_dim < args.growing_heads)
+            scale *= 1 + args.growth * log(1 + floor(positions[row] / (double)args.growth_period));
+        double sine = sin((double)angle) * (args.backward ? -scale : scale),
+               cosine = cos((double)angle) * scale;
+        double first = AT(x, row, col), second = AT(x, row, col + pairs);
         AT(x, row, col) = first * cosine - second * sine;
-        AT(x, row, col + half) = second * cosine + first * sine;
+        AT(x, row, col + pairs) = second * cosine + first * sine;
     }
     expect(x);
 }

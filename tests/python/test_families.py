@@ -32,10 +32,10 @@ def edit_config(folder, changes):
     (folder / "config.json").write_text(json.dumps(kept))
 
 
-@pytest.mark.parametrize("head", [None, "classification", "token-classification"])
-@pytest.mark.parametrize("family", zoo.FAMILIES)
-def test_training(yoke, tmp_path, family, head):
-    task = head or zoo.own_task(family)
+@pytest.mark.parametrize(
+    ("family", "task"), [(family, task) for family in zoo.FAMILIES for task in zoo.tasks_of(family)]
+)
+def test_training(yoke, tmp_path, family, task):
     check_training(yoke, zoo.make(tmp_path / "model", family, task), family, task)
 
 
@@ -248,8 +248,8 @@ def test_random_weights_are_drawn_as_the_oracle_draws_them(yoke, tmp_path, famil
 @pytest.mark.parametrize(
     ("family", "changes", "words"),
     [
-        ("llama", {"model_type": "gemma2"}, '"gemma2" is not supported; yoke has gpt2, llama'),
-        ("llama", rope("longrope"), 'rope_type "longrope"'),
+        ("llama", {"model_type": "falcon"}, '"falcon" is not supported; yoke has gpt2, llama'),
+        ("llama", rope("other"), 'rope_type "other"'),
         ("llama", rope("linear"), 'positive "factor"'),
         ("llama", {"partial_rotary_factor": 0.5}, "partial_rotary_factor"),
         ("llama", {"hidden_act": "mish"}, '"hidden_act" is "mish"'),

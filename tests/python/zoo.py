@@ -17,6 +17,10 @@ DECODER = WIDTHS | {
     "bos_token_id": None,
     "eos_token_id": EOS,
 }
+MINISTRAL_ROPE = {"rope_type": "yarn", "rope_theta": 500.0, "factor": 20.0}
+MINISTRAL_ROPE |= {"original_max_position_embeddings": 10, "llama_4_scaling_beta": 0.3}
+GRANITE_SCALES = {"embedding_multiplier": 3.0, "attention_multiplier": 0.5}
+GRANITE_SCALES |= {"residual_multiplier": 0.7, "logits_scaling": 2.0}
 T5 = {"d_model": 32, "d_kv": 12, "d_ff": 40, "num_layers": 2, "num_heads": 3}
 T5 |= {"relative_attention_num_buckets": 8, "relative_attention_max_distance": 20}
 T5 |= {"decoder_start_token_id": 0, "eos_token_id": EOS}
@@ -26,6 +30,11 @@ FAMILIES = {
     "gpt2": (TINY | {"pad_token_id": 0, "bos_token_id": EOS, "eos_token_id": EOS}, "clm"),
     "llama": (DECODER, "clm"),
     "mistral": (DECODER | {"sliding_window": 9}, "clm"),
+    "ministral3": (DECODER | {"head_dim": 12, "rope_parameters": MINISTRAL_ROPE}, "clm"),
+    "granite": (DECODER | GRANITE_SCALES, "clm"),
+    "smollm3": (DECODER | {"no_rope_layer_interval": 2}, "clm"),
+    "phi3": (DECODER | {"partial_rotary_factor": 0.75}, "clm"),
+    "gpt_neox": (DECODER | {"num_attention_heads": 2}, "clm"),
     "qwen2": (DECODER | {"tie_word_embeddings": True}, "clm"),
     "qwen3": (DECODER | {"head_dim": 12}, "clm"),
     "bert": (ENCODER, "mlm"),
@@ -52,7 +61,10 @@ def comparable(tensors):
     """All but the keys' bias, which has almost no true gradient, so Adam blows up its rounding."""
     kept = {}
     for name, tensor in tensors.items():
-        if name.endswith("c_attn.bias"):
+        if name.endswith("query_key_value.bias"):
+            heads = tensor.view(FAMILIES["gpt_neox"][0]["num_attention_heads"], 3, -1)
+            kept[f"{name} (query)"], _, kept[f"{name} (value)"] = heads.unbind(1)
+        elif name.endswith("c_attn.bias"):
             kept[f"{name} (query)"], _, kept[f"{name} (value)"] = tensor.chunk(3)
         elif not name.endswith(("key.bias", "k_lin.bias", "k_proj.bias")):
             kept[name] = tensor
@@ -61,6 +73,13 @@ def comparable(tensors):
 
 def own_task(family):
     return FAMILIES[family][1]
+
+
+def tasks_of(family):
+    """Its own task, and those of the classifiers that `transformers` has for it."""
+    config = hf.CONFIG_MAPPING[family]
+    classifiers = ("classification", "token-classification")
+    return [own_task(family), *(t for t in classifiers if config in CLASSES[t]._model_mapping)]
 
 
 def make(folder, family, task=None, tokenizer=None, **changes):

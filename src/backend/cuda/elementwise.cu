@@ -8,7 +8,13 @@ static __global__ void copy_kernel(yk_copy_args args)
     if (at.row >= args.rows)
         return;
     const int64_t row = args.out_rows ? load_global(args.out_rows + at.row) : at.row;
-    store_chunk(args.out, at.in_row(row), load_chunk(args.x, at));
+    chunk x = load_chunk(args.x, at);
+    if (args.factor) {
+        const float factor = load_global(args.factor);
+        YK_UNROLLED(i, chunk_size)
+            x[i] *= factor;
+    }
+    store_chunk(args.out, at.in_row(row), x);
 }
 
 void yk_cuda_copy(yk_device *device, const yk_copy_args *args)

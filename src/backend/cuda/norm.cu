@@ -36,7 +36,7 @@ static YK_DEVICE void normalize(const yk_norm_args &args, const row_place &part_
     }
     const float rstd = 1 / sqrtf(block_sum(squares) / float(args.cols) + args.eps);
 
-    const chunk weight = load_chunk(as_matrix(args.weight), own);
+    const chunk weight = load_weights(args, own);
     const chunk bias = args.bias ? load_chunk(as_matrix(args.bias), own) : chunk{};
     YK_UNROLLED(i, chunk_size)
         x[i] = (x[i] - mean) * rstd * weight[i] + bias[i];

@@ -18,6 +18,16 @@ inline int64_t norm_slices(int64_t cols)
     return divide_up(split_width(cols) / chunk_size, norm_threads(cols));
 }
 
+/* `args` are those of either direction. */
+template <class norm_args>
+YK_DEVICE chunk load_weights(const norm_args &args, const split_place &at)
+{
+    chunk weight = load_chunk(as_matrix(args.weight), at);
+    YK_UNROLLED(i, chunk_size)
+        weight[i] += args.weight_offset;
+    return weight;
+}
+
 /* Where a row lies in matrices that have several side by side. */
 struct row_place {
     int64_t row, first_col;

@@ -101,7 +101,7 @@ static __global__ void __launch_bounds__(max_norm_threads)
 {
     const yk_norm_backward_args &args = fused.norm;
     const team own(team_threads);
-    const chunk weight = load_chunk(as_matrix(args.weight), own.place_in(blockIdx.y, 0, args.cols));
+    const chunk weight = load_weights(args, own.place_in(blockIdx.y, 0, args.cols));
     chunk sums[sum_kinds] = {};
     int turn = 0;
     for (int64_t first = int64_t(blockIdx.x) * own.count; first < args.rows;
@@ -119,7 +119,7 @@ static __global__ void __launch_bounds__(max_norm_threads)
             if (slice == blockIdx.y)
                 continue;
             const split_place other = own.place_in(slice, row, cols);
-            const chunk weights = load_chunk(as_matrix(args.weight), other);
+            const chunk weights = load_weights(args, other);
             add_moments(moments, load_inputs(args, part_of, other, weights, mean, rstd), weights);
         }
         const packed_chunk old_grad =

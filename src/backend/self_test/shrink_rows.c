@@ -39,6 +39,7 @@ void yk_shrink_copy(yk_case *c, yk_copy_args *args)
     YK_MATRIX(x, ROWS, args->cols);
     YK_MATRIX(out, YK_FLAG(out_rows) ? TABLE_ROWS : ROWS, args->cols);
     yk_case_indices(c, &args->out_rows, ROWS, 2, 3, TABLE_ROWS);
+    YK_FLOATS(factor, 1);
 }
 
 static void fill_with_codes(yk_case *c, void *member, int64_t count)
@@ -162,6 +163,7 @@ void yk_shrink_norm(yk_case *c, yk_norm_args *args)
     const int64_t rows = args->rows / args->parts, cols = args->cols * args->parts;
     YK_FLAG(rms);
     args->eps = 0.01F;
+    yk_case_flag(c, "weight_offset", args->weight_offset != 0);
     yk_case_fill(c, YK_MATRIX(x, rows, cols), -0.5F, 1.5F);
     YK_MATRIX(out, rows, cols);
     YK_FLOATS(weight, args->cols);
@@ -173,12 +175,12 @@ void yk_shrink_norm(yk_case *c, yk_norm_args *args)
 static void match_out_to_x(const yk_norm_backward_args *args)
 {
     float *weight = (float *)args->weight;
-    weight[0] = 0; /* which leaves nothing of x in `out` */
+    weight[0] = -args->weight_offset; /* which leaves nothing of x in `out` */
     for (int64_t row = 0; row < args->rows; row++) {
         for (int64_t col = 0; col < args->cols; col++) {
             float *x = yk_matrix_from(args->x, row, col).data;
             void *out = yk_matrix_from(args->out, row, col).data;
-            const float factor = args->stats[2 * row + 1] * weight[col];
+            const float factor = args->stats[2 * row + 1] * (weight[col] + args->weight_offset);
             float product = *x * factor;
             yk_convert(out, args->out.dtype, &product, YK_F32, 1);
             yk_convert(&product, YK_F32, out, args->out.dtype, 1);
@@ -193,6 +195,7 @@ void yk_shrink_norm_backward(yk_case *c, yk_norm_backward_args *args)
     const int64_t rows = args->rows / args->parts, cols = args->cols * args->parts;
     YK_FLAG(rms);
     YK_FLAG(accumulate);
+    yk_case_flag(c, "weight_offset", args->weight_offset != 0);
     YK_MATRIX(x, rows, cols);
     YK_MATRIX(out_grad, rows, cols);
     YK_MATRIX(x_grad, rows, cols);
@@ -266,8 +269,17 @@ void yk_shrink_rotate(yk_case *c, yk_rotate_args *args)
     args->heads = (int32_t)yk_case_size(c, args->heads, 5);
     args->scale = 1.25F;
     yk_case_number(c, "head_dim", args->head_dim);
+    yk_case_number(c, "pairs", args->pairs);
     YK_FLAG(backward);
+    if (YK_FLAG(growing_heads)) {
+        args->growing_heads = 3;
+        args->growth_period = 500;
+        args->growth = 0.1F;
+    }
+    args->short_length = 4;
+    YK_FLAG(lengths);
+    yk_case_indices(c, &args->lengths, ROWS, 1, 3, 8);
     YK_MATRIX(x, ROWS, (int64_t)args->heads * args->head_dim);
-    yk_case_fill(c, YK_FLOATS(frequencies, args->head_dim / 2), 0, 1);
+    yk_case_fill(c, YK_FLOATS(frequencies, 2 * (int64_t)args->pairs), 0, 1);
     yk_case_indices(c, &args->positions, ROWS, 1, 331, 2048);
 }

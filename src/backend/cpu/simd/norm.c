@@ -23,12 +23,13 @@ static void norm_row(const yk_norm_args *args, int64_t row)
 {
     yk_matrix out = PART(out, row), x = PART(x, row);
     yk_matrix weight = floats(args->weight), bias = floats(args->bias);
+    const float offset = args->weight_offset;
     float mean = args->rms ? 0 : mean_about(x, args->cols, 0, false);
     float rstd = 1 / sqrtf(mean_about(x, args->cols, mean, true) + args->eps);
     FOR_VECTORS (col, left, args->cols) {
         vec normal = (load(x, col, left) - mean) * rstd;
         vec shift = bias.data ? load(bias, col, left) : splat(0);
-        store(out, col, left, normal * load(weight, col, left) + shift);
+        store(out, col, left, normal * (load(weight, col, left) + offset) + shift);
     }
     args->stats[2 * row] = mean;
     args->stats[2 * row + 1] = rstd;
@@ -56,16 +57,17 @@ static void input_grad_row(const yk_norm_backward_args *args, int64_t row)
     yk_matrix x_grad = PART(x_grad, row), out_grad = PART(out_grad, row);
     yk_matrix x = PART(x, row), weight = floats(args->weight);
     float mean = args->stats[2 * row], rstd = args->stats[2 * row + 1];
+    const float offset = args->weight_offset;
     vec sums = splat(0), projections = splat(0);
     FOR_VECTORS (col, left, args->cols) {
-        vec grad = load(out_grad, col, left) * load(weight, col, left);
+        vec grad = load(out_grad, col, left) * (load(weight, col, left) + offset);
         sums += grad;
         projections += grad * ((load(x, col, left) - mean) * rstd);
     }
     float mean_grad = args->rms ? 0 : sum_of_lanes(sums) / (float)args->cols;
     float mean_projection = sum_of_lanes(projections) / (float)args->cols;
     FOR_VECTORS (col, left, args->cols) {
-        vec grad = load(out_grad, col, left) * load(weight, col, left);
+        vec grad = load(out_grad, col, left) * (load(weight, col, left) + offset);
         vec normal = (load(x, col, left) - mean) * rstd;
         vec result = (grad - mean_grad - normal * mean_projection) * rstd;
         store(x_grad, col, left, args->accumulate ? result + load(x_grad, col, left) : result);

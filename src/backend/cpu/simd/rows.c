@@ -7,6 +7,12 @@ static void copy_row(yk_matrix out, yk_matrix x, int64_t cols)
         store(out, col, left, load(x, col, left));
 }
 
+static void scale_row(yk_matrix out, yk_matrix x, int64_t cols, float factor)
+{
+    FOR_VECTORS (col, left, cols)
+        store(out, col, left, factor * load(x, col, left));
+}
+
 static void add_row(yk_matrix out, yk_matrix x, int64_t cols)
 {
     FOR_VECTORS (col, left, cols)
@@ -17,10 +23,18 @@ void SIMD(copy)(yk_device *device, const yk_copy_args *args)
 {
     const int64_t piece = 1 << 16;
 #pragma omp parallel for collapse(2) num_threads(threads_for(device, args->rows * args->cols))
-    for (int64_t row = 0; row < args->rows; row++)
-        for (int64_t col = 0; col < args->cols; col += piece)
-            copy_row(yk_matrix_from(args->out, args->out_rows ? args->out_rows[row] : row, col),
-                     yk_matrix_from(args->x, row, col), YK_MIN(piece, args->cols - col));
+    for (int64_t row = 0; row < args->rows; row++) {
+        for (int64_t col = 0; col < args->cols; col += piece) {
+            const int64_t cols = YK_MIN(piece, args->cols - col);
+            const yk_matrix x = yk_matrix_from(args->x, row, col);
+            const yk_matrix out =
+                yk_matrix_from(args->out, args->out_rows ? args->out_rows[row] : row, col);
+            if (args->factor)
+                scale_row(out, x, cols, *args->factor);
+            else
+                copy_row(out, x, cols);
+        }
+    }
 }
 
 void SIMD(gather)(yk_device *device, const yk_gather_args *args)
