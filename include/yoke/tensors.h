@@ -41,9 +41,10 @@ YOKE_API void yoke_config_set_source(yoke_config *config, const yoke_model_sourc
 /**
  * Fetch and check what yoke_model_load() would, without a device and without reading the weights.
  *
- * @param[out] json An object with "tensors", each with "name", "shape", "frozen", "per_token"
- * if it grows with the vocabulary, and "quantized", which is "nf4", "fp4", "int8" or null; "tied",
- * the name of an output layer that shares the embedding; "adapter", as in adapter_config.json;
+ * @param[out] json An object with "tensors", each with "name", "shape", "frozen", "fixed" if
+ * nothing can train it, "buffer" if PyTorch does not count it as a parameter, "per_token" if it
+ * grows with the vocabulary, and "quantized", which is "nf4", "fp4", "int8" or null; "tied", the
+ * name of an output layer that shares the embedding; "adapter", as in adapter_config.json;
  * "generation_config"; and "quantization_config", as in config.json, or null. Release with
  * yoke_free().
  */

@@ -76,7 +76,7 @@ static void announce(const yoke_model *model, const char *name)
     int64_t all = 0, trained = 0;
     for (size_t i = 0; i < model->catalog.tensors.count; i++) {
         const yk_hub_tensor *tensor = &model->catalog.tensors.items[i];
-        all += yk_tensor_info_count(&tensor->info);
+        all += yk_is_fixed(tensor) ? 0 : yk_tensor_info_count(&tensor->info);
         trained += tensor->param->frozen ? 0 : yk_tensor_info_count(&tensor->info);
     }
     yk_log_info("model      %s (%s, %s parameters)", name ? name : "random weights",

@@ -173,20 +173,34 @@ static int compare_stored(const yk_weights *files, size_t a, size_t b, bool *equ
     return YOKE_OK;
 }
 
+static yk_hub_tensor *tensor_of(const yk_catalog *catalog, const yk_param *param)
+{
+    yk_hub_tensor *tensor = catalog->tensors.items;
+    while (tensor->param != param)
+        tensor++;
+    return tensor;
+}
+
+bool yk_differs_in_files(yk_catalog *catalog, const yk_param *table, const char *name)
+{
+    if (catalog->status)
+        return false;
+    yk_hub_tensor *own = tensor_of(catalog, table);
+    const ptrdiff_t stored = yk_catalog_find(catalog, name);
+    bool is_equal = true;
+    look_for(catalog, own, name);
+    if (stored >= 0 && (size_t)stored != own->stored)
+        catalog->status = compare_stored(catalog->files, own->stored, stored, &is_equal);
+    return !is_equal;
+}
+
 const yk_param *yk_declare_output(yk_catalog *catalog, const char *name, const yk_param *embedding,
                                   bool tied, float init_std)
 {
+    tied = tied && !yk_differs_in_files(catalog, embedding, name);
     if (catalog->status)
         return NULL;
-    yk_hub_tensor *input = catalog->tensors.items;
-    while (input->param != embedding)
-        input++;
-    ptrdiff_t stored = yk_catalog_find(catalog, name);
-    if (tied && input->files && stored >= 0)
-        catalog->status = compare_stored(catalog->files, input->stored, stored, &tied);
-    if (tied)
-        look_for(catalog, input, name);
-    const char *input_name = input->info.name;
+    const char *input_name = tensor_of(catalog, embedding)->info.name;
     bool is_adapted = catalog->lora && (catalog->lora_changes(catalog->lora, name) ||
                                         catalog->lora_changes(catalog->lora, input_name));
     if (tied && !is_adapted) {
@@ -209,15 +223,50 @@ const yk_param *yk_declare_output_bias(yk_catalog *catalog, const char *name, in
     return tensor->param;
 }
 
+/* `constant` is NULL after a failure, and the result then is too. */
+static void *alloc_values(yk_catalog *catalog, yk_param *constant)
+{
+    if (constant)
+        constant->values = yk_alloc(constant->rows * constant->cols, sizeof(int32_t));
+    if (constant && constant->values)
+        return constant->values;
+    catalog->status = YOKE_ENOMEM;
+    return NULL;
+}
+
 const yk_param *yk_declare_constant(yk_catalog *catalog, int64_t count, void **words)
 {
     yk_param *param = yk_params_add(catalog->params, YK_CONSTANT, 1, count);
-    if (param)
-        param->values = yk_alloc(count, sizeof(int32_t));
-    *words = param ? param->values : NULL;
-    if (!*words)
-        catalog->status = YOKE_ENOMEM;
+    *words = alloc_values(catalog, param);
     return param;
+}
+
+const yk_param *yk_declare_constant_table(yk_catalog *catalog, int64_t entries, int64_t width,
+                                          float **values)
+{
+    yk_param *param = yk_params_add(catalog->params, YK_CONSTANT, entries, width);
+    *values = alloc_values(catalog, param);
+    return param;
+}
+
+const yk_param *yk_declare_fixed_table(yk_catalog *catalog, const char *scope, const char *name,
+                                       int64_t entries, int64_t width, float **values)
+{
+    yk_param *param = add_weight(catalog, scope, name, YK_CONSTANT, entries, width, 0)->param;
+    *values = alloc_values(catalog, param);
+    return param;
+}
+
+const yk_param *yk_declare_buffer(yk_catalog *catalog, const char *scope, const char *name,
+                                  int64_t rows, int64_t cols, float **values)
+{
+    yk_hub_tensor *tensor =
+        yk_catalog_add(catalog, yk_format("%s%s", scope, name), YK_CONSTANT, YK_MAX(rows, 1), cols);
+    tensor->is_buffer = true;
+    if (rows == 0)
+        tensor->info = (yk_tensor_info){.name = tensor->info.name, .rank = 1, .shape = {cols}};
+    *values = alloc_values(catalog, tensor->param);
+    return tensor->param;
 }
 
 void yk_catalog_also_called(yk_catalog *catalog, const char *name)

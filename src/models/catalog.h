@@ -23,6 +23,7 @@ typedef struct {
     bool is_layer;             /* the weight of a linear layer, which LoRA can adapt */
     bool per_token, per_label; /* its first size is the vocabulary's, or the number of labels */
     bool is_lora, in_adapter;  /* an adapter has the first kind, and may have others */
+    bool is_buffer;            /* fixed, and not among PyTorch's parameters */
 
     const yk_weights *files; /* that hold it, while loading; or NULL */
     size_t stored;           /* its index there */
@@ -33,6 +34,13 @@ typedef struct {
     yk_prequantized prequantized;
     int part; /* of its parameter, if that has parts */
 } yk_hub_tensor;
+
+/* Whether it is loaded and saved, but never trained. The files may lack it. Its values stay in its
+ * parameter's `values` on the host. */
+static inline bool yk_is_fixed(const yk_hub_tensor *tensor)
+{
+    return tensor->param->kind == YK_CONSTANT;
+}
 
 static inline bool yk_is_conv1d(const yk_hub_tensor *tensor)
 {
@@ -103,6 +111,22 @@ const yk_param *yk_declare_output_bias(yk_catalog *catalog, const char *name, in
 
 /* `*words` is zeroed memory to fill with its `count` 32-bit values, or NULL after a failure. */
 const yk_param *yk_declare_constant(yk_catalog *catalog, int64_t count, void **words);
+
+/* The same as a table of floats that no file holds. */
+const yk_param *yk_declare_constant_table(yk_catalog *catalog, int64_t entries, int64_t width,
+                                          float **values);
+
+/* Fixed tensors: see yk_is_fixed(). `*values` is zeroed memory to fill with those that hold where
+ * the files have none, or NULL after a failure. A buffer is called `scope` + `name`, and is a
+ * vector if `rows` is 0. */
+const yk_param *yk_declare_fixed_table(yk_catalog *catalog, const char *scope, const char *name,
+                                       int64_t entries, int64_t width, float **values);
+const yk_param *yk_declare_buffer(yk_catalog *catalog, const char *scope, const char *name,
+                                  int64_t rows, int64_t cols, float **values);
+
+/* Whether the files hold the tensor called `name` with other values than those of `table`, so that
+ * the two cannot be tied. If they hold it and lack `table`, that takes its values from it. */
+bool yk_differs_in_files(yk_catalog *catalog, const yk_param *table, const char *name);
 
 /* If the files lack the tensor that was declared last, takes it from under this name. */
 void yk_catalog_also_called(yk_catalog *catalog, const char *name);

@@ -189,11 +189,28 @@ static bool passes_through_quantization(const yk_hub_tensor *tensor, const float
     return tensor->quantization != YK_UNQUANTIZED && (tensor->param->frozen || !supplied);
 }
 
+/* Overwrites the values that the family gave it, with the caller's or with as many as the files
+ * have. */
+static int read_fixed(const yk_hub_tensor *tensor, const yoke_model_source *given, float *out)
+{
+    const float *values;
+    YK_TRY(yk_ask_caller(given, tensor, &values));
+    if (values)
+        memcpy(out, values, (size_t)yk_tensor_info_count(&tensor->info) * sizeof *out);
+    else if (tensor->files)
+        YK_TRY(yk_weights_read(tensor->files, tensor->stored, 0, stored_count(tensor), out));
+    return YOKE_OK;
+}
+
 int yk_initial_values(const yoke_model *model, const yk_hub_tensor *tensor,
                       const yoke_model_source *given, uint64_t seed, float *out)
 {
     int64_t count = yk_tensor_info_count(&tensor->info);
     growth g = {.stored_count = stored_count(tensor), .width = count / tensor->info.shape[0]};
+    if (yk_is_fixed(tensor)) {
+        memcpy(out, tensor->param->values, (size_t)count * sizeof *out);
+        return read_fixed(tensor, given, out);
+    }
     const float *values;
     YK_TRY(yk_ask_caller(given, tensor, &values));
     if (passes_through_quantization(tensor, values))
@@ -274,6 +291,8 @@ static int fill_part(yoke_model *model, const yk_hub_tensor *tensor, const yoke_
 static int fill_any_tensor(yoke_model *model, const yk_hub_tensor *tensor,
                            const yoke_model_source *given, uint64_t seed, float *staging)
 {
+    if (yk_is_fixed(tensor))
+        return read_fixed(tensor, given, tensor->param->values);
     const float *values;
     YK_TRY(yk_ask_caller(given, tensor, &values));
     if (tensor->param->part_count)
@@ -297,7 +316,8 @@ static void upload_constants(const yoke_model *model)
         const yk_param *param = params->list.items[i];
         if (param->values && yk_bucket_of(&model->parallel->layout, param)->is_held)
             model->device->backend->upload(model->device, params->memory + param->master_at,
-                                           param->values, (size_t)param->cols * sizeof(float));
+                                           param->values,
+                                           (size_t)(param->rows * param->cols) * sizeof(float));
     }
 }
 
@@ -306,9 +326,9 @@ int yk_model_fill_weights(yoke_model *model, const yoke_model_source *given, uin
     YK_AUTO_FREE float *staging = yk_alloc((size_t)2 * PIECE, sizeof *staging);
     if (!staging)
         return YOKE_ENOMEM;
-    upload_constants(model);
     for (size_t i = 0; i < model->catalog.tensors.count; i++)
         YK_TRY(fill_any_tensor(model, &model->catalog.tensors.items[i], given, seed, staging));
+    upload_constants(model);
     return yk_refresh_weights(model->parallel);
 }
 

@@ -54,6 +54,8 @@ bool yk_lora_changes(const yk_lora *lora, const char *name)
 /* An adapter may hold any tensor of the model, which then replaces the base's. */
 static void take_replacement(const yk_lora *lora, yk_hub_tensor *tensor)
 {
+    if (yk_is_fixed(tensor))
+        return;
     const char *name = tensor->info.name, *last = strrchr(name, '.') + 1;
     char wrapped[32];
     snprintf(wrapped, sizeof wrapped, "base_layer.%s", last);
@@ -85,7 +87,7 @@ static int list_whole_modules(const yk_lora *lora, const yk_catalog *catalog,
         bool in_head = has_prefix && strncmp(name, catalog->base_prefix, prefix_length) != 0;
         bool is_needed = (catalog->files && !tensor->files) ||
                          (in_head && yk_config_head(config)->is_classifier && !lora->files);
-        if (is_needed && !trains_whole(lora, name))
+        if (is_needed && !yk_is_fixed(tensor) && !trains_whole(lora, name))
             YK_TRY(yk_json_push(
                 json_object_get(settings, "modules_to_save"),
                 json_stringn(name, in_head ? strcspn(name, ".") : (size_t)module_length(name))));
@@ -197,6 +199,8 @@ static int freeze(const yk_lora *lora, yk_catalog *catalog, const yoke_config *c
 {
     for (size_t i = 0; i < catalog->tensors.count; i++) {
         yk_hub_tensor *tensor = &catalog->tensors.items[i];
+        if (yk_is_fixed(tensor))
+            continue;
         bool learns_tokens =
             !config->changes.has_first_rules && trains_tokens(lora, catalog, tensor);
         bool frozen = !trains_whole(lora, tensor->info.name) && !learns_tokens;

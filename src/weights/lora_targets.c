@@ -203,7 +203,8 @@ static int check_pattern(const yk_lora_targets *targets, const yk_catalog *catal
     for (size_t i = 0; i < catalog->tensors.count; i++) {
         const yk_hub_tensor *tensor = &catalog->tensors.items[i];
         const char *name = tensor->info.name;
-        const bool is_embedding = !tensor->is_layer && !tensor->per_label && tensor->info.rank == 2;
+        const bool is_embedding =
+            !tensor->is_layer && !tensor->per_label && !tensor->is_buffer && tensor->info.rank == 2;
         if (is_embedding && yk_lora_targets_match(targets, name, tensor->per_token))
             return yk_fail(YOKE_EUNSUPPORTED,
                            "--lora_target_modules matches the embedding %.*s, and yoke adapts only "

@@ -29,10 +29,20 @@ static yk_printable_text show_shape(const yk_tensor_info *tensor)
     return shown;
 }
 
+/* A buffer of one row has a value for each token, and new tokens get zeros there. */
+static bool is_start_of_buffer(const yk_hub_tensor *tensor, const yk_tensor_info *found)
+{
+    const yk_tensor_info *wanted = &tensor->info;
+    return tensor->is_buffer && wanted->rank == 2 && wanted->shape[0] == 1 && found->rank == 2 &&
+           found->shape[0] == 1 && found->shape[1] < wanted->shape[1];
+}
+
 static int check_shape(const yoke_model *model, const char *name, const yk_hub_tensor *tensor)
 {
     const yk_tensor_info *wanted = &tensor->info;
     const yk_tensor_info *found = yk_weights_at(tensor->files, tensor->stored);
+    if (is_start_of_buffer(tensor, found))
+        return YOKE_OK;
     bool may_grow = tensor->per_token && model->config->changes.has_new_tokens;
     if (found->rank == wanted->rank && (wanted->rank == 1 || found->shape[1] == wanted->shape[1]) &&
         (found->shape[0] == wanted->shape[0] ||
@@ -105,7 +115,7 @@ int yk_model_match_files(const yoke_model *model, const char *name, const yk_wei
             continue;
         if (tensor->files)
             YK_TRY(check_shape(model, name, tensor));
-        else if (!tensor->is_lora)
+        else if (!tensor->is_lora && !yk_is_fixed(tensor))
             add_name(&missing, tensor->info.name);
     }
     if (found == 0)

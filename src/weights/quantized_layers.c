@@ -49,6 +49,8 @@ static int spare_matches(yk_catalog *catalog, const char *pattern, pcre2_match_d
                        yk_printable(pattern).text);
     for (size_t i = 0; i < catalog->tensors.count; i++) {
         yk_hub_tensor *tensor = &catalog->tensors.items[i];
+        if (tensor->is_buffer) /* which need not lie in any module */
+            continue;
         char module[320];
         const char *name = tensor->info.name;
         snprintf(module, sizeof module, "%.*s", (int)(strrchr(name, '.') - name), name);

@@ -109,7 +109,8 @@ static int check_finite(const saving *s, const yk_hub_tensor *tensor, const floa
 static bool is_as_stored(const saving *s, const yk_hub_tensor *tensor)
 {
     return tensor->files && !s->given->supply && tensor->quantization == YK_UNQUANTIZED &&
-           yk_weights_at(tensor->files, tensor->stored)->shape[0] == tensor->info.shape[0];
+           yk_tensor_info_count(yk_weights_at(tensor->files, tensor->stored)) ==
+               yk_tensor_info_count(&tensor->info);
 }
 
 static int supply(void *user, size_t index, int64_t first, int64_t count, float *out)
@@ -122,6 +123,8 @@ static int supply(void *user, size_t index, int64_t first, int64_t count, float 
     } else if (s->given || tensor->param->part_count) {
         YK_TRY(cache_tensor(s, tensor));
         memcpy(out, s->cached_values + first, count * sizeof *out);
+    } else if (yk_is_fixed(tensor)) {
+        memcpy(out, (const float *)tensor->param->values + first, count * sizeof *out);
     } else if (s->trained) {
         const int64_t start = yk_first_element(&s->model->parallel->layout, tensor->param);
         memcpy(out, s->trained + start + tensor->offset + first, count * sizeof *out);
@@ -164,7 +167,8 @@ bool yk_saves_only_trained(const yoke_model *model)
 {
     for (size_t i = 0; i < model->catalog.tensors.count; i++) {
         const yk_hub_tensor *tensor = &model->catalog.tensors.items[i];
-        if (tensor->param->frozen && (tensor->in_adapter || !model->adapter))
+        if (tensor->param->frozen && !yk_is_fixed(tensor) &&
+            (tensor->in_adapter || !model->adapter))
             return false;
     }
     return true;

@@ -57,9 +57,10 @@ int yk_describe_tensors(const yoke_model *model, char **json)
         const yk_hub_tensor *tensor = &model->catalog.tensors.items[i];
         const json_int_t rows = tensor->info.shape[0], cols = tensor->info.shape[1];
         YK_TRY(yk_json_push(
-            tensors, json_pack("{ss so sb sb ss?}", "name", tensor->info.name, "shape",
+            tensors, json_pack("{ss so sb sb sb sb ss?}", "name", tensor->info.name, "shape",
                                json_pack(tensor->info.rank == 1 ? "[I]" : "[II]", rows, cols),
-                               "frozen", tensor->param->frozen, "per_token", tensor->per_token,
+                               "frozen", tensor->param->frozen, "fixed", yk_is_fixed(tensor),
+                               "buffer", tensor->is_buffer, "per_token", tensor->per_token,
                                "quantized", quantized_type(tensor))));
     }
     json_auto_t *all =

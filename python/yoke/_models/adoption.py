@@ -71,8 +71,10 @@ class TorchWeights(Weights):
         super().set_frozen(name, is_frozen)
         self.parameters[name].requires_grad = not is_frozen
 
-    def take(self, parameters: dict[str, TorchTensor]) -> None:
-        """Checks them against the tensors that the config calls for."""
+    def take(self, parameters: dict[str, TorchTensor], model: TorchModule) -> None:
+        """Checks them, and the model's buffers, against the tensors that the config calls for."""
+        buffers = {plain_name(name): buffer for name, buffer in model.named_buffers()}
+        parameters = parameters | {n: b for n, b in buffers.items() if n in self.tensors}
         self.parameters = parameters
         for name, tensor in self.tensors.items():
             found = parameters.get(name)
@@ -97,7 +99,7 @@ class TorchWeights(Weights):
         with untracked():
             self.frozen = {n for n in self.tensors if not self.parameters[n].requires_grad}
         for name, tensor in self.tensors.items():
-            if tensor.frozen and name not in self.frozen and self.adapter:
+            if tensor.frozen and not tensor.fixed and name not in self.frozen and self.adapter:
                 raise UnsupportedError(f"LoRA freezes {name}; add its module to modules_to_save")
 
 
@@ -141,7 +143,7 @@ class AdoptedModel(PreTrainedModel):
         model = cls.around(weights, _placement_of(inner))
         model.given, model.original, model.inner = given, original, inner
         model._training, model._adapted_layers = original.training, list(layers.values())
-        weights.take(parameters)
+        weights.take(parameters, inner)
         return model
 
     def disable_adapter(self) -> Any:
@@ -186,7 +188,8 @@ class AdoptedModel(PreTrainedModel):
                 plain_name(name).replace(".original_module", ""): parameter
                 for name, parameter in self.inner.named_parameters(remove_duplicate=False)
                 if ".lora_" not in name and ".modules_to_save." not in name
-            }
+            },
+            self.inner,
         )
         return base
 

@@ -205,6 +205,8 @@ class Engine:
         if self.is_ahead:
             frozen = self.fingerprint.frozen
             for tensor in self.weights.tensors.values():
-                if not tensor.frozen and tensor.name not in frozen:
+                is_trained = not tensor.frozen and tensor.name not in frozen
+                # A fixed tensor is all that could still tie the model to its files.
+                if is_trained or (tensor.fixed and self.weights.origin):
                     self.weights.keep(tensor.name, self.read(tensor))
             self.is_ahead = False

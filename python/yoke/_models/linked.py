@@ -108,7 +108,11 @@ class Link:
         """`parameters` has each of `model`'s tensors, by name. The `quantized` ones never change,
         and must keep the classes that bitsandbytes knows them by."""
         self._model = model
-        self._parameters = {n: parameters[n] for n in model.weights.tensors if n not in quantized}
+        tensors = model.weights.tensors.values()
+        self._parameters = {
+            t.name: parameters[t.name] for t in tensors if t.name not in quantized and not t.buffer
+        }
+        self._buffers = [parameters[tensor.name] for tensor in tensors if tensor.buffer]
         self._names = {id(parameter): name for name, parameter in self._parameters.items()}
         self._first = next(iter(parameters.values()))
         self._kind = type("Parameter", (_LinkedParameter,), {"_link": self})
@@ -161,7 +165,7 @@ class Link:
 
     def _read_versions(self) -> list[int]:
         with untracked():
-            return [parameter._version for parameter in self._parameters.values()]
+            return [tensor._version for tensor in (*self._parameters.values(), *self._buffers)]
 
     def take_writes(self) -> bool:
         """Whether the script has written to a parameter since this was last asked."""

@@ -101,6 +101,8 @@ class Parameter:
     @requires_grad.setter
     def requires_grad(self, value: bool) -> None:
         weights = self.model.weights
+        if weights.tensors[self.name].fixed:  # in `transformers` too, it never gets a gradient
+            return
         if value and weights.is_quantized and not weights.adapter:
             raise ValueError(NEEDS_ADAPTER)
         if value and weights.tensors[self.name].frozen:
@@ -148,9 +150,9 @@ class Module:
         self, prefix: str = "", recurse: bool = True, remove_duplicate: bool = True
     ) -> Iterator[tuple[str, Parameter]]:
         for own in self._prefixes:
-            for name in self._model.weights.tensors:
+            for name, tensor in self._model.weights.tensors.items():
                 rest = name.removeprefix(own)
-                if name.startswith(own) and (recurse or "." not in rest):
+                if name.startswith(own) and not tensor.buffer and (recurse or "." not in rest):
                     yield f"{prefix}.{rest}" if prefix else rest, Parameter(self._model, name)
 
     def parameters(self, recurse: bool = True) -> Iterator[Parameter]:

@@ -36,7 +36,11 @@ class Tensor:
     name: str
     shape: list[int]
     frozen: bool
-    """By LoRA, whatever the script says."""
+    """By LoRA or by being fixed, whatever the script says."""
+    fixed: bool
+    """Nothing trains it, as with a table of sines."""
+    buffer: bool
+    """It is fixed, and not among the parameters."""
     per_token: bool
     quantized: str | None
     """One of nf4, fp4 and int8."""
@@ -188,8 +192,10 @@ class Weights:
 
     def supply(self, name: str) -> Array | None:
         values, tensor = self.changed.get(name), self.tensors.get(name)
-        if values is None or tensor is None or len(values) >= tensor.shape[0]:
+        if values is None or tensor is None or values.size >= tensor.size:
             return values
+        if tensor.buffer:  # it has a column for each token
+            return np.pad(values, [(0, 0), (0, tensor.size - values.size)])
         new_rows = np.repeat(values.mean(0, keepdims=True), tensor.shape[0] - len(values), 0)
         return np.concatenate([values, new_rows])
 
