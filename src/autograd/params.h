@@ -12,7 +12,7 @@ typedef enum {
     YK_TABLE,             /* [entries, width]; may serve as a linear weight too */
     YK_BIAS,              /* [1, width]; or attention's, [distances, heads] */
     YK_GAIN,              /* [1, width], a norm's weight */
-    YK_CONSTANT,          /* [1, width] of any 32-bit values; always frozen */
+    YK_CONSTANT,          /* any 32-bit values; always frozen */
 } yk_param_kind;
 
 typedef struct yk_param yk_param;
@@ -48,7 +48,9 @@ struct yk_param {
     /* Who reads it, as a trace of the model found. The first section is -1 if none does. */
     int first_section, last_section;
     bool in_blocks, read_as_master, read_as_working;
-    bool only_in_head; /* the hidden states do not depend on it */
+    bool only_in_head;    /* the hidden states do not depend on it */
+    bool only_in_block;   /* the block of its first section */
+    bool only_in_encoder; /* one that a decoder follows */
 
     /* Where ops find it. Whoever lays out the memory sets these. The master copy is the most
      * precise one, and the working copy has the dtype of matmuls; they may be the same. */

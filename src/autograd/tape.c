@@ -44,15 +44,18 @@ void yk_tape_trim(yk_tape *t, size_t first, const yk_tensor *kept)
     }
 }
 
+void yk_tape_backward_of(yk_tape *t, yk_tensor *tensor, bool is_loss)
+{
+    if (tensor->backward && (tensor->grad.data || is_loss))
+        tensor->backward(t, tensor, tensor->memo);
+    release(t, &tensor->value);
+    release(t, &tensor->grad);
+}
+
 void yk_tape_backward(yk_tape *t, size_t first, bool ends_in_loss)
 {
-    for (size_t last = t->length; t->length > first && !t->status; t->length--) {
-        yk_tensor *tensor = t->tensors.items[t->length - 1];
-        if (tensor->backward && (tensor->grad.data || (ends_in_loss && t->length == last)))
-            tensor->backward(t, tensor, tensor->memo);
-        release(t, &tensor->value);
-        release(t, &tensor->grad);
-    }
+    for (size_t last = t->length; t->length > first && !t->status; t->length--)
+        yk_tape_backward_of(t, t->tensors.items[t->length - 1], ends_in_loss && t->length == last);
 }
 
 typedef struct {
@@ -258,7 +261,10 @@ static yk_matrix weights_of(const yk_tape *t, const yk_param *param, bool as_mas
         if (param->first_section < 0) {
             noted->first_section = t->section;
             noted->only_in_head = t->past_hidden_states;
+            noted->only_in_block = noted->only_in_encoder = true;
         }
+        noted->only_in_block &= t->in_block_ops && t->section == param->first_section;
+        noted->only_in_encoder &= t->in_encoder;
         noted->last_section = t->section;
         noted->in_blocks |= t->in_block;
         noted->read_as_master |= as_master;

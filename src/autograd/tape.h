@@ -43,6 +43,12 @@ typedef struct {
     double strength;
 } yk_noise;
 
+/* Which blocks a step leaves out: see models/layer_drop.h. */
+typedef struct {
+    bool is_on;
+    uint64_t key;
+} yk_layer_draw;
+
 /* What --token_metrics adds up over the targets that get a loss. The sums are in device memory. */
 typedef struct {
     double *hits, *entropy;
@@ -57,6 +63,7 @@ typedef struct {
     bool dropout;        /* whether it is on */
     double dropout_rate; /* replaces each op's rate, unless it is negative */
     uint64_t random_key; /* the same for every micro-batch of a step */
+    yk_layer_draw layer_draw;
     yk_noise input_noise, decoder_noise;
     double *forward_loss; /* device memory that the forward pass adds its losses to, or NULL */
     float label_smoothing;
@@ -100,9 +107,11 @@ struct yk_tape {
     const yk_index *needed_rows;
     double flops; /* of all matmuls so far, recomputation aside */
     int status;
+    bool is_muted;   /* ops take their memory, but launch no kernel: see autograd/droppable.h */
     bool is_tracing; /* it notes in each parameter that `section` reads it */
     int section;
     bool in_block, past_hidden_states; /* where the trace is */
+    bool in_block_ops, in_encoder;     /* a decoder's first section has more than its block's ops */
     yk_tensor spare;                   /* stands in for a tensor that could not be made */
 };
 
@@ -120,6 +129,10 @@ void yk_tape_trim(yk_tape *t, size_t first, const yk_tensor *kept);
  * The last one either is the loss, or has its gradient. */
 void yk_tape_backward(yk_tape *t, size_t first, bool ends_in_loss);
 
+/* One tensor's turn in that: runs its backward function if it has a gradient or is the loss, and
+ * frees it. A second turn does nothing. */
+void yk_tape_backward_of(yk_tape *t, yk_tensor *tensor, bool is_loss);
+
 /* Ops that make one tensor of another. `index` tells apart the uses of one `context`. */
 typedef struct {
     yk_tensor *(*run)(yk_tape *t, const void *context, int index, yk_tensor *x);
@@ -136,10 +149,10 @@ void yk_tape_free(yk_tape *t);
 
 /* The rest is for writing ops. */
 
-/* Whether kernels run: the tape has not failed, and this is no dry run. */
+/* Whether kernels run: the tape has not failed and is not muted, and this is no dry run. */
 static inline bool yk_tape_is_live(const yk_tape *t)
 {
-    return t->arena.memory && !t->status;
+    return t->arena.memory && !t->status && !t->is_muted;
 }
 
 /* Runs a kernel if the tape is live. */

@@ -59,12 +59,12 @@ static int read_rules(generator *g)
     const yk_generation *job = g->job;
     YK_TRY(yk_generation_settings_read(&g->settings, job->model, job->options, job->call));
     g->rules = (yk_search_rules){.settings = &g->settings,
-                                 .vocab_size = g->shape->vocab_size,
+                                 .vocab_size = yk_output_vocab_size(g->shape),
                                  .shows_scores = yk_has_hooks(job->call)};
     for (size_t i = 0; i < g->settings.eos_token_id.count; i++)
         YK_TRY(add_stop_id(&g->rules, g->settings.eos_token_id.items[i]));
     YK_TRY(add_stop_id(&g->rules, job->stop_id));
-    g->rules.candidates = yk_alloc(g->shape->vocab_size, sizeof *g->rules.candidates);
+    g->rules.candidates = yk_alloc(g->rules.vocab_size, sizeof *g->rules.candidates);
     return g->rules.candidates ? YOKE_OK : YOKE_ENOMEM;
 }
 
@@ -103,7 +103,11 @@ static yk_lengths lengths_for(const generator *g, size_t prompt_tokens)
 
 static int check_prompt(const generator *g, yk_prompt prompt)
 {
-    if (prompt.count >= (size_t)g->shape->max_length)
+    if (g->shape->encoder_blocks && prompt.count > (size_t)g->shape->max_length)
+        return yk_fail(YOKE_EINVALID,
+                       "the prompt has %zu tokens, and the model takes %d; shorten --prompt",
+                       prompt.count, g->shape->max_length);
+    if (!g->shape->encoder_blocks && prompt.count >= (size_t)g->shape->max_length)
         return yk_fail(YOKE_EINVALID,
                        "the prompt has %zu tokens, and the model takes %d with the new ones; "
                        "shorten --prompt",

@@ -45,24 +45,30 @@ static void add_biases(float *scores, const yk_biased_sequences *sequences, cons
     }
 }
 
-/* A token that `source` has several times is penalized once. */
+/* A token that `source` has several times is penalized once. Here and below, an encoder's ids may
+ * lie outside its decoder's vocabulary. */
 static void penalize(const yk_search_rules *rules, float *scores, yk_prompt source, float penalty)
 {
     if (penalty == 1)
         return;
     for (size_t i = 0; i < source.count; i++)
-        rules->candidates[source.ids[i]].score = scores[source.ids[i]];
+        if (source.ids[i] < rules->vocab_size)
+            rules->candidates[source.ids[i]].score = scores[source.ids[i]];
     for (size_t i = 0; i < source.count; i++) {
+        if (source.ids[i] >= rules->vocab_size)
+            continue;
         const float score = rules->candidates[source.ids[i]].score;
         scores[source.ids[i]] = score < 0 ? score * penalty : score / penalty;
     }
 }
 
 /* Bans each token with which the text would end in an n-gram of `source`. */
-static void ban_ngrams(float *scores, yk_prompt source, const yk_ids *text, size_t size)
+static void ban_ngrams(const yk_search_rules *rules, float *scores, yk_prompt source,
+                       const yk_ids *text, size_t size)
 {
     for (size_t first = 0; size && first + size <= source.count; first++)
-        if (ends_with(text, source.ids + first, size - 1))
+        if (source.ids[first + size - 1] < rules->vocab_size &&
+            ends_with(text, source.ids + first, size - 1))
             scores[source.ids[first + size - 1]] = -INFINITY;
 }
 
@@ -96,8 +102,8 @@ int yk_score_tokens(const yk_search_rules *rules, yk_prompt prompt, const yk_ids
     add_biases(scores, &s->sequence_bias, text);
     penalize(rules, scores, prompt, (float)(1 / s->encoder_repetition_penalty));
     penalize(rules, scores, whole, (float)s->repetition_penalty);
-    ban_ngrams(scores, whole, text, (size_t)s->no_repeat_ngram_size);
-    ban_ngrams(scores, prompt, text, (size_t)s->encoder_no_repeat_ngram_size);
+    ban_ngrams(rules, scores, whole, text, (size_t)s->no_repeat_ngram_size);
+    ban_ngrams(rules, scores, prompt, text, (size_t)s->encoder_no_repeat_ngram_size);
     add_biases(scores, &s->bad_words_ids, text);
     if (text->count < lengths.shortest)
         set_scores(scores, &rules->stop_ids, -INFINITY);

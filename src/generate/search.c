@@ -103,6 +103,10 @@ static int gather_options(yk_search *search, float *scores)
                 (yk_continuation){.score = score, .priority = priority, .beam = beam, .id = id};
         }
     }
+    /* After a forced token there are fewer options than beams. A banned stop id that filled the gap
+     * would count as a finished text, and end the search early. */
+    while (kept > 1 && options[kept - 1].score == -INFINITY)
+        kept--;
     search->options.count = kept;
     return YOKE_OK;
 }

@@ -73,7 +73,7 @@ static void read_ids(reader *r, const char *key, const json_t *value, yk_ids *id
         json_int_t id = json_integer_value(item);
         if (!json_is_integer(item))
             reject(r, key, "a token id, or a list of them");
-        else if (id >= 0 && id < r->model->config->shape.vocab_size)
+        else if (id >= 0 && id < yk_output_vocab_size(&r->model->config->shape))
             r->status = yk_list_push(ids, (int32_t)id);
     }
 }
@@ -90,8 +90,9 @@ static void read_tokens(reader *r, yk_generation_settings *s)
     const json_t *bos = special_token(r, "bos_token_id");
     s->bos_token_id = json_is_integer(bos) ? (int32_t)json_integer_value(bos) : -1;
     if (shape->encoder_blocks)
-        s->decoder_start_token_id = (int32_t)read_integer(
-            r, "decoder_start_token_id", shape->decoder_start_id, 0, shape->vocab_size - 1);
+        s->decoder_start_token_id =
+            (int32_t)read_integer(r, "decoder_start_token_id", shape->decoder_start_id, 0,
+                                  yk_output_vocab_size(shape) - 1);
     read_ids(r, "eos_token_id", special_token(r, "eos_token_id"), &s->eos_token_id);
     read_ids(r, "forced_bos_token_id", value_of(r, "forced_bos_token_id"), &s->forced_bos_token_id);
     read_ids(r, "forced_eos_token_id", value_of(r, "forced_eos_token_id"), &s->forced_eos_token_id);

@@ -21,6 +21,9 @@
     X("distilbert", yk_distilbert, "BertTokenizer", false)          \
     X("roberta", yk_roberta, "RobertaTokenizer", false)             \
     X("xlm-roberta", yk_xlm_roberta, "XLMRobertaTokenizer", false)  \
+    X("bart", yk_bart, "RobertaTokenizer", false)                   \
+    X("marian", yk_marian, "MarianTokenizer", false)                \
+    X("m2m_100", yk_m2m_100, "M2M100Tokenizer", false)              \
     X("t5", yk_t5, "T5Tokenizer", false)                            \
     X("mt5", yk_mt5, "T5Tokenizer", false)
 

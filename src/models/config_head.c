@@ -51,12 +51,29 @@ int yk_config_check_head(const yoke_config *config, yk_head head)
     const yk_family *family = config->family;
     if (family->classes[head])
         return YOKE_OK;
-    yk_head own = yk_default_head(family);
-    return yk_fail(
-        YOKE_EINVALID,
-        "a %s model cannot do %s; --task can be %s, classification or token-classification",
-        family->model_type, head == YK_CAUSAL_LM_HEAD ? "clm or sft" : yk_head_kinds[head].task,
-        own == YK_CAUSAL_LM_HEAD ? "clm, sft" : yk_head_kinds[own].task);
+    if (head == YK_MASKED_LM_HEAD && family->decodes_input)
+        return yk_fail(
+            YOKE_EUNSUPPORTED,
+            "a %s model fills masks by writing the whole text anew, which is seq2seq; "
+            "use that task, with the masked text as the source and the whole as the target",
+            family->model_type);
+    const char *tasks[YK_HEAD_COUNT + 1];
+    int count = 0;
+    for (yk_head own = 0; own < YK_HEAD_COUNT; own++) {
+        if (family->classes[own])
+            tasks[count++] = yk_head_kinds[own].task;
+        if (family->classes[own] && own == YK_CAUSAL_LM_HEAD)
+            tasks[count++] = "sft";
+    }
+    char list[200] = "";
+    for (int i = 0, used = 0; i < count; i++)
+        used += snprintf(list + used, sizeof list - (size_t)used, "%s%s",
+                         i == 0          ? ""
+                         : i + 1 < count ? ", "
+                                         : " or ",
+                         tasks[i]);
+    return yk_fail(YOKE_EINVALID, "a %s model cannot do %s; --task can be %s", family->model_type,
+                   head == YK_CAUSAL_LM_HEAD ? "clm or sft" : yk_head_kinds[head].task, list);
 }
 
 int yk_config_set_head(yoke_config *config, yk_head head)

@@ -18,8 +18,25 @@ typedef struct {
     int32_t pad_id, eos_id;    /* or -1 */
     bool pad_is_fixed;         /* its embedding gets no gradient from being looked up */
     bool positions_follow_pad; /* they count from pad_id + 1, and pass over that token */
+    int32_t position_offset;   /* otherwise they count from this */
     int32_t decoder_start_id;
+    int32_t decoder_vocab_size; /* of a decoder that follows an encoder; 0 stands for vocab_size */
+
+    /* The probability that a training step drops a block: see models/layer_drop.h. The second is
+     * for the `encoder_blocks`. Such a block's input and result must be fp32. */
+    float layer_drop, encoder_layer_drop;
 } yk_model_shape;
+
+static inline int32_t yk_first_position(const yk_model_shape *shape)
+{
+    return shape->positions_follow_pad ? shape->pad_id + 1 : shape->position_offset;
+}
+
+/* The number of token ids that a language model chooses among. */
+static inline int32_t yk_output_vocab_size(const yk_model_shape *shape)
+{
+    return shape->decoder_vocab_size ? shape->decoder_vocab_size : shape->vocab_size;
+}
 
 typedef struct {
     const char *model_type;
@@ -30,7 +47,8 @@ typedef struct {
     const char *const *not_used; /* endings of buffers' names, to pass over quietly; NULL last */
     const char *lora_targets;    /* the layers that LoRA adapts by default, between commas */
     const char *never_quantized; /* the layer in `transformers`' _keep_in_fp32_modules; or NULL */
-    const void *variant;         /* tells apart the model types that share their functions */
+    const char *generation_defaults; /* the config class's own, as a JSON object; or NULL */
+    const void *variant;             /* tells apart the model types that share their functions */
 
     /* Where `transformers` lists modules in another order than declare() does: lists of names in
      * its order, as in "mlp norm;v_proj q_proj". The modules within any one module are sorted by
@@ -43,6 +61,13 @@ typedef struct {
     /* Its models are usually tuned on plain text. So unless the options ask, a file's labels do not
      * make one a classifier, and a prompt does not go through the chat template. */
     bool prefers_plain_text;
+    /* tie_word_embeddings also ties the encoder's and the decoder's tables. So it stays true where
+     * only the output layer has a table of its own. */
+    bool ties_both_stacks;
+    /* Its causal language model in `transformers` takes, at each token, the next token's label. */
+    bool takes_shifted_labels;
+    /* Without labels, its seq2seq model in `transformers` decodes the input. */
+    bool decodes_input;
 
     /* `model` is the family's struct of `size` bytes, whose first member is its yk_head_layers.
      * configure() fills it from the config alone. The other functions get a copy that is followed
@@ -57,8 +82,10 @@ typedef struct {
     /* Turns the last block's result into the hidden states. NULL if it is those already. */
     yk_tensor *(*final_norm)(yk_tape *t, const void *model, yk_tensor *x);
 
-    /* Only with a decoder: turns the last encoder block's result into `batch->encoded`. */
+    /* Only for an encoder with a decoder. The first turns the last encoder block's result into
+     * `batch->encoded`. */
     yk_tensor *(*finish_encoding)(yk_tape *t, const void *model, yk_tensor *x);
+    yk_tensor *(*embed_decoder)(yk_tape *t, const void *model, const yk_sequences *tokens);
 } yk_family;
 
 /* The two classifiers' entries of `classes`. */

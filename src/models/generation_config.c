@@ -109,6 +109,21 @@ static int make_of_config(json_t **out, const yoke_config *config)
     return YOKE_OK;
 }
 
+/* As in `transformers`, they hold only for a model that has no files. */
+static int add_class_defaults(json_t *generation, const yoke_config *config)
+{
+    json_auto_t *defaults = NULL;
+    const char *key;
+    json_t *value;
+    if (config->family->generation_defaults)
+        YK_TRY(
+            yk_json_parse_object(config->family->generation_defaults, "the defaults", &defaults));
+    json_object_foreach (defaults, key, value)
+        if (!json_object_get(config->json, key))
+            YK_TRY(yk_json_put(generation, key, json_incref(value)));
+    return YOKE_OK;
+}
+
 int yk_generation_config_load(json_t **out, yk_repo *own, yk_repo *base, const yoke_config *config)
 {
     YK_AUTO_FREE char *path = NULL;
@@ -116,7 +131,10 @@ int yk_generation_config_load(json_t **out, yk_repo *own, yk_repo *base, const y
         YK_TRY(yk_repo_find(own, FILE_NAME, &path));
     if (!path && base)
         YK_TRY(yk_repo_find(base, FILE_NAME, &path));
-    return path ? yk_json_read(path, out) : make_of_config(out, config);
+    if (path)
+        return yk_json_read(path, out);
+    YK_TRY(make_of_config(out, config));
+    return own || base ? YOKE_OK : add_class_defaults(*out, config);
 }
 
 int64_t yk_longest_target(const yoke_config *config)

@@ -37,6 +37,8 @@ int yk_find_family(const json_t *config, const char *path, const yk_family **fam
 
 yk_head yk_default_head(const yk_family *family)
 {
+    if (family->classes[YK_SEQ2SEQ_LM_HEAD]) /* though its decoder may also stand alone */
+        return YK_SEQ2SEQ_LM_HEAD;
     yk_head head = 0;
     while (head + 1 < YK_HEAD_COUNT && !family->classes[head])
         head++;
@@ -76,12 +78,14 @@ static int describe(const entry *of, json_t *families)
                                                             : "ignored";
     return yk_json_push(
         families,
-        json_pack("{ss ss ss ss sO ss sO sb sb ss sb}", "model_type", of->model_type, "base_prefix",
-                  family->base_prefix, "config_class", family->config_class, "tokenizer_class",
-                  of->tokenizer_class, "classes", classes, "default_task",
+        json_pack("{ss ss ss ss sO ss sO sb sb ss sb sb sb sb}", "model_type", of->model_type,
+                  "base_prefix", family->base_prefix, "config_class", family->config_class,
+                  "tokenizer_class", of->tokenizer_class, "classes", classes, "default_task",
                   yk_head_kinds[yk_default_head(family)].task, "attribute_map", aliases,
                   "is_causal", shape.is_causal, "is_encoder_decoder", shape.encoder_blocks > 0,
-                  "token_types", token_types, "positions_follow_pad", shape.positions_follow_pad));
+                  "token_types", token_types, "positions_follow_pad", shape.positions_follow_pad,
+                  "ties_both_stacks", family->ties_both_stacks, "takes_shifted_labels",
+                  family->takes_shifted_labels, "decodes_input", family->decodes_input));
 }
 
 static json_t *describe_tokenizer(const yk_tokenizer_class *class)

@@ -41,7 +41,8 @@ bool yk_batch_size_fits(yk_batch_size size, yk_batch_size limits)
 
 static int check_range(const int32_t *ids, size_t count, const yoke_config *config, bool are_labels)
 {
-    int32_t vocab_size = config->shape.vocab_size;
+    int32_t vocab_size =
+        are_labels ? yk_output_vocab_size(&config->shape) : config->shape.vocab_size;
     for (size_t i = 0; i < count; i++)
         if (ids[i] >= vocab_size || (ids[i] < 0 && !(are_labels && ids[i] == YOKE_NO_LABEL)))
             return yk_fail(YOKE_EINVALID,

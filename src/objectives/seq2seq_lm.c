@@ -5,6 +5,11 @@
 static int check_labels(const yoke_config *config, yk_row row)
 {
     YK_TRY(yk_check_integer_labels(row, false));
+    if (row.label_count > config->shape.max_length)
+        return yk_fail(
+            YOKE_EINVALID,
+            "the row has %d labels, and the model's decoder takes at most %d; shorten it",
+            row.label_count, config->shape.max_length);
     return yk_check_label_ids(row, config);
 }
 

@@ -23,6 +23,9 @@ typedef struct {
      * a parameter without a gradient, the head's weights and state then stay as they are. */
     bool head_has_no_grad;
 
+    /* Likewise for the blocks that the step has dropped. */
+    yk_layer_draw layer_draw;
+
     /* So far, and those of them that left the head alone. Whoever resumes a run sets both. */
     int64_t updates, updates_without_head;
 
@@ -38,7 +41,7 @@ typedef struct {
     double weight_decay;
     bool decays_all;         /* biases and norms too */
     yk_tensor_rates *rates;  /* for each Hub tensor; NULL if none has rates of its own */
-    int64_t *missed_updates; /* the same, by those that were frozen for a while */
+    int64_t *missed_updates; /* the same, by those that were frozen or dropped for a while */
     float *state, *scratch;  /* after `grads`, in the same block */
     int64_t scratch_size;
     int64_t *state_at; /* for each Hub tensor, if the state goes by tensor */

@@ -24,6 +24,13 @@ static inline int64_t yk_updates_of(const yk_optimizer *optimizer, size_t tensor
     return optimizer->updates - missed;
 }
 
+/* Whether the step's loss does not depend on a parameter: no op reads it, or its block was dropped.
+ * PyTorch then gives it no gradient, and its optimizers leave the weights and their state alone. */
+bool yk_misses_update(const yk_optimizer *optimizer, const yk_param *param);
+
+/* Before an update: counts it as missed by those parameters' tensors. */
+int yk_count_missed_updates(yk_optimizer *optimizer);
+
 /* Whether this rank updates any of the tensor's bucket. */
 static inline bool yk_is_updated_here(const yoke_model *model, const yk_hub_tensor *tensor)
 {

@@ -134,13 +134,24 @@ static bool decays(const yk_catalog *catalog, const yk_hub_tensor *tensor, decay
     return rule == ONLY_LAYERNORM || !strstr(tensor->info.name, "layernorm");
 }
 
-static int add_groups(const yk_catalog *catalog, order o, decay_rule rule, json_t *ways)
+/* Loading a fixed table may make it require a gradient. It never gets one, but has a place. */
+static bool is_fixed_table(const yk_hub_tensor *tensor)
+{
+    return yk_is_fixed(tensor) && !tensor->is_buffer;
+}
+
+static int add_groups(const yk_catalog *catalog, order o, decay_rule rule, bool with_fixed_tables,
+                      json_t *ways)
 {
     json_auto_t *groups = json_pack("[[][]]");
-    for (size_t i = 0; groups && i < o.count; i++)
-        if (!o.items[i]->param->frozen)
-            YK_TRY(yk_json_push(json_array_get(groups, decays(catalog, o.items[i], rule) ? 0 : 1),
-                                json_string(o.items[i]->info.name)));
+    for (size_t i = 0; groups && i < o.count; i++) {
+        const yk_hub_tensor *tensor = o.items[i];
+        const bool is_fixed = is_fixed_table(tensor);
+        if (is_fixed ? with_fixed_tables : !tensor->param->frozen)
+            YK_TRY(yk_json_push(
+                json_array_get(groups, is_fixed || decays(catalog, tensor, rule) ? 0 : 1),
+                json_string(tensor->info.name)));
+    }
     return yk_json_push(ways, json_incref(groups));
 }
 
@@ -154,14 +165,18 @@ int yk_list_trainers_groups(const yoke_model *model, json_t *ways)
     if (!items)
         return YOKE_ENOMEM;
     o.items = items;
-    for (size_t i = 0; i < o.count; i++)
+    bool has_fixed_tables = false;
+    for (size_t i = 0; i < o.count; i++) {
         items[i] = &catalog->tensors.items[i];
+        has_fixed_tables |= is_fixed_table(items[i]);
+    }
     arrangement how = {.lists = family->torch_order, .spare = items + o.count};
     for (int version = 0; version < (family->newer_torch_order ? 2 : 1); version++) {
         how.newer_lists = version ? family->newer_torch_order : NULL;
         arrange(&how, o, 0);
         for (decay_rule rule = ALL_NORMS; rule < DECAY_RULES; rule++)
-            YK_TRY(add_groups(catalog, o, rule, ways));
+            for (int with_fixed = 0; with_fixed <= has_fixed_tables; with_fixed++)
+                YK_TRY(add_groups(catalog, o, rule, with_fixed, ways));
     }
     return YOKE_OK;
 }

@@ -30,7 +30,8 @@ static yk_update update_of(yk_update step, const yk_bucket *bucket, yk_range run
 
 static bool has_grad(const yk_optimizer *optimizer, const yk_hub_tensor *tensor)
 {
-    return !(optimizer->head_has_no_grad && tensor->param->only_in_head);
+    return !(optimizer->head_has_no_grad && tensor->param->only_in_head) &&
+           !yk_misses_update(optimizer, tensor->param);
 }
 
 /* Gives an update what the tensor with that index has of its own: its number, and its rates. */
@@ -137,6 +138,7 @@ int yk_optimizer_step(yk_optimizer *optimizer, double learning_rate, double grad
 {
     YK_TRY(yk_optimizer_check_state(optimizer));
     const yk_parallel *parallel = optimizer->model->parallel;
+    YK_TRY(yk_count_missed_updates(optimizer));
     optimizer->updates++;
     optimizer->updates_without_head += optimizer->head_has_no_grad;
     const yk_update step = {

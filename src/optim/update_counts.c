@@ -1,5 +1,6 @@
-/* A tensor that was frozen for a while has had fewer updates than the others. As in torch.optim,
- * its bias correction goes by its own count. */
+/* A tensor that was frozen or dropped for a while has had fewer updates than the others. As in
+ * torch.optim, its bias correction goes by its own count. */
+#include "models/layer_drop.h"
 #include "optim/state.h"
 
 #define KEY "missed_updates"
@@ -21,6 +22,29 @@ int yk_optimizer_set_updates(yk_optimizer *optimizer, const int64_t *updates)
         if (!optimizer->missed_updates)
             return YOKE_ENOMEM;
         optimizer->missed_updates[i] = optimizer->updates - updates[i];
+    }
+    return YOKE_OK;
+}
+
+bool yk_misses_update(const yk_optimizer *optimizer, const yk_param *param)
+{
+    const bool is_unread = param->first_section < 0;
+    return is_unread ||
+           yk_drops_param(&optimizer->model->config->shape, optimizer->layer_draw, param);
+}
+
+int yk_count_missed_updates(yk_optimizer *optimizer)
+{
+    const yk_catalog *catalog = &optimizer->model->catalog;
+    for (size_t i = 0; i < catalog->tensors.count; i++) {
+        const yk_param *param = catalog->tensors.items[i].param;
+        if (param->frozen || !yk_misses_update(optimizer, param))
+            continue;
+        if (!optimizer->missed_updates)
+            optimizer->missed_updates = yk_alloc(catalog->tensors.count, sizeof(int64_t));
+        if (!optimizer->missed_updates)
+            return YOKE_ENOMEM;
+        optimizer->missed_updates[i]++;
     }
     return YOKE_OK;
 }

@@ -35,7 +35,7 @@
     X(dtype, CHOICE("auto|float32|bfloat16|float16"), "float32", MODEL_USERS, "Model", \
       "A 16-bit type is the precision, unless another is given. Trained weights are always fp32.") \
     X(dropout, NUMBER(0, 0.999), NULL, TRAIN | EVAL, "Model", \
-      "Replaces every dropout rate of the config for this run.") \
+      "Replaces every dropout rate of the config for this run. 0 also turns layer dropping off.") \
     \
     X(train_file, TEXT, NULL, TRAIN | TOKENIZE, "Data", \
       "The text, CSV or JSON to train on: files, a pattern, a folder, or - for standard input.") \

@@ -195,7 +195,7 @@ int64_t yk_output_width(const yoke_model *model, yk_output_kind kind)
     if (kind == YK_OUTPUT_HIDDEN_STATES)
         return model->boundaries[config->shape.blocks + 1].carried[YK_STREAM].cols;
     int32_t labels = yoke_config_label_count(config);
-    return labels ? labels : config->shape.vocab_size;
+    return labels ? labels : yk_output_vocab_size(&config->shape);
 }
 
 int yk_executor_forward(yk_executor *executor, yk_tape_mode mode, const yk_tensor **logits)

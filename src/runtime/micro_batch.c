@@ -1,27 +1,64 @@
 #include "runtime/micro_batch.h"
 
+#include "autograd/droppable.h"
+#include "models/layer_drop.h"
 #include "parallel/sync.h"
 #include "runtime/packer.h"
 
-static yk_tensor *run_embedding(yk_micro_batch *micro, const yk_sequences *tokens, yk_noise noise)
+static yk_tensor *run_embedding(yk_micro_batch *micro, bool is_decoder)
 {
     const yoke_model *model = micro->model;
-    micro->tape.noise = noise;
-    yk_tensor *x = model->config->family->embed(&micro->tape, model->layers, tokens);
-    micro->tape.noise = (yk_noise){0}; /* attention looks its biases up with the same op */
+    const yk_family *family = model->config->family;
+    yk_tape *t = &micro->tape;
+    t->noise = is_decoder ? t->mode.decoder_noise : t->mode.input_noise;
+    yk_tensor *x = is_decoder ? family->embed_decoder(t, model->layers, &micro->batch.decoder)
+                              : family->embed(t, model->layers, &micro->batch.input);
+    t->noise = (yk_noise){0}; /* attention looks its biases up with the same op */
     return x;
+}
+
+/* The rows of the block's result that are read, or NULL for all. */
+static const yk_index *needed_rows_of(const yk_micro_batch *micro, int block)
+{
+    const yk_targets *targets = &micro->batch.targets;
+    const bool is_last = block + 1 == micro->model->config->shape.blocks;
+    return targets->narrow_last_block && is_last ? &targets->tokens : NULL;
 }
 
 static yk_tensor *run_block(yk_tape *t, const void *context, int index, yk_tensor *x)
 {
     const yk_micro_batch *micro = context;
     const yoke_config *config = micro->model->config;
-    const yk_targets *targets = &micro->batch.targets;
-    if (targets->narrow_last_block && index + 1 == config->shape.blocks)
-        t->needed_rows = &targets->tokens;
+    t->needed_rows = needed_rows_of(micro, index);
+    t->in_block_ops = true;
     x = config->family->block(t, micro->model->layers, index, x, &micro->batch);
+    t->in_block_ops = false;
     t->needed_rows = NULL;
     return x;
+}
+
+static yk_tensor *run_or_checkpoint_block(yk_tape *t, const void *context, int index, yk_tensor *x)
+{
+    const yk_micro_batch *micro = context;
+    if (t->mode.grads && micro->recomputes)
+        return yk_tape_recomputed(
+            t, (yk_segment){.run = run_block, .context = micro, .index = index}, x);
+    return run_block(t, micro, index, x);
+}
+
+static yk_tensor *run_or_drop_block(yk_micro_batch *micro, int index, yk_tensor *x)
+{
+    const yk_model_shape *shape = &micro->model->config->shape;
+    yk_tape *t = &micro->tape;
+    if (yk_layer_drop_rate(shape, index) == 0 || t->mode.uses_caches)
+        return run_or_checkpoint_block(t, micro, index, x);
+    const yk_droppable block = {
+        .segment = {.run = run_or_checkpoint_block, .context = micro, .index = index},
+        .is_dropped = yk_drops_block(shape, t->mode.layer_draw, index),
+        .rows = needed_rows_of(micro, index),
+        .also_read = index >= shape->encoder_blocks ? micro->batch.encoded : NULL,
+    };
+    return yk_tape_droppable(t, block, x);
 }
 
 static yk_tensor *run_head(yk_micro_batch *micro, yk_tensor *x)
@@ -44,20 +81,19 @@ static yk_tensor *run_section(yk_micro_batch *micro, int section, yk_tensor *x)
     yk_batch *batch = &micro->batch;
     yk_tape *t = &micro->tape;
     int block = section - 1;
+    t->in_encoder = shape->encoder_blocks > 0 && block <= shape->encoder_blocks;
     if (section == 0)
-        return run_embedding(micro, &batch->input, t->mode.input_noise);
+        return run_embedding(micro, false);
     if (block == shape->blocks)
         return run_head(micro, x);
     if (block > 0 && block == shape->encoder_blocks) {
         batch->encoded = family->finish_encoding(t, model->layers, x);
         batch->encoded->pinned = true;
         batch->encoded->grad_dtype = YK_F32; /* every block of the decoder adds to it */
-        x = run_embedding(micro, &batch->decoder, t->mode.decoder_noise);
+        t->in_encoder = false;
+        x = run_embedding(micro, true);
     }
-    if (t->mode.grads && micro->recomputes)
-        return yk_tape_recomputed(
-            t, (yk_segment){.run = run_block, .context = micro, .index = block}, x);
-    return run_block(t, micro, block, x);
+    return run_or_drop_block(micro, block, x);
 }
 
 int yk_trace_model(yoke_model *model)

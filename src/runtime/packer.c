@@ -146,13 +146,14 @@ static void add_attention_row(yk_sequences *tokens, const yk_model_shape *shape,
 static int32_t add_row(yk_sequences *tokens, const yk_model_shape *shape, yk_packed_row row)
 {
     int32_t start = (int32_t)tokens->ids.size.count;
-    int32_t position = shape->positions_follow_pad ? shape->pad_id + 1 : row.cached;
+    int32_t position = yk_first_position(shape) + row.cached;
     const int32_t length =
         row.cached + row.count + row.dropped - row.padding.before - row.padding.after;
     for (int32_t i = 0; i < row.count; i++) {
         int32_t id = !row.is_shifted ? row.ids[i] : i ? row.ids[i - 1] : shape->decoder_start_id;
+        id = id < 0 ? shape->pad_id : id;
         bool is_passed_over = shape->positions_follow_pad && id == shape->pad_id;
-        push(&tokens->ids, id < 0 ? shape->pad_id : id);
+        push(&tokens->ids, id);
         push(&tokens->positions, is_passed_over ? shape->pad_id : position);
         position += !is_passed_over && i >= row.padding.before;
         push(&tokens->types, row.types ? row.types[i] : 0);

@@ -189,6 +189,8 @@ int yk_stepper_backward(yk_stepper *stepper, const yoke_backward_settings *setti
     step->rows += (int64_t)batch->counts.rows;
     if (batch->settings.output == YOKE_HIDDEN_STATES)
         step->rows_without_head += (int64_t)batch->counts.rows;
+    if (batch->settings.without_dropout)
+        step->rows_without_dropout += (int64_t)batch->counts.rows;
     step->tokens += batch->tokens;
     if (settings->is_last || !gains_by_waiting(stepper))
         return run_backward(stepper, settings->is_last);

@@ -6,6 +6,16 @@
 #include "parallel/sync.h"
 #include "step/private.h"
 
+yk_layer_draw yk_step_layer_draw(const yk_stepper *stepper, bool has_dropout)
+{
+    const yoke_options *options = stepper->options;
+    const uint64_t key = yk_random_fold((uint64_t)options->seed, YK_RANDOM_LAYERS);
+    return (yk_layer_draw){
+        .is_on = has_dropout && !(YK_GIVEN(options, dropout) && options->dropout == 0),
+        .key = yk_random_fold(key, (uint64_t)stepper->counts.steps),
+    };
+}
+
 yk_tape_mode yk_batch_mode(yk_stepper *stepper, bool is_recorded)
 {
     const yoke_options *options = stepper->options;
@@ -23,6 +33,7 @@ yk_tape_mode yk_batch_mode(yk_stepper *stepper, bool is_recorded)
         .weighs_by_probability = YK_CHOSEN(options, loss_type, "dft"),
         .tally = options->token_metrics && is_recorded ? &stepper->step.tally : NULL,
         .random_key = yk_random_fold(key, (uint64_t)stepper->counts.steps),
+        .layer_draw = yk_step_layer_draw(stepper, !stepper->batch.settings.without_dropout),
         .input_noise = yk_batch_noise(stepper, false),
         .decoder_noise = yk_batch_noise(stepper, true),
     };

@@ -46,8 +46,9 @@ typedef struct {
 typedef struct {
     enum { YK_NO_GRADIENT, YK_MEAN_GRADIENT, YK_WEIGHTED_GRADIENT } kind;
     int64_t next_place;
-    int64_t rows, tokens;      /* this rank's, until the step is measured */
-    int64_t rows_without_head; /* those of them whose forward ended at the hidden states */
+    int64_t rows, tokens;         /* this rank's, until the step is measured */
+    int64_t rows_without_head;    /* those of them whose forward ended at the hidden states */
+    int64_t rows_without_dropout; /* and those whose forward ran every block */
     double flops;
     yk_token_tally tally;
 
@@ -152,6 +153,9 @@ yk_noise yk_batch_noise(const yk_stepper *stepper, bool is_decoder);
 
 /* forward.c. How the batch's micro-batches run. */
 yk_tape_mode yk_batch_mode(yk_stepper *stepper, bool is_recorded);
+
+/* forward.c. Which blocks the step drops: none without dropout, or under --dropout 0. */
+yk_layer_draw yk_step_layer_draw(const yk_stepper *stepper, bool has_dropout);
 
 /* Gets the port ready, and says where this replica's outputs start in the caller's buffers. */
 int yk_open_port(yk_stepper *stepper, int64_t *offset);

@@ -77,6 +77,7 @@ static int sum_over_ranks(yk_stepper *stepper, const yk_totals *totals)
         MEMORY,
         ROWS,
         ROWS_WITHOUT_HEAD,
+        ROWS_WITHOUT_DROPOUT,
         TOKENS,
         TALLIED,
         HITS,
@@ -93,6 +94,7 @@ static int sum_over_ranks(yk_stepper *stepper, const yk_totals *totals)
         [MEMORY] = (double)stepper->usage.memory,
         [ROWS] = (double)step->rows,
         [ROWS_WITHOUT_HEAD] = (double)step->rows_without_head,
+        [ROWS_WITHOUT_DROPOUT] = (double)step->rows_without_dropout,
         [TOKENS] = (double)step->tokens,
         [TALLIED] = (double)step->tally.count,
         [HITS] = totals->hits,
@@ -101,6 +103,7 @@ static int sum_over_ranks(yk_stepper *stepper, const yk_totals *totals)
     YK_TRY(yk_sum_over_ranks(rank, "ending a step", sums, SUMS));
     step->rows = (int64_t)sums[ROWS];
     step->rows_without_head = (int64_t)sums[ROWS_WITHOUT_HEAD];
+    step->rows_without_dropout = (int64_t)sums[ROWS_WITHOUT_DROPOUT];
     step->tokens = (int64_t)sums[TOKENS];
     counts->token_figures = yk_token_figures_of(sums[HITS], sums[ENTROPY], sums[TALLIED]);
     counts->flops += sums[FLOPS];
@@ -191,7 +194,7 @@ void yk_reopen_step(yk_stepper *stepper)
         yk_clamp_gradient(parallel, stepper->optimizer.grads, factor, INFINITY);
     yk_reopen_gradient(parallel, stepper->optimizer.grads);
     if (stepper->model->rank->index > 0)
-        step->rows = step->rows_without_head = step->tokens = 0;
+        step->rows = step->rows_without_head = step->rows_without_dropout = step->tokens = 0;
     step->flops = 0;
     step->tally.count = 0; /* its sums have been read and cleared */
     stepper->phase = step->reopened;
@@ -278,6 +281,7 @@ int yk_stepper_apply(yk_stepper *stepper)
     if (stepper->phase != YK_MEASURED)
         return yk_fail(YOKE_EINVALID, "the step's gradient was discarded before it was applied");
     stepper->optimizer.head_has_no_grad = step->rows > 0 && step->rows_without_head == step->rows;
+    stepper->optimizer.layer_draw = yk_step_layer_draw(stepper, step->rows_without_dropout == 0);
     YK_TRY(yk_optimizer_step(&stepper->optimizer, step->learning_rate, step->grad_scale));
     YK_TRY(yk_device_status(model->device));
     if (model->params.dtype == YK_F16) {

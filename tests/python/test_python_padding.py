@@ -40,7 +40,7 @@ def padded_batch(rng, family, task):
                 labels[row, start] = -100  # which the unpadded row would not predict
         return ids, mask, labels
 
-    ids, mask, labels = tokens(pads_left="t5" not in family)
+    ids, mask, labels = tokens(pads_left="t5" not in family and task != "seq2seq")
     if task != "seq2seq":
         return {"input_ids": ids, "attention_mask": mask, "labels": labels}
     _, hidden, labels = tokens(pads_left=False)

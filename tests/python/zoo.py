@@ -24,6 +24,10 @@ GRANITE_SCALES |= {"residual_multiplier": 0.7, "logits_scaling": 2.0}
 T5 = {"d_model": 32, "d_kv": 12, "d_ff": 40, "num_layers": 2, "num_heads": 3}
 T5 |= {"relative_attention_num_buckets": 8, "relative_attention_max_distance": 20}
 T5 |= {"decoder_start_token_id": 0, "eos_token_id": EOS}
+BART = {"d_model": 32, "encoder_layers": 2, "encoder_attention_heads": 2, "encoder_ffn_dim": 40}
+BART |= {"decoder_layers": 2, "decoder_attention_heads": 4, "decoder_ffn_dim": 24}
+BART |= {"max_position_embeddings": 200, "eos_token_id": EOS}
+MARIAN = BART | {"pad_token_id": 0, "decoder_start_token_id": 0, "scale_embedding": True}
 
 # name: the config, and the task of its language head
 FAMILIES = {
@@ -41,6 +45,9 @@ FAMILIES = {
     "distilbert": ({"dim": 32, "hidden_dim": 40, "n_layers": 2, "n_heads": 2}, "mlm"),
     "roberta": (ENCODER | {"type_vocab_size": 1}, "mlm"),
     "xlm-roberta": (ENCODER | {"layer_norm_eps": 1e-5}, "mlm"),
+    "bart": (BART, "seq2seq"),
+    "marian": (MARIAN | {"activation_function": "swish"}, "seq2seq"),
+    "m2m_100": (BART, "seq2seq"),
     "t5": (T5, "seq2seq"),
     "mt5": (T5 | {"num_decoder_layers": 1}, "seq2seq"),
 }
@@ -89,11 +96,13 @@ def make(folder, family, task=None, tokenizer=None, **changes):
         settings["num_labels"] = LABELS
     torch.manual_seed(0)
     model = CLASSES[task].from_config(hf.AutoConfig.for_model(family, **settings | changes))
-    if changes.get("tie_word_embeddings") is False and task == "seq2seq":
+    if changes.get("tie_word_embeddings") is False and family.endswith("t5") and task == "seq2seq":
         model.lm_head.weight = torch.nn.Parameter(0.2 * torch.randn_like(model.shared.weight))
     with torch.no_grad():  # so that biases, norms and attention all matter
         for weight in model.parameters():
             weight += 0.08 * torch.randn_like(weight)
+        if hasattr(model, "final_logits_bias"):
+            model.final_logits_bias.normal_(std=0.08)
     model.save_pretrained(folder)
     if tokenizer:
         tokenizer.save_pretrained(folder)

@@ -20,7 +20,7 @@ from yoke._models.config import PretrainedConfig
 from yoke._models.model import PreTrainedModel
 from yoke._models.stock import REMEDY, plain_name
 from yoke._models.weights import Alignment, Weights
-from yoke._native.registry import OBJECTIVES, task_of_class
+from yoke._native.registry import FAMILIES, OBJECTIVES, task_of_class
 from yoke._seeds import current_seed
 
 if TYPE_CHECKING:
@@ -290,6 +290,11 @@ def config_of(model: TorchModule) -> PretrainedConfig:
     output, embedding = model.get_output_embeddings(), model.get_input_embeddings()
     if stock.only_casts_to_float(output):
         output = output[0]
+    family = FAMILIES.get(values["model_type"])
+    if family and family.ties_both_stacks:
+        # The flag ties the decoder's table to any shared one, and else to the output layer.
+        shared = getattr(model.base_model, "shared", output)
+        embedding, output = model.base_model.decoder.embed_tokens, shared
     if output is not None:
         values["tie_word_embeddings"] = output.weight is embedding.weight
     return PretrainedConfig(**values)

@@ -76,12 +76,43 @@ def _as_pack(row: Row, starts: Array) -> Row:
     return row._replace(text_ends=np.append(starts, len(row.ids)).astype(np.int32))
 
 
+def _with_aligned_labels(given: dict[str, Any]) -> dict[str, Any]:
+    """Moves each label from the token that predicts it to the next, where the engine reads it. If
+    the last token has one, the batch gets a column of padding."""
+    if "position_ids" in given:
+        raise UnsupportedError("this model takes no position_ids; remove them")
+    ids = _table("input_ids", given["input_ids"])
+    labels = _table("labels", given["labels"], ids.shape)
+    if np.all((labels == ids) | (labels == NO_LABEL)):
+        warn(
+            "as in `transformers`, this model does not shift its labels, so it learns to copy its "
+            "input; give each token the next one's id as its label"
+        )
+    labels = np.pad(labels, [(0, 0), (1, 0)], constant_values=NO_LABEL)
+    if np.all(labels[:, -1] == NO_LABEL):
+        return given | {"labels": labels[:, :-1]}
+    mask = _table("attention_mask", given.get("attention_mask", np.ones_like(ids)), ids.shape)
+    ids, mask = (np.pad(table, [(0, 0), (0, 1)]) for table in (ids, mask))
+    return given | {"input_ids": ids, "attention_mask": mask, "labels": labels}
+
+
 class Batch:
-    def __init__(self, inputs: Mapping[str, Any], config: PretrainedConfig, task: str) -> None:
+    def __init__(
+        self,
+        inputs: Mapping[str, Any],
+        config: PretrainedConfig,
+        task: str,
+        is_prompt: bool = False,
+    ) -> None:
         given = {key: value for key, value in inputs.items() if value is not None}
         _check_names(given)
         self.task, self.example = task, given["input_ids"]
         self.family, self.objective = FAMILIES[config.model_type], OBJECTIVES[task]
+        self._decodes_input = self.family.decodes_input and not is_prompt
+        self.width = _table("input_ids", given["input_ids"]).shape[1]
+        """As the script gave it."""
+        if task == "clm" and self.family.takes_shifted_labels and "labels" in given:
+            given = _with_aligned_labels(given)
         self.ids = _table("input_ids", given["input_ids"])
         self._shown = self._mask(given, "attention_mask", self.ids)
         self.wants_hidden_states = bool(given.get("output_hidden_states"))
@@ -109,7 +140,8 @@ class Batch:
         if "position_ids" in given:  # the engine's positions count on through the padding
             steps = np.diff(self._positions(given))
             allows_after &= np.all((steps == 1) | up_to_last(self._shown)[:, 1:], 1)
-        return Padding.of(self._shown, not self.family.is_encoder_decoder, allows_after)
+        allows_before = self.task == "clm" or not self.family.is_encoder_decoder
+        return Padding.of(self._shown, allows_before, allows_after)
 
     def _tokens_for_loss(self) -> Array:
         if self._labels is None or self.objective.has_one_target:
@@ -183,12 +215,13 @@ class Batch:
         self, given: Mapping[str, Any], config: PretrainedConfig
     ) -> tuple[Array | None, Padding]:
         """The decoder reads them one place later, after its start token."""
-        if not self.has_labels and "decoder_input_ids" not in given:
+        is_given = self.has_labels or "decoder_input_ids" in given
+        if not is_given and not self._decodes_input:
             return None, Padding(self._shown, self._shown)
         rows, pad = self.ids.shape[:1], getattr(config, "pad_token_id", None) or 0
-        name = "labels" if self.has_labels else "decoder_input_ids"
+        name = "labels" if self.has_labels else "decoder_input_ids" if is_given else "input_ids"
         labels = _table(name, given[name], rows)
-        labels = labels if self.has_labels else np.roll(labels, -1, 1)
+        labels = np.roll(labels, -1, 1) if name == "decoder_input_ids" else labels
         if "decoder_input_ids" in given:
             shifted = np.roll(np.where(labels == NO_LABEL, pad, labels), 1, 1)
             shifted[:, :1] = getattr(config, "decoder_start_token_id", None) or 0

@@ -62,7 +62,7 @@ class Request:
             inputs["input_ids"] = self._start_alone()
         if inputs["attention_mask"] is None:
             inputs["attention_mask"] = self._mask_of(inputs["input_ids"])
-        self.batch = Batch(inputs, weights.config, weights.task)
+        self.batch = Batch(inputs, weights.config, weights.task, is_prompt=True)
 
         self.beams: int = self.setting("num_beams") or 1
         wanted: int = self.setting("num_return_sequences") or 1

@@ -55,6 +55,8 @@ class PreTrainedModel(DescribedModel):
                 "AutoModelFor... class"
             )
         weights.describe()
+        if weights.task == "clm" and weights.family.is_encoder_decoder:
+            weights.config.update({"is_decoder": True, "is_encoder_decoder": False})
 
     def _hold(self, weights: Weights, placement: dict[str, Any], training: bool) -> None:
         Module.__init__(self, self, "")

@@ -151,13 +151,16 @@ class ModelOutput(Mapping[str, Any]):
         self._results["loss"] = self._for_script("loss", np.array(loss, np.float32), backward)
 
     def _keep_outputs(self, name: str, forward: Forward, values: Array, at_tokens: bool) -> None:
-        where = self._tokens.where if at_tokens else self.batch.where_rows()
+        if at_tokens:
+            padded = self._tokens.pad(values)
+        else:
+            padded = pad_outputs(values, where := self.batch.where_rows())
 
         def backward(grads: Array) -> None:
             stripped = self._tokens.strip(grads) if at_tokens else grads[where]
             forward.backward_from_outputs(np.ascontiguousarray(stripped, np.float32))
 
-        self._results[name] = self._for_script(name, pad_outputs(values, where), backward)
+        self._results[name] = self._for_script(name, padded, backward)
 
     @_replaceable
     def loss(self) -> Any:
@@ -255,7 +258,7 @@ class ModelOutput(Mapping[str, Any]):
     def __iter__(self) -> Iterator[str]:
         names = ["loss", "logits"] if self.batch.has_labels else ["logits"]
         if self.batch.wants_hidden_states:
-            has_decoder = self.batch.family.is_encoder_decoder
+            has_decoder = self.batch.family.has_both_stacks(self.batch.task)
             names.append("decoder_hidden_states" if has_decoder else "hidden_states")
         return iter(dict.fromkeys([*names, *self.assigned]))
 

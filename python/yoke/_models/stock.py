@@ -19,6 +19,7 @@ REMEDY = "yoke would not run that. Put a custom loss in Trainer.compute_loss, or
 _TRUSTED = ("transformers", "torch", "peft", "accelerate", "bitsandbytes")
 _OTHER_MEDIA = {"pixel_values": "images", "input_values": "audio", "input_features": "audio"}
 _MODULE_HOOKS = ("forward_hooks", "forward_pre_hooks", "backward_hooks", "backward_pre_hooks")
+_DROPS = "dropout|layerdrop"
 _COMPUTING = ("BINARY", "UNARY", "STORE", "INPLACE")
 """How the names of Python's instructions for arithmetic, indexing and assignment start."""
 
@@ -142,7 +143,7 @@ def _dropouts(module: TorchModule) -> dict[str, float]:
     return {
         name: value
         for name, value in vars(module).items()
-        if type(value) in (int, float) and (name == "p" if is_dropout else "dropout" in name)
+        if type(value) in (int, float) and (name == "p" if is_dropout else re.search(_DROPS, name))
     }
 
 
@@ -192,7 +193,7 @@ def _pairs(
 def _dropout_settings(model: TorchModule, config_changes: dict[str, Any]) -> dict[str, float]:
     """The config's keys that would give the modules the dropout that they have now. To see which
     key goes where, it builds a model in which each has a value of its own."""
-    keys = [key for key in model.config.to_dict() if re.search("dropout|pdrop", key)]
+    keys = [key for key in model.config.to_dict() if re.search(f"{_DROPS}|pdrop", key)]
     key_of = {(number + 1) / 1009: key for number, key in enumerate(keys)}
     marked = _build(model, config_changes | {key: value for value, key in key_of.items()})
     return {

@@ -5,6 +5,7 @@ import numpy as np
 from yoke._arrays import Array
 from yoke._models.batches import Batch
 from yoke._models.forward import Call
+from yoke._models.padding import pad_outputs
 from yoke._native.handles import Rows
 
 
@@ -17,9 +18,16 @@ class TokenOutputs:
         self._more_padding = tokens & ~batch.loss_tokens
         has_more = self._more_padding.any()
         self.call = call.with_rows(Rows(batch.rows_with(tokens))) if has_more else call
+        self._added = batch.ids.shape[1] - batch.width
+        """Columns that the script's batch does not have."""
+
+    def pad(self, values: Array) -> Array:
+        return pad_outputs(values, self.where)[:, : self.where.shape[1] - self._added]
 
     def strip(self, grads: Array) -> Array:
         """A loss that counts other outputs was made of zeros, so it is too late for a hand-over."""
+        if self._added:
+            grads = np.pad(grads, [(0, 0), (0, self._added), (0, 0)])
         is_counted = np.asarray(grads.any(-1))
         if np.any(is_counted & ~self._batch.padding.computable):
             raise ValueError(

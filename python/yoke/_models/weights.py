@@ -250,9 +250,18 @@ class Weights:
 
     def let_go_of_files(self) -> None:
         """Once every tensor has changed, the script may overwrite them."""
-        if self.origin and not self.adapter and self.changed.keys() >= self.tensors.keys():
+        if not self.origin or self.adapter or not self.changed.keys() >= self.tensors.keys():
+            return
+        if not self.family.ties_both_stacks:
             self.config.tie_word_embeddings = self.tied is not None
-            self.origin = None
+        elif self._tensors_without_files().keys() != self.tensors.keys():
+            return  # only the files say which of its tables are tied
+        self.origin = None
+
+    def _tensors_without_files(self) -> dict[str, Tensor]:
+        alone = replace(self, origin=None)
+        alone.describe()
+        return alone.tensors
 
     def load(self, model: c_void_p, options: dict[str, Any], is_announced: bool) -> None:
         def call(*arguments: object) -> None:

@@ -22,6 +22,16 @@ class Family:
     is_encoder_decoder: bool
     token_types: Literal["embedded", "refused", "ignored"]
     positions_follow_pad: bool
+    ties_both_stacks: bool
+    """Whether `tie_word_embeddings` also ties the encoder's table and the decoder's."""
+    takes_shifted_labels: bool
+    """Whether its causal language model takes, at each token, the next token's label."""
+    decodes_input: bool
+    """Whether its decoder reads the input, when there are no labels."""
+
+    def has_both_stacks(self, task: str) -> bool:
+        """Whether its model for that task has an encoder and a decoder."""
+        return self.is_encoder_decoder and task not in ("clm", "token-classification")
 
 
 @dataclass(frozen=True)

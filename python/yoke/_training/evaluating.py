@@ -113,7 +113,7 @@ class WithEvaluation(WithLoss):
         nothing = like(np.zeros((len(example), 0, 0), np.float32), example)
         if "logits" in ignored:
             return []
-        if weights.family.is_encoder_decoder and weights.task != "token-classification":
+        if weights.family.has_both_stacks(weights.task):
             return [] if "encoder_last_hidden_state" in ignored else [nothing]
         config, states = self.model.config, []
         ignored = ignored or set(getattr(config, "keys_to_ignore_at_inference", ()))

@@ -209,7 +209,8 @@ static void t5_declare(void *model, yk_catalog *c)
 static yk_tensor *t5_embed(yk_tape *t, const void *model, const yk_sequences *tokens)
 {
     const t5 *m = model;
-    yk_tensor *x = yk_embedding(t, (yk_lookup[YK_MAX_LOOKUPS]){{m->tokens, &tokens->ids}});
+    yk_tensor *x =
+        yk_embedding(t, (yk_lookup[YK_MAX_LOOKUPS]){{.table = m->tokens, .index = &tokens->ids}});
     return yk_dropout_in_place(t, x, m->dropout);
 }
 
@@ -269,23 +270,14 @@ static const char *const buffers[] = {"coder.embed_tokens.weight",
 
 #define FAMILY(type, name, ...)                                                                    \
     {                                                                                              \
-        .model_type = (type),                                                                      \
-        .config_class = name "Config",                                                             \
+        .model_type = (type), .config_class = name "Config",                                       \
         .classes = {[YK_SEQ2SEQ_LM_HEAD] = name "ForConditionalGeneration", YK_CLASSIFIERS(name)}, \
-        .aliases = aliases,                                                                        \
-        .base_prefix = "transformer.",                                                             \
-        .not_used = buffers,                                                                       \
-        .never_quantized = "wo",                                                                   \
-        .lora_targets = "q,v",                                                                     \
-        .variant = &(const t5_variant){__VA_ARGS__},                                               \
-        .size = sizeof(t5),                                                                        \
-        .block_size = sizeof(t5_block_weights),                                                    \
-        .configure = t5_configure,                                                                 \
-        .declare = t5_declare,                                                                     \
-        .embed = t5_embed,                                                                         \
-        .block = t5_block,                                                                         \
-        .final_norm = t5_final_norm,                                                               \
-        .finish_encoding = t5_finish_encoding,                                                     \
+        .aliases = aliases, .base_prefix = "transformer.", .not_used = buffers,                    \
+        .never_quantized = "wo", .lora_targets = "q,v",                                            \
+        .variant = &(const t5_variant){__VA_ARGS__}, .size = sizeof(t5),                           \
+        .block_size = sizeof(t5_block_weights), .configure = t5_configure, .declare = t5_declare,  \
+        .embed = t5_embed, .block = t5_block, .final_norm = t5_final_norm,                         \
+        .embed_decoder = t5_embed, .finish_encoding = t5_finish_encoding,                          \
     }
 
 const yk_family yk_t5 =
