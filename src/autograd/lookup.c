@@ -104,6 +104,15 @@ yk_tensor *yk_embedding(yk_tape *t, const yk_lookup lookups[YK_MAX_LOOKUPS])
     return out;
 }
 
+yk_tensor *yk_further_embedding(yk_tape *t, yk_lookup lookup)
+{
+    const yk_noise noise = t->noise;
+    t->noise = (yk_noise){0};
+    yk_tensor *out = yk_embedding(t, (yk_lookup[YK_MAX_LOOKUPS]){lookup});
+    t->noise = noise;
+    return out;
+}
+
 typedef struct {
     yk_tensor *x;
     const yk_index *rows;

@@ -24,6 +24,9 @@ enum { YK_MAX_LOOKUPS = 3 };
  * gets the tape's noise. */
 yk_tensor *yk_embedding(yk_tape *t, const yk_lookup lookups[YK_MAX_LOOKUPS]);
 
+/* One lookup that is not of the tokens' own embedding, and so gets no noise. */
+yk_tensor *yk_further_embedding(yk_tape *t, yk_lookup lookup);
+
 /* Some of x's rows. */
 yk_tensor *yk_select(yk_tape *t, yk_tensor *x, const yk_index *rows);
 
@@ -169,8 +172,10 @@ yk_tensor *yk_rotate(yk_tape *t, yk_tensor *qkv, yk_rotation rotation, yk_attent
 
 /* The output layer, whose weight is a table, and the loss; it must be the last op. x has a row
  * for each target. If the targets want logits the result holds those, in fp32 and padded like the
- * table. Otherwise logits exist only a chunk at a time. */
-yk_tensor *yk_output_layer(yk_tape *t, yk_tensor *x, yk_affine layer, const yk_targets *targets);
+ * table. Otherwise logits exist only a chunk at a time. With a positive `cap`, which a layer with a
+ * bias may not have, they are cap * tanh(logit / cap). */
+yk_tensor *yk_output_layer(yk_tape *t, yk_tensor *x, yk_affine layer, float cap,
+                           const yk_targets *targets);
 
 /* In place of the head: sends x through the tape's output port, which supplies its gradient. It
  * must be the last op, and x's only consumer. */

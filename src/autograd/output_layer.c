@@ -8,6 +8,7 @@ enum { CPU_CHUNK_ROWS = 1024, GPU_CHUNK_ROWS = 8192, MOST_CHUNK_BYTES = 1 << 30 
 typedef struct {
     yk_linear_op linear;
     const yk_targets *targets;
+    float cap; /* if it is positive, the layer's input has been divided by it */
 } output_op;
 
 static yk_extent chunk_rows(const yk_tape *t, yk_extent all, int64_t cols, yk_dtype dtype)
@@ -19,6 +20,21 @@ static yk_extent chunk_rows(const yk_tape *t, yk_extent all, int64_t cols, yk_dt
     int64_t chunks = YK_MAX(yk_ceil_div(all.count, most), 1);
     return (yk_extent){.count = yk_ceil_div(all.count, chunks),
                        .capacity = YK_MIN(all.capacity, most)};
+}
+
+/* out = cap * tanh(raw); or with `out_grad`, raw's gradient. */
+static void apply_cap(yk_tape *t, const output_op *op, int64_t rows, yk_matrix out, yk_matrix raw,
+                      yk_matrix out_grad)
+{
+    if (op->cap > 0)
+        YK_RUN(t, activation,
+               &(yk_activation_args){.out = out,
+                                     .x = raw,
+                                     .out_grad = out_grad,
+                                     .rows = rows,
+                                     .cols = yk_linear_op_width(&op->linear),
+                                     .function = YK_TANH,
+                                     .factor = op->cap});
 }
 
 /* `args` is complete but for the labels. */
@@ -97,7 +113,8 @@ static void run_chunks(yk_tape *t, const output_op *op, bool with_grads, double 
     int64_t cols = yk_linear_op_width(linear);
     yk_dtype dtype = logit_dtype(t, op->targets, with_grads);
     yk_extent all = linear->x->rows;
-    yk_extent chunk = chunk_rows(t, all, cols, dtype);
+    const bool keeps_raw = op->cap > 0 && with_grads; /* for the slope of the cap */
+    yk_extent chunk = chunk_rows(t, all, keeps_raw ? 2 * cols : cols, dtype);
     bool accumulate = false;
     bool own_grad = with_grads && dtype != t->params->dtype;
     yk_matrix x_grad =
@@ -124,6 +141,7 @@ static void run_chunks(yk_tape *t, const output_op *op, bool with_grads, double 
     }
     if (with_grads)
         loss.logits_grad = own_grad ? yk_tape_alloc(t, chunk, cols, t->params->dtype) : loss.logits;
+    const yk_matrix raw = keeps_raw ? yk_tape_alloc(t, chunk, cols, dtype) : loss.logits;
 
     /* Once at least, so that a dry run sees what a chunk takes. */
     int64_t first = 0;
@@ -131,11 +149,14 @@ static void run_chunks(yk_tape *t, const output_op *op, bool with_grads, double 
         chunk.count = YK_MIN(chunk.count, all.count - first);
         loss.rows = chunk.count;
         loss.losses = (float *)losses.data + first;
-        yk_linear_op_forward(t, linear, first, chunk, loss.logits, (yk_matrix){0});
+        yk_linear_op_forward(t, linear, first, chunk, raw, (yk_matrix){0});
+        apply_cap(t, op, chunk.count, loss.logits, raw, (yk_matrix){0});
         if (yk_tape_is_live(t))
             finish_chunk(t, op->targets, first, loss);
-        if (with_grads)
+        if (with_grads) {
+            apply_cap(t, op, chunk.count, loss.logits_grad, raw, loss.logits_grad);
             yk_linear_op_backward(t, linear, first, chunk, loss.logits_grad, x_grad, accumulate);
+        }
         first += chunk.count;
     } while (first < all.count && yk_tape_is_live(t));
     if (carries_log_probs && port->values && !with_grads && yk_tape_is_live(t))
@@ -144,6 +165,8 @@ static void run_chunks(yk_tape *t, const output_op *op, bool with_grads, double 
         YK_RUN(t, sum, &(yk_sum_args){.total = total, .x = losses.data, .count = all.count});
     if (loss.hits)
         add_to_tally(t, &loss, all.count);
+    if (keeps_raw)
+        yk_tape_release(t, raw);
     if (own_grad)
         yk_tape_release(t, loss.logits_grad);
     yk_tape_release(t, weights);
@@ -158,13 +181,18 @@ static void output_backward(yk_tape *t, yk_tensor *out, const void *memo)
     run_chunks(t, memo, true, t->backward_loss);
 }
 
-yk_tensor *yk_output_layer(yk_tape *t, yk_tensor *x, yk_affine layer, const yk_targets *targets)
+yk_tensor *yk_output_layer(yk_tape *t, yk_tensor *x, yk_affine layer, float cap,
+                           const yk_targets *targets)
 {
-    output_op op = {.linear = yk_linear_op_of(t, x, layer), .targets = targets};
+    if (cap > 0)
+        x = yk_apply_scaled_dropout(t, x, YK_NO_DROPOUT, 1 / cap);
+    output_op op = {.linear = yk_linear_op_of(t, x, layer), .targets = targets, .cap = cap};
     int64_t cols = targets->wants_logits ? yk_linear_op_width(&op.linear) : 0;
     yk_tensor *out = yk_tape_tensor(t, x->rows, cols, YK_F32);
-    if (targets->wants_logits)
+    if (targets->wants_logits) {
         yk_linear_op_forward(t, &op.linear, 0, x->rows, out->value, (yk_matrix){0});
+        apply_cap(t, &op, x->rows.count, out->value, out->value, (yk_matrix){0});
+    }
     if (targets->loss == YK_NO_LOSS)
         return out;
     if (t->mode.forward_loss)

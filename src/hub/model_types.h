@@ -14,6 +14,9 @@
     X("granite", yk_granite, "PreTrainedTokenizerFast", true)       \
     X("smollm3", yk_smollm3, "PreTrainedTokenizerFast", false)      \
     X("phi3", yk_phi3, "PreTrainedTokenizerFast", true)             \
+    X("gemma", yk_gemma, "GemmaTokenizer", false)                   \
+    X("gemma2", yk_gemma2, "GemmaTokenizer", false)                 \
+    X("gemma3_text", yk_gemma3_text, "GemmaTokenizer", false)       \
     X("gpt_neox", yk_gpt_neox, "GPTNeoXTokenizer", false)           \
     X("qwen2", yk_qwen2, "Qwen2Tokenizer", true)                    \
     X("qwen3", yk_qwen3, "Qwen2Tokenizer", false)                   \

@@ -34,6 +34,7 @@ typedef struct {
      * is the embedding itself, and has no name of its own. */
     const char *output_name, *output_bias_name, *untied_bias_name;
     bool is_tied;
+    float logit_cap; /* if positive, its logits go through cap * tanh(logit / cap) */
 
     yk_affine dense, norm, output; /* set by yk_declare_head() */
 } yk_head_layers;

@@ -13,5 +13,5 @@ yk_tensor *yk_loss_per_target(yk_tape *t, const yk_head_layers *head, yk_tensor 
                               const yk_batch *batch)
 {
     yk_tensor *features = yk_head_features(t, head, hidden, batch);
-    return yk_output_layer(t, features, head->output, &batch->targets);
+    return yk_output_layer(t, features, head->output, head->logit_cap, &batch->targets);
 }

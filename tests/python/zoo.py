@@ -19,6 +19,7 @@ DECODER = WIDTHS | {
 }
 MINISTRAL_ROPE = {"rope_type": "yarn", "rope_theta": 500.0, "factor": 20.0}
 MINISTRAL_ROPE |= {"original_max_position_embeddings": 10, "llama_4_scaling_beta": 0.3}
+GEMMA = DECODER | {"head_dim": 12, "sliding_window": 9, "query_pre_attn_scalar": 7}
 GRANITE_SCALES = {"embedding_multiplier": 3.0, "attention_multiplier": 0.5}
 GRANITE_SCALES |= {"residual_multiplier": 0.7, "logits_scaling": 2.0}
 T5 = {"d_model": 32, "d_kv": 12, "d_ff": 40, "num_layers": 2, "num_heads": 3}
@@ -38,6 +39,9 @@ FAMILIES = {
     "granite": (DECODER | GRANITE_SCALES, "clm"),
     "smollm3": (DECODER | {"no_rope_layer_interval": 2}, "clm"),
     "phi3": (DECODER | {"partial_rotary_factor": 0.75}, "clm"),
+    "gemma": (DECODER | {"head_dim": 12}, "clm"),
+    "gemma2": (GEMMA | {"attn_logit_softcapping": None, "final_logit_softcapping": 2.0}, "clm"),
+    "gemma3_text": (GEMMA | {"sliding_window_pattern": 2}, "clm"),
     "gpt_neox": (DECODER | {"num_attention_heads": 2}, "clm"),
     "qwen2": (DECODER | {"tie_word_embeddings": True}, "clm"),
     "qwen3": (DECODER | {"head_dim": 12}, "clm"),

@@ -85,8 +85,8 @@ static void gpt2_declare(void *model, yk_catalog *c)
 static yk_tensor *gpt2_embed(yk_tape *t, const void *model, const yk_sequences *input)
 {
     const gpt2 *m = model;
-    yk_lookup lookups[YK_MAX_LOOKUPS] = {{m->tokens, &input->ids},
-                                         {m->positions, &input->positions}};
+    yk_lookup lookups[YK_MAX_LOOKUPS] = {{.table = m->tokens, .index = &input->ids},
+                                         {.table = m->positions, .index = &input->positions}};
     return yk_dropout_in_place(t, yk_embedding(t, lookups), m->embedding_dropout);
 }
 
