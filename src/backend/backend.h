@@ -4,6 +4,7 @@
 #define YK_BACKEND_BACKEND_H
 
 #include "backend/kernels.h"
+#include "backend/sequence_kernels.h"
 
 /* Raise it with any change to this file, kernels.h or link.h: a stale module is refused. */
 enum { YK_BACKEND_ABI = 14 };
@@ -97,6 +98,9 @@ struct yk_backend {
     void (*matmul)(yk_device *, const yk_matmul_args *);
     void (*gather)(yk_device *, const yk_gather_args *);
     void (*scatter_add)(yk_device *, const yk_scatter_add_args *);
+    void (*mean_pool)(yk_device *, const yk_mean_pool_args *);
+    void (*unfold)(yk_device *, const yk_unfold_args *);
+    void (*zero_padding)(yk_device *, const yk_zero_padding_args *);
     void (*dropout_add)(yk_device *, const yk_dropout_add_args *);
     void (*add_noise)(yk_device *, const yk_add_noise_args *);
     void (*column_sum)(yk_device *, const yk_column_sum_args *);

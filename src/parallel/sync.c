@@ -9,10 +9,24 @@ int yk_sync_before_forward(const yk_parallel *parallel, int section)
     return yk_all_gather_section(parallel, section, is_head ? YK_NO_SECTION : section + 1);
 }
 
-/* The embedding's backward pass reads no sharded weights. */
+/* Lookups read no weights going backward, but a linear layer among them does. */
+static bool embedding_has_matmul(const yk_layout *layout)
+{
+    for (size_t i = 0; i < layout->buckets.count; i++) {
+        const yk_bucket *bucket = &layout->buckets.items[i];
+        /* A quantized weight is frozen, and is read as its master copy. */
+        const bool may_be_matmul = bucket->read_as_working || bucket->frozen;
+        if (bucket->section == 0 && bucket->reach == YK_IN_ONE_SECTION && !bucket->is_vectors &&
+            may_be_matmul)
+            return true;
+    }
+    return false;
+}
+
 static bool gathers_going_backward(const yk_parallel *parallel, int section)
 {
-    return section > 0 && section >= parallel->first_backward_section;
+    return section >= parallel->first_backward_section &&
+           (section > 0 || embedding_has_matmul(&parallel->layout));
 }
 
 int yk_sync_before_backward(const yk_parallel *parallel, int section, float *grads)

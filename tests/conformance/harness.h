@@ -113,6 +113,7 @@ void expect_column_sums(array *sums, const array *x);
 
 /* Each runs one file's tests, and returns how many failed. */
 int check_memory_and_rows(void);
+int check_sequences(void);
 int check_matmuls(void);
 int check_quantized_matmuls(void);
 int check_norms(void);

@@ -83,6 +83,9 @@ static yk_matrix attention_to_spoil(const yk_attention_args *args)
     X(matmul, matmul, product_to_spoil(a), a->m, a->n)                                             \
     X(gather, gather, a->out, a->rows, a->cols)                                                    \
     X(scatter_add, scatter_add, a->table, a->groups, a->cols)                                      \
+    X(mean_pool, mean_pool, a->backward ? a->tokens : a->means, a->row_count, a->cols)             \
+    X(unfold, unfold, a->backward ? a->tokens : a->windows, a->row_count, a->cols)                 \
+    X(zero_padding, zero_padding, a->tokens, a->row_count, a->cols)                                \
     X(dropout_add, dropout_add, a->out, a->rows, a->cols)                                          \
     X(add_noise, add_noise, a->x, a->rows, a->cols)                                                \
     X(column_sum, column_sum, floats(a->sums), 1, a->cols)                                         \

@@ -16,12 +16,13 @@ import yoke as yk
 
 MODELS = [(family, zoo.own_task(family)) for family in zoo.FAMILIES]
 MODELS += [(family, "token-classification") for family in ("bert", "llama", "t5")]
-WITH_POSITION_EMBEDDINGS = ("gpt2", "bert", "distilbert")
+WITH_POSITION_EMBEDDINGS = ("gpt2", "bert", "distilbert", "electra")
+PADDED_WITH_1 = ("roberta", "xlm-roberta", "camembert", "mpnet")
 
 
 def padded_batch(rng, family, task):
     """Of each row's padding, none, some or all has labels. Mistral's outlasts its window."""
-    pad, width = int("roberta" in family), 40
+    pad, width = int(family in PADDED_WITH_1), 40
     classes = zoo.LABELS if task == "token-classification" else 50
 
     def tokens(pads_left):

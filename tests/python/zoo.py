@@ -49,6 +49,9 @@ FAMILIES = {
     "distilbert": ({"dim": 32, "hidden_dim": 40, "n_layers": 2, "n_heads": 2}, "mlm"),
     "roberta": (ENCODER | {"type_vocab_size": 1}, "mlm"),
     "xlm-roberta": (ENCODER | {"layer_norm_eps": 1e-5}, "mlm"),
+    "camembert": (ENCODER | {"type_vocab_size": 1}, "mlm"),
+    "electra": (ENCODER | {"embedding_size": 24}, "mlm"),
+    "mpnet": (ENCODER, "mlm"),
     "bart": (BART, "seq2seq"),
     "marian": (MARIAN | {"activation_function": "swish"}, "seq2seq"),
     "m2m_100": (BART, "seq2seq"),
@@ -77,7 +80,7 @@ def comparable(tensors):
             kept[f"{name} (query)"], _, kept[f"{name} (value)"] = heads.unbind(1)
         elif name.endswith("c_attn.bias"):
             kept[f"{name} (query)"], _, kept[f"{name} (value)"] = tensor.chunk(3)
-        elif not name.endswith(("key.bias", "k_lin.bias", "k_proj.bias")):
+        elif not name.endswith(("key.bias", "k_lin.bias", "k_proj.bias", "attn.k.bias")):
             kept[name] = tensor
     return kept
 

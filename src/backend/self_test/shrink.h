@@ -14,6 +14,9 @@
     X(matmul, matmul)                         \
     X(gather, gather)                         \
     X(scatter_add, scatter_add)               \
+    X(mean_pool, mean_pool)                   \
+    X(unfold, unfold)                         \
+    X(zero_padding, zero_padding)             \
     X(dropout_add, dropout_add)               \
     X(add_noise, add_noise)                   \
     X(column_sum, column_sum)                 \

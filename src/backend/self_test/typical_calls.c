@@ -68,6 +68,28 @@ static void visit_dequantize(caller *c, yk_quantization quantization)
     VISIT(dequantize, &args);
 }
 
+static void visit_sequences(caller *c, bool backward)
+{
+    const yk_zero_padding_args zero = {
+        .tokens = fp32(c), .rows = address(c), .row_count = 8, .cols = WIDTH};
+    VISIT(zero_padding, &zero);
+    const yk_mean_pool_args pool = {.means = in_dtype(c),
+                                    .tokens = in_dtype(c),
+                                    .rows = zero.rows,
+                                    .row_count = zero.row_count,
+                                    .cols = WIDTH,
+                                    .backward = backward};
+    VISIT(mean_pool, &pool);
+    const yk_unfold_args unfold = {.windows = in_dtype(c),
+                                   .tokens = zero.tokens,
+                                   .rows = zero.rows,
+                                   .row_count = zero.row_count,
+                                   .cols = WIDTH,
+                                   .taps = 3,
+                                   .backward = backward};
+    VISIT(unfold, &unfold);
+}
+
 static void visit_rows(caller *c)
 {
     for (int i = 0; i < 2; i++) {
@@ -96,6 +118,7 @@ static void visit_rows(caller *c)
                                              .groups = TOKENS,
                                              .cols = WIDTH};
         VISIT(scatter_add, &scatter);
+        visit_sequences(c, second);
         const yk_dropout_add_args add = dropout_add(c, full, own, full, WIDTH, second);
         VISIT(dropout_add, &add);
         const yk_add_noise_args noise = {

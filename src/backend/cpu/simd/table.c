@@ -12,6 +12,9 @@ static void fill(yk_backend *backend)
     backend->quantized_scratch_size = SIMD(quantized_scratch_size);
     backend->gather = SIMD(gather);
     backend->scatter_add = SIMD(scatter_add);
+    backend->mean_pool = SIMD(mean_pool);
+    backend->unfold = SIMD(unfold);
+    backend->zero_padding = SIMD(zero_padding);
     backend->dropout_add = SIMD(dropout_add);
     backend->add_noise = SIMD(add_noise);
     backend->column_sum = SIMD(column_sum);

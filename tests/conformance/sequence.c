@@ -1,0 +1,116 @@
+/* The kernels of backend/sequence_kernels.h. */
+#include "harness.h"
+
+typedef struct {
+    yk_attention_row *rows;
+    const yk_attention_row *device_rows;
+    int64_t count, tokens;
+} sequences;
+
+/* They may have padding on both sides. */
+static sequences some_sequences(void)
+{
+    sequences s = {.count = below(6)};
+    s.rows = for_this_case((size_t)s.count + 1, sizeof *s.rows);
+    for (int64_t i = 0; i < s.count; i++) {
+        yk_attention_row *row = &s.rows[i];
+        row->q_start = (int32_t)s.tokens;
+        row->q_before = (int32_t)below(3);
+        row->kv_start = row->q_start + row->q_before;
+        row->kv_count = (int32_t)some_size(40, 600);
+        row->q_count = row->q_before + row->kv_count + (int32_t)below(12);
+        s.tokens += row->q_count;
+    }
+    s.tokens += below(3);
+    s.device_rows = on_device(s.rows, ((size_t)s.count + 1) * sizeof *s.rows);
+    return s;
+}
+
+CHECK(mean_pool_averages_each_row, 12)
+{
+    const sequences s = some_sequences();
+    const int64_t cols = some_size(300, 2000);
+    array *tokens = any_array(s.tokens, cols, 1), *means = any_array(s.count, cols, NAN);
+    RUN(mean_pool, means->matrix, tokens->matrix, s.device_rows, s.count, cols, false);
+    FOR_ELEMENTS (row, col, means) {
+        const yk_attention_row own = s.rows[row];
+        AT(means, row, col) = 0;
+        for (int32_t i = 0; i < own.kv_count; i++)
+            AT(means, row, col) += AT(tokens, own.kv_start + i, col) / own.kv_count;
+        SLACK(means, row, col) = 8 * ROUNDING;
+    }
+    expect(means);
+
+    array *grads = any_array(s.tokens, cols, NAN);
+    RUN(mean_pool, means->matrix, grads->matrix, s.device_rows, s.count, cols, true);
+    FOR_ELEMENTS (row, col, means) {
+        const yk_attention_row own = s.rows[row];
+        for (int32_t i = 0; i < own.kv_count; i++) {
+            AT(grads, own.kv_start + i, col) = AT(means, row, col) / own.kv_count;
+            SLACK(grads, own.kv_start + i, col) = ROUNDING;
+        }
+    }
+    expect(grads);
+}
+
+/* Fills the reference of `windows`, or going backward that of `tokens`. */
+static void unfold_row(yk_attention_row row, int32_t taps, bool backward, array *windows,
+                       array *tokens)
+{
+    const int64_t first = row.kv_start, end = first + row.kv_count;
+    for (int64_t token = first; backward && token < end; token++)
+        for (int64_t col = 0; col < tokens->cols; col++)
+            AT(tokens, token, col) = 0;
+    for (int64_t token = first; token < end; token++) {
+        for (int64_t place = 0; place < windows->cols; place++) {
+            const int64_t other = token + place % taps - taps / 2, col = place / taps;
+            const bool is_inside = other >= first && other < end;
+            if (!backward) {
+                AT(windows, token, place) = is_inside ? AT(tokens, other, col) : 0;
+            } else if (is_inside) {
+                AT(tokens, other, col) += AT(windows, token, place);
+                SLACK(tokens, other, col) += taps * ROUNDING;
+            }
+        }
+    }
+}
+
+CHECK(unfold_stays_within_each_row, 12)
+{
+    const sequences s = some_sequences();
+    const int64_t cols = some_size(60, 2000);
+    const int32_t taps = (int32_t)(1 + below(7));
+    const bool backward = maybe();
+    array *tokens = any_array(s.tokens, cols, backward ? NAN : 1);
+    array *windows = any_array(s.tokens, cols * taps, backward ? 1 : NAN);
+    RUN(unfold, windows->matrix, tokens->matrix, s.device_rows, s.count, cols, taps, backward);
+    for (int64_t row = 0; row < s.count; row++)
+        unfold_row(s.rows[row], taps, backward, windows, tokens);
+    expect(tokens);
+    expect(windows);
+}
+
+CHECK(zero_padding_keeps_the_rest, 8)
+{
+    const sequences s = some_sequences();
+    array *tokens = any_array(s.tokens, some_size(300, 2000), 1);
+    RUN(zero_padding, tokens->matrix, s.device_rows, s.count, tokens->cols);
+    for (int64_t row = 0; row < s.count; row++) {
+        const yk_attention_row own = s.rows[row];
+        for (int32_t i = 0; i < own.q_count; i++)
+            for (int64_t col = 0; col < tokens->cols; col++)
+                AT(tokens, own.q_start + i, col) *=
+                    i >= own.q_before && i < own.q_before + own.kv_count;
+    }
+    expect(tokens);
+}
+
+int check_sequences(void)
+{
+    const struct CMUnitTest tests[] = {
+        cmocka_unit_test(mean_pool_averages_each_row),
+        cmocka_unit_test(unfold_stays_within_each_row),
+        cmocka_unit_test(zero_padding_keeps_the_rest),
+    };
+    return cmocka_run_group_tests_name("whole rows", tests, NULL, NULL);
+}
