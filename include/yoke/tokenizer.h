@@ -38,10 +38,33 @@ YOKE_API int yoke_tokenizer_derive(yoke_tokenizer **out, const yoke_tokenizer *b
 YOKE_API int yoke_tokenizer_derive_padding(yoke_tokenizer **out, const yoke_tokenizer *base,
                                            int32_t id);
 
+/** Whether it puts a language's token around each text, as those of M2M100 and NLLB do. */
+YOKE_API bool yoke_tokenizer_has_languages(const yoke_tokenizer *tokenizer);
+
 /**
- * @param[out] json An object with "config", as in tokenizer_config.json; "added_tokens", as in
- *        tokenizer.json; "vocab_size", without those; and any "chat_template". Release with
- *        yoke_free().
+ * Make a tokenizer with another `src_lang` and `tgt_lang`. Saving keeps both.
+ *
+ * @param[out] out NULL unless yoke_tokenizer_has_languages() holds for `base`.
+ * @param source,target Codes such as M2M100's "de" or NLLB's "deu_Latn". NULL keeps that of `base`.
+ * @return YOKE_EINVALID for a code that the tokenizer lacks.
+ */
+YOKE_API int yoke_tokenizer_derive_languages(yoke_tokenizer **out, const yoke_tokenizer *base,
+                                             const char *source, const char *target);
+
+/**
+ * Find a language's token, such as the one that a translation must start with.
+ *
+ * @param code As for yoke_tokenizer_derive_languages(), or Marian's "fr" or ">>fr<<". NULL means
+ *        the tokenizer's `tgt_lang`, and gives -1 if it has none.
+ * @return YOKE_EINVALID for a code that the tokenizer lacks.
+ */
+YOKE_API int yoke_tokenizer_language_id(const yoke_tokenizer *tokenizer, const char *code,
+                                        int32_t *id);
+
+/**
+ * @param[out] json An object with "config", as in tokenizer_config.json; "special_tokens", by
+ *        role; "added_tokens", as in tokenizer.json; "vocab_size", without those; any
+ * "chat_template"; and any "languages", with the id of each code. Release with yoke_free().
  */
 YOKE_API int yoke_tokenizer_describe(const yoke_tokenizer *tokenizer, char **json);
 
@@ -82,6 +105,16 @@ typedef struct {
 YOKE_API int yoke_tokenizer_encode(const yoke_tokenizer *tokenizer,
                                    const yoke_encode_request *request, int32_t **ids,
                                    yoke_token **tokens, size_t *count);
+
+/**
+ * The same for a text that a decoder is to write, as `text_target` is in `transformers`. Marian
+ * cuts it with its target's model; M2M100 and NLLB mark it with `tgt_lang`.
+ *
+ * @return YOKE_EINVALID if M2M100's tokenizer has no `tgt_lang`.
+ */
+YOKE_API int yoke_tokenizer_encode_target(const yoke_tokenizer *tokenizer,
+                                          const yoke_encode_request *request, int32_t **ids,
+                                          yoke_token **tokens, size_t *count);
 
 /**
  * Render the model's Jinja chat template. Encode the result without adding special tokens.

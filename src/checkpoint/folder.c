@@ -19,7 +19,7 @@
 #define TRASH ".checkpoint-being-deleted"
 #define TRAINERS_FILES                                                                          \
     "@(" YK_MODEL_FILES "|" YK_OLDER_TOKENIZER_FILES "|vocab.txt|README.md|trainer_state.json|" \
-    "@(tokenizer|spiece|sentencepiece.bpe).model|training_args.bin|"                            \
+    "@(tokenizer|spiece|spm|sentencepiece.bpe).model|training_args.bin|"                        \
     "@(optimizer|scheduler|scaler).pt|rng_state?(_+([0-9])).pth)"
 
 char *yk_staging_path(const char *folder)

@@ -66,7 +66,7 @@ int yk_added_tokens_next(const yk_added_tokens *added, yk_added_scan *scan,
     yk_text text = scan->text;
     for (const yk_added_token *token; (token = search(added, scan));) {
         size_t end = scan->searched, start = end - token->text.count;
-        bool is_text = token->special && added->split_special;
+        bool is_text = token->special ? added->split_special : added->split_others;
         if (!is_text && token->single_word)
             YK_TRY(touches_word(&added->word_character, scratch, text, start, end, &is_text));
         if (is_text)

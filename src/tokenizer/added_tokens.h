@@ -18,6 +18,7 @@ typedef struct {
     yk_trie tries[2]; /* for raw text and for normalized text */
     yk_regex word_character;
     bool split_special; /* special tokens count as ordinary text */
+    bool split_others;  /* and so do the other added tokens */
 } yk_added_tokens;
 
 /* Takes over `token.text`, even on failure. */

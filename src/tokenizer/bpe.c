@@ -1,10 +1,10 @@
-/* Byte-pair encoding: join neighbours, always the pair of lowest rank first, then the leftmost. */
+/* The BPE model of tokenizer.json. */
+#include "tokenizer/merges.h"
 #include "tokenizer/pipeline.h"
 
 typedef struct {
     const yk_vocabulary *vocabulary;
-    yk_map ranks;    /* left and right id to rank */
-    yk_ids products; /* rank to the id that it makes */
+    yk_merges merges;
     yk_text unknown; /* its data is NULL if unknown characters are dropped */
     bool fuse_unk, byte_fallback, ignore_merges;
 } bpe;
@@ -41,6 +41,14 @@ static int parse_merge(const json_t *merge, yk_text parts[2])
     return YOKE_OK;
 }
 
+/* Whether a token may hold the unknown token or a byte's, whose text is not that of the word. */
+static bool has_stand_in(const bpe *self, yk_text token)
+{
+    return memmem(token.data, token.size, "<0x", strlen("<0x")) ||
+           (self->unknown.data &&
+            memmem(token.data, token.size, self->unknown.data, self->unknown.size));
+}
+
 static int add_merge(bpe *self, const json_t *merge, yk_bytes *joined)
 {
     yk_text texts[3];
@@ -56,8 +64,20 @@ static int add_merge(bpe *self, const json_t *merge, yk_bytes *joined)
             return yk_fail(YOKE_EINVALID,
                            "\"%.*s\" is not in the vocabulary; take both from the same tokenizer",
                            YK_QUOTE(texts[i]));
-    YK_TRY(yk_map_set(&self->ranks, ids[0], ids[1], (int32_t)self->products.count));
-    return yk_list_push(&self->products, ids[2]);
+    if (texts[0].size && yk_starts_with_visible_space(texts[1])) {
+        self->merges.joins_space[(uint8_t)texts[0].data[texts[0].size - 1]] = true;
+        self->merges.cuts_at_spaces &= !has_stand_in(self, texts[0]);
+    }
+    return yk_merges_add(&self->merges, ids[0], ids[1], ids[2]);
+}
+
+/* Whether every character gives a token, so that those around a dropped one never meet. */
+static bool keeps_every_character(const bpe *self)
+{
+    bool has_bytes = self->byte_fallback;
+    for (int byte = 0; has_bytes && byte < 256; byte++)
+        has_bytes = yk_vocabulary_find_byte(self->vocabulary, (uint8_t)byte) >= 0;
+    return has_bytes || self->unknown.data;
 }
 
 static int load(void *state, json_t *spec, yoke_tokenizer *tokenizer)
@@ -75,6 +95,10 @@ static int load(void *state, json_t *spec, yoke_tokenizer *tokenizer)
     const json_t *merges = json_object_get(spec, "merges");
     if (!json_is_array(merges))
         return yk_fail(YOKE_EINVALID, "\"merges\" must be a list");
+    self->merges.cuts_at_spaces =
+        !self->ignore_merges && keeps_every_character(self) &&
+        yk_vocabulary_find(self->vocabulary, yk_text_of(YK_VISIBLE_SPACE)) >= 0;
+    YK_TRY(yk_map_reserve(&self->merges.ranks, json_array_size(merges)));
     yk_bytes joined = {0};
     int status = YOKE_OK;
     for (size_t i = 0; !status && i < json_array_size(merges); i++)
@@ -86,9 +110,7 @@ static int load(void *state, json_t *spec, yoke_tokenizer *tokenizer)
 
 static void release(void *state)
 {
-    bpe *self = state;
-    free(self->ranks.slots);
-    free(self->products.items);
+    yk_merges_release(&((bpe *)state)->merges);
 }
 
 /* Appends one id for each character, or for each byte of one that the vocabulary lacks. */
@@ -113,54 +135,6 @@ static int append_characters(const bpe *self, yk_text word, yk_word_tokens *out)
     return YOKE_OK;
 }
 
-/* A word's symbols as a linked list, and a tournament tree that finds the next pair to join. A
- * pair's key is its rank, then its place; leaf i of the tree is the pair that symbol i starts. */
-typedef struct {
-    int32_t *ids, *previous, *next, count;
-    uint64_t *tree;
-} merger;
-
-#define NO_PAIR UINT64_MAX
-
-static uint64_t pair_key(const bpe *self, const merger *m, int32_t left)
-{
-    int32_t right = m->next[left];
-    int32_t rank = right < m->count ? yk_map_get(&self->ranks, m->ids[left], m->ids[right]) : -1;
-    return rank < 0 ? NO_PAIR : (uint64_t)rank << 32 | (uint32_t)left;
-}
-
-static void set_pair(merger *m, int32_t left, uint64_t key)
-{
-    for (size_t node = (size_t)m->count + left; node && m->tree[node] != key; node /= 2) {
-        m->tree[node] = key;
-        key = YK_MIN(key, m->tree[node ^ 1]);
-    }
-}
-
-static void join_pairs(const bpe *self, merger *m)
-{
-    size_t leaves = m->count;
-    for (int32_t i = 0; i < m->count; i++) {
-        m->previous[i] = i - 1;
-        m->next[i] = i + 1;
-        m->tree[leaves + i] = pair_key(self, m, i);
-    }
-    for (size_t node = leaves - 1; node; node--)
-        m->tree[node] = YK_MIN(m->tree[2 * node], m->tree[2 * node + 1]);
-    m->tree[0] = NO_PAIR;
-
-    while (m->tree[1] != NO_PAIR) {
-        int32_t left = (int32_t)(uint32_t)m->tree[1], right = m->next[left];
-        m->ids[left] = self->products.items[m->tree[1] >> 32];
-        if ((m->next[left] = m->next[right]) < m->count)
-            m->previous[m->next[left]] = left;
-        set_pair(m, right, NO_PAIR);
-        if (left > 0)
-            set_pair(m, m->previous[left], pair_key(self, m, m->previous[left]));
-        set_pair(m, left, pair_key(self, m, left));
-    }
-}
-
 static int encode(const void *state, yk_text word, yk_word_tokens *out)
 {
     const bpe *self = state;
@@ -168,23 +142,12 @@ static int encode(const void *state, yk_text word, yk_word_tokens *out)
     if (whole >= 0)
         return yk_word_tokens_push(out, whole, word.size);
     YK_TRY(append_characters(self, word, out));
-    size_t count = out->ids.count, kept = 0;
-    if (count < 2)
-        return YOKE_OK;
+    return yk_merges_apply(&self->merges, out);
+}
 
-    YK_TRY(yk_list_reserve(&out->scratch, 2 * count * (sizeof(uint64_t) + sizeof(int32_t))));
-    merger m = {.ids = out->ids.items, .count = (int32_t)count};
-    m.tree = (uint64_t *)out->scratch.items;
-    m.previous = (int32_t *)(m.tree + 2 * count);
-    m.next = m.previous + count;
-    join_pairs(self, &m);
-
-    for (int32_t i = 0; i < m.count; i = m.next[i], kept++) {
-        out->ids.items[kept] = m.ids[i];
-        out->ends.items[kept] = out->ends.items[m.next[i] - 1];
-    }
-    out->ids.count = out->ends.count = kept;
-    return YOKE_OK;
+static size_t next_cut(const void *state, yk_text word, size_t start)
+{
+    return yk_merges_next_cut(&((const bpe *)state)->merges, word, start);
 }
 
 const yk_stage_kind yk_bpe = {
@@ -193,4 +156,5 @@ const yk_stage_kind yk_bpe = {
     .load = load,
     .release = release,
     .encode = encode,
+    .next_cut = next_cut,
 };

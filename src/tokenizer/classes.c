@@ -1,19 +1,50 @@
-/* The tokenizer classes of `transformers`, and how `AutoTokenizer` chooses among them. */
+/* The tokenizer classes of `transformers`. choice.c says which one `AutoTokenizer` takes. */
 #include "tokenizer/classes.h"
 
-#include "hub/model_types.h"
 #include "tokenizer/stage.h"
+#include "tokenizer/translation.h"
 
 #define END_OF_TEXT "\"<|endoftext|>\""
-#define BERT_TOKENS                                                                   \
-    "{\"unk_token\": \"[UNK]\", \"sep_token\": \"[SEP]\", \"pad_token\": \"[PAD]\", " \
-    "\"cls_token\": \"[CLS]\", \"mask_token\": \"[MASK]\"}"
+#define BERT_ROLES                                                                   \
+    "\"unk_token\": \"[UNK]\", \"sep_token\": \"[SEP]\", \"pad_token\": \"[PAD]\", " \
+    "\"cls_token\": \"[CLS]\", \"mask_token\": \"[MASK]\""
+#define BERT_TOKENS "{" BERT_ROLES "}"
 #define LLAMA_ROLES "\"bos_token\": \"<s>\", \"eos_token\": \"</s>\", \"unk_token\": \"<unk>\""
-#define ROBERTA_TOKENS                                                    \
-    "{" LLAMA_ROLES ", \"sep_token\": \"</s>\", \"cls_token\": \"<s>\", " \
-    "\"pad_token\": \"<pad>\", \"mask_token\": \"<mask>\"}"
+#define ROBERTA_ROLES                                                            \
+    "\"bos_token\": \"<s>\", \"eos_token\": \"</s>\", \"sep_token\": \"</s>\", " \
+    "\"cls_token\": \"<s>\", \"pad_token\": \"<pad>\""
+#define UNK "\"unk_token\": \"<unk>\""
+#define ROBERTA_TOKENS "{" ROBERTA_ROLES ", " UNK ", \"mask_token\": \"<mask>\"}"
+#define T5_TOKENS "{\"eos_token\": \"</s>\", " UNK ", \"pad_token\": \"<pad>\"}"
+#define QWEN_TOKENS                                                                                \
+    "{\"eos_token\": " END_OF_TEXT ", \"unk_token\": " END_OF_TEXT ", \"pad_token\": " END_OF_TEXT \
+    "}"
 
-enum { GENERIC, GPT2, BERT, DISTILBERT, ROBERTA, XLM_ROBERTA, T5, LLAMA, CODE_LLAMA, QWEN2 };
+/* A mask that takes the space before it. */
+#define LSTRIP_MASK(normalized) \
+    "\"mask_token\": {\"content\": \"<mask>\", \"lstrip\": true, \"normalized\": " #normalized "}"
+
+enum {
+    GENERIC,
+    GPT2,
+    BERT,
+    DISTILBERT,
+    ROBERTA,
+    XLM_ROBERTA,
+    T5,
+    LLAMA,
+    CODE_LLAMA,
+    QWEN2,
+    QWEN3_5,
+    GEMMA,
+    GPT_NEOX,
+    DEBERTA_V2,
+    MPNET,
+    CAMEMBERT,
+    MARIAN,
+    M2M100,
+    NLLB
+};
 
 static const yk_tokenizer_class classes[] = {
     /* Saved under its older name, which versions 4 and 5 both know. */
@@ -26,54 +57,125 @@ static const yk_tokenizer_class classes[] = {
               .older_form = YK_VOCAB_AND_MERGES,
               .rebuild = yk_rebuild_gpt2},
     [BERT] = {.name = "BertTokenizer",
+              .alias = "ElectraTokenizer",
               .default_tokens = BERT_TOKENS,
               .older_form = YK_VOCAB_LINES,
               .rebuild = yk_rebuild_bert,
               .single = "cls A sep",
               .pair = "cls A sep | B sep",
-              .gives_token_types = true},
+              .gives_token_types = true,
+              .has_bert_settings = true},
     [DISTILBERT] = {.name = "DistilBertTokenizer",
                     .default_tokens = BERT_TOKENS,
                     .older_form = YK_VOCAB_LINES,
                     .rebuild = yk_rebuild_bert,
                     .single = "cls A sep",
-                    .pair = "cls A sep | B sep"},
+                    .pair = "cls A sep | B sep",
+                    .has_bert_settings = true},
     [ROBERTA] = {.name = "RobertaTokenizer",
+                 .alias = "BartTokenizer",
                  .default_tokens = ROBERTA_TOKENS,
                  .older_form = YK_VOCAB_AND_MERGES,
                  .rebuild = yk_rebuild_gpt2,
                  .single = "cls A sep",
-                 .pair = "cls A sep sep B sep"},
+                 .pair = "cls A sep sep B sep",
+                 .trims_offsets = true},
     [XLM_ROBERTA] = {.name = "XLMRobertaTokenizer",
                      .default_tokens = ROBERTA_TOKENS,
-                     .older_form = YK_SENTENCEPIECE,
+                     .older_form = YK_SENTENCEPIECE_UNIGRAM,
                      .rebuild = yk_rebuild_xlm_roberta,
                      .single = "bos A eos",
                      .pair = "bos A eos eos B eos"},
     [T5] = {.name = "T5Tokenizer",
             .alias = "MT5Tokenizer",
-            .default_tokens =
-                "{\"eos_token\": \"</s>\", \"unk_token\": \"<unk>\", \"pad_token\": \"<pad>\"}",
-            .older_form = YK_SENTENCEPIECE,
+            .default_tokens = T5_TOKENS,
+            .older_form = YK_SENTENCEPIECE_UNIGRAM,
             .rebuild = yk_rebuild_t5,
             .single = "A eos",
             .pair = "A eos B eos"},
     [LLAMA] = {.name = "LlamaTokenizer",
                .default_tokens = "{" LLAMA_ROLES "}",
+               .older_form = YK_SENTENCEPIECE_BPE,
                .rebuild = yk_rebuild_llama,
                .pads_left = true},
     [CODE_LLAMA] = {.name = "CodeLlamaTokenizer",
                     .default_tokens = "{" LLAMA_ROLES "}",
-                    .older_form = YK_TOKENIZER_JSON,
+                    .older_form = YK_SENTENCEPIECE_BPE,
                     .rebuild = yk_rebuild_code_llama,
                     .single = "bos A",
                     .pair = "bos A | bos B",
                     .pads_left = true},
     [QWEN2] = {.name = "Qwen2Tokenizer",
-               .default_tokens = "{\"eos_token\": " END_OF_TEXT ", \"unk_token\": " END_OF_TEXT
-                                 ", \"pad_token\": " END_OF_TEXT "}",
+               .default_tokens = QWEN_TOKENS,
                .older_form = YK_VOCAB_AND_MERGES,
                .rebuild = yk_rebuild_qwen2},
+    [QWEN3_5] = {.name = "Qwen3_5Tokenizer",
+                 .default_tokens = QWEN_TOKENS,
+                 .older_form = YK_VOCAB_AND_MERGES,
+                 .rebuild = yk_rebuild_qwen3_5},
+    [GEMMA] = {.name = "GemmaTokenizer",
+               .default_tokens = "{\"bos_token\": \"<bos>\", \"eos_token\": \"<eos>\", " UNK
+                                 ", \"pad_token\": \"<pad>\", \"mask_token\": \"<mask>\"}",
+               .older_form = YK_SENTENCEPIECE_BPE,
+               .rebuild = yk_rebuild_gemma,
+               .pads_left = true},
+    [GPT_NEOX] = {.name = "GPTNeoXTokenizer",
+                  .default_tokens =
+                      "{\"bos_token\": " END_OF_TEXT ", \"eos_token\": " END_OF_TEXT
+                      ", \"unk_token\": " END_OF_TEXT ", \"pad_token\": \"<|padding|>\"}",
+                  .older_form = YK_VOCAB_AND_MERGES,
+                  .rebuild = yk_rebuild_gpt_neox},
+    [DEBERTA_V2] = {.name = "DebertaV2Tokenizer",
+                    .default_tokens =
+                        "{" BERT_ROLES ", \"bos_token\": \"[CLS]\", \"eos_token\": \"[SEP]\"}",
+                    .older_form = YK_SENTENCEPIECE_UNIGRAM,
+                    .rebuild = yk_rebuild_deberta_v2,
+                    .single = "cls A sep",
+                    .pair = "cls A sep | B sep",
+                    .gives_token_types = true,
+                    .has_bert_settings = true},
+    [MPNET] = {.name = "MPNetTokenizer",
+               .default_tokens =
+                   "{" ROBERTA_ROLES ", \"unk_token\": \"[UNK]\", " LSTRIP_MASK(false) "}",
+               .older_form = YK_VOCAB_LINES,
+               .rebuild = yk_rebuild_bert,
+               .single = "cls A sep",
+               .pair = "cls A sep sep B sep",
+               .trims_offsets = true,
+               .has_bert_settings = true},
+    [CAMEMBERT] = {.name = "CamembertTokenizer",
+                   .default_tokens = "{" ROBERTA_ROLES ", " UNK ", " LSTRIP_MASK(
+                       false) ", "
+                              "\"additional_special_tokens\": "
+                              "[\"<s>NOTUSED\", \"</s>NOTUSED\", \"<unk>NOTUSED\"]}",
+                   .older_form = YK_SENTENCEPIECE_UNIGRAM,
+                   .rebuild = yk_rebuild_camembert,
+                   .single = "bos A eos",
+                   .pair = "bos A eos eos B eos"},
+    [MARIAN] = {.name = "MarianTokenizer",
+                .default_tokens = T5_TOKENS,
+                .older_form = YK_MARIAN_FILES,
+                .rebuild = yk_rebuild_marian,
+                .single = "A eos",
+                .pair = "A | B eos",
+                .runs_sentencepiece = true,
+                .languages = YK_MARIAN_LANGUAGES},
+    [M2M100] = {.name = "M2M100Tokenizer",
+                .default_tokens =
+                    "{" LLAMA_ROLES ", \"sep_token\": \"</s>\", \"pad_token\": \"<pad>\"}",
+                .older_form = YK_M2M100_FILES,
+                .rebuild = yk_rebuild_m2m100,
+                .single = "src_lang A eos",
+                .pair = "src_lang A | B eos",
+                .runs_sentencepiece = true,
+                .languages = YK_M2M100_LANGUAGES},
+    [NLLB] = {.name = "NllbTokenizer",
+              .default_tokens = "{" ROBERTA_ROLES ", " UNK ", " LSTRIP_MASK(true) "}",
+              .older_form = YK_SENTENCEPIECE_BPE,
+              .rebuild = yk_rebuild_nllb,
+              .single = "src_lang A eos",
+              .pair = "src_lang A B eos",
+              .languages = YK_NLLB_LANGUAGES},
 };
 
 const yk_tokenizer_class *yk_tokenizer_class_at(size_t index)
@@ -81,82 +183,70 @@ const yk_tokenizer_class *yk_tokenizer_class_at(size_t index)
     return index < YK_COUNT(classes) ? &classes[index] : NULL;
 }
 
-typedef struct {
-    const char *name, *class;
-    bool overrules; /* the class that the files name */
-} model_type;
-
-#define MODEL_TYPE(type, family, class, overrules) {type, class, overrules},
-
-/* The first two have no family: only their tokenizers can be loaded. */
-static const model_type model_types[] = {{"gpt_neo", "GPT2Tokenizer", false},
-                                         {"gptj", "GPT2Tokenizer", false},
-                                         YK_MODEL_TYPES(MODEL_TYPE)};
-
-static int refuse(const char *file_name, const char *key, yk_text name)
-{
-    return yk_fail(YOKE_EUNSUPPORTED,
-                   "%s: the tokenizer of %s \"%.*s\" is not supported; " YK_USE_IDS, file_name, key,
-                   YK_QUOTE(name));
-}
-
-/* With or without "Fast" after it. `known` may be NULL. */
+/* `known` may be NULL. */
 static bool is_named(const char *name, const char *known)
 {
     return known && !strncmp(name, known, strlen(known)) &&
            (!name[strlen(known)] || !strcmp(name + strlen(known), "Fast"));
 }
 
-/* False if there is no class of that name. */
-static bool find_class(const char *name, int *class)
+const yk_tokenizer_class *yk_tokenizer_class_named(const char *name)
 {
-    for (*class = 0; *class < (int)YK_COUNT(classes); ++*class)
-        if (is_named(name, classes[*class].name) || is_named(name, classes[*class].alias))
-            return true;
-    return false;
+    /* Further names that files have for these classes. */
+    static const struct {
+        const char *name;
+        int class;
+    } others[] = {{"BloomTokenizer", GENERIC},   {"ConvBertTokenizer", BERT},
+                  {"LayoutLMTokenizer", BERT},   {"LxmertTokenizer", BERT},
+                  {"MobileBertTokenizer", BERT}, {"SqueezeBertTokenizer", BERT},
+                  {"LEDTokenizer", ROBERTA},     {"LongformerTokenizer", ROBERTA},
+                  {"MvpTokenizer", ROBERTA},     {"Phi3Tokenizer", LLAMA}};
+    for (size_t i = 0; i < YK_COUNT(classes); i++)
+        if (is_named(name, classes[i].name) || is_named(name, classes[i].alias))
+            return &classes[i];
+    for (size_t i = 0; i < YK_COUNT(others); i++)
+        if (is_named(name, others[i].name))
+            return &classes[others[i].class];
+    return NULL;
 }
 
-/* Leaves `*class` alone if `file` names none. */
-static int choose_by_name(const char *file_name, const json_t *file, int *class)
+static const yk_tokenizer_class *default_for(yk_vocabulary_form form)
 {
-    yk_text name = yk_read_text(file, "tokenizer_class", "");
-    if (!name.size)
-        return YOKE_OK;
-    return find_class(name.data, class) ? YOKE_OK : refuse(file_name, "tokenizer_class", name);
+    return &classes[form == YK_VOCAB_AND_MERGES        ? GPT2
+                    : form == YK_VOCAB_LINES           ? BERT
+                    : form == YK_SENTENCEPIECE_UNIGRAM ? T5
+                    : form == YK_SENTENCEPIECE_BPE     ? LLAMA
+                                                       : GENERIC];
 }
 
-static int default_for(yk_vocabulary_form form)
+static int choose(const yk_tokenizer_files *files, const yk_tokenizer_class **class)
 {
-    return form == YK_VOCAB_AND_MERGES ? GPT2
-           : form == YK_VOCAB_LINES    ? BERT
-           : form == YK_SENTENCEPIECE  ? T5
-                                       : GENERIC;
-}
-
-/* An unknown model type is refused even beside a known class, because `AutoTokenizer` overrules
- * the class for some types. */
-static int choose(const yk_tokenizer_files *files, int *class)
-{
-    yk_text name = yk_read_text(files->model_config, "model_type", "");
-    const model_type *type = NULL;
-    for (size_t i = 0; i < YK_COUNT(model_types); i++)
-        if (!strcmp(name.data, model_types[i].name))
-            type = &model_types[i];
-    *class = default_for(files->form);
-    if (name.size && !(type && find_class(type->class, class)))
-        return refuse("config.json", "model_type", name);
-    if (type && type->overrules)
-        return YOKE_OK;
-    if (yk_is_set(json_object_get(files->config, "tokenizer_class")))
-        YK_TRY(choose_by_name("tokenizer_config.json", files->config, class));
-    else
-        YK_TRY(choose_by_name("config.json", files->model_config, class));
+    YK_TRY(yk_tokenizer_class_choose(files, class));
+    if (!*class)
+        *class = default_for(files->form);
 
     /* DeepSeek's models name Llama's class, which would drop their spaces. */
     const json_t *decoder = json_object_get(files->spec, "decoder");
-    if (*class == LLAMA && !strcmp(yk_read_text(decoder, "type", "").data, "ByteLevel"))
-        *class = GENERIC;
+    if (*class == &classes[LLAMA] && !strcmp(yk_read_text(decoder, "type", "").data, "ByteLevel"))
+        *class = &classes[GENERIC];
     return YOKE_OK;
+}
+
+static int check_form(const yk_tokenizer_files *files, const yk_tokenizer_class *class)
+{
+    /* The generic class takes a model of either kind, but only under this name. */
+    const bool is_generic = class == &classes[GENERIC];
+    if (files->has_tokenizer_json || (is_generic ? !strcmp(files->spec_origin, "tokenizer.model")
+                                                 : files->form == class->older_form))
+        return YOKE_OK;
+    return yk_fail(is_generic ? YOKE_EINVALID : YOKE_EUNSUPPORTED,
+                   "the class %s needs a tokenizer.json, not %s%s; add one, as save_pretrained() "
+                   "does, or set tokenizer_class to one that reads this, such as %s",
+                   class->name,
+                   files->form == YK_SENTENCEPIECE_UNIGRAM ? "the unigram model "
+                   : files->form == YK_SENTENCEPIECE_BPE   ? "the BPE model "
+                                                           : "",
+                   files->spec_origin, default_for(files->form)->name);
 }
 
 static int keep_spec(yk_tokenizer_files *files)
@@ -177,9 +267,9 @@ static int keep_spec(yk_tokenizer_files *files)
 }
 
 /* Words that stand alone are cut as within a text only if each gets a space. */
-static int add_prefix_space(yk_tokenizer_files *files, int class)
+static int add_prefix_space(yk_tokenizer_files *files, const yk_tokenizer_class *class)
 {
-    if (files->is_for_words && (class == GPT2 || class == ROBERTA))
+    if (files->is_for_words && (class == &classes[GPT2] || class == &classes[ROBERTA]))
         return yk_json_put(files->config, "add_prefix_space", json_true());
     return YOKE_OK;
 }
@@ -203,15 +293,9 @@ int yk_tokenizer_class_apply(yk_tokenizer_files *files, const yk_tokenizer_class
         return yk_fail(YOKE_EUNSUPPORTED,
                        "tokenizer_config.json: \"fast_tokenizer_files\" is not supported; remove "
                        "it and name the wanted file tokenizer.json");
-    int class;
-    YK_TRY(choose(files, &class));
-    *chosen = &classes[class];
-    if (!files->has_tokenizer_json && files->form != (*chosen)->older_form)
-        return yk_fail(class == GENERIC ? YOKE_EINVALID : YOKE_EUNSUPPORTED,
-                       "the class %s needs a tokenizer.json, not %s; add one, as "
-                       "save_pretrained() does, or set tokenizer_class to %s",
-                       (*chosen)->name, files->spec_origin, classes[default_for(files->form)].name);
-    YK_TRY(add_prefix_space(files, class));
+    YK_TRY(choose(files, chosen));
+    YK_TRY(check_form(files, *chosen));
+    YK_TRY(add_prefix_space(files, *chosen));
     YK_TRY(inherit_side(files, "truncation", "truncation_side"));
     YK_TRY(inherit_side(files, "padding", "padding_side"));
     YK_TRY((*chosen)->rebuild ? (*chosen)->rebuild(files) : keep_spec(files));
@@ -219,7 +303,9 @@ int yk_tokenizer_class_apply(yk_tokenizer_files *files, const yk_tokenizer_class
     /* These point at the source's code and files, which a saved copy does not have. */
     static const char *const foreign_keys[] = {"auto_map",       "name_or_path",
                                                "tokenizer_file", "vocab_file",
-                                               "merges_file",    "special_tokens_map_file"};
+                                               "merges_file",    "special_tokens_map_file",
+                                               "spm_file",       "source_spm",
+                                               "target_spm",     "target_vocab_file"};
     for (size_t i = 0; i < YK_COUNT(foreign_keys); i++)
         json_object_del(files->config, foreign_keys[i]);
     return yk_json_put(files->config, "tokenizer_class", json_string((*chosen)->name));
@@ -229,9 +315,14 @@ int yk_tokenizer_class_finish(yk_tokenizer_files *files, const yk_tokenizer_clas
                               const json_t *roles)
 {
     YK_TRY(yk_resolve_template(files, roles));
-    if (class->single)
+    bool language_is_last = false;
+    if (class == &classes[NLLB])
+        YK_TRY(yk_read_flag(files->config, "legacy_behaviour", &language_is_last));
+    if (language_is_last)
+        YK_TRY(yk_put_template(files, roles, "A eos src_lang", "A B eos src_lang"));
+    else if (class->single)
         YK_TRY(yk_put_template(files, roles, class->single, class->pair));
-    if (class != &classes[ROBERTA])
+    if (!class->trims_offsets)
         return YOKE_OK;
     bool trims = true, add_prefix_space = false;
     YK_TRY(yk_read_flag(files->config, "trim_offsets", &trims));

@@ -1,13 +1,16 @@
 #include "tokenizer/pipeline.h"
+#include "tokenizer/translation.h"
 
 static int look_up(const yoke_tokenizer *tokenizer, const int32_t *ids, size_t count,
                    bool skip_special_tokens, yk_token_texts *tokens)
 {
-    bool has_decoder = yk_is_set(json_object_get(tokenizer->files.spec, "decoder"));
+    const bool translates = tokenizer->class->runs_sentencepiece;
+    bool has_decoder = translates || yk_is_set(json_object_get(tokenizer->files.spec, "decoder"));
     for (size_t i = 0; i < count; i++) {
         const yk_added_token *added = yk_added_tokens_find(&tokenizer->added, ids[i]);
-        yk_text text = added ? yk_text_of_bytes(&added->text)
-                             : yk_vocabulary_text(&tokenizer->vocabulary, ids[i]);
+        yk_text text = added        ? yk_text_of_bytes(&added->text)
+                       : translates ? yk_translation_token(tokenizer, ids[i])
+                                    : yk_vocabulary_text(&tokenizer->vocabulary, ids[i]);
         if (!text.data || (added && added->skippable && skip_special_tokens))
             continue;
         if (!has_decoder && tokens->ends.count)

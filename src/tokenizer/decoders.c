@@ -3,8 +3,7 @@
 
 #include "tokenizer/pipeline.h"
 
-/* The byte that a token such as <0x0A> stands for, or -1. */
-static int byte_of(yk_text token)
+int yk_byte_of_token(yk_text token)
 {
     const char *s = token.data;
     if (token.size != 6 || strncmp(s, "<0x", 3) != 0 || !isxdigit((uint8_t)s[3]) ||
@@ -32,8 +31,8 @@ static int join_bytes(const void *state, const yk_token_texts *tokens, yk_token_
     size_t run = 0;
     for (size_t i = 0; i < tokens->ends.count; i++) {
         yk_text token = yk_token_texts_get(tokens, i);
-        if (byte_of(token) >= 0) {
-            YK_TRY(yk_list_push(&out->bytes, (char)byte_of(token)));
+        if (yk_byte_of_token(token) >= 0) {
+            YK_TRY(yk_list_push(&out->bytes, (char)yk_byte_of_token(token)));
             continue;
         }
         YK_TRY(end_run(out, run));

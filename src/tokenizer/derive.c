@@ -14,15 +14,19 @@ static int copy_files(yk_tokenizer_files *files, const yk_tokenizer_files *base,
         (template && !json_is_string(template)))
         return yk_fail(YOKE_EINVALID, "\"config\" must be an object, \"tokens\" a list, and "
                                       "\"chat_template\" a text");
-    *files = (yk_tokenizer_files){json_deep_copy(base->spec),
-                                  json_deep_copy(base->config),
-                                  json_deep_copy(base->model_config),
-                                  json_object(),
-                                  json_object(),
-                                  template ? json_pack("{sO}", DEFAULT_TEMPLATE, template)
-                                           : json_deep_copy(base->chat_templates),
-                                  "tokenizer.json",
+    /* Loading replaces the spec's stages but changes none, so they can be shared. */
+    *files = (yk_tokenizer_files){.spec = yk_json_copy(base->spec),
+                                  .config = json_deep_copy(base->config),
+                                  .model_config = json_incref(base->model_config),
+                                  .special_tokens_map = json_object(),
+                                  .added_token_ids = json_object(),
+                                  .chat_templates =
+                                      template ? json_pack("{sO}", DEFAULT_TEMPLATE, template)
+                                               : json_deep_copy(base->chat_templates),
+                                  .originals = json_incref(base->originals),
+                                  .spec_origin = "tokenizer.json",
                                   .has_tokenizer_json = true,
+                                  .is_derived = true,
                                   .new_tokens = tokens ? json_incref(tokens) : json_array()};
     if (!files->spec || !files->config || !files->model_config || !files->special_tokens_map ||
         !files->added_token_ids || !files->chat_templates || !files->new_tokens ||
@@ -44,7 +48,7 @@ int yoke_tokenizer_derive(yoke_tokenizer **out, const yoke_tokenizer *base, cons
     YK_TRY(yk_json_parse_object(changes, "a tokenizer's changes", &object));
     yoke_tokenizer *tokenizer = yk_alloc(1, sizeof *tokenizer);
     int status = tokenizer ? copy_files(&tokenizer->files, &base->files, object) : YOKE_ENOMEM;
-    if (status || (status = yk_tokenizer_build(tokenizer)))
+    if (status || (status = yk_tokenizer_build(tokenizer, base)))
         yoke_tokenizer_free(tokenizer);
     else
         *out = tokenizer;
@@ -68,15 +72,32 @@ int yoke_tokenizer_derive_padding(yoke_tokenizer **out, const yoke_tokenizer *ba
     return yoke_tokenizer_derive(out, base, text);
 }
 
+/* M2M100's languages follow its vocabulary, and do not count as part of it. */
+static size_t vocabulary_size(const yoke_tokenizer *tokenizer)
+{
+    const bool has_own = tokenizer->class->languages == YK_M2M100_LANGUAGES;
+    return tokenizer->vocabulary.count - (has_own ? json_object_size(tokenizer->languages) : 0);
+}
+
 int yoke_tokenizer_describe(const yoke_tokenizer *tokenizer, char **json)
 {
     const yk_tokenizer_files *files = &tokenizer->files;
     json_t *template = json_object_get(files->chat_templates, DEFAULT_TEMPLATE);
+    json_auto_t *special = json_object();
+    const char *role;
+    json_t *id;
+    json_object_foreach (tokenizer->roles, role, id) {
+        json_t *token = json_object_get(json_object_get(files->config, YK_EXTRA_TOKENS), role);
+        if (strcmp(role, "src_lang") != 0)
+            YK_TRY(yk_json_put(special, role,
+                               json_incref(token ? token : json_object_get(files->config, role))));
+    }
     json_auto_t *all =
-        json_pack("{sO sO? si sO?}", "config", files->config, "added_tokens",
-                  json_object_get(files->spec, "added_tokens"), "vocab_size",
-                  (int)tokenizer->vocabulary.count, "chat_template",
-                  template ? template : json_object_get(files->config, "chat_template"));
+        json_pack("{sO sO sO? si sO? sO?}", "special_tokens", special, "config", files->config,
+                  "added_tokens", json_object_get(files->spec, "added_tokens"), "vocab_size",
+                  (int)vocabulary_size(tokenizer), "chat_template",
+                  template ? template : json_object_get(files->config, "chat_template"),
+                  "languages", tokenizer->languages);
     return yk_json_print(all, json);
 }
 

@@ -44,9 +44,8 @@ void yk_encoder_free(yk_encoder *encoder)
     free(encoder);
 }
 
-static int run_model(yk_encoder *encoder, yk_text word)
+static int run_model(yk_encoder *encoder, const yk_stage *model, yk_text word)
 {
-    const yk_stage *model = &encoder->tokenizer->steps[YK_MODEL].items[0];
     if (word.size >= INT32_MAX)
         return yk_fail(YOKE_EINVALID, "a word of a gigabyte or more is too long; break it up");
     encoder->word.ids.count = encoder->word.ends.count = 0;
@@ -54,8 +53,8 @@ static int run_model(yk_encoder *encoder, yk_text word)
 }
 
 /* `ends` is read only if the word has origins. */
-static int put_word(yk_encoder *encoder, yk_piece word, const int32_t *ids, const int32_t *ends,
-                    size_t count)
+static int put_tokens(yk_encoder *encoder, yk_piece word, const int32_t *ids, const int32_t *ends,
+                      size_t count)
 {
     if (!encoder->tokens)
         return yk_list_append(encoder->ids, ids, count);
@@ -67,20 +66,28 @@ static int put_word(yk_encoder *encoder, yk_piece word, const int32_t *ids, cons
             encoder->tokens,
             (yoke_token){.id = ids[i], .word = encoder->words, .start = at.start, .end = at.end}));
     }
+    return YOKE_OK;
+}
+
+int yk_encoder_emit_token(yk_encoder *encoder, yk_piece piece, int32_t id)
+{
+    const int32_t size = (int32_t)piece.text.size;
+    YK_TRY(put_tokens(encoder, piece, &id, &size, 1));
     encoder->words++;
     return YOKE_OK;
 }
 
-static int encode_word(yk_encoder *encoder, yk_piece piece)
+static int encode_part(yk_encoder *encoder, const yk_stage *model, yk_piece piece)
 {
     yk_text word = piece.text;
     yk_cached_word *entry = NULL;
-    if (word.size <= sizeof entry->text && !piece.origins) {
+    const bool is_first_model = model == encoder->tokenizer->steps[YK_MODEL].items;
+    if (word.size <= sizeof entry->text && !piece.origins && is_first_model) {
         entry = &encoder->cache[yk_text_hash(word) & (encoder->cache_size - 1)];
         if (yk_text_equal(word, (yk_text){entry->text, entry->size}))
-            return put_word(encoder, piece, entry->ids, NULL, entry->count);
+            return put_tokens(encoder, piece, entry->ids, NULL, entry->count);
     }
-    YK_TRY(run_model(encoder, word));
+    YK_TRY(run_model(encoder, model, word));
     const yk_ids *ids = &encoder->word.ids;
     if (entry && ids->count && ids->count <= YK_COUNT(entry->ids)) {
         entry->size = (uint8_t)word.size;
@@ -88,7 +95,19 @@ static int encode_word(yk_encoder *encoder, yk_piece piece)
         memcpy(entry->text, word.data, word.size);
         memcpy(entry->ids, ids->items, ids->count * sizeof *entry->ids);
     }
-    return put_word(encoder, piece, ids->items, encoder->word.ends.items, ids->count);
+    return put_tokens(encoder, piece, ids->items, encoder->word.ends.items, ids->count);
+}
+
+static int encode_word(yk_encoder *encoder, yk_piece word)
+{
+    const yk_stage *model = yk_tokenizer_model(encoder->tokenizer, encoder->is_target);
+    for (size_t at = 0, end = word.text.size; at < word.text.size; at = end) {
+        if (model->kind->next_cut)
+            end = model->kind->next_cut(model->state, word.text, at);
+        YK_TRY(encode_part(encoder, model, yk_piece_slice(word, at, end)));
+    }
+    encoder->words++;
+    return YOKE_OK;
 }
 
 int yk_encoder_emit(yk_encoder *encoder, size_t place, yk_piece piece)
@@ -132,8 +151,7 @@ static int encode_around_added_tokens(yk_encoder *encoder, yk_piece piece, bool 
         }
         if (id < 0)
             return YOKE_OK;
-        int32_t size = (int32_t)(scan.consumed - end);
-        YK_TRY(put_word(encoder, yk_piece_slice(piece, end, scan.consumed), &id, &size, 1));
+        YK_TRY(yk_encoder_emit_token(encoder, yk_piece_slice(piece, end, scan.consumed), id));
     }
 }
 
@@ -196,9 +214,7 @@ int yk_word_tokens_push_bytes(yk_word_tokens *out, const yk_vocabulary *vocabula
     size_t before = out->ids.count;
     *spelled = true;
     for (size_t at = start; at < end && *spelled; at++) {
-        char name[8];
-        snprintf(name, sizeof name, "<0x%02X>", (uint8_t)word.data[at]);
-        int32_t id = yk_vocabulary_find(vocabulary, yk_text_of(name));
+        int32_t id = yk_vocabulary_find_byte(vocabulary, (uint8_t)word.data[at]);
         *spelled = id >= 0;
         YK_TRY(yk_word_tokens_push(out, id, at + 1));
     }

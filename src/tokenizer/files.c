@@ -3,6 +3,8 @@
 #include <dirent.h>
 
 #include "base/file.h"
+#include "tokenizer/special_tokens.h"
+#include "tokenizer/translation.h"
 
 #define NAMED_TEMPLATES "additional_chat_templates"
 
@@ -59,22 +61,33 @@ static int read_vocabulary_lines(const char *path, json_t **spec)
     return YOKE_OK;
 }
 
-static int read_single_file(yk_tokenizer_files *files, yk_repo *repo)
+/* Leaves the spec NULL if there is no such file. */
+static int read_sentencepiece(yk_tokenizer_files *files, yk_repo *repo)
 {
-    static const char *const names[] = {"vocab.txt", "spiece.model", "sentencepiece.bpe.model",
+    static const char *const names[] = {"spiece.model", "sentencepiece.bpe.model", "spm.model",
                                         "tokenizer.model"};
     for (size_t i = 0; i < YK_COUNT(names); i++) {
         YK_AUTO_FREE char *path = NULL;
         YK_TRY(yk_repo_find(repo, names[i], &path));
         files->spec_origin = names[i];
-        files->form = i == 0 ? YK_VOCAB_LINES : YK_SENTENCEPIECE;
         if (path)
-            return (i == 0 ? read_vocabulary_lines : yk_read_sentencepiece)(path, &files->spec);
+            return yk_read_sentencepiece(files, path);
     }
-    return yk_fail(YOKE_ENOTFOUND,
-                   "%s has no tokenizer: it needs tokenizer.json, vocab.txt, spiece.model, or "
-                   "vocab.json and merges.txt",
-                   yk_repo_name(repo));
+    return YOKE_OK;
+}
+
+static int read_single_file(yk_tokenizer_files *files, yk_repo *repo)
+{
+    YK_AUTO_FREE char *path = NULL;
+    YK_TRY(yk_repo_find(repo, "vocab.txt", &path));
+    files->spec_origin = "vocab.txt";
+    files->form = YK_VOCAB_LINES;
+    YK_TRY(path ? read_vocabulary_lines(path, &files->spec) : read_sentencepiece(files, repo));
+    return files->spec ? YOKE_OK
+                       : yk_fail(YOKE_ENOTFOUND,
+                                 "%s has no tokenizer: it needs tokenizer.json, vocab.txt, a "
+                                 "SentencePiece model, or vocab.json and merges.txt",
+                                 yk_repo_name(repo));
 }
 
 static int read_vocabulary_and_merges(yk_tokenizer_files *files, yk_repo *repo)
@@ -86,6 +99,7 @@ static int read_vocabulary_and_merges(yk_tokenizer_files *files, yk_repo *repo)
     if (!vocabulary_path && !merges_path)
         return read_single_file(files, repo);
     files->form = YK_VOCAB_AND_MERGES;
+    files->spec_origin = "vocab.json and merges.txt";
     if (!vocabulary_path || !merges_path)
         return yk_fail(YOKE_EINVALID, "%s: %s is missing; add it, or a tokenizer.json",
                        yk_repo_name(repo), merges_path ? "vocab.json" : "merges.txt");
@@ -187,19 +201,36 @@ static int apply_options(yk_tokenizer_files *files, const yoke_options *options)
                        json_stringn_nocheck(content, size));
 }
 
-int yk_tokenizer_files_read(yk_tokenizer_files *files, yk_repo *repo, const yoke_options *options)
+/* A folder may hold the files of several classes, so those of its own class come first. A class
+ * that yoke lacks is refused later, since a folder without any tokenizer is another error. */
+static int read_spec(yk_tokenizer_files *files, yk_repo *repo)
 {
+    const yk_tokenizer_class *class;
+    const yk_vocabulary_form wanted =
+        !yk_tokenizer_class_choose(files, &class) && class ? class->older_form : YK_TOKENIZER_JSON;
+    if (wanted == YK_MARIAN_FILES || wanted == YK_M2M100_FILES)
+        return yk_translation_read_files(files, repo, wanted);
+
     YK_AUTO_FREE char *path = NULL;
     YK_TRY(yk_repo_find(repo, "tokenizer.json", &path));
     files->has_tokenizer_json = path != NULL;
-    files->spec_origin = path ? "tokenizer.json" : "vocab.json and merges.txt";
-    YK_TRY(path ? yk_json_read(path, &files->spec) : read_vocabulary_and_merges(files, repo));
+    files->spec_origin = "tokenizer.json";
+    if (path)
+        return yk_json_read(path, &files->spec);
+    if (wanted == YK_SENTENCEPIECE_UNIGRAM || wanted == YK_SENTENCEPIECE_BPE)
+        YK_TRY(read_sentencepiece(files, repo));
+    return files->spec ? YOKE_OK : read_vocabulary_and_merges(files, repo);
+}
 
+int yk_tokenizer_files_read(yk_tokenizer_files *files, yk_repo *repo, const yoke_options *options)
+{
     YK_TRY(read_optional(repo, "tokenizer_config.json", true, &files->config));
     YK_TRY(read_optional(repo, "config.json", true, &files->model_config));
     bool legacy = !json_object_get(files->config, "added_tokens_decoder");
     YK_TRY(read_optional(repo, "special_tokens_map.json", legacy, &files->special_tokens_map));
     YK_TRY(read_optional(repo, "added_tokens.json", legacy, &files->added_token_ids));
+    YK_TRY(yk_merge_special_tokens_map(files));
+    YK_TRY(read_spec(files, repo));
     YK_TRY(read_chat_templates(files, repo));
     return apply_options(files, options);
 }
@@ -212,5 +243,6 @@ void yk_tokenizer_files_release(yk_tokenizer_files *files)
     json_decref(files->special_tokens_map);
     json_decref(files->added_token_ids);
     json_decref(files->chat_templates);
+    json_decref(files->originals);
     json_decref(files->new_tokens);
 }

@@ -1,5 +1,7 @@
 /* From files to a pipeline, and what can be asked of a loaded tokenizer. */
+#include "tokenizer/languages.h"
 #include "tokenizer/pipeline.h"
+#include "tokenizer/translation.h"
 
 static bool has_flag(const json_t *entry, const char *flag)
 {
@@ -10,7 +12,9 @@ static int load_added_token(yoke_tokenizer *tokenizer, const json_t *entry, yk_r
 {
     yk_text content = yk_text_of_json(json_object_get(entry, "content"));
     yk_piece piece = {.text = content};
-    if (has_flag(entry, "normalized"))
+    const bool is_normalized =
+        has_flag(entry, "normalized") && !tokenizer->class->runs_sentencepiece;
+    if (is_normalized)
         YK_TRY(yk_normalize(tokenizer, buffers, &piece));
     yk_text text = piece.text;
     yk_added_token token = {
@@ -24,7 +28,7 @@ static int load_added_token(yoke_tokenizer *tokenizer, const json_t *entry, yk_r
     };
     YK_TRY(yk_list_append(&token.text, text.data, text.size));
     tokenizer->size = YK_MAX(tokenizer->size, token.id + 1);
-    return yk_added_tokens_insert(&tokenizer->added, token, has_flag(entry, "normalized"));
+    return yk_added_tokens_insert(&tokenizer->added, token, is_normalized);
 }
 
 static int load_added_tokens(yoke_tokenizer *tokenizer)
@@ -40,7 +44,7 @@ static int load_added_tokens(yoke_tokenizer *tokenizer)
     return status;
 }
 
-static int read_settings(yoke_tokenizer *tokenizer, const yk_tokenizer_class *class)
+static int read_settings(yoke_tokenizer *tokenizer)
 {
     const json_t *config = tokenizer->files.config;
     bool clean_up = false, even_bpe = false;
@@ -52,19 +56,33 @@ static int read_settings(yoke_tokenizer *tokenizer, const yk_tokenizer_class *cl
     bool is_bpe = tokenizer->steps[YK_MODEL].items[0].kind == &yk_bpe;
     tokenizer->clean_up_spaces = clean_up && (even_bpe || !is_bpe);
     tokenizer->truncates_left = !strcmp(yk_read_text(config, "truncation_side", "").data, "left");
-    return yk_tokenizer_class_finish(&tokenizer->files, class, tokenizer->roles);
+    return yk_tokenizer_class_finish(&tokenizer->files, tokenizer->class, tokenizer->roles);
 }
 
-int yk_tokenizer_build(yoke_tokenizer *tokenizer)
+static int load_model(yoke_tokenizer *tokenizer, const yoke_tokenizer *base)
 {
-    const yk_tokenizer_class *class = NULL;
+    if (!base || base->class != tokenizer->class ||
+        !json_equal(json_object_get(base->files.spec, "model"),
+                    json_object_get(tokenizer->files.spec, "model")))
+        return tokenizer->class->runs_sentencepiece ? yk_translation_load_models(tokenizer)
+                                                    : yk_stages_load(tokenizer, YK_MODEL);
+    tokenizer->lender = base->lender ? base->lender : (yoke_tokenizer *)base;
+    tokenizer->lender->borrowers++;
+    tokenizer->vocabulary = base->vocabulary;
+    tokenizer->steps[YK_MODEL] = base->steps[YK_MODEL];
+    return YOKE_OK;
+}
+
+int yk_tokenizer_build(yoke_tokenizer *tokenizer, const yoke_tokenizer *base)
+{
     if (!(tokenizer->roles = json_object()))
         return yk_fail(YOKE_ENOMEM, "out of memory");
-    YK_TRY(yk_tokenizer_class_apply(&tokenizer->files, &class));
-    YK_TRY(yk_stages_load(tokenizer, YK_MODEL));
-    YK_TRY(yk_resolve_tokens(&tokenizer->files, class, &tokenizer->vocabulary, tokenizer->roles));
-    int status = read_settings(tokenizer, class);
-    if (status) {
+    YK_TRY(yk_tokenizer_class_apply(&tokenizer->files, &tokenizer->class));
+    YK_TRY(load_model(tokenizer, base));
+    YK_TRY(yk_resolve_tokens(&tokenizer->files, tokenizer->class, &tokenizer->vocabulary,
+                             tokenizer->roles));
+    int status = yk_languages_load(tokenizer);
+    if (status || (status = read_settings(tokenizer))) {
         yk_error_prefix("tokenizer_config.json");
         return status;
     }
@@ -72,7 +90,8 @@ int yk_tokenizer_build(yoke_tokenizer *tokenizer)
         if (step != YK_MODEL)
             YK_TRY(yk_stages_load(tokenizer, step));
     YK_TRY(yk_complete_templates(tokenizer));
-    return load_added_tokens(tokenizer);
+    YK_TRY(load_added_tokens(tokenizer));
+    return tokenizer->class->runs_sentencepiece ? yk_translation_finish(tokenizer) : YOKE_OK;
 }
 
 int yoke_tokenizer_load(yoke_tokenizer **out, const char *name_or_path, const yoke_options *options)
@@ -84,7 +103,7 @@ int yoke_tokenizer_load(yoke_tokenizer **out, const char *name_or_path, const yo
     int status = tokenizer ? yk_tokenizer_files_read(&tokenizer->files, repo,
                                                      yk_options_or_defaults(options))
                            : YOKE_ENOMEM;
-    if (!status && (status = yk_tokenizer_build(tokenizer)))
+    if (!status && (status = yk_tokenizer_build(tokenizer, NULL)))
         yk_error_prefix("%s", yk_repo_name(repo));
     yk_repo_close(repo);
     if (status)
@@ -96,14 +115,18 @@ int yoke_tokenizer_load(yoke_tokenizer **out, const char *name_or_path, const yo
 
 void yoke_tokenizer_free(yoke_tokenizer *tokenizer)
 {
-    if (!tokenizer)
+    if (!tokenizer || tokenizer->borrowers-- > 0)
         return;
     for (yk_step step = 0; step < YK_STEP_COUNT; step++)
-        yk_stages_release(&tokenizer->steps[step]);
+        if (step != YK_MODEL || !tokenizer->lender)
+            yk_stages_release(&tokenizer->steps[step]);
+    if (!tokenizer->lender)
+        yk_vocabulary_release(&tokenizer->vocabulary);
+    yoke_tokenizer_free(tokenizer->lender);
     yk_added_tokens_release(&tokenizer->added);
-    yk_vocabulary_release(&tokenizer->vocabulary);
     yk_tokenizer_files_release(&tokenizer->files);
     json_decref(tokenizer->roles);
+    json_decref(tokenizer->languages);
     free(tokenizer->templates[0].items);
     free(tokenizer->templates[1].items);
     free(tokenizer);

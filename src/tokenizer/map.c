@@ -1,8 +1,10 @@
 #include "tokenizer/map.h"
 
-static int grow(yk_map *map)
+int yk_map_reserve(yk_map *map, size_t count)
 {
-    yk_map larger = {.count = map->count, .capacity = YK_MAX(64, 2 * map->capacity)};
+    yk_map larger = {.count = map->count, .capacity = 64};
+    while (larger.capacity <= 2 * YK_MAX(count, map->count))
+        larger.capacity *= 2;
     if (!(larger.slots = yk_alloc(larger.capacity, sizeof *larger.slots)))
         return YOKE_ENOMEM;
     for (size_t i = 0; i < map->capacity; i++)
@@ -16,7 +18,7 @@ static int grow(yk_map *map)
 int yk_map_set(yk_map *map, int32_t first, int32_t second, int32_t value)
 {
     if (2 * map->count >= map->capacity)
-        YK_TRY(grow(map));
+        YK_TRY(yk_map_reserve(map, map->count));
     uint64_t key = yk_map_key(first, second);
     yk_map_slot *slot = yk_map_probe(map, key);
     map->count += !slot->key;

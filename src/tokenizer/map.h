@@ -15,6 +15,9 @@ typedef struct {
     size_t count, capacity;
 } yk_map;
 
+/* Makes room for `count` entries in all. */
+int yk_map_reserve(yk_map *map, size_t count);
+
 /* Neither half of the key nor the value may be negative. Replaces an earlier value. */
 int yk_map_set(yk_map *map, int32_t first, int32_t second, int32_t value);
 

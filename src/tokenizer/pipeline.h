@@ -3,6 +3,8 @@
 #ifndef YK_TOKENIZER_PIPELINE_H
 #define YK_TOKENIZER_PIPELINE_H
 
+#include <stdatomic.h>
+
 #include "tokenizer/added_tokens.h"
 #include "tokenizer/files.h"
 #include "tokenizer/stage.h"
@@ -17,17 +19,31 @@ typedef YK_LIST(yk_template_item) yk_template;
 
 struct yoke_tokenizer {
     yk_tokenizer_files files;
+    const yk_tokenizer_class *class;
     yk_vocabulary vocabulary;
     yk_added_tokens added;
-    yk_stages steps[YK_STEP_COUNT];
-    yk_template templates[2]; /* for one text, and for a pair */
-    json_t *roles;            /* "eos_token" and the like to ids */
+    yk_stages steps[YK_STEP_COUNT]; /* Marian has a second model, for targets */
+    yk_template templates[2];       /* for one text, and for a pair */
+    json_t *roles;                  /* "eos_token" and the like to ids */
+    json_t *languages;              /* each code to its token's id; NULL if the class knows none */
+    int32_t source_language, target_language; /* the ids of those that the config names, or -1 */
     int32_t size;
     bool clean_up_spaces, trims_offsets, truncates_left, needs_spaces;
+
+    /* A derived tokenizer borrows the vocabulary and the model, which take most of a load's time
+     * and memory, from the one that loaded them. That one lasts until all borrowers are freed. */
+    yoke_tokenizer *lender;
+    atomic_int borrowers;
 };
 
-/* Makes the rest from its files. */
-int yk_tokenizer_build(yoke_tokenizer *tokenizer);
+/* Makes the rest from its files. `base` is the tokenizer that those were derived from, or NULL. */
+int yk_tokenizer_build(yoke_tokenizer *tokenizer, const yoke_tokenizer *base);
+
+static inline const yk_stage *yk_tokenizer_model(const yoke_tokenizer *tokenizer, bool for_targets)
+{
+    const yk_stages *models = &tokenizer->steps[YK_MODEL];
+    return &models->items[for_targets ? models->count - 1 : 0];
+}
 
 /* Gives a tokenizer without a post-processor the templates that add nothing. */
 int yk_complete_templates(yoke_tokenizer *tokenizer);
@@ -39,6 +55,7 @@ struct yk_encoder {
     yk_tokens *tokens; /* the output; or NULL, and then `ids` is */
     yk_ids *ids;
     int32_t words; /* in `tokens` so far */
+    bool is_target;
     pcre2_match_data *match;
     YK_LIST(yk_origin) origins;
     yk_rewrite normalized[2];
@@ -55,6 +72,9 @@ int yk_encoder_run_tokens(yk_encoder *encoder, yk_text text, bool with_offsets, 
 
 /* Passes a piece to the pre-tokenizer at `place`, or to the model after the last one. */
 int yk_encoder_emit(yk_encoder *encoder, size_t place, yk_piece piece);
+
+/* Gives out one token for the whole of a piece, past the model. */
+int yk_encoder_emit_token(yk_encoder *encoder, yk_piece piece, int32_t id);
 
 /* Replaces `*piece` with its normal form, which may lie in `buffers`. */
 int yk_normalize(const yoke_tokenizer *tokenizer, yk_rewrite buffers[2], yk_piece *piece);

@@ -1,44 +1,23 @@
-/* SentencePiece's normalizer: a double-array trie of what to replace, then the replacements. */
+/* SentencePiece's table of replacements, applied by graphemes as `tokenizers` does. */
 #include <openssl/evp.h>
 #include <utf8proc.h>
 
+#include "tokenizer/charsmap.h"
 #include "tokenizer/stage.h"
 
 /* `tokenizers` looks a shorter grapheme up whole, and a longer one by its characters. */
 enum { LONG_GRAPHEME = 6 };
 
 typedef struct {
-    uint32_t *data; /* the trie's size in bytes, its units, then NUL-ended replacements */
-    const uint32_t *units;
-    size_t unit_count;
-    yk_text replacements;
+    yk_charsmap map;
     bool keeps[128]; /* the ASCII characters that stay as they are */
 } precompiled;
 
-static size_t offset_of(uint32_t unit)
-{
-    return (size_t)(unit >> 10) << ((unit & 1 << 9) >> 6);
-}
-
-/* What replaces the shortest prefix of `key` that has an entry; NULL data if none has. */
+/* `tokenizers` takes the entry of the shortest prefix for that of the whole key. */
 static yk_text look_up(const precompiled *self, yk_text key)
 {
-    size_t node = offset_of(self->units[0]);
-    for (size_t at = 0; at < key.size && key.data[at]; at++) {
-        uint8_t byte = key.data[at];
-        if ((node ^= byte) >= self->unit_count || (self->units[node] & 0x800000FF) != byte)
-            break;
-        bool has_entry = self->units[node] >> 8 & 1;
-        node ^= offset_of(self->units[node]);
-        if (!has_entry || node >= self->unit_count)
-            continue;
-        size_t start = self->units[node] & 0x7FFFFFFF;
-        if (start >= self->replacements.size || (self->replacements.data[start] & 0xC0) == 0x80)
-            break;
-        const char *text = self->replacements.data + start;
-        return (yk_text){text, strnlen(text, self->replacements.size - start)};
-    }
-    return (yk_text){0};
+    size_t length;
+    return yk_charsmap_find(&self->map, key, YK_SHORTEST_PREFIX, &length);
 }
 
 static int load(void *state, json_t *spec, yoke_tokenizer *tokenizer)
@@ -46,25 +25,20 @@ static int load(void *state, json_t *spec, yoke_tokenizer *tokenizer)
     (void)tokenizer;
     precompiled *self = state;
     yk_text encoded = yk_read_text(spec, "precompiled_charsmap", "");
-    if (!(self->data = yk_alloc(encoded.size / 4 + 2, sizeof *self->data)))
+    YK_AUTO_FREE char *bytes = yk_alloc(encoded.size / 4 + 1, 3);
+    if (!bytes)
         return YOKE_ENOMEM;
-    int size = EVP_DecodeBlock((uint8_t *)self->data, (const uint8_t *)encoded.data,
+    int size = EVP_DecodeBlock((uint8_t *)bytes, (const uint8_t *)encoded.data,
                                (int)YK_MIN(encoded.size, INT32_MAX));
-    size_t trie_size = self->data[0];
-    if (size < 8 || trie_size < 4 || trie_size % 4 || trie_size > (size_t)size - 4)
-        return yk_fail(YOKE_EINVALID, "\"precompiled_charsmap\" is damaged; get the file again");
-    self->units = self->data + 1;
-    self->unit_count = trie_size / 4;
-    self->replacements =
-        (yk_text){(const char *)self->units + trie_size, (size_t)size - 4 - trie_size};
+    YK_TRY(yk_charsmap_load(&self->map, (yk_text){bytes, (size_t)YK_MAX(size, 0)}));
     for (size_t code = 0; code < YK_COUNT(self->keeps); code++)
         self->keeps[code] = code != '\r' && !look_up(self, (yk_text){&(char){(char)code}, 1}).data;
-    return yk_text_validate(self->replacements);
+    return YOKE_OK;
 }
 
 static void release(void *state)
 {
-    free(((precompiled *)state)->data);
+    free(((precompiled *)state)->map.units);
 }
 
 static size_t end_of_grapheme(yk_text text, size_t at)

@@ -4,7 +4,7 @@
 #include "tokenizer/pipeline.h"
 #include "yoke/saving.h"
 
-static int write_template(const char *folder, const char *name, yk_text text)
+static int write_bytes(const char *folder, const char *name, yk_text text)
 {
     YK_AUTO_FREE char *path = yk_path_join(folder, name);
     if (!path)
@@ -36,13 +36,19 @@ int yk_tokenizer_write(const yoke_tokenizer *tokenizer, const char *folder)
 {
     const yk_tokenizer_files *files = &tokenizer->files;
     YK_TRY(yk_make_folders(folder));
-    YK_TRY(yk_json_write(folder, "tokenizer.json", files->spec));
-    YK_TRY(write_config(tokenizer, folder));
+    if (tokenizer->class->runs_sentencepiece) {
+        YK_TRY(yk_json_write(folder, "tokenizer_config.json", files->config));
+    } else {
+        YK_TRY(yk_json_write(folder, "tokenizer.json", files->spec));
+        YK_TRY(write_config(tokenizer, folder));
+    }
 
     const char *name;
     json_t *text;
+    json_object_foreach (files->originals, name, text)
+        YK_TRY(write_bytes(folder, name, yk_text_of_json(text)));
     json_object_foreach (files->chat_templates, name, text)
-        YK_TRY(write_template(folder, name, yk_text_of_json(text)));
+        YK_TRY(write_bytes(folder, name, yk_text_of_json(text)));
     return YOKE_OK;
 }
 
@@ -58,4 +64,6 @@ void yk_tokenizer_add_to_hash(const yoke_tokenizer *tokenizer, yk_hash *hash)
     yk_hash_add_json(hash, tokenizer->files.spec);
     yk_hash_add_json(hash, tokenizer->files.config);
     yk_hash_add_json(hash, tokenizer->files.chat_templates);
+    if (tokenizer->files.originals)
+        yk_hash_add_json(hash, tokenizer->files.originals);
 }

@@ -1,14 +1,19 @@
-/* A SentencePiece model, which is a protocol buffer, in the shape of tokenizer.json. */
-#include <math.h>
-#include <openssl/evp.h>
+/* Reads a SentencePiece model file, which is a protocol buffer. */
+#include "tokenizer/sentencepiece.h"
 
-#include "base/file.h"
-#include "tokenizer/files.h"
+#include <math.h>
+
+#include "tokenizer/vocabulary.h"
 
 enum { VARINT, FIXED_64, BYTES, FIXED_32 = 5 };
-enum { MODEL_PIECE = 1, MODEL_TRAINER, MODEL_NORMALIZER };
-enum { PIECE_TEXT = 1, PIECE_SCORE, PIECE_TYPE, TRAINER_TYPE = 3, NORMALIZER_MAP = 2 };
-enum { UNIGRAM = 1, CONTROL = 3, USER_DEFINED = 4 };
+
+/* The numbers of the fields, by message. */
+enum { MODEL_PIECE = 1, MODEL_TRAINER, MODEL_NORMALIZER, MODEL_DENORMALIZER = 5 };
+enum { PIECE_TEXT = 1, PIECE_SCORE, PIECE_TYPE };
+enum { TRAINER_ALGORITHM = 3, TRAINER_SPACE_IS_SUFFIX = 24, TRAINER_BYTE_FALLBACK = 35 };
+enum { TRAINER_UNK_ID = 40, TRAINER_BOS_ID, TRAINER_EOS_ID };
+enum { TRAINER_UNK_SURFACE = 44, TRAINER_UNK_PIECE, TRAINER_BOS_PIECE, TRAINER_EOS_PIECE };
+enum { NORMALIZER_MAP = 2, NORMALIZER_PREFIX, NORMALIZER_TRIMS, NORMALIZER_ESCAPES };
 
 typedef struct {
     uint64_t number, value;
@@ -50,81 +55,103 @@ static int read_field(yk_text *rest, field *out)
     return YOKE_OK;
 }
 
-/* Leaves `*found` alone if the message has no such field. */
-static int find_field(yk_text message, uint64_t number, field *found)
+static int read_piece(yk_sentencepiece *model, yk_text rest)
 {
-    for (field next; message.size;) {
-        YK_TRY(read_field(&message, &next));
-        if (next.number == number)
-            *found = next;
-    }
-    return YOKE_OK;
-}
-
-static int add_piece(json_t *spec, yk_text message)
-{
-    field text = {.bytes = {"", 0}}, stored_score = {0}, type = {0};
-    YK_TRY(find_field(message, PIECE_TEXT, &text));
-    YK_TRY(find_field(message, PIECE_SCORE, &stored_score));
-    YK_TRY(find_field(message, PIECE_TYPE, &type));
-    float score = 0;
-    if (stored_score.bytes.size == sizeof score)
-        memcpy(&score, stored_score.bytes.data, sizeof score);
-    json_t *vocabulary = json_object_get(json_object_get(spec, "model"), "vocab");
-    json_int_t id = (json_int_t)json_array_size(vocabulary);
-    if (!isfinite(score) || yk_text_validate(text.bytes))
-        return damaged();
-    YK_TRY(yk_json_push(vocabulary,
-                        json_pack("[s%f]", text.bytes.data, text.bytes.size, (double)score)));
-    if (type.value != CONTROL && type.value != USER_DEFINED)
-        return YOKE_OK;
-    return yk_json_push(json_object_get(spec, "added_tokens"),
-                        json_pack("{sIss%sbsb}", "id", id, "content", text.bytes.data,
-                                  text.bytes.size, "special", type.value == CONTROL, "normalized",
-                                  false));
-}
-
-static int add_normalizer(json_t *spec, yk_text message)
-{
-    field map = {0};
-    YK_TRY(find_field(message, NORMALIZER_MAP, &map));
-    if (!map.bytes.size || map.bytes.size > INT32_MAX / 2)
-        return map.bytes.size ? damaged() : YOKE_OK;
-    YK_AUTO_FREE char *encoded = yk_alloc(map.bytes.size / 3 + 2, 4);
-    if (!encoded)
-        return YOKE_ENOMEM;
-    EVP_EncodeBlock((uint8_t *)encoded, (const uint8_t *)map.bytes.data, (int)map.bytes.size);
-    return yk_json_put(spec, "normalizer",
-                       json_pack("{ssss}", "type", "Precompiled", "precompiled_charsmap", encoded));
-}
-
-static int convert(json_t *spec, yk_text rest)
-{
-    field type = {.value = UNIGRAM};
+    yk_scored_piece piece = {.text = {"", 0}, .type = YK_NORMAL_PIECE};
     for (field next; rest.size;) {
         YK_TRY(read_field(&rest, &next));
-        if (next.number == MODEL_PIECE)
-            YK_TRY(add_piece(spec, next.bytes));
-        else if (next.number == MODEL_TRAINER)
-            YK_TRY(find_field(next.bytes, TRAINER_TYPE, &type));
-        else if (next.number == MODEL_NORMALIZER)
-            YK_TRY(add_normalizer(spec, next.bytes));
+        if (next.number == PIECE_TEXT)
+            piece.text = next.bytes;
+        else if (next.number == PIECE_SCORE && next.bytes.size == sizeof piece.score)
+            memcpy(&piece.score, next.bytes.data, sizeof piece.score);
+        else if (next.number == PIECE_TYPE && next.value && next.value <= YK_BYTE_PIECE)
+            piece.type = (yk_piece_type)next.value;
     }
-    if (type.value != UNIGRAM)
-        return yk_fail(YOKE_EUNSUPPORTED, "only unigram models are read from such a file; add a "
-                                          "tokenizer.json, as save_pretrained() does");
+    if (!piece.text.size || !isfinite(piece.score) || yk_text_validate(piece.text) ||
+        model->pieces.count == YK_MAX_TOKEN_ID)
+        return damaged();
+    return yk_list_push(&model->pieces, piece);
+}
+
+static int read_trainer_field(yk_sentencepiece *model, field given)
+{
+    yk_role_piece *const roles[] = {&model->unk, &model->bos, &model->eos};
+    if (given.number >= TRAINER_UNK_SURFACE && given.number <= TRAINER_EOS_PIECE &&
+        yk_text_validate(given.bytes))
+        return damaged();
+    if (given.number == TRAINER_ALGORITHM) {
+        if (given.value != YK_UNIGRAM_MODEL && given.value != YK_BPE_MODEL)
+            return yk_fail(YOKE_EUNSUPPORTED,
+                           "only SentencePiece's unigram and BPE models are supported; tokenize "
+                           "the data with `transformers` and give rows of input_ids instead");
+        model->algorithm = (yk_sentencepiece_algorithm)given.value;
+    } else if (given.number == TRAINER_SPACE_IS_SUFFIX) {
+        model->treat_whitespace_as_suffix = given.value != 0;
+    } else if (given.number == TRAINER_BYTE_FALLBACK) {
+        model->byte_fallback = given.value != 0;
+    } else if (given.number >= TRAINER_UNK_ID && given.number <= TRAINER_EOS_ID) {
+        roles[given.number - TRAINER_UNK_ID]->id = (int32_t)given.value;
+    } else if (given.number == TRAINER_UNK_SURFACE) {
+        model->unk_surface = given.bytes;
+    } else if (given.number >= TRAINER_UNK_PIECE && given.number <= TRAINER_EOS_PIECE &&
+               given.bytes.size) {
+        roles[given.number - TRAINER_UNK_PIECE]->text = given.bytes;
+    }
     return YOKE_OK;
 }
 
-int yk_read_sentencepiece(const char *path, json_t **spec)
+static int read_normalizer_field(yk_sentencepiece *model, field given)
 {
-    YK_AUTO_FREE char *content = NULL;
-    size_t size = 0;
-    YK_TRY(yk_read_file(path, &content, &size));
-    if (!(*spec = json_pack("{sss[]s{s[]}}", "version", "1.0", "added_tokens", "model", "vocab")))
-        return yk_fail(YOKE_ENOMEM, "out of memory");
-    int status = convert(*spec, (yk_text){content, size});
-    if (status)
-        yk_error_prefix("%s", path);
-    return status;
+    if (given.number == NORMALIZER_MAP)
+        model->charsmap = given.bytes;
+    else if (given.number == NORMALIZER_PREFIX)
+        model->add_dummy_prefix = given.value != 0;
+    else if (given.number == NORMALIZER_TRIMS)
+        model->remove_extra_whitespaces = given.value != 0;
+    else if (given.number == NORMALIZER_ESCAPES)
+        model->escape_whitespaces = given.value != 0;
+    return model->charsmap.size > INT32_MAX / 2 ? damaged() : YOKE_OK;
+}
+
+static int read_denormalizer_field(yk_sentencepiece *model, field given)
+{
+    model->has_denormalizer |= given.number == NORMALIZER_MAP && given.bytes.size;
+    return YOKE_OK;
+}
+
+static int read_message(yk_sentencepiece *model, yk_text rest,
+                        int (*read)(yk_sentencepiece *model, field given))
+{
+    for (field next; rest.size;) {
+        YK_TRY(read_field(&rest, &next));
+        YK_TRY(read(model, next));
+    }
+    return YOKE_OK;
+}
+
+int yk_sentencepiece_parse(yk_sentencepiece *model, yk_text file)
+{
+    *model = (yk_sentencepiece){.algorithm = YK_UNIGRAM_MODEL,
+                                .unk = {0, yk_text_of("<unk>")},
+                                .bos = {1, yk_text_of("<s>")},
+                                .eos = {2, yk_text_of("</s>")},
+                                .unk_surface = yk_text_of(" \xE2\x81\x87 "),
+                                .add_dummy_prefix = true,
+                                .remove_extra_whitespaces = true,
+                                .escape_whitespaces = true};
+    bool has_normalizer = false;
+    for (field next; file.size;) {
+        YK_TRY(read_field(&file, &next));
+        has_normalizer |= next.number == MODEL_NORMALIZER;
+        if (next.number == MODEL_PIECE)
+            YK_TRY(read_piece(model, next.bytes));
+        else if (next.number == MODEL_TRAINER)
+            YK_TRY(read_message(model, next.bytes, read_trainer_field));
+        else if (next.number == MODEL_NORMALIZER)
+            YK_TRY(read_message(model, next.bytes, read_normalizer_field));
+        else if (next.number == MODEL_DENORMALIZER)
+            YK_TRY(read_message(model, next.bytes, read_denormalizer_field));
+    }
+    /* The normalizer comes after the pieces, so a file that was cut between two lacks it. */
+    return model->pieces.count && has_normalizer ? YOKE_OK : damaged();
 }

@@ -1,4 +1,5 @@
 /* A text or a pair as a model takes it: cut to a length, and with special tokens around it. */
+#include "tokenizer/languages.h"
 #include "tokenizer/pipeline.h"
 
 static bool trims(yk_text text, size_t at, bool is_added)
@@ -37,12 +38,14 @@ static int encode_side(yk_encoder *encoder, const yoke_encode_request *request, 
     return YOKE_OK;
 }
 
-/* The shorter side keeps all it has, up to half of the room. */
-static void share_room(size_t counts[2], size_t room)
+/* The shorter side keeps all it has, up to half of the room. If both are cut, an odd token goes to
+ * the longer one, or with `favours_first` to the first. */
+static void share_room(size_t counts[2], size_t room, bool favours_first)
 {
     if (counts[0] + counts[1] <= room)
         return;
-    int longer = counts[1] >= counts[0];
+    const bool cuts_both = YK_MIN(counts[0], counts[1]) > room / 2;
+    const int longer = counts[1] >= counts[0] && !(favours_first && cuts_both);
     counts[!longer] = YK_MIN(counts[!longer], room / 2);
     counts[longer] = room - counts[!longer];
 }
@@ -75,12 +78,15 @@ int yk_encoder_run_request(yk_encoder *encoder, const yoke_encode_request *reque
     }
     *was_cut = request->max_length && counts[0] + counts[1] + special > request->max_length;
     if (*was_cut)
-        share_room(counts, request->max_length - special);
+        share_room(counts, request->max_length - special,
+                   encoder->tokenizer->class->runs_sentencepiece);
 
     out->count = 0;
     for (size_t i = 0; i < template->count; i++) {
         yk_template_item item = template->items[i];
         int side = item.id == YK_SECOND_TEXT;
+        if (encoder->is_target && item.id >= 0)
+            YK_TRY(yk_switch_to_target_language(encoder->tokenizer, &item.id));
         if (item.id < 0)
             YK_TRY(append_side(encoder, side, counts[side], item.type, out));
         else if (request->add_special_tokens)
@@ -90,12 +96,21 @@ int yk_encoder_run_request(yk_encoder *encoder, const yoke_encode_request *reque
     return YOKE_OK;
 }
 
+int yk_encoder_run_target(yk_encoder *encoder, const yoke_encode_request *request,
+                          yk_offsets offsets, yk_tokens *out, bool *was_cut)
+{
+    encoder->is_target = true;
+    int status = yk_encoder_run_request(encoder, request, offsets, out, was_cut);
+    encoder->is_target = false;
+    return status;
+}
+
 /* Either list may be NULL. The ids of one whole text need no record for each token. */
 static int encode_into(yk_encoder *encoder, const yoke_encode_request *request, yk_ids *ids,
                        yk_tokens *tokens)
 {
     bool is_one_text = !request->second && !request->is_split_into_words && !request->max_length;
-    if (ids && !tokens && request->first && is_one_text)
+    if (ids && !tokens && request->first && is_one_text && !encoder->is_target)
         return yk_encoder_run(encoder, *request->first, request->add_special_tokens, ids);
     bool was_cut;
     yk_tokens unwanted = {0}, *found = tokens ? tokens : &unwanted;
@@ -107,14 +122,16 @@ static int encode_into(yk_encoder *encoder, const yoke_encode_request *request, 
     return status;
 }
 
-int yoke_tokenizer_encode(const yoke_tokenizer *tokenizer, const yoke_encode_request *request,
-                          int32_t **ids, yoke_token **tokens, size_t *count)
+static int encode(const yoke_tokenizer *tokenizer, const yoke_encode_request *request,
+                  bool is_target, int32_t **ids, yoke_token **tokens, size_t *count)
 {
     yk_ids id_list = {0};
     yk_tokens token_list = {0};
     yk_encoder *encoder;
     bool is_text = request->first && !request->is_split_into_words;
     int status = yk_encoder_new(&encoder, tokenizer, is_text ? request->first->size : 0);
+    if (!status)
+        encoder->is_target = is_target;
     /* So that not even an empty result is NULL. */
     if (!status && ids)
         status = yk_list_reserve(&id_list, 1);
@@ -133,6 +150,19 @@ int yoke_tokenizer_encode(const yoke_tokenizer *tokenizer, const yoke_encode_req
         *tokens = status ? NULL : token_list.items;
     *count = status ? 0 : YK_MAX(id_list.count, token_list.count);
     return status;
+}
+
+int yoke_tokenizer_encode(const yoke_tokenizer *tokenizer, const yoke_encode_request *request,
+                          int32_t **ids, yoke_token **tokens, size_t *count)
+{
+    return encode(tokenizer, request, false, ids, tokens, count);
+}
+
+int yoke_tokenizer_encode_target(const yoke_tokenizer *tokenizer,
+                                 const yoke_encode_request *request, int32_t **ids,
+                                 yoke_token **tokens, size_t *count)
+{
+    return encode(tokenizer, request, true, ids, tokens, count);
 }
 
 size_t yk_tokenizer_closing_count(const yoke_tokenizer *tokenizer)

@@ -2,11 +2,6 @@
 
 #include "tokenizer/stage.h"
 
-/* Versions 5 and 4 of `transformers` name the list of tokens without a role differently. Under
- * the first name there may instead be an object of further roles. */
-#define EXTRA "extra_special_tokens"
-#define ADDITIONAL "additional_special_tokens"
-
 static const char *const standard_roles[] = {"bos_token", "eos_token", "unk_token", "sep_token",
                                              "pad_token", "cls_token", "mask_token"};
 
@@ -18,6 +13,13 @@ int yk_token_check(json_t *token)
     if (strlen(json_string_value(content)) != json_string_length(content))
         return yk_fail(YOKE_EUNSUPPORTED, "a token with a NUL character is not supported");
     return YOKE_OK;
+}
+
+const char *yk_token_in_role(const yk_tokenizer_files *files, const char *role,
+                             const char *fallback)
+{
+    const char *content = json_string_value(yk_token_content(json_object_get(files->config, role)));
+    return content ? content : fallback;
 }
 
 static int check_under(const char *key, json_t *token)
@@ -33,13 +35,13 @@ static int mark_special(json_t *token)
     return json_object_get(token, "content") ? yk_json_put(token, "special", json_true()) : YOKE_OK;
 }
 
-/* special_tokens_map.json overrules the config, but only extends its list. */
-static int merge_map_into_config(json_t *map, json_t *config)
+int yk_merge_special_tokens_map(yk_tokenizer_files *files)
 {
-    json_t *value = json_object_get(config, ADDITIONAL);
-    if (value && !json_object_get(config, EXTRA))
-        YK_TRY(yk_json_put(config, EXTRA, json_incref(value)));
-    json_object_del(config, ADDITIONAL);
+    json_t *map = files->special_tokens_map, *config = files->config;
+    json_t *value = json_object_get(config, YK_ADDITIONAL_TOKENS);
+    if (value && !json_object_get(config, YK_EXTRA_TOKENS))
+        YK_TRY(yk_json_put(config, YK_EXTRA_TOKENS, json_incref(value)));
+    json_object_del(config, YK_ADDITIONAL_TOKENS);
 
     const char *key;
     json_object_foreach (map, key, value) {
@@ -47,12 +49,34 @@ static int merge_map_into_config(json_t *map, json_t *config)
         for (size_t i = 0; i < json_array_size(value); i++)
             YK_TRY(mark_special(json_array_get(value, i)));
         json_t *earlier = json_object_get(config, key);
-        if (strcmp(key, EXTRA) != 0 || !json_is_array(earlier) || !json_is_array(value))
+        if (strcmp(key, YK_EXTRA_TOKENS) != 0 || !json_is_array(earlier) || !json_is_array(value))
             YK_TRY(yk_json_put(config, key, json_incref(value)));
         else if (json_array_extend(earlier, value))
             return yk_fail(YOKE_ENOMEM, "out of memory");
     }
     return YOKE_OK;
+}
+
+/* The config's list of special tokens without a role, made if need be; NULL without memory. */
+static json_t *extra_tokens(yk_tokenizer_files *files)
+{
+    json_t *newer = json_object_get(files->config, YK_EXTRA_TOKENS);
+    if (json_is_array(newer))
+        return newer;
+    if (json_is_null(newer))
+        json_object_del(files->config, YK_EXTRA_TOKENS);
+    if (!json_is_array(json_object_get(files->config, YK_ADDITIONAL_TOKENS)))
+        json_object_set_new(files->config, YK_ADDITIONAL_TOKENS, json_array());
+    return json_object_get(files->config, YK_ADDITIONAL_TOKENS);
+}
+
+int yk_add_extra_token(yk_tokenizer_files *files, const char *content)
+{
+    json_t *list = extra_tokens(files);
+    for (size_t i = 0; i < json_array_size(list); i++)
+        if (!strcmp(content, yk_text_of_json(yk_token_content(json_array_get(list, i))).data))
+            return YOKE_OK;
+    return yk_json_push(list, json_string(content));
 }
 
 static int declare(yk_special_tokens *tokens, json_t *token)
@@ -72,12 +96,18 @@ static int gather_standard_roles(yk_special_tokens *tokens, json_t *config, cons
 {
     for (size_t i = 0; i < YK_COUNT(standard_roles); i++) {
         json_t *given = json_object_get(config, standard_roles[i]);
-        json_t *token = given ? given : json_object_get(defaults, standard_roles[i]);
+        json_t *usual = json_object_get(defaults, standard_roles[i]);
+        json_t *token = given ? given : usual;
         if (!yk_is_set(token))
             continue;
+        /* The flags of the class's own token hold for one that is given as a mere string. */
+        if (json_is_string(given) && json_is_object(usual)) {
+            YK_TRY(yk_json_put(usual, "content", json_incref(given)));
+            token = usual;
+        }
         YK_TRY(name(tokens, config, standard_roles[i], token));
         if (given)
-            YK_TRY(declare(tokens, given));
+            YK_TRY(declare(tokens, token));
     }
     return YOKE_OK;
 }
@@ -86,7 +116,7 @@ static int gather_standard_roles(yk_special_tokens *tokens, json_t *config, cons
 static int gather_own_roles(yk_special_tokens *tokens, const yk_tokenizer_files *files)
 {
     const char *key;
-    json_t *token, *more = json_object_get(files->config, EXTRA);
+    json_t *token, *more = json_object_get(files->config, YK_EXTRA_TOKENS);
     for (int late = 0; late < 2; late++) {
         json_object_foreach (files->config, key, token) {
             const char *suffix = strrchr(key, '_');
@@ -104,8 +134,8 @@ static int gather_own_roles(yk_special_tokens *tokens, const yk_tokenizer_files 
 
 static int gather_extra(yk_special_tokens *tokens, json_t *config)
 {
-    json_t *newer = json_object_get(config, EXTRA);
-    const char *key = newer && !json_is_object(newer) ? EXTRA : ADDITIONAL;
+    json_t *newer = json_object_get(config, YK_EXTRA_TOKENS);
+    const char *key = newer && !json_is_object(newer) ? YK_EXTRA_TOKENS : YK_ADDITIONAL_TOKENS;
     json_auto_t *list = json_incref(json_object_get(config, key));
     if (yk_is_set(list) && !json_is_array(list))
         return yk_fail(YOKE_EINVALID, "%s must be a list of tokens", key);
@@ -122,16 +152,19 @@ static int gather_extra(yk_special_tokens *tokens, json_t *config)
     if (json_object_size(newer) && json_array_size(list) && json_object_update(config, newer))
         return yk_fail(YOKE_ENOMEM, "out of memory");
     if (json_array_size(list) || !json_object_size(newer))
-        json_object_del(config, EXTRA);
-    json_object_del(config, ADDITIONAL);
-    return json_array_size(list) ? yk_json_put(config, ADDITIONAL, json_incref(list)) : YOKE_OK;
+        json_object_del(config, YK_EXTRA_TOKENS);
+    json_object_del(config, YK_ADDITIONAL_TOKENS);
+    return json_array_size(list) ? yk_json_put(config, YK_ADDITIONAL_TOKENS, json_incref(list))
+                                 : YOKE_OK;
 }
 
 static int gather(yk_special_tokens *tokens, yk_tokenizer_files *files, const json_t *defaults)
 {
-    YK_TRY(merge_map_into_config(files->special_tokens_map, files->config));
     YK_TRY(gather_standard_roles(tokens, files->config, defaults));
     YK_TRY(gather_own_roles(tokens, files));
+    json_t *usual = json_object_get(defaults, YK_ADDITIONAL_TOKENS);
+    if (usual && !yk_is_set(json_object_get(files->config, YK_ADDITIONAL_TOKENS)))
+        YK_TRY(yk_json_put(files->config, YK_ADDITIONAL_TOKENS, json_incref(usual)));
     return gather_extra(tokens, files->config);
 }
 

@@ -4,6 +4,11 @@
 
 #include "tokenizer/files.h"
 
+/* Versions 5 and 4 of `transformers` name the list of tokens without a role differently. Under
+ * the first name there may instead be an object of further roles. */
+#define YK_EXTRA_TOKENS "extra_special_tokens"
+#define YK_ADDITIONAL_TOKENS "additional_special_tokens"
+
 /* A token is spelled as a string, or as an object with "content" and flags. */
 static inline json_t *yk_token_content(json_t *token)
 {
@@ -11,6 +16,16 @@ static inline json_t *yk_token_content(json_t *token)
 }
 
 int yk_token_check(json_t *token);
+
+/* The content of the token that the config has under `role`, such as "unk_token". */
+const char *yk_token_in_role(const yk_tokenizer_files *files, const char *role,
+                             const char *fallback);
+
+/* special_tokens_map.json overrules the config, but only extends its list. */
+int yk_merge_special_tokens_map(yk_tokenizer_files *files);
+
+/* Appends to the config's list of special tokens without a role, unless that has the token. */
+int yk_add_extra_token(yk_tokenizer_files *files, const char *content);
 
 /* Both tokens and their order matter, since a new token takes the next free id. */
 typedef struct {

@@ -60,6 +60,10 @@ typedef struct {
 
         int (*decode)(const void *state, const yk_token_texts *tokens, yk_token_texts *out);
     };
+
+    /* A model may have this too: the first byte after `start` that no token can span, or the word's
+     * end. Where a whole line is one word, the parts between such cuts can then be cached. */
+    size_t (*next_cut)(const void *state, yk_text word, size_t start);
 } yk_stage_kind;
 
 typedef struct {
@@ -98,6 +102,9 @@ yk_text yk_read_text(const json_t *object, const char *key, const char *fallback
 
 /* Reads a boolean, and leaves `*value` alone if it is missing or null. */
 int yk_read_flag(const json_t *object, const char *key, bool *value);
+
+/* The byte that a token such as <0x0A> stands for, or -1. */
+int yk_byte_of_token(yk_text token);
 
 /* Whether a value is there and is not null. */
 static inline bool yk_is_set(const json_t *value)

@@ -103,7 +103,7 @@ static int append_role(json_t *processor, json_t *pieces, const yk_tokenizer_fil
                        const json_t *roles, const char *role, int type)
 {
     char key[32];
-    snprintf(key, sizeof key, "%s_token", role);
+    snprintf(key, sizeof key, strcmp(role, "src_lang") ? "%s_token" : "%s", role);
     const char *token = json_string_value(json_object_get(files->config, key));
     json_t *id = json_object_get(roles, key);
     if (!token || !id)
@@ -118,8 +118,8 @@ static int append_layout(json_t *processor, const char *list, const yk_tokenizer
                          const json_t *roles, const char *layout)
 {
     json_t *pieces = json_object_get(processor, list);
-    char word[8];
-    for (int type = 0, used; sscanf(layout, "%7s%n", word, &used) == 1; layout += used) {
+    char word[16];
+    for (int type = 0, used; sscanf(layout, "%15s%n", word, &used) == 1; layout += used) {
         if (word[0] == '|')
             type = 1;
         else if (word[1])

@@ -1,5 +1,6 @@
 /* Gives every added token its id and flags as `transformers` does. The ids in the files only set
- * the order: a token keeps the id it has in the vocabulary, or else takes the next free one. */
+ * the order: a token keeps the id it has in the vocabulary, or else takes the next free one. Only
+ * the classes that run SentencePiece itself go by those ids. */
 #include "tokenizer/special_tokens.h"
 #include "tokenizer/stage.h"
 
@@ -17,6 +18,7 @@ typedef struct {
     json_t *with_role; /* as keys, the contents of the named tokens */
     json_t *added;     /* content to its entry in the spec's "added_tokens" */
     int32_t next_id;
+    bool keeps_listed_ids;
 } numbering;
 
 static const char *content_of(json_t *token)
@@ -117,9 +119,13 @@ static int add_listed(numbering *n)
     listed_token *items = n->listed.items;
     if (n->listed.count)
         qsort(items, n->listed.count, sizeof *items, compare_listed);
-    for (size_t i = 0; i < n->listed.count; i++)
-        if (i + 1 == n->listed.count || items[i + 1].id != items[i].id)
-            YK_TRY(add(n, items[i].token));
+    for (size_t i = 0; i < n->listed.count; i++) {
+        if (i + 1 < n->listed.count && items[i + 1].id == items[i].id)
+            continue;
+        if (n->keeps_listed_ids && id_of(n, content_of(items[i].token)) < 0)
+            n->next_id = YK_MAX(n->next_id, items[i].id);
+        YK_TRY(add(n, items[i].token));
+    }
     return YOKE_OK;
 }
 
@@ -220,7 +226,8 @@ int yk_resolve_tokens(yk_tokenizer_files *files, const yk_tokenizer_class *class
                    .vocabulary = vocabulary,
                    .with_role = json_object(),
                    .added = json_object(),
-                   .next_id = (int32_t)vocabulary->count};
+                   .next_id = (int32_t)vocabulary->count,
+                   .keeps_listed_ids = class->runs_sentencepiece};
     int status = resolve(&n, class, roles);
     for (size_t i = 0; i < n.listed.count; i++)
         json_decref(n.listed.items[i].token);

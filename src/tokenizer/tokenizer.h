@@ -30,6 +30,10 @@ typedef enum { YK_NO_OFFSETS, YK_WHOLE_OFFSETS, YK_TRIMMED_OFFSETS } yk_offsets;
 int yk_encoder_run_request(yk_encoder *encoder, const yoke_encode_request *request,
                            yk_offsets offsets, yk_tokens *out, bool *was_cut);
 
+/* The same for a text that a decoder is to write, as yoke_tokenizer_encode_target() takes. */
+int yk_encoder_run_target(yk_encoder *encoder, const yoke_encode_request *request,
+                          yk_offsets offsets, yk_tokens *out, bool *was_cut);
+
 /* How many special tokens follow a single text. */
 size_t yk_tokenizer_closing_count(const yoke_tokenizer *tokenizer);
 

@@ -25,6 +25,13 @@ void yk_trie_release(yk_trie *trie)
     free(trie->values.items);
 }
 
+int32_t yk_trie_find(const yk_trie *trie, yk_text text)
+{
+    size_t end = 0;
+    int32_t value = yk_trie_longest(trie, text, 0, &end);
+    return end == text.size ? value : -1;
+}
+
 int32_t yk_trie_longest(const yk_trie *trie, yk_text text, size_t at, size_t *end)
 {
     int32_t longest = -1;

@@ -22,6 +22,9 @@ static inline int32_t yk_trie_step(const yk_trie *trie, int32_t node, char byte)
     return yk_map_get(&trie->edges, node, (uint8_t)byte);
 }
 
+/* The value of the token with this text, or -1. */
+int32_t yk_trie_find(const yk_trie *trie, yk_text text);
+
 /* The value of the longest token that starts at `at`, or -1. Sets `*end` if there is one. */
 int32_t yk_trie_longest(const yk_trie *trie, yk_text text, size_t at, size_t *end);
 

@@ -83,13 +83,19 @@ int32_t yk_vocabulary_find(const yk_vocabulary *vocabulary, yk_text text)
     return token->text.data ? token->id : -1;
 }
 
+int32_t yk_vocabulary_find_byte(const yk_vocabulary *vocabulary, uint8_t byte)
+{
+    static const char digits[] = "0123456789ABCDEF";
+    const char name[] = {'<', '0', 'x', digits[byte >> 4], digits[byte & 15], '>'};
+    return yk_vocabulary_find(vocabulary, (yk_text){name, sizeof name});
+}
+
 int yk_vocabulary_need_unknown(const yk_vocabulary *vocabulary, yk_text unknown, int32_t *id)
 {
     if ((*id = yk_vocabulary_find(vocabulary, unknown)) >= 0)
         return YOKE_OK;
     return yk_fail(YOKE_EINVALID,
-                   "the text needs the unk_token \"%.*s\", which the vocabulary in "
-                   "tokenizer.json lacks",
+                   "the text needs the unk_token \"%.*s\", which the vocabulary lacks",
                    YK_QUOTE(unknown));
 }
 

@@ -29,6 +29,9 @@ void yk_vocabulary_release(yk_vocabulary *vocabulary);
 /* The id, or -1. */
 int32_t yk_vocabulary_find(const yk_vocabulary *vocabulary, yk_text text);
 
+/* The id of a byte's token, such as <0x0A>, or -1. */
+int32_t yk_vocabulary_find_byte(const yk_vocabulary *vocabulary, uint8_t byte);
+
 /* The id of the model's unknown token, or an error that says it is missing. */
 int yk_vocabulary_need_unknown(const yk_vocabulary *vocabulary, yk_text unknown, int32_t *id);
 

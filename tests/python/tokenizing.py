@@ -1,5 +1,6 @@
 """yoke's tokenizer through the public C API, and comparing it with another."""
 
+import copy
 import ctypes
 import itertools
 import json
@@ -53,12 +54,13 @@ class Yoke:
         self.library.yoke_free(out)
         return result
 
-    def encode(self, text, special=True):
+    def encode(self, text, special=True, is_target=False):
         data = text.encode()
         request = Request(ctypes.pointer(Text(data, len(data))), add_special_tokens=special)
         out, size = ctypes.POINTER(ctypes.c_int32)(), ctypes.c_size_t()
         arguments = (ctypes.byref(request), ctypes.byref(out), None, ctypes.byref(size))
-        self.check(self.library.yoke_tokenizer_encode(self.handle, *arguments))
+        name = "yoke_tokenizer_encode_target" if is_target else "yoke_tokenizer_encode"
+        self.check(getattr(self.library, name)(self.handle, *arguments))
         return self.take(out, size)
 
     def decode(self, ids, skip=False):
@@ -90,6 +92,15 @@ class Yoke:
         text = out[: size.value].decode()
         self.library.yoke_free(out)
         return text
+
+    def with_languages(self, source, target):
+        """None if it has no languages."""
+        other = copy.copy(self)
+        other.handle = ctypes.c_void_p()
+        derive = self.library.yoke_tokenizer_derive_languages
+        self.check(derive(ctypes.byref(other.handle), self.handle, source, target))
+        weakref.finalize(other, self.library.yoke_tokenizer_free, other.handle)
+        return other if other.handle else None
 
     def size(self):
         return self.library.yoke_tokenizer_size(self.handle)

@@ -2,6 +2,7 @@
 
 import ctypes
 import json
+import re
 from collections.abc import Iterable, Mapping, Sequence
 from ctypes import byref, c_size_t, c_void_p
 from typing import Any
@@ -64,7 +65,9 @@ class PreTrainedTokenizerFast(Vocabulary):
 
     is_fast = True
 
-    def _encode(self, first: Any, second: Any, is_split: bool, specials: bool, limit: int) -> Array:
+    def _encode(
+        self, first: Any, second: Any, is_split: bool, specials: bool, limit: int, is_target: bool
+    ) -> Array:
         request = EncodeRequest(
             first=_texts(first, is_split),
             second=None if second is None else _texts(second, is_split),
@@ -74,7 +77,7 @@ class PreTrainedTokenizerFast(Vocabulary):
             add_special_tokens=specials,
             max_length=limit,
         )
-        return encode_tokens(self._native, request)
+        return encode_tokens(self._native, request, is_target)
 
     def _limit(self, max_length: int | None) -> int | None:
         own = self.model_max_length
@@ -101,15 +104,20 @@ class PreTrainedTokenizerFast(Vocabulary):
         return_offsets_mapping: bool = False,
         return_length: bool = False,
         verbose: bool = True,
+        text_pair_target: Texts | None = None,
+        max_target_length: int | None = None,
     ) -> BatchEncoding:
-        if text_target is not None:
-            rest = {k: v for k, v in locals().items() if k != "self" and not k.startswith("text")}
-            targets = self(text_target, **rest)
-            if text is None:
-                return targets
+        is_target = text is None
+        if text is not None and text_target is not None:
+            rest = {k: v for k, v in locals().items() if not re.search("self|text|target", k)}
             result = self(text, text_pair, **rest)
+            rest["max_length"] = max_target_length or max_length
+            targets = self(text_target=text_target, text_pair_target=text_pair_target, **rest)
             result["labels"] = targets["input_ids"]
             return result
+        if is_target:
+            text, text_pair = text_target, text_pair_target
+            max_length = max_target_length or max_length
         if text is None or truncation not in _TRUNCATIONS:
             raise ValueError(f"give a text, and for truncation one of {_TRUNCATIONS}")
         if truncation is None and max_length is not None and padding is False:
@@ -123,7 +131,11 @@ class PreTrainedTokenizerFast(Vocabulary):
             if limit and is_plain and return_overflowing_tokens and second is not None:
                 raise UnsupportedError("for a pair to overflow, set truncation='only_second'")
             cuts = (limit or 0) if is_plain and not return_overflowing_tokens else 0
-            windows = [self._encode(first, second, is_split_into_words, add_special_tokens, cuts)]
+            windows = [
+                self._encode(
+                    first, second, is_split_into_words, add_special_tokens, cuts, is_target
+                )
+            ]
             if limit and not cuts:
                 overlap = stride if return_overflowing_tokens else None
                 side, is_left = int(truncation == "only_second"), self.truncation_side == "left"

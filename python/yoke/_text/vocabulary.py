@@ -7,7 +7,7 @@ import tempfile
 from collections.abc import Iterable
 from ctypes import byref
 from pathlib import Path
-from typing import Any, NoReturn, Protocol, TypeVar
+from typing import Any, ClassVar, NoReturn, Protocol, TypeVar
 
 import numpy as np
 
@@ -27,7 +27,9 @@ _EXTRA = "additional_special_tokens"
 _SETTINGS = {"model_max_length", "padding_side", "truncation_side", "model_input_names"}
 _SETTINGS |= {"clean_up_tokenization_spaces", "split_special_tokens"}
 _ENDS = {"add_bos_token": "bos_token_id", "add_eos_token": "eos_token_id"}
-_ONLY_AT_LOAD = ("add_prefix_space", "legacy", "extra_special_tokens", *_ENDS)
+_ONLY_AT_LOAD = {"add_prefix_space", "legacy", "extra_special_tokens", *_ENDS}
+_ONLY_AT_LOAD |= {"split_by_punct", "trim_offsets", "legacy_behaviour"}
+_LANGUAGES = ("src_lang", "tgt_lang", "source_lang", "target_lang")
 _ONLY_FOR_BERT = ("do_lower_case", "strip_accents", "tokenize_chinese_chars")
 _TOKEN = np.dtype(Token)
 _TOKEN_FLAGS = ("single_word", "lstrip", "rstrip", "normalized", "special")
@@ -44,10 +46,11 @@ def load_native(name: str, options: dict[str, Any]) -> Handle:
     return Handle(lib.yoke_tokenizer_free, lib.yoke_tokenizer_load, name, native_options(options))
 
 
-def encode_tokens(native: Handle, request: EncodeRequest) -> Array:
+def encode_tokens(native: Handle, request: EncodeRequest, is_target: bool = False) -> Array:
     """A record for each token, with the fields of yoke_token."""
     tokens, count = ctypes.c_void_p(), ctypes.c_size_t()
-    lib.yoke_tokenizer_encode(native, byref(request), None, byref(tokens), byref(count))
+    encode = lib.yoke_tokenizer_encode_target if is_target else lib.yoke_tokenizer_encode
+    encode(native, byref(request), None, byref(tokens), byref(count))
     return np.frombuffer(take_bytes(tokens, count.value * _TOKEN.itemsize), _TOKEN)
 
 
@@ -69,6 +72,10 @@ class Vocabulary:
     # As in `transformers` 5, these are what the script has set, whatever the files add.
     add_bos_token = add_eos_token = False
 
+    subclasses: ClassVar[dict[str, type["Vocabulary"]]] = {}
+    """The classes of `transformers` that have members of their own, by name."""
+    _own_settings: ClassVar[tuple[str, ...]] = ()
+
     def __init__(self, native: Handle, name_or_path: str = "") -> None:
         self.name_or_path = name_or_path
         self._take(native)
@@ -77,6 +84,8 @@ class Vocabulary:
         facts = ask_json(lib.yoke_tokenizer_describe, native)
         self._native, self._config = native, facts["config"]
         self._vocab_size, self._template = facts["vocab_size"], facts["chat_template"]
+        self._special: dict[str, str] = facts["special_tokens"]
+        self._languages: dict[str, int] = facts["languages"] or {}
         self._added = {token["content"]: token for token in facts["added_tokens"] or ()}
         self._added_by_id = {token["id"]: text for text, token in self._added.items()}
         self._files: dict[str, bytes] | None = None
@@ -106,14 +115,26 @@ class Vocabulary:
     ) -> V:
         name = os.fspath(pretrained_model_name_or_path)
         tokenizer = cls(load_native(name, take_hub_options(settings)), name)
+        own_class = cls.subclasses.get(tokenizer._class.name, cls)
+        if issubclass(own_class, cls):
+            tokenizer.__class__ = own_class
         if "max_len" in settings:
             settings["model_max_length"] = settings.pop("max_len")
         if "chat_template" in settings:
             tokenizer.chat_template = settings.pop("chat_template")
         for key in list(settings):
-            if key not in (*ROLES, _EXTRA, *_SETTINGS, *_ONLY_AT_LOAD, *_ONLY_FOR_BERT):
+            if key not in (
+                *ROLES,
+                _EXTRA,
+                *_SETTINGS,
+                *_ONLY_AT_LOAD,
+                *_ONLY_FOR_BERT,
+                *_LANGUAGES,
+            ):
                 raise TypeError(f"the tokenizer has no setting {key!r}; remove it")
-            if key in _ONLY_FOR_BERT and not tokenizer._class.has_bert_settings:
+            if (key in _ONLY_FOR_BERT and not tokenizer._class.has_bert_settings) or (
+                key in _LANGUAGES and key not in tokenizer._own_settings
+            ):
                 warn(f"{key} has no effect on this tokenizer, here or in `transformers`")
                 del settings[key]
         if settings:
@@ -143,6 +164,9 @@ class Vocabulary:
                 Path(folder, name).write_bytes(data)
             self._take(load_native(folder, {}))
         vars(self).update(state)
+        ends = {key: getattr(self, key) for key in _ENDS}
+        if any(ends.values()) and not _ids_around_a_text(self._native):
+            self._set_ends(ends)  # GPT-NeoX's class does not read them back from its files
 
     @property
     def _class(self) -> TokenizerClass:
@@ -152,6 +176,11 @@ class Vocabulary:
         if name.removesuffix("_id") in ROLES:
             token = self._config.get(name.removesuffix("_id"))
             return token if token is None or name in ROLES else self.convert_tokens_to_ids(token)
+        own_token = vars(self).get("_special", {}).get(name.removesuffix("_id"))
+        if own_token:  # in a role of the model's own, such as `image_token`
+            return self.convert_tokens_to_ids(own_token) if name.endswith("_id") else own_token
+        if name in self._own_settings:
+            return self._config.get(name)
         if name not in (*_SETTINGS, _EXTRA):
             raise AttributeError(f"the tokenizer has no {name!r} in yoke")
         types = ["token_type_ids"] if self._class.gives_token_types else []
@@ -171,7 +200,7 @@ class Vocabulary:
             name, value = name.removesuffix("_id"), self.convert_ids_to_tokens(value)
         if name in _ENDS:
             self._set_ends({key: getattr(self, key) for key in _ENDS} | {name: bool(value)})
-        elif name not in (*ROLES, _EXTRA, *_SETTINGS):
+        elif name not in (*ROLES, _EXTRA, *_SETTINGS, *self._own_settings):
             super().__setattr__(name, value)
         elif value != getattr(self, name):
             self._change(config={name: value})
@@ -217,7 +246,7 @@ class Vocabulary:
 
     @property
     def special_tokens_map(self) -> dict[str, str]:
-        return {role: self._config[role] for role in ROLES if self._config.get(role)}
+        return {role: token for role, token in self._special.items() if token}
 
     @property
     def all_special_tokens(self) -> list[str]:
