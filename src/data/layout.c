@@ -17,7 +17,9 @@ static int settle(yk_reading *reading, const yk_task *task)
 /* What the model does with text that has no labels. */
 static const yk_task *language_task(const yoke_config *config)
 {
-    return config ? yk_task_named(yk_head_kinds[yk_default_head(config->family)].task) : &yk_clm;
+    if (!config || config->shape.is_causal) /* which BART's decoder is, if it stands alone */
+        return &yk_clm;
+    return yk_task_named(yk_head_kinds[yk_default_head(config->family)].task);
 }
 
 /* What the model's own head is for. */

@@ -61,10 +61,10 @@ def follow(trainer, model, rows=ROWS, size=4, **how):
     assert_same_weights(trainer.model.state_dict(), model.state_dict(), 1e-4)
 
 
-@pytest.mark.parametrize("family", zoo.FAMILIES)
-@pytest.mark.parametrize("task", [None, "classification", "token-classification"])
+@pytest.mark.parametrize(
+    ("family", "task"), [(family, task) for family in zoo.FAMILIES for task in zoo.tasks_of(family)]
+)
 def test_a_transformers_model_is_trained_in_place(args, tmp_path, family, task):
-    task = task or zoo.own_task(family)
     folder, rows = zoo.make(tmp_path / "model", family, task), zoo.rows_for(family, task, 8)
     trainer = trained(zoo.load(folder, task), args(dropout=0), rows)
     follow(trainer, zoo.load(folder, task), rows)

@@ -26,8 +26,15 @@ def test_losses_with_dropout(yoke, tmp_path, family):
     compare_ways(yoke, model, zoo.rows_for(family, zoo.own_task(family)))
 
 
-@pytest.mark.parametrize("family", zoo.FAMILIES)
-@pytest.mark.parametrize("variant", ["lora", "recomputed", "classification"])
+@pytest.mark.parametrize(
+    ("variant", "family"),
+    [
+        (variant, family)
+        for variant in ("lora", "recomputed", "classification")
+        for family in zoo.FAMILIES
+        if variant != "classification" or variant in zoo.tasks_of(family)
+    ],
+)
 def test_every_family(yoke, tmp_path, family, variant):
     task = variant if variant == "classification" else zoo.own_task(family)
     model = zoo.make(tmp_path / "model", family, task)

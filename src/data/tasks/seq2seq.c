@@ -3,15 +3,30 @@
 #include "data/record.h"
 #include "data/unknown_tokens.h"
 
+static int32_t decoder_limit(const yk_reading *reading)
+{
+    return reading->config ? yoke_config_max_length(reading->config) : INT32_MAX;
+}
+
+static int prepare(yk_reading *reading)
+{
+    if (reading->options->max_target_length > decoder_limit(reading))
+        return yk_fail(YOKE_EINVALID,
+                       "--max_target_length is %lld, and the model takes at most %d tokens",
+                       (long long)reading->options->max_target_length, decoder_limit(reading));
+    return YOKE_OK;
+}
+
 static int encode_target(const yk_reading *reading, yk_worker *worker, json_t *record,
                          yk_example *example)
 {
     yk_text target;
     bool was_cut;
     YK_TRY(yk_record_text(record, reading->fields.label, "target_column", &target));
+    const int32_t asked = reading->max_target_length ? reading->max_target_length : INT32_MAX;
     yoke_encode_request request = {.first = &target,
                                    .add_special_tokens = true,
-                                   .max_length = (size_t)reading->max_target_length};
+                                   .max_length = (size_t)YK_MIN(asked, decoder_limit(reading))};
     YK_TRY(yk_encode_tokens(worker, request, YK_TRIMMED_OFFSETS, &was_cut));
     for (size_t i = 0; i < worker->tokens.count; i++)
         YK_TRY(yk_list_push(&example->labels, worker->tokens.items[i].id));
@@ -54,6 +69,7 @@ const yk_task yk_seq2seq = {
                "max_source_length|max_target_length|predict_with_generate",
     .choose_fields = yk_choose_seq2seq_fields,
     .loss_summary = "every token of the answers",
+    .prepare = prepare,
     .encode = encode,
     .label_remedy = "--target_column chooses the one that holds the target",
 };

@@ -273,6 +273,8 @@ static const char *const buffers[] = {"coder.embed_tokens.weight",
         .model_type = (type), .config_class = name "Config",                                       \
         .classes = {[YK_SEQ2SEQ_LM_HEAD] = name "ForConditionalGeneration", YK_CLASSIFIERS(name)}, \
         .aliases = aliases, .base_prefix = "transformer.", .not_used = buffers,                    \
+        .torch_order = "SelfAttention EncDecAttention DenseReluDense layer_norm;q k v o "          \
+                       "relative_attention_bias",                                                  \
         .never_quantized = "wo", .lora_targets = "q,v",                                            \
         .variant = &(const t5_variant){__VA_ARGS__}, .size = sizeof(t5),                           \
         .block_size = sizeof(t5_block_weights), .configure = t5_configure, .declare = t5_declare,  \
