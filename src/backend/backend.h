@@ -3,6 +3,7 @@
 #ifndef YK_BACKEND_BACKEND_H
 #define YK_BACKEND_BACKEND_H
 
+#include "backend/disentangled_kernels.h"
 #include "backend/kernels.h"
 #include "backend/sequence_kernels.h"
 
@@ -93,6 +94,9 @@ struct yk_backend {
     /* Follows no pointer, and never shrinks when m grows. */
     size_t (*quantized_scratch_size)(yk_device *, const yk_quantized_matmul_args *);
 
+    /* As attention_scratch_size, but it may depend on which of the terms are present. */
+    size_t (*disentangled_scratch_size)(yk_device *, const yk_disentangled_args *);
+
     void (*copy)(yk_device *, const yk_copy_args *);
     void (*dequantize)(yk_device *, const yk_dequantize_args *);
     void (*matmul)(yk_device *, const yk_matmul_args *);
@@ -113,6 +117,8 @@ struct yk_backend {
     size_t (*attention_scratch_size)(yk_device *, const yk_attention_args *);
     void (*attention)(yk_device *, const yk_attention_args *);
     void (*attention_backward)(yk_device *, const yk_attention_backward_args *);
+    void (*disentangled)(yk_device *, const yk_disentangled_args *);
+    void (*disentangled_backward)(yk_device *, const yk_disentangled_backward_args *);
     void (*cross_entropy)(yk_device *, const yk_cross_entropy_args *);
     void (*value_loss)(yk_device *, const yk_value_loss_args *);
     void (*sum)(yk_device *, const yk_sum_args *);

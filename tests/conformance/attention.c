@@ -410,11 +410,61 @@ TEST(attention_with_16_bit_heads_of_128)
     check_every_use(128);
 }
 
+/* Gemma's heads, whose columns a GPU may split among warps. The rows end within a block's second
+ * band of tokens, and the window leaves each band some steps that only the other sees. */
+static const recipe wide_uses[] = {
+    {.kv_heads = 1,
+     .group = 2,
+     .head_dim = 256,
+     .causal = true,
+     .window = 19,
+     .softcap = 3,
+     .lengths = {{67, 67}, {3, 20}}},
+    {.kv_heads = 2, .group = 1, .head_dim = 200, .dropout = true, .lengths = {{17, 33}}},
+    {.kv_heads = 1,
+     .group = 2,
+     .head_dim = 512,
+     .causal = true,
+     .dropout = true,
+     .lengths = {{35, 35}, {1, 17}}},
+};
+
+static void check_wide_use_in_hand(void)
+{
+    head_dim_in_hand = use_in_hand->head_dim;
+    check_use_in_hand();
+}
+
+TEST(attention_with_wide_heads)
+{
+    for (dtype_in_hand = YK_F32; dtype_in_hand <= YK_F16; dtype_in_hand++) {
+        use_in_hand = wide_uses;
+        if (device->can_store[dtype_in_hand])
+            for_many_cases(check_wide_use_in_hand, YK_COUNT(wide_uses));
+    }
+}
+
+/* A CPU deals the bands of a long row with few heads to several threads. */
+CHECK(attention_of_few_long_rows, 1)
+{
+    recipe r = {.shape = ALIGNED,
+                .head_dim = 8,
+                .kv_heads = 1,
+                .group = 2,
+                .causal = true,
+                .window = 60,
+                .lengths = {{390, 390}, {5, 5}}};
+    r.dtype = some_dtype();
+    check_both_ways(&r);
+}
+
 int check_attention(void)
 {
     const struct CMUnitTest tests[] = {cmocka_unit_test(attention_of_any_kind),
                                        cmocka_unit_test(attention_without_gradients_of_keys),
                                        cmocka_unit_test(attention_in_a_large_batch),
+                                       cmocka_unit_test(attention_of_few_long_rows),
+                                       cmocka_unit_test(attention_with_wide_heads),
                                        cmocka_unit_test(attention_with_16_bit_heads_of_64),
                                        cmocka_unit_test(attention_with_16_bit_heads_of_128)};
     return cmocka_run_group_tests_name("attention", tests, NULL, NULL);

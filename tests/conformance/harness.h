@@ -118,6 +118,7 @@ int check_matmuls(void);
 int check_quantized_matmuls(void);
 int check_norms(void);
 int check_attention(void);
+int check_disentangled_attention(void);
 int check_losses_and_updates(void);
 int check_adamw_blocks(void);
 

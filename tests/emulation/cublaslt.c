@@ -18,6 +18,8 @@ struct emu_handle {
 struct emu_layout {
     yk_dtype dtype;
     int64_t rows, cols, stride;
+    int32_t batch_count;
+    int64_t batch_step;
 };
 
 struct emu_operation {
@@ -73,12 +75,21 @@ cublasStatus_t cublasLtMatrixLayoutCreate(cublasLtMatrixLayout_t *layout, cudaDa
     yk_dtype dtype = type == CUDA_R_32F ? YK_F32 : type == CUDA_R_16BF ? YK_BF16 : YK_F16;
     if (stride < (int64_t)rows)
         return CUBLAS_STATUS_INVALID_VALUE;
-    return CREATE(layout, (struct emu_layout){dtype, (int64_t)rows, (int64_t)cols, stride});
+    return CREATE(layout, (struct emu_layout){dtype, (int64_t)rows, (int64_t)cols, stride, 1, 0});
 }
 
 cublasStatus_t cublasLtMatrixLayoutDestroy(cublasLtMatrixLayout_t layout)
 {
     return destroy(layout);
+}
+
+cublasStatus_t cublasLtMatrixLayoutSetAttribute(cublasLtMatrixLayout_t layout,
+                                                cublasLtMatrixLayoutAttribute_t name,
+                                                const void *value, size_t size)
+{
+    if (name == CUBLASLT_MATRIX_LAYOUT_BATCH_COUNT)
+        return set(&layout->batch_count, sizeof layout->batch_count, value, size);
+    return set(&layout->batch_step, sizeof layout->batch_step, value, size);
 }
 
 cublasStatus_t cublasLtMatmulDescCreate(cublasLtMatmulDesc_t *operation,
@@ -246,8 +257,13 @@ static void multiply(const void *data)
 static operand operand_of(const void *data, struct emu_layout layout, bool transposed,
                           size_t alignment)
 {
-    if (transposed)
-        layout = (struct emu_layout){layout.dtype, layout.cols, layout.rows, layout.stride};
+    if (transposed) {
+        const int64_t rows = layout.cols;
+        layout.cols = layout.rows;
+        layout.rows = rows;
+    }
+    if ((size_t)layout.batch_step * yk_dtype_size(layout.dtype) % alignment)
+        emu_fault("a batch's matrices are less aligned than cuBLASLt was told");
     return (operand){layout, emu_reach(data, alignment), transposed};
 }
 
@@ -274,11 +290,16 @@ cublasStatus_t cublasLtMatmul(cublasLtHandle_t handle, cublasLtMatmulDesc_t oper
         p.bias = operand_of(operation->bias, *d_layout, false, aligned[D]);
     const struct emu_layout *left = &p.operands[A].layout, *right = &p.operands[B].layout;
     if (!handle || !stream || workspace_size < 1024 || left->cols != right->rows ||
-        left->rows != d_layout->rows || right->cols != d_layout->cols)
+        left->rows != d_layout->rows || right->cols != d_layout->cols ||
+        left->batch_count != d_layout->batch_count || right->batch_count != d_layout->batch_count)
         return CUBLAS_STATUS_INVALID_VALUE;
     /* Any new shape may want a kernel that is not loaded yet. */
     emu_load_kernel(yk_random_fold(yk_random_fold((uint64_t)left->rows, (uint64_t)left->cols),
                                    (uint64_t)right->cols));
-    emu_enqueue(stream, multiply, &p, sizeof p);
+    for (int32_t i = 0; i < d_layout->batch_count; i++) {
+        emu_enqueue(stream, multiply, &p, sizeof p);
+        for (operand *x = p.operands; x < p.operands + OPERANDS; x++)
+            x->data += x->layout.batch_step * (int64_t)yk_dtype_size(x->layout.dtype);
+    }
     return CUBLAS_STATUS_SUCCESS;
 }

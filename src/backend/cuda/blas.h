@@ -14,6 +14,7 @@
     X(GetStatusString)              \
     X(MatrixLayoutCreate)           \
     X(MatrixLayoutDestroy)          \
+    X(MatrixLayoutSetAttribute)     \
     X(MatmulDescCreate)             \
     X(MatmulDescDestroy)            \
     X(MatmulDescSetAttribute)       \
@@ -26,6 +27,7 @@
 /* All that the choice of an algorithm depends on. It has no padding, so it compares as bytes. */
 typedef struct {
     int64_t m, n, k, a_stride, b_stride, out_stride;
+    yk_cuda_matmul_batch batch;
     uint16_t a_alignment, b_alignment, out_alignment, bias_alignment; /* the last is 0 for none */
     uint16_t dtype, out_dtype;
     uint8_t a_transposed, b_transposed;

@@ -6,10 +6,12 @@
 #include "backend/cuda/blas.h"
 #include "base/counter_random.h"
 
-enum { KEY_WORDS = 8, PLAN_PROBES = 8 };
+enum { KEY_WORDS = 12, PLAN_PROBES = 8 };
 _Static_assert(sizeof(yk_cuda_matmul_key) == KEY_WORDS * sizeof(uint64_t), "no padding");
 
 enum { OVERWRITES, ADDS_IN_PLACE, ADDS_RESIDUAL };
+
+static const yk_cuda_matmul_batch single = {.count = 1};
 
 /* One request to cuBLASLt. After an error in `status`, further steps do nothing. */
 typedef struct {
@@ -26,12 +28,14 @@ typedef struct {
             (request)->status = (request)->blas->function(__VA_ARGS__); \
     } while (0)
 
-/* The largest power of two, up to 256, that divides the address. Rows that start off the 16 bytes
- * of a vector load lower it further. */
-static uint16_t alignment(yk_matrix matrix)
+/* The largest power of two, up to 256, that divides the address, and those of a batch's matrices,
+ * which lie `step` elements apart. Rows that start off the 16 bytes of a vector load lower it
+ * further. */
+static uint16_t alignment(yk_matrix matrix, int64_t step)
 {
     uintptr_t row_size = (uintptr_t)matrix.stride * yk_dtype_size(matrix.dtype);
-    uintptr_t bits = (uintptr_t)matrix.data | row_size % 16 | 256;
+    uintptr_t bits = (uintptr_t)matrix.data | (uintptr_t)step * yk_dtype_size(matrix.dtype) |
+                     row_size % 16 | 256;
     return (uint16_t)(bits & -bits);
 }
 
@@ -40,11 +44,12 @@ static yk_matrix bias_rows(const yk_matmul_args *args)
     return (yk_matrix){.data = (void *)args->bias, .dtype = args->out.dtype, .stride = 0};
 }
 
-static yk_cuda_matmul_key key_of(const yk_matmul_args *args, yk_matrix residual)
+static yk_cuda_matmul_key key_of(const yk_matmul_args *args, yk_matrix residual,
+                                 yk_cuda_matmul_batch batch)
 {
-    uint16_t out_alignment = alignment(args->out);
-    if (residual.data && alignment(residual) < out_alignment)
-        out_alignment = alignment(residual);
+    uint16_t out_alignment = alignment(args->out, batch.out_step);
+    if (residual.data && alignment(residual, 0) < out_alignment)
+        out_alignment = alignment(residual, 0);
     return (yk_cuda_matmul_key){
         .m = args->m,
         .n = args->n,
@@ -52,10 +57,11 @@ static yk_cuda_matmul_key key_of(const yk_matmul_args *args, yk_matrix residual)
         .a_stride = args->a.stride,
         .b_stride = args->b.stride,
         .out_stride = args->out.stride,
-        .a_alignment = alignment(args->a),
-        .b_alignment = alignment(args->b),
+        .batch = batch,
+        .a_alignment = alignment(args->a, batch.a_step),
+        .b_alignment = alignment(args->b, batch.b_step),
         .out_alignment = out_alignment,
-        .bias_alignment = args->bias ? alignment(bias_rows(args)) : 0,
+        .bias_alignment = args->bias ? alignment(bias_rows(args), 0) : 0,
         .dtype = args->a.dtype,
         .out_dtype = args->out.dtype,
         .a_transposed = args->a_transposed,
@@ -79,16 +85,29 @@ static void describe_matrix(request *r, cublasLtMatrixLayout_t *layout, yk_matri
     STEP(r, MatrixLayoutCreate, layout, types[matrix.dtype], length, lines, stride);
 }
 
+static void describe_batch(request *r, cublasLtMatrixLayout_t layout, int32_t count, int64_t step)
+{
+    STEP(r, MatrixLayoutSetAttribute, layout, CUBLASLT_MATRIX_LAYOUT_BATCH_COUNT, &count,
+         sizeof count);
+    STEP(r, MatrixLayoutSetAttribute, layout, CUBLASLT_MATRIX_LAYOUT_STRIDED_BATCH_OFFSET, &step,
+         sizeof step);
+}
+
 static void set_option(request *r, cublasLtMatmulDescAttributes_t name, int32_t value)
 {
     STEP(r, MatmulDescSetAttribute, r->operation, name, &value, sizeof value);
 }
 
-static void describe(request *r, const yk_matmul_args *args)
+static void describe(request *r, const yk_matmul_args *args, yk_cuda_matmul_batch batch)
 {
     describe_matrix(r, &r->a, args->a, args->m, args->k, args->a_transposed);
     describe_matrix(r, &r->b, args->b, args->k, args->n, args->b_transposed);
     describe_matrix(r, &r->out, args->out, args->m, args->n, false);
+    if (batch.count > 1) {
+        describe_batch(r, r->a, (int32_t)batch.count, batch.a_step);
+        describe_batch(r, r->b, (int32_t)batch.count, batch.b_step);
+        describe_batch(r, r->out, (int32_t)batch.count, batch.out_step);
+    }
     /* TF32 has a compute type of its own, so this one is full fp32. */
     STEP(r, MatmulDescCreate, &r->operation, CUBLAS_COMPUTE_32F, CUDA_R_32F);
     set_option(r, CUBLASLT_MATMUL_DESC_TRANSA, args->b_transposed ? CUBLAS_OP_T : CUBLAS_OP_N);
@@ -185,11 +204,12 @@ static const yk_cuda_plan *plan_for(request *r, const yk_cuda_matmul_key *key)
 }
 
 /* False if the library cannot do this matmul. `residual` may be absent, or be the output. */
-static bool try_library(yk_cuda_device *gpu, const yk_matmul_args *args, yk_matrix residual)
+static bool try_library(yk_cuda_device *gpu, const yk_matmul_args *args, yk_matrix residual,
+                        yk_cuda_matmul_batch batch)
 {
-    const yk_cuda_matmul_key key = key_of(args, residual);
+    const yk_cuda_matmul_key key = key_of(args, residual, batch);
     request r = {.gpu = gpu, .blas = gpu->blas};
-    describe(&r, args);
+    describe(&r, args, batch);
     const yk_cuda_plan *plan = plan_for(&r, &key);
     if (!plan)
         r.status = CUBLAS_STATUS_NOT_SUPPORTED;
@@ -232,7 +252,7 @@ static void multiply(yk_device *device, const yk_matmul_args *args, yk_matrix re
         return;
     }
     bool is_fused = args->bias || (residual.data && residual.data != args->out.data);
-    if ((!is_fused || gpu->matmul_choice == YK_FASTEST) && try_library(gpu, args, residual))
+    if ((!is_fused || gpu->matmul_choice == YK_FASTEST) && try_library(gpu, args, residual, single))
         return;
     bool rounds_twice = args->bias && residual.data && args->out.dtype != YK_F32;
     if (rounds_twice || !is_fused) {
@@ -249,13 +269,31 @@ static void multiply(yk_device *device, const yk_matmul_args *args, yk_matrix re
                                                .factor = 1});
     yk_matmul_args rest = *args;
     rest.bias = NULL;
-    if (!try_library(gpu, &rest, rest.out))
+    if (!try_library(gpu, &rest, rest.out, single))
         multiply_plainly(gpu, &rest, rest.out);
 }
 
 void yk_cuda_matmul(yk_device *device, const yk_matmul_args *args)
 {
     multiply(device, args, args->accumulate ? args->out : (yk_matrix){0});
+}
+
+void yk_cuda_batched_matmul(yk_device *device, const yk_matmul_args *first,
+                            yk_cuda_matmul_batch batch)
+{
+    yk_cuda_device *gpu = yk_cuda(device);
+    if (!first->m || !first->n || !batch.count || !yk_cuda_enter(device))
+        return;
+    if (gpu->matmul_choice != YK_PLAINEST &&
+        try_library(gpu, first, first->accumulate ? first->out : (yk_matrix){0}, batch))
+        return;
+    for (int64_t i = 0; i < batch.count; i++) {
+        yk_matmul_args one = *first;
+        one.out = yk_matrix_from(first->out, 0, i * batch.out_step);
+        one.a = yk_matrix_from(first->a, 0, i * batch.a_step);
+        one.b = yk_matrix_from(first->b, 0, i * batch.b_step);
+        yk_cuda_matmul(device, &one);
+    }
 }
 
 void yk_cuda_matmul_add(yk_device *device, const yk_matmul_add_args *args)

@@ -122,6 +122,9 @@ void yk_cuda_rotate(yk_device *, const yk_rotate_args *);
 size_t yk_cuda_attention_scratch_size(yk_device *, const yk_attention_args *);
 void yk_cuda_attention(yk_device *, const yk_attention_args *);
 void yk_cuda_attention_backward(yk_device *, const yk_attention_backward_args *);
+size_t yk_cuda_disentangled_scratch_size(yk_device *, const yk_disentangled_args *);
+void yk_cuda_disentangled(yk_device *, const yk_disentangled_args *);
+void yk_cuda_disentangled_backward(yk_device *, const yk_disentangled_backward_args *);
 void yk_cuda_cross_entropy(yk_device *, const yk_cross_entropy_args *);
 void yk_cuda_value_loss(yk_device *, const yk_value_loss_args *);
 void yk_cuda_sum(yk_device *, const yk_sum_args *);
@@ -136,6 +139,15 @@ void yk_cuda_matmul_add(yk_device *, const yk_matmul_add_args *);
 void yk_cuda_add_norm(yk_device *, const yk_add_norm_args *);
 void yk_cuda_add_norm_backward(yk_device *, const yk_add_norm_backward_args *);
 void yk_cuda_activation_sum(yk_device *, const yk_activation_sum_args *);
+
+/* How many matmuls of one shape there are, and the elements from each one's matrices to the next's.
+ */
+typedef struct {
+    int64_t count, out_step, a_step, b_step;
+} yk_cuda_matmul_batch;
+
+/* `first` has no bias. */
+void yk_cuda_batched_matmul(yk_device *, const yk_matmul_args *first, yk_cuda_matmul_batch batch);
 
 /* A matmul of any layout, without cuBLASLt or tensor cores. It starts from `residual`, if that is
  * present, and takes no notice of `accumulate`. */

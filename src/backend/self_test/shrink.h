@@ -8,37 +8,39 @@
 #include "backend/self_test/case.h"
 
 /* Each entry: a member of yk_backend, and whose arguments it takes. */
-#define YK_KERNELS(X)                         \
-    X(copy, copy)                             \
-    X(dequantize, dequantize)                 \
-    X(matmul, matmul)                         \
-    X(gather, gather)                         \
-    X(scatter_add, scatter_add)               \
-    X(mean_pool, mean_pool)                   \
-    X(unfold, unfold)                         \
-    X(zero_padding, zero_padding)             \
-    X(dropout_add, dropout_add)               \
-    X(add_noise, add_noise)                   \
-    X(column_sum, column_sum)                 \
-    X(deferred_column_sum, column_sum)        \
-    X(norm, norm)                             \
-    X(norm_backward, norm_backward)           \
-    X(activation, activation)                 \
-    X(rotate, rotate)                         \
-    X(attention, attention)                   \
-    X(attention_backward, attention_backward) \
-    X(cross_entropy, cross_entropy)           \
-    X(value_loss, value_loss)                 \
-    X(sum, sum)                               \
-    X(clamp, clamp)                           \
-    X(adamw, adamw)                           \
-    X(adamw_8bit, adamw_8bit)                 \
-    X(schedule_free, schedule_free)           \
-    X(sgd, sgd)                               \
-    X(adafactor, adafactor)                   \
-    X(matmul_add, matmul_add)                 \
-    X(add_norm, add_norm)                     \
-    X(add_norm_backward, add_norm_backward)   \
+#define YK_KERNELS(X)                               \
+    X(copy, copy)                                   \
+    X(dequantize, dequantize)                       \
+    X(matmul, matmul)                               \
+    X(gather, gather)                               \
+    X(scatter_add, scatter_add)                     \
+    X(mean_pool, mean_pool)                         \
+    X(unfold, unfold)                               \
+    X(zero_padding, zero_padding)                   \
+    X(dropout_add, dropout_add)                     \
+    X(add_noise, add_noise)                         \
+    X(column_sum, column_sum)                       \
+    X(deferred_column_sum, column_sum)              \
+    X(norm, norm)                                   \
+    X(norm_backward, norm_backward)                 \
+    X(activation, activation)                       \
+    X(rotate, rotate)                               \
+    X(attention, attention)                         \
+    X(attention_backward, attention_backward)       \
+    X(disentangled, disentangled)                   \
+    X(disentangled_backward, disentangled_backward) \
+    X(cross_entropy, cross_entropy)                 \
+    X(value_loss, value_loss)                       \
+    X(sum, sum)                                     \
+    X(clamp, clamp)                                 \
+    X(adamw, adamw)                                 \
+    X(adamw_8bit, adamw_8bit)                       \
+    X(schedule_free, schedule_free)                 \
+    X(sgd, sgd)                                     \
+    X(adafactor, adafactor)                         \
+    X(matmul_add, matmul_add)                       \
+    X(add_norm, add_norm)                           \
+    X(add_norm_backward, add_norm_backward)         \
     X(activation_sum, activation_sum)
 
 #define YK_DECLARE_SHRINK(kernel, type) void yk_shrink_##kernel(yk_case *c, yk_##type##_args *args);

@@ -71,8 +71,8 @@ static sizes shrink_forward(yk_case *c, yk_attention_args *args)
 {
     enum { MOST_BIAS_REACH = 512 };
     const bool is_grouped = yk_case_flag(c, "grouped heads", args->heads > args->kv_heads);
-    args->kv_heads =
-        (int32_t)yk_case_size(c, args->heads, is_grouped && args->kv_heads == 1 ? 1 : 2);
+    const bool has_one = (is_grouped && args->kv_heads == 1) || args->head_dim > 256; /* for room */
+    args->kv_heads = (int32_t)yk_case_size(c, args->heads, has_one ? 1 : 2);
     args->heads = args->kv_heads * (is_grouped ? 2 : 1);
     yk_case_number(c, "head_dim", args->head_dim);
     args->scale = 3 / sqrtf((float)args->head_dim); /* the scores' standard deviation is then 1 */
@@ -121,4 +121,78 @@ void yk_shrink_attention_backward(yk_case *c, yk_attention_backward_args *args)
     YK_MATRIX(v_grad, size.kv_tokens, size.kv_cols)->tolerance = tolerance;
     YK_FLOATS(bias_grad, (2 * (int64_t)forward->bias_reach + 1) * forward->heads)->tolerance =
         tolerance;
+}
+
+/* A row that is longer than the reach, and a short one with padding at both ends. */
+static void shrink_padded_rows(yk_case *c, yk_attention_args *args)
+{
+    const int32_t length = (int32_t)yk_case_number(c, "tokens", args->max_q_count <= 32 ? 27 : 75);
+    const yk_attention_row rows[] = {
+        {.q_count = length, .kv_count = length, .place = 3},
+        {.q_start = length, .q_count = 11, .kv_start = length + 2, .kv_count = 6, .q_before = 2}};
+    void *own_rows = yk_case_bytes(c, &args->rows, sizeof rows);
+    if (own_rows)
+        memcpy(own_rows, rows, sizeof rows);
+    args->row_count = (int32_t)yk_case_size(c, args->row_count, YK_COUNT(rows));
+    args->q_tokens = length + rows[1].q_count;
+    args->max_q_count = args->max_kv_count = length;
+}
+
+/* Every third bucket has two distances. */
+static void shrink_buckets(yk_case *c, yk_disentangled_args *args)
+{
+    enum { REACH = 18, DISTANCES = 2 * REACH + 1 };
+    args->reach = REACH;
+    args->first_bucket = 5;
+    args->bucket_count = (DISTANCES - 1) * 3 / 4 + 1;
+    int32_t *buckets = yk_case_bytes(c, &args->buckets, DISTANCES * sizeof *buckets);
+    for (int32_t i = 0; buckets && i < DISTANCES; i++)
+        buckets[i] = args->first_bucket + (DISTANCES - 1 - i) * 3 / 4;
+}
+
+static sizes shrink_content(yk_case *c, yk_attention_args *args)
+{
+    args->heads = args->kv_heads = (int32_t)yk_case_size(c, args->heads, 2);
+    yk_case_number(c, "head_dim", args->head_dim);
+    args->scale = 1 / sqrtf((float)args->head_dim); /* so that the terms' rounding stays small */
+    yk_shrink_dropout(c, &args->dropout);
+    shrink_padded_rows(c, args);
+    const sizes size = {.q_tokens = args->q_tokens,
+                        .q_cols = (int64_t)args->heads * args->head_dim};
+    YK_MATRIX(q, size.q_tokens, size.q_cols);
+    YK_MATRIX(k, size.q_tokens, size.q_cols);
+    YK_MATRIX(v, size.q_tokens, size.q_cols);
+    YK_MATRIX(out, size.q_tokens, size.q_cols)->tolerance = tolerance_in(args->q.dtype);
+    YK_FLOATS(log_sums, args->heads * size.q_tokens)->tolerance.absolute =
+        2 * yk_rounding_of(args->q.dtype);
+    return size;
+}
+
+void yk_shrink_disentangled(yk_case *c, yk_disentangled_args *args)
+{
+    const sizes size = shrink_content(c, &args->attention);
+    shrink_buckets(c, args);
+    YK_MATRIX(position_keys, args->bucket_count, size.q_cols);
+    YK_MATRIX(position_queries, args->bucket_count, size.q_cols);
+    if (c->memory) {
+        const size_t own = c->device->backend->disentangled_scratch_size(c->device, args);
+        const size_t cpus = c->cpu->backend->disentangled_scratch_size(c->cpu, args);
+        yk_case_scratch(c, &args->attention.scratch, YK_MAX(own, cpus));
+    }
+}
+
+void yk_shrink_disentangled_backward(yk_case *c, yk_disentangled_backward_args *args)
+{
+    const yk_attention_args *attention = &args->forward.attention;
+    yk_shrink_disentangled(c, &args->forward);
+    if (c->memory)
+        c->cpu->backend->disentangled(c->cpu, &args->forward);
+    const yk_tolerance tolerance = tolerance_in(attention->q.dtype);
+    const int64_t cols = (int64_t)attention->heads * attention->head_dim;
+    YK_MATRIX(out_grad, attention->q_tokens, cols);
+    YK_MATRIX(q_grad, attention->q_tokens, cols)->tolerance = tolerance;
+    YK_MATRIX(k_grad, attention->q_tokens, cols)->tolerance = tolerance;
+    YK_MATRIX(v_grad, attention->q_tokens, cols)->tolerance = tolerance;
+    YK_MATRIX(position_keys_grad, args->forward.bucket_count, cols)->tolerance = tolerance;
+    YK_MATRIX(position_queries_grad, args->forward.bucket_count, cols)->tolerance = tolerance;
 }

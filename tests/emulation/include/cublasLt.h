@@ -40,6 +40,11 @@ typedef enum {
     CUBLASLT_MATMUL_PREF_MAX_WORKSPACE_BYTES,
 } cublasLtMatmulPreferenceAttributes_t;
 
+typedef enum {
+    CUBLASLT_MATRIX_LAYOUT_BATCH_COUNT,
+    CUBLASLT_MATRIX_LAYOUT_STRIDED_BATCH_OFFSET,
+} cublasLtMatrixLayoutAttribute_t;
+
 typedef struct emu_handle *cublasLtHandle_t;
 typedef struct emu_layout *cublasLtMatrixLayout_t;
 typedef struct emu_operation *cublasLtMatmulDesc_t;
@@ -62,6 +67,9 @@ const char *cublasLtGetStatusString(cublasStatus_t status);
 cublasStatus_t cublasLtMatrixLayoutCreate(cublasLtMatrixLayout_t *layout, cudaDataType type,
                                           uint64_t rows, uint64_t cols, int64_t stride);
 cublasStatus_t cublasLtMatrixLayoutDestroy(cublasLtMatrixLayout_t layout);
+cublasStatus_t cublasLtMatrixLayoutSetAttribute(cublasLtMatrixLayout_t layout,
+                                                cublasLtMatrixLayoutAttribute_t name,
+                                                const void *value, size_t size);
 
 cublasStatus_t cublasLtMatmulDescCreate(cublasLtMatmulDesc_t *operation,
                                         cublasComputeType_t compute, cudaDataType scale);

@@ -28,6 +28,9 @@ static void fill(yk_backend *backend)
     backend->attention_scratch_size = SIMD(attention_scratch_size);
     backend->attention = SIMD(attention);
     backend->attention_backward = SIMD(attention_backward);
+    backend->disentangled_scratch_size = SIMD(disentangled_scratch_size);
+    backend->disentangled = SIMD(disentangled);
+    backend->disentangled_backward = SIMD(disentangled_backward);
     backend->cross_entropy = SIMD(cross_entropy);
     backend->value_loss = SIMD(value_loss);
     backend->sum = SIMD(sum);

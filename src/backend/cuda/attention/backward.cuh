@@ -5,12 +5,15 @@
 #define YK_BACKEND_CUDA_ATTENTION_BACKWARD_CUH
 
 #include "backend/cuda/attention/bias_grad.cuh"
+#include "backend/cuda/attention/positions.cuh"
 #include "backend/cuda/attention/softcap.cuh"
+#include "backend/cuda/attention/split_head.cuh"
 
-/* What the queries' kernel leaves for the keys'. */
+/* The notes and slots are what the queries' kernel leaves for the keys'. */
 struct backward_scratch {
     query_note *notes; /* [heads, q_tokens] */
     bias_slots slots;
+    position_tables tables;
 };
 
 template <class Math> struct query_grads_memory {
@@ -20,6 +23,7 @@ template <class Math> struct query_grads_memory {
         diagonal_values<Math> bias;
         typename diagonal_sums<Math>::storage bias_grad;
     } warps[Math::warps];
+    head_parts<Math> parts;
 };
 
 template <class Math> struct key_grads_memory {
@@ -28,6 +32,7 @@ template <class Math> struct key_grads_memory {
         typename Math::own_memory own;
         diagonal_values<Math> bias;
     } warps[Math::warps];
+    head_parts<Math> parts;
 };
 
 /* Turns scores into weights after dropout, and those weights' gradients into the scores'. The
@@ -68,7 +73,8 @@ YK_DEVICE void differentiate(score_fragment<Math> &scores, score_fragment<Math> 
 template <class Math, int rows, class Fetched>
 YK_DEVICE void take_notes(query_note (&notes)[rows], query_note *all_notes,
                           const yk_attention_args &args, const ragged_row &row,
-                          const block_task &task, const Fetched &out_grad, uint32_t lane_line)
+                          const block_task &task, const Fetched &out_grad, uint32_t lane_line,
+                          head_parts<Math> &parts)
 {
     const Fetched out = Math::fetch(row.queries_of(args.out, task.warp.first, task.head));
     const int64_t first_slot = row.slot(args, task.head, task.warp.first);
@@ -77,10 +83,14 @@ YK_DEVICE void take_notes(query_note (&notes)[rows], query_note *all_notes,
     YK_UNROLLED(r, rows)
         log_sums[r] =
             row_at(r) < present ? load_global(args.log_sums + first_slot + row_at(r)) : INFINITY;
+    fragment<Math::warp_rows, 8> deltas = {}; /* in each lane's first column */
+    YK_UNROLLED(r, rows)
+        deltas.at(r, 0) = Math::row_dot(out, out_grad, r);
+    parts.add_up(deltas, task.warp_in_block);
     YK_UNROLLED(r, rows) {
-        const float delta = lanes_sum<lanes_per_row>(Math::row_dot(out, out_grad, r));
+        const float delta = lanes_sum<lanes_per_row>(deltas.at(r, 0));
         notes[r] = {log_sums[r] * log2_of_e, delta, from_lane_of_four(lane_line, r), 0};
-        if (row_at(r) < present && place_in_row() == 0 && blockIdx.y == 0)
+        if (row_at(r) < present && place_in_row() == 0 && has_first_columns<Math>(task))
             store_global(all_notes + first_slot + row_at(r), notes[r]);
     }
 }
@@ -91,7 +101,7 @@ YK_DEVICE void find_query_grads(const yk_attention_backward_args &backward,
 {
     const yk_attention_args &args = backward.forward;
     const block_task task = own_task<Math>(args, order);
-    const ragged_row row(args, task.row);
+    const ragged_row row(args, task.row, Math::disentangled);
     if (task.block.first >= row.q_count)
         return;
     const token_range queries = task.warp;
@@ -104,24 +114,30 @@ YK_DEVICE void find_query_grads(const yk_attention_backward_args &backward,
         Math::fetch(row.queries_of(backward.out_grad, queries.first, task.head));
     query_note notes[score_fragment<Math>::lane_rows];
     const uint32_t lane_line = row.dropout_line(args, task);
-    take_notes<Math>(notes, scratch.notes, args, row, task, fetched_grad, lane_line);
+    take_notes<Math>(notes, scratch.notes, args, row, task, fetched_grad, lane_line, shared.parts);
     const auto q = Math::template keep<0>(fetched_q, warp.own);
     const auto out_grad = Math::template keep<1>(fetched_grad, warp.own);
 
     diagonal_sums<Math> bias_grad(warp.bias_grad, args, scratch.slots, row, task);
+    position_grads<Math> products_grad(scratch.tables, args, row, task);
     sum_fragment<Math> q_grad = {};
     walk.for_each_step([&](token_range keys, const auto *k, const auto *v) {
         score_fragment<Math> scores = Math::dot(q, k, args.head_dim);
+        shared.parts.add_up(scores, task.warp_in_block);
         cap_scores<Math>(scores, args);
+        add_position_terms<Math>(scores, scratch.tables, args, row, task.head, queries, keys);
         add_bias<Math>(scores, warp.bias, args, row, task.head, queries, keys);
         mask_scores<Math::side>(scores, row, queries, keys);
         score_fragment<Math> grads = Math::dot(out_grad, v, args.head_dim);
+        shared.parts.add_up(grads, task.warp_in_block);
         differentiate<Math>(scores, grads, args, keys.first, lane_line,
                             [&](int r, int /* c */) { return notes[r]; });
         bias_grad.add(grads, lowest_distance(row, queries, keys));
+        products_grad.add(grads, queries, keys);
         Math::accumulate(q_grad, grads, k);
     });
     bias_grad.finish();
+    products_grad.finish();
     q_grad.scale(args.scale);
     Math::store(row.queries_of(backward.q_grad, queries.first, task.head), q_grad, warp.own);
 }
@@ -134,7 +150,8 @@ template <class Math> class query_walk
     YK_DEVICE query_walk(const yk_attention_backward_args &backward, const query_note *notes,
                          const ragged_row &row, const block_task &task,
                          typename tile_stream<Math>::storage &shared)
-        : backward(backward), notes(notes), row(row), stream(shared), keys(task.warp),
+        : backward(backward), notes(notes), row(row), stream(shared),
+          keys(stepping_tokens<Math>(task)),
           begin(row.queries_begin(task.block.first) / Math::step * Math::step),
           end(row.queries_end(task.block.last()))
     {
@@ -191,9 +208,10 @@ YK_DEVICE void find_key_grads(const yk_attention_backward_args &backward,
                               const backward_scratch &scratch, block_order order)
 {
     const yk_attention_args &args = backward.forward;
-    add_up_bias_slots(backward.bias_grad, args, scratch.slots);
+    if constexpr (Math::can_bias)
+        add_up_bias_slots(backward.bias_grad, args, scratch.slots);
     const block_task task = own_task<Math>(args, order);
-    const ragged_row row(args, task.row);
+    const ragged_row row(args, task.row, Math::disentangled);
     if (task.block.first >= row.kv_count)
         return;
     const token_range keys = task.warp;
@@ -206,19 +224,25 @@ YK_DEVICE void find_key_grads(const yk_attention_backward_args &backward,
     const auto k = Math::template keep<0>(fetched_k, warp.own);
     const auto v = Math::template keep<1>(fetched_v, warp.own);
 
+    position_grads<Math> products_grad(scratch.tables, args, row, task);
     sum_fragment<Math> k_grad = {}, v_grad = {};
     walk.for_each_step([&](int head, token_range queries, const auto *q, const auto *out_grad,
                            const query_note *notes) {
         score_fragment<Math> weights = Math::dot(k, q, args.head_dim);
+        shared.parts.add_up(weights, task.warp_in_block);
         cap_scores<Math>(weights, args);
+        add_position_terms<Math>(weights, scratch.tables, args, row, head, queries, keys);
         add_bias<Math>(weights, warp.bias, args, row, head, queries, keys);
         mask_scores<Math::side>(weights, row, queries, keys);
         score_fragment<Math> grads = Math::dot(v, out_grad, args.head_dim);
+        shared.parts.add_up(grads, task.warp_in_block);
         differentiate<Math>(weights, grads, args, keys.first, notes,
                             [&](int /* r */, int c) { return notes[col_at(c)]; });
+        products_grad.add(grads, queries, keys);
         Math::accumulate(v_grad, weights, out_grad);
         Math::accumulate(k_grad, grads, q);
     });
+    products_grad.finish();
     k_grad.scale(args.scale);
     v_grad.scale(kept_scale(args.dropout));
     Math::store(row.keys_of(backward.k_grad, keys.first, task.head), k_grad, warp.own);

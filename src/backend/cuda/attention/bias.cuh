@@ -23,7 +23,7 @@ YK_DEVICE void add_bias(score_fragment<Math> &scores, diagonal_values<Math> &sha
                         const yk_attention_args &args, const ragged_row &row, int head,
                         token_range queries, token_range keys)
 {
-    if (!args.bias)
+    if (!Math::can_bias || !args.bias)
         return;
     const int reach = args.bias_reach, lane = reread_lane_index();
     __syncwarp();

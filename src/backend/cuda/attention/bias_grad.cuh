@@ -23,7 +23,7 @@ __host__ __device__ inline int first_bias_slot(int q_start, int row, int warp_ro
     return q_start / warp_rows + row;
 }
 
-template <class Math> class diagonal_sums
+template <class Math, bool = Math::can_bias> class diagonal_sums
 {
     static constexpr int per_lane = diagonals_per_lane<Math>,
                          lane_groups = warp_size / lanes_per_row;
@@ -154,6 +154,23 @@ template <class Math> class diagonal_sums
     storage &shared;
     int reach;
     bool wanted;
+};
+
+/* Kernels that take no bias keep its shared memory for their tiles. */
+template <class Math> class diagonal_sums<Math, false>
+{
+  public:
+    using storage = char;
+
+    template <class... Unused> YK_DEVICE explicit diagonal_sums(const Unused &.../* arguments */)
+    {
+    }
+    YK_DEVICE void add(const score_fragment<Math> & /* grads */, int /* lowest */)
+    {
+    }
+    YK_DEVICE void finish()
+    {
+    }
 };
 
 /* The whole grid calls this. A warp takes eight neighbouring sums, which fill a sector of memory,

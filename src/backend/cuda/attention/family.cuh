@@ -7,26 +7,30 @@
 #include "backend/cuda/attention/forward.cuh"
 
 struct attention_kernels {
-    void (*forward)(yk_device *, const yk_attention_args &);
+    void (*forward)(yk_device *, const yk_attention_args &, const position_tables &);
     void (*backward)(yk_device *, const yk_attention_backward_args &, backward_scratch);
 };
 
-constexpr int max_tensor_head_dim = 128;
+attention_kernels float_attention(int head_dim, bool disentangled);
+attention_kernels turing_f16_attention(int head_dim, bool disentangled);
+attention_kernels ampere_f16_attention(int head_dim, bool disentangled);
+attention_kernels ampere_bf16_attention(int head_dim, bool disentangled);
 
-attention_kernels float_attention(int head_dim);
-attention_kernels turing_f16_attention(int head_dim);
-attention_kernels ampere_f16_attention(int head_dim);
-attention_kernels ampere_bf16_attention(int head_dim);
+/* These are in attention.cu. `tables` are disentangled attention's, and otherwise null. */
+bool has_attention_work(yk_device *device, const yk_attention_args &args);
+void run_attention(yk_device *device, const yk_attention_args &args, const position_tables *tables);
+void run_attention_backward(yk_device *device, const yk_attention_backward_args &backward,
+                            const position_tables *tables);
 
-template <class Math> constexpr int most_threads = warp_size * Math::warps;
+template <class Math> constexpr int most_threads = warp_size *Math::warps;
 
 /* Every architecture's code must hold every kernel, even those that it is never asked to run. */
 template <class Math>
 __global__ void YK_LAUNCH_BOUNDS(most_threads<Math>, Math::least_blocks)
-    attention_kernel(yk_attention_args args, block_order order)
+    attention_kernel(yk_attention_args args, position_tables tables, block_order order)
 {
     if constexpr (Math::compiled)
-        attend<Math>(args, order);
+        attend<Math>(args, tables, order);
     else
         __trap();
 }
@@ -52,11 +56,12 @@ template <class Math, template <class> class Memory> constexpr size_t shared_siz
     return sizeof(Memory<Math>);
 }
 
-template <class Math> void launch_forward(yk_device *device, const yk_attention_args &args)
+template <class Math>
+void launch_forward(yk_device *device, const yk_attention_args &args, const position_tables &tables)
 {
     const attention_grid grid =
         plan_grid<Math>(device, args, shared_size_of<Math, forward_memory>());
-    launch(device, "attention", attention_kernel<Math>, grid.shape, args, grid.order);
+    launch(device, "attention", attention_kernel<Math>, grid.shape, args, tables, grid.order);
 }
 
 template <class QueryMath, class KeyMath>
@@ -78,14 +83,15 @@ void launch_backward(yk_device *device, const yk_attention_backward_args &backwa
 }
 
 /* The narrowest of the widths that holds head_dim. */
-template <template <int, making> class Math, int width, int... wider>
+template <template <int, making, bool> class Math, bool disentangled, int width, int... wider>
 attention_kernels kernels_for(int head_dim)
 {
     if constexpr (sizeof...(wider) > 0)
         if (head_dim > width)
-            return kernels_for<Math, wider...>(head_dim);
-    return {launch_forward<Math<width, making::out>>,
-            launch_backward<Math<width, making::query_grads>, Math<width, making::key_grads>>};
+            return kernels_for<Math, disentangled, wider...>(head_dim);
+    return {launch_forward<Math<width, making::out, disentangled>>,
+            launch_backward<Math<width, making::query_grads, disentangled>,
+                            Math<width, making::key_grads, disentangled>>};
 }
 
 #endif

@@ -5,15 +5,16 @@
 
 #include "backend/cuda/attention/tiles.cuh"
 
-template <int width, making goal> struct float_math {
-    static constexpr bool compiled = true, can_cap = true;
+template <int width, making goal, bool with_positions> struct float_math {
+    static constexpr bool compiled = true, disentangled = with_positions;
+    static constexpr bool can_bias = !disentangled, can_cap = !disentangled;
     static constexpr rows_are side = side_of(goal);
     /* Wider heads get shorter tiles, so that all fit in a T4's shared memory. The widest leave it
      * no room for a warp's own tokens, and read those from global memory in each step. */
     static constexpr bool keeps_own = width <= 256;
     static constexpr int warps = keeps_own ? smaller(4, 256 / width) : 4, fewest_warps = warps;
     static constexpr int warp_rows = band_rows, tile_rows = keeps_own ? 8 * warps : 8;
-    static constexpr int step = tile_rows, stages = 1, least_blocks = 1;
+    static constexpr int step = tile_rows, stages = 1, least_blocks = 1, splits = 1;
     static constexpr int out_cols = smaller(width, 128), slices = width / out_cols;
     static constexpr int chunks_per_row = width / chunk_size;
     /* A row's four lanes have a chunk each of every strip of columns. */
@@ -23,6 +24,11 @@ template <int width, making goal> struct float_math {
     struct alignas(16) token {
         float4 at[width / 4 + 1];
     };
+
+    static YK_DEVICE yk_dtype dtype_of(const yk_matrix &matrix)
+    {
+        return matrix.dtype;
+    }
 
     static YK_DEVICE chunk_place place_in(const slab &of, int row, int col)
     {

@@ -6,7 +6,9 @@
 #include <float.h>
 
 #include "backend/cuda/attention/bias.cuh"
+#include "backend/cuda/attention/positions.cuh"
 #include "backend/cuda/attention/softcap.cuh"
+#include "backend/cuda/attention/split_head.cuh"
 
 template <class Math> struct forward_memory {
     typename tile_stream<Math>::storage keys_and_values;
@@ -14,6 +16,7 @@ template <class Math> struct forward_memory {
         typename Math::own_memory own;
         diagonal_values<Math> bias;
     } warps[Math::warps];
+    head_parts<Math> parts;
 };
 
 /* Of a lane's rows. A weight is 2^(scaled score - base), and any base near the row's highest score
@@ -68,11 +71,13 @@ template <class Math> struct running_softmax {
     }
 };
 
-template <class Math> YK_DEVICE void attend(const yk_attention_args &args, block_order order)
+template <class Math>
+YK_DEVICE void attend(const yk_attention_args &args, const position_tables &tables,
+                      block_order order)
 {
     constexpr int lane_rows = score_fragment<Math>::lane_rows;
     const block_task task = own_task<Math>(args, order);
-    const ragged_row row(args, task.row);
+    const ragged_row row(args, task.row, Math::disentangled);
     if (task.block.first >= row.q_count)
         return;
     const token_range queries = task.warp;
@@ -88,7 +93,9 @@ template <class Math> YK_DEVICE void attend(const yk_attention_args &args, block
     sum_fragment<Math> out = {};
     walk.for_each_step([&](token_range keys, const auto *k, const auto *v) {
         score_fragment<Math> weights = Math::dot(q, k, args.head_dim);
+        shared.parts.add_up(weights, task.warp_in_block);
         cap_scores<Math>(weights, args);
+        add_position_terms<Math>(weights, tables, args, row, task.head, queries, keys);
         add_bias<Math>(weights, warp.bias, args, row, task.head, queries, keys);
         mask_scores<Math::side>(weights, row, queries, keys);
         softmax.make_room(weights, out);
@@ -109,7 +116,7 @@ template <class Math> YK_DEVICE void attend(const yk_attention_args &args, block
         const float sum = lanes_sum<lanes_per_row>(softmax.sums[r]);
         const int query = queries.first + row_at(r);
         out.scale_row(r, __fdividef(kept_scale(args.dropout), sum));
-        if (query < row.q_count && place_in_row() == 0 && blockIdx.y == 0)
+        if (query < row.q_count && place_in_row() == 0 && has_first_columns<Math>(task))
             store_global(args.log_sums + row.slot(args, task.head, query),
                          softmax.bases[r] * (1 / log2_of_e) + logf(sum));
     }

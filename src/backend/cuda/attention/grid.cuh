@@ -37,7 +37,8 @@ attention_grid plan_grid(yk_device *device, const yk_attention_args &args, size_
     const bool short_rows = args.q_tokens / args.row_count <= (Math::warps - 1) * Math::warp_rows;
     const int warps = short_rows ? Math::fewest_warps : Math::warps;
     const int longest = owns_queries ? args.max_q_count : args.max_kv_count;
-    const int tiles = divide_up(larger(longest, 1), int64_t(warps) * Math::warp_rows);
+    const int tiles =
+        divide_up(larger(longest, 1), int64_t(warps / Math::splits) * Math::warp_rows);
     const int64_t heads = int64_t(args.row_count) * (owns_queries ? args.heads : args.kv_heads);
 
     constexpr int group_warps_per_multiprocessor = 16; /* about twice what it runs at once */
@@ -61,6 +62,12 @@ struct block_task {
     token_range block, warp; /* the tokens that they own */
 };
 
+/* The tokens for whose sake a warp takes a step. Warps that split a head meet at barriers. */
+template <class Math> YK_DEVICE token_range stepping_tokens(const block_task &task)
+{
+    return Math::splits > 1 ? task.block : task.warp;
+}
+
 template <class Math>
 YK_DEVICE block_task own_task(const yk_attention_args &args, block_order order)
 {
@@ -75,14 +82,14 @@ YK_DEVICE block_task own_task(const yk_attention_args &args, block_order order)
 
     /* Later tiles have more work, being in the longer rows; but causal keys have less. */
     const unsigned tile = !owns_queries && args.causal ? order.tiles - 1 - rank : rank;
-    const int block_rows = int(blockDim.x / warp_size) * Math::warp_rows;
+    const int block_rows = int(blockDim.x / warp_size / Math::splits) * Math::warp_rows;
     const int first = int(tile) * block_rows;
     const int warp = uniform_warp_index();
     return {head / heads,
             int(head % heads),
             warp,
             {first, block_rows},
-            {first + warp * Math::warp_rows, Math::warp_rows}};
+            {first + warp / Math::splits * Math::warp_rows, Math::warp_rows}};
 }
 
 #endif

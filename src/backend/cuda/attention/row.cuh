@@ -12,15 +12,31 @@ struct ragged_row : yk_attention_row {
     /* The mask is a strip between two diagonals: a query sees the row's keys whose number, less its
      * own, is from `lowest` to `highest`. */
     int lowest, highest;
+    token_range shown; /* in disentangled attention, the tokens that are not padding */
 
-    YK_DEVICE ragged_row(const yk_attention_args &args, unsigned index)
-        : yk_attention_row(load_global(args.rows + index)), head_dim(args.head_dim),
-          shift(args.causal ? larger(kv_count - q_count, 0) : -q_before)
+    YK_DEVICE ragged_row(const yk_attention_args &args, unsigned index, bool is_disentangled)
+        : yk_attention_row(load_global(args.rows + index)),
+          head_dim(args.head_dim), shown{q_before, kv_count}
     {
+        if (is_disentangled) { /* its padding's queries see every token */
+            kv_start = q_start;
+            kv_count = q_count;
+            q_before = 0;
+        }
+        shift = args.causal ? larger(kv_count - q_count, 0) : -q_before;
         const int endless = q_count + kv_count; /* no key is that far from a query */
         const int farthest = args.window > 0 ? smaller(args.window - 1, endless) : endless;
         lowest = shift - farthest;
         highest = args.causal ? shift : shift + farthest;
+    }
+
+    YK_DEVICE bool has_padding() const
+    {
+        return shown.count < q_count;
+    }
+    YK_DEVICE bool is_padding(int token) const
+    {
+        return unsigned(token - shown.first) >= unsigned(shown.count);
     }
 
     YK_DEVICE int keys_begin(int query) const
@@ -140,7 +156,7 @@ template <class Math> class key_walk
   public:
     YK_DEVICE key_walk(const yk_attention_args &args, const ragged_row &row, const block_task &task,
                        typename tile_stream<Math>::storage &shared)
-        : args(args), row(row), stream(shared), queries(task.warp),
+        : args(args), row(row), stream(shared), queries(stepping_tokens<Math>(task)),
           kv_head(task.head / (args.heads / args.kv_heads)),
           begin(row.keys_begin(task.block.first) / Math::step * Math::step),
           end(row.keys_end(task.block.last()))

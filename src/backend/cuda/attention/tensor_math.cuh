@@ -5,34 +5,49 @@
 
 #include "backend/cuda/attention/tensor_tiling.cuh"
 
-template <generation chip, yk_dtype dtype, int width, making goal> struct tensor_math {
+template <generation chip, yk_dtype dtype, int width, making goal, bool with_positions>
+struct tensor_math {
     static constexpr bool ampere = chip == generation::ampere;
     static constexpr bool compiled = !ampere || YK_COMPILING_FOR_AMPERE;
     static_assert(ampere || dtype == YK_F16, "Turing has no bf16");
 
     static constexpr rows_are side = side_of(goal);
-    static constexpr tensor_tiling tiling = tiling_for(chip, width, goal);
+    static constexpr tensor_tiling tiling = tiling_for(chip, width, goal, with_positions);
     static constexpr int warp_rows = tiling.warp_rows, tile_rows = tiling.tile_rows;
     static constexpr int step = tiling.step, least_blocks = tiling.least_blocks;
     static constexpr int held_operands = tiling.held_operands;
+    static constexpr int warps = tiling.warps, splits = tiling.splits, stages = ampere ? 2 : 1;
     /* Turing's tiles pass through registers, which half as many threads would not have. */
-    static constexpr int warps = 4, fewest_warps = ampere ? 2 : warps, stages = ampere ? 2 : 1;
-    static constexpr int out_cols = width, slices = 1;
-    static constexpr bool can_cap = width >= narrowest_capped_width;
+    static constexpr int fewest_warps = ampere && splits == 1 ? warps / 2 : warps;
+    static constexpr int out_cols = width / splits, slices = 1;
+    static constexpr bool disentangled = with_positions;
+    static constexpr bool can_bias = !disentangled && width <= widest_biased_width;
+    static constexpr bool can_cap = !disentangled && width >= narrowest_capped_width;
 
     static constexpr int bands = warp_rows / band_rows, lane_rows = warp_rows / 8;
-    static constexpr int vectors_per_row = width / chunk_size;
-    static constexpr int lane_vectors = vectors_per_row / lanes_per_row;
+    static constexpr int lane_vectors = out_cols / chunk_size / lanes_per_row;
 
     /* The padding spreads the eight tokens of one ldmatrix over all the banks. */
-    struct alignas(16) token {
-        uint16_t at[width + chunk_size];
+    template <int cols> struct alignas(16) padded {
+        uint16_t at[cols + chunk_size];
 
         YK_DEVICE uint4 &vector_at(int col)
         {
             return *reinterpret_cast<uint4 *>(&at[col]);
         }
     };
+    using token = padded<width>;
+    using own_token = padded<out_cols>; /* a warp's columns of one of its own tokens */
+
+    static YK_DEVICE yk_dtype dtype_of(const yk_matrix & /* matrix */)
+    {
+        return dtype;
+    }
+
+    static YK_DEVICE int first_own_col()
+    {
+        return int(unsigned(warp_index()) % splits) * out_cols;
+    }
 
     /* A stride in bytes fits 32 bits, so an address costs one multiply-add. */
     static YK_DEVICE uint4 *vector_in(const slab &of, int row, int col)
@@ -49,12 +64,16 @@ template <generation chip, yk_dtype dtype, int width, making goal> struct tensor
                                                   : uint4{};
     }
 
-    /* Ampere copies straight into shared memory. Turing holds the tile in registers meanwhile. */
+    /* Ampere copies straight into shared memory. Turing holds the tile in registers meanwhile, or
+     * if that would take too many, reads it only when it is due. */
     struct loader {
+        static constexpr int vectors_per_row = width / chunk_size;
         static constexpr int rows_at_once = warps * warp_size / vectors_per_row;
         static constexpr int passes = tile_rows / rows_at_once;
         static_assert(tile_rows % rows_at_once == 0, "every thread moves as many vectors");
-        uint4 held[ampere ? 1 : passes];
+        static constexpr bool holds = !ampere && passes <= 4;
+        uint4 held[holds ? passes : 1];
+        slab due;
 
         /* A thread's first vector. Its others are `rows_at_once` rows apart. */
         struct place {
@@ -84,25 +103,34 @@ template <generation chip, yk_dtype dtype, int width, making goal> struct tensor
             const place at = own_place();
             if constexpr (ampere) {
                 copy_rows(to, from, at);
-                if (blockDim.x < warps * warp_size) /* a small block does the other half's too */
+                /* A small block does the other half's too. */
+                if (fewest_warps < warps && blockDim.x < warps * warp_size)
                     copy_rows(to, from, {at.row + rows_at_once / 2, at.col});
-            } else {
+            } else if constexpr (holds) {
                 YK_UNROLLED(pass, passes)
                     held[pass] = vector_or_zeros(from, at.row + pass * rows_at_once, at.col);
+            } else {
+                due = from;
             }
         }
 
         YK_DEVICE void deliver(token *to) const
         {
             const place at = own_place();
-            YK_UNROLLED(pass, passes)
-                to[at.row + pass * rows_at_once].vector_at(at.col) = held[pass];
+            YK_UNROLLED(pass, passes) {
+                const int row = at.row + pass * rows_at_once;
+                if constexpr (holds)
+                    to[row].vector_at(at.col) = held[pass];
+                else
+                    to[row].vector_at(at.col) = vector_or_zeros(due, row, at.col);
+            }
         }
     };
 
     /* The operands that are not held in registers. The first band also serves to change between the
      * layout of global memory and that of a fragment. */
-    using own_memory = token[larger((operands_of(goal) - held_operands) * warp_rows, band_rows)];
+    using own_memory =
+        own_token[larger((operands_of(goal) - held_operands) * warp_rows, band_rows)];
 
     /* The four lanes of a fragment's row move its token, a vector each in turn. */
     struct fetched {
@@ -119,7 +147,8 @@ template <generation chip, yk_dtype dtype, int width, making goal> struct tensor
         fetched own;
         YK_UNROLLED(r, lane_rows)
             YK_UNROLLED(i, lane_vectors)
-                own.vectors[r][i] = vector_or_zeros(from, token_at<side>(r), col_of_vector(i));
+                own.vectors[r][i] =
+                    vector_or_zeros(from, token_at<side>(r), first_own_col() + col_of_vector(i));
         return own;
     }
 
@@ -141,7 +170,7 @@ template <generation chip, yk_dtype dtype, int width, making goal> struct tensor
 
     /* Each kind of operand gives the mma's `a` for one band and columns 16 k to 16 k + 15. */
     struct shared_operand {
-        const token *tokens;
+        const own_token *tokens;
 
         YK_DEVICE void get(uint32_t (&a)[4], int band, int k) const
         {
@@ -151,7 +180,7 @@ template <generation chip, yk_dtype dtype, int width, making goal> struct tensor
     };
 
     struct held_operand {
-        uint32_t words[bands][width / 16][4];
+        uint32_t words[bands][out_cols / 16][4];
 
         YK_DEVICE void get(uint32_t (&a)[4], int band, int k) const
         {
@@ -160,7 +189,7 @@ template <generation chip, yk_dtype dtype, int width, making goal> struct tensor
         }
     };
 
-    static YK_DEVICE void put_band(token *to, const fetched &own, int band)
+    static YK_DEVICE void put_band(own_token *to, const fetched &own, int band)
     {
         __syncwarp();
         YK_UNROLLED(half, 2)
@@ -175,13 +204,13 @@ template <generation chip, yk_dtype dtype, int width, making goal> struct tensor
             held_operand operand;
             YK_UNROLLED(band, bands) {
                 put_band(memory, own, band);
-                YK_UNROLLED(k, width / 16)
+                YK_UNROLLED(k, out_cols / 16)
                     shared_operand{memory}.get(operand.words[band][k], 0, k);
             }
             return operand;
         } else {
             constexpr int first = (index - held_operands) * warp_rows;
-            token *tokens = &memory[first];
+            own_token *tokens = &memory[first];
             YK_UNROLLED(band, bands)
                 put_band(tokens + ptrdiff_t(band) * band_rows, own, band);
             return shared_operand{tokens};
@@ -224,20 +253,21 @@ template <generation chip, yk_dtype dtype, int width, making goal> struct tensor
     {
         const int lane = lane_index();
         fragment<warp_rows, step> products = {};
-        YK_UNROLLED(k, width / 16) {
+        YK_UNROLLED(k, out_cols / 16) {
             uint32_t a[bands][4], b[4];
             YK_UNROLLED(band, bands)
                 own.get(a[band], band, k);
             YK_UNROLLED(n, step / 16) {
                 /* The tokens are b's columns, which is how mma wants them. */
-                load_matrices(b, &other[n * 16 + lane / 16 * 8 + lane % 8].at[k * 16 + (lane & 8)]);
+                load_matrices(b, &other[n * 16 + lane / 16 * 8 + lane % 8]
+                                      .at[first_own_col() + k * 16 + (lane & 8)]);
                 multiply_bands(products, n, a, b);
             }
         }
         return products;
     }
 
-    static YK_DEVICE void accumulate(fragment<warp_rows, width> &sums,
+    static YK_DEVICE void accumulate(fragment<warp_rows, out_cols> &sums,
                                      const fragment<warp_rows, step> &weights, const token *other)
     {
         const int lane = lane_index();
@@ -249,8 +279,9 @@ template <generation chip, yk_dtype dtype, int width, making goal> struct tensor
                     const int r = band * 2 + i % 2, c = k * 4 + i / 2 * 2;
                     a[band][i] = pack_pair(weights.at(r, c), weights.at(r, c + 1));
                 }
-            YK_UNROLLED(n, width / 16) {
-                load_matrices_transposed(b, &other[k * 16 + lane % 16].at[n * 16 + lane / 16 * 8]);
+            YK_UNROLLED(n, out_cols / 16) {
+                load_matrices_transposed(
+                    b, &other[k * 16 + lane % 16].at[first_own_col() + n * 16 + lane / 16 * 8]);
                 multiply_bands(sums, n, a, b);
                 /* For Turing the compiler would load every `b` first, and spill. */
                 if (!ampere && n % 4 == 3)
@@ -260,10 +291,11 @@ template <generation chip, yk_dtype dtype, int width, making goal> struct tensor
     }
 
     /* Goes through shared memory, to write whole vectors. */
-    static YK_DEVICE void store(const slab &to, const fragment<warp_rows, width> &sums,
+    static YK_DEVICE void store(const slab &to, const fragment<warp_rows, out_cols> &sums,
                                 own_memory &memory)
     {
-        constexpr int rows_at_once = warp_size / vectors_per_row;
+        constexpr int vectors_per_row = out_cols / chunk_size,
+                      rows_at_once = warp_size / vectors_per_row;
         const int lane = reread_lane_index(), col = lane % vectors_per_row * chunk_size;
         YK_UNROLLED(band, bands) {
             __syncwarp();
@@ -279,8 +311,8 @@ template <generation chip, yk_dtype dtype, int width, making goal> struct tensor
                 const int in_band = pass * rows_at_once + lane / vectors_per_row;
                 const int row = band * band_rows + in_band;
                 const uint4 vector = memory[in_band].vector_at(col);
-                uint4 *target = vector_in(to, row, col);
-                if (row < to.rows && col < to.cols)
+                uint4 *target = vector_in(to, row, first_own_col() + col);
+                if (row < to.rows && first_own_col() + col < to.cols)
                     store_global(target, vector);
             }
         }

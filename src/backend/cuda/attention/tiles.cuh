@@ -5,13 +5,16 @@
  *
  *     side                 whether a warp's own tokens are queries or keys
  *     warps, fewest_warps  warps in a block, for long rows and for short ones
+ *     splits               warps that share their tokens, and a head's columns: see split_head.cuh
  *     least_blocks         blocks that a multiprocessor's registers must hold
  *     warp_rows            tokens that a warp owns
  *     tile_rows, stages    tokens in a streamed tile; tiles that shared memory holds at once
  *     step                 tokens of that tile whose scores a warp has at one time
- *     out_cols, slices     a block makes this many of a head's columns, in slice blockIdx.y
+ *     out_cols, slices     a warp makes this many of a head's columns, in slice blockIdx.y
  *     compiled             false when building for a GPU that lacks the instructions
- *     can_cap              whether its kernels have the code of a soft cap
+ *     can_bias, can_cap    whether its kernels have the code of a bias, and of a soft cap
+ *     disentangled         whether they are DeBERTa's: see positions.cuh
+ *     dtype_of()           a matrix's dtype, as a constant if it can be
  *     token                one token's head in shared memory
  *     loader               request() starts to fill a streamed tile and deliver() finishes it
  *     own_memory           a warp's shared memory for its own tokens

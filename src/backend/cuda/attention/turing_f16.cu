@@ -1,10 +1,12 @@
 #include "backend/cuda/attention/family.cuh"
 #include "backend/cuda/attention/tensor_math.cuh"
 
-template <int width, making goal>
-using turing_f16 = tensor_math<generation::turing, YK_F16, width, goal>;
+template <int width, making goal, bool disentangled>
+using turing_f16 = tensor_math<generation::turing, YK_F16, width, goal, disentangled>;
 
-attention_kernels turing_f16_attention(int head_dim)
+attention_kernels turing_f16_attention(int head_dim, bool disentangled)
 {
-    return kernels_for<turing_f16, 32, 64, max_tensor_head_dim>(head_dim);
+    return disentangled
+               ? kernels_for<turing_f16, true, disentangled_width>(head_dim)
+               : kernels_for<turing_f16, false, 32, 64, 128, 256, YK_MAX_HEAD_DIM>(head_dim);
 }
