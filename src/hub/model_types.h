@@ -29,6 +29,7 @@
     X("m2m_100", yk_m2m_100, "M2M100Tokenizer", false)              \
     X("camembert", yk_camembert, "CamembertTokenizer", false)       \
     X("electra", yk_electra, "BertTokenizer", false)                \
+    X("modernbert", yk_modernbert, "PreTrainedTokenizerFast", true) \
     X("mpnet", yk_mpnet, "MPNetTokenizer", false)                   \
     X("t5", yk_t5, "T5Tokenizer", false)                            \
     X("mt5", yk_mt5, "T5Tokenizer", false)

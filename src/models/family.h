@@ -9,16 +9,18 @@
 
 typedef struct {
     int32_t vocab_size, max_length;
-    int32_t blocks;            /* an encoder's and its decoder's together */
-    int32_t encoder_blocks;    /* 0 unless a decoder follows them */
-    bool is_causal;            /* no token of the input sees a later one */
-    int32_t window;            /* of the blocks that have a sliding window; or 0 */
-    int32_t short_length;      /* LongRoPE gives a longer row other positions throughout; or 0 */
-    int32_t type_count;        /* of the token types that it has embeddings for */
-    int32_t pad_id, eos_id;    /* or -1 */
-    bool pad_is_fixed;         /* its embedding gets no gradient from being looked up */
-    bool positions_follow_pad; /* they count from pad_id + 1, and pass over that token */
-    int32_t position_offset;   /* otherwise they count from this */
+    int32_t blocks;              /* an encoder's and its decoder's together */
+    int32_t encoder_blocks;      /* 0 unless a decoder follows them */
+    bool is_causal;              /* no token of the input sees a later one */
+    int32_t window;              /* of the blocks that have a sliding window; or 0 */
+    int32_t short_length;        /* LongRoPE gives a longer row other positions throughout; or 0 */
+    int32_t type_count;          /* of the token types that it has embeddings for */
+    int32_t pad_id, eos_id;      /* or -1 */
+    bool pad_is_fixed;           /* its embedding gets no gradient from being looked up */
+    bool positions_follow_pad;   /* they count from pad_id + 1, and pass over that token */
+    int32_t position_offset;     /* otherwise they count from this */
+    bool has_negative_positions; /* at the padding before a row; no table may look them up */
+    bool needs_all_tokens;       /* to the end of the last block, which is then never narrowed */
     int32_t decoder_start_id;
     int32_t decoder_vocab_size; /* of a decoder that follows an encoder; 0 stands for vocab_size */
 
@@ -52,12 +54,22 @@ typedef struct {
 
     /* Where `transformers` lists modules in another order than declare() does: lists of names in
      * its order, as in "mlp norm;v_proj q_proj". The modules within any one module are sorted by
-     * each list in turn, among the places of those that it names. The second member holds further
+     * each list in turn, among the places of those that it names. A list that starts with a
+     * module's whole name and a colon is for that module alone. The second member holds further
      * lists that apply from version 5 on. Either may be NULL. */
     const char *torch_order, *newer_torch_order;
 
     /* `transformers` computes with token_type_ids for this family, and yoke does not. */
     bool refuses_token_types;
+    /* A config may give it token types, though the default one does not. */
+    bool may_have_token_types;
+    /* A token of padding attends to all of its row, so its result depends on the other padding. */
+    bool padding_sees_whole_row;
+    /* Without a problem_type, its sequence classifier in `transformers` takes a number as a class,
+     * and a vector as the classes' probabilities. */
+    bool takes_soft_labels;
+    /* Its masked LM's loss is divided by num_items_in_batch, as every causal LM's is. */
+    bool mlm_takes_item_count;
     /* Its models are usually tuned on plain text. So unless the options ask, a file's labels do not
      * make one a classifier, and a prompt does not go through the chat template. */
     bool prefers_plain_text;

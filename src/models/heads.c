@@ -1,5 +1,7 @@
 #include "models/heads.h"
 
+#include "autograd/sequence.h"
+
 yk_head_layers yk_plain_head(yk_settings *settings, int32_t width, float init_std,
                              bool tied_by_default)
 {
@@ -82,7 +84,9 @@ yk_tensor *yk_hidden_states(yk_tape *t, const yk_family *family, const void *mod
 yk_tensor *yk_head_features(yk_tape *t, const yk_head_layers *head, yk_tensor *x,
                             const yk_batch *batch)
 {
-    if (!batch->targets.narrow_last_block)
+    if (head->pools_by_mean)
+        x = yk_mean_pool(t, x, batch);
+    else if (!batch->targets.narrow_last_block)
         x = yk_select(t, x, &batch->targets.tokens);
     if (head->hidden_dropout != YK_NO_DROPOUT || head->input_scale != 1)
         x = yk_apply_scaled_dropout(t, x, head->hidden_dropout, head->input_scale);

@@ -11,6 +11,10 @@ typedef struct {
     int32_t width;
     float init_std, output_init_std; /* of the dense layer, and of the output layer */
 
+    /* A sequence classifier reads the mean of a row, and not one token. The model's shape must then
+     * say that it `needs_all_tokens`. */
+    bool pools_by_mean;
+
     /* The dropout that ends the base model, and a factor for the head's input. They are one kernel
      * that runs at the targets alone, so they are here and not in the family's final_norm(). */
     float hidden_dropout, input_scale;

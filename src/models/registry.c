@@ -73,19 +73,23 @@ static int describe(const entry *of, json_t *families)
                 yk_json_put(classes, yk_head_kinds[head].task, json_string(family->classes[head])));
     for (const yk_key_alias *pair = family->aliases; pair && pair->alias; pair++)
         YK_TRY(yk_json_put(aliases, pair->alias, json_string(pair->key)));
-    const char *token_types = shape.type_count              ? "embedded"
+    const bool embeds_types = shape.type_count || family->may_have_token_types;
+    const char *token_types = embeds_types                  ? "embedded"
                               : family->refuses_token_types ? "refused"
                                                             : "ignored";
     return yk_json_push(
         families,
-        json_pack("{ss ss ss ss sO ss sO sb sb ss sb sb sb sb}", "model_type", of->model_type,
-                  "base_prefix", family->base_prefix, "config_class", family->config_class,
-                  "tokenizer_class", of->tokenizer_class, "classes", classes, "default_task",
-                  yk_head_kinds[yk_default_head(family)].task, "attribute_map", aliases,
-                  "is_causal", shape.is_causal, "is_encoder_decoder", shape.encoder_blocks > 0,
-                  "token_types", token_types, "positions_follow_pad", shape.positions_follow_pad,
-                  "ties_both_stacks", family->ties_both_stacks, "takes_shifted_labels",
-                  family->takes_shifted_labels, "decodes_input", family->decodes_input));
+        json_pack("{ss ss ss ss sO ss sO sb sb ss sb sb sb sb sb sb sb}", "model_type",
+                  of->model_type, "base_prefix", family->base_prefix, "config_class",
+                  family->config_class, "tokenizer_class", of->tokenizer_class, "classes", classes,
+                  "default_task", yk_head_kinds[yk_default_head(family)].task, "attribute_map",
+                  aliases, "is_causal", shape.is_causal, "is_encoder_decoder",
+                  shape.encoder_blocks > 0, "token_types", token_types, "positions_follow_pad",
+                  shape.positions_follow_pad, "padding_sees_whole_row",
+                  family->padding_sees_whole_row, "takes_soft_labels", family->takes_soft_labels,
+                  "mlm_takes_item_count", family->mlm_takes_item_count, "ties_both_stacks",
+                  family->ties_both_stacks, "takes_shifted_labels", family->takes_shifted_labels,
+                  "decodes_input", family->decodes_input));
 }
 
 static json_t *describe_tokenizer(const yk_tokenizer_class *class)

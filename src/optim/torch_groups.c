@@ -63,10 +63,20 @@ static void sort_by_list(order children, size_t depth, const char *list)
     }
 }
 
+/* Whether a tensor's scope of `depth` characters is the module called `name`. */
+static bool is_in_module(const yk_hub_tensor *tensor, size_t depth, word name)
+{
+    return depth > 0 && is_same_word((word){.start = tensor->info.name, .length = depth - 1}, name);
+}
+
 static void sort_by_lists(order children, size_t depth, const char *lists)
 {
     for (const char *list = lists; list && *list; list += *list == ';') {
-        sort_by_list(children, depth, list);
+        const word module = word_at(list, ":;");
+        if (list[module.length] != ':')
+            sort_by_list(children, depth, list);
+        else if (is_in_module(children.items[0], depth, module))
+            sort_by_list(children, depth, list + module.length + 1);
         list += strcspn(list, ";");
     }
 }

@@ -16,6 +16,11 @@ static yk_tensor *run_forward(const yk_executor *executor, yk_micro_batch *micro
     return yk_micro_batch_forward(micro, mode);
 }
 
+static bool may_narrow(const yk_executor *executor)
+{
+    return !executor->model->config->shape.needs_all_tokens;
+}
+
 /* Whether the limits leave no room for every token to be a target, as with a sequence classifier.
  * The last block is then always narrowed, and so needs memory for the targets alone. */
 static bool always_narrows(const yk_executor *executor)
@@ -83,8 +88,9 @@ static int measure_slot(const yk_executor *executor, yk_micro_batch *micro, memo
 {
     for (int with_backward = 0; with_backward <= (executor->purpose == YK_TRAINING);
          with_backward++) {
-        YK_TRY(dry_run(executor, micro, YK_OUTPUT_LOGITS, true, with_backward, plan));
-        if (!always_narrows(executor))
+        if (may_narrow(executor))
+            YK_TRY(dry_run(executor, micro, YK_OUTPUT_LOGITS, true, with_backward, plan));
+        if (!may_narrow(executor) || !always_narrows(executor))
             YK_TRY(dry_run(executor, micro, YK_OUTPUT_LOGITS, false, with_backward, plan));
         if (executor->batching.hidden_states)
             YK_TRY(dry_run(executor, micro, YK_OUTPUT_HIDDEN_STATES, false, with_backward, plan));
@@ -215,7 +221,7 @@ int yk_executor_forward(yk_executor *executor, yk_tape_mode mode, const yk_tenso
     micro->batch = yk_packer_upload(&executor->packer, executor->model->device,
                                     memory_of(executor, index), mode.grads != NULL);
     micro->batch.targets.narrow_last_block =
-        !ends_at_hidden_states && has_few_targets(executor, &micro->batch);
+        may_narrow(executor) && !ends_at_hidden_states && has_few_targets(executor, &micro->batch);
     yk_packer_clear(&executor->packer);
     micro->tape.flops = 0;
     const yk_tensor *result = run_forward(executor, micro, mode);

@@ -9,6 +9,8 @@ from support import EOS, TINY, VOCAB_SIZE, byte_tokenizer
 
 WIDTHS = {"hidden_size": 32, "intermediate_size": 40, "num_hidden_layers": 2}
 ENCODER = WIDTHS | {"num_attention_heads": 2, "max_position_embeddings": 82}
+MODERNBERT = ENCODER | {"local_attention": 12, "classifier_pooling": "mean", "pad_token_id": 0}
+MODERNBERT |= dict.fromkeys(["bos_token_id", "eos_token_id", "cls_token_id", "sep_token_id"], EOS)
 DECODER = WIDTHS | {
     "num_attention_heads": 4,
     "num_key_value_heads": 2,
@@ -52,6 +54,7 @@ FAMILIES = {
     "camembert": (ENCODER | {"type_vocab_size": 1}, "mlm"),
     "electra": (ENCODER | {"embedding_size": 24}, "mlm"),
     "mpnet": (ENCODER, "mlm"),
+    "modernbert": (MODERNBERT, "mlm"),
     "bart": (BART, "seq2seq"),
     "marian": (MARIAN | {"activation_function": "swish"}, "seq2seq"),
     "m2m_100": (BART, "seq2seq"),

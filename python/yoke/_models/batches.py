@@ -25,8 +25,6 @@ _WITHOUT_EFFECT = {"use_cache", "special_tokens_mask", "length"}
 _PACK_BOUNDS = {"cu_seq_lens_q", "cu_seq_lens_k", "max_length_q", "max_length_k", "seq_idx"}
 _WITHOUT_EFFECT |= _PACK_BOUNDS
 
-# The models of `transformers` for other tasks take num_items_in_batch too, and give the mean.
-_TASK_WITH_ITEM_COUNT = "clm"
 _TASK_WITH_PACKS = "clm"
 _WAYS_TO_LABEL = {
     "clm": "add labels=input_ids, or use DataCollatorForLanguageModeling(tokenizer, mlm=False)",
@@ -116,7 +114,8 @@ class Batch:
         self.ids = _table("input_ids", given["input_ids"])
         self._shown = self._mask(given, "attention_mask", self.ids)
         self.wants_hidden_states = bool(given.get("output_hidden_states"))
-        items = given.get("num_items_in_batch") if task == _TASK_WITH_ITEM_COUNT else None
+        takes_count = task == "clm" or (task == "mlm" and self.family.mlm_takes_item_count)
+        items = given.get("num_items_in_batch") if takes_count else None  # the others pass it over
         self.num_items_in_batch = None if items is None else float(items)
         self.has_labels = "labels" in given
         self._starts, self._types = self._text_starts(given), self._token_types(given)
@@ -148,6 +147,8 @@ class Batch:
             return self.padding.shown
         has_label = self._labels != NO_LABEL
         needed = self.padding.for_labels(has_label)
+        if self.family.padding_sees_whole_row:
+            return self.padding.all_or_none(needed)
         return needed & up_to_last(has_label) if self.objective.has_decoder else needed
 
     def rows_with(self, tokens: Array) -> list[Row]:

@@ -272,6 +272,14 @@ class PreTrainedModel(DescribedModel):
         if self.objective.has_one_target and labels is not None and not config.problem_type:
             are_classes = to_numpy(labels).dtype.kind != "f" and np.ndim(to_numpy(labels)) < 2
             are_classes |= to_numpy(labels).shape[1:] == (1,)
+            if self.weights.family.takes_soft_labels and config.num_labels > 1:
+                are_classes |= np.ndim(to_numpy(labels)) < 2
+                if not are_classes:
+                    raise UnsupportedError(
+                        f"without a problem_type, {config.model_type} takes a row's labels as "
+                        "probabilities of one class; for several classes at once, set "
+                        "problem_type='multi_label_classification'"
+                    )
             kind = "single" if are_classes else "multi"
             problem = "regression" if config.num_labels == 1 else f"{kind}_label_classification"
             is_current = self.engine and self.engine.fingerprint == self.weights.fingerprint()

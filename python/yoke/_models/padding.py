@@ -52,6 +52,11 @@ class Padding:
             (from_first(wanted) | starts_early) & up_to_last(wanted) & self.computable
         )
 
+    def all_or_none(self, given: Array) -> Array:
+        """Those tokens, and all the padding of each row in which they include some."""
+        has_padding = np.any(given & ~self.shown, 1, keepdims=True)
+        return np.asarray(given | (self.computable & has_padding))
+
     def counts(self, given: Array) -> list[tuple[int, int]]:
         """For each row, how many of the given tokens are padding before it, and after it."""
         before, after = given & ~from_first(self.shown), given & ~up_to_last(self.shown)

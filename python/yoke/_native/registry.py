@@ -22,6 +22,12 @@ class Family:
     is_encoder_decoder: bool
     token_types: Literal["embedded", "refused", "ignored"]
     positions_follow_pad: bool
+    padding_sees_whole_row: bool
+    """Whether an output at padding depends on all the other padding of its row."""
+    takes_soft_labels: bool
+    """Whether its classifier, without a `problem_type`, takes a vector as probabilities."""
+    mlm_takes_item_count: bool
+    """Whether its masked language model divides its loss by `num_items_in_batch`."""
     ties_both_stacks: bool
     """Whether `tie_word_embeddings` also ties the encoder's table and the decoder's."""
     takes_shifted_labels: bool

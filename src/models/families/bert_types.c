@@ -184,7 +184,8 @@ static const yk_bert_traits electra = {
 };
 
 const yk_family yk_electra = {YK_BERT_FAMILY("electra", "Electra", "electra.", electra),
-                              .lora_targets = "query,value"};
+                              .lora_targets = "query,value",
+                              .torch_order = "generator_predictions:LayerNorm dense"};
 
 /* MPNet adds T5's relative position bias to RoBERTa. Whatever its config says, it has 32 buckets
  * and pads with 1. */
