@@ -4,6 +4,7 @@
 #define YK_BACKEND_BACKEND_H
 
 #include "backend/disentangled_kernels.h"
+#include "backend/expert_kernels.h"
 #include "backend/kernels.h"
 #include "backend/sequence_kernels.h"
 
@@ -105,6 +106,13 @@ struct yk_backend {
     void (*mean_pool)(yk_device *, const yk_mean_pool_args *);
     void (*unfold)(yk_device *, const yk_unfold_args *);
     void (*zero_padding)(yk_device *, const yk_zero_padding_args *);
+    void (*route)(yk_device *, const yk_route_args *);
+    void (*route_backward)(yk_device *, const yk_route_backward_args *);
+    void (*grouped_matmul)(yk_device *, const yk_grouped_matmul_args *);
+    void (*grouped_gradient)(yk_device *, const yk_grouped_gradient_args *);
+    void (*combine)(yk_device *, const yk_combine_args *);
+    void (*weigh_slots)(yk_device *, const yk_weigh_slots_args *);
+    void (*transpose)(yk_device *, const yk_transpose_args *);
     void (*dropout_add)(yk_device *, const yk_dropout_add_args *);
     void (*add_noise)(yk_device *, const yk_add_noise_args *);
     void (*column_sum)(yk_device *, const yk_column_sum_args *);

@@ -20,6 +20,7 @@
     X("gpt_neox", yk_gpt_neox, "GPTNeoXTokenizer", false)           \
     X("qwen2", yk_qwen2, "Qwen2Tokenizer", true)                    \
     X("qwen3", yk_qwen3, "Qwen2Tokenizer", false)                   \
+    X("qwen3_moe", yk_qwen3_moe, "Qwen2Tokenizer", false)           \
     X("bert", yk_bert, "BertTokenizer", false)                      \
     X("distilbert", yk_distilbert, "BertTokenizer", false)          \
     X("roberta", yk_roberta, "RobertaTokenizer", false)             \

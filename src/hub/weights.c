@@ -5,13 +5,24 @@
 #include "base/memory.h"
 #include "base/printable.h"
 #include "base/system.h"
+#include "hub/expert_tensors.h"
 #include "hub/names.h"
 #include "hub/weight_file.h"
+
+typedef struct joined_tensor joined_tensor;
 
 typedef struct {
     size_t file;
     const yk_stored_tensor *stored;
+    joined_tensor *joined; /* owned; or NULL. The two above are then its first piece's */
+    bool is_piece;
 } located_tensor;
+
+struct joined_tensor {
+    yk_tensor_info info; /* owns its name */
+    size_t count;
+    located_tensor pieces[];
+};
 
 struct yk_weights {
     YK_LIST(yk_weight_file) files;
@@ -43,7 +54,8 @@ static int add_file(yk_weights *weights, const char *path)
                            yk_printable(name).text,
                            weights->files.items[weights->tensors.items[twin].file].path, path);
         YK_TRY(set_number(weights->index_of, name, weights->tensors.count));
-        YK_TRY(yk_list_push(&weights->tensors, (located_tensor){number, &file->tensors[i]}));
+        YK_TRY(yk_list_push(&weights->tensors,
+                            (located_tensor){.file = number, .stored = &file->tensors[i]}));
     }
     return YOKE_OK;
 }
@@ -125,6 +137,40 @@ static int add_files(yk_weights *weights, yk_repo *repo, yk_weights_role role)
     return add_file(weights, path);
 }
 
+int yk_weights_join(yk_weights *weights, const yk_tensor_info *whole, const size_t *pieces,
+                    size_t count)
+{
+    YK_TRY(yk_list_reserve(&weights->tensors, 1));
+    located_tensor tensor = weights->tensors.items[pieces[0]];
+    tensor.joined = yk_alloc(1, sizeof *tensor.joined + count * sizeof tensor);
+    if (!tensor.joined)
+        return YOKE_ENOMEM;
+    weights->tensors.items[weights->tensors.count++] = tensor;
+    tensor.joined->info = *whole;
+    tensor.joined->info.name = yk_format("%s", whole->name);
+    tensor.joined->count = count;
+    for (size_t i = 0; i < count; i++) {
+        tensor.joined->pieces[i] = weights->tensors.items[pieces[i]];
+        weights->tensors.items[pieces[i]].is_piece = true;
+    }
+    return tensor.joined->info.name ? YOKE_OK : YOKE_ENOMEM;
+}
+
+static int unlist_pieces(yk_weights *weights)
+{
+    const size_t count = weights->tensors.count;
+    weights->tensors.count = 0;
+    for (size_t i = 0; i < count; i++)
+        if (!weights->tensors.items[i].is_piece)
+            weights->tensors.items[weights->tensors.count++] = weights->tensors.items[i];
+    if (weights->tensors.count == count)
+        return YOKE_OK;
+    json_object_clear(weights->index_of);
+    for (size_t i = 0; i < weights->tensors.count; i++)
+        YK_TRY(set_number(weights->index_of, yk_weights_at(weights, i)->name, i));
+    return YOKE_OK;
+}
+
 int yk_weights_open(yk_weights **out, yk_repo *repo, yk_weights_role role)
 {
     yk_weights *weights = yk_alloc(1, sizeof *weights);
@@ -134,6 +180,10 @@ int yk_weights_open(yk_weights **out, yk_repo *repo, yk_weights_role role)
     weights->index_of = json_object();
     weights->threads = yk_thread_count();
     int status = add_files(weights, repo, role);
+    if (!status && role == YK_WHOLE_MODEL)
+        status = yk_stack_experts(weights);
+    if (!status)
+        status = unlist_pieces(weights);
     if (status)
         yk_weights_close(weights);
     else
@@ -147,6 +197,12 @@ void yk_weights_close(yk_weights *weights)
         return;
     for (size_t i = 0; i < weights->files.count; i++)
         yk_weight_file_close(&weights->files.items[i]);
+    for (size_t i = 0; i < weights->tensors.count; i++) {
+        joined_tensor *joined = weights->tensors.items[i].joined;
+        if (joined)
+            free((char *)joined->info.name);
+        free(joined);
+    }
     free(weights->files.items);
     free(weights->tensors.items);
     json_decref(weights->index_of);
@@ -160,7 +216,10 @@ size_t yk_weights_count(const yk_weights *weights)
 
 const yk_tensor_info *yk_weights_at(const yk_weights *weights, size_t index)
 {
-    return index < weights->tensors.count ? &weights->tensors.items[index].stored->info : NULL;
+    if (index >= weights->tensors.count)
+        return NULL;
+    const located_tensor *tensor = &weights->tensors.items[index];
+    return tensor->joined ? &tensor->joined->info : &tensor->stored->info;
 }
 
 ptrdiff_t yk_weights_find(const yk_weights *weights, const char *name)
@@ -189,13 +248,25 @@ int yk_weights_read_u8(const yk_weights *weights, size_t index, int64_t first, i
                                   out);
 }
 
+static int read_stored(const yk_weights *weights, const located_tensor *tensor, int64_t first,
+                       int64_t count, float *out)
+{
+    return yk_weight_file_read(&weights->files.items[tensor->file], tensor->stored, first, count,
+                               weights->threads, out);
+}
+
 int yk_weights_read(const yk_weights *weights, size_t index, int64_t first, int64_t count,
                     float *out)
 {
     YK_TRY(check_range(weights, index, first, count));
     const located_tensor *tensor = &weights->tensors.items[index];
-    return yk_weight_file_read(&weights->files.items[tensor->file], tensor->stored, first, count,
-                               weights->threads, out);
+    if (!tensor->joined)
+        return read_stored(weights, tensor, first, count, out);
+    const int64_t size = yk_tensor_info_count(&tensor->stored->info), end = first + count;
+    for (int64_t at = first; at < end; at = (at / size + 1) * size)
+        YK_TRY(read_stored(weights, &tensor->joined->pieces[at / size], at % size,
+                           YK_MIN(end - at, size - at % size), out + (at - first)));
+    return YOKE_OK;
 }
 
 bool yk_weights_dtype(const yk_weights *weights, size_t index, yk_dtype *dtype)
@@ -205,15 +276,16 @@ bool yk_weights_dtype(const yk_weights *weights, size_t index, yk_dtype *dtype)
 
 int64_t yk_weights_size(const yk_weights *weights, size_t index)
 {
-    const yk_stored_tensor *stored = weights->tensors.items[index].stored;
-    return stored->end - stored->begin;
+    const located_tensor *tensor = &weights->tensors.items[index];
+    return (tensor->stored->end - tensor->stored->begin) *
+           (int64_t)(tensor->joined ? tensor->joined->count : 1);
 }
 
 int yk_weights_read_bytes(const yk_weights *weights, size_t index, int64_t size, void *out)
 {
     const yk_stored_tensor *stored = weights->tensors.items[index].stored;
     const yk_weight_file *file = &weights->files.items[weights->tensors.items[index].file];
-    if (stored->span)
+    if (stored->span || weights->tensors.items[index].joined)
         return yk_fail(YOKE_EUNSUPPORTED,
                        "%s: tensor \"%s\" is not stored in order; save the model as safetensors",
                        file->path, yk_printable(stored->info.name).text);

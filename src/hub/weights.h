@@ -23,7 +23,8 @@ typedef enum { YK_WHOLE_MODEL, YK_ADAPTER, YK_OPTIMIZER, YK_WEIGHTS_ROLES } yk_w
 /* Such as "model.safetensors". An index has ".index.json" after that. */
 const char *yk_weights_file_name(yk_weights_role role, yk_weight_format format);
 
-/* Reads and checks the headers only. Prefers safetensors. */
+/* Reads and checks the headers only. Prefers safetensors. A whole model's experts are shown
+ * stacked: see hub/expert_tensors.h. */
 int yk_weights_open(yk_weights **out, yk_repo *repo, yk_weights_role role);
 void yk_weights_close(yk_weights *weights);
 

@@ -7,6 +7,7 @@
 #include "base/file.h"
 #include "base/memory.h"
 #include "base/printable.h"
+#include "hub/expert_tensors.h"
 #include "hub/weight_file.h"
 
 enum { ELEMENTS_PER_WRITE = 1 << 20 };
@@ -148,7 +149,7 @@ static int stage_all(saver *save, int64_t max_shard_size)
     return save->outputs.count > 1 ? stage_index(save) : YOKE_OK;
 }
 
-int yk_weights_save(const char *folder, const yk_save *what)
+static int save_as_listed(const char *folder, const yk_save *what)
 {
     saver save = {.folder = folder, .what = what};
     int status = stage_all(&save, what->role == YK_WHOLE_MODEL ? what->max_shard_size : INT64_MAX);
@@ -156,4 +157,9 @@ int yk_weights_save(const char *folder, const yk_save *what)
         status = yk_atomic_finish(&save.outputs.items[i].file, status);
     free(save.outputs.items);
     return status;
+}
+
+int yk_weights_save(const char *folder, const yk_save *what)
+{
+    return yk_save_unstacked(folder, what, save_as_listed);
 }

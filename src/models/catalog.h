@@ -23,6 +23,7 @@ typedef struct {
     bool is_layer;             /* the weight of a linear layer, which LoRA can adapt */
     bool per_token, per_label; /* its first size is the vocabulary's, or the number of labels */
     bool is_lora, in_adapter;  /* an adapter has the first kind, and may have others */
+    bool is_bare;              /* a router's or experts' layer, whose module is no nn.Linear */
     bool is_buffer;            /* fixed, and not among PyTorch's parameters */
 
     const yk_weights *files; /* that hold it, while loading; or NULL */
@@ -47,9 +48,25 @@ static inline bool yk_is_conv1d(const yk_hub_tensor *tensor)
     return tensor->param->kind == YK_LINEAR_TRANSPOSED;
 }
 
+/* Whether it is [experts, outputs, inputs], which its parameter has as one tall matrix. */
+static inline bool yk_is_stack(const yk_hub_tensor *tensor)
+{
+    return tensor->is_bare && tensor->info.rank == 3;
+}
+
+/* How many matrices it has. */
+static inline int64_t yk_stacked_count(const yk_hub_tensor *tensor)
+{
+    return yk_is_stack(tensor) ? tensor->info.shape[0] : 1;
+}
+
 /* A matrix as [outputs, inputs], with its quantization. */
 static inline yk_quantized_shape yk_quantized_shape_of(const yk_hub_tensor *tensor)
 {
+    if (yk_is_stack(tensor))
+        return (yk_quantized_shape){.quantization = tensor->quantization,
+                                    .rows = tensor->param->rows,
+                                    .cols = tensor->param->cols};
     return (yk_quantized_shape){.quantization = tensor->quantization,
                                 .rows = tensor->info.shape[yk_is_conv1d(tensor)],
                                 .cols = tensor->info.shape[!yk_is_conv1d(tensor)]};

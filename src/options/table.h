@@ -200,6 +200,8 @@
       "Dropout on the adapter's input.") \
     X(lora_target_modules, LIST, NULL, TRAIN, "LoRA", \
       "The linear layers to adapt, all-linear, or a regex. Default: attention's queries and values.") \
+    X(lora_target_parameters, LIST, NULL, TRAIN, "LoRA", \
+      "Experts' and routers' weights to adapt, such as mlp.experts.gate_up_proj.") \
     X(lora_layers_to_transform, LIST, NULL, TRAIN, "LoRA", \
       "The blocks to adapt, counted from 0. Default: all.") \
     X(lora_modules_to_save, LIST, NULL, TRAIN, "LoRA", \

@@ -52,6 +52,7 @@ static int check_settings(json_t *settings, const char *path)
                                            "rank_pattern",
                                            "revision",
                                            "target_modules",
+                                           "target_parameters",
                                            "task_type",
                                            "use_rslora"};
     const char *key, *type = json_string_value(json_object_get(settings, "peft_type"));

@@ -87,6 +87,7 @@ int yk_model_declare(yoke_model *model, yk_model_files *files, const char *name_
     yk_lora lora = {
         .settings = model->adapter,
         .files = files->adapter.files,
+        .has_default_dropout = !files->adapter.files && !YK_GIVEN(options, lora_dropout),
         .has_new_tokens = model->config->changes.has_new_tokens || options->add_tokens ||
                           options->add_special_tokens,
     };

@@ -41,9 +41,43 @@ static bool adapts_name(const yk_lora *lora, const char *name, bool per_token)
     return yk_lora_targets_match(&lora->targets, name, per_token) && !trains_whole(lora, name);
 }
 
+/* `peft` wraps the experts' module once for each stack that it adapts, gate_up_proj first. So the
+ * factors of a lone one, which only their shapes identify, lie where down_proj's do beside it. */
+static bool files_adapt_stack(const yk_weights *files, const yk_tensor_info *stack)
+{
+    const char *name = stack->name;
+    if (yk_weights_find(files, name_in_module(name, "base_layer.lora_A.weight").text) >= 0)
+        return true;
+    const ptrdiff_t down = yk_weights_find(files, name_in_module(name, "lora_A.weight").text);
+    const ptrdiff_t up = yk_weights_find(files, name_in_module(name, "lora_B.weight").text);
+    return down >= 0 && up >= 0 && yk_weights_at(files, down)->shape[1] == stack->shape[2] &&
+           yk_weights_at(files, up)->shape[0] == stack->shape[1];
+}
+
 static bool adapts(const yk_lora *lora, const yk_hub_tensor *tensor)
 {
+    if (!lora->files)
+        return yk_lora_is_target(&lora->targets, tensor) && !trains_whole(lora, tensor->info.name);
+    if (yk_is_stack(tensor))
+        return files_adapt_stack(lora->files, &tensor->info);
     return tensor->is_layer && adapts_name(lora, tensor->info.name, tensor->per_token);
+}
+
+/* Whether `peft` needs target_parameters for any of the adapted layers. */
+static bool adapts_parameters(const yk_lora *lora, const yk_catalog *catalog)
+{
+    for (size_t i = 0; i < catalog->tensors.count; i++)
+        if (catalog->tensors.items[i].is_bare && adapts(lora, &catalog->tensors.items[i]))
+            return true;
+    return false;
+}
+
+/* What `peft` calls an adapted layer in its config, with ".weight" after it. */
+static peft_name target_name(const yk_hub_tensor *layer)
+{
+    peft_name out;
+    snprintf(out.text, sizeof out.text, "%s%s", layer->info.name, layer->is_bare ? ".weight" : "");
+    return out;
 }
 
 bool yk_lora_changes(const yk_lora *lora, const char *name)
@@ -98,13 +132,28 @@ static int list_whole_modules(const yk_lora *lora, const yk_catalog *catalog,
 /* Saves the targets by their whole names, which `peft` cannot take for any others. */
 static int list_targets(const yk_lora *lora, const yk_catalog *catalog)
 {
-    json_auto_t *names = json_array();
+    json_auto_t *modules = json_array(), *parameters = json_array();
     for (size_t i = 0; i < catalog->tensors.count; i++) {
-        const char *name = catalog->tensors.items[i].info.name;
-        if (adapts(lora, &catalog->tensors.items[i]))
-            YK_TRY(yk_json_push(names, json_stringn(name, module_length(name))));
+        const yk_hub_tensor *tensor = &catalog->tensors.items[i];
+        const peft_name name = target_name(tensor);
+        if (adapts(lora, tensor))
+            YK_TRY(yk_json_push(tensor->is_bare ? parameters : modules,
+                                json_stringn(name.text, module_length(name.text))));
     }
-    return yk_json_put(lora->settings, "target_modules", json_incref(names));
+    if (json_array_size(parameters))
+        YK_TRY(yk_json_put(lora->settings, "target_parameters", json_incref(parameters)));
+    return yk_json_put(lora->settings, "target_modules", json_incref(modules));
+}
+
+/* `peft` adds such an adapter to the weights themselves, so it refuses to have dropout. */
+static int turn_dropout_off(const yk_lora *lora)
+{
+    if (json_number_value(json_object_get(lora->settings, "lora_dropout")) == 0)
+        return YOKE_OK;
+    if (lora->has_default_dropout)
+        return yk_json_put(lora->settings, "lora_dropout", json_real(0));
+    return yk_fail(YOKE_EINVALID, "an adapter on experts or their router cannot have dropout; set "
+                                  "--lora_dropout to 0, or adapt only attention");
 }
 
 static int check_whole_modules(const yk_lora *lora, const yk_catalog *catalog, const char *usual)
@@ -223,18 +272,19 @@ static int freeze(const yk_lora *lora, yk_catalog *catalog, const yoke_config *c
 }
 
 /* By default A is uniform within 1 / sqrt(inputs), as a new linear layer is, and B is zero. */
-static void set_initial_spread(const yk_lora *lora, yk_hub_tensor *factor, bool is_down)
+static void set_initial_spread(const yk_lora *lora, yk_hub_tensor *factor, bool is_down,
+                               int64_t rank)
 {
-    const float rows = (float)factor->info.shape[0], cols = (float)factor->info.shape[1];
+    const float cols = (float)factor->info.shape[1];
     const bool is_gaussian = has_setting(lora, "init_lora_weights", "gaussian");
     const bool is_zero =
         !is_down && !json_is_false(json_object_get(lora->settings, "init_lora_weights"));
     factor->is_uniform = !is_gaussian;
-    factor->init_std = is_zero ? 0 : is_gaussian ? 1 / rows : 1 / sqrtf(cols);
+    factor->init_std = is_zero ? 0 : is_gaussian ? 1 / (float)rank : 1 / sqrtf(cols);
 }
 
 static const yk_param *add_factor(const yk_lora *lora, yk_catalog *catalog, const char *layer,
-                                  bool is_down, int64_t rows, int64_t cols)
+                                  bool is_down, int64_t rows, int64_t cols, int64_t rank)
 {
     const char *ending = is_down ? "lora_A.weight" : "lora_B.weight";
     const yk_weights *files = lora->files;
@@ -244,7 +294,7 @@ static const yk_param *add_factor(const yk_lora *lora, yk_catalog *catalog, cons
         catalog, yk_format("%s", name.text + strlen(YK_PEFT_PREFIX)), YK_LINEAR, rows, cols);
     tensor->is_lora = true;
     tensor->in_adapter = true;
-    set_initial_spread(lora, tensor, is_down);
+    set_initial_spread(lora, tensor, is_down, rank);
     tensor->files = stored < 0 ? NULL : files;
     tensor->stored = (size_t)stored;
     if (files && stored < 0)
@@ -253,12 +303,13 @@ static const yk_param *add_factor(const yk_lora *lora, yk_catalog *catalog, cons
     return tensor->param;
 }
 
-/* Replaces `*value` if the layer has one of its own in the pattern called `key`, and lists that in
- * `resolved` by the layer's whole name. */
+/* Replaces `*value` by the layer's own in the pattern called `key`, or else multiplies it by
+ * `fused`. If that changes it, it lists it in `resolved` by the layer's whole name. */
 static int take_own_value(const yk_lora *lora, const char *key, const char *layer, double most,
-                          double *value, json_t *resolved)
+                          int fused, double *value, json_t *resolved)
 {
     const double usual = *value;
+    *value *= fused;
     YK_TRY(yk_lora_pattern_value(lora->settings, key, layer, value));
     if (*value == usual)
         return YOKE_OK;
@@ -275,22 +326,27 @@ static int take_own_value(const yk_lora *lora, const char *key, const char *laye
                        is_whole ? json_integer((json_int_t)*value) : json_real(*value));
 }
 
+/* The factors are named after the module of the weight called `wrapped`. As in `peft`, layers that
+ * are one weight but were chosen by their own names pool their ranks. */
 static int add_adapter(const yk_lora *lora, yk_catalog *catalog, yk_hub_tensor layer,
-                       json_t *resolved)
+                       const char *wrapped, json_t *resolved)
 {
     yk_settings settings = {.json = lora->settings, .path = YK_ADAPTER_CONFIG};
-    bool is_transposed = layer.param->kind == YK_LINEAR_TRANSPOSED;
-    int64_t inputs = layer.info.shape[!is_transposed], outputs = layer.info.shape[is_transposed];
+    const yk_quantized_shape shape = yk_quantized_shape_of(&layer);
+    const int64_t experts = yk_stacked_count(&layer);
+    const int64_t inputs = shape.cols, outputs = shape.rows / experts;
+    const int fused = lora->files ? 1 : YK_MAX(yk_lora_chosen_layers(&lora->targets, &layer), 1);
+    const peft_name target = target_name(&layer);
     double own_rank = (double)yk_setting_size(&settings, "r", 8);
     double alpha = yk_setting_number(&settings, "lora_alpha", 8, 1e6);
-    YK_TRY(take_own_value(lora, "rank_pattern", layer.info.name, 1 << 16, &own_rank, resolved));
-    YK_TRY(take_own_value(lora, "alpha_pattern", layer.info.name, 1e6, &alpha, resolved));
+    YK_TRY(take_own_value(lora, "rank_pattern", target.text, 1 << 16, fused, &own_rank, resolved));
+    YK_TRY(take_own_value(lora, "alpha_pattern", target.text, 1e6, fused, &alpha, resolved));
     int64_t rank = (int64_t)own_rank;
-    if (lora->files) {
-        ptrdiff_t down =
-            yk_weights_find(lora->files, name_in_module(layer.info.name, "lora_A.weight").text);
-        rank = YK_MIN(YK_MAX(yk_weights_at(lora->files, down)->shape[0], 1), 1 << 16);
-    }
+    const ptrdiff_t down =
+        lora->files ? yk_weights_find(lora->files, name_in_module(wrapped, "lora_A.weight").text)
+                    : -1;
+    if (down >= 0)
+        rank = YK_MIN(YK_MAX(yk_weights_at(lora->files, down)->shape[0] / experts, 1), 1 << 16);
     float divisor =
         yk_setting_flag(&settings, "use_rslora", false) ? sqrtf((float)rank) : (float)rank;
     yk_adapter *adapter = &layer.param->adapters[layer.param->adapter_count];
@@ -298,11 +354,12 @@ static int add_adapter(const yk_lora *lora, yk_catalog *catalog, yk_hub_tensor l
     adapter->first_output = layer.offset / inputs;
     adapter->scale = (float)alpha / divisor;
     adapter->dropout = yk_setting_dropout(&settings, "lora_dropout", 0);
-    adapter->down = add_factor(lora, catalog, layer.info.name, true, rank, inputs);
-    adapter->up = add_factor(lora, catalog, layer.info.name, false, outputs, rank);
+    adapter->down = add_factor(lora, catalog, wrapped, true, rank * experts, inputs, rank);
+    adapter->up = add_factor(lora, catalog, wrapped, false, outputs, rank * experts, rank);
     YK_TRY(settings.status);
     YK_TRY(catalog->status);
-    return is_transposed ? yk_json_put(lora->settings, "fan_in_fan_out", json_true()) : YOKE_OK;
+    return yk_is_conv1d(&layer) ? yk_json_put(lora->settings, "fan_in_fan_out", json_true())
+                                : YOKE_OK;
 }
 
 /* Overlapping patterns count in their order, which a saved file does not keep. So it gets each
@@ -311,9 +368,17 @@ static int add_adapters(const yk_lora *lora, yk_catalog *catalog)
 {
     json_auto_t *resolved = json_object();
     const size_t own_count = catalog->tensors.count;
-    for (size_t i = 0; i < own_count; i++)
-        if (adapts(lora, &catalog->tensors.items[i]))
-            YK_TRY(add_adapter(lora, catalog, catalog->tensors.items[i], resolved));
+    for (size_t i = 0; i < own_count; i++) {
+        const yk_hub_tensor *layer = &catalog->tensors.items[i];
+        if (!adapts(lora, layer))
+            continue;
+        const bool is_inner =
+            yk_is_stack(layer) && yk_is_stack(layer + 1) && adapts(lora, layer + 1);
+        peft_name wrapped;
+        snprintf(wrapped.text, sizeof wrapped.text, "%.*s%s.weight",
+                 module_length(layer->info.name), layer->info.name, is_inner ? ".base_layer" : "");
+        YK_TRY(add_adapter(lora, catalog, *layer, wrapped.text, resolved));
+    }
     json_object_clear(json_object_get(lora->settings, "rank_pattern"));
     json_object_clear(json_object_get(lora->settings, "alpha_pattern"));
     return json_object_update(lora->settings, resolved) ? yk_fail(YOKE_ENOMEM, "out of memory")
@@ -343,9 +408,12 @@ int yk_lora_attach(const yk_lora *lora, yk_catalog *catalog, const yoke_config *
     YK_TRY(list_whole_modules(lora, catalog, config));
     if (!lora->files) {
         YK_TRY(yk_lora_targets_check(&lora->targets, catalog, config->family->lora_targets));
-        if (!yk_lora_targets_are_plain(&lora->targets))
+        if (!yk_lora_targets_are_plain(&lora->targets) || adapts_parameters(lora, catalog))
             YK_TRY(list_targets(lora, catalog));
     }
+    YK_TRY(yk_lora_check_parameters(json_object_get(lora->settings, "target_parameters"), catalog));
+    if (adapts_parameters(lora, catalog))
+        YK_TRY(turn_dropout_off(lora));
     if (lora->has_new_tokens && !config->changes.has_first_rules)
         YK_TRY(untie_in_peft(lora, catalog, config));
     YK_TRY(freeze(lora, catalog, config));

@@ -7,10 +7,11 @@
 
 /* An adapter to put on a model. */
 struct yk_lora {
-    json_t *settings;        /* adapter_config.json, which attaching completes */
-    const yk_weights *files; /* NULL for a new one */
-    yk_lora_targets targets; /* of a new one */
-    bool has_new_tokens;     /* even if the embedding had rows to spare for them */
+    json_t *settings;         /* adapter_config.json, which attaching completes */
+    const yk_weights *files;  /* NULL for a new one */
+    yk_lora_targets targets;  /* of a new one */
+    bool has_new_tokens;      /* even if the embedding had rows to spare for them */
+    bool has_default_dropout; /* neither the options nor the files give one */
 };
 
 /* The settings for the model called `base`: of a new adapter, or of `loaded` if that is not NULL.

@@ -33,8 +33,9 @@ static int new_settings(json_t **settings, const yoke_config *config, const yoke
 {
     json_auto_t *targets = NULL, *whole = NULL;
     const char *layers = options->lora_target_modules;
-    YK_TRY(yk_option_items("lora_target_modules", layers ? layers : config->family->lora_targets,
-                           &targets));
+    if (!layers && !options->lora_target_parameters)
+        layers = config->family->lora_targets;
+    YK_TRY(yk_option_items("lora_target_modules", layers, &targets));
     YK_TRY(yk_option_items("lora_modules_to_save", options->lora_modules_to_save, &whole));
     const char *task_type = yk_config_head(config)->peft_task_type;
     double alpha = options->lora_alpha;

@@ -86,6 +86,8 @@ int yk_lora_targets_open(yk_lora_targets *targets, json_t *modules, const yoke_o
     if (!targets->match)
         return yk_fail(YOKE_ENOMEM, "out of memory");
     YK_TRY(read_blocks(targets, options));
+    YK_TRY(yk_option_items("lora_target_parameters", options->lora_target_parameters,
+                           &targets->parameters));
     YK_TRY(yk_option_items("lora_exclude_modules", options->lora_exclude_modules,
                            &targets->excluded.items));
     YK_TRY(compile_any_pattern(&targets->excluded, "--lora_exclude_modules"));
@@ -99,6 +101,7 @@ void yk_lora_targets_close(yk_lora_targets *targets)
 {
     json_decref(targets->modules.items);
     json_decref(targets->excluded.items);
+    json_decref(targets->parameters);
     json_decref(targets->layers);
     json_decref(targets->block_lists);
     pcre2_match_data_free(targets->match);
@@ -190,9 +193,76 @@ bool yk_lora_targets_match(const yk_lora_targets *targets, const char *name, boo
     return false;
 }
 
-static bool is_target(const yk_lora_targets *targets, const yk_hub_tensor *tensor)
+/* The names that the weights of a tensor's linear layers would have as modules of their own. */
+typedef struct {
+    char names[2][320];
+    int count;
+} layer_names;
+
+static layer_names layers_in(const yk_hub_tensor *tensor)
 {
-    return tensor->is_layer && yk_lora_targets_match(targets, tensor->info.name, tensor->per_token);
+    const char *name = tensor->info.name;
+    layer_names layers = {.count = tensor->is_layer};
+    snprintf(layers.names[0], sizeof layers.names[0], "%s%s", name,
+             yk_is_stack(tensor) ? ".weight" : "");
+    if (yk_is_stack(tensor) && yk_ends_with(name, ".gate_up_proj"))
+        for (layers.count = 0; layers.count < 2; layers.count++)
+            snprintf(layers.names[layers.count], sizeof layers.names[0], "%.*s.%s_proj.weight",
+                     module_length(name), name, layers.count ? "up" : "gate");
+    return layers;
+}
+
+int yk_lora_chosen_layers(const yk_lora_targets *targets, const yk_hub_tensor *tensor)
+{
+    const layer_names layers = layers_in(tensor);
+    int chosen = 0;
+    for (int i = 0; i < layers.count; i++)
+        chosen += yk_lora_targets_match(targets, layers.names[i], tensor->per_token);
+    return chosen;
+}
+
+static bool is_parameter(const yk_hub_tensor *tensor, const json_t *item)
+{
+    const char *name = tensor->info.name, *ending = json_string_value(item);
+    return tensor->is_bare && ending && yk_ends_with(name, ending) &&
+           (strlen(name) == strlen(ending) || name[strlen(name) - strlen(ending) - 1] == '.');
+}
+
+bool yk_lora_is_target(const yk_lora_targets *targets, const yk_hub_tensor *tensor)
+{
+    for (size_t i = 0; i < json_array_size(targets->parameters); i++)
+        if (is_parameter(tensor, json_array_get(targets->parameters, i)))
+            return true;
+    return yk_lora_chosen_layers(targets, tensor) > 0;
+}
+
+int yk_lora_check_parameters(const json_t *parameters, const yk_catalog *catalog)
+{
+    for (size_t i = 0; i < json_array_size(parameters); i++) {
+        const json_t *item = json_array_get(parameters, i);
+        bool found = false;
+        for (size_t j = 0; j < catalog->tensors.count && !found; j++)
+            found = is_parameter(&catalog->tensors.items[j], item);
+        if (!found)
+            return yk_fail(YOKE_EUNSUPPORTED,
+                           "target_parameters: the model has no experts or router with a weight "
+                           "called \"%s\"; give other layers as target_modules",
+                           yk_printable(json_is_string(item) ? json_string_value(item) : "").text);
+    }
+    return YOKE_OK;
+}
+
+static int check_fused_layers(const yk_lora_targets *targets, const yk_catalog *catalog)
+{
+    for (size_t i = 0; i < catalog->tensors.count; i++) {
+        const yk_hub_tensor *tensor = &catalog->tensors.items[i];
+        if (layers_in(tensor).count == 2 && yk_lora_chosen_layers(targets, tensor) == 1)
+            return yk_fail(YOKE_EINVALID,
+                           "--lora_target_modules: gate_proj and up_proj are one weight in %s; "
+                           "adapt both, or neither",
+                           tensor->info.name);
+    }
+    return YOKE_OK;
 }
 
 /* `peft` would adapt an embedding that the pattern matches, so it cannot be passed over. */
@@ -210,7 +280,7 @@ static int check_pattern(const yk_lora_targets *targets, const yk_catalog *catal
                            "--lora_target_modules matches the embedding %.*s, and yoke adapts only "
                            "linear layers; leave it out, or train it with --lora_modules_to_save",
                            module_length(name), name);
-        found |= is_target(targets, tensor);
+        found |= yk_lora_chosen_layers(targets, tensor) > 0;
     }
     if (found)
         return YOKE_OK;
@@ -226,8 +296,9 @@ static int check_names(const yk_lora_targets *targets, const yk_catalog *catalog
         const char *module = json_string_value(json_array_get(targets->modules.items, i));
         bool found = false;
         for (size_t j = 0; j < catalog->tensors.count && !found; j++) {
-            const yk_hub_tensor *tensor = &catalog->tensors.items[j];
-            found = tensor->is_layer && yk_is_within_module(tensor->info.name, module, false);
+            const layer_names layers = layers_in(&catalog->tensors.items[j]);
+            for (int k = 0; k < layers.count; k++)
+                found |= yk_is_within_module(layers.names[k], module, false);
         }
         if (!found)
             return yk_fail(YOKE_EINVALID,
@@ -245,7 +316,8 @@ static int check_blocks(const yk_lora_targets *targets, const yk_catalog *catalo
         bool found = false;
         for (size_t j = 0; j < catalog->tensors.count && !found; j++) {
             const yk_hub_tensor *tensor = &catalog->tensors.items[j];
-            found = is_in_block(targets, tensor->info.name, number) && is_target(targets, tensor);
+            found = is_in_block(targets, tensor->info.name, number) &&
+                    yk_lora_is_target(targets, tensor);
         }
         if (!found)
             return yk_fail(YOKE_EINVALID,
@@ -261,6 +333,8 @@ int yk_lora_targets_check(const yk_lora_targets *targets, const yk_catalog *cata
 {
     if (!targets->modules.pattern && !targets->is_all_linear)
         YK_TRY(check_names(targets, catalog, usual));
+    YK_TRY(yk_lora_check_parameters(targets->parameters, catalog));
+    YK_TRY(check_fused_layers(targets, catalog));
     YK_TRY(check_blocks(targets, catalog));
     return targets->modules.pattern ? check_pattern(targets, catalog, usual) : YOKE_OK;
 }

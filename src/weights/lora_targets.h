@@ -17,6 +17,7 @@ typedef struct {
 typedef struct {
     yk_module_choice modules, excluded;
     bool is_all_linear;
+    json_t *parameters;  /* endings of the names of experts' and routers' weights */
     json_t *layers;      /* blocks' numbers, as texts; empty for all */
     json_t *block_lists; /* the names of the lists that those count in; empty for the first */
     pcre2_match_data *match;
@@ -30,6 +31,16 @@ void yk_lora_targets_close(yk_lora_targets *targets);
 /* Whether they choose the linear layer whose weight is `name`. It is `per_token` if it is the
  * output layer, which all-linear leaves out. */
 bool yk_lora_targets_match(const yk_lora_targets *targets, const char *name, bool per_token);
+
+/* How many of the tensor's linear layers they choose. A stack of gate_up_proj has two, which go by
+ * the names gate_proj and up_proj, as they do in `peft`. */
+int yk_lora_chosen_layers(const yk_lora_targets *targets, const yk_hub_tensor *tensor);
+
+/* Whether they choose any of those, or the tensor itself as a parameter. */
+bool yk_lora_is_target(const yk_lora_targets *targets, const yk_hub_tensor *tensor);
+
+/* Refuses an item of `peft`'s target_parameters that is no expert's or router's weight. */
+int yk_lora_check_parameters(const json_t *parameters, const yk_catalog *catalog);
 
 /* Refuses what matches nothing. `usual` is the family's default, for the message. */
 int yk_lora_targets_check(const yk_lora_targets *targets, const yk_catalog *catalog,

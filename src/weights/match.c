@@ -44,7 +44,8 @@ static int check_shape(const yoke_model *model, const char *name, const yk_hub_t
     if (is_start_of_buffer(tensor, found))
         return YOKE_OK;
     bool may_grow = tensor->per_token && model->config->changes.has_new_tokens;
-    if (found->rank == wanted->rank && (wanted->rank == 1 || found->shape[1] == wanted->shape[1]) &&
+    if (found->rank == wanted->rank &&
+        !memcmp(found->shape + 1, wanted->shape + 1, (wanted->rank - 1) * sizeof *found->shape) &&
         (found->shape[0] == wanted->shape[0] ||
          (may_grow && found->shape[0] > 0 && found->shape[0] < wanted->shape[0])))
         return YOKE_OK;

@@ -10,7 +10,7 @@ static bool can_pack(const yoke_model *model, const yk_hub_tensor *tensor, int64
     const yk_param *param = tensor->param;
     return param->frozen && !tensor->is_lora && !yk_is_vector(param) && !yk_is_compressed(param) &&
            param->read_as_working && !param->read_as_master &&
-           param->padded_rows % band_rows == 0 &&
+           param->padded_rows / yk_stacked_count(tensor) % band_rows == 0 &&
            yk_bucket_of_tensor(model, tensor)->zero_stage < 3;
 }
 

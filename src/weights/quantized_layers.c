@@ -5,7 +5,8 @@
 #include "weights/bitsandbytes.h"
 #include "weights/lora_targets.h"
 
-/* Whether it is the weight of an nn.Linear or a Conv1D of the base model. */
+/* Whether it is the weight of an nn.Linear or a Conv1D of the base model. Experts count too, though
+ * `transformers` leaves them as they are, since they are nearly all of their model. */
 static bool is_linear(const yk_hub_tensor *tensor)
 {
     return !tensor->is_lora && (tensor->is_layer || (tensor->per_label && tensor->info.rank == 2));
@@ -148,7 +149,7 @@ int yk_choose_quantized_layers(yoke_model *model, const yoke_model_source *given
     YK_TRY(yk_quantization_settle(&model->quantization, remembered, model->config, options));
     for (size_t i = 0; i < catalog->tensors.count; i++) {
         yk_hub_tensor *tensor = &catalog->tensors.items[i];
-        if (is_linear(tensor))
+        if (is_linear(tensor) && !tensor->is_bare)
             YK_TRY(yk_bnb_find(model, given, tensor));
         if (tensor->prequantized && !stored)
             stored = tensor;

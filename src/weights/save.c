@@ -28,6 +28,8 @@ typedef struct {
     /* The last tensor that was asked for, of those that cannot be read a piece at a time. */
     const yk_hub_tensor *cached;
     float *cached_values;
+    const yk_adapter *cached_adapter; /* the last that was merged */
+    float *factors;
 } saving;
 
 static int read_factor(const saving *s, const yk_param *factor, float *out)
@@ -62,24 +64,48 @@ static const yk_adapter *adapter_of(const yk_hub_tensor *tensor)
     return NULL;
 }
 
+static void transpose(float *out, const float *x, int64_t rows, int64_t cols)
+{
+    for (int64_t row = 0; row < rows; row++)
+        for (int64_t col = 0; col < cols; col++)
+            out[col * rows + row] = x[row * cols + col];
+}
+
+/* Fills `factors`: `up` as [experts, outputs, rank], and then `down` as [experts, inputs, rank]. */
+static int cache_factors(saving *s, const yk_adapter *adapter, int64_t experts)
+{
+    if (s->cached_adapter == adapter)
+        return YOKE_OK;
+    const int64_t up_size = adapter->up->rows * adapter->up->cols;
+    const int64_t rank = adapter->down->rows / experts, inputs = adapter->down->cols;
+    YK_AUTO_FREE float *stored = yk_alloc(YK_MAX(up_size, experts * rank * inputs), sizeof *stored);
+    free(s->factors);
+    s->cached_adapter = adapter;
+    s->factors = yk_alloc(up_size + experts * rank * inputs, sizeof *s->factors);
+    if (!stored || !s->factors)
+        return YOKE_ENOMEM;
+    YK_TRY(read_factor(s, adapter->up, stored));
+    transpose(s->factors, stored, up_size / experts, experts);
+    YK_TRY(read_factor(s, adapter->down, stored));
+    for (int64_t at = 0; at < experts * rank * inputs; at += rank * inputs)
+        transpose(s->factors + up_size + at, stored + at, rank, inputs);
+    return YOKE_OK;
+}
+
 /* Adds scale * up * down to `count` of the layer's elements, from `first` on. */
-static int add_adapter(const saving *s, const yk_param *layer, const yk_adapter *adapter,
+static int add_adapter(saving *s, const yk_hub_tensor *layer, const yk_adapter *adapter,
                        int64_t first, int64_t count, float *out)
 {
-    int64_t rank = adapter->down->rows, inputs = adapter->down->cols, outputs = adapter->up->rows;
-    YK_AUTO_FREE float *down = yk_alloc((2 * inputs + outputs) * rank, sizeof *down);
-    if (!down)
-        return YOKE_ENOMEM;
-    float *down_transposed = down + inputs * rank, *up = down_transposed + inputs * rank;
-    YK_TRY(read_factor(s, adapter->down, down));
-    YK_TRY(read_factor(s, adapter->up, up));
-    for (int64_t i = 0; i < rank * inputs; i++)
-        down_transposed[i % inputs * rank + i / inputs] = down[i];
-    const float *by_row = layer->kind == YK_LINEAR_TRANSPOSED ? down_transposed : up;
-    const float *by_col = layer->kind == YK_LINEAR_TRANSPOSED ? up : down_transposed;
+    const int64_t experts = yk_stacked_count(layer), rank = adapter->down->rows / experts;
+    const int64_t cols = layer->param->cols, size = yk_tensor_info_count(&layer->info) / experts;
+    YK_TRY(cache_factors(s, adapter, experts));
+    const float *up = s->factors, *down = up + adapter->up->rows * adapter->up->cols;
+    const float *by_row = yk_is_conv1d(layer) ? down : up,
+                *by_col = yk_is_conv1d(layer) ? up : down;
 #pragma omp parallel for num_threads(yk_thread_count())
     for (int64_t i = first; i < first + count; i++) {
-        const float *a = by_row + i / layer->cols * rank, *b = by_col + i % layer->cols * rank;
+        const float *a = by_row + i / cols * rank,
+                    *b = by_col + (i / size * cols + i % cols) * rank;
         float sum = 0;
 #pragma omp simd reduction(+ : sum)
         for (int64_t k = 0; k < rank; k++)
@@ -133,7 +159,7 @@ static int supply(void *user, size_t index, int64_t first, int64_t count, float 
                                  (yk_range){tensor->offset + first, count}, out));
     }
     if (adapter)
-        YK_TRY(add_adapter(s, tensor->param, adapter, first, count, out));
+        YK_TRY(add_adapter(s, tensor, adapter, first, count, out));
     return check_finite(s, tensor, out, count);
 }
 
@@ -224,6 +250,7 @@ static int write_files(saving s, const char *folder, const yoke_options *options
     free(s.saved.items);
     free(s.sources.items);
     free(s.cached_values);
+    free(s.factors);
     YK_TRY(status);
 
     if (model->adapter && !s.merges)

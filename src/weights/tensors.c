@@ -50,18 +50,23 @@ static const char *quantized_type(const yk_hub_tensor *tensor)
                                 tensor->is_fp4);
 }
 
+static json_t *shape_of(const yk_tensor_info *tensor)
+{
+    static const char *const formats[] = {"[]", "[I]", "[II]", "[III]"};
+    return json_pack(formats[tensor->rank], (json_int_t)tensor->shape[0],
+                     (json_int_t)tensor->shape[1], (json_int_t)tensor->shape[2]);
+}
+
 int yk_describe_tensors(const yoke_model *model, char **json)
 {
     json_auto_t *tensors = json_array();
     for (size_t i = 0; i < model->catalog.tensors.count; i++) {
         const yk_hub_tensor *tensor = &model->catalog.tensors.items[i];
-        const json_int_t rows = tensor->info.shape[0], cols = tensor->info.shape[1];
         YK_TRY(yk_json_push(
             tensors, json_pack("{ss so sb sb sb sb ss?}", "name", tensor->info.name, "shape",
-                               json_pack(tensor->info.rank == 1 ? "[I]" : "[II]", rows, cols),
-                               "frozen", tensor->param->frozen, "fixed", yk_is_fixed(tensor),
-                               "buffer", tensor->is_buffer, "per_token", tensor->per_token,
-                               "quantized", quantized_type(tensor))));
+                               shape_of(&tensor->info), "frozen", tensor->param->frozen, "fixed",
+                               yk_is_fixed(tensor), "buffer", tensor->is_buffer, "per_token",
+                               tensor->per_token, "quantized", quantized_type(tensor))));
     }
     json_auto_t *all =
         json_pack("{sO ss? sO? sO so}", "tensors", tensors, "tied", model->catalog.tied_name,

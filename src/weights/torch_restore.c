@@ -27,7 +27,8 @@ char *yk_plain_name(const char *name)
             cut(plain, strlen(prefixes[i]));
     for (size_t i = 0; i < YK_COUNT(wrappers); i++) {
         char *found = strstr(plain, wrappers[i]);
-        if (found)
+        /* LoRA's factors have that level only to tell two adapters on one module apart. */
+        if (found && !(i == 0 && strstr(found, ".lora_")))
             cut(found, strlen(wrappers[i]) - 1);
     }
     const bool is_weight = yk_ends_with(plain, "LayerNorm.gamma");

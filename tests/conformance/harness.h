@@ -111,11 +111,16 @@ double dropout_case_factor(const dropout_case *d, int64_t row, int64_t col);
 /* `sums` holds what it did, plus the column sums of what expect() found in x. */
 void expect_column_sums(array *sums, const array *x);
 
+/* Random weights in host memory. The second is the CPU's, and `values` gets its elements. */
+yk_quantized_tensor some_quantized_tensor(yk_quantized_shape shape);
+yk_quantized_matrix some_packed_matrix(int64_t rows, int64_t cols, float *values);
+
 /* Each runs one file's tests, and returns how many failed. */
 int check_memory_and_rows(void);
 int check_sequences(void);
 int check_matmuls(void);
 int check_quantized_matmuls(void);
+int check_experts(void);
 int check_norms(void);
 int check_attention(void);
 int check_disentangled_attention(void);

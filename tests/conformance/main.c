@@ -15,7 +15,7 @@ static int check_device(yk_device *opened, const char *why, bool only_matmuls)
         return 1;
     }
     printf("%s\n", yk_device_describe(device).text);
-    int failures = check_matmuls();
+    int failures = check_matmuls() + check_experts();
     if (!only_matmuls)
         failures += check_quantized_matmuls() + check_memory_and_rows() + check_sequences() +
                     check_norms() + check_attention() + check_disentangled_attention() +

@@ -13,7 +13,7 @@ static void fill_floats(float *values, int64_t count, float offset, float factor
         values[i] = (some_scale() + offset) * factor;
 }
 
-static yk_quantized_tensor some_part(yk_quantized_shape shape)
+yk_quantized_tensor some_quantized_tensor(yk_quantized_shape shape)
 {
     const size_t size = yk_quantized_size(shape);
     const int64_t count = shape.rows * shape.cols, blocks = yk_ceil_div(count, YK_4BIT_BLOCK);
@@ -48,7 +48,7 @@ static yk_quantized_matrix some_matrix(int64_t rows, int64_t cols, bool all_int8
                                           .dtype = some_dtype(),
                                           .rows = is_last ? rows - done : 1 + below(rows - done),
                                           .cols = cols};
-        matrix.parts[matrix.part_count] = some_part(shape);
+        matrix.parts[matrix.part_count] = some_quantized_tensor(shape);
         yk_dequantize(&matrix.parts[matrix.part_count], 0, shape.rows * cols, values + done * cols);
         done += shape.rows;
     }
@@ -60,7 +60,7 @@ static int64_t band_rows(void)
     return ((const yk_cpu *)device)->simd->tile_cols;
 }
 
-static yk_quantized_matrix some_packed_matrix(int64_t rows, int64_t cols, float *values)
+yk_quantized_matrix some_packed_matrix(int64_t rows, int64_t cols, float *values)
 {
     const int64_t band = band_rows();
     float *packed = for_this_case((size_t)(rows * cols), sizeof *packed);

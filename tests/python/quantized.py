@@ -63,7 +63,24 @@ def dequantized(folder, task, options, but=()):
         layer = model.get_submodule(name)
         if not name.endswith(tuple(but)):
             layer.weight.data = (values.T if isinstance(layer, Conv1D) else values).contiguous()
+    for name, stack in model.named_parameters():
+        if ".experts." in name and "experts" not in but:
+            stack.data = requantized(stack.data, options)
+            model.set_experts_implementation("eager")  # which can run in fp64
     return model
+
+
+def requantized(stack, options):
+    """Experts, which `transformers` leaves as they are, through bitsandbytes as one tensor."""
+    if options.get("load_in_8bit"):
+        codes, scales, _ = bnb.functional.int8_vectorwise_quant(stack.flatten(0, 1).half())
+        return bnb.functional.int8_vectorwise_dequant(codes, scales).view_as(stack)
+    codes, state = bnb.functional.quantize_4bit(
+        stack.flatten(0, 1),
+        quant_type=options.get("bnb_4bit_quant_type", "nf4"),
+        compress_statistics=options.get("use_bnb_nested_quant", False),
+    )
+    return bnb.functional.dequantize_4bit(codes, state).view_as(stack)
 
 
 def assert_loads_as(folder, wanted, options=(), config=None):

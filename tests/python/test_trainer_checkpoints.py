@@ -59,6 +59,9 @@ class Case:
         return self.saved / f"checkpoint-{step}"
 
     def resumed(self, library, step, **how):
+        has_experts = "num_local_experts" in hf.AutoConfig.from_pretrained(self.source).to_dict()
+        if library is hf and has_experts and not self.lora:  # Trainer 5.17 does not restore them
+            how = {"model": zoo.load(self.at(step), self.task)} | how
         trainer = self.trainer(library, self.folder / f"{library.__name__}{step}", **how)
         trainer.train(str(self.at(step)))
         return trainer
@@ -155,6 +158,13 @@ def test_an_adapter_with_modules_to_save(yoke, tmp_path):
     assert_python_follows(case, 3)
     error = yoke.error("train", **case.options(yoke, resume_from_checkpoint=case.at(4)))
     assert "holds a LoRA adapter" in error
+
+
+def test_an_adapter_on_experts(yoke, tmp_path):
+    case = Case(tmp_path, "qwen3_moe", lora={"r": 4, "target_modules": "all-linear"}).save()
+    options = {"use_peft": True, "lora_r": 4, "lora_alpha": 8, "lora_target_modules": "all-linear"}
+    assert_command_follows(yoke, case, 4, **options)
+    assert_python_follows(case, 3)
 
 
 def test_frozen_tensors_and_a_scripts_own_groups(yoke, tmp_path):

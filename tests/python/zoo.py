@@ -24,6 +24,7 @@ MINISTRAL_ROPE |= {"original_max_position_embeddings": 10, "llama_4_scaling_beta
 GEMMA = DECODER | {"head_dim": 12, "sliding_window": 9, "query_pre_attn_scalar": 7}
 GRANITE_SCALES = {"embedding_multiplier": 3.0, "attention_multiplier": 0.5}
 GRANITE_SCALES |= {"residual_multiplier": 0.7, "logits_scaling": 2.0}
+EXPERTS = {"num_experts": 5, "num_experts_per_tok": 2, "moe_intermediate_size": 16}
 T5 = {"d_model": 32, "d_kv": 12, "d_ff": 40, "num_layers": 2, "num_heads": 3}
 T5 |= {"relative_attention_num_buckets": 8, "relative_attention_max_distance": 20}
 T5 |= {"decoder_start_token_id": 0, "eos_token_id": EOS}
@@ -47,6 +48,7 @@ FAMILIES = {
     "gpt_neox": (DECODER | {"num_attention_heads": 2}, "clm"),
     "qwen2": (DECODER | {"tie_word_embeddings": True}, "clm"),
     "qwen3": (DECODER | {"head_dim": 12}, "clm"),
+    "qwen3_moe": (DECODER | EXPERTS, "clm"),
     "bert": (ENCODER, "mlm"),
     "distilbert": ({"dim": 32, "hidden_dim": 40, "n_layers": 2, "n_heads": 2}, "mlm"),
     "roberta": (ENCODER | {"type_vocab_size": 1}, "mlm"),

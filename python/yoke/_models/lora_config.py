@@ -21,6 +21,7 @@ _OPTIONS = {
     "lora_alpha": "lora_alpha",
     "lora_dropout": "lora_dropout",
     "target_modules": "lora_target_modules",
+    "target_parameters": "lora_target_parameters",
     "exclude_modules": "lora_exclude_modules",
     "modules_to_save": "lora_modules_to_save",
     "use_rslora": "use_rslora",
@@ -62,6 +63,7 @@ class LoraConfig:
     bias: str = "none"
     init_lora_weights: bool | str = True
     inference_mode: bool = False
+    target_parameters: list[str] | None = None
 
     peft_type: str = "LORA"
     peft_version: str | None = None
@@ -89,7 +91,6 @@ class LoraConfig:
     lora_ga_config: object = None
     megatron_config: object = None
     monteclora_config: object = None
-    target_parameters: object = None
     trainable_token_indices: object = None
     use_bdlora: object = None
     velora_config: object = None
@@ -179,6 +180,7 @@ def options_for(config: Any, is_for_peft: bool = False) -> dict[str, Any]:
             values[name] = [values[name]]
     for name in ("exclude_modules", "layers_pattern", "rank_pattern", "alpha_pattern"):
         values[name] = values[name] or None
+    values["target_parameters"] = values["target_parameters"] or None
     return {"use_peft": True} | {_OPTIONS[name]: value for name, value in values.items()}
 
 
@@ -186,7 +188,12 @@ def options_as_built(config: Any, adapter: str, layers: dict[str, TorchModule]) 
     """For an adapter that `peft` has put on these layers, which know their ranks and scales."""
     options = options_for(config, is_for_peft=True)
     ranks, alphas, dropouts = {}, {}, set()
+    modules: list[str] = []
+    parameters: list[str] = []
     for name, layer in layers.items():
+        if own_name := getattr(layer, "parameter_name", None):
+            name = f"{name.removesuffix('.base_layer')}.{own_name}"
+        (parameters if own_name else modules).append(name)
         if adapter not in layer.lora_A:
             raise UnsupportedError(f"the adapter is on {name}; yoke adapts only linear layers")
         rank = layer.r[adapter]
@@ -202,7 +209,8 @@ def options_as_built(config: Any, adapter: str, layers: dict[str, TorchModule]) 
         raise UnsupportedError("the adapter's layers differ in their dropout; give all the same")
     options |= dict.fromkeys(["lora_layers_to_transform", "lora_layers_pattern"])
     return options | {
-        "lora_target_modules": list(layers),
+        "lora_target_modules": modules or None,
+        "lora_target_parameters": parameters or None,
         "lora_exclude_modules": None,
         "lora_dropout": dropouts.pop(),
         "lora_rank_pattern": ranks or None,

@@ -133,6 +133,7 @@ class SFTTrainer(Trainer):
             model = self.call_model_init()
         if not isinstance(model, PreTrainedModel):
             adopt(model)
+        args.check_balancing_loss(model.config)
 
         if tokenizer is None:
             tokenizer = sft_loading.load_tokenizer(model.name_or_path, model, args)

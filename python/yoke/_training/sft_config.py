@@ -58,7 +58,7 @@ class SFTConfig(TrainingArguments):
         default=False, metadata=_help("Lets transformers run the code of a model on the Hub.")
     )
     router_aux_loss_coef: float | None = field(
-        default=None, metadata=_help("For mixtures of experts, which yoke lacks.")
+        default=None, metadata=_help("Of the experts' load-balancing loss; yoke takes only 0.")
     )
     chat_template_path: str | None = field(
         default=None,
@@ -139,7 +139,20 @@ class SFTConfig(TrainingArguments):
     def _refuse_experts(self) -> None:
         if self.router_aux_loss_coef:
             raise UnsupportedError(
-                "router_aux_loss_coef is for mixtures of experts, which yoke lacks; remove it"
+                "router_aux_loss_coef weighs the load-balancing loss, which yoke lacks; set it to 0"
+            )
+
+    def check_balancing_loss(self, config: object) -> None:
+        """TRL adds it for any mixture of experts, unless a coefficient of 0 turns it off."""
+        keys = ("output_router_logits", "num_experts_per_tok")
+        if (
+            any(hasattr(config, key) for key in keys)
+            and self.router_aux_loss_coef is None
+            and getattr(config, "router_aux_loss_coef", None) != 0
+        ):
+            raise UnsupportedError(
+                "SFTTrainer adds the experts' load-balancing loss, which yoke lacks; set "
+                "router_aux_loss_coef=0 in SFTConfig"
             )
 
     def check_supported(self) -> None:

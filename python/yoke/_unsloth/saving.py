@@ -32,6 +32,8 @@ def _merged_in_pytorch(model: TorchModule, dtype: Any) -> TorchModule:
     for name, layer in list(merged.named_modules()):
         if hasattr(layer, "lora_A") and not layer.merged:
             adapted[name] = layer
+        if name.endswith(".base_layer"):
+            continue  # the inner of two adapters on the same experts goes with the outer
         if hasattr(layer, "lora_A"):
             merged.set_submodule(name, layer.get_base_layer())
         elif hasattr(layer, "modules_to_save"):
@@ -41,7 +43,9 @@ def _merged_in_pytorch(model: TorchModule, dtype: Any) -> TorchModule:
         merged.dequantize(dtype)
     for name, layer in adapted.items():
         for adapter in layer.r.keys() & layer.active_adapters:
-            merged.get_submodule(name).weight.data += layer.get_delta_weight(adapter).detach()
+            own_name = getattr(layer, "parameter_name", "weight")
+            weight = getattr(merged.get_submodule(name.removesuffix(".base_layer")), own_name)
+            weight.data += layer.get_delta_weight(adapter).detach()
     return merged.to(dtype)
 
 

@@ -33,8 +33,8 @@ list(JOIN includes "" includes)
 file(CONFIGURE OUTPUT kernels.cu CONTENT "${includes}")
 
 # The tests link these objects a second time, and read their PTX, so it is not compressed.
-file(GLOB attention CONFIGURE_DEPENDS attention/*.cu)
-add_library(yoke_cuda_kernels OBJECT ${attention} ${CMAKE_CURRENT_BINARY_DIR}/kernels.cu)
+file(GLOB large CONFIGURE_DEPENDS */*.cu)
+add_library(yoke_cuda_kernels OBJECT ${large} ${CMAKE_CURRENT_BINARY_DIR}/kernels.cu)
 set_target_properties(yoke_cuda_kernels PROPERTIES
   CUDA_STANDARD 17
   CUDA_VISIBILITY_PRESET hidden

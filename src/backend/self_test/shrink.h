@@ -17,6 +17,13 @@
     X(mean_pool, mean_pool)                         \
     X(unfold, unfold)                               \
     X(zero_padding, zero_padding)                   \
+    X(route, route)                                 \
+    X(route_backward, route_backward)               \
+    X(grouped_matmul, grouped_matmul)               \
+    X(grouped_gradient, grouped_gradient)           \
+    X(combine, combine)                             \
+    X(weigh_slots, weigh_slots)                     \
+    X(transpose, transpose)                         \
     X(dropout_add, dropout_add)                     \
     X(add_noise, add_noise)                         \
     X(column_sum, column_sum)                       \
@@ -51,6 +58,9 @@ YK_KERNELS(YK_DECLARE_SHRINK)
 #define YK_FLAG(member) yk_case_flag(c, #member, args->member)
 #define YK_MATRIX(member, rows, cols) yk_case_matrix(c, #member, &args->member, rows, cols)
 #define YK_FLOATS(member, count) yk_case_vector(c, #member, &args->member, YK_F32, count)
+
+/* Gives a quantized tensor, whose shape is small already, arrays of its own. */
+void yk_shrink_quantized(yk_case *c, yk_quantized_tensor *args);
 
 /* Turns dropout that is on into one that drops a quarter. */
 bool yk_shrink_dropout(yk_case *c, yk_dropout *dropout);

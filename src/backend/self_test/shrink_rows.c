@@ -49,25 +49,31 @@ static void fill_with_codes(yk_case *c, void *member, int64_t count)
         codes[i] = (uint8_t)yk_random_fold(1, (uint64_t)i);
 }
 
+void yk_shrink_quantized(yk_case *c, yk_quantized_tensor *args)
+{
+    const yk_quantized_shape shape = args->shape;
+    const bool is_int8 = yk_case_flag(c, "int8", shape.quantization == YK_INT8);
+    const bool is_nested = yk_case_flag(c, "nested", shape.quantization == YK_4BIT_NESTED);
+    const int64_t count = shape.rows * shape.cols, blocks = yk_ceil_div(count, YK_4BIT_BLOCK);
+    fill_with_codes(c, &args->values, is_int8 ? count : yk_ceil_div(count, 2));
+    fill_with_codes(c, &args->scale_codes, blocks);
+    YK_FLOATS(scales, is_int8     ? shape.rows
+                      : is_nested ? yk_ceil_div(blocks, YK_NESTED_BLOCK)
+                                  : blocks);
+    YK_FLOATS(levels, YK_4BIT_LEVELS);
+    YK_FLOATS(scale_levels, YK_NESTED_LEVELS);
+    YK_FLOATS(scale_offset, 1);
+}
+
 /* The rows lie on both sides of the end of the first nested block. */
 void yk_shrink_dequantize(yk_case *c, yk_dequantize_args *args)
 {
     yk_quantized_shape *shape = &args->tensor.shape;
-    const bool is_int8 = yk_case_flag(c, "int8", shape->quantization == YK_INT8);
-    const bool is_nested = yk_case_flag(c, "nested", shape->quantization == YK_4BIT_NESTED);
     args->rows = yk_case_size(c, args->rows, ROWS);
     shape->cols = yk_case_width(c, shape->cols, COLS);
     args->first_row = YK_NESTED_BLOCK * YK_4BIT_BLOCK / COLS - ROWS / 2;
     shape->rows = args->first_row + ROWS;
-    const int64_t count = shape->rows * shape->cols, blocks = yk_ceil_div(count, YK_4BIT_BLOCK);
-    fill_with_codes(c, &args->tensor.values, is_int8 ? count : yk_ceil_div(count, 2));
-    fill_with_codes(c, &args->tensor.scale_codes, blocks);
-    YK_FLOATS(tensor.scales, is_int8     ? shape->rows
-                             : is_nested ? yk_ceil_div(blocks, YK_NESTED_BLOCK)
-                                         : blocks);
-    YK_FLOATS(tensor.levels, YK_4BIT_LEVELS);
-    YK_FLOATS(tensor.scale_levels, YK_NESTED_LEVELS);
-    YK_FLOATS(tensor.scale_offset, 1);
+    yk_shrink_quantized(c, &args->tensor);
     YK_MATRIX(out, ROWS, shape->cols);
 }
 

@@ -52,19 +52,23 @@ static yk_dropout_add_args dropout_add(caller *c, yk_matrix out, yk_matrix x, yk
     return args;
 }
 
-static void visit_dequantize(caller *c, yk_quantization quantization)
+static yk_quantized_tensor weight_in(caller *c, yk_quantization quantization)
 {
     const bool is_nested = quantization == YK_4BIT_NESTED;
+    return (yk_quantized_tensor){
+        .shape = {.quantization = quantization, .dtype = c->dtype, .rows = WIDTH, .cols = WIDTH},
+        .values = address(c),
+        .scales = address_if(c, quantization != YK_UNQUANTIZED),
+        .levels = address_if(c, quantization == YK_4BIT || is_nested),
+        .scale_codes = address_if(c, is_nested),
+        .scale_levels = address_if(c, is_nested),
+        .scale_offset = address_if(c, is_nested)};
+}
+
+static void visit_dequantize(caller *c, yk_quantization quantization)
+{
     const yk_dequantize_args args = {
-        .out = in_dtype(c),
-        .tensor = {.shape = {.quantization = quantization, .rows = WIDTH, .cols = WIDTH},
-                   .values = address(c),
-                   .scales = address(c),
-                   .levels = address_if(c, quantization != YK_INT8),
-                   .scale_codes = address_if(c, is_nested),
-                   .scale_levels = address_if(c, is_nested),
-                   .scale_offset = address_if(c, is_nested)},
-        .rows = WIDTH};
+        .out = in_dtype(c), .tensor = weight_in(c, quantization), .rows = WIDTH};
     VISIT(dequantize, &args);
 }
 
@@ -88,6 +92,74 @@ static void visit_sequences(caller *c, bool backward)
                                    .taps = 3,
                                    .backward = backward};
     VISIT(unfold, &unfold);
+}
+
+static void visit_routing(caller *c, bool second)
+{
+    const yk_route_args route = {.logits = address(c),
+                                 .choices = address(c),
+                                 .weights = address(c),
+                                 .slots = address(c),
+                                 .slot_tokens = address(c),
+                                 .starts = address(c),
+                                 .tokens = TOKENS,
+                                 .experts = 128,
+                                 .top_k = 8,
+                                 .normalizes = second};
+    VISIT(route, &route);
+    const yk_route_backward_args backward = {
+        .forward = route, .weight_grads = address(c), .logits_grad = in_dtype(c)};
+    VISIT(route_backward, &backward);
+    const yk_combine_args combine = {.out = second ? in_dtype(c) : fp32(c),
+                                     .x = in_dtype(c),
+                                     .accumulate = second,
+                                     .slots = route.slots,
+                                     .weights = second ? NULL : route.weights,
+                                     .tokens = TOKENS,
+                                     .cols = WIDTH};
+    VISIT(combine, &combine);
+    const yk_weigh_slots_args weigh = {.x = in_dtype(c),
+                                       .grad = in_dtype(c),
+                                       .slots = route.slots,
+                                       .weights = route.weights,
+                                       .weight_grads = address(c),
+                                       .pairs = TOKENS,
+                                       .cols = WIDTH + second};
+    VISIT(weigh_slots, &weigh);
+    const yk_transpose_args transpose = {.out = second ? fp32(c) : in_dtype(c),
+                                         .x = second ? fp32(c) : in_dtype(c),
+                                         .rows = WIDTH,
+                                         .cols = WIDTH,
+                                         .accumulate = second};
+    VISIT(transpose, &transpose);
+}
+
+static void visit_grouped_matmuls(caller *c)
+{
+    const yk_groups groups = {.starts = address(c), .count = 128, .rows = TOKENS};
+    static const struct {
+        yk_quantization quantization;
+        bool is_forward;
+    } kinds[] = {
+        {YK_UNQUANTIZED, true}, {YK_UNQUANTIZED, false}, {YK_INT8, false}, {YK_4BIT_NESTED, true}};
+    for (size_t i = 0; i < YK_COUNT(kinds); i++) {
+        const yk_grouped_matmul_args product = {.out = in_dtype(c),
+                                                .a = in_dtype(c),
+                                                .b = weight_in(c, kinds[i].quantization),
+                                                .groups = groups,
+                                                .n = WIDTH,
+                                                .k = WIDTH,
+                                                .b_transposed = kinds[i].is_forward,
+                                                .accumulate = !kinds[i].is_forward};
+        VISIT(grouped_matmul, &product);
+    }
+    const yk_grouped_gradient_args grad = {.out = fp32(c),
+                                           .a = in_dtype(c),
+                                           .b = in_dtype(c),
+                                           .groups = groups,
+                                           .m = WIDTH,
+                                           .n = WIDTH};
+    VISIT(grouped_gradient, &grad);
 }
 
 static void visit_rows(caller *c)
@@ -356,6 +428,9 @@ void yk_visit_typical_calls(yk_dtype dtype, yk_call_visitor visit, void *user)
     visit_rows(c);
     for (yk_quantization quantization = YK_INT8; quantization <= YK_4BIT_NESTED; quantization++)
         visit_dequantize(c, quantization);
+    visit_routing(c, false);
+    visit_routing(c, true);
+    visit_grouped_matmuls(c);
     visit_norms(c, WIDTH, 1, false);
     visit_norms(c, 2048, 1, true);
     visit_norms(c, 5120, 1, true);

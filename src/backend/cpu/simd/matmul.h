@@ -53,10 +53,20 @@ typedef struct matmul_arithmetic matmul_arithmetic;
 typedef struct {
     yk_matmul_args args;
     const yk_quantized_matrix *quantized; /* stands for args.b, unless it is NULL */
+    int64_t first_b_row;                  /* in `quantized`, if that stacks several matrices */
     void *scratch;                        /* of a quantized matmul */
     const matmul_arithmetic *arithmetic;
     int64_t depth; /* the elements of k in each layer but the last */
 } matmul_problem;
+
+/* Matmuls in floats that are independent of each other. One with a size of 0 is passed over. */
+typedef struct {
+    matmul_problem (*problem_at)(const void *context, int64_t index); /* its operands alone */
+    const void *context;
+    int64_t count;
+} matmul_series;
+
+void SIMD(solve_series)(yk_cpu *cpu, const matmul_series *series);
 
 /* Panels that follow each other. */
 typedef struct {

@@ -8,7 +8,7 @@ static yk_matrix stored_rows(const matmul_problem *problem, matmul_workspace *w,
     if (!problem->quantized)
         return yk_matrix_from(problem->args.b, rows.first, cols.first);
     for (int64_t i = 0; i < rows.count; i++) {
-        int64_t row = rows.first + i;
+        int64_t row = problem->first_b_row + rows.first + i;
         const yk_quantized_tensor *part = part_with(problem->quantized, &row);
         SIMD(dequantize_row)(part, row, cols, w->unpacked + i * ROW_STEP);
     }
@@ -21,7 +21,7 @@ static void use_bands(const matmul_problem *problem, matmul_workspace *w, range 
 {
     const yk_quantized_tensor *matrix = problem->quantized->parts;
     const int64_t width = matrix->shape.cols;
-    const float *bands = matrix->values;
+    const float *bands = (const float *)matrix->values + problem->first_b_row * width;
     if (problem->args.b_transposed) {
         w->block = bands + cols.first * width + ks.first * TILE_COLS;
         w->strip_step = width * TILE_COLS;

@@ -46,6 +46,7 @@ static prefetcher locate_b(const matmul_problem *problem, range ks, range cols)
     if (!problem->quantized)
         return prefetcher_of(yk_matrix_from(problem->args.b, rows.first, cols.first), rows.count,
                              cols.count);
+    rows.first += problem->first_b_row;
     const yk_quantized_tensor *part = part_with(problem->quantized, &rows.first);
     const yk_quantized_shape shape = part->shape;
     if (problem->quantized->is_packed) {
@@ -269,15 +270,19 @@ static void compute_patch(const matmul_problem *problem, matmul_workspace *w, co
                   load(row_of(stage, row), col, LANES) + start_of(result, row, col, left));
 }
 
+/* For threads_for(). A vector's multiply-adds count as one element. */
+static int64_t work_of(const yk_matmul_args *args)
+{
+    return yk_round_up(args->m, TILE_ROWS) * args->n * args->k / TILE_COLS;
+}
+
 static void solve(yk_cpu *cpu, matmul_problem *problem)
 {
     const yk_matmul_args *args = &problem->args;
     if (args->m == 0 || args->n == 0)
         return;
     problem->depth = layer_depth(problem->arithmetic, args->k);
-    /* A vector's multiply-adds count as one element. */
-    const int threads =
-        threads_for(&cpu->device, yk_round_up(args->m, TILE_ROWS) * args->n * args->k / TILE_COLS);
+    const int threads = threads_for(&cpu->device, work_of(args));
     const grid cut = choose_grid(problem, threads);
     matmul_workspace *workspaces = (matmul_workspace *)cpu->packing;
     for (int i = 0; i < threads; i++)
@@ -294,6 +299,36 @@ static void solve(yk_cpu *cpu, matmul_problem *problem)
             atomic_llong *next = &workspaces[share].next_patch;
             for (int64_t patch; *next < end && (patch = atomic_fetch_add(next, 1)) < end;)
                 compute_patch(problem, &workspaces[own], &cut, patch);
+        }
+    }
+}
+
+/* The patches of all the matmuls are numbered in one run, and threads take them in turn. A matmul
+ * is cut for as many threads as its share of the work would keep busy. */
+void SIMD(solve_series)(yk_cpu *cpu, const matmul_series *series)
+{
+    int64_t work = 1;
+    for (int64_t i = 0; i < series->count; i++) {
+        const matmul_problem problem = series->problem_at(series->context, i);
+        work += work_of(&problem.args);
+    }
+    const int threads = threads_for(&cpu->device, work);
+    atomic_llong next = 0;
+#pragma omp parallel num_threads(threads)
+    {
+        matmul_workspace *w = (matmul_workspace *)cpu->packing + omp_get_thread_num();
+        int64_t patch = atomic_fetch_add(&next, 1), first_patch = 0;
+        for (int64_t i = 0; i < series->count; i++) {
+            matmul_problem problem = series->problem_at(series->context, i);
+            if (problem.args.m == 0 || problem.args.n == 0 || problem.args.k == 0)
+                continue;
+            problem.arithmetic = &SIMD(float_arithmetic);
+            problem.depth = layer_depth(problem.arithmetic, problem.args.k);
+            const int own_threads = (int)(work_of(&problem.args) * threads / work) + 1;
+            const grid cut = choose_grid(&problem, own_threads);
+            for (; patch < first_patch + cut.patches; patch = atomic_fetch_add(&next, 1))
+                compute_patch(&problem, w, &cut, patch - first_patch);
+            first_patch += cut.patches;
         }
     }
 }

@@ -15,6 +15,13 @@ static void fill(yk_backend *backend)
     backend->mean_pool = SIMD(mean_pool);
     backend->unfold = SIMD(unfold);
     backend->zero_padding = SIMD(zero_padding);
+    backend->route = SIMD(route);
+    backend->route_backward = SIMD(route_backward);
+    backend->grouped_matmul = SIMD(grouped_matmul);
+    backend->grouped_gradient = SIMD(grouped_gradient);
+    backend->combine = SIMD(combine);
+    backend->weigh_slots = SIMD(weigh_slots);
+    backend->transpose = SIMD(transpose);
     backend->dropout_add = SIMD(dropout_add);
     backend->add_noise = SIMD(add_noise);
     backend->column_sum = SIMD(column_sum);
