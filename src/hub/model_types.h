@@ -29,6 +29,7 @@
     X("marian", yk_marian, "MarianTokenizer", false)                \
     X("m2m_100", yk_m2m_100, "M2M100Tokenizer", false)              \
     X("camembert", yk_camembert, "CamembertTokenizer", false)       \
+    X("deberta-v2", yk_deberta_v2, "DebertaV2Tokenizer", false)     \
     X("electra", yk_electra, "BertTokenizer", false)                \
     X("modernbert", yk_modernbert, "PreTrainedTokenizerFast", true) \
     X("mpnet", yk_mpnet, "MPNetTokenizer", false)                   \

@@ -22,6 +22,8 @@ HUB = {
     "distilbert": "distilbert/distilbert-base-uncased",
     "roberta": "FacebookAI/roberta-base",
     "xlm-roberta": "FacebookAI/xlm-roberta-base",
+    "modernbert": "answerdotai/ModernBERT-base",
+    "mpnet": "sentence-transformers/all-mpnet-base-v2",
     "t5": "google-t5/t5-small",
     "flan-t5": "google/flan-t5-small",
     "ner": "dslim/bert-base-NER",

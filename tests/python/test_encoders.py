@@ -1,19 +1,24 @@
 """The options of ELECTRA, MPNet, ModernBERT and DeBERTa, beside `transformers`."""
 
 import json
+import random
 
 import peft
 import pytest
 import torch
 import transformers as hf
 import zoo
+from jobs import SETTINGS, WAYS, assert_same
 from pytest import approx
 from test_families import check_training, edit_config
+from test_python_padding import LOSSES, padded_batch
 
 import yoke as yk
 
 CLASSIFY, TAG = "classification", "token-classification"
 BIASES = dict.fromkeys(["norm_bias", "attention_bias", "mlp_bias", "classifier_bias"], True)
+CONV = {"conv_kernel_size": 3, "conv_act": "gelu"}
+UNSHARED = {"share_att_key": False}
 VARIANTS = {
     "electra without a projection": ("electra", CLASSIFY, {"embedding_size": 32}),
     "untied electra": ("electra", "mlm", {"tie_word_embeddings": False, "hidden_act": "relu"}),
@@ -33,13 +38,37 @@ VARIANTS = {
         "mlm",
         {"tie_word_embeddings": False, "decoder_bias": False, "sparse_prediction": True},
     ),
+    "deberta v2": ("deberta-v2", CLASSIFY, CONV | {"pooler_hidden_act": "tanh"}),
+    "deberta of one block": (
+        "deberta-v2",
+        CLASSIFY,
+        {"conv_kernel_size": 5, "num_hidden_layers": 1},
+    ),
+    "deberta's new head": ("deberta-v2", "mlm", {"legacy": False, "tie_word_embeddings": False}),
+    "deberta's own position layers": (
+        "deberta-v2",
+        "mlm",
+        UNSHARED | {"position_buckets": -1, "max_relative_positions": 9, "embedding_size": 24},
+    ),
+    "deberta with c2p": ("deberta-v2", TAG, {"pos_att_type": ["c2p"], "norm_rel_ebd": "none"}),
+    "deberta with p2c": (
+        "deberta-v2",
+        TAG,
+        UNSHARED | {"pos_att_type": " P2C | p2p", "max_relative_positions": 20},
+    ),
+    "deberta as bert": (
+        "deberta-v2",
+        TAG,
+        {"relative_attention": False, "position_biased_input": True, "type_vocab_size": 2},
+    ),
 }
 
 
 @pytest.mark.parametrize("case", VARIANTS)
 def test_variants(yoke, tmp_path, case):
     family, task, changes = VARIANTS[case]
-    check_training(yoke, zoo.make(tmp_path / "model", family, task, **changes), family, task)
+    rows = zoo.rows_for("bert" if "type_vocab_size" in changes else family, task)
+    check_training(yoke, zoo.make(tmp_path / "model", family, task, **changes), family, task, rows)
 
 
 def assert_scores_alike(yoke, folder, family, task="mlm", longest=50):
@@ -53,6 +82,23 @@ def test_mpnets_far_distances_share_a_bucket(yoke, tmp_path):
         tmp_path / "model", "mpnet", max_position_embeddings=300, initializer_range=0.3
     )
     assert_scores_alike(yoke, folder, "mpnet", longest=290)
+
+
+def test_deberta_v3_takes_rows_beyond_its_positions(yoke, tmp_path):
+    folder = zoo.make(tmp_path / "model", "deberta-v2", initializer_range=0.3)
+    assert_scores_alike(yoke, folder, "deberta-v2", longest=200)
+
+
+@pytest.mark.parametrize("way", ["zero3", "split"])
+def test_debertas_other_layers_on_ranks(yoke, tmp_path, way):
+    changes = CONV | UNSHARED | {"embedding_size": 24}
+    folder = zoo.make(tmp_path / "model", "deberta-v2", CLASSIFY, **changes)
+    rows = zoo.rows_for("deberta-v2", CLASSIFY)
+    options = SETTINGS | {"max_steps": 3, "validation_file": yoke.file_for(rows[:5])}
+    shared = yoke.train(
+        folder, rows, num_processes=3, gradient_checkpointing=True, **WAYS[way], **options
+    )
+    assert_same(shared, yoke.train(folder, rows, **options))
 
 
 VERSION_4 = {"layer_types": ..., "rope_parameters": ...}
@@ -108,6 +154,7 @@ def test_modernberts_new_weights_are_truncated(yoke, tmp_path, task):
         ("modernbert", CLASSIFY, {"embedding_dropout": 0.2, "classifier_dropout": 0.1}),
         ("modernbert", TAG, {"attention_dropout": 0.2}),
         ("modernbert", TAG, {"mlp_dropout": 0.3}),
+        ("deberta-v2", CLASSIFY, CONV | {"pooler_dropout": 0.2, "cls_dropout": 0.0}),
     ],
 )
 def test_dropout_varies_the_loss_as_the_oracles_does(yoke, tmp_path, family, task, changes):
@@ -125,6 +172,13 @@ def prepared(model):
     return yk.Accelerator(cpu=True).prepare(model, torch.optim.SGD(model.parameters(), lr=0.1))
 
 
+def assert_same_state(model, real):
+    """After SGD, even the keys' bias compares. DeBERTa's has a gradient."""
+    ours = model.state_dict()
+    for name, wanted in real.state_dict().items():
+        assert (ours[name] - wanted).abs().max() < 1e-6, name
+
+
 def test_a_mean_leaves_out_the_padding(tmp_path):
     folder = zoo.make(tmp_path, "modernbert", CLASSIFY)
     batch = zoo.collate(zoo.rows_for("modernbert", CLASSIFY, 4)) | {"output_hidden_states": True}
@@ -137,6 +191,36 @@ def test_a_mean_leaves_out_the_padding(tmp_path):
         assert ours.detach().numpy() == approx(theirs.detach().numpy(), abs=2e-5)
 
 
+@pytest.mark.parametrize(("family", "changes"), [("deberta-v2", CONV), ("modernbert", {})])
+def test_padding_that_has_labels(tmp_path, family, changes):
+    """Large weights make the scores, and so the padding's positions, matter."""
+    folder, rng = (
+        zoo.make(tmp_path, family, TAG, initializer_range=0.2, **changes),
+        random.Random(1),
+    )
+    (model, optimizer), real = prepared(zoo.load(folder, TAG)), zoo.load(folder, TAG)
+    for loss_of in LOSSES.values():
+        batch = padded_batch(rng, family, TAG)
+        loss, wanted = loss_of(model, batch), loss_of(real, batch)
+        assert loss.item() == approx(wanted.item(), rel=2e-5)
+        loss.backward()
+        wanted.backward()
+    optimizer.step()
+    torch.optim.SGD(real.parameters(), lr=0.1).step()
+    assert_same_state(model, real)
+
+
+def test_debertas_labels_without_a_problem_type(tmp_path):
+    folder = zoo.make(tmp_path, "deberta-v2", CLASSIFY)
+    batch = zoo.collate(zoo.rows_for("deberta-v2", CLASSIFY, 4))
+    model, _ = prepared(zoo.load(folder, CLASSIFY))
+    with pytest.raises(yk.UnsupportedError, match="probabilities"):
+        model.train()(**batch | {"labels": torch.full((4, zoo.LABELS), 1 / zoo.LABELS)})
+    batch["labels"] = batch["labels"].float()
+    wanted = zoo.load(folder, CLASSIFY)(**batch).loss
+    assert model.eval()(**batch).loss.item() == approx(wanted.item(), rel=1e-5)
+
+
 def test_modernberts_loss_is_divided_by_the_given_count(tmp_path):
     folder = zoo.make(tmp_path, "modernbert")
     batch = zoo.collate(zoo.rows_for("modernbert", "mlm", 3)) | {"num_items_in_batch": 500}
@@ -144,8 +228,10 @@ def test_modernberts_loss_is_divided_by_the_given_count(tmp_path):
     assert found.item() == approx(zoo.load(folder, "mlm")(**batch).loss.item(), rel=1e-5)
 
 
-@pytest.mark.parametrize("targets", [["Wqkv"], "all-linear"])
-@pytest.mark.parametrize("family", ["modernbert"])
+@pytest.mark.parametrize(
+    ("family", "targets"),
+    [("modernbert", ["Wqkv"]), ("modernbert", "all-linear"), ("deberta-v2", "all-linear")],
+)
 def test_lora_trains_of_a_head_what_peft_does(tmp_path, family, targets):
     folder, rows = zoo.make(tmp_path, family, CLASSIFY), zoo.rows_for(family, CLASSIFY, 4)
 
@@ -158,13 +244,16 @@ def test_lora_trains_of_a_head_what_peft_does(tmp_path, family, targets):
     for own, own_optimizer in ((model, optimizer), (real, torch.optim.SGD(real.parameters(), 0.1))):
         zoo.loss_of(own, rows).backward()
         own_optimizer.step()
-    for name, wanted in real.state_dict().items():
-        assert model.state_dict()[name].numpy() == approx(wanted.numpy(), abs=1e-6), name
+    assert_same_state(model, real)
 
 
 @pytest.mark.parametrize(
     ("family", "changes", "words"),
     [
+        ("deberta-v2", CONV | {"conv_groups": 2}, "conv_groups"),
+        ("deberta-v2", {"conv_kernel_size": 2}, "conv_kernel_size"),
+        ("deberta-v2", {"position_buckets": 7}, "position_buckets"),
+        ("deberta-v2", {"attention_head_size": 8}, "attention_head_size"),
         ("electra", {"is_decoder": True}, "is_decoder"),
         ("mpnet", {"relative_attention_num_buckets": 8}, "relative_attention_num_buckets"),
         ("modernbert", {"classifier_pooling": "max"}, '"classifier_pooling" is "max"'),

@@ -10,6 +10,8 @@ from pytest import approx
 from support import HUB, QUICK_MODELS, hub_model, slow_but
 from transformers import AutoTokenizer
 
+import yoke as yk
+
 TEXTS = [
     "Angela Merkel met Tim Cook in Paris on Monday.",
     "Die Straße ist naß 👍🏽, но это не 日本語。",
@@ -42,7 +44,10 @@ def check_tuning(yoke, name, task, records, rows, **options):
 
 @pytest.mark.parametrize(
     "short_name",
-    slow_but(QUICK_MODELS, ["bert", "multilingual-bert", "distilbert", "roberta", "xlm-roberta"]),
+    slow_but(
+        QUICK_MODELS,
+        ["bert", "multilingual-bert", "distilbert", "roberta", "xlm-roberta", "modernbert"],
+    ),
 )
 def test_encoders(yoke, short_name):
     tokenizer, rows = AutoTokenizer.from_pretrained(HUB[short_name]), []
@@ -55,6 +60,34 @@ def test_encoders(yoke, short_name):
             }
         )
     check_tuning(yoke, HUB[short_name], "mlm", rows, rows)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("short_name", ["modernbert", "mpnet"])
+def test_a_new_classifier_on_an_encoder(yoke, short_name):
+    """The long text passes ModernBERT's window, and MPNet's last bucket."""
+    name, texts = HUB[short_name], [*TEXTS, " ".join([TEXTS[0]] * 14)]
+    batch = AutoTokenizer.from_pretrained(name)(texts, padding=True, return_tensors="pt")
+    assert (
+        yk.AutoTokenizer.from_pretrained(name)(texts, padding=True)["input_ids"]
+        == batch.input_ids.tolist()
+    )
+
+    models = yk.AutoModelForSequenceClassification, zoo.CLASSES["classification"]
+    with torch.no_grad():
+        found, wanted = (
+            kind.from_pretrained(name)(**batch, output_hidden_states=True).hidden_states[-1]
+            for kind in models
+        )
+    shown = batch.attention_mask.bool()
+    assert ((found - wanted).norm(dim=-1) < 1e-4 * wanted.norm(dim=-1))[shown].all()
+
+    records = [{"text": text, "label": "ab"[i % 2]} for i, text in enumerate(texts)]
+    run = yoke.train(name, records, max_steps=1, validation_file=yoke.file_for(records))
+    with torch.no_grad():
+        loss = zoo.load(run.folder, "classification")(**batch, labels=torch.tensor([0, 1] * 2)).loss
+    assert run.logged("eval_loss") == approx([loss.item()], rel=1e-4)
+    shutil.rmtree(run.folder)
 
 
 @pytest.mark.parametrize("short_name", slow_but(QUICK_MODELS, ["t5", "flan-t5"]))

@@ -7,10 +7,16 @@ import transformers as hf
 from pytest import approx
 from support import EOS, TINY, VOCAB_SIZE, byte_tokenizer
 
+if not hasattr(torch.jit, "script"):  # the oracle's DeBERTa needs it, but only as a decorator
+    torch.jit.script = lambda function: function
+
 WIDTHS = {"hidden_size": 32, "intermediate_size": 40, "num_hidden_layers": 2}
 ENCODER = WIDTHS | {"num_attention_heads": 2, "max_position_embeddings": 82}
 MODERNBERT = ENCODER | {"local_attention": 12, "classifier_pooling": "mean", "pad_token_id": 0}
 MODERNBERT |= dict.fromkeys(["bos_token_id", "eos_token_id", "cls_token_id", "sep_token_id"], EOS)
+DEBERTA_V3 = ENCODER | {"relative_attention": True, "position_buckets": 16, "share_att_key": True}
+DEBERTA_V3 |= {"pos_att_type": "p2c|c2p", "norm_rel_ebd": "layer_norm"}
+DEBERTA_V3 |= {"position_biased_input": False}
 DECODER = WIDTHS | {
     "num_attention_heads": 4,
     "num_key_value_heads": 2,
@@ -57,6 +63,7 @@ FAMILIES = {
     "electra": (ENCODER | {"embedding_size": 24}, "mlm"),
     "mpnet": (ENCODER, "mlm"),
     "modernbert": (MODERNBERT, "mlm"),
+    "deberta-v2": (DEBERTA_V3, "mlm"),
     "bart": (BART, "seq2seq"),
     "marian": (MARIAN | {"activation_function": "swish"}, "seq2seq"),
     "m2m_100": (BART, "seq2seq"),
@@ -85,7 +92,9 @@ def comparable(tensors):
             kept[f"{name} (query)"], _, kept[f"{name} (value)"] = heads.unbind(1)
         elif name.endswith("c_attn.bias"):
             kept[f"{name} (query)"], _, kept[f"{name} (value)"] = tensor.chunk(3)
-        elif not name.endswith(("key.bias", "k_lin.bias", "k_proj.bias", "attn.k.bias")):
+        elif not name.endswith(
+            ("key.bias", "k_lin.bias", "k_proj.bias", "attn.k.bias", "key_proj.bias")
+        ):
             kept[name] = tensor
     return kept
 

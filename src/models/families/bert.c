@@ -149,9 +149,8 @@ static void declare_block(const yk_bert_model *m, yk_catalog *c, const char *sco
     w->mlp_norm = yk_declare_norm(c, scope, name->mlp_norm, width);
 }
 
-void yk_bert_declare(void *model, yk_catalog *c)
+void yk_bert_declare_body(yk_bert_model *m, yk_catalog *c)
 {
-    yk_bert_model *m = model;
     if (m->has_sines && !c->files)
         c->status = yk_fail(
             YOKE_EUNSUPPORTED,
@@ -168,6 +167,12 @@ void yk_bert_declare(void *model, yk_catalog *c)
                                      m->bias_rows, m->attention.heads, m->init_std);
         m->attention.bias = yk_declare_buckets(c, table, m->buckets);
     }
+}
+
+void yk_bert_declare(void *model, yk_catalog *c)
+{
+    yk_bert_model *m = model;
+    yk_bert_declare_body(m, c);
     yk_declare_head(&m->head, c, m->tokens);
 }
 
@@ -187,15 +192,21 @@ yk_tensor *yk_bert_embed(yk_tape *t, const void *model, const yk_sequences *toke
     return projects(m, YK_PROJECT_LAST) ? yk_linear(t, x, m->projection) : x;
 }
 
+yk_tensor *yk_bert_finish_block(yk_tape *t, const yk_bert_model *m, const yk_bert_block_weights *w,
+                                yk_tensor *x, yk_tensor *attended)
+{
+    x = yk_attention_out_add(t, x, attended, w->attention_out, m->attention_out_dropout);
+    x = yk_layernorm_fp32(t, x, w->attention_norm, m->eps);
+
+    yk_tensor *h = yk_activate(t, yk_linear(t, x, w->up), m->activation);
+    x = yk_linear_add(t, x, h, w->down, m->dropout);
+    return yk_layernorm_fp32(t, x, w->mlp_norm, m->eps);
+}
+
 yk_tensor *yk_bert_block(yk_tape *t, const void *model, int i, yk_tensor *x, const yk_batch *batch)
 {
     const yk_bert_model *m = model;
     const yk_bert_block_weights *w = &m->blocks[i];
     yk_tensor *h = yk_attention(t, yk_linear(t, x, w->qkv), &batch->input, m->attention);
-    x = yk_attention_out_add(t, x, h, w->attention_out, m->attention_out_dropout);
-    x = yk_layernorm_fp32(t, x, w->attention_norm, m->eps);
-
-    h = yk_activate(t, yk_linear(t, x, w->up), m->activation);
-    x = yk_linear_add(t, x, h, w->down, m->dropout);
-    return yk_layernorm_fp32(t, x, w->mlp_norm, m->eps);
+    return yk_bert_finish_block(t, m, w, x, h);
 }

@@ -3,6 +3,7 @@
 #ifndef YK_MODELS_FAMILIES_BERT_H
 #define YK_MODELS_FAMILIES_BERT_H
 
+#include "autograd/disentangled.h"
 #include "models/distance_bias.h"
 #include "models/heads.h"
 
@@ -50,7 +51,20 @@ typedef struct {
 
 typedef struct {
     yk_affine qkv, attention_out, attention_norm, up, down, mlp_norm;
+    yk_affine position_key, position_query; /* DeBERTa's, unless it shares `qkv` */
 } yk_bert_block_weights;
+
+/* What DeBERTa adds. */
+typedef struct {
+    yk_relative_positions positions; /* with a reach of 0 if there are none */
+    bool has_keys, has_queries;      /* of positions: the "c2p" term, and the "p2c" term */
+    bool shares_layers, has_norm;
+    int32_t taps; /* of the convolution; 0 if there is none */
+    yk_activation conv_activation;
+
+    const yk_param *table;
+    yk_affine norm, conv, conv_norm;
+} yk_deberta_layers;
 
 /* Where a linear layer widens the embeddings, if they are narrower than the blocks. */
 typedef enum { YK_PROJECT_LAST, YK_PROJECT_BEFORE_NORM } yk_bert_projection;
@@ -68,6 +82,7 @@ struct yk_bert_model {
     yk_activation activation;
     float eps, init_std, dropout, attention_out_dropout;
     bool has_sines;
+    yk_deberta_layers deberta;
 
     const yk_param *tokens, *positions, *types;
     yk_affine embedding_norm, projection;
@@ -79,20 +94,35 @@ extern const yk_bert_keys yk_usual_bert_keys;
 extern const yk_bert_lm_head yk_usual_bert_lm_head;
 #define YK_BERT_ORDER "bias transform decoder"
 
+#define YK_BERT_LAYERS_AFTER_QKV                                                \
+    .scope = "encoder.layer", .attention_out = "attention.output.dense",        \
+    .attention_norm = "attention.output.LayerNorm", .up = "intermediate.dense", \
+    .down = "output.dense", .mlp_norm = "output.LayerNorm"
+
 extern const char *const yk_bert_buffers[];
 
+/* The functions of a yk_family. */
 yk_model_shape yk_bert_configure(void *model, yk_settings *s);
 void yk_bert_declare(void *model, yk_catalog *c);
 yk_tensor *yk_bert_embed(yk_tape *t, const void *model, const yk_sequences *tokens);
 yk_tensor *yk_bert_block(yk_tape *t, const void *model, int i, yk_tensor *x, const yk_batch *batch);
 
+/* Their parts: the weights but for the head's, and a block from the result of its attention on. */
+void yk_bert_declare_body(yk_bert_model *m, yk_catalog *c);
+yk_tensor *yk_bert_finish_block(yk_tape *t, const yk_bert_model *m, const yk_bert_block_weights *w,
+                                yk_tensor *x, yk_tensor *attended);
+
 /* The members of a yk_family that follow from its names and traits. */
-#define YK_BERT_FAMILY(type, name, prefix, traits)                                      \
-    .model_type = (type), .config_class = name "Config",                                \
-    .classes = {[YK_MASKED_LM_HEAD] = name "ForMaskedLM", YK_CLASSIFIERS(name)},        \
-    .base_prefix = (prefix), .not_used = yk_bert_buffers, .variant = &(traits),         \
-    .size = sizeof(yk_bert_model), .block_size = sizeof(yk_bert_block_weights),         \
-    .configure = yk_bert_configure, .declare = yk_bert_declare, .embed = yk_bert_embed, \
-    .block = yk_bert_block
+#define YK_BERT_KIN(type, name, prefix, traits)                                   \
+    .model_type = (type), .config_class = name "Config",                          \
+    .classes = {[YK_MASKED_LM_HEAD] = name "ForMaskedLM", YK_CLASSIFIERS(name)},  \
+    .base_prefix = (prefix), .variant = &(traits), .size = sizeof(yk_bert_model), \
+    .block_size = sizeof(yk_bert_block_weights), .configure = yk_bert_configure
+
+/* The same, for a type that adds no layers. */
+#define YK_BERT_FAMILY(type, name, prefix, traits)                                               \
+    YK_BERT_KIN(type, name, prefix, traits), .not_used = yk_bert_buffers,                        \
+                                             .declare = yk_bert_declare, .embed = yk_bert_embed, \
+                                             .block = yk_bert_block
 
 #endif

@@ -15,15 +15,10 @@ const yk_bert_keys yk_usual_bert_keys = {
 };
 
 static const yk_bert_layers usual_layers = {
-    .scope = "encoder.layer",
     .query = "attention.self.query",
     .key = "attention.self.key",
     .value = "attention.self.value",
-    .attention_out = "attention.output.dense",
-    .attention_norm = "attention.output.LayerNorm",
-    .up = "intermediate.dense",
-    .down = "output.dense",
-    .mlp_norm = "output.LayerNorm",
+    YK_BERT_LAYERS_AFTER_QKV,
 };
 
 const yk_bert_lm_head yk_usual_bert_lm_head = {
