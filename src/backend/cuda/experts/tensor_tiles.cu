@@ -3,9 +3,6 @@
  * so it never exists in 16 bits, and an expert that has no tokens is not read. */
 #include "backend/cuda/experts/grid.cuh"
 
-namespace
-{
-
 constexpr int tile_threads = 4 * warp_size, warp_side = tile_side / 2;
 constexpr int mma_side = 16, warp_bands = warp_side / mma_side;
 
@@ -262,8 +259,6 @@ template <bool ampere, yk_dtype dtype, product kind> struct tensor_tiles {
             store(problem, job.out, sums, row, col);
     }
 };
-
-} // namespace
 
 /* Every architecture's code must hold every kernel, even those that it is never asked to run. */
 template <bool ampere, yk_dtype dtype, product kind>
