@@ -2,7 +2,7 @@
 #ifndef YK_AUTOGRAD_BATCH_H
 #define YK_AUTOGRAD_BATCH_H
 
-#include "backend/kernels.h"
+#include "backend/recurrent_kernels.h"
 
 /* How many there are in this micro-batch, and the most that any has. Memory is set aside by the
  * capacity, so every micro-batch lays its tensors out as the dry run did. */
@@ -33,7 +33,9 @@ typedef struct {
     const int32_t *cache_rows;      /* per token: where a KV cache keeps it */
     const yk_attention_row *rows;
     const yk_attention_row *window_rows; /* without the padding whose sliding window has no key */
-    bool has_padding;                    /* so some tokens are no row's keys, or queries */
+    const yk_attention_row *whole_rows;  /* with all the padding among their queries */
+    const yk_recurrent_row *recurrent_rows;
+    bool has_padding; /* so some tokens are no row's keys, or queries */
     yk_extent row_count;
     yk_extent longest; /* tokens in a row, cached ones included */
     double scores;     /* query-key pairs of one head's self-attention, without a causal mask */

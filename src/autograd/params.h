@@ -12,6 +12,7 @@ typedef enum {
     YK_TABLE,             /* [entries, width]; may serve as a linear weight too */
     YK_BIAS,              /* [1, width]; or attention's, [distances, heads] */
     YK_GAIN,              /* [1, width], a norm's weight */
+    YK_COEFFICIENTS,      /* a few for each column or head, as a depthwise convolution has */
     YK_CONSTANT,          /* any 32-bit values; always frozen */
 } yk_param_kind;
 
@@ -84,9 +85,17 @@ int yk_params_allocate(yk_params *params);
 
 void yk_params_free(yk_params *params);
 
+/* Whether it is small and no operand of matmuls, and so is always fp32 and never sharded. */
 static inline bool yk_is_vector(const yk_param *param)
 {
-    return param->kind == YK_BIAS || param->kind == YK_GAIN || param->kind == YK_CONSTANT;
+    return param->kind == YK_BIAS || param->kind == YK_GAIN || param->kind == YK_COEFFICIENTS ||
+           param->kind == YK_CONSTANT;
+}
+
+/* Trainer spares only biases and norms from weight decay. */
+static inline bool yk_decays(const yk_param *param)
+{
+    return !yk_is_vector(param) || param->kind == YK_COEFFICIENTS;
 }
 
 /* Whether it is quantized or narrow. Ops then read it as it is, and it has no working copy. */

@@ -5,7 +5,7 @@ static void clear_padding(yk_tape *t, const yk_sequences *tokens, yk_matrix matr
     if (tokens->has_padding)
         YK_RUN(t, zero_padding,
                &(yk_zero_padding_args){.tokens = matrix,
-                                       .rows = tokens->rows,
+                                       .rows = tokens->whole_rows,
                                        .row_count = tokens->row_count.count,
                                        .cols = cols});
 }

@@ -74,13 +74,14 @@ typedef struct {
     yk_output_port *port; /* or NULL */
 } yk_tape_mode;
 
-/* A row for each token, with every attention op's keys and values side by side. */
+/* A row for each token, with every attention op's keys and values side by side. The cache of
+ * recurrent states is fp32, and has a row for each sequence instead. */
 typedef struct {
     yk_matrix matrix;
     int64_t used; /* columns, by the micro-batch's ops so far */
 } yk_kv_cache;
 
-enum { YK_OWN_KEYS, YK_ENCODER_KEYS, YK_CACHES };
+enum { YK_OWN_KEYS, YK_ENCODER_KEYS, YK_RECURRENT_STATES, YK_CACHES };
 
 /* sum = residual + factor * dropout(branch). */
 typedef struct {

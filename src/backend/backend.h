@@ -6,6 +6,7 @@
 #include "backend/disentangled_kernels.h"
 #include "backend/expert_kernels.h"
 #include "backend/kernels.h"
+#include "backend/recurrent_kernels.h"
 #include "backend/sequence_kernels.h"
 
 /* Raise it with any change to this file, kernels.h or link.h: a stale module is refused. */
@@ -98,6 +99,9 @@ struct yk_backend {
     /* As attention_scratch_size, but it may depend on which of the terms are present. */
     size_t (*disentangled_scratch_size)(yk_device *, const yk_disentangled_args *);
 
+    /* Follows no pointer, and never shrinks when a count grows. */
+    size_t (*delta_rule_scratch_size)(yk_device *, const yk_delta_rule_args *, bool backward);
+
     void (*copy)(yk_device *, const yk_copy_args *);
     void (*dequantize)(yk_device *, const yk_dequantize_args *);
     void (*matmul)(yk_device *, const yk_matmul_args *);
@@ -127,6 +131,10 @@ struct yk_backend {
     void (*attention_backward)(yk_device *, const yk_attention_backward_args *);
     void (*disentangled)(yk_device *, const yk_disentangled_args *);
     void (*disentangled_backward)(yk_device *, const yk_disentangled_backward_args *);
+    void (*causal_conv)(yk_device *, const yk_causal_conv_args *);
+    void (*causal_conv_backward)(yk_device *, const yk_causal_conv_backward_args *);
+    void (*delta_rule)(yk_device *, const yk_delta_rule_args *);
+    void (*delta_rule_backward)(yk_device *, const yk_delta_rule_backward_args *);
     void (*cross_entropy)(yk_device *, const yk_cross_entropy_args *);
     void (*value_loss)(yk_device *, const yk_value_loss_args *);
     void (*sum)(yk_device *, const yk_sum_args *);

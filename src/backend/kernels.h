@@ -147,7 +147,7 @@ typedef struct {
     float weight_offset;
 } yk_norm_backward_args;
 
-typedef enum { YK_GELU_TANH, YK_GELU_ERF, YK_RELU, YK_SILU, YK_TANH } yk_activation;
+typedef enum { YK_GELU_TANH, YK_GELU_ERF, YK_RELU, YK_SILU, YK_SIGMOID, YK_TANH } yk_activation;
 
 /* out = f(x). With `out_grad` present it is the backward pass: out = out_grad * f'(x).
  * With `gated` present, `out` is multiplied by it, and gated_grad = out_grad * f(x) going backward.
@@ -331,18 +331,20 @@ typedef struct {
     bool keeps_grads;
 } yk_sgd_args;
 
-/* One Adafactor update of a dense matrix, which also zeroes `grads`. With g = grad * grad_scale:
+/* One Adafactor update of a stack of dense matrices, which also zeroes `grads`. With
+ * g = grad * grad_scale, and for each matrix:
  *     row_means[r] += one_minus_beta * (mean(g * g + eps) over row r - row_means[r])
  *     col_means[c] += one_minus_beta * (mean(g * g + eps) over column c - col_means[c])
  *     u = g / sqrt(row_means[r] / mean(row_means) * col_means[c])
  *     weight = weight * decay - learning_rate * u / max(1, sqrt(mean(u * u)))
- * With one row that is the unfactored update. Both sizes are at least 1. */
+ * The last mean is over the whole stack. With one row that is the unfactored update. All three
+ * sizes are at least 1. */
 typedef struct {
     float *weights, *grads, *row_means, *col_means;
     yk_matrix working;
-    double *totals;  /* scratch: 2 */
-    float *row_sums; /* scratch: one for each row */
-    int64_t rows, cols;
+    double *totals;  /* scratch: 1 + matrices */
+    float *row_sums; /* scratch: one for each row of each matrix */
+    int64_t matrices, rows, cols;
     float grad_scale, one_minus_beta, eps, decay, learning_rate;
 } yk_adafactor_args;
 

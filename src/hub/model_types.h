@@ -21,6 +21,8 @@
     X("qwen2", yk_qwen2, "Qwen2Tokenizer", true)                    \
     X("qwen3", yk_qwen3, "Qwen2Tokenizer", false)                   \
     X("qwen3_moe", yk_qwen3_moe, "Qwen2Tokenizer", false)           \
+    X("qwen3_5_text", yk_qwen3_5_text, "Qwen3_5Tokenizer", false)   \
+    X("lfm2", yk_lfm2, "PreTrainedTokenizerFast", false)            \
     X("bert", yk_bert, "BertTokenizer", false)                      \
     X("distilbert", yk_distilbert, "BertTokenizer", false)          \
     X("roberta", yk_roberta, "RobertaTokenizer", false)             \

@@ -19,6 +19,7 @@ typedef struct {
     int64_t offset;       /* within the parameter */
     float mean, init_std; /* of its values in a new model */
     bool is_uniform;      /* those lie within the init_std, and are not normal */
+    bool is_logarithm;    /* it holds their logarithms */
 
     bool is_layer;             /* the weight of a linear layer, which LoRA can adapt */
     bool per_token, per_label; /* its first size is the vocabulary's, or the number of labels */

@@ -1,5 +1,6 @@
 /* Adafactor as Trainer sets it up: the given learning rate, and no momentum. A matrix's second
- * moment is factored into a mean for each row and one for each column. A vector is one row. */
+ * moment is factored into a mean for each row and one for each column. A vector is one row, and
+ * a tensor of higher rank is a stack of matrices. */
 #include <math.h>
 
 #include "optim/kind.h"
@@ -7,22 +8,40 @@
 #define EPS 1e-30f
 #define DECAY_RATE (-0.8)
 
-/* The scratch memory has the kernel's totals, and then a sum for each row. */
-enum { TOTALS_FLOATS = YK_DEVICE_ALIGNMENT / sizeof(float) };
-
 static int64_t rows_of(const yk_tensor_info *tensor)
 {
-    return tensor->rank > 1 ? tensor->shape[0] : 1;
+    return tensor->rank > 1 ? tensor->shape[tensor->rank - 2] : 1;
 }
 
 static int64_t cols_of(const yk_tensor_info *tensor)
 {
+    return tensor->shape[tensor->rank - 1];
+}
+
+static int64_t rows_in_stack(const yk_tensor_info *tensor)
+{
+    return yk_tensor_info_count(tensor) / cols_of(tensor);
+}
+
+static int64_t cols_in_stack(const yk_tensor_info *tensor)
+{
     return yk_tensor_info_count(tensor) / rows_of(tensor);
 }
 
+static int64_t matrices_of(const yk_tensor_info *tensor)
+{
+    return rows_in_stack(tensor) / rows_of(tensor);
+}
+
+/* The scratch memory has the kernel's totals, and then a sum for each row. */
+static int64_t totals_floats(const yk_tensor_info *tensor)
+{
+    return yk_round_up(2 * (1 + matrices_of(tensor)), YK_DEVICE_ALIGNMENT / sizeof(float));
+}
+
 static const yk_state_array factors[] = {
-    {.name = "exp_avg_sq_row", .length = rows_of},
-    {.name = "exp_avg_sq_col", .length = cols_of},
+    {.name = "exp_avg_sq_row", .length = rows_in_stack},
+    {.name = "exp_avg_sq_col", .length = cols_in_stack},
 };
 
 static double state_bytes(const yoke_options *options)
@@ -42,7 +61,7 @@ static int configure(yk_optimizer *optimizer, const yoke_options *options)
 
 static int64_t scratch_size(const yk_tensor_info *tensor)
 {
-    return TOTALS_FLOATS + rows_of(tensor);
+    return totals_floats(tensor) + rows_in_stack(tensor);
 }
 
 static void update(const yk_update *u)
@@ -54,7 +73,8 @@ static void update(const yk_update *u)
         .col_means = u->state[1],
         .working = u->working,
         .totals = (double *)u->optimizer->scratch,
-        .row_sums = u->optimizer->scratch + TOTALS_FLOATS,
+        .row_sums = u->optimizer->scratch + totals_floats(u->tensor),
+        .matrices = matrices_of(u->tensor),
         .rows = rows_of(u->tensor),
         .cols = cols_of(u->tensor),
         .grad_scale = u->grad_scale,

@@ -138,7 +138,7 @@ static bool is_layer_norm(const yk_catalog *catalog, const yk_hub_tensor *gain)
 static bool decays(const yk_catalog *catalog, const yk_hub_tensor *tensor, decay_rule rule)
 {
     if (tensor->param->kind != YK_GAIN)
-        return !yk_is_vector(tensor->param);
+        return yk_decays(tensor->param);
     if (rule == ALL_NORMS || is_layer_norm(catalog, tensor))
         return false;
     return rule == ONLY_LAYERNORM || !strstr(tensor->info.name, "layernorm");

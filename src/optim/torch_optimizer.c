@@ -150,7 +150,8 @@ static bool has_shape_for(const importer *m, const json_t *state, const yk_hub_t
         const yk_tensor_info *found =
             &yk_torch_state_tensor(m->saved, array_in(state, array->name))->info;
         const bool is_factor = array->length && wanted->rank > 1;
-        if (is_factor ? found->rank != 1 || found->shape[0] != yk_array_length(array, tensor)
+        if (is_factor ? found->rank != wanted->rank - 1 ||
+                            yk_tensor_info_count(found) != yk_array_length(array, tensor)
                       : found->rank != wanted->rank ||
                             memcmp(found->shape, wanted->shape,
                                    (size_t)found->rank * sizeof *found->shape) != 0)

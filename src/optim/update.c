@@ -17,7 +17,7 @@ static yk_update update_of(yk_update step, const yk_bucket *bucket, yk_range run
     step.weights = resident + (first - bucket->resident.first);
     step.grads = step.optimizer->grads + bucket->sum_at + run.first;
     step.weight_decay =
-        bucket->is_vectors && !step.optimizer->decays_all ? 0 : step.optimizer->weight_decay;
+        bucket->decays || step.optimizer->decays_all ? step.optimizer->weight_decay : 0;
     if (step.optimizer->idle_blocks && !bucket->read_as_working)
         step.idle = step.optimizer->idle_blocks + (bucket->sum_at + run.first) / YK_UPDATE_BLOCK;
     if (bucket->has_working_copy && bucket->zero_stage < 3) {

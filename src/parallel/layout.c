@@ -24,6 +24,7 @@ static yk_bucket kind_of_bucket(const yk_params *params, const yk_strategy *stra
     yk_bucket bucket = {
         .frozen = param->frozen,
         .is_vectors = is_vector,
+        .decays = yk_decays(param),
         .read_as_master = is_vector || !is_traced || param->read_as_master,
         .read_as_working =
             (is_vector || !is_traced || param->read_as_working) && !yk_is_compressed(param),
@@ -49,8 +50,8 @@ static yk_bucket kind_of_bucket(const yk_params *params, const yk_strategy *stra
 
 static int64_t sort_key(const yk_bucket *bucket)
 {
-    return (int64_t)bucket->frozen << 48 | (int64_t)(bucket->section + 1) << 8 |
-           bucket->reach << 5 | bucket->dtype << 3 | bucket->is_vectors << 2 |
+    return (int64_t)bucket->frozen << 48 | (int64_t)(bucket->section + 1) << 9 |
+           bucket->reach << 6 | bucket->dtype << 4 | bucket->is_vectors << 3 | bucket->decays << 2 |
            bucket->read_as_master << 1 | bucket->read_as_working;
 }
 

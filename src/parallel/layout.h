@@ -26,7 +26,7 @@ enum { YK_NO_SECTION = -1 };
 
 typedef struct {
     /* What its parameters have in common. */
-    bool frozen, is_vectors, read_as_master, read_as_working;
+    bool frozen, is_vectors, decays, read_as_master, read_as_working;
     yk_reach reach;
     int section, stage; /* the first that read it */
     yk_dtype dtype;     /* of the master copy */

@@ -6,6 +6,7 @@
 #include "base/memory.h"
 
 enum { WORDS_PER_ROW = sizeof(yk_attention_row) / sizeof(int32_t) };
+enum { WORDS_PER_RECURRENT_ROW = sizeof(yk_recurrent_row) / sizeof(int32_t) };
 enum { DIGIT_BITS = 11, DIGITS = 1 << DIGIT_BITS };
 
 /* Hands out consecutive parts of a buffer. With no buffer it only counts. */
@@ -38,6 +39,10 @@ static void place_sequences(yk_sequences *tokens, cursor *at)
     tokens->ids.size.positions = tokens->positions.values;
     tokens->ids.size.lengths = next_part(at, capacity);
     tokens->cache_rows = next_part(at, capacity);
+    tokens->whole_rows =
+        (const yk_attention_row *)next_part(at, tokens->row_count.capacity * WORDS_PER_ROW);
+    tokens->recurrent_rows = (const yk_recurrent_row *)next_part(at, tokens->row_count.capacity *
+                                                                         WORDS_PER_RECURRENT_ROW);
     tokens->rows =
         (const yk_attention_row *)next_part(at, tokens->row_count.capacity * WORDS_PER_ROW);
     tokens->window_rows =
@@ -133,6 +138,11 @@ static void add_attention_row(yk_sequences *tokens, const yk_model_shape *shape,
         .place = row.place,
         .q_before = row.padding.before - blind};
     ((yk_attention_row *)tokens->rows)[tokens->row_count.count] = added;
+    yk_attention_row whole = added;
+    whole.q_start = start;
+    whole.q_count = row.count;
+    whole.q_before = row.padding.before;
+    ((yk_attention_row *)tokens->whole_rows)[tokens->row_count.count] = whole;
     if (shape->window) {
         const int32_t too_early = YK_MAX(added.q_before - (shape->window - 1), 0);
         added.q_start += too_early;
@@ -141,6 +151,12 @@ static void add_attention_row(yk_sequences *tokens, const yk_model_shape *shape,
     }
     ((yk_attention_row *)tokens->window_rows)[tokens->row_count.count++] = added;
     tokens->has_padding |= yk_is_padded(row.padding);
+}
+
+static void add_recurrent_row(yk_sequences *tokens, yk_packed_row row, int32_t start)
+{
+    ((yk_recurrent_row *)tokens->recurrent_rows)[tokens->row_count.count] = (yk_recurrent_row){
+        .start = start, .count = row.count, .slot = row.slot, .continues = row.cached > 0};
 }
 
 static int32_t add_row(yk_sequences *tokens, const yk_model_shape *shape, yk_packed_row row)
@@ -161,6 +177,7 @@ static int32_t add_row(yk_sequences *tokens, const yk_model_shape *shape, yk_pac
         writable(tokens->ids.size.lengths)[start + i] = length;
         writable(tokens->cache_rows)[start + i] = row.cache_start + row.cached + i;
     }
+    add_recurrent_row(tokens, row, start);
     add_attention_row(tokens, shape, row, start);
     tokens->scores += (double)row.count * (row.cached + row.count);
     tokens->longest.count = YK_MAX(tokens->longest.count, row.cached + row.count);

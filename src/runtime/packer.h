@@ -34,9 +34,10 @@ typedef struct {
     /* The decoder's start token comes first, and -100 among the ids stands for padding. */
     bool is_shifted;
 
-    /* With a KV cache, it holds `cached` earlier tokens of the row, from row `cache_start` on. */
+    /* With a KV cache, it holds `cached` earlier tokens of the row, from row `cache_start` on.
+     * The row's recurrent states are in `slot`. */
     bool uses_cache;
-    int32_t cached, cache_start;
+    int32_t cached, cache_start, slot;
 } yk_packed_row;
 
 /* Each returns the number of the row's first token in the micro-batch. The caller keeps within the

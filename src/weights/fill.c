@@ -28,8 +28,10 @@ static void draw(float *out, const yk_hub_tensor *tensor, uint64_t key, int64_t 
             radius *= sqrtf(-2 * logf(chance));
             sincosf(turn * (float)(2 * M_PI * 0x1p-24), &pair[1], &pair[0]);
         }
-        for (int64_t j = 0; j < 2 && i + j < count; j++)
-            out[i + j] = tensor->mean + radius * pair[j];
+        for (int64_t j = 0; j < 2 && i + j < count; j++) {
+            const float value = tensor->mean + radius * pair[j];
+            out[i + j] = tensor->is_logarithm ? logf(value) : value;
+        }
     }
 }
 

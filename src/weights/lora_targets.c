@@ -265,7 +265,8 @@ static int check_fused_layers(const yk_lora_targets *targets, const yk_catalog *
     return YOKE_OK;
 }
 
-/* `peft` would adapt an embedding that the pattern matches, so it cannot be passed over. */
+/* `peft` would adapt an embedding or a convolution that the pattern matches, so it cannot be passed
+ * over. */
 static int check_pattern(const yk_lora_targets *targets, const yk_catalog *catalog,
                          const char *usual)
 {
@@ -275,11 +276,14 @@ static int check_pattern(const yk_lora_targets *targets, const yk_catalog *catal
         const char *name = tensor->info.name;
         const bool is_embedding =
             !tensor->is_layer && !tensor->per_label && !tensor->is_buffer && tensor->info.rank == 2;
-        if (is_embedding && yk_lora_targets_match(targets, name, tensor->per_token))
+        const bool is_convolution =
+            tensor->param->kind == YK_COEFFICIENTS && tensor->info.rank == 3;
+        if ((is_embedding || is_convolution) &&
+            yk_lora_targets_match(targets, name, tensor->per_token))
             return yk_fail(YOKE_EUNSUPPORTED,
-                           "--lora_target_modules matches the embedding %.*s, and yoke adapts only "
+                           "--lora_target_modules matches the %s %.*s, and yoke adapts only "
                            "linear layers; leave it out, or train it with --lora_modules_to_save",
-                           module_length(name), name);
+                           is_embedding ? "embedding" : "convolution", module_length(name), name);
         found |= yk_lora_chosen_layers(targets, tensor) > 0;
     }
     if (found)

@@ -124,6 +124,7 @@ int check_experts(void);
 int check_norms(void);
 int check_attention(void);
 int check_disentangled_attention(void);
+int check_recurrent_kernels(void);
 int check_losses_and_updates(void);
 int check_adamw_blocks(void);
 

@@ -213,6 +213,8 @@ static double activate(yk_activation function, double x)
         return 0.5 * x * erfc(-x / sqrt(2));
     case YK_RELU:
         return fmax(x, 0);
+    case YK_SIGMOID:
+        return 1 / (1 + exp(-x));
     case YK_TANH:
         return tanh(x);
     default:
@@ -249,15 +251,16 @@ CHECK(activations_and_their_slopes, 80)
     device->backend->finish_sums(device);
     FOR_ELEMENTS (row, col, out) {
         double input = AT(x, row, col);
+        const double bound = function == YK_SIGMOID ? 1 : fabs(input); /* of the function */
         double kept = dropout_case_factor(&d, row, col),
                grad = out_grad ? kept * AT(out_grad, row, col) : 0,
                factor = gated ? AT(gated, row, col) : 1;
         AT(out, row, col) = factor * (out_grad ? grad * slope_of(function, input)
                                                : kept * activate(function, input));
-        SLACK(out, row, col) = 16 * ROUNDING * kept * (out_grad ? 1 : fabs(input));
+        SLACK(out, row, col) = 16 * ROUNDING * kept * (out_grad ? 1 : bound);
         if (gated_grad) {
             AT(gated_grad, row, col) = grad * activate(function, input);
-            SLACK(gated_grad, row, col) = 16 * ROUNDING * kept * fabs(input);
+            SLACK(gated_grad, row, col) = 16 * ROUNDING * kept * bound;
         }
     }
     expect(out);

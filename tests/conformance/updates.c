@@ -297,38 +297,40 @@ static array *old_means(int64_t count, double size)
     return means;
 }
 
-/* Line i of the gradient has `length` elements, from i * `apart` on and `step` apart. */
-static double expect_means(array *means, const yk_adafactor_args *args, const array *grads,
-                           int64_t apart, int64_t step, int64_t length)
+/* Line i of each of the gradient's matrices has `length` elements, from i * `apart` on and `step`
+ * apart. */
+static void expect_means(array *means, const yk_adafactor_args *args, const array *grads,
+                         int64_t apart, int64_t step, int64_t length)
 {
-    double total = 0;
+    const int64_t lines = means->cols / args->matrices;
     for (int64_t i = 0; i < means->cols; i++) {
+        const double *line = grads->values + i / lines * lines * length + i % lines * apart;
         double target = args->eps;
         for (int64_t j = 0; j < length; j++)
-            target +=
-                pow(grads->values[i * apart + j * step] * args->grad_scale, 2) / (double)length;
-        total += means->values[i] += args->one_minus_beta * (target - means->values[i]);
+            target += pow(line[j * step] * args->grad_scale, 2) / (double)length;
+        means->values[i] += args->one_minus_beta * (target - means->values[i]);
         means->slack[i] = 32 * ROUNDING * means->values[i];
     }
     expect(means);
-    return total / (double)means->cols;
 }
 
 CHECK(adafactor_factors_clips_and_clears, 24)
 {
     int64_t rows = below(4) ? some_size(300, 3000) : 1, cols = some_size(300, 3000);
-    int64_t count = rows * cols;
+    const int64_t matrices = rows * cols < 20000 ? 1 + below(4) : 1, count = matrices * rows * cols;
     double size = below(6) ? 1 : 0, old = maybe() ? 0.01 : 10; /* clipped, or not */
     array *weights = float_array(1, count, 1), *grads = float_array(1, count, size);
-    array *by_row = old_means(rows, old * size), *by_col = old_means(cols, old * size);
+    array *by_row = old_means(matrices * rows, old * size),
+          *by_col = old_means(matrices * cols, old * size);
     array *working = some_working_copy(count);
     const yk_adafactor_args args = {weights->matrix.data,
                                     grads->matrix.data,
                                     by_row->matrix.data,
                                     by_col->matrix.data,
                                     matrix_of(working),
-                                    on_device(NULL, 2 * sizeof(double)),
-                                    on_device(NULL, rows * sizeof(float)),
+                                    on_device(NULL, (1 + matrices) * sizeof(double)),
+                                    on_device(NULL, matrices * rows * sizeof(float)),
+                                    matrices,
                                     rows,
                                     cols,
                                     0.75f,
@@ -338,11 +340,15 @@ CHECK(adafactor_factors_clips_and_clears, 24)
                                     0.125f};
     device->backend->adafactor(device, &args);
 
-    double mean = expect_means(by_row, &args, grads, cols, 1, cols), squares = 0;
+    expect_means(by_row, &args, grads, cols, 1, cols);
     expect_means(by_col, &args, grads, 1, cols, rows);
+    double *means = for_this_case(matrices, sizeof *means), squares = 0;
+    for (int64_t row = 0; row < matrices * rows; row++)
+        means[row / rows] += by_row->values[row] / (double)rows;
     for (int64_t i = 0; i < count; i++) {
-        grads->values[i] *=
-            args.grad_scale / sqrt(by_row->values[i / cols] / mean * by_col->values[i % cols]);
+        const int64_t matrix = i / (rows * cols);
+        grads->values[i] *= args.grad_scale / sqrt(by_row->values[i / cols] / means[matrix] *
+                                                   by_col->values[matrix * cols + i % cols]);
         squares += pow(grads->values[i], 2) / (double)count;
     }
     for (int64_t i = 0; i < count; i++) {

@@ -96,6 +96,12 @@ static yk_matrix attention_to_spoil(const yk_attention_args *args)
     X(rotate, rotate, a->x, a->rows, a->head_dim)                                                  \
     X(attention, attention, attention_to_spoil(a), a->q_tokens, (int64_t)a->heads * a->head_dim)   \
     X(attention_backward, attention_backward, a->q_grad, a->forward.q_tokens, a->forward.head_dim) \
+    X(causal_conv, causal_conv, a->out, a->over.tokens, a->cols)                                   \
+    X(causal_conv_backward, causal_conv_backward, a->x_grad, a->forward.over.tokens,               \
+      a->forward.cols)                                                                             \
+    X(delta_rule, delta_rule, a->out, a->over.tokens, a->value_dim)                                \
+    X(delta_rule_backward, delta_rule_backward, a->k_grad, a->forward.over.tokens,                 \
+      a->forward.key_dim)                                                                          \
     X(cross_entropy, cross_entropy, a->logits_grad, a->rows, a->cols)                              \
     X(value_loss, value_loss, floats(a->losses), 1, a->rows)                                       \
     X(clamp, clamp, floats(a->x), 1, a->count)                                                     \

@@ -31,6 +31,9 @@ GEMMA = DECODER | {"head_dim": 12, "sliding_window": 9, "query_pre_attn_scalar":
 GRANITE_SCALES = {"embedding_multiplier": 3.0, "attention_multiplier": 0.5}
 GRANITE_SCALES |= {"residual_multiplier": 0.7, "logits_scaling": 2.0}
 EXPERTS = {"num_experts": 5, "num_experts_per_tok": 2, "moe_intermediate_size": 16}
+QWEN3_5 = DECODER | {"head_dim": 16, "layer_types": ["linear_attention", "full_attention"]}
+QWEN3_5 |= {"linear_num_key_heads": 2, "linear_num_value_heads": 4}
+QWEN3_5 |= {"linear_key_head_dim": 8, "linear_value_head_dim": 12}
 T5 = {"d_model": 32, "d_kv": 12, "d_ff": 40, "num_layers": 2, "num_heads": 3}
 T5 |= {"relative_attention_num_buckets": 8, "relative_attention_max_distance": 20}
 T5 |= {"decoder_start_token_id": 0, "eos_token_id": EOS}
@@ -55,6 +58,8 @@ FAMILIES = {
     "qwen2": (DECODER | {"tie_word_embeddings": True}, "clm"),
     "qwen3": (DECODER | {"head_dim": 12}, "clm"),
     "qwen3_moe": (DECODER | EXPERTS, "clm"),
+    "qwen3_5_text": (QWEN3_5, "clm"),
+    "lfm2": (DECODER | {"layer_types": ["full_attention", "conv"], "block_multiple_of": 8}, "clm"),
     "bert": (ENCODER, "mlm"),
     "distilbert": ({"dim": 32, "hidden_dim": 40, "n_layers": 2, "n_heads": 2}, "mlm"),
     "roberta": (ENCODER | {"type_vocab_size": 1}, "mlm"),
@@ -122,6 +127,9 @@ def make(folder, family, task=None, tokenizer=None, **changes):
     with torch.no_grad():  # so that biases, norms and attention all matter
         for weight in model.parameters():
             weight += 0.08 * torch.randn_like(weight)
+        for name, weight in model.named_parameters():
+            if name.endswith("A_log"):  # a new head forgets at once; these remember whole rows
+                weight.copy_(torch.linspace(-5, -1, len(weight)))
         if hasattr(model, "final_logits_bias"):
             model.final_logits_bias.normal_(std=0.08)
     model.save_pretrained(folder)

@@ -133,8 +133,8 @@ class Adafactor(Kind):
         """The engine takes a vector for a matrix of one row."""
         if len(shape) == 1:
             return [StateArray("exp_avg_sq", "exp_avg_sq_col", shape)]
-        keys = ("exp_avg_sq_row", "exp_avg_sq_col")
-        return [StateArray(key, key, [size]) for key, size in zip(keys, shape, strict=True)]
+        shapes = {"exp_avg_sq_row": shape[:-1], "exp_avg_sq_col": shape[:-2] + shape[-1:]}
+        return [StateArray(key, key, own) for key, own in shapes.items()]
 
     def check(self, group: Group) -> None:
         super().check(group)

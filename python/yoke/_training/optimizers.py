@@ -45,7 +45,11 @@ class WithOptimizer(WithSaving):
         named = list(model.named_parameters())
         if self.args.native_options().get("decay_all_weights"):
             return [name for name, _ in named]
-        return [name for name, parameter in named if parameter.ndim > 1 and "bias" not in name]
+        return [
+            name
+            for name, parameter in named
+            if (parameter.ndim > 1 and "bias" not in name) or name.endswith(".A_log")
+        ]
 
     def create_optimizer(self, model: Any = None) -> Any:
         if self.optimizer is not None:

@@ -28,6 +28,9 @@ template <yk_activation function> static YK_DEVICE value_and_slope activate(floa
         return {x * below, below + x * density_at_zero * fast_exp2(-0.5f * log2_of_e * x * x)};
     } else if constexpr (function == YK_RELU) {
         return {x < 0 ? 0 : x, x > 0 ? 1.0f : 0.0f};
+    } else if constexpr (function == YK_SIGMOID) {
+        const float value = sigmoid_gated(1, x, 1).value;
+        return {value, value * sigmoid_gated(1, -x, 1).value};
     } else if constexpr (function == YK_TANH) {
         const float value = tanhf(x);
         return {value, 1 - value * value};
@@ -116,6 +119,8 @@ static activation_kernels kernels_for(yk_activation function)
         return kernels_of<YK_RELU>();
     case YK_SILU:
         return kernels_of<YK_SILU>();
+    case YK_SIGMOID:
+        return kernels_of<YK_SIGMOID>();
     case YK_TANH:
         break;
     }

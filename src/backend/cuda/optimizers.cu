@@ -214,12 +214,14 @@ YK_DEVICE chunk scaled_grads(const yk_adafactor_args &args, const split_place &a
     return grads;
 }
 
-/* Before clipping. */
+/* Before clipping. Rows count through the whole stack. totals[0] gets the squares of the update,
+ * and the others each matrix's sum of row_means. */
 YK_DEVICE chunk updates(const yk_adafactor_args &args, const split_place &at)
 {
-    float mean = float(load_global(args.totals) / double(args.rows));
+    const int64_t matrix = args.matrices == 1 ? 0 : at.row / args.rows;
+    float mean = float(load_global(args.totals + 1 + matrix) / double(args.rows));
     float factor = sqrtf(mean) / sqrtf(load_global(args.row_means + at.row));
-    const chunk col_means = load_chunk(as_matrix(args.col_means), at);
+    const chunk col_means = load_chunk(as_matrix(args.col_means + matrix * args.cols), at);
     chunk x = scaled_grads(args, at);
     YK_UNROLLED(i, chunk_size)
         x[i] = at.has(i) ? x[i] * factor / sqrtf(col_means[i]) : 0;
@@ -249,40 +251,54 @@ YK_DEVICE int64_t own_column()
     return int64_t(blockIdx.x) * chunk_threads + thread_index();
 }
 
-/* A thread for each column of each slice of the rows. One slice needs no `partials`. */
+/* A thread for each column of each matrix, and each slice of the rows. One slice needs no
+ * `partials`. */
 static __global__ void col_squares_kernel(yk_adafactor_args args, float *partials)
 {
-    const int64_t col = own_column();
-    if (col >= args.cols)
+    const int64_t col = own_column(), cols = args.matrices * args.cols;
+    if (col >= cols)
         return;
+    const float *first = args.grads + col / args.cols * args.rows * args.cols + col % args.cols;
     float squares = 0;
     for (int64_t row = blockIdx.y; row < args.rows; row += gridDim.y) {
-        float grad = load_global(args.grads + row * args.cols + col) * args.grad_scale;
+        float grad = load_global(first + row * args.cols) * args.grad_scale;
         squares += grad * grad;
     }
     if (gridDim.y == 1)
         move_mean(args, args.col_means + col, squares, args.rows);
     else
-        store_global(partials + blockIdx.y * args.cols + col, squares);
+        store_global(partials + blockIdx.y * cols + col, squares);
 }
 
 static __global__ void col_means_kernel(yk_adafactor_args args, float *partials, int64_t slices)
 {
-    const int64_t col = own_column();
-    if (col >= args.cols)
+    const int64_t col = own_column(), cols = args.matrices * args.cols;
+    if (col >= cols)
         return;
     float squares = 0;
     for (int64_t slice = 0; slice < slices; slice++)
-        squares += load_global(partials + slice * args.cols + col);
+        squares += load_global(partials + slice * cols + col);
     move_mean(args, args.col_means + col, squares, args.rows);
+}
+
+/* A block for each matrix of a stack. */
+static __global__ void row_mean_totals_kernel(yk_adafactor_args args)
+{
+    double total = 0;
+    for (int64_t row = thread_index(); row < args.rows; row += blockDim.x)
+        total += load_global(args.row_means + blockIdx.x * args.rows + row);
+    total = block_sum(total);
+    if (thread_index() == 0)
+        store_global(args.totals + 1 + blockIdx.x, total);
 }
 
 static __global__ void adafactor_kernel(yk_adafactor_args args)
 {
     const split_place at = own_split_chunk(args.cols);
-    if (at.row >= args.rows)
+    const int64_t rows = args.matrices * args.rows;
+    if (at.row >= rows)
         return;
-    float mean_square = float(load_global(args.totals + 1) / double(args.rows * args.cols));
+    float mean_square = float(load_global(args.totals) / double(rows * args.cols));
     float step = args.learning_rate / fmaxf(1, sqrtf(mean_square));
     const chunk update = updates(args, at);
     chunk weights = load_chunk(as_matrix(args.weights, args.cols), at);
@@ -299,10 +315,10 @@ static void update_col_means(yk_device *device, const yk_adafactor_args &args)
     constexpr int64_t least_rows = 16, most_slices = 256;
     const yk_cuda_device *gpu = yk_cuda(device);
     auto *partials = static_cast<float *>(gpu->workspace);
-    int64_t blocks = divide_up(args.cols, chunk_threads);
+    const int64_t cols = args.matrices * args.cols, blocks = divide_up(cols, chunk_threads);
     int64_t slices = smaller(args.rows / least_rows, most_slices);
-    slices = larger<int64_t>(
-        smaller(slices, int64_t(gpu->workspace_size / sizeof(float)) / args.cols), 1);
+    slices =
+        larger<int64_t>(smaller(slices, int64_t(gpu->workspace_size / sizeof(float)) / cols), 1);
     launch(device, "adafactor", col_squares_kernel, {blocks, chunk_threads, 0, slices}, args,
            partials);
     if (slices > 1)
@@ -312,16 +328,22 @@ static void update_col_means(yk_device *device, const yk_adafactor_args &args)
 
 void yk_cuda_adafactor(yk_device *device, const yk_adafactor_args *args)
 {
-    const launch_shape by_row = {args->rows, threads_for_row(args->cols, chunk_threads),
+    const int64_t rows = args->matrices * args->rows;
+    const launch_shape by_row = {rows, threads_for_row(args->cols, chunk_threads),
                                  block_reduction_size};
-    const yk_sum_args of_means = {args->totals, args->row_means, args->rows, false, nullptr};
-    const yk_sum_args of_updates = {args->totals + 1, args->row_sums, args->rows, false, nullptr};
+    const yk_sum_args of_means = {args->totals + 1, args->row_means, args->rows, false, nullptr};
+    const yk_sum_args of_updates = {args->totals, args->row_sums, rows, false, nullptr};
     yk_cuda_zero(device, args->totals, 2 * sizeof(double));
     launch(device, "adafactor", row_squares_kernel, by_row, *args, false);
     update_col_means(device, *args);
-    yk_cuda_sum(device, &of_means);
+    if (args->matrices == 1)
+        yk_cuda_sum(device, &of_means);
+    else
+        launch(device, "adafactor", row_mean_totals_kernel,
+               {args->matrices, threads_for_row(args->rows, chunk_threads), block_reduction_size},
+               *args);
     launch(device, "adafactor", row_squares_kernel, by_row, *args, true);
     yk_cuda_sum(device, &of_updates);
-    launch(device, "adafactor", adafactor_kernel,
-           thread_per_chunk(args->rows, split_width(args->cols)), *args);
+    launch(device, "adafactor", adafactor_kernel, thread_per_chunk(rows, split_width(args->cols)),
+           *args);
 }

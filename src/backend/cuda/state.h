@@ -132,6 +132,11 @@ void yk_cuda_attention_backward(yk_device *, const yk_attention_backward_args *)
 size_t yk_cuda_disentangled_scratch_size(yk_device *, const yk_disentangled_args *);
 void yk_cuda_disentangled(yk_device *, const yk_disentangled_args *);
 void yk_cuda_disentangled_backward(yk_device *, const yk_disentangled_backward_args *);
+void yk_cuda_causal_conv(yk_device *, const yk_causal_conv_args *);
+void yk_cuda_causal_conv_backward(yk_device *, const yk_causal_conv_backward_args *);
+void yk_cuda_delta_rule(yk_device *, const yk_delta_rule_args *);
+void yk_cuda_delta_rule_backward(yk_device *, const yk_delta_rule_backward_args *);
+size_t yk_cuda_delta_rule_scratch_size(yk_device *, const yk_delta_rule_args *, bool backward);
 void yk_cuda_cross_entropy(yk_device *, const yk_cross_entropy_args *);
 void yk_cuda_value_loss(yk_device *, const yk_value_loss_args *);
 void yk_cuda_sum(yk_device *, const yk_sum_args *);

@@ -36,6 +36,10 @@
     X(attention_backward, attention_backward)       \
     X(disentangled, disentangled)                   \
     X(disentangled_backward, disentangled_backward) \
+    X(causal_conv, causal_conv)                     \
+    X(causal_conv_backward, causal_conv_backward)   \
+    X(delta_rule, delta_rule)                       \
+    X(delta_rule_backward, delta_rule_backward)     \
     X(cross_entropy, cross_entropy)                 \
     X(value_loss, value_loss)                       \
     X(sum, sum)                                     \

@@ -234,11 +234,9 @@ void yk_shrink_add_norm_backward(yk_case *c, yk_add_norm_backward_args *args)
 
 static void shrink_activation_to(yk_case *c, yk_activation_args *args, int64_t rows, int64_t cols)
 {
-    static const char *const names[] = {[YK_GELU_TANH] = "gelu_tanh",
-                                        [YK_GELU_ERF] = "gelu_erf",
-                                        [YK_RELU] = "relu",
-                                        [YK_SILU] = "silu",
-                                        [YK_TANH] = "tanh"};
+    static const char *const names[] = {
+        [YK_GELU_TANH] = "gelu_tanh", [YK_GELU_ERF] = "gelu_erf", [YK_RELU] = "relu",
+        [YK_SILU] = "silu",           [YK_SIGMOID] = "sigmoid",   [YK_TANH] = "tanh"};
     for (size_t function = 0; function < YK_COUNT(names); function++)
         yk_case_flag(c, names[function], args->function == function);
     rows = yk_case_size(c, args->rows, rows);

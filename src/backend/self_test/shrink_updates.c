@@ -160,6 +160,8 @@ void yk_shrink_adafactor(yk_case *c, yk_adafactor_args *args)
     const bool is_factored = yk_case_flag(c, "factored", args->rows > 1);
     const int64_t rows = is_factored ? 35 : 1;
     const int64_t cols = yk_case_width(c, args->cols, is_factored ? 72 : 296);
+    const int64_t matrices = yk_case_flag(c, "stack", args->matrices > 1) ? 3 : 1;
+    args->matrices = matrices;
     args->rows = rows;
     args->cols = cols;
     args->grad_scale = 1.5F; /* so that the update is clipped */
@@ -167,11 +169,11 @@ void yk_shrink_adafactor(yk_case *c, yk_adafactor_args *args)
     args->eps = 0.01F;
     args->decay = 0.9F;
     args->learning_rate = 0.5F;
-    YK_FLOATS(weights, rows * cols);
-    YK_FLOATS(grads, rows * cols);
-    yk_case_fill(c, YK_FLOATS(row_means, rows), 0.1F, 0.5F);
-    yk_case_fill(c, YK_FLOATS(col_means, cols), 0.1F, 0.5F);
-    shrink_working(c, &args->working, rows * cols);
-    yk_case_scratch(c, &args->totals, 2 * sizeof(double));
-    yk_case_scratch(c, &args->row_sums, (size_t)rows * sizeof(float));
+    YK_FLOATS(weights, matrices * rows * cols);
+    YK_FLOATS(grads, matrices * rows * cols);
+    yk_case_fill(c, YK_FLOATS(row_means, matrices * rows), 0.1F, 0.5F);
+    yk_case_fill(c, YK_FLOATS(col_means, matrices * cols), 0.1F, 0.5F);
+    shrink_working(c, &args->working, matrices * rows * cols);
+    yk_case_scratch(c, &args->totals, (size_t)(1 + matrices) * sizeof(double));
+    yk_case_scratch(c, &args->row_sums, (size_t)(matrices * rows) * sizeof(float));
 }

@@ -209,6 +209,10 @@ static bool is_an_alternative(yk_kernel kernel, const any_args *args, yk_kernel_
         return choice == YK_PLAINEST && args->grouped_matmul.a.dtype != YK_F32;
     case YK_KERNEL_grouped_gradient:
         return choice == YK_PLAINEST && args->grouped_gradient.a.dtype != YK_F32;
+    case YK_KERNEL_delta_rule:
+        return choice == YK_PLAINEST && args->delta_rule.q.dtype == YK_BF16;
+    case YK_KERNEL_delta_rule_backward:
+        return choice == YK_PLAINEST && args->delta_rule_backward.forward.q.dtype == YK_BF16;
     case YK_KERNEL_attention:
         return choice == YK_PLAINEST && args->attention.q.dtype != YK_F32;
     case YK_KERNEL_attention_backward:

@@ -333,6 +333,67 @@ static void visit_attention(caller *c, attention_kind kind)
     c->visit(c->user, YK_KERNEL_attention, args, kind.choice);
 }
 
+static yk_recurrence recurrence(caller *c, int32_t longest)
+{
+    return (yk_recurrence){.rows = address(c),
+                           .row_count = 4,
+                           .tokens = 4 * longest,
+                           .max_count = longest,
+                           .states = fp32(c)};
+}
+
+/* Qwen3.5's, or if it is gated, LFM2's. */
+static void visit_convolutions(caller *c, bool gated)
+{
+    yk_causal_conv_args forward = {.out = in_dtype(c),
+                                   .x = in_dtype(c),
+                                   .in_gate = matrix_if(c, gated, c->dtype),
+                                   .out_gate = matrix_if(c, gated, c->dtype),
+                                   .weight = address(c),
+                                   .bias = address_if(c, gated),
+                                   .over = recurrence(c, TOKENS),
+                                   .cols = WIDTH,
+                                   .taps = gated ? 3 : 4,
+                                   .silu = !gated};
+    VISIT(causal_conv, &forward);
+    forward.over.states.data = NULL;
+    const yk_causal_conv_backward_args backward = {.forward = forward,
+                                                   .out_grad = in_dtype(c),
+                                                   .x_grad = in_dtype(c),
+                                                   .in_gate_grad = matrix_if(c, gated, c->dtype),
+                                                   .out_gate_grad = matrix_if(c, gated, c->dtype),
+                                                   .weight_grad = address(c),
+                                                   .bias_grad = address_if(c, gated)};
+    VISIT(causal_conv_backward, &backward);
+}
+
+static void visit_delta_rule(caller *c)
+{
+    const yk_dtype dtype = c->dtype == YK_F16 ? YK_F32 : c->dtype;
+    yk_delta_rule_args forward = {.out = matrix_if(c, true, dtype),
+                                  .q = matrix_if(c, true, dtype),
+                                  .k = matrix_if(c, true, dtype),
+                                  .v = matrix_if(c, true, dtype),
+                                  .gates = in_dtype(c),
+                                  .log_rates = address(c),
+                                  .step_biases = address(c),
+                                  .over = recurrence(c, TOKENS),
+                                  .heads = 32,
+                                  .key_heads = 16,
+                                  .key_dim = 128,
+                                  .value_dim = 128};
+    VISIT(delta_rule, &forward);
+    forward.over.states.data = NULL;
+    const yk_delta_rule_backward_args backward = {.forward = forward,
+                                                  .out_grad = matrix_if(c, true, dtype),
+                                                  .q_grad = matrix_if(c, true, dtype),
+                                                  .k_grad = matrix_if(c, true, dtype),
+                                                  .v_grad = matrix_if(c, true, dtype),
+                                                  .gates_grad = in_dtype(c),
+                                                  .log_rate_grads = fp32(c)};
+    VISIT(delta_rule_backward, &backward);
+}
+
 static void visit_losses(caller *c)
 {
     /* A classifier, a vocabulary that fits in shared memory, and one that does not. */
@@ -407,6 +468,7 @@ static void visit_updates(caller *c, bool second)
                                          .row_means = first_state,
                                          .col_means = second_state,
                                          .working = working,
+                                         .matrices = second ? 1 : WIDTH,
                                          .rows = second ? WIDTH : 1,
                                          .cols = WIDTH};
     VISIT(adafactor, &adafactor);
@@ -445,6 +507,9 @@ void yk_visit_typical_calls(yk_dtype dtype, yk_call_visitor visit, void *user)
     }
     for (size_t i = 0; i < YK_COUNT(attention_kinds); i++)
         visit_attention(c, attention_kinds[i]);
+    visit_convolutions(c, false);
+    visit_convolutions(c, true);
+    visit_delta_rule(c);
     visit_losses(c);
     visit_updates(c, false);
     visit_updates(c, true);

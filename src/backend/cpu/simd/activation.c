@@ -1,4 +1,4 @@
-/* Every activation but tanh is x * gate(x), so its slope is gate + x * gate'. */
+/* Every activation but sigmoid and tanh is x * gate(x), so its slope is gate + x * gate'. */
 #include "backend/cpu/simd/kernels.h"
 
 typedef struct {
@@ -40,6 +40,8 @@ INLINE gate gate_of(yk_activation function, vec x)
 
 INLINE gate activate(yk_activation function, vec x)
 {
+    if (function == YK_SIGMOID)
+        return sigmoid(x, splat(1));
     if (function == YK_TANH)
         return (gate){tanh_of(x), sigmoid(2 * x, splat(4)).slope};
     gate g = gate_of(function, x);

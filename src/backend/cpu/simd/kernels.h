@@ -51,6 +51,12 @@ void SIMD(attention_backward)(yk_device *device, const yk_attention_backward_arg
 size_t SIMD(disentangled_scratch_size)(yk_device *device, const yk_disentangled_args *args);
 void SIMD(disentangled)(yk_device *device, const yk_disentangled_args *args);
 void SIMD(disentangled_backward)(yk_device *device, const yk_disentangled_backward_args *args);
+void SIMD(causal_conv)(yk_device *device, const yk_causal_conv_args *args);
+void SIMD(causal_conv_backward)(yk_device *device, const yk_causal_conv_backward_args *args);
+void SIMD(delta_rule)(yk_device *device, const yk_delta_rule_args *args);
+void SIMD(delta_rule_backward)(yk_device *device, const yk_delta_rule_backward_args *args);
+size_t SIMD(delta_rule_scratch_size)(yk_device *device, const yk_delta_rule_args *args,
+                                     bool backward);
 void SIMD(cross_entropy)(yk_device *device, const yk_cross_entropy_args *args);
 void SIMD(value_loss)(yk_device *device, const yk_value_loss_args *args);
 void SIMD(sum)(yk_device *device, const yk_sum_args *args);

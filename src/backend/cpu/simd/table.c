@@ -38,6 +38,11 @@ static void fill(yk_backend *backend)
     backend->disentangled_scratch_size = SIMD(disentangled_scratch_size);
     backend->disentangled = SIMD(disentangled);
     backend->disentangled_backward = SIMD(disentangled_backward);
+    backend->causal_conv = SIMD(causal_conv);
+    backend->causal_conv_backward = SIMD(causal_conv_backward);
+    backend->delta_rule = SIMD(delta_rule);
+    backend->delta_rule_backward = SIMD(delta_rule_backward);
+    backend->delta_rule_scratch_size = SIMD(delta_rule_scratch_size);
     backend->cross_entropy = SIMD(cross_entropy);
     backend->value_loss = SIMD(value_loss);
     backend->sum = SIMD(sum);
