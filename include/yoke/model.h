@@ -3,6 +3,7 @@
 #define YOKE_MODEL_H
 
 #include "yoke/options.h"
+#include "yoke/tokenizer.h"
 
 typedef struct yoke_config yoke_config;
 
@@ -65,6 +66,14 @@ YOKE_API int yoke_config_grow_vocabulary(yoke_config *config, int32_t size);
  */
 YOKE_API void yoke_config_align_special_tokens(yoke_config *config, int32_t bos, int32_t eos,
                                                int32_t pad);
+
+/**
+ * Have a seq2seq model that is loaded with this config start each text with the option
+ * `forced_bos_token`, or else with the token of `target_lang` if the tokenizer has languages. It is
+ * saved as `forced_bos_token_id`. Without either, the model's generation config holds.
+ */
+YOKE_API int yoke_config_force_first_token(yoke_config *config, const yoke_tokenizer *tokenizer,
+                                           const yoke_options *options);
 
 /**
  * Have the padding token's embedding trained like any other, as it is in `transformers` when

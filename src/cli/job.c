@@ -57,7 +57,11 @@ int load_tokenizer(job *j, bool required)
         status = yoke_tokenizer_load(&j->tokenizer, base, j->options);
     required |= yoke_options_get(j->options, "add_tokens") ||
                 yoke_options_get(j->options, "add_special_tokens") ||
-                yoke_options_get(j->options, "chat_template_path");
+                yoke_options_get(j->options, "chat_template_path") ||
+                yoke_options_get(j->options, "forced_bos_token") ||
+                yoke_options_get(j->options, "target_lang");
+    if (!status && j->config)
+        return yoke_config_force_first_token(j->config, j->tokenizer, j->options);
     if (named || required || (status != YOKE_ENOTFOUND && status != YOKE_EUNSUPPORTED))
         return status;
     if (status == YOKE_EUNSUPPORTED && yoke_rank() == 0)

@@ -1,5 +1,6 @@
 /* Which columns a task reads: those that the options name, then those that the model was trained
  * on, then the only ones that fit. */
+#include "base/printable.h"
 #include "data/candidates.h"
 #include "data/files/column_names.h"
 #include "data/layout.h"
@@ -320,6 +321,43 @@ int yk_choose_seq2seq_fields(yk_reading *reading, bool is_known)
     return YOKE_OK;
 }
 
+/* A language's text is under its code, or the code's part before an underscore, as in
+ * run_translation.py. It may lie in the object "translation". NULL if there is no such column. */
+static const char *language_column(const yk_reading *reading, const char *code)
+{
+    static const char *const scopes[] = {"translation.", ""};
+    if (!code)
+        return NULL;
+    const int lengths[] = {(int)strlen(code), (int)strcspn(code, "_")};
+    for (size_t i = 0; i < YK_COUNT(scopes); i++) {
+        for (size_t j = 0; j < YK_COUNT(lengths); j++) {
+            char name[128];
+            snprintf(name, sizeof name, "%s%.*s", scopes[i], lengths[j], code);
+            const yk_column_profile *column = yk_column_named(&reading->columns, name);
+            /* Indonesian's code is also the usual name of a row's number. */
+            if (column && (*scopes[i] || column->content == YK_HOLDS_TEXT))
+                return column->name;
+        }
+    }
+    return NULL;
+}
+
+/* Other columns of "translation" hold other languages, so none can stand in for a missing one. */
+static int take_language(yk_reading *reading, const char **field, const char *code,
+                         const char *side)
+{
+    fill(field, language_column(reading, code));
+    for (size_t i = 0; code && !*field && i < reading->columns.count; i++) {
+        const char *name = reading->columns.items[i].name;
+        if (!strncmp(name, "translation.", strlen("translation.")))
+            return yk_fail(YOKE_EINVALID,
+                           "%s has no column for --%s_lang %s; name it with --%s_column, as in %s",
+                           reading->path, side, yk_printable(code).text, side,
+                           yk_printable(name).text);
+    }
+    return YOKE_OK;
+}
+
 int yk_choose_fields(yk_reading *reading)
 {
     const yoke_options *o = reading->options;
@@ -329,6 +367,9 @@ int yk_choose_fields(yk_reading *reading)
                           .label = o->target_column ? o->target_column : o->label_column,
                           .messages = o->messages_column,
                           .separator = ""};
+    YK_TRY(take_language(reading, &fields->text, o->source_lang, "source"));
+    if (!reading->predicts)
+        YK_TRY(take_language(reading, &fields->label, o->target_lang, "target"));
     bool is_known = !fields->messages && yk_has_known_columns(reading) &&
                     (!fields->text || is_named(known_column(reading, "text"), fields->text));
     if (is_known) {

@@ -17,6 +17,23 @@ static int remember_columns(const yk_reading *reading, json_t *columns)
     return YOKE_OK;
 }
 
+const char *yk_language_of(const yk_reading *reading, const char *option)
+{
+    const char *code = yoke_options_get(reading->options, option);
+    return code ? code : yk_remembered_text(reading->known, option);
+}
+
+static int remember_languages(const yk_reading *reading, json_t *out)
+{
+    static const char *const options[] = {"source_lang", "target_lang"};
+    if (!reading->tokenizer || !yoke_tokenizer_has_languages(reading->tokenizer))
+        return YOKE_OK;
+    for (size_t i = 0; i < YK_COUNT(options); i++)
+        if (yk_language_of(reading, options[i]))
+            YK_TRY(yk_json_put(out, options[i], json_string(yk_language_of(reading, options[i]))));
+    return YOKE_OK;
+}
+
 int yk_remember_reading(const yk_reading *reading, json_t **inputs)
 {
     json_auto_t *out =
@@ -24,6 +41,7 @@ int yk_remember_reading(const yk_reading *reading, json_t **inputs)
     if (!out)
         return yk_fail(YOKE_ENOMEM, "out of memory");
     YK_TRY(remember_columns(reading, json_object_get(out, "columns")));
+    YK_TRY(remember_languages(reading, out));
     if (reading->takes_context)
         YK_TRY(yk_json_put(out, "takes_context", json_true()));
     const int32_t length = reading->pack_length ? reading->pack_length : reading->max_length;

@@ -18,6 +18,10 @@ int yk_config_inputs(const yoke_config *config, json_t **inputs);
 const char *yk_remembered_text(const json_t *inputs, const char *key);
 int32_t yk_remembered_length(const json_t *inputs, const char *key);
 
+/* The code that the option "source_lang" or "target_lang" gives, or else the remembered one, or
+ * NULL. */
+const char *yk_language_of(const yk_reading *reading, const char *option);
+
 /* `part` is the name of a member of yk_fields. */
 const char *yk_remembered_column(const json_t *inputs, const char *part);
 

@@ -139,9 +139,13 @@ static void show_format(const yoke_dataset *data)
     const char *prefix = yk_remembered_text(data->inputs, "source_prefix");
     int32_t length = yk_remembered_length(data->inputs, "max_length");
     int32_t target_length = yk_remembered_length(data->inputs, "max_target_length");
+    const char *source = yk_remembered_text(data->inputs, "source_lang");
+    const char *target = yk_remembered_text(data->inputs, "target_lang");
     line l = {""};
+    if (source && target)
+        append(&l, "go from %s to %s", yk_printable(source).text, yk_printable(target).text);
     if (prefix)
-        append(&l, "start with \"%s\"", yk_printable(prefix).text);
+        append(&l, "%sstart with \"%s\"", *l.text ? ", " : "", yk_printable(prefix).text);
     if (length)
         append(&l, "%shave at most %d tokens", *l.text ? ", " : "", length);
     if (target_length)

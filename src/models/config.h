@@ -19,7 +19,9 @@ typedef struct {
     bool trains_padding;            /* whatever the family's `pad_is_fixed` says */
     int32_t stop_id, call_stop_id;  /* further tokens that end generation, or -1 */
     int32_t bos_id, eos_id, pad_id; /* the tokenizer's, or -1 to keep the config's */
-    int32_t longest_row;            /* of the data that it has been fitted to, or 0 */
+    bool forces_first_token;        /* generation then starts with the next member */
+    int32_t first_token;
+    int32_t longest_row; /* of the data that it has been fitted to, or 0 */
 } yk_config_changes;
 
 typedef struct yk_objective yk_objective;

@@ -2,6 +2,7 @@
 
 #include "base/printable.h"
 #include "hub/model_types.h"
+#include "models/generation_config.h"
 #include "tokenizer/classes.h"
 
 #define DECLARE(type, family, ...) extern const yk_family family;
@@ -100,8 +101,18 @@ static json_t *describe_tokenizer(const yk_tokenizer_class *class)
                      class->rebuild == yk_rebuild_bert);
 }
 
+static int describe_generation_keys(json_t *out)
+{
+    json_auto_t *names = json_array();
+    for (const yk_generation_key *key = yk_generation_keys; key->name; key++)
+        if (key->support != YK_WITHOUT_EFFECT)
+            YK_TRY(yk_json_push(names, json_string(key->name)));
+    return yk_json_put(out, "generation_keys", json_incref(names));
+}
+
 int yk_describe_families(json_t *out)
 {
+    YK_TRY(describe_generation_keys(out));
     json_auto_t *families = json_array(), *tokenizers = json_array();
     for (size_t i = 0; i < YK_COUNT(entries); i++)
         YK_TRY(describe(&entries[i], families));

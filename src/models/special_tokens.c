@@ -60,6 +60,13 @@ int yk_align_generation_config(json_t *generation, const yoke_config *config)
     const yk_config_changes *changes = &config->changes;
     YK_TRY(put_if_new(generation, generation, "bos_token_id", changes->bos_id));
     YK_TRY(put_if_new(generation, generation, "pad_token_id", changes->pad_id));
+    if (changes->forces_first_token && changes->first_token >= yk_output_vocab_size(&config->shape))
+        return yk_fail(YOKE_EINVALID,
+                       "the token to start with, %d, is outside the model's vocabulary; use the "
+                       "model's own tokenizer",
+                       changes->first_token);
+    if (changes->forces_first_token)
+        YK_TRY(yk_json_put(generation, "forced_bos_token_id", json_integer(changes->first_token)));
     if (changes->eos_id < 0)
         return YOKE_OK;
     /* The model goes on stopping at what it stopped at before. */

@@ -18,7 +18,6 @@ static const yk_refusal refusals[] = {
     {"model_type", "", NOT_YET},
     {"model_init_kwargs", "{}", NOT_YET},
     {"num_return_sequences", "1", NOT_YET},
-    {"forced_bos_token", "", NOT_YET},
     {"val_max_target_length", "", NOT_YET},
     {"resize_position_embeddings", "false", NOT_YET},
     {"use_dora", "false", NOT_YET},
@@ -62,8 +61,6 @@ static const yk_refusal refusals[] = {
     {"shuffle_seed", "42", OWN_ORDER},
 
     {"ignore_pad_token_for_loss", "true", "yoke never pads, so there is no padding to learn"},
-    {"source_lang", "", "name the key with --source_column, as in translation.en"},
-    {"target_lang", "", "name the key with --target_column, as in translation.de"},
 };
 
 const yk_refusal *yk_refusal_at(size_t index)

@@ -94,6 +94,13 @@
     X(source_prefix, TEXT, NULL, DATA_USERS | GENERATE, "Data", \
       "For seq2seq, text to put before each input, such as \"summarize: \". A saved model " \
       "remembers it.") \
+    X(source_lang, TEXT, NULL, DATA_USERS | GENERATE, "Data", \
+      "For translation, the input's language: its key under \"translation\", and its code for " \
+      "M2M100 and NLLB. A saved model remembers it.") \
+    X(target_lang, TEXT, NULL, DATA_USERS | GENERATE, "Data", \
+      "The same for the answer. M2M100 and NLLB then start each translation with its token.") \
+    X(forced_bos_token, TEXT, NULL, DATA_USERS | GENERATE, "Data", \
+      "For seq2seq, the language or the token that each generated text starts with.") \
     X(max_source_length, INT(1, INT32_MAX), NULL, DATA_USERS, "Data", \
       "For seq2seq, the most tokens in an input. Default: as for block_size.") \
     X(max_target_length, INT(1, INT32_MAX), NULL, DATA_USERS, "Data", \

@@ -94,6 +94,21 @@ int yk_tokenizer_build(yoke_tokenizer *tokenizer, const yoke_tokenizer *base)
     return tokenizer->class->runs_sentencepiece ? yk_translation_finish(tokenizer) : YOKE_OK;
 }
 
+/* Replaces a tokenizer that has languages by one with those of the options. */
+static int take_languages(yoke_tokenizer **tokenizer, const yoke_options *options)
+{
+    yoke_tokenizer *derived;
+    if (!options->source_lang && !options->target_lang)
+        return YOKE_OK;
+    YK_TRY(yoke_tokenizer_derive_languages(&derived, *tokenizer, options->source_lang,
+                                           options->target_lang));
+    if (derived) {
+        yoke_tokenizer_free(*tokenizer);
+        *tokenizer = derived;
+    }
+    return YOKE_OK;
+}
+
 int yoke_tokenizer_load(yoke_tokenizer **out, const char *name_or_path, const yoke_options *options)
 {
     *out = NULL;
@@ -106,6 +121,8 @@ int yoke_tokenizer_load(yoke_tokenizer **out, const char *name_or_path, const yo
     if (!status && (status = yk_tokenizer_build(tokenizer, NULL)))
         yk_error_prefix("%s", yk_repo_name(repo));
     yk_repo_close(repo);
+    if (!status)
+        status = take_languages(&tokenizer, yk_options_or_defaults(options));
     if (status)
         yoke_tokenizer_free(tokenizer);
     else

@@ -281,8 +281,12 @@ def _unfrozen_modules(inner: TorchModule, layers: Container[str], trains_biases:
 
 
 def _generation_config_of(model: TorchModule) -> dict[str, Any] | None:
+    """With the settings that the script has put in the model's config, as version 4 took them."""
     config = getattr(model, "generation_config", None)
-    return None if config is None else json.loads(config.to_json_string())
+    if config is None:
+        return None
+    in_config = getattr(model.config, "_get_generation_parameters", dict)()
+    return dict(json.loads(config.to_json_string()) | in_config)
 
 
 def config_of(model: TorchModule) -> PretrainedConfig:

@@ -47,6 +47,7 @@ class DescribedModel(Module):
 
     @property
     def generation_config(self) -> GenerationConfig:
+        self.weights.follow_config()
         view = GenerationConfig()
         view.__dict__ = self.weights.generation_config or {}
         self.weights.generation_config = vars(view)

@@ -104,10 +104,10 @@ class PreTrainedModel(DescribedModel):
             config = PretrainedConfig.from_pretrained(
                 config, token=options.get("token"), cache_dir=options.get("cache_dir")
             )
+        stored = own.to_dict()
         own.update((config.to_dict() if config is not None else {}) | arguments)
-        return cls.around(
-            Weights(own, task, origin, name, options | {"seed": current_seed()}), placement
-        )
+        options["seed"] = current_seed()
+        return cls.around(Weights(own, task, origin, name, options, followed=stored), placement)
 
     @property
     def training(self) -> bool:
@@ -360,6 +360,7 @@ class PreTrainedModel(DescribedModel):
         }
         self.follow_script()
         model = self.active
+        model.weights.follow_config()
         request = Request(model.weights, given | arguments)
         return generation.generate(model.ready(), request)
 

@@ -23,11 +23,12 @@ from yoke._native import messages
 from yoke._native.handles import Handle, address
 from yoke._native.hub_options import native_options
 from yoke._native.library import ask_json, encode, lib
-from yoke._native.registry import FAMILIES, OBJECTIVES, Family, Objective
+from yoke._native.registry import FAMILIES, GENERATION_KEYS, OBJECTIVES, Family, Objective
 from yoke._native.structs import ModelSource, RawSupplier, Supplier
 from yoke._paths import is_same_folder
 from yoke._ranks.team import Relay
 
+_SPECIAL_IDS = {"bos_token_id", "eos_token_id", "pad_token_id", "decoder_start_token_id"}
 _ONLY_TO_READ = {"use_cpu": True, "fp32": True, "do_train": False}
 
 
@@ -119,8 +120,12 @@ class Weights:
 
     as_built: dict[str, Any] | None = None
     """The padding id that the model was built with, whose embedding alone is not trained."""
+    followed: dict[str, Any] | None = None
+    """The config as it was when the generation config last followed it."""
 
     def __post_init__(self) -> None:
+        if self.followed is None:
+            self.followed = self.config.to_dict()
         if self.as_built is None:
             self.as_built = {"pad_token_id": self.config.pad_token_id}
         self._stamp = _stamp(self.origin)
@@ -141,6 +146,17 @@ class Weights:
         self.config.show_quantization(found["quantization_config"])
         if self.generation_config is None:
             self.generation_config = found["generation_config"]
+
+    def follow_config(self) -> None:
+        """Takes the generation settings that the script has put in the config, as version 4 of
+        `transformers` did. The special ids have rules of their own."""
+        if self.generation_config is None:
+            return
+        followed = dict(self.followed or {})
+        for key in set(GENERATION_KEYS) - _SPECIAL_IDS:
+            if (value := getattr(self.config, key, None)) != followed.get(key):
+                self.generation_config[key] = followed[key] = value
+        self.followed = followed
 
     def hub_access(self) -> dict[str, Any]:
         """The arguments of `from_pretrained` that also hold for files that go with these."""
@@ -383,6 +399,7 @@ class Weights:
             frozen=(c_char_p * len(frozen))(*frozen),
             frozen_count=len(frozen),
         )
+        self.follow_config()
         if self.generation_config is not None:
             source.generation_config = encode(json.dumps(self.generation_config))
         config = self.native_config()

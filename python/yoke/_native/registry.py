@@ -80,6 +80,8 @@ def _read(part: str, kind: type[T], key: str) -> dict[str, T]:
 FAMILIES = _read("families", Family, "model_type")
 TOKENIZER_CLASSES = _read("tokenizer_classes", TokenizerClass, "name")
 OBJECTIVES = _read("objectives", Objective, "task")
+GENERATION_KEYS: list[str] = _REGISTRY["generation_keys"]
+"""Those of a generation config that can change a text."""
 
 
 def task_of_class(name: str) -> str | None:
