@@ -20,6 +20,7 @@ typedef struct {
     float mean, init_std; /* of its values in a new model */
     bool is_uniform;      /* those lie within the init_std, and are not normal */
     bool is_logarithm;    /* it holds their logarithms */
+    float init_cutoff;    /* if positive, they lie within so many times the init_std */
 
     bool is_layer;             /* the weight of a linear layer, which LoRA can adapt */
     bool per_token, per_label; /* its first size is the vocabulary's, or the number of labels */

@@ -162,7 +162,9 @@ static void add_recurrent_row(yk_sequences *tokens, yk_packed_row row, int32_t s
 static int32_t add_row(yk_sequences *tokens, const yk_model_shape *shape, yk_packed_row row)
 {
     int32_t start = (int32_t)tokens->ids.size.count;
-    int32_t position = yk_first_position(shape) + row.cached;
+    /* The first token that is no padding has the first position. */
+    const int32_t uncounted = shape->has_negative_positions ? 0 : row.padding.before;
+    int32_t position = yk_first_position(shape) + row.cached + uncounted - row.padding.before;
     const int32_t length =
         row.cached + row.count + row.dropped - row.padding.before - row.padding.after;
     for (int32_t i = 0; i < row.count; i++) {
@@ -171,7 +173,7 @@ static int32_t add_row(yk_sequences *tokens, const yk_model_shape *shape, yk_pac
         bool is_passed_over = shape->positions_follow_pad && id == shape->pad_id;
         push(&tokens->ids, id);
         push(&tokens->positions, is_passed_over ? shape->pad_id : position);
-        position += !is_passed_over && i >= row.padding.before;
+        position += !is_passed_over && i >= uncounted;
         push(&tokens->types, row.types ? row.types[i] : 0);
         writable(tokens->ids.size.places)[start + i] = row.place;
         writable(tokens->ids.size.lengths)[start + i] = length;
@@ -321,7 +323,8 @@ static void group(yk_index *index, int32_t fixed)
 static void group_lookups(yk_sequences *tokens, const yk_model_shape *shape)
 {
     group(&tokens->ids, shape->pad_is_fixed ? shape->pad_id : -1);
-    group(&tokens->positions, shape->positions_follow_pad ? shape->pad_id : -1);
+    if (!shape->has_negative_positions)
+        group(&tokens->positions, shape->positions_follow_pad ? shape->pad_id : -1);
     if (shape->type_count)
         group(&tokens->types, -1);
 }

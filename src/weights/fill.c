@@ -14,22 +14,36 @@ enum { PIECE = 1 << 20, SAMPLE = 1024 };
 
 #define TOPIC "comparing weights"
 
-/* Normal values come from the Box-Muller transform. The generator is counter-based, so neither
- * threads nor sharding change a value. */
+/* Two values about 0. Normal ones come from the Box-Muller transform. */
+static void draw_pair(float pair[2], const yk_hub_tensor *tensor, uint64_t bits)
+{
+    const float chance = (float)((bits >> 32) + 1) * 0x1p-32f, turn = (float)(bits & 0xFFFFFF);
+    float radius = tensor->init_std;
+    pair[0] = 2 * chance - 1;
+    pair[1] = turn * 0x1p-23f - 1;
+    if (!tensor->is_uniform) {
+        radius *= sqrtf(-2 * logf(chance));
+        sincosf(turn * (float)(2 * M_PI * 0x1p-24), &pair[1], &pair[0]);
+    }
+    pair[0] *= radius;
+    pair[1] *= radius;
+}
+
+/* The generator is counter-based, so neither threads nor sharding change a value. A pair with a
+ * value beyond the cutoff is drawn again. */
 static void draw(float *out, const yk_hub_tensor *tensor, uint64_t key, int64_t first,
                  int64_t count)
 {
+    const float limit = tensor->init_cutoff > 0 ? tensor->init_cutoff * tensor->init_std : INFINITY;
 #pragma omp parallel for num_threads(count < 16384 ? 1 : yk_thread_count())
     for (int64_t i = 0; i < count; i += 2) {
-        uint64_t bits = yk_random_fold(key, (uint64_t)(first + i));
-        float chance = (float)((bits >> 32) + 1) * 0x1p-32f, turn = (float)(bits & 0xFFFFFF);
-        float pair[2] = {2 * chance - 1, turn * 0x1p-23f - 1}, radius = tensor->init_std;
-        if (!tensor->is_uniform) {
-            radius *= sqrtf(-2 * logf(chance));
-            sincosf(turn * (float)(2 * M_PI * 0x1p-24), &pair[1], &pair[0]);
-        }
+        const uint64_t bits = yk_random_fold(key, (uint64_t)(first + i));
+        float pair[2];
+        draw_pair(pair, tensor, bits);
+        for (uint64_t again = 0; fabsf(pair[0]) > limit || fabsf(pair[1]) > limit; again++)
+            draw_pair(pair, tensor, yk_random_fold(bits, again));
         for (int64_t j = 0; j < 2 && i + j < count; j++) {
-            const float value = tensor->mean + radius * pair[j];
+            const float value = tensor->mean + pair[j];
             out[i + j] = tensor->is_logarithm ? logf(value) : value;
         }
     }

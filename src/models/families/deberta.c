@@ -3,6 +3,7 @@
 #include <math.h>
 #include <strings.h>
 
+#include "autograd/partial_linear.h"
 #include "autograd/sequence.h"
 #include "models/families/bert.h"
 
@@ -203,7 +204,8 @@ static yk_position_terms project_positions(yk_tape *t, const yk_bert_model *m,
     r = yk_apply_dropout(t, r, m->dropout);
 
     yk_position_terms terms = {.first_key_col = own->shares_layers ? m->width : 0};
-    yk_tensor *shared = own->shares_layers ? yk_linear(t, r, w->qkv) : NULL;
+    yk_tensor *shared =
+        own->shares_layers ? yk_partial_linear(t, r, w->qkv, 2 * (int64_t)m->width) : NULL;
     if (own->has_keys)
         terms.keys = shared ? shared : yk_linear(t, r, w->position_key);
     if (own->has_queries)

@@ -196,6 +196,8 @@ static void modernbert_declare(void *model, yk_catalog *c)
         declare_block(m, c, i);
     m->final_norm = declare_norm(m, c, "model.", "final_norm");
     yk_declare_head(&m->head, c, m->tokens);
+    for (size_t i = 0; i < c->tensors.count; i++)
+        c->tensors.items[i].init_cutoff = m->init_cutoff;
 }
 
 static yk_tensor *modernbert_embed(yk_tape *t, const void *model, const yk_sequences *tokens)

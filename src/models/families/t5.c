@@ -1,6 +1,7 @@
 /* T5 and mT5: an encoder and a decoder, whose attention learns a bias by distance. */
 #include <math.h>
 
+#include "models/distance_bias.h"
 #include "models/heads.h"
 
 enum { LONGEST_ROW = 1 << 22, FURTHEST_DISTANCE = 4096 };
@@ -116,33 +117,15 @@ static yk_model_shape t5_configure(void *model, yk_settings *s)
     return m->shape;
 }
 
-/* Half of the buckets hold one distance each, and the others ever wider ranges. An encoder has a
- * set for each direction. The edges fall where PyTorch's fp32 puts them. */
-static int32_t bucket_of(const t5 *m, int side, int32_t distance)
-{
-    int32_t count = side == ENCODER ? m->buckets / 2 : m->buckets, exact = count / 2;
-    int32_t first = side == ENCODER && distance > 0 ? count : 0;
-    int32_t length = side == ENCODER ? abs(distance) : YK_MAX(-distance, 0);
-    if (length < exact)
-        return first + length;
-    float share = logf((float)length / (float)exact) / (float)log((double)m->reach / exact);
-    return first + YK_MIN(exact + (int32_t)(share * (float)(count - exact)), count - 1);
-}
-
 static yk_distance_bias declare_bias(const t5 *m, yk_catalog *c, const char *scope, int side)
 {
-    void *words;
-    yk_distance_bias bias = {.reach = m->reach};
-    bias.table =
+    const yk_param *table =
         yk_declare_distance_bias(c, scope, "0.SelfAttention.relative_attention_bias", m->buckets,
                                  m->attention.heads, init_std_for(m, m->width));
-    bias.buckets = yk_declare_constant(c, yk_distance_index_size(m->reach, m->buckets), &words);
-    if (!words)
-        return bias;
-    for (int32_t distance = -m->reach; distance <= m->reach; distance++)
-        ((int32_t *)words)[distance + m->reach] = bucket_of(m, side, distance);
-    yk_distance_index(words, m->reach, m->buckets);
-    return bias;
+    return yk_declare_buckets(c, table,
+                              (yk_distance_buckets){.count = m->buckets,
+                                                    .reach = m->reach,
+                                                    .is_two_sided = side == ENCODER});
 }
 
 static void declare_block(const t5 *m, yk_catalog *c, const char *scope, int side,
