@@ -60,6 +60,15 @@ def test_a_quantized_model_follows_the_cpu(yoke, interpreted, tmp_path, width):
         train_on(gpu, interpreted, model, rows, reference, **options)
 
 
+def test_an_adapter_on_quantized_experts_follows_the_cpu(yoke, interpreted, tmp_path):
+    model, rows = zoo.make(tmp_path / "model", "qwen3_moe"), zoo.rows_for("qwen3_moe", "clm", 3)
+    options = {"global_batch_size": 3, "max_steps": 2, "learning_rate": 1e-3, "load_in_4bit": True}
+    options |= {"use_peft": True, "lora_target_modules": "all-linear"}
+    reference = yoke.train(model, rows, use_cpu=True, **options)
+    for gpu in GPUS:
+        train_on(gpu, interpreted, model, rows, reference, **options)
+
+
 def test_a_block_of_distilgpt2_follows_the_cpu_on_real_text(yoke, interpreted, tmp_path):
     """Real widths and weights, with only the part of the vocabulary that the text uses."""
     ids = AutoTokenizer.from_pretrained(DISTILGPT2)(RECIPES.read_text()[:2000]).input_ids[:192]
