@@ -19,23 +19,22 @@ static const rule others[] = {
      "EvollaModel arctic aria bigbird_pegasus camembertv2-base canary chameleon chatlm "
      "cohere_asr deepseek_ocr deepseek_ocr2 deepseek_v2 deepseek_v3 deepseek_v32 deepseek_v4 "
      "deepseek_vl deepseek_vl_hybrid deepseek_vl_v2 ernie4_5 ernie4_5_moe flex_olmo fuyu glm "
-     "glm4 glm4_moe glm4_moe_lite glm4v glm4v_moe glm_image glmasr got_ocr2 gpt_bigcode granite "
+     "glm4 glm4_moe glm4_moe_lite glm4v glm4v_moe glm_image glmasr got_ocr2 gpt_bigcode "
      "granitemoe granitemoehybrid granitemoeshared h2ovl_chat hyperclovax hyperclovax_vlm "
      "internlm2 jamba janus kimi_k25 kimi_linear kosmos-2 llava llava_next mimo_v2_flash "
-     "minicpm3 minicpmv minicpmv4_6 minimax_m2 ministral ministral3 mistral3 mixtral modernbert "
-     "molmo molmo2 nemotron nvfp4 nystromformer olmo2 olmo3 olmo_hybrid opencua openvla "
-     "paddleocr_vl pegasus_x persimmon phi3 phi3_v phimoe pix2struct pixtral smolvlm stablelm "
-     "step3_vl step3p5 umt5 vipllava vision-encoder-decoder voxtral voxtral_realtime "
-     "xlm-roberta-xl"},
+     "minicpm3 minicpmv minicpmv4_6 minimax_m2 ministral mistral3 mixtral molmo molmo2 nemotron "
+     "nvfp4 nystromformer olmo2 olmo3 olmo_hybrid opencua openvla paddleocr_vl pegasus_x "
+     "persimmon phi3_v phimoe pix2struct pixtral smolvlm stablelm step3_vl step3p5 umt5 vipllava "
+     "vision-encoder-decoder voxtral voxtral_realtime xlm-roberta-xl"},
     {"GPT2Tokenizer", false,
      "blip-2 codegen dbrx emu3 gpt_neo gptj instructblip instructblipvideo jais2 opt phi "
      "starcoder2"},
     {"BertTokenizer", false,
-     "align bark blip bros chinese_clip convbert electra ernie flava git grounding-dino layoutlm "
-     "lxmert megatron-bert mm-grounding-dino mobilebert nezha nomic_bert qdqbert realm retribert "
+     "align bark blip bros chinese_clip convbert ernie flava git grounding-dino layoutlm lxmert "
+     "megatron-bert mm-grounding-dino mobilebert nezha nomic_bert qdqbert realm retribert "
      "squeezebert tvp vilt visual_bert"},
     {"RobertaTokenizer", false,
-     "bart bridgetower clap data2vec-text florence2 ibert led lilt longformer mega mra mvp "
+     "bridgetower clap data2vec-text florence2 ibert led lilt longformer mega mra mvp "
      "roberta-prelayernorm"},
     {"XLMRobertaTokenizer", false, "jina_embeddings_v3 metaclip_2 trocr xmod"},
     {"T5Tokenizer", false, "musicgen musicgen_melody switch_transformers"},
@@ -47,14 +46,9 @@ static const rule others[] = {
      "qwen3_next qwen3_omni_moe qwen3_vl qwen3_vl_moe vibevoice"},
     {"Qwen3_5Tokenizer", false, "qwen3_5 qwen3_5_moe qwen3_5_text qwen4_exp"},
     {"GemmaTokenizer", false,
-     "diffusion_gemma gemma gemma2 gemma3 gemma3_text gemma3n gemma3n_text recurrent_gemma "
-     "shieldgemma2 t5gemma zaya"},
-    {"GPTNeoXTokenizer", false, "falcon_mamba gpt_neox mamba mamba2 mpt olmo olmoe rwkv xlstm"},
+     "diffusion_gemma gemma3 gemma3n gemma3n_text recurrent_gemma shieldgemma2 t5gemma zaya"},
+    {"GPTNeoXTokenizer", false, "falcon_mamba mamba mamba2 mpt olmo olmoe rwkv xlstm"},
     {"DebertaV2Tokenizer", false, "deberta-v2"},
-    {"MPNetTokenizer", false, "mpnet"},
-    {"CamembertTokenizer", false, "camembert"},
-    {"MarianTokenizer", false, "marian"},
-    {"M2M100Tokenizer", false, "m2m_100"},
     {"NllbTokenizer", false, "nllb nllb-moe"},
 };
 

@@ -299,6 +299,7 @@ int yk_tokenizer_class_apply(yk_tokenizer_files *files, const yk_tokenizer_class
     YK_TRY(inherit_side(files, "truncation", "truncation_side"));
     YK_TRY(inherit_side(files, "padding", "padding_side"));
     YK_TRY((*chosen)->rebuild ? (*chosen)->rebuild(files) : keep_spec(files));
+    YK_TRY(yk_fix_mistral_words(files));
 
     /* These point at the source's code and files, which a saved copy does not have. */
     static const char *const foreign_keys[] = {"auto_map",       "name_or_path",

@@ -12,6 +12,9 @@
  */
 #define USER_DEFINED_BONUS 0.1F
 
+/* A path's score starts from zero again when it passes this size, to keep its precision. */
+#define LARGEST_SCORE 100000.0F
+
 static const yk_scored_piece *piece_at(const yk_segmenter *self, int32_t id)
 {
     return &self->file.pieces.items[id];
@@ -36,6 +39,7 @@ static int index_pieces(yk_segmenter *self)
     for (int32_t id = 0; id < (int32_t)self->file.pieces.count; id++) {
         const yk_scored_piece *piece = piece_at(self, id);
         YK_TRY(yk_trie_insert(&self->pieces, piece->text, id));
+        self->longest_piece = YK_MAX(self->longest_piece, piece->text.size);
         if (piece->type == YK_NORMAL_PIECE)
             self->lowest_score = fminf(self->lowest_score, piece->score);
         else if (piece->type == YK_USER_DEFINED_PIECE)
@@ -172,14 +176,25 @@ static void extend_paths(const yk_segmenter *self, yk_text text, size_t start, a
         offer(best, start, next, self->unknown, so_far + (self->lowest_score - UNKNOWN_PENALTY));
 }
 
+/* Makes the first score zero, and moves those of the paths that reach beyond it as much. */
+static void restart_scores(arrival *first, size_t reach)
+{
+    const float offset = first->score;
+    for (size_t i = 0; i <= reach; i++)
+        first[i].score -= offset;
+}
+
 static int cut_by_scores(const yk_segmenter *self, yk_text text, yk_word_tokens *out)
 {
     YK_TRY(yk_list_reserve(&out->scratch, (text.size + 1) * sizeof(arrival)));
     arrival *best = (arrival *)out->scratch.items;
     for (size_t at = 0; at <= text.size; at++)
         best[at] = (arrival){.start = -1};
-    for (size_t at = 0; at < text.size; yk_text_next(text, &at))
+    for (size_t at = 0; at < text.size; yk_text_next(text, &at)) {
+        if (fabsf(best[at].score) > LARGEST_SCORE)
+            restart_scores(best + at, YK_MIN(self->longest_piece, text.size - at));
         extend_paths(self, text, at, best);
+    }
 
     size_t count = 0;
     for (size_t at = text.size; at; at = (size_t)best[at].start)

@@ -15,6 +15,7 @@ typedef struct {
     yk_merges merges;             /* only of a BPE model */
     int32_t unknown;
     float lowest_score;
+    size_t longest_piece; /* in bytes */
 } yk_segmenter;
 
 /* Fills a zeroed segmenter, which borrows from `file`. Release it even on failure. */

@@ -81,11 +81,10 @@ static int append_characters(yk_text bytes, yk_bytes *out)
     return YOKE_OK;
 }
 
-/* 0 for a text that is no piece of this model. */
 static yk_piece_type type_of(const yk_segmenter *self, yk_text text)
 {
     const int32_t id = yk_trie_find(&self->pieces, text);
-    return id < 0 ? 0 : self->file.pieces.items[id].type;
+    return id < 0 ? YK_NO_PIECE : self->file.pieces.items[id].type;
 }
 
 /* Decodes the run of byte pieces that starts at `*at`, if there is one, and moves past it. */
@@ -132,8 +131,8 @@ int yk_segmenter_decode(const yk_segmenter *self, const yk_token_texts *pieces, 
         const yk_piece_type type = type_of(self, text);
         if (type == YK_CONTROL_PIECE)
             continue;
-        if (!type || type == YK_UNKNOWN_PIECE) {
-            text = type ? self->file.unk_surface : text;
+        if (type == YK_NO_PIECE || type == YK_UNKNOWN_PIECE) {
+            text = type == YK_NO_PIECE ? text : self->file.unk_surface;
             YK_TRY(yk_list_append(out, text.data, text.size));
             continue;
         }

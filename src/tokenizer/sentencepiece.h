@@ -8,7 +8,8 @@
 /* The numbers of both are those of the file. */
 typedef enum { YK_UNIGRAM_MODEL = 1, YK_BPE_MODEL } yk_sentencepiece_algorithm;
 typedef enum {
-    YK_NORMAL_PIECE = 1,
+    YK_NO_PIECE,
+    YK_NORMAL_PIECE,
     YK_UNKNOWN_PIECE,
     YK_CONTROL_PIECE,
     YK_USER_DEFINED_PIECE,

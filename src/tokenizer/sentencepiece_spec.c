@@ -4,8 +4,8 @@
 
 #include "base/file.h"
 #include "tokenizer/sentencepiece.h"
+#include "tokenizer/spec.h"
 #include "tokenizer/special_tokens.h"
-#include "tokenizer/stage.h"
 
 static json_t *string_of(yk_text text)
 {
@@ -58,12 +58,6 @@ static int put_bpe(json_t *spec, const yk_sentencepiece *file)
                                  "byte_fallback", file->byte_fallback));
 }
 
-static json_t *replace(const char *pattern, const char *content)
-{
-    return json_pack("{sss{ss}ss}", "type", "Replace", "pattern", "String", pattern, "content",
-                     content);
-}
-
 static int put_normalizer(json_t *spec, yk_text charsmap)
 {
     json_auto_t *stages = json_array();
@@ -75,14 +69,14 @@ static int put_normalizer(json_t *spec, yk_text charsmap)
         YK_TRY(yk_json_push(
             stages, json_pack("{ssss}", "type", "Precompiled", "precompiled_charsmap", encoded)));
     }
-    YK_TRY(yk_json_push(stages, replace(" ", YK_VISIBLE_SPACE)));
+    YK_TRY(yk_json_push(stages, yk_replace_stage("String", " ", YK_VISIBLE_SPACE)));
     return yk_json_put(spec, "normalizer",
                        json_pack("{sssO}", "type", "Sequence", "normalizers", stages));
 }
 
 static int put_decoder(json_t *spec, bool byte_fallback)
 {
-    json_t *spaces = replace(YK_VISIBLE_SPACE, " ");
+    json_t *spaces = yk_replace_stage("String", YK_VISIBLE_SPACE, " ");
     json_t *stages = byte_fallback
                          ? json_pack("[o{ss}{ss}]", spaces, "type", "ByteFallback", "type", "Fuse")
                          : json_pack("[o]", spaces);

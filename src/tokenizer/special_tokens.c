@@ -129,6 +129,10 @@ static int gather_own_roles(yk_special_tokens *tokens, const yk_tokenizer_files 
     }
     json_object_foreach (more, key, token)
         YK_TRY(name(tokens, more, key, token));
+    json_t *saved = json_object_get(files->config, "model_specific_special_tokens");
+    json_object_foreach (saved, key, token)
+        if (!json_object_get(tokens->named, key) && !json_object_get(files->config, key))
+            YK_TRY(name(tokens, files->config, key, token));
     return YOKE_OK;
 }
 

@@ -21,6 +21,9 @@ void write_input(const char *path, const void *data, size_t size);
  * `folder`: a string is its text, and anything else its JSON. False if it is not an object. */
 bool write_files(const char *folder, const char *names, const uint8_t *data, size_t size);
 
+/* Encodes and decodes with it, and with one derived from it. `text` may be a further text. */
+void load_and_use_tokenizer(const char *folder, const json_t *text);
+
 /* From "name=value" pairs between spaces. */
 yoke_options *options_of(const char *pairs);
 

@@ -52,6 +52,7 @@ def write(folder, files):
     folder.mkdir(parents=True, exist_ok=True)
     for name, content in files.items():
         data = content if isinstance(content, bytes) else json.dumps(content).encode()
+        (folder / name).unlink(missing_ok=True)  # overwriting would wait for the disk
         (folder / name).write_bytes(data)
     return folder
 

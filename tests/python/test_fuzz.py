@@ -16,6 +16,7 @@ import torch
 import transformers as hf
 import zoo
 from chats import CALL, TEMPLATES
+from sentencepieces import ENGLISH, train
 from support import byte_tokenizer, read_json
 from test_chat_template import SNIPPETS
 from test_chats import HI, REFUSED, WITH_TOOLS, chat, reply
@@ -139,6 +140,31 @@ def tokenizers(folder, yoke):
         "merges.txt": "#version\nh e\n",
         "config.json": {"model_type": "gpt2"},
     }
+    model, scored = {"vocab": vocab, "merges": ["h e"]}, {"vocab": [[token, 0] for token in vocab]}
+    config = {"additional_special_tokens": ["eng_Latn", "de"], "do_lower_case": True}
+    for name in ("gemma", "gpt_neox", "qwen3_5", "mpnet", "nllb", "deberta-v2", "camembert"):
+        yield {
+            "tokenizer.json": {"model": scored if name in ("deberta-v2", "camembert") else model},
+            "tokenizer_config.json": config,
+            "config.json": {"model_type": name},
+        }
+    # A SentencePiece model that is all ASCII: the unknown piece, three others, and a normalizer.
+    pieces = "\n\t\n\5<unk>\x18\2\n\3\n\1e\n\3\n\1h\n\4\n\2he\x1a\0"
+    files = dict.fromkeys(["source.spm", "target.spm", "sentencepiece.bpe.model"], pieces)
+    files |= {"vocab.json": vocab, "target_vocab.json": vocab}
+    config = {"separate_vocabs": True, "language_codes": "wmt21", "tgt_lang": "de"}
+    for name in ("marian", "m2m_100"):
+        yield files | {"tokenizer_config.json": config, "config.json": {"model_type": name}}
+
+
+def sentencepiece_models(folder, yoke):
+    """Each starts with the number of a class that reads it."""
+    (folder / "rules.tsv").write_text("54\t74\n65 301\tE9\nA\t20\n")
+    small = {"normalization_rule_tsv": str(folder / "rules.tsv"), "vocab_size": 100}
+    unigram = train(ENGLISH, **small, user_defined_symbols=("<s>[",))
+    bpe = train(ENGLISH, **small | {"model_type": "bpe", "byte_fallback": True, "vocab_size": 360})
+    for i, model in enumerate([unigram, bpe, bpe, bpe, unigram, unigram, bpe, bpe, unigram]):
+        yield bytes([i]) + model
 
 
 def configs(folder, yoke):
@@ -194,6 +220,7 @@ def trainers_files(folder, yoke):
         ("template", templates, 5000),
         ("chat", chats, 1000),
         ("tokenizer", tokenizers, 1500),
+        ("sentencepiece", sentencepiece_models, 1000),
         ("config", configs, 300),
         ("checkpoint", checkpoints, 300),
         ("trainer_checkpoint", trainers_files, 500),

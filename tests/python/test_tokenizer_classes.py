@@ -7,6 +7,7 @@ import shutil
 
 import pytest
 import transformers as hf
+import zoo
 from huggingface_hub import hf_hub_download
 from sentencepieces import VERBATIM, nllb, train, write
 from support import byte_tokenizer, read_json
@@ -16,6 +17,7 @@ from tokenizing import SPACES, assert_same, assert_same_ids, mixtures
 from transformers.models.auto import tokenization_auto as auto
 
 import yoke as yk
+from yoke._text.vocabulary import native_tokenizer
 
 MARKERS = ["<bos>", "<eos>", "<mask>", " <mask>", "[MASK]", "[CLS]", "<s>", "</s>", "<s>NOTUSED"]
 MARKERS += ["<start_of_turn>", "<b>", "<|endoftext|>", "<|padding|>", "deu_Latn", "<0x41>", "<unk>"]
@@ -86,6 +88,12 @@ MODELS = {
         GEMMA,
         {"tokenizer_class": "GemmaTokenizer", "extra_special_tokens": {"image_token": "<image>"}},
     ),
+    "gemma as version 5 saves roles": (
+        "gemma2",
+        "tokenizer.model",
+        GEMMA,
+        {"model_specific_special_tokens": {"image_token": "<image>"}},
+    ),
     "llama": ("llama", "tokenizer.model", VERBATIM, LLAMA),
     "llama across spaces": (
         "llama",
@@ -124,6 +132,13 @@ def test_a_sentencepiece_model_alone(load, tmp_path, case):
     oracle.save_pretrained(folder)
     (folder / name).unlink()
     assert_same(load(folder), hf.AutoTokenizer.from_pretrained(folder), SOME[-60:])
+
+
+def test_debertas_settings_from_a_script(tmp_path):
+    write(tmp_path, {"spm.model": train(**DEBERTA), "config.json": {"model_type": "deberta-v2"}})
+    how = {"do_lower_case": True, "split_by_punct": True}
+    ours, oracle = (each.AutoTokenizer.from_pretrained(tmp_path, **how) for each in (yk, hf))
+    assert ours(SOME).input_ids == oracle(SOME).input_ids
 
 
 @pytest.mark.parametrize("config", [{}, {"legacy_behaviour": True, "src_lang": "deu_Latn"}])
@@ -179,6 +194,23 @@ def test_gpt_neox_has_only_the_template_that_a_script_asks_for(tmp_path):
         ours.padding_side = "left"
         assert pickle.loads(pickle.dumps(ours))("ab").input_ids == oracle("ab").input_ids
         assert ours("ab").input_ids == oracle("ab").input_ids
+        adopted = yk.AutoTokenizer(native_tokenizer(oracle))
+        assert adopted("ab").input_ids == oracle("ab").input_ids
+
+
+@pytest.mark.parametrize(
+    ("model_type", "version", "is_fixed"),
+    [("mistral3", "5.0.0.dev0", True), ("mistral3", "5.1.0", False), ("qwen3", "4.57.0", False)],
+)
+def test_fix_mistral_regex(tmp_path, model_type, version, is_fixed):
+    """The right pattern ends a word before a capital."""
+    tokens = [*sorted(byte_tokenizer().get_vocab()), "aB", *(f"#{i}" for i in range(100000))]
+    vocabulary = {token: i for i, token in enumerate(tokens)}
+    hf.Qwen2Tokenizer(vocabulary, [("a", "B")]).save_pretrained(tmp_path)
+    write(tmp_path, {"config.json": {"model_type": model_type, "transformers_version": version}})
+    for library in (yk, hf):
+        tokenizer = library.AutoTokenizer.from_pretrained(tmp_path, fix_mistral_regex=True)
+        assert tokenizer.tokenize("aB") == (["a", "B"] if is_fixed else ["aB"])
 
 
 CUTS = {
@@ -212,7 +244,7 @@ def test_each_model_type_gets_the_class_that_autotokenizer_takes(tmp_path):
     tokens = ["<unk>", "[UNK]", "a", "b"]
     by_id, scored = dict(zip(tokens, range(4), strict=True)), [[token, 0] for token in tokens]
     generic, unigrams = "PreTrainedTokenizerFast", ("T5", "XLMRoberta", "Camembert", "DebertaV2")
-    for model_type in {*auto.TOKENIZER_MAPPING_NAMES, *hf.CONFIG_MAPPING, "new"}:
+    for model_type in {*auto.TOKENIZER_MAPPING_NAMES, *zoo.FAMILIES, "new"}:
         mapped = auto.TOKENIZER_MAPPING_NAMES.get(model_type)
         if model_type in ("marian", "m2m_100"):
             continue  # they have no tokenizer.json

@@ -71,6 +71,11 @@ def test_ids_and_text(load, tmp_path, case):
     assert_same_both_ways(load(tmp_path / "theirs"), oracle, SOME[200:240])
 
 
+def test_a_text_so_long_that_its_score_would_lose_precision(load, tmp_path):
+    text = " ".join(mixtures([*"...--!!llsee  ", "The "], 30000))
+    assert_same_ids(load(marian(tmp_path)), hf.AutoTokenizer.from_pretrained(tmp_path), [text])
+
+
 def both(folder, **settings):
     return [each.AutoTokenizer.from_pretrained(folder, **settings) for each in (yk, hf)]
 

@@ -28,7 +28,7 @@ _SETTINGS = {"model_max_length", "padding_side", "truncation_side", "model_input
 _SETTINGS |= {"clean_up_tokenization_spaces", "split_special_tokens"}
 _ENDS = {"add_bos_token": "bos_token_id", "add_eos_token": "eos_token_id"}
 _ONLY_AT_LOAD = {"add_prefix_space", "legacy", "extra_special_tokens", *_ENDS}
-_ONLY_AT_LOAD |= {"split_by_punct", "trim_offsets", "legacy_behaviour"}
+_ONLY_AT_LOAD |= {"split_by_punct", "trim_offsets", "legacy_behaviour", "fix_mistral_regex"}
 _LANGUAGES = ("src_lang", "tgt_lang", "source_lang", "target_lang")
 _ONLY_FOR_BERT = ("do_lower_case", "strip_accents", "tokenize_chinese_chars")
 _TOKEN = np.dtype(Token)
@@ -64,6 +64,15 @@ def _added_token(token: object, is_special: bool) -> dict[str, object]:
 def _ids_around_a_text(native: Handle) -> list[int]:
     request = EncodeRequest(first=ctypes.pointer(Text(data=b"", size=0)), add_special_tokens=True)
     return list(encode_tokens(native, request)["id"])
+
+
+def _load_saved(folder: str, ends: dict[str, bool]) -> Handle:
+    """GPT-NeoX's class does not read `add_bos_token` and `add_eos_token` back from its files."""
+    native = load_native(folder, {})
+    if not any(ends.values()) or _ids_around_a_text(native):
+        return native
+    changes = json.dumps({"config": ends})
+    return Handle(lib.yoke_tokenizer_free, lib.yoke_tokenizer_derive, native, changes)
 
 
 class Vocabulary:
@@ -162,11 +171,8 @@ class Vocabulary:
             for name, data in state["_files"].items():
                 Path(folder, name).parent.mkdir(exist_ok=True)
                 Path(folder, name).write_bytes(data)
-            self._take(load_native(folder, {}))
+            self._take(_load_saved(folder, {key: bool(state.get(key)) for key in _ENDS}))
         vars(self).update(state)
-        ends = {key: getattr(self, key) for key in _ENDS}
-        if any(ends.values()) and not _ids_around_a_text(self._native):
-            self._set_ends(ends)  # GPT-NeoX's class does not read them back from its files
 
     @property
     def _class(self) -> TokenizerClass:
@@ -310,7 +316,7 @@ def native_tokenizer(tokenizer: Saveable) -> Handle:
         return tokenizer.native
     with tempfile.TemporaryDirectory() as folder:
         tokenizer.save_pretrained(folder)
-        return load_native(folder, {})
+        return _load_saved(folder, {key: bool(getattr(tokenizer, key, False)) for key in _ENDS})
 
 
 def save_tokenizer(tokenizer: Saveable, folder: "str | os.PathLike[str]") -> None:
