@@ -3,7 +3,7 @@
 #include "base/printable.h"
 #include "hub/model_types.h"
 #include "models/generation_config.h"
-#include "tokenizer/classes.h"
+#include "tokenizer/files.h"
 
 #define DECLARE(type, family, ...) extern const yk_family family;
 YK_MODEL_TYPES(DECLARE)
@@ -97,8 +97,7 @@ static json_t *describe_tokenizer(const yk_tokenizer_class *class)
 {
     return json_pack("{ss ss? ss sb sb}", "name", class->name, "alias", class->alias,
                      "padding_side", class->pads_left ? "left" : "right", "gives_token_types",
-                     class->gives_token_types, "has_bert_settings",
-                     class->rebuild == yk_rebuild_bert);
+                     class->gives_token_types, "has_bert_settings", class->has_bert_settings);
 }
 
 static int describe_generation_keys(json_t *out)

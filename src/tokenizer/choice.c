@@ -42,13 +42,12 @@ static const rule others[] = {
     {"CodeLlamaTokenizer", false, "code_llama"},
     {"Qwen2Tokenizer", false,
      "audioflamingo3 colqwen2 cosmos3_omni fun_asr_nano hunyuan_vl internvl lighton_ocr ovis2 "
-     "qianfan_ocr qwen2_5_omni qwen2_5_vl qwen2_audio qwen2_moe qwen2_vl qwen3_asr qwen3_moe "
-     "qwen3_next qwen3_omni_moe qwen3_vl qwen3_vl_moe vibevoice"},
-    {"Qwen3_5Tokenizer", false, "qwen3_5 qwen3_5_moe qwen3_5_text qwen4_exp"},
+     "qianfan_ocr qwen2_5_omni qwen2_5_vl qwen2_audio qwen2_moe qwen2_vl qwen3_asr qwen3_next "
+     "qwen3_omni_moe qwen3_vl qwen3_vl_moe vibevoice"},
+    {"Qwen3_5Tokenizer", false, "qwen3_5 qwen3_5_moe qwen4_exp"},
     {"GemmaTokenizer", false,
      "diffusion_gemma gemma3 gemma3n gemma3n_text recurrent_gemma shieldgemma2 t5gemma zaya"},
     {"GPTNeoXTokenizer", false, "falcon_mamba mamba mamba2 mpt olmo olmoe rwkv xlstm"},
-    {"DebertaV2Tokenizer", false, "deberta-v2"},
     {"NllbTokenizer", false, "nllb nllb-moe"},
 };
 
