@@ -7,6 +7,7 @@ import random
 
 import pytest
 import transformers as hf
+import zoo
 from sentencepieces import m2m100, marian, nllb, train, write
 from token_texts import SENTENCES, TEXTS, WORDS, prose
 from tokenizing import ROLES, SPACES, assert_same_ids, mixtures
@@ -156,6 +157,19 @@ def test_a_language_that_a_script_adds_to_nllb(tmp_path):
         each.add_special_tokens({"additional_special_tokens": ["bar_Latn"]})
         each.src_lang, each.tgt_lang = "bar_Latn", "deu_Latn"
     assert dict(ours("a", text_target="b")) == dict(oracle("a", text_target="b"))
+
+
+@pytest.mark.parametrize(("family", "make"), [("marian", marian), ("m2m_100", m2m100)])
+def test_a_runs_folders_keep_the_original_files(yoke, load, tmp_path, family, make):
+    """Other classes' saves clear vocab.json away as outdated."""
+    model = make(zoo.make(tmp_path / "model", family, vocab_size=500), {"tgt_lang": "de"})
+    rows = [{"source": "The end", "target": "Das Ende"}] * 4
+    how = {"output_dir": tmp_path / "run", "save_steps": 1, "save_total_limit": 1}
+    how |= {"source_lang": "en", "target_lang": "de"} if family == "m2m_100" else {}
+    yoke.train(model, rows, max_steps=2, **how)
+    yoke.train(model, rows, max_steps=3, overwrite_output_dir=True, **how)
+    for folder in (tmp_path / "run", tmp_path / "run/checkpoint-3"):
+        assert_same_both_ways(load(model), hf.AutoTokenizer.from_pretrained(folder), SOME[200:210])
 
 
 def test_languages_in_c(load, tmp_path, tiny):
