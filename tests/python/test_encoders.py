@@ -159,13 +159,33 @@ def test_modernberts_new_weights_are_truncated(yoke, tmp_path, task):
 )
 def test_dropout_varies_the_loss_as_the_oracles_does(yoke, tmp_path, family, task, changes):
     folder = zoo.make(tmp_path / "model", family, task, **changes)
-    (row,) = rows = zoo.rows_for(family, task, 1)
-    ours = torch.tensor(yoke.train(folder, rows, learning_rate=0, max_steps=300).logged("loss"))
-    model = zoo.load(folder, task).train()
+    rows = zoo.rows_for(family, task, 1, longest=20)
+    ours = torch.tensor(yoke.train(folder, rows, learning_rate=0, max_steps=1000).logged("loss"))
+    batch = zoo.collate(rows * 1000)
     with torch.no_grad():
-        losses = torch.tensor([zoo.loss_of(model, [row]) for _ in range(300)])
-    assert abs(ours.mean() - losses.mean()) < 4 * losses.std() * (2 / 300) ** 0.5
-    assert ours.std() / losses.std() == approx(1, abs=0.2)
+        logits = zoo.load(folder, task).train()(**batch).logits
+    losses = torch.stack(list(map(torch.nn.functional.cross_entropy, logits, batch["labels"])))
+    assert abs(ours.mean() - losses.mean()) < 4 * losses.std() * (2 / 1000) ** 0.5
+    assert ours.std() / losses.std() == approx(1, abs=0.12)
+
+
+@pytest.mark.parametrize(
+    ("family", "changes", "gpu", "precision", "bound"),
+    [
+        ("electra", {}, "t4", "fp16", 1e-3),
+        ("modernbert", {}, "h100", "bf16", 5e-3),
+        ("deberta-v2", CONV | {"embedding_size": 24}, "t4", "fp16", 1e-3),
+    ],
+)
+def test_a_gpu_matches_the_cpu(yoke, emulated, tmp_path, family, changes, gpu, precision, bound):
+    folder = zoo.make(tmp_path / "model", family, CLASSIFY, **changes)
+    rows, env = zoo.rows_for(family, CLASSIFY, 3, longest=20), {"YOKE_EMULATED_GPU": gpu}
+    options = {"max_steps": 1, "dropout": 0.1}
+    run = emulated.train(folder, rows, env=env, **options, **{precision: True})
+    reference = yoke.train(folder, rows, use_cpu=True, **options)
+    assert "cuda:0" in run.stderr and "warning" not in run.stderr
+    assert run.logged("loss") == approx(reference.logged("loss"), rel=bound)
+    assert run.logged("grad_norm") == approx(reference.logged("grad_norm"), rel=10 * bound)
 
 
 def prepared(model):
