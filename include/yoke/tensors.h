@@ -38,6 +38,24 @@ typedef struct {
  */
 YOKE_API void yoke_config_set_source(yoke_config *config, const yoke_model_source *source);
 
+/** A tensor of a tower for images or audio, which yoke only saves. */
+typedef struct {
+    const char *name;
+    const char *type; /**< as safetensors spells it, such as "BF16" */
+    int rank;
+    const int64_t *shape;
+    const void *data; /**< in row-major order */
+} yoke_tower_tensor;
+
+/**
+ * Give a model without files the towers that are to be saved with its text model.
+ *
+ * @param tensors Borrowed as a source is, but their `data` until the model is freed.
+ * @param processor The folder or Hub name whose processor's files are saved too, or NULL.
+ */
+YOKE_API void yoke_config_set_towers(yoke_config *config, const yoke_tower_tensor *tensors,
+                                     size_t count, const char *processor);
+
 /**
  * Fetch and check what yoke_model_load() would, without a device and without reading the weights.
  *

@@ -1,5 +1,7 @@
 #include "data/read.h"
 
+#include "base/printable.h"
+#include "hub/layout.h"
 #include <time.h>
 
 #include "base/log.h"
@@ -150,6 +152,25 @@ static int check_stop(const yk_reading *reading, const yoke_dataset *rows)
     return YOKE_OK;
 }
 
+/* A model with towers would be shown such a column, so it cannot be left out as others are. */
+static int check_media(const yk_reading *reading)
+{
+    if (!reading->config || !reading->config->wrapper)
+        return YOKE_OK;
+    for (size_t i = 0; i < reading->columns.count; i++) {
+        const yk_column_profile *column = &reading->columns.items[i];
+        if (column->content != YK_HOLDS_NOTHING && !column->is_nested &&
+            yk_matches("@(@(image|audio|video)?(s)|pixel_values*|input_features)", column->name) &&
+            !yk_record_uses(reading, column->name))
+            return yk_fail(YOKE_EUNSUPPORTED,
+                           "%s has the column \"%s\", and yoke runs only the text model of a %s; "
+                           "remove it",
+                           reading->path, yk_printable(column->name).text,
+                           reading->config->wrapper->model_type);
+    }
+    return YOKE_OK;
+}
+
 static int read_rows(yk_reading *reading, yk_source *source, const yoke_dataset *like,
                      yoke_dataset *rows)
 {
@@ -160,6 +181,7 @@ static int read_rows(yk_reading *reading, yk_source *source, const yoke_dataset 
     reading->task = yk_task_named(like ? like->task : reading->options->task);
     YK_TRY(open_source(reading, source));
     YK_TRY(yk_choose_task(reading));
+    YK_TRY(check_media(reading));
     YK_TRY(choose_weights(reading, like));
     YK_TRY(describe_reading(reading, rows));
     YK_TRY(make_rows(reading, source, known_labels(reading, like), rows));

@@ -81,7 +81,7 @@ static void read_ids(reader *r, const char *key, const json_t *value, yk_ids *id
 static const json_t *special_token(const reader *r, const char *key)
 {
     const json_t *value = value_of(r, key);
-    return value ? value : yk_json_field(r->model->config->json, key);
+    return value ? value : yk_wrapped_key(r->model->config->json, key);
 }
 
 static void read_tokens(reader *r, yk_generation_settings *s)

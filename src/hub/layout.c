@@ -18,6 +18,7 @@ static const struct {
     {YK_ADAPTER_WEIGHTS, "adapter_model.safetensors", YK_MISLEADING, ALWAYS},
     {YK_ADAPTER_WEIGHTS, YK_ADAPTER_WEIGHTS, YK_OUTDATED, ALWAYS},
     {"tokenizer_config.json", YK_TEMPLATE_FILES, YK_MISLEADING, ALWAYS},
+    {"chat_template.jinja", "chat_template.json", YK_MISLEADING, ALWAYS},
     {"tokenizer_config.json", YK_OLDER_TOKENIZER_FILES, YK_OUTDATED, ALWAYS},
 
     {YK_WHOLE_WEIGHTS, YK_ADAPTER_FILES, YK_MISLEADING, IN_A_RUN},

@@ -11,8 +11,9 @@
 #define YK_ADAPTER_WEIGHTS "adapter_model.@(safetensors|bin)"
 #define YK_ADAPTER_FILES "@(" YK_ADAPTER_WEIGHTS "|adapter_config.json|yoke_adapter.json)"
 #define YK_TEMPLATE_FILES "@(chat_template.jinja|additional_chat_templates/*.jinja)"
+#define YK_PROCESSOR_FILES "?(video_)?(pre)processor_config.json"
 #define YK_MODEL_FILES                                                                            \
-    "@(" YK_WHOLE_WEIGHTS "|" YK_ADAPTER_FILES "|" YK_TEMPLATE_FILES                              \
+    "@(" YK_WHOLE_WEIGHTS "|" YK_ADAPTER_FILES "|" YK_TEMPLATE_FILES "|" YK_PROCESSOR_FILES       \
     "|@(config|generation_config|tokenizer|tokenizer_config|target_vocab).json|@(source|target)." \
     "spm)"
 #define YK_OLDER_TOKENIZER_FILES "@(@(special_tokens_map|added_tokens|vocab).json|merges.txt)"

@@ -38,4 +38,10 @@
     X("t5", yk_t5, "T5Tokenizer", false)                            \
     X("mt5", yk_mt5, "T5Tokenizer", false)
 
+/* The same for the types that put towers around a text model, with a yk_wrapper of
+ * models/wrappers.c in place of the family. */
+#define YK_WRAPPER_TYPES(X)                                 \
+    X("gemma3", yk_gemma3_wrapper, "GemmaTokenizer", false) \
+    X("mistral3", yk_mistral3_wrapper, "PreTrainedTokenizerFast", true)
+
 #endif

@@ -8,8 +8,8 @@
 enum { LARGEST_HEADER = 100000000 }; /* the format's own limit */
 enum { HEADER_ALIGNMENT = 8 };
 
-/* Every type's name holds its width, as in I64 and F8_E4M3. 0 if it does not. */
-static int64_t bits_of(const char *type)
+/* Every type's name holds its width, as in I64 and F8_E4M3. */
+int64_t yk_type_bits(const char *type)
 {
     long bits = strcmp(type, "BOOL") ? strtol(type + strcspn(type, "123456789"), NULL, 10) : 8;
     return bits <= 64 ? bits : 0;
@@ -55,7 +55,7 @@ static int parse_tensor(const yk_weight_file *file, const char *name, const json
                                  .type = json_string_value(json_object_get(entry, "dtype")),
                                  .begin = count_at(offsets, 0),
                                  .end = count_at(offsets, 1)};
-    if (!tensor->type || !bits_of(tensor->type))
+    if (!tensor->type || !yk_type_bits(tensor->type))
         return yk_weight_file_bad_tensor(file, name, "has no valid dtype");
     if (json_array_size(offsets) != 2 || tensor->begin < 0 || tensor->end < tensor->begin)
         return yk_weight_file_bad_tensor(file, name, "has no valid data_offsets");
@@ -67,7 +67,7 @@ static int parse_tensor(const yk_weight_file *file, const char *name, const json
         tensor->info.shape[i] = count_at(shape, (size_t)i);
     if (!json_is_array(shape) || !yk_shape_is_sane(&tensor->info))
         return yk_weight_file_bad_tensor(file, name, "has no valid shape");
-    int64_t bits = yk_tensor_info_count(&tensor->info) * bits_of(tensor->type);
+    int64_t bits = yk_tensor_info_count(&tensor->info) * yk_type_bits(tensor->type);
     if (bits % 8 || bits / 8 != tensor->end - tensor->begin)
         return yk_weight_file_bad_tensor(file, name,
                                          "has a size that disagrees with its shape and dtype");
@@ -122,7 +122,7 @@ int yk_safetensors_list(yk_weight_file *file)
 static json_t *describe_tensor(const yk_save *save, size_t index, int64_t begin)
 {
     yk_tensor_info tensor = save->tensors[index];
-    const char *type = yk_safetensors_type(save->dtype);
+    const char *type = yk_saved_type(save, index);
     if (save->holds_bytes && save->holds_bytes(save->user, index)) {
         type = "U8";
         tensor.shape[tensor.rank - 1] *= sizeof(float);

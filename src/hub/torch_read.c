@@ -32,16 +32,25 @@ typedef struct {
     int64_t element_size;
 } storage_type;
 
+static const storage_type types[] = {
+    {"torch\nFloatStorage", "F32", 4},     {"torch\nHalfStorage", "F16", 2},
+    {"torch\nBFloat16Storage", "BF16", 2}, {"torch\nDoubleStorage", "F64", 8},
+    {"torch\nLongStorage", "I64", 8},      {"torch\nIntStorage", "I32", 4},
+    {"torch\nShortStorage", "I16", 2},     {"torch\nCharStorage", "I8", 1},
+    {"torch\nByteStorage", "U8", 1},       {"torch\nBoolStorage", "BOOL", 1},
+};
+
+const char *yk_torch_storage_class(const char *type)
+{
+    for (size_t i = 0; i < YK_COUNT(types); i++)
+        if (!strcmp(type, types[i].type))
+            return types[i].class_name;
+    return NULL;
+}
+
 /* Of a persistent id: ("storage", class, key, device, elements). NULL if it is unknown. */
 static const storage_type *type_of(const yk_pickled *id)
 {
-    static const storage_type types[] = {
-        {"torch\nFloatStorage", "F32", 4},     {"torch\nHalfStorage", "F16", 2},
-        {"torch\nBFloat16Storage", "BF16", 2}, {"torch\nDoubleStorage", "F64", 8},
-        {"torch\nLongStorage", "I64", 8},      {"torch\nIntStorage", "I32", 4},
-        {"torch\nShortStorage", "I16", 2},     {"torch\nCharStorage", "I8", 1},
-        {"torch\nByteStorage", "U8", 1},       {"torch\nBoolStorage", "BOOL", 1},
-    };
     for (size_t i = 0; i < YK_COUNT(types); i++)
         if (is_global(item(id, 1), types[i].class_name) && item(id, 2)->text)
             return &types[i];

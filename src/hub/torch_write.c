@@ -21,16 +21,22 @@ static int put_integer(yk_bytes *out, int64_t value)
     return yk_list_append(out, (const char *)&value, sizeof value);
 }
 
-static int put_tensor(yk_bytes *out, const yk_tensor_info *tensor, yk_dtype dtype, const char *key)
+static int put_tensor(yk_bytes *out, const yk_tensor_info *tensor, const char *type,
+                      const char *key)
 {
-    const char *storage = dtype == YK_F32    ? "ctorch\nFloatStorage\n"
-                          : dtype == YK_BF16 ? "ctorch\nBFloat16Storage\n"
-                                             : "ctorch\nHalfStorage\n";
+    const char *storage = yk_torch_storage_class(type);
+    if (!storage)
+        return yk_fail(YOKE_EUNSUPPORTED,
+                       "a tensor of type %s can be saved only as safetensors; remove "
+                       "--save_safetensors false",
+                       type);
     int64_t stride = yk_tensor_info_count(tensor);
     YK_TRY(put_text(out, tensor->name));
     YK_TRY(OPCODES(out, "ctorch._utils\n_rebuild_tensor_v2\n(("));
     YK_TRY(put_text(out, "storage"));
+    YK_TRY(OPCODES(out, "c"));
     YK_TRY(yk_list_append(out, storage, strlen(storage)));
+    YK_TRY(OPCODES(out, "\n"));
     YK_TRY(put_text(out, key));
     YK_TRY(put_text(out, "cpu"));
     YK_TRY(put_integer(out, stride));
@@ -58,7 +64,7 @@ static int write_all(yk_zip_writer *zip, yk_bytes *pickle, const yk_save *save, 
     YK_TRY(OPCODES(pickle, "\x80\x02}"));
     for (size_t i = first; i < end; i++) {
         snprintf(name, sizeof name, "%zu", i - first);
-        YK_TRY(put_tensor(pickle, &save->tensors[i], save->dtype, name));
+        YK_TRY(put_tensor(pickle, &save->tensors[i], yk_saved_type(save, i), name));
     }
     YK_TRY(OPCODES(pickle, "."));
     YK_TRY(add_bytes(zip, "archive/data.pkl", pickle->items, pickle->count));

@@ -70,9 +70,20 @@ int yk_torch_write(yk_atomic_file *file, const yk_save *save, size_t first, size
 /* Writes one tensor's elements. Updates `*crc` with them, unless it is NULL. */
 int yk_write_elements(yk_atomic_file *file, const yk_save *save, size_t index, uint32_t *crc);
 
+/* The class that torch.save() names for a type of safetensors', as "MODULE\nNAME"; or NULL. */
+const char *yk_torch_storage_class(const char *type);
+
+static inline const char *yk_saved_type(const yk_save *save, size_t index)
+{
+    const yk_verbatim *verbatim = save->tensors[index].verbatim;
+    return verbatim ? verbatim->type : yk_safetensors_type(save->dtype);
+}
+
 static inline int64_t yk_saved_size(const yk_save *save, size_t index)
 {
-    return yk_tensor_info_count(&save->tensors[index]) * (int64_t)yk_dtype_size(save->dtype);
+    const yk_tensor_info *tensor = &save->tensors[index];
+    return yk_tensor_info_count(tensor) * (tensor->verbatim ? tensor->verbatim->element_size
+                                                            : (int64_t)yk_dtype_size(save->dtype));
 }
 
 #endif

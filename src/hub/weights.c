@@ -228,6 +228,11 @@ ptrdiff_t yk_weights_find(const yk_weights *weights, const char *name)
     return index ? (ptrdiff_t)json_integer_value(index) : -1;
 }
 
+int yk_weights_add_name(yk_weights *weights, size_t index, const char *name)
+{
+    return set_number(weights->index_of, name, index);
+}
+
 static int check_range(const yk_weights *weights, size_t index, int64_t first, int64_t count)
 {
     const yk_tensor_info *info = yk_weights_at(weights, index);
@@ -281,7 +286,13 @@ int64_t yk_weights_size(const yk_weights *weights, size_t index)
            (int64_t)(tensor->joined ? tensor->joined->count : 1);
 }
 
-int yk_weights_read_bytes(const yk_weights *weights, size_t index, int64_t size, void *out)
+const char *yk_weights_type(const yk_weights *weights, size_t index)
+{
+    return weights->tensors.items[index].stored->type;
+}
+
+static int read_in_order(const yk_weights *weights, size_t index, int64_t offset, int64_t size,
+                         void *out)
 {
     const yk_stored_tensor *stored = weights->tensors.items[index].stored;
     const yk_weight_file *file = &weights->files.items[weights->tensors.items[index].file];
@@ -289,5 +300,27 @@ int yk_weights_read_bytes(const yk_weights *weights, size_t index, int64_t size,
         return yk_fail(YOKE_EUNSUPPORTED,
                        "%s: tensor \"%s\" is not stored in order; save the model as safetensors",
                        file->path, yk_printable(stored->info.name).text);
-    return yk_weight_file_bytes(file, file->data_start + stored->begin, size, out);
+    return yk_weight_file_bytes(file, file->data_start + stored->begin + offset, size, out);
+}
+
+int yk_weights_read_bytes(const yk_weights *weights, size_t index, int64_t size, void *out)
+{
+    return read_in_order(weights, index, 0, size, out);
+}
+
+/* Floats that are not stored in order pass through fp32, which changes no value. */
+int yk_weights_read_verbatim(const yk_weights *weights, size_t index, int64_t offset, int64_t size,
+                             void *out)
+{
+    const located_tensor *tensor = &weights->tensors.items[index];
+    yk_dtype dtype;
+    if (!(tensor->stored->span || tensor->joined) || !yk_weights_dtype(weights, index, &dtype))
+        return read_in_order(weights, index, offset, size, out);
+    const int64_t width = (int64_t)yk_dtype_size(dtype), count = size / width;
+    YK_AUTO_FREE float *values = yk_alloc((size_t)count, sizeof *values);
+    if (!values)
+        return YOKE_ENOMEM;
+    YK_TRY(yk_weights_read(weights, index, offset / width, count, values));
+    yk_convert(out, dtype, values, YK_F32, (size_t)count);
+    return YOKE_OK;
 }

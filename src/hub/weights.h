@@ -7,10 +7,20 @@
 
 enum { YK_MAX_RANK = 8 };
 
+/* A tensor that is saved in a type of its own, byte for byte. */
+typedef struct yk_verbatim yk_verbatim;
+struct yk_verbatim {
+    const char *type; /* as safetensors spells it */
+    int64_t element_size;
+    /* Is asked for whole elements, in order from the start. */
+    int (*read)(const yk_verbatim *self, int64_t offset, int64_t size, void *out);
+};
+
 typedef struct {
     const char *name;
     int rank;
     int64_t shape[YK_MAX_RANK];
+    const yk_verbatim *verbatim; /* only in a save; or NULL */
 } yk_tensor_info;
 
 int64_t yk_tensor_info_count(const yk_tensor_info *tensor);
@@ -34,6 +44,9 @@ const yk_tensor_info *yk_weights_at(const yk_weights *weights, size_t index);
 /* The tensor's index, or -1. */
 ptrdiff_t yk_weights_find(const yk_weights *weights, const char *name);
 
+/* Lets yk_weights_find() know the tensor by that name too. */
+int yk_weights_add_name(yk_weights *weights, size_t index, const char *name);
+
 /* Reads `count` elements from element `first` on, as fp32. Only here is a tensor that is not f32,
  * f16 or bf16 refused, since models carry integer buffers that nobody reads. */
 int yk_weights_read(const yk_weights *weights, size_t index, int64_t first, int64_t count,
@@ -45,6 +58,14 @@ bool yk_weights_dtype(const yk_weights *weights, size_t index, yk_dtype *dtype);
 /* A tensor's size in bytes, and the first `size` of those, whatever its type. */
 int64_t yk_weights_size(const yk_weights *weights, size_t index);
 int yk_weights_read_bytes(const yk_weights *weights, size_t index, int64_t size, void *out);
+
+/* A tensor's type as safetensors spells it, and the width of such a type, or 0 if it is unknown. */
+const char *yk_weights_type(const yk_weights *weights, size_t index);
+int64_t yk_type_bits(const char *type);
+
+/* The bytes of some whole elements, in that type. */
+int yk_weights_read_verbatim(const yk_weights *weights, size_t index, int64_t offset, int64_t size,
+                             void *out);
 
 /* As yk_weights_read(), for a tensor of type U8. */
 int yk_weights_read_u8(const yk_weights *weights, size_t index, int64_t first, int64_t count,

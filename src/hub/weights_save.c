@@ -75,8 +75,27 @@ static int plan_shards(saver *save, int64_t max_shard_size)
     return YOKE_OK;
 }
 
+static int write_verbatim(yk_atomic_file *file, const yk_verbatim *verbatim, int64_t size,
+                          uint32_t *crc)
+{
+    const int64_t piece = YK_MIN(size, ELEMENTS_PER_WRITE * verbatim->element_size);
+    YK_AUTO_FREE Bytef *bytes = yk_alloc((size_t)piece, 1);
+    if (!bytes)
+        return YOKE_ENOMEM;
+    for (int64_t offset = 0; offset < size; offset += piece) {
+        const int64_t length = YK_MIN(size - offset, piece);
+        YK_TRY(verbatim->read(verbatim, offset, length, bytes));
+        if (crc)
+            *crc = (uint32_t)crc32_z(*crc, bytes, (size_t)length);
+        YK_TRY(yk_atomic_write(file, bytes, (size_t)length));
+    }
+    return YOKE_OK;
+}
+
 int yk_write_elements(yk_atomic_file *file, const yk_save *save, size_t index, uint32_t *crc)
 {
+    if (save->tensors[index].verbatim)
+        return write_verbatim(file, save->tensors[index].verbatim, yk_saved_size(save, index), crc);
     int64_t total = yk_tensor_info_count(&save->tensors[index]);
     int64_t piece = YK_MIN(total, ELEMENTS_PER_WRITE);
     YK_AUTO_FREE float *values = yk_alloc(2 * piece, sizeof *values);

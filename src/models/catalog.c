@@ -1,5 +1,14 @@
 #include "models/catalog.h"
 
+#include "models/wrappers.h"
+
+/* Whether a family has given a name that the text model has only on its own. */
+static bool needs_wrapping(const yk_catalog *catalog, const char *name)
+{
+    return catalog->is_wrapped && !strncmp(name, YK_BARE_TEXT, strlen(YK_BARE_TEXT)) &&
+           strncmp(name, YK_WRAPPED_TEXT, strlen(YK_WRAPPED_TEXT)) != 0;
+}
+
 /* The files of a model without a head lack the prefix, and T5's have it only under a classifier. */
 static ptrdiff_t find_by_prefix(const yk_catalog *catalog, const char *name)
 {
@@ -16,6 +25,11 @@ ptrdiff_t yk_catalog_find(const yk_catalog *catalog, const char *name)
 {
     if (!catalog->files)
         return -1;
+    if (needs_wrapping(catalog, name)) {
+        char wrapped[256];
+        snprintf(wrapped, sizeof wrapped, YK_WRAPPED_TEXT "%s", name + strlen(YK_BARE_TEXT));
+        return yk_weights_find(catalog->files, wrapped);
+    }
     ptrdiff_t index = find_by_prefix(catalog, name);
     bool is_weight = yk_ends_with(name, "LayerNorm.weight");
     if (index >= 0 || (!is_weight && !yk_ends_with(name, "LayerNorm.bias")))
@@ -40,6 +54,10 @@ static yk_hub_tensor *add_part(yk_catalog *catalog, char *name, yk_param *param,
                                int64_t rows)
 {
     static _Thread_local yk_hub_tensor spare;
+    if (name && needs_wrapping(catalog, name)) {
+        YK_AUTO_FREE char *bare = name;
+        name = yk_format(YK_WRAPPED_TEXT "%s", bare + strlen(YK_BARE_TEXT));
+    }
     if (!name || !param || yk_list_reserve(&catalog->tensors, 1)) {
         free(name);
         catalog->status = YOKE_ENOMEM;

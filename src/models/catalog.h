@@ -84,6 +84,7 @@ typedef struct {
     bool (*lora_changes)(const yk_lora *lora,
                          const char *name); /* whether it adapts or trains it */
     const char *base_prefix;
+    bool is_wrapped;       /* tensors then get the names that they have within a wrapper */
     const char *tied_name; /* the output layer's, if it shares the embedding's weights */
     int32_t labels;
     int status;

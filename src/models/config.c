@@ -5,20 +5,56 @@
 
 enum { MOST_BLOCKS = 4096 };
 
-static yk_head head_of(const yoke_config *config)
+/* A wrapper may name a class of its text model's, as an adapter that was made for that does. */
+static yk_head head_of(const yoke_config *config, const yk_family *text_family)
 {
     const char *named =
         json_string_value(json_array_get(json_object_get(config->json, "architectures"), 0));
-    for (yk_head head = 0; named && head < YK_HEAD_COUNT; head++)
-        if (config->family->classes[head] && !strcmp(config->family->classes[head], named))
+    for (yk_head head = 0; named && head < YK_HEAD_COUNT; head++) {
+        const char *own = config->family->classes[head], *bare = text_family->classes[head];
+        if (own && (!strcmp(own, named) || (bare && !strcmp(bare, named))))
             return head;
+    }
     return yk_default_head(config->family);
 }
 
-/* The first configs of bitsandbytes named no method. */
-static void check_quantization(yk_settings *settings)
+/* Sets the family and the head, and the config that the family is to read. */
+static int identify(yoke_config *config)
 {
-    const json_t *quantization = yk_json_field(settings->json, YK_QUANTIZATION_KEY);
+    const yk_wrapper *wrapper = config->wrapper =
+        yk_find_wrapper(json_string_value(json_object_get(config->json, "model_type")));
+    if (wrapper)
+        YK_TRY(yk_unwrap_config(wrapper, config->json, config->path, &config->text));
+    else
+        config->text = json_incref(config->json);
+    const yk_family *text_family;
+    YK_TRY(yk_find_family(config->text, config->path, &text_family));
+    config->family = text_family;
+    if (wrapper) {
+        if (!(config->family = config->wrapped_family = yk_alloc(1, sizeof(yk_family))))
+            return YOKE_ENOMEM;
+        *config->wrapped_family = yk_wrap_family(wrapper, text_family);
+    }
+    config->head = head_of(config, text_family);
+    return YOKE_OK;
+}
+
+static int read_placeholders(yoke_config *config)
+{
+    yk_settings settings = {.json = config->json, .path = config->path};
+    for (int i = 0; config->wrapper && i < YK_MOST_PLACEHOLDERS; i++) {
+        const yk_placeholder token = config->wrapper->placeholders[i];
+        if (token.key)
+            config->placeholder_ids[config->placeholder_count++] =
+                yk_setting_id(&settings, token.key, token.id);
+    }
+    return settings.status;
+}
+
+/* The first configs of bitsandbytes named no method. */
+static void check_quantization(const yoke_config *config, yk_settings *settings)
+{
+    const json_t *quantization = yk_json_field(config->json, YK_QUANTIZATION_KEY);
     const char *method = json_string_value(json_object_get(quantization, "quant_method"));
     const bool has_width = json_is_true(json_object_get(quantization, "load_in_4bit")) ||
                            json_is_true(json_object_get(quantization, "load_in_8bit"));
@@ -31,13 +67,13 @@ static void check_quantization(yk_settings *settings)
 
 static int configure(yoke_config *config)
 {
-    YK_TRY(yk_find_family(config->json, config->path, &config->family));
+    YK_TRY(identify(config));
+    YK_TRY(read_placeholders(config));
     config->configured = yk_alloc(1, config->family->size);
     if (!config->configured)
         return YOKE_ENOMEM;
-    config->head = head_of(config);
     YK_TRY(yk_config_read_labels(config));
-    yk_settings settings = {.json = config->json,
+    yk_settings settings = {.json = config->text,
                             .path = config->path,
                             .head = config->head,
                             .variant = config->family->variant,
@@ -46,8 +82,8 @@ static int configure(yoke_config *config)
     if (config->shape.blocks > MOST_BLOCKS)
         yk_settings_fail(&settings, YOKE_EINVALID, "%d layers are more than the %d that yoke takes",
                          config->shape.blocks, MOST_BLOCKS);
-    check_quantization(&settings);
-    if (json_object_size(json_object_get(config->json, "pruned_heads")))
+    check_quantization(config, &settings);
+    if (json_object_size(json_object_get(config->text, "pruned_heads")))
         yk_settings_fail(&settings, YOKE_EUNSUPPORTED, "\"pruned_heads\" must be empty");
     if (config->shape.is_causal && !yk_setting_flag(&settings, "is_causal", true))
         yk_settings_fail(&settings, YOKE_EUNSUPPORTED, "\"is_causal\" must be true");
@@ -101,19 +137,26 @@ void yoke_config_set_source(yoke_config *config, const yoke_model_source *source
     config->source = source;
 }
 
+void yoke_config_set_towers(yoke_config *config, const yoke_tower_tensor *tensors, size_t count,
+                            const char *processor)
+{
+    config->towers = (yk_given_towers){
+        .is_set = true, .tensors = tensors, .count = count, .processor = processor};
+}
+
 int yk_config_update(yoke_config *config, json_t *changes)
 {
     json_auto_t *owned = changes, *json = yk_json_copy(config->json);
-    if (json_object_update(json, owned) != 0)
+    if (!json || !owned)
         return yk_fail(YOKE_ENOMEM, "out of memory");
     const char *key;
-    const json_t *value;
+    json_t *value;
     json_object_foreach (owned, key, value)
-        if (json_is_null(value))
-            json_object_del(json, key);
+        YK_TRY((config->wrapper ? yk_set_wrapped_key : yk_set_config_key)(json, key, value));
     yoke_config *updated;
     YK_TRY(create(&updated, config, json));
     updated->source = config->source;
+    updated->towers = config->towers;
     yoke_config old = *config;
     *config = *updated;
     *updated = old;
@@ -152,6 +195,8 @@ void yoke_config_free(yoke_config *config)
     free(config->path);
     free(config->base);
     json_decref(config->json);
+    json_decref(config->text);
+    free(config->wrapped_family);
     json_decref(config->labels);
     free(config->configured);
     free(config);

@@ -2,7 +2,7 @@
 #define YK_MODELS_CONFIG_H
 
 #include "hub/repo.h"
-#include "models/family.h"
+#include "models/wrappers.h"
 #include "yoke/tensors.h"
 
 /* The key under which a config remembers how its training data was read: see data/remembered.h. */
@@ -24,6 +24,14 @@ typedef struct {
     int32_t longest_row; /* of the data that it has been fitted to, or 0 */
 } yk_config_changes;
 
+/* The arguments of yoke_config_set_towers(). */
+typedef struct {
+    bool is_set;
+    const yoke_tower_tensor *tensors;
+    size_t count;
+    const char *processor;
+} yk_given_towers;
+
 typedef struct yk_objective yk_objective;
 
 struct yoke_config {
@@ -35,9 +43,14 @@ struct yoke_config {
     const yk_objective *objective; /* only kept here; read it with yk_objective_of() */
 
     const yoke_model_source *source; /* borrowed, so a copy has none; or NULL */
+    yk_given_towers towers;          /* likewise */
 
     /* These follow from `json`. */
     const yk_family *family;
+    json_t *text; /* what the family reads: `json` itself, or a wrapper's "text_config" */
+    const yk_wrapper *wrapper; /* or NULL */
+    yk_family *wrapped_family; /* a wrapper's `family`, which it owns */
+    int32_t placeholder_ids[YK_MOST_PLACEHOLDERS], placeholder_count; /* which no row may have */
     yk_head head;
     yk_loss loss;
     json_t *labels; /* their names, in order */

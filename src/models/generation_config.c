@@ -102,7 +102,7 @@ static int make_of_config(json_t **out, const yoke_config *config)
         YK_TRY(yk_json_put(made, "eos_token_id", json_integer(shape->eos_id)));
     }
     for (const yk_generation_key *key = yk_generation_keys; key->name; key++) {
-        json_t *value = yk_json_field(config->json, key->name);
+        json_t *value = yk_wrapped_key(config->json, key->name);
         if (value && key->support != YK_WITHOUT_EFFECT)
             YK_TRY(yk_json_put(made, key->name, json_incref(value)));
     }

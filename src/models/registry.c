@@ -3,6 +3,7 @@
 #include "base/printable.h"
 #include "hub/model_types.h"
 #include "models/generation_config.h"
+#include "models/wrappers.h"
 #include "tokenizer/files.h"
 
 #define DECLARE(type, family, ...) extern const yk_family family;
@@ -19,7 +20,10 @@ typedef struct {
 static const entry entries[] = {YK_MODEL_TYPES(ENTRY)};
 
 #define AFTER_COMMA(type, ...) ", " type
-static const char all_types[] = YK_MODEL_TYPES(AFTER_COMMA);
+static const char all_types[] = YK_MODEL_TYPES(AFTER_COMMA) YK_WRAPPER_TYPES(AFTER_COMMA);
+
+#define TOKENIZER(type, wrapper, tokenizer, overrules) tokenizer,
+static const char *const wrappers_tokenizers[] = {YK_WRAPPER_TYPES(TOKENIZER)};
 
 int yk_find_family(const json_t *config, const char *path, const yk_family **family)
 {
@@ -93,6 +97,28 @@ static int describe(const entry *of, json_t *families)
                   "decodes_input", family->decodes_input));
 }
 
+/* As a family, with its towers and its text model's types. */
+static int describe_wrapper(size_t index, json_t *wrappers)
+{
+    const yk_wrapper *wrapper = yk_wrapper_at(index);
+    json_auto_t *config = json_pack("{ss}", "model_type", wrapper->text_type);
+    json_auto_t *towers = json_array();
+    const yk_family *text;
+    YK_TRY(config ? yk_find_family(config, wrapper->model_type, &text)
+                  : yk_fail(YOKE_ENOMEM, "out of memory"));
+    const yk_family family = yk_wrap_family(wrapper, text);
+    YK_TRY(describe(&(entry){.model_type = wrapper->model_type,
+                             .family = &family,
+                             .tokenizer_class = wrappers_tokenizers[index]},
+                    wrappers));
+    for (const char *const *tower = wrapper->towers; *tower; tower++)
+        YK_TRY(yk_json_push(towers, json_string(*tower)));
+    json_t *described = json_array_get(wrappers, index);
+    YK_TRY(yk_json_put(described, "towers", json_incref(towers)));
+    return yk_json_put(described, "text_types",
+                       json_pack("[ss*]", wrapper->text_type, wrapper->other_text_type));
+}
+
 static json_t *describe_tokenizer(const yk_tokenizer_class *class)
 {
     return json_pack("{ss ss? ss sb sb}", "name", class->name, "alias", class->alias,
@@ -112,11 +138,14 @@ static int describe_generation_keys(json_t *out)
 int yk_describe_families(json_t *out)
 {
     YK_TRY(describe_generation_keys(out));
-    json_auto_t *families = json_array(), *tokenizers = json_array();
+    json_auto_t *families = json_array(), *wrappers = json_array(), *tokenizers = json_array();
     for (size_t i = 0; i < YK_COUNT(entries); i++)
         YK_TRY(describe(&entries[i], families));
+    for (size_t i = 0; i < YK_COUNT(wrappers_tokenizers); i++)
+        YK_TRY(describe_wrapper(i, wrappers));
     for (size_t i = 0; yk_tokenizer_class_at(i); i++)
         YK_TRY(yk_json_push(tokenizers, describe_tokenizer(yk_tokenizer_class_at(i))));
     YK_TRY(yk_json_put(out, "families", json_incref(families)));
+    YK_TRY(yk_json_put(out, "wrappers", json_incref(wrappers)));
     return yk_json_put(out, "tokenizer_classes", json_incref(tokenizers));
 }

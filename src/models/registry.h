@@ -10,7 +10,8 @@ int yk_find_family(const json_t *config, const char *path, const yk_family **fam
 /* The head of a model whose config names no class: the family's language-modelling head. */
 yk_head yk_default_head(const yk_family *family);
 
-/* Adds the "families" and "tokenizer_classes" of yoke_registry_describe() to an object. */
+/* Adds the "families", "wrappers" and "tokenizer_classes" of yoke_registry_describe() to an object.
+ */
 int yk_describe_families(json_t *out);
 
 #endif

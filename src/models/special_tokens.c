@@ -41,7 +41,7 @@ int32_t yoke_config_pad_id(const yoke_config *config)
 /* Sets to[key] to `id`, unless that is -1, or from[key] is or lists it. */
 static int put_if_new(json_t *to, const json_t *from, const char *key, int32_t id)
 {
-    const json_t *known = json_object_get(from, key);
+    const json_t *known = yk_wrapped_key(from, key);
     bool is_known = json_is_integer(known) && json_integer_value(known) == id;
     for (size_t i = 0; i < json_array_size(known); i++)
         is_known |= json_integer_value(json_array_get(known, i)) == id;
@@ -70,7 +70,7 @@ int yk_align_generation_config(json_t *generation, const yoke_config *config)
     if (changes->eos_id < 0)
         return YOKE_OK;
     /* The model goes on stopping at what it stopped at before. */
-    json_t *earlier = yk_json_field(config->json, "eos_token_id");
+    json_t *earlier = yk_wrapped_key(config->json, "eos_token_id");
     if (earlier && !yk_json_field(generation, "eos_token_id"))
         YK_TRY(yk_json_put(generation, "eos_token_id", json_incref(earlier)));
     return yk_add_stop_id(generation, changes->eos_id);
@@ -83,7 +83,7 @@ int yk_apply_special_tokens(yoke_config *config)
     const char *key;
     json_t *id;
     json_object_foreach (ids, key, id) {
-        YK_TRY(yk_json_put(config->json, key, json_incref(id)));
+        YK_TRY((config->wrapper ? yk_set_wrapped_key : yk_set_config_key)(config->json, key, id));
         yk_log_info("config     %s becomes %lld, as in the tokenizer", key,
                     (long long)json_integer_value(id));
     }

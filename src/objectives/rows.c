@@ -55,6 +55,13 @@ static int check_range(const int32_t *ids, size_t count, const yoke_config *conf
 
 int yk_check_ids(const int32_t *ids, size_t count, const yoke_config *config)
 {
+    for (int32_t kind = 0; kind < config->placeholder_count; kind++)
+        for (size_t i = 0; i < count; i++)
+            if (ids[i] == config->placeholder_ids[kind])
+                return yk_fail(YOKE_EUNSUPPORTED,
+                               "token %d stands for an image or a sound, and yoke runs only the "
+                               "text model; remove it",
+                               ids[i]);
     return check_range(ids, count, config, false);
 }
 

@@ -245,6 +245,22 @@ static int match_any(const importer *m, const json_t *ways, json_t **found)
                    m->name, problem);
 }
 
+/* Trainer's groups also hold a wrapper's towers, which text gives no gradient and so no state. */
+static int drop_idle_parameters(const importer *m)
+{
+    for (size_t i = 0; i < json_array_size(m->groups); i++) {
+        json_t *group = json_array_get(m->groups, i);
+        const json_t *all = parameters_of(m, i);
+        json_auto_t *kept = json_array();
+        for (size_t j = 0; j < json_array_size(all); j++)
+            if (state_of(m, json_array_get(all, j)))
+                YK_TRY(yk_json_push(kept, json_incref(json_array_get(all, j))));
+        if (all)
+            YK_TRY(yk_json_put(group, "params", json_incref(kept)));
+    }
+    return YOKE_OK;
+}
+
 static int find_states(const importer *m, const json_t *groups, json_t **by_name)
 {
     json_auto_t *ways = json_array();
@@ -255,8 +271,11 @@ static int find_states(const importer *m, const json_t *groups, json_t **by_name
         if (status != YOKE_EINVALID)
             return status;
     }
-    if (groups || !json_array_size(ways))
-        YK_TRY(yk_list_trainers_groups(m->optimizer->model, ways));
+    if (!groups && json_array_size(ways))
+        return match_any(m, ways, by_name);
+    if (m->optimizer->model->config->wrapper && m->optimizer->array_count)
+        YK_TRY(drop_idle_parameters(m));
+    YK_TRY(yk_list_trainers_groups(m->optimizer->model, ways));
     return match_any(m, ways, by_name);
 }
 

@@ -11,7 +11,7 @@ typedef struct {
 } rule;
 
 #define WITH_FAMILY(type, family, class, overrules) {class, overrules, type},
-static const rule families[] = {YK_MODEL_TYPES(WITH_FAMILY)};
+static const rule families[] = {YK_MODEL_TYPES(WITH_FAMILY) YK_WRAPPER_TYPES(WITH_FAMILY)};
 
 /* The types that yoke cannot train, but whose class it has. */
 static const rule others[] = {

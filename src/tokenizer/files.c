@@ -144,18 +144,22 @@ int yk_list_named_templates(const char *folder, json_t **names)
     return status;
 }
 
-/* Some models with a vision tower keep their template for the processor alone. */
+/* A model with towers also has a processor, which reads chat_template.json or chat_template.jinja,
+ * and not tokenizer_config.json. So its template becomes the one file that both read. */
 static int read_processors_template(yk_tokenizer_files *files, yk_repo *repo)
 {
+    if (!yk_json_field(files->model_config, "text_config") ||
+        json_object_size(files->chat_templates))
+        return YOKE_OK;
     json_auto_t *file = NULL;
-    const bool is_needed = yk_json_field(files->model_config, "text_config") &&
-                           !json_object_size(files->chat_templates) &&
-                           !yk_json_field(files->config, "chat_template");
-    YK_TRY(read_optional(repo, "chat_template.json", is_needed, &file));
-    json_t *text = json_object_get(file, "chat_template");
-    return json_is_string(text)
-               ? yk_json_put(files->chat_templates, "chat_template.jinja", json_incref(text))
-               : YOKE_OK;
+    json_t *own = yk_json_field(files->config, "chat_template");
+    YK_TRY(read_optional(repo, "chat_template.json", !own, &file));
+    json_t *text = own ? own : json_object_get(file, "chat_template");
+    if (!json_is_string(text))
+        return YOKE_OK;
+    YK_TRY(yk_json_put(files->chat_templates, "chat_template.jinja", json_incref(text)));
+    json_object_del(files->config, "chat_template");
+    return YOKE_OK;
 }
 
 static int read_chat_templates(yk_tokenizer_files *files, yk_repo *repo)

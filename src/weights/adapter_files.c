@@ -4,6 +4,7 @@
 #include "base/printable.h"
 #include "options/value.h"
 #include "weights/declare.h"
+#include "weights/text_names.h"
 
 /* Of yoke_adapter.json, which holds what `peft` has no place for: the labels' names, above all. A
  * config.json there would make `transformers` take the folder for a whole model. Only notes with a
@@ -197,6 +198,7 @@ int yk_adapter_configure(const yk_adapter_source *adapter, yoke_config *config)
         YK_TRY(yk_config_update(config, json_incref(json_object_get(adapter->notes, "config"))));
     } else {
         YK_TRY(infer_head(adapter->settings, config));
+        YK_TRY(yk_add_catalog_names(adapter->files, config, YK_PEFT_PREFIX));
         YK_TRY(infer_sizes(adapter->files, config));
     }
     config->is_classifier = yk_config_head(config)->is_classifier;
@@ -213,10 +215,15 @@ int yk_adapter_save_settings(const yoke_model *model, const char *folder)
     if (yk_is_quantized(model))
         YK_TRY(yk_json_put(notes, YK_QUANTIZATION_KEY, yk_quantization_json(&model->quantization)));
     for (size_t i = 0; i < YK_COUNT(kept_keys); i++) {
-        json_t *value = json_object_get(config->json, kept_keys[i]);
+        json_t *value = yk_wrapped_key(config->json, kept_keys[i]);
         YK_TRY(yk_json_put(json_object_get(notes, "config"), kept_keys[i],
                            value ? json_incref(value) : json_null()));
     }
     YK_TRY(yk_json_write(folder, YK_ADAPTER_NOTES, notes));
-    return yk_json_write(folder, YK_ADAPTER_CONFIG, model->adapter);
+    json_auto_t *settings = yk_json_copy(model->adapter);
+    if (!settings)
+        return yk_fail(YOKE_ENOMEM, "out of memory");
+    if (yk_adapter_has_both_names(config))
+        YK_TRY(yk_add_bare_modules(settings));
+    return yk_json_write(folder, YK_ADAPTER_CONFIG, settings);
 }

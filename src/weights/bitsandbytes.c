@@ -134,18 +134,24 @@ static int check_block(const layer *l, const json_t *size, int wanted)
                    wanted);
 }
 
+/* `*state` stays NULL if the entry is missing, or no JSON. */
+static int parse_state(const layer *l, bool is_fp4, entry *e, json_t **state)
+{
+    char text[LONGEST_STATE];
+    json_error_t error;
+    YK_TRY(find_entry(l, is_fp4 ? FP4_STATE : NF4_STATE, e));
+    if (e->size <= 0 || e->size > LONGEST_STATE)
+        return YOKE_OK;
+    YK_TRY(copy_entry(l, e, e->size, text));
+    return yk_json_try(text, (size_t)e->size, 0, state, &error);
+}
+
 /* Checks a 4-bit layer's JSON. `*offset` is that of its nested scales, or NaN if it has none. */
 static int read_state(const layer *l, bool is_fp4, float *offset)
 {
     entry e;
-    char text[LONGEST_STATE];
     json_auto_t *state = NULL;
-    json_error_t error;
-    YK_TRY(find_entry(l, is_fp4 ? FP4_STATE : NF4_STATE, &e));
-    if (e.size > 0 && e.size <= LONGEST_STATE) {
-        YK_TRY(copy_entry(l, &e, e.size, text));
-        YK_TRY(yk_json_try(text, (size_t)e.size, 0, &state, &error));
-    }
+    YK_TRY(parse_state(l, is_fp4, &e, &state));
     json_int_t rows, cols;
     json_t *block, *nested_block = NULL;
     double mean = NAN;
@@ -238,6 +244,23 @@ int yk_bnb_find(const yoke_model *model, const yoke_model_source *given, yk_hub_
             tensor->prequantized = places[i];
     }
     return YOKE_OK;
+}
+
+int yk_bnb_find_unlisted(const yoke_model *model, yk_hub_tensor *tensor)
+{
+    if (!yk_ends_with(tensor->info.name, ".weight") || tensor->info.rank != 2)
+        return YOKE_OK;
+    const yoke_model_source none = {0};
+    const layer l = layer_of(model, &none, tensor, YK_PREQUANTIZED_IN_FILES);
+    json_auto_t *state = NULL;
+    entry e;
+    for (int is_fp4 = 0; is_fp4 < 2 && !state; is_fp4++)
+        YK_TRY(parse_state(&l, is_fp4, &e, &state));
+    for (size_t i = 0; state && i < 2; i++) {
+        const json_t *size = json_array_get(json_object_get(state, "shape"), i);
+        tensor->info.shape[i] = YK_MIN(YK_MAX(json_integer_value(size), 1), INT32_MAX);
+    }
+    return yk_bnb_find(model, &none, tensor);
 }
 
 int yk_bnb_read(const yoke_model *model, const yoke_model_source *given,

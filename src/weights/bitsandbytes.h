@@ -12,6 +12,10 @@
  * checks them, and sets the tensor's `prequantized`, `quantization` and `is_fp4`. */
 int yk_bnb_find(const yoke_model *model, const yoke_model_source *given, yk_hub_tensor *tensor);
 
+/* The same in the files alone, for a tensor that no config describes. If it is quantized, it also
+ * gets the shape that it had before. */
+int yk_bnb_find_unlisted(const yoke_model *model, yk_hub_tensor *tensor);
+
 /* Copies the arrays of a tensor that was found. */
 int yk_bnb_read(const yoke_model *model, const yoke_model_source *given,
                 const yk_hub_tensor *tensor, const yk_quantized_tensor *out);

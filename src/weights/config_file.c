@@ -22,6 +22,21 @@ static int add_older_rope_keys(json_t *config)
     return yk_json_put(config, "rope_scaling", scaling);
 }
 
+/* What the text model's own classes and other readers take from a wrapper's "text_config". */
+static int update_text_config(json_t *config)
+{
+    static const char *const shared[] = {"tie_word_embeddings", "dtype", "torch_dtype"};
+    json_t *text = yk_json_copy(json_object_get(config, YK_TEXT_CONFIG));
+    YK_TRY(yk_json_put(config, YK_TEXT_CONFIG, text));
+    for (size_t i = 0; i < YK_COUNT(shared); i++) {
+        json_t *value = json_object_get(config, i ? "dtype" : shared[i]);
+        if (value && (i == 0 || json_object_get(text, shared[i])))
+            YK_TRY(yk_json_put(text, shared[i], json_incref(value)));
+    }
+    json_object_del(text, YK_QUANTIZATION_KEY);
+    return add_older_rope_keys(text);
+}
+
 int yk_save_config(const yoke_model *model, const char *folder, yk_dtype dtype)
 {
     const char *dtype_name = dtype == YK_F32    ? "float32"
@@ -42,6 +57,6 @@ int yk_save_config(const yoke_model *model, const char *folder, yk_dtype dtype)
     /* Saved weights are never quantized. */
     json_object_del(config, YK_QUANTIZATION_KEY);
     json_object_del(config, "_pre_quantization_dtype");
-    YK_TRY(add_older_rope_keys(config));
+    YK_TRY(own->wrapper ? update_text_config(config) : add_older_rope_keys(config));
     return yk_json_write(folder, "config.json", config);
 }

@@ -6,6 +6,8 @@
 #include "weights/match.h"
 #include "weights/quantized_layers.h"
 #include "weights/tensors.h"
+#include "weights/text_names.h"
+#include "weights/towers.h"
 
 /* `*base` is the name of the whole model, which may lie under an adapter; or NULL. */
 static int open_repos(yoke_model *model, yk_model_files *files, const char *name,
@@ -49,6 +51,7 @@ int yk_declare_family(const yoke_config *config, yk_catalog *catalog, void **lay
         return YOKE_ENOMEM;
     memcpy(*layers, config->configured, family->size);
     catalog->base_prefix = family->base_prefix;
+    catalog->is_wrapped = config->wrapper != NULL;
     catalog->labels = yoke_config_label_count(config);
     family->declare(*layers, catalog);
     return catalog->status;
@@ -73,6 +76,16 @@ static int declare_tensors(yoke_model *model, const yk_model_files *files, const
     return yk_model_freeze(model, &files->given);
 }
 
+static int match_namings(yoke_model *model, const yk_model_files *files)
+{
+    if (files->weights)
+        YK_TRY(yk_add_catalog_names(files->weights, model->config, ""));
+    if (!files->adapter.files)
+        return YOKE_OK;
+    YK_TRY(yk_add_catalog_names(files->adapter.files, model->config, YK_PEFT_PREFIX));
+    return yk_rename_adapters_modules(model->adapter, model->config);
+}
+
 int yk_model_declare(yoke_model *model, yk_model_files *files, const char *name_or_path,
                      const yoke_options *options)
 {
@@ -83,6 +96,9 @@ int yk_model_declare(yoke_model *model, yk_model_files *files, const char *name_
     yk_repo *whole = files->adapter.base ? files->adapter.base : files->repo;
     if (whole)
         YK_TRY(yk_weights_open(&files->weights, whole, YK_WHOLE_MODEL));
+    YK_TRY(match_namings(model, files));
+    YK_TRY(yk_towers_open(model, whole, files->adapter.base ? files->repo : NULL, &files->towers,
+                          options));
     YK_TRY(read_generation_config(model, files));
     yk_lora lora = {
         .settings = model->adapter,
@@ -123,6 +139,10 @@ void yk_model_files_close(yoke_model *model, yk_model_files *files)
 
 yk_model_files yk_model_files_for(const yoke_config *config)
 {
-    return (yk_model_files){.given = config && config->source ? *config->source
-                                                              : (yoke_model_source){0}};
+    yk_model_files files = {0};
+    if (config && config->source)
+        files.given = *config->source;
+    if (config)
+        files.towers = config->towers;
+    return files;
 }

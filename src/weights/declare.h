@@ -5,9 +5,10 @@
 #include "weights/adapter_files.h"
 #include "weights/model.h"
 
-/* What a model's first weights come from. For random ones, all but `given` stays NULL. */
+/* What a model's first weights come from. For random ones, all but the first two stay NULL. */
 typedef struct {
     yoke_model_source given;
+    yk_given_towers towers;
     yk_repo *repo;
     yk_adapter_source adapter; /* if that is what `repo` holds */
     yk_weights *weights;       /* of the whole model */

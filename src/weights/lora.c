@@ -156,6 +156,30 @@ static int turn_dropout_off(const yk_lora *lora)
                                   "--lora_dropout to 0, or adapt only attention");
 }
 
+/* Within a wrapper, a short name could also mean a module of a tower. */
+static int spell_out_whole_modules(const yk_lora *lora, const yk_catalog *catalog)
+{
+    const json_t *modules = json_object_get(lora->settings, "modules_to_save");
+    json_auto_t *names = json_array(), *seen = json_object();
+    for (size_t i = 0; i < catalog->tensors.count; i++) {
+        const char *name = catalog->tensors.items[i].info.name;
+        /* The shortest start of the name that lies within one of them. */
+        for (const char *dot = strchr(name, '.'); dot; dot = strchr(dot + 1, '.')) {
+            char start[sizeof(peft_name)];
+            snprintf(start, sizeof start, "%.*s", (int)(dot + 1 - name), name);
+            if (!trains_whole(lora, start))
+                continue;
+            if (!json_object_get(seen, start))
+                YK_TRY(yk_json_push(names, json_stringn(name, (size_t)(dot - name))));
+            YK_TRY(yk_json_put(seen, start, json_true()));
+            break;
+        }
+    }
+    return json_array_size(modules)
+               ? yk_json_put(lora->settings, "modules_to_save", json_incref(names))
+               : YOKE_OK;
+}
+
 static int check_whole_modules(const yk_lora *lora, const yk_catalog *catalog, const char *usual)
 {
     const json_t *modules = json_object_get(lora->settings, "modules_to_save");
@@ -414,6 +438,10 @@ int yk_lora_attach(const yk_lora *lora, yk_catalog *catalog, const yoke_config *
     YK_TRY(yk_lora_check_parameters(json_object_get(lora->settings, "target_parameters"), catalog));
     if (adapts_parameters(lora, catalog))
         YK_TRY(turn_dropout_off(lora));
+    if (config->wrapper) {
+        YK_TRY(list_targets(lora, catalog));
+        YK_TRY(spell_out_whole_modules(lora, catalog));
+    }
     if (lora->has_new_tokens && !config->changes.has_first_rules)
         YK_TRY(untie_in_peft(lora, catalog, config));
     YK_TRY(freeze(lora, catalog, config));

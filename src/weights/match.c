@@ -2,7 +2,9 @@
 
 #include "base/log.h"
 #include "base/printable.h"
+#include "weights/adapter_files.h"
 #include "weights/bitsandbytes.h"
+#include "weights/text_names.h"
 
 enum { MOST_NAMES_SHOWN = 8 };
 
@@ -64,6 +66,43 @@ static bool is_known_buffer(const yk_family *family, const char *name)
     return false;
 }
 
+static int is_all_zeros(const yk_weights *files, size_t index, bool *is_zero)
+{
+    const int64_t count = yk_tensor_info_count(yk_weights_at(files, index));
+    YK_AUTO_FREE float *values = yk_alloc((size_t)count, sizeof *values);
+    YK_TRY(values ? yk_weights_read(files, index, 0, count, values) : YOKE_ENOMEM);
+    *is_zero = true;
+    for (int64_t i = 0; i < count; i++)
+        *is_zero &= values[i] == 0;
+    return YOKE_OK;
+}
+
+/* An adapter of a wrapper may hold a tensor under two names. And `peft` also adapts the towers'
+ * layers of the same names as its targets, which changes nothing while their B is zero. */
+static int mark_needless(const yoke_model *model, const yk_weights *adapter, bool *used)
+{
+    const yoke_config *config = model->config;
+    const size_t prefix = strlen(YK_PEFT_PREFIX);
+    for (size_t i = 0; config->wrapper && i < yk_weights_count(adapter); i++) {
+        const char *name = yk_weights_at(adapter, i)->name;
+        if (used[i] || strncmp(name, YK_PEFT_PREFIX, prefix) != 0)
+            continue;
+        if (yk_is_in_tower(config->wrapper, name + prefix)) {
+            used[i] = yk_ends_with(name, ".lora_A.weight");
+            if (yk_ends_with(name, ".lora_B.weight"))
+                YK_TRY(is_all_zeros(adapter, i, &used[i]));
+            continue;
+        }
+        YK_AUTO_FREE char *own = yk_catalog_name(config, name + prefix);
+        YK_AUTO_FREE char *twin = own ? yk_format(YK_PEFT_PREFIX "%s", own) : NULL;
+        if (!twin)
+            return YOKE_ENOMEM;
+        const ptrdiff_t index = yk_weights_find(adapter, twin);
+        used[i] = index >= 0 && used[index];
+    }
+    return YOKE_OK;
+}
+
 /* Lists the tensors of `files` that nothing reads. */
 static int list_unused(const yoke_model *model, const yk_weights *files, name_list *unused)
 {
@@ -81,11 +120,14 @@ static int list_unused(const yoke_model *model, const yk_weights *files, name_li
         if (tensor->files == files)
             used[tensor->stored] = true;
     }
+    if (!is_base)
+        YK_TRY(mark_needless(model, files, used));
     for (size_t i = 0; i < yk_weights_count(files); i++) {
         const char *name = yk_weights_at(files, i)->name;
         if (!used[i] && !(catalog->tied_name && yk_ends_with(name, catalog->tied_name)) &&
             !is_known_buffer(model->config->family, name) &&
-            !(is_base && yk_bnb_is_extra_entry(name)))
+            !(is_base &&
+              (yk_bnb_is_extra_entry(name) || yk_is_in_tower(model->config->wrapper, name))))
             add_name(unused, name);
     }
     return YOKE_OK;

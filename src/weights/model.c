@@ -1,5 +1,7 @@
 #include "weights/model.h"
 
+#include "weights/towers.h"
+
 int yk_model_new(yoke_model **out, const char *name_or_path, const yoke_config *config,
                  const yoke_options *options)
 {
@@ -25,6 +27,7 @@ void yoke_model_free(yoke_model *model)
         return;
     yk_parallel_free(model->parallel);
     free(model->boundaries);
+    yk_towers_free(model->towers);
     yk_catalog_free(&model->catalog);
     yk_params_free(&model->params);
     yk_device_close(model->device);

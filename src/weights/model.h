@@ -9,6 +9,8 @@
 #include "weights/quantization.h"
 #include "yoke/tensors.h"
 
+typedef struct yk_towers yk_towers;
+
 struct yoke_model {
     yoke_config *config;
     json_t *generation_config;
@@ -16,9 +18,10 @@ struct yoke_model {
     yk_quantization_settings quantization;
     yk_params params;
     yk_catalog catalog;
-    void *layers;     /* the family's struct, with its blocks */
-    char *source;     /* the folder or Hub name that it was loaded from, or NULL */
-    yk_digest origin; /* of its config, and a sample of each tensor that it was loaded from */
+    yk_towers *towers; /* of a wrapper; or NULL */
+    void *layers;      /* the family's struct, with its blocks */
+    char *source;      /* the folder or Hub name that it was loaded from, or NULL */
+    yk_digest origin;  /* of its config, and a sample of each tensor that it was loaded from */
     yk_rank *rank;
 
     /* NULL until load/ puts it on a device. */

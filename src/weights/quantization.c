@@ -112,9 +112,9 @@ const char *yk_quantization_name(yk_quantization kind, bool is_fp4)
 
 yk_dtype yk_config_dtype(const yoke_config *config)
 {
-    const json_t *value = yk_json_field(config->json, "dtype");
+    const json_t *value = yk_wrapped_key(config->json, "dtype");
     const char *name =
-        json_string_value(value ? value : yk_json_field(config->json, "torch_dtype"));
+        json_string_value(value ? value : yk_wrapped_key(config->json, "torch_dtype"));
     if (name && !strcmp(name, "bfloat16"))
         return YK_BF16;
     return name && !strcmp(name, "float16") ? YK_F16 : YK_F32;

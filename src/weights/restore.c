@@ -1,8 +1,10 @@
 #include "weights/restore.h"
 
 #include "parallel/all_gather.h"
+#include "weights/adapter_files.h"
 #include "weights/save.h"
 #include "weights/tensors.h"
+#include "weights/text_names.h"
 
 enum { PIECE = 1 << 20 };
 
@@ -60,6 +62,8 @@ int yk_model_restore(yoke_model *model, const char *folder)
     int status = yk_repo_open(&repo, folder, NULL);
     if (!status)
         status = yk_weights_open(&files, repo, model->adapter ? YK_ADAPTER : YK_WHOLE_MODEL);
+    if (!status)
+        status = yk_add_catalog_names(files, model->config, model->adapter ? YK_PEFT_PREFIX : "");
     if (!status) /* so that another model's files change nothing */
         status = upload_trained(model, files, true);
     if (!status)

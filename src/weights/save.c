@@ -11,6 +11,8 @@
 #include "weights/fill.h"
 #include "weights/packed.h"
 #include "weights/tensors.h"
+#include "weights/text_names.h"
+#include "weights/towers.h"
 #include "yoke/saving.h"
 
 typedef struct {
@@ -18,8 +20,8 @@ typedef struct {
     bool merges;
     const float *trained; /* a copy to save in place of the device's; or NULL */
     yk_dtype dtype;
-    YK_LIST(const yk_hub_tensor *) sources;
-    YK_LIST(yk_tensor_info) saved; /* owns the names */
+    YK_LIST(const yk_hub_tensor *) sources; /* NULL for a tower's */
+    YK_LIST(yk_tensor_info) saved;          /* owns the names */
 
     /* Only for a model that has no device. */
     const yoke_model_source *given;
@@ -210,23 +212,68 @@ static yk_dtype saved_dtype(const yoke_model *model, const yoke_options *options
                                                        : YK_F32;
 }
 
-static int write_tensors(saving *s, const char *folder, const yoke_options *options)
+/* Takes `name` over. */
+static int list_tensor(saving *s, const yk_hub_tensor *source, yk_tensor_info info, char *name)
+{
+    info.name = name;
+    int status = name ? yk_list_push(&s->sources, source) : YOKE_ENOMEM;
+    if (!status)
+        status = yk_list_push(&s->saved, info);
+    if (status)
+        free(name);
+    return status;
+}
+
+static int list_adapter(saving *s)
 {
     const yk_catalog *catalog = &s->model->catalog;
-    bool as_adapter = s->model->adapter && !s->merges;
     for (size_t i = 0; i < catalog->tensors.count; i++) {
         const yk_hub_tensor *tensor = &catalog->tensors.items[i];
-        if (as_adapter ? !tensor->in_adapter : tensor->is_lora)
+        if (!tensor->in_adapter)
             continue;
-        YK_TRY(yk_list_push(&s->sources, tensor));
-        YK_TRY(yk_list_reserve(&s->saved, 1));
-        yk_tensor_info info = tensor->info;
-        info.name = as_adapter ? name_in_adapter(s->model, tensor) : yk_format("%s", info.name);
-        if (!info.name)
-            return YOKE_ENOMEM;
-        s->saved.items[s->saved.count++] = info;
+        YK_TRY(list_tensor(s, tensor, tensor->info, name_in_adapter(s->model, tensor)));
+        const char *name = s->saved.items[s->saved.count - 1].name;
+        if (yk_adapter_has_both_names(s->model->config) && strstr(name, YK_WRAPPED_TEXT))
+            YK_TRY(list_tensor(s, tensor, tensor->info, yk_bare_name(name)));
     }
+    return YOKE_OK;
+}
+
+static int list_own_tensors(saving *s)
+{
+    const yk_catalog *catalog = &s->model->catalog;
+    const bool is_older = yk_towers_have_older_naming(s->model->towers);
+    for (size_t i = 0; i < catalog->tensors.count; i++) {
+        const yk_hub_tensor *tensor = &catalog->tensors.items[i];
+        const char *name = tensor->info.name;
+        if (!tensor->is_lora)
+            YK_TRY(list_tensor(s, tensor, tensor->info,
+                               is_older ? yk_older_name(name) : yk_format("%s", name)));
+    }
+    return YOKE_OK;
+}
+
+/* Wider types come first, so that each tensor of a safetensors file is aligned. */
+static int list_whole_model(saving *s)
+{
+    const yk_towers *towers = s->model->towers;
+    for (int64_t size = sizeof(double); size > 0; size--) {
+        if (size == (int64_t)yk_dtype_size(s->dtype))
+            YK_TRY(list_own_tensors(s));
+        for (size_t i = 0; i < yk_towers_count(towers); i++) {
+            const yk_tensor_info *tensor = yk_towers_at(towers, i);
+            if (tensor->verbatim->element_size == size)
+                YK_TRY(list_tensor(s, NULL, *tensor, yk_format("%s", tensor->name)));
+        }
+    }
+    return YOKE_OK;
+}
+
+static int write_tensors(saving *s, const char *folder, const yoke_options *options)
+{
+    const bool as_adapter = s->model->adapter && !s->merges;
     s->dtype = saved_dtype(s->model, options, as_adapter);
+    YK_TRY(as_adapter ? list_adapter(s) : list_whole_model(s));
     const yk_save save = {
         .tensors = s->saved.items,
         .count = s->saved.count,
@@ -257,6 +304,7 @@ static int write_files(saving s, const char *folder, const yoke_options *options
         YK_TRY(yk_adapter_save_settings(model, folder));
     else
         YK_TRY(yk_save_config(model, folder, s.dtype));
+    YK_TRY(yk_towers_save_processor(model->towers, folder));
     if (yk_config_head(model->config)->generates)
         return yk_json_write(folder, "generation_config.json", model->generation_config);
     return YOKE_OK;
@@ -308,6 +356,12 @@ yk_saved_bytes yk_model_saved_bytes(const yoke_model *model, const yoke_options 
         double size = width * (double)yk_tensor_info_count(&tensor->info);
         bytes.all += size;
         bytes.largest_file = YK_MAX(bytes.largest_file, size);
+    }
+    if (model->adapter && yk_adapter_has_both_names(model->config))
+        bytes.all *= 2;
+    for (size_t i = 0; !model->adapter && i < yk_towers_count(model->towers); i++) {
+        const yk_tensor_info *tensor = yk_towers_at(model->towers, i);
+        bytes.all += (double)(yk_tensor_info_count(tensor) * tensor->verbatim->element_size);
     }
     if (model->adapter || bytes.all <= (double)options->max_shard_size)
         bytes.largest_file = bytes.all;

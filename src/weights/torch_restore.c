@@ -8,6 +8,7 @@
 #include "weights/packed.h"
 #include "weights/restore.h"
 #include "weights/tensors.h"
+#include "weights/text_names.h"
 
 static void cut(char *text, size_t length)
 {
@@ -49,8 +50,9 @@ static int list_names(const restorer *r)
     for (size_t i = 0; i < yk_weights_count(r->files); i++) {
         const char *name = yk_weights_at(r->files, i)->name;
         YK_AUTO_FREE char *plain = yk_plain_name(name);
-        YK_TRY(plain ? yk_json_put_bytes(r->stored_names, plain, json_string_nocheck(name))
-                     : YOKE_ENOMEM);
+        YK_AUTO_FREE char *own = plain ? yk_catalog_name(r->model->config, plain) : NULL;
+        YK_TRY(own ? yk_json_put_bytes(r->stored_names, own, json_string_nocheck(name))
+                   : YOKE_ENOMEM);
     }
     return YOKE_OK;
 }

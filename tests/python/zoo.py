@@ -200,7 +200,8 @@ def collate(rows, pad=0):
 
 
 def loss_of(model, rows, smoothing=0):
-    output = model(**(batch := collate(rows, model.config.pad_token_id or 0)))
+    pad_id = getattr(model.config, "text_config", model.config).pad_token_id
+    output = model(**(batch := collate(rows, pad_id or 0)))
     if not smoothing:
         return output.loss
     logits, labels = output.logits.flatten(0, -2), batch["labels"].flatten()

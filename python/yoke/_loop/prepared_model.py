@@ -163,7 +163,8 @@ class PreparedModel(AdoptedModel):
     def _read_config(self) -> dict[str, object]:
         """The keys that the original reads at each call. The others were read as it was built."""
         reads_ids = self.objective.is_classifier or self.objective.has_decoder
-        return {key: getattr(self.inner.config, key, None) for key in _CALL_KEYS if reads_ids}
+        keys = _CALL_KEYS if reads_ids else ()
+        return {key: getattr(stock.config_with(self.inner.config, key), key, None) for key in keys}
 
     def _take_anew(self) -> None:
         """After the script has replaced a module, grown the vocabulary or set a dropout."""
@@ -180,7 +181,9 @@ class PreparedModel(AdoptedModel):
         if self._structure.has_changed():
             self._take_anew()
         config = self._read_config()
-        self.config.update({k: v for k, v in config.items() if v != self._config_seen[k]})
+        for key, value in config.items():
+            if value != self._config_seen[key]:
+                setattr(stock.config_with(self.config, key), key, value)
         self._config_seen = config
 
     def ready(self) -> Engine:

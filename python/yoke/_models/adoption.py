@@ -14,12 +14,13 @@ import numpy as np
 
 from yoke._arrays import Array, TorchModule, TorchTensor, loaded_torch, to_numpy, untracked
 from yoke._errors import UnsupportedError
-from yoke._models import lora_config, quantized_layers, stock, wrappers
+from yoke._models import lora_config, quantized_layers, stock, towers, wrappers
 from yoke._models.batches import Batch
 from yoke._models.config import PretrainedConfig
 from yoke._models.model import PreTrainedModel
 from yoke._models.stock import REMEDY, plain_name
 from yoke._models.weights import Alignment, Weights
+from yoke._native.handles import Handle
 from yoke._native.registry import FAMILIES, OBJECTIVES, task_of_class
 from yoke._seeds import current_seed
 
@@ -44,6 +45,18 @@ class TorchWeights(Weights):
     parameters: dict[str, TorchTensor]
     quantized: dict[str, TorchModule]
     """The layers of bitsandbytes, by name."""
+    kept_towers: towers.Towers | None = None
+
+    def native_config(self) -> Handle:
+        native = super().native_config()
+        if self.kept_towers:
+            self.kept_towers.give_to(native)
+        return native
+
+    def write(self, folder: str, options: dict[str, Any], merges: bool = False) -> None:
+        if self.kept_towers and (merges or not self.adapter):
+            self.kept_towers.gather()
+        super().write(folder, options, merges)
 
     def supply_raw(self, entry: str) -> Array | None:
         name, key = quantized_layers.split_entry(entry)
@@ -91,7 +104,7 @@ class TorchWeights(Weights):
         for name, parameter in parameters.items():
             # `peft` unfreezes the modules that an adapter replaces while the adapter is off.
             is_extra = id(parameter) not in uses and ".original_module." not in name
-            if is_extra and parameter.requires_grad:
+            if is_extra and parameter.requires_grad and not self.family.is_in_tower(name):
                 raise UnsupportedError(f"yoke has no place for the model's {name}; {REMEDY}")
         self.read_frozen()
 
@@ -133,10 +146,18 @@ class AdoptedModel(PreTrainedModel):
         parameters = {plain_name(n): p for n, p in inner.named_parameters(remove_duplicate=False)}
         layers = {name: m for name, m in inner.named_modules() if hasattr(m, "lora_A")}
         is_adapted = is_wrapped or bool(layers)
+        family = FAMILIES[inner.config.model_type]
+        towers.check_adapter(inner, family)
+        layers = {name: layer for name, layer in layers.items() if not family.is_in_tower(name)}
         options = _lora_options(original, inner, layers) if is_adapted else {}
         weights = _weights_of(inner, options)
         built = weights.alignment.before if weights.alignment else {}
-        weights.config.update(stock.config_in_effect(inner, built | (weights.as_built or {})))
+        for key, value in stock.config_in_effect(inner, built | (weights.as_built or {})).items():
+            setattr(stock.config_with(weights.config, key), key, value)
+        if family.towers:
+            weights.kept_towers = towers.Towers(inner, family)
+            if not is_adapted and not weights.quantized:  # its checkpoints are whole
+                weights.kept_towers.gather()
         for parameter in parameters.values():
             _ = parameter.data  # brings it up to date, if an Accelerator is training the model
 
@@ -180,7 +201,9 @@ class AdoptedModel(PreTrainedModel):
         return super().generate(*arguments, **settings)
 
     def _make_base(self) -> PreTrainedModel:
-        base = AdoptedModel.around(_weights_of(self.inner, {}), {})
+        weights = _weights_of(self.inner, {})
+        weights.kept_towers = self.weights.kept_towers
+        base = AdoptedModel.around(weights, {})
         base.given, base.original, base.inner = self.given, self.original, self.inner
         base._adapted_layers = []
         base.weights.take(
@@ -263,6 +286,7 @@ def _lora_options(
     whole += _unfrozen_modules(
         inner, layers, trains_biases=getattr(config, "bias", "none") != "none"
     )
+    whole = [name for name in whole if not FAMILIES[inner.config.model_type].is_in_tower(name)]
     options = lora_config.options_as_built(config, adapter, layers)
     return options | {"lora_modules_to_save": whole or None}
 

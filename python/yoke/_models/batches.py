@@ -18,6 +18,10 @@ from yoke._ranks.world import warn
 INPUTS = {"input_ids", "attention_mask", "token_type_ids", "position_ids", "labels"}
 INPUTS |= {"decoder_input_ids", "decoder_attention_mask"}
 
+MEDIA_INPUTS = {"pixel_values", "pixel_values_videos", "input_features"}
+MEDIA_TYPES = {"token_type_ids", "mm_token_type_ids"}
+"""A wrapper's processor marks with these the tokens that stand for an image or a sound."""
+
 _SETTINGS = {"num_items_in_batch", "output_hidden_states"}
 _WITHOUT_EFFECT = {"use_cache", "special_tokens_mask", "length"}
 
@@ -103,6 +107,8 @@ class Batch:
         is_prompt: bool = False,
     ) -> None:
         given = {key: value for key, value in inputs.items() if value is not None}
+        if FAMILIES[config.model_type].towers:
+            given = text_only(given)
         _check_names(given)
         self.task, self.example = task, given["input_ids"]
         self.family, self.objective = FAMILIES[config.model_type], OBJECTIVES[task]
@@ -245,6 +251,19 @@ class Batch:
 def _is_off(value: object) -> bool:
     """As output_attentions=False and logits_to_keep=0 are."""
     return isinstance(value, int) and not value
+
+
+def text_only(given: Mapping[str, Any]) -> dict[str, Any]:
+    """A wrapper's inputs, without the types of its tokens, which must all be text."""
+    for name, value in given.items():
+        if value is None:
+            continue
+        if name in MEDIA_INPUTS or (name in MEDIA_TYPES and _numbers(name, value).any()):
+            raise UnsupportedError(
+                f"the batch has images or sounds in {name!r}, and yoke runs only the text model; "
+                "remove them, or use `transformers`"
+            )
+    return {name: value for name, value in given.items() if name not in MEDIA_TYPES}
 
 
 def _check_names(given: Mapping[str, Any]) -> None:

@@ -25,6 +25,12 @@ AUTO_CLASSES: dict[str, type[PreTrainedModel]] = {
 """By task."""
 
 
+_WRAPPERS_AUTO_CLASSES = [
+    _subclass(name, AUTO_CLASSES["clm"])
+    for name in ("AutoModelForImageTextToText", "AutoModelForMultimodalLM")
+]
+
+
 def _family_classes() -> Iterator[type]:
     for model_type, family in FAMILIES.items():
         yield _subclass(family.config_class, PretrainedConfig, family=model_type)
@@ -32,7 +38,7 @@ def _family_classes() -> Iterator[type]:
             yield _subclass(name, AUTO_CLASSES[task], family=model_type)
 
 
-_ALL: list[type] = [AutoModel, *AUTO_CLASSES.values(), *_family_classes()]
+_ALL: list[type] = [AutoModel, *AUTO_CLASSES.values(), *_WRAPPERS_AUTO_CLASSES, *_family_classes()]
 CLASSES = {kind.__name__: kind for kind in _ALL}
 """By name."""
 globals().update(CLASSES)  # `pickle` looks a class up in its module

@@ -13,6 +13,8 @@ from yoke._native.registry import FAMILIES, task_of_class
 from yoke._native.saving import staged
 
 _OPTIONAL = {"pad_token_id", "bos_token_id", "eos_token_id", "problem_type", "architectures"}
+_INNER = ("text_config", "vision_config", "audio_config")
+"""The keys of a wrapper that hold configs of their own."""
 
 
 def load_native(name: str, options: dict[str, Any]) -> Handle:
@@ -22,6 +24,17 @@ def load_native(name: str, options: dict[str, Any]) -> Handle:
 def parse_native(values: dict[str, Any], task: str | None) -> Handle:
     text = json.dumps(values)
     return Handle(lib.yoke_config_free, lib.yoke_config_parse, text, Options({"task": task}))
+
+
+def text_part(values: dict[str, Any]) -> dict[str, Any]:
+    """`get_text_config` for a config's dictionary."""
+    inner: dict[str, Any] | None = values.get("text_config")
+    return values if inner is None else inner
+
+
+def text_config_of(config: Any) -> Any:
+    """The same for a config of `transformers`, whose own method copies an encoder-decoder's."""
+    return getattr(config, "text_config", None) or config
 
 
 class HasDict(Protocol):
@@ -54,6 +67,13 @@ class PretrainedConfig:
         for name, value in values.items():
             setattr(self, name, value)
 
+    def get_text_config(
+        self, decoder: bool | None = None, encoder: bool | None = None
+    ) -> "PretrainedConfig":
+        """A wrapper's `text_config`, or else this one."""
+        inner: PretrainedConfig | None = self._values.get("text_config")
+        return self if inner is None else inner
+
     def show_quantization(self, in_effect: dict[str, Any] | None) -> None:
         """The fields that do not decide the weights' values stay as they were given."""
         given = self._values.pop("quantization_config", None)
@@ -70,6 +90,8 @@ class PretrainedConfig:
                 self.id2label = {i: f"LABEL_{i}" for i in range(value)}
                 self.label2id = {f"LABEL_{i}": i for i in range(value)}
             return
+        if name in _INNER and value is not None and not isinstance(value, PretrainedConfig):
+            value = PretrainedConfig(**value if isinstance(value, dict) else value.to_dict())
         if name == "id2label" and value is not None:
             value = {int(index): label for index, label in value.items()}
         if name == "rope_parameters" and self._values.get(name, value) != value:
@@ -103,10 +125,16 @@ class PretrainedConfig:
         return f"{type(self).__name__} {self.to_json_string()}"
 
     def to_dict(self) -> dict[str, Any]:
-        return copy.deepcopy(self._values)
+        values = copy.deepcopy(self._values)
+        for name in _INNER:
+            if values.get(name) is not None:
+                values[name] = values[name].to_dict()
+                if values[name]["model_type"] is None:
+                    del values[name]["model_type"]
+        return values
 
     def to_json_string(self) -> str:
-        return json.dumps(self._values, indent=2) + "\n"
+        return json.dumps(self.to_dict(), indent=2) + "\n"
 
     def save_pretrained(self, save_directory: "str | os.PathLike[str]") -> None:
         with staged(save_directory) as staging:

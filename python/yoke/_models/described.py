@@ -6,7 +6,7 @@ from typing import Any, TypeVar
 from yoke._arrays import TorchDevice, loaded_torch
 from yoke._errors import UnsupportedError
 from yoke._models import quantization_config
-from yoke._models.batches import INPUTS
+from yoke._models.batches import INPUTS, MEDIA_INPUTS, MEDIA_TYPES
 from yoke._models.config import HasDict, PretrainedConfig
 from yoke._models.generation_config import GenerationConfig
 from yoke._models.lora_config import LoraConfig
@@ -42,6 +42,8 @@ class DescribedModel(Module):
     @property
     def input_names(self) -> set[str]:
         """The columns that its class in `transformers` takes."""
+        if self.weights.family.towers:
+            return INPUTS | MEDIA_INPUTS | MEDIA_TYPES
         ignores_types = self.weights.family.token_types == "ignored"
         return INPUTS - {"token_type_ids"} if ignores_types else set(INPUTS)
 

@@ -6,7 +6,7 @@ import os
 from pathlib import Path
 from typing import Any
 
-from yoke._models.config import HasDict
+from yoke._models.config import HasDict, text_part
 from yoke._native.hub_options import native_options, take_hub_options
 from yoke._native.library import ask_json, lib
 from yoke._native.saving import staged
@@ -57,6 +57,7 @@ class GenerationConfig:
     @classmethod
     def from_model_config(cls, model_config: "HasDict | dict[str, Any]") -> "GenerationConfig":
         values = model_config if isinstance(model_config, dict) else model_config.to_dict()
+        values = text_part(values) | {key: own for key, own in values.items() if own is not None}
         return cls(**{key: values.get(key) for key in _GIVEN_BY_CONFIG})
 
     @classmethod

@@ -10,7 +10,7 @@ import numpy as np
 
 from yoke._arrays import Array, as_kind, to_numpy
 from yoke._errors import UnsupportedError
-from yoke._models.batches import Batch
+from yoke._models.batches import Batch, text_only
 from yoke._models.weights import Weights
 
 _INPUTS = ("input_ids", "attention_mask", "token_type_ids", "position_ids")
@@ -49,11 +49,14 @@ def _given_settings(arguments: dict[str, Any]) -> dict[str, Any]:
 class Request:
     def __init__(self, weights: Weights, arguments: Mapping[str, Any]) -> None:
         rest = {name: value for name, value in arguments.items() if name not in _WITHOUT_EFFECT}
+        if weights.family.towers:
+            rest = text_only(rest)
         inputs = {name: rest.pop(name, None) for name in _INPUTS}
         self.hooks = {name: rest.pop(name, None) for name in _HOOKS}
         self.tokenizer = rest.pop("tokenizer", None)
         self._given = _given_settings(rest)
-        self._usual = {key: getattr(weights.config, key, None) for key in _IDS} | {
+        of_config = {key: getattr(weights.config.get_text_config(), key, None) for key in _IDS}
+        self._usual = of_config | {
             key: value
             for key, value in (weights.generation_config or {}).items()
             if value is not None

@@ -3,6 +3,7 @@
 Such a script goes on to use the model as PyTorch's, so where yoke loads one, it loads that kind.
 """
 
+import importlib
 import importlib.util
 import re
 from typing import Any
@@ -10,10 +11,20 @@ from typing import Any
 from yoke import _refusals
 from yoke._arrays import loaded_torch
 from yoke._models import quantization_config
+from yoke._native.registry import FAMILIES
 from yoke._ranks import world
 
 ACCESS = ("revision", "token", "cache_dir", "trust_remote_code")
 """The arguments of `from_pretrained` that also hold for a model's config and tokenizer."""
+
+
+def auto_class_for(config: Any) -> Any:
+    """The one that loads a language model of `transformers` whole, with any towers."""
+    transformers = importlib.import_module("transformers")
+    family = FAMILIES.get(config.model_type)
+    if family and family.towers:
+        return transformers.AutoModelForImageTextToText
+    return transformers.AutoModelForCausalLM
 
 
 def access_of(arguments: dict[str, Any]) -> dict[str, Any]:

@@ -7,7 +7,7 @@ from typing import Any
 
 from yoke._arrays import TorchModule
 from yoke._errors import UnsupportedError
-from yoke._models.config import PretrainedConfig
+from yoke._models.config import PretrainedConfig, text_part
 from yoke._models.lora_config import LoraConfig as LoraConfig
 from yoke._models.lora_config import TaskType as TaskType
 from yoke._models.lora_config import options_for
@@ -73,7 +73,12 @@ def _config_changes(base: Weights) -> dict[str, Any]:
     stored = PretrainedConfig.from_pretrained(
         str(base.origin), revision=base.options.get("model_revision"), **base.hub_access()
     ).to_dict()
-    return {key: value for key, value in base.config.to_dict().items() if value != stored.get(key)}
+    values = base.config.to_dict()
+    changes = {key: value for key, value in values.items() if value != stored.get(key)}
+    if "text_config" in changes:
+        text, stored = text_part(values), text_part(stored)
+        changes["text_config"] = {key: text[key] for key in text if text[key] != stored.get(key)}
+    return changes
 
 
 def _keep_config(adapted: PreTrainedModel, base: Weights) -> None:
@@ -87,8 +92,10 @@ def _keep_config(adapted: PreTrainedModel, base: Weights) -> None:
     if labels == PretrainedConfig(num_labels=own.num_labels).id2label:
         # `num_labels` made those names up, so any that the adapter was saved with stay.
         changes = {key: value for key, value in changes.items() if key not in _LABEL_KEYS}
-    if changes.get("vocab_size", own.vocab_size) < own.vocab_size:
-        del changes["vocab_size"]
+    text, size = text_part(changes), own.get_text_config().vocab_size
+    if text.get("vocab_size", size) < size:
+        del text["vocab_size"]
+    own.get_text_config().update(changes.pop("text_config", {}))
     own.update(changes)
     adapted.weights.base, adapted.weights.as_built = base, base.as_built
     adapted.weights.generation_config = _generation_config(adapted.weights, base)

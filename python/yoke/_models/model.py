@@ -49,7 +49,10 @@ class PreTrainedModel(DescribedModel):
 
     def _start(self, weights: Weights, placement: dict[str, Any]) -> None:
         self._hold(weights, placement, training=weights.origin is None)
-        if self.family and weights.config.model_type != self.family:
+        if self.family and self.family not in (
+            weights.family.model_type,
+            *weights.family.text_types,
+        ):
             raise ValueError(
                 f"{type(self).__name__} cannot hold a {weights.config.model_type} model; use an "
                 "AutoModelFor... class"
@@ -98,7 +101,7 @@ class PreTrainedModel(DescribedModel):
         placement = take_placement(arguments)
         native = load_native(origin, options | {"task": cls.task})
         own = PretrainedConfig(**ask_json(lib.yoke_config_to_json, native))
-        own.vocab_size = lib.yoke_config_vocab_size(native)
+        own.get_text_config().vocab_size = lib.yoke_config_vocab_size(native)
         task = cls.task or task_of(own)
         if isinstance(config, str | os.PathLike):
             config = PretrainedConfig.from_pretrained(
@@ -139,7 +142,7 @@ class PreTrainedModel(DescribedModel):
                 raise UnsupportedError("new tokens start at the mean; remove mean_resizing=False")
             was_joint = self.engine is not None and self.engine.is_joint
             self.release()
-            self.config.vocab_size, self._base = size, None
+            self.config.get_text_config().vocab_size, self._base = size, None
             self.weights.describe()
             if was_joint:
                 self.place(self._own_options, is_joint=True)

@@ -4,6 +4,7 @@ import json
 from typing import Any
 
 from yoke._models.adoption import ALIGNMENT, AdoptedModel
+from yoke._models.config import text_config_of, text_part
 from yoke._models.model import PreTrainedModel
 from yoke._models.weights import Alignment
 from yoke._native.handles import Handle
@@ -25,7 +26,7 @@ def align(model: PreTrainedModel, tokenizer: object, stop_ids: tuple[int, ...]) 
     weights = model.weights
     found = [getattr(tokenizer, key, None) for key in _KEYS]
     ids = [-1 if own is None else own for own in found]
-    built = weights.config_as_built()
+    built = text_part(weights.config_as_built())
     native = weights.native_config()
     generation_config = weights.generation_config or {}
     for stop_id in stop_ids:
@@ -36,11 +37,12 @@ def align(model: PreTrainedModel, tokenizer: object, stop_ids: tuple[int, ...]) 
     earlier = weights.alignment.after if weights.alignment else ()
     new_ids = {key: built.get(key) for key in earlier} | aligned["config"]
     weights.alignment = Alignment(ids, {k: built[k] for k in new_ids if k in built}, new_ids)
-    weights.config.update(new_ids)
+    weights.config.get_text_config().update(new_ids)
     weights.generation_config = aligned["generation_config"]
     if isinstance(model, AdoptedModel):
         setattr(model.inner, ALIGNMENT, tuple(weights.alignment))
         model.inner.config.update(new_ids)
+        text_config_of(model.inner.config).update(new_ids)
         if getattr(model.inner, "generation_config", None) is not None:
             for key in aligned["generation_config"].keys() & _KEYS:
                 setattr(model.inner.generation_config, key, aligned["generation_config"][key])

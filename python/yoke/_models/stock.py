@@ -12,12 +12,14 @@ from typing import Any
 from yoke._arrays import TorchModule, TorchTensor, loaded_torch, untracked
 from yoke._errors import UnsupportedError
 from yoke._models import quantized_layers
+from yoke._models.config import text_config_of
 from yoke._native.registry import FAMILIES
 from yoke._ranks import world
 
 REMEDY = "yoke would not run that. Put a custom loss in Trainer.compute_loss, or use `transformers`"
 _TRUSTED = ("transformers", "torch", "peft", "accelerate", "bitsandbytes")
 _OTHER_MEDIA = {"pixel_values": "images", "input_values": "audio", "input_features": "audio"}
+_HEAD_KEYS = ("num_labels", "problem_type", "classifier_dropout", "hidden_dropout")
 _MODULE_HOOKS = ("forward_hooks", "forward_pre_hooks", "backward_hooks", "backward_pre_hooks")
 _DROPS = "dropout|layerdrop"
 _COMPUTING = ("BINARY", "UNARY", "STORE", "INPLACE")
@@ -169,24 +171,35 @@ class Structure:
     def _read(self) -> tuple[object, ...]:
         parts = [id(part) for table in self._tables for part in table.values()]
         settings = [values[name] for values, name in self._settings]
-        return parts, settings, self._model.config.vocab_size
+        return parts, settings, text_config_of(self._model.config).vocab_size
 
     def has_changed(self) -> bool:
         return self._read() != self._seen
 
 
+def config_with(config: Any, key: str) -> Any:
+    """The config that a key belongs in. A wrapper's own has only what its head reads."""
+    return config if key in _HEAD_KEYS else text_config_of(config)
+
+
 def _build(model: TorchModule, config_changes: dict[str, Any]) -> dict[str, TorchModule]:
     """The modules that its class makes of its config, after those changes."""
     config = copy.deepcopy(model.config)
-    config.update(config_changes)
+    for key, value in config_changes.items():
+        setattr(config_with(config, key), key, value)
     with loaded_torch().device("meta"):
         return dict(stock_class(model)(config).named_modules())
+
+
+def _text_modules(model: TorchModule) -> Iterator[tuple[str, TorchModule]]:
+    family = FAMILIES[model.config.model_type]
+    return (pair for pair in model.named_modules() if not family.is_in_tower(pair[0]))
 
 
 def _pairs(
     model: TorchModule, stock: dict[str, TorchModule]
 ) -> Iterator[tuple[TorchModule, TorchModule]]:
-    for name, module in model.named_modules():
+    for name, module in _text_modules(model):
         wanted = stock.get(plain_name(name))
         if type(wanted) is type(module):
             yield module, wanted
@@ -195,7 +208,8 @@ def _pairs(
 def _dropout_settings(model: TorchModule, config_changes: dict[str, Any]) -> dict[str, float]:
     """The config's keys that would give the modules the dropout that they have now. To see which
     key goes where, it builds a model in which each has a value of its own."""
-    keys = [key for key in model.config.to_dict() if re.search(f"{_DROPS}|pdrop", key)]
+    given = model.config.to_dict() | text_config_of(model.config).to_dict()
+    keys = [key for key in given if re.search(f"{_DROPS}|pdrop", key)]
     key_of = {(number + 1) / 1009: key for number, key in enumerate(keys)}
     marked = _build(model, config_changes | {key: value for value, key in key_of.items()})
     return {
@@ -248,7 +262,7 @@ def check_unmerged(module: TorchModule) -> None:
 
 
 def _check_modules(model: TorchModule, stock: dict[str, TorchModule]) -> None:
-    for name, module in model.named_modules():
+    for name, module in _text_modules(model):
         is_added = type(module).__module__.startswith("peft") or re.search(r"lora_|_to_save", name)
         if name == "lm_head" and only_casts_to_float(module):
             continue

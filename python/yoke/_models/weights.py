@@ -18,7 +18,7 @@ import numpy as np
 from yoke._arrays import Array, to_numpy
 from yoke._errors import UnsupportedError
 from yoke._models import quantization_config
-from yoke._models.config import PretrainedConfig, load_native, parse_native
+from yoke._models.config import PretrainedConfig, load_native, parse_native, text_part
 from yoke._native import messages
 from yoke._native.handles import Handle, address
 from yoke._native.hub_options import native_options
@@ -127,7 +127,7 @@ class Weights:
         if self.followed is None:
             self.followed = self.config.to_dict()
         if self.as_built is None:
-            self.as_built = {"pad_token_id": self.config.pad_token_id}
+            self.as_built = {"pad_token_id": self.config.get_text_config().pad_token_id}
         self._stamp = _stamp(self.origin)
 
     @property
@@ -265,7 +265,9 @@ class Weights:
         return other
 
     def let_go_of_files(self) -> None:
-        """Once every tensor has changed, the script may overwrite them."""
+        """Once every tensor has changed, the script may overwrite them. Towers never change."""
+        if self.family.towers:
+            return
         if not self.origin or self.adapter or not self.changed.keys() >= self.tensors.keys():
             return
         if not self.family.ties_both_stacks:
@@ -328,17 +330,19 @@ class Weights:
         shown = self.config.to_dict()
         shown.pop("quantization_config", None)  # the files, the options or the layers decide that
         values: dict[str, Any] = json.loads(json.dumps(shown))
-        if self.alignment and not self.alignment.holds_for(values):
+        text = text_part(values)
+        if self.alignment and not self.alignment.holds_for(text):
             self.alignment = None
-        if not self.alignment:
-            return values
-        kept = {key: value for key, value in values.items() if key not in self.alignment.after}
-        return kept | self.alignment.before
+        if self.alignment:
+            for key in self.alignment.after:
+                text.pop(key, None)
+            text.update(self.alignment.before)
+        return values
 
     def native_config(self) -> Handle:
         values = self.config_as_built()
         native = self._configure(values)
-        if self.as_built and self.as_built["pad_token_id"] != values.get("pad_token_id"):
+        if self.as_built and self.as_built["pad_token_id"] != text_part(values).get("pad_token_id"):
             lib.yoke_config_train_padding(native)
         if self.alignment:
             lib.yoke_config_align_special_tokens(native, *self.alignment.ids)
@@ -349,12 +353,15 @@ class Weights:
             return parse_native(values, self.task)
         native = load_native(self.origin, self.options | {"task": self.task})
         stored = ask_json(lib.yoke_config_to_json, native)
-        size = values.pop("vocab_size", 0)
+        size = text_part(values).pop("vocab_size", 0)
         lib.yoke_config_grow_vocabulary(native, size)
         if 0 < size < lib.yoke_config_vocab_size(native):
             lib.yoke_config_set(native, "vocab_size", str(size))
+        for key, value in values.get("text_config", {}).items():
+            if value != text_part(stored).get(key):
+                lib.yoke_config_set(native, f"text_config.{key}", json.dumps(value))
         for key, value in values.items():
-            if value != stored.get(key) and key != "architectures":
+            if value != stored.get(key) and key not in ("architectures", "text_config"):
                 lib.yoke_config_set(native, key, json.dumps(value))
         return native
 

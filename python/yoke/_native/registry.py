@@ -1,5 +1,6 @@
 """The library's registry of model families, objectives and tokenizer classes."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, fields
 from typing import Literal, TypeVar
 
@@ -34,6 +35,15 @@ class Family:
     """Whether its causal language model takes, at each token, the next token's label."""
     decodes_input: bool
     """Whether its decoder reads the input, when there are no labels."""
+
+    towers: Sequence[str] = ()
+    """Of a wrapper: the modules beside its text model."""
+    text_types: Sequence[str] = ()
+    """Of a wrapper: the types that its text model can have."""
+
+    def is_in_tower(self, name: str) -> bool:
+        """For a module or a tensor, by its name in the model."""
+        return name.removeprefix(self.base_prefix).partition(".")[0] in self.towers
 
     def has_both_stacks(self, task: str) -> bool:
         """Whether its model for that task has an encoder and a decoder."""
@@ -74,10 +84,13 @@ _REGISTRY = ask_json(lib.yoke_registry_describe)
 
 def _read(part: str, kind: type[T], key: str) -> dict[str, T]:
     names = [field.name for field in fields(kind)]
-    return {entry[key]: kind(**{name: entry[name] for name in names}) for entry in _REGISTRY[part]}
+    return {
+        entry[key]: kind(**{name: entry[name] for name in names if name in entry})
+        for entry in _REGISTRY[part]
+    }
 
 
-FAMILIES = _read("families", Family, "model_type")
+FAMILIES = _read("families", Family, "model_type") | _read("wrappers", Family, "model_type")
 TOKENIZER_CLASSES = _read("tokenizer_classes", TokenizerClass, "name")
 OBJECTIVES = _read("objectives", Objective, "task")
 GENERATION_KEYS: list[str] = _REGISTRY["generation_keys"]

@@ -115,6 +115,15 @@ class ModelSource(Structure):
     )
 
 
+class TowerTensor(Structure):
+    _fields_ = _fields(
+        (c_char_p, "name type"),
+        (c_int, "rank"),
+        (POINTER(c_int64), "shape"),
+        (c_void_p, "data"),
+    )
+
+
 class ForwardSettings(Structure):
     _fields_ = _fields(
         (c_int, "output"),

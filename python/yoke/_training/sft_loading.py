@@ -56,7 +56,7 @@ def load_model(name: "str | os.PathLike[str]", args: TrainingArguments, quantiza
     given = libraries.with_quantization_config(given)
     if is_quantized:
         given["device_map"] = {"": args.device}  # which quantizes much faster, if it is a GPU
-    return transformers.AutoModelForCausalLM.from_pretrained(name, **given)
+    return libraries.auto_class_for(config).from_pretrained(name, **given)
 
 
 def is_fast_model(model: Any) -> bool:

@@ -11,9 +11,10 @@ from yoke._arrays import need_torch
 from yoke._errors import UnsupportedError
 from yoke._models import libraries, lora
 from yoke._models.classes import AUTO_CLASSES
-from yoke._models.config import PretrainedConfig
+from yoke._models.config import PretrainedConfig, parse_native, text_config_of
 from yoke._models.model import PreTrainedModel
 from yoke._models.quantization_config import BitsAndBytesConfig
+from yoke._native.library import lib
 from yoke._ranks import world
 from yoke._refusals import RefusedMethod
 from yoke._seeds import current_seed, set_seed
@@ -42,9 +43,20 @@ def is_bfloat16_supported() -> bool:
     return bool(cuda.is_available() and cuda.get_device_capability()[0] >= 8)
 
 
+def _positions_of(config: Any) -> int:
+    """yoke's own config has only the keys that its file has, and the library knows the default."""
+    if not isinstance(config, PretrainedConfig):
+        return int(text_config_of(config).max_position_embeddings)
+    given = getattr(config.get_text_config(), "max_position_embeddings", None)
+    return int(given or lib.yoke_config_max_length(parse_native(config.to_dict(), None)))
+
+
 def _stretched(config: Any, length: int, scaling: dict[str, Any] | None) -> dict[str, Any]:
     """The changes that let a config take rows of that length: `scaling`, or else a linear one."""
-    values, limit = config.to_dict(), config.max_position_embeddings
+    if (text := text_config_of(config)) is not config:
+        changes = _stretched(text, length, scaling)
+        return {"text_config": text.to_dict() | changes} if changes else {}
+    values, limit = config.to_dict(), _positions_of(config)
     key = "rope_parameters" if "rope_parameters" in values else "rope_scaling"
     has_rope = key in values or "rope_theta" in values
     if not scaling and (length <= limit or not has_rope):
@@ -74,11 +86,13 @@ def _read_config(name: str, access: dict[str, Any], is_real: bool) -> tuple[Any,
     return transformers.AutoConfig.from_pretrained(base, **access | {"revision": None}), True
 
 
-def _load_real(name: str, arguments: dict[str, Any], is_adapter: bool) -> tuple[Any, Any]:
+def _load_real(
+    name: str, config: Any, arguments: dict[str, Any], is_adapter: bool
+) -> tuple[Any, Any]:
     transformers = importlib.import_module("transformers")
     if arguments.get("device_map") is None:
         arguments["device_map"] = {"": world.device(use_cpu=False, is_final=False)}
-    load = transformers.AutoModelForCausalLM.from_pretrained
+    load = libraries.auto_class_for(config).from_pretrained
     if is_adapter:
         with_base = importlib.import_module("peft").AutoPeftModelForCausalLM
         load = functools.partial(with_base.from_pretrained, is_trainable=True)
@@ -179,13 +193,13 @@ class FastLanguageModel:
         arguments |= _stretched(config, max_seq_length or 0, rope_scaling)
 
         if is_real:
-            model, tokenizers = _load_real(name, arguments, is_adapter)
+            model, tokenizers = _load_real(name, config, arguments, is_adapter)
         else:
             model = AUTO_CLASSES["clm"].from_pretrained(name, **arguments)
             tokenizers = PreTrainedTokenizerFast
         tokenizer = tokenizers.from_pretrained(name, **access)
         _give_padding(tokenizer)
-        limit = tokenizer.model_max_length = model.config.max_position_embeddings
+        limit = tokenizer.model_max_length = _positions_of(model.config)
         inner = model.get_base_model() if is_adapter else model
         _add_members(inner, tokenizer, min(max_seq_length or _USUAL_LENGTH, limit))
         inner._is_trained_whole = full_finetuning
