@@ -103,10 +103,15 @@ static void take_replacement(const yk_lora *lora, yk_hub_tensor *tensor)
     tensor->in_adapter = true;
 }
 
+/* As in `peft`, a module that has another name, such as a pooler, counts as part of the base. */
+static bool is_in_classifier(const yk_hub_tensor *tensor)
+{
+    return tensor->per_label || strstr(tensor->info.name, "classif");
+}
+
 /* A classifier's head is trained whole, and so is whatever the base lacks, which would otherwise
  * not be saved. */
-static int list_whole_modules(const yk_lora *lora, const yk_catalog *catalog,
-                              const yoke_config *config)
+static int list_whole_modules(const yk_lora *lora, const yk_catalog *catalog)
 {
     json_t *settings = lora->settings;
     if (!json_is_array(json_object_get(settings, "modules_to_save")))
@@ -120,7 +125,7 @@ static int list_whole_modules(const yk_lora *lora, const yk_catalog *catalog,
         const char *name = tensor->info.name;
         bool in_head = has_prefix && strncmp(name, catalog->base_prefix, prefix_length) != 0;
         bool is_needed = (catalog->files && !tensor->files) ||
-                         (in_head && yk_config_head(config)->is_classifier && !lora->files);
+                         (in_head && is_in_classifier(tensor) && !lora->files);
         if (is_needed && !yk_is_fixed(tensor) && !trains_whole(lora, name))
             YK_TRY(yk_json_push(
                 json_object_get(settings, "modules_to_save"),
@@ -429,7 +434,7 @@ int yk_lora_attach(const yk_lora *lora, yk_catalog *catalog, const yoke_config *
             take_replacement(lora, &catalog->tensors.items[i]);
     if (!lora->files)
         YK_TRY(check_whole_modules(lora, catalog, config->family->lora_targets));
-    YK_TRY(list_whole_modules(lora, catalog, config));
+    YK_TRY(list_whole_modules(lora, catalog));
     if (!lora->files) {
         YK_TRY(yk_lora_targets_check(&lora->targets, catalog, config->family->lora_targets));
         if (!yk_lora_targets_are_plain(&lora->targets) || adapts_parameters(lora, catalog))

@@ -10,6 +10,7 @@ import transformers as hf
 import zoo
 from jobs import SETTINGS, WAYS, assert_same
 from pytest import approx
+from support import read_json
 from test_families import check_training, edit_config
 from test_python_padding import LOSSES, padded_batch
 
@@ -174,7 +175,7 @@ def test_dropout_varies_the_loss_as_the_oracles_does(yoke, tmp_path, family, tas
     [
         ("electra", {}, "t4", "fp16", 1e-3),
         ("modernbert", {}, "h100", "bf16", 5e-3),
-        ("deberta-v2", CONV | {"embedding_size": 24}, "t4", "fp16", 1e-3),
+        ("deberta-v2", CONV | {"embedding_size": 24}, "h100", "bf16", 5e-3),
     ],
 )
 def test_a_gpu_matches_the_cpu(yoke, emulated, tmp_path, family, changes, gpu, precision, bound):
@@ -265,6 +266,19 @@ def test_lora_trains_of_a_head_what_peft_does(tmp_path, family, targets):
         zoo.loss_of(own, rows).backward()
         own_optimizer.step()
     assert_same_state(model, real)
+
+
+@pytest.mark.parametrize(
+    ("family", "whole"), [("modernbert", ["classifier"]), ("deberta-v2", ["pooler", "classifier"])]
+)
+def test_an_adapter_holds_the_layers_that_a_masked_lm_lacks(yoke, tmp_path, family, whole):
+    base, rows = zoo.make(tmp_path / "base", family), zoo.rows_for(family, CLASSIFY)
+    options = {"use_peft": True, "lora_target_modules": "all-linear", "task": CLASSIFY}
+    run = yoke.train(base, rows, validation_file=yoke.file_for(rows), **options, **zoo.SETTINGS)
+    assert read_json(run.folder / "adapter_config.json")["modules_to_save"] == whole
+    model = zoo.CLASSES[CLASSIFY].from_pretrained(base, num_labels=zoo.LABELS)
+    score = zoo.score(peft.PeftModel.from_pretrained(model, run.folder), rows)
+    assert run.logged("eval_loss") == approx([score], rel=1e-5)
 
 
 @pytest.mark.parametrize(
