@@ -18,21 +18,23 @@ from pathlib import Path
 
 from timing import BENCH, Result, Run, in_turns, time_trainer, time_yoke
 
+CLASSIFIERS = ["distilbert-classify", "modernbert-classify", "deberta-classify"]
+ADAPTERS = ["llama-lora", "gemma3-lora", "qwen3.5-lora"]
 CPU_SUITE = [
     "gpt2-dense --batch 4 --length 256",
     "gpt2-lines --batch 8",
     "xlmr-mlm --batch 8",
     "t5-seq2seq --batch 2 --length 256",
-    "distilbert-classify",
-    "llama-lora",
+    *CLASSIFIERS,
+    *ADAPTERS,
 ]
 GPU_SIZED = ["gpt2-dense", "llama-dense", "t5-seq2seq", "gpt2-lines", "xlmr-mlm"]
-WORKLOADS = [*GPU_SIZED, "distilbert-classify", "llama-lora"]
+WORKLOADS = [*GPU_SIZED, *CLASSIFIERS, *ADAPTERS]
 GPU_SUITE = [
     *WORKLOADS,
     "xlmr-mlm --pad-to 512 --precision fp16 --batch 8 --accumulate 8 --recompute",
 ]
-RAGGED = ("gpt2-lines", "xlmr-mlm", "distilbert-classify", "llama-lora")
+RAGGED = ("gpt2-lines", "xlmr-mlm", *CLASSIFIERS, *ADAPTERS)
 
 
 @dataclass
@@ -56,7 +58,8 @@ def find_device(yoke: Path) -> Device:
 
 
 def usual_batch(workload: str) -> int:
-    return {"llama-dense": 4, "llama-lora": 8, "distilbert-classify": 16}.get(workload, 32)
+    sizes = {"llama-dense": 4} | dict.fromkeys(ADAPTERS, 8) | dict.fromkeys(CLASSIFIERS, 16)
+    return sizes.get(workload, 32)
 
 
 def peer_settings(run: Run, device: Device) -> list[list[str]]:

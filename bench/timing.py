@@ -23,7 +23,7 @@ LORA: dict[str, Any] = {
     "lora_dropout": 0.0,
     "target_modules": "all-linear",
 }
-"""The adapter of `llama-lora`, as arguments of a `LoraConfig`."""
+"""The adapter of the LoRA workloads, as arguments of a `LoraConfig`."""
 
 
 @dataclass
@@ -139,7 +139,7 @@ def export(*peer_command: str) -> "tempfile.TemporaryDirectory[str]":
 
 
 def model_options(workload: str, folder: Path) -> dict[str, object]:
-    if workload != "llama-lora":
+    if not workload.endswith("-lora"):
         return {"config_name": folder}
     adapter = {f"lora_{key.removeprefix('lora_')}": value for key, value in LORA.items()}
     return {"model_name_or_path": folder, "use_peft": "true", **adapter}
