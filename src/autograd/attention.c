@@ -2,7 +2,7 @@
 #include "autograd/ops.h"
 
 typedef struct {
-    yk_tensor *q, *kv; /* the same tensor, in self-attention */
+    yk_tensor *q, *kv; /* the same tensor, in self-attention that shares no keys */
     yk_tensor *bias;   /* by distance, or NULL */
     yk_attention_args args;
     int64_t scratch_size;
@@ -25,11 +25,11 @@ static yk_matrix alloc_scratch(yk_tape *t, const attention *op)
     return yk_tape_alloc(t, yk_exactly(1), yk_ceil_div(op->scratch_size, sizeof(float)), YK_F32);
 }
 
-static void clear_padding(yk_tape *t, const attention *op, yk_matrix per_query)
+static void clear_padding(yk_tape *t, const attention *op, yk_matrix per_token)
 {
     if (op->has_padding)
-        YK_RUN(t, zero, per_query.data,
-               op->q->rows.count * per_query.stride * yk_dtype_size(per_query.dtype));
+        YK_RUN(t, zero, per_token.data,
+               op->q->rows.count * per_token.stride * yk_dtype_size(per_token.dtype));
 }
 
 /* Adds the micro-batch's keys and values to this op's columns of the cache, and attends to those.
@@ -37,17 +37,21 @@ static void clear_padding(yk_tape *t, const attention *op, yk_matrix per_query)
 static void use_cache(yk_tape *t, attention *op, yk_kv_cache *cache, const int32_t *cache_rows)
 {
     int64_t width = 2 * kv_width(&op->args);
-    int64_t first_col = cache->used;
-    cache->used += yk_round_up(width, 8);
+    const bool is_cached = op->kv->cache_end > 0; /* by the block that shared them */
+    if (!is_cached) {
+        op->kv->cache_end = cache->used + width;
+        cache->used += yk_round_up(width, 8);
+    }
     if (!yk_tape_is_live(t))
         return;
-    yk_matrix own = yk_matrix_from(cache->matrix, 0, first_col);
-    YK_RUN(t, copy,
-           &(yk_copy_args){.out = own,
-                           .x = op->args.k,
-                           .rows = op->kv->rows.count,
-                           .cols = width,
-                           .out_rows = cache_rows});
+    yk_matrix own = yk_matrix_from(cache->matrix, 0, op->kv->cache_end - width);
+    if (!is_cached)
+        YK_RUN(t, copy,
+               &(yk_copy_args){.out = own,
+                               .x = op->args.k,
+                               .rows = op->kv->rows.count,
+                               .cols = width,
+                               .out_rows = cache_rows});
     op->args.k = own;
 }
 
@@ -61,14 +65,16 @@ static bool has_kv_grads(const attention *op)
 static void attention_backward(yk_tape *t, yk_tensor *out, const void *memo)
 {
     const attention *op = memo;
-    bool is_cross = op->q != op->kv;
+    bool are_apart = op->q != op->kv;
     yk_matrix q_grad = yk_tape_alloc(t, op->q->rows, op->q->cols, out->value.dtype);
     yk_matrix kv_grad = q_grad;
     yk_attention_backward_args args = {
         .forward = op->args, .out_grad = out->grad, .q_grad = q_grad};
     if (has_kv_grads(op)) {
-        if (is_cross)
+        if (are_apart) {
             kv_grad = yk_tape_alloc(t, op->kv->rows, op->kv->cols, q_grad.dtype);
+            clear_padding(t, op, kv_grad);
+        }
         args.k_grad = keys_in(op, kv_grad);
         args.v_grad = yk_matrix_from(args.k_grad, 0, kv_width(&op->args));
     }
@@ -80,7 +86,7 @@ static void attention_backward(yk_tape *t, yk_tensor *out, const void *memo)
     YK_RUN(t, attention_backward, &args);
     yk_tape_release(t, scratch);
     yk_tape_move_grad(t, op->q, &q_grad);
-    if (is_cross && has_kv_grads(op))
+    if (are_apart && has_kv_grads(op))
         yk_tape_move_grad(t, op->kv, &kv_grad);
 }
 
@@ -199,14 +205,34 @@ static void count_flops(yk_tape *t, const yk_tensor *out, double scores)
     t->flops += 2 * matmuls * scores * (double)out->cols;
 }
 
-yk_tensor *yk_attention(yk_tape *t, yk_tensor *qkv, const yk_sequences *tokens,
-                        yk_attention_shape heads)
+static yk_tensor *self_attention(yk_tape *t, yk_tensor *q, yk_tensor *kv,
+                                 const yk_sequences *tokens, yk_attention_shape heads)
 {
-    const attention op = {.q = qkv, .kv = qkv, .has_padding = tokens->has_padding};
+    const attention op = {.q = q, .kv = kv, .has_padding = tokens->has_padding};
     yk_tensor *out =
         attend(t, op, tokens, tokens, heads.window ? tokens->window_rows : tokens->rows, heads);
     count_flops(t, out, heads.causal ? tokens->scores / 2 : tokens->scores);
     return out;
+}
+
+yk_tensor *yk_attention(yk_tape *t, yk_tensor *qkv, const yk_sequences *tokens,
+                        yk_attention_shape heads)
+{
+    return self_attention(t, qkv, qkv, tokens, heads);
+}
+
+void yk_share_keys(yk_tape *t, int slot, yk_tensor *qkv, yk_attention_shape heads)
+{
+    const int64_t width = 2 * (int64_t)heads.kv_heads * heads.head_dim;
+    yk_tensor *kv = yk_select_columns(t, qkv, qkv->cols - width, width);
+    kv->cache_end = qkv->cache_end;
+    yk_tape_share(t, slot, kv);
+}
+
+yk_tensor *yk_shared_attention(yk_tape *t, yk_tensor *q, int slot, const yk_sequences *tokens,
+                               yk_attention_shape heads)
+{
+    return self_attention(t, q, t->shared[slot], tokens, heads);
 }
 
 yk_tensor *yk_cross_attention(yk_tape *t, yk_tensor *q, yk_tensor *kv, const yk_batch *batch,

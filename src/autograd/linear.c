@@ -26,12 +26,17 @@ static yk_tensor *record_linear(yk_tape *t, yk_linear_op op, yk_dtype dtype)
     return out;
 }
 
-yk_tensor *yk_linear(yk_tape *t, yk_tensor *x, yk_affine layer)
+static yk_tensor *linear_as(yk_tape *t, yk_tensor *x, yk_affine layer, yk_dtype dtype)
 {
     yk_linear_op op = yk_linear_op_of(t, x, layer);
-    yk_tensor *out = record_linear(t, op, t->params->dtype);
+    yk_tensor *out = record_linear(t, op, dtype);
     yk_linear_op_forward(t, &op, 0, x->rows, out->value, (yk_matrix){0});
     return out;
+}
+
+yk_tensor *yk_linear(yk_tape *t, yk_tensor *x, yk_affine layer)
+{
+    return linear_as(t, x, layer, t->params->dtype);
 }
 
 static void add_backward(yk_tape *t, yk_tensor *out, const void *memo)
@@ -114,11 +119,8 @@ yk_tensor *yk_branch_add(yk_tape *t, yk_tensor *residual, yk_branch branch, floa
 yk_branch yk_branch_norm(yk_tape *t, yk_branch branch, const yk_param *gain, float eps)
 {
     yk_tensor *x = branch.x;
-    if (branch.out.weight) {
-        yk_linear_op linear = yk_linear_op_of(t, branch.x, branch.out);
-        x = record_linear(t, linear, branch_dtype(t));
-        yk_linear_op_forward(t, &linear, 0, x->rows, x->value, (yk_matrix){0});
-    }
+    if (branch.out.weight)
+        x = linear_as(t, x, branch.out, branch_dtype(t));
     eps /= branch.factor * branch.factor;
     return (yk_branch){.x = yk_rmsnorm_as(t, x, gain, eps, branch_dtype(t)), .factor = 1};
 }
@@ -131,6 +133,16 @@ yk_branch yk_mlp_branch(yk_tape *t, yk_tensor *x, yk_affine up, yk_affine down, 
     yk_tensor *inner = yk_activate_with_dropout(t, yk_linear(t, x, up), mlp.activation, mlp.gated,
                                                 mlp.dropout, 1 / headroom);
     return (yk_branch){.x = inner, .out = down, .factor = headroom};
+}
+
+yk_branch yk_stream_gate_branch(yk_tape *t, yk_tensor *x, yk_affine gate, yk_activation function,
+                                yk_tensor *other, yk_affine out)
+{
+    const float headroom = t->params->dtype == YK_F16 ? FP16_HEADROOM : 1;
+    yk_tensor *h = yk_apply_scaled_dropout(t, x, YK_NO_DROPOUT, 1 / headroom);
+    h = yk_scale(t, linear_as(t, h, gate, branch_dtype(t)), headroom);
+    h = yk_apply_scaled_dropout(t, yk_gate_by(t, h, function, other), YK_NO_DROPOUT, 1 / headroom);
+    return (yk_branch){.x = h, .out = out, .factor = headroom};
 }
 
 yk_tensor *yk_mlp_add(yk_tape *t, yk_tensor *residual, yk_tensor *x, yk_affine up, yk_affine down,

@@ -102,6 +102,11 @@ typedef struct {
 /* down(dropout(activation(up(x)))). */
 yk_branch yk_mlp_branch(yk_tape *t, yk_tensor *x, yk_affine up, yk_affine down, yk_mlp mlp);
 
+/* out(function(gate(x)) * other), where x is the residual stream itself, with no norm to keep it
+ * within fp16's range. Neither layer may have a bias, and nothing else may use `other`. */
+yk_branch yk_stream_gate_branch(yk_tape *t, yk_tensor *x, yk_affine gate, yk_activation function,
+                                yk_tensor *other, yk_affine out);
+
 /* residual + dropout(down(dropout(activation(up(x))))). */
 yk_tensor *yk_mlp_add(yk_tape *t, yk_tensor *residual, yk_tensor *x, yk_affine up, yk_affine down,
                       yk_mlp mlp);
@@ -142,6 +147,13 @@ typedef struct {
 /* Self-attention within each row. `qkv` holds a token's queries, keys and values side by side. */
 yk_tensor *yk_attention(yk_tape *t, yk_tensor *qkv, const yk_sequences *tokens,
                         yk_attention_shape heads);
+
+/* After yk_attention(): shares the keys and values of its `qkv` through a slot of the tape. */
+void yk_share_keys(yk_tape *t, int slot, yk_tensor *qkv, yk_attention_shape heads);
+
+/* Self-attention of these queries to the keys and values that an earlier block has shared. */
+yk_tensor *yk_shared_attention(yk_tape *t, yk_tensor *q, int slot, const yk_sequences *tokens,
+                               yk_attention_shape heads);
 
 /* From the decoder's queries to the encoder's keys and values, which `kv` holds side by side. */
 yk_tensor *yk_cross_attention(yk_tape *t, yk_tensor *q, yk_tensor *kv, const yk_batch *batch,

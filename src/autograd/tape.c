@@ -17,8 +17,25 @@ void yk_tape_begin(yk_tape *t, yk_tape_mode mode)
     t->dropout_sites = 0;
     for (int i = 0; i < YK_CACHES; i++)
         t->caches[i].used = 0;
+    for (int i = 0; i < YK_SHARED_SLOTS; i++)
+        t->shared[i] = NULL;
     t->deferred_sum = NULL;
     t->status = YOKE_OK;
+}
+
+void yk_tape_share(yk_tape *t, int slot, yk_tensor *x)
+{
+    x->pinned = true;
+    x->grad_dtype = YK_F32; /* many blocks add to it */
+    t->shared[slot] = x;
+}
+
+static int count_shared(const yk_tape *t)
+{
+    int count = 0;
+    for (int i = 0; i < YK_SHARED_SLOTS; i++)
+        count += t->shared[i] != NULL;
+    return count;
 }
 
 void yk_tape_flush(yk_tape *t)
@@ -83,10 +100,11 @@ yk_tensor *yk_tape_recomputed(yk_tape *t, yk_segment segment, yk_tensor *x)
 {
     const recomputation op = {.segment = segment, .x = x, .dropout_sites = t->dropout_sites};
     size_t first = t->length;
+    const int shared = count_shared(t);
     yk_tape_flush(t);
     yk_tensor *result = segment.run(t, segment.context, segment.index, x);
     yk_tape_flush(t);
-    if (t->status || !result->needs_grad)
+    if (t->status || !result->needs_grad || count_shared(t) > shared)
         return result;
     const yk_tensor kept = {.value = result->value,
                             .rows = result->rows,

@@ -33,6 +33,7 @@ struct yk_tensor {
     bool saved;           /* a backward function reads the value */
     bool pinned;          /* later blocks read it */
     const yk_param *bias; /* that was added to each row; NULL once an op has claimed its gradient */
+    int64_t cache_end;    /* if the KV cache has its keys and values: the column after them */
     yk_backward backward;
     _Alignas(max_align_t) unsigned char memo[YK_MEMO_SIZE];
 };
@@ -90,6 +91,8 @@ typedef struct {
     bool is_added; /* by the matmul that computed the branch */
 } yk_residual_sum;
 
+enum { YK_SHARED_SLOTS = 3 };
+
 struct yk_tape {
     const yk_params *params;
     yk_arena arena;
@@ -102,6 +105,7 @@ struct yk_tape {
     /* The last op, if it is a residual sum. Its kernel waits for the next op, since a norm can be
      * fused with it, even a norm of the next block. */
     const yk_residual_sum *deferred_sum;
+    yk_tensor *shared[YK_SHARED_SLOTS]; /* see yk_tape_share() */
     uint64_t dropout_sites;
     yk_noise noise; /* of the tokens that are being embedded */
     /* Set during the last block, if only these rows of its result are read. Otherwise NULL. */
@@ -118,6 +122,10 @@ struct yk_tape {
 
 /* Forgets the last micro-batch. */
 void yk_tape_begin(yk_tape *t, yk_tape_mode mode);
+
+/* Leaves x, which has a row for each of the input's tokens, in `shared` for later blocks to read.
+ * A model gives each slot its meaning, and fills it at most once. No op may have read x yet. */
+void yk_tape_share(yk_tape *t, int slot, yk_tensor *x);
 
 /* Runs a deferred residual sum. Call it before reading the last op's result outside an op. */
 void yk_tape_flush(yk_tape *t);
@@ -142,7 +150,8 @@ typedef struct {
 } yk_segment;
 
 /* Gradient checkpointing: runs a segment and saves only x. If the result needs a gradient, the
- * backward pass runs the segment again, with the same dropout. */
+ * backward pass runs the segment again, with the same dropout. A segment that shares a tensor is
+ * saved whole instead. */
 yk_tensor *yk_tape_recomputed(yk_tape *t, yk_segment segment, yk_tensor *x);
 
 int yk_tape_status(const yk_tape *t);

@@ -15,7 +15,7 @@ enum { CPU_BATCH_ROWS = 48, GPU_BATCH_ROWS = 256, LEAST_BATCH_TOKENS = 4096 };
 
 /* A running beam, as a pipeline's last stage broadcasts it to the others. */
 typedef struct {
-    int32_t request, slot, source, length, last_id;
+    int32_t request, index, slot, source, length, last_id;
 } beam_state;
 
 /* What may end a text before its stop id does. */
@@ -139,6 +139,8 @@ static yk_batch_size limits_for(const generator *g, int64_t batch_size, int64_t 
                options->micro_batch_tokens ? wanted : YK_MAX(wanted, LEAST_BATCH_TOKENS));
     if (yk_has_hooks(g->job->call))
         tokens = batch_size * longest;
+    if (g->slot_tokens > g->shape->short_length) /* see refill_cache_if_long() */
+        tokens = YK_MAX(tokens, g->shape->short_length);
     yk_batch_size limits = {.rows = rows,
                             .targets = rows,
                             .tokens = YK_MAX(YK_MAX(tokens, longest), rows),
@@ -226,18 +228,50 @@ static int broadcast_beams(generator *g)
         for (const yk_beam *b = s->beams; b < s->beams + s->running; b++)
             YK_TRY(yk_list_push(&g->beam_states,
                                 (beam_state){.request = (int32_t)(s - g->batch),
+                                             .index = (int32_t)(b - s->beams),
                                              .slot = b->slot,
                                              .source = b->source,
                                              .length = (int32_t)b->text.count,
                                              .last_id = b->text.items[b->text.count - 1]}));
-    return broadcast_from_last_stage(g, g->beam_states.items,
-                                     g->beam_states.count * sizeof(beam_state));
+    YK_TRY(broadcast_from_last_stage(g, g->beam_states.items,
+                                     g->beam_states.count * sizeof(beam_state)));
+    g->beam_states.count = 0;
+    for (size_t i = 0; i < g->received.count / sizeof(beam_state); i++)
+        YK_TRY(yk_list_push(&g->beam_states, ((const beam_state *)g->received.items)[i]));
+    return YOKE_OK;
+}
+
+static int32_t first_slot_of(const generator *g, const beam_state *beam)
+{
+    return (int32_t)(beam->request * g->settings.num_beams);
+}
+
+/* Under LongRoPE, the token that makes a text long changes the keys of all those before it. */
+static int refill_cache_if_long(generator *g, beam_state *beam)
+{
+    const yk_search *search = &g->batch[beam->request];
+    const int32_t count = g->shape->short_length;
+    if (beam->length != count + 1 || (size_t)beam->length == search->lengths.given)
+        return YOKE_OK;
+    YK_TRY(broadcast_from_last_stage(g, search->beams[beam->index].text.items,
+                                     (size_t)count * sizeof(int32_t)));
+    const yk_packed_row row = {.ids = (const int32_t *)g->received.items,
+                               .count = count,
+                               .dropped = 1,
+                               .uses_cache = true,
+                               .cache_start =
+                                   (first_slot_of(g, beam) + beam->slot) * g->slot_tokens};
+    yk_packer *packer = &g->executor.packer;
+    yk_packer_add_target(packer, yk_packer_add_input(packer, row), NULL);
+    beam->source = beam->slot;
+    const yk_tensor *unread;
+    return yk_executor_forward(&g->executor, (yk_tape_mode){0}, &unread);
 }
 
 static void pack_beam(generator *g, const beam_state *beam)
 {
     const yk_search *search = &g->batch[beam->request];
-    int32_t first_slot = (int32_t)(beam->request * g->settings.num_beams);
+    int32_t first_slot = first_slot_of(g, beam);
     int32_t cached = (size_t)beam->length == search->lengths.given ? 0 : beam->length - 1;
     yk_packed_row row = {.ids = cached ? &beam->last_id : search->beams->text.items,
                          .count = beam->length - cached,
@@ -277,11 +311,13 @@ static int run_batch(generator *g)
     for (;;) {
         const yk_tensor *logits;
         YK_TRY(broadcast_beams(g));
-        int64_t rows = (int64_t)(g->received.count / sizeof(beam_state));
+        int64_t rows = (int64_t)g->beam_states.count;
         if (rows == 0)
             return YOKE_OK;
+        for (int64_t i = 0; i < rows && g->shape->short_length; i++)
+            YK_TRY(refill_cache_if_long(g, &g->beam_states.items[i]));
         for (int64_t i = 0; i < rows; i++)
-            pack_beam(g, (const beam_state *)g->received.items + i);
+            pack_beam(g, &g->beam_states.items[i]);
         YK_TRY(yk_executor_forward(&g->executor, (yk_tape_mode){0}, &logits));
         if (!logits)
             continue;

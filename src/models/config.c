@@ -151,8 +151,13 @@ int yk_config_update(yoke_config *config, json_t *changes)
         return yk_fail(YOKE_ENOMEM, "out of memory");
     const char *key;
     json_t *value;
+    int (*set_key)(json_t *, const char *, json_t *) =
+        config->wrapper ? yk_set_wrapped_key : yk_set_config_key;
     json_object_foreach (owned, key, value)
-        YK_TRY((config->wrapper ? yk_set_wrapped_key : yk_set_config_key)(json, key, value));
+        YK_TRY(set_key(json, key, value));
+    const char *second_key = config->family->second_vocab_key;
+    if (second_key && yk_json_field(owned, "vocab_size") && !yk_json_field(owned, second_key))
+        YK_TRY(set_key(json, second_key, json_object_get(owned, "vocab_size")));
     yoke_config *updated;
     YK_TRY(create(&updated, config, json));
     updated->source = config->source;

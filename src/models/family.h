@@ -21,6 +21,7 @@ typedef struct {
     int32_t position_offset;     /* otherwise they count from this */
     bool has_negative_positions; /* at the padding before a row; no table may look them up */
     bool needs_all_tokens;       /* to the end of the last block, which is then never narrowed */
+    bool padding_precedes_positions; /* all padding has the position before the first */
     int32_t decoder_start_id;
     int32_t decoder_vocab_size; /* of a decoder that follows an encoder; 0 stands for vocab_size */
 
@@ -44,11 +45,12 @@ typedef struct {
     const char *model_type;
     const char *config_class;           /* of `transformers` */
     const char *classes[YK_HEAD_COUNT]; /* of `transformers`; NULL for a head that it cannot have */
-    const yk_key_alias *aliases; /* the config class's attribute_map, ended by {0}; or NULL */
-    const char *base_prefix;     /* which the files of a model without a head leave out */
-    const char *const *not_used; /* endings of buffers' names, to pass over quietly; NULL last */
-    const char *lora_targets;    /* the layers that LoRA adapts by default, between commas */
-    const char *never_quantized; /* the layer in `transformers`' _keep_in_fp32_modules; or NULL */
+    const yk_key_alias *aliases;  /* the config class's attribute_map, ended by {0}; or NULL */
+    const char *base_prefix;      /* which the files of a model without a head leave out */
+    const char *const *not_used;  /* endings of buffers' names, to pass over quietly; NULL last */
+    const char *lora_targets;     /* the layers that LoRA adapts by default, between commas */
+    const char *never_quantized;  /* the layer in `transformers`' _keep_in_fp32_modules; or NULL */
+    const char *second_vocab_key; /* a key of the config that must follow "vocab_size"; or NULL */
     const char *generation_defaults; /* the config class's own, as a JSON object; or NULL */
     const void *variant;             /* tells apart the model types that share their functions */
 

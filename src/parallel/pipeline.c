@@ -15,16 +15,26 @@ static yk_carried_rows rows_of(const yk_batch *batch, const yk_tensor *x)
     return x->rows.capacity == batch->input.ids.size.capacity ? YK_INPUT_TOKENS : YK_DECODER_TOKENS;
 }
 
-yk_boundary yk_boundary_of(const yk_tape *t, const yk_batch *batch, const yk_tensor *x)
+/* NULL if it is absent. */
+static yk_tensor *carried_tensor(const yk_tape *t, const yk_batch *batch, yk_tensor *stream, int i)
 {
-    const yk_tensor *carried[YK_CARRIED] = {[YK_STREAM] = x, [YK_ENCODED] = batch->encoded};
+    return i == YK_STREAM    ? stream
+           : i == YK_ENCODED ? batch->encoded
+                             : t->shared[i - YK_FIRST_SHARED];
+}
+
+yk_boundary yk_boundary_of(const yk_tape *t, const yk_batch *batch, yk_tensor *x)
+{
     yk_boundary boundary = {.dropout_sites = t->dropout_sites};
-    for (int i = 0; i < YK_CARRIED && carried[i]; i++) {
-        boundary.carried[i].rows = rows_of(batch, carried[i]);
-        boundary.carried[i].cols = carried[i]->cols;
-        boundary.carried[i].dtype = carried[i]->value.dtype;
-        boundary.carried[i].grad_dtype = carried[i]->grad_dtype;
-        boundary.carried[i].needs_grad = carried[i]->needs_grad;
+    for (int i = 0; i < YK_CARRIED; i++) {
+        const yk_tensor *carried = carried_tensor(t, batch, x, i);
+        if (!carried)
+            continue;
+        boundary.carried[i].rows = rows_of(batch, carried);
+        boundary.carried[i].cols = carried->cols;
+        boundary.carried[i].dtype = carried->value.dtype;
+        boundary.carried[i].grad_dtype = carried->grad_dtype;
+        boundary.carried[i].needs_grad = carried->needs_grad;
     }
     return boundary;
 }
@@ -56,15 +66,19 @@ yk_tensor *yk_pipeline_receive(yk_stage_ends *ends, yk_tape *t, yk_batch *batch,
 {
     *ends = (yk_stage_ends){.rank = ends->rank};
     t->dropout_sites = boundary->dropout_sites;
-    for (int i = 0; i < YK_CARRIED && boundary->carried[i].rows != YK_ABSENT; i++) {
+    for (int i = 0; i < YK_CARRIED; i++) {
+        if (boundary->carried[i].rows == YK_ABSENT)
+            continue;
         yk_tensor *x = yk_tape_tensor(t, extent_of(batch, boundary, i), boundary->carried[i].cols,
                                       boundary->carried[i].dtype);
         x->grad_dtype = boundary->carried[i].grad_dtype;
         x->needs_grad = boundary->carried[i].needs_grad;
-        x->pinned = i == YK_ENCODED;
+        x->pinned = i != YK_STREAM;
         receive_matrix(ends, t, YK_ONWARD, x, x->value);
         ends->received[i] = x;
     }
+    for (int i = 0; i < YK_SHARED_SLOTS; i++)
+        t->shared[i] = ends->received[YK_FIRST_SHARED + i];
     batch->encoded = ends->received[YK_ENCODED];
     return ends->received[YK_STREAM];
 }
@@ -72,10 +86,11 @@ yk_tensor *yk_pipeline_receive(yk_stage_ends *ends, yk_tape *t, yk_batch *batch,
 void yk_pipeline_send(yk_stage_ends *ends, yk_tape *t, const yk_batch *batch,
                       const yk_boundary *boundary, yk_tensor *x)
 {
-    yk_tensor *carried[YK_CARRIED] = {[YK_STREAM] = x, [YK_ENCODED] = batch->encoded};
-    for (int i = 0; i < YK_CARRIED && boundary->carried[i].rows != YK_ABSENT; i++) {
-        send_matrix(ends, t, YK_ONWARD, carried[i], carried[i]->value);
-        ends->sent[i] = carried[i];
+    for (int i = 0; i < YK_CARRIED; i++) {
+        if (boundary->carried[i].rows == YK_ABSENT)
+            continue;
+        ends->sent[i] = carried_tensor(t, batch, x, i);
+        send_matrix(ends, t, YK_ONWARD, ends->sent[i], ends->sent[i]->value);
     }
 }
 

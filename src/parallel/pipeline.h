@@ -7,8 +7,9 @@
 #include "autograd/tape.h"
 #include "comm/rank.h"
 
-/* What passes between sections: the residual stream, and after an encoder its result too. */
-enum { YK_STREAM, YK_ENCODED, YK_CARRIED };
+/* What passes between sections: the residual stream, an encoder's result, and the tape's shared
+ * tensors. */
+enum { YK_STREAM, YK_ENCODED, YK_FIRST_SHARED, YK_CARRIED = YK_FIRST_SHARED + YK_SHARED_SLOTS };
 
 typedef enum { YK_ABSENT, YK_INPUT_TOKENS, YK_DECODER_TOKENS } yk_carried_rows;
 
@@ -27,7 +28,7 @@ typedef struct yk_boundary {
 /* The boundary that a trace has reached, with x as the stream, or NULL before the embedding. The
  * batch's tokens and decoder tokens must differ in capacity, and it must not narrow the last block.
  */
-yk_boundary yk_boundary_of(const yk_tape *t, const yk_batch *batch, const yk_tensor *x);
+yk_boundary yk_boundary_of(const yk_tape *t, const yk_batch *batch, yk_tensor *x);
 
 /* One micro-batch's tensors at both ends of a stage. Those that do not travel are NULL. */
 typedef struct {
@@ -35,7 +36,8 @@ typedef struct {
     yk_tensor *received[YK_CARRIED], *sent[YK_CARRIED];
 } yk_stage_ends;
 
-/* Starts a forward pass. Sets `batch->encoded`, and returns the stream: NULL on the first stage. */
+/* Starts a forward pass. Sets `batch->encoded` and the tape's shared tensors, and returns the
+ * stream: NULL on the first stage. */
 yk_tensor *yk_pipeline_receive(yk_stage_ends *ends, yk_tape *t, yk_batch *batch,
                                const yk_boundary *boundary);
 

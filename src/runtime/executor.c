@@ -199,7 +199,7 @@ int64_t yk_output_width(const yoke_model *model, yk_output_kind kind)
     if (kind == YK_OUTPUT_LOG_PROBS)
         return 1;
     if (kind == YK_OUTPUT_HIDDEN_STATES)
-        return model->boundaries[config->shape.blocks + 1].carried[YK_STREAM].cols;
+        return yk_head_layers_of(model->layers)->width;
     int32_t labels = yoke_config_label_count(config);
     return labels ? labels : yk_output_vocab_size(&config->shape);
 }

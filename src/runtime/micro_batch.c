@@ -118,8 +118,11 @@ int yk_trace_model(yoke_model *model)
     yk_tape_begin(t, (yk_tape_mode){0});
     for (t->section = 0; t->section <= head; t->section++) {
         t->in_block = t->section > 0 && t->section < head;
-        if (t->section == head)
-            micro.batch.encoded = NULL; /* no head reads it */
+        if (t->section == head) { /* which reads only the stream */
+            micro.batch.encoded = NULL;
+            for (int i = 0; i < YK_SHARED_SLOTS; i++)
+                t->shared[i] = NULL;
+        }
         model->boundaries[t->section] = yk_boundary_of(t, &micro.batch, x);
         if (t->section == head) {
             model->boundaries[head].follows_last_block = true;

@@ -172,7 +172,11 @@ static int32_t add_row(yk_sequences *tokens, const yk_model_shape *shape, yk_pac
         id = id < 0 ? shape->pad_id : id;
         bool is_passed_over = shape->positions_follow_pad && id == shape->pad_id;
         push(&tokens->ids, id);
-        push(&tokens->positions, is_passed_over ? shape->pad_id : position);
+        const bool is_padding = i < row.padding.before || i >= row.count - row.padding.after;
+        if (is_passed_over || (is_padding && shape->padding_precedes_positions))
+            push(&tokens->positions, yk_first_position(shape) - 1);
+        else
+            push(&tokens->positions, position);
         position += !is_passed_over && i >= uncounted;
         push(&tokens->types, row.types ? row.types[i] : 0);
         writable(tokens->ids.size.places)[start + i] = row.place;

@@ -27,7 +27,7 @@ static const rule others[] = {
      "persimmon phi3_v phimoe pix2struct pixtral smolvlm stablelm step3_vl step3p5 umt5 vipllava "
      "vision-encoder-decoder voxtral voxtral_realtime xlm-roberta-xl"},
     {"GPT2Tokenizer", false,
-     "blip-2 codegen dbrx emu3 gpt_neo gptj instructblip instructblipvideo jais2 opt phi "
+     "blip-2 codegen dbrx emu3 gpt_neo gptj instructblip instructblipvideo jais2 phi "
      "starcoder2"},
     {"BertTokenizer", false,
      "align bark blip bros chinese_clip convbert ernie flava git grounding-dino layoutlm lxmert "

@@ -16,7 +16,7 @@ import yoke as yk
 
 MODELS = [(family, zoo.own_task(family)) for family in zoo.FAMILIES]
 MODELS += [(family, "token-classification") for family in ("bert", "llama", "t5")]
-WITH_POSITION_EMBEDDINGS = ("gpt2", "bert", "distilbert", "electra")
+WITH_POSITION_EMBEDDINGS = ("gpt2", "ministral3", "bert", "distilbert", "electra")
 PADDED_WITH_1 = ("roberta", "xlm-roberta", "camembert", "mpnet")
 
 

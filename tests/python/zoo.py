@@ -28,6 +28,10 @@ DECODER = WIDTHS | {
 MINISTRAL_ROPE = {"rope_type": "yarn", "rope_theta": 500.0, "factor": 20.0}
 MINISTRAL_ROPE |= {"original_max_position_embeddings": 10, "llama_4_scaling_beta": 0.3}
 GEMMA = DECODER | {"head_dim": 12, "sliding_window": 9, "query_pre_attn_scalar": 7}
+GEMMA4 = DECODER | {"head_dim": 8, "global_head_dim": 16, "sliding_window": 9}
+GEMMA4 |= {"num_hidden_layers": 4, "layer_types": ["sliding_attention", "full_attention"] * 2}
+GEMMA4 |= {"num_kv_shared_layers": 2, "use_double_wide_mlp": True, "final_logit_softcapping": 3.0}
+GEMMA4 |= {"hidden_size_per_layer_input": 6, "vocab_size_per_layer_input": VOCAB_SIZE}
 GRANITE_SCALES = {"embedding_multiplier": 3.0, "attention_multiplier": 0.5}
 GRANITE_SCALES |= {"residual_multiplier": 0.7, "logits_scaling": 2.0}
 EXPERTS = {"num_experts": 5, "num_experts_per_tok": 2, "moe_intermediate_size": 16}
@@ -54,6 +58,8 @@ FAMILIES = {
     "gemma": (DECODER | {"head_dim": 12}, "clm"),
     "gemma2": (GEMMA | {"attn_logit_softcapping": None, "final_logit_softcapping": 2.0}, "clm"),
     "gemma3_text": (GEMMA | {"sliding_window_pattern": 2}, "clm"),
+    "gemma4_text": (GEMMA4, "clm"),
+    "opt": (DECODER | {"ffn_dim": 40}, "clm"),
     "gpt_neox": (DECODER | {"num_attention_heads": 2}, "clm"),
     "qwen2": (DECODER | {"tie_word_embeddings": True}, "clm"),
     "qwen3": (DECODER | {"head_dim": 12}, "clm"),
@@ -132,6 +138,9 @@ def make(folder, family, task=None, tokenizer=None, **changes):
                 weight.copy_(torch.linspace(-5, -1, len(weight)))
         if hasattr(model, "final_logits_bias"):
             model.final_logits_bias.normal_(std=0.08)
+        if family == "gemma4_text":  # its scores are not scaled, which would make training chaotic
+            for block in model.model.layers:
+                block.self_attn.q_norm.weight /= block.self_attn.head_dim**0.5
     model.save_pretrained(folder)
     if tokenizer:
         tokenizer.save_pretrained(folder)

@@ -206,8 +206,11 @@ static void visit_rows(caller *c)
                                        .rows = TOKENS,
                                        .heads = 12,
                                        .head_dim = 64 << i,
+                                       .pairs = second ? 24 : 32 << i,
                                        .scale = 1,
-                                       .backward = second};
+                                       .backward = second,
+                                       .lengths = second ? ids : NULL,
+                                       .growing_heads = second ? 8 : 0};
         VISIT(rotate, &rotate);
     }
 }
@@ -220,6 +223,7 @@ static void visit_norms(caller *c, int64_t cols, int32_t parts, bool rms)
     norm.weight = address(c);
     norm.bias = address_if(c, !rms);
     norm.stats = address(c);
+    norm.weight_offset = parts > 1 ? 1 : 0;
     VISIT(norm, &norm);
 
     yk_norm_backward_args backward = {.x_grad = x_grad,
@@ -227,6 +231,7 @@ static void visit_norms(caller *c, int64_t cols, int32_t parts, bool rms)
                                       .x = x,
                                       .weight = norm.weight,
                                       .stats = norm.stats,
+                                      .weight_offset = norm.weight_offset,
                                       .rows = TOKENS,
                                       .cols = cols,
                                       .parts = parts,

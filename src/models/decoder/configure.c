@@ -62,6 +62,8 @@ static const char *listed_type(const yk_decoder *m, int32_t i)
 
 yk_layer_type yk_decoder_layer_type(const yk_decoder *m, int32_t i)
 {
+    if (m->ends_in_full_attention && i + 1 == m->shape.blocks)
+        return YK_FULL_ATTENTION;
     if (!m->layer_types)
         return m->type->usual_layer_type ? m->type->usual_layer_type(m, i) : YK_FULL_ATTENTION;
     for (int type = 0; type < YK_ATTENTION_TYPES; type++)

@@ -145,8 +145,9 @@ struct yk_decoder {
     yk_mlp mlp;
     bool mlp_bias;
 
-    const json_t *layer_types; /* the config's list, if it has one and the model heeds it */
-    int32_t period;            /* for usual_layer_type(), which gives it its meaning */
+    const json_t *layer_types;   /* the config's list, if it has one and the model heeds it */
+    int32_t period;              /* for usual_layer_type(), which gives it its meaning */
+    bool ends_in_full_attention; /* whatever either of those says */
 
     yk_rope ropes[YK_ATTENTION_TYPES];
     yk_rotation rotations[YK_ATTENTION_TYPES];

@@ -47,7 +47,12 @@ yk_tensor *yk_decoder_attend(yk_tape *t, const yk_decoder *m, const yk_decoder_b
         qkv = yk_norm_heads(t, qkv, block->head_gains, m->eps, own_heads);
     if (block->has_rope)
         qkv = yk_rotate(t, qkv, m->rotations[block->layer_type], own_heads);
-    return yk_attention(t, qkv, &batch->input, attention);
+    if (block->borrows_keys)
+        return yk_shared_attention(t, qkv, (int)block->layer_type, &batch->input, attention);
+    yk_tensor *out = yk_attention(t, qkv, &batch->input, attention);
+    if (block->lends_keys)
+        yk_share_keys(t, (int)block->layer_type, qkv, attention);
+    return out;
 }
 
 static yk_branch run_attention(yk_tape *t, const yk_decoder *m, const yk_decoder_block *block,
