@@ -99,7 +99,7 @@ static yk_matrix attention_to_spoil(const yk_attention_args *args)
     X(causal_conv, causal_conv, a->out, a->over.tokens, a->cols)                                   \
     X(causal_conv_backward, causal_conv_backward, a->x_grad, a->forward.over.tokens,               \
       a->forward.cols)                                                                             \
-    X(delta_rule, delta_rule, a->out, a->over.tokens, a->value_dim)                                \
+    X(delta_rule, delta_rule, a->out, a->over.tokens, (int64_t)a->heads * a->value_dim)            \
     X(delta_rule_backward, delta_rule_backward, a->k_grad, a->forward.over.tokens,                 \
       a->forward.key_dim)                                                                          \
     X(cross_entropy, cross_entropy, a->logits_grad, a->rows, a->cols)                              \

@@ -142,6 +142,7 @@ def test_an_epochs_end_and_other_ranks_keep_the_batch(yoke, llama, options):
     ("family", "task", "settings"),
     [
         ("bert", "classification", {"optim": "adafactor"}),
+        ("qwen3_5_text", "classification", {"optim": "adafactor"}),
         ("t5", "classification", {"optim": "sgd", "learning_rate": 0.1}),
         ("xlm-roberta", "token-classification", {}),
     ],

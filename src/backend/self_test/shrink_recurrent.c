@@ -62,7 +62,7 @@ void yk_shrink_causal_conv_backward(yk_case *c, yk_causal_conv_backward_args *ar
 static yk_tolerance delta_tolerance(const yk_delta_rule_args *args)
 {
     const float rounding = args->q.dtype == YK_BF16 ? yk_rounding_of(YK_BF16) : 0;
-    return (yk_tolerance){.of_largest = YK_FP32_NOISE + 6 * rounding};
+    return (yk_tolerance){.of_largest = YK_FP32_NOISE + 4 * rounding};
 }
 
 /* Two heads of the real size, which decay slowly enough to remember earlier chunks. */

@@ -30,6 +30,14 @@ INLINE yk_matrix strip_of(yk_matrix matrix, const conv_strip *s, int64_t token, 
     return yk_matrix_from(matrix, token, s->first);
 }
 
+/* A strip's rows lie too far apart for the hardware to see the next one coming. */
+INLINE void prefetch_later_token(yk_matrix row, int64_t col)
+{
+    const int64_t size = row.dtype == YK_F32 ? 4 : 2;
+    __builtin_prefetch(
+        (const void *)((uintptr_t)row.data + (size_t)((2 * row.stride + col) * size)));
+}
+
 INLINE vec silu_gate(vec x)
 {
     return 1 / (1 + exponential(-larger(splat(-80), x)));
@@ -97,6 +105,8 @@ INLINE void conv_forward_row(conv_strip *s, const yk_causal_conv_args *args, yk_
         FOR_VECTORS (col, rest, s->cols) {
             const int64_t left = form.is_plain ? LANES : rest;
             vec input = load(x, col, left);
+            prefetch_later_token(x, col);
+            prefetch_later_token(out, col);
             if (form.gated)
                 input *= load(in_gate, col, left);
             vec sum = convolve(s, t, col / LANES, input, form.taps);
@@ -121,6 +131,8 @@ INLINE void conv_sum_grad(conv_strip *s, const yk_causal_conv_backward_args *arg
     FOR_VECTORS (col, rest, s->cols) {
         const int64_t left = form.is_plain ? LANES : rest;
         vec input = load(x, col, left), grad = load(out_grad, col, left);
+        prefetch_later_token(x, col);
+        prefetch_later_token(out_grad, col);
         if (form.gated)
             input *= load(in_gate, col, left);
         const vec sum = convolve(s, t, col / LANES, input, form.taps);
@@ -158,6 +170,7 @@ INLINE void conv_input_grad(const conv_strip *s, const yk_causal_conv_backward_a
     FOR_VECTORS (col, rest, s->cols) {
         const int64_t left = form.is_plain ? LANES : rest, at = col / LANES;
         vec grad = splat(0);
+        prefetch_later_token(x_grad, col);
         UNROLL
         for (int32_t age = 0; age < form.taps; age++)
             grad += s->weights[form.taps - 1 - age][at] * s->sum_grads[ring_place(t + age)][at];

@@ -97,6 +97,13 @@ static inline int64_t place_delta_panels(delta_chunk *c, const yk_delta_rule_arg
     return yk_round_up(used, 16);
 }
 
+/* A task is one key head of one row. */
+INLINE int most_delta_threads(const yk_device *device, const yk_delta_rule_args *args)
+{
+    const int64_t tasks = (int64_t)args->over.row_count * args->key_heads;
+    return (int)YK_MAX(YK_MIN(yk_cpu_threads(device), tasks), 1);
+}
+
 /* The scratch has each thread's panels, and then the states at the starts of chunks. */
 static inline void open_delta_thread(delta_chunk *c, const yk_device *device,
                                      const yk_delta_rule_args *args, bool backward)
@@ -104,13 +111,14 @@ static inline void open_delta_thread(delta_chunk *c, const yk_device *device,
     float *scratch = args->scratch;
     const int64_t each = place_delta_panels(c, args, backward, NULL);
     place_delta_panels(c, args, backward, scratch + each * omp_get_thread_num());
-    c->starts = scratch + each * yk_cpu_threads(device);
+    c->starts = scratch + each * most_delta_threads(device, args);
 }
 
 INLINE int delta_threads(const yk_device *device, const yk_delta_rule_args *args)
 {
     const int64_t work = args->over.tokens + (args->over.states.data ? args->key_dim : 0);
-    return threads_for(device, 8 * work * args->heads * args->value_dim);
+    const int wanted = threads_for(device, 8 * work * args->heads * args->value_dim);
+    return YK_MIN(wanted, most_delta_threads(device, args));
 }
 
 INLINE panel own_state(const delta_chunk *c, int32_t head)

@@ -5,7 +5,8 @@ size_t SIMD(delta_rule_scratch_size)(yk_device *device, const yk_delta_rule_args
                                      bool backward)
 {
     delta_chunk c;
-    const int64_t panels = place_delta_panels(&c, args, backward, NULL) * yk_cpu_threads(device);
+    const int64_t panels =
+        place_delta_panels(&c, args, backward, NULL) * most_delta_threads(device, args);
     const int64_t starts = backward ? args->over.tokens / DELTA_CHUNK * (int64_t)args->heads : 0;
     return (size_t)(panels + starts * delta_state_floats(&c)) * sizeof(float);
 }
