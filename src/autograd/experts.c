@@ -31,13 +31,13 @@ yk_routing yk_route(yk_tape *t, yk_tensor *x, const yk_param *router, yk_mixture
 {
     routing_memo op = {.router = yk_linear_op_of(t, x, (yk_affine){.weight = router})};
     yk_tensor *logits = yk_tape_tensor(t, x->rows, mixture.experts, YK_F32);
-    yk_tensor *choices = words_for_pairs(t, x, mixture);
-    yk_routing routing = {.slots = words_for_pairs(t, x, mixture)};
+    yk_routing routing = {.choices = words_for_pairs(t, x, mixture)};
+    routing.slots = words_for_pairs(t, x, mixture);
     routing.slot_tokens = words_for_pairs(t, x, mixture);
     routing.starts = yk_tape_tensor(t, yk_exactly(1), mixture.experts + 1, YK_F32);
     routing.weights = words_for_pairs(t, x, mixture);
     op.args = (yk_route_args){.logits = logits->value.data,
-                              .choices = choices->value.data,
+                              .choices = routing.choices->value.data,
                               .weights = routing.weights->value.data,
                               .slots = routing.slots->value.data,
                               .slot_tokens = routing.slot_tokens->value.data,
@@ -50,8 +50,99 @@ yk_routing yk_route(yk_tape *t, yk_tensor *x, const yk_param *router, yk_mixture
     YK_RUN(t, route, &op.args);
     yk_tape_record(routing.weights, yk_linear_op_needs_grad(&op.router), route_backward, op);
     yk_tape_save(routing.weights, logits);
-    yk_tape_save(routing.weights, choices);
+    yk_tape_save(routing.weights, routing.choices);
     yk_tape_save(routing.weights, routing.weights);
+    return routing;
+}
+
+static yk_extent slots_of(const yk_routing *routing)
+{
+    const yk_tensor *pairs = routing->slots;
+    return (yk_extent){.count = pairs->rows.count * pairs->cols,
+                       .capacity = pairs->rows.capacity * pairs->cols};
+}
+
+static yk_groups groups_of(const yk_routing *routing)
+{
+    return (yk_groups){.starts = routing->starts->value.data,
+                       .count = (int32_t)routing->starts->cols - 1,
+                       .rows = slots_of(routing).count};
+}
+
+typedef struct {
+    yk_routing routing;
+    const yk_param *scales;
+} scaling_memo;
+
+/* A dense matrix's elements, each as a row. */
+static yk_matrix as_column(yk_matrix matrix)
+{
+    matrix.stride = 1;
+    return matrix;
+}
+
+/* out[pair] = factors[pair] * its expert's scale. */
+static void scale_pairs(yk_tape *t, const scaling_memo *op, yk_matrix out, yk_matrix factors,
+                        bool accumulate)
+{
+    const yk_matrix scales = as_column(yk_master(t, op->scales));
+    YK_RUN(t, combine,
+           &(yk_combine_args){.out = as_column(out),
+                              .x = scales,
+                              .slots = op->routing.choices->value.data,
+                              .weights = factors.data,
+                              .tokens = slots_of(&op->routing).count,
+                              .cols = 1,
+                              .top_k = 1,
+                              .accumulate = accumulate});
+}
+
+static yk_matrix in_slot_order(yk_tape *t, const yk_routing *routing, yk_matrix pairs)
+{
+    const yk_matrix out = yk_tape_alloc(t, slots_of(routing), 1, YK_F32);
+    YK_RUN(t, copy,
+           &(yk_copy_args){.out = out,
+                           .x = as_column(pairs),
+                           .rows = slots_of(routing).count,
+                           .cols = 1,
+                           .out_rows = routing->slots->value.data});
+    return out;
+}
+
+/* The scales are a stack of layers with one input and one output. */
+static void scaling_backward(yk_tape *t, yk_tensor *out, const void *memo)
+{
+    const scaling_memo *op = memo;
+    bool accumulate;
+    const yk_matrix weights_grad = yk_tape_grad_of(t, op->routing.weights, &accumulate);
+    if (weights_grad.data)
+        scale_pairs(t, op, weights_grad, out->grad, accumulate);
+    if (!yk_is_trained(op->scales))
+        return;
+    yk_grouped_gradient_args args = {.out = as_column(yk_grad(t, op->scales)),
+                                     .groups = groups_of(&op->routing),
+                                     .m = 1,
+                                     .n = 1,
+                                     .accumulate = true};
+    args.a = in_slot_order(t, &op->routing, out->grad);
+    args.b = in_slot_order(t, &op->routing, op->routing.weights->value);
+    YK_RUN(t, grouped_gradient, &args);
+    yk_tape_release(t, args.b);
+    yk_tape_release(t, args.a);
+}
+
+yk_routing yk_scale_routing(yk_tape *t, yk_routing routing, const yk_param *scales)
+{
+    const scaling_memo op = {.routing = routing, .scales = scales};
+    yk_tensor *weights = routing.weights;
+    yk_tensor *out = yk_tape_tensor(t, weights->rows, weights->cols, YK_F32);
+    scale_pairs(t, &op, out->value, weights->value, false);
+    yk_tape_record(out, weights->needs_grad || yk_is_trained(scales), scaling_backward, op);
+    yk_tape_save(out, weights);
+    yk_tape_save(out, routing.choices);
+    yk_tape_save(out, routing.slots);
+    yk_tape_save(out, routing.starts);
+    routing.weights = out;
     return routing;
 }
 
@@ -63,22 +154,16 @@ typedef struct {
     yk_experts experts;
 } experts_memo;
 
-static yk_extent slots_of(const yk_routing *routing)
-{
-    const yk_tensor *pairs = routing->weights;
-    return (yk_extent){.count = pairs->rows.count * pairs->cols,
-                       .capacity = pairs->rows.capacity * pairs->cols};
-}
-
 static yk_stacked_linear layer_of(const experts_memo *op, const yk_param *weight)
 {
-    const yk_tensor *starts = op->routing.starts;
-    const yk_extent slots = slots_of(&op->routing);
-    return (yk_stacked_linear){.weight = weight,
-                               .groups = {.starts = starts->value.data,
-                                          .count = (int32_t)starts->cols - 1,
-                                          .rows = slots.count},
-                               .slots = slots};
+    return (yk_stacked_linear){
+        .weight = weight, .groups = groups_of(&op->routing), .slots = slots_of(&op->routing)};
+}
+
+/* What the activation's results are divided by. */
+static float headroom_of(const yk_tape *t, const experts_memo *op)
+{
+    return op->experts.has_outliers && t->params->dtype == YK_F16 ? YK_FP16_HEADROOM : 1;
 }
 
 static yk_matrix slot_rows(yk_tape *t, const experts_memo *op, int64_t cols)
@@ -123,7 +208,7 @@ static yk_activation_args activate(yk_tape *t, const experts_memo *op)
                                      .rows = gate_up->rows.count,
                                      .cols = gate_up->cols / 2,
                                      .function = op->experts.activation,
-                                     .factor = 1};
+                                     .factor = 1 / headroom_of(t, op)};
     YK_RUN(t, activation, &args);
     return args;
 }
@@ -183,7 +268,7 @@ static void experts_backward(yk_tape *t, yk_tensor *out, const void *memo)
     gate_up_backward(t, memo);
 }
 
-yk_tensor *yk_mix_experts(yk_tape *t, yk_tensor *x, yk_routing routing, yk_experts experts)
+yk_branch yk_mix_experts(yk_tape *t, yk_tensor *x, yk_routing routing, yk_experts experts)
 {
     /* A branch of the residual stream can exceed fp16's range. */
     const yk_dtype dtype = t->params->dtype, branch_dtype = dtype == YK_F16 ? YK_F32 : dtype;
@@ -215,5 +300,5 @@ yk_tensor *yk_mix_experts(yk_tape *t, yk_tensor *x, yk_routing routing, yk_exper
     yk_tape_save(out, routing.starts);
     if (reads_x)
         yk_tape_save(out, x);
-    return out;
+    return (yk_branch){.x = out, .factor = headroom_of(t, &op)};
 }

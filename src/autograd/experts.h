@@ -12,20 +12,24 @@ typedef struct {
 
 /* Where the tokens go. Only the weights, [tokens, top_k], get a gradient. */
 typedef struct {
-    yk_tensor *weights, *slots, *slot_tokens, *starts;
+    yk_tensor *weights, *choices, *slots, *slot_tokens, *starts;
 } yk_routing;
 
 /* Each token takes the top k of softmax(router(x)). The logits are fp32 in every precision. */
 yk_routing yk_route(yk_tape *t, yk_tensor *x, const yk_param *router, yk_mixture mixture);
 
+/* Multiplies each weight by its expert's element of `scales`. */
+yk_routing yk_scale_routing(yk_tape *t, yk_routing routing, const yk_param *scales);
+
 /* Gated MLPs. Each weight stacks those of all the experts. */
 typedef struct {
     const yk_param *gate_up, *down;
     yk_activation activation;
+    bool has_outliers; /* as in yk_mlp */
 } yk_experts;
 
 /* The weighted sum of what each token's experts make of x, which has the model's dtype. In fp16 the
  * result stays in fp32. */
-yk_tensor *yk_mix_experts(yk_tape *t, yk_tensor *x, yk_routing routing, yk_experts experts);
+yk_branch yk_mix_experts(yk_tape *t, yk_tensor *x, yk_routing routing, yk_experts experts);
 
 #endif

@@ -3,10 +3,6 @@
 #include "autograd/linear_op.h"
 #include "autograd/norm.h"
 
-/* In fp16, values that may overflow enter a matmul divided by this, and its fp32 result is
- * multiplied by it. A power of two changes no digit. */
-#define FP16_HEADROOM 16.0f
-
 static void linear_backward(yk_tape *t, yk_tensor *out, const void *memo)
 {
     yk_linear_op op = *(const yk_linear_op *)memo;
@@ -129,7 +125,7 @@ yk_branch yk_mlp_branch(yk_tape *t, yk_tensor *x, yk_affine up, yk_affine down, 
 {
     /* The factor would multiply a bias too. */
     bool needs_headroom = mlp.has_outliers && t->params->dtype == YK_F16 && !down.bias;
-    float headroom = needs_headroom ? FP16_HEADROOM : 1;
+    float headroom = needs_headroom ? YK_FP16_HEADROOM : 1;
     yk_tensor *inner = yk_activate_with_dropout(t, yk_linear(t, x, up), mlp.activation, mlp.gated,
                                                 mlp.dropout, 1 / headroom);
     return (yk_branch){.x = inner, .out = down, .factor = headroom};
@@ -138,7 +134,7 @@ yk_branch yk_mlp_branch(yk_tape *t, yk_tensor *x, yk_affine up, yk_affine down, 
 yk_branch yk_stream_gate_branch(yk_tape *t, yk_tensor *x, yk_affine gate, yk_activation function,
                                 yk_tensor *other, yk_affine out)
 {
-    const float headroom = t->params->dtype == YK_F16 ? FP16_HEADROOM : 1;
+    const float headroom = t->params->dtype == YK_F16 ? YK_FP16_HEADROOM : 1;
     yk_tensor *h = yk_apply_scaled_dropout(t, x, YK_NO_DROPOUT, 1 / headroom);
     h = yk_scale(t, linear_as(t, h, gate, branch_dtype(t)), headroom);
     h = yk_apply_scaled_dropout(t, yk_gate_by(t, h, function, other), YK_NO_DROPOUT, 1 / headroom);

@@ -4,6 +4,10 @@
 
 #include "autograd/ops.h"
 
+/* In fp16, values that may overflow enter a matmul divided by this, and its fp32 result is
+ * multiplied by it. A power of two changes no digit. */
+#define YK_FP16_HEADROOM 16.0f
+
 /* One use of a layer. */
 typedef struct {
     yk_affine layer;

@@ -124,6 +124,11 @@ static const stack_kind *kind_of(const yk_tensor_info *tensor)
     return NULL;
 }
 
+bool yk_is_made_of_layers(const yk_tensor_info *tensor)
+{
+    return kind_of(tensor) != NULL;
+}
+
 static int list_pieces(unstacking *u, size_t index)
 {
     const yk_tensor_info *whole = &u->what->tensors[index];
@@ -155,7 +160,7 @@ int yk_save_unstacked(const char *folder, const yk_save *what,
 {
     bool has_stacks = false;
     for (size_t i = 0; what->role == YK_WHOLE_MODEL && i < what->count; i++)
-        has_stacks |= kind_of(&what->tensors[i]) != NULL;
+        has_stacks |= yk_is_made_of_layers(&what->tensors[i]);
     if (!has_stacks)
         return save(folder, what);
     unstacking u = {.what = what};

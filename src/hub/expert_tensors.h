@@ -7,6 +7,9 @@
 
 #include "hub/weights.h"
 
+/* Whether it is one of those stacks. Other models' files have had stacks from the start. */
+bool yk_is_made_of_layers(const yk_tensor_info *tensor);
+
 /* Puts stacks in the place of the experts' own tensors. */
 int yk_stack_experts(yk_weights *weights);
 

@@ -4,6 +4,7 @@
 #include <strings.h>
 
 #include "base/printable.h"
+#include "hub/expert_tensors.h"
 #include "options/value.h"
 
 static int module_length(const char *name)
@@ -202,6 +203,8 @@ typedef struct {
 static layer_names layers_in(const yk_hub_tensor *tensor)
 {
     const char *name = tensor->info.name;
+    if (yk_is_stack(tensor) && !yk_is_made_of_layers(&tensor->info))
+        return (layer_names){0};
     layer_names layers = {.count = tensor->is_layer};
     snprintf(layers.names[0], sizeof layers.names[0], "%s%s", name,
              yk_is_stack(tensor) ? ".weight" : "");

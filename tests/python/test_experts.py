@@ -15,6 +15,7 @@ from safetensors.torch import load_file, save_file
 from support import byte_tokenizer, read_json
 from test_families import check_training, edit_config
 from test_lora import adapted, assert_merges, written_by_peft
+from test_trainer_checkpoints import Case, assert_command_follows, assert_python_follows
 
 import yoke as yk
 
@@ -126,6 +127,16 @@ def test_16_bits_follow_fp32(yoke, base, precision):
     wanted = yoke.train(base, ROWS, **zoo.SETTINGS)
     run = yoke.train(base, ROWS, **zoo.SETTINGS, fp32=None, **{precision: True})
     assert run.logged("loss") == approx(wanted.logged("loss"), rel=5e-3)
+
+
+def test_adafactor_factors_each_expert(yoke, base):
+    def optimizer(groups, rate, weight_decay):
+        fixed = {"relative_step": False, "scale_parameter": False}
+        return hf.optimization.Adafactor(groups, rate, weight_decay=weight_decay, **fixed)
+
+    run = yoke.train(base, ROWS, optim="adafactor", **zoo.SETTINGS)
+    saved = zoo.load(run.folder, "clm")
+    zoo.assert_follows(run, zoo.load(base, "clm"), ROWS, saved, optimizer=optimizer)
 
 
 def test_greedy_output(base):
@@ -247,6 +258,51 @@ def test_yokes_own_model_takes_an_adapter(base, tmp_path):
         assert model.merge_and_unload()(**BATCH).loss.item() == approx(wanted, rel=1e-5)
     with pytest.raises(yk.UnsupportedError, match="output_router_logits"):
         model(**BATCH, output_router_logits=True)
+
+
+GEMMA = {
+    "enable_moe_block": True,
+    "num_experts": 5,
+    "top_k_experts": 2,
+    "moe_intermediate_size": 16,
+}
+GEMMA |= {"num_hidden_layers": 2, "num_kv_shared_layers": 0}
+GEMMA |= {"layer_types": ["sliding_attention", "full_attention"]}
+
+
+@pytest.fixture(scope="module")
+def gemma(tmp_path_factory):
+    return zoo.make(tmp_path_factory.mktemp("gemma"), "gemma4_text", **GEMMA)
+
+
+def test_gemma_4_follows_pytorch(yoke, gemma):
+    run = check_training(yoke, gemma, "gemma4_text", "clm", ROWS)
+    assert set(load_file(run.folder / "model.safetensors")) == set(
+        load_file(gemma / "model.safetensors")
+    )
+    ways = {"num_processes": 3, "zero_stage": 3, "gradient_checkpointing": True, "use_cpu": True}
+    split = yoke.train(gemma, ROWS, **zoo.SETTINGS, **ways)
+    assert split.logged("loss") == approx(run.logged("loss"), rel=1e-5)
+    halved = yoke.evaluate(gemma, ROWS, fp32=None, fp16=True)["eval_loss"]
+    assert halved == approx(zoo.score(zoo.load(gemma, "clm"), ROWS), rel=1e-3)
+
+
+@pytest.mark.parametrize("parameters", [[], ["experts.gate_up_proj", "experts.down_proj"]])
+def test_gemma_4s_experts_are_adapted_only_as_parameters(yoke, gemma, tmp_path, parameters):
+    settings = {"target_modules": "all-linear", "target_parameters": parameters}
+    theirs = written_by_peft(gemma, tmp_path / "adapter", "clm", **settings)
+    options = {"lora_target_modules": "all-linear", "lora_r": 4, "lora_alpha": 6}
+    options |= {"lora_target_parameters": ",".join(parameters) or None, "load_in_4bit": True}
+    new = yoke.train(gemma, ROWS, use_peft=True, max_steps=1, **options).folder
+    assert shapes_and_scales(adapted(gemma, new, "clm")) == shapes_and_scales(theirs)
+    run = yoke.train(tmp_path / "adapter", ROWS, **zoo.SETTINGS)
+    zoo.assert_follows(run, theirs, ROWS, adapted(gemma, run.folder, "clm"))
+
+
+def test_gemma_4_resumes_trainers_checkpoint(yoke, tmp_path):
+    case = Case(tmp_path, "gemma4_text", config=GEMMA).save()
+    assert_command_follows(yoke, case, 4)
+    assert_python_follows(case, 3)
 
 
 def test_sft_trainer_refuses_the_loss_that_trl_would_add(base, tmp_path):

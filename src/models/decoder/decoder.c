@@ -124,6 +124,8 @@ yk_tensor *yk_decoder_run_block(yk_tape *t, const void *model, int i, yk_tensor 
 
     yk_tensor *h = enter(t, m, m->form == YK_PARALLEL ? before : x, block->mlp_norm);
     branch = block->feed_forward->run(t, m, block, h, batch);
+    if (m->type->after_feed_forward)
+        branch = m->type->after_feed_forward(t, m, block, x, branch);
     x = leave(t, m, x, branch, block->mlp_norm, block->mlp_out_norm);
     return m->type->after_block ? m->type->after_block(t, m, block, x) : x;
 }

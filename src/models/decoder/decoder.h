@@ -118,6 +118,10 @@ typedef struct {
     yk_tensor *(*after_block)(yk_tape *t, const yk_decoder *m, const yk_decoder_block *block,
                               yk_tensor *x);
     yk_tensor *(*after_final_norm)(yk_tape *t, const yk_decoder *m, yk_tensor *x);
+
+    /* Changes the feed-forward layer's branch. x is the residual stream that it is added to. */
+    yk_branch (*after_feed_forward)(yk_tape *t, const yk_decoder *m, const yk_decoder_block *block,
+                                    yk_tensor *x, yk_branch branch);
 } yk_decoder_type;
 
 struct yk_decoder {

@@ -4,6 +4,7 @@
 
 #include "base/printable.h"
 #include "models/families/gemma.h"
+#include "models/families/gemma4_experts.h"
 
 #define PER_LAYER_VOCABULARY "vocab_size_per_layer_input"
 
@@ -14,6 +15,7 @@ typedef struct {
     int32_t first_borrower;                  /* of keys; the number of blocks if none does */
     int32_t last_lender[YK_ATTENTION_TYPES]; /* or -1 */
     bool doubles_mlp, keys_are_values;
+    yk_gemma4_mixture sparse;
 
     int32_t input_width; /* of each block's own embedding; or 0 */
     const yk_param *inputs, *input_norm;
@@ -24,6 +26,7 @@ YK_EXTENSION(gemma4, gemma4_of, yk_decoder)
 typedef struct {
     yk_affine gate, projection;
     const yk_param *norm, *scalar;
+    yk_gemma4_experts experts;
 } gemma4_block;
 YK_EXTENSION(gemma4_block, block_of, yk_decoder_block)
 
@@ -138,7 +141,7 @@ static void configure_gemma4(yk_decoder *m, yk_settings *s)
     gemma4 *own = gemma4_of(m);
     yk_configure_gemma_blocks(m, s, 0);
     yk_decoder_read_window(m, s, 512);
-    yk_setting_refuse(s, "enable_moe_block");
+    own->sparse = yk_gemma4_read_mixture(s);
     m->period = 6;
     m->ends_in_full_attention = true;
     configure_attention(m, s);
@@ -187,6 +190,8 @@ static void declare_block_end(const yk_decoder *m, yk_catalog *c, const char *sc
                                           {"per_layer_projection", m->width, m->init_std});
         w->norm = yk_declare_gain(c, scope, "post_per_layer_input_norm", m->width, 1);
     }
+    if (gemma4_of(m)->sparse.mixture.experts)
+        w->experts = yk_gemma4_declare_experts(m, gemma4_of(m)->sparse, c, scope);
     float *scalar;
     w->scalar = yk_declare_buffer(c, scope, "layer_scalar", 0, 1, &scalar);
     if (scalar)
@@ -210,6 +215,13 @@ static yk_tensor *embed_inputs(yk_tape *t, const yk_decoder *m, yk_tensor *x,
     yk_tape_share(t, PER_LAYER_INPUTS,
                   yk_scale(t, yk_add(t, looked_up, h, YK_NO_DROPOUT, 1), (float)M_SQRT1_2));
     return x;
+}
+
+static yk_branch add_experts(yk_tape *t, const yk_decoder *m, const yk_decoder_block *block,
+                             yk_tensor *x, yk_branch mlp)
+{
+    const yk_gemma4_experts *w = &block_of(block)->experts;
+    return w->router ? yk_gemma4_add_experts(t, m, gemma4_of(m)->sparse, w, x, mlp) : mlp;
 }
 
 static yk_tensor *end_block(yk_tape *t, const yk_decoder *m, const yk_decoder_block *block,
@@ -237,6 +249,7 @@ static const yk_decoder_type gemma4_text = {
     .declare_after_block = declare_block_end,
     .after_tokens = embed_inputs,
     .after_block = end_block,
+    .after_feed_forward = add_experts,
 };
 
 const yk_family yk_gemma4_text = {

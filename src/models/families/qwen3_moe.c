@@ -37,7 +37,7 @@ static yk_branch run_mixture(yk_tape *t, const yk_decoder *m, const yk_decoder_b
     (void)batch;
     const sparse_weights *w = weights_of(block);
     const yk_routing routing = yk_route(t, x, w->router, settings_of(m)->mixture);
-    return (yk_branch){.x = yk_mix_experts(t, x, routing, w->experts), .factor = 1};
+    return yk_mix_experts(t, x, routing, w->experts);
 }
 
 static void choose_feed_forward(const yk_decoder *m, yk_decoder_block *block)

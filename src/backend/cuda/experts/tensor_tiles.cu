@@ -136,7 +136,8 @@ template <bool ampere, yk_dtype dtype, product kind> struct tensor_tiles {
     static constexpr int depth = ampere ? 64 : 32, stages = ampere ? 2 : 1;
     using a_tile = operand_tile<depth, a_along_k>;
     using b_tile = operand_tile<depth, b_along_k>;
-    using warp_sums = float[warp_bands][warp_side / 8][4]; /* each is one mma's 16 x 8 result */
+    /* Squares of 16 x 16, each of which is two results of an mma. */
+    using warp_sums = float[warp_bands][warp_bands][2][4];
 
     struct stage {
         a_tile a;
@@ -172,8 +173,8 @@ template <bool ampere, yk_dtype dtype, product kind> struct tensor_tiles {
             YK_UNROLLED(n, warp_side / mma_side) {
                 step.b.template read<false>(b, col + n * mma_side, k * mma_side);
                 YK_UNROLLED(band, warp_bands) {
-                    multiply(sums[band][2 * n], a[band], b);
-                    multiply(sums[band][2 * n + 1], a[band], b + 2);
+                    multiply(sums[band][n][0], a[band], b);
+                    multiply(sums[band][n][1], a[band], b + 2);
                 }
             }
         }
@@ -192,10 +193,12 @@ template <bool ampere, yk_dtype dtype, product kind> struct tensor_tiles {
             YK_UNROLLED(constant, warp_bands) /* so that the sums stay in registers */
                 if (constant == band) {
                     YK_UNROLLED(n, warp_side / 8)
-                        YK_UNROLLED(half, 2)
+                        YK_UNROLLED(half, 2) {
+                            const float *pair = sums[constant][n / 2][n % 2] + (half ? 2 : 0);
                             *reinterpret_cast<float2 *>(
-                                &results[half * 8 + lane / 4][n * 8 + lane % 4 * 2]) = {
-                                sums[constant][n][2 * half], sums[constant][n][2 * half + 1]};
+                                &results[half * 8 + lane / 4][n * 8 + lane % 4 * 2]) = {pair[0],
+                                                                                        pair[1]};
+                        }
                 }
             __syncwarp();
 #pragma unroll 1
