@@ -10,7 +10,6 @@ static yk_recurrence recurrence_of(yk_tape *t, const yk_sequences *tokens, int64
                           .max_count = (int32_t)YK_MIN(tokens->longest.count, count - rows + 1)};
     if (!t->mode.uses_caches || state_cols == 0)
         return over;
-    t->status = yk_fail(YOKE_EUNSUPPORTED, "this model type cannot generate yet; use transformers");
     yk_kv_cache *cache = &t->caches[YK_RECURRENT_STATES];
     if (yk_tape_is_live(t))
         over.states = yk_matrix_from(cache->matrix, 0, cache->used);

@@ -260,7 +260,8 @@ static int refill_cache_if_long(generator *g, beam_state *beam)
                                .dropped = 1,
                                .uses_cache = true,
                                .cache_start =
-                                   (first_slot_of(g, beam) + beam->slot) * g->slot_tokens};
+                                   (first_slot_of(g, beam) + beam->slot) * g->slot_tokens,
+                               .slot = first_slot_of(g, beam) + beam->slot};
     yk_packer *packer = &g->executor.packer;
     yk_packer_add_target(packer, yk_packer_add_input(packer, row), NULL);
     beam->source = beam->slot;
@@ -277,10 +278,10 @@ static void pack_beam(generator *g, const beam_state *beam)
                          .count = beam->length - cached,
                          .uses_cache = true,
                          .cached = cached,
-                         .cache_start = (first_slot + beam->slot) * g->slot_tokens};
+                         .cache_start = (first_slot + beam->slot) * g->slot_tokens,
+                         .slot = first_slot + beam->slot};
     if (beam->source != beam->slot)
-        yk_executor_copy_cached(&g->executor, row.cache_start,
-                                (first_slot + beam->source) * g->slot_tokens, cached);
+        yk_executor_copy_cached(&g->executor, row.slot, first_slot + beam->source, cached);
     yk_packer *packer = &g->executor.packer;
     int32_t start = g->shape->encoder_blocks
                         ? yk_packer_add_decoder(packer, row, g->source_starts[beam->request],

@@ -98,6 +98,16 @@ static int measure_slot(const yk_executor *executor, yk_micro_batch *micro, memo
     return YOKE_OK;
 }
 
+static int64_t longest_cached(yk_batch_size limits)
+{
+    return limits.decoder_tokens ? limits.decoder_longest : limits.longest;
+}
+
+static yk_dtype cache_dtype(const yoke_model *model, int which)
+{
+    return which == YK_RECURRENT_STATES ? YK_F32 : model->params.dtype;
+}
+
 static int plan_memory(const yk_executor *executor, memory_plan *plan)
 {
     const yoke_model *model = executor->model;
@@ -107,13 +117,14 @@ static int plan_memory(const yk_executor *executor, memory_plan *plan)
     int status = measure_slot(executor, &micro, plan);
     yk_micro_batch_free(&micro);
     YK_TRY(status);
-    int64_t longest = limits.decoder_tokens ? limits.decoder_longest : limits.longest;
-    const int64_t cached_tokens[YK_CACHES] = {limits.rows * longest, limits.tokens};
+    const int64_t cache_rows[YK_CACHES] = {[YK_OWN_KEYS] = limits.rows * longest_cached(limits),
+                                           [YK_ENCODER_KEYS] = limits.tokens,
+                                           [YK_RECURRENT_STATES] = limits.rows};
     plan->batch = aligned((int64_t)yk_packer_size(model->config, limits));
     plan->slot = plan->batch + plan->arena;
     for (int i = 0; i < YK_CACHES; i++) {
-        plan->caches[i] = aligned(cached_tokens[i] * plan->cache_widths[i] *
-                                  (int64_t)yk_dtype_size(model->params.dtype));
+        plan->caches[i] = aligned(cache_rows[i] * plan->cache_widths[i] *
+                                  (int64_t)yk_dtype_size(cache_dtype(model, i)));
         plan->slot += plan->caches[i];
     }
     plan->all = plan->slot * (size_t)slots_for(model, executor->purpose);
@@ -155,7 +166,7 @@ static int set_up(yk_executor *executor)
         char *next = memory_of(executor, slot) + plan.batch;
         for (int i = 0; i < YK_CACHES; i++) {
             t->caches[i].matrix = (yk_matrix){
-                .data = next, .dtype = model->params.dtype, .stride = plan.cache_widths[i]};
+                .data = next, .dtype = cache_dtype(model, i), .stride = plan.cache_widths[i]};
             next += plan.caches[i];
         }
         t->arena.is_host = model->device->is_host;
@@ -274,13 +285,21 @@ int yk_executor_read_logits(const yk_executor *executor, const yk_tensor *logits
     return yk_device_status(device);
 }
 
-void yk_executor_copy_cached(const yk_executor *executor, int32_t to, int32_t from, int32_t tokens)
+static void copy_cache_rows(const yk_executor *executor, int which, int64_t to, int64_t from,
+                            int64_t rows)
 {
     yk_device *device = executor->model->device;
-    yk_matrix cache = executor->slots->tape.caches[YK_OWN_KEYS].matrix;
-    if (cache.stride) /* a stage may have no attention */
+    yk_matrix cache = executor->slots->tape.caches[which].matrix;
+    if (cache.stride) /* a stage may have no layer of that kind */
         device->backend->copy(device, &(yk_copy_args){.out = yk_matrix_from(cache, to, 0),
                                                       .x = yk_matrix_from(cache, from, 0),
-                                                      .rows = tokens,
+                                                      .rows = rows,
                                                       .cols = cache.stride});
+}
+
+void yk_executor_copy_cached(const yk_executor *executor, int32_t to, int32_t from, int32_t tokens)
+{
+    const int64_t longest = longest_cached(executor->batching.limits);
+    copy_cache_rows(executor, YK_OWN_KEYS, to * longest, from * longest, tokens);
+    copy_cache_rows(executor, YK_RECURRENT_STATES, to, from, 1);
 }

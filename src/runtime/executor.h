@@ -87,7 +87,8 @@ int64_t yk_output_width(const yoke_model *model, yk_output_kind kind);
 int yk_executor_read_logits(const yk_executor *executor, const yk_tensor *logits, int64_t first,
                             int64_t count, float *out);
 
-/* Copies `tokens` rows of the KV cache, from row `from` on to row `to` on. */
+/* Copies a sequence's past between two slots of the caches: the keys and values of its `tokens`,
+ * and its recurrent states. A slot has room for the longest row. */
 void yk_executor_copy_cached(const yk_executor *executor, int32_t to, int32_t from, int32_t tokens);
 
 /* The rest is in micro_batch_size.c. */
