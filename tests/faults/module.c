@@ -96,6 +96,9 @@ static yk_matrix attention_to_spoil(const yk_attention_args *args)
     X(rotate, rotate, a->x, a->rows, a->head_dim)                                                  \
     X(attention, attention, attention_to_spoil(a), a->q_tokens, (int64_t)a->heads * a->head_dim)   \
     X(attention_backward, attention_backward, a->q_grad, a->forward.q_tokens, a->forward.head_dim) \
+    X(disentangled, disentangled, a->attention.out, a->attention.q_tokens, a->attention.head_dim)  \
+    X(disentangled_backward, disentangled_backward, a->position_queries_grad,                      \
+      a->forward.bucket_count, a->forward.attention.head_dim)                                      \
     X(causal_conv, causal_conv, a->out, a->over.tokens, a->cols)                                   \
     X(causal_conv_backward, causal_conv_backward, a->x_grad, a->forward.over.tokens,               \
       a->forward.cols)                                                                             \

@@ -217,6 +217,9 @@ static bool is_an_alternative(yk_kernel kernel, const any_args *args, yk_kernel_
         return choice == YK_PLAINEST && args->attention.q.dtype != YK_F32;
     case YK_KERNEL_attention_backward:
         return choice == YK_PLAINEST && args->attention_backward.forward.q.dtype != YK_F32;
+    case YK_KERNEL_disentangled: /* in fp32 too, for its matmuls */
+    case YK_KERNEL_disentangled_backward:
+        return choice == YK_PLAINEST;
     default:
         return false;
     }

@@ -46,18 +46,13 @@ YK_DEVICE void differentiate(score_fragment<Math> &scores, score_fragment<Math> 
     const auto weight_at = [&](int r, int c) {
         return fast_exp2(scores.at(r, c) * (args.scale * log2_of_e) - note_of(r, c).log2_sum);
     };
-    if (is_capped<Math>(args)) { /* without dropout, every draw is kept */
+    if (args.dropout.threshold || is_capped<Math>(args)) { /* without dropout, every draw is kept */
+        const float kept_factor = Math::can_cap ? kept_scale(args.dropout) : args.dropout.scale;
         for_each_draw<Math>(args.dropout, first_key, lines, [&](int r, int c, bool kept) {
             const float weight = weight_at(r, c), grad = kept ? grads.at(r, c) : 0;
-            grads.at(r, c) = weight * cap_slope(scores.at(r, c), args) *
-                             (grad * kept_scale(args.dropout) - note_of(r, c).delta);
+            grads.at(r, c) = weight * cap_slope<Math>(scores.at(r, c), args) *
+                             (grad * kept_factor - note_of(r, c).delta);
             scores.at(r, c) = kept ? weight : 0;
-        });
-    } else if (args.dropout.threshold) {
-        for_each_draw<Math>(args.dropout, first_key, lines, [&](int r, int c, bool kept) {
-            const float weight = weight_at(r, c), grad = kept ? grads.at(r, c) : 0;
-            scores.at(r, c) = kept ? weight : 0;
-            grads.at(r, c) = weight * (grad * args.dropout.scale - note_of(r, c).delta);
         });
     } else {
         YK_UNROLLED(c, scores.lane_cols)

@@ -169,17 +169,22 @@ template <int width, making goal, bool with_positions> struct float_math {
         }
     }
 
+    /* A store of any dtype and alignment is much code, so the loop stays rolled. Each round picks
+     * its chunk by comparisons, since an index would move the sums out of the registers. */
     static YK_DEVICE void store(const slab &to, const fragment<warp_rows, out_cols> &sums,
                                 own_memory & /* memory */)
     {
-        YK_UNROLLED(r, sums.lane_rows)
-            YK_UNROLLED(strip, strips) {
-                chunk x;
+#pragma unroll 1
+        for (int round = 0; round < sums.lane_rows * strips; round++) {
+            chunk x = {};
+            YK_UNROLLED(other, sums.lane_rows * strips)
                 YK_UNROLLED(i, chunk_size)
-                    x[i] = sums.at(r, strip * chunk_size + i);
-                if (token_at<side>(r) < to.rows)
-                    store_chunk(to.matrix, place_in(to, token_at<side>(r), first_col_in(strip)), x);
-            }
+                    x[i] = other == round ? sums.at(other / strips, other % strips * chunk_size + i)
+                                          : x[i];
+            const int row = token_at<side>(round / strips);
+            if (row < to.rows)
+                store_chunk(to.matrix, place_in(to, row, first_col_in(round % strips)), x);
+        }
     }
 };
 

@@ -24,10 +24,9 @@ struct ragged_row : yk_attention_row {
             q_before = 0;
         }
         shift = args.causal ? larger(kv_count - q_count, 0) : -q_before;
-        const int endless = q_count + kv_count; /* no key is that far from a query */
-        const int farthest = args.window > 0 ? smaller(args.window - 1, endless) : endless;
-        lowest = shift - farthest;
-        highest = args.causal ? shift : shift + farthest;
+        lowest = args.window > 0 ? larger(shift - (args.window - 1), -q_count) : -q_count;
+        const int ahead = args.causal ? 0 : args.window > 0 ? args.window - 1 : INT32_MAX;
+        highest = shift + smaller(ahead, kv_count - shift);
     }
 
     YK_DEVICE bool has_padding() const

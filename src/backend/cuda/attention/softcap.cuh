@@ -22,10 +22,13 @@ YK_DEVICE void cap_scores(score_fragment<Math> &scores, const yk_attention_args 
             scores.at(r, c) = cap * tanhf(scores.at(r, c) * inverse);
 }
 
-/* The cap's derivative, from a score that it made; 0 for one that is masked. */
-YK_DEVICE float cap_slope(float capped, const yk_attention_args &args)
+/* The cap's derivative, from a score that it made; 1 without a cap. For a masked score, which is
+ * infinite, fmaxf() makes it 0. */
+template <class Math> YK_DEVICE float cap_slope(float capped, const yk_attention_args &args)
 {
-    const float ratio = capped * __fdividef(args.scale, args.softcap);
+    if (!Math::can_cap)
+        return 1;
+    const float ratio = capped * (args.softcap > 0 ? __fdividef(args.scale, args.softcap) : 0);
     return fmaxf(1 - ratio * ratio, 0);
 }
 

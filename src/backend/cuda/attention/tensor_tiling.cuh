@@ -20,7 +20,8 @@ struct tensor_tiling {
 /* Shared memory is slower than the tensor cores unless each ldmatrix feeds about four mma, which
  * takes 32 rows in a warp and its operands in registers. Each entry goes as far towards that as it
  * can without spilling, on every chip that the module is built for. Up to a width of 64, two blocks
- * fit the shared memory of any multiprocessor. */
+ * fit the shared memory of any multiprocessor. Above 128 a head is split among warps, since
+ * the sums of more columns leave no room for the rest, except in Ampere's forward pass at 256. */
 constexpr tensor_tiling tiling_for(generation chip, int width, making goal, bool disentangled)
 {
     /* Short warps leave registers for the loads from the position tables, and many hide the wait.
@@ -35,7 +36,7 @@ constexpr tensor_tiling tiling_for(generation chip, int width, making goal, bool
         {{32, 64, 32, 1, forward_blocks}, {32, 64, 32, 2, 2}, {32, 64, 32, 2, 2}},
         {{32, 64, 32, 1, forward_blocks}, {32, 32, 32, 2, 2}, {32, 32, 16, 1, 2}},
         {{32, 32, 32, 0, 2}, {16, 32, 32, 2, 2}, {16, 32, 32, 1, 2}},
-        {{16, 16, 16, 1, 2}, {16, 16, 16, 1, 2}, {16, 16, 16, 1, 2, 2}},
+        {{16, 16, 16, 1, 2}, {16, 16, 16, 2, 2, 2}, {16, 16, 16, 1, 2, 2}},
         {{16, 16, 16, 1, 2, 4}, {16, 16, 16, 2, 2, 4}, {16, 16, 16, 1, 2, 4}},
     };
     constexpr tensor_tiling turing[5][3] = {
