@@ -338,6 +338,36 @@ static void visit_attention(caller *c, attention_kind kind)
     c->visit(c->user, YK_KERNEL_attention, args, kind.choice);
 }
 
+static void visit_disentangled(caller *c)
+{
+    yk_disentangled_backward_args backward = {0};
+    yk_disentangled_args *args = &backward.forward;
+    args->attention = (yk_attention_args){.log_sums = address(c),
+                                          .rows = address(c),
+                                          .row_count = 8,
+                                          .max_q_count = 64,
+                                          .heads = 12,
+                                          .head_dim = 64,
+                                          .dropout.threshold = 1};
+    args->buckets = address(c);
+    yk_matrix *matrices[] = {&args->attention.out,
+                             &args->attention.q,
+                             &args->attention.k,
+                             &args->attention.v,
+                             &args->position_keys,
+                             &args->position_queries,
+                             &backward.out_grad,
+                             &backward.q_grad,
+                             &backward.k_grad,
+                             &backward.v_grad,
+                             &backward.position_keys_grad,
+                             &backward.position_queries_grad};
+    for (size_t i = 0; i < YK_COUNT(matrices); i++)
+        *matrices[i] = in_dtype(c);
+    VISIT(disentangled, args);
+    VISIT(disentangled_backward, &backward);
+}
+
 static yk_recurrence recurrence(caller *c, int32_t longest)
 {
     return (yk_recurrence){.rows = address(c),
@@ -512,6 +542,7 @@ void yk_visit_typical_calls(yk_dtype dtype, yk_call_visitor visit, void *user)
     }
     for (size_t i = 0; i < YK_COUNT(attention_kinds); i++)
         visit_attention(c, attention_kinds[i]);
+    visit_disentangled(c);
     visit_convolutions(c, false);
     visit_convolutions(c, true);
     visit_delta_rule(c);
