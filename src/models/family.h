@@ -50,6 +50,7 @@ typedef struct {
     const char *const *not_used;  /* endings of buffers' names, to pass over quietly; NULL last */
     const char *lora_targets;     /* the layers that LoRA adapts by default, between commas */
     const char *never_quantized;  /* the layer in `transformers`' _keep_in_fp32_modules; or NULL */
+    const char *stored_lm_head;   /* what the Hub's files call the module "lm_head"; or NULL */
     const char *second_vocab_key; /* a key of the config that must follow "vocab_size"; or NULL */
     const char *generation_defaults; /* the config class's own, as a JSON object; or NULL */
     const void *variant;             /* tells apart the model types that share their functions */

@@ -248,7 +248,8 @@ static int list_own_tensors(saving *s)
         const char *name = tensor->info.name;
         if (!tensor->is_lora)
             YK_TRY(list_tensor(s, tensor, tensor->info,
-                               is_older ? yk_older_name(name) : yk_format("%s", name)));
+                               is_older ? yk_older_name(name)
+                                        : yk_stored_name(s->model->config, name)));
     }
     return YOKE_OK;
 }

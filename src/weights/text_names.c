@@ -16,6 +16,9 @@ static const char *after(const char *name, const char *start)
 char *yk_catalog_name(const yoke_config *config, const char *name)
 {
     static const char *const starts[] = {YK_WRAPPED_TEXT, OLDER_TEXT, OLDER_WRAPPER, YK_BARE_TEXT};
+    const char *stored_head = config->family->stored_lm_head;
+    if (stored_head && after(name, stored_head))
+        return yk_format("lm_head%s", after(name, stored_head));
     if (strcmp(config->family->base_prefix, YK_BARE_TEXT) != 0 ||
         yk_is_in_tower(config->wrapper, name))
         return yk_format("%s", name);
@@ -42,6 +45,12 @@ int yk_add_catalog_names(yk_weights *files, const yoke_config *config, const cha
             YK_TRY(yk_weights_add_name(files, i, name));
     }
     return YOKE_OK;
+}
+
+char *yk_stored_name(const yoke_config *config, const char *name)
+{
+    const char *stored_head = config->family->stored_lm_head, *rest = after(name, "lm_head");
+    return stored_head && rest ? yk_format("%s%s", stored_head, rest) : yk_format("%s", name);
 }
 
 bool yk_has_older_naming(const yk_weights *files)

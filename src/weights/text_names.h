@@ -17,6 +17,9 @@ char *yk_catalog_name(const yoke_config *config, const char *name);
 /* Lets the files' tensors also be found by those names. All start with `prefix`, which stays. */
 int yk_add_catalog_names(yk_weights *files, const yoke_config *config, const char *prefix);
 
+/* What a whole model's files call a tensor of the catalog. Release it with free(). */
+char *yk_stored_name(const yoke_config *config, const char *name);
+
 bool yk_has_older_naming(const yk_weights *files);
 
 /* A wrapper's tensor in that naming. Release it with free(). */

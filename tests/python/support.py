@@ -27,6 +27,7 @@ HUB = {
     "t5": "google-t5/t5-small",
     "flan-t5": "google/flan-t5-small",
     "ner": "dslim/bert-base-NER",
+    "pythia": "EleutherAI/pythia-70m",
     "smollm2": "HuggingFaceTB/SmolLM2-135M-Instruct",
 }
 QUICK_MODELS = ("distilbert", "t5", "smollm2")  # whose weights the quick tests load
@@ -37,12 +38,12 @@ TINY = {"n_embd": 48, "n_head": 3, "n_layer": 2, "n_positions": 80, "vocab_size"
 
 
 def hub_model(short_name):
-    """Its name on the Hub. Not every mirror has SmolLM2."""
-    if short_name == "smollm2":
+    """Its name on the Hub. Not every mirror has SmolLM2 and Pythia."""
+    if short_name in ("smollm2", "pythia"):
         try:
             hf_hub_download(HUB[short_name], "config.json")
         except OSError as error:
-            pytest.skip(f"SmolLM2 cannot be had: {error}")
+            pytest.skip(f"{HUB[short_name]} cannot be had: {error}")
     return HUB[short_name]
 
 

@@ -128,6 +128,21 @@ def test_gemma4s_shared_tensors_cross_stages(yoke, tmp_path, stages):
     )
 
 
+def test_gpt_neox_is_saved_under_the_hubs_names(yoke, tmp_path):
+    """Its output layer's module has another name than its tensor has in the files."""
+    folder = zoo.make(tmp_path / "model", "gpt_neox")
+    run = yoke.train(folder, zoo.rows_for("gpt_neox", "clm"), max_steps=1)
+    names = set(load_file(run.folder / "model.safetensors"))
+    assert "embed_out.weight" in names and names == set(load_file(folder / "model.safetensors"))
+
+
+def test_gemma4s_second_table_grows_with_the_vocabulary(tmp_path):
+    model = yk.AutoModel.from_pretrained(zoo.make(tmp_path / "model", "gemma4_text"))
+    model.resize_token_embeddings(300)
+    model.save_pretrained(tmp_path / "grown")
+    assert zoo.load(tmp_path / "grown", "clm").model.embed_tokens_per_layer.num_embeddings == 300
+
+
 @pytest.fixture(params=["longrope", "su"])
 def long_phi3(tmp_path, request):
     folder = zoo.make(tmp_path / "model", "phi3")

@@ -39,6 +39,29 @@ def test_training(yoke, tmp_path, family, task):
     check_training(yoke, zoo.make(tmp_path / "model", family, task), family, task)
 
 
+@pytest.mark.parametrize("family", [name for name in zoo.FAMILIES if zoo.own_task(name) != "mlm"])
+def test_greedy_ids(yoke, tmp_path, family):
+    """The prompts run together here, and singly in the oracle."""
+    folder, task = zoo.make(tmp_path / "model", family), zoo.own_task(family)
+    prompts = [[5, 6, 7], list(range(30, 3, -2)), [200]]
+    how = {"max_new_tokens": 12, "repetition_penalty": 1.5}
+    lines = yoke.predict(folder, [{"input_ids": prompt} for prompt in prompts], **how)
+    model = zoo.load(folder, task)
+    for prompt, line in zip(prompts, lines, strict=True):
+        (wanted,) = model.generate(torch.tensor([prompt]), **how).tolist()
+        assert line["ids"] == wanted[len(prompt) if task == "clm" else 1 :]
+
+
+@pytest.mark.parametrize("family", zoo.FAMILIES)
+def test_a_rows_loss_does_not_depend_on_its_neighbours(yoke, tmp_path, family):
+    folder, task = zoo.make(tmp_path / "model", family), zoo.own_task(family)
+    rows = zoo.rows_for(family, task, 3)
+    counts = [sum(label >= 0 for label in row["labels"][task == "clm" :]) for row in rows]
+    alone = [yoke.evaluate(folder, [row])["eval_loss"] for row in rows]
+    wanted = sum(count * loss for count, loss in zip(counts, alone, strict=True)) / sum(counts)
+    assert yoke.evaluate(folder, rows)["eval_loss"] == approx(wanted, rel=2e-6)
+
+
 def rope(kind, **settings):
     return {"rope_parameters": {"rope_type": kind, "rope_theta": 500.0, **settings}}
 

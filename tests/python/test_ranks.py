@@ -42,7 +42,10 @@ def test_every_family(yoke, tmp_path, family, variant):
         "lora": {"use_peft": True, "lora_dropout": 0.1},
         "recomputed": {"gradient_checkpointing": True},
     }.get(variant, {})
-    compare_ways(yoke, model, zoo.rows_for(family, task), [4], task=task, max_steps=3, **options)
+    ranks = 3 if variant == "recomputed" else 4
+    compare_ways(
+        yoke, model, zoo.rows_for(family, task), [ranks], task=task, max_steps=3, **options
+    )
 
 
 @pytest.mark.parametrize(

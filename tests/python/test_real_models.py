@@ -131,6 +131,17 @@ def test_named_entities(yoke):
     )
 
 
+@pytest.mark.slow
+def test_pythia(yoke):
+    name = hub_model("pythia")
+    tokenizer = AutoTokenizer.from_pretrained(name)
+    rows = [{"input_ids": ids, "labels": ids} for ids in tokenizer(TEXTS).input_ids]
+    model = check_tuning(yoke, name, "clm", rows, rows)
+    ids = model.generate(**tokenizer(TEXTS[0], return_tensors="pt"), max_new_tokens=20)
+    found = yoke("generate", model_name_or_path=name, prompt=TEXTS[0], max_new_tokens=20).stdout
+    assert found == tokenizer.decode(ids[0], skip_special_tokens=True) + "\n"
+
+
 def test_a_chat_model(yoke):
     name = hub_model("smollm2")
     tokenizer = AutoTokenizer.from_pretrained(name)

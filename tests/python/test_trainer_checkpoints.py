@@ -20,6 +20,7 @@ SETTINGS = {"max_steps": 7, "per_device_train_batch_size": 4, "learning_rate": 1
 SETTINGS |= {"weight_decay": 0.1, "warmup_steps": 2, "logging_steps": 1, "use_cpu": True}
 SETTINGS |= {"save_steps": 1}
 QUIET = {"report_to": "none", "disable_tqdm": True}
+RENAMED = ("qwen3_moe", "gpt_neox")
 
 
 class Case:
@@ -59,8 +60,9 @@ class Case:
         return self.saved / f"checkpoint-{step}"
 
     def resumed(self, library, step, **how):
-        has_experts = "num_local_experts" in hf.AutoConfig.from_pretrained(self.source).to_dict()
-        if library is hf and has_experts and not self.lora:  # Trainer 5.17 does not restore them
+        # Trainer 5.17 does not restore the tensors that its files name differently.
+        is_renamed = hf.AutoConfig.from_pretrained(self.source).model_type in RENAMED
+        if library is hf and is_renamed and not self.lora:
             how = {"model": zoo.load(self.at(step), self.task)} | how
         trainer = self.trainer(library, self.folder / f"{library.__name__}{step}", **how)
         trainer.train(str(self.at(step)))

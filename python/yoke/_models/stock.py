@@ -102,6 +102,7 @@ def check_kind(model: TorchModule) -> None:
 def plain_name(name: str) -> str:
     """Without the levels that `peft` puts in, or a cast around the output layer. A level that
     tells two adapters on the same experts apart stays."""
+    name = re.sub(r"^embed_out", "lm_head", name)  # GPT-NeoX's, in older `transformers`
     name = re.sub(r"^lm_head\.0", "lm_head", name)
     levels = r"\.(base_layer(?!\.lora_)|modules_to_save\.[^.]+)(?=\.|$)|(?<=lora_[AB])\.[^.]+"
     return re.sub(levels, "", name)

@@ -27,7 +27,6 @@ static void configure_gpt_neox(yk_decoder *m, yk_settings *s)
         m,
         (yk_rope_source){.base_key = "rotary_emb_base", .share_key = "rotary_pct", .share = 0.25});
 
-    m->head.output_name = "embed_out.weight";
     if (s->head == YK_TOKEN_CLASS_HEAD) {
         m->head.classifier_name = "classifier";
         m->head.last_dropout = yk_setting_dropout(s, "classifier_dropout", 0.1);
@@ -52,6 +51,7 @@ const yk_family yk_gpt_neox = {
     .base_prefix = "gpt_neox.",
     .lora_targets = "query_key_value",
     .torch_order = "input_layernorm post_attention_layernorm attention mlp",
+    .stored_lm_head = "embed_out",
     .prefers_plain_text = true,
     YK_DECODER(gpt_neox),
 };
