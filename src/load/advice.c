@@ -108,6 +108,7 @@ static int measure_twin(yoke_model *twin, yk_model_files *files, const yoke_mode
                         const trial *t, yk_least_run run, size_t *bytes)
 {
     twin->rank = model->rank;
+    files->towers = (yk_given_towers){.is_set = true}; /* it is never saved */
     twin->device = twin->params.device = model->device;
     twin->params.dtype = model->params.dtype;
     YK_TRY(

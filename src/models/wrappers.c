@@ -15,6 +15,17 @@ static const yk_wrapper yk_gemma3_wrapper = {
     .is_tied = true,
 };
 
+/* "mtp" holds layers for speculative decoding, which `transformers` passes over and servers read.
+ */
+static const yk_wrapper yk_qwen3_5_wrapper = {
+    .model_type = "qwen3_5",
+    .config_class = "Qwen3_5Config",
+    .classes = {[YK_CAUSAL_LM_HEAD] = "Qwen3_5ForConditionalGeneration", YK_CLASSIFIERS("Qwen3_5")},
+    .text_type = "qwen3_5_text",
+    .towers = (const char *const[]){"visual", "mtp", NULL},
+    .loads_bare_text = true,
+};
+
 static const yk_wrapper yk_mistral3_wrapper = {
     .model_type = "mistral3",
     .config_class = "Mistral3Config",

@@ -1,6 +1,7 @@
 """Models with towers in the Python package: yoke's own, and adopted ones of `transformers`."""
 
 import pickle
+import shutil
 import subprocess
 import sys
 
@@ -72,6 +73,19 @@ def test_yokes_own_model(trainer_for, tmp_path, wrapper):
     assert saved.config.text_config.vocab_size == VOCAB_SIZE + 3
     assert zoo.score(saved, ROWS[:4]) == approx(model(**BATCH).loss.item(), rel=1e-5)
     wrapped.assert_whole(tmp_path / "saved", source)
+
+
+def test_saving_over_the_files_that_hold_the_towers(trainer_for, tmp_path):
+    source = wrapped.hub_like(tmp_path / "model", "gemma3")
+    original = shutil.copytree(source, tmp_path / "original")
+    model = yk.AutoModelForCausalLM.from_pretrained(source)
+    trainer = trainer_for(model, max_steps=2)
+    for _ in range(2):
+        trainer.train()
+        trainer.save_model(source)
+        model.save_pretrained(source)
+    wrapped.assert_whole(source, original)
+    assert zoo.score(wrapped.load(source), ROWS[:4]) == approx(model(**BATCH).loss.item())
 
 
 def test_changes_to_the_config_reach_the_text_model(tmp_path):
@@ -184,6 +198,31 @@ def test_images_are_refused(trainer_for, tmp_path, library):
         model = library.AutoModelForImageTextToText.from_pretrained(source)
         with pytest.raises(yk.UnsupportedError, match=key):
             trainer_for(model, [row | {key: value}] * 4, None).train()
+
+
+def test_a_processor_serves_for_text(tmp_path):
+    source = wrapped.hub_like(tmp_path / "model", "mistral3")
+    processor = hf.PixtralProcessor(
+        hf.PixtralImageProcessorPil(patch_size=4),
+        hf.AutoTokenizer.from_pretrained(source),
+        chat_template="{% for m in messages %}{{ m.content + eos_token }}{% endfor %}",
+    )
+    turns = [{"role": "user", "content": "Q"}, {"role": "assistant", "content": "A"}]
+    settings = yk.SFTConfig(tmp_path / "out", num_processes=1, max_steps=1, save_strategy="no")
+    trainer = yk.SFTTrainer(
+        wrapped.load(source),
+        settings,
+        train_dataset=[{"messages": turns}],
+        processing_class=processor,
+    )
+    assert trainer.processing_class is processor
+    wanted = processor.tokenizer("Q<|endoftext|>A<|endoftext|>").input_ids
+    assert trainer.train_dataset[0]["input_ids"] == wanted
+    trainer.train()
+    trainer.save_model(tmp_path / "saved")
+    saved = hf.AutoProcessor.from_pretrained(tmp_path / "saved")
+    assert saved.chat_template == processor.chat_template
+    assert saved.image_processor.to_dict() == processor.image_processor.to_dict()
 
 
 @pytest.mark.parametrize("is_stock", [False, True], ids=["own", "adopted"])

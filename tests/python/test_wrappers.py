@@ -195,6 +195,23 @@ def test_pefts_adapters_in_either_naming_and_on_the_towers(yoke, models, tmp_pat
     assert "no place for" in message and "vision_tower" in message
 
 
+def test_what_was_saved_from_qwens_text_model_alone(yoke, models, tmp_path):
+    """AutoModelForCausalLM gives that. Its files have the wrapper's names, and its adapter not."""
+    model = hf.AutoModelForCausalLM.from_pretrained(models("qwen3_5"), dtype=torch.float32)
+    model.save_pretrained(tmp_path / "text")
+    assert read_json(tmp_path / "text/config.json")["model_type"] == "qwen3_5_text"
+    assert yoke.evaluate(tmp_path / "text", ROWS)["eval_loss"] == approx(loss_of(model), rel=1e-5)
+
+    settings = {"target_modules": "all-linear", "modules_to_save": ["model.norm"], "r": 2}
+    settings |= {"init_lora_weights": False, "task_type": "CAUSAL_LM"}
+    model = peft.get_peft_model(model, peft.LoraConfig(**settings))
+    model.save_pretrained(tmp_path / "adapter")
+    run = yoke.train(tmp_path / "adapter", ROWS, **zoo.SETTINGS)
+    assert run.logged("loss") == approx(zoo.train(model, ROWS)[0], rel=1e-4)
+    whole = peft.PeftModel.from_pretrained(wrapped.load(models("qwen3_5")), run.folder)
+    assert loss_of(whole) == approx(loss_of(model), rel=1e-4)
+
+
 @pytest.mark.parametrize("bits", [4, 8])
 def test_a_quantized_tower_is_merged_as_plain_weights(yoke, models, tmp_path, bits):
     import bitsandbytes as bnb

@@ -10,10 +10,13 @@ from support import VOCAB_SIZE, byte_tokenizer
 
 VISION = {"hidden_size": 16, "intermediate_size": 16, "num_hidden_layers": 1}
 VISION |= {"num_attention_heads": 2, "image_size": 8, "patch_size": 4}
+QWEN_VISION = {"depth": 1, "hidden_size": 16, "intermediate_size": 16, "num_heads": 2}
+QWEN_VISION |= {"out_hidden_size": 32, "num_position_embeddings": 4, "patch_size": 2}
 
 # name: the text model's type, and the rest of the config
 WRAPPERS = {
     "gemma3": ("gemma3_text", {"vision_config": VISION, "mm_tokens_per_image": 4}),
+    "qwen3_5": ("qwen3_5_text", {"vision_config": QWEN_VISION}),
     "mistral3": ("ministral3", {"vision_config": VISION | {"head_dim": 8}}),
 }
 CLASSIFIERS = {"gemma3": ["classification"], "qwen3_5": ["classification", "token-classification"]}
@@ -51,6 +54,8 @@ def make(folder, wrapper, task="clm", text=None, older=False, **changes):
         older_name(name) if older else name: tensor if is_text(name) else tensor.bfloat16()
         for name, tensor in load_file(folder / "model.safetensors").items()
     }
+    if wrapper == "qwen3_5":
+        tensors["mtp.fc.weight"] = torch.randn(4, 8).bfloat16()
     save_file(tensors, folder / "model.safetensors", {"format": "pt"})
     byte_tokenizer().save_pretrained(folder)
     for name, content in PROCESSOR.items():

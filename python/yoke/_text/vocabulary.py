@@ -310,13 +310,25 @@ class Vocabulary:
         return {text: token["id"] for text, token in self._added.items()}
 
 
+def is_processor(processing_class: object) -> bool:
+    return any(kind.__name__ == "ProcessorMixin" for kind in type(processing_class).__mro__)
+
+
+def tokenizer_of(processing_class: Any) -> Any:
+    """A processor's tokenizer, or else the same object."""
+    if is_processor(processing_class):
+        return getattr(processing_class, "tokenizer", processing_class)
+    return processing_class
+
+
 def native_tokenizer(tokenizer: Saveable) -> Handle:
     """The tokenizer may be that of `transformers`."""
     if isinstance(tokenizer, Vocabulary):
         return tokenizer.native
     with tempfile.TemporaryDirectory() as folder:
         tokenizer.save_pretrained(folder)
-        return _load_saved(folder, {key: bool(getattr(tokenizer, key, False)) for key in _ENDS})
+        own = tokenizer_of(tokenizer)
+        return _load_saved(folder, {key: bool(getattr(own, key, False)) for key in _ENDS})
 
 
 def save_tokenizer(tokenizer: Saveable, folder: "str | os.PathLike[str]") -> None:
@@ -326,4 +338,6 @@ def save_tokenizer(tokenizer: Saveable, folder: "str | os.PathLike[str]") -> Non
     except (ValueError, FileNotFoundError):  # a kind that yoke does not have
         tokenizer.save_pretrained(folder)
     else:
+        if is_processor(tokenizer):  # which has files of its own besides
+            tokenizer.save_pretrained(folder)
         lib.yoke_tokenizer_save(native, folder)

@@ -19,6 +19,7 @@ from yoke._native.handles import Options
 from yoke._native.library import lib
 from yoke._ranks import loading, world
 from yoke._seeds import set_seed
+from yoke._text.vocabulary import is_processor, tokenizer_of
 from yoke._training import sft_datasets, sft_loading
 from yoke._training.conversion import GivenArguments
 from yoke._training.evaluation import PredictionOutput
@@ -47,13 +48,15 @@ def _default_args(model: Any) -> SFTConfig:
     return SFTConfig()
 
 
-def _refuse_images(first_record: Any, processing_class: Any) -> None:
+def _refuse_images(first_record: Any, processing_class: Any, prepares_itself: bool) -> None:
+    """A script that `prepares_itself`, with a processor, may find its images anywhere."""
     found = [first_record.get(name) for name in ("image", "images")]
     if any(value is not None and loading.length_of(value) != 0 for value in found):
         raise UnsupportedError(
             "the records have images, and yoke trains on text alone; remove them"
         )
-    if any(kind.__name__ == "ProcessorMixin" for kind in type(processing_class).__mro__):
+    has_tokenizer = tokenizer_of(processing_class) is not processing_class
+    if is_processor(processing_class) and (prepares_itself or not has_tokenizer):
         raise UnsupportedError(
             "processing_class is a processor, for images or audio; give its tokenizer"
         )
@@ -121,7 +124,8 @@ class SFTTrainer(Trainer):
         # Whatever can be refused is, before the script's model and tokenizer are changed.
         args.check_supported()
         refuse_overrides(self)
-        _refuse_images(first, tokenizer)
+        skips_preparing = bool((args.dataset_kwargs or {}).get("skip_prepare_dataset"))
+        _refuse_images(first, tokenizer, skips_preparing or data_collator is not None)
         self._refuse_loss(args, compute_loss_func)
         if peft_config is not None:
             options_for(peft_config, is_for_peft=not isinstance(model, PreTrainedModel))
@@ -137,11 +141,16 @@ class SFTTrainer(Trainer):
 
         if tokenizer is None:
             tokenizer = sft_loading.load_tokenizer(model.name_or_path, model, args)
+        processing_class, tokenizer = tokenizer, tokenizer_of(tokenizer)
+        if is_processor(processing_class):  # whose own template is the one that TRL uses
+            tokenizer.chat_template = processing_class.chat_template or tokenizer.chat_template
         sft_loading.set_special_tokens(tokenizer, args, needs_padding=data_collator is None)
         sft_loading.set_chat_template(model, tokenizer, args, adapts=peft_config is not None)
+        if is_processor(processing_class):
+            processing_class.chat_template = tokenizer.chat_template
         self._describe_setup(args, tokenizer, first)
         self._encoder = None
-        if not (args.dataset_kwargs or {}).get("skip_prepare_dataset"):
+        if not skips_preparing:
             self._encoder = RecordEncoder(args, tokenizer, formatting_func)
         self._formatting_func, self._keeps_unlabelled = formatting_func, False
         self.args = given  # type: ignore[assignment]
@@ -165,7 +174,7 @@ class SFTTrainer(Trainer):
                 data_collator=self.data_collator,
                 train_dataset=train,
                 eval_dataset=validation,
-                processing_class=tokenizer,
+                processing_class=processing_class,
                 compute_loss_func=compute_loss_func,
                 compute_metrics=compute_metrics,
                 callbacks=callbacks,
@@ -240,6 +249,7 @@ class SFTTrainer(Trainer):
         if packing and args.row_length() is None:
             raise ValueError("packing needs a max_length; give one")
         encoder, collator = self._encoder, self.data_collator
+        processing_class = tokenizer_of(processing_class)
         if encoder is None or not encoder.is_for(args, processing_class, formatting_func):
             encoder = RecordEncoder(args, processing_class, formatting_func)
         recipe = sft_datasets.Recipe(

@@ -18,6 +18,7 @@ from yoke._native.library import lib
 from yoke._ranks import sampling, world
 from yoke._seeds import set_seed
 from yoke._text.collators import DataCollatorForAnyTask
+from yoke._text.vocabulary import tokenizer_of
 from yoke._training import checkpoints, data, devices, neftune, scoring
 from yoke._training.evaluation import PredictionOutput
 from yoke._training.feed import Feed
@@ -80,7 +81,7 @@ class Trainer(WithSearch):
         self._require_adapter()
         self.train_dataset, self.eval_dataset = train_dataset, eval_dataset
         self.processing_class = tokenizer if processing_class is None else processing_class
-        pad_id = getattr(self.processing_class, "pad_token_id", None) or 0
+        pad_id = getattr(tokenizer_of(self.processing_class), "pad_token_id", None) or 0
         task = self.engine_model.weights.task
         self.data_collator = data_collator or DataCollatorForAnyTask(
             task, pad_id, gives_dict=self.processing_class is None
@@ -228,7 +229,7 @@ class Trainer(WithSearch):
         loader = self.callback_handler.train_dataloader = self.get_train_dataloader()
         link = self._prepare_optimizer(options, loader)
         self._announce_needless(uses_workers=rows is None)
-        special_tokens.align(self.engine_model, self.processing_class, self._stop_ids)
+        special_tokens.align(self.engine_model, tokenizer_of(self.processing_class), self._stop_ids)
         if rows is None and not self._own_loss():
             data.settle_loss(self.engine_model, self.train_dataset)
         self.state = self._new_state()
