@@ -42,9 +42,10 @@
 
 /* The same for the types that put towers around a text model, with a yk_wrapper of
  * models/wrappers.c in place of the family. */
-#define YK_WRAPPER_TYPES(X)                                     \
-    X("gemma3", yk_gemma3_wrapper, "GemmaTokenizer", false)     \
-    X("qwen3_5", yk_qwen3_5_wrapper, "Qwen3_5Tokenizer", false) \
+#define YK_WRAPPER_TYPES(X)                                          \
+    X("gemma3", yk_gemma3_wrapper, "GemmaTokenizer", false)          \
+    X("gemma4", yk_gemma4_wrapper, "PreTrainedTokenizerFast", false) \
+    X("qwen3_5", yk_qwen3_5_wrapper, "Qwen3_5Tokenizer", false)      \
     X("mistral3", yk_mistral3_wrapper, "PreTrainedTokenizerFast", true)
 
 #endif

@@ -15,6 +15,19 @@ static const yk_wrapper yk_gemma3_wrapper = {
     .is_tied = true,
 };
 
+static const yk_wrapper yk_gemma4_wrapper = {
+    .model_type = "gemma4",
+    .config_class = "Gemma4Config",
+    .classes = {[YK_CAUSAL_LM_HEAD] = "Gemma4ForConditionalGeneration"},
+    .text_type = "gemma4_text",
+    .towers =
+        (const char *const[]){"vision_tower", "audio_tower", "embed_vision", "embed_audio", NULL},
+    .is_tied = true,
+    .placeholders = {{"image_token_id", 258880},
+                     {"audio_token_id", 258881},
+                     {"video_token_id", 258884}},
+};
+
 /* "mtp" holds layers for speculative decoding, which `transformers` passes over and servers read.
  */
 static const yk_wrapper yk_qwen3_5_wrapper = {

@@ -201,10 +201,11 @@ def test_images_are_refused(trainer_for, tmp_path, library):
 
 
 def test_a_processor_serves_for_text(tmp_path):
-    source = wrapped.hub_like(tmp_path / "model", "mistral3")
-    processor = hf.PixtralProcessor(
-        hf.PixtralImageProcessorPil(patch_size=4),
-        hf.AutoTokenizer.from_pretrained(source),
+    source = wrapped.hub_like(tmp_path / "model", "gemma3")
+    marks = dict.fromkeys(("image_token", "boi_token", "eoi_token"), "<|endoftext|>")
+    processor = hf.Gemma3Processor(
+        hf.Gemma3ImageProcessorPil(do_normalize=False),
+        hf.AutoTokenizer.from_pretrained(source, extra_special_tokens=marks),
         chat_template="{% for m in messages %}{{ m.content + eos_token }}{% endfor %}",
     )
     turns = [{"role": "user", "content": "Q"}, {"role": "assistant", "content": "A"}]

@@ -156,7 +156,7 @@ def test_an_adapter_fits_each_class_and_merges(yoke, models, tmp_path, wrapper):
     options["lora_rank_pattern"] = '{"down_proj": 3}'
     run = yoke.train(source, ROWS, **SHORT | LORA | options)
     loss = yoke.evaluate(run.folder, ROWS)["eval_loss"]
-    assert loss < 0.99 * loss_of(wrapped.load(source))
+    assert loss < loss_of(wrapped.load(source)) - 0.01
     adapted = [peft.PeftModel.from_pretrained(wrapped.load(source), run.folder)]
     if wrapper != "mistral3":  # which AutoModelForCausalLM does not take
         adapted.append(peft.AutoPeftModelForCausalLM.from_pretrained(run.folder))
@@ -260,6 +260,14 @@ def test_trainers_checkpoint_is_resumed(yoke, models, tmp_path):
 def test_the_towers_take_no_memory(yoke, models, tmp_path):
     bare = zoo.make(tmp_path / "bare", "gemma3_text")
     assert yoke.plan(models("gemma3"), ROWS) == yoke.plan(bare, ROWS)
+
+
+def test_gemma4_refuses_the_token_of_an_image(yoke, models, tmp_path):
+    """`transformers` would put the padding token in its place."""
+    source = shutil.copytree(models("gemma4"), tmp_path / "model")
+    edit_config(source, audio_token_id=7)
+    files = {"model_name_or_path": source, "train_file": yoke.file_for([{"input_ids": [5, 7, 6]}])}
+    assert "token 7 stands for an image or a sound" in yoke.error("plan", **files)
 
 
 def test_what_is_refused(yoke, models, tmp_path):

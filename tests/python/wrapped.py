@@ -10,12 +10,16 @@ from support import VOCAB_SIZE, byte_tokenizer
 
 VISION = {"hidden_size": 16, "intermediate_size": 16, "num_hidden_layers": 1}
 VISION |= {"num_attention_heads": 2, "image_size": 8, "patch_size": 4}
+GEMMA4_VISION = VISION | {"num_key_value_heads": 2, "head_dim": 8, "position_embedding_size": 8}
+AUDIO = {"hidden_size": 16, "num_hidden_layers": 1, "num_attention_heads": 2}
+AUDIO |= {"output_proj_dims": 16, "subsampling_conv_channels": [4, 4]}
 QWEN_VISION = {"depth": 1, "hidden_size": 16, "intermediate_size": 16, "num_heads": 2}
 QWEN_VISION |= {"out_hidden_size": 32, "num_position_embeddings": 4, "patch_size": 2}
 
 # name: the text model's type, and the rest of the config
 WRAPPERS = {
     "gemma3": ("gemma3_text", {"vision_config": VISION, "mm_tokens_per_image": 4}),
+    "gemma4": ("gemma4_text", {"vision_config": GEMMA4_VISION, "audio_config": AUDIO}),
     "qwen3_5": ("qwen3_5_text", {"vision_config": QWEN_VISION}),
     "mistral3": ("ministral3", {"vision_config": VISION | {"head_dim": 8}}),
 }
@@ -49,6 +53,8 @@ def make(folder, wrapper, task="clm", text=None, older=False, **changes):
     with torch.no_grad():
         for weight in model.parameters():
             weight += 0.08 * torch.randn_like(weight)
+        for buffer in model.buffers():  # the limits of Gemma 4's towers start infinite
+            buffer.nan_to_num_(posinf=9, neginf=-9)
     model.save_pretrained(folder, save_original_format=False)
     tensors = {
         older_name(name) if older else name: tensor if is_text(name) else tensor.bfloat16()
