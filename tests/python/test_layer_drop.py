@@ -72,3 +72,19 @@ def test_a_resumed_run_knows_the_missed_updates(yoke, m2m):
     assert "missed_updates" in (checkpoint / "yoke_run.json").read_text()
     resumed = yoke.train(m2m, rows, resume_from_checkpoint=checkpoint, **SETTINGS)
     assert resumed.weight_bytes() == whole.weight_bytes()
+
+
+@pytest.mark.parametrize(
+    ("family", "options", "bound"),
+    [("m2m_100", {"gradient_checkpointing": True}, 1e-5), ("bart", {"bf16": True}, 5e-3)],
+)
+def test_a_gpu_matches_the_cpu(yoke, emulated, tmp_path, family, options, bound):
+    folder = zoo.make(tmp_path / "model", family, decoder_attention_heads=2, **RATES)
+    rows, shared = zoo.rows_for(family, "seq2seq", 3, longest=14), {"max_steps": 4}
+    run = emulated.train(folder, rows, **shared, **options)
+    wanted = yoke.train(folder, rows, use_cpu=True, **shared)
+    assert "cuda:0" in run.stderr
+    assert run.logged("loss") == approx(wanted.logged("loss"), rel=bound)
+    assert run.logged("grad_norm") == approx(wanted.logged("grad_norm"), rel=10 * bound)
+    search = {"num_beams": 2, "max_new_tokens": 3}
+    assert emulated.predict(folder, rows, **search) == yoke.predict(folder, rows, **search)

@@ -190,7 +190,9 @@ def test_languages_in_c(load, tmp_path, tiny):
 
     opus = load(marian(tmp_path / "marian"))
     assert language_id(opus, b"fr") == language_id(opus, b">>fr<<") == 3
+    assert derived.library.yoke_tokenizer_has_languages(derived.handle) & 1
     for other in (opus, load(tiny)):
+        assert not other.library.yoke_tokenizer_has_languages(other.handle) & 1
         assert other.with_languages(b"en", b"de") is None and language_id(other, b"xx") is None
 
 
