@@ -9,18 +9,6 @@ typedef struct {
     double temperature;
 } shortlist;
 
-float yk_log_of_sum(const float *scores, int32_t count)
-{
-    float largest = scores[0];
-    double sum = 0;
-    for (int32_t id = 1; id < count; id++)
-        largest = YK_MAX(largest, scores[id]);
-    /* Most are too small to matter, and are not worth their exponentials. */
-    for (int32_t id = 0; id < count; id++)
-        sum += scores[id] > largest - 30 ? expf(scores[id] - largest) : 0;
-    return largest + (float)log(sum);
-}
-
 int32_t yk_best_token(const float *scores, int32_t count)
 {
     int32_t best = 0;

@@ -9,9 +9,6 @@ typedef struct {
     int32_t id;
 } yk_candidate;
 
-/* The log of the sum of the scores' exponentials, which a log-softmax subtracts. */
-float yk_log_of_sum(const float *scores, int32_t count);
-
 int32_t yk_best_token(const float *scores, int32_t count);
 
 /* Lists the tokens that sampling may draw, best first, and returns how many they are: at least

@@ -6,6 +6,7 @@
 #include "base/log.h"
 #include "base/meter.h"
 #include "generate/hooks.h"
+#include "generate/step.h"
 #include "load/advice.h"
 #include "runtime/executor.h"
 
@@ -34,7 +35,8 @@ typedef struct {
     yk_search *batch;
     int32_t *source_starts; /* of each one's prompt, among the encoder's tokens */
     size_t batch_size, max_batch_size;
-    YK_LIST(float) logits, scores;
+    YK_LIST(float) logits;
+    yk_step_buffers for_steps;
     yk_hook_buffers for_hooks;
     YK_LIST(beam_state) beam_states;
     yk_bytes received;
@@ -295,16 +297,7 @@ static int take_step(generator *g, const float *logits, int64_t stride)
     if (yk_has_hooks(g->job->call))
         return yk_step_with_hooks(g->job->call, g->batch, g->batch_size, logits, stride,
                                   &g->for_hooks);
-    YK_TRY(yk_list_reserve(&g->scores, g->settings.num_beams * g->rules.vocab_size));
-    for (yk_search *search = g->batch; search < g->batch + g->batch_size; search++) {
-        const int32_t running = search->running;
-        if (!running)
-            continue;
-        YK_TRY(yk_search_score(search, logits, stride, g->scores.items));
-        YK_TRY(yk_search_choose(search, g->scores.items));
-        logits += running * stride;
-    }
-    return YOKE_OK;
+    return yk_step_searches(g->batch, g->batch_size, logits, stride, &g->for_steps);
 }
 
 static int run_batch(generator *g)
@@ -458,7 +451,7 @@ int yk_generate_all(const yk_generation *job)
     yk_executor_close(&g.executor);
     free(g.batch);
     free(g.source_starts);
-    free(g.scores.items);
+    yk_step_buffers_free(&g.for_steps);
     yk_hook_buffers_free(&g.for_hooks);
     free(g.logits.items);
     free(g.beam_states.items);

@@ -2,6 +2,8 @@
 
 #include <math.h>
 
+#include "generate/log_sum.h"
+
 bool yk_is_stop_id(const yk_search_rules *rules, int32_t id)
 {
     for (size_t i = 0; i < rules->stop_ids.count; i++)
