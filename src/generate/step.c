@@ -41,7 +41,8 @@ int yk_step_searches(yk_search *searches, size_t count, const float *logits, int
         return YOKE_ENOMEM;
     for (size_t i = 0; i < count; i++)
         first_rows[i + 1] = first_rows[i] + searches[i].running;
-    const int64_t useful = yk_ceil_div(first_rows[count] * rules.vocab_size, LEAST_SCORES_PER_THREAD);
+    const int64_t useful =
+        yk_ceil_div(first_rows[count] * rules.vocab_size, LEAST_SCORES_PER_THREAD);
     const int threads = (int)YK_MAX(YK_MIN(YK_MIN(useful, (int64_t)count), yk_thread_count()), 1);
     const size_t vocab_size = (size_t)rules.vocab_size;
     const size_t score_count = (size_t)rules.settings->num_beams * vocab_size;

@@ -31,7 +31,7 @@ int yk_config_read_labels(yoke_config *config)
     const json_t *given = yk_json_field(config->json, "num_labels");
     json_int_t count = json_object_size(names) ? (json_int_t)json_object_size(names)
                        : given                 ? json_integer_value(given)
-                                               : 2;
+                                               : yk_default_label_count(config->family);
     if (count < 1 || count > MOST_LABELS)
         return yk_fail(YOKE_EINVALID, "%s: \"num_labels\" must be from 1 to %d", config->path,
                        MOST_LABELS);
@@ -104,12 +104,19 @@ int yk_config_set_peft_head(yoke_config *config, const char *task_type, const ch
     return YOKE_OK;
 }
 
+/* BART's configs list their class's three default labels, whatever the model is for. */
+static bool lists_default_labels(const yoke_config *config)
+{
+    return config->family->has_three_labels && json_array_size(config->labels) == 3 &&
+           !strcmp(json_string_value(json_array_get(config->labels, 0)), "LABEL_0");
+}
+
 json_t *yk_config_known_labels(const yoke_config *config, yk_head head)
 {
     if (yk_is_classifier_head(config->head) && config->head != head)
         return NULL;
-    bool are_given =
-        yk_json_field(config->json, "id2label") || yk_json_field(config->json, "num_labels");
+    bool are_given = (yk_json_field(config->json, "id2label") && !lists_default_labels(config)) ||
+                     yk_json_field(config->json, "num_labels");
     return config->is_classifier || (are_given && json_array_size(config->labels) > 1)
                ? config->labels
                : NULL;

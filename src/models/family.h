@@ -83,6 +83,8 @@ typedef struct {
     bool takes_shifted_labels;
     /* Without labels, its seq2seq model in `transformers` decodes the input. */
     bool decodes_input;
+    /* Its config class gives a classifier three labels by default, and not two. */
+    bool has_three_labels;
 
     /* `model` is the family's struct of `size` bytes, whose first member is its yk_head_layers.
      * configure() fills it from the config alone. The other functions get a copy that is followed
@@ -102,6 +104,11 @@ typedef struct {
     yk_tensor *(*finish_encoding)(yk_tape *t, const void *model, yk_tensor *x);
     yk_tensor *(*embed_decoder)(yk_tape *t, const void *model, const yk_sequences *tokens);
 } yk_family;
+
+static inline int yk_default_label_count(const yk_family *family)
+{
+    return family->has_three_labels ? 3 : 2;
+}
 
 /* The two classifiers' entries of `classes`. */
 #define YK_CLASSIFIERS(name)                                                             \

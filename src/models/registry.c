@@ -84,7 +84,7 @@ static int describe(const entry *of, json_t *families)
                                                             : "ignored";
     return yk_json_push(
         families,
-        json_pack("{ss ss ss ss sO ss sO sb sb ss sb sb sb sb sb sb sb}", "model_type",
+        json_pack("{ss ss ss ss sO ss sO sb sb ss sb sb sb sb sb sb sb si}", "model_type",
                   of->model_type, "base_prefix", family->base_prefix, "config_class",
                   family->config_class, "tokenizer_class", of->tokenizer_class, "classes", classes,
                   "default_task", yk_head_kinds[yk_default_head(family)].task, "attribute_map",
@@ -94,7 +94,8 @@ static int describe(const entry *of, json_t *families)
                   family->padding_sees_whole_row, "takes_soft_labels", family->takes_soft_labels,
                   "mlm_takes_item_count", family->mlm_takes_item_count, "ties_both_stacks",
                   family->ties_both_stacks, "takes_shifted_labels", family->takes_shifted_labels,
-                  "decodes_input", family->decodes_input));
+                  "decodes_input", family->decodes_input, "default_label_count",
+                  yk_default_label_count(family)));
 }
 
 /* As a family, with its towers and its text model's types. */

@@ -98,6 +98,51 @@ def test_a_decoder_alone_takes_a_scripts_labels_as_transformers_does(tmp_path):
             own.zero_grad()
 
 
+def test_the_trainers_teach_a_decoder_alone_the_next_token(tmp_path):
+    folder = zoo.make(tmp_path / "model", "bart", "clm", byte_tokenizer(), **QUIET)
+    ids = [4, 5, 6, 7, EOS]
+    rows = with_shifted_labels([{"input_ids": ids, "labels": ids}])
+    settings = {"output_dir": tmp_path, "max_steps": 1, "save_strategy": "no", "bf16": False}
+    trainers = [
+        yk.Trainer(zoo.load(folder, "clm"), yk.TrainingArguments(**settings), None, rows),
+        yk.SFTTrainer(str(folder), yk.SFTConfig(**settings), train_dataset=[{"input_ids": ids}]),
+    ]
+    wanted = zoo.score(zoo.load(folder, "clm"), rows)
+    assert [trainer.train().training_loss for trainer in trainers] == approx([wanted] * 2, rel=1e-5)
+
+
+def test_barts_three_default_labels(yoke, tmp_path):
+    """They hold for a new classifier, but not against the data's."""
+    config = yk.BartConfig(**zoo.BART, vocab_size=VOCAB_SIZE)
+    yk.BartForSequenceClassification(config).save_pretrained(tmp_path / "new")
+    assert config.num_labels == zoo.load(tmp_path / "new", "classification").config.num_labels == 3
+    rows = [{"input_ids": [5, i, EOS], "label": i % 2} for i in range(4)]
+    run = yoke.train(zoo.make(tmp_path / "model", "bart"), rows, max_steps=1)
+    assert zoo.load(run.folder, "classification").config.num_labels == 2
+
+
+@pytest.mark.parametrize("library", [hf, yk])
+def test_a_script_adds_tokens_to_marian(tmp_path, library):
+    model = library.AutoModelForSeq2SeqLM.from_pretrained(zoo.make(tmp_path / "model", "marian"))
+    model.resize_token_embeddings(300)
+    rows = [{"input_ids": [5, 280, EOS], "labels": [299, EOS]}]
+    args = yk.TrainingArguments(tmp_path / "out", max_steps=1, save_strategy="no")
+    trainer = yk.Trainer(model, args, zoo.collate, rows)
+    trainer.train()
+    trainer.save_model()
+    wanted = zoo.score(zoo.load(tmp_path / "out", "seq2seq"), rows)
+    assert trainer.evaluate(rows)["eval_loss"] == approx(wanted, rel=1e-5)
+
+
+def test_threads_share_a_batchs_searches(yoke, tmp_path):
+    real = zoo.load(zoo.make(tmp_path / "model", "bart", vocab_size=20001), "seq2seq")
+    rows = [{"input_ids": [5, 6 + i, EOS]} for i in range(5)]
+    how = {"num_beams": 3, "max_new_tokens": 4, "repetition_penalty": 9.0}
+    lines = yoke.predict(tmp_path / "model", rows, env={"OMP_NUM_THREADS": 3}, **how)
+    wanted = real.generate(**zoo.collate(rows), **how)
+    assert [line["ids"] for line in lines] == wanted[:, 1:].tolist()
+
+
 def test_a_seq2seq_checkpoint_gives_its_decoder_to_clm(yoke, tmp_path):
     folder = zoo.make(tmp_path / "model", "bart", tokenizer=byte_tokenizer())
     records = [{"text": "a few words"}] * 4

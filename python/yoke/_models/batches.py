@@ -105,6 +105,7 @@ class Batch:
         config: PretrainedConfig,
         task: str,
         is_prompt: bool = False,
+        shifts_labels: bool = False,
     ) -> None:
         given = {key: value for key, value in inputs.items() if value is not None}
         if FAMILIES[config.model_type].towers:
@@ -113,11 +114,13 @@ class Batch:
         self.task, self.example = task, given["input_ids"]
         self.family, self.objective = FAMILIES[config.model_type], OBJECTIVES[task]
         self._decodes_input = self.family.decodes_input and not is_prompt
-        self.width = _table("input_ids", given["input_ids"]).shape[1]
-        """As the script gave it."""
-        if task == "clm" and self.family.takes_shifted_labels and "labels" in given:
-            given = _with_aligned_labels(given)
         self.ids = _table("input_ids", given["input_ids"])
+        self.width = self.ids.shape[1]
+        """As the script gave it."""
+        takes_shifted = task == "clm" and self.family.takes_shifted_labels and not shifts_labels
+        if takes_shifted and "labels" in given:
+            given = _with_aligned_labels(given)
+            self.ids = _table("input_ids", given["input_ids"])
         self._shown = self._mask(given, "attention_mask", self.ids)
         self.wants_hidden_states = bool(given.get("output_hidden_states"))
         takes_count = task == "clm" or (task == "mlm" and self.family.mlm_takes_item_count)

@@ -107,7 +107,8 @@ class PretrainedConfig:
         if name == "num_labels":
             return len(self.id2label)
         if name == "id2label":
-            return {0: "LABEL_0", 1: "LABEL_1"}
+            family = FAMILIES.get(values["model_type"])
+            return {i: f"LABEL_{i}" for i in range(family.default_label_count if family else 2)}
         if name == "label2id":
             return {label: index for index, label in self.id2label.items()}
         if name == "is_encoder_decoder":

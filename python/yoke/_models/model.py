@@ -289,7 +289,7 @@ class PreTrainedModel(DescribedModel):
             config.problem_type = problem
             if self.engine and is_current and kind == "single":  # the engine has assumed so
                 self.engine.fingerprint = self.weights.fingerprint()
-        return Batch(inputs, config, self.weights.task)
+        return Batch(inputs, config, self.weights.task, shifts_labels=self.weights.shifts_labels)
 
     def count_labels(self, batch: Batch) -> int:
         return self.ready().count_outputs(Rows(batch.rows), None)[0]

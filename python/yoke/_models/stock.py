@@ -234,6 +234,9 @@ def _is_alike(module: TorchModule, wanted: TorchModule | None) -> bool:
         return quantized_layers.stands_for(module, wanted)
     if wanted is None or type(module) is not type(wanted) or _dropouts(module) != _dropouts(wanted):
         return False
+    if type(module) is loaded_torch().nn.Linear:  # resizing Marian leaves out_features as it was
+        has_same_bias = (module.bias is None) == (wanted.bias is None)
+        return has_same_bias and module.weight.shape == wanted.weight.shape
     if hasattr(module, "inv_freq"):
         return _has_frequencies_of_config(module)
     return (

@@ -120,6 +120,8 @@ class Weights:
 
     as_built: dict[str, Any] | None = None
     """The padding id that the model was built with, whose embedding alone is not trained."""
+    shifts_labels: bool = False
+    """Whether a causal model shifts its labels even if its class does not, as under SFTTrainer."""
     followed: dict[str, Any] | None = None
     """The config as it was when the generation config last followed it."""
 

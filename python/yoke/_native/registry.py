@@ -16,6 +16,7 @@ class Family:
     classes: dict[str, str]
     """The name of its model class for each task."""
     default_task: str
+    default_label_count: int
     base_prefix: str
     """What the names of its tensors start with, but for the head's."""
     attribute_map: dict[str, str]

@@ -283,6 +283,12 @@ class SFTTrainer(Trainer):
 
     # Training and evaluation.
 
+    def _adopt(self) -> PreTrainedModel:
+        """Its rows label each token with itself, whichever labels the model's class takes."""
+        model = super()._adopt()
+        model.weights.shifts_labels = True
+        return model
+
     def _options(self) -> dict[str, Any]:
         is_causal = self.engine_model.weights.task == "clm"
         return super()._options() | {"token_metrics": is_causal}

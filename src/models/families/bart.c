@@ -386,6 +386,7 @@ const yk_family yk_bart = {
                 [YK_SEQUENCE_CLASS_HEAD] = "BartForSequenceClassification"},
     .generation_defaults = "{\"forced_eos_token_id\": 2}",
     .decodes_input = true,
+    .has_three_labels = true,
 };
 
 const yk_family yk_marian = {
