@@ -33,9 +33,7 @@ INLINE yk_matrix strip_of(yk_matrix matrix, const conv_strip *s, int64_t token, 
 /* A strip's rows lie too far apart for the hardware to see the next one coming. */
 INLINE void prefetch_later_token(yk_matrix row, int64_t col)
 {
-    const int64_t size = row.dtype == YK_F32 ? 4 : 2;
-    __builtin_prefetch(
-        (const void *)((uintptr_t)row.data + (size_t)((2 * row.stride + col) * size)));
+    __builtin_prefetch(yk_matrix_from(row, 2, col).data);
 }
 
 INLINE vec silu_gate(vec x)

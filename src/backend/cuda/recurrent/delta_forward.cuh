@@ -223,10 +223,10 @@ template <class Element> struct row_scan {
         const yk_matrix to = {address_of(args.over.states, row.slot, 0), YK_F32, args.value_dim};
         YK_UNROLLED(tile, most_key_tiles)
             if (tile < plan.key_tiles)
-                write_sums(
-                    shared, state[tile], to,
-                    {first_row + tile * square_size, value_tile * square_size, args.value_dim},
-                    smaller(plan.key_depth(tile), square_size));
+                write_sums(shared, state[tile], to,
+                           {first_row + int64_t(tile) * square_size,
+                            int64_t(value_tile) * square_size, args.value_dim},
+                           smaller(plan.key_depth(tile), square_size));
     }
 };
 

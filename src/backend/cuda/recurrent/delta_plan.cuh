@@ -55,7 +55,8 @@ template <class Element> struct state_array {
     YK_DEVICE square_source<Element> tile(int head, int token, int key_tile, int value_tile) const
     {
         const int64_t state = int64_t(token / chunk_tokens - 1) * heads + head;
-        return {data + (state * rows + key_tile * square_size) * cols + value_tile * square_size,
+        return {data + (state * rows + int64_t(key_tile) * square_size) * cols +
+                    int64_t(value_tile) * square_size,
                 cols, square_size};
     }
 };
@@ -88,7 +89,7 @@ template <class Element> struct delta_plan {
     YK_DEVICE chunk_place value_place(int head, int token, int tile) const
     {
         const int64_t first = int64_t(head) * args.value_dim;
-        return {token, first + tile * square_size, first + args.value_dim};
+        return {token, first + int64_t(tile) * square_size, first + args.value_dim};
     }
 };
 

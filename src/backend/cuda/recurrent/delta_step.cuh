@@ -51,7 +51,8 @@ static __global__ void __launch_bounds__(square_threads)
                    (int64_t(head) * args.key_dim + first_row) * args.value_dim + col));
     float state[step_rows];
     YK_UNROLLED(i, step_rows)
-        state[i] = row.continues && i < own_rows ? load_global(column + i * args.value_dim) : 0;
+        state[i] =
+            row.continues && i < own_rows ? load_global(column + int64_t(i) * args.value_dim) : 0;
     const float value = col < args.value_dim ? load_element(args.v, row.start, value_col) : 0;
     const token_gates gates = read_gates(args, head, row.start);
     const float decay = expf(gates.log_decay);
@@ -76,7 +77,8 @@ static __global__ void __launch_bounds__(square_threads)
     const float update = gates.beta * (value - read.y);
     YK_UNROLLED(i, step_rows)
         if (i < own_rows)
-            store_global(column + i * args.value_dim, state[i] + shared.k[first_row + i] * update);
+            store_global(column + int64_t(i) * args.value_dim,
+                         state[i] + shared.k[first_row + i] * update);
     if (warp_index() == 0 && col < args.value_dim)
         store_element(args.out, row.start, value_col, read.x + shared.overlap * update);
 }
