@@ -71,7 +71,7 @@ WORKLOADS = {
     ),
     "modernbert-classify": (
         hf.ModernBertForSequenceClassification,
-        hf.ModernBertConfig(),
+        hf.ModernBertConfig(classifier_pooling="mean"),
         16,
         None,
     ),
