@@ -11,6 +11,7 @@ from safetensors.torch import load_file, save_file
 from test_families import check_training, edit_config
 
 import yoke as yk
+from yoke._loop.prepared_model import PreparedModel
 
 SLIDING, FULL = "sliding_attention", "full_attention"
 LONG_ROPE = {"short_factor": [1.0, 1.5, 2.0], "long_factor": [2.0, 9.0, 30.0]}
@@ -141,6 +142,24 @@ def test_gemma4s_second_table_grows_with_the_vocabulary(tmp_path):
     model.resize_token_embeddings(300)
     model.save_pretrained(tmp_path / "grown")
     assert zoo.load(tmp_path / "grown", "clm").model.embed_tokens_per_layer.num_embeddings == 300
+
+
+@pytest.mark.parametrize(
+    ("family", "change"),
+    [
+        ("gemma3_text", lambda config: config.rope_parameters[SLIDING].update(rope_theta=9.0)),
+        ("gemma3_text", lambda config: setattr(config, "query_pre_attn_scalar", 3)),
+        ("granite", lambda config: setattr(config, "residual_multiplier", 0.1)),
+        ("gpt_neox", lambda config: setattr(config, "use_parallel_residual", False)),
+    ],
+)
+def test_a_setting_that_is_changed_too_late_is_refused(tmp_path, family, change):
+    """The oracle's modules keep what they were built with."""
+    model = zoo.load(zoo.make(tmp_path, family), "clm")
+    PreparedModel.of(model)
+    change(model.config)
+    with pytest.raises(yk.UnsupportedError, match="is not what its config calls for"):
+        PreparedModel.of(model)
 
 
 @pytest.fixture(params=["longrope", "su"])

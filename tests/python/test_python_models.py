@@ -158,7 +158,7 @@ def test_an_explicit_float32_holds_on_a_gpu(emulated_python, gpt2):
 
 
 def test_the_classes_are_those_of_transformers():
-    for family, (_, task) in zoo.FAMILIES.items():
+    for family in zoo.FAMILIES:
         config = hf.AutoConfig.for_model(family)
         ours = getattr(yk, type(config).__name__)(hidden_size=48)
         assert ours.to_dict().keys() == {
@@ -166,7 +166,7 @@ def test_the_classes_are_those_of_transformers():
             config.attribute_map.get("hidden_size", "hidden_size"),
         }
         assert (ours.model_type, ours.is_encoder_decoder) == (family, config.is_encoder_decoder)
-        for own in (task, "classification", "token-classification"):
+        for own in zoo.tasks_of(family):
             name = zoo.CLASSES[own]._model_mapping[type(config)].__name__
             assert issubclass(getattr(yk, name), getattr(yk, zoo.CLASSES[own].__name__))
             assert pickle.loads(pickle.dumps(getattr(yk, name))) is getattr(yk, name)

@@ -22,6 +22,9 @@ _OTHER_MEDIA = {"pixel_values": "images", "input_values": "audio", "input_featur
 _HEAD_KEYS = ("num_labels", "problem_type", "classifier_dropout", "hidden_dropout")
 _MODULE_HOOKS = ("forward_hooks", "forward_pre_hooks", "backward_hooks", "backward_pre_hooks")
 _DROPS = "dropout|layerdrop"
+_COPIED = (
+    "^(scaling|use_rope|use_parallel_residual|do_layer_norm_before)$|_multiplier$|softcapping$"
+)
 _COMPUTING = ("BINARY", "UNARY", "STORE", "INPLACE")
 """How the names of Python's instructions for arithmetic, indexing and assignment start."""
 
@@ -221,12 +224,31 @@ def _dropout_settings(model: TorchModule, config_changes: dict[str, Any]) -> dic
     }
 
 
+def _frequencies(module: TorchModule) -> dict[str, TorchTensor]:
+    """RoPE's, for each layer type, as they were when the model was built."""
+    return {
+        name: buffer.cpu().float()
+        for name, buffer in module.named_buffers(recurse=False)
+        if name.endswith("original_inv_freq")
+        or (
+            name.endswith("inv_freq")
+            and not hasattr(module, name.replace("inv_freq", "original_inv_freq"))
+        )
+    }
+
+
 def _has_frequencies_of_config(rotary: TorchModule) -> bool:
-    """RoPE's are computed as the model is built, so a config that is changed later differs."""
-    found = getattr(rotary, "original_inv_freq", rotary.inv_freq).cpu().float()
-    wanted = type(rotary)(rotary.config).inv_freq.cpu()
-    # half() or bfloat16() may have rounded them.
-    return found.shape == wanted.shape and bool(found.allclose(wanted, rtol=2**-7, atol=2**-24))
+    """A config that is changed later differs. half() or bfloat16() may have rounded them."""
+    found, wanted = _frequencies(rotary), _frequencies(type(rotary)(rotary.config))
+    return found.keys() == wanted.keys() and all(
+        found[name].shape == values.shape and found[name].allclose(values, rtol=2**-7, atol=2**-24)
+        for name, values in wanted.items()
+    )
+
+
+def _copied_settings(module: TorchModule) -> dict[str, object]:
+    """Those that a module takes from the config as it is built."""
+    return {name: value for name, value in vars(module).items() if re.search(_COPIED, name)}
 
 
 def _is_alike(module: TorchModule, wanted: TorchModule | None) -> bool:
@@ -237,8 +259,10 @@ def _is_alike(module: TorchModule, wanted: TorchModule | None) -> bool:
     if type(module) is loaded_torch().nn.Linear:  # resizing Marian leaves out_features as it was
         has_same_bias = (module.bias is None) == (wanted.bias is None)
         return has_same_bias and module.weight.shape == wanted.weight.shape
-    if hasattr(module, "inv_freq"):
+    if _frequencies(module):
         return _has_frequencies_of_config(module)
+    if _copied_settings(module) != _copied_settings(wanted):
+        return False
     return (
         isinstance(module, loaded_torch().nn.Dropout) or module.extra_repr() == wanted.extra_repr()
     )
