@@ -15,8 +15,9 @@ typedef struct {
     bool steep_bias;            /* it spreads the weights far beyond fp16's range */
     int32_t first_token;        /* of the queries */
     struct {
-        int32_t queries, keys, before;
-    } lengths[MOST_ROWS]; /* zeros after the last row */
+        int32_t queries, keys;
+    } lengths[MOST_ROWS];      /* zeros after the last row */
+    int32_t before[MOST_ROWS]; /* of those queries, how many precede the first key */
 } recipe;
 
 typedef struct {
@@ -46,7 +47,7 @@ static int32_t lay_out_rows(problem *p, const recipe *r)
         yk_attention_row *row = &p->rows[args->row_count++];
         row->q_count = r->lengths[i].queries;
         row->kv_count = r->lengths[i].keys;
-        row->q_before = r->lengths[i].before;
+        row->q_before = r->before[i];
         row->q_start = args->q_tokens + (int32_t)below(2);
         row->kv_start = kv_tokens + (int32_t)below(2);
         row->place = (int32_t)below(100);
@@ -275,15 +276,14 @@ CHECK(attention_of_any_kind, 24)
     r.bias_reach = maybe() ? 0 : (int32_t)some_size(90, 200);
     r.frozen_bias = !below(4);
     r.steep_bias = maybe();
-    r.softcap = r.bias_reach || maybe() ? 0 : maybe() ? 2 : 50;
+    r.softcap = r.bias_reach || maybe() ? 0.0f : maybe() ? 2.0f : 50.0f;
     int32_t longest = r.head_dim > 256 ? 40 : r.head_dim > 64 ? 70 : 150;
     for (int64_t i = below(3); i >= 0; i--) {
         int32_t keys = (int32_t)some_size(longest, 1100);
         r.lengths[i].keys = keys;
         int32_t most_queries = r.window ? keys + r.window - 1 : YK_MAX(keys, longest);
-        r.lengths[i].before = r.causal || maybe() ? 0 : (int32_t)below(r.window ? r.window : 20);
-        r.lengths[i].queries =
-            r.lengths[i].before + (maybe() ? keys : (int32_t)(1 + below(most_queries)));
+        r.before[i] = r.causal || maybe() ? 0 : (int32_t)below(r.window ? r.window : 20);
+        r.lengths[i].queries = r.before[i] + (maybe() ? keys : (int32_t)(1 + below(most_queries)));
     }
     check_both_ways(&r);
 }
@@ -340,7 +340,12 @@ static const recipe uses[] = {
     /* BERT */
     {.kv_heads = 1, .group = 1, .dropout = true, .lengths = {{64, 64}, {16, 16}, {31, 31}}},
     /* ModernBERT's two-sided window, with padding at both ends of the second row */
-    {.kv_heads = 1, .group = 1, .dropout = true, .window = 18, .lengths = {{97, 97}, {37, 3, 17}}},
+    {.kv_heads = 1,
+     .group = 1,
+     .dropout = true,
+     .window = 18,
+     .lengths = {{97, 97}, {37, 3}},
+     .before = {0, 17}},
     /* Gemma 2's soft cap */
     {.kv_heads = 1, .group = 2, .causal = true, .window = 20, .softcap = 3, .lengths = {{35, 35}}},
     /* Mistral's grouped heads and sliding window; then windows that begin among cached keys */

@@ -53,11 +53,11 @@ static void try_call(void *user, yk_kernel kernel, const void *args, yk_kernel_c
 static bool report_tallies(const survey *s, double seconds)
 {
     int cases = 0, mismatches = 0;
-    fprintf(s->report, "  %-20s %5s %5s  %s\n", "kernel", "cases", "wrong", "error / tolerance");
+    fprintf(s->report, "  %-21s %5s %5s  %s\n", "kernel", "cases", "wrong", "error / tolerance");
     for (yk_kernel kernel = 0; kernel < YK_KERNEL_COUNT; kernel++) {
         const tally *own = &s->tallies[kernel];
         if (own->cases)
-            fprintf(s->report, "  %-20s %5d %5d  %.2f\n", yk_kernel_name(kernel), own->cases,
+            fprintf(s->report, "  %-21s %5d %5d  %.2f\n", yk_kernel_name(kernel), own->cases,
                     own->mismatches, own->error);
         cases += own->cases;
         mismatches += own->mismatches;

@@ -49,8 +49,9 @@ static inline size_t lay_out(workspace *w, const yk_attention_args *args, float 
 }
 
 /* Rounds m and n up to whole tiles. */
-static inline void multiply(float *out, int64_t out_stride, tile_operand a, const float *b,
-                            int64_t b_stride, int64_t m, int64_t n, int64_t k, bool accumulate)
+static inline __attribute__((nonnull)) void multiply(float *out, int64_t out_stride, tile_operand a,
+                                                     const float *b, int64_t b_stride, int64_t m,
+                                                     int64_t n, int64_t k, bool accumulate)
 {
     for (int64_t col = 0; col < n; col += TILE_COLS) {
         for (int64_t row = 0; row < m; row += TILE_ROWS) {
