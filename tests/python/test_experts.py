@@ -8,6 +8,7 @@ import pytest
 import quantized
 import torch
 import transformers as hf
+import wrapped
 import zoo
 from pytest import approx
 from reference import assert_same_weights, logged
@@ -240,6 +241,13 @@ def test_a_model_of_pefts_is_trained_in_place(base, tmp_path, case):
     )
 
 
+def test_a_router_that_differs_from_the_config_is_refused(base, tmp_path):
+    model = zoo.load(base, "clm")
+    model.config.num_experts_per_tok = 1  # which PyTorch's model no longer reads
+    with pytest.raises(yk.UnsupportedError, match=r"mlp\.gate is not what its config calls for"):
+        train_in_python(yk, model, tmp_path)
+
+
 def test_a_quantized_model_of_transformers_keeps_its_experts(base, tmp_path):
     model = quantized.load(base, "clm", quantized.FORMATS["nf4"])
     wanted = quantized.dequantized(base, "clm", quantized.FORMATS["nf4"], but=["experts"])
@@ -297,6 +305,17 @@ def test_gemma_4s_experts_are_adapted_only_as_parameters(yoke, gemma, tmp_path, 
     assert shapes_and_scales(adapted(gemma, new, "clm")) == shapes_and_scales(theirs)
     run = yoke.train(tmp_path / "adapter", ROWS, **zoo.SETTINGS)
     zoo.assert_follows(run, theirs, ROWS, adapted(gemma, run.folder, "clm"))
+
+
+def test_gemma_4s_experts_beside_its_towers(yoke, tmp_path):
+    source = wrapped.make(tmp_path / "model", "gemma4", text=GEMMA)
+    options = {"lora_target_parameters": "gate_up_proj,down_proj", "init_lora_weights": False}
+    run = yoke.train(source, ROWS, use_peft=True, max_steps=2, **options)
+    wanted = zoo.score(peft.PeftModel.from_pretrained(wrapped.load(source), run.folder), ROWS)
+    assert yoke.evaluate(run.folder, ROWS)["eval_loss"] == approx(wanted, rel=1e-5)
+    yoke("merge", model_name_or_path=run.folder, output_dir="merged")
+    wrapped.assert_whole(tmp_path / "merged", source)
+    assert zoo.score(wrapped.load(tmp_path / "merged"), ROWS) == approx(wanted, rel=1e-5)
 
 
 def test_gemma_4_resumes_trainers_checkpoint(yoke, tmp_path):
