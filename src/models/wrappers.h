@@ -48,7 +48,7 @@ int yk_unwrap_config(const yk_wrapper *wrapper, json_t *config, const char *path
 yk_family yk_wrap_family(const yk_wrapper *wrapper, const yk_family *text);
 
 /* Sets a key, or with null removes it. */
-int yk_set_config_key(json_t *config, const char *key, json_t *value);
+int yk_set_config_key(json_t *object, const char *key, json_t *value);
 
 /* The same for a wrapper's config. A key that describes the text model
  * goes into a copy of "text_config", and so does KEY for "text_config.KEY". */

@@ -309,7 +309,7 @@ def _generation_config_of(model: TorchModule) -> dict[str, Any] | None:
     config = getattr(model, "generation_config", None)
     if config is None:
         return None
-    in_config = getattr(model.config, "_get_generation_parameters", dict)()
+    in_config: dict[str, Any] = getattr(model.config, "_get_generation_parameters", dict)()
     return dict(json.loads(config.to_json_string()) | in_config)
 
 
