@@ -24,9 +24,8 @@ _MODULE_HOOKS = ("forward_hooks", "forward_pre_hooks", "backward_hooks", "backwa
 _DROPS = "dropout|layerdrop"
 _COPIED = (
     "^(scaling|use_rope|use_parallel_residual|do_layer_norm_before)$|_multiplier$|softcapping$"
+    "|^(top_k|norm_topk_prob)$"
 )
-_ROUTING = ("top_k", "norm_topk_prob")
-"""What a router of experts copies from the config as it is built."""
 _COMPUTING = ("BINARY", "UNARY", "STORE", "INPLACE")
 """How the names of Python's instructions for arithmetic, indexing and assignment start."""
 
@@ -257,8 +256,6 @@ def _is_alike(module: TorchModule, wanted: TorchModule | None) -> bool:
     if quantized_layers.is_quantized(module):
         return quantized_layers.stands_for(module, wanted)
     if wanted is None or type(module) is not type(wanted) or _dropouts(module) != _dropouts(wanted):
-        return False
-    if any(vars(module).get(name) != vars(wanted).get(name) for name in _ROUTING):
         return False
     if type(module) is loaded_torch().nn.Linear:  # resizing Marian leaves out_features as it was
         has_same_bias = (module.bias is None) == (wanted.bias is None)
