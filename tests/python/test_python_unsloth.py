@@ -2,6 +2,8 @@
 
 import importlib.util
 import random
+import re
+from pathlib import Path
 
 import datasets
 import peft
@@ -10,6 +12,7 @@ import quantized
 import torch
 import transformers as hf
 import trl
+import wrapped
 import zoo
 from pytest import approx
 from quantized import FORMATS
@@ -176,6 +179,123 @@ def test_only_responses_are_learnt(llama, tmp_path, packing):
     labels = [label for row in trainer.train_dataset for label in row["labels"] if label != -100]
     assert sorted(tokenizer.decode(labels).split(tokenizer.eos_token)[:-1]) == sorted(answers)
     assert trainer.train().global_step == 1
+
+
+def test_an_eos_after_the_last_turn_is_no_part_of_a_marker(llama, tmp_path):
+    model, tokenizer = FastLanguageModel.from_pretrained(llama, load_in_4bit=False)
+    tokenizer.chat_template = (
+        "{% for m in messages %}{{ m.role }}:{{ m.content }};{% endfor %}{{ eos_token }}"
+    )
+    trainer = trainer_of(yk, model, tokenizer, tmp_path, [{"text": "user:Q;assistant:A;user:R;"}])
+    (row,) = _unsloth.train_on_responses_only(trainer).train_dataset
+    assert tokenizer.decode([label for label in row["labels"] if label != -100]) == "A;"
+
+
+def adapted_layers(model, folder):
+    model.save_pretrained(folder)
+    names = load_file(folder / "adapter_model.safetensors")
+    assert not any("tower" in name or "visual" in name for name in names)
+    return {re.search(r"\.\d+\.(.*)\.lora_", name)[1] for name in names}
+
+
+def within(part, names):
+    return {f"{part}.{name}" for name in names.split()}
+
+
+ATTENTION = within("self_attn", "q_proj k_proj v_proj o_proj")
+MLP = within("mlp", "gate_proj up_proj down_proj")
+DELTA_RULE = within("linear_attn", "in_proj_qkv in_proj_z in_proj_a in_proj_b out_proj")
+LFM2 = within("self_attn", "q_proj k_proj v_proj out_proj") | within("feed_forward", "w1 w2 w3")
+
+
+@both_kinds
+@pytest.mark.parametrize(
+    ("kind", "settings", "wanted"),
+    [
+        ("lfm2", {}, LFM2),
+        ("phi3", {"finetune_mlp_modules": False}, within("self_attn", "qkv_proj o_proj")),
+        ("qwen3_moe", {}, ATTENTION | {"mlp.experts", "mlp.experts.base_layer"}),
+        ("qwen3_5", {"finetune_vision_layers": False}, ATTENTION | MLP | DELTA_RULE),
+        ("gemma4", {"target_modules": ["q_proj", "up_proj"]}, {"self_attn.q_proj", "mlp.up_proj"}),
+        ("mistral3", {"finetune_attention_modules": False}, MLP),
+    ],
+)
+def test_fast_model_adapts_each_type_and_loads_it_again(
+    kind, settings, wanted, tmp_path, is_patched
+):
+    source = (wrapped.hub_like if kind in wrapped.WRAPPERS else zoo.make)(tmp_path / "base", kind)
+    model, tokenizer = _unsloth.FastModel.from_pretrained(source, load_in_4bit=False)
+    before = loss_of(model)
+    model = _unsloth.FastModel.get_peft_model(model, r=2, init_lora_weights=False, **settings)
+    assert adapted_layers(model, tmp_path / "lora") == wanted
+    tokenizer.save_pretrained(tmp_path / "lora")
+    again, _ = _unsloth.FastModel.from_pretrained(tmp_path / "lora", load_in_4bit=False)
+    assert loss_of(again) == approx(loss_of(model), abs=1e-5) != before
+
+
+@pytest.mark.parametrize("is_patched", [True], indirect=True)
+def test_an_adapter_of_the_text_model_alone_with_new_tokens(tmp_path, is_patched):
+    source = wrapped.hub_like(tmp_path / "base", "qwen3_5")
+    base = hf.AutoModelForCausalLM.from_pretrained(source)
+    base.resize_token_embeddings(EOS + 9)
+    config = peft.LoraConfig(target_modules=["up_proj"], init_lora_weights=False)
+    (model := peft.get_peft_model(base, config)).save_pretrained(tmp_path / "lora")
+    byte_tokenizer().save_pretrained(tmp_path / "lora")
+    again, _ = FastLanguageModel.from_pretrained(tmp_path / "lora", load_in_4bit=False)
+    assert loss_of(again) == approx(loss_of(model), abs=1e-5)
+
+
+def test_targets_that_a_type_lacks_are_named(tmp_path, capfd):
+    model, _ = FastLanguageModel.from_pretrained(zoo.make(tmp_path, "phi3"), load_in_4bit=False)
+    with pytest.raises(ValueError, match="down_proj, gate_up_proj, o_proj, qkv_proj"):
+        FastLanguageModel.get_peft_model(model, target_modules=["q_proj"])
+    FastLanguageModel.get_peft_model(model)
+    assert "has no q_proj, k_proj, v_proj, gate_proj, up_proj;" in capfd.readouterr().err
+
+
+@both_kinds
+def test_a_classifier(tmp_path, is_patched):
+    source = zoo.make(tmp_path / "base", "modernbert", "classification", byte_tokenizer())
+    auto = hf.AutoModelForSequenceClassification
+    model, _ = _unsloth.FastModel.from_pretrained(source, auto_model=auto, load_in_4bit=False)
+    model = _unsloth.FastModel.get_peft_model(model, task_type="SEQ_CLS")
+    rows, real = zoo.rows_for("modernbert", "classification", 3), zoo.load(source, "classification")
+    assert zoo.score(model, rows) == approx(zoo.score(real, rows), abs=1e-5)
+    model.save_pretrained(tmp_path / "lora")
+    saved = load_file(tmp_path / "lora/adapter_model.safetensors")
+    assert "base_model.model.classifier.weight" in saved
+    assert "base_model.model.model.layers.1.attn.Wqkv.lora_A.weight" in saved
+
+
+@both_kinds
+def test_a_stretched_rope_stays_partial(tmp_path, is_patched):
+    source = zoo.make(tmp_path / "neox", "gpt_neox")
+    model, _ = FastLanguageModel.from_pretrained(source, max_seq_length=400, load_in_4bit=False)
+    rope = {"rope_type": "linear", "factor": 2.0, "rope_theta": 1e4, "partial_rotary_factor": 0.25}
+    stretched = hf.AutoModelForCausalLM.from_pretrained(source, rope_parameters=rope)
+    assert loss_of(model) == approx(loss_of(stretched))
+    with pytest.raises(yk.UnsupportedError, match="each type of layer"):
+        FastLanguageModel.from_pretrained(zoo.make(tmp_path / "g", "gemma3_text"), 400)
+
+
+@pytest.mark.parametrize(
+    ("name", "own", "other"),
+    [
+        ("gemma-3", "gemma3", "gemma"),
+        ("gemma-4", "gemma4", "gemma4_v6"),
+        ("gemma-4-thinking", "gemma4_v6", "gemma4"),
+    ],
+)
+def test_a_template_that_is_the_tokenizers_own_is_kept(name, own, other):
+    tokenizer, folder = byte_tokenizer(), Path(trl.__file__).with_name("chat_templates")
+    tokenizer.bos_token = "<bos>"
+    tokenizer.chat_template = (folder / f"{own}.jinja").read_text()
+    assert _unsloth.get_chat_template(tokenizer, chat_template=name) is tokenizer
+    with pytest.raises(yk.UnsupportedError, match="cannot change"):
+        _unsloth.get_chat_template(tokenizer, name, mapping={"role": "from"})
+    tokenizer.chat_template = (folder / f"{other}.jinja").read_text()
+    with pytest.raises(yk.UnsupportedError, match="cannot change"):
+        _unsloth.get_chat_template(tokenizer, name)
 
 
 def test_sharegpt_turns_get_roles():

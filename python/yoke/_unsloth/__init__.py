@@ -3,7 +3,7 @@
 from yoke._refusals import RefusedMethod
 from yoke._unsloth import chat_templates
 from yoke._unsloth.chat_templates import *  # noqa: F403
-from yoke._unsloth.model import FastLanguageModel, is_bfloat16_supported
+from yoke._unsloth.model import FastLanguageModel, FastModel, is_bfloat16_supported
 
 __all__ = [
     "FastLanguageModel",
@@ -23,10 +23,6 @@ is_bf16_supported = is_bfloat16_supported
 _EMBEDDING_RATE = "use SFTTrainer and SFTConfig, with an optimizer's groups for a second rate"
 UnslothTrainer = RefusedMethod(_EMBEDDING_RATE, "UnslothTrainer")
 UnslothTrainingArguments = RefusedMethod(_EMBEDDING_RATE, "UnslothTrainingArguments")
-
-
-class FastModel:
-    from_pretrained = RefusedMethod("use FastLanguageModel")
 
 
 class FastVisionModel:

@@ -28,9 +28,50 @@ _OWN_TEMPLATE = (
     "remove the call to keep the tokenizer's own template, or assign a Jinja template to "
     "tokenizer.chat_template"
 )
-get_chat_template = RefusedMethod(_OWN_TEMPLATE, "get_chat_template")
 apply_chat_template = RefusedMethod(_OWN_TEMPLATE, "apply_chat_template")
 to_sharegpt = RefusedMethod("give SFTTrainer a prompt and a completion column", "to_sharegpt")
+
+# What the templates of Unsloth's that are their models' own make of this conversation.
+_PROBE = (("system", "S"), ("user", "Q"), ("assistant", "A"), ("user", "R"))
+_GEMMA3 = (
+    "<bos><start_of_turn>user\nS\n\nQ<end_of_turn>\n<start_of_turn>model\nA<end_of_turn>\n"
+    "<start_of_turn>user\nR<end_of_turn>\n<start_of_turn>model\n"
+)
+_GEMMA4 = (
+    "<bos><|turn>system\nS<turn|>\n<|turn>user\nQ<turn|>\n<|turn>model\nA<turn|>\n"
+    "<|turn>user\nR<turn|>\n<|turn>model\n"
+)
+_FORMATS = {
+    "gemma3": _GEMMA3,
+    "gemma4": _GEMMA4,
+    "gemma4thinking": _GEMMA4 + "<|channel>thought\n<channel|>",
+}
+
+
+def _probed(tokenizer: Any) -> str | None:
+    turns = [{"role": role, "content": content} for role, content in _PROBE]
+    try:
+        return str(tokenizer.apply_chat_template(turns, tokenize=False, add_generation_prompt=True))
+    except Exception:  # no template, or one that raises at a system turn
+        return None
+
+
+def get_chat_template(
+    tokenizer: Any,
+    chat_template: object = "chatml",
+    mapping: dict[str, str] | None = None,
+    map_eos_token: bool = True,
+    system_message: str | None = None,
+) -> Any:
+    """The tokenizer as it is, if its own template has the format that is named. None of those
+    formats maps the EOS token."""
+    wanted = _FORMATS.get(str(chat_template).replace("-", ""))
+    renames = any(key != value for key, value in (mapping or {}).items())
+    if not wanted or renames or system_message or _probed(tokenizer) != wanted:
+        raise UnsupportedError(
+            f"get_chat_template cannot change a tokenizer's template; {_OWN_TEMPLATE}"
+        )
+    return tokenizer
 
 
 def standardize_sharegpt(
@@ -102,6 +143,8 @@ def _marker_of_turn(tokenizer: Any, index: int) -> str:
 
     if tokenizer.chat_template:
         between, ending = after_previous(len(turns)), after_previous(index)
+        if not between.startswith(ending):  # Phi-3's puts an EOS after the last turn alone
+            ending = ending.removesuffix(tokenizer.eos_token or "")
         if between.startswith(ending) and between.removeprefix(ending).strip():
             return between.removeprefix(ending)
     raise ValueError(

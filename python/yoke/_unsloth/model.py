@@ -1,4 +1,4 @@
-"""FastLanguageModel: a causal model with LoRA, by Unsloth's names and defaults."""
+"""FastLanguageModel and FastModel: a model with LoRA, by Unsloth's names and defaults."""
 
 import functools
 import importlib
@@ -19,12 +19,17 @@ from yoke._ranks import world
 from yoke._refusals import RefusedMethod
 from yoke._seeds import current_seed, set_seed
 from yoke._text.tokenizer import PreTrainedTokenizerFast
+from yoke._unsloth import targets
 from yoke._unsloth.keywords import without_unsloths
 from yoke._unsloth.saving import save_merged
 
 _USUAL_LENGTH = 2048
 _PROJECTIONS = ("q_proj", "k_proj", "v_proj", "o_proj", "gate_proj", "up_proj", "down_proj")
 _TRAINED_WHOLE = ("embed_tokens", "lm_head")
+_PLAIN_ROPE_KEYS = ("rope_theta", "partial_rotary_factor", "mrope_section", "mrope_interleaved")
+_TABLE = re.compile(
+    r"\.(embed_tokens|embed_in|embed_out|wte|lm_head|(word|tok)_embeddings)(\.base_layer)?\.weight$"
+)
 _SPARE_TOKEN = re.compile("pad|reserved|placeholder|unused", re.IGNORECASE)
 
 _TO_GGUF = "call save_pretrained_merged(), and give that folder to llama.cpp's converter"
@@ -62,6 +67,11 @@ def _stretched(config: Any, length: int, scaling: dict[str, Any] | None) -> dict
     if not scaling and (length <= limit or not has_rope):
         return {}
     own = values.get(key) or {}
+    if any(isinstance(value, dict) for value in own.values()):
+        raise UnsupportedError(
+            f"the model has {limit} positions and a RoPE for each type of layer, which cannot be "
+            "stretched; lower max_seq_length, and remove rope_scaling"
+        )
     if not scaling and own.get("rope_type", own.get("type", "default")) != "default":
         raise UnsupportedError(
             f"max_seq_length is {length}, and the model's RoPE is scaled for {limit} tokens "
@@ -70,8 +80,12 @@ def _stretched(config: Any, length: int, scaling: dict[str, Any] | None) -> dict
     if not scaling:
         world.warn(f"the model has {limit} positions, so its RoPE is stretched for {length}")
     scaling = scaling or {"rope_type": "linear", "factor": length / limit}
-    base = {"rope_theta": own["rope_theta"]} if "rope_theta" in own else {}
+    base = {name: own[name] for name in _PLAIN_ROPE_KEYS if name in own}
     return {key: base | scaling, "max_position_embeddings": max(length, limit)}
+
+
+def _file_access(access: dict[str, Any]) -> dict[str, Any]:
+    return {key: value for key, value in access.items() if key != "trust_remote_code"}
 
 
 def _read_config(name: str, access: dict[str, Any], is_real: bool) -> tuple[Any, bool]:
@@ -79,24 +93,49 @@ def _read_config(name: str, access: dict[str, Any], is_real: bool) -> tuple[Any,
     if not is_real:
         return PretrainedConfig.from_pretrained(name, **access), False
     transformers, peft = map(importlib.import_module, ("transformers", "peft"))
-    files = {key: value for key, value in access.items() if key != "trust_remote_code"}
+    files = _file_access(access)
     if not transformers.utils.find_adapter_config_file(name, **files):
         return transformers.AutoConfig.from_pretrained(name, **access), False
     base = peft.PeftConfig.from_pretrained(name, **files).base_model_name_or_path
     return transformers.AutoConfig.from_pretrained(base, **access | {"revision": None}), True
 
 
+def _is_classifier(auto_model: Any, arguments: dict[str, Any]) -> bool:
+    if auto_model is None:
+        return arguments.get("num_labels") is not None
+    if auto_model.__name__.endswith(("ForCausalLM", "ForImageTextToText")):
+        return False
+    if not auto_model.__name__.endswith("ForSequenceClassification"):
+        raise UnsupportedError(
+            f"auto_model is {auto_model.__name__}, and must be a causal language model or a "
+            "sequence classifier; load it with its own from_pretrained()"
+        )
+    return True
+
+
 def _load_real(
-    name: str, config: Any, arguments: dict[str, Any], is_adapter: bool
-) -> tuple[Any, Any]:
+    name: str, config: Any, arguments: dict[str, Any], is_adapter: bool, is_classifier: bool
+) -> Any:
     transformers = importlib.import_module("transformers")
     if arguments.get("device_map") is None:
         arguments["device_map"] = {"": world.device(use_cpu=False, is_final=False)}
-    load = libraries.auto_class_for(config).from_pretrained
-    if is_adapter:
-        with_base = importlib.import_module("peft").AutoPeftModelForCausalLM
-        load = functools.partial(with_base.from_pretrained, is_trainable=True)
-    return load(name, **libraries.with_quantization_config(arguments)), transformers.AutoTokenizer
+    arguments = libraries.with_quantization_config(arguments)
+    classifier = transformers.AutoModelForSequenceClassification
+    auto = classifier if is_classifier else libraries.auto_class_for(config)
+    if not is_adapter:
+        return auto.from_pretrained(name, **arguments)
+
+    peft, files = importlib.import_module("peft"), _file_access(libraries.access_of(arguments))
+    tensors = peft.load_peft_weights(name, device="cpu", **files)
+    if not is_classifier and not any("language_model." in key for key in tensors):
+        auto = transformers.AutoModelForCausalLM  # which may leave a wrapper's towers out
+    adapter = peft.PeftConfig.from_pretrained(name, **files)
+    arguments |= {"revision": adapter.revision}
+    base = auto.from_pretrained(adapter.base_model_name_or_path, **arguments)
+    tables = [len(tensor) for key, tensor in tensors.items() if _TABLE.search(key)]
+    if tables and tables[0] != len(base.get_input_embeddings().weight):
+        base.resize_token_embeddings(tables[0])
+    return peft.PeftModel.from_pretrained(base, name, is_trainable=True, **files)
 
 
 def _give_padding(tokenizer: Any) -> None:
@@ -162,12 +201,14 @@ class FastLanguageModel:
         rope_scaling: dict[str, Any] | None = None,
         use_gradient_checkpointing: bool | str = "unsloth",
         random_state: int = 3407,
+        auto_model: Any = None,
         **arguments: Any,
     ) -> tuple[Any, Any]:
         """A model or an adapter, and its tokenizer. Other arguments are `from_pretrained`'s."""
         name, arguments = os.fspath(model_name), without_unsloths(arguments) | {"token": token}
         if arguments.get("device_map") == "sequential":  # Unsloth's default: one device if it fits
             del arguments["device_map"]
+        is_classifier = _is_classifier(auto_model, arguments)
         is_quantized = (load_in_4bit or load_in_8bit) and not (load_in_16bit or full_finetuning)
         is_real = libraries.are_used("transformers", "peft", *["bitsandbytes"] * is_quantized)
         access = libraries.access_of(arguments)
@@ -193,9 +234,11 @@ class FastLanguageModel:
         arguments |= _stretched(config, max_seq_length or 0, rope_scaling)
 
         if is_real:
-            model, tokenizers = _load_real(name, config, arguments, is_adapter)
+            model = _load_real(name, config, arguments, is_adapter, is_classifier)
+            tokenizers = importlib.import_module("transformers").AutoTokenizer
         else:
-            model = AUTO_CLASSES["clm"].from_pretrained(name, **arguments)
+            task = "classification" if is_classifier else "clm"
+            model = AUTO_CLASSES[task].from_pretrained(name, **arguments)
             tokenizers = PreTrainedTokenizerFast
         tokenizer = tokenizers.from_pretrained(name, **access)
         _give_padding(tokenizer)
@@ -222,21 +265,34 @@ class FastLanguageModel:
         max_seq_length: int | None = None,
         modules_to_save: Iterable[str] | None = None,
         loftq_config: object = None,
+        finetune_language_layers: bool = True,
+        finetune_attention_modules: bool = True,
+        finetune_mlp_modules: bool = True,
         **settings: Any,
     ) -> Any:
         """`settings` are further fields of `LoraConfig`. As in Unsloth, `max_seq_length` is unused,
         and an embedding or output layer among the targets is trained whole."""
         if getattr(model, "_is_trained_whole", False):
             return _set_mode(model, trains=True)
+        if not finetune_language_layers:
+            raise UnsupportedError("yoke trains on text alone; set finetune_language_layers=True")
         set_seed(random_state)
         whole = list(modules_to_save or ())
         if not isinstance(target_modules, str | None):
             names = list(target_modules)
             whole += [name for name in names if name in _TRAINED_WHOLE and name not in whole]
             target_modules = [name for name in names if name not in _TRAINED_WHOLE]
-        settings = without_unsloths(settings) | {"task_type": "CAUSAL_LM"}
+        fields: dict[str, Any] = {"target_modules": target_modules}
+        is_pattern = isinstance(target_modules, str) and target_modules != "all-linear"
+        if not is_pattern and not getattr(model, "peft_config", None):
+            parts = targets.ATTENTION * finetune_attention_modules
+            parts += targets.MLP * finetune_mlp_modules
+            given = target_modules if isinstance(target_modules, list) else None
+            fields = targets.targets_of(model, given, parts)
+        chosen = {k: v for k, v in without_unsloths(settings).items() if v is not None}
+        settings = {"task_type": "CAUSAL_LM"} | fields | chosen
         settings |= {"r": r, "lora_alpha": lora_alpha, "lora_dropout": lora_dropout, "bias": bias}
-        settings |= {"target_modules": target_modules, "modules_to_save": whole or None}
+        settings |= {"modules_to_save": whole or None}
         settings |= {"layers_to_transform": layers_to_transform, "layers_pattern": layers_pattern}
         _set_checkpointing(model, use_gradient_checkpointing)
         return _set_mode(_adapted(model, settings | {"loftq_config": loftq_config or {}}), True)
@@ -250,3 +306,16 @@ class FastLanguageModel:
         if use_gradient_checkpointing is not None:
             _set_checkpointing(model, use_gradient_checkpointing)
         return _set_mode(model, trains=True)
+
+
+class FastModel(FastLanguageModel):
+    @staticmethod
+    def get_peft_model(
+        model: Any,
+        r: int = 16,
+        target_modules: Iterable[str] | str | None = None,
+        *others: Any,
+        **settings: Any,
+    ) -> Any:
+        """By default it adapts attention and the MLP, whatever the type calls their layers."""
+        return FastLanguageModel.get_peft_model(model, r, target_modules, *others, **settings)
