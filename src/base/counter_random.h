@@ -36,14 +36,14 @@ YK_ANYWHERE uint32_t yk_random_line(uint64_t key, int32_t place, int32_t positio
 
 /* Turns `x`, the number of a pair of columns, into 32 random bits, through MurmurHash3's finaliser.
  * This and the next are macros, so that they serve SIMD vectors as well. */
-#define YK_RANDOM_SCRAMBLE(x, line)     \
-    do {                                \
-        (x) = (x)*0x9E3779B9U + (line); \
-        (x) ^= (x) >> 16;               \
-        (x) *= 0x85EBCA6BU;             \
-        (x) ^= (x) >> 13;               \
-        (x) *= 0xC2B2AE35U;             \
-        (x) ^= (x) >> 16;               \
+#define YK_RANDOM_SCRAMBLE(x, line)       \
+    do {                                  \
+        (x) = (x) * 0x9E3779B9U + (line); \
+        (x) ^= (x) >> 16;                 \
+        (x) *= 0x85EBCA6BU;               \
+        (x) ^= (x) >> 13;                 \
+        (x) *= 0xC2B2AE35U;               \
+        (x) ^= (x) >> 16;                 \
     } while (0)
 
 #define YK_RANDOM_SWAP_HALVES(x) ((x) << 16 | (x) >> 16)

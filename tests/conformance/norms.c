@@ -11,8 +11,8 @@ typedef struct {
 } norm_inputs;
 
 /* Parts lie side by side, so by the kernel's rows and columns the values are in order too. */
-#define PART(a, row, col) ((a)->values[(row)*in->cols + (col)])
-#define PART_SLACK(a, row, col) ((a)->slack[(row)*in->cols + (col)])
+#define PART(a, row, col) ((a)->values[(row) * in->cols + (col)])
+#define PART_SLACK(a, row, col) ((a)->slack[(row) * in->cols + (col)])
 
 static double weight_at(const norm_inputs *in, int64_t col)
 {

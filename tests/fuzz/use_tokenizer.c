@@ -4,8 +4,7 @@
 /* `given` may be a further text. */
 static void use_tokenizer(const yoke_tokenizer *tokenizer, const json_t *given)
 {
-    static const char usual[] =
-        ">>de<< The Größe's 12  ▁e\xCC\x81 <s>[MASK]\n日本 🦓 reading";
+    static const char usual[] = ">>de<< The Größe's 12  ▁e\xCC\x81 <s>[MASK]\n日本 🦓 reading";
     const yoke_text texts[] = {{usual, sizeof usual - 1},
                                {json_string_value(given), json_string_length(given)}};
     for (int i = 0; i < (json_is_string(given) ? 2 : 1); i++) {

@@ -120,9 +120,8 @@ yk_tensor *yk_bert_finish_block(yk_tape *t, const yk_bert_model *m, const yk_ber
     .block_size = sizeof(yk_bert_block_weights), .configure = yk_bert_configure
 
 /* The same, for a type that adds no layers. */
-#define YK_BERT_FAMILY(type, name, prefix, traits)                                               \
-    YK_BERT_KIN(type, name, prefix, traits), .not_used = yk_bert_buffers,                        \
-                                             .declare = yk_bert_declare, .embed = yk_bert_embed, \
-                                             .block = yk_bert_block
+#define YK_BERT_FAMILY(type, name, prefix, traits)                        \
+    YK_BERT_KIN(type, name, prefix, traits), .not_used = yk_bert_buffers, \
+        .declare = yk_bert_declare, .embed = yk_bert_embed, .block = yk_bert_block
 
 #endif

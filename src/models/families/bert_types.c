@@ -114,14 +114,17 @@ static const yk_bert_lm_head roberta_lm_head = {
 #define ROBERTA_CLASSIFIER \
     .pooler = "classifier.dense", .output = "classifier.out_proj", .drops_before_pooler = true
 
-#define ROBERTA(vocabulary)                                                                    \
-    {                                                                                          \
-        .keys = &yk_usual_bert_keys, .layers = &usual_layers, .lm_head = &roberta_lm_head,     \
-        .classifier = {ROBERTA_CLASSIFIER, .activation = YK_TANH,                              \
-                       .dropout_key = "classifier_dropout"},                                   \
-        .positions_follow_pad = true, BASE_SIZES, .vocab_size = (vocabulary), .type_count = 2, \
-        .pad_id = 1                                                                            \
-    }
+#define ROBERTA(vocabulary)                                    \
+    {.keys = &yk_usual_bert_keys,                              \
+     .layers = &usual_layers,                                  \
+     .lm_head = &roberta_lm_head,                              \
+     .classifier = {ROBERTA_CLASSIFIER, .activation = YK_TANH, \
+                    .dropout_key = "classifier_dropout"},      \
+     .positions_follow_pad = true,                             \
+     BASE_SIZES,                                               \
+     .vocab_size = (vocabulary),                               \
+     .type_count = 2,                                          \
+     .pad_id = 1}
 
 static const yk_bert_traits roberta = ROBERTA(50265), xlm_roberta = ROBERTA(30522);
 

@@ -8,11 +8,15 @@ static void configure_llama(yk_decoder *m, yk_settings *s)
     m->layer_types = NULL;
 }
 
-#define LLAMA_DEFAULTS                                                                 \
-    {                                                                                  \
-        .vocab_size = 32000, .width = 4096, .inner = 11008, .blocks = 32, .heads = 32, \
-        .max_length = 2048, .pad_id = -1, .eps = 1e-6                                  \
-    }
+#define LLAMA_DEFAULTS    \
+    {.vocab_size = 32000, \
+     .width = 4096,       \
+     .inner = 11008,      \
+     .blocks = 32,        \
+     .heads = 32,         \
+     .max_length = 2048,  \
+     .pad_id = -1,        \
+     .eps = 1e-6}
 
 static const yk_decoder_type llama = {.defaults = LLAMA_DEFAULTS, .configure = configure_llama};
 

@@ -253,16 +253,26 @@ static const char *const buffers[] = {"coder.embed_tokens.weight",
 
 #define FAMILY(type, name, ...)                                                                    \
     {                                                                                              \
-        .model_type = (type), .config_class = name "Config",                                       \
+        .model_type = (type),                                                                      \
+        .config_class = name "Config",                                                             \
         .classes = {[YK_SEQ2SEQ_LM_HEAD] = name "ForConditionalGeneration", YK_CLASSIFIERS(name)}, \
-        .aliases = aliases, .base_prefix = "transformer.", .not_used = buffers,                    \
+        .aliases = aliases,                                                                        \
+        .base_prefix = "transformer.",                                                             \
+        .not_used = buffers,                                                                       \
         .torch_order = "SelfAttention EncDecAttention DenseReluDense layer_norm;q k v o "          \
                        "relative_attention_bias",                                                  \
-        .never_quantized = "wo", .lora_targets = "q,v",                                            \
-        .variant = &(const t5_variant){__VA_ARGS__}, .size = sizeof(t5),                           \
-        .block_size = sizeof(t5_block_weights), .configure = t5_configure, .declare = t5_declare,  \
-        .embed = t5_embed, .block = t5_block, .final_norm = t5_final_norm,                         \
-        .embed_decoder = t5_embed, .finish_encoding = t5_finish_encoding,                          \
+        .never_quantized = "wo",                                                                   \
+        .lora_targets = "q,v",                                                                     \
+        .variant = &(const t5_variant){__VA_ARGS__},                                               \
+        .size = sizeof(t5),                                                                        \
+        .block_size = sizeof(t5_block_weights),                                                    \
+        .configure = t5_configure,                                                                 \
+        .declare = t5_declare,                                                                     \
+        .embed = t5_embed,                                                                         \
+        .block = t5_block,                                                                         \
+        .final_norm = t5_final_norm,                                                               \
+        .embed_decoder = t5_embed,                                                                 \
+        .finish_encoding = t5_finish_encoding,                                                     \
     }
 
 const yk_family yk_t5 =

@@ -22,7 +22,7 @@ void run_attention(yk_device *device, const yk_attention_args &args, const posit
 void run_attention_backward(yk_device *device, const yk_attention_backward_args &backward,
                             const position_tables *tables);
 
-template <class Math> constexpr int most_threads = warp_size *Math::warps;
+template <class Math> constexpr int most_threads = warp_size * Math::warps;
 
 /* Every architecture's code must hold every kernel, even those that it is never asked to run. */
 template <class Math>

@@ -15,8 +15,8 @@ struct ragged_row : yk_attention_row {
     token_range shown; /* in disentangled attention, the tokens that are not padding */
 
     YK_DEVICE ragged_row(const yk_attention_args &args, unsigned index, bool is_disentangled)
-        : yk_attention_row(load_global(args.rows + index)),
-          head_dim(args.head_dim), shown{q_before, kv_count}
+        : yk_attention_row(load_global(args.rows + index)), head_dim(args.head_dim),
+          shown{q_before, kv_count}
     {
         if (is_disentangled) { /* its padding's queries see every token */
             kv_start = q_start;
