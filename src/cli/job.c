@@ -69,9 +69,29 @@ int load_tokenizer(job *j, bool required)
     return YOKE_OK;
 }
 
+/* Gemma 3's text models come with a tokenizer that ends in the token for an image, and have no row
+ * for it. Growing for that would have LoRA train the whole embedding. */
+static int count_text_tokens(const job *j, int32_t *size)
+{
+    static const char image[] = "<image_soft_token>";
+    *size = j->tokenizer ? yoke_tokenizer_size(j->tokenizer) : 0;
+    if (*size - 1 != yoke_config_vocab_size(j->config) ||
+        yoke_options_get(j->options, "add_tokens") ||
+        yoke_options_get(j->options, "add_special_tokens"))
+        return YOKE_OK;
+    const yoke_encode_request request = {.first = &(yoke_text){image, sizeof image - 1}};
+    int32_t *ids;
+    size_t count;
+    TRY(yoke_tokenizer_encode(j->tokenizer, &request, &ids, NULL, &count));
+    *size -= count == 1 && ids[0] == *size - 1;
+    yoke_free(ids);
+    return YOKE_OK;
+}
+
 int grow_vocabulary(job *j)
 {
-    int32_t size = j->tokenizer ? yoke_tokenizer_size(j->tokenizer) : 0;
+    int32_t size;
+    TRY(count_text_tokens(j, &size));
     if (size <= yoke_config_vocab_size(j->config))
         return YOKE_OK;
     if (yoke_rank() == 0)

@@ -57,6 +57,8 @@ int yk_save_config(const yoke_model *model, const char *folder, yk_dtype dtype)
     /* Saved weights are never quantized. */
     json_object_del(config, YK_QUANTIZATION_KEY);
     json_object_del(config, "_pre_quantization_dtype");
+    /* The code that this names is not saved, and `trust_remote_code` would fail to find it. */
+    json_object_del(config, "auto_map");
     YK_TRY(own->wrapper ? update_text_config(config) : add_older_rope_keys(config));
     return yk_json_write(folder, "config.json", config);
 }

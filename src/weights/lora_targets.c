@@ -310,7 +310,7 @@ static int check_names(const yk_lora_targets *targets, const yk_catalog *catalog
         if (!found)
             return yk_fail(YOKE_EINVALID,
                            "--lora_target_modules: the model has no linear layer called \"%s\"; "
-                           "its usual targets are %s",
+                           "its usual targets are %s, and all-linear takes every one",
                            yk_printable(module).text, usual);
     }
     return YOKE_OK;

@@ -4,10 +4,12 @@ import json
 
 import pytest
 import torch
+import transformers as hf
 import zoo
 from jobs import SETTINGS, WAYS, assert_same
 from pytest import approx
 from safetensors.torch import load_file, save_file
+from support import byte_tokenizer
 from test_families import check_training, edit_config
 
 import yoke as yk
@@ -242,3 +244,35 @@ def test_other_math_is_refused_by_name(yoke, tmp_path, family, changes, words):
     rows = yoke.file_for(zoo.rows_for(family, "clm"))
     error = yoke.error("train", config_name=tmp_path, train_file=rows)
     assert "config.json" in error and words in error
+
+
+def test_gemma3_does_not_grow_for_its_image_token(yoke, tmp_path):
+    tokenizer = byte_tokenizer()
+    tokenizer.add_tokens(["<image_soft_token>"], special_tokens=True)
+    size = len(tokenizer) - 1
+    folder = zoo.make(tmp_path / "model", "gemma3_text", tokenizer=tokenizer, vocab_size=size)
+    rows = [{"text": "Some text"}] * 4
+    run = yoke.train(folder, rows, use_peft=True, max_steps=1)
+    assert all(".lora_" in name for name in load_file(run.folder / "adapter_model.safetensors"))
+    grown = yoke.train(folder, rows, add_tokens="<new>", max_steps=1)
+    assert zoo.load(grown.folder, "clm").config.vocab_size == size + 2
+
+
+def test_gemma4_passes_over_the_keys_of_blocks_that_borrow_theirs(yoke, tmp_path):
+    folder, rows = zoo.make(tmp_path / "model", "gemma4_text"), zoo.rows_for("gemma4_text", "clm")
+    tensors = load_file(folder / "model.safetensors")
+    for layer in ("k_proj", "v_proj", "k_norm"):
+        name = f"model.layers.%d.self_attn.{layer}.weight"
+        tensors[name % 2] = -tensors[name % 0]
+    save_file(tensors, folder / "model.safetensors", {"format": "pt"})
+    run = yoke.train(folder, rows, **zoo.SETTINGS | {"max_steps": 1})
+    assert "warning" not in run.stderr
+    assert run.logged("loss") == approx([zoo.score(zoo.load(folder, "clm"), rows[:4])], rel=1e-4)
+
+
+def test_a_saved_phi3_names_no_code_that_it_lacks(yoke, tmp_path):
+    folder = zoo.make(tmp_path / "model", "phi3")
+    edit_config(folder, {"auto_map": {"AutoConfig": "configuration_phi3.Phi3Config"}})
+    run = yoke.train(folder, zoo.rows_for("phi3", "clm"), max_steps=1)
+    config = hf.AutoConfig.from_pretrained(run.folder, trust_remote_code=True)
+    assert isinstance(config, hf.Phi3Config)

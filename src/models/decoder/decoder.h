@@ -188,11 +188,11 @@ yk_tensor *yk_decoder_attend(yk_tape *t, const yk_decoder *m, const yk_decoder_b
                              yk_tensor *qkv, const yk_batch *batch);
 
 /* The members of a yk_family that all these types share. `type` is a yk_decoder_type. */
-#define YK_DECODER(type)                                                                     \
-    .variant = &(type), .size = sizeof(yk_decoder), .block_size = sizeof(yk_decoder_block),  \
-    .not_used = yk_decoder_buffers, .configure = yk_decoder_configure,                       \
-    .declare = yk_decoder_declare, .embed = yk_decoder_embed, .block = yk_decoder_run_block, \
-    .final_norm = yk_decoder_final_norm
+#define YK_DECODER(type) YK_DECODER_IGNORING(type, yk_decoder_buffers)
+#define YK_DECODER_IGNORING(type, names)                                                    \
+    .variant = &(type), .size = sizeof(yk_decoder), .block_size = sizeof(yk_decoder_block), \
+    .not_used = (names), .configure = yk_decoder_configure, .declare = yk_decoder_declare,  \
+    .embed = yk_decoder_embed, .block = yk_decoder_run_block, .final_norm = yk_decoder_final_norm
 
 /* Those that follow from the name of a type which has all three heads, and Llama's names. */
 #define YK_LIKE_LLAMA(name)                                                      \

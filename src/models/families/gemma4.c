@@ -252,6 +252,9 @@ static const yk_decoder_type gemma4_text = {
     .after_feed_forward = add_experts,
 };
 
+/* The published files have these even for the blocks that borrow their keys. */
+static const char *const not_used[] = {".k_proj.weight", ".v_proj.weight", ".k_norm.weight", NULL};
+
 const yk_family yk_gemma4_text = {
     .model_type = "gemma4_text",
     .config_class = "Gemma4TextConfig",
@@ -263,5 +266,5 @@ const yk_family yk_gemma4_text = {
         "self_attn mlp input_layernorm post_attention_layernorm pre_feedforward_layernorm "
         "post_feedforward_layernorm;q_proj q_norm k_norm k_proj v_proj o_proj;"
         "layers norm embed_tokens_per_layer per_layer_model_projection per_layer_projection_norm",
-    YK_DECODER(gemma4_text),
+    YK_DECODER_IGNORING(gemma4_text, not_used),
 };
