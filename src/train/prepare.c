@@ -105,7 +105,18 @@ static int check_settings(yk_loop *loop)
                            run->schedule.steps_per_epoch);
 }
 
-/* This replica's largest part of a step, with room for any row of either dataset. */
+static yk_batch_size part_of_step(const yk_loop *loop, yk_draws draws, int32_t replica)
+{
+    yk_batch_size size = {0};
+    for (size_t i = 0; i < draws.count; i++)
+        if (draws.replicas[i] == replica)
+            yk_batch_size_add(
+                &size, yk_training_size(loop->trainer->collator, loop->train, draws.rows[i]));
+    return size;
+}
+
+/* Any replica's largest part of a step, with room for any row of either dataset. All replicas plan
+ * alike, since a checkpoint records only one size for the micro-batches. */
 static yk_batch_size largest_step(yk_loop *loop)
 {
     const yoke_trainer *trainer = loop->trainer;
@@ -118,14 +129,12 @@ static yk_batch_size largest_step(yk_loop *loop)
     for (int64_t step = 0; step < steps && seen < ROWS_LOOKED_AT && largest.tokens < wanted;
          step++) {
         const yk_draws draws = yk_order_step(&loop->order, step);
-        yk_batch_size size = {0};
-        for (size_t i = 0; i < draws.count; i++)
-            if (draws.replicas[i] == yoke_model_replica(trainer->model))
-                yk_batch_size_add(&size,
-                                  yk_training_size(trainer->collator, loop->train, draws.rows[i]));
+        for (int32_t replica = 0; replica < yoke_model_replica_count(trainer->model); replica++) {
+            const yk_batch_size size = part_of_step(loop, draws, replica);
+            largest.tokens = YK_MAX(largest.tokens, size.tokens);
+            largest.decoder_tokens = YK_MAX(largest.decoder_tokens, size.decoder_tokens);
+        }
         seen += draws.count;
-        largest.tokens = YK_MAX(largest.tokens, size.tokens);
-        largest.decoder_tokens = YK_MAX(largest.decoder_tokens, size.decoder_tokens);
     }
     /* Of several micro-batches, some have more than their share of the decoder's tokens. */
     if (largest.tokens >= wanted)

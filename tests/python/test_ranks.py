@@ -211,6 +211,16 @@ def test_resuming_on_the_same_ranks_is_exact(yoke, tiny, way):
     assert "may differ" not in resumed.stderr
 
 
+def test_resuming_is_exact_where_the_ranks_largest_batches_differ(yoke, tiny):
+    rows = [{"input_ids": list(range(1, length))} for length in (9, 9, 5, 5, 20, 19, 18)]
+    options = {"use_cpu": True, "num_processes": 2, "save_steps": 1, "num_train_epochs": 1}
+    options |= {"global_batch_size": 4, "train_sampling_strategy": "sequential"}
+    whole = yoke.train(tiny, rows, **options)
+    start = whole.folder / "checkpoint-1"
+    resumed = yoke.train(tiny, rows, resume_from_checkpoint=start, **options)
+    assert resumed.weight_bytes() == whole.weight_bytes()
+
+
 def test_the_best_model_comes_back_to_every_rank(yoke, tiny):
     options = {"eval_strategy": "steps", "eval_steps": 1, "save_strategy": "best"}
     options |= {"load_best_model_at_end": True, "greater_is_better": True, "save_total_limit": 1}
