@@ -47,14 +47,15 @@ static void scale(yk_tape *t, const yk_tensor *x, yk_matrix matrix, float factor
                                       .factor = factor});
 }
 
-static void add_noise(yk_tape *t, yk_tensor *x)
+static void add_noise(yk_tape *t, yk_tensor *x, yk_lookup lookup)
 {
+    const double strength = t->noise.strength * (lookup.scales_noise ? lookup.scale : 1);
     YK_RUN(t, add_noise,
            &(yk_add_noise_args){.x = x->value,
                                 .rows = x->rows.count,
                                 .cols = x->cols,
                                 .key = t->noise.key,
-                                .bound = (float)(t->noise.strength / sqrt((double)x->cols)),
+                                .bound = (float)(strength / sqrt((double)x->cols)),
                                 .places = x->rows.places,
                                 .positions = x->rows.positions});
 }
@@ -93,7 +94,7 @@ yk_tensor *yk_embedding(yk_tape *t, const yk_lookup lookups[YK_MAX_LOOKUPS])
         if (i == 0)
             scale(t, out, out->value, lookups[0].scale);
         if (i == 0 && t->noise.strength > 0)
-            add_noise(t, out);
+            add_noise(t, out, lookups[0]);
         if (yk_is_trained(lookups[i].table)) {
             op.tables[op.count] = lookups[i].table;
             op.indices[op.count] = *lookups[i].index;

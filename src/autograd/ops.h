@@ -15,7 +15,8 @@ typedef struct {
 typedef struct {
     const yk_param *table;
     const yk_index *index;
-    float scale; /* of the first lookup's rows, before the noise; 0 stands for 1 */
+    float scale;       /* of the first lookup's rows; 0 stands for 1 */
+    bool scales_noise; /* as if the noise came before that scale, and not after it */
 } yk_lookup;
 
 enum { YK_MAX_LOOKUPS = 3 };

@@ -60,7 +60,9 @@ int yk_agree_on_padded_lengths(yk_stepper *stepper)
 yk_noise yk_batch_noise(const yk_stepper *stepper, bool is_decoder)
 {
     const yk_padded_lengths lengths = stepper->batch.padded_lengths;
-    const int64_t length = is_decoder ? lengths.decoder : lengths.input;
+    /* A classifier's decoder reads the input, and not the labels. */
+    const bool reads_labels = is_decoder && !yk_classifies(yk_objective_of(stepper->model->config));
+    const int64_t length = reads_labels ? lengths.decoder : lengths.input;
     if (!has_noise(stepper) || length == 0)
         return (yk_noise){0};
     uint64_t key = yk_random_fold((uint64_t)stepper->options->seed, YK_RANDOM_NOISE);

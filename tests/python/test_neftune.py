@@ -17,11 +17,12 @@ ALPHA = 8
 NOISE_STREAM = 5
 
 
-def uniform(step, is_decoder, shape, seed=42):
+def uniform(step, is_decoder, shape, first_position=0, seed=42):
     """The engine's numbers from -1 to 1, for a step's padded batch."""
     rows, length, width = shape
     key = fold(seed, NOISE_STREAM, step, is_decoder)
-    lines = [[fold(key, place << 32, i) % 2**32 for i in range(length)] for place in range(rows)]
+    positions = range(first_position, first_position + length)
+    lines = [[fold(key, place << 32, i) % 2**32 for i in positions] for place in range(rows)]
     columns = np.arange(width, dtype=np.uint32)
     bits = columns // 2 * np.uint32(0x9E3779B9) + np.array(lines, np.uint32)[..., None]
     for shift, factor in ((16, 0x85EBCA6B), (13, 0xC2B2AE35), (16, 1)):
@@ -29,13 +30,13 @@ def uniform(step, is_decoder, shape, seed=42):
     return torch.tensor((np.where(columns % 2, bits & 0xFFFF, bits >> 16) + 0.5) / 2**15 - 1)
 
 
-def add_noise(embedding, monkeypatch, is_decoder=False):
+def add_noise(embedding, monkeypatch, is_decoder=False, first_position=0):
     """The hook of `transformers` sets the magnitude, and the engine's numbers replace its draws."""
     steps = iter(range(zoo.SETTINGS["max_steps"]))
 
     def draw(tensor, low, high):
         assert low == -high
-        return (high * uniform(next(steps), is_decoder, tensor.shape)).float()
+        return (high * uniform(next(steps), is_decoder, tensor.shape, first_position)).float()
 
     def hook(module, inputs, output):
         with monkeypatch.context() as patch:
@@ -46,18 +47,28 @@ def add_noise(embedding, monkeypatch, is_decoder=False):
     return embedding.register_forward_hook(hook)
 
 
-@pytest.mark.parametrize("family", ["gpt2", "llama", "bert", "t5"])
-def test_steps_follow_pytorch_given_the_same_noise(yoke, tmp_path, monkeypatch, family):
-    task = zoo.own_task(family)
-    folder, rows = zoo.make(tmp_path / "model", family), zoo.rows_for(family, task)
+@pytest.mark.parametrize(
+    ("family", "task"),
+    [
+        *[
+            (name, None)
+            for name in ("gpt2", "llama", "bert", "t5", "gemma4_text", "granite", "marian")
+        ],
+        ("bart", "classification"),
+    ],
+)
+def test_steps_follow_pytorch_given_the_same_noise(yoke, tmp_path, monkeypatch, family, task):
+    task = task or zoo.own_task(family)
+    folder, rows = zoo.make(tmp_path / "model", family, task), zoo.rows_for(family, task)
     options = zoo.SETTINGS | {"validation_file": yoke.file_for(rows[:6])}
     run = yoke.train(folder, rows, neftune_noise_alpha=ALPHA, **options)
 
     model = zoo.load(folder, task)
     assert run.logged("loss")[0] != approx(zoo.score(model, rows[:4]), rel=1e-3)
-    if family == "t5":
-        hooks = [add_noise(model.encoder.embed_tokens, monkeypatch)]
-        hooks += [add_noise(model.decoder.embed_tokens, monkeypatch, is_decoder=True)]
+    if model.config.is_encoder_decoder:
+        offset = 2 if family == "bart" else 0
+        hooks = [add_noise(model.get_encoder().embed_tokens, monkeypatch, first_position=offset)]
+        hooks += [add_noise(model.get_decoder().embed_tokens, monkeypatch, True, offset)]
     else:
         hooks = [add_noise(model.get_input_embeddings(), monkeypatch)]
     zoo.assert_follows(run, model, rows, zoo.load(run.folder, task))

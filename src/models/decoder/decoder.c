@@ -81,9 +81,9 @@ void yk_decoder_declare(void *model, yk_catalog *c)
 yk_tensor *yk_decoder_embed(yk_tape *t, const void *model, const yk_sequences *tokens)
 {
     const yk_decoder *m = model;
-    yk_tensor *x =
-        yk_embedding(t, (yk_lookup[YK_MAX_LOOKUPS]){{m->tokens, &tokens->ids, m->token_scale}});
-    x = yk_scale(t, x, m->stream_scale);
+    const yk_lookup lookups[YK_MAX_LOOKUPS] = {
+        {.table = m->tokens, .index = &tokens->ids, .scale = m->token_scale}};
+    yk_tensor *x = yk_scale(t, yk_embedding(t, lookups), m->stream_scale);
     if (m->type->after_tokens)
         x = m->type->after_tokens(t, m, x, tokens);
     return m->embedding_dropout < 0 ? x : yk_dropout_in_place(t, x, m->embedding_dropout);

@@ -17,6 +17,7 @@ typedef struct {
     bool is_pre_norm; /* norms come before the layers and end each stack, and not after each sum */
     bool has_logits_bias;
     bool may_split_vocabulary;
+    bool scales_noise; /* NEFTune's, since the embedding's scale lies outside its module */
 
     /* The config's defaults. */
     int32_t vocab_size, pad_id, eos_id, decoder_start_id;
@@ -290,7 +291,10 @@ static yk_tensor *embed(yk_tape *t, const bart *m, int side, const yk_sequences 
 {
     const bart_stack *stack = &m->stacks[side];
     const yk_lookup lookups[YK_MAX_LOOKUPS] = {
-        {.table = stack->tokens, .index = &tokens->ids, .scale = m->embedding_scale},
+        {.table = stack->tokens,
+         .index = &tokens->ids,
+         .scale = m->embedding_scale,
+         .scales_noise = m->variant->scales_noise},
         {.table = stack->positions, .index = &tokens->positions}};
     yk_tensor *x = yk_embedding(t, lookups);
     if (m->variant->has_embedding_norm)
@@ -391,8 +395,8 @@ const yk_family yk_bart = {
 
 const yk_family yk_marian = {
     FAMILY("marian", "Marian", .positions = MARIAN_SINUSOIDS, .has_logits_bias = true,
-           .may_split_vocabulary = true, .vocab_size = 58101, .pad_id = 58100, .eos_id = 0,
-           .decoder_start_id = 58100, .activation = "gelu"),
+           .may_split_vocabulary = true, .scales_noise = true, .vocab_size = 58101, .pad_id = 58100,
+           .eos_id = 0, .decoder_start_id = 58100, .activation = "gelu"),
     .classes = {[YK_CAUSAL_LM_HEAD] = "MarianForCausalLM", [YK_SEQ2SEQ_LM_HEAD] = "MarianMTModel"},
     .generation_defaults = "{\"forced_eos_token_id\": 0}",
 };
