@@ -165,7 +165,7 @@ yk_affine yk_declare_labels(yk_catalog *catalog, const char *name, int64_t input
     yk_hub_tensor *tensor =
         add_weight(catalog, "", name, YK_TABLE, catalog->labels, inputs, init_std);
     yk_affine layer = {.weight = tensor->param};
-    tensor->per_label = true;
+    tensor->per_label = tensor->is_layer = true;
     if (has_bias) {
         tensor = add_bias(catalog, "", name, catalog->labels);
         tensor->per_label = true;

@@ -109,6 +109,23 @@ static bool is_in_classifier(const yk_hub_tensor *tensor)
     return tensor->per_label || strstr(tensor->info.name, "classif");
 }
 
+/* `peft` adapts a classifier's layers where it does not know them for a head: under BART's and T5's
+ * name, or without a task_type. A script's model has no files, and lists its adapted layers. */
+static bool script_adapts_classifier(const yk_lora *lora, const yk_catalog *catalog)
+{
+    const json_t *modules = json_object_get(lora->settings, "target_modules");
+    for (size_t i = 0; i < catalog->tensors.count && !catalog->files; i++) {
+        const yk_hub_tensor *tensor = &catalog->tensors.items[i];
+        for (size_t j = 0; j < json_array_size(modules) && is_in_classifier(tensor); j++) {
+            const char *module = json_string_value(json_array_get(modules, j));
+            if (module && strlen(module) == (size_t)module_length(tensor->info.name) &&
+                yk_is_within_module(tensor->info.name, module, false))
+                return true;
+        }
+    }
+    return false;
+}
+
 /* A classifier's head is trained whole, and so is whatever the base lacks, which would otherwise
  * not be saved. */
 static int list_whole_modules(const yk_lora *lora, const yk_catalog *catalog)
@@ -120,18 +137,32 @@ static int list_whole_modules(const yk_lora *lora, const yk_catalog *catalog)
     const size_t prefix_length = strlen(catalog->base_prefix);
     const bool has_prefix =
         !strncmp(catalog->tensors.items[0].info.name, catalog->base_prefix, prefix_length);
+    const bool trains_classifier = !lora->files && !script_adapts_classifier(lora, catalog);
     for (size_t i = 0; i < catalog->tensors.count; i++) {
         const yk_hub_tensor *tensor = &catalog->tensors.items[i];
         const char *name = tensor->info.name;
         bool in_head = has_prefix && strncmp(name, catalog->base_prefix, prefix_length) != 0;
         bool is_needed = (catalog->files && !tensor->files) ||
-                         (in_head && is_in_classifier(tensor) && !lora->files);
+                         (in_head && is_in_classifier(tensor) && trains_classifier);
         if (is_needed && !yk_is_fixed(tensor) && !trains_whole(lora, name))
             YK_TRY(yk_json_push(
                 json_object_get(settings, "modules_to_save"),
                 json_stringn(name, in_head ? strcspn(name, ".") : (size_t)module_length(name))));
     }
     return YOKE_OK;
+}
+
+/* Under a classifier's task_type, `peft` would look for these modules whole among the files. */
+static bool adapts_usual_head(const yk_lora *lora, const yk_catalog *catalog)
+{
+    for (size_t i = 0; i < catalog->tensors.count; i++) {
+        const char *name = catalog->tensors.items[i].info.name;
+        if ((yk_is_within_module(name, "classifier", true) ||
+             yk_is_within_module(name, "score", true)) &&
+            adapts(lora, &catalog->tensors.items[i]))
+            return true;
+    }
+    return false;
 }
 
 /* Saves the targets by their whole names, which `peft` cannot take for any others. */
@@ -443,6 +474,8 @@ int yk_lora_attach(const yk_lora *lora, yk_catalog *catalog, const yoke_config *
     YK_TRY(yk_lora_check_parameters(json_object_get(lora->settings, "target_parameters"), catalog));
     if (adapts_parameters(lora, catalog))
         YK_TRY(turn_dropout_off(lora));
+    if (adapts_usual_head(lora, catalog))
+        YK_TRY(yk_lora_drop_task_type(lora->settings, config));
     if (config->wrapper) {
         YK_TRY(list_targets(lora, catalog));
         YK_TRY(spell_out_whole_modules(lora, catalog));

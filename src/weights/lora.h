@@ -19,6 +19,9 @@ struct yk_lora {
 int yk_lora_settings(json_t **settings, json_t *loaded, const char *base, const yoke_config *config,
                      const yoke_options *options);
 
+/* Names the model's class in its place, by which AutoPeftModel then finds it. */
+int yk_lora_drop_task_type(json_t *settings, const yoke_config *config);
+
 /* Whether it adapts or trains the embedding or output layer called `name`. */
 bool yk_lora_changes(const yk_lora *lora, const char *name);
 

@@ -29,6 +29,14 @@ static int put_initialization(json_t *settings, const char *method)
     return starts_at_zero ? YOKE_OK : yk_json_put(settings, "init_lora_weights", json_false());
 }
 
+int yk_lora_drop_task_type(json_t *settings, const yoke_config *config)
+{
+    YK_TRY(yk_json_put(settings, "task_type", json_null()));
+    return yk_json_put(settings, "auto_mapping",
+                       json_pack("{ssss}", "base_model_class", yk_config_class(config),
+                                 "parent_library", "transformers"));
+}
+
 static int new_settings(json_t **settings, const yoke_config *config, const yoke_options *options)
 {
     json_auto_t *targets = NULL, *whole = NULL;
@@ -54,12 +62,7 @@ static int new_settings(json_t **settings, const yoke_config *config, const yoke
     YK_TRY(put_initialization(*settings, options->init_lora_weights));
     if (!YK_CHOSEN(options, model_revision, "main"))
         YK_TRY(yk_json_put(*settings, "revision", json_string(options->model_revision)));
-    if (task_type)
-        return YOKE_OK;
-    /* Without a task type, this is how AutoPeftModel finds the class. */
-    return yk_json_put(*settings, "auto_mapping",
-                       json_pack("{ssss}", "base_model_class", yk_config_class(config),
-                                 "parent_library", "transformers"));
+    return task_type ? YOKE_OK : yk_lora_drop_task_type(*settings, config);
 }
 
 static int loaded_settings(json_t **settings, json_t *loaded, const yoke_options *options)

@@ -277,8 +277,7 @@ static int check_pattern(const yk_lora_targets *targets, const yk_catalog *catal
     for (size_t i = 0; i < catalog->tensors.count; i++) {
         const yk_hub_tensor *tensor = &catalog->tensors.items[i];
         const char *name = tensor->info.name;
-        const bool is_embedding =
-            !tensor->is_layer && !tensor->per_label && !tensor->is_buffer && tensor->info.rank == 2;
+        const bool is_embedding = !tensor->is_layer && !tensor->is_buffer && tensor->info.rank == 2;
         const bool is_convolution =
             tensor->param->kind == YK_COEFFICIENTS && tensor->info.rank == 3;
         if ((is_embedding || is_convolution) &&

@@ -9,7 +9,7 @@
  * `transformers` leaves them as they are, since they are nearly all of their model. */
 static bool is_linear(const yk_hub_tensor *tensor)
 {
-    return !tensor->is_lora && (tensor->is_layer || (tensor->per_label && tensor->info.rank == 2));
+    return !tensor->is_lora && tensor->is_layer;
 }
 
 /* Values that an adapter holds are saved again as they are, and a table that grows is changed. */

@@ -2,6 +2,7 @@
 
 import json
 
+import peft
 import pytest
 import reference
 import torch
@@ -132,6 +133,16 @@ def test_a_script_adds_tokens_to_marian(tmp_path, library):
     trainer.save_model()
     wanted = zoo.score(zoo.load(tmp_path / "out", "seq2seq"), rows)
     assert trainer.evaluate(rows)["eval_loss"] == approx(wanted, rel=1e-5)
+
+
+def test_an_adapted_bart_keeps_an_output_layer_of_its_own(tmp_path):
+    """Resizing makes both stacks share their table, whatever the config says."""
+    model = zoo.load(zoo.make(tmp_path, "bart", tie_word_embeddings=False), "seq2seq")
+    model.resize_token_embeddings(300, mean_resizing=False)
+    model = peft.get_peft_model(model, peft.LoraConfig(task_type="SEQ_2_SEQ_LM")).eval()
+    rows = zoo.rows_for("bart", "seq2seq", 2)
+    wanted = zoo.score(model, rows)
+    assert zoo.score(yk.Accelerator(cpu=True).prepare(model), rows) == approx(wanted, rel=1e-5)
 
 
 def test_threads_share_a_batchs_searches(yoke, tmp_path):

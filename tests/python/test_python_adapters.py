@@ -121,3 +121,40 @@ def test_an_adapter_goes_on_the_layers_that_peft_chooses(folders, settings):
         names = [name for name, _ in model.named_parameters() if "lora_A" in name]
         counts.append([name.removeprefix("base_model.model.").split(".lora")[0] for name in names])
     assert counts[0] == counts[1] and len(counts[0]) == 1
+
+
+@pytest.mark.parametrize("family", ["gemma4_text", "modernbert"])
+def test_modules_to_save_may_match_a_norm_without_weights(tmp_path, family):
+    task = zoo.own_task(family)
+    folder, rows = zoo.make(tmp_path, family), zoo.rows_for(family, task, 2)
+    config = peft.LoraConfig(target_modules="all-linear", modules_to_save=["norm"])
+    model = peft.get_peft_model(zoo.load(folder, task), config)
+    for name, weight in model.named_parameters():
+        weight.data += 0.1 * (".modules_to_save." in name)
+    wanted = zoo.score(model, rows)
+    assert zoo.score(yk.Accelerator(cpu=True).prepare(model), rows) == approx(wanted, rel=1e-5)
+
+
+@pytest.mark.parametrize(("family", "task_type"), [("bart", "SEQ_CLS"), ("bert", None)])
+def test_peft_may_adapt_a_classifiers_own_layers(yoke, tmp_path, family, task_type):
+    folder = zoo.make(tmp_path / "base", family, "classification")
+    rows = zoo.rows_for(family, "classification")
+
+    def adapted():
+        torch.manual_seed(0)
+        config = peft.LoraConfig(task_type=task_type, target_modules="all-linear")
+        return peft.get_peft_model(zoo.load(folder, "classification"), config)
+
+    args = yk.TrainingArguments(tmp_path / "out", logging_steps=1, use_cpu=True, **zoo.SETTINGS)
+    trainer = yk.Trainer(adapted(), args, train_dataset=rows)
+    trainer.train()
+    trainer.save_model()
+    losses, _ = zoo.train(wanted := adapted(), rows)
+    assert reference.logged(trainer.state) == approx(losses, rel=1e-4)
+    score = zoo.score(wanted, rows)
+    saved = peft.PeftModel.from_pretrained(zoo.load(folder, "classification"), tmp_path / "out")
+    assert zoo.score(saved, rows) == approx(score, rel=1e-4)
+    assert yoke.evaluate(tmp_path / "out", rows)["eval_loss"] == approx(score, rel=1e-4)
+    yoke("merge", model_name_or_path=tmp_path / "out", output_dir="merged")
+    merged = zoo.load(tmp_path / "merged", "classification")
+    assert zoo.score(merged, rows) == approx(score, rel=1e-4)

@@ -282,7 +282,12 @@ def _lora_options(
     if not layers:
         lora_config.options_for(config)  # raises for an adapter of another kind
         raise UnsupportedError("the model's adapter has been unloaded; use the model that was left")
-    whole = [name for name, module in inner.named_modules() if hasattr(module, "modules_to_save")]
+    # A short name such as "norm" also makes `peft` wrap the modules of that name with no weights.
+    whole = [
+        name
+        for name, module in inner.named_modules()
+        if hasattr(module, "modules_to_save") and list(module.parameters())
+    ]
     whole += _unfrozen_modules(
         inner, layers, trains_biases=getattr(config, "bias", "none") != "none"
     )
@@ -319,12 +324,15 @@ def config_of(model: TorchModule) -> PretrainedConfig:
     if stock.only_casts_to_float(output):
         output = output[0]
     family = FAMILIES.get(values["model_type"])
+    tables = [embedding, output]
     if family and family.ties_both_stacks:
-        # The flag ties the decoder's table to any shared one, and else to the output layer.
-        shared = getattr(model.base_model, "shared", output)
-        embedding, output = model.base_model.decoder.embed_tokens, shared
-    if output is not None:
-        values["tie_word_embeddings"] = output.weight is embedding.weight
+        # The encoder's table is among those that the flag ties only if there is a shared one.
+        base = model.base_model
+        tables = [base.decoder.embed_tokens, getattr(output, "original_module", output)]
+        tables += [base.shared, base.encoder.embed_tokens] if hasattr(base, "shared") else []
+    first, *others = (table for table in tables if table is not None)
+    if others:
+        values["tie_word_embeddings"] = all(table.weight is first.weight for table in others)
     return PretrainedConfig(**values)
 
 

@@ -32,7 +32,8 @@ static void configure_opt(yk_decoder *m, yk_settings *s)
                                                                              : YK_PLAIN_LAYERNORM;
     m->eps = 1e-5f;
     m->inner = yk_setting_size(s, "ffn_dim", 3072);
-    m->init_std = yk_setting_number(s, "init_std", 0.02, 100);
+    m->init_std =
+        yk_setting_number(s, yk_setting_key(s, "init_std", "initializer_range"), 0.02, 100);
     m->residual_dropout = yk_setting_dropout(s, "dropout", 0.1);
     m->mlp.activation = yk_setting_activation(s, "activation_function", "relu");
     m->mlp.gated = false;
