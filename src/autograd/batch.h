@@ -59,6 +59,7 @@ typedef struct yk_tensor yk_tensor;
 typedef struct {
     yk_sequences input;
     yk_targets targets;
+    const int32_t *padding; /* for a load-balancing loss alone: whether each token is padding */
 
     /* Only for an encoder with a decoder, whose encoder reads `input`. */
     yk_sequences decoder;

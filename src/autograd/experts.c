@@ -1,11 +1,13 @@
 #include "autograd/experts.h"
 
+#include "autograd/balancing.h"
 #include "autograd/linear_op.h"
 #include "autograd/stacked_linear.h"
 
 typedef struct {
     yk_linear_op router;
     yk_route_args args;
+    const int32_t *padding; /* NULL without a load-balancing loss */
 } routing_memo;
 
 static void route_backward(yk_tape *t, yk_tensor *out, const void *memo)
@@ -15,6 +17,8 @@ static void route_backward(yk_tape *t, yk_tensor *out, const void *memo)
     YK_RUN(t, route_backward,
            &(yk_route_backward_args){
                .forward = op->args, .weight_grads = out->grad.data, .logits_grad = logits_grad});
+    if (op->padding)
+        yk_add_balancing_grad(t, &op->args, op->padding, logits_grad);
     bool accumulate;
     const yk_matrix x_grad = yk_tape_grad_of(t, op->router.source, &accumulate);
     yk_linear_op_backward(t, &op->router, 0, out->rows, logits_grad, x_grad, accumulate);
@@ -27,7 +31,8 @@ static yk_tensor *words_for_pairs(yk_tape *t, const yk_tensor *x, yk_mixture mix
     return yk_tape_tensor(t, x->rows, mixture.top_k, YK_F32);
 }
 
-yk_routing yk_route(yk_tape *t, yk_tensor *x, const yk_param *router, yk_mixture mixture)
+yk_routing yk_route(yk_tape *t, yk_tensor *x, const yk_param *router, yk_mixture mixture,
+                    const yk_batch *balanced)
 {
     routing_memo op = {.router = yk_linear_op_of(t, x, (yk_affine){.weight = router})};
     yk_tensor *logits = yk_tape_tensor(t, x->rows, mixture.experts, YK_F32);
@@ -48,6 +53,10 @@ yk_routing yk_route(yk_tape *t, yk_tensor *x, const yk_param *router, yk_mixture
                               .normalizes = mixture.normalizes};
     yk_linear_op_forward(t, &op.router, 0, x->rows, logits->value, (yk_matrix){0});
     YK_RUN(t, route, &op.args);
+    if (balanced) {
+        op.padding = balanced->padding;
+        yk_count_routing(t, &op.args, x->rows, op.padding);
+    }
     yk_tape_record(routing.weights, yk_linear_op_needs_grad(&op.router), route_backward, op);
     yk_tape_save(routing.weights, logits);
     yk_tape_save(routing.weights, routing.choices);

@@ -15,8 +15,10 @@ typedef struct {
     yk_tensor *weights, *choices, *slots, *slot_tokens, *starts;
 } yk_routing;
 
-/* Each token takes the top k of softmax(router(x)). The logits are fp32 in every precision. */
-yk_routing yk_route(yk_tape *t, yk_tensor *x, const yk_param *router, yk_mixture mixture);
+/* Each token takes the top k of softmax(router(x)). The logits are fp32 in every precision.
+ * `balanced` is x's batch, or NULL for a router that has no part in a load-balancing loss. */
+yk_routing yk_route(yk_tape *t, yk_tensor *x, const yk_param *router, yk_mixture mixture,
+                    const yk_batch *balanced);
 
 /* Multiplies each weight by its expert's element of `scales`. */
 yk_routing yk_scale_routing(yk_tape *t, yk_routing routing, const yk_param *scales);

@@ -175,10 +175,19 @@ static void run_chunks(yk_tape *t, const output_op *op, bool with_grads, double 
     yk_tape_release(t, losses);
 }
 
+/* Rows without a label are run for the sake of a load-balancing loss. */
+static bool has_no_target(const yk_tape *t, const yk_tensor *out)
+{
+    return out->rows.count == 0 && yk_tape_is_live(t);
+}
+
 static void output_backward(yk_tape *t, yk_tensor *out, const void *memo)
 {
-    (void)out;
-    run_chunks(t, memo, true, t->backward_loss);
+    const output_op *op = memo;
+    if (has_no_target(t, out))
+        yk_tape_zeroed_grad_of(t, op->linear.source); /* so that the blocks still go backward */
+    else
+        run_chunks(t, op, true, t->backward_loss);
 }
 
 yk_tensor *yk_output_layer(yk_tape *t, yk_tensor *x, yk_affine layer, float cap,
@@ -195,7 +204,7 @@ yk_tensor *yk_output_layer(yk_tape *t, yk_tensor *x, yk_affine layer, float cap,
     }
     if (targets->loss == YK_NO_LOSS)
         return out;
-    if (t->mode.forward_loss)
+    if (t->mode.forward_loss && !has_no_target(t, out))
         run_chunks(t, &op, false, t->mode.forward_loss);
     /* Even if nothing is trained, since the backward function computes the loss. */
     yk_tape_record(out, true, output_backward, op);

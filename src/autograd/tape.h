@@ -56,6 +56,8 @@ typedef struct {
     int64_t count;
 } yk_token_tally;
 
+typedef struct yk_balancing yk_balancing;
+
 /* How one micro-batch runs. */
 typedef struct {
     float *grads;        /* the parameters' gradients; NULL if there will be no backward pass */
@@ -68,8 +70,9 @@ typedef struct {
     yk_noise input_noise, decoder_noise;
     double *forward_loss; /* device memory that the forward pass adds its losses to, or NULL */
     float label_smoothing;
-    bool weighs_by_probability; /* --loss_type dft */
-    yk_token_tally *tally;      /* or NULL. With `grads`, only the backward pass adds to it */
+    bool weighs_by_probability;    /* --loss_type dft */
+    yk_token_tally *tally;         /* or NULL. With `grads`, only the backward pass adds to it */
+    const yk_balancing *balancing; /* or NULL: see autograd/balancing.h */
     bool uses_caches;
     int64_t chunk_rows;   /* the most targets whose logits exist at once; 0 for the default */
     yk_output_port *port; /* or NULL */

@@ -10,7 +10,7 @@
 #include "backend/sequence_kernels.h"
 
 /* Raise it with any change to this file, kernels.h or link.h: a stale module is refused. */
-enum { YK_BACKEND_ABI = 15 };
+enum { YK_BACKEND_ABI = 16 };
 
 enum { YK_DEVICE_ALIGNMENT = 256, YK_REASON_SIZE = 512 };
 
@@ -112,6 +112,7 @@ struct yk_backend {
     void (*zero_padding)(yk_device *, const yk_zero_padding_args *);
     void (*route)(yk_device *, const yk_route_args *);
     void (*route_backward)(yk_device *, const yk_route_backward_args *);
+    void (*balance)(yk_device *, const yk_balance_args *);
     void (*grouped_matmul)(yk_device *, const yk_grouped_matmul_args *);
     void (*grouped_gradient)(yk_device *, const yk_grouped_gradient_args *);
     void (*combine)(yk_device *, const yk_combine_args *);

@@ -43,6 +43,21 @@ typedef struct {
     yk_matrix logits_grad;     /* [tokens, experts] */
 } yk_route_backward_args;
 
+/* A token's part in the load-balancing loss, with p the softmax of all its logits.
+ * Without `slopes`, `out` is [tokens, 2 * experts]: p, and then 1 for each chosen expert and 0 for
+ * the others. With them, `out` is [tokens, experts], and the gradient of scale * sum(slopes * p) by
+ * the logits is added to it. Padding gives zeros either way. */
+typedef struct {
+    yk_matrix out;
+    const float *logits;    /* as routing had them, */
+    const int32_t *choices; /* and as it left these */
+    const int32_t *padding; /* for each token, whether it is */
+    const float *slopes;    /* [experts], or NULL */
+    int64_t tokens;
+    int32_t experts, top_k;
+    float scale;
+} yk_balance_args;
+
 /* Group g is rows starts[g] up to starts[g + 1] of a matrix, and may be empty. The starts are
  * device memory, which the host never reads. The first is 0, and the last is `rows`. */
 typedef struct {

@@ -5,6 +5,7 @@
 #include "backend/self_test/guard.h"
 #include "base/system.h"
 #include "generate/generate.h"
+#include "step/balancer.h"
 #include "step/classes.h"
 #include "step/record.h"
 
@@ -18,6 +19,7 @@ struct yk_evaluator {
     const yoke_options *options;
     yk_collator *collator;
     yk_stepper *stepper;
+    yk_balancer balancer;   /* its own, since a batch may be waiting for its backward */
     double *sums;           /* on the device */
     int32_t positive_class; /* of two, the one whose F1 is reported */
     yk_evaluation result;
@@ -37,11 +39,12 @@ int yk_evaluator_new(yk_evaluator **out, const yoke_model *model, const yoke_opt
         .sums = yk_device_alloc(model->device, SUMS * sizeof(double), "the loss"),
         .result.loss = NAN,
     };
-    if ((*out)->sums)
-        return YOKE_OK;
-    free(*out);
-    *out = NULL;
-    return YOKE_ENOMEM;
+    int status = (*out)->sums ? yk_balancer_open(&(*out)->balancer, model, options) : YOKE_ENOMEM;
+    if (status) {
+        yk_evaluator_free(*out);
+        *out = NULL;
+    }
+    return status;
 }
 
 void yk_evaluator_free(yk_evaluator *evaluator)
@@ -49,6 +52,7 @@ void yk_evaluator_free(yk_evaluator *evaluator)
     if (!evaluator)
         return;
     yk_device_release(evaluator->model->device, evaluator->sums, SUMS * sizeof(double));
+    yk_balancer_close(&evaluator->balancer);
     json_decref(evaluator->result.by_class);
     free(evaluator);
 }
@@ -146,7 +150,7 @@ static int score_logits(yk_scores *scores, const yk_executor *executor, const yk
 
 static int run_micro_batches(evaluation *e, yk_executor *executor)
 {
-    const yk_evaluator *evaluator = e->evaluator;
+    yk_evaluator *evaluator = e->evaluator;
     const yoke_options *options = evaluator->options;
     yk_token_tally tally = {.hits = evaluator->sums + HITS, .entropy = evaluator->sums + ENTROPY};
     const yk_tape_mode mode = {.forward_loss = evaluator->sums + LOSS,
@@ -154,11 +158,12 @@ static int run_micro_batches(evaluation *e, yk_executor *executor)
                                .weighs_by_probability = YK_CHOSEN(options, loss_type, "dft"),
                                .label_smoothing = (float)options->label_smoothing_factor};
     yk_range left = e->own;
+    yk_balancer_begin(&evaluator->balancer);
     YK_TRY(report_progress(e, 0));
     while (yk_pack_micro_batch(evaluator->collator, executor, e->request->data, &left,
                                options->per_device_eval_batch_size, NULL)) {
         const yk_tensor *logits;
-        YK_TRY(yk_executor_forward(executor, mode, &logits));
+        YK_TRY(yk_balancer_forward(&evaluator->balancer, executor, mode, &logits));
         if (logits && yk_scores_take_logits(e->model->config, options))
             YK_TRY(score_logits(&e->scores, executor, logits));
         YK_TRY(report_progress(e, e->own.count - left.count));
@@ -231,12 +236,27 @@ static int score_generated_texts(void *user)
     return end_together(e, yk_generate_all(&generation));
 }
 
+/* All the rows count as one batch. */
+static int add_balancing_loss(evaluation *e, double *loss)
+{
+    yk_balancer *balancer = &e->evaluator->balancer;
+    if (!yk_balancer_is_on(balancer))
+        return YOKE_OK;
+    YK_TRY(yk_balancer_finish(balancer, yk_everyone(e->model->rank), 0));
+    e->scores.has_balancing_loss = true;
+    e->scores.token_figures.balancing_loss = balancer->loss;
+    *loss += balancer->weight * balancer->loss;
+    return YOKE_OK;
+}
+
 static int score(evaluation *e)
 {
     yk_evaluator *evaluator = e->evaluator;
     yk_evaluation *result = &evaluator->result;
     double loss;
     YK_TRY(find_loss(e, &loss));
+    e->scores.loss = loss;
+    YK_TRY(add_balancing_loss(e, &loss));
     if (yk_scores_take_texts(evaluator->options)) {
         YK_TRY(report_progress(e, 0));
         YK_TRY(yk_stepper_lend_memory(evaluator->stepper, score_generated_texts, e));
@@ -245,7 +265,7 @@ static int score(evaluation *e)
     json_decref(result->by_class);
     result->by_class = NULL;
     YK_TRY(yk_scores_by_class(&e->scores, &result->by_class));
-    result->loss = e->scores.loss = loss;
+    result->loss = loss;
     e->scores.is_loss_plain = yk_is_loss_plain(evaluator->options);
     e->scores.has_token_figures = evaluator->options->token_metrics;
     e->scores.trained_tokens = yk_stepper_counts(evaluator->stepper)->tokens;

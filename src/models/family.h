@@ -7,6 +7,13 @@
 #include "models/catalog.h"
 #include "models/settings.h"
 
+/* The routers' load-balancing loss: see step/balancer.h. */
+typedef struct {
+    bool is_defined;        /* for the model's class, even if it has no experts */
+    int32_t experts, top_k; /* of each router */
+    double weight;          /* 0 unless the config asks for the loss */
+} yk_balancing_shape;
+
 typedef struct {
     int32_t vocab_size, max_length;
     int32_t blocks;              /* an encoder's and its decoder's together */
@@ -28,6 +35,8 @@ typedef struct {
     /* The probability that a training step drops a block: see models/layer_drop.h. The second is
      * for the `encoder_blocks`. Such a block's input and result must be fp32. */
     float layer_drop, encoder_layer_drop;
+
+    yk_balancing_shape balancing;
 } yk_model_shape;
 
 static inline int32_t yk_first_position(const yk_model_shape *shape)

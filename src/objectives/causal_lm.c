@@ -29,6 +29,8 @@ static size_t list_metrics(const yk_scores *scores, yoke_metric out[YK_MOST_METR
         out[count++] = (yoke_metric){"eval_entropy", scores->token_figures.entropy};
         out[count++] = (yoke_metric){"eval_num_tokens", (double)scores->trained_tokens};
         out[count++] = (yoke_metric){"eval_mean_token_accuracy", scores->token_figures.accuracy};
+        if (scores->has_balancing_loss)
+            out[count++] = (yoke_metric){"eval_aux_loss", scores->token_figures.balancing_loss};
     }
     return count;
 }

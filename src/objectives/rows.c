@@ -175,10 +175,11 @@ int32_t yk_pooled_token(const yk_model_shape *shape, const int32_t *ids, int32_t
 yk_sequence yk_sequence_of(const yoke_config *config, yk_row row, int32_t index, bool predicts)
 {
     const yk_objective *objective = yk_objective_of(config);
-    if (row.text_count)
-        return objective->sequence(config, yk_pack_text(row, index), 0, predicts);
-    yk_sequence sequence = objective->sequence(config, row, index, predicts);
-    sequence.padding = row.padding;
+    yk_sequence sequence =
+        objective->sequence(config, yk_pack_text(row, index), row.text_count ? 0 : index, predicts);
+    if (!row.text_count)
+        sequence.padding = row.padding;
+    sequence.is_balanced = row.is_balanced;
     return sequence;
 }
 
@@ -188,6 +189,9 @@ yk_batch_size yk_sequence_size(const yoke_config *config, const yk_sequence *seq
     int32_t targets = sequence->span, span = sequence->span;
     for (int32_t i = 0; sequence->has_gaps && i < sequence->span; i++)
         targets -= !yk_is_target(sequence, i);
+    if (sequence->is_balanced && sequence->length > 0)
+        return (yk_batch_size){
+            .rows = 1, .tokens = sequence->length, .targets = targets, .longest = sequence->length};
     if (targets == 0 || sequence->length == 0)
         return (yk_batch_size){0};
     while (!yk_is_target(sequence, span - 1))

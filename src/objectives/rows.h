@@ -29,6 +29,7 @@ typedef struct {
     bool was_cut;
     yk_weight weight;
     bool wants_all;     /* every token is a target; any labels are only a decoder's tokens */
+    bool is_balanced;   /* a load-balancing loss needs all its tokens, even if it has no label */
     yk_padding padding; /* among the decoder's tokens, if there is a decoder */
 
     /* A pack is several texts end to end, which do not attend to each other. These are the indices
@@ -56,6 +57,7 @@ typedef struct {
     int32_t decoder_length;
 
     yk_padding padding; /* as a row's */
+    bool is_balanced;   /* likewise */
 
     /* The targets are the `span` tokens from `first` on. Token first + i has the label at
      * labels + i, and if the span `has_gaps`, one whose label is YOKE_NO_LABEL is no target. */

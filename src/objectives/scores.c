@@ -14,6 +14,14 @@ bool yk_scores_take_texts(const yoke_options *options)
     return options->predict_with_generate && !options->prediction_loss_only;
 }
 
+double yk_balancing_weight(const yoke_config *config, const yoke_options *options)
+{
+    if (config->shape.balancing.experts == 0)
+        return 0;
+    return YK_GIVEN(options, router_aux_loss_coef) ? options->router_aux_loss_coef
+                                                   : config->shape.balancing.weight;
+}
+
 bool yk_is_loss_plain(const yoke_options *options)
 {
     return options->label_smoothing_factor == 0 && YK_CHOSEN(options, loss_type, "nll");
@@ -22,8 +30,9 @@ bool yk_is_loss_plain(const yoke_options *options)
 yk_token_figures yk_token_figures_of(double hits, double entropy_sum, double labels)
 {
     if (labels == 0)
-        return (yk_token_figures){NAN, NAN};
-    return (yk_token_figures){.accuracy = hits / labels, .entropy = entropy_sum / labels};
+        return (yk_token_figures){NAN, NAN, NAN};
+    return (yk_token_figures){
+        .accuracy = hits / labels, .entropy = entropy_sum / labels, .balancing_loss = NAN};
 }
 
 bool yk_is_binary_classifier(const yoke_config *config)
@@ -169,6 +178,7 @@ size_t yk_scores_expected(const yoke_config *config, const yoke_options *options
     yk_scores scores = {.config = config,
                         .is_loss_plain = yk_is_loss_plain(options),
                         .has_token_figures = options->token_metrics,
+                        .has_balancing_loss = yk_balancing_weight(config, options) > 0,
                         .count = yk_scores_take_logits(config, options) ||
                                  yk_scores_take_texts(options)};
     size_t count = make_tallies(&scores) ? 0 : yk_scores_list(&scores, out);

@@ -8,14 +8,18 @@
 #include "objectives/rows.h"
 #include "yoke/trainer.h"
 
-enum { YK_MOST_METRICS = 4 };
+enum { YK_MOST_METRICS = 5 };
 
-/* --token_metrics: means over some labels. Both are NaN if there were none. */
+/* --token_metrics: means over some labels. Each is NaN if there were none. */
 typedef struct {
     double accuracy, entropy;
+    double balancing_loss; /* without its weight; NaN if the run has none */
 } yk_token_figures;
 
 yk_token_figures yk_token_figures_of(double hits, double entropy_sum, double labels);
+
+/* The weight that the options, or else the config, give the load-balancing loss; or 0. */
+double yk_balancing_weight(const yoke_config *config, const yoke_options *options);
 
 /* Whether the loss is the plain cross-entropy, and so gives a perplexity. */
 bool yk_is_loss_plain(const yoke_options *options);
@@ -25,8 +29,8 @@ typedef struct {
     const yoke_config *config;
     int32_t positive_class; /* of two, the one whose F1 is reported */
 
-    double loss; /* the mean */
-    bool is_loss_plain, has_token_figures;
+    double loss; /* the mean, without any load-balancing loss */
+    bool is_loss_plain, has_token_figures, has_balancing_loss;
     yk_token_figures token_figures;
     int64_t trained_tokens;
 

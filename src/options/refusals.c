@@ -21,7 +21,6 @@ static const yk_refusal refusals[] = {
     {"val_max_target_length", "", NOT_YET},
     {"resize_position_embeddings", "false", NOT_YET},
     {"use_dora", "false", NOT_YET},
-    {"router_aux_loss_coef", "0", NOT_YET},
     {"truncation_mode", "keep_start", NOT_YET},
     {"label_all_tokens", "false", NOT_YET},
     {"return_entity_level_metrics", "false", NOT_YET},

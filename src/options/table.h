@@ -192,6 +192,9 @@
       "The share of each label that is spread evenly over all classes.") \
     X(loss_type, CHOICE("nll|dft"), "nll", TRAIN | EVAL, "Training", \
       "dft multiplies each label's loss by its probability, as in Dynamic Fine-Tuning.") \
+    X(router_aux_loss_coef, NUMBER(0, 1e6), NULL, TRAIN | EVAL, "Training", \
+      "The weight of the experts' load-balancing loss. Default: the config's if it has " \
+      "output_router_logits, else 0.") \
     X(neftune_noise_alpha, NUMBER(0, 1e6), NULL, TRAIN, "Training", \
       "NEFTune: in training, add uniform noise of this strength to the input embeddings.") \
     X(seed, INT(0, UINT32_MAX), "42", MODEL_USERS, "Training", \

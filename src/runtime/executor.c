@@ -231,8 +231,9 @@ int yk_executor_forward(yk_executor *executor, yk_tape_mode mode, const yk_tenso
         executor->in_flight++;
     micro->batch = yk_packer_upload(&executor->packer, executor->model->device,
                                     memory_of(executor, index), mode.grads != NULL);
-    micro->batch.targets.narrow_last_block =
-        may_narrow(executor) && !ends_at_hidden_states && has_few_targets(executor, &micro->batch);
+    micro->batch.targets.narrow_last_block = may_narrow(executor) && !ends_at_hidden_states &&
+                                             !mode.balancing &&
+                                             has_few_targets(executor, &micro->batch);
     yk_packer_clear(&executor->packer);
     micro->tape.flops = 0;
     const yk_tensor *result = run_forward(executor, micro, mode);

@@ -62,6 +62,8 @@ static size_t place_batch(yk_batch *batch, const yoke_config *config, int32_t *b
     targets->places = next_part(&at, targets->capacity);
     targets->positions = next_part(&at, targets->capacity);
     batch->targets.labels = next_part(&at, targets->capacity * yk_label_words(config));
+    if (config->shape.balancing.experts)
+        batch->padding = next_part(&at, batch->input.ids.size.capacity);
     if (yk_classifies(yk_objective_of(config)))
         batch->targets.weights = (const float *)next_part(&at, targets->capacity);
     return (size_t)at.used * sizeof *buffer;
@@ -246,6 +248,9 @@ static void pack_sequence(yk_packer *packer, const yk_sequence *sequence, yk_bat
         input.dropped = YK_MAX(sequence->length - sequence->padding.after - input.count, 0);
     }
     int32_t start = yk_packer_add_input(packer, input);
+    for (int32_t i = 0; sequence->is_balanced && i < input.count; i++)
+        writable(packer->batch.padding)[start + i] =
+            i < input.padding.before || i >= input.count - input.padding.after;
     if (size.decoder_tokens) {
         yk_packed_row shifted = {.ids = sequence->decoder_ids,
                                  .count = (int32_t)size.decoder_tokens,
@@ -277,7 +282,7 @@ void yk_pack_row(yk_packer *packer, yk_row row, int32_t place, bool predicts)
     for (int32_t i = 0; i < yk_count_sequences(objective, row); i++) {
         const yk_sequence sequence = yk_sequence_of(packer->config, row, i, predicts);
         yk_batch_size size = yk_sequence_size(packer->config, &sequence, row.wants_all);
-        if (size.targets)
+        if (size.rows)
             pack_sequence(packer, &sequence, size, place_of_sequence(objective, row, place, i),
                           !predicts && !row.wants_all);
     }

@@ -125,10 +125,23 @@ static int run_micro_batches(yk_stepper *stepper, bool is_recorded, bool is_last
 static int add_weighted_loss(yk_stepper *stepper)
 {
     double loss = stepper->batch.counts.loss;
-    if (!stepper->batch.has_run)
+    if (!stepper->batch.has_run) {
         YK_TRY(yk_read_scratch(stepper, &loss));
+        loss += yk_balancing_share(stepper);
+    }
     stepper->step.weighted_loss += stepper->backward.weight * loss;
     return YOKE_OK;
+}
+
+/* The load-balancing loss is part of the model's, so it has no part in the caller's `grads`. */
+static void apply_balancing(yk_stepper *stepper)
+{
+    const yk_step_batch *batch = &stepper->batch;
+    stepper->balancer.device.has_slopes = batch->is_balanced && !stepper->backward.grads;
+    if (!stepper->balancer.device.has_slopes)
+        return;
+    stepper->step.balancing_sum += stepper->balancer.loss * batch->counts.labels;
+    stepper->step.balanced_labels += batch->counts.labels;
 }
 
 static int run_backward(yk_stepper *stepper, bool is_last)
@@ -144,6 +157,7 @@ static int run_backward(yk_stepper *stepper, bool is_last)
     }
     if (has_weighted_loss)
         yk_clear_scratch(stepper);
+    apply_balancing(stepper);
     int status = run_micro_batches(stepper, is_recorded, is_last);
     stepper->port.grads = NULL;
     YK_TRY(status);
@@ -167,7 +181,7 @@ int yk_run_deferred(yk_stepper *stepper, bool is_last)
 static bool gains_by_waiting(const yk_stepper *stepper)
 {
     return stepper->backward.reduction == YOKE_STEP_MEAN && !stepper->batch.has_run &&
-           yoke_model_replica_count(stepper->model) > 1 &&
+           !stepper->batch.is_balanced && yoke_model_replica_count(stepper->model) > 1 &&
            !yk_moves_in_lockstep(stepper->model->parallel, true);
 }
 

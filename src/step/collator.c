@@ -3,6 +3,8 @@
 #include "base/counter_random.h"
 #include "base/log.h"
 #include "base/meter.h"
+#include "objectives/scores.h"
+#include "step/balancer.h"
 #include "step/classes.h"
 
 /* A dataset that lies in a file lets go of its pages this often. */
@@ -13,6 +15,7 @@ struct yk_collator {
     const yoke_options *options;
     int32_t *masked;      /* room for one masked row and its labels */
     float *class_weights; /* in the loss; NULL if all are 1 */
+    bool balances;        /* there is a load-balancing loss */
 };
 
 int yk_collator_new(yk_collator **out, const yoke_config *config, const yoke_options *options)
@@ -28,10 +31,12 @@ int yk_collator_new(yk_collator **out, const yoke_config *config, const yoke_opt
     if ((is_dft || options->token_metrics) && yk_objective_of(config)->head != YK_CAUSAL_LM_HEAD)
         return yk_fail(YOKE_EINVALID, "%s is for a causal language model; remove it",
                        is_dft ? "--loss_type dft" : "--token_metrics");
+    YK_TRY(yk_check_balancing(config, options));
     yk_collator *collator = yk_alloc(1, sizeof *collator);
     if (!collator)
         return YOKE_ENOMEM;
-    *collator = (yk_collator){.config = config, .options = options};
+    *collator = (yk_collator){
+        .config = config, .options = options, .balances = yk_balancing_weight(config, options) > 0};
     if (yk_objective_of(config)->draws_masks) {
         collator->masked = yk_alloc(config->shape.max_length, 2 * sizeof(int32_t));
         if (!collator->masked) {
@@ -78,10 +83,17 @@ yk_row yk_collator_mask(const yk_collator *collator, const yoke_dataset *data, y
                        collator->masked);
 }
 
+static yk_row row_at(const yk_collator *collator, const yoke_dataset *data, size_t index)
+{
+    yk_row row = yk_dataset_at(data, index);
+    row.is_balanced = collator->balances;
+    return row;
+}
+
 /* Evaluation's masks follow from the row's number alone, so that any two runs can be compared. */
 static yk_row fixed_row(const yk_collator *collator, const yoke_dataset *data, size_t index)
 {
-    return yk_collator_mask(collator, data, yk_dataset_at(data, index),
+    return yk_collator_mask(collator, data, row_at(collator, data, index),
                             yk_random_fold(YK_RANDOM_MASKS, index));
 }
 
@@ -102,7 +114,7 @@ int yk_collator_check(const yk_collator *collator, const yoke_dataset *data, yk_
 
 yk_batch_size yk_training_size(const yk_collator *collator, const yoke_dataset *data, size_t index)
 {
-    yk_row row = yk_dataset_at(data, index);
+    yk_row row = row_at(collator, data, index);
     /* Over the epochs, any token but a special one may get a mask. */
     if (yk_row_needs_masks(collator->config, row))
         row = yk_mask_row(&data->masking, row, 1, 0, collator->masked);
@@ -157,7 +169,7 @@ int yk_survey_dataset(yk_collator *collator, const yoke_dataset *data, bool trai
         return yk_fail(YOKE_EINVALID, "%s has nothing to predict; %s", name,
                        data->missing ? data->missing : objective->no_target_remedy);
     /* In evaluation, a short row may just have drawn no mask. */
-    if (workload->unlabelled_rows && (trains || !objective->draws_masks))
+    if (workload->unlabelled_rows && !collator->balances && (trains || !objective->draws_masks))
         yk_log_warning("%s has rows with nothing to predict, which change nothing: %s of %s", name,
                        yk_show_count(workload->unlabelled_rows).text,
                        yk_show_count((int64_t)data->rows.count).text);
@@ -175,9 +187,9 @@ bool yk_pack_micro_batch(const yk_collator *collator, yk_executor *executor,
         const yk_batch_size size = yk_row_size(collator->config, row, false);
         if (!yk_executor_admits(executor, &packed, size, most_rows))
             break;
-        if (size.targets)
+        if (size.rows)
             yk_pack_row(&executor->packer, row, places ? places[rows->first] : (int32_t)rows->first,
                         false);
     }
-    return packed.targets > 0;
+    return packed.rows > 0;
 }

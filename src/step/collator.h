@@ -45,7 +45,7 @@ int yk_survey_dataset(yk_collator *collator, const yoke_dataset *data, bool trai
 
 /* Fills the executor's packer from the start of `*rows`, with at most `most_rows` unless that is 0,
  * and takes them off the range. `places` has one for each row of the dataset, or is NULL. Returns
- * false if no label was left. */
+ * false if nothing was left to compute. */
 bool yk_pack_micro_batch(const yk_collator *collator, yk_executor *executor,
                          const yoke_dataset *data, yk_range *rows, int64_t most_rows,
                          const int32_t *places);

@@ -1,4 +1,5 @@
-/* A forward takes a batch, and runs it only if its loss or its outputs are wanted. */
+/* A forward takes a batch, and runs it only if its loss or its outputs are wanted, or if a
+ * load-balancing loss needs its routing counted. */
 #include <math.h>
 
 #include "backend/self_test/guard.h"
@@ -32,6 +33,7 @@ yk_tape_mode yk_batch_mode(yk_stepper *stepper, bool is_recorded)
         .label_smoothing = (float)options->label_smoothing_factor,
         .weighs_by_probability = YK_CHOSEN(options, loss_type, "dft"),
         .tally = options->token_metrics && is_recorded ? &stepper->step.tally : NULL,
+        .balancing = stepper->batch.is_balanced ? &stepper->balancer.device : NULL,
         .random_key = yk_random_fold(key, (uint64_t)stepper->counts.steps),
         .layer_draw = yk_step_layer_draw(stepper, !stepper->batch.settings.without_dropout),
         .input_noise = yk_batch_noise(stepper, false),
@@ -48,20 +50,26 @@ int yk_open_port(yk_stepper *stepper, int64_t *offset)
 
 /* A batch that is one micro-batch stays on the tape for its backward, except in a pipeline and from
  * ZeRO stage 2 on. The backward of any other batch repeats the forward pass. */
-static int run_micro_batches(yk_stepper *stepper, bool awaits_backward, bool *is_recorded)
+static int run_micro_batches(yk_stepper *stepper, bool awaits_backward, double *loss,
+                             bool *is_recorded)
 {
     const yoke_model *model = stepper->model;
     bool may_record = awaits_backward && !yk_moves_in_lockstep(model->parallel, true) &&
                       model->parallel->strategy.stages == 1;
     yk_range left = yk_whole_batch(stepper);
+    yk_balancer off = {0}, *balancer = stepper->batch.is_balanced ? &stepper->balancer : &off;
+    yk_balancer_begin(balancer);
     while (yk_pack_next(stepper, &left)) {
         *is_recorded = may_record && !left.count;
         may_record = false;
         yk_tape_mode mode = yk_batch_mode(stepper, *is_recorded);
-        mode.forward_loss = &stepper->totals->scratch;
-        YK_TRY(yk_executor_forward(&stepper->executor, mode, NULL));
+        mode.forward_loss = loss;
+        YK_TRY(yk_balancer_forward(balancer, &stepper->executor, mode, NULL));
     }
-    return yk_executor_join(model, NULL);
+    YK_TRY(yk_executor_join(model, NULL));
+    if (!stepper->batch.is_balanced)
+        return YOKE_OK;
+    return yk_balancer_finish(balancer, yk_ranks_of_forward(stepper), stepper->batch.counts.labels);
 }
 
 static int run_batch(yk_stepper *stepper, bool awaits_backward, bool *is_recorded)
@@ -73,10 +81,12 @@ static int run_batch(yk_stepper *stepper, bool awaits_backward, bool *is_recorde
         stepper->port.values = batch->settings.values + offset;
     }
     yk_clear_scratch(stepper);
-    int status = run_micro_batches(stepper, awaits_backward, is_recorded);
+    int status =
+        run_micro_batches(stepper, awaits_backward, &stepper->totals->scratch, is_recorded);
     stepper->port.values = NULL;
     YK_TRY(status);
     YK_TRY(yk_read_scratch(stepper, &batch->counts.loss));
+    batch->counts.loss += yk_balancing_share(stepper);
     batch->has_run = true;
     yk_announce_self_test(stepper->model->device);
     return YOKE_OK;
@@ -111,8 +121,12 @@ int yk_stepper_forward(yk_stepper *stepper, const yoke_dataset *data, const size
     YK_TRY(yk_take_batch(stepper, data, rows, count, settings));
     stepper->port.kind = yk_output_kind_of(settings->output);
     stepper->port.has_no_labels = yk_wants_all_tokens(settings);
+    stepper->batch.is_balanced =
+        yk_balancer_is_on(&stepper->balancer) && !yk_wants_all_tokens(settings);
     if (loss || settings->values)
         YK_TRY(run_batch(stepper, awaits_backward, &is_recorded));
+    else if (stepper->batch.is_balanced && awaits_backward)
+        YK_TRY(run_micro_batches(stepper, true, NULL, &is_recorded));
     if (loss || settings->label_weight)
         YK_TRY(average_loss(stepper, loss, settings->label_weight));
     if (awaits_backward)

@@ -2,6 +2,7 @@
 #ifndef YK_STEP_PRIVATE_H
 #define YK_STEP_PRIVATE_H
 
+#include "step/balancer.h"
 #include "step/stepper.h"
 
 /* Where the step stands. A backward leads back to OPEN, or if it is the last to SYNCED. */
@@ -32,6 +33,7 @@ typedef struct {
     int64_t tokens;
     yk_padded_lengths padded_lengths; /* only if it gets noise */
     bool has_run;                     /* forward, for its loss or its outputs */
+    bool is_balanced; /* it has a load-balancing loss, and its forward has counted the routing */
 } yk_step_batch;
 
 /* A backward, once the ranks have agreed on its weight. */
@@ -55,6 +57,9 @@ typedef struct {
     /* A mean is divided by the first backward's labels, and the update corrects that. */
     yk_batch_counts all; /* of all ranks */
     double divisor;
+
+    /* Each batch's load-balancing loss times this rank's labels in it; and those labels. */
+    double balancing_sum, balanced_labels;
 
     double weighted_loss; /* this rank's part */
     double given_loss;    /* by yk_stepper_set_loss() */
@@ -89,6 +94,7 @@ struct yk_stepper {
 
     yk_executor executor;
     yk_output_port port;
+    yk_balancer balancer;
     yk_memory_plan plan;
     bool holds_plan;
     yk_totals *totals;         /* on the device */
@@ -131,12 +137,20 @@ bool yk_recorded_micro_batching(const yk_stepper *stepper, const json_t *record,
 int yk_take_batch(yk_stepper *stepper, const yoke_dataset *data, const size_t *rows, size_t count,
                   const yoke_forward_settings *settings);
 
-/* Packs the batch's next micro-batch, and takes it off `*left`. False if no label was left. */
+/* Packs the batch's next micro-batch, and takes it off `*left`. False if nothing was left. */
 bool yk_pack_next(yk_stepper *stepper, yk_range *left);
 
 static inline yk_range yk_whole_batch(const yk_stepper *stepper)
 {
     return (yk_range){.count = (int64_t)stepper->batch.rows->rows.count};
+}
+
+/* What the batch's load-balancing loss adds to this rank's summed loss. */
+static inline double yk_balancing_share(const yk_stepper *stepper)
+{
+    const yk_balancer *balancer = &stepper->balancer;
+    const yk_step_batch *batch = &stepper->batch;
+    return batch->is_balanced ? balancer->weight * balancer->loss * batch->counts.labels : 0;
 }
 
 /* Whether the targets have no labels, and so no loss. */

@@ -14,6 +14,7 @@ static int set_up(yk_stepper *stepper)
     const yoke_model *model = stepper->model;
     YK_TRY(yk_optimizer_configure(&stepper->optimizer, model, stepper->options));
     YK_TRY(yoke_dataset_new(&stepper->batch.rows));
+    YK_TRY(yk_balancer_open(&stepper->balancer, model, stepper->options));
     stepper->gathered = yk_alloc((size_t)model->rank->count, sizeof *stepper->gathered);
     stepper->gathered_lengths = yk_alloc((size_t)model->rank->count, sizeof(yk_padded_lengths));
     if (!stepper->gathered || !stepper->gathered_lengths)
@@ -53,6 +54,7 @@ void yk_stepper_free(yk_stepper *stepper)
     yk_executor_close(&stepper->executor);
     yk_optimizer_free(&stepper->optimizer);
     yk_output_port_close(&stepper->port);
+    yk_balancer_close(&stepper->balancer);
     yoke_dataset_free(stepper->batch.rows);
     free(stepper->batch.places.items);
     free(stepper->gathered);

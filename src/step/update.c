@@ -82,12 +82,14 @@ static int sum_over_ranks(yk_stepper *stepper, const yk_totals *totals)
         TALLIED,
         HITS,
         ENTROPY,
+        BALANCING,
+        BALANCED_LABELS,
         SUMS
     };
     double sums[SUMS] = {
         [LOSS] = step->has_given_loss ? step->given_loss
-                 : is_mean            ? totals->step_loss
-                                      : step->weighted_loss,
+                 : is_mean ? totals->step_loss + stepper->balancer.weight * step->balancing_sum
+                           : step->weighted_loss,
         [SQUARES] = totals->grad_squares,
         [FLOPS] = step->flops,
         [BUSY] = stepper->usage.busy,
@@ -99,6 +101,8 @@ static int sum_over_ranks(yk_stepper *stepper, const yk_totals *totals)
         [TALLIED] = (double)step->tally.count,
         [HITS] = totals->hits,
         [ENTROPY] = totals->entropy,
+        [BALANCING] = step->balancing_sum,
+        [BALANCED_LABELS] = step->balanced_labels,
     };
     YK_TRY(yk_sum_over_ranks(rank, "ending a step", sums, SUMS));
     step->rows = (int64_t)sums[ROWS];
@@ -106,6 +110,8 @@ static int sum_over_ranks(yk_stepper *stepper, const yk_totals *totals)
     step->rows_without_dropout = (int64_t)sums[ROWS_WITHOUT_DROPOUT];
     step->tokens = (int64_t)sums[TOKENS];
     counts->token_figures = yk_token_figures_of(sums[HITS], sums[ENTROPY], sums[TALLIED]);
+    if (sums[BALANCED_LABELS] > 0)
+        counts->token_figures.balancing_loss = sums[BALANCING] / sums[BALANCED_LABELS];
     counts->flops += sums[FLOPS];
     counts->usage.busy = sums[BUSY] / rank->count;
     counts->usage.memory = (size_t)(sums[MEMORY] / rank->count);

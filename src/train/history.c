@@ -1,5 +1,7 @@
 #include "train/history.h"
 
+#include <math.h>
+
 #include "step/record.h"
 
 #define OUT_OF_MEMORY yk_fail(YOKE_ENOMEM, "out of memory while keeping the log")
@@ -123,9 +125,11 @@ int yk_history_add_training(yk_history *history, yk_speed speed, yk_token_figure
         COUNT("num_tokens", state->tokens),
         REAL("entropy", tokens.entropy),
         REAL("mean_token_accuracy", tokens.accuracy),
+        REAL("aux_loss", tokens.balancing_loss),
     };
-    enum { TOKEN_METRICS = 3 }; /* the last of them */
-    const size_t left_out = history->options->token_metrics ? 0 : TOKEN_METRICS;
+    enum { TOKEN_METRICS = 4 }; /* the last of them */
+    const size_t absent = isnan(tokens.balancing_loss) ? 1 : 0;
+    const size_t left_out = history->options->token_metrics ? absent : TOKEN_METRICS;
     return add_entry(history, figures, YK_COUNT(figures) - left_out);
 }
 

@@ -38,6 +38,7 @@ void yk_progress_add_token_figures(yk_progress *progress, yk_token_figures figur
 {
     add_to_mean(&progress->unlogged_accuracy, figures.accuracy);
     add_to_mean(&progress->unlogged_entropy, figures.entropy);
+    add_to_mean(&progress->unlogged_balancing, figures.balancing_loss);
 }
 
 bool yk_progress_ends_epoch(const yk_progress *progress, const yk_schedule *schedule)
@@ -61,7 +62,9 @@ void yk_progress_note_logged(yk_progress *progress, int64_t step)
     progress->logged_loss = value_of(progress->since_log);
     progress->logged_token_figures =
         (yk_token_figures){.accuracy = value_of(progress->unlogged_accuracy),
-                           .entropy = value_of(progress->unlogged_entropy)};
+                           .entropy = value_of(progress->unlogged_entropy),
+                           .balancing_loss = value_of(progress->unlogged_balancing)};
+    progress->unlogged_balancing = (yk_mean){0};
     progress->since_log = progress->unlogged_accuracy = progress->unlogged_entropy = (yk_mean){0};
     progress->logged_step = step;
 }
@@ -87,6 +90,10 @@ static const yk_record_field fields[] = {
     {YK_RECORD_FIELD(yk_progress, "unlogged_entropy_sum", unlogged_entropy.sum),
      .is_optional = true},
     {YK_RECORD_FIELD(yk_progress, "unlogged_entropy_count", unlogged_entropy.count),
+     .is_optional = true},
+    {YK_RECORD_FIELD(yk_progress, "unlogged_aux_loss_sum", unlogged_balancing.sum),
+     .is_optional = true},
+    {YK_RECORD_FIELD(yk_progress, "unlogged_aux_loss_count", unlogged_balancing.count),
      .is_optional = true},
     {YK_RECORD_FIELD(yk_progress, "logged_step", logged_step)},
     {YK_RECORD_FIELD(yk_progress, "judged_step", judged_step)},

@@ -17,7 +17,7 @@ typedef struct {
     int64_t epoch, place; /* the next row in that epoch's order */
     double epochs_done;
     yk_mean all_steps, since_log;
-    yk_mean unlogged_accuracy, unlogged_entropy;
+    yk_mean unlogged_accuracy, unlogged_entropy, unlogged_balancing;
     yk_token_figures logged_token_figures;
     double mean_loss, logged_loss;    /* of all steps, and of those in the last log entry */
     int64_t logged_step, judged_step; /* the last that the loop logged, and evaluated */

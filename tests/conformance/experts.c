@@ -114,6 +114,53 @@ CHECK(routing_many_tokens, 2)
     check_routing(300 + some_size(300, 20000), 5, 2);
 }
 
+CHECK(balance, 12)
+{
+    const int64_t tokens = some_size(12, 2000);
+    const int32_t experts = (int32_t)some_size(300, 600);
+    const int32_t top_k = (int32_t)some_size(YK_MIN(experts, 8), YK_MIN(experts, 8));
+    const float scale = 3;
+    array *logits = float_array(tokens, experts, 6), *slopes = float_array(1, experts, 1);
+    array *terms = float_array(tokens, 2 * (int64_t)experts, NAN);
+    array *grads = any_array(tokens, experts, 0.1);
+    int32_t *choices = for_this_case(tokens * top_k, sizeof *choices);
+    int32_t *padding = for_this_case(tokens, sizeof *padding);
+    double *sums = for_this_case(tokens, sizeof *sums);
+    double *products = for_this_case(tokens, sizeof *products);
+    FOR_ELEMENTS (token, expert, logits) {
+        const int32_t rank = rank_of(logits, token, (int32_t)expert);
+        if (rank < top_k)
+            choices[token * top_k + rank] = (int32_t)expert;
+        padding[token] = token % 3 == 1;
+        sums[token] += exp(AT(logits, token, expert));
+        products[token] += exp(AT(logits, token, expert)) * AT(slopes, 0, expert);
+    }
+    yk_balance_args args = {.out = terms->matrix,
+                            .logits = logits->matrix.data,
+                            .choices = integers_on_device(choices, tokens * top_k),
+                            .padding = integers_on_device(padding, tokens),
+                            .tokens = tokens,
+                            .experts = experts,
+                            .top_k = top_k,
+                            .scale = scale};
+    device->backend->balance(device, &args);
+    args.out = grads->matrix;
+    args.slopes = slopes->matrix.data;
+    device->backend->balance(device, &args);
+    FOR_ELEMENTS (token, expert, logits) {
+        const double share = padding[token] ? 0 : exp(AT(logits, token, expert)) / sums[token];
+        AT(terms, token, expert) = share;
+        SLACK(terms, token, expert) = 64 * ROUNDING * share;
+        AT(terms, token, experts + expert) =
+            !padding[token] && rank_of(logits, token, (int32_t)expert) < top_k;
+        AT(grads, token, expert) +=
+            scale * share * (AT(slopes, 0, expert) - products[token] / sums[token]);
+        SLACK(grads, token, expert) = 128 * ROUNDING * scale * share;
+    }
+    expect(terms);
+    expect(grads);
+}
+
 /* Whatever follows reads the experts' weights by these numbers. */
 CHECK(routing_of_logits_that_are_not_finite, 4)
 {
@@ -306,6 +353,7 @@ int check_experts(void)
 {
     const struct CMUnitTest tests[] = {cmocka_unit_test(routing),
                                        cmocka_unit_test(routing_many_tokens),
+                                       cmocka_unit_test(balance),
                                        cmocka_unit_test(routing_of_logits_that_are_not_finite),
                                        cmocka_unit_test(grouped_matmuls),
                                        cmocka_unit_test(grouped_matmuls_of_several_tiles),

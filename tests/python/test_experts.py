@@ -13,7 +13,7 @@ import zoo
 from pytest import approx
 from reference import assert_same_weights, logged
 from safetensors.torch import load_file, save_file
-from support import byte_tokenizer, read_json
+from support import read_json
 from test_families import check_training, edit_config
 from test_lora import adapted, assert_merges, written_by_peft
 from test_trainer_checkpoints import Case, assert_command_follows, assert_python_follows
@@ -58,7 +58,6 @@ def test_variants(yoke, tmp_path, case):
 @pytest.mark.parametrize(
     ("changes", "message"),
     [
-        ({"output_router_logits": True}, '"output_router_logits" asks for the load-balancing'),
         ({"num_experts_per_tok": 6}, '"num_experts_per_tok" must be at most'),
         ({"mlp_only_layers": 1}, '"mlp_only_layers" must be a list'),
         ({"decoder_sparse_step": 0}, '"decoder_sparse_step" must be a whole number'),
@@ -322,14 +321,3 @@ def test_gemma_4_resumes_trainers_checkpoint(yoke, tmp_path):
     case = Case(tmp_path, "gemma4_text", config=GEMMA).save()
     assert_command_follows(yoke, case, 4)
     assert_python_follows(case, 3)
-
-
-def test_sft_trainer_refuses_the_loss_that_trl_would_add(base, tmp_path):
-    def trainer(**settings):
-        args = yk.SFTConfig(tmp_path, use_cpu=True, max_steps=1, **settings)
-        records = [{"text": "one and two"}]
-        return yk.SFTTrainer(str(base), args, None, records, processing_class=byte_tokenizer())
-
-    with pytest.raises(yk.UnsupportedError, match="router_aux_loss_coef=0"):
-        trainer()
-    assert trainer(router_aux_loss_coef=0.0).train().global_step == 1

@@ -98,8 +98,8 @@ def test_the_surface_is_trls(make):
     assert all(word in card for word in ("parity", "numbers", "small", "sft"))
     for name in vars(trl.SFTConfig)["__annotations__"]:
         assert getattr(yk.SFTConfig(), name) == getattr(real.args, name), name
-    with pytest.raises(yk.UnsupportedError, match="router_aux_loss_coef"):
-        ours.args.router_aux_loss_coef = 0.1
+    with pytest.raises(ValueError, match="router_aux_loss_coef"):
+        make(yk, PAIRS, router_aux_loss_coef=0.1)
     with pytest.raises(yk.UnsupportedError, match="quantization is awq"):
         make(yk, PAIRS, more={"quantization_config": {"quant_method": "awq"}})
     with pytest.raises(yk.UnsupportedError, match="images"):

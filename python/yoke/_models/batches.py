@@ -8,6 +8,7 @@ from numpy.typing import ArrayLike
 
 from yoke._arrays import Array, to_numpy
 from yoke._errors import UnsupportedError
+from yoke._models import balancing
 from yoke._models.config import PretrainedConfig
 from yoke._models.padding import Padding, up_to_last
 from yoke._native.handles import Row
@@ -110,6 +111,11 @@ class Batch:
         given = {key: value for key, value in inputs.items() if value is not None}
         if FAMILIES[config.model_type].towers:
             given = text_only(given)
+        self.is_balanced = balancing.is_in_models_loss(config, task)
+        if self.is_balanced and not given.pop("output_router_logits", True):
+            raise UnsupportedError(
+                "a call cannot turn output_router_logits off; set it in the model's config"
+            )
         _check_names(given)
         self.task, self.example = task, given["input_ids"]
         self.family, self.objective = FAMILIES[config.model_type], OBJECTIVES[task]

@@ -162,6 +162,13 @@ class ModelOutput(Mapping[str, Any]):
 
         self._results[name] = self._for_script(name, padded, backward)
 
+    def _divides_only_a_part(self) -> bool:
+        """`transformers` does not divide the load-balancing loss by `num_items_in_batch`."""
+        items = self.batch.num_items_in_batch
+        if not self.batch.is_balanced or items is None:
+            return False
+        return items != self._engine.count_outputs(self._call.rows, None)[0]
+
     @_replaceable
     def loss(self) -> Any:
         if self.replay.is_due():
@@ -171,6 +178,12 @@ class ModelOutput(Mapping[str, Any]):
                 raise missing_labels(self.batch.task)
             return None
         if "loss" not in self._results:
+            if self._divides_only_a_part():
+                refusal = UnsupportedError(
+                    "the load-balancing loss cannot join a num_items_in_batch that counts other "
+                    "batches' labels; remove that, and divide the loss yourself"
+                )
+                return self._replayed("loss", refusal)
             forward = Forward(self._call, Output.NO_OUTPUT, all_tokens=False)
             forward.run(self._expects_backward)
             self._keep_loss(forward)
@@ -237,11 +250,31 @@ class ModelOutput(Mapping[str, Any]):
             f"yoke cannot give {name}, only the last layer's hidden states, as "
             "hidden_states[-1] or last_hidden_state; get the others from `transformers`"
         )
+        return self._replayed(name, refusal)
+
+    def _replayed(self, name: str, refusal: UnsupportedError) -> Any:
+        """From the model of `transformers`, if the run can go on there."""
         if self.replay.owner:
             self._call.check_weights()
         if not self.replay.can_give(refusal):
             raise refusal
         return self.replay.part(name)
+
+    def _of_routers(self, name: str) -> Any:
+        if not self.batch.is_balanced:
+            raise AttributeError(f"the output has no {name}")
+        refusal = UnsupportedError(
+            f"yoke cannot give {name}; use the output's loss, which includes the routers'"
+        )
+        return self._replayed(name, refusal)
+
+    @_replaceable
+    def aux_loss(self) -> Any:
+        return self._of_routers("aux_loss")
+
+    @_replaceable
+    def router_logits(self) -> Any:
+        return self._of_routers("router_logits")
 
     @property
     def encoder_last_hidden_state(self) -> Any:

@@ -12,6 +12,7 @@ from typing import Any
 from yoke import _refusals
 from yoke._errors import UnsupportedError
 from yoke._handover.guard import guarded_by
+from yoke._models import balancing
 from yoke._models.adoption import adopt
 from yoke._models.lora_config import options_for
 from yoke._models.model import PreTrainedModel
@@ -37,7 +38,7 @@ MOVED_TO_CONFIG = """
 """.split()  # noqa: SIM905
 """Keywords that the constructor had before TRL 0.13. They overrule the arguments."""
 
-_TOKEN_METRICS = ("mean_token_accuracy", "entropy", "num_tokens")
+_TOKEN_METRICS = ("mean_token_accuracy", "entropy", "num_tokens", "aux_loss")
 
 
 def _default_args(model: Any) -> SFTConfig:
@@ -135,9 +136,8 @@ class SFTTrainer(Trainer):
         elif model is None:
             self.model_init = model_init
             model = self.call_model_init()
-        if not isinstance(model, PreTrainedModel):
-            adopt(model)
-        args.check_balancing_loss(model.config)
+        own_model = model if isinstance(model, PreTrainedModel) else adopt(model)
+        self._choose_balancing(args, model.config, own_model.weights.task)
 
         if tokenizer is None:
             tokenizer = sft_loading.load_tokenizer(model.name_or_path, model, args)
@@ -193,13 +193,32 @@ class SFTTrainer(Trainer):
                 "loss_type='dft' cannot join an override of compute_loss; remove one"
             )
 
+    def _choose_balancing(self, args: SFTConfig, config: Any, task: str) -> None:
+        """TRL adds the load-balancing loss whatever the config's `output_router_logits` says."""
+        weight = args.router_aux_loss_coef
+        if weight and not balancing.has_balancing_loss(config, task):
+            raise ValueError(
+                "router_aux_loss_coef weighs a load-balancing loss, and this model has none; "
+                "remove it"
+            )
+        own_weight = balancing.configs_weight(config, task)
+        self.router_aux_loss_coef = own_weight if weight is None else weight
+        self.aux_loss_enabled = self.router_aux_loss_coef != 0
+        # The override may want TRL's loss or the model's, and a call of the model cannot tell.
+        models_weight = own_weight if balancing.is_in_models_loss(config, task) else 0
+        if is_overridden(self, "compute_loss") and self.router_aux_loss_coef != models_weight:
+            raise UnsupportedError(
+                "SFTTrainer's load-balancing loss cannot join an override of compute_loss; set "
+                "router_aux_loss_coef=0 in SFTConfig, or set it and output_router_logits in the "
+                "model's config alone"
+            )
+
     def _describe_setup(self, args: SFTConfig, tokenizer: Any, first_record: Any) -> None:
         """The attributes of TRL's trainer that scripts and subclasses read."""
         is_pair = "prompt" in first_record and "completion" in first_record
         wish = args.completion_only_loss
         self.completion_only_loss = is_pair if wish is None else wish
         self.padding_free, self.chat_template, self._tokenizer = args.padding_free, None, tokenizer
-        self.aux_loss_enabled, self.router_aux_loss_coef = False, 0.0
         self.maybe_activation_offload_context = contextlib.nullcontext()
         self._metrics: dict[str, dict[str, list[float]]]
         self._metrics = {"train": defaultdict(list), "eval": defaultdict(list)}
@@ -291,7 +310,10 @@ class SFTTrainer(Trainer):
 
     def _options(self) -> dict[str, Any]:
         is_causal = self.engine_model.weights.task == "clm"
-        return super()._options() | {"token_metrics": is_causal}
+        options = super()._options() | {"token_metrics": is_causal}
+        if balancing.has_balancing_loss(self.model.config, self.engine_model.weights.task):
+            options["router_aux_loss_coef"] = self.router_aux_loss_coef * self.aux_loss_enabled
+        return options
 
     def _training_options(self, resume: bool | Folder | None) -> dict[str, Any]:
         """A resumed run gets the rows that it began with: with its first day's date in the chat

@@ -4,8 +4,6 @@ import os
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any
 
-from yoke import _refusals
-from yoke._errors import UnsupportedError
 from yoke._training.arguments import TrainingArguments
 
 _CHOICES = {
@@ -58,7 +56,7 @@ class SFTConfig(TrainingArguments):
         default=False, metadata=_help("Lets transformers run the code of a model on the Hub.")
     )
     router_aux_loss_coef: float | None = field(
-        default=None, metadata=_help("Of the experts' load-balancing loss; yoke takes only 0.")
+        default=None, metadata=_help("Of the experts' load-balancing loss. Default: the config's.")
     )
     chat_template_path: str | None = field(
         default=None,
@@ -128,36 +126,11 @@ class SFTConfig(TrainingArguments):
             if value not in _CHOICES[name]:
                 raise ValueError(f"{name} is {value!r}; give one of {', '.join(_CHOICES[name])}")
         super().__setattr__(name, value)
-        if name == "router_aux_loss_coef" and not _refusals.can_wait(self.native_only):
-            self._refuse_experts()
 
     def __post_init__(self) -> None:
         if self.pad_to_multiple_of == "auto":
             self._derive(pad_to_multiple_of=None)
         super().__post_init__()
-
-    def _refuse_experts(self) -> None:
-        if self.router_aux_loss_coef:
-            raise UnsupportedError(
-                "router_aux_loss_coef weighs the load-balancing loss, which yoke lacks; set it to 0"
-            )
-
-    def check_balancing_loss(self, config: object) -> None:
-        """TRL adds it for any mixture of experts, unless a coefficient of 0 turns it off."""
-        keys = ("output_router_logits", "num_experts_per_tok")
-        if (
-            any(hasattr(config, key) for key in keys)
-            and self.router_aux_loss_coef is None
-            and getattr(config, "router_aux_loss_coef", None) != 0
-        ):
-            raise UnsupportedError(
-                "SFTTrainer adds the experts' load-balancing loss, which yoke lacks; set "
-                "router_aux_loss_coef=0 in SFTConfig"
-            )
-
-    def check_supported(self) -> None:
-        self._refuse_experts()
-        super().check_supported()
 
     def needless_options(self) -> list[str]:
         names = super().needless_options()

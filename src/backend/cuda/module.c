@@ -34,6 +34,7 @@ static const yk_backend cuda_backend = {
     .zero_padding = yk_cuda_zero_padding,
     .route = yk_cuda_route,
     .route_backward = yk_cuda_route_backward,
+    .balance = yk_cuda_balance,
     .grouped_matmul = yk_cuda_grouped_matmul,
     .grouped_gradient = yk_cuda_grouped_gradient,
     .combine = yk_cuda_combine,

@@ -164,6 +164,53 @@ void yk_cuda_route_backward(yk_device *device, const yk_route_backward_args *arg
            thread_per_chunk(args->forward.tokens, args->forward.experts), *args);
 }
 
+static __global__ void balance_kernel(yk_balance_args args)
+{
+    const int64_t token = item_of_warp();
+    if (token >= args.tokens)
+        return;
+    const float *logits = args.logits + token * args.experts;
+    const int32_t *choices = args.choices + token * args.top_k;
+    const float top = load_global(logits + load_global(choices));
+    const float counts = load_global(args.padding + token) ? 0 : 1;
+    float sum = 0, product = 0;
+    for (int expert = lane_index(); expert < args.experts; expert += warp_size) {
+        const float power = power_below(logits + expert, top);
+        sum += power;
+        product += args.slopes ? power * load_global(args.slopes + expert) : 0;
+    }
+    sum = lanes_sum<warp_size>(sum);
+    const float mean_slope = lanes_sum<warp_size>(product) / sum, factor = counts / sum;
+    for (chunk_place at = {token, int64_t(lane_index()) * chunk_size, args.experts};
+         at.col < args.experts; at.col += int64_t(warp_size) * chunk_size) {
+        chunk shares = {}, other = {};
+        YK_UNROLLED(i, chunk_size)
+            if (at.column(i) < args.experts)
+                shares[i] = factor * power_below(logits + at.column(i), top);
+        if (args.slopes) {
+            other = load_chunk(args.out, at);
+            YK_UNROLLED(i, chunk_size)
+                if (at.column(i) < args.experts)
+                    other[i] += args.scale * shares[i] *
+                                (load_global(args.slopes + at.column(i)) - mean_slope);
+            store_chunk(args.out, at, other);
+            continue;
+        }
+        for (int j = 0; j < args.top_k; j++) {
+            const int place = load_global(choices + j) - int(at.col);
+            YK_UNROLLED(i, chunk_size)
+                other[i] = i == place ? counts : other[i];
+        }
+        store_chunk(args.out, at, shares);
+        store_chunk(columns_from(args.out, args.experts), at, other);
+    }
+}
+
+void yk_cuda_balance(yk_device *device, const yk_balance_args *args)
+{
+    launch(device, "balance", balance_kernel, warp_per_item(args->tokens), *args);
+}
+
 static __global__ void combine_kernel(yk_combine_args args)
 {
     const split_place at = own_split_chunk(args.cols);

@@ -113,6 +113,7 @@ void yk_cuda_unfold(yk_device *, const yk_unfold_args *);
 void yk_cuda_zero_padding(yk_device *, const yk_zero_padding_args *);
 void yk_cuda_route(yk_device *, const yk_route_args *);
 void yk_cuda_route_backward(yk_device *, const yk_route_backward_args *);
+void yk_cuda_balance(yk_device *, const yk_balance_args *);
 void yk_cuda_grouped_matmul(yk_device *, const yk_grouped_matmul_args *);
 void yk_cuda_grouped_gradient(yk_device *, const yk_grouped_gradient_args *);
 void yk_cuda_combine(yk_device *, const yk_combine_args *);

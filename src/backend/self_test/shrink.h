@@ -19,6 +19,7 @@
     X(zero_padding, zero_padding)                   \
     X(route, route)                                 \
     X(route_backward, route_backward)               \
+    X(balance, balance)                             \
     X(grouped_matmul, grouped_matmul)               \
     X(grouped_gradient, grouped_gradient)           \
     X(combine, combine)                             \

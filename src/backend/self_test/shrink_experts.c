@@ -46,6 +46,20 @@ void yk_shrink_route_backward(yk_case *c, yk_route_backward_args *args)
     YK_MATRIX(logits_grad, TOKENS, route->experts);
 }
 
+void yk_shrink_balance(yk_case *c, yk_balance_args *args)
+{
+    const bool has_slopes = args->slopes != NULL;
+    args->tokens = yk_case_size(c, args->tokens, TOKENS);
+    args->experts = (int32_t)yk_case_number(c, "experts", YK_MIN(args->experts, MOST_EXPERTS));
+    args->top_k = (int32_t)yk_case_number(c, "top_k", YK_MIN(args->top_k, MOST_CHOICES));
+    args->scale = 3;
+    YK_FLOATS(logits, args->tokens * args->experts);
+    yk_case_indices(c, &args->choices, args->tokens * args->top_k, 0, 1, args->experts);
+    yk_case_indices(c, &args->padding, args->tokens, 0, 1, 2);
+    YK_FLOATS(slopes, args->experts);
+    YK_MATRIX(out, TOKENS, (has_slopes ? 1 : 2) * (int64_t)args->experts);
+}
+
 static void shrink_groups(yk_case *c, yk_groups *groups)
 {
     static const int32_t starts[GROUPS + 1] = {0, 131, 131, GROUPED_ROWS};

@@ -110,6 +110,15 @@ static void visit_routing(caller *c, bool second)
     const yk_route_backward_args backward = {
         .forward = route, .weight_grads = address(c), .logits_grad = in_dtype(c)};
     VISIT(route_backward, &backward);
+    const yk_balance_args balance = {.out = second ? in_dtype(c) : fp32(c),
+                                     .logits = route.logits,
+                                     .choices = route.choices,
+                                     .padding = address(c),
+                                     .slopes = second ? address(c) : NULL,
+                                     .tokens = TOKENS,
+                                     .experts = route.experts,
+                                     .top_k = route.top_k};
+    VISIT(balance, &balance);
     const yk_combine_args combine = {.out = second ? in_dtype(c) : fp32(c),
                                      .x = in_dtype(c),
                                      .accumulate = second,

@@ -58,7 +58,7 @@ yk_branch yk_gemma4_add_experts(yk_tape *t, const yk_decoder *m, yk_gemma4_mixtu
     yk_tensor *h = yk_rmsnorm(t, x, w->router_gain, m->eps);
     h = yk_scale(t, h, 1 / sqrtf((float)m->width));
     const yk_routing routing =
-        yk_scale_routing(t, yk_route(t, h, w->router, settings.mixture), w->expert_scales);
+        yk_scale_routing(t, yk_route(t, h, w->router, settings.mixture, NULL), w->expert_scales);
     h = yk_rmsnorm(t, x, w->norm, m->eps);
     h = yk_branch_norm(t, yk_mix_experts(t, h, routing, w->experts), w->out_norm, m->eps).x;
     return (yk_branch){.x = yk_add(t, dense, h, YK_NO_DROPOUT, 1), .factor = 1};

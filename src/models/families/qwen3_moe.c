@@ -34,9 +34,8 @@ static void declare_mixture(const yk_decoder *m, yk_catalog *c, const char *scop
 static yk_branch run_mixture(yk_tape *t, const yk_decoder *m, const yk_decoder_block *block,
                              yk_tensor *x, const yk_batch *batch)
 {
-    (void)batch;
     const sparse_weights *w = weights_of(block);
-    const yk_routing routing = yk_route(t, x, w->router, settings_of(m)->mixture);
+    const yk_routing routing = yk_route(t, x, w->router, settings_of(m)->mixture, batch);
     return yk_mix_experts(t, x, routing, w->experts);
 }
 
@@ -62,25 +61,19 @@ static const json_t *read_dense_blocks(yk_settings *s)
     return list;
 }
 
-/* That loss multiplies two means over a batch, so it would depend on how a step is cut. */
-static void refuse_balancing_loss(yk_settings *s)
+/* Of the classes in `transformers`, only the language model has that loss. */
+static void read_balancing(yk_balancing_shape *balancing, yk_settings *s, yk_mixture mixture)
 {
-    if (s->head == YK_CAUSAL_LM_HEAD && yk_setting_flag(s, "output_router_logits", false) &&
-        yk_setting_number(s, "router_aux_loss_coef", 0.001, 1e6) > 0)
-        yk_settings_fail(s, YOKE_EUNSUPPORTED,
-                         "\"output_router_logits\" asks for the load-balancing loss, which yoke "
-                         "lacks; set it to false");
+    if (s->head != YK_CAUSAL_LM_HEAD)
+        return;
+    *balancing = (yk_balancing_shape){
+        .is_defined = true, .experts = mixture.experts, .top_k = mixture.top_k};
+    if (yk_setting_flag(s, "output_router_logits", false))
+        balancing->weight = yk_setting_number(s, "router_aux_loss_coef", 0.001, 1e6);
 }
 
-static void configure_qwen3_moe(yk_decoder *m, yk_settings *s)
+static void read_mixture(sparse_settings *own, yk_settings *s)
 {
-    sparse_settings *own = settings_of(m);
-    if (yk_setting_flag(s, "use_sliding_window", false))
-        yk_decoder_read_window(m, s, 4096);
-    m->layer_types = NULL;
-    yk_decoder_read_attention_bias(m, s, false);
-    m->norms_heads = true;
-
     const char *count_key = yk_setting_key(s, "num_local_experts", "num_experts");
     const json_t *count = json_object_get(s->json, count_key);
     if (json_is_integer(count) && json_integer_value(count) == 0)
@@ -92,7 +85,17 @@ static void configure_qwen3_moe(yk_decoder *m, yk_settings *s)
     own->period = yk_setting_size(s, "decoder_sparse_step", 1);
     own->dense_blocks = read_dense_blocks(s);
     yk_check_mixture(s, own->mixture, own->inner, "num_experts_per_tok");
-    refuse_balancing_loss(s);
+}
+
+static void configure_qwen3_moe(yk_decoder *m, yk_settings *s)
+{
+    if (yk_setting_flag(s, "use_sliding_window", false))
+        yk_decoder_read_window(m, s, 4096);
+    m->layer_types = NULL;
+    yk_decoder_read_attention_bias(m, s, false);
+    m->norms_heads = true;
+    read_mixture(settings_of(m), s);
+    read_balancing(&m->shape.balancing, s, settings_of(m)->mixture);
 }
 
 static const yk_decoder_type qwen3_moe = {

@@ -98,6 +98,49 @@ void SIMD(route_backward)(yk_device *device, const yk_route_backward_args *args)
         find_logit_grads(args, token);
 }
 
+/* Zero beyond the last expert. */
+static vec router_powers(const float *logits, int64_t col, int64_t left, float top)
+{
+    const vec powers = exponential(first_lanes(load(floats(logits), col, left) - top, left, 0));
+    return first_lanes(powers, left, 0);
+}
+
+static void balance_token(const yk_balance_args *args, int64_t token)
+{
+    const float *logits = args->logits + token * args->experts;
+    const int32_t *choices = args->choices + token * args->top_k;
+    const yk_matrix out = row_of(args->out, token);
+    const float top = logits[choices[0]], counts = args->padding[token] ? 0 : 1;
+    vec sums = splat(0), products = splat(0);
+    FOR_VECTORS (col, left, args->experts) {
+        const vec powers = router_powers(logits, col, left, top);
+        sums += powers;
+        if (args->slopes)
+            products += powers * first_lanes(load(floats(args->slopes), col, left), left, 0);
+    }
+    const float sum = sum_of_lanes(sums), mean_slope = sum_of_lanes(products) / sum;
+    FOR_VECTORS (col, left, args->experts) {
+        const vec shares = router_powers(logits, col, left, top) * (counts / sum);
+        if (args->slopes) {
+            const vec slopes = load(floats(args->slopes), col, left) - mean_slope;
+            store(out, col, left, load(out, col, left) + args->scale * shares * slopes);
+            continue;
+        }
+        vec chosen = splat(0);
+        for (int32_t j = 0; j < args->top_k; j++)
+            chosen = choose(lane_numbers() + (int32_t)col == choices[j], splat(counts), chosen);
+        store(out, col, left, shares);
+        store(out, args->experts + col, left, chosen);
+    }
+}
+
+void SIMD(balance)(yk_device *device, const yk_balance_args *args)
+{
+#pragma omp parallel for num_threads(threads_for(device, args->tokens * args->experts))
+    for (int64_t token = 0; token < args->tokens; token++)
+        balance_token(args, token);
+}
+
 void SIMD(combine)(yk_device *device, const yk_combine_args *args)
 {
 #pragma omp parallel for num_threads(threads_for(device, args->tokens * args->top_k * args->cols))

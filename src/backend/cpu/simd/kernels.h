@@ -30,6 +30,7 @@ void SIMD(unfold)(yk_device *device, const yk_unfold_args *args);
 void SIMD(zero_padding)(yk_device *device, const yk_zero_padding_args *args);
 void SIMD(route)(yk_device *device, const yk_route_args *args);
 void SIMD(route_backward)(yk_device *device, const yk_route_backward_args *args);
+void SIMD(balance)(yk_device *device, const yk_balance_args *args);
 void SIMD(grouped_matmul)(yk_device *device, const yk_grouped_matmul_args *args);
 void SIMD(grouped_gradient)(yk_device *device, const yk_grouped_gradient_args *args);
 void SIMD(combine)(yk_device *device, const yk_combine_args *args);

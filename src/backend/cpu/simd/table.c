@@ -17,6 +17,7 @@ static void fill(yk_backend *backend)
     backend->zero_padding = SIMD(zero_padding);
     backend->route = SIMD(route);
     backend->route_backward = SIMD(route_backward);
+    backend->balance = SIMD(balance);
     backend->grouped_matmul = SIMD(grouped_matmul);
     backend->grouped_gradient = SIMD(grouped_gradient);
     backend->combine = SIMD(combine);
