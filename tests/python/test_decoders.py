@@ -276,3 +276,20 @@ def test_a_saved_phi3_names_no_code_that_it_lacks(yoke, tmp_path):
     run = yoke.train(folder, zoo.rows_for("phi3", "clm"), max_steps=1)
     config = hf.AutoConfig.from_pretrained(run.folder, trust_remote_code=True)
     assert isinstance(config, hf.Phi3Config)
+
+
+def test_gradients_hold_under_scores_as_large_as_pythias(yoke, tmp_path):
+    """Its queries and keys have huge biases, which add about the same to each score."""
+    folder, rows = zoo.make(tmp_path / "model", "gpt_neox"), zoo.rows_for("gpt_neox", "clm")
+    bias = torch.zeros(2, 3, 16)
+    bias[:, :2, -1] = 500
+    change_weights(folder, lambda name, w: w + bias.flatten() if "value.bias" in name else w)
+    model = zoo.load(folder, "clm").double()
+    zoo.loss_of(model, rows[:4]).backward()
+    before = load_file(folder / "model.safetensors")
+    settings = zoo.SETTINGS | {"optim": "sgd", "learning_rate": 1, "max_steps": 1}
+    run = yoke.train(folder, rows, **settings | {"weight_decay": 0, "max_grad_norm": 0})
+    name = "gpt_neox.layers.0.attention.query_key_value.weight"
+    found = before[name] - load_file(run.folder / "model.safetensors")[name]
+    found, wanted = (g.view(2, 3, -1)[:, 0] for g in (found, model.get_parameter(name).grad))
+    assert (found - wanted).norm() < 0.02 * wanted.norm()

@@ -239,19 +239,22 @@ static inline void softmax_backward(const yk_attention_args *args, const workspa
         vec ratio = load_floats(scores + col) * (1 / unscaled_cap(args));
         store_floats(w->slopes + col, larger(1 - ratio * ratio, splat(0))); /* 0 if it is hidden */
     }
-    vec expected = splat(0);
+    vec expected = splat(0), total = splat(0);
     FOR_VECTORS (col, left, seen) {
         vec weights = exponential(load_floats(scores + col) * scale - log_sum);
         vec grad = load_floats(grads + col);
         if (dropout.threshold)
             grad *= dropout_factors(dropout, line, b.first_key + col);
         expected += first_lanes(weights * grad, left, 0);
+        total += first_lanes(weights, left, 0);
         store_floats(scores + col, weights);
         store_floats(grads + col, grad);
     }
-    float mean_grad = sum_of_lanes(expected);
+    /* Under scores as large as Pythia's, `log_sum` is too coarse for the weights to sum to 1. The
+     * gradients would then not sum to 0, and would pick up whatever all keys have in common. */
+    const float share = 1 / sum_of_lanes(total), mean_grad = sum_of_lanes(expected) * share;
     FOR_VECTORS (col, left, seen) {
-        vec weights = load_floats(scores + col);
+        vec weights = load_floats(scores + col) * share;
         vec grad = weights * (load_floats(grads + col) - mean_grad);
         if (is_capped)
             grad *= load_floats(w->slopes + col);
@@ -261,7 +264,8 @@ static inline void softmax_backward(const yk_attention_args *args, const workspa
             store_floats(sums, load_floats(sums) + first_lanes(grad, left, 0));
         }
         if (dropout.threshold)
-            store_floats(scores + col, weights * dropout_factors(dropout, line, b.first_key + col));
+            weights *= dropout_factors(dropout, line, b.first_key + col);
+        store_floats(scores + col, weights);
     }
     hide_later_keys(scores, b, seen);
     hide_later_keys(grads, b, seen);
