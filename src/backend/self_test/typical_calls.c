@@ -1,44 +1,5 @@
 /* Calls of every kernel, as the models make them. */
-#include "backend/self_test/survey.h"
-#include "base/memory.h"
-
-enum { TOKENS = 1024, WIDTH = 768, ADDRESSES = 64, ADDRESS_STEP = 16 };
-
-typedef struct {
-    yk_dtype dtype;
-    yk_call_visitor visit;
-    void *user;
-    int next_address;
-    _Alignas(ADDRESS_STEP) char addresses[ADDRESSES][ADDRESS_STEP];
-} caller;
-
-/* An aligned address that differs from the last few dozen. */
-static void *address(caller *c)
-{
-    return c->addresses[c->next_address++ % ADDRESSES];
-}
-
-static void *address_if(caller *c, bool is_present)
-{
-    return is_present ? address(c) : NULL;
-}
-
-static yk_matrix matrix_if(caller *c, bool is_present, yk_dtype dtype)
-{
-    return (yk_matrix){.data = address_if(c, is_present), .dtype = dtype, .stride = WIDTH};
-}
-
-static yk_matrix in_dtype(caller *c)
-{
-    return matrix_if(c, true, c->dtype);
-}
-
-static yk_matrix fp32(caller *c)
-{
-    return matrix_if(c, true, YK_F32);
-}
-
-#define VISIT(kernel, args) c->visit(c->user, YK_KERNEL_##kernel, args, YK_FASTEST)
+#include "backend/self_test/typical_calls.h"
 
 static yk_dropout_add_args dropout_add(caller *c, yk_matrix out, yk_matrix x, yk_matrix residual,
                                        int64_t cols, bool drops)
@@ -50,19 +11,6 @@ static yk_dropout_add_args dropout_add(caller *c, yk_matrix out, yk_matrix x, yk
     args.places = address(c);
     args.positions = address(c);
     return args;
-}
-
-static yk_quantized_tensor weight_in(caller *c, yk_quantization quantization)
-{
-    const bool is_nested = quantization == YK_4BIT_NESTED;
-    return (yk_quantized_tensor){
-        .shape = {.quantization = quantization, .dtype = c->dtype, .rows = WIDTH, .cols = WIDTH},
-        .values = address(c),
-        .scales = address_if(c, quantization != YK_UNQUANTIZED),
-        .levels = address_if(c, quantization == YK_4BIT || is_nested),
-        .scale_codes = address_if(c, is_nested),
-        .scale_levels = address_if(c, is_nested),
-        .scale_offset = address_if(c, is_nested)};
 }
 
 static void visit_dequantize(caller *c, yk_quantization quantization)
@@ -94,83 +42,6 @@ static void visit_sequences(caller *c, bool backward)
     VISIT(unfold, &unfold);
 }
 
-static void visit_routing(caller *c, bool second)
-{
-    const yk_route_args route = {.logits = address(c),
-                                 .choices = address(c),
-                                 .weights = address(c),
-                                 .slots = address(c),
-                                 .slot_tokens = address(c),
-                                 .starts = address(c),
-                                 .tokens = TOKENS,
-                                 .experts = 128,
-                                 .top_k = 8,
-                                 .normalizes = second};
-    VISIT(route, &route);
-    const yk_route_backward_args backward = {
-        .forward = route, .weight_grads = address(c), .logits_grad = in_dtype(c)};
-    VISIT(route_backward, &backward);
-    const yk_balance_args balance = {.out = second ? in_dtype(c) : fp32(c),
-                                     .logits = route.logits,
-                                     .choices = route.choices,
-                                     .padding = address(c),
-                                     .slopes = second ? address(c) : NULL,
-                                     .tokens = TOKENS,
-                                     .experts = route.experts,
-                                     .top_k = route.top_k};
-    VISIT(balance, &balance);
-    const yk_combine_args combine = {.out = second ? in_dtype(c) : fp32(c),
-                                     .x = in_dtype(c),
-                                     .accumulate = second,
-                                     .slots = route.slots,
-                                     .weights = second ? NULL : route.weights,
-                                     .tokens = TOKENS,
-                                     .cols = WIDTH};
-    VISIT(combine, &combine);
-    const yk_weigh_slots_args weigh = {.x = in_dtype(c),
-                                       .grad = in_dtype(c),
-                                       .slots = route.slots,
-                                       .weights = route.weights,
-                                       .weight_grads = address(c),
-                                       .pairs = TOKENS,
-                                       .cols = WIDTH + second};
-    VISIT(weigh_slots, &weigh);
-    const yk_transpose_args transpose = {.out = second ? fp32(c) : in_dtype(c),
-                                         .x = second ? fp32(c) : in_dtype(c),
-                                         .rows = WIDTH,
-                                         .cols = WIDTH,
-                                         .accumulate = second};
-    VISIT(transpose, &transpose);
-}
-
-static void visit_grouped_matmuls(caller *c)
-{
-    const yk_groups groups = {.starts = address(c), .count = 128, .rows = TOKENS};
-    static const struct {
-        yk_quantization quantization;
-        bool is_forward;
-    } kinds[] = {
-        {YK_UNQUANTIZED, true}, {YK_UNQUANTIZED, false}, {YK_INT8, false}, {YK_4BIT_NESTED, true}};
-    for (size_t i = 0; i < YK_COUNT(kinds); i++) {
-        const yk_grouped_matmul_args product = {.out = in_dtype(c),
-                                                .a = in_dtype(c),
-                                                .b = weight_in(c, kinds[i].quantization),
-                                                .groups = groups,
-                                                .n = WIDTH,
-                                                .k = WIDTH,
-                                                .b_transposed = kinds[i].is_forward,
-                                                .accumulate = !kinds[i].is_forward};
-        VISIT(grouped_matmul, &product);
-    }
-    const yk_grouped_gradient_args grad = {.out = fp32(c),
-                                           .a = in_dtype(c),
-                                           .b = in_dtype(c),
-                                           .groups = groups,
-                                           .m = WIDTH,
-                                           .n = WIDTH};
-    VISIT(grouped_gradient, &grad);
-}
-
 static void visit_rows(caller *c)
 {
     for (int i = 0; i < 2; i++) {
@@ -181,7 +52,8 @@ static void visit_rows(caller *c)
                                    .x = second ? own : full,
                                    .rows = TOKENS,
                                    .cols = WIDTH + i,
-                                   .out_rows = address_if(c, second)};
+                                   .out_rows = address_if(c, second),
+                                   .factor = address_if(c, second)};
         VISIT(copy, &copy);
         const yk_gather_args gather = {.out = full,
                                        .table = own,
@@ -311,133 +183,6 @@ static void visit_matmuls(caller *c, bool a_transposed, bool b_transposed, yk_dt
     VISIT(matmul, args);
 }
 
-typedef struct {
-    int32_t head_dim, tokens, window;
-    bool causal, grouped, biased, drops, capped;
-    yk_kernel_choice choice;
-} attention_kind;
-
-static void visit_attention(caller *c, attention_kind kind)
-{
-    yk_attention_backward_args backward = {
-        .forward = {.row_count = 8, .max_q_count = kind.tokens, .max_kv_count = kind.tokens}};
-    yk_attention_args *args = &backward.forward;
-    yk_matrix *matrices[] = {&args->out,         &args->q,         &args->k,
-                             &args->v,           &backward.q_grad, &backward.k_grad,
-                             &backward.out_grad, &backward.v_grad};
-    for (size_t i = 0; i < YK_COUNT(matrices); i++)
-        *matrices[i] = in_dtype(c);
-    args->q_tokens = args->row_count * kind.tokens;
-    args->log_sums = address(c);
-    args->rows = address(c);
-    args->heads = 8;
-    args->kv_heads = kind.grouped ? 2 : 8;
-    args->head_dim = kind.head_dim;
-    args->causal = kind.causal;
-    args->window = kind.window;
-    args->softcap = kind.capped ? 50 : 0;
-    args->bias = address_if(c, kind.biased);
-    args->bias_reach = 128;
-    args->dropout.threshold = kind.drops;
-    backward.bias_grad = address_if(c, kind.biased);
-    c->visit(c->user, YK_KERNEL_attention, args, kind.choice);
-    c->visit(c->user, YK_KERNEL_attention_backward, &backward, kind.choice);
-    args->max_q_count = 1; /* generation */
-    args->q_tokens = args->row_count;
-    c->visit(c->user, YK_KERNEL_attention, args, kind.choice);
-}
-
-static void visit_disentangled(caller *c)
-{
-    yk_disentangled_backward_args backward = {0};
-    yk_disentangled_args *args = &backward.forward;
-    args->attention = (yk_attention_args){.log_sums = address(c),
-                                          .rows = address(c),
-                                          .row_count = 8,
-                                          .max_q_count = 64,
-                                          .heads = 12,
-                                          .head_dim = 64,
-                                          .dropout.threshold = 1};
-    args->buckets = address(c);
-    yk_matrix *matrices[] = {&args->attention.out,
-                             &args->attention.q,
-                             &args->attention.k,
-                             &args->attention.v,
-                             &args->position_keys,
-                             &args->position_queries,
-                             &backward.out_grad,
-                             &backward.q_grad,
-                             &backward.k_grad,
-                             &backward.v_grad,
-                             &backward.position_keys_grad,
-                             &backward.position_queries_grad};
-    for (size_t i = 0; i < YK_COUNT(matrices); i++)
-        *matrices[i] = in_dtype(c);
-    VISIT(disentangled, args);
-    VISIT(disentangled_backward, &backward);
-}
-
-static yk_recurrence recurrence(caller *c, int32_t longest)
-{
-    return (yk_recurrence){.rows = address(c),
-                           .row_count = 4,
-                           .tokens = 4 * longest,
-                           .max_count = longest,
-                           .states = fp32(c)};
-}
-
-/* Qwen3.5's, or if it is gated, LFM2's. */
-static void visit_convolutions(caller *c, bool gated)
-{
-    yk_causal_conv_args forward = {.out = in_dtype(c),
-                                   .x = in_dtype(c),
-                                   .in_gate = matrix_if(c, gated, c->dtype),
-                                   .out_gate = matrix_if(c, gated, c->dtype),
-                                   .weight = address(c),
-                                   .bias = address_if(c, gated),
-                                   .over = recurrence(c, TOKENS),
-                                   .cols = WIDTH,
-                                   .taps = gated ? 3 : 4,
-                                   .silu = !gated};
-    VISIT(causal_conv, &forward);
-    forward.over.states.data = NULL;
-    const yk_causal_conv_backward_args backward = {.forward = forward,
-                                                   .out_grad = in_dtype(c),
-                                                   .x_grad = in_dtype(c),
-                                                   .in_gate_grad = matrix_if(c, gated, c->dtype),
-                                                   .out_gate_grad = matrix_if(c, gated, c->dtype),
-                                                   .weight_grad = address(c),
-                                                   .bias_grad = address_if(c, gated)};
-    VISIT(causal_conv_backward, &backward);
-}
-
-static void visit_delta_rule(caller *c)
-{
-    const yk_dtype dtype = c->dtype == YK_F16 ? YK_F32 : c->dtype;
-    yk_delta_rule_args forward = {.out = matrix_if(c, true, dtype),
-                                  .q = matrix_if(c, true, dtype),
-                                  .k = matrix_if(c, true, dtype),
-                                  .v = matrix_if(c, true, dtype),
-                                  .gates = in_dtype(c),
-                                  .log_rates = address(c),
-                                  .step_biases = address(c),
-                                  .over = recurrence(c, TOKENS),
-                                  .heads = 32,
-                                  .key_heads = 16,
-                                  .key_dim = 128,
-                                  .value_dim = 128};
-    VISIT(delta_rule, &forward);
-    forward.over.states.data = NULL;
-    const yk_delta_rule_backward_args backward = {.forward = forward,
-                                                  .out_grad = matrix_if(c, true, dtype),
-                                                  .q_grad = matrix_if(c, true, dtype),
-                                                  .k_grad = matrix_if(c, true, dtype),
-                                                  .v_grad = matrix_if(c, true, dtype),
-                                                  .gates_grad = in_dtype(c),
-                                                  .log_rate_grads = fp32(c)};
-    VISIT(delta_rule_backward, &backward);
-}
-
 static void visit_losses(caller *c)
 {
     /* A classifier, a vocabulary that fits in shared memory, and one that does not. */
@@ -520,23 +265,10 @@ static void visit_updates(caller *c, bool second)
 
 void yk_visit_typical_calls(yk_dtype dtype, yk_call_visitor visit, void *user)
 {
-    static const attention_kind attention_kinds[] = {
-        {.head_dim = 64, .tokens = 1024, .causal = true, .drops = true},
-        {.head_dim = 64, .tokens = 64, .biased = true, .drops = true},
-        {.head_dim = 128, .tokens = 64, .causal = true, .grouped = true, .window = 16},
-        {.head_dim = 32, .tokens = 64, .window = 16},
-        {.head_dim = 80, .tokens = 16, .causal = true},
-        {.head_dim = 256, .tokens = 16, .causal = true, .capped = true},
-        {.head_dim = 512, .tokens = 16, .causal = true},
-        {.head_dim = 64, .tokens = 16, .causal = true, .biased = true, .choice = YK_PLAINEST},
-    };
     caller own = {.dtype = dtype, .visit = visit, .user = user}, *c = &own;
     visit_rows(c);
     for (yk_quantization quantization = YK_INT8; quantization <= YK_4BIT_NESTED; quantization++)
         visit_dequantize(c, quantization);
-    visit_routing(c, false);
-    visit_routing(c, true);
-    visit_grouped_matmuls(c);
     visit_norms(c, WIDTH, 1, false);
     visit_norms(c, 2048, 1, true);
     visit_norms(c, 5120, 1, true);
@@ -549,12 +281,8 @@ void yk_visit_typical_calls(yk_dtype dtype, yk_call_visitor visit, void *user)
         if (dtype != YK_F32)
             visit_matmuls(c, layout / 2, layout % 2, YK_F32);
     }
-    for (size_t i = 0; i < YK_COUNT(attention_kinds); i++)
-        visit_attention(c, attention_kinds[i]);
-    visit_disentangled(c);
-    visit_convolutions(c, false);
-    visit_convolutions(c, true);
-    visit_delta_rule(c);
+    yk_visit_mixers(c);
+    yk_visit_experts(c);
     visit_losses(c);
     visit_updates(c, false);
     visit_updates(c, true);
