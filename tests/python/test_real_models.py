@@ -21,7 +21,7 @@ PROMPTS = ["translate English to German: The house is wonderful.", "summarize: "
 
 
 def check_tuning(yoke, name, task, records, rows, **options):
-    """One step, whose loss is the oracle's before it. The copy's is the oracle's after it."""
+    """One step, with the oracle's loss and gradient norm. The copy's loss is the oracle's too."""
     model = zoo.CLASSES[task].from_pretrained(name, dtype=torch.float32)
     run = yoke.train(
         name,
@@ -33,7 +33,11 @@ def check_tuning(yoke, name, task, records, rows, **options):
         **options,
     )
     assert "lacks" not in run.stderr
-    assert run.logged("loss") == approx([zoo.score(model, rows)], rel=1e-4)
+    (loss := zoo.loss_of(model.eval(), rows)).backward()
+    norm = torch.nn.utils.clip_grad_norm_(model.parameters(), 1).item()
+    model.zero_grad()
+    assert run.logged("loss") == approx([loss.item()], rel=1e-4)
+    assert run.logged("grad_norm") == approx([norm], rel=1e-2)
     assert run.logged("eval_loss") == approx(
         [zoo.score(zoo.load(run.folder, task), rows)], rel=1e-4
     )
