@@ -109,7 +109,9 @@ yk_tensor *yk_further_embedding(yk_tape *t, yk_lookup lookup)
 {
     const yk_noise noise = t->noise;
     t->noise = (yk_noise){0};
-    yk_tensor *out = yk_embedding(t, (yk_lookup[YK_MAX_LOOKUPS]){lookup});
+    yk_lookup lookups[YK_MAX_LOOKUPS] = {0};
+    lookups[0] = lookup;
+    yk_tensor *out = yk_embedding(t, lookups);
     t->noise = noise;
     return out;
 }
