@@ -21,6 +21,11 @@ TEST(each_head_of_each_family_has_an_objective)
         assert_string_equal(config->family->model_type, types[i]);
         for (yk_head head = 0; head < YK_HEAD_COUNT; head++) {
             const yk_objective *objective = yk_objective_named(yk_head_kinds[head].task);
+            if (head == YK_MASKED_LM_HEAD && config->family->decodes_input) {
+                assert_fails(yk_config_set_objective(config, objective), YOKE_EUNSUPPORTED,
+                             "seq2seq");
+                continue;
+            }
             if (!config->family->classes[head]) {
                 assert_fails(yk_config_set_objective(config, objective), YOKE_EINVALID,
                              "cannot do");
