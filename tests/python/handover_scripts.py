@@ -29,9 +29,11 @@ ROWS = [{"input_ids": [n, n + 1, 2 * n, 7], "labels": [n, n + 1, 2 * n, 7]} for 
 
 def unknown_model():
     torch.manual_seed(0)
-    sizes = {"hidden_size": 8, "ffn_dim": 8, "word_embed_proj_dim": 8, "num_attention_heads": 2}
-    config = transformers.OPTConfig(vocab_size=VOCAB_SIZE, num_hidden_layers=1, **sizes)
-    return transformers.OPTForCausalLM(config)
+    sizes = {"hidden_size": 8, "intermediate_size": 8, "num_attention_heads": 2}
+    config = transformers.OlmoConfig(
+        vocab_size=VOCAB_SIZE, num_hidden_layers=1, eos_token_id=EOS, **sizes
+    )
+    return transformers.OlmoForCausalLM(config)
 
 
 def known_model():

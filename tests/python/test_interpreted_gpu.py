@@ -17,11 +17,15 @@ DISTILGPT2, RECIPES = "distilbert/distilgpt2", ROOT / "examples/recipes.txt"
 GPUS = {"h100": ("sm_90", "bf16", 5e-3), "t4": ("sm_75", "fp16", 1e-3)}
 
 # Between them, heads of each width that the tensor cores have kernels for. The small initial
-# weights of T5 and mT5 keep their gradients within fp16 from the first step.
+# weights of T5 and mT5, and the large ones before Gemma's norms of the branches, keep
+# their gradients within fp16 from the first step.
 CHANGES = {
     "gpt2": {"n_embd": 128, "n_head": 2},
     "llama": {"head_dim": 64},
     "qwen3": {"head_dim": 128},
+    "gemma2": {"initializer_range": 0.2},
+    "gemma3_text": {"initializer_range": 0.2},
+    "gemma4_text": {"initializer_range": 0.2, "hidden_size_per_layer_input": 32},
     "t5": {"d_kv": 64, "initializer_factor": 0.2},
     "mt5": {"d_kv": 16, "initializer_factor": 0.2},
 }
@@ -129,9 +133,9 @@ def test_a_fault_planted_in_the_ptx_fails_the_conformance_suite(
         [build_dir / "conformance", "cuda"],
         env=interpreted.environment(env),
         stdout=subprocess.PIPE,
-        stderr=subprocess.DEVNULL,
+        stderr=subprocess.STDOUT,
         text=True,
     ) as suite:
-        has_failed = any("FAILED" in line for line in suite.stdout)
+        has_failed = any(re.search("FAILED|out of bounds", line) for line in suite.stdout)
         suite.kill()
     assert has_failed

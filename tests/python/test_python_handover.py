@@ -15,16 +15,16 @@ import yoke as yk
 
 # Each script, and what the line says of it.
 CAUSES = {
-    "unknown_architecture": "opt",
+    "unknown_architecture": "olmo",
     "training_step": "Noisy overrides training_step",
     "hook_after_construction": "custom forward pass or hook",
     "images": "rmsprop",
-    "sft_with_older_keywords": "opt",
+    "sft_with_older_keywords": "olmo",
     "sft_with_hook_after_construction": "custom forward pass or hook",
     "other_trainer": "yoke has no RewardTrainer",
     "private_methods": "overrides _maybe_log_save_evaluate",
     "dropout_before_the_refusal": "through PyTorch",
-    "arguments_afterwards": "opt",
+    "arguments_afterwards": "olmo",
     "other_trainer_with_mixin": "yoke has no RewardTrainer",
     "embeddings_in_loop": "inputs_embeds",
     "inner_layer_in_loop": "hidden_states",
@@ -80,7 +80,7 @@ def trainer_for(model, folder, **settings):
 
 
 def test_the_variable_makes_it_an_error(tmp_path):
-    with pytest.raises(yk.UnsupportedError, match="opt"):
+    with pytest.raises(yk.UnsupportedError, match="olmo"):
         trainer_for(scripts.unknown_model(), tmp_path)
     with pytest.raises(yk.UnsupportedError, match="Linear"):
         yk.Accelerator(cpu=True).prepare(torch.nn.Linear(2, 2))
@@ -88,7 +88,7 @@ def test_the_variable_makes_it_an_error(tmp_path):
 
 @pytest.mark.usefixtures("may_hand_over")
 def test_the_option_makes_it_an_error(tmp_path):
-    with pytest.raises(yk.UnsupportedError, match="opt"):
+    with pytest.raises(yk.UnsupportedError, match="olmo"):
         trainer_for(scripts.unknown_model(), tmp_path, native_only=True)
     with pytest.raises(yk.UnsupportedError, match="Linear"):
         yk.Accelerator(cpu=True, native_only=True).prepare(torch.nn.Linear(2, 2))
@@ -100,12 +100,12 @@ def test_the_error_says_what_stands_in_the_way(tmp_path, tiny, monkeypatch):
         def training_step(self, *arguments):
             raise AssertionError
 
-    with pytest.raises(yk.UnsupportedError, match=r"opt.*only yoke has global_batch_size"):
+    with pytest.raises(yk.UnsupportedError, match=r"olmo.*only yoke has global_batch_size"):
         trainer_for(scripts.unknown_model(), tmp_path, global_batch_size=4)
     with pytest.raises(yk.UnsupportedError, match=r"training_step.*the model is yoke's own"):
         Stepping(yk.AutoModelForCausalLM.from_pretrained(tiny), yk.TrainingArguments(tmp_path))
     monkeypatch.setitem(sys.modules, "accelerate", None)
-    with pytest.raises(yk.UnsupportedError, match=r"opt.*accelerate is not installed"):
+    with pytest.raises(yk.UnsupportedError, match=r"olmo.*accelerate is not installed"):
         trainer_for(scripts.unknown_model(), tmp_path)
 
 

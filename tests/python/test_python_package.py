@@ -19,7 +19,7 @@ STRUCTS |= {"ModelSource": "model_source", "ForwardSettings": "forward_settings"
 STRUCTS |= {"EpochSize": "epoch_size", "EvaluationSettings": "evaluation_settings"}
 STRUCTS |= {"Feed": "feed", "Control": "trainer_control", "State": "trainer_state"}
 STRUCTS |= {"Masking": "masking", "BackwardSettings": "backward_settings"}
-STRUCTS |= {"DataSource": "data_source"}
+STRUCTS |= {"DataSource": "data_source", "TowerTensor": "tower_tensor"}
 
 
 def letter_for(declaration):

@@ -39,7 +39,8 @@ def test_every_family(yoke, tmp_path, family, variant):
     task = variant if variant == "classification" else zoo.own_task(family)
     model = zoo.make(tmp_path / "model", family, task)
     options = {
-        "lora": {"use_peft": True, "lora_dropout": 0.1},
+        # B starts at zero, so one gradient near zero, whose rounding Adam blows up, would show.
+        "lora": {"use_peft": True, "lora_dropout": 0.1, "optim": "sgd", "learning_rate": 0.1},
         "recomputed": {"gradient_checkpointing": True},
     }.get(variant, {})
     ranks = 3 if variant == "recomputed" else 4
