@@ -52,8 +52,10 @@ static int decode(const shown_row *s, const int32_t *ids, int32_t count, json_t 
 {
     YK_AUTO_FREE char *bytes = NULL;
     size_t size = 0;
+    const bool is_source = s->objective->label_layout == YK_LABELS_FOR_DECODER && ids == s->row.ids;
     if (s->tokenizer)
-        YK_TRY(yoke_tokenizer_decode(s->tokenizer, ids, (size_t)count, false, &bytes, &size));
+        YK_TRY(yk_tokenizer_decode(s->tokenizer, ids, (size_t)count, false, !is_source, &bytes,
+                                   &size));
     *text = bytes ? json_stringn(bytes, size) : json_null();
     return *text ? YOKE_OK : yk_fail(YOKE_ENOMEM, "out of memory");
 }

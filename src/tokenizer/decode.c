@@ -2,14 +2,14 @@
 #include "tokenizer/translation.h"
 
 static int look_up(const yoke_tokenizer *tokenizer, const int32_t *ids, size_t count,
-                   bool skip_special_tokens, yk_token_texts *tokens)
+                   bool skip_special_tokens, bool is_target, yk_token_texts *tokens)
 {
     const bool translates = tokenizer->class->runs_sentencepiece;
     bool has_decoder = translates || yk_is_set(json_object_get(tokenizer->files.spec, "decoder"));
     for (size_t i = 0; i < count; i++) {
         const yk_added_token *added = yk_added_tokens_find(&tokenizer->added, ids[i]);
         yk_text text = added        ? yk_text_of_bytes(&added->text)
-                       : translates ? yk_translation_token(tokenizer, ids[i])
+                       : translates ? yk_translation_token(tokenizer, ids[i], is_target)
                                     : yk_vocabulary_text(&tokenizer->vocabulary, ids[i]);
         if (!text.data || (added && added->skippable && skip_special_tokens))
             continue;
@@ -54,11 +54,11 @@ static int run_decoder(const yoke_tokenizer *tokenizer, yk_token_texts tokens[2]
     return yk_list_push(&tokens[0].bytes, '\0');
 }
 
-int yoke_tokenizer_decode(const yoke_tokenizer *tokenizer, const int32_t *ids, size_t count,
-                          bool skip_special_tokens, char **text, size_t *size)
+int yk_tokenizer_decode(const yoke_tokenizer *tokenizer, const int32_t *ids, size_t count,
+                        bool skip_special_tokens, bool is_target, char **text, size_t *size)
 {
     yk_token_texts tokens[2] = {0};
-    int status = look_up(tokenizer, ids, count, skip_special_tokens, &tokens[0]);
+    int status = look_up(tokenizer, ids, count, skip_special_tokens, is_target, &tokens[0]);
     if (!status)
         status = run_decoder(tokenizer, tokens);
     *text = status ? NULL : tokens[0].bytes.items;
@@ -70,4 +70,10 @@ int yoke_tokenizer_decode(const yoke_tokenizer *tokenizer, const int32_t *ids, s
     free(tokens[1].bytes.items);
     free(tokens[1].ends.items);
     return status;
+}
+
+int yoke_tokenizer_decode(const yoke_tokenizer *tokenizer, const int32_t *ids, size_t count,
+                          bool skip_special_tokens, char **text, size_t *size)
+{
+    return yk_tokenizer_decode(tokenizer, ids, count, skip_special_tokens, true, text, size);
 }

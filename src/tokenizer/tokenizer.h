@@ -34,6 +34,10 @@ int yk_encoder_run_request(yk_encoder *encoder, const yoke_encode_request *reque
 int yk_encoder_run_target(yk_encoder *encoder, const yoke_encode_request *request,
                           yk_offsets offsets, yk_tokens *out, bool *was_cut);
 
+/* yoke_tokenizer_decode(), which takes the ids for a target's, or the same for a source's. */
+int yk_tokenizer_decode(const yoke_tokenizer *tokenizer, const int32_t *ids, size_t count,
+                        bool skip_special_tokens, bool is_target, char **text, size_t *size);
+
 /* How many special tokens follow a single text. */
 size_t yk_tokenizer_closing_count(const yoke_tokenizer *tokenizer);
 

@@ -136,11 +136,11 @@ int yk_translation_load_models(yoke_tokenizer *tokenizer)
     return add_model(tokenizer, "target.spm", unknown, json_object_get(spec, "target_vocab"));
 }
 
-yk_text yk_translation_token(const yoke_tokenizer *tokenizer, int32_t id)
+yk_text yk_translation_token(const yoke_tokenizer *tokenizer, int32_t id, bool is_target)
 {
-    const model *target = model_of(tokenizer, true);
-    const yk_text text = yk_vocabulary_text(target->vocabulary, id);
-    return text.data || id < 0 ? text : target->unknown_text;
+    const model *side = model_of(tokenizer, is_target);
+    const yk_text text = yk_vocabulary_text(side->vocabulary, id);
+    return text.data || id < 0 ? text : side->unknown_text;
 }
 
 /* The size of the code, such as ">>fr<<", that starts a text; or 0. */

@@ -17,7 +17,7 @@ int yk_translation_load_models(yoke_tokenizer *tokenizer);
 /* Adds the stages before and after the models, once the added tokens are loaded. */
 int yk_translation_finish(yoke_tokenizer *tokenizer);
 
-/* The text to decode for an id that is no added token's: the target's, or the unknown token. */
-yk_text yk_translation_token(const yoke_tokenizer *tokenizer, int32_t id);
+/* The text to decode for an id that is no added token's: that side's, or the unknown token. */
+yk_text yk_translation_token(const yoke_tokenizer *tokenizer, int32_t id, bool is_target);
 
 #endif

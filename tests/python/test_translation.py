@@ -123,3 +123,10 @@ def test_a_script_may_force_the_language_in_the_config(m2m100, tmp_path, library
     assert torch.tensor(trainer.predict(rows, max_length=4).predictions)[0, 1] == 300
     trainer.save_model()
     assert read_json(tmp_path / "generation_config.json")["forced_bos_token_id"] == 300
+
+
+def test_a_preview_reads_each_side_with_its_own_vocabulary(yoke, tmp_path):
+    split = {"share_encoder_decoder_embeddings": False, "decoder_vocab_size": 2000}
+    folder = make(tmp_path / "model", "marian", {"separate_vocabs": True}, **split)
+    (row,) = yoke.preview(folder, [{"source": "the house", "target": "das Haus"}])
+    assert row["text"].startswith("the house") and row["target"].startswith("das Haus")
