@@ -44,7 +44,7 @@ def train_on(gpu, interpreted, model, data, reference, **options):
     return run
 
 
-@pytest.mark.parametrize("family", zoo.FAMILIES)
+@pytest.mark.parametrize("family", [zoo.swept(family) for family in zoo.FAMILIES])
 def test_each_family_follows_the_cpu(yoke, interpreted, tmp_path, family):
     model = zoo.make(tmp_path / "model", family, **CHANGES.get(family, {}))
     rows = zoo.rows_for(family, zoo.own_task(family), 3, longest=78)

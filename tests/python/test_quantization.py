@@ -68,7 +68,10 @@ def test_the_layers_are_those_that_transformers_quantizes(yoke, tmp_path, family
 @pytest.mark.parametrize(
     ("family", "task", "kind"),
     [
-        *[(family, None, ("nf4", "nested")[i % 2]) for i, family in enumerate(zoo.FAMILIES)],
+        *[
+            zoo.swept(family, None, ("nf4", "nested")[i % 2])
+            for i, family in enumerate(zoo.FAMILIES)
+        ],
         ("llama", None, "fp4"),
         ("llama", None, "int8"),
         ("gpt2", None, "int8"),

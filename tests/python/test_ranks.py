@@ -27,9 +27,9 @@ def test_losses_with_dropout(yoke, tmp_path, family):
 
 
 @pytest.mark.parametrize(
-    ("variant", "family"),
+    ("family", "variant"),
     [
-        (variant, family)
+        (family, variant) if variant == "recomputed" else zoo.swept(family, variant)
         for variant in ("lora", "recomputed", "classification")
         for family in zoo.FAMILIES
         if variant != "classification" or variant in zoo.tasks_of(family)

@@ -4,7 +4,7 @@ import random
 
 import torch
 import transformers as hf
-from pytest import approx
+from pytest import approx, mark, param
 from support import EOS, TINY, VOCAB_SIZE, byte_tokenizer
 
 if not hasattr(torch.jit, "script"):  # the oracle's DeBERTa needs it, but only as a decorator
@@ -81,6 +81,10 @@ FAMILIES = {
     "t5": (T5, "seq2seq"),
     "mt5": (T5 | {"num_decoder_layers": 1}, "seq2seq"),
 }
+# These differ from another type only in names and small traits. The costlier sweeps over all
+# types leave them to `make test-all`.
+NEAR_TWINS = {"gemma", "gemma3_text", "granite", "ministral3", "phi3", "smollm3"}
+NEAR_TWINS |= {"camembert", "marian", "m2m_100", "mpnet"}
 CLASSES = {
     "clm": hf.AutoModelForCausalLM,
     "sft": hf.AutoModelForCausalLM,
@@ -119,6 +123,11 @@ def tasks_of(family):
     config = hf.CONFIG_MAPPING[family]
     classifiers = ("classification", "token-classification")
     return [own_task(family), *(t for t in classifiers if config in CLASSES[t]._model_mapping)]
+
+
+def swept(family, *others):
+    """The parameters of one case of such a sweep."""
+    return param(family, *others, marks=mark.slow if family in NEAR_TWINS else ())
 
 
 def make(folder, family, task=None, tokenizer=None, **changes):

@@ -19,7 +19,7 @@ YK_DEVICE token_run own_tokens(const yk_attention_row *rows)
 
 YK_DEVICE chunk_place pooled_chunk(int64_t row, int64_t cols)
 {
-    return {row, int64_t(blockIdx.y) * pool_cols + lane_index() * chunk_size, cols};
+    return {row, int64_t(blockIdx.y) * pool_cols + int64_t(lane_index()) * chunk_size, cols};
 }
 
 static launch_shape block_per_strip(int64_t rows, int64_t cols, size_t shared_size)

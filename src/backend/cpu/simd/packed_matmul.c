@@ -208,7 +208,7 @@ static grid choose_grid(const matmul_problem *problem, int threads)
     const int64_t fewest_across = yk_ceil_div(n, blocks * BLOCK_COLS);
     if (keeps_rows_apart(&problem->args, threads))
         return grid_of(m, n, yk_round_up(fewest_down, threads), fewest_across);
-    grid best = {0};
+    grid best = grid_of(m, n, fewest_down, fewest_across);
     int64_t least = INT64_MAX;
     for (int64_t more_down = 0; more_down < threads; more_down++) {
         for (int64_t more_across = 0; more_across <= threads / (more_down + 1); more_across++) {
