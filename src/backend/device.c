@@ -194,7 +194,7 @@ yk_device_label yk_device_describe(const yk_device *device)
     char number[16] = "";
     if (!device->is_host)
         snprintf(number, sizeof number, ":%d", device->index);
-    yk_device_label label;
+    yk_device_label label = {0}; /* all of it is sent to the other ranks */
     snprintf(label.text, sizeof label.text, "%s%s, %s (%s, %s)", device->backend->name, number,
              device->name, yk_show_bytes((double)device->memory).text, device->details);
     return label;
