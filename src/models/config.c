@@ -79,6 +79,7 @@ static int configure(yoke_config *config)
                             .variant = config->family->variant,
                             .aliases = config->family->aliases};
     config->shape = config->family->configure(config->configured, &settings);
+    config->shape.masked_label_id = config->shape.pad_id;
     if (config->shape.blocks > MOST_BLOCKS)
         yk_settings_fail(&settings, YOKE_EINVALID, "%d layers are more than the %d that yoke takes",
                          config->shape.blocks, MOST_BLOCKS);

@@ -30,6 +30,7 @@ typedef struct {
     bool needs_all_tokens;       /* to the end of the last block, which is then never narrowed */
     bool padding_precedes_positions; /* all padding has the position before the first */
     int32_t decoder_start_id;
+    int32_t masked_label_id;    /* which a decoder reads for a label of -100; no family sets it */
     int32_t decoder_vocab_size; /* of a decoder that follows an encoder; 0 stands for vocab_size */
 
     /* The probability that a training step drops a block: see models/layer_drop.h. The second is

@@ -23,6 +23,9 @@ void yoke_config_align_special_tokens(yoke_config *config, int32_t bos, int32_t 
     /* The decoder then starts with the padding token, which must stay the one that it knows. */
     if (shape->encoder_blocks && !yk_json_field(config->json, "decoder_start_token_id"))
         pad = -1;
+    /* With another id, M2M100 would be saved with other positions than it was trained with. */
+    if (shape->positions_follow_pad)
+        pad = -1;
     config->changes.bos_id = if_in_vocabulary(config, bos);
     config->changes.eos_id = if_in_vocabulary(config, eos);
     config->changes.pad_id = if_in_vocabulary(config, pad);
@@ -87,9 +90,10 @@ int yk_apply_special_tokens(yoke_config *config)
         yk_log_info("config     %s becomes %lld, as in the tokenizer", key,
                     (long long)json_integer_value(id));
     }
-    /* Only a classifier computes anything by them: the token at which it reads a row. As in
-     * Trainer, a new padding token's embedding is still trained. */
+    /* A classifier finds by them the token at which it reads a row. As in Trainer, a new padding
+     * token's embedding is still trained. */
     yk_model_shape *shape = &config->shape;
+    shape->masked_label_id = yoke_config_pad_id(config);
     if (config->changes.trains_padding)
         shape->pad_is_fixed = false;
     if (config->head == YK_SEQUENCE_CLASS_HEAD && shape->is_causal &&

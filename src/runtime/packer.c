@@ -171,7 +171,7 @@ static int32_t add_row(yk_sequences *tokens, const yk_model_shape *shape, yk_pac
         row.cached + row.count + row.dropped - row.padding.before - row.padding.after;
     for (int32_t i = 0; i < row.count; i++) {
         int32_t id = !row.is_shifted ? row.ids[i] : i ? row.ids[i - 1] : shape->decoder_start_id;
-        id = id < 0 ? shape->pad_id : id;
+        id = id < 0 ? shape->masked_label_id : id;
         bool is_passed_over = shape->positions_follow_pad && id == shape->pad_id;
         push(&tokens->ids, id);
         const bool is_padding = i < row.padding.before || i >= row.count - row.padding.after;

@@ -129,6 +129,17 @@ def test_an_encoder_keeps_its_ids(yoke, tmp_path):
     assert read_json(run.folder / "config.json")["pad_token_id"] == 1
 
 
+@pytest.mark.parametrize(("family", "saved_id"), [("bart", 0), ("m2m_100", 1)])
+def test_a_decoder_is_saved_with_the_padding_that_it_read(yoke, tmp_path, family, saved_id):
+    """It stands in for a label of -100, and M2M100's positions follow it."""
+    base = zoo.make(tmp_path / "base", family, tokenizer=zoo.word_tokenizer("t5"), pad_token_id=1)
+    rows = [{"input_ids": [5, 6, 7], "labels": [8, -100, 9, 10]}]
+    run = yoke.train(base, rows, max_steps=1, learning_rate=0, dropout=0)
+    saved = zoo.load(run.folder, "seq2seq")
+    assert saved.config.pad_token_id == saved_id
+    assert run.logged("loss") == approx([zoo.score(saved, rows)], rel=1e-5)
+
+
 def test_training_raises_a_limit_that_would_cut_its_targets(yoke, tmp_path):
     tokenizer = zoo.word_tokenizer("t5")
     base = zoo.make(tmp_path / "base", "t5", tokenizer=tokenizer)
