@@ -199,7 +199,9 @@ static yk_hub_tensor *tensor_of(const yk_catalog *catalog, const yk_param *param
     return tensor;
 }
 
-bool yk_differs_in_files(yk_catalog *catalog, const yk_param *table, const char *name)
+/* Whether the files hold the tensor called `name` with other values than those of `table`, so that
+ * the two cannot be tied. If they hold it and lack `table`, that takes its values from it. */
+static bool differs_in_files(yk_catalog *catalog, const yk_param *table, const char *name)
 {
     if (catalog->status)
         return false;
@@ -215,7 +217,8 @@ bool yk_differs_in_files(yk_catalog *catalog, const yk_param *table, const char 
 const yk_param *yk_declare_output(yk_catalog *catalog, const char *name, const yk_param *embedding,
                                   bool tied, float init_std)
 {
-    tied = tied && !yk_differs_in_files(catalog, embedding, name);
+    const bool differs = tied && differs_in_files(catalog, embedding, name);
+    tied &= !differs;
     if (catalog->status)
         return NULL;
     const char *input_name = tensor_of(catalog, embedding)->info.name;
@@ -229,9 +232,37 @@ const yk_param *yk_declare_output(yk_catalog *catalog, const char *name, const y
         yk_catalog_add(catalog, yk_format("%s", name), YK_TABLE, embedding->rows, embedding->cols);
     output->init_std = init_std;
     output->per_token = output->is_layer = true;
+    output->is_tied_by_resizing = differs;
     if (tied)
         look_for(catalog, output, input_name);
     return output->param;
+}
+
+const yk_param *yk_declare_stack_tokens(yk_catalog *catalog, const char *scope,
+                                        const yk_param *shared, bool tied, float init_std)
+{
+    char name[96];
+    snprintf(name, sizeof name, "%sembed_tokens.weight", scope);
+    tied = tied && !differs_in_files(catalog, shared, name);
+    if (catalog->status)
+        return NULL;
+    const bool is_adapted =
+        catalog->lora && !catalog->keeps_stacks_tied && catalog->lora_changes(catalog->lora, name);
+    if (tied && !is_adapted) {
+        tensor_of(catalog, shared)->serves_stacks = true;
+        return shared;
+    }
+    yk_hub_tensor *table =
+        yk_catalog_add(catalog, yk_format("%s", name), YK_TABLE, shared->rows, shared->cols);
+    table->init_std = init_std;
+    table->per_token = table->is_tied_by_resizing = true;
+    /* Files hold a tied table once, under any of its names. */
+    const yk_hub_tensor *source = tensor_of(catalog, shared);
+    if (!table->files) {
+        table->files = source->files;
+        table->stored = source->stored;
+    }
+    return table->param;
 }
 
 const yk_param *yk_declare_output_bias(yk_catalog *catalog, const char *name, int64_t entries)

@@ -27,6 +27,8 @@ typedef struct {
     bool is_lora, in_adapter;  /* an adapter has the first kind, and may have others */
     bool is_bare;              /* a router's or experts' layer, whose module is no nn.Linear */
     bool is_buffer;            /* fixed, and not among PyTorch's parameters */
+    bool serves_stacks;        /* `shared`, if an encoder or a decoder looks its tokens up there */
+    bool is_tied_by_resizing;  /* to the embedding, in `transformers`, although its values differ */
 
     const yk_weights *files; /* that hold it, while loading; or NULL */
     size_t stored;           /* its index there */
@@ -83,6 +85,7 @@ typedef struct {
     const yk_lora *lora;     /* while loading, if there is to be an adapter */
     bool (*lora_changes)(const yk_lora *lora,
                          const char *name); /* whether it adapts or trains it */
+    bool keeps_stacks_tied; /* whatever the adapter trains, in a run under the first data rules */
     const char *base_prefix;
     bool is_wrapped;       /* tensors then get the names that they have within a wrapper */
     const char *tied_name; /* the output layer's, if it shares the embedding's weights */
@@ -129,6 +132,11 @@ const yk_param *yk_declare_output(yk_catalog *catalog, const char *name, const y
 /* A bias for that layer, by its whole name. */
 const yk_param *yk_declare_output_bias(yk_catalog *catalog, const char *name, int64_t entries);
 
+/* The "embed_tokens" of the encoder or decoder at `scope`: `shared` itself under the same rule.
+ * An adapter that trains the module whole also gives it a table of its own, as `peft` does. */
+const yk_param *yk_declare_stack_tokens(yk_catalog *catalog, const char *scope,
+                                        const yk_param *shared, bool tied, float init_std);
+
 /* `*words` is zeroed memory to fill with its `count` 32-bit values, or NULL after a failure. */
 const yk_param *yk_declare_constant(yk_catalog *catalog, int64_t count, void **words);
 
@@ -143,10 +151,6 @@ const yk_param *yk_declare_fixed_table(yk_catalog *catalog, const char *scope, c
                                        int64_t entries, int64_t width, float **values);
 const yk_param *yk_declare_buffer(yk_catalog *catalog, const char *scope, const char *name,
                                   int64_t rows, int64_t cols, float **values);
-
-/* Whether the files hold the tensor called `name` with other values than those of `table`, so that
- * the two cannot be tied. If they hold it and lack `table`, that takes its values from it. */
-bool yk_differs_in_files(yk_catalog *catalog, const yk_param *table, const char *name);
 
 /* If the files lack the tensor that was declared last, takes it from under this name. */
 void yk_catalog_also_called(yk_catalog *catalog, const char *name);

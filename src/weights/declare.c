@@ -64,7 +64,8 @@ static int declare_tensors(yoke_model *model, const yk_model_files *files, const
     *catalog = (yk_catalog){.params = &model->params,
                             .files = files->weights,
                             .lora = lora,
-                            .lora_changes = yk_lora_changes};
+                            .lora_changes = yk_lora_changes,
+                            .keeps_stacks_tied = config->changes.has_first_rules};
     int status = yk_declare_family(config, catalog, &model->layers);
     catalog->lora = NULL;
     YK_TRY(status);

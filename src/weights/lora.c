@@ -251,10 +251,39 @@ static bool adapts_output(const yk_lora *lora, const yk_catalog *catalog)
     return false;
 }
 
-/* An adapted output layer is never tied to the embedding here, and in `peft` only modules_to_save
- * unties the two. */
+/* `peft` gives `shared` a copy that neither the encoder nor the decoder reads, so it never learns.
+ */
+static bool is_idle_in_peft(const yk_lora *lora, const yk_catalog *catalog,
+                            const yk_hub_tensor *tensor)
+{
+    return tensor->serves_stacks && !catalog->keeps_stacks_tied &&
+           trains_whole(lora, tensor->info.name);
+}
+
+static int check_shared_table(const yk_lora *lora, const yk_catalog *catalog)
+{
+    if (lora->files || !is_idle_in_peft(lora, catalog, find_embedding(catalog)))
+        return YOKE_OK;
+    return yk_fail(YOKE_EUNSUPPORTED, "--lora_modules_to_save: \"shared\" has no effect in peft; "
+                                      "to train the tokens' embeddings, name \"embed_tokens\"");
+}
+
+static int add_whole_module(const yk_lora *lora, const char *name)
+{
+    return yk_json_push(json_object_get(lora->settings, "modules_to_save"),
+                        json_stringn(name, (size_t)module_length(name)));
+}
+
+/* In `peft` only modules_to_save keeps two tables apart that `transformers` ties: those that
+ * growing the base ties, and an adapted output layer and its embedding, which are never tied here.
+ */
 static int untie_in_peft(const yk_lora *lora, const yk_catalog *catalog, const yoke_config *config)
 {
+    for (size_t i = 0; i < catalog->tensors.count; i++) {
+        const yk_hub_tensor *table = &catalog->tensors.items[i];
+        if (table->is_tied_by_resizing && !yk_lora_changes(lora, table->info.name))
+            YK_TRY(add_whole_module(lora, table->info.name));
+    }
     const char *name = find_embedding(catalog)->info.name;
     if (!adapts_output(lora, catalog) || trains_whole(lora, name))
         return YOKE_OK;
@@ -262,8 +291,7 @@ static int untie_in_peft(const yk_lora *lora, const yk_catalog *catalog, const y
         return yk_fail(
             YOKE_EUNSUPPORTED,
             "with new tokens lm_head is trained whole; remove it from --lora_target_modules");
-    return yk_json_push(json_object_get(lora->settings, "modules_to_save"),
-                        json_stringn(name, (size_t)module_length(name)));
+    return add_whole_module(lora, name);
 }
 
 /* New tokens are learnt by training each tensor that has a row for every token. Those are saved
@@ -314,6 +342,7 @@ static int freeze(const yk_lora *lora, yk_catalog *catalog, const yoke_config *c
             !config->changes.has_first_rules && trains_tokens(lora, catalog, tensor);
         bool frozen = !trains_whole(lora, tensor->info.name) && !learns_tokens;
         frozen &= !is_bias(tensor) || !trains_bias(lora, catalog, tensor);
+        frozen |= is_idle_in_peft(lora, catalog, tensor);
         if (tensor->offset > 0 && frozen != tensor->param->frozen)
             return yk_fail(YOKE_EUNSUPPORTED,
                            "%s is trained in one piece with the layers beside it; put all of them "
@@ -465,6 +494,7 @@ int yk_lora_attach(const yk_lora *lora, yk_catalog *catalog, const yoke_config *
             take_replacement(lora, &catalog->tensors.items[i]);
     if (!lora->files)
         YK_TRY(check_whole_modules(lora, catalog, config->family->lora_targets));
+    YK_TRY(check_shared_table(lora, catalog));
     YK_TRY(list_whole_modules(lora, catalog));
     if (!lora->files) {
         YK_TRY(yk_lora_targets_check(&lora->targets, catalog, config->family->lora_targets));

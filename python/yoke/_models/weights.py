@@ -274,7 +274,7 @@ class Weights:
             return
         if not self.family.ties_both_stacks:
             self.config.tie_word_embeddings = self.tied is not None
-        elif self._tensors_without_files().keys() != self.tensors.keys():
+        if self._tensors_without_files().keys() != self.tensors.keys():
             return  # only the files say which of its tables are tied
         self.origin = None
 

@@ -199,10 +199,8 @@ static const yk_param *declare_tokens(const bart *m, yk_catalog *c, int side,
                                       const yk_param *shared)
 {
     const char *scope = stack_names[side].scope;
-    char name[64];
-    snprintf(name, sizeof name, "%sembed_tokens.weight", scope);
-    if (shared && m->head.is_tied && !yk_differs_in_files(c, shared, name))
-        return shared;
+    if (shared)
+        return yk_declare_stack_tokens(c, scope, shared, m->head.is_tied, m->init_std);
     const yk_param *table = yk_declare_vocabulary(
         c, scope, "embed_tokens", m->stacks[side].vocab_size, m->width, m->init_std);
     yk_catalog_also_called(c, "model.shared.weight");

@@ -28,7 +28,7 @@ typedef struct {
     float eps, dropout, init_factor;
     bool gated;
 
-    const yk_param *tokens, *final_norms[2];
+    const yk_param *tokens[2], *final_norms[2];
     yk_distance_bias biases[2];
     t5_block_weights blocks[];
 } t5;
@@ -169,7 +169,7 @@ static void t5_declare(void *model, yk_catalog *c)
     t5 *m = model;
     const char *prefix = yk_is_classifier_head(m->head.kind) ? c->base_prefix : "";
     char scope[64];
-    m->tokens =
+    const yk_param *shared =
         yk_declare_vocabulary(c, prefix, "shared", m->shape.vocab_size, m->width, m->init_factor);
     yk_catalog_also_called(c, "encoder.embed_tokens.weight");
     t5_block_weights *next = m->blocks;
@@ -181,20 +181,29 @@ static void t5_declare(void *model, yk_catalog *c)
             declare_block(m, c, scope, side, next++);
         }
         snprintf(scope, sizeof scope, "%s%s.", prefix, stacks[side]);
+        m->tokens[side] = yk_declare_stack_tokens(c, scope, shared, true, m->init_factor);
         m->final_norms[side] =
             yk_declare_gain(c, scope, "final_layer_norm", m->width, m->init_factor);
     }
     /* When loading, `transformers` ties by the tensors alone, whatever the config says. */
     m->head.is_tied |= c->files != NULL;
-    yk_declare_head(&m->head, c, m->tokens);
+    yk_declare_head(&m->head, c, shared);
+}
+
+static yk_tensor *embed(yk_tape *t, const t5 *m, int side, const yk_sequences *tokens)
+{
+    const yk_lookup lookups[YK_MAX_LOOKUPS] = {{.table = m->tokens[side], .index = &tokens->ids}};
+    return yk_dropout_in_place(t, yk_embedding(t, lookups), m->dropout);
 }
 
 static yk_tensor *t5_embed(yk_tape *t, const void *model, const yk_sequences *tokens)
 {
-    const t5 *m = model;
-    yk_tensor *x =
-        yk_embedding(t, (yk_lookup[YK_MAX_LOOKUPS]){{.table = m->tokens, .index = &tokens->ids}});
-    return yk_dropout_in_place(t, x, m->dropout);
+    return embed(t, model, ENCODER, tokens);
+}
+
+static yk_tensor *t5_embed_decoder(yk_tape *t, const void *model, const yk_sequences *tokens)
+{
+    return embed(t, model, DECODER, tokens);
 }
 
 static yk_tensor *add_mlp(yk_tape *t, const t5 *m, const t5_block_weights *w, yk_tensor *x)
@@ -271,7 +280,7 @@ static const char *const buffers[] = {"coder.embed_tokens.weight",
         .embed = t5_embed,                                                                         \
         .block = t5_block,                                                                         \
         .final_norm = t5_final_norm,                                                               \
-        .embed_decoder = t5_embed,                                                                 \
+        .embed_decoder = t5_embed_decoder,                                                         \
         .finish_encoding = t5_finish_encoding,                                                     \
     }
 
