@@ -251,8 +251,7 @@ static bool adapts_output(const yk_lora *lora, const yk_catalog *catalog)
     return false;
 }
 
-/* `peft` gives `shared` a copy that neither the encoder nor the decoder reads, so it never learns.
- */
+/* `peft` gives `shared` a copy that neither stack reads, so that copy never learns. */
 static bool is_idle_in_peft(const yk_lora *lora, const yk_catalog *catalog,
                             const yk_hub_tensor *tensor)
 {
@@ -274,9 +273,8 @@ static int add_whole_module(const yk_lora *lora, const char *name)
                         json_stringn(name, (size_t)module_length(name)));
 }
 
-/* In `peft` only modules_to_save keeps two tables apart that `transformers` ties: those that
- * growing the base ties, and an adapted output layer and its embedding, which are never tied here.
- */
+/* In `peft` only modules_to_save unties what `transformers` ties: the tables that growing the base
+ * ties, and an adapted output layer and its embedding, which are never tied here. */
 static int untie_in_peft(const yk_lora *lora, const yk_catalog *catalog, const yoke_config *config)
 {
     for (size_t i = 0; i < catalog->tensors.count; i++) {
