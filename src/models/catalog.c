@@ -252,17 +252,19 @@ const yk_param *yk_declare_stack_tokens(yk_catalog *catalog, const char *scope,
         tensor_of(catalog, shared)->serves_stacks = true;
         return shared;
     }
-    yk_hub_tensor *table =
-        yk_catalog_add(catalog, yk_format("%s", name), YK_TABLE, shared->rows, shared->cols);
-    table->init_std = init_std;
-    table->per_token = table->is_tied_by_resizing = true;
+    const yk_param *own =
+        yk_declare_vocabulary(catalog, scope, "embed_tokens", shared->rows, shared->cols, init_std);
+    if (catalog->status)
+        return NULL;
+    yk_hub_tensor *table = tensor_of(catalog, own);
+    table->is_tied_by_resizing = true;
     /* Files hold a tied table once, under any of its names. */
     const yk_hub_tensor *source = tensor_of(catalog, shared);
     if (!table->files) {
         table->files = source->files;
         table->stored = source->stored;
     }
-    return table->param;
+    return own;
 }
 
 const yk_param *yk_declare_output_bias(yk_catalog *catalog, const char *name, int64_t entries)

@@ -126,6 +126,13 @@ static bool script_adapts_classifier(const yk_lora *lora, const yk_catalog *cata
     return false;
 }
 
+/* Adds the first `length` characters of a tensor's name to modules_to_save. */
+static int add_whole_module(const yk_lora *lora, const char *name, int length)
+{
+    return yk_json_push(json_object_get(lora->settings, "modules_to_save"),
+                        json_stringn(name, (size_t)length));
+}
+
 /* A classifier's head is trained whole, and so is whatever the base lacks, which would otherwise
  * not be saved. */
 static int list_whole_modules(const yk_lora *lora, const yk_catalog *catalog)
@@ -145,9 +152,8 @@ static int list_whole_modules(const yk_lora *lora, const yk_catalog *catalog)
         bool is_needed = (catalog->files && !tensor->files) ||
                          (in_head && is_in_classifier(tensor) && trains_classifier);
         if (is_needed && !yk_is_fixed(tensor) && !trains_whole(lora, name))
-            YK_TRY(yk_json_push(
-                json_object_get(settings, "modules_to_save"),
-                json_stringn(name, in_head ? strcspn(name, ".") : (size_t)module_length(name))));
+            YK_TRY(add_whole_module(lora, name,
+                                    in_head ? (int)strcspn(name, ".") : module_length(name)));
     }
     return YOKE_OK;
 }
@@ -267,12 +273,6 @@ static int check_shared_table(const yk_lora *lora, const yk_catalog *catalog)
                                       "to train the tokens' embeddings, name \"embed_tokens\"");
 }
 
-static int add_whole_module(const yk_lora *lora, const char *name)
-{
-    return yk_json_push(json_object_get(lora->settings, "modules_to_save"),
-                        json_stringn(name, (size_t)module_length(name)));
-}
-
 /* In `peft` only modules_to_save unties what `transformers` ties: the tables that growing the base
  * ties, and an adapted output layer and its embedding, which are never tied here. */
 static int untie_in_peft(const yk_lora *lora, const yk_catalog *catalog, const yoke_config *config)
@@ -280,7 +280,7 @@ static int untie_in_peft(const yk_lora *lora, const yk_catalog *catalog, const y
     for (size_t i = 0; i < catalog->tensors.count; i++) {
         const yk_hub_tensor *table = &catalog->tensors.items[i];
         if (table->is_tied_by_resizing && !yk_lora_changes(lora, table->info.name))
-            YK_TRY(add_whole_module(lora, table->info.name));
+            YK_TRY(add_whole_module(lora, table->info.name, module_length(table->info.name)));
     }
     const char *name = find_embedding(catalog)->info.name;
     if (!adapts_output(lora, catalog) || trains_whole(lora, name))
@@ -289,7 +289,7 @@ static int untie_in_peft(const yk_lora *lora, const yk_catalog *catalog, const y
         return yk_fail(
             YOKE_EUNSUPPORTED,
             "with new tokens lm_head is trained whole; remove it from --lora_target_modules");
-    return add_whole_module(lora, name);
+    return add_whole_module(lora, name, module_length(name));
 }
 
 /* New tokens are learnt by training each tensor that has a row for every token. Those are saved
