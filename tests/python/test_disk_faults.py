@@ -167,20 +167,24 @@ def test_a_kill_while_overwriting_leaves_the_old_model_or_the_new(yoke, faulty, 
     assert seen == {(True, 0), (False, 1), (True, 1)}
 
 
-def bytes_written(yoke, **options):
-    counting = ["sh", "-c", '"$@" >/dev/null 2>&1 && grep wchar /proc/$$/io', "sh"]
-    return int(subprocess.check_output([*counting, *yoke.command("train", **options)]).split()[1])
+def bytes_written_to_files(yoke, screen, **options):
+    counting = ["sh", "-c", '"$@" >"$0" 2>&1 && grep wchar /proc/$$/io', screen]
+    written = subprocess.check_output([*counting, *yoke.command("train", **options)]).split()[1]
+    return int(written) - screen.stat().st_size
 
 
-def test_writes_grow_linearly_with_the_logged_steps(yoke, smallest, options, tmp_path):
+@pytest.mark.parametrize("steps", [500, 5000])
+def test_writes_grow_linearly_with_the_logged_steps(yoke, smallest, options, tmp_path, steps):
+    """The log has timings, whose lengths vary, so no sizes are compared between runs."""
     options |= {"model_name_or_path": smallest, "logging_steps": 1, "save_steps": 100}
-    written, kept = [], []
-    for steps in (500, 5000):
-        folder = tmp_path / str(steps)
-        written.append(bytes_written(yoke, **options | {"max_steps": steps, "output_dir": folder}))
-        kept.append(sum(path.stat().st_size for path in folder.rglob("*") if path.is_file()))
-        assert len(read_json(folder / "trainer_state.json")["log_history"]) == steps + 1
-    assert written[1] < 11 * written[0] and kept[1] < 11 * kept[0]
+    written = bytes_written_to_files(yoke, tmp_path / "screen", **options | {"max_steps": steps})
+    folder = options["output_dir"]
+    assert len(read_json(folder / "trainer_state.json")["log_history"]) == steps + 1
+    files = {path.stat().st_ino: path for path in folder.rglob("*") if path.is_file()}
+    kept = b"".join(path.read_bytes() for path in files.values())
+    # The final state, the last checkpoint, the shared log, and one earlier checkpoint.
+    assert 2 * steps < kept.count(b'"grad_norm"') <= 4 * steps
+    assert written < 1.01 * len(kept)
 
 
 def test_a_checkpoint_resumes_with_a_long_log(yoke, smallest, options, tmp_path):
