@@ -3,11 +3,11 @@
 
 #include <math.h>
 
+#include "base/number.h"
 #include "base/printable.h"
 #include "data/class_names.h"
 #include "data/label_checks.h"
 #include "data/record.h"
-#include "options/value.h"
 
 enum { MOST_CLASSES = 1 << 20 };
 

@@ -2,13 +2,14 @@
 #include <utf8proc.h>
 
 #include "jinja/syntax.h"
+#include "jinja/text.h"
 
-#define SPACES " \t\n\v\f"
 #define DIGITS "0123456789"
 
 typedef struct {
     yk_jinja *template;
-    const char *source, *at;
+    jinja_span source;
+    const char *at;
     const char *counted; /* lines are counted up to here */
     int line;
 } lexer;
@@ -39,10 +40,33 @@ static int take(lexer *l, jinja_token_kind kind, size_t length)
     return YOKE_OK;
 }
 
+static void skip_spaces(lexer *l)
+{
+    l->at = l->source.data + yk_jinja_skip(l->source, (size_t)(l->at - l->source.data), NULL, true);
+}
+
+static int append_code(yk_bytes *out, long code)
+{
+    uint8_t bytes[4];
+    return yk_list_append(out, bytes, utf8proc_encode_char((int32_t)code, bytes));
+}
+
+static int unescape_octal(lexer *l, yk_bytes *out)
+{
+    long code = 0;
+    for (int i = 0; i < 3 && *l->at >= '0' && *l->at <= '7'; i++)
+        code = 8 * code + (*l->at++ - '0');
+    return append_code(out, code);
+}
+
 /* Reads what follows a backslash, as Python does. */
 static int unescape(lexer *l, yk_bytes *out)
 {
-    static const char letters[] = "ntrabfv0\\'\"", meanings[] = "\n\t\r\a\b\f\v\0\\'\"";
+    if (*l->at >= '0' && *l->at <= '7')
+        return unescape_octal(l, out);
+    if (*l->at == 'N')
+        return fail(l, "a character's name in a string is not supported");
+    static const char letters[] = "ntrabfv\\'\"", meanings[] = "\n\t\r\a\b\f\v\\'\"";
     const char *known = *l->at ? strchr(letters, *l->at) : NULL;
     int digits = *l->at == 'x' ? 2 : *l->at == 'u' ? 4 : *l->at == 'U' ? 8 : 0;
     if (!digits) {
@@ -56,9 +80,8 @@ static int unescape(lexer *l, yk_bytes *out)
     if ((int)strspn(hex, DIGITS "abcdefABCDEF") != digits || code > 0x10FFFF ||
         !utf8proc_codepoint_valid((int32_t)code))
         return fail(l, "an escape in a string is not a character");
-    uint8_t bytes[4];
     l->at += 1 + digits;
-    return yk_list_append(out, bytes, utf8proc_encode_char((int32_t)code, bytes));
+    return append_code(out, code);
 }
 
 static int lex_string(lexer *l)
@@ -115,7 +138,7 @@ static int lex_one(lexer *l, int *braces)
 static void skip_after_tag(lexer *l, char sign, bool is_block)
 {
     if (sign == '-')
-        l->at += strspn(l->at, SPACES);
+        skip_spaces(l);
     else if (is_block && sign != '+')
         l->at += *l->at == '\n';
 }
@@ -125,7 +148,7 @@ static int lex_tag(lexer *l, bool is_block)
     YK_TRY(take(l, is_block ? J_OPEN_TAG : J_OPEN_OUTPUT, 2));
     l->at += *l->at == '-' || *l->at == '+';
     for (int braces = 0;;) {
-        l->at += strspn(l->at, SPACES);
+        skip_spaces(l);
         char sign = *l->at;
         bool has_sign = sign == '-' || (sign == '+' && is_block);
         if (braces <= 0 && !strncmp(l->at + has_sign, is_block ? "%}" : "}}", 2)) {
@@ -150,12 +173,16 @@ static int skip_comment(lexer *l)
 /* Before a tag, "-" takes all white space, and otherwise a block's own indent goes. */
 static const char *end_of_text(const lexer *l, const char *tag)
 {
-    const char *end = tag;
     if (!*tag || tag[2] == '+' || (tag[1] == '{' && tag[2] != '-'))
         return tag;
-    while (end > l->at && strchr(tag[2] == '-' ? SPACES : " \t\v\f", end[-1]))
-        end--;
-    return tag[2] == '-' || end == l->source || end[-1] == '\n' ? end : tag;
+    const char *spaces =
+        l->at + yk_jinja_skip_back((jinja_span){l->at, (size_t)(tag - l->at)}, NULL);
+    if (tag[2] == '-')
+        return spaces;
+    const char *line = tag;
+    while (line > spaces && line[-1] != '\n')
+        line--;
+    return line == l->source.data || line[-1] == '\n' ? line : tag;
 }
 
 static int lex_all(lexer *l)
@@ -183,6 +210,7 @@ int yk_jinja_lex(yk_jinja *template, const char *source)
         if (at[0] != '\r' || at[1] != '\n')
             plain[size++] = (char)(*at == '\r' ? '\n' : *at);
     if (size && plain[size - 1] == '\n')
-        plain[size - 1] = '\0';
-    return lex_all(&(lexer){template, plain, plain, plain, 1});
+        plain[--size] = '\0';
+    return lex_all(&(lexer){
+        .template = template, .source = {plain, size}, .at = plain, .counted = plain, .line = 1});
 }

@@ -1,74 +1,29 @@
 /* The methods of Python's strings and dicts. */
-#include <utf8proc.h>
-
+#include "base/name_list.h"
+#include "jinja/text.h"
 #include "jinja/value.h"
 
-typedef struct {
-    const char *data;
-    size_t size;
-} span;
-
-static span span_of(const json_t *string)
+static json_t *strip(jinja_run *r, jinja_span text, const json_t *set, bool left, bool right)
 {
-    return (span){json_is_string(string) ? json_string_value(string) : "",
-                  json_string_length(string)};
+    size_t start = left ? yk_jinja_skip(text, 0, set, true) : 0;
+    size_t end = right ? yk_jinja_skip_back(text, set) : text.size;
+    return yk_jinja_string(r, text.data + start, YK_MAX(end, start) - start);
 }
 
-static int32_t next_code(span text, size_t *at)
-{
-    int32_t code;
-    ssize_t length =
-        utf8proc_iterate((const uint8_t *)text.data + *at, (ssize_t)(text.size - *at), &code);
-    *at += (size_t)YK_MAX(length, 1);
-    return length > 0 ? code : 0xFFFD;
-}
-
-/* Whether the character at `*at`, which is passed, is in `set`; or white space if that is none. */
-static bool next_is_in(span text, size_t *at, const json_t *set)
-{
-    size_t start = *at;
-    const utf8proc_property_t *is = utf8proc_get_property(next_code(text, at));
-    if (json_is_string(set))
-        return memmem(span_of(set).data, span_of(set).size, text.data + start, *at - start);
-    return is->category == UTF8PROC_CATEGORY_ZS || is->bidi_class == UTF8PROC_BIDI_CLASS_WS ||
-           is->bidi_class == UTF8PROC_BIDI_CLASS_B || is->bidi_class == UTF8PROC_BIDI_CLASS_S;
-}
-
-static size_t skip(span text, size_t at, const json_t *set, bool members)
-{
-    for (size_t next = at; at < text.size && next_is_in(text, &next, set) == members;)
-        at = next;
-    return at;
-}
-
-static json_t *strip(jinja_run *r, span text, const json_t *set, bool left, bool right)
-{
-    size_t start = left ? skip(text, 0, set, true) : 0, end = text.size;
-    while (right && end > start) {
-        size_t last = end - 1;
-        while ((text.data[last] & 0xC0) == 0x80)
-            last--;
-        if (!next_is_in(text, &(size_t){last}, set))
-            break;
-        end = last;
-    }
-    return yk_jinja_string(r, text.data + start, end - start);
-}
-
-static json_t *split(jinja_run *r, span text, const json_t *separator, const json_t *most)
+static json_t *split(jinja_run *r, jinja_span text, const json_t *separator, const json_t *most)
 {
     json_t *parts = yk_jinja_keep(r, json_array());
     json_int_t cuts = json_is_integer(most) ? json_integer_value(most) : -1;
-    span mark = span_of(separator);
+    jinja_span mark = yk_jinja_span(separator);
     if (json_is_string(separator) && !mark.size)
         return yk_jinja_fail(r, YOKE_EUNSUPPORTED, "cutting at an empty string is not supported");
     for (size_t at = 0, end = 0; !r->status; at = end + mark.size, cuts -= cuts > 0) {
-        if (!mark.size && (at = skip(text, at, NULL, true)) == text.size)
+        if (!mark.size && (at = yk_jinja_skip(text, at, NULL, true)) == text.size)
             break;
         const char *found = memmem(text.data + at, text.size - at, mark.data, mark.size);
         end = !cuts || !found ? text.size
               : mark.size     ? (size_t)(found - text.data)
-                              : skip(text, at, NULL, false);
+                              : yk_jinja_skip(text, at, NULL, false);
         yk_jinja_push(r, parts, yk_jinja_string(r, text.data + at, end - at));
         if (end == text.size)
             break;
@@ -82,14 +37,14 @@ static json_t *join(jinja_run *r, json_t *separator, json_t *parts)
     const json_t *items = yk_jinja_items(r, parts);
     for (size_t i = 0; i < json_array_size(items); i++) {
         yk_jinja_print(r, &text, i ? separator : NULL);
-        yk_jinja_print(r, &text, json_array_get(items, i));
+        yk_jinja_print(r, &text, yk_jinja_at(r, items, i));
     }
     return yk_jinja_finish_string(r, &text);
 }
 
-static bool has_end(span text, const json_t *ends, bool is_start)
+static bool has_end(jinja_span text, const json_t *ends, bool is_start)
 {
-    span end = span_of(ends);
+    jinja_span end = yk_jinja_span(ends);
     for (size_t i = 0; i < json_array_size(ends); i++)
         if (json_is_string(json_array_get(ends, i)) &&
             has_end(text, json_array_get(ends, i), is_start))
@@ -98,29 +53,7 @@ static bool has_end(span text, const json_t *ends, bool is_start)
            !memcmp(text.data + (is_start ? 0 : text.size - end.size), end.data, end.size);
 }
 
-typedef enum { LOWER, UPPER, CAPITALIZE, TITLE } casing;
-
-static json_t *change_case(jinja_run *r, span text, casing how)
-{
-    yk_bytes out = {0};
-    bool after_letter = false;
-    for (size_t at = 0; at < text.size;) {
-        bool raises =
-            how == UPPER || (how == CAPITALIZE && at == 0) || (how == TITLE && !after_letter);
-        int32_t code = next_code(text, &at);
-        uint8_t bytes[4];
-        after_letter = utf8proc_tolower(code) != utf8proc_toupper(code);
-        size_t size =
-            utf8proc_encode_char(raises ? utf8proc_toupper(code) : utf8proc_tolower(code), bytes);
-        if (raises && code == 0xDF)
-            yk_jinja_write(r, &out, how == UPPER ? "SS" : "Ss", 2);
-        else
-            yk_jinja_write(r, &out, (const char *)bytes, size);
-    }
-    return yk_jinja_finish_string(r, &out);
-}
-
-static json_t *find(jinja_run *r, span text, span wanted)
+static json_t *find(jinja_run *r, jinja_span text, jinja_span wanted)
 {
     const char *found = memmem(text.data, text.size, wanted.data, wanted.size);
     json_int_t index = found ? 0 : -1;
@@ -133,20 +66,24 @@ static json_t *refuse(jinja_run *r, const char *name, const jinja_arguments *giv
 {
     return yk_jinja_fail(r, given->values[0] ? YOKE_EUNSUPPORTED : YOKE_EINVALID,
                          "the method .%.40s() of %s, with %zu arguments, is not supported", name,
-                         yk_jinja_type_of(given->values[0]), given->count - 1);
+                         yk_jinja_type_of(r, given->values[0]), given->count - 1);
 }
 
 static json_t *string_method(jinja_run *r, const char *name, const jinja_arguments *given)
 {
     static const char *const casings[] = {"lower", "upper", "capitalize", "title"};
-    span text = span_of(given->values[0]);
+    jinja_span text = yk_jinja_span(given->values[0]);
     json_t *first = yk_jinja_argument(given, 1, "sep");
     yk_jinja_spend(r, text.size / 8);
-    for (casing how = LOWER; how <= TITLE; how++)
+    for (jinja_casing how = C_LOWER; how < YK_COUNT(casings); how++)
         if (!strcmp(name, casings[how]))
-            return change_case(r, text, how);
+            return yk_jinja_change_case(r, given->values[0], how);
     if (!strcmp(name + (*name == 'l' || *name == 'r'), "strip"))
-        return strip(r, text, first, *name != 'r', *name != 'l');
+        return strip(r, text, yk_jinja_argument(given, 1, "chars"), *name != 'r', *name != 'l');
+    /* These would escape their arguments, or give a list of markup. */
+    if (yk_jinja_kind(r, given->values[0]) == K_MARKUP &&
+        yk_name_is_among(name, "split|replace|join"))
+        return refuse(r, name, given);
     if (!strcmp(name, "split"))
         return split(r, text, first, yk_jinja_argument(given, 2, "maxsplit"));
     if (!strcmp(name, "replace") && json_is_string(first))
@@ -159,7 +96,7 @@ static json_t *string_method(jinja_run *r, const char *name, const jinja_argumen
     if (!strcmp(name, "join"))
         return join(r, given->values[0], first);
     if (!strcmp(name, "find") && json_is_string(first))
-        return find(r, text, span_of(first));
+        return find(r, text, yk_jinja_span(first));
     if (!strcmp(name, "count") && json_is_string(first))
         return yk_jinja_integer(r, (json_int_t)json_array_size(split(r, text, first, NULL)) - 1);
     return refuse(r, name, given);
@@ -169,24 +106,57 @@ static json_t *dict_method(jinja_run *r, const char *name, const jinja_arguments
 {
     json_t *dict = given->values[0];
     if (!strcmp(name, "get")) {
-        json_t *found = yk_jinja_item(r, dict, yk_jinja_argument(given, 1, NULL));
-        return found ? found : given->count > 2 ? given->values[2] : json_null();
+        const char *key = json_string_value(yk_jinja_argument(given, 1, NULL));
+        if (json_object_get(dict, key))
+            return yk_jinja_member(r, dict, key);
+        return given->count > 2 ? given->values[2] : json_null();
     }
     bool pairs = !strcmp(name, "items");
     if (!strcmp(name, "keys"))
-        return yk_jinja_items(r, dict);
+        return yk_jinja_mark(r, yk_jinja_items(r, dict), K_VIEW);
     if (!pairs && strcmp(name, "values") != 0)
         return refuse(r, name, given);
     json_t *list = yk_jinja_keep(r, json_array()), *value;
     const char *key;
-    json_object_foreach (dict, key, value)
-        yk_jinja_push(r, list, pairs ? yk_jinja_keep(r, json_pack("[sO]", key, value)) : value);
-    return list;
+    json_object_foreach (dict, key, value) {
+        if (pairs)
+            value = yk_jinja_mark(r, yk_jinja_keep(r, json_pack("[sO]", key, value)), K_TUPLE);
+        yk_jinja_push(r, list, value);
+    }
+    return yk_jinja_mark(r, list, K_VIEW);
 }
 
 json_t *yk_jinja_call_method(jinja_run *r, const char *name, const jinja_arguments *given)
 {
-    return json_is_string(given->values[0])   ? string_method(r, name, given)
-           : json_is_object(given->values[0]) ? dict_method(r, name, given)
-                                              : refuse(r, name, given);
+    const json_t *subject = given->values[0];
+    if (json_is_string(subject))
+        return yk_jinja_mark_like(r, string_method(r, name, given), subject);
+    return yk_jinja_is_dict(r, subject) ? dict_method(r, name, given) : refuse(r, name, given);
+}
+
+/* Supported or not, each counts as defined and true. The sandbox hides those that change a value.
+ */
+json_t *yk_jinja_method(jinja_run *r, const json_t *subject, const char *name)
+{
+    static const char *const of_dicts[] = {"copy", "fromkeys", "get", "items",
+                                           "keys", "values",   NULL};
+    static const char *const of_lists[] = {"copy", "count", "index", NULL};
+    static const char *const of_strings[] = {
+        "capitalize",   "casefold",    "center",    "count",      "encode",       "endswith",
+        "expandtabs",   "find",        "format",    "format_map", "index",        "isalnum",
+        "isalpha",      "isascii",     "isdecimal", "isdigit",    "isidentifier", "islower",
+        "isnumeric",    "isprintable", "isspace",   "istitle",    "isupper",      "join",
+        "ljust",        "lower",       "lstrip",    "maketrans",  "partition",    "removeprefix",
+        "removesuffix", "replace",     "rfind",     "rindex",     "rjust",        "rpartition",
+        "rsplit",       "rstrip",      "split",     "splitlines", "startswith",   "strip",
+        "swapcase",     "title",       "translate", "upper",      "zfill",        NULL};
+    const char *const *names = json_is_string(subject)   ? of_strings
+                               : json_is_array(subject)  ? of_lists
+                               : json_is_object(subject) ? of_dicts
+                                                         : NULL;
+    for (; name && names && *names; names++)
+        if (!strcmp(name, *names))
+            return json_is_string(subject) || yk_jinja_kind(r, subject) == K_PLAIN ? r->function
+                                                                                   : NULL;
+    return NULL;
 }

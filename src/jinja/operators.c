@@ -8,6 +8,11 @@ static bool is_numeric(const json_t *value)
     return json_is_number(value) || json_is_boolean(value);
 }
 
+static bool is_whole(const json_t *value)
+{
+    return json_is_integer(value) || json_is_boolean(value);
+}
+
 static double number_of(const json_t *value)
 {
     return json_is_true(value) ? 1 : json_number_value(value);
@@ -19,25 +24,33 @@ static bool are_equal(jinja_run *r, json_t *a, json_t *b, int depth)
         yk_jinja_fail(r, YOKE_EUNSUPPORTED, "a value is nested too deeply to compare");
     if (a == b || !yk_jinja_spend(r, 8 + json_string_length(a) / 8))
         return true;
+    if (json_is_integer(a) && json_is_integer(b))
+        return json_equal(a, b);
     if (is_numeric(a) && is_numeric(b))
         return number_of(a) == number_of(b);
     if (!a || !b || json_typeof(a) != json_typeof(b) || json_is_string(a))
         return json_is_string(a) && json_equal(a, b);
+    jinja_kind kind = yk_jinja_kind(r, a);
+    if (kind == K_VIEW && yk_jinja_kind(r, b) == K_VIEW)
+        yk_jinja_fail(r, YOKE_EUNSUPPORTED, "comparing two views of dicts is not supported");
+    if (kind != yk_jinja_kind(r, b) || !(yk_jinja_takes_index(r, a) || yk_jinja_is_dict(r, a)))
+        return false;
     bool equal =
         json_array_size(a) == json_array_size(b) && json_object_size(a) == json_object_size(b);
     for (size_t i = 0; equal && i < json_array_size(a); i++)
-        equal = are_equal(r, json_array_get(a, i), json_array_get(b, i), depth + 1);
+        equal = are_equal(r, yk_jinja_at(r, a, i), yk_jinja_at(r, b, i), depth + 1);
     const char *key;
     json_t *member;
     json_object_foreach (a, key, member)
-        equal = equal && are_equal(r, member, json_object_get(b, key), depth + 1);
+        equal = equal && json_object_get(b, key) &&
+                are_equal(r, yk_jinja_member(r, a, key), yk_jinja_member(r, b, key), depth + 1);
     return equal;
 }
 
 static json_t *mismatch(jinja_run *r, const char *name, const json_t *a, const json_t *b)
 {
     return yk_jinja_fail(r, YOKE_EINVALID, "\"%s\" cannot take %s and %s", name,
-                         yk_jinja_type_of(a), yk_jinja_type_of(b));
+                         yk_jinja_type_of(r, a), yk_jinja_type_of(r, b));
 }
 
 static bool contains(jinja_run *r, json_t *container, json_t *item)
@@ -50,8 +63,9 @@ static bool contains(jinja_run *r, json_t *container, json_t *item)
                       json_string_value(item), json_string_length(item));
     if (container && !json_is_array(container))
         mismatch(r, "in", item, container);
-    for (size_t i = 0; i < json_array_size(container); i++)
-        if (are_equal(r, json_array_get(container, i), item, 0))
+    const json_t *items = yk_jinja_items(r, container);
+    for (size_t i = 0; i < json_array_size(items); i++)
+        if (are_equal(r, yk_jinja_at(r, items, i), item, 0))
             return true;
     return false;
 }
@@ -66,6 +80,13 @@ static json_t *order(jinja_run *r, const char *name, const json_t *a, const json
     return json_boolean(gap == 0 ? name[1] == '=' : (gap < 0) == (name[0] == '<'));
 }
 
+/* Python's, which has the divisor's sign. */
+static double remainder_of(double a, double b)
+{
+    double rest = fmod(a, b);
+    return rest == 0 ? copysign(0, b) : (rest < 0) == (b < 0) ? rest : rest + b;
+}
+
 static json_t *calculate(jinja_run *r, const char *name, const json_t *left, const json_t *right)
 {
     double a = number_of(left), b = number_of(right);
@@ -75,10 +96,10 @@ static json_t *calculate(jinja_run *r, const char *name, const json_t *left, con
                     : raises       ? pow(a, b)
                     : *name == '*' ? a * b
                     : divides      ? a / b
-                    : *name == '/' ? floor(a / b)
-                                   : a - b * floor(a / b);
+                    : *name == '/' ? copysign(round((a - remainder_of(a, b)) / b), a / b)
+                                   : remainder_of(a, b);
     bool is_real = json_is_real(left) || json_is_real(right) || divides || (raises && b < 0);
-    if (!isfinite(result) || (!is_real && fabs(result) > 0x1p53))
+    if (!isfinite(result) || (!is_real && fmax(fabs(result), fmax(fabs(a), fabs(b))) >= 0x1p53))
         return yk_jinja_fail(r, YOKE_EINVALID, "%g %s %g is out of range", a, name, b);
     return is_real ? yk_jinja_keep(r, json_real(result)) : yk_jinja_integer(r, (json_int_t)result);
 }
@@ -107,7 +128,7 @@ static json_t *add_markup(jinja_run *r, json_t *a, json_t *b)
     yk_bytes text = {0};
     for (int side = 0; side < 2; side++) {
         const json_t *part = side ? b : a;
-        bool is_safe = yk_jinja_holds(r, r->safe, part);
+        bool is_safe = yk_jinja_kind(r, part) == K_MARKUP;
         for (size_t i = 0; i < json_string_length(part); i++) {
             const char *at = json_string_value(part) + i,
                        *found = is_safe || !*at ? NULL : strchr(special, *at);
@@ -115,9 +136,7 @@ static json_t *add_markup(jinja_run *r, json_t *a, json_t *b)
                            found ? strlen(entities[found - special]) : 1);
         }
     }
-    json_t *sum = yk_jinja_finish_string(r, &text);
-    yk_jinja_push(r, r->safe, sum);
-    return sum;
+    return yk_jinja_mark(r, yk_jinja_finish_string(r, &text), K_MARKUP);
 }
 
 json_t *yk_jinja_operate(jinja_run *r, const char *operator_name, json_t *a, json_t *b)
@@ -135,15 +154,16 @@ json_t *yk_jinja_operate(jinja_run *r, const char *operator_name, json_t *a, jso
         return calculate(r, name, a, b);
     if (*name == '%' && json_is_string(a))
         return yk_jinja_fail(r, YOKE_EUNSUPPORTED, "formatting with %% is not supported");
-    if (!strcmp(name, "*") && json_is_integer(a) && !is_numeric(b))
+    if (!strcmp(name, "*") && is_whole(a) && !is_numeric(b))
         return yk_jinja_operate(r, name, b, a);
     if (*name == '+' && json_is_string(a) && json_is_string(b) &&
-        (yk_jinja_holds(r, r->safe, a) || yk_jinja_holds(r, r->safe, b)))
+        (yk_jinja_kind(r, a) == K_MARKUP || yk_jinja_kind(r, b) == K_MARKUP))
         return add_markup(r, a, b);
     bool is_sequence = json_is_string(a) || json_is_array(a);
-    if (is_sequence && !strcmp(name, "*") && json_is_integer(b))
-        return chain(r, a, json_integer_value(b), NULL, json_is_array(a));
+    if (is_sequence && !strcmp(name, "*") && is_whole(b))
+        return yk_jinja_mark_like(
+            r, chain(r, a, json_is_true(b) + json_integer_value(b), NULL, json_is_array(a)), a);
     if (is_sequence && *name == '+' && b && json_typeof(a) == json_typeof(b))
-        return chain(r, a, 1, b, json_is_array(a));
+        return yk_jinja_mark_like(r, chain(r, a, 1, b, json_is_array(a)), a);
     return mismatch(r, name, a, b);
 }

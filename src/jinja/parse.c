@@ -127,7 +127,7 @@ static jinja_node *target(jinja_parser *p)
     if (yk_jinja_accept(p, ".")) {
         node = yk_jinja_node(p, N_ITEM, yk_jinja_expect_name(p), node, NULL);
     } else if (yk_jinja_accept(p, ",")) {
-        node = yk_jinja_node(p, N_LIST, NULL, node, NULL);
+        node = yk_jinja_node(p, N_TUPLE, NULL, node, NULL);
         do
             yk_jinja_add_child(p, node, variable(p));
         while (yk_jinja_accept(p, ","));
@@ -135,6 +135,14 @@ static jinja_node *target(jinja_parser *p)
     if (enclosed)
         yk_jinja_expect(p, ")");
     return node;
+}
+
+static bool mentions(const jinja_token *token, const jinja_token *end, const char *word)
+{
+    for (; token < end; token++)
+        if (token->kind == J_WORD && !strcmp(json_string_value(token->value), word))
+            return true;
+    return false;
 }
 
 static jinja_node *for_statement(jinja_parser *p)
@@ -147,7 +155,9 @@ static jinja_node *for_statement(jinja_parser *p)
                                                 : yk_jinja_literal(p, json_true()));
     if (yk_jinja_accept(p, "recursive"))
         yk_jinja_parser_fail(p, YOKE_EUNSUPPORTED, "a recursive loop is not supported");
+    const jinja_token *body = p->next;
     yk_jinja_add_child(p, node, block(p));
+    node->name = mentions(body, p->next, "loop") ? "loop" : NULL;
     yk_jinja_add_child(p, node,
                        yk_jinja_accept(p, "else") ? block(p)
                                                   : yk_jinja_node(p, N_BODY, NULL, NULL, NULL));
@@ -201,7 +211,7 @@ static jinja_node *tag(jinja_parser *p)
     if (!strcmp(name, "filter"))
         return yk_jinja_node(p, N_OUTPUT, NULL, captured(p, true, "endfilter"), NULL);
     if (!strcmp(name, "generation"))
-        return block_until(p, "endgeneration");
+        return yk_jinja_node(p, N_OUTPUT, NULL, captured(p, false, "endgeneration"), NULL);
     if (strcmp(name, "break") != 0 && strcmp(name, "continue") != 0)
         yk_jinja_parser_fail(p, YOKE_EUNSUPPORTED, "the tag {%% %.40s %%} is not supported", name);
     return yk_jinja_node(p, N_LOOP_JUMP, name, NULL, NULL);

@@ -77,7 +77,7 @@ static jinja_node *primary(jinja_parser *p)
     if (yk_jinja_accept(p, "{"))
         return collection(p, N_DICT, "}");
     if (yk_jinja_accept(p, "(")) {
-        jinja_node *inner = is_at(p->next, ")") ? yk_jinja_node(p, N_LIST, NULL, NULL, NULL)
+        jinja_node *inner = is_at(p->next, ")") ? yk_jinja_node(p, N_TUPLE, NULL, NULL, NULL)
                                                 : yk_jinja_expressions(p);
         yk_jinja_expect(p, ")");
         return inner;
@@ -240,7 +240,7 @@ jinja_node *yk_jinja_expressions(jinja_parser *p)
     jinja_node *first = yk_jinja_expression(p);
     if (!is_at(p->next, ","))
         return first;
-    jinja_node *tuple = yk_jinja_node(p, N_LIST, NULL, first, NULL);
+    jinja_node *tuple = yk_jinja_node(p, N_TUPLE, NULL, first, NULL);
     while (yk_jinja_accept(p, ",") && !is_at(p->next, ")") && p->next->kind != J_CLOSE)
         yk_jinja_add_child(p, tuple, yk_jinja_expression(p));
     return tuple;

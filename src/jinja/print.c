@@ -100,27 +100,33 @@ static void print_collection(const printer *p, json_t *value, int depth)
     if (is_dict && p->sorts_keys)
         items = yk_jinja_apply_filter(
             p->run, "sort", &(jinja_arguments){{items, json_false(), json_true()}, .count = 3});
-    put(p, is_dict ? "{" : "[");
+    bool is_tuple = !p->is_json && yk_jinja_kind(p->run, value) == K_TUPLE;
+    put(p, is_dict ? "{" : is_tuple ? "(" : "[");
     for (size_t i = 0; i < json_array_size(items) && !p->run->status; i++) {
-        json_t *item = json_array_get(items, i);
+        json_t *item = yk_jinja_at(p->run, items, i);
         put(p, i ? p->comma : "");
         start_line(p, depth + 1);
         print_value(p, item, depth + 1);
         if (is_dict) {
             put(p, p->colon);
-            print_value(p, json_object_get(value, json_string_value(item)), depth + 1);
+            print_value(p, yk_jinja_member(p->run, value, json_string_value(item)), depth + 1);
         }
     }
     if (json_array_size(items))
         start_line(p, depth);
-    put(p, is_dict ? "}" : "]");
+    put(p, is_tuple && json_array_size(items) == 1 ? "," : "");
+    put(p, is_dict ? "}" : is_tuple ? ")" : "]");
 }
 
 static void print_value(const printer *p, json_t *value, int depth)
 {
     char digits[24];
+    jinja_kind kind = yk_jinja_kind(p->run, value);
     if (depth > YK_JINJA_DEPTH || !value) {
         yk_jinja_fail(p->run, YOKE_EINVALID, "a value to print is undefined, or nested too deeply");
+    } else if (kind != K_PLAIN && kind != K_TUPLE && !(kind == K_MARKUP && p->is_json)) {
+        yk_jinja_fail(p->run, YOKE_EUNSUPPORTED, "printing %s is not supported",
+                      yk_jinja_type_of(p->run, value));
     } else if (json_is_string(value)) {
         print_quoted(p, json_string_value(value), json_string_length(value));
     } else if (json_is_integer(value)) {
@@ -166,8 +172,8 @@ json_t *yk_jinja_to_json(jinja_run *r, const jinja_arguments *given)
     printer p = {.run = r,
                  .out = &text,
                  .is_json = true,
-                 .only_ascii = yk_jinja_is_true(yk_jinja_argument(given, 1, "ensure_ascii")),
-                 .sorts_keys = yk_jinja_is_true(yk_jinja_argument(given, 4, "sort_keys")),
+                 .only_ascii = yk_jinja_is_true(r, yk_jinja_argument(given, 1, "ensure_ascii")),
+                 .sorts_keys = yk_jinja_is_true(r, yk_jinja_argument(given, 4, "sort_keys")),
                  .indent = json_is_string(indent) ? indent : NULL,
                  .comma = comma                    ? comma
                           : json_is_string(indent) ? ","

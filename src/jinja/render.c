@@ -1,4 +1,6 @@
 /* Walks the tree. */
+#include <strings.h>
+
 #include "jinja/value.h"
 
 /* Chains of operators and of elif nest without limit in the tree, so this is above the parser's. */
@@ -11,12 +13,14 @@ struct scope {
 };
 
 typedef struct {
+    const jinja_node *node;
+    const scope *outer; /* where it was defined */
+} macro;
+
+typedef struct {
     jinja_run run;
     const struct tm *now;
-    const scope *globals;
-    json_t *namespaces; /* an array of the only dicts that may change */
-    json_t *undefined;  /* what a variable holds if it was set to undefined */
-    YK_LIST(const jinja_node *) macros;
+    YK_LIST(macro) macros;
     const char *jump; /* "break" or "continue", on the way to its loop */
     int frames;
 } renderer;
@@ -36,56 +40,72 @@ static scope inner_scope(renderer *r, const scope *outer)
 
 static json_t *look_up(const renderer *r, const scope *s, const char *name)
 {
-    json_t *value = NULL;
-    for (; s && !value; s = s->outer)
-        value = json_object_get(s->variables, name);
-    return value == r->undefined ? NULL : value;
+    static const char *const functions[] = {"range",           "dict",         "namespace",
+                                            "raise_exception", "strftime_now", "cycler",
+                                            "joiner",          "lipsum"};
+    for (; s; s = s->outer)
+        if (json_object_get(s->variables, name))
+            return yk_jinja_member(&r->run, s->variables, name);
+    for (size_t i = 0; i < YK_COUNT(functions); i++)
+        if (!strcmp(name, functions[i]))
+            return r->run.function;
+    return NULL;
 }
 
 static void bind(renderer *r, const scope *s, const char *name, json_t *value)
 {
-    yk_jinja_put(&r->run, s->variables, name, value ? value : r->undefined);
+    yk_jinja_put(&r->run, s->variables, name, value);
 }
 
 static void assign(renderer *r, const scope *s, const jinja_node *target, json_t *value)
 {
     if (target->kind == N_VARIABLE) {
         bind(r, s, target->name, value);
-    } else if (target->kind == N_LIST) {
+    } else if (target->kind == N_TUPLE) {
         const json_t *items = yk_jinja_items(&r->run, value);
         if (json_array_size(items) != target->children.count)
             yk_jinja_fail(&r->run, YOKE_EINVALID, "%zu values cannot be unpacked into %zu names",
                           json_array_size(items), target->children.count);
         for (size_t i = 0; i < target->children.count; i++)
-            bind(r, s, target->children.items[i]->name, json_array_get(items, i));
+            bind(r, s, target->children.items[i]->name, yk_jinja_at(&r->run, items, i));
     } else {
         json_t *namespace = child(r, s, target, 0);
-        if (!yk_jinja_holds(&r->run, r->namespaces, namespace) || namespace == value)
+        if (yk_jinja_kind(&r->run, namespace) != K_NAMESPACE || namespace == value)
             yk_jinja_fail(&r->run, YOKE_EINVALID, "only a namespace's members can be set");
         yk_jinja_put(&r->run, namespace, target->name, value);
     }
 }
 
+/* Runs a body whose scope ends with it, and so do the macros that it defines. */
+static void execute_scoped(renderer *r, const scope *own, const jinja_node *body, yk_bytes *out)
+{
+    size_t macros = r->macros.count;
+    execute(r, own, body, out);
+    r->macros.count = macros;
+}
+
 static json_t *capture(renderer *r, const scope *s, const jinja_node *body)
 {
     yk_bytes text = {0};
-    execute(r, s, body, &text);
+    execute_scoped(r, s, body, &text);
     return yk_jinja_finish_string(&r->run, &text);
 }
 
-static json_t *call_macro(renderer *r, const jinja_node *macro, const jinja_arguments *given)
+static json_t *call_macro(renderer *r, macro called, const jinja_arguments *given)
 {
-    scope own = inner_scope(r, r->globals);
-    size_t parameters = macro->children.count - 1;
+    scope own = inner_scope(r, called.outer);
+    size_t parameters = called.node->children.count - 1, taken = 0;
     for (size_t i = 0; i < parameters; i++) {
-        const jinja_node *parameter = macro->children.items[i];
-        json_t *value = yk_jinja_argument(given, i, parameter->name);
-        bind(r, &own, parameter->name, value ? value : child(r, &own, parameter, 0));
+        const jinja_node *parameter = called.node->children.items[i];
+        int index = yk_jinja_find_argument(given, i, parameter->name);
+        bind(r, &own, parameter->name,
+             index < 0 ? child(r, &own, parameter, 0) : given->values[index]);
+        taken += index >= 0;
     }
-    if (given->count > parameters)
-        yk_jinja_fail(&r->run, YOKE_EUNSUPPORTED, "%.40s() got more arguments than it names",
-                      macro->name);
-    return capture(r, &own, macro->children.items[parameters]);
+    if (taken < given->count)
+        yk_jinja_fail(&r->run, YOKE_EUNSUPPORTED, "%.40s() got arguments that it does not name",
+                      called.node->name);
+    return capture(r, &own, called.node->children.items[parameters]);
 }
 
 static json_t *range(jinja_run *run, const jinja_arguments *given)
@@ -102,13 +122,24 @@ static json_t *range(jinja_run *run, const jinja_arguments *given)
     for (json_int_t i = bounds[0]; (bounds[2] > 0 ? i < bounds[1] : i > bounds[1]) && !run->status;
          i += bounds[2])
         yk_jinja_push(run, list, yk_jinja_integer(run, i));
-    return list;
+    return yk_jinja_mark(run, list, K_RANGE);
 }
 
+/* One directive at a time, since Python has its own for microseconds, and knows no time zone. */
 static json_t *format_now(renderer *r, const char *format)
 {
-    char text[256];
-    return yk_jinja_string(&r->run, text, strftime(text, sizeof text, format, r->now));
+    yk_bytes text = {0};
+    for (size_t length; *format; format += length) {
+        char directive[8] = "", part[128] = "";
+        length = *format == '%' ? 2 + strspn(format + 1, "-_^#EO0123456789") : 1;
+        length = strnlen(format, YK_MIN(length, sizeof directive - 1));
+        memcpy(directive, format, length);
+        if (!strcmp(directive, "%f"))
+            yk_jinja_write(&r->run, &text, "000000", 6);
+        else if (strcasecmp(directive, "%z") != 0)
+            yk_jinja_write(&r->run, &text, part, strftime(part, sizeof part, directive, r->now));
+    }
+    return yk_jinja_finish_string(&r->run, &text);
 }
 
 static json_t *call_function(renderer *r, const char *name, const jinja_arguments *given)
@@ -116,7 +147,7 @@ static json_t *call_function(renderer *r, const char *name, const jinja_argument
     jinja_run *run = &r->run;
     const char *text = json_string_value(given->values[0]);
     for (size_t i = r->macros.count; i-- > 0;)
-        if (!strcmp(name, r->macros.items[i]->name))
+        if (!strcmp(name, r->macros.items[i].node->name))
             return call_macro(r, r->macros.items[i], given);
     if (!strcmp(name, "range"))
         return range(run, given);
@@ -130,9 +161,7 @@ static json_t *call_function(renderer *r, const char *name, const jinja_argument
     json_t *dict = yk_jinja_keep(run, json_object());
     for (size_t i = 0; i < given->count && given->names[i]; i++)
         yk_jinja_put(run, dict, given->names[i], given->values[i]);
-    if (*name == 'n')
-        yk_jinja_push(run, r->namespaces, dict);
-    return dict;
+    return yk_jinja_mark(run, dict, *name == 'n' ? K_NAMESPACE : K_PLAIN);
 }
 
 /* Not inlined, to keep its large frame out of every level of evaluate(). */
@@ -167,19 +196,23 @@ static json_t *collect(renderer *r, const scope *s, const jinja_node *node)
         else
             yk_jinja_fail(&r->run, YOKE_EUNSUPPORTED, "a key that is no string is not supported");
     }
-    return all;
+    return yk_jinja_mark(&r->run, all, node->kind == N_TUPLE ? K_TUPLE : K_PLAIN);
+}
+
+static json_t *negated(jinja_run *run, json_t *number)
+{
+    return json_is_real(number) ? yk_jinja_keep(run, json_real(-json_real_value(number)))
+                                : yk_jinja_operate(run, "-", yk_jinja_integer(run, 0), number);
 }
 
 static json_t *operate(renderer *r, const scope *s, const jinja_node *node)
 {
     json_t *first = child(r, s, node, 0);
     if (node->kind == N_CHOICE)
-        return child(r, s, node, yk_jinja_is_true(first) ? 1 : 2);
-    /* After a dot, a dict's method hides a key of its name. It is true, and has no members. */
-    if (node->kind == N_ITEM && node->name && json_is_object(first) &&
-        (!strcmp(node->name, "items") || !strcmp(node->name, "keys") ||
-         !strcmp(node->name, "values")))
-        return json_true();
+        return child(r, s, node, yk_jinja_is_true(&r->run, first) ? 1 : 2);
+    /* After a dot, a dict's method hides a key of its name. */
+    if (node->kind == N_ITEM && yk_jinja_method(&r->run, first, node->name))
+        return r->run.function;
     if (node->kind == N_ITEM)
         return yk_jinja_item(&r->run, first, child(r, s, node, 1));
     if (node->kind == N_SLICE)
@@ -187,11 +220,11 @@ static json_t *operate(renderer *r, const scope *s, const jinja_node *node)
             &r->run, first,
             (json_t *[]){child(r, s, node, 1), child(r, s, node, 2), child(r, s, node, 3)});
     if (node->kind == N_UNARY)
-        return *node->name == 'n'
-                   ? json_boolean(!yk_jinja_is_true(first))
-                   : yk_jinja_operate(&r->run, "-", yk_jinja_integer(&r->run, 0), first);
+        return *node->name == 'n' ? json_boolean(!yk_jinja_is_true(&r->run, first))
+                                  : negated(&r->run, first);
     if (!strcmp(node->name, "and") || !strcmp(node->name, "or"))
-        return yk_jinja_is_true(first) == (*node->name == 'o') ? first : child(r, s, node, 1);
+        return yk_jinja_is_true(&r->run, first) == (*node->name == 'o') ? first
+                                                                        : child(r, s, node, 1);
     return yk_jinja_operate(&r->run, node->name, first, child(r, s, node, 1));
 }
 
@@ -211,9 +244,9 @@ static json_t *value_of(renderer *r, const scope *s, const jinja_node *node)
     case N_LITERAL:
         return node->value;
     case N_VARIABLE:
-        /* Templates ask whether this function is defined. */
-        return !strcmp(node->name, "strftime_now") ? json_true() : look_up(r, s, node->name);
+        return look_up(r, s, node->name);
     case N_LIST:
+    case N_TUPLE:
     case N_DICT:
         return collect(r, s, node);
     case N_CALL:
@@ -243,11 +276,12 @@ static json_t *describe_turn(jinja_run *run, const json_t *items, size_t turn)
 {
     json_int_t i = (json_int_t)turn, count = (json_int_t)json_array_size(items);
     yk_jinja_spend(run, 1024);
-    return yk_jinja_keep(run, json_pack("{sI sI sI sI sI sb sb sO* sO*}", "index0", i, "index",
-                                        i + 1, "revindex0", count - i - 1, "revindex", count - i,
-                                        "length", count, "first", i == 0, "last", i == count - 1,
-                                        "previtem", json_array_get(items, turn - 1), "nextitem",
-                                        json_array_get(items, turn + 1)));
+    return yk_jinja_keep(run,
+                         json_pack("{si si sI sI sI sI sI sb sb sO* sO*}", "depth0", 0, "depth", 1,
+                                   "index0", i, "index", i + 1, "revindex0", count - i - 1,
+                                   "revindex", count - i, "length", count, "first", i == 0, "last",
+                                   i == count - 1, "previtem", json_array_get(items, turn - 1),
+                                   "nextitem", json_array_get(items, turn + 1)));
 }
 
 static void loop(renderer *r, const scope *s, const jinja_node *node, yk_bytes *out)
@@ -257,21 +291,26 @@ static void loop(renderer *r, const scope *s, const jinja_node *node, yk_bytes *
     json_t *items = yk_jinja_keep(&r->run, json_array());
     scope own = inner_scope(r, s);
     for (size_t i = 0; i < json_array_size(all) && !r->run.status; i++) {
-        assign(r, &own, parts[0], json_array_get(all, i));
-        if (yk_jinja_is_true(child(r, &own, node, 2)))
+        assign(r, &own, parts[0], yk_jinja_at(&r->run, all, i));
+        if (yk_jinja_is_true(&r->run, child(r, &own, node, 2)))
             yk_jinja_push(&r->run, items, json_array_get(all, i));
     }
-    bool ended = false;
+    bool ended = false, finished_a_turn = false;
     for (size_t i = 0; i < json_array_size(items) && !ended && !r->run.status; i++) {
         own = inner_scope(r, s);
-        assign(r, &own, parts[0], json_array_get(items, i));
-        bind(r, &own, "loop", describe_turn(&r->run, items, i));
-        execute(r, &own, parts[3], out);
+        assign(r, &own, parts[0], yk_jinja_at(&r->run, items, i));
+        if (node->name)
+            bind(r, &own, node->name, describe_turn(&r->run, items, i));
+        execute_scoped(r, &own, parts[3], out);
+        finished_a_turn |= !r->jump;
         ended = r->jump && *r->jump == 'b';
         r->jump = NULL;
     }
-    if (!json_array_size(items))
-        execute(r, s, parts[4], out);
+    /* Jinja also takes the `else` if `break` or `continue` cut every turn short. */
+    if (!finished_a_turn) {
+        own = inner_scope(r, s);
+        execute_scoped(r, &own, parts[4], out);
+    }
 }
 
 static void run_statement(renderer *r, const scope *s, const jinja_node *node, yk_bytes *out)
@@ -282,7 +321,7 @@ static void run_statement(renderer *r, const scope *s, const jinja_node *node, y
     } else if (node->kind == N_OUTPUT) {
         yk_jinja_print(&r->run, out, child(r, s, node, 0));
     } else if (node->kind == N_CHOICE) {
-        size_t branch = yk_jinja_is_true(child(r, s, node, 0)) ? 1 : 2;
+        size_t branch = yk_jinja_is_true(&r->run, child(r, s, node, 0)) ? 1 : 2;
         if (branch < node->children.count)
             execute(r, s, node->children.items[branch], out);
     } else if (node->kind == N_SET) {
@@ -291,8 +330,10 @@ static void run_statement(renderer *r, const scope *s, const jinja_node *node, y
         loop(r, s, node, out);
     } else if (node->kind == N_LOOP_JUMP) {
         r->jump = node->name;
-    } else if (yk_list_push(&r->macros, node)) {
+    } else if (yk_list_push(&r->macros, (macro){node, s})) {
         yk_jinja_fail(&r->run, YOKE_ENOMEM, "out of memory");
+    } else {
+        bind(r, s, node->name, r->run.function);
     }
 }
 
@@ -306,19 +347,21 @@ static void execute(renderer *r, const scope *s, const jinja_node *node, yk_byte
 int yk_jinja_render(const yk_jinja *template, json_t *variables, yk_bytes *out)
 {
     renderer r = {.run.made = json_array(), .now = &template->now};
-    r.namespaces = yk_jinja_keep(&r.run, json_array());
-    r.run.safe = yk_jinja_keep(&r.run, json_array());
-    r.undefined = yk_jinja_keep(&r.run, json_object());
+    r.run.kinds = yk_jinja_keep(&r.run, json_object());
+    r.run.undefined = yk_jinja_keep(&r.run, json_object());
+    r.run.function = yk_jinja_mark(&r.run, yk_jinja_keep(&r.run, json_object()), K_FUNCTION);
     const scope given = {variables, NULL}, globals = inner_scope(&r, &given);
-    r.globals = &globals;
     out->count = 0;
     execute(&r, &globals, template->root, out);
     if (r.jump)
         yk_jinja_fail(&r.run, YOKE_EINVALID, "{%% %s %%} is outside any loop", r.jump);
 
     /* Only a namespace can close a cycle. Newest first, no value's end recurses far. */
-    for (size_t i = 0; i < json_array_size(r.namespaces); i++)
-        json_object_clear(json_array_get(r.namespaces, i));
+    for (size_t i = 0; i < json_array_size(r.run.made); i++) {
+        json_t *value = json_array_get(r.run.made, i);
+        if (json_is_object(value) && yk_jinja_kind(&r.run, value) == K_NAMESPACE)
+            json_object_clear(value);
+    }
     for (size_t i = json_array_size(r.run.made); i-- > 0;)
         json_array_remove(r.run.made, i);
     json_decref(r.run.made);

@@ -31,6 +31,7 @@ typedef enum {
     N_LITERAL,
     N_VARIABLE,  /* name */
     N_LIST,      /* items */
+    N_TUPLE,     /* items */
     N_DICT,      /* key, value, ... */
     N_ITEM,      /* the name after a dot, if any: container, key */
     N_SLICE,     /* container, start, stop, step; absent ones are none */
@@ -46,7 +47,7 @@ typedef enum {
     N_BODY,      /* statements */
     N_OUTPUT,    /* value */
     N_SET,       /* target, value */
-    N_FOR,       /* target, items, condition, body, else */
+    N_FOR,       /* "loop", if its body reads that variable: target, items, condition, body, else */
     N_MACRO,     /* name: parameters, body */
     N_LOOP_JUMP, /* "break" or "continue" */
 } jinja_node_kind;

@@ -1,5 +1,6 @@
 /* SGD, as torch.optim has it. */
 #include "base/log.h"
+#include "base/number.h"
 #include "optim/kind.h"
 #include "options/value.h"
 

@@ -1,12 +1,12 @@
 #include "options/value.h"
 
-#include <locale.h>
 #include <math.h>
 #include <stdio.h>
 #include <strings.h>
 
 #include "base/memory.h"
 #include "base/name_list.h"
+#include "base/number.h"
 
 /* Whether `text` equals one of the "a|b" alternatives, in the sense of `equal`. */
 static bool any_alternative(const char *text, const char *alternatives,
@@ -31,24 +31,6 @@ bool yk_parse_bool(const char *text, bool *out)
         return false;
     *out = is_true;
     return true;
-}
-
-/* Returns what follows the number, or NULL. The host program's locale must not move the point. */
-static const char *read_number(const char *text, double *out)
-{
-    char *rest;
-    locale_t plain = newlocale(LC_ALL_MASK, "C", (locale_t)0);
-    if (!plain)
-        return NULL;
-    *out = strtod_l(text, &rest, plain);
-    freelocale(plain);
-    return rest != text && isfinite(*out) ? rest : NULL;
-}
-
-bool yk_parse_number(const char *text, double *out)
-{
-    const char *rest = read_number(text, out);
-    return rest && !*rest;
 }
 
 static bool equal_in_meaning(const char *a, const char *b)
@@ -79,7 +61,7 @@ static bool parse_size(const char *text, int64_t *out)
     } units[] = {{"|B", 1},       {"KB", 1e3},     {"MB", 1e6},     {"GB", 1e9},    {"TB", 1e12},
                  {"KiB", 0x1p10}, {"MiB", 0x1p20}, {"GiB", 0x1p30}, {"TiB", 0x1p40}};
     double amount;
-    const char *unit = read_number(text, &amount);
+    const char *unit = yk_read_number(text, &amount);
     for (size_t i = 0; unit && i < YK_COUNT(units); i++) {
         double bytes = amount * units[i].bytes;
         if (yk_name_is_among(unit + strspn(unit, " "), units[i].names) && bytes >= 1 &&

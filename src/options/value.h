@@ -13,7 +13,4 @@ int yk_option_parse_value(const yk_option *option, const char *text, void *field
 /* Whether `text` means one of the "a|b" alternatives, as a word, a bool or a number. */
 bool yk_value_is_among(const char *text, const char *alternatives);
 
-/* False unless the whole text is a finite number. */
-bool yk_parse_number(const char *text, double *out);
-
 #endif

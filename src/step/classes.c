@@ -1,9 +1,9 @@
 #include "step/classes.h"
 
+#include "base/number.h"
 #include "base/printable.h"
 #include "data/class_names.h"
 #include "data/remembered.h"
-#include "options/value.h"
 
 static const double least_weight = 1e-6, most_weight = 1e6;
 

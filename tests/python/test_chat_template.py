@@ -6,6 +6,7 @@ import shutil
 
 import pytest
 from chats import CHATS, TEMPLATES, TOOLS
+from jinja2 import TemplateError
 from support import hub_model
 from transformers import AutoTokenizer
 
@@ -63,13 +64,34 @@ SNIPPETS = """
 {{ {'items': 1}['items'] }}
 {{ rows | unique(attribute='k', case_sensitive=true) | list }}
 {{ strftime_now is defined }}{{ strftime_now('%Y') }}{{ eos_token }}{{ pad_token }}{{ tools }}
+{{ strftime_now('%z|%Z|%%z') }}{{ raise_exception is defined }}{{ tools | map('upper') | list }}
+{{ 'a' * true }}{{ '\\101\\0' }}\u3000{{- -0.0 -}}\xa0.
+{% for x in ['01', '09', ' +8\\n', '1_000', '1__0', '.5', '5.', '1e3', '0x1f', '٣', 'info', ''] %}\
+{{ x | int(-1) }} {{ x | float(-1) }} {% endfor %}{{ '9007199254740993' | int }}{{ 'inf' | int }}
+{{ 5.5 % 0.1 }} {{ 1 // 0.1 }} {{ -7 % 2.5 }} {{ 2.5 is odd }} {{ 'aba' | trim(chars='a') }}
+{{ "tool_call it's a-b" | title }}{{ 'ßﬁǆ' | upper }}{{ 'ΟΔΟΣ İ' | lower }}\
+{{ 'ﬁ ǆ ß ᾳ'.title() }}
+{{ 'a\\r\\nb\\u2028c\\r' | indent(1) }}{{ ('<' | safe | trim) + '<' }}{{ ('<' | safe)[:1] + '<' }}
+{{ rows | join(',', 'v') }}{{ rows | map(attribute='v') | select('defined') | list }}\
+{{ [[1, 2]] | join(attribute='1') }}{{ {'a': missing}.a is defined }}{{ none in [missing] }}
+{% set ns = namespace(a=1, items=2) %}{% set ns.a = missing %}{{ ns.a }}{{ ns.items }}\
+{{ ns is mapping }}{{ 1 if namespace() }}
+{{ 1 if rows | selectattr('z') }}{{ (rows | select)[0] }}{{ d.keys() is sequence }}
+{{ 1 if d['items'] }}{{ d['items'] is mapping }}{{ d.get('items') }}{{ s.title is defined }}
+{{ (1,) }}{{ (1, 2)[::-1] }}{{ (1, 2) == [1, 2] }}{{ d.a | items | list }}{{ (1, 2) | tojson }}
+{% macro m(a=1) %}{{ a }}{% endmacro %}{{ m(missing) }}{{ m is defined }}\
+{% for x in 'ab' %}{% macro m() %}{{ x }}{% endmacro %}{{ m() }}{{ loop.depth }}{% endfor %}\
+{{ m() }}
+{% for x in [1] %}{% continue %}{% else %}e{% set a = 1 %}{% endfor %}{{ a }}\
+{% generation %}{% set a = 2 %}{% endgeneration %}{{ a }}
 """.strip().split("\n")
 
 
 @pytest.fixture
 def with_template(load, tiny, tmp_path):
+    shutil.copytree(tiny, tmp_path, dirs_exist_ok=True)
+
     def make(template):
-        shutil.copytree(tiny, tmp_path, dirs_exist_ok=True)
         (tmp_path / "chat_template.jinja").write_bytes(template.encode())
         return load(tmp_path)
 
@@ -88,6 +110,43 @@ def test_expressions_and_statements(with_template, render):
     for snippet in SNIPPETS:
         ours = with_template(snippet).chat({"messages": CHATS[0]} | DATA)
         assert ours == render(snippet, CHATS[0], **DATA), snippet
+
+
+OPERANDS = "missing none true n reals[1] '' '07' s s|safe d d.b rows (1,2) range(3) [missing]"
+ONE_OPERAND = """|abs |capitalize |default('x',true) |dictsort |first |float |indent(2) |int |int(5)
+|items |join(',') |join(attribute='v') |last |length |list |map('string') |map(attribute='v') |max
+|reject |replace('e','<') |reverse |safe |select |selectattr('v') |sort |string |title |tojson |trim
+|unique |upper .get('b') .items() .keys() .split() .strip() .title() .values() .k [0] [-1] [1:]
+['items']"""
+KINDS = ("defined", "iterable", "mapping", "none", "sequence", "string")
+OPERATORS = ("+", "*", "%", "//", "~", "==", "in", "and", "or")
+
+
+def random_expression(rng):
+    steps = ONE_OPERAND.split() + [f" is {kind}" for kind in KINDS]
+    steps += [f" {operator} {rng.choice(OPERANDS.split())}" for operator in OPERATORS]
+    expression = rng.choice(OPERANDS.split())
+    for step in rng.choices(steps, k=rng.randint(1, 3)):
+        expression = f"({expression}){step}"
+    return expression
+
+
+def test_an_expression_is_jinjas_or_refused(with_template, render):
+    rng, compared = random.Random(0), 0
+    for _ in range(1500):
+        template = "{{ " + random_expression(rng) + " }}"
+        try:
+            wanted = render(template, CHATS[0], **DATA)
+        except (TemplateError, TypeError, AttributeError, ValueError, ZeroDivisionError):
+            continue
+        try:
+            ours = with_template(template).chat({"messages": CHATS[0]} | DATA)
+        except AssertionError as error:
+            assert "the chat template, line 1" in str(error)
+        else:
+            assert ours == wanted, template
+            compared += 1
+    assert compared > 500
 
 
 def test_white_space_control(with_template, render):
@@ -138,6 +197,11 @@ def test_named_templates_in_the_config(load, tiny, tmp_path):
         ("{{ messages.append(1) }}", r"\.append\(\) of a list"),
         ("{{ lipsum() }}", r"lipsum\(\)"),
         ("{{ '%d' % 1 }}", "formatting with %"),
+        ("{{ 'ff' | int(base=16) }}", "a base other than 10"),
+        ("{{ 'nan' | float }}", "NaN"),
+        ("{{ {}.items }}", "printing a function"),
+        ("{% set x = 'ab' | select %}{{ x | first }}{{ x | first }}", "second pass"),
+        ("{% macro m(a, b) %}{{ kwargs }}{% endmacro %}{{ m(1, c=2) }}", "does not name"),
         ("{{ raise_exception('roles must alternate') }}", "roles must alternate"),
         ("{{ missing.x }}", 'undefined value has no "x"'),
         ("{{ 'a' + 1 }}", "a string and a number"),
@@ -148,7 +212,12 @@ def test_named_templates_in_the_config(load, tiny, tmp_path):
         ("{% set d = {} %}{% set d.a = 1 %}", "only a namespace"),
         ("{{ " + "(" * 500 + "1" + ")" * 500 + " }}", "nested"),
         ("{% macro m() %}{{ m() }}{% endmacro %}{{ m() }}", "nested"),
-        ("{% set n = namespace() %}{% set n.a = [n] %}{{ n.a }}", "nested"),
+        ("{% set n = namespace() %}{% set n.a = [n] %}{{ n.a }}", "printing a namespace"),
+        (
+            "{% set n = namespace(a=0) %}{% for _ in range(200) %}{% set n.a = [n.a] %}{% endfor %}"
+            "{{ n.a }}",
+            "nested",
+        ),
         ("{{ 'abcdefgh' * 1000000 * 1000000 }}", "256 MiB"),
     ],
     ids=lambda value: value[:30],

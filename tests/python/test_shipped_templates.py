@@ -1,6 +1,7 @@
 """The chat templates that models ship, from the copies in TRL's package. Rows are spelled out as in
 test_chats.py: text between « and » has the loss."""
 
+import datetime
 import importlib.util
 import itertools
 import json
@@ -121,10 +122,12 @@ def labels_in(texts):
 @pytest.mark.parametrize("name", SHIPPED)
 def test_the_text_is_that_of_transformers(load, model, tmp_path, name):
     shutil.copytree(model, tmp_path, dirs_exist_ok=True)
-    (tmp_path / "chat_template.jinja").write_text(template(name))
+    # Midnight must not pass between the two renderings.
+    source = "{% macro strftime_now(format) %}2025-10-20{% endmacro %}" + template(name)
+    (tmp_path / "chat_template.jinja").write_text(source)
     ours = load(tmp_path)
     for variables, prompt in itertools.product(RENDERED, (False, True)):
-        keys = dict(variables, chat_template=template(name), add_generation_prompt=prompt)
+        keys = dict(variables, chat_template=source, add_generation_prompt=prompt)
         try:
             wanted = TOKENIZER.apply_chat_template(keys.pop("messages"), tokenize=False, **keys)
         except Exception:
@@ -133,6 +136,18 @@ def test_the_text_is_that_of_transformers(load, model, tmp_path, name):
                 ours.chat(variables, prompt)
         else:
             assert ours.chat(variables, prompt) == wanted
+
+
+@pytest.mark.parametrize("day", ["2027-01-01", "2028-03-01", "2027-08-09", "2027-12-31"])
+def test_a_template_that_works_out_yesterday(yoke, model, day):
+    name, date = "mistral_medium_3_5_v2", datetime.date.fromisoformat(day)
+    options = {"chat_template_path": FOLDER / f"{name}.jinja", "max_seq_length": 4096}
+    (row,) = yoke.preview(model, [{"messages": PLAIN}], chat_template_date=day, **options)
+    wanted = TOKENIZER.apply_chat_template(
+        PLAIN, chat_template=template(name), tokenize=False, strftime_now=date.strftime
+    )
+    assert str(date - datetime.timedelta(days=1)) in wanted
+    assert TOKENIZER.decode(row["input_ids"]) == wanted
 
 
 @pytest.mark.parametrize("name", SHIPPED)

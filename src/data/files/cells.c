@@ -4,7 +4,7 @@
 #include <string.h>
 #include <utf8proc.h>
 
-#include "options/value.h"
+#include "base/number.h"
 
 typedef struct {
     yk_cells *cells;

@@ -5,7 +5,7 @@
 #include <string.h>
 #include <utf8proc.h>
 
-#include "options/value.h"
+#include "base/number.h"
 
 enum { DEEPEST_NESTING = 100, END = -1 };
 
