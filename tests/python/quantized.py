@@ -37,9 +37,12 @@ def config_for(options, **more):
 def load(folder, task, options=None, **more):
     """Without options, the files must be quantized."""
     settings = {"quantization_config": config_for(options, **more)} if options else {}
-    return zoo.CLASSES[task].from_pretrained(
+    model = zoo.CLASSES[task].from_pretrained(
         folder, dtype=torch.float32, device_map="cpu", **settings
     )
+    for layer in model.modules():  # or a CPU with AVX-512 BF16 rounds the scales at the first call
+        layer.support_avx512bf16_for_cpu = False
+    return model
 
 
 @torch.compiler.set_stance("force_eager")  # bitsandbytes would compile a kernel for odd widths

@@ -38,10 +38,7 @@ def llama(tmp_path_factory):
 
 
 def load(folder, name="nf4", task="clm", **more):
-    model = quantized.load(folder, task, FORMATS[name], **more)
-    for layer in model.modules():  # or a CPU with AVX-512 BF16 rounds the scales at the first call
-        layer.support_avx512bf16_for_cpu = False
-    return model
+    return quantized.load(folder, task, FORMATS[name], **more)
 
 
 def with_lora(model, **settings):

@@ -23,6 +23,11 @@ pytestmark = pytest.mark.filterwarnings(
 )
 
 
+def optimizer_for(kind):
+    """Integer matmuls round to 16 bits, which Adam would blow up wherever a gradient is near 0."""
+    return ("sgd", SGD) if kind == "int8" else ("adamw_torch", AdamW)
+
+
 @pytest.mark.parametrize("seed", range(8))
 def test_the_values_are_bitsandbytes_own(tmp_path, seed):
     """With odd sizes, several nested blocks, zeros, outliers and values too small for fp16."""
@@ -83,8 +88,7 @@ def test_training_follows_peft(yoke, tmp_path, family, task, kind):
     """A step at rate 0 shows how yoke drew the adapter, which `peft` then starts from too."""
     task = task or zoo.own_task(family)
     base, rows = zoo.make(tmp_path / "base", family, task), zoo.rows_for(family, task)
-    # Integer matmuls round to 16 bits, which Adam would blow up wherever a gradient is near zero.
-    optim, optimizer = ("sgd", SGD) if kind == "int8" else ("adamw_torch", AdamW)
+    optim, optimizer = optimizer_for(kind)
     options = LORA | FORMATS[kind] | {"optim": optim}
     start = yoke.train(base, rows, **options | {"learning_rate": 0, "max_steps": 1}).folder
     run = yoke.train(base, rows, **options)
@@ -118,6 +122,7 @@ ROWS = zoo.rows_for("llama", "clm")
 def test_ranks_strategies_and_cuts_change_nothing(yoke, llama, kind):
     options = LORA | FORMATS[kind] | {"max_steps": 3, "llm_int8_skip_modules": "k_proj"}
     options |= {"use_cpu": True, "validation_file": yoke.file_for(ROWS[:5])}
+    options["optim"], _ = optimizer_for(kind)
     alone = yoke.train(llama, ROWS, **options)
     for way in (
         {"micro_batch_tokens": 20, "gradient_checkpointing": True},
