@@ -180,7 +180,7 @@ def time_yoke(yoke: Path, run: Run, *flags: str, from_python: bool = False) -> R
     step_ends = [at for at, line in log if line.startswith("step ")][run.warmup - 1 : last]
     seconds = step_ends[-1] - step_ends[0]
     share = sum(
-        entry.get("share_of_peak_flops", 0) * (end - begin) / seconds
+        (entry.get("share_of_peak_flops") or 0) * (end - begin) / seconds
         for entry, (begin, end) in zip(history[run.warmup : last], pairwise(step_ends), strict=True)
     )
     untimed_rows = run.batch * run.accumulate * run.ranks * run.warmup
