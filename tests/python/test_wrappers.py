@@ -259,7 +259,10 @@ def test_trainers_checkpoint_is_resumed(yoke, models, tmp_path):
 
 def test_the_towers_take_no_memory(yoke, models, tmp_path):
     bare = zoo.make(tmp_path / "bare", "gemma3_text")
-    assert yoke.plan(models("gemma3"), ROWS) == yoke.plan(bare, ROWS)
+    plans = [yoke.plan(model, ROWS) for model in (models("gemma3"), bare)]
+    for plan in plans:  # the peak adds the process's own size, which varies from run to run
+        del plan["peak_bytes"]
+    assert plans[0] == plans[1] and plans[0]["weight_bytes"] > 0
 
 
 def test_gemma4_refuses_the_token_of_an_image(yoke, models, tmp_path):
