@@ -1,6 +1,7 @@
 /* Upper and lower case, by Python's rules. */
 #include <utf8proc.h>
 
+#include "base/unicode.h"
 #include "jinja/text.h"
 #include "jinja/value.h"
 
@@ -50,7 +51,7 @@ static bool takes_capital(jinja_casing how, int32_t before)
     if (before < 0)
         return true;
     if (how == C_WORDS)
-        return yk_jinja_is_space(before) ||
+        return yk_is_python_space(before) ||
                (before > 0 && before < 0x80 && strchr("-({[<", before));
     return how == C_TITLE && !has_case(before);
 }

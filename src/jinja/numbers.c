@@ -75,8 +75,8 @@ json_t *yk_jinja_to_number(jinja_run *r, const jinja_arguments *given, bool whol
         return yk_jinja_fail(r, YOKE_EUNSUPPORTED, "a base other than 10 is not supported");
     if (whole && json_is_integer(value))
         return value;
-    if (json_is_number(value) || json_is_boolean(value))
-        return converted(r, json_is_true(value) ? 1 : json_number_value(value), whole);
+    if (yk_jinja_is_numeric(value))
+        return converted(r, yk_jinja_number_of(value), whole);
     json_t *number = json_is_string(value) ? parsed(r, normalized(r, value), whole) : NULL;
     return number ? number : fallback ? fallback : converted(r, 0, whole);
 }

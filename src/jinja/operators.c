@@ -3,21 +3,6 @@
 
 #include "jinja/value.h"
 
-static bool is_numeric(const json_t *value)
-{
-    return json_is_number(value) || json_is_boolean(value);
-}
-
-static bool is_whole(const json_t *value)
-{
-    return json_is_integer(value) || json_is_boolean(value);
-}
-
-static double number_of(const json_t *value)
-{
-    return json_is_true(value) ? 1 : json_number_value(value);
-}
-
 static bool are_equal(jinja_run *r, json_t *a, json_t *b, int depth)
 {
     if (depth > YK_JINJA_DEPTH)
@@ -26,8 +11,8 @@ static bool are_equal(jinja_run *r, json_t *a, json_t *b, int depth)
         return true;
     if (json_is_integer(a) && json_is_integer(b))
         return json_equal(a, b);
-    if (is_numeric(a) && is_numeric(b))
-        return number_of(a) == number_of(b);
+    if (yk_jinja_is_numeric(a) && yk_jinja_is_numeric(b))
+        return yk_jinja_number_of(a) == yk_jinja_number_of(b);
     if (!a || !b || json_typeof(a) != json_typeof(b) || json_is_string(a))
         return json_is_string(a) && json_equal(a, b);
     jinja_kind kind = yk_jinja_kind(r, a);
@@ -73,10 +58,10 @@ static bool contains(jinja_run *r, json_t *container, json_t *item)
 static json_t *order(jinja_run *r, const char *name, const json_t *a, const json_t *b)
 {
     bool are_strings = json_is_string(a) && json_is_string(b);
-    if (!are_strings && !(is_numeric(a) && is_numeric(b)))
+    if (!are_strings && !(yk_jinja_is_numeric(a) && yk_jinja_is_numeric(b)))
         return mismatch(r, name, a, b);
     double gap = are_strings ? (double)strcmp(json_string_value(a), json_string_value(b))
-                             : number_of(a) - number_of(b);
+                             : yk_jinja_number_of(a) - yk_jinja_number_of(b);
     return json_boolean(gap == 0 ? name[1] == '=' : (gap < 0) == (name[0] == '<'));
 }
 
@@ -89,7 +74,7 @@ static double remainder_of(double a, double b)
 
 static json_t *calculate(jinja_run *r, const char *name, const json_t *left, const json_t *right)
 {
-    double a = number_of(left), b = number_of(right);
+    double a = yk_jinja_number_of(left), b = yk_jinja_number_of(right);
     bool divides = !strcmp(name, "/"), raises = !strcmp(name, "**");
     double result = *name == '+'   ? a + b
                     : *name == '-' ? a - b
@@ -150,19 +135,18 @@ json_t *yk_jinja_operate(jinja_run *r, const char *operator_name, json_t *a, jso
         return order(r, name, a, b);
     if (*name == '~')
         return chain(r, a, 1, b, false);
-    if (is_numeric(a) && is_numeric(b))
+    if (yk_jinja_is_numeric(a) && yk_jinja_is_numeric(b))
         return calculate(r, name, a, b);
     if (*name == '%' && json_is_string(a))
         return yk_jinja_fail(r, YOKE_EUNSUPPORTED, "formatting with %% is not supported");
-    if (!strcmp(name, "*") && is_whole(a) && !is_numeric(b))
+    if (!strcmp(name, "*") && yk_jinja_is_whole(a) && !yk_jinja_is_numeric(b))
         return yk_jinja_operate(r, name, b, a);
     if (*name == '+' && json_is_string(a) && json_is_string(b) &&
         (yk_jinja_kind(r, a) == K_MARKUP || yk_jinja_kind(r, b) == K_MARKUP))
         return add_markup(r, a, b);
     bool is_sequence = json_is_string(a) || json_is_array(a);
-    if (is_sequence && !strcmp(name, "*") && is_whole(b))
-        return yk_jinja_mark_like(
-            r, chain(r, a, json_is_true(b) + json_integer_value(b), NULL, json_is_array(a)), a);
+    if (is_sequence && !strcmp(name, "*") && yk_jinja_is_whole(b))
+        return yk_jinja_mark_like(r, chain(r, a, yk_jinja_whole_of(b), NULL, json_is_array(a)), a);
     if (is_sequence && *name == '+' && b && json_typeof(a) == json_typeof(b))
         return yk_jinja_mark_like(r, chain(r, a, 1, b, json_is_array(a)), a);
     return mismatch(r, name, a, b);

@@ -31,7 +31,7 @@ json_t *yk_jinja_apply_test(jinja_run *r, const char *name, const jinja_argument
         {"false", json_is_false(value)},
         {"boolean", json_is_boolean(value)},
         {"string", json_is_string(value)},
-        {"number", json_is_number(value) || json_is_boolean(value)},
+        {"number", yk_jinja_is_numeric(value)},
         {"integer", json_is_integer(value)},
         {"float", json_is_real(value)},
         {"mapping", is_dict},

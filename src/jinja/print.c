@@ -2,6 +2,7 @@
 #include <math.h>
 #include <utf8proc.h>
 
+#include "jinja/text.h"
 #include "jinja/value.h"
 
 typedef struct {
@@ -72,14 +73,11 @@ static void print_quoted(const printer *p, const char *text, size_t size)
     const char *quote =
         p->is_json || (memchr(text, '\'', size) && !memchr(text, '"', size)) ? "\"" : "'";
     put(p, quote);
-    for (size_t at = 0, length; at < size; at += length) {
+    for (size_t start = 0, end = 0; start < size; start = end) {
         char escape[16] = "";
-        int32_t code;
-        ssize_t found = utf8proc_iterate((const uint8_t *)text + at, (ssize_t)(size - at), &code);
-        length = (size_t)YK_MAX(found, 1);
-        escape_character(p, code, *quote, escape);
-        yk_jinja_write(p->run, p->out, *escape ? escape : text + at,
-                       *escape ? strlen(escape) : length);
+        escape_character(p, yk_jinja_next_code((jinja_span){text, size}, &end), *quote, escape);
+        yk_jinja_write(p->run, p->out, *escape ? escape : text + start,
+                       *escape ? strlen(escape) : end - start);
     }
     put(p, quote);
 }

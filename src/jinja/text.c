@@ -4,6 +4,7 @@
 #include <utf8proc.h>
 
 #include "base/memory.h"
+#include "base/unicode.h"
 
 jinja_span yk_jinja_span(const json_t *string)
 {
@@ -20,19 +21,12 @@ int32_t yk_jinja_next_code(jinja_span text, size_t *at)
     return length > 0 ? code : 0xFFFD;
 }
 
-bool yk_jinja_is_space(int32_t code)
-{
-    const utf8proc_property_t *is = utf8proc_get_property(code);
-    return is->category == UTF8PROC_CATEGORY_ZS || is->bidi_class == UTF8PROC_BIDI_CLASS_WS ||
-           is->bidi_class == UTF8PROC_BIDI_CLASS_B || is->bidi_class == UTF8PROC_BIDI_CLASS_S;
-}
-
 static bool next_is_in(jinja_span text, size_t *at, const json_t *set)
 {
     size_t start = *at;
     int32_t code = yk_jinja_next_code(text, at);
     if (!json_is_string(set))
-        return yk_jinja_is_space(code);
+        return yk_is_python_space(code);
     return memmem(json_string_value(set), json_string_length(set), text.data + start, *at - start);
 }
 

@@ -15,8 +15,6 @@ jinja_span yk_jinja_span(const json_t *string);
 /* The character at `*at`, which moves past it. */
 int32_t yk_jinja_next_code(jinja_span text, size_t *at);
 
-bool yk_jinja_is_space(int32_t code);
-
 /* Where a run of characters ends that are all in `set`, or all outside it if `members` is false.
  * A `set` that is no string stands for white space. */
 size_t yk_jinja_skip(jinja_span text, size_t at, const json_t *set, bool members);

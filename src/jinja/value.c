@@ -2,6 +2,8 @@
 
 #include <stdarg.h>
 
+#include "jinja/text.h"
+
 /* Far above any real conversation, and about a second's work. */
 enum { MOST_EFFORT = 1 << 28, EFFORT_PER_VALUE = 64 };
 
@@ -167,14 +169,6 @@ const char *yk_jinja_type_of(jinja_run *r, const json_t *value)
                                     : "a dict";
 }
 
-static size_t next_character(const json_t *string, size_t at)
-{
-    do
-        at++;
-    while ((json_string_value(string)[at] & 0xC0) == 0x80);
-    return at;
-}
-
 /* Jinja's second pass over a generator gets what the first one left, which is not tracked here. */
 static json_t *plain_list(jinja_run *r, json_t *array)
 {
@@ -201,9 +195,10 @@ json_t *yk_jinja_items(jinja_run *r, json_t *value)
     const char *key;
     json_object_foreach (value, key, member)
         yk_jinja_push(r, items, yk_jinja_string(r, key, strlen(key)));
-    for (size_t at = 0, end; at < json_string_length(value) && !r->status; at = end) {
-        end = next_character(value, at);
-        yk_jinja_push(r, items, yk_jinja_string(r, json_string_value(value) + at, end - at));
+    jinja_span text = yk_jinja_span(value);
+    for (size_t start = 0, end = 0; start < text.size && !r->status; start = end) {
+        yk_jinja_next_code(text, &end);
+        yk_jinja_push(r, items, yk_jinja_string(r, text.data + start, end - start));
     }
     return items;
 }
@@ -217,10 +212,10 @@ json_t *yk_jinja_item(jinja_run *r, json_t *container, json_t *key)
         json_t *member = yk_jinja_member(r, container, json_string_value(key));
         return member ? member : yk_jinja_method(r, container, json_string_value(key));
     }
-    if ((!json_is_integer(key) && !json_is_boolean(key)) || !yk_jinja_takes_index(r, container))
+    if (!yk_jinja_is_whole(key) || !yk_jinja_takes_index(r, container))
         return NULL;
     const json_t *items = json_is_string(container) ? yk_jinja_items(r, container) : container;
-    json_int_t index = json_is_true(key) ? 1 : json_integer_value(key);
+    json_int_t index = yk_jinja_whole_of(key);
     json_t *item = yk_jinja_at(r, items, (size_t)index + (index < 0 ? json_array_size(items) : 0));
     return json_is_string(container) ? yk_jinja_mark_like(r, item, container) : item;
 }

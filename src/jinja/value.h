@@ -54,6 +54,27 @@ void yk_jinja_push(jinja_run *r, json_t *list, json_t *item);
 void yk_jinja_put(jinja_run *r, json_t *object, const char *key, json_t *value);
 void yk_jinja_write(jinja_run *r, yk_bytes *out, const char *text, size_t size);
 
+/* As in Python, a boolean counts as the integer 0 or 1. */
+static inline bool yk_jinja_is_whole(const json_t *value)
+{
+    return json_is_integer(value) || json_is_boolean(value);
+}
+
+static inline bool yk_jinja_is_numeric(const json_t *value)
+{
+    return yk_jinja_is_whole(value) || json_is_real(value);
+}
+
+static inline json_int_t yk_jinja_whole_of(const json_t *value)
+{
+    return json_is_true(value) ? 1 : json_integer_value(value);
+}
+
+static inline double yk_jinja_number_of(const json_t *value)
+{
+    return json_is_true(value) ? 1 : json_number_value(value);
+}
+
 bool yk_jinja_is_true(jinja_run *r, const json_t *value);
 bool yk_jinja_is_dict(jinja_run *r, const json_t *value);
 bool yk_jinja_takes_index(jinja_run *r, const json_t *value);

@@ -5,6 +5,7 @@
 #include <utf8proc.h>
 
 #include "base/number.h"
+#include "base/unicode.h"
 
 typedef struct {
     yk_cells *cells;
@@ -142,11 +143,7 @@ static size_t space_length(const char *text, size_t size)
         utf8proc_iterate((const uint8_t *)text, (utf8proc_ssize_t)size, &code);
     if (length <= 0)
         return 0;
-    const utf8proc_property_t *is = utf8proc_get_property(code);
-    bool is_space =
-        is->category == UTF8PROC_CATEGORY_ZS || is->bidi_class == UTF8PROC_BIDI_CLASS_WS ||
-        is->bidi_class == UTF8PROC_BIDI_CLASS_B || is->bidi_class == UTF8PROC_BIDI_CLASS_S;
-    return is_space || code == 0xFEFF ? (size_t)length : 0;
+    return yk_is_python_space(code) || code == 0xFEFF ? (size_t)length : 0;
 }
 
 yk_text yk_trim(yk_text text)
